@@ -4,8 +4,8 @@ BIN := .venv/bin
 PIP_INSTALL := -m pip install --quiet --no-compile --constraint constraints.txt
 # It saves minutes on the large environments of the tests.
 UV_INSTALL := $(BIN)/uv pip install --quiet
-NATIVE := $(wildcard native/*) CMakeLists.txt pyproject.toml
-CORE := $(filter-out native/bindings.cpp,$(wildcard native/*.cpp))
+NATIVE := $(wildcard native/*.* native/bindings/*) CMakeLists.txt pyproject.toml
+CORE := $(wildcard native/*.cpp)
 SANITIZE := -std=c++17 -g -O1 -fno-strict-aliasing -fsanitize=address,undefined -fno-sanitize-recover=all \
 	-DSHARDFEED_EXACT_BUFFERS -Inative
 FUZZ_SECONDS ?= 1200
@@ -14,13 +14,16 @@ PYTHONS ?= python3.11 python3.12 python3.13
 # Packages are installed without bytecode, which is quicker, so they must be able to keep it when first imported.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-install lint bench bench-full fuzz clean
+.PHONY: demo test test-quick test-install lint bench bench-full fuzz clean
 
 demo: .venv-demo/.installed
 	PATH="$(CURDIR)/.venv-demo/bin:$$PATH" KERAS_BACKEND=jax .venv-demo/bin/python examples/demo.py
 
 test: lint .venv-estimator/.installed
 	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/python -m pytest --numprocesses 2 --dist loadfile
+
+test-quick: .venv/.installed
+	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/python -m pytest --numprocesses 2 --dist loadfile -m "not slow"
 
 test-install:
 	tests/install.sh $(PYTHONS)
@@ -29,7 +32,7 @@ lint: .venv/.installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/clang-format --dry-run --Werror native/* tests/native/*
+	$(BIN)/clang-format --dry-run --Werror native/*.* native/bindings/* tests/native/*.cpp
 
 bench: .venv/.installed .venv-peers/.installed
 	$(BIN)/python -m benchmarks.run $(ONLY)

@@ -21,10 +21,10 @@ from typing import Any
 import numpy as np
 
 import shardfeed as sf
-from shardfeed._shards.local import LocalStore
-from shardfeed._shards.manifest import MANIFEST, Manifest, shard_name
-from shardfeed._shards.sink import ShardFolder, ShardSink
-from shardfeed._threads import Pool
+from shardfeed._base.threads import Pool
+from shardfeed._catalog.manifest import MANIFEST, Manifest, shard_name
+from shardfeed._storage.local import LocalStore
+from shardfeed._tfrecord.sink import ShardFolder, ShardSink
 
 from . import peers
 from .harness import WORK, evict, once, print_header, print_row, rounded

@@ -10,18 +10,18 @@ import importlib as _importlib
 import typing as _typing
 
 from ._arrays import BytesArray, RaggedArray, SparseArray
-from ._dataset import Dataset, concat, mix
-from ._errors import CorruptRecordError, SchemaError, ShardfeedError, ShardfeedWarning, SourceError
-from ._feeding.loader import Loader
-from ._open import open
+from ._base.errors import CorruptRecordError, SchemaError, ShardfeedError, ShardfeedWarning, SourceError
+from ._dataset.dataset import Dataset, concat, mix
+from ._dataset.opening import open
+from ._loading.loader import Loader
 from ._schema.specs import Fixed, Hashed, Image, Raw, Sequence, Sparse, Spec, Tensor, VarLen
 
 if _typing.TYPE_CHECKING:
     from . import transforms
-    from ._convert.convert import convert
     from ._sources.images import ImageFolder
     from ._sources.tables import Csv
-    from ._writer import Writer
+    from ._writing.convert import convert
+    from ._writing.writer import Writer
 
 __version__ = "0.1.0"
 
@@ -59,8 +59,8 @@ __all__ = [
 _LAZY = {
     "Csv": "._sources.tables",
     "ImageFolder": "._sources.images",
-    "Writer": "._writer",
-    "convert": "._convert.convert",
+    "Writer": "._writing.writer",
+    "convert": "._writing.convert",
     "transforms": ".transforms",
 }
 

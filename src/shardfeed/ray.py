@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import typing as _typing
 
-from . import _errors, _open, _ray_engine, _units
-from ._dataset import Dataset as _Dataset
-from ._shards import destination as _destination
-from ._shards import paths as _paths
-from ._shards import sink as _sink
-from ._shards.discover import discover as _discover
-from ._shards.opening import Opener as _Opener
+from ._base import errors as _errors
+from ._base import units as _units
+from ._catalog import destination as _destination
+from ._catalog.discover import discover as _discover
+from ._catalog.opening import Opener as _Opener
+from ._dataset import opening as _open
+from ._dataset.dataset import Dataset as _Dataset
+from ._ray import executor as _ray_engine
+from ._storage import paths as _paths
+from ._tfrecord import sink as _sink
 
 if _typing.TYPE_CHECKING:
     from collections.abc import Iterable, Mapping
@@ -18,7 +21,7 @@ if _typing.TYPE_CHECKING:
     import ray.data
 
     from ._schema.specs import Spec
-    from ._shards.storage import PathLike, StorageOptions
+    from ._storage.files import PathLike, StorageOptions
 
 __all__ = ["read", "write"]
 

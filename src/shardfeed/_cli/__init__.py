@@ -16,7 +16,7 @@ from collections.abc import Iterator, Sequence
 from typing import NoReturn
 
 from .. import __version__
-from .._errors import MissingExtraError, ShardfeedError, ShardfeedWarning, UsageError
+from .._base.errors import MissingExtraError, ShardfeedError, ShardfeedWarning, UsageError
 from .terminal import red, safe_lines, tell, yellow
 
 _COMMANDS = ("convert", "inspect", "head", "report", "verify", "repair", "index", "bench")

@@ -9,9 +9,9 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from .._dataset import Dataset
-from .._open import open as open_dataset
-from .._shards.discover import Discovery, discover
+from .._catalog.discover import Discovery, discover
+from .._dataset.dataset import Dataset
+from .._dataset.opening import open as open_dataset
 
 
 def add_data_arguments(parser: argparse.ArgumentParser) -> None:

@@ -8,11 +8,11 @@ import json
 import math
 from typing import Any
 
-from .._dataset import Dataset
-from .._errors import SourceError, UsageError
+from .._base.errors import SourceError, UsageError
+from .._base.threads import thread_count
+from .._base.units import counted, format_bytes, parse_bytes
+from .._dataset.dataset import Dataset
 from .._schema.specs import Fixed, Image
-from .._threads import thread_count
-from .._units import counted, format_bytes, parse_bytes
 from .arguments import add_data_arguments, add_list, add_threads, at_least, image_size, open_data
 from .pictures import image_features, is_encoded_image, undecoded, with_specs
 from .stages import fresh_seed, is_read_once, time_decoder, time_loader, time_reading

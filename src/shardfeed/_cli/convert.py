@@ -8,16 +8,16 @@ import os
 import time
 from typing import Any
 
-from .._convert.convert import Outcome, run_conversion
-from .._errors import UsageError, warn
-from .._open import open as open_dataset
+from .._base.errors import UsageError, warn
+from .._base.units import counted, format_bytes
+from .._dataset.opening import open as open_dataset
 from .._schema.specs import IMAGE_CHANNELS
-from .._shards.paths import store_for
-from .._shards.sink import DEFAULT_SHARD_BYTES
-from .._shards.storage import is_url
 from .._sources.images.options import STORES, ImageFolder
 from .._sources.tables import Csv
-from .._units import counted, format_bytes
+from .._storage.files import is_url
+from .._storage.paths import store_for
+from .._tfrecord.sink import DEFAULT_SHARD_BYTES
+from .._writing.convert import Outcome, run_conversion
 from .arguments import (
     add_engine,
     add_list,

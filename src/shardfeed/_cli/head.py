@@ -12,12 +12,12 @@ from typing import Any
 import numpy as np
 
 from .._arrays import BytesArray
-from .._dataset import Dataset
-from .._errors import SchemaError, UsageError, no_such_feature, warn
+from .._base.errors import SchemaError, UsageError, no_such_feature, warn
+from .._base.units import counted
+from .._dataset.dataset import Dataset
 from .._inspection.pixels import is_upright
 from .._inspection.text import class_name
-from .._shards.paths import store_for
-from .._units import counted
+from .._storage.paths import store_for
 from .arguments import add_list, add_on_damage, add_paths, at_least, find_data
 from .peek import first_records
 from .pictures import as_pixels, contact_sheet, undecoded

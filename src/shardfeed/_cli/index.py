@@ -5,9 +5,9 @@ from __future__ import annotations
 import argparse
 import dataclasses
 
-from .._open import index_folder
-from .._shards.opening import Opener
-from .._units import counted
+from .._base.units import counted
+from .._catalog.opening import Opener
+from .._dataset.opening import index_folder
 from .arguments import add_data_arguments, add_engine, find_data
 from .terminal import safe
 

@@ -7,14 +7,14 @@ import json
 import os
 from collections.abc import Iterator
 
+from .._base.units import counted, format_bytes
 from .._inspection.code_shardfeed import shardfeed_code, without_query
 from .._inspection.code_tf import tensorflow_code
 from .._inspection.findings import COLUMNS, Findings, class_rows
 from .._inspection.labels import Label
 from .._inspection.text import percent
-from .._shards.paths import store_for
-from .._shards.storage import is_url
-from .._units import counted, format_bytes
+from .._storage.files import is_url
+from .._storage.paths import store_for
 from .arguments import add_data_arguments, at_least, open_data
 from .terminal import bold, safe, shortened, table, tell, yellow
 

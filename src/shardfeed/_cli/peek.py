@@ -6,19 +6,19 @@ from dataclasses import dataclass, field
 from typing import BinaryIO
 
 from .. import _core
-from .._dataset import Dataset
-from .._errors import ShardfeedError, warn
-from .._open import open_records
+from .._base.errors import ShardfeedError, warn
+from .._catalog.checking import plain_frames
+from .._catalog.discover import Discovery, Found
+from .._catalog.opening import Opened, Opener, find_faults
+from .._dataset.dataset import Dataset
+from .._dataset.opening import open_records
 from .._schema.infer import Survey, too_many_features
-from .._shards.checking import plain_frames
-from .._shards.damage import Damage
-from .._shards.discover import Discovery, Found
-from .._shards.index import IndexBuilder
-from .._shards.indexing import IndexFolder
-from .._shards.opening import Opened, Opener, find_faults
-from .._shards.scan import walk
-from .._shards.shard import Shard
-from .._shards.storage import File
+from .._storage.files import File
+from .._tfrecord.damage import Damage
+from .._tfrecord.index import IndexBuilder
+from .._tfrecord.indexing import IndexFolder
+from .._tfrecord.scan import walk
+from .._tfrecord.shard import Shard
 
 
 def first_records(

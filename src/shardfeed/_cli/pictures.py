@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from .._arrays import Array, BytesArray
-from .._dataset import Dataset
+from .._dataset.dataset import Dataset
 from .._inspection.pixels import (
     CHANNELS,
     SMALLEST_SIDE,
@@ -21,8 +21,8 @@ from .._inspection.pixels import (
     stretched,
     undecoded_spec,
 )
+from .._media.pillow import format_of
 from .._schema.decode import innermost
-from .._schema.images.pillow import format_of
 from .._schema.specs import Image, Spec
 
 _CELL, _CAPTION, _GAP, _FONT = 160, 22, 8, 13

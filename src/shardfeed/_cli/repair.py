@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import argparse
 
-from .._errors import warn
-from .._progress import Progress
-from .._shards.checking import repair
-from .._shards.paths import store_for
-from .._units import counted
+from .._base.errors import warn
+from .._base.progress import Progress
+from .._base.units import counted
+from .._catalog.checking import repair
+from .._storage.paths import store_for
 from .arguments import add_paths, find_data
 from .terminal import safe
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import argparse
 
-from .._errors import UsageError
+from .._base.errors import UsageError
+from .._base.units import counted
 from .._inspection.report import report_page
-from .._shards.paths import store_for
-from .._units import counted
+from .._storage.paths import store_for
 from .inspect import add_sample_arguments, examine
 from .terminal import safe
 

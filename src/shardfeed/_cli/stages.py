@@ -13,12 +13,12 @@ import numpy as np
 
 from .. import _core
 from .._arrays import Array, expand_ranges
-from .._errors import RowError
-from .._feeding.loader import Loader
-from .._feeding.order import EXACT, Order, choose_layout, fits, is_large
-from .._records.records import Records
-from .._threads import Pool
-from .._units import MiB
+from .._base.errors import RowError
+from .._base.threads import Pool
+from .._base.units import MiB
+from .._dataset.records import Records
+from .._loading.loader import Loader
+from .._order.order import EXACT, Order, choose_layout, fits, is_large
 
 _PIECE_BYTES = 4 * MiB
 _SAMPLE_PIECES = 8

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from .._arrays import BytesArray, RaggedArray, SparseArray
-from .._schema.images.pillow import format_of
-from .._units import format_bytes
+from .._base.units import format_bytes
+from .._media.pillow import format_of
 
 _MOST_LISTED = 6
 _MOST_CHARACTERS = 200

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import argparse
 
-from .._open import index_folder
-from .._progress import Progress
-from .._shards.checking import verify
-from .._units import counted, format_bytes
+from .._base.progress import Progress
+from .._base.units import counted, format_bytes
+from .._catalog.checking import verify
+from .._dataset.opening import index_folder
 from .arguments import add_engine, add_index_dir, add_paths, find_data
 from .terminal import green, red, safe, tell
 

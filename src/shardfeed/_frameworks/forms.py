@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 import numpy as np
 
 from .._arrays import BytesArray, RaggedArray, SparseArray
-from .._errors import SchemaError
-from .._feeding.order import is_costly
+from .._base.errors import SchemaError
+from .._order.order import is_costly
 from .._schema.decode import shape_is_open
 from .._schema.specs import Fixed, Image, Raw, Shape, Spec, Tensor
 from .leaves import is_text, named_columns
 
 if TYPE_CHECKING:
-    from .._feeding.loader import Loader
+    from .._loading.loader import Loader
 
 _TRANSFORMED_SAMPLES = 3
 _LONE_RECORDS = 8

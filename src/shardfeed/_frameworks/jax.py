@@ -13,11 +13,11 @@ import jax
 import numpy as np
 
 from .._arrays import Array, SparseArray
-from .._errors import SchemaError, UsageError, warn, whole_number
+from .._base.errors import SchemaError, UsageError, warn, whole_number
 from .leaves import coordinates, is_text, map_columns, narrowed
 
 if TYPE_CHECKING:
-    from .._feeding.loader import Loader, _Cursor
+    from .._loading.loader import Loader, _Cursor
 
 _REMEDY = "set JAX_ENABLE_X64=1"
 

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from .._arrays import Array, BytesArray, RaggedArray, SparseArray
-from .._errors import SchemaError
+from .._base.errors import SchemaError
 
 if TYPE_CHECKING:
-    from .._feeding.loader import Loader
+    from .._loading.loader import Loader
 
 Convert = Callable[[str, Any], Any]
 

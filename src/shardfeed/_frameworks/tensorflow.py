@@ -13,13 +13,13 @@ import numpy as np
 import tensorflow as tf
 
 from .._arrays import Array, RaggedArray, SparseArray, offsets_of
-from .._errors import warn
+from .._base.errors import warn
 from .forms import Form, changed, expect_same_names, form_of, survey
 from .leaves import coordinates, map_columns, named_columns
 from .tf_tuning import restore_malloc, untuned_options
 
 if TYPE_CHECKING:
-    from .._feeding.loader import Loader
+    from .._loading.loader import Loader
 
 
 class Signature:

@@ -9,7 +9,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from .._units import MiB
+from .._base.units import MiB
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 

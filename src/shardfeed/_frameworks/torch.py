@@ -13,13 +13,13 @@ import numpy as np
 import torch
 
 from .._arrays import RaggedArray, SparseArray
-from .._errors import SchemaError, UsageError, warn
-from .._feeding.ledger import Ledger
-from .._feeding.place import Place
+from .._base.errors import SchemaError, UsageError, warn
+from .._order.place import Place
 from .leaves import coordinates, is_text, map_columns
+from .ledger import Ledger
 
 if TYPE_CHECKING:
-    from .._feeding.loader import Loader
+    from .._loading.loader import Loader
 
 
 class TorchBatches(torch.utils.data.IterableDataset):  # type: ignore[misc]

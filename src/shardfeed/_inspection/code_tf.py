@@ -28,8 +28,8 @@ from .._schema.specs import (
     shape_keys,
     stored_keys,
 )
-from .._shards.local import LocalFile
-from .._shards.shard import Shard
+from .._storage.local import LocalFile
+from .._tfrecord.shard import Shard
 from .code_shardfeed import remark, without_query
 from .features import Feature
 from .findings import Findings

@@ -8,7 +8,7 @@ import numpy as np
 
 from .. import _core
 from .._arrays import Array, BytesArray
-from .._units import KiB
+from .._base.units import KiB
 
 MOST_DISTINCT = 100_000
 LONGEST_LISTED_BYTES = 1 * KiB

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-from .._errors import whole_number
-from .._feeding.loader import Loader
-from .._progress import Progress
-from .._records.records import Records
-from .._threads import thread_count
-from .._units import MiB
+from .._base.errors import whole_number
+from .._base.progress import Progress
+from .._base.threads import thread_count
+from .._base.units import MiB
+from .._dataset.records import Records
+from .._loading.loader import Loader
 from .tally import Tally
 from .text import number, plain, value_text
 

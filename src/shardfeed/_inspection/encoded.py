@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from .._arrays import BytesArray
+from .._media.pillow import SIGNATURE_BYTES, format_of
 from .._schema.columns import TENSORFLOW_TYPES
-from .._schema.images.pillow import SIGNATURE_BYTES, format_of
 from .._schema.specs import IMAGE_CHANNELS, Shape
 
 _MOST_LOOKED_AT = 256

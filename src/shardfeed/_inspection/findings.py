@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from .._errors import listing
-from .._records.records import Records
+from .._base.errors import listing
+from .._base.units import GiB, MiB, counted, format_bytes
+from .._dataset.records import Records
 from .._schema.specs import Sparse, spec_code, stored_keys
-from .._units import GiB, MiB, counted, format_bytes
 from .features import Feature, find_features, find_sparse
 from .labels import Label, find_labels
 from .sample import Sample, spread_positions

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from .._arrays import Array, BytesArray, SparseArray
-from .._errors import UsageError, no_such_feature
-from .._records.records import Records
+from .._base.errors import UsageError, no_such_feature
+from .._dataset.records import Records
 from .features import Feature
 from .tally import flat_values, real_numbers
 from .text import class_name

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from .._arrays import BytesArray
-from .._errors import ShardfeedError
-from .._records.records import Records
-from .._units import MiB, counted, format_bytes
+from .._base.errors import ShardfeedError
+from .._base.units import MiB, counted, format_bytes
+from .._dataset.records import Records
 from .features import Feature, find_features
 from .markup import table, tag
 from .sample import Sample

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from .._arrays import Array
+from .._media import BadImage, decode_image
 from .._schema.decode import innermost
-from .._schema.images import BadImage, decode_image
 from .._schema.specs import Fixed, Image, Sequence, Spec, VarLen
 
 CHANNELS = (1, 3, 4)

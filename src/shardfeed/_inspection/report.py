@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from .._units import counted, format_bytes
+from .._base.units import counted, format_bytes
 from . import charts
 from .encoded import spread_rows
 from .features import Feature

@@ -6,12 +6,12 @@ import numpy as np
 
 from .. import _core
 from .._arrays import Array, Batch, Column, expand_ranges
-from .._errors import RowError
-from .._records.records import Records
+from .._base.errors import RowError
+from .._base.units import MiB
+from .._dataset.records import Records
 from .._schema.decode import Decoder
 from .._schema.infer import Survey
 from .._schema.specs import Schema, Spec
-from .._units import MiB
 
 _MOST_RECORDS = 100_000
 _MOST_CELLS = 1_000_000  # Records times features.

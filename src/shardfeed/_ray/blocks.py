@@ -10,8 +10,8 @@ from ray.data.extensions import ArrowTensorArray, ArrowVariableShapedTensorArray
 
 from .. import _core
 from .._arrays import Array, RaggedArray, SparseArray, arrow_column, shaped_rows
-from .._errors import RowError, SchemaError
-from .._records.records import Records
+from .._base.errors import RowError, SchemaError
+from .._dataset.records import Records
 from .._schema.decode import shape_is_open, stored_kind
 from .._schema.dtypes import key_bytes
 from .._schema.encode import row_shapes

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 
-from .._errors import SchemaError, listing
+from .._base.errors import SchemaError, listing
 from .._schema.specs import Schema, Shape, Spec, VarLen, nullable_spec, shape_keys, spec_for
 
 

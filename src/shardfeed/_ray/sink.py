@@ -19,23 +19,23 @@ from ray.data.block import BlockAccessor
 from ray.exceptions import RayTaskError
 
 from .. import _core
-from .._errors import RowError, SchemaError, ShardfeedError, SourceError
-from .._ray_engine import run_on_ray
-from .._records.records import Records
-from .._records.selection import Span
+from .._base.errors import RowError, SchemaError, ShardfeedError, SourceError
+from .._base.threads import Pool, run_in_order
+from .._catalog.destination import Destination
+from .._catalog.manifest import Manifest, ShardEntry, shard_name
+from .._dataset.records import Records
+from .._order.selection import Span
 from .._schema.encode import encode
 from .._schema.specs import Schema, expect_distinct_keys, shape_keys
-from .._shards.destination import Destination
-from .._shards.indexing import IndexFolder
-from .._shards.manifest import Manifest, ShardEntry, shard_name
-from .._shards.shard import Shard
-from .._shards.shardset import ShardSet
-from .._shards.sink import ShardFolder, ShardSink
-from .._shards.storage import join
 from .._sources.base import JOB_BYTES, Rows
 from .._sources.tables import arrow_rows
-from .._threads import Pool, run_in_order
+from .._storage.files import join
+from .._tfrecord.indexing import IndexFolder
+from .._tfrecord.shard import Shard
+from .._tfrecord.shardset import ShardSet
+from .._tfrecord.sink import ShardFolder, ShardSink
 from .blocks import stored_rows
+from .executor import run_on_ray
 from .schemas import common_schema
 
 _REMOTE_MOVES = 16

@@ -12,8 +12,8 @@ import ray
 from ray.data import Datasource, ReadTask
 from ray.data.block import BlockMetadata
 
-from .._records.records import Records
-from .._units import MiB
+from .._base.units import MiB
+from .._dataset.records import Records
 from .blocks import read_block
 
 _BLOCK_BYTES = 32 * MiB

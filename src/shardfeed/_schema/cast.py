@@ -6,7 +6,7 @@ import math
 from typing import Any
 
 from .._arrays import BytesArray, RaggedArray, SparseArray
-from .._errors import RowError, SchemaError, UsageError
+from .._base.errors import RowError, SchemaError, UsageError
 from .dtypes import DType, dtype_name, is_string
 from .lists import narrowed, row_of
 from .specs import Fixed, Raw, Sparse, Spec, VarLen, sparse_spec, spec_for

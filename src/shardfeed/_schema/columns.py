@@ -10,8 +10,8 @@ import numpy as np
 
 from .. import _core
 from .._arrays import Array, BytesArray, RaggedArray, SparseArray, offsets_of, shaped_rows
-from .._errors import RowError
-from .._units import counted
+from .._base.errors import RowError
+from .._base.units import counted
 from .dtypes import DType, dtype_name, is_string
 from .lists import Lists, row_of
 from .specs import Fixed, Hashed, Image, Raw, Sequence, Sparse, Spec, Tensor, VarLen, features_line
@@ -59,7 +59,7 @@ def build_column(spec: Spec, lists: Lists, others: Several[Lists] = ()) -> Any:
     if isinstance(spec, Tensor):
         return _tensors(spec, lists)
     assert isinstance(spec, Image)
-    from .images import decode_images
+    from .._media import decode_images
 
     return decode_images(lists.typed(bytes), spec)
 

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 from .. import _core
 from .._arrays import Array, Batch, RaggedArray, dense_if_uniform
-from .._errors import RowError
-from .._units import KiB
+from .._base.errors import RowError
+from .._base.units import KiB
 from .columns import Misfit, build_column, like
 from .dtypes import BYTES, INT64, KIND_DTYPES, KIND_NAMES, is_string, key_bytes, key_name, list_kind
 from .infer import Survey

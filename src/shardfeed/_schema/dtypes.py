@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from .._errors import MissingExtraError, UsageError
+from .._base.errors import MissingExtraError, UsageError
 
 DType: TypeAlias = Any  # A native-order np.dtype, or the type `bytes` or `str`.
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from .. import _core
 from .._arrays import Array, Batch, BytesArray, RaggedArray
-from .._errors import RowError
+from .._base.errors import RowError
 from .decode import stored_kind
 from .dtypes import BYTES, INT64, KIND_DTYPES, key_bytes
 from .specs import Schema, Sparse, shape_keys

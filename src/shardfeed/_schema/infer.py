@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from .. import _core
-from .._errors import SchemaError, warn
+from .._base.errors import SchemaError, warn
 from .dtypes import KIND_DTYPES, key_name
 from .specs import Fixed, Schema, Sequence, Spec, VarLen, features_line
 

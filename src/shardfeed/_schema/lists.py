@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._arrays import Array, BytesArray
-from .._errors import RowError
+from .._base.errors import RowError
 from .dtypes import DType, is_string
 
 

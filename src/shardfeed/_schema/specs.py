@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from .._errors import SchemaError, SourceError, UsageError, whole_number
+from .._base.errors import SchemaError, SourceError, UsageError, whole_number
 from .dtypes import DType, as_dtype, dtype_name, is_string, list_kind
 
 Shape: TypeAlias = tuple[int | None, ...]

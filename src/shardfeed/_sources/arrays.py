@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 
 from .._arrays import Array, BytesArray, RaggedArray, SparseArray, column_bytes, offsets_of
-from .._errors import SourceError, listing, no_such_feature
+from .._base.errors import SourceError, listing, no_such_feature
 from .._schema.dtypes import as_dtype, dtype_name
 from .._schema.specs import Schema, Sparse, Spec, sparse_spec, spec_for
-from .._shards.storage import File
+from .._storage.files import File
 from .base import JOB_BYTES, Rows, Source, fingerprint_of
 from .builder import Builder
 from .npy import NPY_MAGIC, NpyArray, open_npy, open_npz

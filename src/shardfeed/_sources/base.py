@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from .._arrays import Array, Batch
+from .._base.units import MiB
 from .._schema.specs import Schema
-from .._shards.storage import File, StorageOptions
-from .._units import MiB
+from .._storage.files import File, StorageOptions
 
 if TYPE_CHECKING:
     from .._core import Frames

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._arrays import BytesArray, RaggedArray, SparseArray, offsets_of, shaped_rows
-from .._errors import RowError, SchemaError
+from .._base.errors import RowError, SchemaError
 from .._schema.cast import cast_column
 from .._schema.dtypes import DType, dtype_name, is_string
 from .._schema.encode import row_shapes

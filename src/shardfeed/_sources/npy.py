@@ -17,10 +17,10 @@ from typing import IO, Any
 import numpy as np
 
 from .._arrays import Array
-from .._errors import SourceError
-from .._shards.cache import cache_folder
-from .._shards.storage import File
-from .._units import MiB
+from .._base.errors import SourceError
+from .._base.units import MiB
+from .._storage.cache import cache_folder
+from .._storage.files import File
 
 NPY_MAGIC = b"\x93NUMPY"
 _MOST_HEADER_BYTES = 16 * MiB

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from .._arrays import SparseArray
-from .._errors import SourceError, require
-from .._shards.storage import File
-from .._units import MiB, format_bytes
+from .._base.errors import SourceError, require
+from .._base.units import MiB, format_bytes
+from .._storage.files import File
 from .npy import NpyArray
 from .values import array_column
 

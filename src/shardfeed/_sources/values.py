@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from .._arrays import Array, BytesArray, RaggedArray, SparseArray, offsets_of
-from .._errors import SourceError
+from .._base.errors import SourceError
 
 
 class BadValue(Exception):

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from .._arrays import Batch, BytesArray, RaggedArray
-from .._errors import SchemaError, UsageError, no_such_feature
-from .._plain import as_column
+from .._arrays.plain import as_column
+from .._base.errors import SchemaError, UsageError, no_such_feature
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from .._arrays import Array, RaggedArray, dense_if_uniform
-from .._errors import SchemaError, UsageError, whole_number
-from .._plain import as_column
+from .._arrays.plain import as_column
+from .._base.errors import SchemaError, UsageError, whole_number
 from .base import BatchTransform
 
 

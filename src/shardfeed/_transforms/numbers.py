@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from .._arrays import Array, RaggedArray
-from .._errors import SchemaError, UsageError, warn, whole_number
-from .._plain import as_column
+from .._arrays.plain import as_column
+from .._base.errors import SchemaError, UsageError, warn, whole_number
 from .base import BatchTransform, expect_kind
 
 if TYPE_CHECKING:
-    from .._dataset import Dataset
+    from .._dataset.dataset import Dataset
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ import math
 from collections.abc import Iterable
 from typing import Any
 
-from .._errors import SourceError, UsageError
+from .._base.errors import SourceError, UsageError
 from .images import RandomCrop, RandomFlip
 from .numbers import OneHot, Pad, Standardize
 from .words import Hash, Lookup

@@ -12,12 +12,12 @@ import numpy as np
 
 from .. import _core
 from .._arrays import Array, BytesArray
-from .._errors import SchemaError, UsageError, warn
+from .._base.errors import SchemaError, UsageError, warn
 from .._schema.specs import Hashed
 from .base import BatchTransform, expect_kind
 
 if TYPE_CHECKING:
-    from .._dataset import Dataset
+    from .._dataset.dataset import Dataset
 
 
 @dataclass(frozen=True, repr=False)

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 import keras
 
-from ..._errors import UsageError, warn
+from ..._base.errors import UsageError, warn
 from .calls import Call, current_call
 
 if TYPE_CHECKING:
-    from ..._feeding.loader import Loader
+    from ..._loading.loader import Loader
 
 _KEY = "shardfeed"
 

@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Any
 
 import keras
 
-from ..._errors import UsageError
+from ..._base.errors import UsageError
 from .backup import steps_restored
 from .calls import Call, adapter_of, current_call, is_training
 from .inputs import Inputs
 from .passes import Follower, Pass, Stream
 
 if TYPE_CHECKING:
-    from ..._feeding.loader import Loader
+    from ..._loading.loader import Loader
 
 
 class KerasBatches(keras.utils.PyDataset):  # type: ignore[misc]

@@ -8,13 +8,13 @@ import keras
 import numpy as np
 
 from ..._arrays import RaggedArray, SparseArray
-from ..._errors import SchemaError, UsageError, listing
+from ..._base.errors import SchemaError, UsageError, listing
 from ..forms import sample
 from ..leaves import is_text, map_columns, named_columns, narrowed
 from .calls import Call
 
 if TYPE_CHECKING:
-    from ..._feeding.loader import Loader
+    from ..._loading.loader import Loader
 
 _TEXT_LAYERS = ("StringLookup", "TextVectorization", "Hashing", "HashedCrossing", "FeatureSpace")
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import keras
 
 if TYPE_CHECKING:
-    from ..._feeding.loader import Loader
+    from ..._loading.loader import Loader
 
 
 class Stream:

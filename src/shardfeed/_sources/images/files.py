@@ -11,12 +11,12 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from ..._arrays import Array, BytesArray
-from ..._errors import SourceError, listing, warn
-from ..._schema.images import BadImage
-from ..._schema.images.pillow import SIGNATURE_BYTES, format_of
-from ..._shards.paths import store_for
-from ..._shards.storage import File, StorageOptions, Store, is_url, join, read_across
-from ..._units import counted
+from ..._base.errors import SourceError, listing, warn
+from ..._base.units import counted
+from ..._media import BadImage
+from ..._media.pillow import SIGNATURE_BYTES, format_of
+from ..._storage.files import File, StorageOptions, Store, is_url, join, read_across
+from ..._storage.paths import store_for
 from .names import is_clutter, named_as_image, named_as_note
 
 _MISSING = -1

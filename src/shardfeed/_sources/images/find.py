@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 from unicodedata import normalize
 
 from ..._arrays import Array
-from ..._errors import SourceError, UsageError, listing, warn
-from ..._schema.images.pillow import SIGNATURE_BYTES, format_of
-from ..._shards.paths import matches, store_for
-from ..._shards.storage import File, Store, is_url
-from ..._threads import run_in_order
+from ..._base.errors import SourceError, UsageError, listing, warn
+from ..._base.threads import run_in_order
+from ..._media.pillow import SIGNATURE_BYTES, format_of
+from ..._storage.files import File, Store, is_url
+from ..._storage.paths import matches, store_for
 from ..base import SourceContext
 from .files import ImageFiles, as_text, in_natural_order, only_images, subfolders, walk
 from .labels import Labels, label_text

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ..._arrays import Array
-from ..._errors import SourceError, listing
+from ..._base.errors import SourceError, listing
 
 # As spreadsheets, DataFrames and np.savetxt write them. `007` and `+1` are names.
 _NUMBER = re.compile(r"-?(?:0|[1-9][0-9]*)(?:[.,][0-9]+)?(?:[eE][+-][0-9]{1,3})?")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ..._shards.storage import File
+from ..._storage.files import File
 
 # Some of these cannot be decoded. They are here so that they are reported, rather than passed over.
 _IMAGE_EXTENSIONS = frozenset({
@@ -43,7 +43,7 @@ def looks_like_images(listing: dict[str, File]) -> bool:
     names = [name for name in listing if not is_clutter(name) and not named_as_note(name)]
     if 2 * sum(map(named_as_image, names)) > len(names):
         return True
-    from ..._schema.images.pillow import SIGNATURE_BYTES, format_of
+    from ..._media.pillow import SIGNATURE_BYTES, format_of
 
     sample = names[:: len(names) // 16 + 1]
     found = [named_as_image(name) or format_of(listing[name].read(0, SIGNATURE_BYTES)) for name in sample]

@@ -7,9 +7,9 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Set
 from typing import Any
 
-from ..._errors import UsageError, listing, whole_number
+from ..._base.errors import UsageError, listing, whole_number
 from ..._schema.specs import IMAGE_CHANNELS, Image
-from ..._shards.storage import PathLike
+from ..._storage.files import PathLike
 from ..base import Source, SourceContext, SourceOptions
 
 STORES = ("auto", "original", "jpeg", "png", "raw")

@@ -14,14 +14,14 @@ import numpy as np
 import simplejpeg
 
 from ..._arrays import Array, Batch, BytesArray, shaped_rows
-from ..._errors import SourceError
-from ..._progress import Progress
-from ..._schema.images import BadImage
-from ..._schema.images.batch import decode_picture, finished
-from ..._schema.images.pillow import count_pixels, format_of
+from ..._base.errors import SourceError
+from ..._base.progress import Progress
+from ..._base.threads import raise_if_stopped, run_in_order
+from ..._base.units import counted
+from ..._media import BadImage
+from ..._media.batch import decode_picture, finished
+from ..._media.pillow import count_pixels, format_of
 from ..._schema.specs import IMAGE_CHANNELS, Image, Raw, spec_for
-from ..._threads import raise_if_stopped, run_in_order
-from ..._units import counted
 from ..base import JOB_BYTES, Rows, Source, SourceContext, fingerprint_of
 from .find import find_images
 from .options import ImageFolder

@@ -10,8 +10,8 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from ..._errors import SourceError, UsageError, listing
-from ..._units import counted
+from ..._base.errors import SourceError, UsageError, listing
+from ..._base.units import counted
 from .names import named_as_image
 
 _LABEL_HEADINGS = re.compile(r"(?:labels?|class|category|target|y)(?:[ _-]?(?:name|id|idx|index))?")

@@ -6,7 +6,7 @@ import sys
 from typing import Any
 
 from ..._schema.specs import Schema
-from ..._shards.storage import File
+from ..._storage.files import File
 from ..base import Rows, Source, SourceContext
 from .formats import table_format
 from .options import Csv

@@ -13,11 +13,11 @@ from urllib.parse import unquote
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ..._errors import SchemaError, SourceError, listing
-from ..._progress import Progress
-from ..._shards.storage import File
-from ..._threads import run_in_order
-from ..._units import KiB
+from ..._base.errors import SchemaError, SourceError, listing
+from ..._base.progress import Progress
+from ..._base.threads import run_in_order
+from ..._base.units import KiB
+from ..._storage.files import File
 from ..base import JOB_BYTES, Rows, SourceContext, fingerprint_of
 from .features import FEATURE_OVERHEAD, features_with_nulls, schema_of, table_features
 from .pieces import Part, PieceSource, files_name, selected

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..._errors import RowError, SchemaError, SourceError
+from ..._base.errors import RowError, SchemaError, SourceError
 from ..._schema.dtypes import DType, dtype_name, is_string
 from .csv_values import (
     BOOL,

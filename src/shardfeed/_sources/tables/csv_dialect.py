@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.csv
 
 from ..._arrays import Array
-from ..._units import counted
+from ..._base.units import counted
 from .text import TextFault, count_lines, last_line_end, owned_buffer
 
 _LF, _CR = b"\n\r"

@@ -8,8 +8,8 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Literal
 
-from ..._errors import SchemaError, SourceError, listing, warn
-from ..._units import counted
+from ..._base.errors import SchemaError, SourceError, listing, warn
+from ..._base.units import counted
 from .csv_dialect import Dialect, Row
 from .csv_values import USUAL_MARKS
 from .formats import name_suffix

@@ -8,9 +8,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from ..._errors import RowError, SchemaError, SourceError, listing, no_such_feature, warn
-from ..._shards.storage import File
-from ..._units import KiB, counted
+from ..._base.errors import RowError, SchemaError, SourceError, listing, no_such_feature, warn
+from ..._base.units import KiB, counted
+from ..._storage.files import File
 from ..base import JOB_BYTES, Rows, SourceContext, fingerprint_of
 from .csv_columns import Column, Findings, examine_columns, settle_columns
 from .csv_layout import Layout, find_layout

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..._errors import RowError
+from ..._base.errors import RowError
 from ..._schema.dtypes import DType, dtype_name
 from .features import string_buffers
 

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..._arrays import Array, BytesArray, RaggedArray, offsets_of, shaped_rows
-from ..._errors import RowError, SchemaError, listing
+from ..._base.errors import RowError, SchemaError, listing
 from ..._schema.cast import cast_column
 from ..._schema.dtypes import is_string
 from ..._schema.specs import Schema, Spec, VarLen, nullable_spec, spec_for

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import re
 
-from ..._errors import SourceError
-from ..._shards.storage import File
-from ..._units import KiB
+from ..._base.errors import SourceError
+from ..._base.units import KiB
+from ..._storage.files import File
 from .text import TextFile
 
 _CSV_NAMES = ("csv", "tsv", "tab", "psv")

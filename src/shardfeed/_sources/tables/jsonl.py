@@ -12,9 +12,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.json
 
-from ..._errors import SchemaError, SourceError, warn
-from ..._shards.storage import File
-from ..._units import KiB, MiB
+from ..._base.errors import SchemaError, SourceError, warn
+from ..._base.units import KiB, MiB
+from ..._storage.files import File
 from ..base import Rows, SourceContext, fingerprint_of
 from .csv_values import EXACT_IN_FLOAT
 from .features import FEATURE_OVERHEAD, schema_of, table_features

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ..._errors import SchemaError, SourceError
-from ..._shards.paths import find_files
+from ..._base.errors import SchemaError, SourceError
+from ..._storage.paths import find_files
 from ..base import JOB_BYTES, Rows, Source, SourceContext
 from .columnar import ArrowFileSource, job_rows
 from .features import features_with_nulls, schema_of, table_features

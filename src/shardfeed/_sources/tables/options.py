@@ -6,10 +6,10 @@ import codecs
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from ..._errors import UsageError, whole_number
+from ..._base.errors import UsageError, whole_number
 from ..._schema.dtypes import DType, as_dtype, is_string
-from ..._shards.paths import find_files, path_list
-from ..._shards.storage import PathLike
+from ..._storage.files import PathLike
+from ..._storage.paths import find_files, path_list
 from ..base import Source, SourceContext, SourceOptions
 
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "space": " ", "pipe": "|"}

@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
-from ..._errors import SourceError, no_such_feature
-from ..._shards.storage import File
+from ..._base.errors import SourceError, no_such_feature
+from ..._storage.files import File
 from ..base import Rows, Source
 from .text import TextFault, TextFile
 

@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
-from ..._errors import SourceError
-from ..._shards.storage import File
-from ..._units import KiB, MiB
+from ..._base.errors import SourceError
+from ..._base.units import KiB, MiB
+from ..._storage.files import File
 
 # Past this, a quotation mark that never closes is likelier than a row, and would take all memory.
 LONGEST_ROW = 64 * MiB
@@ -231,7 +231,7 @@ def _inflater(raw: Any, compression: str, path: str) -> Any:
     if compression == "zip":
         import zipfile
 
-        from ..._shards.paths import is_hidden
+        from ..._storage.paths import is_hidden
 
         archive = zipfile.ZipFile(raw)
         members = [item for item in archive.infolist() if not item.is_dir() and not is_hidden(item.filename)]

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Generic, NamedTuple, TypeVar
 
-from ..._errors import SourceError
-from ..._progress import Progress
-from ..._threads import run_in_order
+from ..._base.errors import SourceError
+from ..._base.progress import Progress
+from ..._base.threads import run_in_order
 from ..base import SourceContext
 from .text import TextFault, TextFile, encoding_fault
 

@@ -1,0 +1,89 @@
+// Values on their way between Python and the core. The files beside this one only convert and forward, and
+// src/shardfeed/_core.pyi describes them.
+#pragma once
+
+#include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+
+#include <memory>
+#include <optional>
+
+#include "buffer.h"
+#include "bytes.h"
+
+namespace nb = nanobind;
+using namespace nb::literals;
+
+namespace shardfeed {
+
+template <class T>
+using In = nb::ndarray<const T, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
+
+template <class T>
+Span<T> view(const In<T>& array) {
+  return array.is_valid() ? Span<T>{array.data(), array.size()} : Span<T>{};
+}
+
+// Keys and paths cross as bytes, since neither has to be UTF-8.
+inline std::string text(nb::handle value) {
+  const auto bytes = nb::cast<nb::bytes>(value);
+  return {bytes.c_str(), bytes.size()};
+}
+
+inline nb::bytes to_python(const std::string& bytes) { return nb::bytes(bytes.data(), bytes.size()); }
+
+// Lends bytes to NumPy for as long as an array refers to them. nanobind's own arrays cost more to make, and
+// would give int64 values the type `longlong`, which is not `numpy.int64` to `isinstance`.
+struct Memory {
+  Bytes bytes;
+  Buffer own;
+  std::shared_ptr<const Buffer> shared;  // Instead of `own`, for bytes that must not be written to.
+
+  static int lend(PyObject* self, Py_buffer* loan, int flags) {
+    const Memory& memory = *nb::inst_ptr<Memory>(self);
+    void* data = const_cast<uint8_t*>(memory.bytes.data);
+    return PyBuffer_FillInfo(loan, self, data, memory.bytes.size, memory.shared != nullptr, flags);
+  }
+};
+
+// Set when the module loads, and never released.
+inline struct Numpy {
+  nb::handle frombuffer, uint8, float32, int64;
+} numpy;
+
+template <class T>
+nb::object to_numpy(Memory memory) {
+  const nb::handle dtype = sizeof(T) == 1 ? numpy.uint8 : sizeof(T) == 4 ? numpy.float32 : numpy.int64;
+  return numpy.frombuffer(nb::cast(std::move(memory)), dtype);
+}
+
+template <class T = int64_t>
+nb::object to_numpy(Buffer& buffer) {
+  buffer.reserve(0);
+  const Bytes bytes = buffer.bytes();
+  return to_numpy<T>(Memory{bytes, std::move(buffer), nullptr});
+}
+
+// Getting the GIL back can take 5 ms, so it is kept through work that takes only microseconds.
+template <class Work>
+auto unlocked(bool worthwhile, Work work) {
+  std::optional<nb::gil_scoped_release> released;
+  if (worthwhile) released.emplace();
+  return work();
+}
+
+constexpr size_t kManyValues = 4096;
+constexpr size_t kManyBytes = 256 << 10;
+
+template <class Fill>
+nb::object new_ints(size_t count, Fill fill) {
+  Buffer out;
+  unlocked(count >= kManyValues, [&] { fill(reinterpret_cast<int64_t*>(out.room(8 * count))); });
+  out.advance(8 * count);
+  return to_numpy(out);
+}
+
+}  // namespace shardfeed

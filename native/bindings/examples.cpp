@@ -1,0 +1,110 @@
+// Parsing, surveying and encoding Examples.
+#include "convert.h"
+#include "encode.h"
+#include "hash.h"
+#include "parse.h"
+#include "survey.h"
+#include "tensor.h"
+
+namespace shardfeed {
+
+// Offsets that follow from one size are left out when `brief`, to save making an array for each.
+nb::tuple to_python(ParsedColumn& column, const Request& request, bool brief) {
+  auto offsets = [brief](Buffer& buffer, Extent sizes) {
+    return !buffer.size() || (brief && sizes.least == sizes.most) ? nb::none() : to_numpy(buffer);
+  };
+  const bool strings = column.string_offsets.size() > 0;
+  nb::object values = strings                  ? to_numpy<uint8_t>(column.values)
+                      : request.kind == kFloat ? to_numpy<float>(column.values)
+                                               : to_numpy<int64_t>(column.values);
+  const size_t rows = column.row_offsets.size() / 8 - 1;
+  return nb::make_tuple(values, rows, offsets(column.row_offsets, column.row_lengths),
+                        column.row_lengths.most, offsets(column.string_offsets, column.string_sizes),
+                        column.string_sizes.most, offsets(column.absent_rows, {}),
+                        offsets(column.step_offsets, {}));
+}
+
+void bind_parsing(nb::module_& module) {
+  nb::class_<Parser>(module, "Parser")
+      .def("__init__",
+           [](Parser* self, nb::list given, bool strict) {
+             std::vector<Request> requests;
+             for (nb::handle request : given) {
+               requests.push_back({text(request[0]), static_cast<Kind>(nb::cast<uint8_t>(request[1])),
+                                   nb::cast<bool>(request[2]), nb::cast<bool>(request[3]),
+                                   nb::cast<uint64_t>(request[4])});
+             }
+             new (self) Parser(std::move(requests), strict);
+           })
+      .def("parse", [](const Parser& parser, const Frames& frames, const std::vector<bool>& brief) {
+        expect(brief.size() == parser.requests().size(), "one flag for each request");
+        auto columns = unlocked(true, [&] { return parser.parse(frames); });
+        nb::list results;
+        for (size_t i = 0; i < columns.size(); ++i)
+          results.append(to_python(columns[i], parser.requests()[i], brief[i]));
+        return results;
+      });
+
+  module.attr("MOST_FEATURES") = kMostFeatures;
+  nb::class_<Survey>(module, "Survey")
+      .def(nb::init<>())
+      .def_ro("records", &Survey::records)
+      .def_ro("strangers", &Survey::strangers)
+      .def("add_frames",
+           [](Survey& survey, In<uint8_t> data, In<int64_t> starts, int64_t first_record, uint64_t every) {
+             unlocked(data.size() >= kManyBytes,
+                      [&] { survey.add_frames(view(data), view(starts), first_record, every); });
+           })
+      .def("facts", [](const Survey& survey) {
+        nb::list keys;
+        for (bool is_list : {false, true}) {
+          for (size_t i = 0; i < survey.facts[is_list].size(); ++i) {
+            const KeyFacts& facts = survey.facts[is_list][i];
+            keys.append(nb::make_tuple(to_python(survey.keys[is_list].keys()[i]), is_list, facts.records,
+                                       facts.kinds[0], facts.kinds[1], facts.kinds[2], facts.kinds[3],
+                                       facts.row_lengths.least, facts.row_lengths.most,
+                                       facts.string_sizes.least, facts.string_sizes.most));
+          }
+        }
+        return keys;
+      });
+
+  module.def("parse_tensors", [](In<uint8_t> data, In<int64_t> offsets, uint64_t dtype, size_t item_bytes) {
+    Tensors out = unlocked(
+        true, [&] { return parse_tensors(view(data), view(offsets), dtype, item_bytes, kMostPayloadBytes); });
+    return nb::make_tuple(to_numpy<uint8_t>(out.values), to_numpy(out.string_offsets), to_numpy(out.ranks),
+                          to_numpy(out.dimensions));
+  });
+
+  module.def("hash_strings", [](In<uint8_t> data, In<int64_t> given) {
+    const Ints offsets = view(given);
+    expect_offsets(offsets, data.size());
+    return new_ints(offsets.size - 1, [&](int64_t* out) {
+      for (size_t i = 0; i + 1 < offsets.size; ++i) {
+        out[i] = xxh64({data.data() + offsets[i], static_cast<size_t>(offsets[i + 1] - offsets[i])});
+      }
+    });
+  });
+}
+
+void bind_encoding(nb::module_& module) {
+  module.def("encode", [](nb::list given, size_t rows) {
+    std::vector<In<uint8_t>> held_bytes;
+    std::vector<In<int64_t>> held_offsets;
+    auto bytes = [&](nb::handle array) {
+      return array.is_none() ? Bytes{} : view(held_bytes.emplace_back(nb::cast<In<uint8_t>>(array)));
+    };
+    auto offsets = [&](nb::handle value) {
+      if (nb::isinstance<nb::int_>(value)) return Offsets{{}, nb::cast<int64_t>(value)};
+      return Offsets{view(held_offsets.emplace_back(nb::cast<In<int64_t>>(value)))};
+    };
+    std::vector<SourceColumn> columns;
+    for (nb::handle column : given) {
+      columns.push_back({text(column[0]), static_cast<Kind>(nb::cast<uint8_t>(column[1])), bytes(column[2]),
+                         offsets(column[3]), offsets(column[4]), bytes(column[5])});
+    }
+    return unlocked(true, [&] { return encode(columns, rows); });
+  });
+}
+
+}  // namespace shardfeed

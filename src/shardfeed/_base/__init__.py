@@ -1,0 +1,1 @@
+"""What every other folder shares, and which knows nothing of records."""

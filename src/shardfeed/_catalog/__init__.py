@@ -1,0 +1,1 @@
+"""What makes files a dataset: discovery, the manifest, commit and recovery."""

@@ -1,0 +1,173 @@
+"""Checking files afresh, whatever a cache says of them, and saving what is intact in them."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import functools
+import os
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from .._base.errors import ShardfeedError, SourceError, UsageError
+from .._base.executor import run_tasks
+from .._base.progress import Progress
+from .._base.units import MiB, counted
+from .._storage.files import File, Store
+from .._storage.local import LocalFile
+from .._tfrecord.damage import Damage
+from .._tfrecord.index import read_index
+from .._tfrecord.indexing import IndexFolder, Summary, scan_file
+from .._tfrecord.inflate import InflatingFile
+from .._tfrecord.scan import walk
+from .._tfrecord.sniff import sniff
+from .destination import file_crc
+from .discover import Discovery, Found
+from .manifest import MANIFEST
+from .opening import find_faults
+
+
+@dataclass
+class Checked:
+    """One file. Each fault is a sentence that names it."""
+
+    records: int = 0  # The intact ones.
+    faults: list[str] = field(default_factory=list)
+
+
+def verify(
+    files: Sequence[Found], indexes: IndexFolder, engine: str, threads: int | None, bar: Progress
+) -> Iterator[Checked]:
+    """`bar` counts the files' own bytes."""
+    advance = bar.advance if engine == "local" else None
+    # A task for a cluster should not carry the whole manifest.
+    tasks = [
+        functools.partial(_check, dataclasses.replace(found, manifest=None, tfds=None), advance)
+        for found in files
+    ]
+    for found, checked in zip(files, run_tasks(tasks, engine, threads), strict=True):
+        if found.file is not None:
+            bar.advance(0 if advance else found.file.size)
+            cached = indexes.summary(found.file, complete=False) if checked.faults else None
+            if cached is not None and cached.records != checked.records:
+                indexes.forget(found.file)  # It decayed after it was indexed.
+        yield checked
+
+
+def _check(found: Found, advance: Callable[[int], None] | None) -> Checked:
+    if found.file is None:
+        return Checked(0, _sentences(found, None))
+    try:
+        summary, _ = scan_file(found.file, True, False, advance or (lambda _: None), keep_copy=False)
+        faults = _sentences(found, summary)
+        faults += _faults_in_contents(found, summary)
+        faults += _faults_in_own_files(found, found.file, check_bytes=not faults)
+    except ShardfeedError as error:  # The other files are still worth checking.
+        return Checked(0, [str(error)])
+    return Checked(summary.records, faults)
+
+
+def _sentences(found: Found, summary: Summary | None) -> list[str]:
+    """Without the advice, which a list of faults should give only once."""
+    return [str(error).rpartition(" Fetch ")[0] for error in find_faults(found, summary)]
+
+
+def _faults_in_contents(found: Found, summary: Summary) -> Iterator[str]:
+    expected = found.entry.records if found.entry else found.expected_records
+    accounted = summary.records + sum(damage.lost for damage in summary.damage)
+    if summary.damage and expected is not None and accounted < expected:
+        yield f"{found.path} has {counted(summary.records, 'intact record')}, and should hold {expected:,}."
+    if summary.survey.holds_examples and (strangers := summary.survey.strangers):
+        yield f"{found.path} holds Examples, and also {counted(strangers, 'record')} of another kind."
+
+
+def _faults_in_own_files(found: Found, file: File, check_bytes: bool) -> Iterator[str]:
+    if (entry := found.entry) is None:
+        return
+    # The frames' checksum has covered a plain file. A compressed one can change and still inflate the same.
+    if check_bytes and (
+        file.size != entry.file_bytes
+        or (entry.crc32c != entry.data_crc32c and file_crc(file) != entry.crc32c)
+    ):
+        yield f"{found.path} has intact records, but not the size and checksum that the manifest gives."
+    if entry.index is not None and found.index_file is None:
+        yield f"The index {entry.index} of {found.path} is missing."
+    elif found.index_file is not None and read_index(found.index_file, entry.data_crc32c) is None:
+        yield f"The index {found.index_file.path} is damaged, or belongs to another shard."
+
+
+def plain_frames(file: File) -> File:
+    """A file's frames, inflated as they are read if need be, with no copy made."""
+    kind = sniff(file)
+    kind.refuse_other_format(file.path)
+    if kind.compression is None:
+        return file
+    return InflatingFile(file, kind.compression, spacing=max(MiB, file.size // 64))
+
+
+def repair(discovery: Discovery, store: Store, path: str, overwrite: bool, bar: Progress) -> Checked:
+    """Write every intact record, in order, to one file, which is gzip if its name ends in `.gz`."""
+    _refuse_output(discovery, store, path, overwrite)
+    saved = Checked(0, list(discovery.gaps))
+    with store.create(path, durable=True) as stream, _compressing(stream, path) as output:
+        for found in discovery.files:
+            copied = _copy_intact(found, output.write, bar)
+            saved.records += copied.records
+            saved.faults += copied.faults
+        if saved.faults and not saved.records:
+            raise SourceError(f"{discovery.name} has no intact record to save. {saved.faults[0]}")
+    return saved
+
+
+def _refuse_output(discovery: Discovery, store: Store, path: str, overwrite: bool) -> None:
+    name = store.display(path)
+    if (target := store.file(path)) is None:
+        if path.endswith("/") or store.list(path) is not None:
+            raise UsageError(f"{name} is a folder. Give -o the name of a new file.")
+        if not store.remote and os.path.exists(path):
+            raise UsageError(f"{name} is not a regular file. Give -o the name of a new file.")
+        return
+    inputs = (file for found in discovery.files for file in (found.file, found.index_file) if file)
+    if target.name == MANIFEST or any(_is_same(file, target) for file in inputs):
+        raise UsageError(f"{name} is part of the input, which repair never changes. Give -o a new name.")
+    if not overwrite:
+        raise UsageError(f"{name} exists already. Give -o a new name, or pass --overwrite.")
+
+
+def _is_same(one: File, other: File) -> bool:
+    if isinstance(one, LocalFile) and isinstance(other, LocalFile):
+        return os.path.samefile(one.absolute, other.absolute)
+    return one.identity == other.identity
+
+
+@contextlib.contextmanager
+def _compressing(stream: Any, path: str) -> Iterator[Any]:
+    if not path.endswith(".gz"):
+        yield stream
+        return
+    from isal import igzip
+
+    with igzip.IGzipFile("", "wb", fileobj=stream, mtime=0) as packed:
+        yield packed
+
+
+def _copy_intact(found: Found, write: Callable[[memoryview], object], bar: Progress) -> Checked:
+    if found.file is None:
+        return Checked(0, _sentences(found, None))
+    copied, frames = Checked(), plain_frames(found.file)
+    for run in walk(frames):
+        if isinstance(run, Damage):
+            copied.faults.append(run.describe(found.path))
+        else:
+            write(run.data)
+            copied.records += len(run.starts)
+            bar.advance(len(run.starts))
+    if isinstance(frames, InflatingFile):
+        copied.faults += [f"{found.path}, byte {at}: {why}." for at, why in sorted(frames.faults.items())]
+    expected = found.entry.records if found.entry else found.expected_records
+    if not copied.faults and expected not in (None, copied.records):
+        copied.faults.append(
+            f"{found.path} has {counted(copied.records, 'record')}, and should hold {expected:,}."
+        )
+    return copied

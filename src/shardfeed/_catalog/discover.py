@@ -1,0 +1,272 @@
+"""From the paths given to `open` to the files that hold records, and whatever describes them."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+from .._base.errors import SourceError, UsageError, listing, warn
+from .._base.threads import run_in_order
+from .._storage.files import File, PathLike, StorageOptions, Store, join
+from .._storage.paths import is_hidden, matches, path_list, store_for, visible_files
+from .._tfrecord.sniff import LFS_POINTER, sniff
+from .destination import refuse_unfinished, unfinished_error
+from .manifest import MANIFEST, WORK_FOLDER, Manifest, ShardEntry
+from .tfds import TfdsInfo, read_tfds
+
+_SERIES = re.compile(r"(.*?)(\d+)-of-(\d+)([^\d/]*)")
+_SHARD_NAME = re.compile(r"tfrec|\.records?\b|\d-of-\d|^part-", re.IGNORECASE)
+_SIDE_FILE = re.compile(
+    r"\.(idx|tfindex|index|json|txt|md|csv|pbtxt|ya?ml|py|md5|sha256|crc)$", re.IGNORECASE
+)
+_SPLIT_WORD = re.compile(r"(?<![a-z])(train|training|val|valid|validation|eval|dev|test|testing)(?![a-z])")
+_REMOTE_LOOKUPS = 16
+
+
+@dataclass
+class Found:
+    """A file that should hold records. `file` is None if a manifest lists it and it is missing."""
+
+    path: str
+    file: File | None
+    manifest: Manifest | None = None
+    entry: ShardEntry | None = None
+    index_file: File | None = None
+    tfds: TfdsInfo | None = None
+    expected_records: int | None = None
+
+
+@dataclass
+class Discovery:
+    name: str
+    files: list[Found] = field(default_factory=list)
+    gaps: list[str] = field(default_factory=list)  # A sentence for each series that lacks shards.
+
+
+def discover(
+    paths: PathLike | Iterable[PathLike], split: str | None = None, storage_options: StorageOptions = None
+) -> Discovery:
+    given = [store_for(path, storage_options) for path in path_list(paths)]
+    finder = _Finder(Discovery(listing((store.display(path) for store, path in given), 3)), split)
+    for store, path in given:
+        if not finder.add(store, path):
+            finder.add_matches(store, path)
+    if split is not None and not finder.chose_split:
+        raise UsageError(
+            f"split={split!r} picks files from a folder, and {finder.found.name} has no such parts."
+        )
+    seen: set[str] = set()
+    for file in (found.file for found in finder.found.files if found.file is not None):
+        if file.identity in seen:
+            warn(f"{file.path} is named more than once, so its records repeat.")
+        seen.add(file.identity)
+    return finder.found
+
+
+class _Finder:
+    def __init__(self, found: Discovery, split: str | None) -> None:
+        self.found, self.split, self.chose_split = found, split, False
+        self._beside: dict[str, tuple[Manifest | None, TfdsInfo | None]] = {}
+
+    def add(self, store: Store, path: str) -> bool:
+        """Add a file or a folder. False if the path is neither."""
+        if store.remote and "*" in path:
+            return False
+        if (file := store.file(path)) is not None:
+            if file.name != MANIFEST:
+                self.found.files.append(self._described(store, path, file))
+                return True
+            path = _parent(path)
+        if (manifest := self._descriptions(store, path)[0]) is not None:
+            self._add_own(store, path, manifest)
+            return True
+        if (listed := store.list(path, recursive=True)) is None:
+            return False
+        for name in listed:  # A dataset further down may not have any shards yet.
+            inner, unfinished, _ = name.partition(f"/{WORK_FOLDER}/")
+            if unfinished and not is_hidden(inner) and f"{inner}/{MANIFEST}" not in listed:
+                raise unfinished_error(store.display(join(path, inner)))
+        files = {join(path, name): file for name, file in visible_files(listed).items()}
+        shards = self._shards_among(store, path, files)
+        # A manifest stands for its dataset, even if that has lost all of its shards.
+        shards = {p: file for p, file in files.items() if p in shards or file.name == MANIFEST}
+        shards = self._chosen_split(store, path, shards)
+        inside = [shard[len(path.rstrip("/")) :] for shard in shards]
+        if partition := next(filter(None, (re.search(r"/([^/=]+)=[^/]*/", name) for name in inside)), None):
+            warn(
+                f"The folders in {store.display(path)} are partitions by {partition[1]!r}. That column is in "
+                "their names and not in the records, so it is not among the features."
+            )
+        self._note_gaps(store, shards)
+        added = set()
+        for folder, group in itertools.groupby(shards, _parent):
+            if (manifest := self._descriptions(store, folder)[0]) is not None:
+                if folder not in added:  # A subfolder can sort into the middle of its files.
+                    self._add_own(store, folder, manifest)
+                added.add(folder)
+            else:
+                self.found.files += [self._described(store, shard, shards[shard]) for shard in group]
+        return True
+
+    def add_matches(self, store: Store, pattern: str) -> None:
+        paths = matches(store, pattern)
+        files = {
+            path: file for path, file in zip(paths, _files(store, paths), strict=True) if file is not None
+        }
+        if not files:
+            for folder in paths:
+                self.add(store, folder)
+            return
+        if "**" not in pattern and (folders := [store.display(path) for path in paths if path not in files]):
+            warn(f"{store.display(pattern)} also matches folders, which are left out: {listing(folders, 3)}.")
+        shards = self._shards_among(store, pattern, files)
+        # A pattern that spells out digits is picking some shards on purpose.
+        if not re.search(r"\d[*?[]|\[\d|[*?]\d+-of-", pattern.rpartition("/")[2]):
+            self._note_gaps(store, shards)
+            self._note_unmatched(store, pattern, shards)
+        self.found.files += [self._described(store, path, file) for path, file in shards.items()]
+
+    def _note_unmatched(self, store: Store, pattern: str, shards: Mapping[str, File]) -> None:
+        """Shards of our own that the pattern would match if they were there, or if they were finished."""
+        wider = "*" in _parent(pattern) and not store.remote
+        others = [path for path in store.glob(_parent(pattern)) if store.file(path) is None] if wider else []
+        for folder in dict.fromkeys([*map(_parent, shards), *others]):
+            manifest = self._descriptions(store, folder)[0]
+            for entry in manifest.shards if manifest else ():
+                if (path := join(folder, entry.name)) not in shards and store.file(path) is None:
+                    self.found.gaps.append(f"{store.display(path)} is missing, though its manifest lists it.")
+
+    def _descriptions(self, store: Store, folder: str) -> tuple[Manifest | None, TfdsInfo | None]:
+        folder = folder.rstrip("/") or "/"
+        if folder not in self._beside:
+            path = join(folder, MANIFEST)
+            text = store.read_whole(path)
+            if text is None and refuse_unfinished(store, folder):
+                text = store.read_whole(path)
+            manifest = None if text is None else Manifest.from_bytes(text, store.display(path))
+            self._beside[folder] = manifest, None if manifest else read_tfds(store, folder)
+        return self._beside[folder]
+
+    def _add_own(self, store: Store, folder: str, manifest: Manifest) -> None:
+        names = [name for entry in manifest.shards for name in entry.files]
+        files: Mapping[str, File | None] = store.list(folder) or {}
+        if not files:  # A web server may not list folders.
+            files = dict(zip(names, _files(store, [join(folder, name) for name in names]), strict=True))
+        if strangers := sorted(n for n in files.keys() - set(names) if ".tfrecord" in n and not is_hidden(n)):
+            warn(
+                f"The manifest in {store.display(folder)} does not list {listing(strangers, 3)}, so that is not read."
+            )
+        for entry in manifest.shards:
+            path, index_file = store.display(join(folder, entry.name)), files.get(entry.index or "")
+            self.found.files.append(Found(path, files.get(entry.name), manifest, entry, index_file))
+
+    def _described(self, store: Store, path: str, file: File) -> Found:
+        folder = _parent(path)
+        manifest, tfds = self._descriptions(store, folder)
+        found = Found(file.path, file)
+        if manifest and (entry := manifest.entry_named(file.name)) is not None:
+            found.manifest, found.entry = manifest, entry
+            found.index_file = store.file(join(folder, entry.index)) if entry.index else None
+        elif tfds is not None and (split := tfds.split_of(file.name)) is not None:
+            found.tfds, lengths = tfds, tfds.shard_lengths[split]
+            if (series := _SERIES.fullmatch(file.name)) and int(series[2]) < len(lengths):
+                found.expected_records = lengths[int(series[2])]
+        return found
+
+    def _shards_among(self, store: Store, where: str, files: dict[str, File]) -> dict[str, File]:
+        """Leave out the notes, indexes and label maps. What is named like a shard has to be one."""
+        for folder in dict.fromkeys(map(_parent, files)):
+            self._descriptions(store, folder)
+        doubtful = [
+            p for p, f in files.items() if not _SHARD_NAME.search(f.name) or _SIDE_FILE.search(f.name)
+        ]
+        jobs = [functools.partial(sniff, files[path]) for path in doubtful]
+        kinds = dict(zip(doubtful, run_in_order(jobs, _REMOTE_LOOKUPS if store.remote else 1), strict=True))
+        shards = {p for p, f in files.items() if p not in kinds or (kinds[p].is_tfrecord and f.size)}
+        patterns = {re.sub(r"\d+", "#", files[path].name) for path in shards}
+        suffixes = {pattern.rpartition(".")[2] for pattern in patterns}
+        for path, kind in kinds.items():
+            name = files[path].name
+            if re.sub(r"\d+", "#", name) in patterns:
+                shards.add(path)
+            elif _SIDE_FILE.search(name) or kind.is_tfrecord:
+                continue
+            elif kind.other_format == LFS_POINTER:
+                shards.add(path)
+            elif kind.other_format is None and patterns and name.rpartition(".")[2] not in suffixes:
+                warn(f"{files[path].path} does not start like a TFRecord file, so it is left out.")
+            elif kind.other_format is None:
+                shards.add(path)
+        if not shards:
+            others = [
+                f" {files[p].path} is {k.other_format}. {k.advice}"
+                for p, k in kinds.items()
+                if k.other_format
+            ]
+            raise SourceError(f"There are no TFRecord files in {store.display(where)}.{''.join(others[:1])}")
+        return {path: file for path, file in files.items() if path in shards}
+
+    def _chosen_split(self, store: Store, folder: str, shards: dict[str, File]) -> dict[str, File]:
+        """Training on the test set is the silent mistake here, so a folder with both needs a choice."""
+        splits: dict[str | None, dict[str, File]] = defaultdict(dict)
+        described: dict[str, TfdsInfo] = {}
+        for path, file in shards.items():
+            if (tfds := self._descriptions(store, _parent(path))[1]) is not None:
+                described[store.display(_parent(path))] = tfds
+                splits[tfds.split_of(file.name)][path] = file
+            else:
+                word = _SPLIT_WORD.search(path[len(folder.rstrip("/")) :].lower())
+                splits[word[1] if word else None][path] = file
+        where, names = store.display(folder), sorted(name for name in splits if name is not None)
+        if len(described) > 1:
+            raise SourceError(
+                f"{where} holds several TFDS datasets or versions. Open one of: {listing(described)}."
+            )
+        absent = [name for tfds in described.values() for name in tfds.shard_lengths if name not in splits]
+        if self.split is not None:
+            self.chose_split = True
+            if self.split not in splits:
+                problem = "lists, but has no files for," if self.split in absent else "has no"
+                raise SourceError(
+                    f"{where} {problem} split {self.split!r}. It has files for: {listing(names)}."
+                )
+            return splits[self.split]
+        if len(names) > 1:
+            raise SourceError(
+                f"{where} holds the splits {listing(names)}. Choose one with split={names[0]!r} (--split), "
+                "or use a pattern such as '*' to read them all together."
+            )
+        if absent:
+            warn(f"{where} lists the split {listing(absent)}, but has files only for {listing(names)}.")
+        return shards
+
+    def _note_gaps(self, store: Store, paths: Iterable[str]) -> None:
+        series: dict[tuple[str, str, str], set[int]] = defaultdict(set)
+        widths = {}
+        for path in paths:
+            if match := _SERIES.fullmatch(path):
+                series[match[1], match[3], match[4].removesuffix(".gz")].add(int(match[2]))
+                widths[match[1]] = len(match[2])
+        for (prefix, total, suffix), numbers in series.items():
+            first = 1 if int(total) in numbers and 0 not in numbers else 0  # Some writers count from 1.
+            expected = range(first, first + int(total))
+            if missing := len(expected) - sum(number in expected for number in numbers):
+                gap = next(number for number in expected if number not in numbers)
+                example = store.display(f"{prefix}{gap:0{widths[prefix]}d}-of-{total}{suffix}")
+                self.found.gaps.append(
+                    f"{missing:,} of {len(expected):,} shards are missing, starting with {example}."
+                )
+
+
+def _parent(path: str) -> str:
+    folder, slash, _ = path.rpartition("/")
+    return folder or slash or "."
+
+
+def _files(store: Store, paths: list[str]) -> list[File | None]:
+    jobs = [functools.partial(store.file, path) for path in paths]
+    return list(run_in_order(jobs, _REMOTE_LOOKUPS)) if store.remote else [job() for job in jobs]

@@ -1,0 +1,105 @@
+"""`shardfeed.json`, and the names of the files beside it. docs/format.md describes them."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from .. import _core
+from .._base.errors import SourceError
+from .._schema.specs import Schema, spec_from_json, spec_to_json
+
+MANIFEST = "shardfeed.json"
+WORK_FOLDER = ".shardfeed-unfinished"
+FORMAT_VERSION = 1
+OWN_FILE = re.compile(r"part-\d{5,}\.(tfrecord|tfrecord\.gz|index)")
+
+
+def shard_name(number: int, compression: str | None) -> str:
+    return f"part-{number:05d}.tfrecord" + (".gz" if compression else "")
+
+
+@dataclass(frozen=True)
+class ShardEntry:
+    """`file_bytes` and `crc32c` are the file's; `data_bytes` and `data_crc32c` are of the frames in it."""
+
+    name: str
+    records: int
+    file_bytes: int
+    crc32c: int
+    data_bytes: int
+    data_crc32c: int
+    frame_bytes: int  # If not 0, every frame has this size, and the shard needs no index.
+    index: str | None
+    ending: str  # The file's last 8 bytes in hex, which hold a CRC. It tells shards of one size apart.
+
+    @property
+    def files(self) -> list[str]:
+        return [self.name] if self.index is None else [self.name, self.index]
+
+
+@dataclass(frozen=True)
+class Manifest:
+    schema: Schema
+    shards: list[ShardEntry] = field(default_factory=list)
+    compression: str | None = None
+    class_names: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    shuffled: bool = False
+    opaque: str | None = None  # What the records are, if they are not Examples.
+    sampled: bool = False  # The schema was inferred from a sample, so records may hold more.
+
+    def entry_named(self, name: str) -> ShardEntry | None:
+        number = int(name[5:].partition(".")[0]) if OWN_FILE.fullmatch(name) else -1
+        return (
+            self.shards[number]
+            if 0 <= number < len(self.shards) and self.shards[number].name == name
+            else None
+        )
+
+    def to_bytes(self) -> bytes:
+        content = {
+            "format_version": FORMAT_VERSION,
+            "records": sum(shard.records for shard in self.shards),
+            "compression": self.compression,
+            "shuffled": self.shuffled,
+            "opaque": self.opaque,
+            "sampled": self.sampled,
+            "schema": [{"name": name, **spec_to_json(spec)} for name, spec in self.schema.items()],
+            "class_names": {name: list(names) for name, names in self.class_names.items()},
+            "shards": [vars(shard) for shard in self.shards],
+        }
+        return json.dumps({**content, "crc32c": _checksum(content)}, indent=1).encode() + b"\n"
+
+    @classmethod
+    def from_bytes(cls, text: bytes, path: str) -> Manifest:
+        try:
+            content = json.loads(text)
+            if (version := content["format_version"]) > FORMAT_VERSION:
+                raise SourceError(
+                    f"{path} has format version {version}, and this shardfeed reads up to {FORMAT_VERSION}. "
+                    "Upgrade shardfeed."
+                )
+            if content.pop("crc32c") != _checksum(content):
+                raise ValueError("it fails its checksum")
+            shards = [ShardEntry(**shard) for shard in content["shards"]]
+            if not all(OWN_FILE.fullmatch(name) for shard in shards for name in shard.files):
+                raise ValueError("it names a file that is not a shard")
+            schema = {fields.pop("name"): spec_from_json(fields) for fields in content["schema"]}
+            class_names = {name: tuple(names) for name, names in content["class_names"].items()}
+            flags = {key: content[key] for key in ("shuffled", "opaque", "sampled")}
+            return cls(schema, shards, content["compression"], class_names, **flags)
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            lfs = text.startswith(b"version https://git-lfs")
+            problem = "it is a Git LFS pointer: run `git lfs pull`" if lfs else f"{error}"
+            raise SourceError(
+                f"{path} is damaged or was edited ({problem}). Restore it, or move it away to open the shards "
+                "as plain TFRecords."
+            ) from None
+
+
+def _checksum(content: dict[str, Any]) -> int:
+    """Of the values and not the text, so that other line ends or indents do no harm."""
+    return _core.crc32c(json.dumps(content, sort_keys=True, separators=(",", ":")).encode())

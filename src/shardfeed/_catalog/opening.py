@@ -1,0 +1,154 @@
+"""From the files that were found to shards that can be read: indexed, checked, and accounted for."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from .._base.errors import CorruptRecordError, ShardfeedError, SourceError, listing, warn
+from .._base.executor import run_tasks
+from .._base.progress import Progress
+from .._base.threads import run_in_order
+from .._base.units import counted
+from .._schema.infer import Survey
+from .._storage.files import File
+from .._tfrecord.damage import OTHER_RECORDS, Damage
+from .._tfrecord.index import FINE_DATASET_BYTES, Index
+from .._tfrecord.indexing import SURVEY_ALL_BYTES, IndexFolder, Summary, scan_file
+from .._tfrecord.shard import Shard
+from .discover import Discovery, Found
+
+_REMOTE_LOOKUPS = 16
+
+
+@dataclass
+class Opened:
+    found: Found
+    shard: Shard
+    survey: Survey | None  # None if it was not scanned.
+
+
+@dataclass(frozen=True)
+class Opener:
+    indexes: IndexFolder
+    skip_damage: bool = False
+    threads: int | None = None
+    engine: str = "local"
+    progress: bool | None = None
+
+    def open(self, discovery: Discovery, survey_all: bool = False) -> list[Opened]:
+        if discovery.gaps and not self.skip_damage:
+            raise SourceError(
+                f"{' '.join(discovery.gaps[:3])} Fetch what is missing. To read only what is there, pass "
+                "on_damage='skip', or a list of the files."
+            )
+        for gap in discovery.gaps:
+            warn(gap)
+        # Skipping has to know all damage beforehand, or lengths and positions could not be promised.
+        unknown = [found for found in discovery.files if self.skip_damage or not _matches_manifest(found)]
+        summaries = self.summaries([found.file for found in unknown if found.file is not None], survey_all)
+        opened, lost, faults = [], 0, []
+        for found in discovery.files:
+            summary, index = summaries.get(id(found.file), (None, None))
+            errors = find_faults(found, summary) if summary or found.file is None else []
+            if errors and not self.skip_damage:
+                raise errors[0]
+            faults += errors
+            lost += _lost_records(found, summary)
+            if found.file is not None:
+                shard = self._shard(found, found.file, summary if errors or not found.entry else None, index)
+                opened.append(Opened(found, shard, summary.survey if summary else None))
+        if faults:
+            examples = listing((str(fault).partition(" Fetch")[0] for fault in faults), 3)
+            warn(
+                f"Skipped {counted(lost, 'damaged or missing record')} (at least) in {discovery.name}: {examples}"
+            )
+        return opened
+
+    def _shard(self, found: Found, file: File, summary: Summary | None, index: Index | None) -> Shard:
+        if summary is not None:
+            shard = Shard.described(file, summary.compression, summary, self.indexes)
+            return dataclasses.replace(shard, index=index, damage=summary.damage)
+        assert found.entry is not None and found.manifest is not None
+        shard = Shard.described(file, found.manifest.compression, found.entry, self.indexes)
+        return dataclasses.replace(
+            shard, index_file=found.index_file, ending=bytes.fromhex(found.entry.ending)
+        )
+
+    def summaries(self, files: Sequence[File], survey_all: bool) -> dict[int, tuple[Summary, Index | None]]:
+        """By each file's `id`. An index comes too if there was nowhere to store it."""
+        total = sum(file.size for file in files)
+        complete = survey_all or total <= SURVEY_ALL_BYTES
+        lookups = [functools.partial(self.indexes.summary, file, complete) for file in files]
+        known = (
+            run_in_order(lookups, _REMOTE_LOOKUPS)
+            if self.indexes.store.remote
+            else (job() for job in lookups)
+        )
+        found: dict[int, tuple[Summary, Index | None]] = {}
+        found |= {id(file): (summary, None) for file, summary in zip(files, known, strict=True) if summary}
+        if todo := [file for file in files if id(file) not in found]:
+            with Progress("Indexing", sum(file.size for file in todo), "bytes", self.progress) as bar:
+                local = self.engine == "local"
+                advance = bar.advance if local else None
+                tasks = [
+                    functools.partial(_build, self.indexes, file, complete, total, advance) for file in todo
+                ]
+                for file, result in zip(todo, run_tasks(tasks, self.engine, self.threads), strict=True):
+                    summary, index = result
+                    # A worker's default folder is on its own machine, so the index is stored from here.
+                    if index is not None and not local and self.indexes.save(file, summary, index):
+                        index = None
+                    found[id(file)] = summary, index
+                    bar.advance(0 if local else file.size)
+        return found
+
+
+def _build(
+    indexes: IndexFolder, file: File, complete: bool, total: int, advance: Callable[[int], None] | None
+) -> tuple[Summary, Index | None]:
+    if advance is None:
+        return scan_file(file, complete, total <= FINE_DATASET_BYTES, keep_copy=False)
+    summary, index, stored = indexes.build(file, complete, total, advance)
+    return summary, None if stored else index
+
+
+def _matches_manifest(found: Found) -> bool:
+    return found.file is not None and found.entry is not None and found.file.size == found.entry.file_bytes
+
+
+def _expected_records(found: Found) -> int | None:
+    return found.entry.records if found.entry else found.expected_records
+
+
+def _lost_records(found: Found, summary: Summary | None) -> int:
+    if summary is None:
+        return (_expected_records(found) or 0) if found.file is None else 0
+    expected = _expected_records(found)
+    return (
+        sum(damage.lost for damage in summary.damage)
+        if expected is None
+        else max(expected - summary.records, 0)
+    )
+
+
+def find_faults(found: Found, summary: Summary | None) -> list[ShardfeedError]:
+    """What a scan, and whatever describes the file, say is wrong with it. No summary means no file."""
+    expected = _expected_records(found)
+    if summary is None:
+        problem = (
+            f"{found.path} is missing, with the {counted(expected or 0, 'record')} that the manifest lists."
+        )
+        return [CorruptRecordError(f"{problem} Fetch it again, or pass on_damage='skip'.", found.path, 0, 0)]
+    damage = list(summary.damage)
+    if not damage and expected is not None and summary.records < expected:
+        problem = f"the file is cut there, and should hold {counted(expected, 'record')}"
+        damage.append(Damage(summary.records, summary.data_bytes, problem))
+    elif not damage and expected is not None and summary.records > expected:
+        problem = f"the file holds {counted(summary.records, 'record')}, and should hold {expected:,}"
+        damage.append(Damage(0, 0, problem))
+    elif not damage and found.entry is not None and summary.data_crc32c != found.entry.data_crc32c:
+        damage.append(OTHER_RECORDS)
+    return [fault.error(found.path) for fault in damage]

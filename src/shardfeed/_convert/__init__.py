@@ -1,1 +1,0 @@
-"""Conversion: planning shards, writing them on an engine, and carrying on after an interruption."""

@@ -1,0 +1,1 @@
+"""The Dataset, the way to open one, and the views of it."""

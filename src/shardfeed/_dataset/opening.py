@@ -1,0 +1,228 @@
+"""`open`: from paths to a Dataset, with a schema that is stored, inferred or given."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import itertools
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+
+from .._base.errors import CorruptRecordError, SchemaError, UsageError, no_such_feature, warn
+from .._base.units import parse_bytes
+from .._catalog.discover import Discovery, discover
+from .._catalog.opening import Opened, Opener
+from .._order.selection import Span
+from .._schema.decode import stored_kind
+from .._schema.dtypes import KIND_NAMES
+from .._schema.infer import Survey, name_payload
+from .._schema.specs import (
+    Fixed,
+    Image,
+    Raw,
+    Schema,
+    Sequence,
+    Sparse,
+    Spec,
+    VarLen,
+    features_line,
+    stored_keys,
+)
+from .._storage.files import PathLike, StorageOptions
+from .._storage.paths import store_for
+from .._tfrecord.indexing import IndexFolder
+from .._tfrecord.shardset import ShardSet
+from .combining import concat_records
+from .dataset import Dataset
+from .records import Records
+
+
+def open(
+    paths: PathLike | Iterable[PathLike],
+    features: Mapping[str, Spec] | None = None,
+    *,
+    on_damage: str = "raise",
+    split: str | None = None,
+    storage_options: StorageOptions = None,
+    index_dir: PathLike | None = None,
+    cache_bytes: int | str | None = None,
+) -> Dataset:
+    """Open TFRecords: a folder, file, glob or URL, or a list of those.
+
+    The schema comes from the manifest or is inferred, and `features` adds to it or overrides it.
+    `on_damage="skip"` checks every record now, and leaves out the damaged ones with a warning.
+    `split` picks one part of a TFDS folder, or of a folder with files such as `train-*` and `validation-*`.
+    `index_dir` is a folder or URL for the indexes of other people's files, in place of the user's cache.
+    `cache_bytes` allows a local cache of that size for remote shards.
+    """
+    if on_damage not in ("raise", "skip"):
+        raise UsageError(f"on_damage must be 'raise' or 'skip', not {on_damage!r}.")
+    opener = Opener(index_folder(index_dir, storage_options), skip_damage=on_damage == "skip")
+    cache = None if cache_bytes is None else parse_bytes("cache_bytes", cache_bytes)
+    return Dataset(open_records(discover(paths, split, storage_options), opener, features, cache))
+
+
+def index_folder(index_dir: PathLike | None, storage_options: StorageOptions) -> IndexFolder:
+    if index_dir is None:
+        return IndexFolder.default()
+    store, folder = store_for(index_dir, storage_options)
+    return IndexFolder(store, store.absolute(folder), required=True)
+
+
+def open_records(
+    discovery: Discovery,
+    opener: Opener,
+    features: Mapping[str, Spec] | None = None,
+    cache_bytes: int | None = None,
+) -> Records:
+    features = _checked(features or {})
+    parts = []
+    groups = [
+        list(run) for _, run in itertools.groupby(opener.open(discovery), lambda one: id(one.found.manifest))
+    ]
+    for group in groups:
+        name = (
+            discovery.name if len(groups) == 1 else group[0].found.path.rpartition("/")[0] or discovery.name
+        )
+        if cache_bytes is not None:
+            _add_cache(group, cache_bytes)
+        records = _described(name, group)
+        known = _keys(records)
+        unseen = [key for item in features.items() for key in stored_keys(*item) if key not in known]
+        if unseen and records.sampled and group[0].found.manifest is None:
+            warn(
+                f"{no_such_feature(unseen[0], records.schema, 'a sample of ' + records.name)} Checking every record."
+            )
+            again = Discovery(discovery.name, [opened.found for opened in group])
+            for opened, surveyed in zip(group, opener.open(again, survey_all=True), strict=True):
+                opened.survey = surveyed.survey
+            records = _described(name, group)
+        parts.append(_with_features(records, features) if features else records)
+    return concat_records(parts) if parts else Records(discovery.name, ShardSet([]), Span(range(0)), {}, {})
+
+
+def _checked(features: Mapping[str, Spec]) -> Schema:
+    if not isinstance(features, Mapping):
+        raise UsageError(
+            "features maps names to specs. To read only some features, call select() on the dataset."
+        )
+    for name, spec in features.items():
+        if not isinstance(name, str) or not isinstance(spec, Spec):
+            example = features_line(str(name), Fixed("float32", (3,)))
+            raise UsageError(f"features maps names to shardfeed's specs, as in {example}, not to {spec!r}.")
+    return dict(features)
+
+
+def _add_cache(group: list[Opened], cache_bytes: int) -> None:
+    for opened in group:
+        if opened.shard.file.remote:
+            from .._storage.remote import with_cache
+
+            opened.shard = dataclasses.replace(opened.shard, file=with_cache(opened.shard.file, cache_bytes))
+
+
+def _described(name: str, group: list[Opened]) -> Records:
+    """The records of shards that share one manifest, or have none."""
+    shards = ShardSet([opened.shard for opened in group])
+    bare = Records(name, shards, Span(range(shards.records)), {}, {})
+    if (manifest := group[0].found.manifest) is not None:
+        return dataclasses.replace(
+            bare,
+            schema=manifest.schema,
+            full_schema=manifest.schema,
+            class_names=manifest.class_names,
+            opaque=manifest.opaque,
+            sampled=manifest.sampled,
+            shuffled_on_disk=manifest.shuffled,
+        )
+    surveys = [(opened, opened.survey) for opened in group if opened.survey and opened.survey.records]
+    strangers = [opened for opened, survey in surveys if not survey.holds_examples]
+    if strangers and len(strangers) == len(surveys):
+        first = np.array([0])
+        return dataclasses.replace(bare, opaque=name_payload(next(bare.payloads(bare.fetch(first), first))))
+    if strangers:
+        raise SchemaError(
+            f"{strangers[0].found.path} does not hold Examples, though other files in {name} do. "
+            "Open it on its own, and the others by a pattern that leaves it out."
+        )
+    survey = Survey.merged(survey for _, survey in surveys)
+    schema, tfds = survey.schema(), group[0].found.tfds
+    class_names = {}
+    if tfds is not None and all(opened.found.tfds == tfds for opened in group):
+        schema |= {key: spec for key, spec in tfds.schema.items() if _bears_out(survey, key, spec)}
+        class_names = {key: classes for key, classes in tfds.class_names.items() if key in schema}
+    sampled = survey.records < shards.records
+    return dataclasses.replace(
+        bare, schema=schema, full_schema=schema, class_names=class_names, sampled=sampled
+    )
+
+
+def _bears_out(survey: Survey, name: str, spec: Spec) -> bool:
+    """Whether the records hold what TFDS's description says. Its optional features, for one, may be absent."""
+    facts = survey.facts.get((name, False))
+    same_kind = facts is not None and facts.kind == stored_kind(spec)
+    return same_kind and (isinstance(spec, VarLen) or survey.is_always_there(name))
+
+
+def _keys(records: Records) -> dict[str, Spec]:
+    return {key: spec for name, spec in records.schema.items() for key in stored_keys(name, spec)}
+
+
+def _with_features(records: Records, features: Schema) -> Records:
+    """Apply the user's specs, and try them on the first record, so that a mistake shows before training."""
+    records.expect_examples()
+    schema, keys = dict(records.schema), _keys(records)
+    for name, spec in features.items():
+        for key in stored_keys(name, spec) if records.shards.records and not records.sampled else ():
+            if key not in keys:
+                raise no_such_feature(key, keys, records.name)
+        stored = schema.get(name)
+        if stored is not None and isinstance(stored, Sequence) and not isinstance(spec, Sequence | Sparse):
+            if not _is_also_context(records, name, spec):
+                raise SchemaError(
+                    f"{name!r} in {records.name} is a feature list. Pass {features_line(name, Sequence(spec))}."
+                )
+        elif stored is not None and isinstance(spec, Sequence) and not isinstance(stored, Sequence):
+            raise SchemaError(
+                f"{name!r} in {records.name} is not a feature list. Pass {features_line(name, spec.spec)}."
+            )
+        if isinstance(stored, Raw) and isinstance(spec, Fixed | VarLen | Raw) and _misreads(stored, spec):
+            raise SchemaError(
+                f"{name!r} in {records.name} was written as {stored!r}, so it cannot be read as {spec.dtype}. "
+                "Read it as it is, and call .astype() on the batch."
+            )
+        if isinstance(stored, Raw) and isinstance(spec, Fixed | VarLen) and spec.dtype == stored.dtype:
+            # That such values are raw bytes is our own choice, which the user need not know of.
+            fixed = isinstance(spec, Fixed)
+            spec = Raw(
+                spec.dtype,
+                spec.shape if fixed else (None, *spec.shape),
+                default=getattr(spec, "default", None),
+            )
+        if isinstance(stored, Image) and isinstance(spec, Image) and stored.upright:
+            spec = dataclasses.replace(spec, upright=True)  # Another size must not turn photographs over.
+        schema[name] = spec
+    result = dataclasses.replace(records, schema=schema, full_schema=schema)
+    if len(result):
+        with contextlib.suppress(CorruptRecordError):  # No fault of the specs, and reading will report it.
+            result.select(features).read(np.array([0]))
+    return result
+
+
+def _misreads(stored: Raw, spec: Fixed | VarLen | Raw) -> bool:
+    """Whether the bytes would be taken for other numbers. A fixed size that differs gets the reader's own message."""
+    if not isinstance(spec.dtype, np.dtype) or spec.dtype == stored.dtype or stored.dtype.kind == "V":
+        return False
+    sized = (
+        isinstance(spec, Raw)
+        and spec.shape == stored.shape
+        and spec.shape is not None
+        and None not in spec.shape
+    )
+    return not sized or spec.dtype.itemsize == stored.dtype.itemsize
+
+
+def _is_also_context(records: Records, name: str, spec: Spec) -> bool:
+    probe = dataclasses.replace(records, schema={name: VarLen(KIND_NAMES[stored_kind(spec)])}, narrowed=True)
+    return bool(len(records) and probe.read(np.array([0]))[name].lengths.any())

@@ -1,0 +1,142 @@
+"""Stored records, a selection of them, and the schema that reads them: all of a Dataset but its manners."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import hashlib
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from .. import _core
+from .._arrays import Array, Batch
+from .._base.errors import RowError, SchemaError, ShardfeedError, UsageError, no_such_feature
+from .._base.units import KiB
+from .._order.selection import Selection, within
+from .._schema.decode import Decoder, FeatureError, Lifted
+from .._schema.specs import Schema
+from .._tfrecord.shardset import ShardSet
+
+# Reading through a gap this small costs less than another read.
+_LOCAL_GAP_BYTES = 4 * KiB
+_REMOTE_GAP_BYTES = 64 * KiB
+# Over a network, a record of this size is worth a request of its own.
+_REMOTE_LONE_RECORD_BYTES = 16 * KiB
+
+
+@dataclass(frozen=True, eq=False)
+class Records:
+    """A position counts in the selection; an id counts in the shards."""
+
+    name: str
+    shards: ShardSet
+    selection: Selection
+    schema: Schema
+    full_schema: Schema  # Before any `select`.
+    class_names: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    opaque: str | None = None  # What the records are, if they are not Examples.
+    sampled: bool = False  # The schema came from a sample, so records may hold more.
+    narrowed: bool = False  # The user named the features to read.
+    shuffled_on_disk: bool = False
+
+    def __len__(self) -> int:
+        return self.selection.size
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self.__dataclass_fields__}
+
+    @property
+    def record_bytes(self) -> int:
+        """The mean size of a frame."""
+        return -(-self.shards.data_bytes // max(self.shards.records, 1))
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        """The same for the same records in the same order, wherever they are stored."""
+        contents = [(shard.records, shard.data_crc) for shard in self.shards.shards]
+        return hashlib.sha256(repr((contents, self.selection.signature())).encode()).hexdigest()[:24]
+
+    @functools.cached_property
+    def decoder(self) -> Decoder:
+        self.expect_examples()
+        return Decoder(self.schema, self.full_schema, strict=self.sampled and not self.narrowed)
+
+    def expect_examples(self) -> None:
+        if self.opaque:
+            raise SchemaError(
+                f"The records in {self.name} are not Examples, so they have no features: they look like "
+                f"{self.opaque}. ds.records() gives each record's bytes."
+            )
+
+    def pick(self, inner: Selection) -> Records:
+        return dataclasses.replace(self, selection=within(self.selection, inner))
+
+    def select(self, names: Iterable[str]) -> Records:
+        self.expect_examples()
+        schema = {}
+        for name in names:
+            if not isinstance(name, str):
+                raise UsageError(f"A feature's name is a string, not {name!r}.")
+            if name not in self.schema:
+                raise no_such_feature(name, self.schema, self.name)
+            schema[name] = self.schema[name]
+        class_names = {name: classes for name, classes in self.class_names.items() if name in schema}
+        return dataclasses.replace(self, schema=schema, class_names=class_names, narrowed=True)
+
+    def _remote_gap(self, density: float) -> int:
+        """Wide enough to bridge the records left out of a block, but not the way to another rank's."""
+        if self.record_bytes >= _REMOTE_LONE_RECORD_BYTES or not (density < 1 or self.selection.scattered):
+            return 0
+        if self.selection.scattered:
+            density *= min(len(self) / max(self.shards.records, 1), 1)
+        return int(min(8 * self.record_bytes / max(density, 1e-9), _REMOTE_GAP_BYTES))
+
+    def fetch(self, positions: Array, density: float = 1.0) -> _core.Frames:
+        """The records at these positions, in this order. Their payloads are not yet checked.
+
+        A `density` below 1 says that the positions are that share of some runs, picked at random.
+        """
+        ids = self.selection.ids(positions)
+        gap_bytes = self._remote_gap(density) if self.shards.remote else _LOCAL_GAP_BYTES
+        if not (ids[1:] < ids[:-1]).any():
+            return self.shards.fetch(ids, gap_bytes)
+        rising = ids.argsort()
+        rows = np.empty_like(rising)
+        rows[rising] = np.arange(len(ids))
+        return self.shards.fetch(ids[rising], gap_bytes).take(rows)
+
+    def lift(self, positions: Array) -> Lifted | None:
+        """What the decoder takes in place of `fetch`'s frames, at half the copying, where that is possible."""
+        if (bulk := self.decoder.bulk) is None or self.shards.remote:
+            return None
+        found = self.shards.lift(self.selection.ids(positions), bulk.key, bulk.kind, bulk.array_bytes)
+        return None if found is None else Lifted(found[0].reshape(len(positions), bulk.array_bytes), found[1])
+
+    def read(self, positions: Array) -> Batch:
+        try:
+            return self.decoder.decode(self.fetch(positions))
+        except (RowError, _core.Fault) as error:
+            raise self.explain(error, positions) from None
+
+    def payloads(self, frames: _core.Frames, positions: Array) -> Iterator[bytes]:
+        """All that come before a damaged one, and then its error."""
+        try:
+            payloads = frames.payloads()
+        except _core.Fault as fault:
+            yield from frames.slice(0, fault.args[1]).payloads()
+            raise self.explain(fault, positions) from None
+        yield from payloads
+
+    def explain(self, error: RowError | _core.Fault, positions: Array) -> ShardfeedError:
+        """The user's error for a fault in one of the records at `positions`."""
+        row = error.row if isinstance(error, RowError) else error.args[1]
+        record_id = int(self.selection.ids(positions[row : row + 1])[0])
+        if isinstance(error, _core.Fault) and error.args[0] == "payload_crc":
+            return self.shards.payload_error(record_id)
+        shard, record = self.shards.locate(record_id)
+        feature = f"{error.name!r} in " if isinstance(error, FeatureError) else ""
+        problem = error.problem if isinstance(error, RowError) else "it is not a valid Example."
+        return SchemaError(f"{feature}{shard.file.path}, record {record}: {problem}")

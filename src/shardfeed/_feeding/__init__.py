@@ -1,1 +1,0 @@
-"""From an order of positions to batches, read ahead on threads."""

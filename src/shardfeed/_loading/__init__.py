@@ -1,0 +1,1 @@
+"""From an order of positions to finished batches, read ahead on threads."""

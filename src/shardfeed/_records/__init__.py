@@ -1,1 +1,0 @@
-"""Which records a dataset has, in which order, and how they become batches."""

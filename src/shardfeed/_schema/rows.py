@@ -1,0 +1,115 @@
+"""`Rows`: all that loading, describing and converting know of a dataset. A view is Rows over other Rows."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple, Protocol, Self
+
+import numpy as np
+
+from .. import _core
+from .._arrays import Array, Batch
+from .._base.cost import ReadCost
+from .._base.errors import RowError, ShardfeedError
+from .specs import Schema
+
+RowFault = RowError | _core.Fault
+ROW_FAULTS = (RowError, _core.Fault)
+
+
+class Sliceable(Protocol):
+    """Rows in memory, on their way to `parse`."""
+
+    def __len__(self) -> int: ...
+    def slice(self, start: int, stop: int, /) -> Self: ...
+
+
+class Fetched(Sliceable, Protocol):
+    """Rows in memory that can also wait in a window. The core's `Frames` are such."""
+
+    def take(self, rows: Array, /) -> Self: ...
+    @classmethod
+    def join(cls, parts: Sequence[Self], /) -> Self: ...
+
+
+class Footprint(NamedTuple):
+    """What the choice of an order knows of some rows."""
+
+    row_bytes: int  # The mean, as fetched.
+    cost: ReadCost
+    shards: int
+    stored_bytes: int  # Of all those shards, inflated.
+    stream_bytes: int = 0  # Of those that are compressed with no places to start inflating from.
+    waste_bytes: int = 0  # What a block brings over the network beyond its own rows.
+    stays_cached: bool = True  # Whatever comes over the network fits the local cache.
+    index_bytes: int = 0  # Of the indexes that come over the network, and that these rows need.
+    shard_index_bytes: float = 0.0  # The mean for a shard.
+    shuffled_on_disk: bool = False
+    one_by_one: bool = False  # Rows are best read singly, however small they are.
+
+
+class Rows(ABC):
+    """It is immutable, pickles, survives a fork, and may be used from any thread.
+
+    Ids are contiguous int64 arrays, all in range, in any order and perhaps with repeats.
+    """
+
+    name: str  # For messages.
+    schema: Schema
+    class_names: Mapping[str, tuple[str, ...]]
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @property
+    @abstractmethod
+    def fingerprint(self) -> str:
+        """The same for the same rows in the same order, wherever they are stored and whatever is selected."""
+
+    @property
+    @abstractmethod
+    def footprint(self) -> Footprint: ...
+
+    @property
+    def repeats(self) -> bool:
+        """Whether it goes round its records more than once."""
+        return False
+
+    def sizes(self, ids: Array) -> Array:
+        """About the bytes that fetching each of these rows holds, told without reading them."""
+        return np.full(len(ids), self.footprint.row_bytes)
+
+    @abstractmethod
+    def select(self, names: Iterable[str]) -> Rows:
+        """Only these features, so that the others are not parsed or, if possible, read."""
+
+    @abstractmethod
+    def fetch(self, ids: Array, density: float = 1.0) -> Fetched:
+        """Do the reading. A `density` below 1 says that the ids are that share of some runs, picked at random."""
+
+    def fetch_for_batches(self, ids: Array) -> Sliceable | None:
+        """In place of `fetch`, for rows that go straight to `parse`. None if there is no quicker way."""
+        return None
+
+    @abstractmethod
+    def parse(self, fetched: Sliceable) -> Batch:
+        """Check the rows and make columns. Pictures and sound stay encoded. Raises one of `ROW_FAULTS`."""
+
+    def decode(self, batch: Batch) -> Batch:
+        """Finish the parsed features that are in `batch`. Raises one of `ROW_FAULTS`."""
+        return batch
+
+    @abstractmethod
+    def explain(self, fault: RowFault, ids: Array) -> ShardfeedError:
+        """The user's error for a fault in one of these rows: it names the file and the record."""
+
+    def read(self, ids: Array) -> Batch:
+        try:
+            return self.decode(self.parse(self.fetch(ids)))
+        except ROW_FAULTS as fault:
+            raise self.explain(fault, ids) from None
+
+
+def row_at_fault(fault: RowFault) -> int:
+    return fault.row if isinstance(fault, RowError) else fault.args[1]

@@ -1,1 +1,0 @@
-"""Shards as files: finding, indexing, reading and writing them."""

@@ -1,0 +1,1 @@
+"""Where bytes live: local and remote files, and the caches of them."""

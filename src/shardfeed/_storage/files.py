@@ -1,0 +1,141 @@
+"""Where bytes live. A `File` is a size and a ranged read; a `Store` lists, makes and removes files.
+
+Paths are strings with `/` between their parts, in a local file system or under a URL.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
+from typing import Any, BinaryIO, TypeAlias
+
+from .._base.cost import DISK, NETWORK, ReadCost
+
+PathLike: TypeAlias = "str | os.PathLike[str]"
+StorageOptions: TypeAlias = Mapping[str, Any] | None
+
+
+class File(ABC):
+    """One version of a file. It pickles, holds no handle, and may be read from any thread.
+
+    Reading after the file has changed raises `SourceError`.
+    """
+
+    path: str  # For messages, so never with credentials.
+    size: int
+    identity: str  # Names this version of this file on any rank, without credentials: a cache key.
+    remote: bool = False  # A read may wait for a network, so many should run at once.
+    costly: bool = False  # Every read is a request, so the shuffle should use few, large blocks.
+    cache_bytes: int = 0  # The size of the local cache that it is read through, if any.
+    page_bytes: int = 0  # Such a cache fetches whole pages.
+
+    @property
+    def cost(self) -> ReadCost:
+        return (
+            NETWORK
+            if self.costly
+            else NETWORK.through_cache(self.cache_bytes, self.page_bytes)
+            if self.remote
+            else DISK
+        )
+
+    @property
+    def name(self) -> str:
+        return self.path.rpartition("/")[2]
+
+    @abstractmethod
+    def read(self, offset: int, length: int) -> bytes:
+        """The bytes from `offset`. Fewer than `length` come back only at the end of the file."""
+
+    @classmethod
+    def read_ranges(cls, requests: Sequence[tuple[File, int, int]]) -> list[bytes]:
+        """`read` for each (file of this class, offset, length), all at once where that is faster."""
+        return [file.read(offset, length) for file, offset, length in requests]
+
+    def forget(self) -> None:  # noqa: B027 (most files cache nothing)
+        """Drop any cached bytes, because a record failed its checksum."""
+
+    @abstractmethod
+    def open(self) -> BinaryIO:
+        """A buffered, seekable stream, for libraries that want one."""
+
+
+class Store(ABC):
+    """A file system. It pickles. Its failures are `SourceError`s that name the path."""
+
+    remote: bool = False
+
+    @property
+    def cost(self) -> ReadCost:
+        return NETWORK if self.remote else DISK
+
+    @abstractmethod
+    def absolute(self, path: str) -> str:
+        """A form of `path` that means the same in another process."""
+
+    def display(self, path: str) -> str:
+        """A form of `path` that is safe in a message."""
+        return path
+
+    @abstractmethod
+    def file(self, path: str) -> File | None:
+        """The file at `path`, or None if there is none, or a folder."""
+
+    @abstractmethod
+    def list(self, folder: str, recursive: bool = False) -> dict[str, File] | None:
+        """The files of a folder, hidden ones too, by their paths inside it. None if it is no folder."""
+
+    @abstractmethod
+    def glob(self, pattern: str) -> Sequence[str]:
+        """The paths of the files and folders that match. `**` crosses folders."""
+
+    @abstractmethod
+    def create(self, path: str, durable: bool = False) -> AbstractContextManager[BinaryIO]:
+        """Write a file that appears, whole, only if the block ends without an exception.
+
+        Missing folders are made. With `durable`, the bytes survive a power cut once the block has ended.
+        """
+
+    @abstractmethod
+    def move(self, source: str, target: str) -> None:
+        """Rename a file, over `target` if that exists."""
+
+    @abstractmethod
+    def delete(self, path: str) -> None:
+        """Remove a file, if it exists."""
+
+    @abstractmethod
+    def delete_folder(self, folder: str) -> None:
+        """Remove a folder with all that it holds, if it exists."""
+
+    @abstractmethod
+    def lock(self, folder: str) -> AbstractContextManager[None]:
+        """Keep other writers out of a folder, or raise `SourceError` at once. It ends with its process."""
+
+    def read_whole(self, path: str) -> bytes | None:
+        file = self.file(path)
+        return None if file is None else file.read(0, file.size)
+
+    def write_whole(self, path: str, content: bytes, durable: bool = False) -> None:
+        with self.create(path, durable) as stream:
+            stream.write(content)
+
+
+def read_across(requests: Sequence[tuple[File, int, int]]) -> list[bytes]:
+    """Read (file, offset, length) ranges, letting each kind of file overlap its waits."""
+    results: dict[int, bytes] = {}
+    for kind in {type(file) for file, _, _ in requests}:
+        numbers = [number for number, request in enumerate(requests) if type(request[0]) is kind]
+        results.update(zip(numbers, kind.read_ranges([requests[n] for n in numbers]), strict=True))
+    return [results[number] for number in range(len(requests))]
+
+
+def is_url(path: str) -> bool:
+    return re.match(r"[A-Za-z][A-Za-z0-9+.-]+://", path) is not None
+
+
+def join(folder: str, *names: str) -> str:
+    return "/".join([folder.rstrip("/"), *names])

@@ -1,0 +1,163 @@
+"""The local file system as a `Store`."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import fcntl
+import glob
+import os
+import stat
+from collections.abc import Iterator, Sequence
+from typing import BinaryIO
+
+from .._base.errors import SourceError
+from .files import File, Store
+
+# Not `*.tfrecord*`, so that no reader's glob picks up half a shard.
+PARTIAL_PREFIX = ".shardfeed-partial-"
+
+
+def changed_error(path: str) -> SourceError:
+    return SourceError(f"{path} has changed or gone since it was opened. Open it again.")
+
+
+@contextlib.contextmanager
+def _explained(action: str, path: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+        advice = " Make room, then run the same command again." if full else ""
+        raise SourceError(f"Cannot {action} {path}: {error.strerror or error}.{advice}") from error
+
+
+class LocalFile(File):
+    def __init__(self, path: str, status: os.stat_result) -> None:
+        self.path = path
+        self.absolute = os.path.abspath(path)
+        self.size = status.st_size
+        self.modified_ns = status.st_mtime_ns
+        # The change time also exposes a rewrite that put the size and the modification time back.
+        self.identity = f"{self.absolute}:{self.size}:{self.modified_ns}:{status.st_ctime_ns}"
+
+    def read(self, offset: int, length: int) -> bytes:
+        with self.open() as stream, _explained("read", self.path):
+            stream.seek(offset)
+            return stream.read(max(0, min(length, self.size - offset)))
+
+    def open(self) -> BinaryIO:
+        with _explained("read", self.path):
+            try:
+                stream = open(self.absolute, "rb")  # noqa: SIM115 (the caller closes it)
+            except FileNotFoundError:
+                raise changed_error(self.path) from None
+        status = os.fstat(stream.fileno())
+        if (status.st_size, status.st_mtime_ns) != (self.size, self.modified_ns):
+            stream.close()
+            raise changed_error(self.path)
+        return stream
+
+
+class _Output:
+    """Names the file in the errors of its own writes, and in no others that pass through a `with` block."""
+
+    def __init__(self, stream: BinaryIO, path: str) -> None:
+        self._stream = stream
+        self._path = path
+
+    def write(self, data: bytes) -> int:
+        with _explained("write", self._path):
+            return self._stream.write(data)
+
+
+class LocalStore(Store):
+    def absolute(self, path: str) -> str:
+        return os.path.abspath(path)
+
+    def file(self, path: str) -> LocalFile | None:
+        with _explained("read", path):
+            try:
+                status = os.stat(path)
+            except (FileNotFoundError, NotADirectoryError):
+                return None
+        return LocalFile(path, status) if stat.S_ISREG(status.st_mode) else None
+
+    def list(self, folder: str, recursive: bool = False) -> dict[str, File] | None:
+        if not os.path.isdir(folder):
+            return None
+        files: dict[str, File] = {}
+        waiting: list[tuple[str, str, frozenset[str]]] = [(folder, "", frozenset())]
+        while waiting:
+            path, prefix, parents = waiting.pop()
+            if (real := os.path.realpath(path)) in parents:
+                continue  # A link back to a folder above.
+            with _explained("list", path), os.scandir(path) as entries:
+                for entry in entries:
+                    if entry.is_dir():
+                        if recursive:
+                            waiting.append((entry.path, f"{prefix}{entry.name}/", parents | {real}))
+                    elif (file := self.file(entry.path)) is not None:
+                        files[prefix + entry.name] = file
+                    elif entry.is_symlink() and not entry.name.startswith("."):
+                        raise SourceError(f"{entry.path} links to a file that is gone. Mend or remove it.")
+        return files
+
+    def glob(self, pattern: str) -> Sequence[str]:
+        return glob.glob(pattern, recursive=True)
+
+    @contextlib.contextmanager
+    def create(self, path: str, durable: bool = False) -> Iterator[BinaryIO]:
+        folder = os.path.dirname(path) or "."
+        partial = os.path.join(folder, PARTIAL_PREFIX + os.urandom(8).hex())
+        with _explained("write", path):
+            os.makedirs(folder, exist_ok=True)
+            stream = open(partial, "xb")  # noqa: SIM115 (closed below)
+        try:
+            yield _Output(stream, path)  # type: ignore[misc]
+            with _explained("write", path):
+                stream.flush()
+                if durable:
+                    os.fsync(stream.fileno())
+                stream.close()
+                os.replace(partial, path)
+        finally:
+            with contextlib.suppress(OSError):
+                stream.close()
+            with contextlib.suppress(OSError):
+                os.unlink(partial)
+
+    def move(self, source: str, target: str) -> None:
+        with _explained("write", target):
+            os.replace(source, target)
+
+    def delete(self, path: str) -> None:
+        with _explained("remove", path), contextlib.suppress(FileNotFoundError):
+            os.unlink(path)
+
+    def delete_folder(self, folder: str) -> None:
+        import shutil
+
+        with _explained("remove", folder), contextlib.suppress(FileNotFoundError):
+            shutil.rmtree(folder)
+
+    @contextlib.contextmanager
+    def lock(self, folder: str) -> Iterator[None]:
+        with _explained("write to", folder):
+            os.makedirs(folder, exist_ok=True)
+            handle = os.open(folder, os.O_RDONLY)
+        try:
+            try:
+                fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise SourceError(
+                    f"Another conversion is writing to {folder}. Wait for it, or pick another folder."
+                ) from None
+            except OSError:
+                pass  # Some network file systems have no locks. The plan's check still keeps sources apart.
+            yield
+        finally:
+            # A forked child shares the lock, so closing alone would not release it.
+            with contextlib.suppress(OSError):
+                fcntl.flock(handle, fcntl.LOCK_UN)
+            os.close(handle)

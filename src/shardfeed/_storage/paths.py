@@ -1,0 +1,83 @@
+"""From the paths that people type to stores and files."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterable
+from typing import Any
+
+from .._base.errors import SourceError, UsageError
+from .files import File, PathLike, StorageOptions, Store, is_url
+from .local import LocalStore
+
+
+def store_for(path: PathLike, storage_options: StorageOptions = None) -> tuple[Store, str]:
+    """The store that holds `path`, and the path as that store takes it."""
+    text = os.fsdecode(path).removeprefix("file://")
+    if not text:
+        raise UsageError("The path is empty.")
+    if is_url(text):
+        from .remote import remote_store
+
+        return remote_store(text, storage_options)
+    return LocalStore(), os.path.expanduser(text)
+
+
+def path_list(paths: PathLike | Iterable[PathLike]) -> list[str]:
+    many = isinstance(paths, Iterable) and not isinstance(paths, str | bytes)
+    given: list[Any] = list(paths) if many else [paths]  # type: ignore[arg-type]
+    if not given or not all(isinstance(path, str | bytes | os.PathLike) for path in given):
+        raise UsageError(f"Expected a path or a list of paths, and found {paths!r:.200}.")
+    return [os.fsdecode(path) for path in given]
+
+
+def natural_key(path: str) -> tuple[list[Any], str]:
+    """Sorts `part-2` before `part-10`."""
+    return [int(piece) if n % 2 else piece for n, piece in enumerate(re.split(r"([0-9]+)", path))], path
+
+
+def is_hidden(relative_path: str) -> bool:
+    """Hadoop's `_SUCCESS` and `.crc` files, macOS's `._*`, and whatever is in a folder with such a name."""
+    return any(part.startswith((".", "_")) for part in relative_path.split("/"))
+
+
+def matches(store: Store, path: str) -> list[str]:
+    """What a pattern matches, in natural order, without hidden names unless it asks for those."""
+    pattern = re.search(r"[*?[]", path) is not None
+    found = list(store.glob(path)) if pattern else []
+    if not is_hidden(path.rpartition("/")[2]):
+        found = [match for match in found if not is_hidden(match.rstrip("/").rpartition("/")[2])]
+    if not found:
+        problem = "Nothing matches" if pattern else "There is no file or folder at"
+        where = "" if store.remote or os.path.isabs(path) else f" (from {os.getcwd()})"
+        raise SourceError(f"{problem} {store.display(path)}{where}. Check the path.")
+    return sorted(found, key=natural_key)
+
+
+def visible_files(listed: dict[str, File]) -> dict[str, File]:
+    """A folder's listing without its hidden files, in natural order."""
+    return {name: listed[name] for name in sorted(listed, key=natural_key) if not is_hidden(name)}
+
+
+def find_files(paths: PathLike | Iterable[PathLike], storage_options: StorageOptions = None) -> list[File]:
+    """The files that paths, globs and folders name: lists in the order given, the rest in natural order."""
+    files: list[File] = []
+    for given in path_list(paths):
+        store, path = store_for(given, storage_options)
+        found = _files_at(store, path)
+        if found is None:
+            # `**` matches a folder as well as what it holds.
+            groups = [_files_at(store, match) or [] for match in matches(store, path)]
+            found = list({file.identity: file for group in groups for file in group}.values())
+        if not found:
+            raise SourceError(f"{store.display(path)} holds no files. Check the path.")
+        files += found
+    return files
+
+
+def _files_at(store: Store, path: str) -> list[File] | None:
+    if (file := store.file(path)) is not None:
+        return [file]
+    listed = store.list(path, recursive=True)
+    return None if listed is None else list(visible_files(listed).values())

@@ -1,0 +1,146 @@
+"""A remote file that keeps what it reads on the local disk, up to a size that all processes share."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import time
+import weakref
+from collections.abc import Mapping, Sequence
+from typing import Any, BinaryIO, cast
+
+from ..._base.errors import warn
+from ..._base.units import parse_bytes
+from ..cache import cache_folder, cache_key
+from ..files import File, read_across
+from .claims import Claim
+from .pages import LARGEST_FILE, PAGE, Ledger, look_up, pages_path
+from .stream import open_stream
+
+# How long a full cache is left alone before looking for room again, which takes a walk through it.
+_FULL_SECONDS = 30
+_open_files: weakref.WeakSet[CachedFile] = weakref.WeakSet()
+_found_full: dict[tuple[str, int], float] = {}
+
+
+def with_cache(file: File, cache_bytes: int | str) -> File:
+    cap = parse_bytes("cache_bytes", cache_bytes)
+    if file.size > LARGEST_FILE:
+        return file
+    # Without an ETag or a time, nothing says that the next run's file is the same.
+    key = cache_key(file) if getattr(file, "versioned", True) else os.urandom(20).hex()
+    return CachedFile(file, cap, key, time.time())
+
+
+class CachedFile(File):
+    remote = True
+    page_bytes = PAGE
+
+    def __init__(self, source: File, cap: int, key: str, opened: float) -> None:
+        self.path, self.size, self.identity = source.path, source.size, source.identity
+        self._source = source
+        self.cache_bytes = cap
+        self._key = key
+        self._opened = opened
+        self._folder = cache_folder("remote")
+        self._copy = pages_path(self._folder, key)
+        _open_files.add(self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Another machine has its own cache folder.
+        return CachedFile, (self._source, self.cache_bytes, self._key, self._opened)
+
+    def read(self, offset: int, length: int) -> bytes:
+        return self.read_ranges([(self, offset, length)])[0]
+
+    def open(self) -> BinaryIO:
+        return open_stream(self)
+
+    def forget(self) -> None:
+        with contextlib.suppress(OSError), Ledger.held(self._folder) as ledger:
+            ledger.remove(self._copy)
+        _found_full.pop((self._folder, self.cache_bytes), None)
+
+    @classmethod
+    def read_ranges(cls, requests: Sequence[tuple[File, int, int]]) -> list[bytes]:
+        results = [b""] * len(requests)
+        wanted = {
+            number: (cast(CachedFile, file), int(offset), int(end))
+            for number, (file, offset, length) in enumerate(requests)
+            if (end := min(offset + length, file.size)) > offset
+        }
+        while wanted:
+            with Claim() as claim:
+                for number, data in _read_unclaimed(wanted, claim).items():
+                    results[number] = data
+                    del wanted[number]
+        return results
+
+    def _look_up(self, ranges: Sequence[tuple[int, int]]) -> list[tuple[bytes, bytes]]:
+        try:
+            return look_up(self._copy, ranges)
+        except (EOFError, OSError):
+            self.forget()
+            return [(b"", b"")] * len(ranges)
+
+    def _is_full(self) -> bool:
+        found = _found_full.get((self._folder, self.cache_bytes), 0)
+        return found >= self._opened and time.time() < found + _FULL_SECONDS
+
+    def _keep(self, start: int, data: bytes) -> None:
+        whole_pages = start % PAGE == 0 and (len(data) % PAGE == 0 or start + len(data) == self.size)
+        if self._is_full() or not whole_pages:
+            return
+        try:
+            with Ledger.held(self._folder) as ledger:
+                if ledger.add(self._copy, self.size, start, data, self.cache_bytes):
+                    return
+                in_use = {file._copy for file in _open_now()}
+                # Generously, so that the next read does not walk the cache again.
+                ledger.make_room(self.cache_bytes, len(data) + self.cache_bytes // 8, self._opened, in_use)
+                if ledger.add(self._copy, self.size, start, data, self.cache_bytes):
+                    return
+        except OSError as error:
+            if (self._folder, self.cache_bytes) not in _found_full:
+                warn(
+                    f"Cannot write to the cache in {self._folder}: {error.strerror or error}. "
+                    "Reading goes on from the store. Lower cache_bytes, or set SHARDFEED_CACHE "
+                    "to a folder with room."
+                )
+        _found_full[self._folder, self.cache_bytes] = time.time()
+
+
+def _read_unclaimed(wanted: Mapping[int, tuple[CachedFile, int, int]], claim: Claim) -> dict[int, bytes]:
+    """Each (file, start, end) that needs no page which another read is fetching, by its number."""
+    by_file: dict[CachedFile, list[int]] = {}
+    for number, (file, _, _) in wanted.items():
+        by_file.setdefault(file, []).append(number)
+    results = {}
+    misses: list[tuple[CachedFile, int, int]] = []
+    gaps: list[tuple[int, bytes, slice, bytes]] = []
+    for file, numbers in by_file.items():
+        keeping, ranges = not file._is_full(), [wanted[number][1:] for number in numbers]
+        for number, (start, end), (head, tail) in zip(numbers, ranges, file._look_up(ranges), strict=True):
+            if len(head) == end - start:
+                results[number] = head
+                continue
+            first, last = start, end = start + len(head), end - len(tail)
+            if keeping:
+                pages = range(start // PAGE, -(-end // PAGE))
+                if not claim.take(file._copy, pages):
+                    continue
+                first, last = pages.start * PAGE, min(pages.stop * PAGE, file.size)
+            misses.append((file, first, last - first))
+            gaps.append((number, head, slice(start - first, end - first), tail))
+
+    fetched = read_across([(file._source, start, length) for file, start, length in misses])
+    for (number, head, part, tail), (file, start, _), data in zip(gaps, misses, fetched, strict=True):
+        results[number] = head + data[part] + tail
+        file._keep(start, data)
+    return results
+
+
+def _open_now() -> list[CachedFile]:
+    while True:
+        with contextlib.suppress(RuntimeError):  # Another thread opened one meanwhile.
+            return list(_open_files)

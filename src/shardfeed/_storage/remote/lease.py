@@ -1,0 +1,141 @@
+"""Keeping two conversions out of one remote folder.
+
+A store cannot tell that a writer has died. So the holder keeps rewriting a small object, and whoever sees
+that object stand still for long enough may take it over. No two machines' clocks are compared.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import json
+import os
+import threading
+import time
+from typing import Any
+
+from ..._base.errors import SourceError
+from ..files import join
+from .backend import Backend, Changed, Failure
+from .connection import Connection
+
+LOCK_NAME = ".shardfeed-lock"
+BEAT_SECONDS = 3.0
+LEASE_SECONDS = 30.0
+
+
+def _machine() -> str:
+    """Equal for processes that can look each other up by id. Empty where that is not known."""
+    try:
+        with open("/proc/sys/kernel/random/boot_id") as boot:
+            names = boot.read(), os.uname().nodename, os.readlink("/proc/self/ns/pid"), os.getuid()
+        return hashlib.sha256(repr(names).encode()).hexdigest()[:32]
+    except OSError:
+        return ""
+
+
+def _started(process: object) -> str:
+    """When a running process started, which tells it from a later one with its id. Empty if it has ended."""
+    try:
+        with open(f"/proc/{process}/stat") as status:
+            fields = status.read().rpartition(")")[2].split()
+    except OSError:
+        return ""
+    return "" if fields[0] in "ZX" else fields[19]
+
+
+class Lease:
+    def __init__(self, connection: Connection, folder: str) -> None:
+        self._connection = connection
+        self._folder = folder
+        self._path = join(folder, LOCK_NAME)
+        self._process = os.getpid()
+        self._note: dict[str, Any] = {
+            "holder": os.urandom(8).hex(),
+            "machine": _machine(),
+            "process": self._process,
+            "started": _started(self._process),
+            "beat": 0,
+        }
+        self._released = threading.Event()
+        self._heart = threading.Thread(target=self._keep_beating, name="shardfeed-lease", daemon=True)
+        self._lost = False
+
+    def acquire(self) -> None:
+        version, note = self._look()
+        if note is not None and self._is_alive(note):
+            raise self._taken()
+        self._write(version)
+        if not self._is_mine(self._look()[1]):
+            raise self._taken()
+        self._heart.start()
+
+    def check(self) -> None:
+        if self._lost:
+            raise SourceError(
+                f"Another conversion has taken over {self._folder} while this one was out of touch. "
+                "Let that one finish."
+            )
+
+    def release(self) -> None:
+        if os.getpid() != self._process:
+            return
+        self._released.set()
+        self._heart.join()
+        with contextlib.suppress(SourceError):  # A lock that is left behind runs out by itself.
+            if self._is_mine(self._look()[1]):
+                self._connection.call("remove", self._path, lambda backend: backend.delete(self._path))
+
+    def _taken(self) -> SourceError:
+        return SourceError(
+            f"Another conversion is writing to {self._folder}. Wait for it, or pick another folder."
+        )
+
+    def _is_mine(self, note: dict[str, Any] | None) -> bool:
+        return note is not None and note.get("holder") == self._note["holder"]
+
+    def _is_alive(self, note: dict[str, Any]) -> bool:
+        if self._note["machine"] and note.get("machine") == self._note["machine"]:
+            return _started(note.get("process")) == note.get("started")
+        deadline = time.monotonic() + LEASE_SECONDS
+        while time.monotonic() < deadline:
+            time.sleep(BEAT_SECONDS / 3)
+            if self._look()[1] != note:
+                return True
+        return False
+
+    def _keep_beating(self) -> None:
+        while not self._released.wait(BEAT_SECONDS):
+            with contextlib.suppress(SourceError):  # The next beat may get through.
+                version, note = self._look()
+                if note is not None and not self._is_mine(note):
+                    self._lost = True
+                    return
+                self._note["beat"] += 1
+                self._write(version)
+
+    def _write(self, version: str) -> None:
+        content = json.dumps(self._note).encode()
+        self._connection.call(
+            "write to", self._folder, lambda backend: backend.put(self._path, content, version)
+        )
+
+    def _look(self) -> tuple[str, dict[str, Any] | None]:
+        """The lock's version and what it says."""
+
+        async def request(backend: Backend) -> tuple[str, bytes | None]:
+            entry = await backend.stat(self._path)
+            if entry is None:
+                return "", None
+            try:
+                return entry.version, await backend.read(
+                    self._path, entry, 0, entry.size
+                ) if entry.size else b""
+            except Changed:
+                raise Failure("its lock keeps changing", transient=True) from None
+
+        version, content = self._connection.call("write to", self._folder, request)
+        try:
+            return version, None if content is None else dict(json.loads(content))
+        except (ValueError, TypeError):
+            return version, {}

@@ -1,0 +1,1 @@
+"""TFRecord files: scanning, indexing, reading by id and writing."""

@@ -1,0 +1,33 @@
+"""Damage to a shard, and how it is told."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from .._base.errors import CorruptRecordError
+
+PROBLEMS = {
+    "header_crc": "its header fails its checksum",
+    "payload_crc": "its data fails its checksum",
+    "overrun": "it does not end where the index says",
+}
+
+
+class Damage(NamedTuple):
+    record: int  # Its place in the file, counting each earlier damaged stretch as the records that it lost.
+    offset: int
+    problem: str
+    lost: int = 1  # At least: a stretch with no readable header may have held more.
+
+    def describe(self, path: str) -> str:
+        return f"{path}, record {self.record} at byte {self.offset}: {self.problem}."
+
+    def error(self, path: str) -> CorruptRecordError:
+        advice = (
+            "Fetch the file again if you can. Otherwise `shardfeed verify` lists all damage, "
+            "`shardfeed repair` saves the intact records, and sf.open(..., on_damage='skip') reads past it."
+        )
+        return CorruptRecordError(f"{self.describe(path)} {advice}", path, self.record, self.offset)
+
+
+OTHER_RECORDS = Damage(0, 0, "its records are intact, but are not those that the manifest describes")

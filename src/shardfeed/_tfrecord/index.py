@@ -1,0 +1,159 @@
+"""A shard's index: the offsets of some of its records. docs/format.md describes the file."""
+
+from __future__ import annotations
+
+import json
+import struct
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .. import _core
+from .._arrays import Array
+from .._base.units import KiB, MiB
+from .._storage.files import File
+
+_MAGIC = b"SFINDEX\n"
+_VERSION = 1
+_PREAMBLE = struct.Struct("<8sIII")  # Magic, version, then the size and CRC of the JSON header.
+
+_COARSE_SPACING = 8 * KiB
+_FINE_SPACING = 256
+# Small data is read in small blocks, which need close marks, and can afford them.
+FINE_DATASET_BYTES = 256 * MiB
+_FINE_MARKS = 16384
+# In our own gzip shards, inflating can start about this often.
+SEGMENT_BYTES = 32 * KiB
+
+
+def mark_spacing(shard_bytes: int, dataset_bytes: int) -> int:
+    """About how far apart a plain shard's marks are, at most."""
+    if dataset_bytes > FINE_DATASET_BYTES:
+        return _COARSE_SPACING
+    return min(max(2 * shard_bytes // _FINE_MARKS, _FINE_SPACING), _COARSE_SPACING)
+
+
+def estimate_index_bytes(records: int, shard_bytes: int) -> int:
+    """For a plain shard of a large dataset, whose frames differ in size."""
+    return 8 * min(records, shard_bytes // _COARSE_SPACING)
+
+
+@dataclass(frozen=True)
+class Index:
+    """Marks: `offsets[i]` is where record `records[i]` starts. The last mark is the count and the end.
+
+    Frames lie end to end from each mark. Where all have one size, `frame_bytes`, two marks are enough.
+    In our own gzip shards, `packed_offsets[i]` is where inflating can start to reach mark `i`.
+    """
+
+    records: Array
+    offsets: Array
+    frame_bytes: int = 0
+    packed_offsets: Array | None = None
+
+    @classmethod
+    def uniform(cls, records: int, frame_bytes: int) -> Index:
+        return cls(np.array([0, records]), np.array([0, records * frame_bytes]), frame_bytes)
+
+    def to_bytes(self, header: dict[str, Any]) -> bytes:
+        columns = [
+            self.records,
+            self.offsets,
+            *([] if self.packed_offsets is None else [self.packed_offsets]),
+        ]
+        marks = np.stack(columns)
+        dtype = "<u4" if marks.max() < 2**32 else "<u8"
+        body = marks.astype(dtype).tobytes()
+        layout = {"dtype": dtype, "shape": marks.shape, "crc32c": _core.crc32c(body)}
+        text = json.dumps({**header, "frame_bytes": self.frame_bytes, "marks": layout}).encode()
+        return _PREAMBLE.pack(_MAGIC, _VERSION, len(text), _core.crc32c(text)) + text + body
+
+
+def read_header(file: File) -> dict[str, Any] | None:
+    """None if the file is damaged or of an unknown version. An index can always be built again."""
+    start = file.read(0, 16 * KiB)
+    if len(start) >= _PREAMBLE.size and (needed := _PREAMBLE.size + _PREAMBLE.unpack_from(start)[2]) > len(
+        start
+    ):
+        start = file.read(0, needed)
+    return _parse_header(start)[0]
+
+
+def read_index(file: File, data_crc: int) -> Index | None:
+    """None also if it describes other data than that with this CRC."""
+    content = file.read(0, file.size)
+    header, end = _parse_header(content)
+    body = memoryview(content)[end:]
+    if header is None or header["data_crc32c"] != data_crc or _core.crc32c(body) != header["marks"]["crc32c"]:
+        return None
+    marks = np.frombuffer(body, header["marks"]["dtype"]).reshape(header["marks"]["shape"])
+    records, offsets, *packed = (column.astype(np.int64) for column in marks)
+    return Index(records, offsets, header["frame_bytes"], *packed)
+
+
+def _parse_header(content: bytes) -> tuple[dict[str, Any] | None, int]:
+    if len(content) < _PREAMBLE.size:
+        return None, 0
+    magic, version, size, crc = _PREAMBLE.unpack_from(content)
+    text = content[_PREAMBLE.size : _PREAMBLE.size + size]
+    if (magic, version) != (_MAGIC, _VERSION) or _core.crc32c(text) != crc:
+        return None, 0
+    return json.loads(text), _PREAMBLE.size + size
+
+
+def first_in_cell(offsets: Array, spacing: int, previous: int) -> Array:
+    """Which frames are the first to start in their cell of a grid, whose spacing is a power of two.
+
+    `previous` is the offset of the frame before them, or negative. The choice depends on nothing else, so
+    it is the same however the frames arrive.
+    """
+    shift = spacing.bit_length() - 1
+    cells = offsets >> shift
+    first = np.empty(len(cells), bool)
+    first[:1] = cells[:1] != previous >> shift
+    np.not_equal(cells[1:], cells[:-1], out=first[1:])
+    return np.flatnonzero(first)
+
+
+class IndexBuilder:
+    """Takes runs of frames in order. A run that does not start where the last ended follows a gap."""
+
+    def __init__(self, fine: bool) -> None:
+        self.records = 0
+        self.end = 0
+        self._fine = fine
+        self._last_start = -1
+        self._frame_bytes: int | None = None  # 0 once sizes have differed.
+        self._marks = [np.zeros((2, 0), np.int64)]
+        self._after_gaps: list[tuple[int, int]] = []
+
+    def _spacing(self) -> int:
+        wanted = 1 << (self.end // _FINE_MARKS).bit_length() if self._fine else _COARSE_SPACING
+        return min(max(wanted, _FINE_SPACING), _COARSE_SPACING)
+
+    def add(self, starts: Array, end: int) -> None:
+        if not len(starts):
+            return
+        if starts[0] != self.end:
+            self._after_gaps.append((self.records, int(starts[0])))
+            self._frame_bytes = 0
+        if self._frame_bytes != 0:
+            size = self._frame_bytes or end - int(starts[-1])
+            same = end - starts[-1] == size and bool((np.diff(starts) == size).all())
+            self._frame_bytes = size if same else 0
+        self.end = end
+        marked = first_in_cell(starts, self._spacing(), self._last_start)
+        self._marks.append(np.stack([marked + self.records, starts[marked]]))
+        self.records += len(starts)
+        self._last_start = int(starts[-1])
+
+    def finish(self) -> Index:
+        if self._frame_bytes or not self.records:
+            return Index.uniform(self.records, self._frame_bytes or 0)
+        marks = np.concatenate(self._marks, axis=1)
+        marks = marks[:, first_in_cell(marks[1], self._spacing(), -1)]
+        extra = np.array([*self._after_gaps, (self.records, self.end)]).T
+        marks = np.concatenate([marks, extra], axis=1)
+        records, kept = np.unique(marks[0], return_index=True)
+        return Index(records, marks[1, kept])

@@ -1,0 +1,190 @@
+"""Reading a gzip or zlib file as the plain frames inside it."""
+
+from __future__ import annotations
+
+import bisect
+import contextlib
+import copy
+import io
+import os
+import re
+import threading
+import zlib
+from collections import OrderedDict
+from collections.abc import Iterator
+from typing import Any, BinaryIO
+
+from .._base.threads import raise_if_stopped
+from .._base.units import KiB, MiB
+from .._storage.files import File
+from .sniff import WINDOW_BITS
+
+_INPUT_BYTES = 32 * KiB
+_FAST_INPUT_BYTES = 128 * KiB  # Deflate expands at most a thousandfold, which bounds the output too.
+# Where inflating can start afresh: at another gzip member, or just after a flush.
+_RESTART = re.compile(rb"\x1f\x8b\x08|\x00\x00\xff\xff")
+_RAW_BITS = -15
+
+
+class DamagedStream(Exception):
+    """`inflate_quickly` met something that only an `InflatingFile` can describe and get past."""
+
+
+def inflate_quickly(file: File, compression: str) -> Iterator[tuple[bytes, int]]:
+    """The whole content through ISA-L, as (piece, compressed bytes used)."""
+    from isal import igzip_lib, isal_zlib
+
+    inflater = None
+    with file.open() as stream:
+        while data := stream.read(_FAST_INPUT_BYTES):
+            while data:
+                inflater = inflater or isal_zlib.decompressobj(WINDOW_BITS[compression])
+                try:
+                    piece = inflater.decompress(data)
+                except igzip_lib.IsalError:
+                    raise DamagedStream from None
+                raise_if_stopped()
+                yield piece, len(data) - len(inflater.unused_data)
+                data, inflater = inflater.unused_data, None if inflater.eof else inflater
+    if inflater is not None:
+        raise DamagedStream
+
+
+def inflate_segments(data: bytes) -> bytes:
+    """Inflate from one full flush to another, or as far as any damage, which the frames then show."""
+    from isal import igzip_lib, isal_zlib
+
+    try:
+        return bytes(isal_zlib.decompressobj(_RAW_BITS).decompress(data))
+    except igzip_lib.IsalError:
+        return _until_error(zlib.decompressobj(_RAW_BITS), data)[0]
+
+
+def _until_error(inflater: Any, data: bytes) -> tuple[bytes, int]:
+    """A failing call loses its output, so go byte by byte. Also gives the count of bytes accepted."""
+    pieces = []
+    with contextlib.suppress(zlib.error):
+        for at in range(len(data)):
+            pieces.append(inflater.decompress(data[at : at + 1]))
+    return b"".join(pieces), len(pieces)
+
+
+class _Cursor:
+    """A place in the stream. It uses zlib because that, unlike ISA-L, can copy its state."""
+
+    def __init__(self, compression: str) -> None:
+        self.compression = compression
+        self.packed = 0
+        self.position = 0
+        self.finished = False
+        self._inflater: Any = None  # None between members.
+        self._raw = False
+
+    def copy(self) -> _Cursor:
+        twin = copy.copy(self)
+        twin._inflater = self._inflater and self._inflater.copy()
+        return twin
+
+    def step(self, file: File, faults: dict[int, str]) -> bytes:
+        data = file.read(self.packed, _INPUT_BYTES)
+        if not data:
+            if self._inflater is not None:
+                faults.setdefault(self.position, f"the {self.compression} stream is cut short")
+            self.finished = True
+            return b""
+        if self._inflater is None:
+            self._inflater, self._raw = zlib.decompressobj(WINDOW_BITS[self.compression]), False
+        before = self._inflater.copy()
+        try:
+            piece: bytes = self._inflater.decompress(data)
+        except zlib.error as error:
+            piece, used = _until_error(before, data)
+            reason = str(error).rpartition(": ")[2]
+            faults.setdefault(
+                self.position + len(piece), f"the {self.compression} stream is damaged ({reason})"
+            )
+            self._restart(file, self.packed + max(used - 3, 1))
+        else:
+            self.packed += len(data) - len(self._inflater.unused_data)
+            if self._inflater.eof:
+                self.packed += (8 if self.compression == "gzip" else 4) if self._raw else 0  # The trailer.
+                self._inflater = None
+        self.position += len(piece)
+        return piece
+
+    def _restart(self, file: File, offset: int) -> None:
+        """Go on at the next likely place. If that guess is wrong, the frames' CRCs reject what it gives."""
+        self._inflater, self.packed = None, file.size
+        while len(data := file.read(offset, MiB)) > 3:
+            if found := _RESTART.search(data):
+                self._raw = found[0][0] == 0
+                self._inflater = zlib.decompressobj(_RAW_BITS) if self._raw else None
+                self.packed = offset + (found.end() if self._raw else found.start())
+                return
+            offset += len(data) - 3
+
+
+class InflatingFile(File):
+    """Random access to a compressed file, by inflating forwards from the nearest remembered cursor.
+
+    Cursors take 40 KiB each. One is kept for about every `spacing` bytes, and one near the end of each of
+    the last `recent` reads, so that reading on from there is cheap. `faults` maps each inflated offset at
+    which the stream was found damaged to the reason.
+    """
+
+    def __init__(self, file: File, compression: str, spacing: int, recent: int = 4) -> None:
+        self.path, self.identity, self.size = file.path, file.identity, -1
+        self.faults: dict[int, str] = {}
+        self._file, self._spacing, self._most_recent = file, spacing, recent
+        self._kept = [_Cursor(compression)]
+        self._recent: OrderedDict[int, _Cursor] = OrderedDict()
+        self._lock = threading.Lock()
+
+    def read(self, offset: int, length: int) -> bytes:
+        # The next read may start a little before this one's end, where its index has a mark.
+        return_to = offset + length - 16 * KiB
+        with self._lock:
+            start = self._kept[bisect.bisect_right(self._kept, offset, key=lambda kept: kept.position) - 1]
+            nearest = max((at for at in self._recent if start.position < at <= offset), default=None)
+            cursor = (start if nearest is None else self._recent[nearest]).copy()
+            pieces, saved = [], None
+            while cursor.position < offset + length and not cursor.finished:
+                if offset - 4 * MiB <= cursor.position <= return_to:
+                    saved = cursor.copy()
+                if cursor.position >= self._kept[-1].position + self._spacing:
+                    self._kept.append(cursor.copy())
+                begin = cursor.position
+                piece = cursor.step(self._file, self.faults)
+                if cursor.position > offset:
+                    pieces.append(piece[max(offset - begin, 0) : offset + length - begin])
+            if saved is not None:
+                if nearest is not None and offset - nearest < 4 * MiB:
+                    del self._recent[nearest]  # That reader has moved on.
+                self._recent[saved.position] = saved
+                if len(self._recent) > self._most_recent:
+                    self._recent.popitem(last=False)
+        return b"".join(pieces)
+
+    def open(self) -> BinaryIO:
+        return io.BufferedReader(_Stream(self), MiB)
+
+
+class _Stream(io.RawIOBase):
+    def __init__(self, file: File) -> None:
+        self._file, self._position = file, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._position = offset + (self._position if whence == os.SEEK_CUR else 0)
+        return self._position
+
+    def readinto(self, target: Any) -> int:
+        data = self._file.read(self._position, len(target))
+        target[: len(data)] = data
+        self._position += len(data)
+        return len(data)

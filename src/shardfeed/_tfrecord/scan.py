@@ -1,0 +1,176 @@
+"""Reading a shard from end to end: checking every CRC, building the index, and finding the way past damage."""
+
+from __future__ import annotations
+
+import math
+import struct
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import BinaryIO
+
+from .. import _core
+from .._arrays import Array
+from .._base.threads import raise_if_stopped
+from .._base.units import MiB
+from .._schema.infer import Survey, too_many_features
+from .._storage.files import File
+from .damage import PROBLEMS, Damage
+from .index import Index, IndexBuilder
+
+HEADER_BYTES = 12
+FRAMING_BYTES = 16
+_STEP_BYTES = MiB
+
+
+@dataclass(frozen=True)
+class Run:
+    """Intact frames, end to end from `offset` in their file. `data` is valid until the next run is asked for."""
+
+    offset: int
+    data: memoryview
+    starts: Array  # In `data`.
+
+
+@dataclass
+class Scan:
+    index: Index
+    damage: list[Damage]
+    survey: Survey
+    data_crc: int  # Of the intact frames, end to end.
+
+
+def scan(file: File, survey_every: int, fine: bool, advance: Callable[[int], None]) -> Scan:
+    builder, survey, crc, damage = IndexBuilder(fine), _core.Survey(), 0, []
+    for found in walk(file):
+        if isinstance(found, Damage):
+            damage.append(found)
+            continue
+        try:
+            survey.add_frames(found.data, found.starts, builder.records, survey_every)
+        except _core.Fault:
+            raise too_many_features(f"{file.path} holds") from None
+        crc = _core.crc32c(found.data, crc)
+        builder.add(found.starts + found.offset, found.offset + len(found.data))
+        advance(len(found.data))
+        raise_if_stopped()
+    return Scan(builder.finish(), damage, Survey.from_core(survey), crc)
+
+
+def walk(file: File) -> Iterator[Run | Damage]:
+    """Everything in a file of plain frames. Its size is not used, as an inflating file does not know it."""
+    buffer = bytearray(_STEP_BYTES)
+    record = offset = held = 0  # The buffer starts with `held` bytes from `offset` in the file.
+    with file.open() as stream:
+        while True:
+            held += _fill(stream, memoryview(buffer)[held:])
+            data, at_end = memoryview(buffer)[:held], held < len(buffer)
+            starts, end, fault, claimed = _core.scan_frames(data)
+            if end:
+                yield Run(offset, data[:end], starts)
+            record, offset, held = record + len(starts), offset + end, held - end
+            if at_end and not held:
+                return
+            # A claimed length earns a larger buffer only once the file is known to be that long.
+            needed = claimed + FRAMING_BYTES
+            if not (fault or at_end) and (needed <= len(buffer) or file.read(offset + needed - 1, 1)):
+                rest = bytes(data[end:])
+                if needed > len(buffer):
+                    buffer = bytearray(needed + HEADER_BYTES)
+                buffer[:held] = rest
+                continue
+            yield Damage(record, offset, _problem(fault, claimed, held))
+            if (resume := _next_frame(file, offset)) is None:
+                return
+            record, offset, held = record + 1, resume, 0
+            stream.seek(offset)
+
+
+def _fill(stream: BinaryIO, target: memoryview) -> int:
+    filled = 0
+    while filled < len(target) and (got := stream.readinto(target[filled:])):  # type: ignore[attr-defined]
+        filled += got
+    return filled
+
+
+def _problem(fault: str, claimed: int, held: int) -> str:
+    if fault == "too_large":
+        return f"it claims {claimed:,} bytes, and the limit for a record is 2 GiB"
+    if fault:
+        return PROBLEMS[fault]
+    if held < HEADER_BYTES:
+        return f"the file is cut {held} of 12 bytes into its header"
+    return f"the file is cut before the end of its {claimed:,} bytes of data and their checksum"
+
+
+def _length_at(file: File, offset: int) -> int | None:
+    """The payload size that an intact header there claims."""
+    header = file.read(offset, HEADER_BYTES)
+    return struct.unpack_from("<Q", header)[0] if _core.find_header(header) == 0 else None
+
+
+def _is_boundary(file: File, offset: int) -> bool:
+    """Whether a frame starts there, or the file ends exactly there."""
+    return _length_at(file, offset) is not None or len(file.read(offset - 1, 2)) == 1
+
+
+def _next_frame(file: File, offset: int) -> int | None:
+    """Where the frames go on after the damaged one at `offset`.
+
+    Its own length counts for more than a search, because a payload can hold frames that are not this file's.
+    """
+    claimed = _length_at(file, offset)
+    if claimed is None:
+        return _end_of_intact_data(file, offset) or _search(file, offset + 1, offset)
+    end = offset + claimed + FRAMING_BYTES
+    # A record that was cut, with another file appended, seems to cover that file's first records.
+    if _is_boundary(file, end) or _end_of_intact_data(file, end) is not None:
+        return _search(file, offset + 1, end, stop=end) or end
+    return _search(file, offset + 1, end)
+
+
+def _search(file: File, at: int, goal: int, stop: float = math.inf) -> int | None:
+    """The first header from `at` whose frames lead to `goal` or beyond."""
+    while at < stop:
+        data = file.read(at, int(min(_STEP_BYTES, stop - at + HEADER_BYTES - 1)))
+        if len(data) < HEADER_BYTES:
+            break
+        view, skipped = memoryview(data), 0
+        while (found := _core.find_header(view[skipped:])) >= 0:
+            skipped += found + 1
+            if _frames_reach(file, at + skipped - 1, goal):
+                return at + skipped - 1
+        at += len(data) - HEADER_BYTES + 1
+    return None
+
+
+def _end_of_intact_data(file: File, offset: int) -> int | None:
+    """Where the frame at `offset` ends, if its payload is intact although its header is not."""
+    header = file.read(offset, HEADER_BYTES)
+    if len(header) < HEADER_BYTES:
+        return None
+    stated, crc = struct.unpack("<QI", header)
+    one_bit_away = (stated ^ 1 << bit for bit in range(64))
+    for length in [*(n for n in one_bit_away if _core.masked_crc(struct.pack("<Q", n)) == crc), stated]:
+        stored = file.read(offset + HEADER_BYTES + length, 4) if length <= _core.MOST_PAYLOAD_BYTES else b""
+        if len(stored) == 4:
+            payload_crc = 0
+            for at in range(0, length, _STEP_BYTES):
+                piece = file.read(offset + HEADER_BYTES + at, min(_STEP_BYTES, length - at))
+                payload_crc = _core.crc32c(piece, payload_crc)
+            if ((payload_crc >> 15 | payload_crc << 17) + 0xA282EAD8) % 2**32 == int.from_bytes(
+                stored, "little"
+            ):
+                return offset + length + FRAMING_BYTES  # type: ignore[no-any-return]
+    return None
+
+
+def _frames_reach(file: File, offset: int, goal: int) -> bool:
+    """Whether headers lead from `offset` to `goal` or the file's end. Frames inside a payload stop short."""
+    while offset < goal:
+        length = _length_at(file, offset)
+        if length is None:
+            return _is_boundary(file, offset)
+        offset += length + FRAMING_BYTES
+        if not file.read(offset - 1, 1):
+            return False
+    return True

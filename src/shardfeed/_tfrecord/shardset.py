@@ -1,0 +1,161 @@
+"""Shards end to end, with one id for each record, and fetching records by id."""
+
+from __future__ import annotations
+
+import functools
+import os
+import threading
+from collections import OrderedDict
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from .. import _core
+from .._arrays import Array, offsets_of
+from .._base.errors import CorruptRecordError, SourceError, warn
+from .._base.threads import run_in_order
+from .._base.units import KiB, MiB, format_bytes
+from .._storage import cache
+from .._storage.files import read_across
+from .._storage.local import changed_error
+from .damage import PROBLEMS, Damage
+from .inflate import InflatingFile, inflate_segments
+from .shard import OpenShard, Shard
+
+INDEX_MEMORY_BYTES = 256 * MiB
+# A local read should still be in the processor's cache when its frames are walked.
+_LOCAL_READ_BYTES = 256 * KiB
+_REMOTE_READ_BYTES = 4 * MiB
+_REMOTE_OPENERS = 16
+
+
+class _OpenShards:
+    """One process's loaded indexes, the least recently used first."""
+
+    def __init__(self) -> None:
+        self.process = os.getpid()
+        self.shards: OrderedDict[int, OpenShard] = OrderedDict()
+        self.memory = 0
+        self.lock = threading.Lock()
+        self.warned = False
+
+
+class ShardSet:
+    """It pickles, survives a fork, and may be used from any thread."""
+
+    def __init__(self, shards: Sequence[Shard]) -> None:
+        self.shards = list(shards)
+        self.first_ids = offsets_of([shard.records for shard in shards])
+        self.records = int(self.first_ids[-1])
+        self.data_bytes = sum(shard.data_bytes for shard in shards)
+        self.remote = any(shard.file.remote for shard in shards)
+        self._open = _OpenShards()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ShardSet, (self.shards,)
+
+    def fetch(self, ids: Array, gap_bytes: int) -> _core.Frames:
+        """The records with these ids, which never fall. Reads less than `gap_bytes` apart are joined."""
+        return self._gather(ids, gap_bytes)[0]
+
+    def lift(self, ids: Array, key: bytes, kind: int, array_bytes: int) -> tuple[Array, _core.Frames] | None:
+        """One large array from each record, and the records without it; or None if that does not work."""
+        rising = ids.argsort()
+        gather, _ = self._plan(ids[rising], 0, 1)
+        try:
+            return gather.lift(rising, key, kind, array_bytes)
+        except _core.Fault:
+            return None
+
+    def locate(self, record_id: int) -> tuple[Shard, int]:
+        """A record's shard, and its place in that file."""
+        number = int(np.searchsorted(self.first_ids, record_id, "right")) - 1
+        shard = self.shards[number]
+        return shard, shard.number_in_file(record_id - int(self.first_ids[number]))
+
+    def payload_error(self, record_id: int) -> CorruptRecordError:
+        offset = self._gather(np.array([record_id]), 0)[1].last_offset
+        shard, record = self.locate(record_id)
+        return self._damaged(shard, Damage(record, offset, PROBLEMS["payload_crc"]))
+
+    def _damaged(self, shard: Shard, damage: Damage) -> CorruptRecordError:
+        shard.indexes.forget(shard.file)
+        return damage.error(shard.file.path)
+
+    def _plan(self, ids: Array, gap_bytes: int, most_bytes: int) -> tuple[_core.Gather, list[OpenShard]]:
+        if len(ids) > len(self.shards):
+            bounds = ids.searchsorted(self.first_ids)
+            touched = (bounds[1:] != bounds[:-1]).nonzero()[0].tolist()
+        else:
+            touched = list(dict.fromkeys((self.first_ids.searchsorted(ids, "right") - 1).tolist()))
+        opened = self._opened(touched)
+        maps = tuple(shard.map for shard in opened)
+        return _core.Gather(maps, self.first_ids[touched], ids, gap_bytes, most_bytes), opened
+
+    def _gather(self, ids: Array, gap_bytes: int, retry: bool = True) -> tuple[_core.Frames, _core.Gather]:
+        gather, opened = self._plan(ids, gap_bytes, _REMOTE_READ_BYTES if self.remote else _LOCAL_READ_BYTES)
+        supplied = _supply(gather, opened) if any(shard.file is not None for shard in opened) else []
+        try:
+            return gather.run(supplied), gather
+        except _core.Fault as fault:
+            code, row, number, _ = fault.args
+        shard, _ = self.locate(int(ids[row]))
+        if code in PROBLEMS:
+            problem = "its compressed data is damaged" if shard.compression else PROBLEMS[code]
+            raise self._damaged(shard, Damage(shard.number_in_file(gather.damaged_record), number, problem))
+        if code == "io":
+            raise SourceError(f"Cannot read {shard.file.path}: {os.strerror(number)}.")
+        if shard.compression and retry:  # It was the inflated copy that went.
+            self._open = _OpenShards()
+            return self._gather(ids, gap_bytes, retry=False)
+        raise changed_error(shard.file.path)
+
+    def _opened(self, numbers: list[int]) -> list[OpenShard]:
+        if self._open.process != os.getpid():
+            self._open = _OpenShards()
+        state = self._open
+        with state.lock:
+            found = {number: state.shards[number] for number in numbers if number in state.shards}
+            for number in found:
+                state.shards.move_to_end(number)
+        if missing := [number for number in numbers if number not in found]:
+            jobs = [functools.partial(self.shards[number].open, self.data_bytes) for number in missing]
+            fresh = run_in_order(jobs, _REMOTE_OPENERS) if self.remote else (job() for job in jobs)
+            for number, opened in zip(missing, fresh, strict=True):
+                found[number] = self._remember(state, number, opened)
+        return [found[number] for number in numbers]
+
+    def _remember(self, state: _OpenShards, number: int, opened: OpenShard) -> OpenShard:
+        with state.lock:
+            if number in state.shards:
+                return state.shards[number]
+            state.shards[number] = opened
+            state.memory += opened.memory
+            while state.memory > INDEX_MEMORY_BYTES:
+                state.memory -= state.shards.popitem(last=False)[1].memory
+            tell = isinstance(opened.file, InflatingFile) and not state.warned
+            state.warned |= tell
+        if tell:
+            warn(
+                f"{self.shards[number].file.path} is compressed, and its inflated copy does not fit in "
+                f"{cache.cache_folder('inflated')}, so it is read more slowly. All copies would take "
+                f"{format_bytes(self.data_bytes)}. Raise SHARDFEED_CACHE_BYTES, move SHARDFEED_CACHE to a "
+                "larger disk, or run `shardfeed convert --compression gzip` once for shards that need no copy."
+            )
+        return opened
+
+
+def _supply(gather: _core.Gather, opened: list[OpenShard]) -> list[bytes]:
+    """The bytes of the reads that the core cannot do itself."""
+    requests, packed = [], []
+    for number, offset, length in gather.reads():
+        _, file, segments = opened[number]
+        if file is not None:
+            if segments is not None:
+                offset, end = segments[1][segments[0].searchsorted((offset, offset + length))].tolist()
+                length = end - offset
+            requests.append((file, offset, length))
+            packed.append(segments is not None)
+    pieces = zip(read_across(requests), packed, strict=True)
+    return [inflate_segments(piece) if is_packed else piece for piece, is_packed in pieces]

@@ -1,0 +1,89 @@
+"""Telling what a file holds by its first bytes, whatever its name."""
+
+from __future__ import annotations
+
+import zlib
+from typing import NamedTuple
+
+from .. import _core
+from .._base.errors import SourceError
+from .._base.units import KiB
+from .._storage.files import File
+
+WINDOW_BITS = {"gzip": 31, "zlib": 15}
+LFS_POINTER = "a Git LFS pointer"
+
+_CONVERT = "`shardfeed convert` can turn it into TFRecords."
+_UNPACK = "Unpack it first."
+_OTHER_FORMATS = [
+    (b"version https://git-lfs", LFS_POINTER, "Run `git lfs pull` to fetch the real file."),
+    (b"PAR1", "a Parquet file", _CONVERT),
+    (b"ARROW1", "an Arrow file", _CONVERT),
+    (b"\x93NUMPY", "a NumPy .npy file", _CONVERT),
+    (b"PK\x03\x04", "a zip archive or NumPy .npz file", f"Unpack an archive. For an .npz, {_CONVERT}"),
+    (b"\x89HDF", "an HDF5 file", "Open it with h5py and pass that to sf.convert."),
+    (b"\x89PNG", "a PNG image", "`shardfeed convert` takes a folder of images."),
+    (b"\xff\xd8\xff", "a JPEG image", "`shardfeed convert` takes a folder of images."),
+    (b"\x83\xaf\x70\xd1\x0d\x88\x4a\x3f", "a Riegeli or ArrayRecord file", "Export it as TFRecord."),
+    (b"\x28\xb5\x2f\xfd", "compressed with Zstandard", _UNPACK),
+    (b"\xfd7zXZ", "compressed with xz", _UNPACK),
+    (b"BZh91AY", "compressed with bzip2", _UNPACK),
+    (b"\xff\x06\x00\x00sNaPpY", "compressed with Snappy", _UNPACK),
+    (b"SQLite format", "an SQLite database", "Export it as CSV and convert that."),
+]
+
+
+class Sniff(NamedTuple):
+    compression: str | None = None
+    is_tfrecord: bool = False  # If not, and it is nothing else either, it may be a damaged one.
+    other_format: str | None = None
+    advice: str = ""
+
+    def refuse_other_format(self, path: str) -> None:
+        if self.other_format:
+            raise SourceError(f"{path} is {self.other_format}, not a TFRecord file. {self.advice}")
+
+
+def sniff(file: File) -> Sniff:
+    # A plain file starts with a length, which can look like any magic number, so plain is tested first.
+    start = file.read(0, 4 * KiB)
+    if not start or _starts_with_header(start):
+        return Sniff(is_tfrecord=True)
+    if other := _other_format(start):
+        return Sniff(None, False, *other)
+    start = file.read(0, 128 * KiB)  # A gzip header can hold 64 KiB of extra fields.
+    for compression, bits in WINDOW_BITS.items():
+        inflater = zlib.decompressobj(bits)
+        try:
+            first = inflater.decompress(start, 12)
+            if _starts_with_header(first) or (not first and inflater.eof):
+                return Sniff(compression, True)
+            first += inflater.decompress(inflater.unconsumed_tail, 4 * KiB)
+        except zlib.error:
+            continue
+        if other := _other_format(first):
+            return Sniff(compression, False, f"{other[0]} ({compression})", other[1])
+        if first:
+            return Sniff(compression)
+    if start.startswith(b"\x1f\x8b") and start[2:3] in b"\x08":
+        return Sniff("gzip")
+    zlib_header = start[:2] in (b"\x78\x01", b"\x78\x5e", b"\x78\x9c", b"\x78\xda")
+    return Sniff("zlib" if zlib_header and any(start[3:8]) else None)
+
+
+def _starts_with_header(start: bytes) -> bool:
+    return len(start) >= 12 and _core.masked_crc(start[:8]) == int.from_bytes(start[8:12], "little")
+
+
+def _other_format(start: bytes) -> tuple[str, str] | None:
+    for magic, name, advice in _OTHER_FORMATS:
+        if start.startswith(magic):
+            return name, advice
+    if start[257:262] == b"ustar":
+        return "a tar archive", _UNPACK
+    text = start.decode("utf-16" if start[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", "replace")
+    if len(start) < 3 or not "".join(text.split()).isprintable() or 10 * text.count("\ufffd") > len(text):
+        return None
+    if text.lstrip().startswith("<"):
+        return "an HTML or XML page", "The download probably failed: fetch it again."
+    return "a text file", f"If it is CSV or JSON Lines, {_CONVERT}"

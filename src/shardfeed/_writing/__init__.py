@@ -1,0 +1,1 @@
+"""Writing datasets: conversion and the Writer."""

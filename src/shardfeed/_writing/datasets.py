@@ -1,0 +1,99 @@
+"""Records that exist already, as a source. They keep their bytes."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from .. import _core
+from .._arrays import Array
+from .._base.threads import Pool, thread_count
+from .._base.units import KiB, MiB
+from .._dataset.records import Records
+from .._loading.supply import Window
+from .._order.order import EXACT, Order, fits, is_large, window_layout
+from .._schema.dtypes import key_bytes
+from .._schema.specs import shape_keys, stored_keys
+from .._sources.base import JOB_BYTES, Rows, Source, fingerprint_of
+
+# These decide a shuffled conversion's bytes, so they are the same on every machine and store.
+_BUFFER_BYTES = 256 * MiB
+_BLOCK_BYTES = 256 * KiB
+_STRETCHES = 512
+
+
+class DatasetSource(Source):
+    """With a `seed`, it gives the records in a loader's kind of shuffled order."""
+
+    def __init__(
+        self, records: Records, select: Sequence[str] | None = None, seed: int | None = None
+    ) -> None:
+        self._records = records = records if select is None else records.select(select)
+        self.name, self.rows, self.class_names = records.name, len(records), records.class_names
+        self.opaque, self.sampled = records.opaque, records.sampled and not records.narrowed
+        helpers = [
+            key for spec in records.schema.values() for key in shape_keys(spec) if key in records.full_schema
+        ]
+        self.schema = records.schema | {key: records.full_schema[key] for key in helpers}
+        keys = [key_bytes(key) for name, spec in records.schema.items() for key in stored_keys(name, spec)]
+        self._keys = keys if records.narrowed else None
+        self.fingerprint = fingerprint_of([], records.fingerprint, self._keys, seed)
+        self._order: Order | None = None
+        self._windowed = False
+        if seed is not None:
+            exact = fits(records, _BUFFER_BYTES) or records.record_bytes >= _BLOCK_BYTES
+            layout = (
+                EXACT
+                if exact
+                else window_layout(records, _BUFFER_BYTES, 1, _BLOCK_BYTES, _STRETCHES, _STRETCHES)
+            )
+            self._order, self._windowed = (
+                Order(self.rows, layout, seed, 0),
+                layout != EXACT or not is_large(records),
+            )
+        self._window: Window | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_window": None}
+
+    def record_bytes(self) -> float | None:
+        return self._records.record_bytes if self._keys is None else None
+
+    def jobs(self, start: int, stop: int) -> Iterator[Callable[[], Rows]]:
+        step = max(JOB_BYTES // (self._records.record_bytes + 32), 1)
+        while start < stop:
+            window = self._window_at(start) if self._windowed else None
+            end = min(start + step, stop, window.stop if window else stop)
+            yield functools.partial(self._rows, np.arange(start, end), window)
+            start = end
+
+    def _window_at(self, position: int) -> Window:
+        assert self._order is not None
+        if self._window is None or not self._window.start <= position < self._window.stop:
+            with Pool(thread_count(None)) as pool:
+                self._window = Window(
+                    self._records, self._order, self._order.window_at(position), None, pool.threads
+                )
+                self._window.load(pool)
+                assert self._window.loaded is not None
+                self._window.loaded.result()
+        return self._window
+
+    def _stored(self, positions: Array) -> Array:
+        return positions if self._order is None else self._order.rows(positions)
+
+    def _rows(self, positions: Array, window: Window | None) -> Rows:
+        if window is not None and self._order is not None:
+            frames = window.take(self._order, positions)
+        else:
+            frames = self._records.fetch(self._stored(positions))
+        try:
+            if self._keys is not None:
+                return Rows(frames=frames.keep_keys(self._keys))
+            frames.check()
+        except _core.Fault as fault:
+            raise self._records.explain(fault, self._stored(positions)) from None
+        return Rows(frames=frames)

@@ -1,0 +1,46 @@
+import platform
+import shutil
+import subprocess
+from pathlib import Path
+
+import google_crc32c
+import numpy as np
+import pytest
+
+from shardfeed import _core
+
+ROOT = Path(__file__).parents[2]
+CORE = [str(path) for path in sorted((ROOT / "native").glob("*.cpp"))]
+TESTS = [str(path) for path in sorted((ROOT / "tests/native").glob("*.cpp"))]
+FLAGS = ["-std=c++17", "-fno-strict-aliasing", "-Wall", "-Wextra", "-Werror", f"-I{ROOT / 'native'}"]
+
+
+def build_and_run(tmp_path, compiler, flags, runner=()):
+    for tool in (compiler, *runner):
+        if shutil.which(tool) is None:
+            pytest.skip(f"{tool} is not installed")
+    subprocess.run([compiler, *FLAGS, *flags, *CORE, *TESTS, "-o", tmp_path / "core_test"], check=True)
+    result = subprocess.run([*runner, tmp_path / "core_test"], capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout.splitlines()
+
+
+def test_core_under_the_sanitizers(tmp_path):
+    flags = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-DSHARDFEED_EXACT_BUFFERS"]
+    assert build_and_run(tmp_path, "clang++", flags)[-1] == "0 failures"
+
+
+def test_core_on_armv8(tmp_path):
+    native = platform.machine() in ("aarch64", "arm64")
+    compiler, runner = ("c++", ()) if native else ("aarch64-linux-gnu-g++", ("qemu-aarch64",))
+    lines = build_and_run(tmp_path, compiler, [] if native else ["-static"], runner)
+    assert lines == ["crc32c: portable", "crc32c: armv8", "0 failures"]
+
+
+@pytest.mark.parametrize("size", [0, 1, 7, 8, 383, 384, 385, 12287, 12288, 100_001])
+def test_every_crc_method_agrees_with_googles(size):
+    data = np.random.default_rng(size).bytes(size)
+    results = _core.crc32c_by_method(data)
+    assert set(results.values()) == {google_crc32c.value(data)}
+    assert "portable" in results
+    assert "sse4.2" in results or platform.machine() != "x86_64"

@@ -1,0 +1,61 @@
+"""The package's shape: what is public, and what it imports."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import shardfeed as sf
+
+ROOT = Path(__file__).parents[2]
+SOURCE = ROOT / "src/shardfeed"
+
+
+def test_nothing_is_public_by_accident():
+    modules = {path.stem for path in SOURCE.iterdir() if path.suffix in ("", ".py")}
+    assert {name for name in modules if name[0] not in "_."} == {"ray", "transforms"}
+    assert {name for name in vars(sf) if name[0] != "_"} <= {*sf.__all__, "ray"}
+    assert all(hasattr(sf, name) for name in sf.__all__)
+
+
+def test_reading_and_converting_arrays_import_nothing_heavy(tmp_path):
+    script = (
+        "import sys, numpy as np, shardfeed as sf;"
+        "list(sf.convert({'x': np.arange(9)}, sys.argv[1]).loader(2, shuffle=True));"
+        "print(*{name.partition('.')[0] for name in sys.modules})"
+    )
+    loaded = set(subprocess.check_output([sys.executable, "-c", script, tmp_path], text=True).split())
+    assert not loaded & {
+        "tensorflow",
+        "google",
+        "torch",
+        "jax",
+        "keras",
+        "pyarrow",
+        "PIL",
+        "scipy",
+        "fsspec",
+        "tqdm",
+    }
+
+
+def test_the_oldest_dependencies_that_we_allow(tmp_path):
+    python = ROOT / ".venv-estimator/bin/python"
+    if not python.exists():
+        pytest.skip("needs .venv-estimator, which `make test` makes")
+    files = [
+        f"tests/{name}"
+        for name in (
+            "project/test_samples.py",
+            "dataset/test_dataset.py",
+            "writing/test_writer.py",
+            "sources/test_csv.py",
+            "sources/test_tables.py",
+            "media/test_images.py",
+            "transforms/test_transforms.py",
+        )
+    ]
+    command = [python, "-m", "pytest", "-q", "-x", "-p", "no:cacheprovider", "--basetemp", tmp_path, *files]
+    result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout[-4000:]

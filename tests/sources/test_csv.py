@@ -387,7 +387,7 @@ def test_threads_pieces_and_compression_never_show(tmp_path, awkward, monkeypatc
 
 @pytest.mark.parametrize("file", ["t.csv", "t.csv.gz"])
 def test_a_pickled_source_gives_any_range(tmp_path, awkward, small_pieces, file):
-    source = sf.Csv(tmp_path / file)._open(SourceContext(threads=2))
+    source = sf.Csv(tmp_path / file).to_source(SourceContext(threads=2))
     for start, stop in [(700, 701), (701, 703), (703, 900), (0, 3), (1490, 1500), (5, 5)]:
         for one in (source, pickle.loads(pickle.dumps(source))):
             texts = [text for job in one.jobs(start, stop) for text in job().columns["text"].tolist()]

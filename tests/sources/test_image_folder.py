@@ -379,7 +379,7 @@ def test_bad_tables(text, problem):
 
 
 def opened(*arguments, **options):
-    return sf.ImageFolder(*arguments, **options)._open(SourceContext())
+    return sf.ImageFolder(*arguments, **options).to_source(SourceContext())
 
 
 def test_the_source_pickles_and_works_from_another_folder(messy):

@@ -17,14 +17,14 @@ from .._schema.dtypes import key_bytes
 from .._schema.encode import row_shapes
 from .._schema.lists import Lists
 from .._schema.specs import Raw, Sequence, Spec, VarLen, shape_keys
-from .._sources.base import Rows
+from .._sources.base import SourceRows
 
 
-def stored_rows(records: Records, positions: Array) -> Rows:
+def stored_rows(records: Records, positions: Array) -> SourceRows:
     """A batch, and what a batch does not tell: which empty rows are absent rather than empty."""
     try:
         frames = records.fetch(positions)
-        rows = Rows(records.decoder.decode(frames))
+        rows = SourceRows(records.decoder.decode(frames))
     except (RowError, _core.Fault) as error:
         raise records.explain(error, positions) from None
     doubtful = {

@@ -27,7 +27,7 @@ from .._dataset.records import Records
 from .._order.selection import Span
 from .._schema.encode import encode
 from .._schema.specs import Schema, expect_distinct_keys, shape_keys
-from .._sources.base import JOB_BYTES, Rows
+from .._sources.base import JOB_BYTES, SourceRows
 from .._sources.tables import arrow_rows
 from .._storage.files import join
 from .._tfrecord.indexing import IndexFolder
@@ -90,10 +90,10 @@ def _pieces(table: Any) -> Iterator[_Piece]:
         part = slice(start, start + step)
         columns = {name: column[part] for name, column in rows.columns.items()}
         present = {name: mask[part] for name, mask in rows.present.items()}
-        yield _Piece(schema, nulls, _encoded(schema, Rows(columns, present)))
+        yield _Piece(schema, nulls, _encoded(schema, SourceRows(columns, present)))
 
 
-def _encoded(schema: Schema, rows: Rows) -> _core.Frames:
+def _encoded(schema: Schema, rows: SourceRows) -> _core.Frames:
     try:
         return encode(schema, rows.columns, rows.present, len(next(iter(rows.columns.values()))))
     except RowError as error:

@@ -16,7 +16,7 @@ from .._base.errors import SourceError, listing, no_such_feature
 from .._schema.dtypes import as_dtype, dtype_name
 from .._schema.specs import Schema, Sparse, Spec, sparse_spec, spec_for
 from .._storage.files import File
-from .base import JOB_BYTES, Rows, Source, fingerprint_of
+from .base import JOB_BYTES, Source, SourceRows, fingerprint_of
 from .builder import Builder
 from .npy import NPY_MAGIC, NpyArray, open_npy, open_npz
 from .sparse import CsrRows, is_sparse_npz, sparse_from_npz
@@ -174,7 +174,7 @@ class ArraySource(Source):
             getattr(column.array, "seekable", True) for part in self._parts for column in part
         )
 
-    def jobs(self, start: int, stop: int) -> Iterator[Callable[[], Rows]]:
+    def jobs(self, start: int, stop: int) -> Iterator[Callable[[], SourceRows]]:
         while start < stop:
             number = int(self._first_rows.searchsorted(start, "right")) - 1
             part, first = self._parts[number], int(self._first_rows[number])
@@ -186,8 +186,8 @@ class ArraySource(Source):
             yield functools.partial(self._rows, part, early, start - first, end - first)
             start = end
 
-    def _rows(self, part: list[_Column | _Built], early: list[Any], start: int, stop: int) -> Rows:
-        rows = Rows()
+    def _rows(self, part: list[_Column | _Built], early: list[Any], start: int, stop: int) -> SourceRows:
+        rows = SourceRows()
         for column, values in zip(part, early, strict=True):
             rows.columns |= column.columns(
                 column.fetch(start, stop) if values is None else values, self.schema

@@ -21,7 +21,7 @@ JOB_BYTES = 4 * MiB
 
 
 @dataclass
-class Rows:
+class SourceRows:
     """Consecutive rows of a source.
 
     `columns` has an entry for each feature of the schema, of the type that a batch has (see `encode`).
@@ -64,7 +64,7 @@ class Source(ABC):
     sampled: bool = False
 
     @abstractmethod
-    def jobs(self, start: int, stop: int) -> Iterator[Callable[[], Rows]]:
+    def jobs(self, start: int, stop: int) -> Iterator[Callable[[], SourceRows]]:
         """Jobs of about `JOB_BYTES` that give the rows from `start` to `stop`, in order.
 
         One thread advances the iterator, so reading that must be sequential belongs there. The jobs run on
@@ -84,7 +84,7 @@ class SourceOptions(ABC):
     """A source as the user describes it. Making one reads nothing."""
 
     @abstractmethod
-    def _open(self, context: SourceContext) -> Source: ...
+    def to_source(self, context: SourceContext) -> Source: ...
 
 
 def fingerprint_of(files: Iterable[File], *options: Any) -> str:

@@ -15,7 +15,7 @@ from .._schema.cast import cast_column
 from .._schema.dtypes import DType, dtype_name, is_string
 from .._schema.encode import row_shapes
 from .._schema.specs import Schema, Spec, VarLen, nullable_spec, sparse_spec, spec_for
-from .base import Rows
+from .base import SourceRows
 from .values import (
     BadValue,
     array_column,
@@ -109,10 +109,10 @@ class Builder:
         self._pending.append(values)
         self.pending_bytes += size
 
-    def take(self) -> Rows:
+    def take(self) -> SourceRows:
         """The pending records, with a column for each feature whose type is known."""
         pending, self._pending, self.pending_bytes = self._pending, [], 0
-        rows = Rows()
+        rows = SourceRows()
         for name, feature in self._features.items():
             if feature.dtype is not None:
                 values = [record.get(name) for record in pending]
@@ -121,11 +121,11 @@ class Builder:
                     rows.present[name] = np.array([value is not None for value in values])
         return rows
 
-    def add_batch(self, batch: Any) -> tuple[Rows, int]:
+    def add_batch(self, batch: Any) -> tuple[SourceRows, int]:
         """The batch as columns, and its length. Nothing may be pending."""
         if not isinstance(batch, Mapping) or not flattened(batch):
             raise SchemaError(f"A batch is a dict of arrays, one for each feature, not {batch!r:.80}.")
-        rows, features, lengths = Rows(), {}, {}
+        rows, features, lengths = SourceRows(), {}, {}
         for name, given in flattened(batch).items():
             try:
                 column, present, loose = _batch_column(name, given)

@@ -17,7 +17,7 @@ from .._loading.supply import Window
 from .._order.order import EXACT, Order, fits, is_large, window_layout
 from .._schema.dtypes import key_bytes
 from .._schema.specs import shape_keys, stored_keys
-from .._sources.base import JOB_BYTES, Rows, Source, fingerprint_of
+from .._sources.base import JOB_BYTES, Source, SourceRows, fingerprint_of
 
 # These decide a shuffled conversion's bytes, so they are the same on every machine and store.
 _BUFFER_BYTES = 256 * MiB
@@ -62,7 +62,7 @@ class DatasetSource(Source):
     def record_bytes(self) -> float | None:
         return self._records.record_bytes if self._keys is None else None
 
-    def jobs(self, start: int, stop: int) -> Iterator[Callable[[], Rows]]:
+    def jobs(self, start: int, stop: int) -> Iterator[Callable[[], SourceRows]]:
         step = max(JOB_BYTES // (self._records.record_bytes + 32), 1)
         while start < stop:
             window = self._window_at(start) if self._windowed else None
@@ -85,15 +85,15 @@ class DatasetSource(Source):
     def _stored(self, positions: Array) -> Array:
         return positions if self._order is None else self._order.rows(positions)
 
-    def _rows(self, positions: Array, window: Window | None) -> Rows:
+    def _rows(self, positions: Array, window: Window | None) -> SourceRows:
         if window is not None and self._order is not None:
             frames = window.take(self._order, positions)
         else:
             frames = self._records.fetch(self._stored(positions))
         try:
             if self._keys is not None:
-                return Rows(frames=frames.keep_keys(self._keys))
+                return SourceRows(frames=frames.keep_keys(self._keys))
             frames.check()
         except _core.Fault as fault:
             raise self._records.explain(fault, self._stored(positions)) from None
-        return Rows(frames=frames)
+        return SourceRows(frames=frames)

@@ -21,7 +21,7 @@ from .._schema.cast import cast_column, cast_spec
 from .._schema.dtypes import DType
 from .._schema.encode import encode
 from .._schema.specs import Schema, expect_distinct_keys
-from .._sources.base import JOB_BYTES, Rows, Source
+from .._sources.base import JOB_BYTES, Source, SourceRows
 from .._tfrecord.sink import ShardFolder, ShardSink
 from .datasets import DatasetSource
 
@@ -58,7 +58,7 @@ class Encoder:
     def jobs(self, start: int, stop: int) -> Iterator[Callable[[], Encoded]]:
         return (functools.partial(self._encode, job) for job in self.source.jobs(start, stop))
 
-    def _encode(self, job: Callable[[], Rows]) -> Encoded:
+    def _encode(self, job: Callable[[], SourceRows]) -> Encoded:
         rows = job()
         if rows.frames is not None:
             return Encoded(rows.frames, rows.skipped)

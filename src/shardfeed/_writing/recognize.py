@@ -36,7 +36,7 @@ _NOTE = re.compile(
 def recognize(given: Any, context: SourceContext) -> Source | None:
     """None for an iterable of records, whose length and schema show only as it is consumed."""
     if isinstance(given, SourceOptions):
-        return given._open(context)
+        return given.to_source(context)
     if isinstance(given, Dataset):
         return DatasetSource(given._records, context.select)
     if _is_paths(given):
@@ -96,7 +96,7 @@ def _from_paths(paths: Sequence[str], context: SourceContext) -> Source:
         if store.file(f"{first.rstrip('/')}/{MANIFEST}") is not None or refuse_unfinished(store, first):
             return _from_tfrecords(paths, context)
         if len(paths) == 1 and (listed := store.list(first, recursive=True)) and looks_like_images(listed):
-            return ImageFolder(paths[0])._open(context)
+            return ImageFolder(paths[0]).to_source(context)
     found = find_files(paths, context.storage_options)
     named = {store.display(path) for store, path in places}
     files = [file for file in found if file.path in named or not _NOTE.fullmatch(file.name)] or found

@@ -17,7 +17,7 @@ from .._catalog.manifest import Manifest, ShardEntry
 from .._schema.dtypes import DType, as_dtype
 from .._schema.encode import encode
 from .._schema.specs import Schema, expect_distinct_keys
-from .._sources.base import JOB_BYTES, Rows
+from .._sources.base import JOB_BYTES, SourceRows
 from .._sources.builder import Builder
 from .._storage.files import PathLike, StorageOptions
 from .._storage.paths import store_for
@@ -128,7 +128,7 @@ class Writer:
             with self._failing_for_good():
                 self._write_rows(self._builder.take(), count)
 
-    def _write_rows(self, rows: Rows, count: int) -> None:
+    def _write_rows(self, rows: SourceRows, count: int) -> None:
         with self._failing_for_good():
             schema = {name: spec for name, spec in self._builder.schema().items() if name in rows.columns}
             expect_distinct_keys(self._builder.schema())
@@ -158,7 +158,7 @@ class Writer:
         return self._sink
 
 
-def _encoded(schema: Schema, rows: Rows, part: slice, first_record: int) -> tuple[Array, Array]:
+def _encoded(schema: Schema, rows: SourceRows, part: slice, first_record: int) -> tuple[Array, Array]:
     columns = {name: column[part] for name, column in rows.columns.items()}
     present = {name: mask[part] for name, mask in rows.present.items()}
     try:

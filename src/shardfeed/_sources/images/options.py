@@ -62,7 +62,7 @@ class ImageFolder(SourceOptions):
         if labels is False and classes is not None:
             raise UsageError("classes names labels, and labels=False asks for none. Pass only one of them.")
 
-    def _open(self, context: SourceContext) -> Source:
+    def to_source(self, context: SourceContext) -> Source:
         from .source import ImageSource
 
         return ImageSource(self, context)

@@ -22,7 +22,7 @@ from ..._media import BadImage
 from ..._media.batch import decode_picture, finished
 from ..._media.pillow import count_pixels, format_of
 from ..._schema.specs import IMAGE_CHANNELS, Image, Raw, spec_for
-from ..base import JOB_BYTES, Rows, Source, SourceContext, fingerprint_of
+from ..base import JOB_BYTES, Source, SourceContext, SourceRows, fingerprint_of
 from .find import find_images
 from .options import ImageFolder
 
@@ -76,7 +76,7 @@ class ImageSource(Source):
     def record_bytes(self) -> float:
         return self._record_bytes
 
-    def jobs(self, start: int, stop: int) -> Iterator[Callable[[], Rows]]:
+    def jobs(self, start: int, stop: int) -> Iterator[Callable[[], SourceRows]]:
         return (functools.partial(self._convert, rows) for rows in self._stretches(start, stop))
 
     def _stretches(self, start: int, stop: int) -> Iterator[range]:
@@ -124,7 +124,7 @@ class ImageSource(Source):
                 faults.append(f"{self._files.display(self._files.name(row))}: {error}")
         return results, faults
 
-    def _convert(self, rows: range) -> Rows:
+    def _convert(self, rows: range) -> SourceRows:
         if self._failure is not None:
             raise SourceError(self._failure)
         stored, faults = self._each(rows, self._stored)
@@ -135,7 +135,7 @@ class ImageSource(Source):
         if self._labels is not None:
             columns["label"] = self._labels[list(stored)]
         columns["path"] = self._files.texts(stored)
-        return Rows(columns, skipped=faults)
+        return SourceRows(columns, skipped=faults)
 
     def _checked(self, data: bytes) -> bytes:
         """At the smallest scale, a JPEG is still read to its end, but its pixels cost little."""

@@ -7,7 +7,7 @@ from typing import Any
 
 from ..._schema.specs import Schema
 from ..._storage.files import File
-from ..base import Rows, Source, SourceContext
+from ..base import Source, SourceContext, SourceRows
 from .formats import table_format
 from .options import Csv
 
@@ -49,7 +49,7 @@ def open_table_files(files: list[File], format: str, context: SourceContext) -> 
     return ParquetSource(files, context) if format == "parquet" else ArrowFileSource(files, context)
 
 
-def arrow_rows(table: Any, schema: Schema | None = None) -> tuple[Schema, Rows]:
+def arrow_rows(table: Any, schema: Schema | None = None) -> tuple[Schema, SourceRows]:
     """One Arrow table's features. With `schema`, they are made to fit it, or `SchemaError` is raised."""
     from .features import fitted_features, table_features
 

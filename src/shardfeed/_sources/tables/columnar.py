@@ -18,7 +18,7 @@ from ..._base.progress import Progress
 from ..._base.threads import run_in_order
 from ..._base.units import KiB
 from ..._storage.files import File
-from ..base import JOB_BYTES, Rows, SourceContext, fingerprint_of
+from ..base import JOB_BYTES, SourceContext, SourceRows, fingerprint_of
 from .features import FEATURE_OVERHEAD, features_with_nulls, schema_of, table_features
 from .pieces import Part, PieceSource, files_name, selected
 
@@ -93,7 +93,7 @@ class _TypedFiles(PieceSource):
     def _nulls_in(self, file: int, batch: Any, names: Sequence[str]) -> set[str]:
         return features_with_nulls(pa.table(self._unified(file, batch, names)), self._select)
 
-    def _read(self, file: int, batch: Any) -> Rows:
+    def _read(self, file: int, batch: Any) -> SourceRows:
         columns = self._unified(file, batch, self._stored)
         columns |= {key: pa.repeat(values[file], len(batch)) for key, values in self._folders.items()}
         schema, rows = table_features(pa.table(columns), self._nullable, self._select)

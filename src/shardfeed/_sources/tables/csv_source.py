@@ -11,7 +11,7 @@ import pyarrow as pa
 from ..._base.errors import RowError, SchemaError, SourceError, listing, no_such_feature, warn
 from ..._base.units import KiB, counted
 from ..._storage.files import File
-from ..base import JOB_BYTES, Rows, SourceContext, fingerprint_of
+from ..base import JOB_BYTES, SourceContext, SourceRows, fingerprint_of
 from .csv_columns import Column, Findings, examine_columns, settle_columns
 from .csv_layout import Layout, find_layout
 from .csv_values import misfit_problem
@@ -122,7 +122,7 @@ class CsvSource(TextSource):
             for name, kind in types.items()
         ]
 
-    def _parse(self, piece: TextPiece, data: bytes) -> Rows:
+    def _parse(self, piece: TextPiece, data: bytes) -> SourceRows:
         tidy = (piece.file, piece.offset) in self._tidy
         tidied = data if tidy else self._layouts[piece.file].dialect.tidied(data)
         cells = self._cells(piece.file, data, tidied, self._parsed_types)

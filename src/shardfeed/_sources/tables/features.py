@@ -15,7 +15,7 @@ from ..._base.errors import RowError, SchemaError, listing
 from ..._schema.cast import cast_column
 from ..._schema.dtypes import is_string
 from ..._schema.specs import Schema, Spec, VarLen, nullable_spec, spec_for
-from ..base import Rows
+from ..base import SourceRows
 from .pieces import is_selected
 
 # What a feature's key, lengths and tags add to a record, beyond the name itself.
@@ -41,7 +41,7 @@ class Features:
 
     def __init__(self, nullable: Callable[[str, bool], bool], select: Sequence[str] | None = None) -> None:
         self.schema: Schema = {}
-        self.rows = Rows()
+        self.rows = SourceRows()
         self.with_nulls: set[str] = set()
         self._nullable = nullable
         self._select = select
@@ -122,7 +122,7 @@ class Features:
 
 def table_features(
     table: Any, nullable: Collection[str] = (), select: Sequence[str] | None = None
-) -> tuple[Schema, Rows]:
+) -> tuple[Schema, SourceRows]:
     features = Features(lambda name, _: name in nullable, select).add_table(table)
     return features.schema, features.rows
 
@@ -143,7 +143,7 @@ def schema_of(
     return schema
 
 
-def fitted_features(table: Any, schema: Schema) -> Rows:
+def fitted_features(table: Any, schema: Schema) -> SourceRows:
     """A table's rows under a schema that came from other rows of the same data."""
 
     def nullable(name: str, in_list: bool) -> bool:
@@ -160,7 +160,7 @@ def fitted_features(table: Any, schema: Schema) -> Rows:
     for name, spec in schema.items():
         if found.schema[name] != spec:
             found.rows.columns[name] = _fitted(name, found.rows.columns[name], found.schema[name], spec)
-    return Rows({name: found.rows.columns[name] for name in schema}, found.rows.present)
+    return SourceRows({name: found.rows.columns[name] for name in schema}, found.rows.present)
 
 
 def _fitted(name: str, column: Any, found: Spec, spec: Spec) -> Any:

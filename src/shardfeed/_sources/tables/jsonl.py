@@ -15,7 +15,7 @@ import pyarrow.json
 from ..._base.errors import SchemaError, SourceError, warn
 from ..._base.units import KiB, MiB
 from ..._storage.files import File
-from ..base import Rows, SourceContext, fingerprint_of
+from ..base import SourceContext, SourceRows, fingerprint_of
 from .csv_values import EXACT_IN_FLOAT
 from .features import FEATURE_OVERHEAD, schema_of, table_features
 from .pieces import TextPiece, TextSource, files_name, is_selected, selected
@@ -197,7 +197,7 @@ class JsonLinesSource(TextSource):
         place = text.place(piece.offset, next(lines, 0), repr("/".join(path)))
         return f"{place}: found {odd}, where earlier there is {usual}."
 
-    def _parse(self, piece: TextPiece, data: bytes) -> Rows:
+    def _parse(self, piece: TextPiece, data: bytes) -> SourceRows:
         table = _arrow_table(data, self._types)
         if table is None:
             kind = pa.struct(list(self._types))

@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from ..._base.errors import SchemaError, SourceError
 from ..._storage.paths import find_files
-from ..base import JOB_BYTES, Rows, Source, SourceContext
+from ..base import JOB_BYTES, Source, SourceContext, SourceRows
 from .columnar import ArrowFileSource, job_rows
 from .features import features_with_nulls, schema_of, table_features
 from .pieces import Part, PieceSource, selected
@@ -48,7 +48,7 @@ class TableSource(PieceSource):
         for start in range(piece * self._step, self.rows, self._step):
             yield min(self._step, self.rows - start), partial(self._read, start)
 
-    def _read(self, start: int) -> Rows:
+    def _read(self, start: int) -> SourceRows:
         return table_features(self._table.slice(start, self._step), self._nullable, self._select)[1]
 
 

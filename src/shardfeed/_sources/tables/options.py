@@ -72,7 +72,7 @@ class Csv(SourceOptions):
         options = "".join(f", {key}={value!r}" for key, value in self._options().items())
         return f"Csv({self.path[0] if len(self.path) == 1 else self.path!r}{options})"
 
-    def _open(self, context: SourceContext) -> Source:
+    def to_source(self, context: SourceContext) -> Source:
         from .csv_source import CsvSource
 
         return CsvSource(find_files(self.path, context.storage_options), self, context)

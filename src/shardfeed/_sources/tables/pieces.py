@@ -12,11 +12,11 @@ from typing import Any, NamedTuple, TypeAlias
 
 from ..._base.errors import SourceError, no_such_feature
 from ..._storage.files import File
-from ..base import Rows, Source
+from ..base import Source, SourceRows
 from .text import TextFault, TextFile
 
 # A number of rows, and the job that reads them.
-Part: TypeAlias = tuple[int, Callable[[], Rows]]
+Part: TypeAlias = tuple[int, Callable[[], SourceRows]]
 
 
 class PieceSource(Source):
@@ -32,7 +32,7 @@ class PieceSource(Source):
     def _parts(self, piece: int) -> Iterator[Part]:
         """All rows from the start of this piece on, cut in any way."""
 
-    def jobs(self, start: int, stop: int) -> Iterator[Callable[[], Rows]]:
+    def jobs(self, start: int, stop: int) -> Iterator[Callable[[], SourceRows]]:
         if start >= stop:
             return
         if paused := self._paused.pop(start, None):
@@ -61,21 +61,21 @@ class PieceSource(Source):
 class _Shared:
     """A job that runs once, though several shards take rows from it."""
 
-    def __init__(self, job: Callable[[], Rows]) -> None:
+    def __init__(self, job: Callable[[], SourceRows]) -> None:
         self._job = job
-        self._rows: Rows | None = None
+        self._rows: SourceRows | None = None
         self._lock = threading.Lock()
 
-    def __call__(self) -> Rows:
+    def __call__(self) -> SourceRows:
         with self._lock:
             if self._rows is None:
                 self._rows = self._job()
             return self._rows
 
 
-def _sliced(job: Callable[[], Rows], rows: slice) -> Rows:
+def _sliced(job: Callable[[], SourceRows], rows: slice) -> SourceRows:
     whole = job()
-    return Rows(
+    return SourceRows(
         {name: column[rows] for name, column in whole.columns.items()},
         {name: mask[rows] for name, mask in whole.present.items()},
     )
@@ -98,7 +98,7 @@ class TextSource(PieceSource):
         self.seekable = all(text.seekable for text in texts)
 
     @abstractmethod
-    def _parse(self, piece: TextPiece, data: bytes) -> Rows:
+    def _parse(self, piece: TextPiece, data: bytes) -> SourceRows:
         """The rows of a piece, given in UTF-8. May raise `TextFault`."""
 
     def _parts(self, piece: int) -> Iterator[Part]:
@@ -108,7 +108,7 @@ class TextSource(PieceSource):
             for one, read in zip(pieces, readers, strict=True):
                 yield one.rows, partial(self._read, one, read)
 
-    def _read(self, piece: TextPiece, read: Callable[[], bytes]) -> Rows:
+    def _read(self, piece: TextPiece, read: Callable[[], bytes]) -> SourceRows:
         text = self._texts[piece.file]
         try:
             rows = self._parse(piece, text.utf8(read())[0])

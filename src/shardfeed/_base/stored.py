@@ -1,0 +1,33 @@
+"""Reading stored JSON, which may be damaged or made to mislead."""
+
+from __future__ import annotations
+
+import json
+from typing import Any
+
+DEEPEST_JSON = 64
+
+
+def load_json(text: str | bytes) -> Any:
+    """`json.loads`, which raises only `ValueError`: also for what is nested over `DEEPEST_JSON` deep."""
+    too_deep = ValueError(f"it is nested more than {DEEPEST_JSON} deep")
+    try:
+        value = json.loads(text)
+    except RecursionError:
+        raise too_deep from None
+    level = [value]
+    for _ in range(DEEPEST_JSON + 1):
+        inner = [
+            item.values() if type(item) is dict else item for item in level if type(item) in (dict, list)
+        ]
+        if not inner:
+            return value
+        level = [item for items in inner for item in items]
+    raise too_deep
+
+
+def stored_count(name: str, value: object, most: int = 2**62) -> int:
+    """A stored number that must be whole and from 0 to `most`, or else `ValueError`."""
+    if type(value) is not int or not 0 <= value <= most:
+        raise ValueError(f"{name} is {value!r:.40}, and must be a whole number from 0 to {most:,}")
+    return value

@@ -15,7 +15,6 @@ from shardfeed import _core
 from shardfeed._arrays import BytesArray
 from shardfeed._base.errors import RowError
 from shardfeed._media import decode_images
-from shardfeed._schema.specs import Image
 
 BILINEAR = Pillow.Resampling.BILINEAR
 
@@ -32,7 +31,7 @@ def saved(image, kind="JPEG", **options):
 
 
 def decoded(data, size=None, mode="RGB"):
-    return decode_images(BytesArray.from_list([data]), Image(size, mode, upright=True))[0]
+    return decode_images(BytesArray.from_list([data]), size, mode, upright=True)[0]
 
 
 def by_pillow(data, size=None, mode="RGB"):
@@ -115,6 +114,7 @@ def test_pixels_are_pillows(variety, mode):
         assert errors(decoded(data, size, mode), by_pillow(data, size, mode)).mean() < 2
 
 
+@pytest.mark.slow
 def test_pixels_are_tensorflows():
     tf = pytest.importorskip("tensorflow")
     for variety in ("baseline", "progressive", "444", "grey jpeg"):
@@ -170,12 +170,13 @@ def test_exif_rotation(kind, orientation):
     assert errors(decoded(data, (20, 36)), by_pillow(data, (20, 36))).mean() < 2
 
 
+@pytest.mark.slow
 def test_exif_rotation_is_left_alone_unless_asked_for_as_in_tensorflow(tf):
     exif = Pillow.Exif()
     exif[0x0112] = 6
     data = saved(photo(90, 150), exif=exif)
     theirs = tf.io.decode_jpeg(data, dct_method="INTEGER_ACCURATE")
-    assert np.array_equal(decode_images(BytesArray.from_list([data]), Image())[0], theirs)
+    assert np.array_equal(decode_images(BytesArray.from_list([data]))[0], theirs)
 
 
 def test_broken_exif_leaves_the_picture_as_stored():
@@ -186,18 +187,18 @@ def test_broken_exif_leaves_the_picture_as_stored():
 def test_batches():
     files = [saved(photo(200 + n, 900 - n, n), "PNG" if n % 5 == 0 else "JPEG") for n in range(12)]
     strings = BytesArray.from_list([b"unused", *files])[1:]
-    ragged = decode_images(strings, Image())
+    ragged = decode_images(strings)
     assert all(np.array_equal(row, by_pillow(data)) for row, data in zip(ragged, files, strict=True))
     expected = np.stack([decoded(data, (150, 150)) for data in files])
     with ThreadPoolExecutor(3) as pool:
-        for batch in pool.map(decode_images, [strings] * 3, [Image(150)] * 3):
+        for batch in pool.map(decode_images, [strings] * 3, [(150, 150)] * 3):
             assert np.array_equal(batch, expected) and batch.flags.writeable and batch.flags.c_contiguous
 
 
 def test_no_images():
     none = BytesArray.from_list([])
-    assert decode_images(none, Image((3, 4), "L")).shape == (0, 3, 4, 1)
-    assert decode_images(none, Image()).shapes.shape == (0, 3)
+    assert decode_images(none, (3, 4), "L").shape == (0, 3, 4, 1)
+    assert decode_images(none).shapes.shape == (0, 3)
 
 
 @pytest.mark.parametrize("size", [None, (8, 8)])
@@ -271,7 +272,7 @@ def test_quirks_of_whole_jpegs_are_read():
 )
 def test_faults_name_their_row(data, problem):
     with pytest.raises(RowError, match=problem) as caught:
-        decode_images(BytesArray.from_list([saved(photo()), data]), Image(8))
+        decode_images(BytesArray.from_list([saved(photo()), data]), (8, 8))
     assert caught.value.row == 1
 
 

@@ -32,7 +32,7 @@ def is_upright(spec: Spec | None) -> bool:
 def decoded(data: bytes, upright: bool) -> Array | None:
     """RGB at its own size, or None if it is no image."""
     try:
-        return decode_image(data, Image(upright=upright))
+        return decode_image(data, upright=upright)
     except BadImage:
         return None
 

@@ -1,6 +1,6 @@
 """From encoded images to pixels."""
 
 from .batch import decode_image, decode_images
-from .picture import MOST_PIXELS, BadImage
+from .picture import CHANNELS, BadImage
 
-__all__ = ["MOST_PIXELS", "BadImage", "decode_image", "decode_images"]
+__all__ = ["CHANNELS", "BadImage", "decode_image", "decode_images"]

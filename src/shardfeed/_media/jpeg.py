@@ -15,9 +15,8 @@ import simplejpeg
 from .. import _core
 from .._arrays import Array
 from .._base.units import MiB
-from .._schema.specs import IMAGE_CHANNELS
 from . import pillow
-from .picture import BadImage, Data, Picture, Size, check_pixels, exif_orientation, stored_size
+from .picture import CHANNELS, BadImage, Data, Picture, Size, check_pixels, exif_orientation, stored_size
 
 START = b"\xff\xd8\xff"
 _END = b"\xff\xd9"
@@ -33,10 +32,10 @@ _LEAST_SCALED_SIDE = 16
 _MOST_POOLED_BYTES = 4 * MiB
 
 
-def decode(data: Data, mode: str, size: Size | None, turned: bool) -> Picture:
+def decode(data: Data, mode: str, size: Size | None, upright: bool) -> Picture:
     """With `size`, the picture may come back smaller than it is, but no smaller than that."""
     height, width, orientation = _header(data)
-    orientation = orientation if turned else 1
+    orientation = orientation if upright else 1
     check_pixels(height, width)
     shrink = 1
     if size is not None and min(height, width) >= _LEAST_SCALED_SIDE:
@@ -46,7 +45,7 @@ def decode(data: Data, mode: str, size: Size | None, turned: bool) -> Picture:
         shrink = 8 if room >= 8 else 4 if room >= 4 else 2 if room >= 2 else 1
     scaled = -(-height // shrink), -(-width // shrink)
     # A picture that is only to be resized is soon freed, and malloc would fault its pages in each time.
-    count = scaled[0] * scaled[1] * IMAGE_CHANNELS[mode]
+    count = scaled[0] * scaled[1] * CHANNELS[mode]
     buffer = _core.pooled_bytes(count) if size is not None and count <= _MOST_POOLED_BYTES else None
     try:
         pixels = _strictly(data, mode, scaled if shrink > 1 else (0, 0), buffer)

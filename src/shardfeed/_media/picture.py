@@ -13,6 +13,8 @@ Data: TypeAlias = bytes | memoryview
 # 16,384 squared. The largest camera sensors give 200 million.
 MOST_PIXELS = 1 << 28
 
+CHANNELS = {"L": 1, "RGB": 3, "RGBA": 4}
+
 _ORIENTATION_TAG = 0x0112
 
 
@@ -63,8 +65,8 @@ def stored_size(size: Size, orientation: int) -> Size:
     return (size[1], size[0]) if orientation > 4 else size
 
 
-def upright(pixels: Array, orientation: int) -> Array:
-    """A view."""
+def turned(pixels: Array, orientation: int) -> Array:
+    """Upright, as a view."""
     if orientation > 4:
         pixels = pixels.swapaxes(0, 1)
     return pixels[:: -1 if orientation in (3, 4, 7, 8) else 1, :: -1 if orientation in (2, 3, 6, 7) else 1]

@@ -44,7 +44,7 @@ def format_of(data: Data) -> str | None:
     return found.lastgroup if found else None
 
 
-def decode(data: Data, mode: str, size: Size | None, turned: bool) -> Picture:
+def decode(data: Data, mode: str, size: Size | None, upright: bool) -> Picture:
     """The first frame. With `size`, it may come back resized already."""
     from PIL import Image
 
@@ -55,7 +55,7 @@ def decode(data: Data, mode: str, size: Size | None, turned: bool) -> Picture:
             _check_png(memoryview(data))
         image.load()
         # Pillow turns a TIFF upright itself.
-        orientation = 1 if name == "TIFF" or not turned else exif_orientation(image.info.get("exif") or b"")
+        orientation = 1 if name == "TIFF" or not upright else exif_orientation(image.info.get("exif") or b"")
         image = _in_mode(image, mode)
         # Pillow also weights colours by their alpha, so that hidden ones do not bleed into the picture.
         if size is not None and (mode == "RGBA" or image.height * image.width > _MOST_COPIED_PIXELS):

@@ -61,7 +61,7 @@ def build_column(spec: Spec, lists: Lists, others: Several[Lists] = ()) -> Any:
     assert isinstance(spec, Image)
     from .._media import decode_images
 
-    return decode_images(lists.typed(bytes), spec)
+    return decode_images(lists.typed(bytes), spec.size, spec.mode, spec.upright)
 
 
 def _nested(spec: Spec, lists: Lists, offsets: Array, noun: str) -> RaggedArray:

@@ -5,13 +5,20 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from .._arrays import Batch, BytesArray, RaggedArray
 from .._arrays.plain import as_column
 from .._base.errors import SchemaError, UsageError, no_such_feature
+
+
+class Describable(Protocol):
+    """What fitting needs of a Dataset."""
+
+    def select(self, name: str, /) -> Describable: ...
+    def describe(self, *, top: int | None = ...) -> Mapping[str, Mapping[str, Any]]: ...
 
 
 @dataclass(frozen=True)
@@ -43,7 +50,9 @@ class BatchTransform:
             try:
                 result[name] = self._column(as_column(batch[name]), rng, shared)
             except SchemaError as error:
-                raise SchemaError(f"{type(self).__name__} of {name!r}: {error}") from None
+                raise SchemaError(
+                    f"{type(self).__name__} of {name!r}: {error.problem}", error.advice
+                ) from None
         return result
 
     def _column(self, column: Any, rng: np.random.Generator | None, shared: dict[str, Any]) -> Any:

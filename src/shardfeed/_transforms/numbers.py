@@ -5,17 +5,14 @@ from __future__ import annotations
 import math
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 
 from .._arrays import Array, RaggedArray
 from .._arrays.plain import as_column
 from .._base.errors import SchemaError, UsageError, warn, whole_number
-from .base import BatchTransform, expect_kind
-
-if TYPE_CHECKING:
-    from .._dataset.dataset import Dataset
+from .base import BatchTransform, Describable, expect_kind
 
 
 @dataclass(frozen=True)
@@ -34,7 +31,7 @@ class Standardize(BatchTransform):
         self._set(**{k: tuple(v.tolist()) if v.ndim else float(v) for k, v in (("mean", mean), ("std", std))})
 
     @classmethod
-    def fit(cls, dataset: Dataset, feature: str, *, by_column: bool = False) -> Self:
+    def fit(cls, dataset: Describable, feature: str, *, by_column: bool = False) -> Self:
         """From one pass over a dataset. `by_column` takes each place on the last axis by itself."""
         facts = dataset.select(feature).describe()[feature]
         mean, std = (facts.get(f"{key}_by_column" if by_column else key) for key in ("mean", "std"))

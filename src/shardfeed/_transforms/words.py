@@ -6,7 +6,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -14,10 +14,7 @@ from .. import _core
 from .._arrays import Array, BytesArray
 from .._base.errors import SchemaError, UsageError, warn
 from .._schema.specs import Hashed
-from .base import BatchTransform, expect_kind
-
-if TYPE_CHECKING:
-    from .._dataset.dataset import Dataset
+from .base import BatchTransform, Describable, expect_kind
 
 
 @dataclass(frozen=True, repr=False)
@@ -50,7 +47,7 @@ class Lookup(BatchTransform):
 
     @classmethod
     def fit(
-        cls, dataset: Dataset, feature: str, *, top: int | None = None, on_unknown: str = "raise"
+        cls, dataset: Describable, feature: str, *, top: int | None = None, on_unknown: str = "raise"
     ) -> Self:
         """From one pass over a dataset: all its words, or the `top` commonest, with the commonest first."""
         facts = dataset.select(feature).describe(top=top)[feature]

@@ -194,7 +194,7 @@ def test_the_user_is_told_when_indexes_will_be_fetched_again_and_again(tmp_path,
     with WebServer(tmp_path) as server:
         varying, equal = (sf.open(f"{server.url}/{name}") for name in ("varying", "equal"))
         varying.loader(8, **options)
-        monkeypatch.setattr("shardfeed._order.order.INDEX_MEMORY_BYTES", 4096)
+        monkeypatch.setattr("shardfeed._tfrecord.footprint.INDEX_MEMORY_BYTES", 4096)
         equal.loader(8, **options)
         varying[:40_000].loader(8, **options)
         with pytest.warns(sf.ShardfeedWarning, match=r"add about \d+% .*shard_bytes"):

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 import numpy as np
 from numpy.typing import NDArray
 
@@ -17,13 +15,11 @@ _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 class BatchRng(np.random.Generator):
     """The `rng` that a loader gives its transforms: a Generator for the batch that also knows its rows.
 
-    `positions` gives the rows' places in the epoch. With `by_row`, the batch's own stream is not the same on
+    `positions` are the rows' places in the epoch. With `by_row`, the batch's own stream is not the same on
     every world size, so even the transforms that were released with it must draw by `row_uniforms`.
     """
 
-    def __init__(
-        self, stream: int, epoch_key: int, positions: Callable[[], NDArray[np.int64]], by_row: bool
-    ) -> None:
+    def __init__(self, stream: int, epoch_key: int, positions: NDArray[np.int64], by_row: bool) -> None:
         super().__init__(np.random.PCG64(stream))
         self.by_row = by_row
         self._epoch_key, self._positions = epoch_key, positions
@@ -36,7 +32,7 @@ class BatchRng(np.random.Generator):
     def next_keys(self, rows: int) -> Keys:
         key = np.uint64(derive_key(ROW_DRAWS, self._epoch_key, self._transform, self._calls))
         self._calls += 1
-        positions = self._positions()
+        positions = self._positions
         if rows != len(positions):  # An earlier transform changed the rows, so they have no positions.
             return self.integers(2**64, size=rows, dtype=np.uint64)
         return _scrambled(key + positions.astype(np.uint64) * _GOLDEN)

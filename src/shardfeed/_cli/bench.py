@@ -11,7 +11,7 @@ from typing import Any
 from .._base.errors import SourceError, UsageError
 from .._base.threads import thread_count
 from .._base.units import counted, format_bytes, parse_bytes
-from .._dataset.dataset import Dataset
+from .._dataset.dataset import Dataset, rows_of
 from .._schema.specs import Fixed, Image
 from .arguments import add_data_arguments, add_list, add_threads, at_least, image_size, open_data
 from .pictures import image_features, is_encoded_image, undecoded, with_specs
@@ -57,7 +57,7 @@ def run(args: argparse.Namespace) -> int:
     buffer_bytes = parse_bytes("--buffer-bytes", args.buffer_bytes)
     dataset = open_data(args)
     if not len(dataset):
-        raise SourceError(f"{dataset._records.name} has no records to measure.")
+        raise SourceError(f"{rows_of(dataset).name} has no records to measure.")
     dataset = _decoding_images(dataset.select(*args.select) if args.select else dataset, args.size)
     figures = _measure(dataset, args.batch_size, thread_count(args.threads), buffer_bytes, args.seconds)
     print(json.dumps(figures, indent=1) if args.json else _report(dataset, figures))
@@ -73,18 +73,18 @@ def _decoding_images(dataset: Dataset, size: tuple[int, int] | None) -> Dataset:
         elif isinstance(spec, Fixed) and is_encoded_image(first[name]):
             specs[name] = Image(size)
     if size is not None and not specs:
-        raise UsageError(f"--size is for encoded images, and {dataset._records.name} has none.")
+        raise UsageError(f"--size is for encoded images, and {rows_of(dataset).name} has none.")
     return with_specs(dataset, specs)
 
 
 def _measure(
     dataset: Dataset, batch_size: int | None, threads: int, buffer_bytes: int, seconds: float
 ) -> dict[str, Any]:
-    records, images = dataset._records, image_features(dataset)
+    records, images = rows_of(dataset), image_features(dataset)
     batch_size = batch_size or (1024 if records.record_bytes < 4096 and not images else 64)
-    share, source = seconds / (4 + bool(images)), "network" if records.shards.remote else "disk"
+    share, source = seconds / (4 + bool(images)), "network" if records.footprint.cost.metered else "disk"
     reading, sample = time_reading(records, buffer_bytes, threads, share)
-    stages = {source: reading, "parsing": time_decoder(undecoded(dataset)._records, sample, threads, share)}
+    stages = {source: reading, "parsing": time_decoder(rows_of(undecoded(dataset)), sample, threads, share)}
     if images:
         stages["decoding"] = time_decoder(records.select(images), sample, threads, share)
     del sample
@@ -123,14 +123,14 @@ def _report(dataset: Dataset, figures: dict[str, Any]) -> str:
     rates["the loader"] = figures["records_per_second"]
     rows = [(name, f"{rate:,.0f}", f"{format_bytes(rate * size)}/s") for name, rate in rates.items()]
     lines = [
-        f"{safe(dataset._records.name)}: {counted(len(dataset), 'record')} of about {format_bytes(size)}, "
+        f"{safe(rows_of(dataset).name)}: {counted(len(dataset), 'record')} of about {format_bytes(size)}, "
         f"shuffled, in batches of {figures['batch_size']:,}, on {counted(figures['threads'], 'thread')}.",
         "",
         table([("", "records/s", "of stored data"), *rows], right=(1, 2)),
         "",
         f"The first batch took {figures['first_batch_seconds']:.2f} s.",
     ]
-    if any(shard.compression for shard in dataset._records.shards.shards):
+    if any(shard.compression for shard in rows_of(dataset).shards.shards):
         lines.append("The files are compressed, and the first stage includes any inflating.")
     if figures["read_once"]:
         lines.append("The data fits the loader's buffer, so it is read only once, before the first batch.")

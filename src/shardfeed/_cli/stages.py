@@ -17,14 +17,15 @@ from .._base.errors import RowError
 from .._base.threads import Pool
 from .._base.units import MiB
 from .._dataset.records import Records
+from .._loading.feed import WAITING_THREADS
+from .._loading.layout import choose_layout, fits, is_large
 from .._loading.loader import Loader
-from .._order.order import EXACT, Order, choose_layout, fits, is_large
+from .._order.order import EXACT, Order
 
 _PIECE_BYTES = 4 * MiB
 _SAMPLE_PIECES = 8
 # An image takes long enough that a whole piece of them could overrun the time allowed.
 _IMAGES_IN_A_JOB = 8
-_REMOTE_THREADS = 4
 
 
 class Piece(NamedTuple):
@@ -51,7 +52,7 @@ def time_reading(
 
     # One epoch at most: a second would only measure the page cache.
     jobs = (functools.partial(read, positions) for positions in _reads(records, buffer_bytes))
-    return _rate(jobs, _REMOTE_THREADS if records.shards.remote else threads, seconds), sample
+    return _rate(jobs, WAITING_THREADS if records.footprint.cost.waits else threads, seconds), sample
 
 
 def _reads(records: Records, buffer_bytes: int) -> Iterator[Array]:

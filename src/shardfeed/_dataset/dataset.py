@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
+import functools
 import operator
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, overload
@@ -11,11 +11,10 @@ import numpy as np
 
 from .._arrays import Array, Batch
 from .._base.errors import UsageError, listing, warn, whole_number
-from .._base.threads import thread_count
-from .._base.units import MiB, counted, format_bytes
-from .._loading.feed import Feed
-from .._loading.loader import Loader, Names, Transform
-from .._order.schedule import Run, Share, Stint
+from .._base.threads import run_in_order
+from .._base.units import MiB, counted, format_bytes, parse_bytes
+from .._loading.loader import Loader
+from .._loading.options import Names, Options, Transform, output_names, transform_list
 from .._order.selection import Listed, Mask, Span
 from .._schema.specs import Spec
 from .combining import concat_records, mix_records
@@ -111,14 +110,12 @@ class Dataset:
 
     def records(self) -> Iterator[bytes]:
         """Each record's payload as it is stored, in order and checksummed, whatever it holds."""
-        size = max(MiB // max(self._records.record_bytes, 1), 1)
-        run = Run(Share([range(len(self))], Stint(1, min(size, 256), False, 0), 0))
-        feed = Feed(self._records, min(thread_count(None), 2), 64 * MiB)
-        with contextlib.closing(feed.chunks(None, run, lambda frames, *_: iter([frames]), 1)) as chunks:
-            start = 0
-            for chunk in chunks:
-                yield from self._records.payloads(chunk.batches[0], np.arange(start, start + chunk.records))
-                start += chunk.records
+        records = self._records
+        size = max(min(2 * MiB // max(records.record_bytes, 1), 16384), 1)
+        starts = range(0, len(self), size)
+        jobs = (functools.partial(records.fetch, np.arange(at, min(at + size, len(self)))) for at in starts)
+        for start, frames in zip(starts, run_in_order(jobs, 2), strict=True):
+            yield from records.payloads(frames, np.arange(start, start + len(frames)))
 
     def select(self, *names: str) -> Dataset:
         """Only these features. The others are checksummed, but not parsed."""
@@ -146,7 +143,7 @@ class Dataset:
         `stratify` names a feature whose every value is shared out in those fractions; that reads it once.
         """
         seed = whole_number("seed", seed, 0)
-        if self._records.selection.repeats:
+        if self._records.repeats:
             warn("This dataset repeats records, so the parts of its split share some. Split first, then mix.")
         if stratify is None:
             parts = split_at_random(self._records, fractions, seed)
@@ -182,21 +179,22 @@ class Dataset:
         `rank` and `world_size` default to torchrun's variables, or to those of a framework that is set up.
         `buffer_bytes` bounds the records held for shuffling.
         """
-        return Loader(
-            self._records,
-            batch_size,
-            shuffle=shuffle,
-            seed=seed,
-            drop_last=drop_last,
-            x=x,
-            y=y,
-            sample_weight=sample_weight,
-            transform=transform,
-            rank=rank,
-            world_size=world_size,
+        self._records.expect_examples()
+        options = Options(
+            whole_number("batch_size", batch_size, 1),
+            parse_bytes("buffer_bytes", buffer_bytes),
+            shuffle=bool(shuffle),
+            seed=whole_number("seed", seed, 0),
+            drop_last=bool(drop_last),
+            transforms=transform_list(transform),
+            outputs=output_names(x, y, sample_weight),
             threads=threads,
-            buffer_bytes=buffer_bytes,
         )
+        return Loader(self._records, options, rank, world_size)
+
+
+def rows_of(dataset: Dataset) -> Records:
+    return dataset._records
 
 
 def _records_of(datasets: Iterable[Dataset] | Mapping[Any, Dataset]) -> list[Records]:
@@ -204,7 +202,7 @@ def _records_of(datasets: Iterable[Dataset] | Mapping[Any, Dataset]) -> list[Rec
     parts = list(given.values() if isinstance(given, Mapping) else given)
     if not all(isinstance(part, Dataset) for part in parts):
         raise UsageError("Expected a list of Datasets. To combine files, pass their paths to sf.open.")
-    return [part._records for part in parts]
+    return [rows_of(part) for part in parts]
 
 
 def concat(datasets: Iterable[Dataset]) -> Dataset:

@@ -17,7 +17,9 @@ from .._base.errors import RowError, SchemaError, ShardfeedError, UsageError, no
 from .._base.units import KiB
 from .._order.selection import Selection, within
 from .._schema.decode import Decoder, FeatureError, Lifted
+from .._schema.rows import Footprint, RowFault, Rows, Sliceable, row_at_fault
 from .._schema.specs import Schema
+from .._tfrecord.footprint import footprint_of
 from .._tfrecord.shardset import ShardSet
 
 # Reading through a gap this small costs less than another read.
@@ -28,7 +30,7 @@ _REMOTE_LONE_RECORD_BYTES = 16 * KiB
 
 
 @dataclass(frozen=True, eq=False)
-class Records:
+class Records(Rows):
     """A position counts in the selection; an id counts in the shards."""
 
     name: str
@@ -52,6 +54,15 @@ class Records:
     def record_bytes(self) -> int:
         """The mean size of a frame."""
         return -(-self.shards.data_bytes // max(self.shards.records, 1))
+
+    @property
+    def repeats(self) -> bool:
+        return self.selection.repeats
+
+    @functools.cached_property
+    def footprint(self) -> Footprint:
+        share = 1 if self.selection.scattered else min(len(self) / max(self.shards.records, 1), 1)
+        return footprint_of(self.shards, share)._replace(shuffled_on_disk=self.shuffled_on_disk)
 
     @functools.cached_property
     def fingerprint(self) -> str:
@@ -95,12 +106,9 @@ class Records:
         return int(min(8 * self.record_bytes / max(density, 1e-9), _REMOTE_GAP_BYTES))
 
     def fetch(self, positions: Array, density: float = 1.0) -> _core.Frames:
-        """The records at these positions, in this order. Their payloads are not yet checked.
-
-        A `density` below 1 says that the positions are that share of some runs, picked at random.
-        """
+        """The records at these positions, in this order. Their payloads are not yet checked."""
         ids = self.selection.ids(positions)
-        gap_bytes = self._remote_gap(density) if self.shards.remote else _LOCAL_GAP_BYTES
+        gap_bytes = self._remote_gap(density) if self.footprint.cost.metered else _LOCAL_GAP_BYTES
         if not (ids[1:] < ids[:-1]).any():
             return self.shards.fetch(ids, gap_bytes)
         rising = ids.argsort()
@@ -108,18 +116,23 @@ class Records:
         rows[rising] = np.arange(len(ids))
         return self.shards.fetch(ids[rising], gap_bytes).take(rows)
 
-    def lift(self, positions: Array) -> Lifted | None:
+    def fetch_for_batches(self, positions: Array) -> Lifted | None:
         """What the decoder takes in place of `fetch`'s frames, at half the copying, where that is possible."""
-        if (bulk := self.decoder.bulk) is None or self.shards.remote:
+        if (bulk := self.decoder.bulk) is None or self.footprint.cost.waits:
             return None
         found = self.shards.lift(self.selection.ids(positions), bulk.key, bulk.kind, bulk.array_bytes)
         return None if found is None else Lifted(found[0].reshape(len(positions), bulk.array_bytes), found[1])
 
-    def read(self, positions: Array) -> Batch:
-        try:
-            return self.decoder.decode(self.fetch(positions))
-        except (RowError, _core.Fault) as error:
-            raise self.explain(error, positions) from None
+    def parse(self, fetched: Sliceable) -> Batch:
+        assert isinstance(fetched, _core.Frames | Lifted)
+        return self.decoder.decode(fetched)
+
+    def cut(self, parsed: Batch, bounds: list[int]) -> list[Batch]:
+        return self.decoder.cut(parsed, bounds)
+
+    @property
+    def decodes(self) -> bool:
+        return self.decoder.decodes_images
 
     def payloads(self, frames: _core.Frames, positions: Array) -> Iterator[bytes]:
         """All that come before a damaged one, and then its error."""
@@ -130,9 +143,8 @@ class Records:
             raise self.explain(fault, positions) from None
         yield from payloads
 
-    def explain(self, error: RowError | _core.Fault, positions: Array) -> ShardfeedError:
-        """The user's error for a fault in one of the records at `positions`."""
-        row = error.row if isinstance(error, RowError) else error.args[1]
+    def explain(self, error: RowFault, positions: Array) -> ShardfeedError:
+        row = row_at_fault(error)
         record_id = int(self.selection.ids(positions[row : row + 1])[0])
         if isinstance(error, _core.Fault) and error.args[0] == "payload_crc":
             return self.shards.payload_error(record_id)

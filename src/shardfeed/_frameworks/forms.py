@@ -9,13 +9,12 @@ import numpy as np
 
 from .._arrays import BytesArray, RaggedArray, SparseArray
 from .._base.errors import SchemaError
-from .._order.order import is_costly
 from .._schema.decode import shape_is_open
 from .._schema.specs import Fixed, Image, Raw, Shape, Spec, Tensor
 from .leaves import is_text, named_columns
 
 if TYPE_CHECKING:
-    from .._loading.loader import Loader
+    from .._loading.cursor import Cursor
 
 _TRANSFORMED_SAMPLES = 3
 _LONE_RECORDS = 8
@@ -83,45 +82,41 @@ def _varies(spec: Spec) -> bool:
     return None in getattr(spec, "shape", ())
 
 
-def sample(loader: Loader, rows: Any = None, number: int = 0) -> Any:
-    """These rows, or else the first, as the loader would serve them. It moves nothing."""
-    if rows is None:
-        rows = np.arange(min(loader._start.stints[0].batch_size, len(loader._records)))
-    batch = loader._records.read(rows)
-    batch = loader._transformed(batch, 0, number) if loader._transforms else batch
-    return loader._output(batch) if loader._outputs else batch
-
-
-def survey(loader: Loader) -> tuple[Any, list[Form]]:
+def survey(loader: Cursor) -> tuple[Any, list[Form]]:
     """One batch, and for each of its columns the form that a few batches from all over the data share."""
-    records, (stint,) = loader._records, loader._start.stints
-    size = min(stint.batch_size, len(records))
+    records, epochs = loader.pipeline.rows, loader.epochs
+    size = min(epochs.batch_size, len(records))
     varies = any(map(_varies, records.schema.values()))
-    count = _TRANSFORMED_SAMPLES if varies or loader._transforms else 1
-    cheap = varies and not (is_costly(records) or loader._start.layout.in_sequence)
+    count = _TRANSFORMED_SAMPLES if varies or loader.pipeline.options.transforms else 1
+    cheap = varies and not (
+        (records.footprint.cost.metered and not records.footprint.cost.cache_bytes)
+        or loader.epochs.start.layout.in_sequence
+    )
     reach = len(records) if cheap else min(count * size, len(records))
     rows = np.linspace(0, max(reach - 1, 0), count * size).astype(np.int64)
-    batches = [sample(loader, rows[number::count], number) for number in range(count)]
+    batches = [loader.pipeline.sample(rows[number::count], number) for number in range(count)]
     forms = _forms(loader, batches[0])
     for batch in batches[1:]:
         others = _forms(loader, batch)
         expect_same_names(list(forms), list(others))
         forms = {key: _merge(key[0], form, others[key]) for key, form in forms.items()}
     # Whole batches may all be padded to one length by chance, where single records are not.
-    for row in rows[:: max(len(rows) // _LONE_RECORDS, 1)] if varies and loader._transforms else ():
+    for row in (
+        rows[:: max(len(rows) // _LONE_RECORDS, 1)] if varies and loader.pipeline.options.transforms else ()
+    ):
         with contextlib.suppress(Exception):  # A transform need not cope with a batch that it will never get.
-            lone = _forms(loader, sample(loader, np.array([row])))
+            lone = _forms(loader, loader.pipeline.sample(np.array([row])))
             for key, form in forms.items():
                 resized = lone[key]._replace(shape=form.shape[:1] + lone[key].shape[1:])
                 forms[key] = _merge(key[0], form, resized)
-    whole = stint.drop_last and size == stint.batch_size
+    whole = epochs.whole_batches and size == epochs.batch_size
     return batches[0], [
         form if whole or not form.shape else form._replace(shape=(None, *form.shape[1:]))
         for form in forms.values()
     ]
 
 
-def _forms(loader: Loader, batch: Any) -> dict[tuple[str, int], Form]:
+def _forms(loader: Cursor, batch: Any) -> dict[tuple[str, int], Form]:
     """By name and place, since x and y may share a name."""
     return {(name, i): form_of(name, column) for i, (name, column) in enumerate(named_columns(loader, batch))}
 

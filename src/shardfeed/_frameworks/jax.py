@@ -17,7 +17,7 @@ from .._base.errors import SchemaError, UsageError, warn, whole_number
 from .leaves import coordinates, is_text, map_columns, narrowed
 
 if TYPE_CHECKING:
-    from .._loading.loader import Loader, _Cursor
+    from .._loading.cursor import Cursor, Progress
 
 _REMEDY = "set JAX_ENABLE_X64=1"
 
@@ -25,21 +25,21 @@ _REMEDY = "set JAX_ENABLE_X64=1"
 class JaxBatches:
     """A loader's batches as JAX arrays. Each `for` over it is one epoch."""
 
-    def __init__(self, loader: Loader, target: Any, prefetch: int) -> None:
+    def __init__(self, loader: Cursor, target: Any, prefetch: int) -> None:
         if not (target is None or isinstance(target, jax.Device | jax.sharding.Sharding)):
             raise UsageError(f"Expected a jax.Device or a jax.sharding.Sharding, not {target!r}.")
         self._loader, self._target, self._prefetch = loader, target, whole_number("prefetch", prefetch, 0)
         self._sharded = isinstance(target, jax.sharding.Sharding)
         self._global = not getattr(target, "is_fully_addressable", True)
         self._rounded: set[str] = set()
-        self._expect_even_batches(loader._start)
+        self._expect_even_batches(loader.epochs.start)
 
     def __len__(self) -> int:
-        return len(self._loader)
+        return self._loader.epochs.steps
 
     def __iter__(self) -> Iterator[Any]:
-        self._expect_even_batches(self._loader._place())
-        return self._placed(self._loader._claim())
+        self._expect_even_batches(self._loader.place())
+        return self._placed(self._loader.claim())
 
     def _expect_even_batches(self, place: Any) -> None:
         """Now, and not at the last step of the epoch."""
@@ -50,7 +50,7 @@ class JaxBatches:
         )
         spans = rows.addressable_devices_indices_map((self._target.mesh.size,)).values()
         pieces = len({span.start for (span,) in spans})
-        sizes = self._loader._batch_sizes(place)
+        sizes = self._loader.epochs.batch_sizes(place)
         uneven = sorted({size for rank in sizes for size in rank if size % pieces})
         if uneven:
             raise UsageError(
@@ -62,14 +62,14 @@ class JaxBatches:
                 "The ranks' last batches differ in size, so they cannot make one array. Pass drop_last=True."
             )
 
-    def _placed(self, cursor: _Cursor) -> Generator[Any, None, None]:
+    def _placed(self, cursor: Progress) -> Generator[Any, None, None]:
         """Transfers start `prefetch` batches early, and the loader moves only for those handed out."""
         loader = self._loader
         prepare = functools.partial(self._prepare, jax.dtypes.canonicalize_dtype(np.int64) != np.int64)
         finish = functools.partial(map_columns, loader, prepare)
         waiting: deque[Any] = deque()
         failure = None
-        with contextlib.closing(loader._serve(copy.copy(cursor), finish)) as batches:
+        with contextlib.closing(loader.serve(copy.copy(cursor), finish)) as batches:
             try:
                 for batch in batches:
                     waiting.append(map_columns(loader, self._put, batch))

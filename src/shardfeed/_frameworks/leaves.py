@@ -11,7 +11,7 @@ from .._arrays import Array, BytesArray, RaggedArray, SparseArray
 from .._base.errors import SchemaError
 
 if TYPE_CHECKING:
-    from .._loading.loader import Loader
+    from .._loading.cursor import Cursor
 
 Convert = Callable[[str, Any], Any]
 
@@ -19,9 +19,9 @@ _NARROWER = {"int64": "int32", "uint64": "uint32", "float64": "float32", "comple
 _NARROWER_DTYPES = {np.dtype(wide): np.dtype(narrow) for wide, narrow in _NARROWER.items()}
 
 
-def map_columns(loader: Loader, convert: Convert, batch: Any) -> Any:
+def map_columns(loader: Cursor, convert: Convert, batch: Any) -> Any:
     """The same batch, with `convert(name, column)` for each column."""
-    names = loader._outputs
+    names = loader.pipeline.options.outputs
     if len(names) > 1:
         return tuple([_map(convert, name, part) for name, part in zip(names, batch, strict=True)])
     return _map(convert, names[0] if names else "batch", batch)
@@ -58,7 +58,7 @@ def _starts_with_text(value: Any) -> bool:
     return isinstance(value, str | bytes)
 
 
-def named_columns(loader: Loader, batch: Any) -> list[tuple[str, Any]]:
+def named_columns(loader: Cursor, batch: Any) -> list[tuple[str, Any]]:
     found: list[tuple[str, Any]] = []
     map_columns(loader, lambda name, column: found.append((name, column)), batch)
     return found

@@ -19,13 +19,13 @@ from .leaves import coordinates, map_columns, named_columns
 from .tf_tuning import restore_malloc, untuned_options
 
 if TYPE_CHECKING:
-    from .._loading.loader import Loader
+    from .._loading.cursor import Cursor
 
 
 class Signature:
     """Takes a loader's batches apart into plain arrays, and puts those together again as tensors."""
 
-    def __init__(self, loader: Loader) -> None:
+    def __init__(self, loader: Cursor) -> None:
         self._loader = loader
         self.sample, self.forms = survey(loader)
         self._names = [name for name, _ in named_columns(loader, self.sample)]
@@ -139,7 +139,7 @@ def _assemble(form: Form, parts: list[Any]) -> Any:
     return tf.SparseTensor(indices, values, tf.stack([rows, tf.constant(form.shape[1], tf.int64)]))
 
 
-def dataset(loader: Loader) -> Any:
+def dataset(loader: Cursor) -> Any:
     """A generator for the start and end of each epoch, and one bare call for each batch.
 
     A generator for the batches too would check and convert each one again, in Python.
@@ -150,8 +150,8 @@ def dataset(loader: Loader) -> Any:
 
     def one_epoch() -> Iterator[tuple[int, int]]:
         restore_malloc()
-        cursor, number = loader._claim(), next(numbers)
-        with contextlib.closing(loader._serve(cursor, signature.take_apart)) as epochs[number]:
+        cursor, number = loader.claim(), next(numbers)
+        with contextlib.closing(loader.serve(cursor, signature.take_apart)) as epochs[number]:
             try:
                 yield number, cursor.steps - cursor.step
             finally:
@@ -171,11 +171,11 @@ def dataset(loader: Loader) -> Any:
     scalar = tf.TensorSpec((), tf.int64)
     starts = tf.data.Dataset.from_generator(one_epoch, output_signature=(scalar, scalar))
     # TensorFlow keeps every Python function that it was given for good, and so the loader.
-    weakref.finalize(starts, loader._feed.release)
-    batches = _of_length(starts.flat_map(steps), len(loader)).map(next_batch)
+    weakref.finalize(starts, loader.pipeline.release)
+    batches = _of_length(starts.flat_map(steps), loader.epochs.steps).map(next_batch)
     options = untuned_options()
     # Ranks have their shares already.
-    if loader._start.stints[0].world_size > 1:
+    if loader.epochs.world_size > 1:
         options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
         _warn_if_keras_would_shard()
     return batches.with_options(options)

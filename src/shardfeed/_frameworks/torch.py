@@ -19,13 +19,13 @@ from .leaves import coordinates, is_text, map_columns
 from .ledger import Ledger
 
 if TYPE_CHECKING:
-    from .._loading.loader import Loader
+    from .._loading.cursor import Cursor
 
 
 class TorchBatches(torch.utils.data.IterableDataset):  # type: ignore[misc]
     """A loader's batches as tensors. Loop over it, or give it to a `DataLoader` with `batch_size=None`."""
 
-    def __init__(self, loader: Loader, pin_memory: bool, device: Any) -> None:
+    def __init__(self, loader: Cursor, pin_memory: bool, device: Any) -> None:
         try:
             self._device = None if device is None else torch.device(device)
         except (RuntimeError, TypeError) as error:
@@ -37,10 +37,12 @@ class TorchBatches(torch.utils.data.IterableDataset):  # type: ignore[misc]
         self._share_ledger(None)
 
     def _share_ledger(self, given: Ledger | None) -> None:
-        self._ledger = self._loader._ledger = self._loader._ledger or given or Ledger(_batches_got)
+        ledger = self._loader.ledger or given or Ledger(_batches_got)
+        assert isinstance(ledger, Ledger)
+        self._ledger = self._loader.ledger = ledger
 
     def __len__(self) -> int:
-        return len(self._loader)
+        return self._loader.epochs.steps
 
     def set_epoch(self, epoch: int) -> None:
         """The same as `Loader.set_epoch`, for trainers that call it. Epochs advance without it."""
@@ -68,7 +70,7 @@ class TorchBatches(torch.utils.data.IterableDataset):  # type: ignore[misc]
         self._passes += 1
         key = (worker.seed - worker.id, self._passes, worker.num_workers)
         number, place = self._ledger.join(
-            key, worker.id, worker.num_workers, loader._upcoming(), loader._start
+            key, worker.id, worker.num_workers, loader.upcoming(), loader.epochs.start
         )
         return _in_worker(loader, place, worker, functools.partial(self._ledger.finish, number))
 
@@ -76,7 +78,7 @@ class TorchBatches(torch.utils.data.IterableDataset):  # type: ignore[misc]
         loader = self._loader
         # A new thread starts on device 0, and pinning there would make every rank a context on it.
         convert = functools.partial(_pinned, torch.cuda.current_device()) if self._pin else as_tensor
-        batches = loader._serve(loader._claim(), functools.partial(map_columns, loader, convert))
+        batches = loader.serve(loader.claim(), functools.partial(map_columns, loader, convert))
         return batches if self._device is None else self._moved(batches)
 
     def _moved(self, batches: Generator[Any, None, None]) -> Iterator[Any]:
@@ -90,9 +92,9 @@ class TorchBatches(torch.utils.data.IterableDataset):  # type: ignore[misc]
                 yield _map_tensors(move, batch)
 
 
-def _in_worker(loader: Loader, place: Place, worker: Any, finished: Callable[[], None]) -> Iterator[Any]:
+def _in_worker(loader: Cursor, place: Place, worker: Any, finished: Callable[[], None]) -> Iterator[Any]:
     finish = functools.partial(map_columns, loader, as_tensor)
-    with contextlib.closing(loader._chunks(place, finish, worker.id, worker.num_workers)) as chunks:
+    with contextlib.closing(loader.pipeline.chunks(place, finish, worker.id, worker.num_workers)) as chunks:
         for chunk in chunks:
             yield from chunk.batches
             if chunk.error is not None:

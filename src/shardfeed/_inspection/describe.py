@@ -10,6 +10,7 @@ from .._base.threads import thread_count
 from .._base.units import MiB
 from .._dataset.records import Records
 from .._loading.loader import Loader
+from .._loading.options import Options
 from .tally import Tally
 from .text import number, plain, value_text
 
@@ -44,21 +45,7 @@ def describe(records: Records, top: int | None) -> Description:
     size = max(min(batch_bytes // max(records.record_bytes, 1), _MOST_BATCH_RECORDS), 1)
     if records.decoder.decodes_images:
         size = min(size, _IMAGE_BATCH_RECORDS)
-    batches = Loader(
-        records,
-        size,
-        shuffle=False,
-        seed=0,
-        drop_last=False,
-        x=None,
-        y=None,
-        sample_weight=None,
-        transform=None,
-        rank=0,
-        world_size=1,
-        threads=min(thread_count(None), 2),
-        buffer_bytes=64 * MiB,
-    )
+    batches = Loader(records, Options(size, 64 * MiB, threads=min(thread_count(None), 2)), 0, 1)
     tallies = {name: Tally() for name in records.schema}
     with Progress("Describing", len(records)) as progress:
         for start, batch in zip(range(0, len(records), size), batches, strict=True):

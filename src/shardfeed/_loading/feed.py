@@ -12,21 +12,21 @@ from typing import Any, Generic, TypeVar
 
 from .. import _core
 from .._arrays import Array
-from .._base.errors import RowError
 from .._base.threads import Pool, Stopped
 from .._base.units import MiB
-from .._dataset.records import Records
-from .._order.order import EXACT, RECORD_OVERHEAD_BYTES, Order, fits, is_large
-from .._order.schedule import Run
-from .supply import DirectSupply, FramesJob, Window, WindowSupply
+from .._order.order import EXACT
+from .._schema.rows import ROW_FAULTS
+from .epochs import Plan
+from .layout import ROW_OVERHEAD_BYTES, fits, is_large
+from .supply import DirectSupply, FetchJob, Window, WindowSupply
 
 T = TypeVar("T")
 
 # A few milliseconds of work, so that Python and the GIL cost little however small a batch is.
 _CHUNK_BYTES = 10 * MiB
-_MOST_CHUNK_BATCHES = 1024
-_REMOTE_THREADS = 4
-_REMOTE_AHEAD_BYTES = 64 * MiB
+MOST_CHUNK_BATCHES = 1024
+WAITING_THREADS = 4
+_WAITING_AHEAD_BYTES = 64 * MiB
 
 
 @dataclass
@@ -34,23 +34,19 @@ class Chunk(Generic[T]):
     """Consecutive batches. An `error` is raised after them, so that it comes at the batch that has it."""
 
     batches: list[T]
-    records: int
+    rows: int
     error: BaseException | None = None
 
 
-# Turns frames into batches, given the batches' bounds among them and the frames' positions in the epoch.
+# Turns fetched into batches, given the batches' bounds among them and the fetched' positions in the epoch.
 Maker = Callable[[Any, list[int], Array], Iterator[T]]
 
 
 class Feed:
-    """How a dataset is read. It holds a dataset that fits `buffer_bytes` from one epoch to the next.
+    """How rows are read. It holds those that fit `buffer_bytes` from one epoch to the next."""
 
-    `decoded` promises that frames go only to the dataset's decoder, which also takes them `Lifted`.
-    """
-
-    def __init__(self, records: Records, threads: int, buffer_bytes: int, decoded: bool = False) -> None:
-        self._decoded = decoded
-        self.records, self.threads, self.buffer_bytes = records, threads, buffer_bytes
+    def __init__(self, threads: int, buffer_bytes: int) -> None:
+        self.threads, self.buffer_bytes = threads, buffer_bytes
         self._held: Window | None = None
 
     def __del__(self, empty_pool: Callable[[], None] = _core.empty_pool) -> None:
@@ -59,34 +55,32 @@ class Feed:
         empty_pool()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Feed, (self.records, self.threads, self.buffer_bytes, self._decoded)
+        return Feed, (self.threads, self.buffer_bytes)
 
     def release(self) -> None:
         """Let go of the dataset held between epochs. The next epoch reads it again."""
         self._held = None
 
-    def chunks(
-        self, order: Order | None, run: Run, make: Maker[T], most_batches: int = _MOST_CHUNK_BATCHES
-    ) -> Generator[Chunk[T], None, None]:
-        """Without an `order`, rows come in their own order. Closing the generator stops the threads."""
-        records = self.records
-        batch_bytes = run.batch_size * (records.record_bytes + RECORD_OVERHEAD_BYTES)
+    def chunks(self, plan: Plan, make: Maker[T], most_batches: int) -> Generator[Chunk[T], None, None]:
+        """Closing the generator stops the threads."""
+        rows, order, run = plan
+        batch_bytes = run.batch_size * (rows.footprint.row_bytes + ROW_OVERHEAD_BYTES)
         chunk_bytes = min(_CHUNK_BYTES, self.buffer_bytes // (4 * self.threads))
         size = max(min(chunk_bytes // batch_bytes, most_batches), 1)
         with contextlib.ExitStack() as stack:
             pool = stack.enter_context(Pool(self.threads))
-            waiting = stack.enter_context(Pool(_REMOTE_THREADS)) if records.shards.remote else None
-            supply = self._supply(order, run, pool, waiting)
+            waiting = stack.enter_context(Pool(WAITING_THREADS)) if rows.footprint.cost.waits else None
+            supply = self._supply(plan, pool, waiting)
             early = 0
             if waiting is not None and isinstance(supply, DirectSupply):
-                early = min(_REMOTE_AHEAD_BYTES, self.buffer_bytes // 2) // (size * batch_bytes)
+                early = min(_WAITING_AHEAD_BYTES, self.buffer_bytes // 2) // (size * batch_bytes)
 
             def jobs() -> Iterator[Callable[[], Chunk[T]]]:
                 for first, stop in _chunk_ranges(len(run), size):
                     positions = run.positions(first, stop)
-                    frames = supply.ask(positions)
+                    fetched = supply.ask(positions)
                     yield functools.partial(
-                        self._chunk, order, frames, run.bounds(first, stop), positions, make, pool
+                        self._chunk, plan, fetched, run.bounds(first, stop), positions, make, pool
                     )
 
             for chunk in pool.map(_early(jobs(), early), ahead=self.threads + 2):
@@ -94,32 +88,34 @@ class Feed:
                     self._held = supply.current
                 yield chunk
 
-    def _supply(
-        self, order: Order | None, run: Run, pool: Pool, waiting: Pool | None
-    ) -> DirectSupply | WindowSupply:
-        records = self.records
+    def _supply(self, plan: Plan, pool: Pool, waiting: Pool | None) -> DirectSupply | WindowSupply:
+        rows, order, run = plan
         if order is not None and order.layout != EXACT:
-            return WindowSupply(records, order, run, pool, waiting, None)
+            return WindowSupply(rows, order, run, pool, waiting, None)
         # Holding all of a small dataset would make each rank fetch the other ranks' shares too.
-        holds_all = fits(records, self.buffer_bytes) and not (records.shards.remote and run.world_size > 1)
-        if order is not None and holds_all and not is_large(records):
-            return WindowSupply(records, order, run, pool, waiting, self._held)
-        return DirectSupply(records, order, waiting, self._decoded)
+        holds_all = fits(rows, self.buffer_bytes) and not (rows.footprint.cost.metered and run.world_size > 1)
+        if order is not None and holds_all and not is_large(rows):
+            return WindowSupply(rows, order, run, pool, waiting, self._held)
+        return DirectSupply(
+            rows,
+            order,
+            waiting,
+        )
 
     def _chunk(
         self,
-        order: Order | None,
-        get_frames: FramesJob,
+        plan: Plan,
+        fetch: FetchJob,
         bounds: list[int],
         positions: Array,
         make: Maker[T],
         pool: Pool,
     ) -> Chunk[T]:
-        frames = get_frames()
+        fetched = fetch()
         batches: list[T] = []
 
         def add(start: int, stop: int, cuts: list[int]) -> None:
-            for batch in make(frames.slice(start, stop), cuts, positions[start:stop]):
+            for batch in make(fetched.slice(start, stop), cuts, positions[start:stop]):
                 batches.append(batch)
                 if pool.stopped:
                     raise Stopped
@@ -127,16 +123,16 @@ class Feed:
         start = 0
         try:
             try:
-                add(0, len(frames), bounds)
-            except (RowError, _core.Fault):
+                add(0, len(fetched), bounds)
+            except ROW_FAULTS:
                 for start, stop in itertools.pairwise(bounds[len(batches) :]):
                     add(start, stop, [0, stop - start])
-        except (RowError, _core.Fault) as error:
-            rows = positions[start:] if order is None else order.rows(positions[start:])
-            return Chunk(batches, bounds[len(batches)], self.records.explain(error, rows))
+        except ROW_FAULTS as error:
+            ids = positions[start:] if plan.order is None else plan.order.rows(positions[start:])
+            return Chunk(batches, bounds[len(batches)], plan.rows.explain(error, ids))
         except BaseException as error:
             return Chunk(batches, bounds[len(batches)], error)
-        return Chunk(batches, len(frames))
+        return Chunk(batches, len(fetched))
 
 
 def _chunk_ranges(batches: int, size: int) -> Iterator[tuple[int, int]]:

@@ -17,23 +17,6 @@ import numpy as np
 from .. import _core
 from .._arrays import Array, expand_ranges
 from .._base.keys import SHUFFLE, derive_key
-from .._base.units import GiB, KiB
-from .._dataset.records import Records
-from .._tfrecord.index import SEGMENT_BYTES, estimate_index_bytes, mark_spacing
-from .._tfrecord.shardset import INDEX_MEMORY_BYTES
-
-# What a record in memory costs beyond its bytes.
-RECORD_OVERHEAD_BYTES = 24
-_BLOCK_BYTES = 64 * KiB
-_FEWEST_STRETCHES, _MOST_STRETCHES = 1024, 4096
-# Where each read is a request, or goes on inflating a stream, blocks are larger and fewer.
-_COSTLY_BLOCK_BYTES = 256 * KiB
-_FEWEST_COSTLY_STRETCHES = 256
-# Keeps a rank's traffic within 1.2 times its share.
-_BYTES_FOR_EACH_WASTED = 8
-_STREAM_STRETCHES = 512
-# Compressed data of this size may not fit the cache. The order cannot depend on whether it does.
-_LARGE_STREAM_BYTES = 4 * GiB
 
 
 class Layout(NamedTuple):
@@ -43,90 +26,6 @@ class Layout(NamedTuple):
 
 
 EXACT = Layout()
-
-
-def fits(records: Records, buffer_bytes: int) -> bool:
-    return len(records) * (records.record_bytes + RECORD_OVERHEAD_BYTES) <= buffer_bytes
-
-
-def is_large(records: Records) -> bool:
-    """Whether reading records one by one, at random, is about as fast as reading blocks."""
-    return 2 * records.record_bytes > (_COSTLY_BLOCK_BYTES if is_costly(records) else _BLOCK_BYTES)
-
-
-def is_costly(records: Records) -> bool:
-    return any(shard.file.costly for shard in records.shards.shards)
-
-
-def choose_layout(records: Records, buffer_bytes: int, world_size: int) -> Layout:
-    costly = is_costly(records)
-    streams = (
-        sum(shard.data_bytes for shard in records.shards.shards if shard.is_stream) > _LARGE_STREAM_BYTES
-    )
-    # Each rank would fetch the whole of a small dataset, which only a network makes dear.
-    if fits(records, buffer_bytes) and (world_size == 1 or not records.shards.remote):
-        return EXACT
-    if is_large(records) and not streams:
-        return EXACT
-    block_bytes, fewest = (
-        (_COSTLY_BLOCK_BYTES, _FEWEST_COSTLY_STRETCHES) if costly else (_BLOCK_BYTES, _FEWEST_STRETCHES)
-    )
-    if streams:
-        return window_layout(
-            records, buffer_bytes, world_size, block_bytes, _STREAM_STRETCHES, _STREAM_STRETCHES
-        )._replace(in_sequence=True)
-    layout = window_layout(records, buffer_bytes, world_size, block_bytes, fewest, _MOST_STRETCHES)
-    if waste := _wasted_bytes(records, world_size):
-        window_bytes = len(records) // layout.windows * records.record_bytes
-        affordable = max(window_bytes // (_BYTES_FOR_EACH_WASTED * waste), 1)
-        layout = layout._replace(stretches=min(layout.stretches, affordable))
-    return EXACT if len(records) < 2 * layout.windows * layout.stretches else layout
-
-
-def _wasted_bytes(records: Records, world_size: int) -> int:
-    """What a block brings over the network beyond its own records, because reads start and end on marks."""
-    shards = [shard for shard in records.shards.shards if shard.file.remote and not shard.is_stream]
-    stored = sum(shard.file.size for shard in shards)
-    if world_size == 1 and all(shard.file.cache_bytes >= stored for shard in shards):
-        return 0  # It is kept for the block that it belongs to.
-    waste = 0
-    for shard in shards:
-        if shard.compression:
-            spacing = SEGMENT_BYTES
-        else:
-            spacing = 0 if shard.frame_bytes else mark_spacing(shard.data_bytes, records.shards.data_bytes)
-        waste = max(waste, (spacing if spacing > records.record_bytes else 0) + shard.file.page_bytes)
-    return waste
-
-
-def index_traffic(records: Records, layout: Layout) -> float:
-    """The bytes of indexes that a shuffled epoch fetches again and again, for each byte of its records."""
-    shards = records.shards
-    indexed = (shard for shard in shards.shards if shard.file.remote and not shard.frame_bytes)
-    total = sum(estimate_index_bytes(shard.records, shard.data_bytes) for shard in indexed)
-    used = total if records.selection.scattered else total * min(len(records) / max(shards.records, 1), 1)
-    if used <= INDEX_MEMORY_BYTES:
-        return 0
-    block_records = 1 if layout == EXACT else len(records) / (layout.windows * layout.stretches)
-    misses = 1 - INDEX_MEMORY_BYTES / used
-    return misses * total / len(shards.shards) / (block_records * records.record_bytes)
-
-
-def is_coarse(records: Records, layout: Layout) -> bool:
-    """Whether the cost of reading has left a window fewer blocks than good mixing calls for."""
-    few = records.shards.remote and layout.stretches < _FEWEST_STRETCHES
-    return few or is_costly(records) or layout.in_sequence
-
-
-def window_layout(
-    records: Records, buffer_bytes: int, world_size: int, block_bytes: int, fewest: int, most: int
-) -> Layout:
-    # One window is served while the next loads. Each rank gets whole windows, so none is read twice.
-    capacity = max(buffer_bytes // 2 // (records.record_bytes + RECORD_OVERHEAD_BYTES), 1)
-    windows = min(-(-len(records) // (capacity * world_size)) * world_size, len(records))
-    size = len(records) // max(windows, 1)
-    stretches = min(max(size * records.record_bytes // block_bytes, fewest), most, size)
-    return Layout(windows, stretches) if windows > 1 else EXACT
 
 
 def worst_mixing_score(size: int, layout: Layout, batch_size: int) -> float:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple, Protocol, Self
 
 import numpy as np
@@ -43,8 +43,7 @@ class Footprint(NamedTuple):
     stream_bytes: int = 0  # Of those that are compressed with no places to start inflating from.
     waste_bytes: int = 0  # What a block brings over the network beyond its own rows.
     stays_cached: bool = True  # Whatever comes over the network fits the local cache.
-    index_bytes: int = 0  # Of the indexes that come over the network, and that these rows need.
-    shard_index_bytes: float = 0.0  # The mean for a shard.
+    index_bytes_again: float = 0.0  # What a read at random fetches, on average, of indexes that did not fit.
     shuffled_on_disk: bool = False
     one_by_one: bool = False  # Rows are best read singly, however small they are.
 
@@ -76,6 +75,10 @@ class Rows(ABC):
         """Whether it goes round its records more than once."""
         return False
 
+    def earlier(self) -> Iterator[Rows]:
+        """The same rows as they were before each append, the newest first."""
+        return iter(())
+
     def sizes(self, ids: Array) -> Array:
         """About the bytes that fetching each of these rows holds, told without reading them."""
         return np.full(len(ids), self.footprint.row_bytes)
@@ -95,6 +98,16 @@ class Rows(ABC):
     @abstractmethod
     def parse(self, fetched: Sliceable) -> Batch:
         """Check the rows and make columns. Pictures and sound stay encoded. Raises one of `ROW_FAULTS`."""
+
+    def cut(self, parsed: Batch, bounds: list[int]) -> list[Batch]:
+        """The batches that `parse` would have given for each stretch of the rows."""
+        columns = parsed.items()
+        return [{name: column[rows] for name, column in columns} for rows in map(slice, bounds, bounds[1:])]
+
+    @property
+    def decodes(self) -> bool:
+        """Whether `decode` has anything to do."""
+        return False
 
     def decode(self, batch: Batch) -> Batch:
         """Finish the parsed features that are in `batch`. Raises one of `ROW_FAULTS`."""

@@ -13,8 +13,9 @@ from .._arrays import Array
 from .._base.threads import Pool, thread_count
 from .._base.units import KiB, MiB
 from .._dataset.records import Records
+from .._loading.layout import fits, is_large, window_layout
 from .._loading.supply import Window
-from .._order.order import EXACT, Order, fits, is_large, window_layout
+from .._order.order import EXACT, Order
 from .._schema.dtypes import key_bytes
 from .._schema.specs import shape_keys, stored_keys
 from .._sources.base import JOB_BYTES, Source, SourceRows, fingerprint_of
@@ -88,6 +89,7 @@ class DatasetSource(Source):
     def _rows(self, positions: Array, window: Window | None) -> SourceRows:
         if window is not None and self._order is not None:
             frames = window.take(self._order, positions)
+            assert isinstance(frames, _core.Frames)
         else:
             frames = self._records.fetch(self._stored(positions))
         try:

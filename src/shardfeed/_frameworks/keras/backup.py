@@ -12,7 +12,7 @@ from ..._base.errors import UsageError, warn
 from .calls import Call, current_call
 
 if TYPE_CHECKING:
-    from ..._loading.loader import Loader
+    from ..._loading.cursor import Cursor
 
 _KEY = "shardfeed"
 
@@ -20,7 +20,7 @@ _KEY = "shardfeed"
 class Backup(keras.callbacks.BackupAndRestore):  # type: ignore[misc]
     """The place goes into Keras's own metadata file, so that the two are copied and deleted together."""
 
-    def __init__(self, loader: Loader, folder: str | os.PathLike[str], **options: Any) -> None:
+    def __init__(self, loader: Cursor, folder: str | os.PathLike[str], **options: Any) -> None:
         if "://" in os.fspath(folder):
             raise UsageError(f"keras_backup needs a local or mounted folder, not {folder!r}.")
         super().__init__(os.fspath(folder), **options)
@@ -68,7 +68,7 @@ class Backup(keras.callbacks.BackupAndRestore):  # type: ignore[misc]
             return dict(json.load(file))
 
 
-def steps_restored(call: Call, loader: Loader) -> int:
+def steps_restored(call: Call, loader: Cursor) -> int:
     """How many steps of this Keras epoch a backup says were taken already."""
     callbacks = () if call.callbacks is None else call.callbacks.callbacks
     backups = (other for other in callbacks if isinstance(other, Backup) and other.loader is loader)

@@ -16,7 +16,7 @@ from .inputs import Inputs
 from .passes import Follower, Pass, Stream
 
 if TYPE_CHECKING:
-    from ..._loading.loader import Loader
+    from ..._loading.cursor import Cursor
 
 
 class KerasBatches(keras.utils.PyDataset):  # type: ignore[misc]
@@ -26,10 +26,10 @@ class KerasBatches(keras.utils.PyDataset):  # type: ignore[misc]
     order, and leave the loader where it is. So does any peek.
     """
 
-    def __init__(self, loader: Loader) -> None:
+    def __init__(self, loader: Cursor) -> None:
         super().__init__()
-        if not len(loader):
-            raise UsageError(f"Keras needs at least one batch, and {loader!r} has none.")
+        if not loader.epochs.steps:
+            raise UsageError(f"Keras needs at least one batch, and {loader.pipeline!r} has none.")
         self._loader, self._inputs = loader, Inputs(loader)
         self._pass: Pass | None = None
         self._method: str | None = None
@@ -37,13 +37,13 @@ class KerasBatches(keras.utils.PyDataset):  # type: ignore[misc]
         self._shards = 1
 
     def __len__(self) -> int:
-        return len(self._loader)
+        return self._loader.epochs.steps
 
     def __iter__(self) -> Iterator[Any]:
-        return self._loader._serve(self._loader._claim(), self._inputs)
+        return self._loader.serve(self._loader.claim(), self._inputs)
 
     def __repr__(self) -> str:
-        return f"<Keras batches of {self._loader!r}>"
+        return f"<Keras batches of {self._loader.pipeline!r}>"
 
     @property
     def workers(self) -> int:
@@ -84,7 +84,7 @@ class KerasBatches(keras.utils.PyDataset):  # type: ignore[misc]
         elif call.method != "fit":
             # The first few batches of sorted data would be no fair sample.
             sampled = call.method == "evaluate" and call.steps is not None and call.steps < len(self)
-            twin = self._loader._twin(self._loader._start, shuffle=sampled)
+            twin = self._loader.twin(self._loader.epochs.start, shuffle=sampled)
             current = Pass(Stream(twin, self._inputs), len(self), None)
         elif call.epoch is not None:
             current = self._training_pass(call)
@@ -114,19 +114,19 @@ class KerasBatches(keras.utils.PyDataset):  # type: ignore[misc]
 
     def _training_pass(self, call: Call | None) -> Pass:
         loader, steps = self._loader, None if call is None else call.steps
-        placed = not loader._cursor.claimed and loader._place() != loader._start
+        placed = not loader.progress.claimed and loader.place() != loader.epochs.start
         if call is not None and call.epoch == call.initial_epoch > 0 and not placed:
             epoch, step = divmod(call.initial_epoch * (steps or len(self)), len(self))
-            loader._move(loader._start._replace(epoch=epoch).at_step(step))
+            loader.move(loader.epochs.at(epoch, step))
         if call is not None and steps:
-            loader._move(loader._place())
+            loader.move(loader.place())
             steps -= steps_restored(call, loader) % steps
-        cursor = loader._claim()
+        cursor = loader.claim()
         stream = self._training
-        if stream is None or stream.twin._place() != cursor.place:
+        if stream is None or stream.twin.place() != cursor.place:
             if stream is not None and (stale := stream.user()) is not None:
                 stale.stop_threads()
-            self._training = stream = Stream(loader._twin(cursor.place), self._inputs)
+            self._training = stream = Stream(loader.twin(cursor.place), self._inputs)
         return Pass(stream, steps or cursor.steps - cursor.step, loader)
 
     def __getitem__(self, index: int) -> Any:
@@ -145,10 +145,10 @@ class KerasBatches(keras.utils.PyDataset):  # type: ignore[misc]
             raise IndexError(f"There is no batch {index}: an epoch has {len(self):,}.")
         return self._read(self._loader, self._loader.epoch, index // self._shards % len(self))
 
-    def _read(self, loader: Loader, epoch: int, step: int) -> Any:
+    def _read(self, loader: Cursor, epoch: int, step: int) -> Any:
         """One batch, on its own. It moves nothing."""
-        place = loader._start._replace(epoch=epoch).at_step(step)
-        with contextlib.closing(loader._chunks(place, self._inputs, 0, len(self))) as chunks:
+        place = loader.epochs.at(epoch, step)
+        with contextlib.closing(loader.pipeline.chunks(place, self._inputs, 0, len(self))) as chunks:
             chunk = next(chunks)
         if chunk.error is not None:
             raise chunk.error
@@ -176,22 +176,22 @@ def _refuse_workers(wanted: bool) -> None:
         raise UsageError("The loader reads ahead on threads of its own. Pass threads= to ds.loader instead.")
 
 
-def _expect_one_split(loader: Loader, call: Call) -> None:
+def _expect_one_split(loader: Cursor, call: Call) -> None:
     strategy = getattr(getattr(call.model, "distribute_strategy", None), "extended", None)
-    if loader._start.stints[0].world_size > 1 and getattr(strategy, "_in_multi_worker_mode", bool)():
+    if loader.epochs.world_size > 1 and getattr(strategy, "_in_multi_worker_mode", bool)():
         raise UsageError(
             "tf.distribute splits each batch among its workers, and this loader has only one rank's share, "
             "so records would be dropped. Pass world_size=1 to ds.loader."
         )
 
 
-def _data_shards(loader: Loader) -> int:
+def _data_shards(loader: Cursor) -> int:
     """Keras's auto-sharding asks for only every nth index, so it is offered n times this rank's batches."""
     distribution = keras.distribution.distribution()
     shards: int = getattr(distribution, "num_data_shards", 1)
     if shards == 1 or not getattr(distribution, "auto_shard_dataset", False):
         return 1
-    rank, world_size = loader._rank, loader._start.stints[0].world_size
+    rank, world_size = loader.epochs.rank, loader.epochs.world_size
     if (rank, world_size) != (distribution.data_shard_id, shards):
         raise UsageError(
             f"keras.distribution makes this process data shard {distribution.data_shard_id} of {shards}, "

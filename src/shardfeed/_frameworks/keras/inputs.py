@@ -9,12 +9,11 @@ import numpy as np
 
 from ..._arrays import RaggedArray, SparseArray
 from ..._base.errors import SchemaError, UsageError, listing
-from ..forms import sample
 from ..leaves import is_text, map_columns, named_columns, narrowed
 from .calls import Call
 
 if TYPE_CHECKING:
-    from ..._loading.loader import Loader
+    from ..._loading.cursor import Cursor
 
 _TEXT_LAYERS = ("StringLookup", "TextVectorization", "Hashing", "HashedCrossing", "FeatureSpace")
 
@@ -22,7 +21,7 @@ _TEXT_LAYERS = ("StringLookup", "TextVectorization", "Hashing", "HashedCrossing"
 class Inputs:
     """Call it on a loader's batch, from any thread."""
 
-    def __init__(self, loader: Loader) -> None:
+    def __init__(self, loader: Cursor) -> None:
         self._loader, self._backend = loader, keras.backend.backend()
         self._narrows = _narrows(self._backend)
         self._signature = None
@@ -30,7 +29,7 @@ class Inputs:
             from ..tensorflow import Signature
 
             self._signature = Signature(loader)
-        first = sample(loader) if self._signature is None else self._signature.sample
+        first = loader.pipeline.sample() if self._signature is None else self._signature.sample
         self._text = [name for name, column in named_columns(loader, first) if is_text(column)]
         if self._text and self._signature is None:
             raise self._text_error(f"Keras on {self._backend} takes only numbers")

@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING, Any
 import keras
 
 if TYPE_CHECKING:
-    from ..._loading.loader import Loader
+    from ..._loading.cursor import Cursor
 
 
 class Stream:
     """Batches from a loader's twin, epoch after epoch. It has threads only inside an epoch."""
 
-    def __init__(self, twin: Loader, finish: Callable[[Any], Any]) -> None:
+    def __init__(self, twin: Cursor, finish: Callable[[Any], Any]) -> None:
         self.twin, self._finish = twin, finish
         self.user: Callable[[], Pass | None] = lambda: None
         self._batches: Generator[Any, None, None] | None = None
@@ -25,14 +25,14 @@ class Stream:
     def take(self) -> Any:
         twin = self.twin
         if self._batches is None:
-            twin._move(twin._place())
-            self._batches = twin._serve(twin._claim(), self._finish)
+            twin.move(twin.place())
+            self._batches = twin.serve(twin.claim(), self._finish)
         try:
             batch = next(self._batches)
         except BaseException:
             self.close()
             raise
-        if twin._cursor.step >= twin._cursor.steps:
+        if twin.progress.step >= twin.progress.steps:
             self.close()
         return batch
 
@@ -48,7 +48,7 @@ class Pass:
     On TensorFlow a prefetching thread takes the batches, while the caller's thread reaches them.
     """
 
-    def __init__(self, stream: Stream, count: int, loader: Loader | None) -> None:
+    def __init__(self, stream: Stream, count: int, loader: Cursor | None) -> None:
         self.stream, self.count, self.loader = stream, count, loader
         self.taken = self.reached = self._made = 0
         self.over = False
@@ -67,7 +67,7 @@ class Pass:
         steps = min(steps, self.count)
         self._make(steps)
         if self.loader is not None and steps > self.reached:
-            self.loader._skip(steps - self.reached)
+            self.loader.skip(steps - self.reached)
         self.reached = max(steps, self.reached)
 
     def _make(self, count: int) -> None:
@@ -147,7 +147,7 @@ class Follower(keras.callbacks.Callback):  # type: ignore[misc]
     def _release(self, current: Pass) -> None:
         # TensorFlow keeps a generator's dataset for good, and so the loader.
         if self._on_tensorflow and current.loader is not None:
-            current.loader._feed.release()
+            current.loader.pipeline.release()
 
     def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
         self._step("fit", batch)

@@ -1,0 +1,95 @@
+"""Choosing how an epoch is shuffled, from what its rows cost to read. Released orders depend on this."""
+
+from __future__ import annotations
+
+from .._base.errors import warn
+from .._base.units import GiB
+from .._order.order import EXACT, Layout, worst_mixing_score
+from .._schema.rows import Rows
+
+# What a row in memory costs beyond its bytes.
+ROW_OVERHEAD_BYTES = 24
+_MOST_STRETCHES = 4096
+_WELL_MIXED_STRETCHES = 1024
+# Keeps a rank's traffic within 1.2 times its share.
+_BYTES_FOR_EACH_WASTED = 8
+_STREAM_STRETCHES = 512
+# Compressed data of this size may not fit the cache. The order cannot depend on whether it does.
+_LARGE_STREAM_BYTES = 4 * GiB
+_MOST_MIXING_SCORE = 1.2
+_MOST_INDEX_TRAFFIC = 0.2
+
+
+def fits(rows: Rows, buffer_bytes: int) -> bool:
+    return len(rows) * (rows.footprint.row_bytes + ROW_OVERHEAD_BYTES) <= buffer_bytes
+
+
+def is_large(rows: Rows) -> bool:
+    """Whether reading rows one by one, at random, is about as fast as reading blocks."""
+    return rows.footprint.one_by_one or 2 * rows.footprint.row_bytes > rows.footprint.cost.block_bytes
+
+
+def is_stream(rows: Rows) -> bool:
+    """Whether so much must be inflated from its start that blocks have to follow each other."""
+    return rows.footprint.stream_bytes > _LARGE_STREAM_BYTES
+
+
+def window_capacity(rows: Rows, buffer_bytes: int) -> int:
+    """One window is served while the next loads."""
+    return max(buffer_bytes // 2 // (rows.footprint.row_bytes + ROW_OVERHEAD_BYTES), 1)
+
+
+def choose_layout(rows: Rows, buffer_bytes: int, world_size: int) -> Layout:
+    footprint, cost = rows.footprint, rows.footprint.cost
+    # Each rank would fetch the whole of a small dataset, which only a network makes dear.
+    if fits(rows, buffer_bytes) and (world_size == 1 or not cost.metered):
+        return EXACT
+    if is_stream(rows):
+        layout = window_layout(rows, buffer_bytes, world_size, cost.block_bytes, *2 * [_STREAM_STRETCHES])
+        return layout._replace(in_sequence=True)
+    if is_large(rows):
+        return EXACT
+    layout = window_layout(
+        rows, buffer_bytes, world_size, cost.block_bytes, cost.fewest_blocks, _MOST_STRETCHES
+    )
+    # What one rank fetches in vain stays in the cache for the block that it belongs to.
+    if footprint.waste_bytes and not (world_size == 1 and footprint.stays_cached):
+        window_bytes = len(rows) // layout.windows * footprint.row_bytes
+        affordable = max(window_bytes // (_BYTES_FOR_EACH_WASTED * footprint.waste_bytes), 1)
+        layout = layout._replace(stretches=min(layout.stretches, affordable))
+    return EXACT if len(rows) < 2 * layout.windows * layout.stretches else layout
+
+
+def window_layout(
+    rows: Rows, buffer_bytes: int, world_size: int, block_bytes: int, fewest: int, most: int
+) -> Layout:
+    # Each rank gets whole windows, so none is read twice.
+    capacity = window_capacity(rows, buffer_bytes)
+    windows = min(-(-len(rows) // (capacity * world_size)) * world_size, len(rows))
+    size = len(rows) // max(windows, 1)
+    stretches = min(max(size * rows.footprint.row_bytes // block_bytes, fewest), most, size)
+    return Layout(windows, stretches) if windows > 1 else EXACT
+
+
+def warn_of_costs(rows: Rows, layout: Layout, batch_size: int) -> None:
+    """Say so where the cost of reading leaves a shuffled epoch less mixed, or dearer, than one would expect."""
+    footprint, cost = rows.footprint, rows.footprint.cost
+    uncached = cost.metered and not cost.cache_bytes
+    coarse = uncached or layout.in_sequence or (cost.metered and layout.stretches < _WELL_MIXED_STRETCHES)
+    score = worst_mixing_score(len(rows), layout, batch_size)
+    if coarse and score > _MOST_MIXING_SCORE and not footprint.shuffled_on_disk:
+        remedies = ", or pass a larger buffer_bytes" if cost.metered else ""
+        remedies += ", or cache_bytes to sf.open" if uncached else ""
+        warn(
+            f"{rows.name} is read in large blocks, {layout.stretches} at a time. If its records "
+            f"are sorted, batches of {batch_size} may be less mixed than they should be (a mixing score "
+            f"of up to {score:.1f}, where 1 is perfect). Convert it with shuffle=True (--shuffle){remedies}."
+        )
+    block_rows = 1 if layout == EXACT else len(rows) / (layout.windows * layout.stretches)
+    traffic = footprint.index_bytes_again / max(block_rows * footprint.row_bytes, 1)
+    if traffic > _MOST_INDEX_TRAFFIC:
+        warn(
+            f"The indexes of {rows.name} do not all fit in memory, and fetching them again will add about "
+            f"{traffic:.0%} to an epoch's traffic. Convert it with a smaller shard_bytes, or give each rank "
+            "a slice of it."
+        )

@@ -1,0 +1,38 @@
+"""What some shards cost to read at random. Released orders depend on these figures."""
+
+from __future__ import annotations
+
+from .._base.cost import dearest
+from .._schema.rows import Footprint
+from .index import SEGMENT_BYTES, estimate_index_bytes, mark_spacing
+from .shard import Shard
+from .shardset import INDEX_MEMORY_BYTES, ShardSet
+
+
+def footprint_of(shards: ShardSet, share: float) -> Footprint:
+    """For records that lie in this `share` of the shards."""
+    row_bytes = -(-shards.data_bytes // max(shards.records, 1))
+    metered = [shard for shard in shards.shards if shard.file.cost.metered]
+    seekable = [shard for shard in metered if not shard.is_stream]
+    fetched_bytes = sum(shard.file.size for shard in seekable)
+    indexes = sum(estimate_index_bytes(one.records, one.data_bytes) for one in metered if not one.frame_bytes)
+    misses = max(1 - INDEX_MEMORY_BYTES / max(indexes * share, 1), 0)
+    return Footprint(
+        row_bytes,
+        dearest(shard.file.cost for shard in shards.shards),
+        len(shards.shards),
+        shards.data_bytes,
+        stream_bytes=sum(shard.data_bytes for shard in shards.shards if shard.is_stream),
+        waste_bytes=max((_waste(shard, shards.data_bytes, row_bytes) for shard in seekable), default=0),
+        stays_cached=all(shard.file.cost.cache_bytes >= fetched_bytes for shard in seekable),
+        index_bytes_again=misses * indexes / max(len(shards.shards), 1),
+    )
+
+
+def _waste(shard: Shard, dataset_bytes: int, row_bytes: int) -> int:
+    """Reads start and end on marks, and through a cache on pages."""
+    if shard.compression:
+        spacing = SEGMENT_BYTES
+    else:
+        spacing = 0 if shard.frame_bytes else mark_spacing(shard.data_bytes, dataset_bytes)
+    return (spacing if spacing > row_bytes else 0) + shard.file.cost.page_bytes

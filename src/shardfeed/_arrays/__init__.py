@@ -29,6 +29,11 @@ def expand_ranges(starts: Array, lengths: Array) -> Array:
     return values
 
 
+def row_of(offsets: Array, value: int) -> int:
+    """The row that holds the flat value at this place."""
+    return int(np.searchsorted(offsets, value, "right")) - 1
+
+
 def _pick(offsets: Array, rows: slice | Array) -> tuple[slice | Array, Array]:
     """Where the values of some rows are, and those rows' new offsets."""
     if isinstance(rows, slice):
@@ -317,6 +322,16 @@ Batch: TypeAlias = dict[str, Any]
 def shaped_rows(values: Any, shapes: Array) -> RaggedArray:
     """Flat values as rows of the given shapes, which has one line a row and at least one column."""
     return RaggedArray(values, offsets_of(shapes.prod(axis=1)), shapes)
+
+
+def row_shapes(column: Array | BytesArray | RaggedArray) -> Array:
+    """One line for each row."""
+    if not isinstance(column, RaggedArray):
+        return np.tile(np.array(column.shape[1:], np.int64), (len(column), 1))
+    if column.shapes is not None:
+        return column.shapes
+    inner = np.tile(np.array(column.values.shape[1:], np.int64), (len(column), 1))
+    return np.column_stack([column.lengths, inner])
 
 
 def dense_if_uniform(column: Any) -> Any:

@@ -74,9 +74,17 @@ class MissingExtraError(ShardfeedError, ImportError):
 class RowError(Exception):
     """A fault in one row of a column. Whoever knows where that row came from turns it into a user's error."""
 
-    def __init__(self, row: int, problem: str) -> None:
-        super().__init__(row, problem)
-        self.row, self.problem = row, problem
+    def __init__(self, row: int, problem: str, advice: str = "") -> None:
+        super().__init__(row, problem, advice)
+        self.row, self.problem, self.advice = row, problem, advice
+
+
+class FeatureError(RowError):
+    """One that knows its feature's name."""
+
+    def __init__(self, name: str, row: int, problem: str, advice: str = "") -> None:
+        super().__init__(row, problem, advice)
+        self.name = name
 
 
 def warn(message: str) -> None:

@@ -22,7 +22,7 @@ from .._inspection.pixels import (
     undecoded_spec,
 )
 from .._media.pillow import format_of
-from .._schema.decode import innermost
+from .._schema.codec import codec_of
 from .._schema.specs import Image, Spec
 
 _CELL, _CAPTION, _GAP, _FONT = 160, 22, 8, 13
@@ -35,7 +35,7 @@ def with_specs(dataset: Dataset, specs: Mapping[str, Spec]) -> Dataset:
 
 def image_features(dataset: Dataset) -> list[str]:
     """The features that are decoded as images when they are read."""
-    return [name for name, spec in dataset.schema.items() if isinstance(innermost(spec), Image)]
+    return [name for name, spec in dataset.schema.items() if isinstance(codec_of(spec).item.spec, Image)]
 
 
 def undecoded(dataset: Dataset) -> Dataset:

@@ -21,6 +21,7 @@ from .._loading.feed import WAITING_THREADS
 from .._loading.layout import choose_layout, fits, is_large
 from .._loading.loader import Loader
 from .._order.order import EXACT, Order
+from .._schema.decode import has_media
 
 _PIECE_BYTES = 4 * MiB
 _SAMPLE_PIECES = 8
@@ -77,12 +78,12 @@ def time_decoder(records: Records, sample: list[Piece], threads: int, seconds: f
 
     def decode(piece: Piece, start: int, stop: int) -> int:
         try:
-            records.decoder.decode(piece.frames.slice(start, stop))
+            records.decode(records.parse(piece.frames.slice(start, stop)))
         except (RowError, _core.Fault) as error:
             raise records.explain(error, piece.positions[start:]) from None
         return stop - start
 
-    step = _IMAGES_IN_A_JOB if records.decoder.decodes_images else _PIECE_BYTES
+    step = _IMAGES_IN_A_JOB if has_media(records.schema) else _PIECE_BYTES
     jobs = [
         functools.partial(decode, piece, start, min(start + step, len(piece.frames)))
         for piece in sample

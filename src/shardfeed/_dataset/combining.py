@@ -12,7 +12,7 @@ import numpy as np
 from .._base.errors import SchemaError, UsageError, listing, whole_number
 from .._base.keys import SPLIT, derive_key
 from .._order.selection import Chain, Cycle, Interleave, Sample, Selection, Span, within
-from .._schema.decode import stored_kind
+from .._schema.codec import codec_of
 from .._schema.dtypes import KIND_DTYPES
 from .._schema.specs import Fixed, Spec, VarLen, features_line, shape_keys
 from .._tfrecord.shardset import ShardSet
@@ -75,8 +75,8 @@ def _common_spec_advice(name: str, one: Spec, other: Spec) -> str:
         and isinstance(other, Fixed | VarLen)
         and not shape_keys(one) + shape_keys(other)
     ):
-        looser = VarLen(one.dtype if one.dtype == other.dtype else KIND_DTYPES[stored_kind(one)])
-        if stored_kind(one) == stored_kind(other):
+        looser = VarLen(one.dtype if one.dtype == other.dtype else KIND_DTYPES[codec_of(one).kind])
+        if codec_of(one).kind == codec_of(other).kind:
             return f"Open both with {features_line(name, looser)}."
     return "Leave it out with select(), or write both into one dataset."
 

@@ -14,7 +14,7 @@ from .._base.units import parse_bytes
 from .._catalog.discover import Discovery, discover
 from .._catalog.opening import Opened, Opener
 from .._order.selection import Span
-from .._schema.decode import stored_kind
+from .._schema.codec import codec_of
 from .._schema.dtypes import KIND_NAMES
 from .._schema.infer import Survey, name_payload
 from .._schema.specs import (
@@ -161,7 +161,7 @@ def _described(name: str, group: list[Opened]) -> Records:
 def _bears_out(survey: Survey, name: str, spec: Spec) -> bool:
     """Whether the records hold what TFDS's description says. Its optional features, for one, may be absent."""
     facts = survey.facts.get((name, False))
-    same_kind = facts is not None and facts.kind == stored_kind(spec)
+    same_kind = facts is not None and facts.kind == codec_of(spec).kind
     return same_kind and (isinstance(spec, VarLen) or survey.is_always_there(name))
 
 
@@ -224,5 +224,7 @@ def _misreads(stored: Raw, spec: Fixed | VarLen | Raw) -> bool:
 
 
 def _is_also_context(records: Records, name: str, spec: Spec) -> bool:
-    probe = dataclasses.replace(records, schema={name: VarLen(KIND_NAMES[stored_kind(spec)])}, narrowed=True)
+    probe = dataclasses.replace(
+        records, schema={name: VarLen(KIND_NAMES[codec_of(spec).kind])}, narrowed=True
+    )
     return bool(len(records) and probe.read(np.array([0]))[name].lengths.any())

@@ -13,10 +13,10 @@ import numpy as np
 
 from .. import _core
 from .._arrays import Array, Batch
-from .._base.errors import RowError, SchemaError, ShardfeedError, UsageError, no_such_feature
+from .._base.errors import FeatureError, RowError, SchemaError, ShardfeedError, UsageError, no_such_feature
 from .._base.units import KiB
 from .._order.selection import Selection, within
-from .._schema.decode import Decoder, FeatureError, Lifted
+from .._schema.parse import Lifted, Parser
 from .._schema.rows import Footprint, RowFault, Rows, Sliceable, row_at_fault
 from .._schema.specs import Schema
 from .._tfrecord.footprint import footprint_of
@@ -71,9 +71,9 @@ class Records(Rows):
         return hashlib.sha256(repr((contents, self.selection.signature())).encode()).hexdigest()[:24]
 
     @functools.cached_property
-    def decoder(self) -> Decoder:
+    def parser(self) -> Parser:
         self.expect_examples()
-        return Decoder(self.schema, self.full_schema, strict=self.sampled and not self.narrowed)
+        return Parser(self.schema, self.full_schema, strict=self.sampled and not self.narrowed)
 
     def expect_examples(self) -> None:
         if self.opaque:
@@ -117,22 +117,15 @@ class Records(Rows):
         return self.shards.fetch(ids[rising], gap_bytes).take(rows)
 
     def fetch_for_batches(self, positions: Array) -> Lifted | None:
-        """What the decoder takes in place of `fetch`'s frames, at half the copying, where that is possible."""
-        if (bulk := self.decoder.bulk) is None or self.footprint.cost.waits:
+        """What the parser takes in place of `fetch`'s frames, at half the copying, where that is possible."""
+        if (bulk := self.parser.bulk) is None or self.footprint.cost.waits:
             return None
         found = self.shards.lift(self.selection.ids(positions), bulk.key, bulk.kind, bulk.array_bytes)
         return None if found is None else Lifted(found[0].reshape(len(positions), bulk.array_bytes), found[1])
 
     def parse(self, fetched: Sliceable) -> Batch:
         assert isinstance(fetched, _core.Frames | Lifted)
-        return self.decoder.decode(fetched)
-
-    def cut(self, parsed: Batch, bounds: list[int]) -> list[Batch]:
-        return self.decoder.cut(parsed, bounds)
-
-    @property
-    def decodes(self) -> bool:
-        return self.decoder.decodes_images
+        return self.parser.parse(fetched)
 
     def payloads(self, frames: _core.Frames, positions: Array) -> Iterator[bytes]:
         """All that come before a damaged one, and then its error."""
@@ -150,5 +143,5 @@ class Records(Rows):
             return self.shards.payload_error(record_id)
         shard, record = self.shards.locate(record_id)
         feature = f"{error.name!r} in " if isinstance(error, FeatureError) else ""
-        problem = error.problem if isinstance(error, RowError) else "it is not a valid Example."
-        return SchemaError(f"{feature}{shard.file.path}, record {record}: {problem}")
+        fault = error if isinstance(error, RowError) else RowError(row, "it is not a valid Example.")
+        return SchemaError(f"{feature}{shard.file.path}, record {record}: {fault.problem}", fault.advice)

@@ -9,8 +9,8 @@ import numpy as np
 
 from .._arrays import BytesArray, RaggedArray, SparseArray
 from .._base.errors import SchemaError
-from .._schema.decode import shape_is_open
-from .._schema.specs import Fixed, Image, Raw, Shape, Spec, Tensor
+from .._schema.codec import codec_of
+from .._schema.specs import Shape
 from .leaves import is_text, named_columns
 
 if TYPE_CHECKING:
@@ -76,17 +76,11 @@ def _merge(name: str, one: Form, other: Form) -> Form:
     return merged
 
 
-def _varies(spec: Spec) -> bool:
-    if not isinstance(spec, Fixed | Raw | Tensor | Image) or shape_is_open(spec):
-        return True
-    return None in getattr(spec, "shape", ())
-
-
 def survey(loader: Cursor) -> tuple[Any, list[Form]]:
     """One batch, and for each of its columns the form that a few batches from all over the data share."""
     records, epochs = loader.pipeline.rows, loader.epochs
     size = min(epochs.batch_size, len(records))
-    varies = any(map(_varies, records.schema.values()))
+    varies = any(codec_of(spec).layout != "dense" for spec in records.schema.values())
     count = _TRANSFORMED_SAMPLES if varies or loader.pipeline.options.transforms else 1
     cheap = varies and not (
         (records.footprint.cost.metered and not records.footprint.cost.cache_bytes)

@@ -11,9 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from .._schema.columns import TENSORFLOW_TYPES
-from .._schema.decode import innermost, stored_kind
-from .._schema.dtypes import BYTES, FLOAT, INT64, DType, dtype_name, is_string
+from .._schema.codec import codec_of
+from .._schema.dtypes import BYTES, FLOAT, INT64, TENSORFLOW_TYPES, DType, dtype_name, is_string
 from .._schema.specs import (
     IMAGE_CHANNELS,
     Fixed,
@@ -155,7 +154,7 @@ class _Reader:
         if isinstance(spec, Sparse):
             return self._sparse(spec)
         if isinstance(spec, Sequence):
-            step, stored = spec.spec, _STORED[stored_kind(spec)]
+            step, stored = spec.spec, _STORED[codec_of(spec).kind]
             if isinstance(step, Fixed | Image | Raw | Tensor):
                 shape = list(step.shape) if isinstance(step, Fixed) else []
                 self.lists[name] = f"tf.io.FixedLenSequenceFeature({shape}, {stored}, allow_missing=True)"
@@ -176,7 +175,7 @@ class _Reader:
         return _cast(value, spec)
 
     def _parsed(self, key: str, spec: Spec) -> str:
-        stored = _STORED[stored_kind(spec)]
+        stored = _STORED[codec_of(spec).kind]
         if isinstance(spec, Fixed | Raw | Image | Tensor):
             shape = list(spec.shape) if isinstance(spec, Fixed) else []
             code = f"tf.io.FixedLenFeature({shape}, {stored}{_default(spec)})"
@@ -214,7 +213,7 @@ class _Reader:
         item, shape = _item(feature, "s"), feature.shape[1:]
         if item == "s":
             return strings
-        dtype = _tf_type(getattr(innermost(feature.spec), "dtype", np.dtype("uint8")))
+        dtype = _tf_type(getattr(codec_of(feature.spec).item.spec, "dtype", np.dtype("uint8")))
         if None not in shape:
             signature = f"tf.TensorSpec({list(shape)}, {dtype})"
             return f"tf.map_fn(lambda s: {item}, {strings}, fn_output_signature={signature})"
@@ -236,7 +235,7 @@ def _remark(feature: Feature) -> str:
 
 def _item(feature: Feature, string: str) -> str:
     """Code that decodes one string of a feature."""
-    spec = innermost(feature.spec)
+    spec = codec_of(feature.spec).item.spec
     if isinstance(spec, Image):
         if _stays_encoded(feature):
             return string
@@ -275,7 +274,7 @@ def _decode_raw(string: str, dtype: DType) -> str:
 
 
 def _cast(values: str, spec: Spec) -> str:
-    kind = stored_kind(spec)
+    kind = codec_of(spec).kind
     wanted = "tf.string" if kind == BYTES else _tf_type(spec.dtype)  # type: ignore[attr-defined]
     return values if wanted == _STORED[kind] else f"tf.cast({values}, {wanted})"
 
@@ -289,7 +288,11 @@ def _default(spec: Spec) -> str:
     if default is None:
         return ', default_value=b""' if isinstance(spec, Raw) and None in (spec.shape or ()) else ""
     assert isinstance(spec, Fixed | Raw)
-    values = default if isinstance(default, list) else [default] * math.prod(spec.shape)
+    values = (
+        default
+        if isinstance(default, list)
+        else [default] * math.prod(size or 0 for size in spec.shape or ())
+    )
     if isinstance(spec, Raw):
         return f", default_value={np.array(values, spec.dtype).tobytes()!r}"
     codes = [

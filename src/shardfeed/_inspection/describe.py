@@ -11,6 +11,7 @@ from .._base.units import MiB
 from .._dataset.records import Records
 from .._loading.loader import Loader
 from .._loading.options import Options
+from .._schema.decode import has_media
 from .tally import Tally
 from .text import number, plain, value_text
 
@@ -43,7 +44,7 @@ def describe(records: Records, top: int | None) -> Description:
     top = None if top is None else whole_number("top", top, 0)
     batch_bytes = _WIDE_BATCH_BYTES if len(records.schema) > _WIDE_FEATURES else _BATCH_BYTES
     size = max(min(batch_bytes // max(records.record_bytes, 1), _MOST_BATCH_RECORDS), 1)
-    if records.decoder.decodes_images:
+    if has_media(records.schema):
         size = min(size, _IMAGE_BATCH_RECORDS)
     batches = Loader(records, Options(size, 64 * MiB, threads=min(thread_count(None), 2)), 0, 1)
     tallies = {name: Tally() for name in records.schema}

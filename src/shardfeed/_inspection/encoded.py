@@ -11,7 +11,7 @@ import numpy as np
 
 from .._arrays import BytesArray
 from .._media.pillow import SIGNATURE_BYTES, format_of
-from .._schema.columns import TENSORFLOW_TYPES
+from .._schema.dtypes import TENSORFLOW_TYPES
 from .._schema.specs import IMAGE_CHANNELS, Shape
 
 _MOST_LOOKED_AT = 256

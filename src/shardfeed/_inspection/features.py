@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 
 from .._arrays import BytesArray, RaggedArray, SparseArray
-from .._schema.decode import innermost
+from .._schema.codec import codec_of
 from .._schema.dtypes import KIND_DTYPES, KIND_NAMES, dtype_name
-from .._schema.specs import Fixed, Hashed, Image, Sequence, Shape, Sparse, Spec, Tensor, VarLen, stored_keys
+from .._schema.specs import Fixed, Image, Sequence, Shape, Sparse, Spec, Tensor, VarLen, stored_keys
 from . import encoded
 from .pixels import undecoded_spec
 from .raw import guess_raw
@@ -48,17 +48,16 @@ class Feature:
 
     @property
     def dtype(self) -> str:
-        item = innermost(self.spec)
-        if isinstance(item, Image | Hashed):
-            return "uint8" if isinstance(item, Image) else "int64"
-        return dtype_name(item.dtype)  # type: ignore[attr-defined]
+        return dtype_name(codec_of(self.spec).dtype)
 
     @functools.cached_property
     def shape(self) -> Shape:
         """Of one record's value, with None where it varies."""
         if self.column is None:
             return ()
-        decoded = self.images.shape if self.images and isinstance(innermost(self.spec), Image) else ()
+        decoded = (
+            self.images.shape if self.images and isinstance(codec_of(self.spec).item.spec, Image) else ()
+        )
         return (*_shape(self.column), *decoded)
 
 
@@ -137,7 +136,7 @@ def _look_inside(sample: Sample, feature: Feature, strings: BytesArray) -> Featu
             found.problem = f"{name!r} holds images, but {images.others:,} of the values looked at are not."
         elif images.mode is None:
             found.holds += ", over 8 bits deep"
-        elif not isinstance(innermost(feature.spec), Image):
+        elif not isinstance(codec_of(feature.spec).item.spec, Image):
             found.spec = _with_item(feature.spec, Image(mode=images.mode)) or feature.spec
         return found
     for holds, item in _guesses(sample, name, strings):

@@ -8,7 +8,7 @@ import numpy as np
 
 from .._arrays import Array
 from .._media import BadImage, decode_image
-from .._schema.decode import innermost
+from .._schema.codec import codec_of
 from .._schema.specs import Fixed, Image, Sequence, Spec, VarLen
 
 CHANNELS = (1, 3, 4)
@@ -17,7 +17,7 @@ SMALLEST_SIDE = 8
 
 def undecoded_spec(spec: Spec) -> Spec:
     """It reads images as the bytes that are stored, and anything else as `spec` does."""
-    if not isinstance(innermost(spec), Image):
+    if not isinstance(codec_of(spec).item.spec, Image):
         return spec
     if isinstance(spec, Sequence):
         return Sequence(undecoded_spec(spec.spec))
@@ -26,7 +26,7 @@ def undecoded_spec(spec: Spec) -> Spec:
 
 def is_upright(spec: Spec | None) -> bool:
     """Whether reading by this spec applies EXIF rotation."""
-    return spec is not None and isinstance(item := innermost(spec), Image) and item.upright
+    return spec is not None and isinstance(item := codec_of(spec).item.spec, Image) and item.upright
 
 
 def decoded(data: bytes, upright: bool) -> Array | None:

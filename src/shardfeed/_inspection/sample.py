@@ -9,8 +9,9 @@ from .._arrays import Array, Batch, Column, expand_ranges
 from .._base.errors import RowError
 from .._base.units import MiB
 from .._dataset.records import Records
-from .._schema.decode import Decoder
+from .._schema.decode import decode
 from .._schema.infer import Survey
+from .._schema.parse import Parser
 from .._schema.specs import Schema, Spec
 
 _MOST_RECORDS = 100_000
@@ -49,12 +50,12 @@ class Sample:
             self.frames.check()
         except _core.Fault as fault:
             raise records.explain(fault, positions) from None
-        self.survey = Survey() if records.opaque else _survey(self.frames)
+        self.survey = Survey() if records.opaque else Survey.of(self.frames)
         if self.survey.strangers:
-            odd = np.array([_survey(self.frames.slice(n, n + 1)).strangers > 0 for n in range(len(self))])
+            odd = np.array([Survey.of(self.frames.slice(n, n + 1)).strangers > 0 for n in range(len(self))])
             self.positions, self.strangers = positions[~odd], positions[odd]
             self.frames = self.frames.take(np.flatnonzero(~odd))
-            self.survey = _survey(self.frames)
+            self.survey = Survey.of(self.frames)
 
     def __len__(self) -> int:
         return len(self.positions)
@@ -68,7 +69,7 @@ class Sample:
         return None
 
     def _decode(self, schema: Schema) -> Batch:
-        return Decoder(schema, self.records.full_schema, strict=False).decode(self.frames)
+        return decode(schema, Parser(schema, self.records.full_schema, strict=False).parse(self.frames))
 
     def read_fitting(self, schema: Schema) -> Batch:
         """The features whose specs fit. Reading each alone would walk a wide record once for each."""
@@ -81,9 +82,3 @@ class Sample:
 
     def try_read(self, name: str, spec: Spec) -> Column | None:
         return self.read_fitting({name: spec}).get(name)
-
-
-def _survey(frames: _core.Frames) -> Survey:
-    survey = _core.Survey()
-    survey.add_frames(frames.packed(), frames.offsets()[:-1], 0, 1)
-    return Survey.from_core(survey)

@@ -13,6 +13,7 @@ import numpy as np
 from .._arrays import Array
 from .._base.threads import thread_count
 from .._order.place import Place
+from .._schema.decode import has_media
 from .._schema.rows import ROW_FAULTS, Rows, Sliceable
 from .epochs import Epochs
 from .feed import MOST_CHUNK_BATCHES, Chunk, Feed
@@ -37,7 +38,11 @@ class Pipeline:
         self._stages = Stages(rows, options)
         self._feed = Feed(thread_count(options.threads), options.buffer_bytes)
         self._chunk_batches = (
-            1 if rows.decodes else _TRANSFORMED_CHUNK_BATCHES if options.transforms else MOST_CHUNK_BATCHES
+            1
+            if has_media(rows.schema)
+            else _TRANSFORMED_CHUNK_BATCHES
+            if options.transforms
+            else MOST_CHUNK_BATCHES
         )
 
     def __repr__(self) -> str:

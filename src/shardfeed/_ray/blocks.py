@@ -9,14 +9,13 @@ import pyarrow as pa
 from ray.data.extensions import ArrowTensorArray, ArrowVariableShapedTensorArray
 
 from .. import _core
-from .._arrays import Array, RaggedArray, SparseArray, arrow_column, shaped_rows
+from .._arrays import Array, RaggedArray, SparseArray, arrow_column, row_shapes, shaped_rows
 from .._base.errors import RowError, SchemaError
 from .._dataset.records import Records
-from .._schema.decode import shape_is_open, stored_kind
+from .._schema.codec import codec_of
 from .._schema.dtypes import key_bytes
-from .._schema.encode import row_shapes
 from .._schema.lists import Lists
-from .._schema.specs import Raw, Sequence, Spec, VarLen, shape_keys
+from .._schema.specs import Raw, Spec, VarLen, shape_keys
 from .._sources.base import SourceRows
 
 
@@ -24,7 +23,7 @@ def stored_rows(records: Records, positions: Array) -> SourceRows:
     """A batch, and what a batch does not tell: which empty rows are absent rather than empty."""
     try:
         frames = records.fetch(positions)
-        rows = SourceRows(records.decoder.decode(frames))
+        rows = SourceRows(records.decode(records.parse(frames)))
     except (RowError, _core.Fault) as error:
         raise records.explain(error, positions) from None
     doubtful = {
@@ -35,7 +34,9 @@ def stored_rows(records: Records, positions: Array) -> SourceRows:
         and not np.diff(column.offsets).all()
     }
     if doubtful:
-        requests = [(key_bytes(name), stored_kind(spec), False, False, 0) for name, spec in doubtful.items()]
+        requests = [
+            (key_bytes(name), codec_of(spec).kind, False, False, 0) for name, spec in doubtful.items()
+        ]
         parsed = _core.Parser(requests, False).parse(frames, [True] * len(requests))
         for name, lists in zip(doubtful, map(Lists._make, parsed), strict=True):
             if lists.absent_rows is not None:
@@ -60,7 +61,7 @@ def read_block(records: Records, positions: Array) -> Any:
 
 def _array(spec: Spec, column: Any) -> Any:
     """Its type follows from the spec, so that all blocks agree. Ray turns its tensors into NumPy arrays."""
-    if shape_is_open(spec) or shape_keys(spec):
+    if codec_of(spec).item.layout == "open" or shape_keys(spec):
         column = _with_own_shapes(spec, column)
     numeric = not isinstance(column.dtype, type) and column.dtype.kind in "iufb"
     if isinstance(column, np.ndarray) and numeric and column.ndim > 1 and column.size:
@@ -80,9 +81,8 @@ def _array(spec: Spec, column: Any) -> Any:
 
 def _with_own_shapes(spec: Spec, column: Any) -> Any:
     """A batch is dense when its rows happen to share a shape, which the next block's may not."""
-    inner = spec.spec if isinstance(spec, Sequence) else getattr(spec, "dtype", None)
-    if isinstance(inner, Spec):
-        return RaggedArray(_with_own_shapes(inner, column.values), column.offsets)
+    if inner := codec_of(spec).inner:
+        return RaggedArray(_with_own_shapes(inner.spec, column.values), column.offsets)
     ragged = isinstance(column, RaggedArray)
     if isinstance(column, SparseArray) or (not ragged and len(column.shape) == 1):
         return column

@@ -5,25 +5,25 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from .._arrays import BytesArray, RaggedArray, SparseArray
+from .._arrays import BytesArray, RaggedArray, SparseArray, row_of
 from .._base.errors import RowError, SchemaError, UsageError
+from .codec import codec_of
 from .dtypes import DType, dtype_name, is_string
-from .lists import narrowed, row_of
-from .specs import Fixed, Raw, Sparse, Spec, VarLen, sparse_spec, spec_for
+from .lists import narrowed
+from .spec import Spec, known_sizes
+from .specs import sparse_spec, spec_for
 
 
 def cast_spec(name: str, spec: Spec, dtype: DType) -> Spec:
     """How a feature is stored once its values have another type."""
-    old = getattr(spec, "dtype", None)
-    if old is None or isinstance(old, Spec) or is_string(old) != is_string(dtype):
+    codec = codec_of(spec)
+    if codec.inner or codec.media or is_string(codec.dtype) != is_string(dtype):
         raise UsageError(f"Cannot cast {name!r}, which is {spec!r}, to {dtype_name(dtype)}.")
-    if isinstance(spec, Sparse):
-        return sparse_spec(name, dtype, spec.size)
-    if isinstance(spec, VarLen):
-        return spec_for(dtype, (None, *spec.shape), spec.shape_from)
-    if isinstance(spec, Fixed | Raw) and spec.shape is not None:
-        return spec_for(dtype, spec.shape, getattr(spec, "shape_from", None))
-    raise UsageError(f"Cannot cast {name!r}: open it with a shape, rather than as {spec!r}.")
+    if codec.shape is None or len(codec.shape_keys) > 1:
+        raise UsageError(f"Cannot cast {name!r}: open it with a shape, rather than as {spec!r}.")
+    if codec.layout == "sparse":
+        return sparse_spec(name, dtype, *known_sizes(codec.shape))
+    return spec_for(dtype, codec.shape, *codec.shape_keys)
 
 
 def cast_column(column: Any, dtype: DType) -> Any:
@@ -37,7 +37,7 @@ def cast_column(column: Any, dtype: DType) -> Any:
         return RaggedArray(values, column.offsets, column.shapes)
     if isinstance(column, BytesArray) != is_string(dtype):
         raise SchemaError(f"Cannot cast between text and numbers, as {dtype_name(dtype)} would need.")
-    if isinstance(column, BytesArray):
+    if is_string(dtype):
         text = BytesArray(column.data, column.offsets, dtype, column.shape)
         try:
             text.tolist()

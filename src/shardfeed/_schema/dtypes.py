@@ -2,20 +2,30 @@
 
 from __future__ import annotations
 
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
 from .._base.errors import MissingExtraError, UsageError
 
-DType: TypeAlias = Any  # A native-order np.dtype, or the type `bytes` or `str`.
+if TYPE_CHECKING:
+    from typing_extensions import TypeIs
+
+NumberType: TypeAlias = np.dtype[Any]  # In native order.
+DType: TypeAlias = NumberType | type[bytes] | type[str]
 
 # The field numbers of a Feature's three lists.
 BYTES, FLOAT, INT64 = 1, 2, 3
 KIND_NAMES = {BYTES: "bytes", FLOAT: "float32", INT64: "int64"}
 KIND_DTYPES: dict[int, DType] = {BYTES: bytes, FLOAT: np.dtype("float32"), INT64: np.dtype("int64")}
 
-_STRING_NAMES: dict[str, type] = {"bytes": bytes, "string": bytes, "str": str}
+TENSORFLOW_TYPES = {
+    1: "float32", 2: "float64", 3: "int32", 4: "uint8", 5: "int16", 6: "int8", 7: "bytes", 8: "complex64",
+    9: "int64", 10: "bool", 14: "bfloat16", 17: "uint16", 18: "complex128", 19: "float16", 22: "uint32",
+    23: "uint64",
+}  # fmt: skip
+
+_STRING_NAMES: dict[str, DType] = {"bytes": bytes, "string": bytes, "str": str}
 
 
 def as_dtype(value: Any) -> DType:
@@ -29,39 +39,54 @@ def as_dtype(value: Any) -> DType:
             import ml_dtypes  # noqa: F401 (importing it teaches NumPy these names)
         except ImportError:
             raise MissingExtraError(
-                f"The dtype {value} needs a package. Run: pip install ml_dtypes"
+                f"The dtype {value} needs a package.", "Run: pip install ml_dtypes"
             ) from None
     try:
         dtype = np.dtype(value if value is not None else "none")
     except TypeError:
         raise UsageError(
-            f"{value!r} is not a dtype. Use a name such as 'float32', 'int64' or 'str'."
+            f"{value!r} is not a dtype.", "Use a name such as 'float32', 'int64' or 'str'."
         ) from None
     if dtype.kind in "SUT":
         return bytes if dtype.kind == "S" else str
     if dtype.hasobject or dtype.names is not None:
-        raise UsageError(f"A feature cannot have the dtype {dtype}. Use a number type, 'bytes' or 'str'.")
+        raise UsageError(f"A feature cannot have the dtype {dtype}.", "Use a number type, 'bytes' or 'str'.")
     return dtype if dtype.isnative else dtype.newbyteorder("=")
 
 
-def is_string(dtype: DType) -> bool:
+def is_string(dtype: DType) -> TypeIs[type[bytes] | type[str]]:
     return dtype is bytes or dtype is str
 
 
 def dtype_name(dtype: DType) -> str:
     """The name that `as_dtype` reads back."""
     if is_string(dtype):
-        return str(dtype.__name__)
-    return f"V{dtype.itemsize}" if dtype.name.startswith("void") else str(dtype.name)
+        return dtype.__name__
+    return f"V{dtype.itemsize}" if dtype.name.startswith("void") else dtype.name
 
 
-def list_kind(dtype: DType) -> int | None:
-    """Which of a Feature's lists holds values of this type, if any."""
+def list_kind(dtype: DType) -> int:
+    """Which of a Feature's lists holds values of this type."""
     if is_string(dtype):
         return BYTES
     if dtype.kind in "iub":
         return INT64
-    return FLOAT if dtype.kind == "f" or dtype.name == "bfloat16" else None
+    if dtype.kind == "f" or dtype.name == "bfloat16":
+        return FLOAT
+    raise UsageError(f"A list cannot hold {dtype}.", "If these are an array's bytes, use sf.Raw.")
+
+
+def as_list_dtype(value: object) -> DType:
+    list_kind(dtype := as_dtype(value))
+    return dtype
+
+
+def tensorflow_type(dtype: DType) -> str:
+    """As code. Times are their integers, and what TensorFlow has no type for stays bytes."""
+    if is_string(dtype):
+        return "tf.string"
+    name = "int64" if dtype.kind in "mM" else dtype_name(dtype)
+    return f"tf.{name}" if name in TENSORFLOW_TYPES.values() else "tf.uint8"
 
 
 def key_bytes(name: str) -> bytes:

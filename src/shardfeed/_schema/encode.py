@@ -11,9 +11,9 @@ import numpy as np
 from .. import _core
 from .._arrays import Array, Batch, BytesArray, RaggedArray
 from .._base.errors import RowError
-from .decode import stored_kind
-from .dtypes import BYTES, INT64, KIND_DTYPES, key_bytes
-from .specs import Schema, Sparse, shape_keys
+from .codec import codec_of
+from .dtypes import BYTES, KIND_DTYPES, key_bytes
+from .spec import Schema
 
 
 def encode(schema: Schema, columns: Batch, present: Mapping[str, Array], rows: int) -> _core.Frames:
@@ -22,15 +22,11 @@ def encode(schema: Schema, columns: Batch, present: Mapping[str, Array], rows: i
     A column is a NumPy array or a `BytesArray` (encoded images too), a `RaggedArray` of either, or a
     `SparseArray`, in native byte order. Raises `RowError` for a record that is too large.
     """
-    sources = []
-    for name, spec in schema.items():
-        column, mask = columns[name], present.get(name)
-        if isinstance(spec, Sparse):
-            sources.append(_source(spec.index_key, INT64, RaggedArray(column.indices, column.offsets), mask))
-            name, column = spec.value_key, RaggedArray(column.values, column.offsets)
-        sources.append(_source(name, stored_kind(spec), column, mask))
-        for key in shape_keys(spec):
-            sources.append(_source(key, INT64, row_shapes(column), mask))
+    sources = [
+        _source(key, kind, column, present.get(name))
+        for name, spec in schema.items()
+        for key, kind, column in codec_of(spec).store(name, columns[name])
+    ]
     try:
         return _core.encode(sources, rows)
     except _core.Fault as fault:
@@ -38,16 +34,6 @@ def encode(schema: Schema, columns: Batch, present: Mapping[str, Array], rows: i
             f"it would take {fault.args[2]:,} bytes, and the limit is 2 GiB. Cut it into several records."
         )
         raise RowError(fault.args[1], problem) from None
-
-
-def row_shapes(column: Any) -> Array:
-    """One line for each row."""
-    if not isinstance(column, RaggedArray):
-        return np.tile(np.array(column.shape[1:], np.int64), (len(column), 1))
-    if column.shapes is not None:
-        return column.shapes
-    inner = np.tile(np.array(column.values.shape[1:], np.int64), (len(column), 1))
-    return np.column_stack([column.lengths, inner])
 
 
 def _source(key: str, kind: int, column: Any, present: Array | None) -> tuple[Any, ...]:

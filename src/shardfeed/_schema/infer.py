@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 from .. import _core
 from .._base.errors import SchemaError, warn
 from .dtypes import KIND_DTYPES, key_name
-from .specs import Fixed, Schema, Sequence, Spec, VarLen, features_line
+from .spec import Schema, Spec, features_line
+from .specs import Fixed, Sequence, VarLen
 
 
 class KeyFacts(NamedTuple):
@@ -47,6 +48,12 @@ class Survey:
     def from_core(cls, survey: _core.Survey) -> Survey:
         facts = {(key_name(key), is_list): KeyFacts(*rest) for key, is_list, *rest in survey.facts()}
         return cls(survey.records, survey.strangers, facts)
+
+    @classmethod
+    def of(cls, frames: _core.Frames) -> Survey:
+        survey = _core.Survey()
+        survey.add_frames(frames.packed(), frames.offsets()[:-1], 0, 1)
+        return cls.from_core(survey)
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Survey:
@@ -104,8 +111,8 @@ class Survey:
 
 def too_many_features(subject: str) -> SchemaError:
     return SchemaError(
-        f"{subject} more than {_core.MOST_FEATURES:,} different features, which is the limit. "
-        "Names that vary with the data belong in a list of strings."
+        f"{subject} more than {_core.MOST_FEATURES:,} different features, which is the limit.",
+        "Names that vary with the data belong in a list of strings.",
     )
 
 

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+import contextlib
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
-from .._arrays import Array, BytesArray
+from .._arrays import Array, BytesArray, row_of
 from .._base.errors import RowError
-from .dtypes import DType, is_string
+from .dtypes import DType, NumberType, is_string
+from .spec import Default
 
 
 class Lists(NamedTuple):
@@ -36,7 +40,7 @@ class Lists(NamedTuple):
     def one_string_a_row(self) -> Lists:
         return self._replace(rows=self.total(), row_offsets=None, longest_row=1, absent_rows=None)
 
-    def typed(self, dtype: DType) -> Any:
+    def typed(self, dtype: DType) -> Array | BytesArray:
         """All values, flat, as `dtype`. One that does not fit is an error."""
         if is_string(dtype):
             return BytesArray(self.values, self.strings(), dtype)
@@ -48,12 +52,41 @@ class Lists(NamedTuple):
         if misfit is not None:
             raise RowError(
                 row_of(self.offsets(), misfit),
-                f"the value {self.values[misfit]} does not fit {dtype}. Read it as {self.values.dtype}.",
+                f"the value {self.values[misfit]} does not fit {dtype}.",
+                f"Read it as {self.values.dtype}.",
             )
         return values
 
+    def raw(self, dtype: NumberType) -> tuple[Array, Array]:
+        """The strings' bytes as numbers, and the rows' offsets among those."""
+        offsets = self.strings()[self.offsets()]
+        if (offsets % dtype.itemsize).any():
+            row = int((offsets % dtype.itemsize != 0).argmax()) - 1
+            problem = f"{offsets[row + 1] - offsets[row]:,} bytes are not a whole number of {dtype} values."
+            raise RowError(row, problem, "Check the dtype.")
+        return self.values.view(dtype), offsets // dtype.itemsize
 
-def narrowed(values: Array, dtype: DType) -> tuple[Array, int | None]:
+    def dense(
+        self, values: Array | BytesArray, shape: tuple[int, ...], default: Default
+    ) -> Array | BytesArray:
+        """Flat `values` of the rows that are present, shaped, with the default in the other rows."""
+        if self.absent_rows is None:
+            return values.reshape((self.rows, *shape))
+        filler = np.array(default, object if isinstance(values, BytesArray) else values.dtype)
+        filler = np.broadcast_to(filler, math.prod(shape))
+        if isinstance(values, BytesArray):
+            extra = BytesArray.from_list(filler)
+            offsets = np.concatenate([values.offsets, extra.offsets[1:] + values.offsets[-1]])
+            values = BytesArray(np.concatenate([values.data, extra.data]), offsets, values.dtype)
+        else:
+            values = np.concatenate([values, filler])
+        present = np.ones(self.rows, bool)
+        present[self.absent_rows] = False
+        count = self.rows - len(self.absent_rows)
+        return values.reshape((count + 1, *shape))[np.where(present, np.cumsum(present) - 1, count)]
+
+
+def narrowed(values: Array, dtype: NumberType) -> tuple[Array, int | None]:
     """Numbers as another type, and the flat place of the first that changes, other than a float that is rounded."""
     source = values.real if values.dtype.kind == "c" and dtype.kind != "c" else values
     with np.errstate(all="ignore"):
@@ -69,5 +102,12 @@ def narrowed(values: Array, dtype: DType) -> tuple[Array, int | None]:
     return result, int(wrong.argmax()) if wrong.any() else None
 
 
-def row_of(offsets: Array, value: int) -> int:
-    return int(np.searchsorted(offsets, value, "right")) - 1
+@contextlib.contextmanager
+def faults_by_row(offsets: Array, noun: str) -> Iterator[None]:
+    """Turn a fault in a flat item into one in the row that holds it."""
+    try:
+        yield
+    except RowError as error:
+        row = row_of(offsets, error.row)
+        error.row, error.problem = row, f"{noun} {error.row - offsets[row]}: {error.problem}"
+        raise

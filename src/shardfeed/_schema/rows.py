@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple, Protocol, Self
@@ -12,7 +13,8 @@ from .. import _core
 from .._arrays import Array, Batch
 from .._base.cost import ReadCost
 from .._base.errors import RowError, ShardfeedError
-from .specs import Schema
+from .decode import decode, unfinished
+from .spec import Schema
 
 RowFault = RowError | _core.Fault
 ROW_FAULTS = (RowError, _core.Fault)
@@ -101,17 +103,23 @@ class Rows(ABC):
 
     def cut(self, parsed: Batch, bounds: list[int]) -> list[Batch]:
         """The batches that `parse` would have given for each stretch of the rows."""
+        if len(bounds) == 2:
+            return [parsed]
         columns = parsed.items()
         return [{name: column[rows] for name, column in columns} for rows in map(slice, bounds, bounds[1:])]
+
+    @functools.cached_property
+    def _unfinished(self) -> Schema:
+        return unfinished(self.schema)
 
     @property
     def decodes(self) -> bool:
         """Whether `decode` has anything to do."""
-        return False
+        return bool(self._unfinished)
 
     def decode(self, batch: Batch) -> Batch:
         """Finish the parsed features that are in `batch`. Raises one of `ROW_FAULTS`."""
-        return batch
+        return decode(self._unfinished, batch) if self._unfinished else batch
 
     @abstractmethod
     def explain(self, fault: RowFault, ids: Array) -> ShardfeedError:

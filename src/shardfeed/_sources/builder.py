@@ -9,11 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._arrays import BytesArray, RaggedArray, SparseArray, offsets_of, shaped_rows
+from .._arrays import BytesArray, RaggedArray, SparseArray, offsets_of, row_shapes, shaped_rows
 from .._base.errors import RowError, SchemaError
 from .._schema.cast import cast_column
 from .._schema.dtypes import DType, dtype_name, is_string
-from .._schema.encode import row_shapes
 from .._schema.specs import Schema, Spec, VarLen, nullable_spec, sparse_spec, spec_for
 from .base import SourceRows
 from .values import (
@@ -45,7 +44,7 @@ class _Value(NamedTuple):
 class _Feature:
     """What has been seen of a feature. How its values are stored never changes; how they are shaped may."""
 
-    dtype: DType = None  # None while only nulls and empty lists have come.
+    dtype: Any = None  # None while only nulls and empty lists have come.
     shape: tuple[int, ...] = ()
     sparse: bool = False
     loose: bool = False
@@ -298,7 +297,7 @@ def _bytes_of(data: Any) -> int:
 def _converted(value: _Value, dtype: DType, exact: bool) -> _Value:
     data = value.data
     if isinstance(data, str | bytes):
-        data = cast_column(text_column([data], value.dtype), dtype)[0]
+        data = cast_column(text_column([data], type(data)), dtype)[0]
         return _Value(data, dtype, ())
     try:
         source = np.asarray(data) if isinstance(data, int | float) else data

@@ -262,7 +262,7 @@ def _decimal_mark(column: Column, shown: set[str], delimiter: bytes, where: str)
         # Between commas, or beside decimal points, `1,5` may as well be a list.
         if column.declared is None:
             return None
-        if column.declared.kind == "f":
+        if np.dtype(column.declared).kind == "f":
             return ","
     elif commas:
         return ","

@@ -190,7 +190,7 @@ def values_of(cells: Any, reading: Reading | None, dtype: DType) -> Any:
         if reading == BOOL:
             return pc.match_substring_regex(part, "^[tTyY1]")
         part = _normalised(part, reading)
-        if dtype.kind != "f":
+        if np.dtype(dtype).kind != "f":
             try:
                 return part.cast(kind)
             except pa.ArrowInvalid:

@@ -44,7 +44,7 @@ bench-full: .venv/.installed
 fuzz:
 	mkdir -p build/fuzz/corpus
 	clang++ $(SANITIZE) $(CORE) tests/native/*.cpp -o build/fuzz/seeds
-	clang++ $(SANITIZE) -fsanitize=fuzzer $(CORE) tests/native/fuzz.cpp -o build/fuzz/fuzz
+	clang++ $(SANITIZE) -fsanitize=fuzzer $(CORE) tests/native/fuzz*.cpp -o build/fuzz/fuzz
 	build/fuzz/seeds build/fuzz/corpus
 	build/fuzz/fuzz -max_total_time=$(FUZZ_SECONDS) -max_len=2048 -artifact_prefix=build/fuzz/ build/fuzz/corpus
 

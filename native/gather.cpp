@@ -1,82 +1,10 @@
 #include "gather.h"
 
-#include <fcntl.h>
-#include <sys/stat.h>
-#include <sys/uio.h>
-#include <unistd.h>
-
 #include <algorithm>
-#include <cerrno>
+
+#include "open_file.h"
 
 namespace shardfeed {
-
-// Opening costs microseconds, so a file is open only while it is read. No handle then has to be capped,
-// shared between threads or dropped at a fork.
-class OpenFile {
- public:
-  OpenFile() = default;
-  OpenFile(const OpenFile&) = delete;
-  ~OpenFile() { close_file(); }
-
-  void switch_to(const ShardMap& shard, int64_t row) {
-    row_ = row;
-    if (shard_ == &shard) return;
-    close_file();
-    do {
-      handle_ = open(shard.path.c_str(), O_RDONLY | O_CLOEXEC);
-    } while (handle_ < 0 && errno == EINTR);
-    struct stat status;
-    if (handle_ < 0 || fstat(handle_, &status) != 0)
-      throw Fault{errno == ENOENT ? "changed" : "io", row, errno};
-#ifdef __APPLE__
-    const timespec modified = status.st_mtimespec;
-#else
-    const timespec modified = status.st_mtim;
-#endif
-    const int64_t modified_ns = modified.tv_sec * int64_t{1000000000} + modified.tv_nsec;
-    if (status.st_size != shard.file_bytes || (shard.modified_ns >= 0 && modified_ns != shard.modified_ns)) {
-      throw Fault{"changed", row};
-    }
-    shard_ = &shard;
-  }
-
-  // Reads what the page cache holds, and returns how much that was.
-  int64_t read_cached([[maybe_unused]] uint8_t* to, [[maybe_unused]] int64_t offset,
-                      [[maybe_unused]] int64_t length) {
-#ifdef RWF_NOWAIT
-    iovec target = {to, static_cast<size_t>(length)};
-    return std::max<int64_t>(0, preadv2(handle_, &target, 1, offset, RWF_NOWAIT));
-#else
-    return 0;
-#endif
-  }
-
-  void read(uint8_t* to, int64_t offset, int64_t length) {
-    while (length > 0) {
-      const ssize_t got = pread(handle_, to, std::min<int64_t>(length, 1 << 30), offset);
-      if (got < 0 && errno == EINTR) continue;
-      if (got <= 0) throw Fault{got == 0 ? "changed" : "io", row_, errno};
-      to += got, offset += got, length -= got;
-    }
-  }
-
-  void will_need([[maybe_unused]] int64_t offset, [[maybe_unused]] int64_t length) {
-#ifdef POSIX_FADV_WILLNEED
-    posix_fadvise(handle_, offset, length, POSIX_FADV_WILLNEED);
-#endif
-  }
-
- private:
-  void close_file() {
-    if (handle_ >= 0) close(handle_);
-    handle_ = -1;
-    shard_ = nullptr;
-  }
-
-  const ShardMap* shard_ = nullptr;
-  int handle_ = -1;
-  int64_t row_ = 0;
-};
 
 namespace {
 

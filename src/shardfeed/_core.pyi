@@ -78,6 +78,16 @@ def parse_tensors(
 ) -> tuple[_Array, _Array, _Array, _Array]:
     """(values, string offsets, ranks, dimensions)."""
 
+def cut_records(
+    frames: Frames, tracks: list[Any], steps: _Array, frame_offsets: _Array, index_offset: int, /
+) -> tuple[_Array, _Array, _Array, _Array]:
+    """(blocks, their offsets, shifts, each track's bytes). A track is (key, is_list, form, kind, item bytes)."""
+
+def piece_crcs(data: _Bytes, offsets: _Array, entry_offsets: _Array, /) -> _Array: ...
+def frame_pieces(track: tuple[Any, ...], data: _Bytes, offsets: _Array, steps: _Array, /) -> Frames: ...
+def read_ranges(
+    files: list[ShardMap], which: _Array, starts: _Array, offsets: _Array, out: _Array, /
+) -> None: ...
 def hash_strings(data: _Bytes, offsets: _Array, /) -> _Array:
     """Each string's XXH64, as the int64 with the same bits."""
 

@@ -9,6 +9,9 @@
 #include "tensor.h"
 
 namespace shardfeed {
+
+void fuzz_pieces(const Frames& frames);
+
 namespace {
 
 void require(bool condition, const char* what) {
@@ -128,5 +131,6 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   fuzz_file({data, size});
   const Frames frames = framed({data, size});
   fuzz_file(frames.packed().first);
+  fuzz_pieces(frames.slice(0, 1));
   return 0;
 }

@@ -6,7 +6,6 @@ Each step runs in a process of its own, so its peak memory is its own. `ONLY="ro
 from __future__ import annotations
 
 import collections
-import dataclasses
 import functools
 import itertools
 import json
@@ -22,7 +21,7 @@ import numpy as np
 
 import shardfeed as sf
 from shardfeed._base.threads import Pool
-from shardfeed._catalog.manifest import MANIFEST, Manifest, shard_name
+from shardfeed._catalog.manifest import MANIFEST, Manifest
 from shardfeed._storage.local import LocalStore
 from shardfeed._tfrecord.sink import ShardFolder, ShardSink
 
@@ -224,16 +223,11 @@ def _link_shards(folder: Path, count: int) -> None:
     """It is written again as the last shard, to get the coarse index that a large dataset's shards have."""
     records = sf.open(folder)._records
     frames = records.fetch(np.arange(100_000))
-    with ShardSink(ShardFolder(LocalStore(), str(DATA), 20_000_000, None, False), count - 1, Pool(1)) as sink:
-        sink.add(frames.packed(), frames.offsets())
-        last = sink.finish()
-    entries = []
+    sink = ShardSink(ShardFolder(LocalStore(), str(DATA), 20_000_000, None, False), count - 1, Pool(1))
+    sink.add(frames.packed(), frames.offsets())
+    last, entries = sink.finish(), []
     for number in range(count - 1):
-        entries.append(
-            dataclasses.replace(
-                last, name=shard_name(number, None), index=last.index and f"part-{number:05d}.index"
-            )
-        )
+        entries.append(last.numbered(number))
         for source, target in zip(last.files, entries[-1].files, strict=True):
             os.link(DATA / source, DATA / target)
     (DATA / MANIFEST).write_bytes(Manifest(records.schema, [*entries, last]).to_bytes())

@@ -11,6 +11,7 @@ from ._catalog.discover import discover as _discover
 from ._catalog.opening import Opener as _Opener
 from ._dataset import opening as _open
 from ._dataset.dataset import Dataset as _Dataset
+from ._dataset.dataset import rows_of as _rows_of
 from ._ray import executor as _ray_engine
 from ._storage import paths as _paths
 from ._tfrecord import sink as _sink
@@ -44,14 +45,12 @@ def read(
     if override_num_blocks is not None:
         _errors.whole_number("override_num_blocks", override_num_blocks, 1)
     if not isinstance(source, _Dataset):
-        if on_damage not in ("raise", "skip"):
-            raise _errors.UsageError(f"on_damage must be 'raise' or 'skip', not {on_damage!r}.")
-        opener = _Opener(_open.index_folder(index_dir, storage_options), on_damage == "skip", engine="ray")
+        opener = _Opener.of(on_damage, index_dir, storage_options).on(_ray_engine.RayExecutor())
         records = _open.open_records(_discover(source, split, storage_options), opener, features)
     elif features or on_damage != "raise" or split or storage_options or index_dir:
         raise _errors.UsageError("That Dataset is open already. Pass these options to sf.open instead.")
     else:
-        records = source._records
+        records = _rows_of(source)
     runtime = _ray_engine.connected_ray()
     from ._ray.source import ShardfeedDatasource
 

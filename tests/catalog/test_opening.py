@@ -17,7 +17,7 @@ from framing import example, frame, ids_of, numbered, write
 
 import shardfeed as sf
 from shardfeed._catalog import opening
-from shardfeed._order import order
+from shardfeed._loading import layout
 from shardfeed._tfrecord import indexing
 
 REAL = Path(__file__).parents[3] / "shared/real"
@@ -97,7 +97,7 @@ def test_compressed_shards_without_room_in_the_cache(tmp_path, monkeypatch, cach
             gzip.compress(b"".join(map(frame, records[number::2])), 1)
         )
     if large_stream:
-        monkeypatch.setattr(order, "_LARGE_STREAM_BYTES", 0)
+        monkeypatch.setattr(layout, "_LARGE_STREAM_BYTES", 0)
     monkeypatch.setenv("SHARDFEED_CACHE_BYTES", "1.2MB")
     with pytest.warns(sf.ShardfeedWarning, match="does not fit"):
         starved = ids_of(sf.open(tmp_path).loader(64, shuffle=True, buffer_bytes="2MB"))

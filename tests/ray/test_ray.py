@@ -19,7 +19,7 @@ from servers import s3_server
 import shardfeed as sf
 from shardfeed import _cli
 from shardfeed._base.errors import warn
-from shardfeed._ray.executor import run_on_ray
+from shardfeed._ray.executor import RayExecutor
 from shardfeed.ray import read, write
 
 ray = pytest.importorskip("ray")
@@ -71,8 +71,10 @@ def test_tasks_spread_over_both_nodes_and_come_back_in_order():
             time.sleep(0.02)
         return task(1)[1]
 
-    assert len(set(run_on_ray([functools.partial(meet, os.getcwd(), name) for name in "ab"]))) == 2
-    assert [n for n, _ in run_on_ray([functools.partial(task, n) for n in range(12)])] == list(range(12))
+    assert len(set(RayExecutor().run([functools.partial(meet, os.getcwd(), name) for name in "ab"]))) == 2
+    assert [n for n, _ in RayExecutor().run([functools.partial(task, n) for n in range(12)])] == list(
+        range(12)
+    )
     assert {node["NodeManagerAddress"] for node in ray.nodes()} == {LOOPBACK}
 
 
@@ -83,14 +85,14 @@ def test_errors_and_warnings_arrive_as_themselves_and_stop_the_rest():
 
     later = [Path(str(number)).absolute().touch for number in range(50)]
     with pytest.warns(sf.ShardfeedWarning, match="Careful"), pytest.raises(sf.CorruptRecordError) as caught:
-        list(run_on_ray([fail, *later]))
+        list(RayExecutor().run([fail, *later]))
     assert type(caught.value) is sf.CorruptRecordError
     assert (str(caught.value), caught.value.record) == ("Damaged.", 3)
     assert len(os.listdir()) < 8
     with pytest.raises(ZeroDivisionError):
-        list(run_on_ray([lambda: 1 / 0]))
+        list(RayExecutor().run([lambda: 1 / 0]))
     with pytest.raises(ValueError, match="cannot be sent"):
-        list(run_on_ray([functools.partial(print, threading.Lock())]))
+        list(RayExecutor().run([functools.partial(print, threading.Lock())]))
 
 
 @pytest.mark.parametrize(

@@ -1,26 +1,23 @@
-"""Where independent tasks run: on this process's threads, or on a Ray cluster."""
+"""Where independent tasks run. Whoever has such tasks is handed an `Executor`, and never picks one."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable
 from typing import TypeVar
 
-from .errors import UsageError
 from .threads import run_in_order
 
 T = TypeVar("T")
 
 
-def checked_engine(engine: str) -> str:
-    if engine not in ("local", "ray"):
-        raise UsageError(f"engine must be 'local' or 'ray', not {engine!r}.")
-    return engine
+class Executor:
+    """This process's threads. A cluster's executor overrides it."""
 
+    local = True  # If not, a task must pickle and be safe to run twice, and can report no progress.
 
-def run_tasks(tasks: Sequence[Callable[[], T]], engine: str, threads: int | None) -> Iterator[T]:
-    """Each task's result, in order. For Ray, a task must pickle and be safe to run twice."""
-    if checked_engine(engine) == "local":
-        return run_in_order(tasks, threads)
-    from .._ray.executor import run_on_ray
+    def __init__(self, threads: int | None = None) -> None:
+        self._threads = threads
 
-    return run_on_ray(tasks)
+    def run(self, tasks: Iterable[Callable[[], T]]) -> Generator[T, None, None]:
+        """Each task's result, in order. Closing the generator waits for the tasks that have started."""
+        return run_in_order(tasks, self._threads)

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from .._base.errors import ShardfeedError, SourceError, UsageError
-from .._base.executor import run_tasks
+from .._base.executor import Executor
 from .._base.progress import Progress
 from .._base.units import MiB, counted
 from .._storage.files import File, Store
@@ -37,16 +37,16 @@ class Checked:
 
 
 def verify(
-    files: Sequence[Found], indexes: IndexFolder, engine: str, threads: int | None, bar: Progress
+    files: Sequence[Found], indexes: IndexFolder, executor: Executor, bar: Progress
 ) -> Iterator[Checked]:
     """`bar` counts the files' own bytes."""
-    advance = bar.advance if engine == "local" else None
+    advance = bar.advance if executor.local else None
     # A task for a cluster should not carry the whole manifest.
     tasks = [
         functools.partial(_check, dataclasses.replace(found, manifest=None, tfds=None), advance)
         for found in files
     ]
-    for found, checked in zip(files, run_tasks(tasks, engine, threads), strict=True):
+    for found, checked in zip(files, executor.run(tasks), strict=True):
         if found.file is not None:
             bar.advance(0 if advance else found.file.size)
             cached = indexes.summary(found.file, complete=False) if checked.faults else None
@@ -70,11 +70,11 @@ def _check(found: Found, advance: Callable[[int], None] | None) -> Checked:
 
 def _sentences(found: Found, summary: Summary | None) -> list[str]:
     """Without the advice, which a list of faults should give only once."""
-    return [str(error).rpartition(" Fetch ")[0] for error in find_faults(found, summary)]
+    return [error.problem for error in find_faults(found, summary)]
 
 
 def _faults_in_contents(found: Found, summary: Summary) -> Iterator[str]:
-    expected = found.entry.records if found.entry else found.expected_records
+    expected = found.expected_records
     accounted = summary.records + sum(damage.lost for damage in summary.damage)
     if summary.damage and expected is not None and accounted < expected:
         yield f"{found.path} has {counted(summary.records, 'intact record')}, and should hold {expected:,}."
@@ -110,7 +110,12 @@ def repair(discovery: Discovery, store: Store, path: str, overwrite: bool, bar: 
     """Write every intact record, in order, to one file, which is gzip if its name ends in `.gz`."""
     _refuse_output(discovery, store, path, overwrite)
     saved = Checked(0, list(discovery.gaps))
-    with store.create(path, durable=True) as stream, _compressing(stream, path) as output:
+    with contextlib.ExitStack() as stack:
+        output: Any = stack.enter_context(store.create(path, durable=True))
+        if path.endswith(".gz"):
+            from isal import igzip
+
+            output = stack.enter_context(igzip.IGzipFile("", "wb", fileobj=output, mtime=0))
         for found in discovery.files:
             copied = _copy_intact(found, output.write, bar)
             saved.records += copied.records
@@ -125,7 +130,7 @@ def _refuse_output(discovery: Discovery, store: Store, path: str, overwrite: boo
     if (target := store.file(path)) is None:
         if path.endswith("/") or store.list(path) is not None:
             raise UsageError(f"{name} is a folder. Give -o the name of a new file.")
-        if not store.remote and os.path.exists(path):
+        if os.path.exists(path):
             raise UsageError(f"{name} is not a regular file. Give -o the name of a new file.")
         return
     inputs = (file for found in discovery.files for file in (found.file, found.index_file) if file)
@@ -141,17 +146,6 @@ def _is_same(one: File, other: File) -> bool:
     return one.identity == other.identity
 
 
-@contextlib.contextmanager
-def _compressing(stream: Any, path: str) -> Iterator[Any]:
-    if not path.endswith(".gz"):
-        yield stream
-        return
-    from isal import igzip
-
-    with igzip.IGzipFile("", "wb", fileobj=stream, mtime=0) as packed:
-        yield packed
-
-
 def _copy_intact(found: Found, write: Callable[[memoryview], object], bar: Progress) -> Checked:
     if found.file is None:
         return Checked(0, _sentences(found, None))
@@ -165,7 +159,7 @@ def _copy_intact(found: Found, write: Callable[[memoryview], object], bar: Progr
             bar.advance(len(run.starts))
     if isinstance(frames, InflatingFile):
         copied.faults += [f"{found.path}, byte {at}: {why}." for at, why in sorted(frames.faults.items())]
-    expected = found.entry.records if found.entry else found.expected_records
+    expected = found.expected_records
     if not copied.faults and expected not in (None, copied.records):
         copied.faults.append(
             f"{found.path} has {counted(copied.records, 'record')}, and should hold {expected:,}."

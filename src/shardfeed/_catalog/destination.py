@@ -16,8 +16,8 @@ from .._base.errors import SourceError, listing
 from .._base.units import MiB
 from .._storage.files import File, Store, join
 from .._storage.local import PARTIAL_PREFIX
-from .._tfrecord.sink import ShardFolder
-from .manifest import MANIFEST, OWN_FILE, WORK_FOLDER, Manifest, ShardEntry
+from .._tfrecord.sink import ShardEntry, ShardFolder
+from .manifest import MANIFEST, OWN_FILE, WORK_FOLDER, Manifest
 
 _WORK_VERSION = 1
 _PLAN, _COMMIT, _STAGING = "plan.json", "commit.json", "new"
@@ -136,7 +136,7 @@ class Destination:
                     all(name in files for name in entry.files) and files[entry.name].size == entry.file_bytes
                 )
                 # A power cut can empty a local file that was renamed into place. An object store cannot.
-                if there and (self.store.remote or file_crc(files[entry.name]) == entry.crc32c):
+                if there and (self.store.cost.waits or file_crc(files[entry.name]) == entry.crc32c):
                     done[receipt["number"]] = entry, receipt["skipped"]
         return done
 

@@ -13,9 +13,10 @@ from .._base.errors import SourceError, UsageError, listing, warn
 from .._base.threads import run_in_order
 from .._storage.files import File, PathLike, StorageOptions, Store, join
 from .._storage.paths import is_hidden, matches, path_list, store_for, visible_files
+from .._tfrecord.sink import ShardEntry
 from .._tfrecord.sniff import LFS_POINTER, sniff
 from .destination import refuse_unfinished, unfinished_error
-from .manifest import MANIFEST, WORK_FOLDER, Manifest, ShardEntry
+from .manifest import MANIFEST, WORK_FOLDER, Manifest
 from .tfds import TfdsInfo, read_tfds
 
 _SERIES = re.compile(r"(.*?)(\d+)-of-(\d+)([^\d/]*)")
@@ -24,7 +25,6 @@ _SIDE_FILE = re.compile(
     r"\.(idx|tfindex|index|json|txt|md|csv|pbtxt|ya?ml|py|md5|sha256|crc)$", re.IGNORECASE
 )
 _SPLIT_WORD = re.compile(r"(?<![a-z])(train|training|val|valid|validation|eval|dev|test|testing)(?![a-z])")
-_REMOTE_LOOKUPS = 16
 
 
 @dataclass
@@ -37,7 +37,7 @@ class Found:
     entry: ShardEntry | None = None
     index_file: File | None = None
     tfds: TfdsInfo | None = None
-    expected_records: int | None = None
+    expected_records: int | None = None  # As the manifest or TFDS gives it.
 
 
 @dataclass
@@ -74,7 +74,7 @@ class _Finder:
 
     def add(self, store: Store, path: str) -> bool:
         """Add a file or a folder. False if the path is neither."""
-        if store.remote and "*" in path:
+        if store.cost.waits and "*" in path:
             return False
         if (file := store.file(path)) is not None:
             if file.name != MANIFEST:
@@ -132,7 +132,7 @@ class _Finder:
 
     def _note_unmatched(self, store: Store, pattern: str, shards: Mapping[str, File]) -> None:
         """Shards of our own that the pattern would match if they were there, or if they were finished."""
-        wider = "*" in _parent(pattern) and not store.remote
+        wider = "*" in _parent(pattern) and not store.cost.waits
         others = [path for path in store.glob(_parent(pattern)) if store.file(path) is None] if wider else []
         for folder in dict.fromkeys([*map(_parent, shards), *others]):
             manifest = self._descriptions(store, folder)[0]
@@ -162,14 +162,16 @@ class _Finder:
             )
         for entry in manifest.shards:
             path, index_file = store.display(join(folder, entry.name)), files.get(entry.index or "")
-            self.found.files.append(Found(path, files.get(entry.name), manifest, entry, index_file))
+            self.found.files.append(
+                Found(path, files.get(entry.name), manifest, entry, index_file, None, entry.records)
+            )
 
     def _described(self, store: Store, path: str, file: File) -> Found:
         folder = _parent(path)
         manifest, tfds = self._descriptions(store, folder)
         found = Found(file.path, file)
         if manifest and (entry := manifest.entry_named(file.name)) is not None:
-            found.manifest, found.entry = manifest, entry
+            found.manifest, found.entry, found.expected_records = manifest, entry, entry.records
             found.index_file = store.file(join(folder, entry.index)) if entry.index else None
         elif tfds is not None and (split := tfds.split_of(file.name)) is not None:
             found.tfds, lengths = tfds, tfds.shard_lengths[split]
@@ -185,7 +187,7 @@ class _Finder:
             p for p, f in files.items() if not _SHARD_NAME.search(f.name) or _SIDE_FILE.search(f.name)
         ]
         jobs = [functools.partial(sniff, files[path]) for path in doubtful]
-        kinds = dict(zip(doubtful, run_in_order(jobs, _REMOTE_LOOKUPS if store.remote else 1), strict=True))
+        kinds = dict(zip(doubtful, run_in_order(jobs, store.cost.requests), strict=True))
         shards = {p for p, f in files.items() if p not in kinds or (kinds[p].is_tfrecord and f.size)}
         patterns = {re.sub(r"\d+", "#", files[path].name) for path in shards}
         suffixes = {pattern.rpartition(".")[2] for pattern in patterns}
@@ -269,4 +271,4 @@ def _parent(path: str) -> str:
 
 def _files(store: Store, paths: list[str]) -> list[File | None]:
     jobs = [functools.partial(store.file, path) for path in paths]
-    return list(run_in_order(jobs, _REMOTE_LOOKUPS)) if store.remote else [job() for job in jobs]
+    return list(run_in_order(jobs, store.cost.requests)) if store.cost.waits else [job() for job in jobs]

@@ -10,35 +10,14 @@ from typing import Any
 
 from .. import _core
 from .._base.errors import SourceError
+from .._base.magic import format_of
 from .._schema.specs import Schema, spec_from_json, spec_to_json
+from .._tfrecord.sink import ShardEntry
 
 MANIFEST = "shardfeed.json"
 WORK_FOLDER = ".shardfeed-unfinished"
 FORMAT_VERSION = 1
 OWN_FILE = re.compile(r"part-\d{5,}\.(tfrecord|tfrecord\.gz|index)")
-
-
-def shard_name(number: int, compression: str | None) -> str:
-    return f"part-{number:05d}.tfrecord" + (".gz" if compression else "")
-
-
-@dataclass(frozen=True)
-class ShardEntry:
-    """`file_bytes` and `crc32c` are the file's; `data_bytes` and `data_crc32c` are of the frames in it."""
-
-    name: str
-    records: int
-    file_bytes: int
-    crc32c: int
-    data_bytes: int
-    data_crc32c: int
-    frame_bytes: int  # If not 0, every frame has this size, and the shard needs no index.
-    index: str | None
-    ending: str  # The file's last 8 bytes in hex, which hold a CRC. It tells shards of one size apart.
-
-    @property
-    def files(self) -> list[str]:
-        return [self.name] if self.index is None else [self.name, self.index]
 
 
 @dataclass(frozen=True)
@@ -92,7 +71,7 @@ class Manifest:
             flags = {key: content[key] for key in ("shuffled", "opaque", "sampled")}
             return cls(schema, shards, content["compression"], class_names, **flags)
         except (ValueError, KeyError, TypeError, AttributeError) as error:
-            lfs = text.startswith(b"version https://git-lfs")
+            lfs = format_of(text) == "lfs"
             problem = "it is a Git LFS pointer: run `git lfs pull`" if lfs else f"{error}"
             raise SourceError(
                 f"{path} is damaged or was edited ({problem}). Restore it, or move it away to open the shards "

@@ -6,21 +6,21 @@ import dataclasses
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Self
 
-from .._base.errors import CorruptRecordError, ShardfeedError, SourceError, listing, warn
-from .._base.executor import run_tasks
+from .._base.errors import CorruptRecordError, ShardfeedError, SourceError, UsageError, listing, warn
+from .._base.executor import Executor
 from .._base.progress import Progress
 from .._base.threads import run_in_order
 from .._base.units import counted
 from .._schema.infer import Survey
-from .._storage.files import File
+from .._storage.files import File, PathLike, StorageOptions
+from .._storage.paths import store_for
 from .._tfrecord.damage import OTHER_RECORDS, Damage
 from .._tfrecord.index import FINE_DATASET_BYTES, Index
 from .._tfrecord.indexing import SURVEY_ALL_BYTES, IndexFolder, Summary, scan_file
 from .._tfrecord.shard import Shard
 from .discover import Discovery, Found
-
-_REMOTE_LOOKUPS = 16
 
 
 @dataclass
@@ -34,9 +34,21 @@ class Opened:
 class Opener:
     indexes: IndexFolder
     skip_damage: bool = False
-    threads: int | None = None
-    engine: str = "local"
+    executor: Executor = dataclasses.field(default_factory=Executor)
     progress: bool | None = None
+
+    @classmethod
+    def of(cls, on_damage: str, index_dir: PathLike | None, storage_options: StorageOptions) -> Self:
+        """From the options as the library and the commands take them."""
+        if on_damage not in ("raise", "skip"):
+            raise UsageError(f"on_damage must be 'raise' or 'skip', not {on_damage!r}.")
+        if index_dir is None:
+            return cls(IndexFolder.default(), on_damage == "skip")
+        store, folder = store_for(index_dir, storage_options)
+        return cls(IndexFolder(store, store.absolute(folder), required=True), on_damage == "skip")
+
+    def on(self, executor: Executor) -> Self:
+        return dataclasses.replace(self, executor=executor)
 
     def open(self, discovery: Discovery, survey_all: bool = False) -> list[Opened]:
         if discovery.gaps and not self.skip_damage:
@@ -56,12 +68,12 @@ class Opener:
             if errors and not self.skip_damage:
                 raise errors[0]
             faults += errors
-            lost += _lost_records(found, summary)
+            lost += _lost_records(found, summary) if errors else 0
             if found.file is not None:
                 shard = self._shard(found, found.file, summary if errors or not found.entry else None, index)
                 opened.append(Opened(found, shard, summary.survey if summary else None))
         if faults:
-            examples = listing((str(fault).partition(" Fetch")[0] for fault in faults), 3)
+            examples = listing((fault.problem for fault in faults), 3)
             warn(
                 f"Skipped {counted(lost, 'damaged or missing record')} (at least) in {discovery.name}: {examples}"
             )
@@ -82,21 +94,17 @@ class Opener:
         total = sum(file.size for file in files)
         complete = survey_all or total <= SURVEY_ALL_BYTES
         lookups = [functools.partial(self.indexes.summary, file, complete) for file in files]
-        known = (
-            run_in_order(lookups, _REMOTE_LOOKUPS)
-            if self.indexes.store.remote
-            else (job() for job in lookups)
-        )
+        known = run_in_order(lookups, self.indexes.store.cost.requests)
         found: dict[int, tuple[Summary, Index | None]] = {}
         found |= {id(file): (summary, None) for file, summary in zip(files, known, strict=True) if summary}
         if todo := [file for file in files if id(file) not in found]:
             with Progress("Indexing", sum(file.size for file in todo), "bytes", self.progress) as bar:
-                local = self.engine == "local"
+                local = self.executor.local
                 advance = bar.advance if local else None
                 tasks = [
                     functools.partial(_build, self.indexes, file, complete, total, advance) for file in todo
                 ]
-                for file, result in zip(todo, run_tasks(tasks, self.engine, self.threads), strict=True):
+                for file, result in zip(todo, self.executor.run(tasks), strict=True):
                     summary, index = result
                     # A worker's default folder is on its own machine, so the index is stored from here.
                     if index is not None and not local and self.indexes.save(file, summary, index):
@@ -119,29 +127,20 @@ def _matches_manifest(found: Found) -> bool:
     return found.file is not None and found.entry is not None and found.file.size == found.entry.file_bytes
 
 
-def _expected_records(found: Found) -> int | None:
-    return found.entry.records if found.entry else found.expected_records
-
-
 def _lost_records(found: Found, summary: Summary | None) -> int:
-    if summary is None:
-        return (_expected_records(found) or 0) if found.file is None else 0
-    expected = _expected_records(found)
-    return (
-        sum(damage.lost for damage in summary.damage)
-        if expected is None
-        else max(expected - summary.records, 0)
-    )
+    if found.expected_records is None:
+        return sum(damage.lost for damage in summary.damage) if summary else 0
+    return max(found.expected_records - (summary.records if summary else 0), 0)
 
 
 def find_faults(found: Found, summary: Summary | None) -> list[ShardfeedError]:
     """What a scan, and whatever describes the file, say is wrong with it. No summary means no file."""
-    expected = _expected_records(found)
+    expected = found.expected_records
     if summary is None:
         problem = (
             f"{found.path} is missing, with the {counted(expected or 0, 'record')} that the manifest lists."
         )
-        return [CorruptRecordError(f"{problem} Fetch it again, or pass on_damage='skip'.", found.path, 0, 0)]
+        return [CorruptRecordError(problem, found.path, 0, 0, "Fetch it again, or pass on_damage='skip'.")]
     damage = list(summary.damage)
     if not damage and expected is not None and summary.records < expected:
         problem = f"the file is cut there, and should hold {counted(expected, 'record')}"

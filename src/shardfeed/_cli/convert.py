@@ -9,15 +9,20 @@ import time
 from typing import Any
 
 from .._base.errors import UsageError, warn
-from .._base.units import counted, format_bytes
+from .._base.threads import thread_count
+from .._base.units import counted, format_bytes, parse_bytes
+from .._dataset.dataset import Dataset, rows_of
 from .._dataset.opening import open as open_dataset
 from .._schema.specs import IMAGE_CHANNELS
+from .._sources.base import SourceContext
 from .._sources.images.options import STORES, ImageFolder
 from .._sources.tables import Csv
 from .._storage.files import is_url
 from .._storage.paths import store_for
-from .._tfrecord.sink import DEFAULT_SHARD_BYTES
-from .._writing.convert import Outcome, run_conversion
+from .._tfrecord.sink import DEFAULT_SHARD_BYTES, checked_compression
+from .._writing.convert import Conversion, checked_select
+from .._writing.engines import executor_for
+from .._writing.writer import checked_cast
 from .arguments import (
     add_engine,
     add_list,
@@ -117,28 +122,23 @@ def run(args: argparse.Namespace) -> int:
         )
     if args.seed is not None and not args.shuffle:
         warn("--seed has no effect without --shuffle.")
+    conversion = Conversion(
+        SourceContext(args.storage_options, thread_count(args.threads), None, checked_select(args.select)),
+        parse_bytes("shard_bytes", args.shard_bytes),
+        checked_compression(args.compression),
+        (args.seed or 0) if args.shuffle else None,
+        executor_for(args.engine),
+        checked_cast(_by_name("cast", args.cast or [])),
+    )
     try:
-        outcome = run_conversion(
-            _source(args),
-            args.dest,
-            shard_bytes=args.shard_bytes,
-            compression=args.compression,
-            shuffle=args.shuffle,
-            seed=args.seed or 0,
-            overwrite=args.overwrite,
-            engine=args.engine,
-            select=args.select,
-            cast=_by_name("cast", args.cast or []),
-            threads=args.threads,
-            storage_options=args.storage_options,
-        )
+        dataset = conversion.run(_source(args), args.dest, args.overwrite)
     except KeyboardInterrupt:
         tell("The same command carries on from the finished shards.")
         raise
-    if outcome.skipped:
-        warn("\n  ".join([f"Skipped {len(outcome.skipped):,}:", *map(safe, outcome.skipped)]))
-    print(_summary(outcome, dest, time.monotonic() - started))
-    print(_reader(outcome, dest, bool(args.storage_options)))
+    if conversion.skipped:
+        warn("\n  ".join([f"Skipped {len(conversion.skipped):,}:", *map(safe, conversion.skipped)]))
+    print(_summary(dataset, conversion, dest, time.monotonic() - started))
+    print(_reader(dataset, dest, bool(args.storage_options)))
     return 0
 
 
@@ -178,15 +178,14 @@ def _named_arrays(sources: list[str]) -> dict[str, Any]:
     return {name: group[0] if len(group) == 1 else group for name, group in paths.items()}
 
 
-def _summary(outcome: Outcome, dest: str, seconds: float) -> str:
-    dataset = outcome.dataset
-    shards = dataset._records.shards.shards
+def _summary(dataset: Dataset, conversion: Conversion, dest: str, seconds: float) -> str:
+    shards = rows_of(dataset).shards.shards
     size = f"{counted(len(shards), 'shard')}, {format_bytes(sum(shard.file.size for shard in shards))}"
     lines = [f"Wrote {counted(len(dataset), 'record')} to {safe(dest)} ({size}) in {seconds:.1f} s."]
-    if outcome.resumed_shards:
-        lines.append(f"Kept {counted(outcome.resumed_shards, 'shard')} from an earlier run.")
-    if outcome.skipped:
-        lines.append(f"Skipped {len(outcome.skipped):,}, listed on standard error.")
+    if conversion.resumed:
+        lines.append(f"Kept {counted(conversion.resumed, 'shard')} from an earlier run.")
+    if conversion.skipped:
+        lines.append(f"Skipped {len(conversion.skipped):,}, listed on standard error.")
     classes = {
         name: f"{len(names):,} classes: {', '.join(names)}" for name, names in dataset.class_names.items()
     }
@@ -200,11 +199,11 @@ def _summary(outcome: Outcome, dest: str, seconds: float) -> str:
     return "\n".join(lines)
 
 
-def _reader(outcome: Outcome, dest: str, has_storage_options: bool) -> str:
+def _reader(dataset: Dataset, dest: str, has_storage_options: bool) -> str:
     options = ", storage_options=..." if has_storage_options else ""  # They may hold a key.
-    if outcome.dataset._records.opaque:
+    if rows_of(dataset).opaque:
         loop = ["for payload in ds.records():", "    ..."]
-    elif {"image", "label"} <= outcome.dataset.schema.keys():
+    elif {"image", "label"} <= dataset.schema.keys():
         loop = ["for images, labels in ds.loader(64, shuffle=True, x='image', y='label'):", "    ..."]
     else:
         loop = ["for batch in ds.loader(64, shuffle=True):", "    ..."]

@@ -15,11 +15,11 @@ from .._arrays import BytesArray
 from .._base.errors import SchemaError, UsageError, no_such_feature, warn
 from .._base.units import counted
 from .._dataset.dataset import Dataset
+from .._dataset.opening import first_records
 from .._inspection.pixels import is_upright
 from .._inspection.text import class_name
 from .._storage.paths import store_for
 from .arguments import add_list, add_on_damage, add_paths, at_least, find_data
-from .peek import first_records
 from .pictures import as_pixels, contact_sheet, undecoded
 from .terminal import bold, safe, shortened, table, tell, width
 from .values import as_cell, as_json

@@ -7,7 +7,7 @@ import dataclasses
 
 from .._base.units import counted
 from .._catalog.opening import Opener
-from .._dataset.opening import index_folder
+from .._writing.engines import executor_for
 from .arguments import add_data_arguments, add_engine, find_data
 from .terminal import safe
 
@@ -23,9 +23,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    opener = Opener.of(args.on_damage or "raise", args.index_dir, args.storage_options)
     # Opening can do without storing an index. Here, storing it is the whole point.
-    indexes = dataclasses.replace(index_folder(args.index_dir, args.storage_options), required=True)
-    opened = Opener(indexes, args.on_damage == "skip", args.threads, args.engine).open(find_data(args))
+    indexes = dataclasses.replace(opener.indexes, required=True)
+    opened = Opener(indexes, opener.skip_damage, executor_for(args.engine, args.threads)).open(
+        find_data(args)
+    )
     records = sum(each.shard.records for each in opened)
     what = f"{counted(records, 'record')} in {counted(len(opened), 'file')}"
     if all(each.survey is None for each in opened):

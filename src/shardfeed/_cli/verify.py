@@ -7,7 +7,8 @@ import argparse
 from .._base.progress import Progress
 from .._base.units import counted, format_bytes
 from .._catalog.checking import verify
-from .._dataset.opening import index_folder
+from .._catalog.opening import Opener
+from .._writing.engines import executor_for
 from .arguments import add_engine, add_index_dir, add_paths, find_data
 from .terminal import green, red, safe, tell
 
@@ -23,12 +24,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     discovery = find_data(args)
-    indexes = index_folder(args.index_dir, args.storage_options)
+    indexes = Opener.of("raise", args.index_dir, args.storage_options).indexes
     size = sum(found.file.size for found in discovery.files if found.file is not None)
     records, faults = 0, list(discovery.gaps)
     try:
         with Progress("Verifying", size, "bytes") as bar:
-            for checked in verify(discovery.files, indexes, args.engine, args.threads, bar):
+            for checked in verify(discovery.files, indexes, executor_for(args.engine, args.threads), bar):
                 records += checked.records
                 faults += checked.faults
     finally:  # What a long run has found is worth having even if it is interrupted.

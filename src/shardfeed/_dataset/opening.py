@@ -9,10 +9,11 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 
-from .._base.errors import CorruptRecordError, SchemaError, UsageError, no_such_feature, warn
+from .._base.errors import CorruptRecordError, SchemaError, ShardfeedError, UsageError, no_such_feature, warn
 from .._base.units import parse_bytes
 from .._catalog.discover import Discovery, discover
 from .._catalog.opening import Opened, Opener
+from .._catalog.peek import Peek
 from .._order.selection import Span
 from .._schema.codec import codec_of
 from .._schema.dtypes import KIND_NAMES
@@ -30,7 +31,6 @@ from .._schema.specs import (
     stored_keys,
 )
 from .._storage.files import PathLike, StorageOptions
-from .._storage.paths import store_for
 from .._tfrecord.indexing import IndexFolder
 from .._tfrecord.shardset import ShardSet
 from .combining import concat_records
@@ -56,18 +56,17 @@ def open(
     `index_dir` is a folder or URL for the indexes of other people's files, in place of the user's cache.
     `cache_bytes` allows a local cache of that size for remote shards.
     """
-    if on_damage not in ("raise", "skip"):
-        raise UsageError(f"on_damage must be 'raise' or 'skip', not {on_damage!r}.")
-    opener = Opener(index_folder(index_dir, storage_options), skip_damage=on_damage == "skip")
+    opener = Opener.of(on_damage, index_dir, storage_options)
     cache = None if cache_bytes is None else parse_bytes("cache_bytes", cache_bytes)
     return Dataset(open_records(discover(paths, split, storage_options), opener, features, cache))
 
 
-def index_folder(index_dir: PathLike | None, storage_options: StorageOptions) -> IndexFolder:
-    if index_dir is None:
-        return IndexFolder.default()
-    store, folder = store_for(index_dir, storage_options)
-    return IndexFolder(store, store.absolute(folder), required=True)
+def first_records(
+    discovery: Discovery, count: int, skip_damage: bool
+) -> tuple[Dataset, ShardfeedError | None]:
+    """Up to `count` records, without indexing their files; and the fault that ended them early, if one did."""
+    opener = Peek(IndexFolder.default(), skip_damage, wanted=count)
+    return Dataset(open_records(discovery, opener))[:count], next(iter(opener.faults), None)
 
 
 def open_records(

@@ -8,41 +8,12 @@ import numpy as np
 import pyarrow as pa
 from ray.data.extensions import ArrowTensorArray, ArrowVariableShapedTensorArray
 
-from .. import _core
 from .._arrays import Array, RaggedArray, SparseArray, arrow_column, row_shapes, shaped_rows
-from .._base.errors import RowError, SchemaError
+from .._base.errors import SchemaError
 from .._dataset.records import Records
 from .._schema.codec import codec_of
-from .._schema.dtypes import key_bytes
-from .._schema.lists import Lists
-from .._schema.specs import Raw, Spec, VarLen, shape_keys
-from .._sources.base import SourceRows
-
-
-def stored_rows(records: Records, positions: Array) -> SourceRows:
-    """A batch, and what a batch does not tell: which empty rows are absent rather than empty."""
-    try:
-        frames = records.fetch(positions)
-        rows = SourceRows(records.decode(records.parse(frames)))
-    except (RowError, _core.Fault) as error:
-        raise records.explain(error, positions) from None
-    doubtful = {
-        name: spec
-        for name, spec in records.schema.items()
-        if isinstance(spec, VarLen | Raw)
-        and isinstance(column := rows.columns[name], RaggedArray)
-        and not np.diff(column.offsets).all()
-    }
-    if doubtful:
-        requests = [
-            (key_bytes(name), codec_of(spec).kind, False, False, 0) for name, spec in doubtful.items()
-        ]
-        parsed = _core.Parser(requests, False).parse(frames, [True] * len(requests))
-        for name, lists in zip(doubtful, map(Lists._make, parsed), strict=True):
-            if lists.absent_rows is not None:
-                rows.present[name] = np.ones(len(positions), bool)
-                rows.present[name][lists.absent_rows] = False
-    return rows
+from .._schema.specs import Spec, shape_keys
+from .._writing.staging import stored_rows
 
 
 def read_block(records: Records, positions: Array) -> Any:

@@ -6,11 +6,12 @@ import functools
 import pickle
 import warnings
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable
 from typing import Any, NamedTuple, TypeVar
 
 from .. import _core
 from .._base.errors import ShardfeedError, ShardfeedWarning, UsageError, require, warn
+from .._base.executor import Executor
 
 T = TypeVar("T")
 
@@ -52,28 +53,35 @@ def _run(function: Callable[..., Any], *arguments: Any) -> _Outcome:
     return _Outcome(value, failure, [str(w.message) for w in caught if w.category is ShardfeedWarning])
 
 
-def run_on_ray(tasks: Sequence[Callable[[], T]]) -> Iterator[T]:
-    """Each task's result, in order. A task whose worker dies runs again."""
-    ray = connected_ray()
-    remote = ray.remote(num_cpus=1, max_retries=_RETRIES)(_run)
-    # Tasks that are methods of one object, which may hold a whole array, share one copy of it.
-    shared = functools.cache(ray.put)
-    running: deque[Any] = deque()
-    waiting = deque(tasks)
-    try:
-        while waiting or running:
-            most = _TASKS_FOR_EACH_CORE * max(int(ray.cluster_resources().get("CPU", 0)), 1) if waiting else 0
-            while waiting and len(running) < most:
-                running.append(_submit(remote, shared, waiting.popleft()))
-            outcome = _awaited(ray, running[0])
-            running.popleft()
-            for message in outcome.warnings:
-                warn(message)
-            if outcome.error is not None:
-                raise outcome.error
-            yield outcome.value
-    finally:
-        _stop(ray, list(running))
+class RayExecutor(Executor):
+    """A task whose worker dies runs again."""
+
+    local = False
+
+    def run(self, tasks: Iterable[Callable[[], T]]) -> Generator[T, None, None]:
+        ray = connected_ray()
+        remote = ray.remote(num_cpus=1, max_retries=_RETRIES)(_run)
+        # Tasks that are methods of one object, which may hold a whole array, share one copy of it.
+        shared = functools.cache(ray.put)
+        running: deque[Any] = deque()
+        waiting = deque(tasks)
+        try:
+            while waiting or running:
+                cores = max(int(ray.cluster_resources().get("CPU", 0)), 1) if waiting else 0
+                while waiting and len(running) < _TASKS_FOR_EACH_CORE * cores:
+                    running.append(_submit(remote, shared, waiting.popleft()))
+                outcome = _awaited(ray, running[0])
+                running.popleft()
+                for message in outcome.warnings:
+                    warn(message)
+                if outcome.error is not None:
+                    raise outcome.error
+                yield outcome.value
+        finally:
+            # No task should go on writing once the caller has given up its lock on the destination. They are
+            # few, and cancelling one just as it finishes can abort this whole process (Ray 2.61).
+            if running and ray.is_initialized():
+                ray.wait(list(running), num_returns=len(running), timeout=_STOP_SECONDS, fetch_local=False)
 
 
 def _submit(remote: Any, shared: Callable[[Any], Any], task: Callable[[], Any]) -> Any:
@@ -99,10 +107,3 @@ def _awaited(ray: Any, reference: Any) -> _Outcome:
             "Run the same command again to carry on."
         ) from error
     return outcome
-
-
-def _stop(ray: Any, references: list[Any]) -> None:
-    """No task should go on writing once the caller has given up its lock on the destination."""
-    if references and ray.is_initialized():
-        # They are few. Cancelling one just as it finishes can abort this whole process (Ray 2.61).
-        ray.wait(references, num_returns=len(references), timeout=_STOP_SECONDS, fetch_local=False)

@@ -13,12 +13,13 @@ import numpy as np
 
 from .._arrays import Array, BytesArray, RaggedArray, SparseArray, column_bytes, offsets_of
 from .._base.errors import SourceError, listing, no_such_feature
+from .._base.magic import MAGIC_BYTES, format_of
 from .._schema.dtypes import as_dtype, dtype_name
 from .._schema.specs import Schema, Sparse, Spec, sparse_spec, spec_for
 from .._storage.files import File
 from .base import JOB_BYTES, Source, SourceRows, fingerprint_of
 from .builder import Builder
-from .npy import NPY_MAGIC, NpyArray, open_npy, open_npz
+from .npy import NpyArray, open_npy, open_npz
 from .sparse import CsrRows, is_sparse_npz, sparse_from_npz
 from .values import BadValue, array_column, fields, is_scipy_sparse, is_table_part, text_column
 
@@ -255,7 +256,7 @@ def joined_npy(files: Sequence[File]) -> Any:
 
 
 def open_numpy_files(name: str, files: Sequence[File], select: Sequence[str] | None) -> ArraySource:
-    if files[0].read(0, len(NPY_MAGIC)) == NPY_MAGIC:
+    if format_of(files[0].read(0, MAGIC_BYTES)) == "npy":
         arrays = _npy_features(files)
         source = ArraySource(name, [(name, arrays)], select, bare=len(arrays) == 1)
     else:

@@ -35,6 +35,9 @@ class SourceRows:
     skipped: list[str] = field(default_factory=list)
     frames: Frames | None = None
 
+    def __len__(self) -> int:
+        return len(next(iter(self.columns.values())) if self.frames is None else self.frames)
+
 
 @dataclass(frozen=True)
 class SourceContext:

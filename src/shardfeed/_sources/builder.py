@@ -89,6 +89,9 @@ class Builder:
     def schema(self) -> Schema:
         return {name: feature.spec(name) for name, feature in self._features.items()}
 
+    def is_loose(self, name: str) -> bool:
+        return self._features[name].loose
+
     def add(self, record: Any) -> None:
         """Copies the values, since the caller may reuse its arrays."""
         if not isinstance(record, Mapping):
@@ -284,7 +287,7 @@ def _batch_column(name: str, given: Any) -> tuple[Any, Any, bool]:
     rows = builder.take()
     if name not in rows.columns:
         return None, np.zeros(builder.count, bool), False
-    return rows.columns[name], rows.present.get(name), builder._features[name].loose
+    return rows.columns[name], rows.present.get(name), builder.is_loose(name)
 
 
 def _bytes_of(data: Any) -> int:

@@ -18,11 +18,11 @@ import numpy as np
 
 from .._arrays import Array
 from .._base.errors import SourceError
+from .._base.magic import MAGIC_BYTES, format_of
 from .._base.units import MiB
 from .._storage.cache import cache_folder
 from .._storage.files import File
 
-NPY_MAGIC = b"\x93NUMPY"
 _MOST_HEADER_BYTES = 16 * MiB
 _SLAB_BYTES = 64 * MiB
 _STEP_BYTES = 4 * MiB
@@ -161,7 +161,7 @@ class NpyArray:
             start = content.read(0, 10)
             start += content.read(10, 2) if start[6] > 1 else b""
             size = int.from_bytes(start[8:], "little")
-            if not start.startswith(NPY_MAGIC) or size > _MOST_HEADER_BYTES:
+            if format_of(start) != "npy" or size > _MOST_HEADER_BYTES:
                 raise ValueError("it does not start as an .npy file does")
             header = ast.literal_eval(
                 content.read(len(start), size).decode("utf-8" if start[6] > 2 else "latin-1")
@@ -231,7 +231,7 @@ class NpyArray:
 
 
 def open_npy(file: File) -> NpyArray:
-    if file.read(0, 2) == b"PK":
+    if format_of(file.read(0, MAGIC_BYTES)) == "zip":
         raise SourceError(
             f"{file.path} is an .npz, whose arrays have names already. Pass it as the source itself."
         )

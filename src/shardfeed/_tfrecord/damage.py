@@ -27,7 +27,7 @@ class Damage(NamedTuple):
             "Fetch the file again if you can. Otherwise `shardfeed verify` lists all damage, "
             "`shardfeed repair` saves the intact records, and sf.open(..., on_damage='skip') reads past it."
         )
-        return CorruptRecordError(f"{self.describe(path)} {advice}", path, self.record, self.offset)
+        return CorruptRecordError(self.describe(path), path, self.record, self.offset, advice)
 
 
 OTHER_RECORDS = Damage(0, 0, "its records are intact, but are not those that the manifest describes")

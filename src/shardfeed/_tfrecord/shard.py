@@ -9,7 +9,6 @@ from typing import NamedTuple
 from .. import _core
 from .._arrays import Array
 from .._base.units import MiB
-from .._catalog.manifest import ShardEntry
 from .._storage import cache
 from .._storage.files import File
 from .._storage.local import LocalFile
@@ -17,6 +16,7 @@ from .damage import OTHER_RECORDS, Damage
 from .index import Index, read_index
 from .indexing import IndexFolder, Summary
 from .inflate import DamagedStream, InflatingFile, inflate_quickly
+from .sink import ShardEntry
 
 # For all of a dataset's compressed shards that have no inflated copy; each takes 40 KiB.
 _SPREAD_CURSORS = 1024

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import functools
 import struct
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Self
 
 import numpy as np
 
@@ -17,7 +17,6 @@ from .._arrays import Array
 from .._base.errors import UsageError
 from .._base.threads import Pool, Task
 from .._base.units import MiB
-from .._catalog.manifest import ShardEntry, shard_name
 from .._storage.files import Store, join
 from .index import FINE_DATASET_BYTES, SEGMENT_BYTES, Index, IndexBuilder, first_in_cell
 
@@ -32,6 +31,33 @@ def checked_compression(compression: str | None) -> str | None:
     if name not in ("none", "gzip"):
         raise UsageError(f"compression must be None or 'gzip', not {compression!r}.")
     return None if name == "none" else name
+
+
+def shard_name(number: int, compression: str | None) -> str:
+    return f"part-{number:05d}.tfrecord" + (".gz" if compression else "")
+
+
+@dataclass(frozen=True)
+class ShardEntry:
+    """`file_bytes` and `crc32c` are the file's; `data_bytes` and `data_crc32c` are of the frames in it."""
+
+    name: str
+    records: int
+    file_bytes: int
+    crc32c: int
+    data_bytes: int
+    data_crc32c: int
+    frame_bytes: int  # If not 0, every frame has this size, and the shard needs no index.
+    index: str | None
+    ending: str  # The file's last 8 bytes in hex, which hold a CRC. It tells shards of one size apart.
+
+    @property
+    def files(self) -> list[str]:
+        return [self.name] if self.index is None else [self.name, self.index]
+
+    def numbered(self, number: int) -> ShardEntry:
+        name = shard_name(number, "gzip" if self.name.endswith(".gz") else None)
+        return dataclasses.replace(self, name=name, index=self.index and f"part-{number:05d}.index")
 
 
 @dataclass(frozen=True)
@@ -106,12 +132,6 @@ class ShardSink:
     def discard(self) -> None:
         """Throw the shard away, unless it was finished."""
         self._exit.__exit__(_Abandoned, _Abandoned(), None)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.discard()
 
 
 class _Gzip:

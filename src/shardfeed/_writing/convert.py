@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 import itertools
 import math
@@ -12,13 +11,13 @@ from typing import Any
 
 from .. import _core
 from .._base.errors import SourceError, UsageError, no_such_feature, warn, whole_number
-from .._base.executor import checked_engine, run_tasks
+from .._base.executor import Executor
 from .._base.progress import Progress
 from .._base.threads import Pool, thread_count
 from .._base.units import MiB, counted, parse_bytes
 from .._catalog.destination import Destination, refuse_existing
 from .._catalog.manifest import FORMAT_VERSION, MANIFEST, Manifest
-from .._dataset.dataset import Dataset
+from .._dataset.dataset import Dataset, rows_of
 from .._dataset.opening import open as open_dataset
 from .._schema.dtypes import DType
 from .._sources.base import SourceContext, fingerprint_of
@@ -27,6 +26,7 @@ from .._storage.files import PathLike, StorageOptions, Store, join
 from .._storage.paths import store_for
 from .._tfrecord.sink import DEFAULT_SHARD_BYTES, checked_compression
 from .datasets import DatasetSource
+from .engines import executor_for
 from .plan import Encoder, Plan, Written
 from .recognize import recognize
 from .writer import Writer, checked_cast
@@ -34,13 +34,6 @@ from .writer import Writer, checked_cast
 # Shuffling on disk takes two passes. The first writes runs of this size, each permuted in memory. The second
 # fills each window with a block from every stretch of those, and permutes again.
 _RUN_BYTES = 64 * MiB
-
-
-@dataclass
-class Outcome:
-    dataset: Dataset
-    skipped: list[str] = field(default_factory=list)
-    resumed_shards: int = 0
 
 
 def convert(
@@ -66,79 +59,53 @@ def convert(
     `select` names the features to keep, and `cast` maps features to the types to store them as.
     After an interruption, the same call carries on from the finished shards.
     """
-    outcome = run_conversion(
-        source,
-        dest,
-        shard_bytes=shard_bytes,
-        compression=compression,
-        shuffle=shuffle,
-        seed=seed,
-        overwrite=overwrite,
-        engine=engine,
-        select=select,
-        cast=cast,
-        threads=threads,
-        progress=progress,
-        storage_options=storage_options,
-    )
-    if outcome.skipped:
-        warn("\n  ".join([f"Skipped {counted(len(outcome.skipped), 'row')}:", *outcome.skipped]))
-    return outcome.dataset
-
-
-def run_conversion(
-    source: Any,
-    dest: PathLike,
-    *,
-    shard_bytes: int | str = DEFAULT_SHARD_BYTES,
-    compression: str | None = None,
-    shuffle: bool = False,
-    seed: int = 0,
-    overwrite: bool = False,
-    engine: str = "local",
-    select: Sequence[str] | None = None,
-    cast: Mapping[str, Any] | None = None,
-    threads: int | None = None,
-    progress: bool | None = None,
-    storage_options: StorageOptions = None,
-) -> Outcome:
-    """`convert`, with what a summary needs."""
-    names = None if select is None else (select,) if isinstance(select, str) else tuple(dict.fromkeys(select))
-    if names == ():
-        raise UsageError("select needs at least one feature's name.")
-    conversion = _Conversion(
-        SourceContext(storage_options, thread_count(threads), progress, names),
+    context = SourceContext(storage_options, thread_count(threads), progress, checked_select(select))
+    conversion = Conversion(
+        context,
         parse_bytes("shard_bytes", shard_bytes),
         checked_compression(compression),
         whole_number("seed", seed, 0) if shuffle else None,
-        checked_engine(engine),
+        executor_for(engine),
         checked_cast(cast),
     )
-    store, folder = store_for(dest, storage_options)
-    refuse_existing(store, folder, overwrite)  # Before a survey of the source that may take long.
-    try:
-        conversion.run(source, store, folder, overwrite)
-    finally:
-        _core.empty_pool()
-    return Outcome(
-        open_dataset(folder, storage_options=storage_options), conversion.skipped, conversion.resumed
-    )
+    dataset = conversion.run(source, dest, overwrite)
+    if conversion.skipped:
+        warn("\n  ".join([f"Skipped {counted(len(conversion.skipped), 'row')}:", *conversion.skipped]))
+    return dataset
+
+
+def checked_select(select: Sequence[str] | None) -> tuple[str, ...] | None:
+    names = None if select is None else (select,) if isinstance(select, str) else tuple(dict.fromkeys(select))
+    if names == ():
+        raise UsageError("select needs at least one feature's name.")
+    return names
 
 
 @dataclass
-class _Conversion:
+class Conversion:
+    """The checked options of one conversion and, once it has run, what a summary needs."""
+
     context: SourceContext
     shard_bytes: int
     compression: str | None
     seed: int | None  # None for no shuffle.
-    engine: str
+    executor: Executor
     cast: Mapping[str, DType]
     skipped: list[str] = field(default_factory=list)
     resumed: int = 0
 
-    def run(self, given: Any, store: Store, folder: str, overwrite: bool) -> None:
+    def run(self, given: Any, dest: PathLike, overwrite: bool) -> Dataset:
+        store, folder = store_for(dest, self.context.storage_options)
+        refuse_existing(store, folder, overwrite)  # Before a survey of the source that may take long.
+        try:
+            self._convert(given, store, folder, overwrite)
+        finally:
+            _core.empty_pool()
+        return open_dataset(folder, storage_options=self.context.storage_options)
+
+    def _convert(self, given: Any, store: Store, folder: str, overwrite: bool) -> None:
         source = recognize(given, self.context)
-        if source is None and self.engine != "local":
+        if source is None and not self.executor.local:
             raise UsageError("An iterable can only be consumed in one process. Use engine='local' for it.")
         if source is None and self.seed is None:
             self._write_records(given, folder, self.shard_bytes, self.compression, overwrite)
@@ -169,7 +136,7 @@ class _Conversion:
             self._write(encoder, destination, self.shard_bytes, self.compression, None, destination)
 
     def _reread(self, folder: str, seed: int | None) -> Encoder:
-        records = open_dataset(folder, storage_options=self.context.storage_options)._records
+        records = rows_of(open_dataset(folder, storage_options=self.context.storage_options))
         return Encoder(DatasetSource(records, None, seed), None, {})
 
     def _write(
@@ -198,25 +165,21 @@ class _Conversion:
         class_names = {
             name: classes for name, classes in source.class_names.items() if name in encoder.schema
         }
-        manifest = Manifest(
-            encoder.schema, [done[number][0] for number in range(plan.shards)], compression, class_names
-        )
+        entries, shuffled = [done[number][0] for number in range(plan.shards)], self.seed is not None
         destination.commit(
-            dataclasses.replace(
-                manifest, shuffled=self.seed is not None, opaque=source.opaque, sampled=source.sampled
+            Manifest(
+                encoder.schema, entries, compression, class_names, shuffled, source.opaque, source.sampled
             )
         )
 
     def _execute(self, plan: Plan, numbers: list[int], bar: Progress) -> Iterator[Written]:
-        if self.engine == "local":
+        if self.executor.local:
             with Pool(self.context.threads) as pool:
                 for number in numbers:
                     yield plan.write(number, pool, bar.advance)
             return
         groups = [[number] for number in numbers] if plan.encoder.source.seekable else [numbers]
-        for group in run_tasks(
-            [functools.partial(plan.write_all, group) for group in groups], self.engine, None
-        ):
+        for group in self.executor.run(functools.partial(plan.write_all, group) for group in groups):
             for written in group:
                 bar.advance(len(plan.rows_of(written.number)))
                 yield written
@@ -250,6 +213,6 @@ class _Conversion:
                     record = {name: features[name] for name in context.select if name in features}
                 writer.write(record)
                 bar.advance(1)
-            for name in context.select or () if seen else ():
-                if name not in seen:
+            for name in context.select or ():
+                if seen and name not in seen:
                     raise no_such_feature(name, seen, "the records")

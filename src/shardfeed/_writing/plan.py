@@ -16,14 +16,14 @@ from .._base.errors import RowError, SchemaError, UsageError, no_such_feature
 from .._base.keys import RUNS, derive_key
 from .._base.threads import Pool
 from .._base.units import MiB
-from .._catalog.manifest import ShardEntry
 from .._schema.cast import cast_column, cast_spec
 from .._schema.dtypes import DType
 from .._schema.encode import encode
 from .._schema.specs import Schema, expect_distinct_keys
 from .._sources.base import JOB_BYTES, Source, SourceRows
-from .._tfrecord.sink import ShardFolder, ShardSink
+from .._tfrecord.sink import ShardEntry, ShardFolder
 from .datasets import DatasetSource
+from .shards import ShardWriter, packed
 
 _SAMPLE_SPOTS = 16
 _SAMPLE_BYTES = MiB // 4
@@ -68,8 +68,7 @@ class Encoder:
                 columns[name] = cast_column(columns[name], self._cast[name])
             except RowError as error:
                 raise RowError(error.row, f"{name!r}: {error.problem}") from None
-        count = len(next(iter(columns.values())))
-        return Encoded(encode(self.schema, columns, rows.present, count), rows.skipped)
+        return Encoded(encode(self.schema, columns, rows.present, len(rows)), rows.skipped)
 
     def run(
         self, start: int, stop: int, run_jobs: Callable[[Iterator[Callable[[], Encoded]]], Iterator[Encoded]]
@@ -140,14 +139,13 @@ class Plan:
                     advance(len(encoded.frames) + len(encoded.skipped))
                 yield encoded.frames
 
-        with ShardSink(self.folder, number, pool) as sink:
-            for frames in (
-                parts()
-                if self.permute_seed is None
-                else _permuted(parts(), derive_key(RUNS, self.permute_seed, number))
-            ):
-                sink.add(frames.packed(), frames.offsets())
-            return Written(number, sink.finish(), skipped)
+        frames = parts()
+        if self.permute_seed is not None:
+            frames = _permuted(frames, derive_key(RUNS, self.permute_seed, number))
+        with ShardWriter(self.folder, pool, 2**62, number) as shards:
+            for part in frames:
+                shards.add(*packed(part))
+            return Written(number, shards.finish()[0], skipped)
 
     def write_all(self, numbers: Sequence[int]) -> list[Written]:
         """As one task of a cluster, which gives each task one core."""

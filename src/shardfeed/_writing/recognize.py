@@ -10,16 +10,17 @@ from typing import Any
 import numpy as np
 
 from .._base.errors import SourceError, UsageError, listing
+from .._base.executor import Executor
+from .._base.magic import MAGIC_BYTES, format_of
 from .._catalog.destination import refuse_unfinished
 from .._catalog.discover import discover
 from .._catalog.manifest import MANIFEST
 from .._catalog.opening import Opener
-from .._dataset.dataset import Dataset
+from .._dataset.dataset import Dataset, rows_of
 from .._dataset.opening import open_records
 from .._sources.arrays import ArraySource, joined_npy, open_numpy_files
 from .._sources.base import Source, SourceContext, SourceOptions, fingerprint_of
 from .._sources.images import ImageFolder, looks_like_images
-from .._sources.npy import NPY_MAGIC
 from .._sources.tables import is_table, open_table, open_table_files, table_format
 from .._sources.values import flattened, is_group, is_scipy_sparse
 from .._storage.files import File
@@ -38,7 +39,7 @@ def recognize(given: Any, context: SourceContext) -> Source | None:
     if isinstance(given, SourceOptions):
         return given.to_source(context)
     if isinstance(given, Dataset):
-        return DatasetSource(given._records, context.select)
+        return DatasetSource(rows_of(given), context.select)
     if _is_paths(given):
         return _from_paths(path_list(given), context)
     if is_table(given):
@@ -134,16 +135,14 @@ def _from_paths(paths: Sequence[str], context: SourceContext) -> Source:
 def _kind(file: File) -> str | None:
     if file.size and sniff(file).is_tfrecord:
         return "tfrecord"
-    start = file.read(0, len(NPY_MAGIC))
-    if start == NPY_MAGIC:
+    magic = format_of(file.read(0, MAGIC_BYTES))
+    if magic == "npy":
         return "npy"
-    if start.startswith((b"PK\x03\x04", b"PK\x05\x06")) and not file.name.lower().endswith(
-        (".xlsx", ".ods", ".zip")
-    ):
+    if magic == "zip" and not file.name.lower().endswith((".xlsx", ".ods", ".zip")):
         return "npz"
     return "tfrecord" if ".tfrec" in file.name.lower() else table_format(file)
 
 
 def _from_tfrecords(paths: Sequence[str], context: SourceContext) -> Source:
-    opener = Opener(IndexFolder.default(), threads=context.threads, progress=context.progress)
+    opener = Opener(IndexFolder.default(), executor=Executor(context.threads), progress=context.progress)
     return DatasetSource(open_records(discover(paths, None, context.storage_options), opener), context.select)

@@ -3,25 +3,22 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 from collections.abc import Iterator, Mapping
 from typing import Any, Self
 
-from .. import _core
-from .._arrays import Array, column_bytes
-from .._base.errors import RowError, SchemaError, UsageError, no_such_feature, warn
+from .._base.errors import UsageError, no_such_feature, warn
 from .._base.threads import Pool, thread_count
 from .._base.units import parse_bytes
 from .._catalog.destination import Destination
-from .._catalog.manifest import Manifest, ShardEntry
+from .._catalog.manifest import Manifest
 from .._schema.dtypes import DType, as_dtype
-from .._schema.encode import encode
-from .._schema.specs import Schema, expect_distinct_keys
+from .._schema.specs import expect_distinct_keys
 from .._sources.base import JOB_BYTES, SourceRows
 from .._sources.builder import Builder
 from .._storage.files import PathLike, StorageOptions
 from .._storage.paths import store_for
-from .._tfrecord.sink import DEFAULT_SHARD_BYTES, ShardSink, checked_compression
+from .._tfrecord.sink import DEFAULT_SHARD_BYTES, checked_compression
+from .shards import ShardWriter, encoding_jobs
 
 _MOST_PENDING_RECORDS = 4096
 
@@ -55,14 +52,14 @@ class Writer:
     ) -> None:
         settings = parse_bytes("shard_bytes", shard_bytes), checked_compression(compression)
         self._cast = checked_cast(cast)
-        self._builder, self._entries = Builder(self._cast), list[ShardEntry]()
-        self._sink: ShardSink | None = None
+        self._builder = Builder(self._cast)
         self._exit = contextlib.ExitStack()
         self._pool = self._exit.enter_context(Pool(thread_count(threads)))
         self._destination = self._exit.enter_context(
             Destination(*store_for(dest, storage_options), overwrite, None)
         )
         self._folder = self._destination.shard_folder(*settings)
+        self._shards = self._exit.enter_context(ShardWriter(self._folder, self._pool, settings[0]))
         self._state = "open"
 
     def write(self, record: Mapping[str, Any]) -> None:
@@ -86,13 +83,12 @@ class Writer:
         self._flush()
         with self._failing_for_good():
             schema = self._builder.schema()
-            if self._sink is not None or not self._entries:
-                self._entries.append(self._open_sink().finish())
-            self._destination.commit(Manifest(schema, self._entries, self._folder.compression))
+            self._destination.commit(Manifest(schema, self._shards.finish(), self._folder.compression))
         self._state = "closed"
         self._exit.close()
-        for name in self._cast.keys() - schema.keys() if self._builder.count else ():
-            warn(f"cast had no effect: {no_such_feature(name, schema, 'the records written')}")
+        if self._builder.count:
+            for name in self._cast.keys() - schema.keys():
+                warn(f"cast had no effect: {no_such_feature(name, schema, 'the records written')}")
 
     def __enter__(self) -> Self:
         return self
@@ -110,8 +106,6 @@ class Writer:
     def _abandon(self, error: BaseException) -> None:
         if self._state == "open":
             self._state = "failed"
-            if self._sink is not None:
-                self._sink.discard()
             self._exit.__exit__(type(error), error, None)
 
     @contextlib.contextmanager
@@ -132,37 +126,6 @@ class Writer:
         with self._failing_for_good():
             schema = {name: spec for name, spec in self._builder.schema().items() if name in rows.columns}
             expect_distinct_keys(self._builder.schema())
-            step = max(JOB_BYTES * count // max(sum(map(column_bytes, rows.columns.values())), 1), 1)
-            first = self._builder.count - count
-            jobs = [
-                functools.partial(_encoded, schema, rows, slice(start, min(start + step, count)), first)
-                for start in range(0, count, step)
-            ]
-            for data, offsets in self._pool.map(jobs) if len(jobs) > 1 else (job() for job in jobs):
-                self._append(data, offsets)
-
-    def _append(self, data: Array, offsets: Array) -> None:
-        while len(offsets) > 1:
-            sink = self._open_sink()
-            room = self._folder.shard_bytes - sink.data_bytes
-            fitting = max(int(offsets.searchsorted(offsets[0] + room, "right")) - 1, 0 if sink.records else 1)
-            sink.add(data, offsets[: fitting + 1])
-            offsets = offsets[fitting:]
-            if len(offsets) > 1:
-                self._entries.append(sink.finish())
-                self._sink = None
-
-    def _open_sink(self) -> ShardSink:
-        if self._sink is None:
-            self._sink = ShardSink(self._folder, len(self._entries), self._pool)
-        return self._sink
-
-
-def _encoded(schema: Schema, rows: SourceRows, part: slice, first_record: int) -> tuple[Array, Array]:
-    columns = {name: column[part] for name, column in rows.columns.items()}
-    present = {name: mask[part] for name, mask in rows.present.items()}
-    try:
-        frames: _core.Frames = encode(schema, columns, present, part.stop - part.start)
-    except RowError as error:
-        raise SchemaError(f"Record {first_record + part.start + error.row}: {error.problem}") from None
-    return frames.packed(), frames.offsets()
+            jobs = list(encoding_jobs(schema, rows, count, self._builder.count - count))
+            for frames in self._pool.map(jobs) if len(jobs) > 1 else (job() for job in jobs):
+                self._shards.add(*frames)

@@ -43,7 +43,7 @@ class ImageFiles:
 
     def add(self, name: str, file: File | None) -> None:
         """`file` is None for one that is missing."""
-        if file is not None and file.remote:
+        if file is not None and file.cost.waits:
             self._remote[len(self)] = file
         if is_url(name):
             name = self.display(name)  # Credentials must not end up in the records.
@@ -71,7 +71,7 @@ class ImageFiles:
             return self._stores.setdefault(
                 "/".join(name.split("/")[:3]), store
             ) if path == name else store, path
-        if self.store.remote:
+        if self.store.cost.waits:
             return self.store, join(self._root, name.removeprefix("./"))
         return self.store, os.path.join(self._root, os.path.expanduser(os.fsdecode(_name_bytes(name))))
 
@@ -84,7 +84,7 @@ class ImageFiles:
         try:
             return store.file(path)
         except (SourceError, ValueError):
-            if store.remote:
+            if store.cost.waits:
                 raise
             return None
 
@@ -141,7 +141,7 @@ def _padded(digits: re.Match[str]) -> str:
 
 def walk(store: Store, folder: str) -> Iterator[tuple[str, File | None]] | None:
     """The visible files under a folder by their paths inside it, in order. None if it is no folder."""
-    if not store.remote:
+    if not store.cost.waits:
         return _walk_local(store, folder, "", frozenset()) if os.path.isdir(folder) else None
     listed = store.list(folder, recursive=True)
     if listed is None:
@@ -151,7 +151,7 @@ def walk(store: Store, folder: str) -> Iterator[tuple[str, File | None]] | None:
 
 def subfolders(store: Store, folder: str) -> list[str]:
     """Those that a file system can show even when they hold nothing."""
-    if store.remote:
+    if store.cost.waits:
         return []
     return [name for name, is_folder in _entries(folder).items() if is_folder]
 
@@ -184,7 +184,7 @@ def only_images(found: Iterable[tuple[str, File | None]], where: str) -> Iterato
     for name, file in found:
         if named_as_image(name):
             yield name, file
-        elif file is not None and file.remote and named_as_note(name):
+        elif file is not None and file.cost.waits and named_as_note(name):
             continue  # Not worth a request each.
         elif file is not None and format_of(file.read(0, SIGNATURE_BYTES)):
             yield name, file

@@ -118,7 +118,7 @@ def _one_file(store: Store, path: str, file: File, options: ImageFolder, context
     if isinstance(options.labels, list):
         raise UsageError(f"{where} holds the labels, so labels= can only name one of its columns.")
     # Paths start from the table's own folder or, if none of the first is there, from the working one.
-    places = [files] if store.remote else [files, _under(".", context)]
+    places = [files] if store.cost.waits else [files, _under(".", context)]
     places = places if options.root is None else [_under(options.root, context)]
 
     @functools.cache
@@ -177,7 +177,7 @@ def _listed(
     labels, labelled, any_found = Labels(are_names=False), False, False
     while chunk := list(itertools.islice(pairs, 4096)):
         lookups = [functools.partial(_lookup, files, name) for name, _ in chunk]
-        remote = files.store.remote or is_url(chunk[0][0])
+        remote = files.store.cost.waits or is_url(chunk[0][0])
         results = run_in_order(lookups, _REQUESTS_AT_ONCE) if remote else (lookup() for lookup in lookups)
         for (name, file), (_, label) in zip(results, chunk, strict=True):
             files.add(name, file)

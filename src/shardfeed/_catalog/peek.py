@@ -7,38 +7,27 @@ from typing import BinaryIO
 
 from .. import _core
 from .._base.errors import ShardfeedError, warn
-from .._catalog.checking import plain_frames
-from .._catalog.discover import Discovery, Found
-from .._catalog.opening import Opened, Opener, find_faults
-from .._dataset.dataset import Dataset
-from .._dataset.opening import open_records
 from .._schema.infer import Survey, too_many_features
 from .._storage.files import File
 from .._tfrecord.damage import Damage
 from .._tfrecord.index import IndexBuilder
-from .._tfrecord.indexing import IndexFolder
 from .._tfrecord.scan import walk
 from .._tfrecord.shard import Shard
-
-
-def first_records(
-    discovery: Discovery, count: int, skip_damage: bool
-) -> tuple[Dataset, ShardfeedError | None]:
-    """Up to `count` records, and the fault that ended them early, if one did."""
-    for gap in discovery.gaps:
-        warn(gap)
-    opener = _Peek(IndexFolder.default(), skip_damage, wanted=count)
-    return Dataset(open_records(discovery, opener))[:count], next(iter(opener.faults), None)
+from .checking import plain_frames
+from .discover import Discovery, Found
+from .opening import Opened, Opener, find_faults
 
 
 @dataclass(frozen=True)
-class _Peek(Opener):
+class Peek(Opener):
     """Opens only the start of the data, so that its schema is settled just as `open` would settle it."""
 
     wanted: int = 0
-    faults: list[ShardfeedError] = field(default_factory=list)
+    faults: list[ShardfeedError] = field(default_factory=list)  # What ended the records early.
 
     def open(self, discovery: Discovery, survey_all: bool = False) -> list[Opened]:
+        for gap in discovery.gaps:
+            warn(gap)
         opened, wanted = [], self.wanted
         for found in discovery.files:
             if wanted <= 0 or self.faults:

@@ -1,0 +1,81 @@
+"""The shard writer: frames in, numbered shards out. Conversions, Writers and clusters all write through it."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator
+from typing import Self
+
+from .. import _core
+from .._arrays import Array, column_bytes
+from .._base.errors import RowError, SchemaError
+from .._base.threads import Pool
+from .._schema.encode import encode
+from .._schema.specs import Schema
+from .._sources.base import JOB_BYTES, SourceRows
+from .._tfrecord.sink import ShardEntry, ShardFolder, ShardSink
+
+Packed = tuple[Array, Array]  # Frames end to end, and where each starts and the last ends.
+
+
+class ShardWriter:
+    """A shard never exceeds `most_bytes`, unless one record does. Leaving it throws away the open shard."""
+
+    def __init__(self, folder: ShardFolder, pool: Pool, most_bytes: int, first: int = 0) -> None:
+        self.entries: list[ShardEntry] = []
+        self._folder, self._pool, self._most_bytes, self._first = folder, pool, most_bytes, first
+        self._sink: ShardSink | None = None
+
+    def add(self, data: Array, offsets: Array) -> None:
+        while len(offsets) > 1:
+            sink = self._open_sink()
+            end = offsets[0] + self._most_bytes - sink.data_bytes
+            fitting = max(int(offsets.searchsorted(end, "right")) - 1, 0 if sink.records else 1)
+            sink.add(data, offsets[: fitting + 1])
+            offsets = offsets[fitting:]
+            if len(offsets) > 1:
+                self.cut()
+
+    def cut(self) -> None:
+        """Finish the open shard, if there is one."""
+        if self._sink is not None:
+            self.entries.append(self._sink.finish())
+            self._sink = None
+
+    def finish(self) -> list[ShardEntry]:
+        """At least one shard, since a dataset without records has one too."""
+        if not self.entries:
+            self._open_sink()
+        self.cut()
+        return self.entries
+
+    def _open_sink(self) -> ShardSink:
+        if self._sink is None:
+            self._sink = ShardSink(self._folder, self._first + len(self.entries), self._pool)
+        return self._sink
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if self._sink is not None:
+            self._sink.discard()
+
+
+def packed(frames: _core.Frames) -> Packed:
+    return frames.packed(), frames.offsets()
+
+
+def encoding_jobs(schema: Schema, rows: SourceRows, count: int, first: int) -> Iterator[Callable[[], Packed]]:
+    """Jobs of about `JOB_BYTES` that encode `count` rows. Errors number those from `first`."""
+
+    def encoded(part: slice) -> Packed:
+        columns = {name: column[part] for name, column in rows.columns.items()}
+        present = {name: mask[part] for name, mask in rows.present.items()}
+        try:
+            return packed(encode(schema, columns, present, part.stop - part.start))
+        except RowError as error:
+            raise SchemaError(f"Record {first + part.start + error.row}: {error.problem}") from None
+
+    step = max(JOB_BYTES * count // max(sum(map(column_bytes, rows.columns.values())), 1), 1)
+    return (functools.partial(encoded, slice(at, min(at + step, count))) for at in range(0, count, step))

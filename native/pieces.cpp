@@ -203,7 +203,7 @@ Frames frame_pieces(const Track& track, Bytes data, Ints offsets, Ints steps) {
   const bool packed = track.form == kValues && track.kind != kBytes;
   FrameWriter writer(steps.size, offsets[steps.size] - offsets[0] + steps.size * (key.size + 64));
   for (size_t i = 0; i < steps.size; ++i) {
-    const Bytes piece = {data.data + offsets[i], static_cast<size_t>(offsets[i + 1] - offsets[i])};
+    const Bytes piece = piece_at(data, offsets, i);
     expect(!as_strings || (steps[i] > 0 && steps[i] <= 1 << kLargestShift && piece.size % steps[i] == 0),
            "a piece must hold whole steps");
     const size_t step_bytes = as_strings ? piece.size / steps[i] : 0;
@@ -212,19 +212,32 @@ Frames frame_pieces(const Track& track, Bytes data, Ints offsets, Ints steps) {
                         : packed   ? chunk_size(piece.size)
                                    : piece.size;
     const size_t value = track.form == kFeatures ? list : chunk_size(list);
-    const size_t entry = track.form == kWhole ? piece.size : chunk_size(key.size) + chunk_size(value);
-    const bool absent = entry == 0;
-    writer.add(absent ? 0 : chunk_size(chunk_size(entry)), [&](uint8_t* to) {
-      if (absent) return;
+    const size_t entry = chunk_size(key.size) + chunk_size(value);
+    writer.add(chunk_size(chunk_size(entry)), [&](uint8_t* to) {
       to = put_chunk_head(put_chunk_head(to, 1 + track.is_list, chunk_size(entry)), 1, entry);
-      if (track.form != kWhole) to = put_chunk_head(put_chunk(to, 1, key), 2, value);
-      if (track.form != kWhole && track.form != kFeatures) to = put_chunk_head(to, track.kind, list);
+      to = put_chunk_head(put_chunk(to, 1, key), 2, value);
+      if (track.form != kFeatures) to = put_chunk_head(to, track.kind, list);
       if (packed) to = put_chunk_head(to, 1, piece.size);
       for (int64_t step = 0; as_strings && step < steps[i]; ++step) {
         to = put_chunk(to, 1, {piece.data + step * step_bytes, step_bytes});
       }
       if (!as_strings && piece.size) std::memcpy(to, piece.data, piece.size);
     });
+  }
+  return writer.finish();
+}
+
+Frames frame_entries(const std::vector<Track>& tracks, Bytes data, Ints offsets) {
+  expect_offsets(offsets, data.size);
+  const size_t pieces = offsets.size - 1;
+  expect(!tracks.empty() && pieces % tracks.size() == 0, "a piece of each track for each record");
+  FrameWriter writer(pieces / tracks.size(), offsets[pieces] - offsets[0] + 32 * pieces);
+  Entries entries;
+  for (size_t i = 0; i < pieces; entries.clear()) {
+    for (const Track& track : tracks) {
+      if (const Bytes entry = piece_at(data, offsets, i++); entry.size) entries.add(track.is_list, entry);
+    }
+    writer.add(entries);
   }
   return writer.finish();
 }

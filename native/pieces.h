@@ -39,6 +39,10 @@ inline uint32_t piece_crc(int64_t entry_offset, Bytes piece) {
   return crc32c(static_cast<uint32_t>(entry_offset) | 1, piece.data, piece.size);
 }
 
+inline Bytes piece_at(Bytes data, Ints offsets, size_t i) {
+  return {data.data + offsets[i], static_cast<size_t>(offsets[i + 1] - offsets[i])};
+}
+
 struct Cuts {
   Buffer blocks;        // For each record: its entries, track by track, and then the pieces kept beside them.
   Buffer block_starts;  // int64: each block's offset in the index.
@@ -52,9 +56,12 @@ struct Cuts {
 Cuts cut_records(const Frames& frames, const std::vector<Track>& tracks, Ints steps, Ints frame_offsets,
                  int64_t index_offset);
 
-// Piece i is `data[offsets[i]:offsets[i + 1]]`, and holds `steps[i]` steps. Each becomes an Example. Raw
+// Piece i holds `steps[i]` steps. Each becomes an Example. Raw
 // bytes and tensors come as a list with a string for each step.
 Frames frame_pieces(const Track& track, Bytes data, Ints offsets, Ints steps);
+
+// The same for whole entries: an Example for each record, from a piece of each of the tracks in turn.
+Frames frame_entries(const std::vector<Track>& tracks, Bytes data, Ints offsets);
 
 // Range i is `offsets[i + 1] - offsets[i]` bytes from `starts[i]` in `files[which[i]]`, and goes to
 // `out + offsets[i]`. Those of files without a path are left to the caller. Faults name a range: see

@@ -11,13 +11,18 @@ Track track_of(nb::handle fields) {
           static_cast<Kind>(nb::cast<uint8_t>(fields[3])), nb::cast<size_t>(fields[4])};
 }
 
+std::vector<Track> tracks_of(nb::list fields) {
+  std::vector<Track> tracks;
+  for (nb::handle track : fields) tracks.push_back(track_of(track));
+  return tracks;
+}
+
 }  // namespace
 
 void bind_pieces(nb::module_& module) {
   module.def("cut_records", [](const Frames& frames, nb::list fields, In<int64_t> steps,
                                In<int64_t> frame_offsets, int64_t index_offset) {
-    std::vector<Track> tracks;
-    for (nb::handle track : fields) tracks.push_back(track_of(track));
+    const auto tracks = tracks_of(fields);
     Cuts cuts = unlocked(
         true, [&] { return cut_records(frames, tracks, view(steps), view(frame_offsets), index_offset); });
     return nb::make_tuple(to_numpy<uint8_t>(cuts.blocks), to_numpy(cuts.block_starts),
@@ -30,7 +35,7 @@ void bind_pieces(nb::module_& module) {
     Buffer crcs;
     unlocked(data.size() >= kManyBytes, [&] {
       for (size_t i = 0; i < entries.size; ++i) {
-        crcs.push<int64_t>(piece_crc(entries[i], {data.data() + cuts[i], size_t(cuts[i + 1] - cuts[i])}));
+        crcs.push<int64_t>(piece_crc(entries[i], piece_at(view(data), cuts, i)));
       }
     });
     return to_numpy(crcs);
@@ -39,6 +44,11 @@ void bind_pieces(nb::module_& module) {
     const Track track = track_of(fields);
     return unlocked(data.size() >= kManyBytes,
                     [&] { return frame_pieces(track, view(data), view(offsets), view(steps)); });
+  });
+  module.def("frame_entries", [](nb::list fields, In<uint8_t> data, In<int64_t> offsets) {
+    const auto tracks = tracks_of(fields);
+    return unlocked(data.size() >= kManyBytes,
+                    [&] { return frame_entries(tracks, view(data), view(offsets)); });
   });
   module.def("read_ranges", [](const std::vector<const ShardMap*>& files, In<int64_t> which,
                                In<int64_t> starts, In<int64_t> offsets,

@@ -33,7 +33,9 @@ Frames pieces_of(const Frames& frames, const Track& track, int64_t steps) {
     offsets.push_back(data.size());
     counts.push_back(std::min(group, total - first));
   }
-  return frame_pieces(track, data.bytes(), {offsets.data(), offsets.size()}, {counts.data(), counts.size()});
+  const Ints cut = {offsets.data(), offsets.size()};
+  if (track.form == kWhole) return frame_entries({track}, data.bytes(), cut);
+  return frame_pieces(track, data.bytes(), cut, {counts.data(), counts.size()});
 }
 
 void check_track(const Frames& frames, const Track& track, int64_t steps) {

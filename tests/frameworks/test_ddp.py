@@ -11,6 +11,8 @@ import pytest
 
 import shardfeed as sf
 
+pytestmark = pytest.mark.slow
+
 # One rank has 25 records and the other 24, so with batches of 8 a plain split would give 4 steps against 3.
 RECORDS = 49
 

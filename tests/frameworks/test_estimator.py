@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 PYTHON = Path(__file__).parents[2] / ".venv-estimator" / "bin" / "python"
 
 PROGRAM = """

@@ -8,8 +8,11 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 import shardfeed as sf
+
+pytestmark = pytest.mark.slow
 
 TWO_PROCESSES = """
 import json, sys

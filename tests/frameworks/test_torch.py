@@ -12,7 +12,10 @@ import shardfeed as sf
 RECORDS = 37
 MATRIX = scipy.sparse.csr_matrix(np.random.default_rng(0).integers(0, 8, (RECORDS, 6)) // 6, dtype="float32")
 
-pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create", "ignore:.*fork")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.filterwarnings("ignore:This DataLoader will create", "ignore:.*fork"),
+]
 
 
 @pytest.fixture(scope="module")

@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 import contextlib
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from .._arrays import BytesArray, RaggedArray, SparseArray
 from .._base.errors import SchemaError
+from .._loading.pipeline import Pipeline
 from .._schema.codec import codec_of
 from .._schema.specs import Shape
 from .leaves import is_text, named_columns
-
-if TYPE_CHECKING:
-    from .._loading.cursor import Cursor
 
 _TRANSFORMED_SAMPLES = 3
 _LONE_RECORDS = 8
@@ -45,8 +43,8 @@ class Form(NamedTuple):
 def form_of(name: str, column: Any) -> Form:
     if not isinstance(column, np.ndarray | BytesArray | RaggedArray | SparseArray):
         raise SchemaError(
-            f"{name!r} is a {type(column).__name__}, which cannot become a tensor. "
-            "Return NumPy arrays from the transform."
+            f"{name!r} is a {type(column).__name__}, which cannot become a tensor.",
+            "Return NumPy arrays from the transform.",
         )
     dtype: Any = np.dtype(object) if is_text(column) else column.dtype
     if isinstance(column, SparseArray):
@@ -62,8 +60,8 @@ def form_of(name: str, column: Any) -> Form:
 
 def changed(name: str, before: Form, now: Form) -> SchemaError:
     return SchemaError(
-        f"{name!r} is {now} in one batch, but {before} in others, and TensorFlow needs one type for all. "
-        "Give its spec a shape or size, or make the transform return the same dtype and shape every time."
+        f"{name!r} is {now} in one batch, but {before} in others, and TensorFlow needs one type for all.",
+        "Give its spec a shape or size, or make the transform return the same dtype and shape every time.",
     )
 
 
@@ -76,30 +74,26 @@ def _merge(name: str, one: Form, other: Form) -> Form:
     return merged
 
 
-def survey(loader: Cursor) -> tuple[Any, list[Form]]:
+def survey(pipeline: Pipeline) -> tuple[Any, list[Form]]:
     """One batch, and for each of its columns the form that a few batches from all over the data share."""
-    records, epochs = loader.pipeline.rows, loader.epochs
-    size = min(epochs.batch_size, len(records))
+    records, epochs, transformed = pipeline.rows, pipeline.epochs, bool(pipeline.options.transforms)
+    size, cost = min(epochs.batch_size, len(records)), records.footprint.cost
     varies = any(codec_of(spec).layout != "dense" for spec in records.schema.values())
-    count = _TRANSFORMED_SAMPLES if varies or loader.pipeline.options.transforms else 1
-    cheap = varies and not (
-        (records.footprint.cost.metered and not records.footprint.cost.cache_bytes)
-        or loader.epochs.start.layout.in_sequence
-    )
+    count = _TRANSFORMED_SAMPLES if varies or transformed else 1
+    cheap = varies and not ((cost.metered and not cost.cache_bytes) or epochs.start.layout.in_sequence)
     reach = len(records) if cheap else min(count * size, len(records))
     rows = np.linspace(0, max(reach - 1, 0), count * size).astype(np.int64)
-    batches = [loader.pipeline.sample(rows[number::count], number) for number in range(count)]
-    forms = _forms(loader, batches[0])
+    batches = [pipeline.sample(rows[number::count], number) for number in range(count)]
+    forms = _forms(pipeline, batches[0])
     for batch in batches[1:]:
-        others = _forms(loader, batch)
-        expect_same_names(list(forms), list(others))
+        others = _forms(pipeline, batch)
+        expect_same_names([name for name, _ in forms], [name for name, _ in others])
         forms = {key: _merge(key[0], form, others[key]) for key, form in forms.items()}
     # Whole batches may all be padded to one length by chance, where single records are not.
-    for row in (
-        rows[:: max(len(rows) // _LONE_RECORDS, 1)] if varies and loader.pipeline.options.transforms else ()
-    ):
+    lone_rows = rows[:: max(len(rows) // _LONE_RECORDS, 1)] if varies and transformed else rows[:0]
+    for row in lone_rows:
         with contextlib.suppress(Exception):  # A transform need not cope with a batch that it will never get.
-            lone = _forms(loader, loader.pipeline.sample(np.array([row])))
+            lone = _forms(pipeline, pipeline.sample(np.array([row])))
             for key, form in forms.items():
                 resized = lone[key]._replace(shape=form.shape[:1] + lone[key].shape[1:])
                 forms[key] = _merge(key[0], form, resized)
@@ -110,17 +104,17 @@ def survey(loader: Cursor) -> tuple[Any, list[Form]]:
     ]
 
 
-def _forms(loader: Cursor, batch: Any) -> dict[tuple[str, int], Form]:
+def _forms(pipeline: Pipeline, batch: Any) -> dict[tuple[str, int], Form]:
     """By name and place, since x and y may share a name."""
-    return {(name, i): form_of(name, column) for i, (name, column) in enumerate(named_columns(loader, batch))}
+    return {
+        (name, i): form_of(name, column)
+        for i, (name, column) in enumerate(named_columns(pipeline.options.outputs, batch))
+    }
 
 
-def expect_same_names(before: list[Any], now: list[Any]) -> None:
-    if before != now:
-        first, second = (
-            [key[0] if isinstance(key, tuple) else key for key in keys] for keys in (before, now)
-        )
+def expect_same_names(first: list[str], second: list[str]) -> None:
+    if first != second:
         raise SchemaError(
-            f"The transform returned {second} for one batch and {first} for another. "
-            "Return the same features, in the same order, every time."
+            f"The transform returned {second} for one batch and {first} for another.",
+            "Return the same features, in the same order, every time.",
         )

@@ -7,17 +7,15 @@ import copy
 import functools
 from collections import deque
 from collections.abc import Generator, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import numpy as np
 
 from .._arrays import Array, SparseArray
 from .._base.errors import SchemaError, UsageError, warn, whole_number
+from .._loading.cursor import Cursor, Progress
 from .leaves import coordinates, is_text, map_columns, narrowed
-
-if TYPE_CHECKING:
-    from .._loading.cursor import Cursor, Progress
 
 _REMEDY = "set JAX_ENABLE_X64=1"
 
@@ -25,21 +23,21 @@ _REMEDY = "set JAX_ENABLE_X64=1"
 class JaxBatches:
     """A loader's batches as JAX arrays. Each `for` over it is one epoch."""
 
-    def __init__(self, loader: Cursor, target: Any, prefetch: int) -> None:
+    def __init__(self, cursor: Cursor, target: Any, prefetch: int) -> None:
         if not (target is None or isinstance(target, jax.Device | jax.sharding.Sharding)):
             raise UsageError(f"Expected a jax.Device or a jax.sharding.Sharding, not {target!r}.")
-        self._loader, self._target, self._prefetch = loader, target, whole_number("prefetch", prefetch, 0)
+        self._cursor, self._target, self._prefetch = cursor, target, whole_number("prefetch", prefetch, 0)
         self._sharded = isinstance(target, jax.sharding.Sharding)
         self._global = not getattr(target, "is_fully_addressable", True)
         self._rounded: set[str] = set()
-        self._expect_even_batches(loader.epochs.start)
+        self._expect_even_batches(cursor.epochs.start)
 
     def __len__(self) -> int:
-        return self._loader.epochs.steps
+        return self._cursor.epochs.steps
 
     def __iter__(self) -> Iterator[Any]:
-        self._expect_even_batches(self._loader.place())
-        return self._placed(self._loader.claim())
+        self._expect_even_batches(self._cursor.place())
+        return self._placed(self._cursor.claim())
 
     def _expect_even_batches(self, place: Any) -> None:
         """Now, and not at the last step of the epoch."""
@@ -50,36 +48,37 @@ class JaxBatches:
         )
         spans = rows.addressable_devices_indices_map((self._target.mesh.size,)).values()
         pieces = len({span.start for (span,) in spans})
-        sizes = self._loader.epochs.batch_sizes(place)
+        sizes = self._cursor.epochs.batch_sizes(place)
         uneven = sorted({size for rank in sizes for size in rank if size % pieces})
         if uneven:
             raise UsageError(
-                f"A batch of {uneven[0]:,} records cannot be split evenly over {pieces} devices. "
-                f"Use a batch_size that is a multiple of {pieces}, with drop_last=True."
+                f"A batch of {uneven[0]:,} records cannot be split evenly over {pieces} devices.",
+                f"Use a batch_size that is a multiple of {pieces}, with drop_last=True.",
             )
         if self._global and len(set(sizes)) > 1:
             raise UsageError(
-                "The ranks' last batches differ in size, so they cannot make one array. Pass drop_last=True."
+                "The ranks' last batches differ in size, so they cannot make one array.",
+                "Pass drop_last=True.",
             )
 
-    def _placed(self, cursor: Progress) -> Generator[Any, None, None]:
+    def _placed(self, progress: Progress) -> Generator[Any, None, None]:
         """Transfers start `prefetch` batches early, and the loader moves only for those handed out."""
-        loader = self._loader
+        names = self._cursor.pipeline.options.outputs
         prepare = functools.partial(self._prepare, jax.dtypes.canonicalize_dtype(np.int64) != np.int64)
-        finish = functools.partial(map_columns, loader, prepare)
+        finish = functools.partial(map_columns, names, prepare)
         waiting: deque[Any] = deque()
         failure = None
-        with contextlib.closing(loader.serve(copy.copy(cursor), finish)) as batches:
+        with contextlib.closing(self._cursor.serve(copy.copy(progress), finish)) as batches:
             try:
                 for batch in batches:
-                    waiting.append(map_columns(loader, self._put, batch))
+                    waiting.append(map_columns(names, self._put, batch))
                     if len(waiting) > self._prefetch:
-                        cursor.step += 1
+                        progress.step += 1
                         yield waiting.popleft()
             except Exception as error:
                 failure = error
         while waiting:
-            cursor.step += 1
+            progress.step += 1
             yield waiting.popleft()
         if failure is not None:
             raise failure
@@ -124,8 +123,8 @@ class Entries:
     def __init__(self, name: str, column: SparseArray, values: Array, by_row: bool = False) -> None:
         if column.size >= 2**31:
             raise SchemaError(
-                f"{name!r} has {column.size:,} columns, more than JAX's sparse indices reach. "
-                "Map them to a smaller range in a transform."
+                f"{name!r} has {column.size:,} columns, more than JAX's sparse indices reach.",
+                "Map them to a smaller range in a transform.",
             )
         rows, indices = coordinates(column)
         most = int(np.diff(column.offsets).max(initial=0)) if by_row else len(values)

@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from .._arrays import Array, BytesArray, RaggedArray, SparseArray
 from .._base.errors import SchemaError
-
-if TYPE_CHECKING:
-    from .._loading.cursor import Cursor
+from .._loading.options import Outputs
 
 Convert = Callable[[str, Any], Any]
 
@@ -19,9 +17,8 @@ _NARROWER = {"int64": "int32", "uint64": "uint32", "float64": "float32", "comple
 _NARROWER_DTYPES = {np.dtype(wide): np.dtype(narrow) for wide, narrow in _NARROWER.items()}
 
 
-def map_columns(loader: Cursor, convert: Convert, batch: Any) -> Any:
+def map_columns(names: Outputs, convert: Convert, batch: Any) -> Any:
     """The same batch, with `convert(name, column)` for each column."""
-    names = loader.pipeline.options.outputs
     if len(names) > 1:
         return tuple([_map(convert, name, part) for name, part in zip(names, batch, strict=True)])
     return _map(convert, names[0] if names else "batch", batch)
@@ -58,9 +55,9 @@ def _starts_with_text(value: Any) -> bool:
     return isinstance(value, str | bytes)
 
 
-def named_columns(loader: Cursor, batch: Any) -> list[tuple[str, Any]]:
+def named_columns(names: Outputs, batch: Any) -> list[tuple[str, Any]]:
     found: list[tuple[str, Any]] = []
-    map_columns(loader, lambda name, column: found.append((name, column)), batch)
+    map_columns(names, lambda name, column: found.append((name, column)), batch)
     return found
 
 
@@ -86,6 +83,7 @@ def narrowed(name: str, values: Array, framework: str, remedy: str) -> Array:
     if lost.any():
         raise SchemaError(
             f"{name!r} holds {values[lost][0]}, which does not fit {dtype}, and {framework} narrows "
-            f"{values.dtype} to {dtype}. Map the values to a smaller range in a transform, or {remedy}."
+            f"{values.dtype} to {dtype}.",
+            f"Map the values to a smaller range in a transform, or {remedy}.",
         )
     return narrow

@@ -8,19 +8,17 @@ It is a file because a file's lock survives fork and spawn alike, and is release
 from __future__ import annotations
 
 import contextlib
-import fcntl
-import json
 import multiprocessing
 import os
+import pickle
 import shutil
 import tempfile
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from .._order.order import Layout
+from .._base.locks import locked
 from .._order.place import Place
-from .._order.schedule import Stint
 
 # More than one, as several iterators may start at once.
 _PASSES_KEPT = 8
@@ -44,7 +42,7 @@ class Ledger:
         with self._page(os.getpid()) as page:
             for entry in page["passes"]:
                 if entry["number"] == page["latest"]:
-                    return _place(entry["place"]), not entry["running"]
+                    return entry["place"], not entry["running"]
         return None
 
     def progress(self) -> Place | None:
@@ -53,7 +51,7 @@ class Ledger:
             entry = next((entry for entry in page["passes"] if entry["number"] == page["latest"]), None)
         if entry is None or not (count := self._count_batches(self, entry["key"])):
             return None
-        place = _place(entry["place"])
+        place: Place = entry["place"]
         return place.at_step(place.step + count)
 
     def join(
@@ -62,15 +60,15 @@ class Ledger:
         """For a worker: the number and place of its pass. The workers of one pass have the same `key`."""
         with self._page(_parent()) as page:
             passes = page["passes"]
-            entry = next((entry for entry in reversed(passes) if entry["key"] == list(key)), None)
+            entry = next((entry for entry in reversed(passes) if entry["key"] == key), None)
             if entry is None or worker in entry["joined"]:
-                place = _place(page["next"] or upcoming)
+                place = page["next"] or upcoming
                 number = passes[-1]["number"] + 1 if passes else 0
                 entry = {"number": number, "key": key, "place": place, "joined": [], "running": workers}
                 page["passes"] = [*passes, entry][-_PASSES_KEPT:]
                 page["next"], page["latest"] = start._replace(epoch=place.epoch + 1), number
             entry["joined"].append(worker)
-            return entry["number"], _place(entry["place"])
+            return entry["number"], entry["place"]
 
     def finish(self, number: int) -> None:
         with self._page(_parent()) as page:
@@ -81,28 +79,18 @@ class Ledger:
     def _page(self, process: int) -> Iterator[dict[str, Any]]:
         """Each training process has its own, since several may inherit one loader."""
         os.makedirs(self._folder, 0o700, exist_ok=True)
-        with open(os.open(f"{self._folder}/{process}", os.O_RDWR | os.O_CREAT, 0o600), "r+b", 0) as file:
-            fcntl.flock(file, fcntl.LOCK_EX)
-            try:
-                before = file.read()
-                page = json.loads(before) if before else {"next": None, "latest": None, "passes": []}
-                yield page
-                # One write that covers the old text, so that a killed worker cannot leave half of it.
-                if (after := json.dumps(page).encode().ljust(len(before))) != before:
-                    os.pwrite(file.fileno(), after, 0)
-            finally:
-                # Closing would not release it if another thread has forked meanwhile.
-                fcntl.flock(file, fcntl.LOCK_UN)
+        with locked(f"{self._folder}/{process}") as handle:
+            before = os.pread(handle, os.fstat(handle).st_size, 0)
+            page = pickle.loads(before) if before else {"next": None, "latest": None, "passes": []}
+            yield page
+            # One write that covers the old page, so that a killed worker cannot leave half of it.
+            if (after := pickle.dumps(page).ljust(len(before))) != before:
+                os.pwrite(handle, after, 0)
 
 
 def _parent() -> int:
     parent = multiprocessing.parent_process()
     return (parent and parent.pid) or os.getppid()
-
-
-def _place(stored: Sequence[Any]) -> Place:
-    epoch, layout, stints = stored
-    return Place(epoch, Layout(*layout), tuple(Stint(*stint) for stint in stints))
 
 
 def _remove(folder: str, owner: int) -> None:

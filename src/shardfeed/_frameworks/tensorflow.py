@@ -7,49 +7,44 @@ import itertools
 import sys
 import weakref
 from collections.abc import Generator, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from .._arrays import Array, RaggedArray, SparseArray, offsets_of
 from .._base.errors import warn
+from .._loading.cursor import Cursor
+from .._loading.pipeline import Pipeline
 from .forms import Form, changed, expect_same_names, form_of, survey
 from .leaves import coordinates, map_columns, named_columns
-from .tf_tuning import restore_malloc, untuned_options
-
-if TYPE_CHECKING:
-    from .._loading.cursor import Cursor
+from .quirks.tensorflow import restore_malloc, untuned_options
 
 
 class Signature:
     """Takes a loader's batches apart into plain arrays, and puts those together again as tensors."""
 
-    def __init__(self, loader: Cursor) -> None:
-        self._loader = loader
-        self.sample, self.forms = survey(loader)
-        self._names = [name for name, _ in named_columns(loader, self.sample)]
+    def __init__(self, pipeline: Pipeline) -> None:
+        self._outputs = pipeline.options.outputs
+        self.sample, self.forms = survey(pipeline)
+        self._names = [name for name, _ in named_columns(self._outputs, self.sample)]
         self.dtypes = [dtype for form in self.forms for dtype, _ in _part_specs(form)]
 
     def columns(self, batch: Any) -> list[Any]:
         """Its columns, once they are known to be as declared."""
-        named = named_columns(self._loader, batch)
+        named = named_columns(self._outputs, batch)
         expect_same_names(self._names, [name for name, _ in named])
         for form, (name, column) in zip(self.forms, named, strict=True):
-            if type(column) is np.ndarray and (column.dtype, column.shape[1:]) == (
-                form.dtype,
-                form.shape[1:],
-            ):
-                rows = column.shape[:1]
-                if form.kind == "dense" and form.shape[:1] in (rows, (None,) * len(rows)):
-                    continue
+            plain = form.kind == "dense" and type(column) is np.ndarray and column.dtype == form.dtype
+            if plain and form.shape in (column.shape, (None, *column.shape[1:]) if column.ndim else ()):
+                continue  # The usual case, told without making a Form.
             if not form.admits(found := form_of(name, column)):
                 raise changed(name, form, found)
         return [column for _, column in named]
 
     def nest(self, columns: list[Any]) -> Any:
         remaining = iter(columns)
-        return map_columns(self._loader, lambda *_: next(remaining), self.sample)
+        return map_columns(self._outputs, lambda *_: next(remaining), self.sample)
 
     def take_apart(self, batch: Any) -> list[Array]:
         columns = self.columns(batch)
@@ -139,21 +134,21 @@ def _assemble(form: Form, parts: list[Any]) -> Any:
     return tf.SparseTensor(indices, values, tf.stack([rows, tf.constant(form.shape[1], tf.int64)]))
 
 
-def dataset(loader: Cursor) -> Any:
+def dataset(cursor: Cursor) -> Any:
     """A generator for the start and end of each epoch, and one bare call for each batch.
 
     A generator for the batches too would check and convert each one again, in Python.
     """
-    signature = Signature(loader)
+    signature = Signature(cursor.pipeline)
     epochs: dict[int, Generator[list[Array], None, None]] = {}
     numbers = itertools.count()
 
     def one_epoch() -> Iterator[tuple[int, int]]:
         restore_malloc()
-        cursor, number = loader.claim(), next(numbers)
-        with contextlib.closing(loader.serve(cursor, signature.take_apart)) as epochs[number]:
+        progress, number = cursor.claim(), next(numbers)
+        with contextlib.closing(cursor.serve(progress, signature.take_apart)) as epochs[number]:
             try:
-                yield number, cursor.steps - cursor.step
+                yield number, progress.steps - progress.step
             finally:
                 del epochs[number]
 
@@ -171,11 +166,11 @@ def dataset(loader: Cursor) -> Any:
     scalar = tf.TensorSpec((), tf.int64)
     starts = tf.data.Dataset.from_generator(one_epoch, output_signature=(scalar, scalar))
     # TensorFlow keeps every Python function that it was given for good, and so the loader.
-    weakref.finalize(starts, loader.pipeline.release)
-    batches = _of_length(starts.flat_map(steps), loader.epochs.steps).map(next_batch)
+    weakref.finalize(starts, cursor.pipeline.release)
+    batches = _of_length(starts.flat_map(steps), cursor.epochs.steps).map(next_batch)
     options = untuned_options()
     # Ranks have their shares already.
-    if loader.epochs.world_size > 1:
+    if cursor.epochs.world_size > 1:
         options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
         _warn_if_keras_would_shard()
     return batches.with_options(options)

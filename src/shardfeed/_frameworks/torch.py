@@ -4,28 +4,26 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import gc
 import multiprocessing.context
-from collections.abc import Callable, Generator, Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Generator, Iterator
+from typing import Any
 
 import numpy as np
 import torch
 
 from .._arrays import RaggedArray, SparseArray
 from .._base.errors import SchemaError, UsageError, warn
+from .._loading.cursor import Cursor
 from .._order.place import Place
 from .leaves import coordinates, is_text, map_columns
 from .ledger import Ledger
-
-if TYPE_CHECKING:
-    from .._loading.cursor import Cursor
+from .quirks.torch import batches_got
 
 
 class TorchBatches(torch.utils.data.IterableDataset):  # type: ignore[misc]
     """A loader's batches as tensors. Loop over it, or give it to a `DataLoader` with `batch_size=None`."""
 
-    def __init__(self, loader: Cursor, pin_memory: bool, device: Any) -> None:
+    def __init__(self, cursor: Cursor, pin_memory: bool, device: Any) -> None:
         try:
             self._device = None if device is None else torch.device(device)
         except (RuntimeError, TypeError) as error:
@@ -33,20 +31,20 @@ class TorchBatches(torch.utils.data.IterableDataset):  # type: ignore[misc]
         self._pin = bool(pin_memory) and torch.cuda.is_available()
         if pin_memory and not self._pin:
             warn("pin_memory=True has no effect, since PyTorch finds no CUDA device.")
-        self._loader, self._passes = loader, 0
+        self._cursor, self._passes = cursor, 0
         self._share_ledger(None)
 
     def _share_ledger(self, given: Ledger | None) -> None:
-        ledger = self._loader.ledger or given or Ledger(_batches_got)
+        ledger = self._cursor.ledger or given or Ledger(batches_got)
         assert isinstance(ledger, Ledger)
-        self._ledger = self._loader.ledger = ledger
+        self._ledger = self._cursor.ledger = ledger
 
     def __len__(self) -> int:
-        return self._loader.epochs.steps
+        return self._cursor.epochs.steps
 
     def set_epoch(self, epoch: int) -> None:
         """The same as `Loader.set_epoch`, for trainers that call it. Epochs advance without it."""
-        self._loader.set_epoch(epoch)
+        self._cursor.set_epoch(epoch)
 
     def __getstate__(self) -> dict[str, Any]:
         """A worker shares the ledger. Any other copy goes its own way."""
@@ -58,27 +56,30 @@ class TorchBatches(torch.utils.data.IterableDataset):  # type: ignore[misc]
         self._share_ledger(state["_ledger"])
 
     def __iter__(self) -> Iterator[Any]:
-        loader, worker = self._loader, torch.utils.data.get_worker_info()
+        cursor, worker = self._cursor, torch.utils.data.get_worker_info()
         if worker is None:
             return self._in_process()
         if self._pin or (self._device is not None and self._device.type != "cpu"):
             raise UsageError(
-                "A DataLoader's workers cannot pin memory or use a device. Pass pin_memory=True to the "
-                "DataLoader and move the batches in the loop, or loop over loader.torch(...) directly."
+                "A DataLoader's workers cannot pin memory or use a device.",
+                "Pass pin_memory=True to the "
+                "DataLoader and move the batches in the loop, or loop over loader.torch(...) directly.",
             )
         # The workers of one pass share a base seed, and persistent ones have made equally many passes.
         self._passes += 1
         key = (worker.seed - worker.id, self._passes, worker.num_workers)
         number, place = self._ledger.join(
-            key, worker.id, worker.num_workers, loader.upcoming(), loader.epochs.start
+            key, worker.id, worker.num_workers, cursor.upcoming(), cursor.epochs.start
         )
-        return _in_worker(loader, place, worker, functools.partial(self._ledger.finish, number))
+        return _in_worker(cursor, place, worker, functools.partial(self._ledger.finish, number))
 
     def _in_process(self) -> Iterator[Any]:
-        loader = self._loader
+        cursor = self._cursor
         # A new thread starts on device 0, and pinning there would make every rank a context on it.
         convert = functools.partial(_pinned, torch.cuda.current_device()) if self._pin else as_tensor
-        batches = loader.serve(loader.claim(), functools.partial(map_columns, loader, convert))
+        batches = cursor.serve(
+            cursor.claim(), functools.partial(map_columns, cursor.pipeline.options.outputs, convert)
+        )
         return batches if self._device is None else self._moved(batches)
 
     def _moved(self, batches: Generator[Any, None, None]) -> Iterator[Any]:
@@ -92,31 +93,14 @@ class TorchBatches(torch.utils.data.IterableDataset):  # type: ignore[misc]
                 yield _map_tensors(move, batch)
 
 
-def _in_worker(loader: Cursor, place: Place, worker: Any, finished: Callable[[], None]) -> Iterator[Any]:
-    finish = functools.partial(map_columns, loader, as_tensor)
-    with contextlib.closing(loader.pipeline.chunks(place, finish, worker.id, worker.num_workers)) as chunks:
+def _in_worker(cursor: Cursor, place: Place, worker: Any, finished: Callable[[], None]) -> Iterator[Any]:
+    finish = functools.partial(map_columns, cursor.pipeline.options.outputs, as_tensor)
+    with contextlib.closing(cursor.pipeline.chunks(place, finish, worker.id, worker.num_workers)) as chunks:
         for chunk in chunks:
             yield from chunk.batches
             if chunk.error is not None:
                 raise chunk.error
     finished()
-
-
-def _batches_got(ledger: Ledger, key: Sequence[int]) -> int | None:
-    """Only the DataLoader's iterator knows, and nothing hands that to a dataset, so it is looked for."""
-    kind = getattr(torch.utils.data.dataloader, "_MultiProcessingDataLoaderIter", None)
-    seed, _, workers = key
-    wanted = {"_base_seed": seed, "_num_workers": workers, "_auto_collation": False}
-    counts = [
-        getattr(found, "_num_yielded", None)
-        for found in gc.get_referrers(kind)
-        if type(found) is kind
-        and getattr(getattr(found, "_dataset", None), "_ledger", None) is ledger
-        and all(getattr(found, name, None) == value for name, value in wanted.items())
-        and getattr(found, "_in_order", True)
-        and not getattr(found, "_shutdown", False)
-    ]
-    return counts[0] if len(counts) == 1 else None
 
 
 def _map_tensors(change: Callable[[Any], Any], value: Any) -> Any:
@@ -145,8 +129,8 @@ def as_tensor(name: str, column: Any) -> Any:
             dtype = getattr(torch, column.dtype.name, None)  # bfloat16 and float8, which NumPy itself lacks
             if not isinstance(dtype, torch.dtype):
                 raise SchemaError(
-                    f"{name!r} is {column.dtype}, which PyTorch has no type for. "
-                    "Cast it in a transform, or leave it out with select()."
+                    f"{name!r} is {column.dtype}, which PyTorch has no type for.",
+                    "Cast it in a transform, or leave it out with select().",
                 ) from None
             return torch.from_numpy(column.view(f"i{column.itemsize}")).view(dtype)
         except ValueError:  # Strides that are not whole items, as in a field of a structured array.

@@ -67,7 +67,7 @@ class Loader:
     def keras_backup(self, folder: str | os.PathLike[str], **options: Any) -> Any:
         """A `keras.callbacks.BackupAndRestore`, with its options, that also keeps this loader's place."""
         require("keras", "keras", "Loader.keras_backup")
-        from .._frameworks.keras.backup import Backup
+        from .._frameworks.quirks.keras_backup import Backup
 
         return Backup(self._cursor, folder, **options)
 

@@ -5,18 +5,16 @@ from __future__ import annotations
 import contextlib
 import operator
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import keras
 
 from ..._base.errors import UsageError
-from .backup import steps_restored
-from .calls import Call, adapter_of, current_call, is_training
+from ..._loading.cursor import Cursor
+from ..quirks.keras import Call, current_call, fix_prefetch, has_several_workers, is_training
+from ..quirks.keras_backup import steps_restored
 from .inputs import Inputs
 from .passes import Follower, Pass, Stream
-
-if TYPE_CHECKING:
-    from ..._loading.cursor import Cursor
 
 
 class KerasBatches(keras.utils.PyDataset):  # type: ignore[misc]
@@ -26,24 +24,24 @@ class KerasBatches(keras.utils.PyDataset):  # type: ignore[misc]
     order, and leave the loader where it is. So does any peek.
     """
 
-    def __init__(self, loader: Cursor) -> None:
+    def __init__(self, cursor: Cursor) -> None:
         super().__init__()
-        if not loader.epochs.steps:
-            raise UsageError(f"Keras needs at least one batch, and {loader.pipeline!r} has none.")
-        self._loader, self._inputs = loader, Inputs(loader)
+        if not cursor.epochs.steps:
+            raise UsageError(f"Keras needs at least one batch, and {cursor.pipeline!r} has none.")
+        self._cursor, self._inputs = cursor, Inputs(cursor.pipeline)
         self._pass: Pass | None = None
         self._method: str | None = None
         self._training: Stream | None = None
         self._shards = 1
 
     def __len__(self) -> int:
-        return self._loader.epochs.steps
+        return self._cursor.epochs.steps
 
     def __iter__(self) -> Iterator[Any]:
-        return self._loader.serve(self._loader.claim(), self._inputs)
+        return self._cursor.serve(self._cursor.claim(), self._inputs)
 
     def __repr__(self) -> str:
-        return f"<Keras batches of {self._loader.pipeline!r}>"
+        return f"<Keras batches of {self._cursor.pipeline!r}>"
 
     @property
     def workers(self) -> int:
@@ -68,9 +66,9 @@ class KerasBatches(keras.utils.PyDataset):  # type: ignore[misc]
         if call is not None and call.opening:
             self._end_pass(call)  # An error may have left one behind.
             self._inputs.expect_fit_for(call)
-            self._shards = _data_shards(self._loader)
-            _expect_one_split(self._loader, call)
-            _fix_prefetch(adapter_of(self))
+            self._shards = _data_shards(self._cursor)
+            _expect_one_split(self._cursor, call)
+            fix_prefetch(self)
         if self._pass is not None:
             return self._pass.count * self._shards
         steps = call.steps if call is not None and call.method == "fit" and call.epoch is None else None
@@ -84,7 +82,7 @@ class KerasBatches(keras.utils.PyDataset):  # type: ignore[misc]
         elif call.method != "fit":
             # The first few batches of sorted data would be no fair sample.
             sampled = call.method == "evaluate" and call.steps is not None and call.steps < len(self)
-            twin = self._loader.twin(self._loader.epochs.start, shuffle=sampled)
+            twin = self._cursor.twin(self._cursor.epochs.start, shuffle=sampled)
             current = Pass(Stream(twin, self._inputs), len(self), None)
         elif call.epoch is not None:
             current = self._training_pass(call)
@@ -105,34 +103,34 @@ class KerasBatches(keras.utils.PyDataset):  # type: ignore[misc]
         nested = call is not None and call.method != "fit" and is_training()
         if call is not None and nested and self._method == "fit" and current.reached < current.count:
             raise UsageError(
-                f"fit() is in the middle of an epoch of these batches. Give {call.method}() its own, "
-                "from another call to loader.keras()."
+                "fit() is in the middle of an epoch of these batches.",
+                f"Give {call.method}() its own, from another call to loader.keras().",
             )
         self._pass = None
         if current.stream is not self._training:
             current.stop_threads()
 
     def _training_pass(self, call: Call | None) -> Pass:
-        loader, steps = self._loader, None if call is None else call.steps
-        placed = not loader.progress.claimed and loader.place() != loader.epochs.start
+        cursor, steps = self._cursor, None if call is None else call.steps
+        placed = not cursor.progress.claimed and cursor.place() != cursor.epochs.start
         if call is not None and call.epoch == call.initial_epoch > 0 and not placed:
             epoch, step = divmod(call.initial_epoch * (steps or len(self)), len(self))
-            loader.move(loader.epochs.at(epoch, step))
+            cursor.move(cursor.epochs.at(epoch, step))
         if call is not None and steps:
-            loader.move(loader.place())
-            steps -= steps_restored(call, loader) % steps
-        cursor = loader.claim()
+            cursor.move(cursor.place())
+            steps -= steps_restored(call, cursor) % steps
+        progress = cursor.claim()
         stream = self._training
-        if stream is None or stream.twin.place() != cursor.place:
+        if stream is None or stream.twin.place() != progress.place:
             if stream is not None and (stale := stream.user()) is not None:
                 stale.stop_threads()
-            self._training = stream = Stream(loader.twin(cursor.place), self._inputs)
-        return Pass(stream, steps or cursor.steps - cursor.step, loader)
+            self._training = stream = Stream(cursor.twin(progress.place), self._inputs)
+        return Pass(stream, steps or progress.steps - progress.step, cursor)
 
     def __getitem__(self, index: int) -> Any:
         index, current = operator.index(index), self._pass
         if current is not None and current.taken < current.count:
-            if current.loader is not None or index // self._shards == current.taken:
+            if current.cursor is not None or index // self._shards == current.taken:
                 batch = current.take()
                 if self._method is None:
                     current.reach(current.taken)
@@ -143,12 +141,12 @@ class KerasBatches(keras.utils.PyDataset):  # type: ignore[misc]
             return self._inputs.peek(index)
         if not -len(self) <= index // self._shards < len(self):
             raise IndexError(f"There is no batch {index}: an epoch has {len(self):,}.")
-        return self._read(self._loader, self._loader.epoch, index // self._shards % len(self))
+        return self._read(self._cursor, self._cursor.epoch, index // self._shards % len(self))
 
-    def _read(self, loader: Cursor, epoch: int, step: int) -> Any:
+    def _read(self, cursor: Cursor, epoch: int, step: int) -> Any:
         """One batch, on its own. It moves nothing."""
-        place = loader.epochs.at(epoch, step)
-        with contextlib.closing(loader.pipeline.chunks(place, self._inputs, 0, len(self))) as chunks:
+        place = cursor.epochs.at(epoch, step)
+        with contextlib.closing(cursor.pipeline.chunks(place, self._inputs, 0, len(self))) as chunks:
             chunk = next(chunks)
         if chunk.error is not None:
             raise chunk.error
@@ -162,40 +160,34 @@ def _follower(call: Call) -> Follower:
     return Follower(call.callbacks, call.method, call.model)
 
 
-def _fix_prefetch(adapter: Any) -> None:
-    """On TensorFlow, Keras ends its pipeline with an autotuned prefetch, which may take half of all memory."""
-    if keras.backend.backend() != "tensorflow" or not hasattr(adapter, "get_tf_dataset"):
-        return
-    from ..tf_tuning import with_fixed_prefetch
-
-    adapter.get_tf_dataset = lambda: with_fixed_prefetch(type(adapter).get_tf_dataset(adapter))
-
-
 def _refuse_workers(wanted: bool) -> None:
     if wanted:
-        raise UsageError("The loader reads ahead on threads of its own. Pass threads= to ds.loader instead.")
-
-
-def _expect_one_split(loader: Cursor, call: Call) -> None:
-    strategy = getattr(getattr(call.model, "distribute_strategy", None), "extended", None)
-    if loader.epochs.world_size > 1 and getattr(strategy, "_in_multi_worker_mode", bool)():
         raise UsageError(
-            "tf.distribute splits each batch among its workers, and this loader has only one rank's share, "
-            "so records would be dropped. Pass world_size=1 to ds.loader."
+            "The loader reads ahead on threads of its own.", "Pass threads= to ds.loader instead."
         )
 
 
-def _data_shards(loader: Cursor) -> int:
+def _expect_one_split(cursor: Cursor, call: Call) -> None:
+    if cursor.epochs.world_size > 1 and has_several_workers(call.model):
+        raise UsageError(
+            "tf.distribute splits each batch among its workers, and this loader has only one rank's share, "
+            "so records would be dropped.",
+            "Pass world_size=1 to ds.loader.",
+        )
+
+
+def _data_shards(cursor: Cursor) -> int:
     """Keras's auto-sharding asks for only every nth index, so it is offered n times this rank's batches."""
     distribution = keras.distribution.distribution()
     shards: int = getattr(distribution, "num_data_shards", 1)
     if shards == 1 or not getattr(distribution, "auto_shard_dataset", False):
         return 1
-    rank, world_size = loader.epochs.rank, loader.epochs.world_size
+    rank, world_size = cursor.epochs.rank, cursor.epochs.world_size
     if (rank, world_size) != (distribution.data_shard_id, shards):
         raise UsageError(
             f"keras.distribution makes this process data shard {distribution.data_shard_id} of {shards}, "
-            f"but the loader is rank {rank} of {world_size}. Make the loader after set_distribution(), "
-            f"or pass it rank={distribution.data_shard_id} and world_size={shards}."
+            f"but the loader is rank {rank} of {world_size}.",
+            "Make the loader after set_distribution(), "
+            f"or pass it rank={distribution.data_shard_id} and world_size={shards}.",
         )
     return shards

@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import keras
 import numpy as np
 
 from ..._arrays import RaggedArray, SparseArray
 from ..._base.errors import SchemaError, UsageError, listing
+from ..._loading.pipeline import Pipeline
 from ..leaves import is_text, map_columns, named_columns, narrowed
-from .calls import Call
-
-if TYPE_CHECKING:
-    from ..._loading.cursor import Cursor
+from ..quirks.keras import Call
 
 _TEXT_LAYERS = ("StringLookup", "TextVectorization", "Hashing", "HashedCrossing", "FeatureSpace")
 
@@ -21,23 +19,23 @@ _TEXT_LAYERS = ("StringLookup", "TextVectorization", "Hashing", "HashedCrossing"
 class Inputs:
     """Call it on a loader's batch, from any thread."""
 
-    def __init__(self, loader: Cursor) -> None:
-        self._loader, self._backend = loader, keras.backend.backend()
+    def __init__(self, pipeline: Pipeline) -> None:
+        self._outputs, self._backend = pipeline.options.outputs, keras.backend.backend()
         self._narrows = _narrows(self._backend)
         self._signature = None
         if self._backend == "tensorflow":
             from ..tensorflow import Signature
 
-            self._signature = Signature(loader)
-        first = loader.pipeline.sample() if self._signature is None else self._signature.sample
-        self._text = [name for name, column in named_columns(loader, first) if is_text(column)]
+            self._signature = Signature(pipeline)
+        first = pipeline.sample() if self._signature is None else self._signature.sample
+        self._text = [name for name, column in named_columns(self._outputs, first) if is_text(column)]
         if self._text and self._signature is None:
             raise self._text_error(f"Keras on {self._backend} takes only numbers")
         self._first = self(first)
 
     def __call__(self, batch: Any) -> tuple[Any, ...]:
         if self._signature is None:
-            return _as_tuple(map_columns(self._loader, self._convert, batch))
+            return _as_tuple(map_columns(self._outputs, self._convert, batch))
         return self._for_tensorflow(self._signature.columns(batch))
 
     def _for_tensorflow(self, columns: list[Any]) -> tuple[Any, ...]:
@@ -67,8 +65,8 @@ class Inputs:
     def _convert(self, name: str, column: Any) -> Any:
         if isinstance(column, RaggedArray):
             raise SchemaError(
-                f"{name!r} has rows of different lengths, and Keras on {self._backend} has no ragged inputs. "
-                "Pad it in a transform, with sf.transforms or .pad(), or leave it out with x=."
+                f"{name!r} has rows of different lengths, and Keras on {self._backend} has no ragged inputs.",
+                "Pad it in a transform, with sf.transforms or .pad(), or leave it out with x=.",
             )
         if isinstance(column, SparseArray):
             return self._sparse(name, column, self._convert(name, column.values))
@@ -90,8 +88,8 @@ class Inputs:
 
             return as_tensor(name, SparseArray(column.indices, values, column.offsets, column.size))
         raise SchemaError(
-            f"{name!r} is sparse, and Keras on {self._backend} has no sparse inputs. "
-            "Call .to_dense() on it in a transform."
+            f"{name!r} is sparse, and Keras on {self._backend} has no sparse inputs.",
+            "Call .to_dense() on it in a transform.",
         )
 
     def expect_fit_for(self, call: Call) -> None:
@@ -101,15 +99,15 @@ class Inputs:
             raise self._text_error("the model has no string input or text layer")
         if call.method != "predict" and len(self._first) == 1 and _needs_targets(model):
             raise UsageError(
-                f"{call.method}() needs targets for the model's loss, but these batches hold only inputs. "
-                "Name both, as in ds.loader(..., x='image', y='label')."
+                f"{call.method}() needs targets for the model's loss, but these batches hold only inputs.",
+                "Name both, as in ds.loader(..., x='image', y='label').",
             )
 
     def _text_error(self, reason: str) -> SchemaError:
         return SchemaError(
-            f"{listing(map(repr, self._text))} {'hold' if self._text[1:] else 'holds'} text, but {reason}. "
+            f"{listing(map(repr, self._text))} {'hold' if self._text[1:] else 'holds'} text, but {reason}.",
             "Name only the model's inputs and targets with x= and y=, or turn the text into numbers "
-            "with sf.transforms or sf.Hashed."
+            "with sf.transforms or sf.Hashed.",
         )
 
 

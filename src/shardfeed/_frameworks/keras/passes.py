@@ -6,12 +6,11 @@ import threading
 import weakref
 from collections import deque
 from collections.abc import Callable, Generator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import keras
 
-if TYPE_CHECKING:
-    from ..._loading.cursor import Cursor
+from ..._loading.cursor import Cursor
 
 
 class Stream:
@@ -43,13 +42,13 @@ class Stream:
 
 
 class Pass:
-    """The next `count` batches of a stream. If it has a `loader`, that moves as Keras reaches them.
+    """The next `count` batches of a stream. If it has a `cursor`, that moves as Keras reaches them.
 
     On TensorFlow a prefetching thread takes the batches, while the caller's thread reaches them.
     """
 
-    def __init__(self, stream: Stream, count: int, loader: Cursor | None) -> None:
-        self.stream, self.count, self.loader = stream, count, loader
+    def __init__(self, stream: Stream, count: int, cursor: Cursor | None) -> None:
+        self.stream, self.count, self.cursor = stream, count, cursor
         self.taken = self.reached = self._made = 0
         self.over = False
         self._ready: deque[Any] = deque()
@@ -66,8 +65,8 @@ class Pass:
         """Keras is about to use the first `steps`. An error raised here keeps its type, unlike in tf.data."""
         steps = min(steps, self.count)
         self._make(steps)
-        if self.loader is not None and steps > self.reached:
-            self.loader.skip(steps - self.reached)
+        if self.cursor is not None and steps > self.reached:
+            self.cursor.skip(steps - self.reached)
         self.reached = max(steps, self.reached)
 
     def _make(self, count: int) -> None:
@@ -121,7 +120,7 @@ class Follower(keras.callbacks.Callback):  # type: ignore[misc]
     def _step(self, method: str, batch: int) -> None:
         if method == self.method and self.current is not None:
             if self._on_tensorflow and not batch:
-                from ..tf_tuning import restore_malloc
+                from ..quirks.tensorflow import restore_malloc
 
                 restore_malloc()
             try:
@@ -146,8 +145,8 @@ class Follower(keras.callbacks.Callback):  # type: ignore[misc]
 
     def _release(self, current: Pass) -> None:
         # TensorFlow keeps a generator's dataset for good, and so the loader.
-        if self._on_tensorflow and current.loader is not None:
-            current.loader.pipeline.release()
+        if self._on_tensorflow and current.cursor is not None:
+            current.cursor.pipeline.release()
 
     def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
         self._step("fit", batch)

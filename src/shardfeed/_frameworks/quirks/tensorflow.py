@@ -9,7 +9,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from .._base.units import MiB
+from ..._base.units import MiB
+from . import has_version
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
@@ -38,7 +39,8 @@ def restore_malloc() -> None:
     are set to where that ends.
     """
     chosen = "MALLOC_MMAP_THRESHOLD_" in os.environ
-    if sys.platform != "linux" or chosen or "mmap_threshold" in os.environ.get("GLIBC_TUNABLES", ""):
+    chosen = chosen or "mmap_threshold" in os.environ.get("GLIBC_TUNABLES", "")
+    if sys.platform != "linux" or chosen or not has_version("tensorflow", (2, 21), (3,)):
         return
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
         mallopt(_M_MMAP_THRESHOLD, 32 * MiB)

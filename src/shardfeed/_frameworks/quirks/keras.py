@@ -2,17 +2,18 @@
 
 Keras tells a PyDataset nothing: a peek looks like an epoch, `fit` like `predict`, and `initial_epoch` never
 arrives. But its hooks run on the caller's thread, so the method and its arguments are on the stack.
-Only this module looks there.
+Without them, every pass is taken for an epoch of training.
 """
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Iterator
 from types import FrameType
 from typing import Any, NamedTuple
 
 import keras
+
+from . import frames_in, has_version
 
 _METHODS = ("fit", "evaluate", "predict")
 
@@ -42,17 +43,25 @@ def is_training() -> bool:
     return any(call.method == "fit" and not call.model.stop_training for call in _calls())
 
 
-def adapter_of(batches: Any) -> Any:
-    """Keras's wrapper around these batches, if that is what is asking."""
-    owners = (
-        frame.f_locals.get("self") for frame in _keras_frames() if frame.f_code.co_name == "num_batches"
-    )
-    return next((owner for owner in owners if getattr(owner, "py_dataset", None) is batches), None)
+def fix_prefetch(batches: Any) -> None:
+    """On TensorFlow, Keras ends its pipeline with an autotuned prefetch, which may take half of all memory."""
+    owners = (frame.f_locals.get("self") for frame in _frames() if frame.f_code.co_name == "num_batches")
+    adapter: Any = next((owner for owner in owners if getattr(owner, "py_dataset", None) is batches), None)
+    if keras.backend.backend() == "tensorflow" and hasattr(adapter, "get_tf_dataset"):
+        from .tensorflow import with_fixed_prefetch
+
+        adapter.get_tf_dataset = lambda: with_fixed_prefetch(type(adapter).get_tf_dataset(adapter))
+
+
+def has_several_workers(model: Any) -> bool:
+    """Whether its tf.distribute strategy spans processes."""
+    strategy = getattr(getattr(model, "distribute_strategy", None), "extended", None)
+    return bool(getattr(strategy, "_in_multi_worker_mode", bool)())
 
 
 def _calls() -> Iterator[Call]:
     opening = False
-    for frame in _keras_frames():
+    for frame in _frames():
         method = frame.f_code.co_name
         opening = opening or method == "__init__"
         if method in _METHODS:
@@ -70,9 +79,5 @@ def _calls() -> Iterator[Call]:
                 )
 
 
-def _keras_frames() -> Iterator[FrameType]:
-    frame: FrameType | None = sys._getframe(1)
-    while frame is not None:
-        if str(frame.f_globals.get("__name__")).startswith("keras."):
-            yield frame
-        frame = frame.f_back
+def _frames() -> Iterator[FrameType]:
+    return frames_in("keras") if has_version("keras", (3,), (4,)) else iter(())

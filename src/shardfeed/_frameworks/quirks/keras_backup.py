@@ -1,18 +1,17 @@
-"""Keras's backup, with a loader's place in it."""
+"""Keras's backup, with a loader's place in it. Keras has no public hook for the moment of saving."""
 
 from __future__ import annotations
 
 import json
 import os
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import keras
 
 from ..._base.errors import UsageError, warn
-from .calls import Call, current_call
-
-if TYPE_CHECKING:
-    from ..._loading.cursor import Cursor
+from ..._loading.cursor import Cursor
+from . import has_version
+from .keras import Call, current_call
 
 _KEY = "shardfeed"
 
@@ -20,11 +19,16 @@ _KEY = "shardfeed"
 class Backup(keras.callbacks.BackupAndRestore):  # type: ignore[misc]
     """The place goes into Keras's own metadata file, so that the two are copied and deleted together."""
 
-    def __init__(self, loader: Cursor, folder: str | os.PathLike[str], **options: Any) -> None:
+    def __init__(self, cursor: Cursor, folder: str | os.PathLike[str], **options: Any) -> None:
         if "://" in os.fspath(folder):
             raise UsageError(f"keras_backup needs a local or mounted folder, not {folder!r}.")
+        if not (has_version("keras", (3,), (4,)) and hasattr(super(), "_save_model")):
+            raise UsageError(
+                f"keras_backup does not know Keras {keras.__version__}.",
+                "Save loader.state_dict() in a callback.",
+            )
         super().__init__(os.fspath(folder), **options)
-        self.loader = loader
+        self.cursor = cursor
         self.steps_restored = self._steps_done = 0
 
     def on_train_begin(self, logs: Any = None) -> None:
@@ -36,7 +40,7 @@ class Backup(keras.callbacks.BackupAndRestore):  # type: ignore[misc]
         if saved is None:
             warn(f"The backup in {self.backup_dir} has no loader state, so its epoch starts afresh.")
         else:
-            self.loader.load_state_dict(saved["loader"])
+            self.cursor.load_state_dict(saved["loader"])
             self.steps_restored = saved["steps"]
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
@@ -54,7 +58,7 @@ class Backup(keras.callbacks.BackupAndRestore):  # type: ignore[misc]
     def _save_model(self) -> None:
         super()._save_model()
         metadata, steps, call = self._metadata(), self._steps_done, current_call()
-        state = self.loader.state_dict()
+        state = self.cursor.state_dict()
         # After an epoch's last step nothing is left of it, and Keras must not run it again.
         if steps and (steps >= call.steps if call is not None and call.steps else not state["stints"]):
             metadata["epoch"], steps = metadata["epoch"] + 1, 0
@@ -68,8 +72,8 @@ class Backup(keras.callbacks.BackupAndRestore):  # type: ignore[misc]
             return dict(json.load(file))
 
 
-def steps_restored(call: Call, loader: Cursor) -> int:
+def steps_restored(call: Call, cursor: Cursor) -> int:
     """How many steps of this Keras epoch a backup says were taken already."""
     callbacks = () if call.callbacks is None else call.callbacks.callbacks
-    backups = (other for other in callbacks if isinstance(other, Backup) and other.loader is loader)
+    backups = (other for other in callbacks if isinstance(other, Backup) and other.cursor is cursor)
     return next((backup.steps_restored for backup in backups), 0)

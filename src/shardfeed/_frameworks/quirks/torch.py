@@ -1,0 +1,29 @@
+"""How many batches a loop has got from a DataLoader's workers. Without it, a state goes back and warns."""
+
+from __future__ import annotations
+
+import gc
+from collections.abc import Sequence
+
+import torch
+
+from . import has_version
+
+
+def batches_got(ledger: object, key: Sequence[int]) -> int | None:
+    """Only the DataLoader's iterator knows, and nothing hands that to a dataset, so it is looked for."""
+    if not has_version("torch", (2,), (3,)):
+        return None
+    kind = getattr(torch.utils.data.dataloader, "_MultiProcessingDataLoaderIter", None)
+    seed, _, workers = key
+    wanted = {"_base_seed": seed, "_num_workers": workers, "_auto_collation": False}
+    counts = [
+        getattr(found, "_num_yielded", None)
+        for found in gc.get_referrers(kind)
+        if type(found) is kind
+        and getattr(getattr(found, "_dataset", None), "_ledger", None) is ledger
+        and all(getattr(found, name, None) == value for name, value in wanted.items())
+        and getattr(found, "_in_order", True)
+        and not getattr(found, "_shutdown", False)
+    ]
+    return counts[0] if len(counts) == 1 else None

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from .._base.errors import SchemaError, listing
-from . import BytesArray, RaggedArray, SparseArray, dense_if_uniform, offsets_of, shaped_rows
+from . import Array, BytesArray, RaggedArray, SparseArray, dense_if_uniform, offsets_of, shaped_rows
 
 
-def as_column(given: Any) -> Any:
+def as_column(given: Any) -> Array | BytesArray | RaggedArray:
     """An array of numbers, a BytesArray, or a RaggedArray of those. Nested lists of one shape are dense."""
     if isinstance(given, BytesArray | RaggedArray):
         return given
@@ -26,7 +26,7 @@ def as_column(given: Any) -> Any:
     return _from_list(array.tolist()) if array.dtype.kind in "OSTU" else array
 
 
-def _from_list(items: list[Any] | tuple[Any, ...]) -> Any:
+def _from_list(items: list[Any] | tuple[Any, ...]) -> Array | BytesArray | RaggedArray:
     kinds = set(map(type, items))
     if not kinds:
         return np.zeros(0, np.int64)
@@ -56,7 +56,7 @@ def _from_list(items: list[Any] | tuple[Any, ...]) -> Any:
     return dense_if_uniform(RaggedArray(values, offsets_of(list(map(len, items)))))
 
 
-def _strings(items: Any, dtype: type) -> BytesArray:
+def _strings(items: Any, dtype: type[bytes] | type[str]) -> BytesArray:
     import pyarrow as pa
 
     try:

@@ -12,9 +12,11 @@ from .._base.errors import SourceError, UsageError
 from .._base.threads import thread_count
 from .._base.units import counted, format_bytes, parse_bytes
 from .._dataset.dataset import Dataset, rows_of
+from .._inspection.pixels import as_pixels
+from .._inspection.sample import encoded_rows
+from .._schema.codec import codec_of
 from .._schema.specs import Fixed, Image
 from .arguments import add_data_arguments, add_list, add_threads, at_least, image_size, open_data
-from .pictures import image_features, is_encoded_image, undecoded, with_specs
 from .stages import fresh_seed, is_read_once, time_decoder, time_loader, time_reading
 from .terminal import bold, safe, table
 
@@ -66,27 +68,28 @@ def run(args: argparse.Namespace) -> int:
 
 def _decoding_images(dataset: Dataset, size: tuple[int, int] | None) -> Dataset:
     """Training has to decode images, whether or not the schema knows them for that."""
-    first, specs = undecoded(dataset)[0], {}
+    first, specs = next(encoded_rows(rows_of(dataset[:1]))), {}
     for name, spec in dataset.schema.items():
         if isinstance(spec, Image):
             specs[name] = dataclasses.replace(spec, size=size or spec.size)
-        elif isinstance(spec, Fixed) and is_encoded_image(first[name]):
+        elif spec == Fixed(bytes) and as_pixels(first[name]) is not None:
             specs[name] = Image(size)
     if size is not None and not specs:
         raise UsageError(f"--size is for encoded images, and {rows_of(dataset).name} has none.")
-    return with_specs(dataset, specs)
+    return Dataset(dataclasses.replace(rows_of(dataset), schema=dataset.schema | specs))
 
 
 def _measure(
     dataset: Dataset, batch_size: int | None, threads: int, buffer_bytes: int, seconds: float
 ) -> dict[str, Any]:
-    records, images = rows_of(dataset), image_features(dataset)
+    records = rows_of(dataset)
+    images = [name for name, spec in records.schema.items() if codec_of(spec).item.media]
     batch_size = batch_size or (1024 if records.record_bytes < 4096 and not images else 64)
     share, source = seconds / (4 + bool(images)), "network" if records.footprint.cost.metered else "disk"
     reading, sample = time_reading(records, buffer_bytes, threads, share)
-    stages = {source: reading, "parsing": time_decoder(rows_of(undecoded(dataset)), sample, threads, share)}
+    stages = {source: reading, "parsing": time_decoder(records, sample, threads, share, decode=False)}
     if images:
-        stages["decoding"] = time_decoder(records.select(images), sample, threads, share)
+        stages["decoding"] = time_decoder(records.select(images), sample, threads, share, decode=True)
     del sample
     loader = dataset.loader(
         batch_size,

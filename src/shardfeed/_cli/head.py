@@ -14,15 +14,16 @@ import numpy as np
 from .._arrays import BytesArray
 from .._base.errors import SchemaError, UsageError, no_such_feature, warn
 from .._base.units import counted
-from .._dataset.dataset import Dataset
+from .._dataset.dataset import Dataset, rows_of
 from .._dataset.opening import first_records
-from .._inspection.pixels import is_upright
+from .._inspection.pixels import as_pixels
+from .._inspection.sample import encoded_rows
+from .._inspection.sheet import contact_sheet
 from .._inspection.text import class_name
+from .._inspection.values import as_cell, as_json
 from .._storage.paths import store_for
 from .arguments import add_list, add_on_damage, add_paths, at_least, find_data
-from .pictures import as_pixels, contact_sheet, undecoded
 from .terminal import bold, safe, shortened, table, tell, width
-from .values import as_cell, as_json
 
 SUMMARY = "Print the first records, or save their images on a contact sheet."
 EXAMPLE = """
@@ -57,9 +58,9 @@ def run(args: argparse.Namespace) -> int:
     if len(dataset):
         _show(dataset.select(*args.select) if args.select else dataset, args)
     elif fault is None and args.sheet is not None:
-        raise SchemaError(f"{dataset._records.name} has no records to draw.")
+        raise SchemaError(f"{rows_of(dataset).name} has no records to draw.")
     elif fault is None:
-        tell(f"{safe(dataset._records.name)} has no records.")
+        tell(f"{safe(rows_of(dataset).name)} has no records.")
     if fault is not None:
         raise fault
     return 0
@@ -76,8 +77,8 @@ def _check_sheet_arguments(args: argparse.Namespace, count: int) -> None:
 
 
 def _show(dataset: Dataset, args: argparse.Namespace) -> None:
-    records: Iterable[dict[str, Any]] = undecoded(dataset)
-    if opaque := dataset._records.opaque:
+    records: Iterable[dict[str, Any]] = encoded_rows(rows_of(dataset))
+    if opaque := rows_of(dataset).opaque:
         warn(f"These records are not Examples: they look like {opaque}. Each is shown as its payload.")
         records = ({"payload": payload} for payload in dataset.records())
     if args.json:
@@ -116,12 +117,15 @@ def _laid_out(records: list[dict[str, str]], columns: int) -> str:
 
 
 def _save_sheet(dataset: Dataset, records: list[dict[str, Any]], args: argparse.Namespace) -> None:
-    names, where = list(records[0]), dataset._records.name
+    names, where = list(records[0]), rows_of(dataset).name
     for name in (args.image, args.label):
         if name is not None and name not in names:
             raise no_such_feature(name, names, where)
     candidates = [args.image] if args.image else sorted(names, key=lambda name: "image" not in name.lower())
-    image = next((n for n in candidates if any(as_pixels(r[n]) is not None for r in records)), None)
+    image = next(
+        (n for n in candidates if any(as_pixels(r[n], dataset.schema.get(n)) is not None for r in records)),
+        None,
+    )
     if image is None:
         subject = f"{args.image!r} in {where} holds no" if args.image else f"No feature in {where} holds"
         raise SchemaError(
@@ -138,8 +142,8 @@ def _save_sheet(dataset: Dataset, records: list[dict[str, Any]], args: argparse.
         ]
     store, path = store_for(args.sheet, args.storage_options)
     file_format = _SHEET_FORMATS[os.path.splitext(args.sheet)[1].lower()]
-    upright = is_upright(dataset.schema.get(image))
-    store.write_whole(path, contact_sheet([r[image] for r in records], captions, file_format, upright))
+    values = [record[image] for record in records]
+    store.write_whole(path, contact_sheet(values, dataset.schema.get(image), captions, file_format))
     labelled = "" if label is None else f", labelled by {label!r},"
     print(f"Saved {counted(len(records), 'image')} from {image!r}{labelled} to {safe(store.display(path))}.")
 

@@ -21,7 +21,6 @@ from .._loading.feed import WAITING_THREADS
 from .._loading.layout import choose_layout, fits, is_large
 from .._loading.loader import Loader
 from .._order.order import EXACT, Order
-from .._schema.decode import has_media
 
 _PIECE_BYTES = 4 * MiB
 _SAMPLE_PIECES = 8
@@ -73,19 +72,21 @@ def fresh_seed() -> int:
     return time.time_ns() % 2**32
 
 
-def time_decoder(records: Records, sample: list[Piece], threads: int, seconds: float) -> float:
+def time_decoder(records: Records, sample: list[Piece], threads: int, seconds: float, decode: bool) -> float:
     """Records a second for turning frames that are in memory into the features of `records`."""
 
-    def decode(piece: Piece, start: int, stop: int) -> int:
+    def run(piece: Piece, start: int, stop: int) -> int:
         try:
-            records.decode(records.parse(piece.frames.slice(start, stop)))
+            parsed = records.parse(piece.frames.slice(start, stop))
+            if decode:
+                records.decode(parsed)
         except (RowError, _core.Fault) as error:
             raise records.explain(error, piece.positions[start:]) from None
         return stop - start
 
-    step = _IMAGES_IN_A_JOB if has_media(records.schema) else _PIECE_BYTES
+    step = _IMAGES_IN_A_JOB if decode else _PIECE_BYTES
     jobs = [
-        functools.partial(decode, piece, start, min(start + step, len(piece.frames)))
+        functools.partial(run, piece, start, min(start + step, len(piece.frames)))
         for piece in sample
         for start in range(0, len(piece.frames), step)
     ]

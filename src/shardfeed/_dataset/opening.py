@@ -226,4 +226,4 @@ def _is_also_context(records: Records, name: str, spec: Spec) -> bool:
     probe = dataclasses.replace(
         records, schema={name: VarLen(KIND_NAMES[codec_of(spec).kind])}, narrowed=True
     )
-    return bool(len(records) and probe.read(np.array([0]))[name].lengths.any())
+    return bool(len(records) and len(probe.read(np.array([0]))[name][0]))

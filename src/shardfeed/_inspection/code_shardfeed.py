@@ -5,8 +5,7 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from .._schema.codec import codec_of
-from .._schema.specs import Image, spec_code
+from .._schema.specs import spec_code
 from .features import Feature
 from .findings import Findings
 
@@ -51,8 +50,7 @@ def remark(feature: Feature) -> str:
     """A comment for the line that reads a feature, where the user has something to check."""
     if feature.holds == "likely raw arrays":
         return "  # A guess: raw bytes do not record their type."
-    item = codec_of(feature.spec).item.spec
-    if isinstance(item, Image) and item.size is None and None in feature.shape[-3:]:
+    if feature.images and feature.codec.item.layout == "open" and None in feature.shape[-3:]:
         return "  # Sizes vary, so resize these for a dense batch."
     return ""
 

@@ -6,36 +6,20 @@ import glob
 import itertools
 import math
 import os
-from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
 
-from .._schema.codec import codec_of
-from .._schema.dtypes import BYTES, FLOAT, INT64, TENSORFLOW_TYPES, DType, dtype_name, is_string
-from .._schema.specs import (
-    IMAGE_CHANNELS,
-    Fixed,
-    Image,
-    Raw,
-    Sequence,
-    Shape,
-    Sparse,
-    Spec,
-    Tensor,
-    VarLen,
-    shape_keys,
-    stored_keys,
-)
+from .._schema.codec import AnyCodec, codec_of
+from .._schema.dtypes import BYTES, KIND_DTYPES, is_string, tensorflow_type
+from .._schema.spec import Spec, known_sizes
+from .._schema.specs import Fixed, Raw, Sparse, VarLen, stored_keys
 from .._storage.local import LocalFile
 from .._tfrecord.shard import Shard
 from .code_shardfeed import remark, without_query
 from .features import Feature
 from .findings import Findings
-from .pixels import is_upright
 from .text import shared_start
 
-_STORED = {BYTES: "tf.string", FLOAT: "tf.float32", INT64: "tf.int64"}
 _DECODED_FORMATS = {"JPEG", "PNG", "GIF", "BMP"}
 _MOST_LISTED_FILES = 8
 _HELPERS = {
@@ -150,75 +134,66 @@ class _Reader:
         return [*lines, "return {**record, **decoded}"]
 
     def _feature(self, feature: Feature) -> str:
-        name, spec = feature.name, feature.spec
-        if isinstance(spec, Sparse):
-            return self._sparse(spec)
-        if isinstance(spec, Sequence):
-            step, stored = spec.spec, _STORED[codec_of(spec).kind]
-            if isinstance(step, Fixed | Image | Raw | Tensor):
-                shape = list(step.shape) if isinstance(step, Fixed) else []
-                self.lists[name] = f"tf.io.FixedLenSequenceFeature({shape}, {stored}, allow_missing=True)"
-            else:
-                self.lists[name] = f"tf.io.RaggedFeature({stored})"
-            if isinstance(step, Image | Raw | Tensor):
-                return self._each(feature, f"lists[{name!r}]")
-            return _cast(f"lists[{name!r}]", step)
-        value = self._parsed(name, spec)
-        if isinstance(spec, VarLen) and isinstance(spec.dtype, Spec):
-            return self._each(feature, value)
-        if isinstance(spec, Image | Tensor) or (isinstance(spec, Raw) and not spec.shape_from):
-            return _item(feature, value)
-        if isinstance(spec, Raw):
-            return self._shaped(_decode_raw(value, spec.dtype), spec, spec.shape or (None,))
-        if isinstance(spec, VarLen):
-            return self._shaped(_cast(value, spec), spec, (None, *spec.shape))
-        return _cast(value, spec)
+        name, codec = feature.name, feature.codec
+        if codec.layout == "sparse":
+            return self._sparse(codec.spec)
+        if codec.inner and codec.requests(name, {})[0].is_list:
+            self.lists[name] = _parsing(codec.inner, "FixedLenSequenceFeature", ", allow_missing=True")
+            return self._each(feature, f"lists[{name!r}]")
+        stored = self._parsed(name, codec)
+        if codec.inner:
+            return self._each(feature, stored)
+        if codec.is_item:
+            return _item(feature, stored)
+        values = codec.tensorflow_code(stored, None)
+        return self._shaped(values, codec) if codec.shape_keys or codec.stored_shape is None else values
 
-    def _parsed(self, key: str, spec: Spec) -> str:
-        stored = _STORED[codec_of(spec).kind]
-        if isinstance(spec, Fixed | Raw | Image | Tensor):
-            shape = list(spec.shape) if isinstance(spec, Fixed) else []
-            code = f"tf.io.FixedLenFeature({shape}, {stored}{_default(spec)})"
-        else:
-            code = f"tf.io.RaggedFeature({stored})"
-        self.features.setdefault(key, code)
+    def _parsed(self, key: str, codec: AnyCodec) -> str:
+        self.features.setdefault(key, _parsing(codec, "FixedLenFeature", _default(codec)))
         return f"record[{key!r}]"
 
     def _numbers(self, key: str, otherwise: Spec) -> str:
         """A key that another feature needs, whether or not it is a feature itself."""
-        spec = self._specs.get(key, otherwise)
-        value = self._parsed(key, spec)
-        return _decode_raw(value, spec.dtype) if isinstance(spec, Raw) else _cast(value, spec)
+        codec = codec_of(self._specs.get(key, otherwise))
+        return codec.tensorflow_code(self._parsed(key, codec), None)
 
-    def _shaped(self, values: str, spec: Spec, shape: Shape) -> str:
-        if not (keys := shape_keys(spec)):
-            return values if shape == (None,) else f"tf.reshape({values}, {_sizes(shape)})"
+    def _shaped(self, values: str, codec: AnyCodec) -> str:
+        sizes = [-1 if size is None else size for size in codec.shape or (None,)]
+        if not (keys := codec.shape_keys):
+            return values if sizes == [-1] else f"tf.reshape({values}, {sizes})"
         parts = [self._numbers(key, VarLen("int64")) for key in keys]
         if all(self._specs.get(key) == Fixed("int64") for key in keys):
             return f"tf.reshape({values}, [{', '.join(parts)}])"
-        if len(keys) == 1 and isinstance(self._specs.get(keys[0]), Fixed | Raw):
+        if len(keys) == 1 and codec_of(self._specs.get(keys[0], VarLen("int64"))).stored_shape is not None:
             return f"tf.reshape({values}, {parts[0]})"
         if len(keys) > 1 or keys[0] in self._specs:
             parts = [f"tf.reshape(tf.cast({part}, tf.int64), [-1])" for part in parts]
         self.helpers.add("shaped")
         stored = parts[0] if len(keys) == 1 else f"tf.concat([{', '.join(parts)}], 0)"
-        return f"shaped({values}, {stored}, {_sizes(shape)})"
+        return f"shaped({values}, {stored}, {sizes})"
 
     def _sparse(self, spec: Sparse) -> str:
         self.helpers.add("sparse")
         values = self._numbers(spec.value_key, Raw(spec.dtype, (None,)) if spec.raw else VarLen(spec.dtype))
         return f"sparse({self._numbers(spec.index_key, VarLen('int64'))}, {values}, {spec.size})"
 
-    def _each(self, feature: Feature, strings: str) -> str:
+    def _each(self, feature: Feature, stored: str) -> str:
         item, shape = _item(feature, "s"), feature.shape[1:]
-        if item == "s":
-            return strings
-        dtype = _tf_type(getattr(codec_of(feature.spec).item.spec, "dtype", np.dtype("uint8")))
+        if item == "s" or feature.codec.kind != BYTES:
+            return _item(feature, stored)
+        dtype = tensorflow_type(feature.codec.dtype)
         if None not in shape:
             signature = f"tf.TensorSpec({list(shape)}, {dtype})"
-            return f"tf.map_fn(lambda s: {item}, {strings}, fn_output_signature={signature})"
+            return f"tf.map_fn(lambda s: {item}, {stored}, fn_output_signature={signature})"
         self.helpers.add("ragged_map")
-        return f"ragged_map(lambda s: {item}, {strings}, {dtype}, {len(shape)})"
+        return f"ragged_map(lambda s: {item}, {stored}, {dtype}, {len(shape)})"
+
+
+def _parsing(codec: AnyCodec, fixed: str, options: str) -> str:
+    stored = tensorflow_type(KIND_DTYPES[codec.kind])
+    if codec.stored_shape is None:
+        return f"tf.io.RaggedFeature({stored})"
+    return f"tf.io.{fixed}({list(codec.stored_shape)}, {stored}{options})"
 
 
 def _stays_encoded(feature: Feature) -> bool:
@@ -228,75 +203,33 @@ def _stays_encoded(feature: Feature) -> bool:
 def _remark(feature: Feature) -> str:
     if _stays_encoded(feature):
         return "  # Still encoded, as TensorFlow has no decoder for some of these images."
-    if is_upright(feature.spec):
+    if getattr(feature.codec.item.spec, "upright", False):
         return "  # TensorFlow ignores EXIF rotation, which shardfeed applies here." + remark(feature)
     return remark(feature)
 
 
-def _item(feature: Feature, string: str) -> str:
-    """Code that decodes one string of a feature."""
-    spec = codec_of(feature.spec).item.spec
-    if isinstance(spec, Image):
-        if _stays_encoded(feature):
-            return string
-        image = f"tf.io.decode_image({string}, channels={IMAGE_CHANNELS[spec.mode]}, expand_animations=False)"
-        if spec.mode == "L" and feature.images and {"BMP", "GIF"} & set(feature.images.formats):
-            image = f"tf.image.rgb_to_grayscale(tf.io.decode_image({string}, 3, expand_animations=False))"
-        if spec.size is None:
-            return image
-        if feature.images is None or feature.images.shape[:2] == spec.size:
-            return f"tf.ensure_shape({image}, {[*spec.size, IMAGE_CHANNELS[spec.mode]]})"
-        return f"tf.cast(tf.round(tf.image.resize({image}, {list(spec.size)}, antialias=True)), tf.uint8)"
-    if isinstance(spec, Tensor):
-        shape = feature.shape if spec is feature.spec else feature.shape[1:]
-        tensor = f"tf.io.parse_tensor({string}, {_tf_type(spec.dtype)})"
-        return f"tf.ensure_shape({tensor}, {list(shape)})" if feature.stats["count"] else tensor
-    assert isinstance(spec, Raw)
-    values = _decode_raw(string, spec.dtype)
-    if spec.shape in (None, (None,)) or (_tf_type(spec.dtype) == "tf.uint8" and spec.dtype.itemsize > 1):
-        return values
-    return f"tf.reshape({values}, {_sizes(spec.shape)})"
+def _item(feature: Feature, stored: str) -> str:
+    """Code for one item or step of a feature that is a list, and otherwise for all of it."""
+    if _stays_encoded(feature):
+        return stored
+    seen = feature.shape[1:] if feature.codec.inner else feature.shape
+    code = feature.codec.item.tensorflow_code(stored, seen if feature.stats["count"] else None)
+    if feature.images and {"BMP", "GIF"} & set(
+        feature.images.formats
+    ):  # TensorFlow has these only in colour.
+        colour = f"tf.io.decode_image({stored}, 3, expand_animations=False)"
+        return code.replace(colour.replace(", 3,", ", channels=1,"), f"tf.image.rgb_to_grayscale({colour})")
+    return code
 
 
-def _tf_type(dtype: DType) -> str:
-    """Times are their integers, and what TensorFlow has no type for stays bytes."""
-    if is_string(dtype):
-        return "tf.string"
-    name = "int64" if dtype.kind in "mM" else dtype_name(dtype)
-    return f"tf.{name}" if name in TENSORFLOW_TYPES.values() else "tf.uint8"
-
-
-def _decode_raw(string: str, dtype: DType) -> str:
-    wanted = _tf_type(dtype)
-    if wanted in ("tf.uint32", "tf.uint64"):  # decode_raw lacks these.
-        return f"tf.bitcast(tf.io.decode_raw({string}, {wanted.replace('uint', 'int')}), {wanted})"
-    return f"tf.io.decode_raw({string}, {wanted})"
-
-
-def _cast(values: str, spec: Spec) -> str:
-    kind = codec_of(spec).kind
-    wanted = "tf.string" if kind == BYTES else _tf_type(spec.dtype)  # type: ignore[attr-defined]
-    return values if wanted == _STORED[kind] else f"tf.cast({values}, {wanted})"
-
-
-def _sizes(shape: Iterable[int | None]) -> list[int]:
-    return [-1 if size is None else size for size in shape]
-
-
-def _default(spec: Spec) -> str:
-    default: Any = getattr(spec, "default", None)
-    if default is None:
-        return ', default_value=b""' if isinstance(spec, Raw) and None in (spec.shape or ()) else ""
-    assert isinstance(spec, Fixed | Raw)
-    values = (
-        default
-        if isinstance(default, list)
-        else [default] * math.prod(size or 0 for size in spec.shape or ())
-    )
-    if isinstance(spec, Raw):
-        return f", default_value={np.array(values, spec.dtype).tobytes()!r}"
+def _default(codec: AnyCodec) -> str:
+    if (default := codec.default) is None:
+        return ', default_value=b""' if codec.layout == "ragged" else ""
+    values = default if isinstance(default, list) else [default] * math.prod(known_sizes(codec.shape or ()))
+    if codec.kind == BYTES and not is_string(codec.dtype):
+        return f", default_value={np.array(values, codec.dtype).tobytes()!r}"
     codes = [
-        f"float('{v}')" if isinstance(v, float) else repr(int(v) if v is True or v is False else v)
+        f"float('{v}')" if isinstance(v, float) else repr(int(v) if isinstance(v, bool) else v)
         for v in values
     ]
     return f", default_value=[{', '.join(codes)}]"

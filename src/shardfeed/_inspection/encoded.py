@@ -10,21 +10,18 @@ from typing import NamedTuple
 import numpy as np
 
 from .._arrays import BytesArray
-from .._media.pillow import SIGNATURE_BYTES, format_of
+from .._base.magic import MAGIC_BYTES, PICTURES, format_of
+from .._media import CHANNELS
 from .._schema.dtypes import TENSORFLOW_TYPES
-from .._schema.specs import IMAGE_CHANNELS, Shape
+from .._schema.specs import Shape
 
 _MOST_LOOKED_AT = 256
 _MOST_HEADERS = 2000
 _TEXT_BYTES = 512
-_FILE_SIGNATURES = {
-    b"\x93NUMPY": ".npy files",
-    b"RIFF": "RIFF files, such as WAV",
-    b"fLaC": "FLAC audio",
-    b"OggS": "Ogg files",
-    b"\x1f\x8b\x08": "gzip data",
-    b"PK\x03\x04": "zip files",
-}
+_FILES = {
+    "npy": ".npy files", "wav": "WAV audio", "flac": "FLAC audio", "ogg": "Ogg files", "gzip": "gzip data",
+    "zip": "zip files",
+}  # fmt: skip
 
 
 class Images(NamedTuple):
@@ -55,10 +52,11 @@ def find_images(strings: BytesArray) -> Images | None:
     """From their headers alone. None unless most strings are images."""
     from PIL import Image
 
-    heads = _heads(strings, SIGNATURE_BYTES)
-    if 2 * sum(format_of(head) is not None for head in heads) <= len(heads):
+    heads = _heads(strings, MAGIC_BYTES)
+    if 2 * sum(format_of(head) in PICTURES for head in heads) <= len(heads):
         return None
-    formats = [format_of(_head(strings, row, SIGNATURE_BYTES)) for row in range(len(strings))]
+    formats = [format_of(_head(strings, row, MAGIC_BYTES)) for row in range(len(strings))]
+    formats = [name if name in PICTURES else None for name in formats]
     modes, sizes, others = set(), [], formats.count(None)
     for row in spread_rows(len(strings), _MOST_HEADERS):
         if (name := formats[row]) is not None:
@@ -74,7 +72,7 @@ def find_images(strings: BytesArray) -> Images | None:
         return None
     deep = any(mode[0] in "IF" for mode in modes)
     mode = "RGBA" if modes & {"RGBA", "LA"} else "L" if deep or modes <= {"L", "1"} else "RGB"
-    shape = (*common_shape(sizes), IMAGE_CHANNELS[mode])
+    shape = (*common_shape(sizes), CHANNELS[mode])
     return Images(tuple(sorted(filter(None, set(formats)))), others, None if deep else mode, shape)
 
 
@@ -96,6 +94,5 @@ def is_text(strings: BytesArray) -> bool:
 
 
 def file_type(strings: BytesArray) -> str | None:
-    heads = _heads(strings, 8)
-    known = (name for start, name in _FILE_SIGNATURES.items() if all(h.startswith(start) for h in heads))
-    return next(known, None)
+    first, *others = {format_of(head) for head in _heads(strings, MAGIC_BYTES)}
+    return None if others else _FILES.get(first or "")

@@ -12,12 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from .._arrays import BytesArray, RaggedArray, SparseArray
-from .._schema.codec import codec_of
-from .._schema.dtypes import KIND_DTYPES, KIND_NAMES, dtype_name
+from .._arrays import Array, BytesArray, Column, RaggedArray, SparseArray
+from .._schema.codec import AnyCodec, codec_of
+from .._schema.dtypes import BYTES, KIND_DTYPES, KIND_NAMES, dtype_name
 from .._schema.specs import Fixed, Image, Sequence, Shape, Sparse, Spec, Tensor, VarLen, stored_keys
 from . import encoded
-from .pixels import undecoded_spec
 from .raw import guess_raw
 from .sample import Sample
 from .tally import Tally, flat_values
@@ -33,7 +32,7 @@ class Feature:
 
     name: str
     spec: Spec
-    column: Any = None
+    column: Column | None = None
     holds: str = ""  # What its bytes are.
     images: encoded.Images | None = None
     problem: str | None = None
@@ -47,21 +46,33 @@ class Feature:
         return tally.result(0 if self.holds and self.holds != "text" else _MOST_LISTED)
 
     @property
+    def codec(self) -> AnyCodec:
+        return codec_of(self.spec)
+
+    @property
     def dtype(self) -> str:
-        return dtype_name(codec_of(self.spec).dtype)
+        return dtype_name(self.codec.dtype)
+
+    @functools.cached_property
+    def values(self) -> Array | BytesArray:
+        """Flat."""
+        return np.empty(0) if self.column is None else flat_values(self.column)[0]
+
+    @functools.cached_property
+    def lengths(self) -> Array:
+        """How many values each record has."""
+        return np.empty(0, np.int64) if self.column is None else flat_values(self.column)[1]
 
     @functools.cached_property
     def shape(self) -> Shape:
         """Of one record's value, with None where it varies."""
         if self.column is None:
             return ()
-        decoded = (
-            self.images.shape if self.images and isinstance(codec_of(self.spec).item.spec, Image) else ()
-        )
+        decoded = self.images.shape if self.images and self.codec.item.media else ()
         return (*_shape(self.column), *decoded)
 
 
-def _shape(column: Any) -> Shape:
+def _shape(column: Column) -> Shape:
     if isinstance(column, SparseArray):
         return (column.size,)
     if not isinstance(column, RaggedArray):
@@ -79,35 +90,29 @@ def find_features(sample: Sample) -> list[Feature]:
     """Those of the schema, and any that an inferred schema missed."""
     records = sample.records
     with warnings.catch_warnings(action="ignore"):  # Opening has given these warnings already.
-        seen = {name: _loosened(spec) for name, spec in sample.survey.schema().items()}
+        seen = sample.survey.schema(loose=True)
     schema = dict(records.schema)
     if records.sampled and not records.narrowed:
         known = {key for name, spec in schema.items() for key in stored_keys(name, spec)}
         schema |= {name: spec for name, spec in seen.items() if name not in known}
-    columns = sample.read_fitting({name: undecoded_spec(spec) for name, spec in schema.items()})
+    columns = sample.read_fitting(schema)
     features = (
         Feature(name, spec, columns[name]) if name in columns else _misfit(sample, name, spec, seen.get(name))
         for name, spec in schema.items()
     )
-    return [feature if feature.column is None else _examine(sample, feature) for feature in features]
-
-
-def _loosened(spec: Spec) -> Spec:
-    if isinstance(spec, Sequence):
-        return Sequence(_loosened(spec.spec))
-    return VarLen(spec.dtype) if isinstance(spec, Fixed) else spec
+    return [_examine(sample, feature) for feature in features]
 
 
 def _misfit(sample: Sample, name: str, spec: Spec, loose: Spec | None) -> Feature:
     """A feature that its own spec does not read."""
-    problem = sample.fault(name, undecoded_spec(spec))
+    problem = sample.fault(name, spec)
     if loose is not None and (column := sample.try_read(name, loose)) is not None:
         return Feature(name, loose, column, problem=problem)
     return Feature(name, spec, problem=_mixed_kinds(sample, name) or problem)
 
 
 def _examine(sample: Sample, feature: Feature) -> Feature:
-    strings = flat_values(feature.column)[0]
+    strings = feature.values
     if not isinstance(strings, BytesArray) or not len(strings.data):
         return feature
     if strings.dtype is str:
@@ -136,7 +141,7 @@ def _look_inside(sample: Sample, feature: Feature, strings: BytesArray) -> Featu
             found.problem = f"{name!r} holds images, but {images.others:,} of the values looked at are not."
         elif images.mode is None:
             found.holds += ", over 8 bits deep"
-        elif not isinstance(codec_of(feature.spec).item.spec, Image):
+        elif not feature.codec.item.media:
             found.spec = _with_item(feature.spec, Image(mode=images.mode)) or feature.spec
         return found
     for holds, item in _guesses(sample, name, strings):
@@ -164,13 +169,19 @@ def _guesses(sample: Sample, name: str, strings: BytesArray) -> Iterator[tuple[s
 
 def _with_item(spec: Spec, item: Spec) -> Spec | None:
     """The spec that reads each string of a feature as `item`, if there is one."""
-    if getattr(item, "shape_from", None) and spec != Fixed(bytes):
+    if spec == Fixed(bytes):
+        return item
+    codec = codec_of(spec)
+    if (
+        codec.dtype is not bytes
+        or not codec_of(item).is_item
+        or codec.item.is_item
+        or codec.layout == "sparse"
+    ):
         return None
-    if isinstance(spec, Sequence):
-        return Sequence(item) if spec.spec == Fixed(bytes) else None
-    if isinstance(spec, Fixed | VarLen) and spec.dtype is bytes:
-        return item if spec == Fixed(bytes) else VarLen(item)
-    return None
+    if codec.inner is None:
+        return VarLen(item)
+    return Sequence(item) if spec == Sequence(Fixed(bytes)) else None
 
 
 def find_sparse(features: list[Feature]) -> dict[str, Sparse]:
@@ -178,7 +189,10 @@ def find_sparse(features: list[Feature]) -> dict[str, Sparse]:
     lists = {
         feature.name: feature
         for feature in features
-        if isinstance(feature.spec, Fixed | VarLen) and len(feature.shape) == 1 and not feature.holds
+        if feature.codec.kind != BYTES
+        and feature.codec.inner is None
+        and feature.codec.layout != "sparse"
+        and len(feature.shape) == 1
     }
     found = {}
     for name, indices in lists.items():
@@ -187,7 +201,7 @@ def find_sparse(features: list[Feature]) -> dict[str, Sparse]:
         partners = (lists.get(_INDEX_WORD.sub(word, name)) for word in _VALUE_WORDS)
         if (values := next(filter(None, partners), None)) is None or indices.stats["min"] < 0:
             continue
-        if np.array_equal(flat_values(indices.column)[1], flat_values(values.column)[1]):
+        if np.array_equal(indices.lengths, values.lengths):
             stem = _INDEX_WORD.sub("", name).rstrip("/_.-") or "sparse"
             if all(feature.name != stem for feature in features) and indices.stats["max"] < 2**62:
                 found[stem] = Sparse(name, values.name, values.dtype, indices.stats["max"] + 1)

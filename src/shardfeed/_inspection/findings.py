@@ -8,7 +8,7 @@ from typing import Any
 from .._base.errors import listing
 from .._base.units import GiB, MiB, counted, format_bytes
 from .._dataset.records import Records
-from .._schema.specs import Sparse, spec_code, stored_keys
+from .._schema.specs import spec_code, stored_keys
 from .features import Feature, find_features, find_sparse
 from .labels import Label, find_labels
 from .sample import Sample, spread_positions
@@ -64,9 +64,9 @@ class Findings:
             )
         if feature.shape in ((None,), (0,)) and (stats["max_length"] or 0) <= 1:
             shape = "0 or 1" if stats["count"] else "?"
-        elif isinstance(feature.spec, Sparse) or (None in feature.shape and not feature.images):
+        elif feature.codec.layout == "sparse" or (None in feature.shape and not feature.images):
             remarks.append(f"{span(stats['min_length'], stats['max_length'])} values a record")
-        if isinstance(feature.spec, Sparse):
+        if feature.codec.layout == "sparse":
             remarks.insert(0, "sparse")
         if any(feature.name in stored_keys(*pair) for pair in self.sparse.items()):
             remarks.insert(0, "likely sparse")

@@ -14,7 +14,7 @@ from .._arrays import Array, BytesArray, SparseArray
 from .._base.errors import UsageError, no_such_feature
 from .._dataset.records import Records
 from .features import Feature
-from .tally import flat_values, real_numbers
+from .tally import real_numbers
 from .text import class_name
 
 _LABEL_NAME = re.compile(r"(?<![a-z])(labels?|class(es)?|targets?|category)(?![a-z])|^y$", re.IGNORECASE)
@@ -109,7 +109,7 @@ def _labels_in(feature: Feature) -> tuple[Array, Array] | None:
     column, stats = feature.column, feature.stats
     if column is None or isinstance(column, SparseArray) or len(feature.shape) > 1 or not stats["count"]:
         return None
-    values, lengths, _ = flat_values(column)
+    values, lengths = feature.values, feature.lengths
     if isinstance(values, BytesArray):
         if feature.holds != "text" or stats["max_bytes"] > 200:
             return None

@@ -2,56 +2,48 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from .._arrays import Array
-from .._media import BadImage, decode_image
+from .._arrays import Array, BytesArray, RaggedArray
 from .._schema.codec import codec_of
-from .._schema.specs import Fixed, Image, Sequence, Spec, VarLen
+from .._schema.specs import Image, Shape, Spec
+from .tally import real_numbers
 
-CHANNELS = (1, 3, 4)
-SMALLEST_SIDE = 8
+if TYPE_CHECKING:
+    from PIL import Image as Pillow
 
-
-def undecoded_spec(spec: Spec) -> Spec:
-    """It reads images as the bytes that are stored, and anything else as `spec` does."""
-    if not isinstance(codec_of(spec).item.spec, Image):
-        return spec
-    if isinstance(spec, Sequence):
-        return Sequence(undecoded_spec(spec.spec))
-    return VarLen(bytes) if isinstance(spec, VarLen) else Fixed(bytes)
+_CHANNELS = (1, 3, 4)
+_SMALLEST_SIDE = 8
 
 
-def is_upright(spec: Spec | None) -> bool:
-    """Whether reading by this spec applies EXIF rotation."""
-    return spec is not None and isinstance(item := codec_of(spec).item.spec, Image) and item.upright
+def is_picture_shape(shape: Shape) -> bool:
+    """(height, width), or with the channels at either end."""
+    if len(shape) == 3:
+        shape = shape[:2] if shape[2] in _CHANNELS else shape[1:] if shape[0] in _CHANNELS else ()
+    return len(shape) == 2 and all(side is None or side >= _SMALLEST_SIDE for side in shape)
 
 
-def decoded(data: bytes, upright: bool) -> Array | None:
-    """RGB at its own size, or None if it is no image."""
-    try:
-        return decode_image(data, upright=upright)
-    except BadImage:
+def as_pixels(value: object, spec: Spec | None = None) -> Array | None:
+    """uint8 (height, width, channels), or None if a record's value is no picture. Of a list, the first."""
+    while isinstance(value, BytesArray | RaggedArray) and len(value):
+        value = value[0]
+    if isinstance(value, bytes):
+        item = codec_of(spec or Image()).item
+        return (item if item.media else codec_of(Image())).preview(value)
+    if (pixels := real_numbers(value)) is None or not is_picture_shape(pixels.shape):
         return None
-
-
-def channels_last(array: Array) -> Array:
-    """From (height, width), or with the channels at either end."""
-    if array.ndim == 2:
-        return array[..., None]
-    return array if array.shape[2] in CHANNELS else array.transpose(1, 2, 0)
-
-
-def stretched(array: Array) -> Array:
-    """As uint8, from black for the least to white for the greatest."""
-    # The span of the values themselves may overflow.
-    halves = np.nan_to_num(array.astype(np.float64) / 2, posinf=0, neginf=0)
+    if pixels.ndim == 2 or pixels.shape[2] not in _CHANNELS:
+        pixels = pixels[..., None] if pixels.ndim == 2 else pixels.transpose(1, 2, 0)
+    if pixels.dtype == np.uint8 and pixels.max() > 1:
+        return pixels
+    # From black for the least to white for the greatest. The span of the values themselves may overflow.
+    halves = np.nan_to_num(pixels.astype(np.float64) / 2, posinf=0, neginf=0)
     return np.asarray((halves - halves.min()) / (np.ptp(halves) or 1) * 255).astype(np.uint8)
 
 
-def pillow_image(pixels: Array) -> Any:
+def pillow_image(pixels: Array) -> Pillow.Image:
     from PIL import Image as Pillow
 
     return Pillow.fromarray(np.ascontiguousarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels))

@@ -12,7 +12,6 @@ from .._arrays import Array, BytesArray
 from .._schema.specs import Fixed, Raw
 from .encoded import spread_rows
 from .sample import Sample
-from .tally import flat_values
 from .text import shared_start
 
 _LOOKED_AT_BYTES = 1 << 14
@@ -65,10 +64,9 @@ def _shape_keys(sample: Sample, name: str) -> Iterator[str | tuple[str, ...]]:
 
 def _with_channels(sample: Sample, keys: tuple[str, ...], sizes: Array, data: Array) -> Raw | None:
     """For colour images whose records give only a height and a width."""
-    columns = [sample.try_read(key, Fixed("int64")) for key in keys]
-    if any(column is None for column in columns):
+    height, width = (sample.try_read(key, Fixed("int64")) for key in keys)
+    if not isinstance(height, np.ndarray) or not isinstance(width, np.ndarray):
         return None
-    height, width = (flat_values(column)[0] for column in columns)
     for itemsize in (1, 4, 8):
         if (height * width * 3 * itemsize == sizes).all():
             dtype = _likely_type(data, [itemsize]) or f"int{8 * itemsize}"

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from .._arrays import BytesArray
 from .._base.units import counted, format_bytes
 from . import charts
 from .encoded import spread_rows
@@ -16,7 +17,7 @@ from .features import Feature
 from .findings import COLUMNS, Findings, class_rows, class_text
 from .labels import Label
 from .markup import Markup, table, tag
-from .tally import flat_values, real_numbers
+from .tally import real_numbers
 from .text import number, percent, value_text
 from .thumbnails import boxes_of, shows_pictures, thumbnail
 
@@ -111,7 +112,7 @@ def _label(findings: Findings, label: Label) -> Markup:
 def _pictures(findings: Findings) -> Iterator[Markup]:
     features = {feature.name: feature for feature in findings.features}
     for feature in itertools.islice(filter(shows_pictures, findings.features), _MOST_PICTURE_FEATURES):
-        present = np.flatnonzero(flat_values(feature.column)[1])
+        present = np.flatnonzero(feature.lengths)
         large = "image/object/bbox/xmin" in features
         figures = []
         for row in present[spread_rows(len(present), _PICTURES_WITH_BOXES if large else _PICTURES)].tolist():
@@ -140,12 +141,12 @@ def _values(findings: Findings) -> Markup | None:
 
 
 def _distribution(feature: Feature) -> Markup | None:
-    stats, values = feature.stats, flat_values(feature.column)[0]
+    stats, values = feature.stats, feature.values
     if feature.holds == "text" and stats["top"]:
         rows = [(value_text(value, 60), count) for value, count in stats["top"][:5]]
         note = counted(stats["distinct"], "value") + ("" if stats["exact"] else " or more")
         return _figure(feature.name, charts.bars(rows, stats["count"]), note)
-    if stats["min_bytes"] is not None:
+    if isinstance(values, BytesArray):
         chart = charts.histogram(np.diff(values.offsets), stats["min_bytes"], stats["max_bytes"])
         return _figure(feature.name, chart, "size in bytes")
     if stats["min"] is None or (numbers := real_numbers(values)) is None:

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from .. import _core
 from .._arrays import Array, Batch, Column, expand_ranges
-from .._base.errors import RowError
 from .._base.units import MiB
 from .._dataset.records import Records
+from .._schema.codec import codec_of
 from .._schema.decode import decode
 from .._schema.infer import Survey
 from .._schema.parse import Parser
+from .._schema.rows import ROW_FAULTS, Rows
 from .._schema.specs import Schema, Spec
 
 _MOST_RECORDS = 100_000
@@ -39,6 +42,26 @@ def spread_positions(records: Records, count: int | None = None) -> Array:
     return expand_ranges((lengths + gaps).cumsum() - lengths - gaps + shifts, lengths)
 
 
+def read_encoded(rows: Rows, ids: Array) -> Batch:
+    """As `rows.read`, but pictures and sound stay as they are stored."""
+    try:
+        return _settled(rows.schema, rows.parse(rows.fetch(ids)))
+    except ROW_FAULTS as fault:
+        raise rows.explain(fault, ids) from None
+
+
+def encoded_rows(rows: Rows) -> Iterator[dict[str, object]]:
+    size = max(min(MiB // max(rows.footprint.row_bytes, 1), 256), 1)
+    for start in range(0, len(rows), size):
+        ids = np.arange(start, min(start + size, len(rows)))
+        columns = read_encoded(rows, ids).items()
+        yield from ({name: column[row] for name, column in columns} for row in range(len(ids)))
+
+
+def _settled(schema: Schema, parsed: Batch) -> Batch:
+    return decode({name: spec for name, spec in schema.items() if not codec_of(spec).item.media}, parsed)
+
+
 class Sample:
     """`strangers` are the positions of any records among the Examples that are none. They are left out."""
 
@@ -63,19 +86,19 @@ class Sample:
     def fault(self, name: str, spec: Spec) -> str | None:
         """Why a spec does not fit."""
         try:
-            self._decode({name: spec})
-        except (RowError, _core.Fault) as error:
+            self._read({name: spec})
+        except ROW_FAULTS as error:
             return str(self.records.explain(error, self.positions))
         return None
 
-    def _decode(self, schema: Schema) -> Batch:
-        return decode(schema, Parser(schema, self.records.full_schema, strict=False).parse(self.frames))
+    def _read(self, schema: Schema) -> Batch:
+        return _settled(schema, Parser(schema, self.records.full_schema, strict=False).parse(self.frames))
 
     def read_fitting(self, schema: Schema) -> Batch:
         """The features whose specs fit. Reading each alone would walk a wide record once for each."""
         try:
-            return self._decode(schema)
-        except (RowError, _core.Fault):
+            return self._read(schema)
+        except ROW_FAULTS:
             if len(items := list(schema.items())) <= 1:
                 return {}
         return self.read_fitting(dict(items[::2])) | self.read_fitting(dict(items[1::2]))

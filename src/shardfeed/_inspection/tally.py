@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from .._arrays import Array, BytesArray, RaggedArray, SparseArray
+from .._arrays import Array, BytesArray, Column, RaggedArray, SparseArray
 from .counts import Counts
 from .moments import Moments
 
 
-def flat_values(column: Any) -> tuple[Any, Array, int | None]:
+def flat_values(column: Column) -> tuple[Array | BytesArray, Array, int | None]:
     """All values, flat; how many each row has; and the size of a last axis that all rows share."""
     if isinstance(column, RaggedArray | SparseArray):
         values, inner, width = flat_values(column.values)
@@ -25,7 +25,7 @@ def flat_values(column: Any) -> tuple[Any, Array, int | None]:
     return column.reshape((math.prod(column.shape),)), lengths, (None, *column.shape[1:])[-1]
 
 
-def real_numbers(values: Any) -> Array | None:
+def real_numbers(values: object) -> Array | None:
     """In a type that NumPy computes with, or None for what has no order. Times count in their own unit."""
     if not isinstance(values, np.ndarray):
         return None
@@ -46,7 +46,7 @@ class Tally:
         self._by_column = True
         self._counts = Counts()
 
-    def add(self, column: Any) -> None:
+    def add(self, column: Column) -> None:
         values, lengths, width = flat_values(column)
         self._totals["count"] += len(values)
         self._totals["missing"] += int((lengths == 0).sum())

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._arrays import Array, BytesArray, RaggedArray
+from .._arrays import Array
 from .charts import COLOURS
 from .features import Feature
 from .markup import Markup, tag
-from .pixels import CHANNELS, SMALLEST_SIDE, channels_last, decoded, is_upright, pillow_image, stretched
+from .pixels import as_pixels, is_picture_shape, pillow_image
 from .tally import flat_values, real_numbers
 from .text import value_text
 
@@ -40,13 +40,8 @@ def shows_pictures(feature: Feature) -> bool:
     if feature.images or feature.column is None:
         return feature.images is not None
     shape = feature.shape
-    if len(shape) not in (2, 3) or real_numbers(flat_values(feature.column)[0]) is None:
-        return False
-    if len(shape) == 2:
-        plausible = feature.dtype == "uint8" or (shape[0] is not None and shape[0] == shape[1])
-        return plausible and all(side is None or side >= SMALLEST_SIDE for side in shape)
-    sides = shape[:2] if shape[2] in CHANNELS else shape[1:] if shape[0] in CHANNELS else (0,)
-    return all(side is None or side >= SMALLEST_SIDE for side in sides)
+    plausible = len(shape) == 3 or feature.dtype == "uint8" or (None not in shape and len(set(shape)) == 1)
+    return plausible and is_picture_shape(shape) and real_numbers(feature.values) is not None
 
 
 def boxes_of(features: Mapping[str, Feature], name: str, row: int) -> list[Box]:
@@ -75,7 +70,7 @@ def boxes_of(features: Mapping[str, Feature], name: str, row: int) -> list[Box]:
 
 def thumbnail(feature: Feature, row: int, boxes: list[Box] | None = None) -> Markup | None:
     """SVG that fills its container. None if the row has no picture. Of a list, it shows the first."""
-    if (pixels := _pixels(feature, row)) is None:
+    if feature.column is None or (pixels := as_pixels(feature.column[row], feature.spec)) is None:
         return None
     height, width = (100 * side / max(pixels.shape[:2]) for side in pixels.shape[:2])
     small = max(pixels.shape[:2]) <= _LOSSLESS_SIDE
@@ -88,20 +83,6 @@ def thumbnail(feature: Feature, row: int, boxes: list[Box] | None = None) -> Mar
         shapes.append(tag("rect", class_="box", x=x, y=y, width=across, height=down, stroke=colour))
         shapes.append(tag("text", name, class_="box", x=x + 1.5, y=y + 7))
     return tag("svg", shapes, viewBox=f"0 0 {width:.5g} {height:.5g}", role="img", aria_label=feature.name)
-
-
-def _pixels(feature: Feature, row: int) -> Array | None:
-    """uint8 (height, width, channels)."""
-    value = feature.column[row]
-    while isinstance(value, BytesArray | RaggedArray) and feature.images and len(value):
-        value = value[0]
-    if isinstance(value, bytes):
-        return decoded(value, is_upright(feature.spec))
-    pixels = real_numbers(value)
-    if pixels is None or not pixels.size:
-        return None
-    pixels = channels_last(pixels)
-    return pixels if pixels.dtype == np.uint8 and pixels.max() > 1 else stretched(pixels)
 
 
 def _data_url(pixels: Array, lossless: bool) -> str:

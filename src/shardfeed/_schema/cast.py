@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import copy
 import math
-from typing import Any
+from typing import TypeVar
 
-from .._arrays import BytesArray, RaggedArray, SparseArray, row_of
+from .._arrays import Array, BytesArray, Column, RaggedArray, SparseArray, row_of
 from .._base.errors import RowError, SchemaError, UsageError
 from .codec import codec_of
 from .dtypes import DType, dtype_name, is_string
 from .lists import narrowed
 from .spec import Spec, known_sizes
 from .specs import sparse_spec, spec_for
+
+C = TypeVar("C", bound=Column)
 
 
 def cast_spec(name: str, spec: Spec, dtype: DType) -> Spec:
@@ -26,24 +29,27 @@ def cast_spec(name: str, spec: Spec, dtype: DType) -> Spec:
     return spec_for(dtype, codec.shape, *codec.shape_keys)
 
 
-def cast_column(column: Any, dtype: DType) -> Any:
-    if isinstance(column, RaggedArray | SparseArray):
-        try:
-            values = cast_column(column.values, dtype)
-        except RowError as error:
-            raise RowError(row_of(column.offsets, error.row), error.problem) from None
-        if isinstance(column, SparseArray):
-            return SparseArray(column.indices, values, column.offsets, column.size)
-        return RaggedArray(values, column.offsets, column.shapes)
-    if isinstance(column, BytesArray) != is_string(dtype):
-        raise SchemaError(f"Cannot cast between text and numbers, as {dtype_name(dtype)} would need.")
-    if is_string(dtype):
+def cast_column(column: C, dtype: DType) -> C:
+    if not isinstance(column, RaggedArray | SparseArray):
+        return _cast_values(column, dtype)  # type: ignore[return-value]
+    cast = copy.copy(column)
+    try:
+        cast.values = cast_column(column.values, dtype)
+    except RowError as error:
+        raise RowError(row_of(column.offsets, error.row), error.problem) from None
+    return cast
+
+
+def _cast_values(column: Array | BytesArray, dtype: DType) -> Array | BytesArray:
+    if isinstance(column, BytesArray) and is_string(dtype):
         text = BytesArray(column.data, column.offsets, dtype, column.shape)
         try:
             text.tolist()
         except UnicodeDecodeError as error:
             raise SchemaError(f"Cannot cast {error.object[:40]!r} to str, as it is not UTF-8.") from None
         return text
+    if isinstance(column, BytesArray) or is_string(dtype):
+        raise SchemaError(f"Cannot cast between text and numbers, as {dtype_name(dtype)} would need.")
     if column.dtype == dtype:
         return column
     values, misfit = narrowed(column, dtype)

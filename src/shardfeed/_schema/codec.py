@@ -9,7 +9,7 @@ import numpy as np
 
 from .._arrays import Array, BytesArray, Column, RaggedArray, row_shapes
 from .._base.errors import RowError
-from .dtypes import BYTES, INT64, DType, key_bytes
+from .dtypes import BYTES, INT64, KIND_DTYPES, DType, key_bytes, tensorflow_type
 from .lists import Lists
 from .spec import SPEC_TYPES, Default, Shape, Spec
 
@@ -104,9 +104,10 @@ class Codec(Generic[S]):
         """For `media`: uint8 (height, width, channels) to show for one string, if it can be drawn."""
         return None
 
-    def tensorflow_code(self, string: str, seen: Shape | None) -> str:
-        """For a spec that reads one string: an expression that decodes it. `seen` is its shape in a sample."""
-        return string
+    def tensorflow_code(self, stored: str, seen: Shape | None) -> str:
+        """An expression that makes its values from what TensorFlow parsed. `seen` is their shape in a sample."""
+        as_stored = self.kind == BYTES or self.dtype == KIND_DTYPES[self.kind]
+        return stored if as_stored else f"tf.cast({stored}, {tensorflow_type(self.dtype)})"
 
 
 def codec_of(spec: Spec) -> AnyCodec:

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+from typing import TypeVar
+
 import numpy as np
 
-from .._arrays import Batch, BytesArray, Column, RaggedArray, dense_if_uniform
+from .._arrays import Array, Batch, BytesArray, Column, RaggedArray, dense_if_uniform
 from .._base.errors import FeatureError, RowError
 from .codec import AnyCodec, codec_of
 from .lists import faults_by_row
 from .spec import Schema
+
+C = TypeVar("C", bound=Column)
 
 
 def unfinished(schema: Schema) -> Schema:
@@ -35,7 +39,7 @@ def decode(schema: Schema, batch: Batch) -> Batch:
     return finished
 
 
-def decode_column(codec: AnyCodec, column: Column) -> Column:
+def decode_column(codec: AnyCodec, column: C) -> C | Array | BytesArray | RaggedArray:
     """Encoded strings may have any shape, or be in lists: each gives way to what it holds."""
     if isinstance(column, RaggedArray) and (codec.inner or (codec.media and column.dtype is bytes)):
         with faults_by_row(column.offsets, codec.noun):

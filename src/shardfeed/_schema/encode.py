@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 
@@ -36,19 +35,23 @@ def encode(schema: Schema, columns: Batch, present: Mapping[str, Array], rows: i
         raise RowError(fault.args[1], problem) from None
 
 
-def _source(key: str, kind: int, column: Any, present: Array | None) -> tuple[Any, ...]:
-    values: Any = column.values if isinstance(column, RaggedArray) else column
+def _source(
+    key: str, kind: int, column: Array | BytesArray | RaggedArray, present: Array | None
+) -> tuple[object, ...]:
+    values = column.values if isinstance(column, RaggedArray) else column
+    assert not isinstance(values, RaggedArray)
+    data = values.data if isinstance(values, BytesArray) else values
     step = math.prod(values.shape[1:])
-    rows = column.offsets.astype(np.int64) * step if isinstance(column, RaggedArray) else step
-    strings: Any = 0
+    rows: Array | int = column.offsets.astype(np.int64) * step if isinstance(column, RaggedArray) else step
+    strings: Array | int = 0
     if isinstance(values, BytesArray):
-        values, strings = values.data, np.ascontiguousarray(values.offsets, np.int64)
+        strings = np.ascontiguousarray(values.offsets, np.int64)
     elif kind == BYTES:
         strings, rows = rows * values.dtype.itemsize, 1
     else:
-        values = values.astype(KIND_DTYPES[kind], copy=False)
+        data = values.astype(KIND_DTYPES[kind], copy=False)
     mask = None if present is None else _as_bytes(present)
-    return key_bytes(key), kind, _as_bytes(values), strings, rows, mask
+    return key_bytes(key), kind, _as_bytes(data), strings, rows, mask
 
 
 def _as_bytes(values: Array) -> Array:

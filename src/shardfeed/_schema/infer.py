@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from .. import _core
 from .._base.errors import SchemaError, warn
+from .._base.magic import PICTURES, format_of
 from .dtypes import KIND_DTYPES, key_name
 from .spec import Schema, Spec, features_line
 from .specs import Fixed, Sequence, VarLen
@@ -90,15 +91,14 @@ class Survey:
         facts = self.facts.get((name, False))
         return facts is not None and not facts.null_rows and facts.records == self.records - self.strangers
 
-    def schema(self) -> Schema:
-        """Sorted by name, since a map's order means nothing."""
+    def schema(self, loose: bool = False) -> Schema:
+        """Sorted by name, since a map's order means nothing. `loose` specs take lists of any length."""
         schema: Schema = {}
         for (name, is_list), facts in sorted(self.facts.items()):
             dtype, length = KIND_DTYPES[facts.kind], facts.longest_row
             spec: Spec = VarLen(dtype)
-            if (
-                not facts.null_rows if is_list else self.is_always_there(name)
-            ) and facts.shortest_row == length > 0:
+            always = not facts.null_rows if is_list else self.is_always_there(name)
+            if always and facts.shortest_row == length > 0 and not loose:
                 spec = Fixed(dtype, () if length == 1 else (length,))
             if name in schema:
                 warn(
@@ -120,7 +120,7 @@ def name_payload(payload: bytes) -> str:
     """What a record that is not an Example looks like, in the plural."""
     if payload[:1] == b"\x09" and (b"brain.Event" in payload or payload[9:10] in (b"\x10", b"\x22", b"\x2a")):
         return "TensorBoard events"
-    if payload.startswith((b"\xff\xd8\xff", b"\x89PNG")):
+    if format_of(payload) in PICTURES:
         return "encoded images"
     text = payload[:4096].decode(errors="replace")
     if text[:1].isprintable() and "\ufffd" not in text[:-1] and "".join(text.split()).isprintable():

@@ -16,7 +16,7 @@ from .dtypes import KIND_DTYPES, KIND_NAMES, DType, key_name
 from .infer import Survey
 from .lists import Lists
 from .spec import Schema, Spec, features_line, known_sizes
-from .specs import Sequence, VarLen
+from .specs import VarLen
 
 _LEAST_BULK_BYTES = 16 * KiB
 
@@ -108,7 +108,8 @@ class Parser:
             return RowError(row, "it is not a valid Example.", "ds.records() gives each record's bytes.")
         if code == "unknown_key":
             name = key_name(key)
-            line = features_line(name, _loose_spec(frames.slice(row, row + 1), name))
+            seen = Survey.of(frames.slice(row, row + 1)).schema(loose=True)
+            line = features_line(name, seen.get(name, VarLen(bytes)))
             problem = "it was in none of the records that the schema was inferred from."
             return FeatureError(name, row, problem, f"Pass {line} to sf.open, or leave it out with select().")
         name, codec, wanted = next(
@@ -131,12 +132,3 @@ class Parser:
             f"If all records are like this one, pass {line} to sf.open. Otherwise leave it out with select()."
         )
         return FeatureError(name, row, problem, advice)
-
-
-def _loose_spec(frame: _core.Frames, name: str) -> Spec:
-    """A spec that reads this record's feature, and its absence from others."""
-    for (found, is_list), facts in Survey.of(frame).facts.items():
-        if found == name:
-            spec = VarLen(KIND_DTYPES[facts.kind])
-            return Sequence(spec) if is_list else spec
-    return VarLen(bytes)

@@ -206,7 +206,9 @@ class Builder:
             # A row of one value or none is how a scalar with nulls comes.
             nullable = present is not None and column.shapes is None
             shapes = (
-                [()] if nullable else list(map(tuple, distinct.tolist())) or [(0, *column.values.shape[1:])]
+                [()]
+                if nullable
+                else list(map(tuple, distinct.tolist())) or [(0, *np.shape(column.values[:0])[1:])]
             )
         else:
             shapes = [column.shape[1:]]

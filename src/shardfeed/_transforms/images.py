@@ -36,7 +36,7 @@ class RandomFlip(BatchTransform):
         if len(chosen) != len(images):
             raise SchemaError(f"it has {len(images):,} images, but {self.features[0]!r} has {len(chosen):,}.")
         if isinstance(images, RaggedArray):
-            flipped: Any = RaggedArray(images.values.copy(), images.offsets, images.shapes)
+            flipped: Any = RaggedArray(np.array(images.values), images.offsets, images.shapes)
             for row in np.flatnonzero(chosen):
                 flipped[row][...] = np.flip(images[row], axis)
         else:

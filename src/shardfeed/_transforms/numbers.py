@@ -55,7 +55,7 @@ class Standardize(BatchTransform):
         if width and isinstance(column, RaggedArray) and column.shapes is not None:
             if (column.shapes[:, -1] != width[0]).any():
                 raise SchemaError(f"it has {width[0]:,} means, but some rows have another last axis.")
-            values = self._values(column.values.reshape((-1, *width)))
+            values = self._values(np.reshape(column.values, (-1, *width)))
             return RaggedArray(values.ravel(), column.offsets, column.shapes)
         return super()._column(column, rng, shared)
 

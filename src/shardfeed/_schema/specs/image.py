@@ -64,9 +64,9 @@ class ImageCodec(Codec[Image], of=Image):
         except BadImage:
             return None
 
-    def tensorflow_code(self, string: str, seen: Shape | None) -> str:
+    def tensorflow_code(self, stored: str, seen: Shape | None) -> str:
         size, channels = self.spec.size, IMAGE_CHANNELS[self.spec.mode]
-        image = f"tf.io.decode_image({string}, channels={channels}, expand_animations=False)"
+        image = f"tf.io.decode_image({stored}, channels={channels}, expand_animations=False)"
         if size is None:
             return image
         if seen is None or seen[:2] == size:

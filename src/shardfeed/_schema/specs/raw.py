@@ -93,11 +93,11 @@ class RawCodec(Codec[Raw], of=Raw):
             raise Misfit(int(wrong.argmax()), problem, Raw(spec.dtype, shape_from=spec.shape_from))
         return values.reshape((lists.rows, *self._sizes))
 
-    def tensorflow_code(self, string: str, seen: Shape | None) -> str:
+    def tensorflow_code(self, stored: str, seen: Shape | None) -> str:
         wanted = tensorflow_type(self.dtype)
-        values = f"tf.io.decode_raw({string}, {wanted})"
+        values = f"tf.io.decode_raw({stored}, {wanted})"
         if wanted in ("tf.uint32", "tf.uint64"):  # decode_raw lacks these.
-            values = f"tf.bitcast(tf.io.decode_raw({string}, {wanted.replace('uint', 'int')}), {wanted})"
+            values = f"tf.bitcast(tf.io.decode_raw({stored}, {wanted.replace('uint', 'int')}), {wanted})"
         stays_bytes = wanted == "tf.uint8" and self.spec.dtype.itemsize > 1
         if self.shape is None or self.shape == (None,) or self.shape_keys or stays_bytes:
             return values

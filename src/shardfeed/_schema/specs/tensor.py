@@ -87,6 +87,6 @@ class TensorCodec(Codec[Tensor], of=Tensor):
             raise Misfit(row, "these bytes are not a serialized tensor.", Fixed(bytes)) from None
         return BytesArray(data, offsets, dtype) if is_string(dtype) else data.view(dtype), ranks, dimensions
 
-    def tensorflow_code(self, string: str, seen: Shape | None) -> str:
-        tensor = f"tf.io.parse_tensor({string}, {tensorflow_type(self.dtype)})"
+    def tensorflow_code(self, stored: str, seen: Shape | None) -> str:
+        tensor = f"tf.io.parse_tensor({stored}, {tensorflow_type(self.dtype)})"
         return tensor if seen is None else f"tf.ensure_shape({tensor}, {list(seen)})"

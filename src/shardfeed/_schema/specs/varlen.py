@@ -7,7 +7,7 @@ from dataclasses import KW_ONLY, dataclass
 
 import numpy as np
 
-from ..._arrays import Array, Column, RaggedArray
+from ..._arrays import Array, Column, RaggedArray, SparseArray
 from ..._base.errors import UsageError
 from ..._base.units import counted
 from ..codec import AnyCodec, Codec, Misfit, codec_of
@@ -74,7 +74,9 @@ class VarLenCodec(Codec[VarLen], of=VarLen):
 def lists_of(inner: AnyCodec, lists: Lists, offsets: Array, noun: str) -> RaggedArray:
     """Each row of `lists` is one item or step, and `offsets` say which belong to each record."""
     with faults_by_row(offsets, noun):
-        return RaggedArray(inner.build(lists, ()), offsets)
+        values = inner.build(lists, ())
+    assert not isinstance(values, SparseArray)
+    return RaggedArray(values, offsets)
 
 
 def expect_length(codec: AnyCodec, lists: Lists, length: int = 1, may_be_absent: bool = False) -> None:

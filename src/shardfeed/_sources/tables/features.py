@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..._arrays import Array, BytesArray, RaggedArray, offsets_of, shaped_rows
+from ..._arrays import Array, BytesArray, RaggedArray, offsets_of, row_shape, shaped_rows
 from ..._base.errors import RowError, SchemaError, listing
 from ..._schema.cast import cast_column
 from ..._schema.dtypes import is_string
@@ -113,7 +113,7 @@ class Features:
     def _put(self, name: str, column: Any, present: Array | None, spec: Spec | None = None) -> None:
         if name in self.schema:
             raise SchemaError(f"Two columns would both be the feature {name!r}. Rename one of them.")
-        shape = (None, *column.values.shape[1:]) if isinstance(column, RaggedArray) else column.shape[1:]
+        shape = row_shape(column)
         self.schema[name] = spec or _spec_for(column.dtype, shape)
         self.rows.columns[name] = column
         if present is not None:

@@ -4,19 +4,18 @@ from __future__ import annotations
 
 import base64
 import math
-from typing import Any
 
 import numpy as np
 
 from .._arrays import BytesArray, RaggedArray, SparseArray
+from .._base.magic import format_of
 from .._base.units import format_bytes
-from .._media.pillow import format_of
 
 _MOST_LISTED = 6
 _MOST_CHARACTERS = 200
 
 
-def as_json(value: Any) -> Any:
+def as_json(value: object) -> object:
     """Whole, and in strict JSON: bytes that are not text become base64, and NaN becomes a string."""
     if isinstance(value, SparseArray):
         return {"indices": as_json(value.indices), "values": as_json(value.values), "size": value.size}
@@ -36,7 +35,7 @@ def as_json(value: Any) -> Any:
     return str(value)
 
 
-def as_cell(value: Any) -> str:
+def as_cell(value: object) -> str:
     if isinstance(value, SparseArray):
         shown = zip(value.indices[:_MOST_LISTED], value.values[:_MOST_LISTED], strict=True)
         return _listed("{}", [f"{index}: {as_cell(item)}" for index, item in shown], len(value.indices))

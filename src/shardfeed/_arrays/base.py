@@ -1,0 +1,100 @@
+"""What the three array types share: offsets, indexing, and the way to Arrow."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Iterator, Sequence
+from typing import Any, Self, TypeAlias, overload
+
+import numpy as np
+
+Array: TypeAlias = np.ndarray[Any, Any]
+
+
+def offsets_of(lengths: Array | Sequence[int]) -> Array:
+    offsets = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, out=offsets[1:])
+    return offsets
+
+
+def expand_ranges(starts: Array, lengths: Array) -> Array:
+    """`starts[0], starts[0] + 1, ...` for `lengths[0]` values, then the same for each other range."""
+    offsets = offsets_of(lengths)
+    values = np.repeat(starts - offsets[:-1], lengths)
+    values += np.arange(len(values))
+    return values
+
+
+def row_of(offsets: Array, value: int) -> int:
+    """The row that holds the flat value at this place."""
+    return int(np.searchsorted(offsets, value, "right")) - 1
+
+
+def pick(offsets: Array, rows: slice | Array) -> tuple[slice | Array, Array]:
+    """Where the values of some rows are, and those rows' new offsets."""
+    if isinstance(rows, slice):
+        kept = offsets[rows.start : rows.stop + 1]
+        first = int(kept[0])
+        return slice(first, int(kept[-1])), kept - first
+    lengths = offsets[rows + 1] - offsets[rows]
+    return expand_ranges(offsets[rows], lengths), offsets_of(lengths)
+
+
+class Indexed:
+    """Indexing as NumPy does it along the first axis: by an integer, a slice, integers or a mask."""
+
+    __slots__ = ()
+
+    def __len__(self) -> int:
+        raise NotImplementedError
+
+    def _row(self, row: int) -> Any:
+        raise NotImplementedError
+
+    def _take(self, rows: slice | Array) -> Self:
+        raise NotImplementedError
+
+    def to_arrow(self) -> Any:
+        raise NotImplementedError
+
+    @overload
+    def __getitem__(self, key: int | np.integer[Any]) -> Any: ...
+    @overload
+    def __getitem__(self, key: slice | Array | Sequence[int]) -> Self: ...
+    def __getitem__(self, key: Any) -> Any:
+        count = len(self)
+        if isinstance(key, slice):
+            start, stop, step = key.indices(count)
+            return self._take(slice(start, max(start, stop)) if step == 1 else np.arange(start, stop, step))
+        if np.ndim(key) == 0:
+            row = operator.index(key)
+            if not -count <= row < count:
+                raise IndexError(f"Row {row} is outside this {type(self).__name__} of {count} rows.")
+            return self._row(row % count)
+        if isinstance(key, tuple):
+            raise IndexError(f"A {type(self).__name__} takes one index at a time: write a[i][j].")
+        return self._take(np.arange(count)[key])
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(self._row, range(len(self)))
+
+
+def arrow_column(column: Array | Indexed) -> Any:
+    """Any column as an Arrow array. Dimensions after the first become fixed-size lists."""
+    import pyarrow as pa
+
+    return (
+        column.to_arrow()
+        if isinstance(column, Indexed)
+        else nested(pa.array(column.reshape(-1)), column.shape)
+    )
+
+
+def nested(flat: Any, shape: tuple[int, ...]) -> Any:
+    import pyarrow as pa
+
+    for axis in reversed(range(1, len(shape))):
+        kind = pa.list_(flat.type, shape[axis])
+        flat = pa.Array.from_buffers(kind, math.prod(shape[:axis]), [None], children=[flat])
+    return flat

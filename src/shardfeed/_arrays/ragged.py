@@ -1,0 +1,150 @@
+"""`RaggedArray`: rows that differ in length or shape."""
+
+from __future__ import annotations
+
+import itertools
+from typing import Any, Self, TypeVar
+
+import numpy as np
+
+from .._base.errors import SchemaError
+from .base import Array, Indexed, arrow_column, expand_ranges, offsets_of, pick
+from .strings import BytesArray
+
+C = TypeVar("C", bound=Array | Indexed)
+
+
+class RaggedArray(Indexed):
+    """Rows of different lengths. Row `i` is `values[offsets[i]:offsets[i + 1]]`.
+
+    `values` is a NumPy array, a `BytesArray` or another `RaggedArray`. Where rows differ in more than their
+    first dimension, `values` is flat and `shapes[i]` is the shape of row `i`; otherwise `shapes` is None.
+    """
+
+    __module__ = "shardfeed"
+    __slots__ = ("offsets", "shapes", "values")
+
+    def __init__(
+        self, values: Array | BytesArray | RaggedArray, offsets: Array, shapes: Array | None = None
+    ) -> None:
+        self.values = values
+        self.offsets = offsets
+        self.shapes = shapes
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    @property
+    def dtype(self) -> np.dtype[Any] | type[bytes] | type[str]:
+        return self.values.dtype
+
+    @property
+    def lengths(self) -> Array:
+        """The length of each row."""
+        return np.diff(self.offsets) if self.shapes is None else self.shapes[:, 0]
+
+    def _row(self, row: int) -> Any:
+        values = self.values[int(self.offsets[row]) : int(self.offsets[row + 1])]
+        if self.shapes is None or isinstance(values, RaggedArray):
+            return values
+        return values.reshape(tuple(self.shapes[row].tolist()))
+
+    def _take(self, rows: slice | Array) -> Self:
+        where, offsets = pick(self.offsets, rows)
+        return type(self)(self.values[where], offsets, None if self.shapes is None else self.shapes[rows])
+
+    def tolist(self) -> list[Any]:
+        if self.shapes is not None:
+            return [row.tolist() for row in self]
+        values = self.values.tolist()
+        return [values[start:stop] for start, stop in itertools.pairwise(self.offsets.tolist())]
+
+    def pad(self, length: int | None = None, value: Any = None, *, truncate: bool = False) -> Array:
+        """A dense array, with each row filled up to `length` (default: the longest) with `value`.
+
+        `value` defaults to zero or the empty string. A longer row is an error unless `truncate` is set.
+        """
+        lengths = self.lengths
+        longest = int(lengths.max(initial=0))
+        length = longest if length is None else length
+        if longest > length and not truncate:
+            raise SchemaError(
+                f"Row {int(lengths.argmax())} has {longest:,} values, more than the {length:,} to pad to. "
+                "Pass a larger length, or truncate=True to cut such rows."
+            )
+        if value is None:
+            value = self.dtype() if isinstance(self.dtype, type) else np.zeros((), self.dtype)
+        values = (
+            self.values.pad(value=value) if isinstance(self.values, RaggedArray) else np.asarray(self.values)
+        )
+        text_for_numbers = isinstance(value, str | bytes) and values.dtype != object
+        if text_for_numbers or (
+            values.dtype.kind in "iub" and np.asarray(value).astype(values.dtype) != value
+        ):
+            raise SchemaError(f"Cannot pad {values.dtype} values with {value!r}. Pick a value of that type.")
+        inner = (
+            values.shape[1:] if self.shapes is None else self.shapes[:, 1:].max(axis=0, initial=0).tolist()
+        )
+        padded = np.empty((len(self), length, *inner), values.dtype)
+        padded.fill(value)
+        if self.shapes is not None:
+            for target, row in zip(padded, self, strict=True):
+                kept = np.asarray(row)[:length]
+                target[tuple(map(slice, kept.shape))] = kept
+            return padded
+        if longest > length:
+            values = values[expand_ranges(self.offsets[:-1], np.minimum(lengths, length))]
+        padded[np.arange(length) < lengths[:, None]] = values
+        return padded
+
+    def to_dense(self, value: Any = None) -> Array:
+        """The same as `pad(value=value)`."""
+        return self.pad(value=value)
+
+    def to_arrow(self) -> Any:
+        import pyarrow as pa
+
+        values = arrow_column(self.values)
+        if self.shapes is None:
+            return pa.LargeListArray.from_arrays(pa.array(self.offsets), values)
+        for axis in reversed(range(self.shapes.shape[1])):
+            lengths = np.repeat(self.shapes[:, axis], self.shapes[:, :axis].prod(axis=1))
+            values = pa.LargeListArray.from_arrays(pa.array(offsets_of(lengths)), values)
+        return values
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        raise TypeError("A RaggedArray has rows of different lengths. Call .pad() for a NumPy array.")
+
+    def __repr__(self) -> str:
+        name = getattr(self.dtype, "__name__", self.dtype)
+        return f"RaggedArray({len(self):,} rows, dtype={name}, {len(self.values):,} values)"
+
+
+def shaped_rows(values: Array | BytesArray, shapes: Array) -> RaggedArray:
+    """Flat values as rows of the given shapes, which has one line a row and at least one column."""
+    return RaggedArray(values, offsets_of(shapes.prod(axis=1)), shapes)
+
+
+def row_shape(column: Array | BytesArray | RaggedArray) -> tuple[int | None, ...]:
+    """With None for each ragged level. Rows with `shapes` of their own count as flat."""
+    return (None, *row_shape(column.values)) if isinstance(column, RaggedArray) else column.shape[1:]
+
+
+def row_shapes(column: Array | BytesArray | RaggedArray) -> Array:
+    """One line for each row."""
+    if not isinstance(column, RaggedArray):
+        return np.tile(np.array(column.shape[1:], np.int64), (len(column), 1))
+    if column.shapes is not None:
+        return column.shapes
+    inner = np.tile(np.array(row_shape(column.values), np.int64), (len(column), 1))
+    return np.column_stack([column.lengths, inner])
+
+
+def dense_if_uniform(column: C) -> C | Array | BytesArray:
+    """A NumPy array where all rows of a ragged column share one shape; otherwise the column itself."""
+    if not isinstance(column, RaggedArray) or isinstance(column.values, RaggedArray) or not len(column):
+        return column
+    shapes = column.lengths[:, None] if column.shapes is None else column.shapes
+    if (shapes != shapes[0]).any():
+        return column
+    return column.values.reshape((len(column), *shapes[0].tolist(), *column.values.shape[1:]))

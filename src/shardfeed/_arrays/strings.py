@@ -1,0 +1,93 @@
+"""`BytesArray`: strings end to end."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterable
+from typing import Any, Self
+
+import numpy as np
+
+from .base import Array, Indexed, nested, offsets_of, pick
+
+
+class BytesArray(Indexed):
+    """Strings of any length. String `i`, in C order, is `data[offsets[i]:offsets[i + 1]]`.
+
+    `dtype` is `bytes`, or `str` for UTF-8 text.
+    """
+
+    __module__ = "shardfeed"
+    __slots__ = ("data", "dtype", "offsets", "shape")
+
+    def __init__(
+        self,
+        data: Array,
+        offsets: Array,
+        dtype: type[bytes] | type[str] = bytes,
+        shape: tuple[int, ...] | None = None,
+    ) -> None:
+        self.data = data
+        self.offsets = offsets
+        self.dtype = dtype
+        self.shape = (len(offsets) - 1,) if shape is None else shape
+
+    @classmethod
+    def from_list(cls, values: Iterable[bytes | str]) -> BytesArray:
+        """Build one from Python strings. It holds text if they are all `str`."""
+        given = list(values)
+        strings = [value.encode() if isinstance(value, str) else value for value in given]
+        is_text = given and all(isinstance(value, str) for value in given)
+        data = np.frombuffer(bytearray().join(strings), np.uint8)
+        return cls(data, offsets_of([len(string) for string in strings]), str if is_text else bytes)
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def reshape(self, shape: tuple[int, ...]) -> BytesArray:
+        count = len(self.offsets) - 1
+        return BytesArray(self.data, self.offsets, self.dtype, np.broadcast_to(0, count).reshape(shape).shape)
+
+    def _row(self, row: int) -> Any:
+        if len(self.shape) > 1:
+            return self._take(slice(row, row + 1)).reshape(self.shape[1:])
+        value = self.data[self.offsets[row] : self.offsets[row + 1]].tobytes()
+        return value.decode() if self.dtype is str else value
+
+    def _take(self, rows: slice | Array) -> Self:
+        width = math.prod(self.shape[1:])
+        strings: slice | Array
+        if isinstance(rows, slice):
+            count, strings = rows.stop - rows.start, slice(rows.start * width, rows.stop * width)
+        else:
+            count, strings = len(rows), (rows[:, None] * width + np.arange(width)).ravel()
+        where, offsets = pick(self.offsets, strings)
+        return type(self)(self.data[where], offsets, self.dtype, (count, *self.shape[1:]))
+
+    def _strings(self) -> list[Any]:
+        data = self.data.tobytes()
+        strings = [data[start:stop] for start, stop in itertools.pairwise(self.offsets.tolist())]
+        return [string.decode() for string in strings] if self.dtype is str else strings
+
+    def tolist(self) -> list[Any]:
+        return self._strings() if len(self.shape) == 1 else list(self.to_numpy().tolist())
+
+    def to_numpy(self) -> Array:
+        """An object array. NumPy's own string types would drop trailing zero bytes."""
+        strings = np.empty(len(self.offsets) - 1, object)
+        strings[:] = self._strings()
+        return strings.reshape(self.shape)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return self.to_numpy() if dtype is None else self.to_numpy().astype(dtype)
+
+    def to_arrow(self) -> Any:
+        import pyarrow as pa
+
+        kind = pa.large_string() if self.dtype is str else pa.large_binary()
+        buffers = [None, pa.py_buffer(self.offsets), pa.py_buffer(self.data)]
+        return nested(pa.Array.from_buffers(kind, len(self.offsets) - 1, buffers), self.shape)
+
+    def __repr__(self) -> str:
+        return f"BytesArray(shape={self.shape}, dtype={self.dtype.__name__}, {len(self.data):,} bytes)"

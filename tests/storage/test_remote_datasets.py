@@ -11,32 +11,20 @@ import warnings
 
 import numpy as np
 import pytest
-from servers import KEY, SECRET, Proxy, WebServer, gcs_server, s3_server
+from servers import KEY, SECRET, WebServer, gcs_server
 
 import shardfeed as sf
-from shardfeed._storage.remote import connection, lease
 
 MiB = 1 << 20
 SMALL = {"id": np.arange(3000), "x": np.random.default_rng(0).random((3000, 8), np.float32)}
 LARGE = 120_000
 
-
-@pytest.fixture(scope="module")
-def s3():
-    with s3_server() as server:
-        yield server
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(autouse=True)
 def own_settings(monkeypatch, tmp_path):
-    monkeypatch.setattr(connection, "FIRST_PAUSE", 0.001)
     monkeypatch.setenv("SHARDFEED_CACHE", str(tmp_path / "cache"))
-
-
-@pytest.fixture
-def proxy(s3):
-    with Proxy(s3.url) as server:
-        yield server
 
 
 @pytest.fixture(scope="module")
@@ -301,7 +289,7 @@ def test_the_command_line_takes_urls_and_exits_quietly(s3, web):
         assert done.returncode == 0 and "3,000" in done.stdout, done.stderr
         assert not re.search("Unclosed|Traceback|never awaited", done.stderr)
     stored = s3.contents(url)
-    assert lease.LOCK_NAME not in stored
+    assert ".shardfeed-lock" not in stored
     s3.put(f"{url}/part-00000.tfrecord", stored["part-00000.tfrecord"][:-9] + bytes(9))
     done = run("verify", url)
     assert done.returncode == 1 and f"{url}/part-00000.tfrecord" in done.stdout + done.stderr
@@ -317,9 +305,8 @@ def test_a_program_that_abandons_its_loader_exits_quietly(web):
     assert (done.returncode, done.stderr) == (0, "")
 
 
-def test_google_cloud_storage_on_an_emulator(monkeypatch):
+def test_google_cloud_storage_on_an_emulator():
     pytest.importorskip("gcp_storage_emulator")
-    monkeypatch.setattr("shardfeed._storage.remote.output.PART_BYTES", 30_000)
     with gcs_server() as options:
         dataset = sf.convert(SMALL, "gs://bucket/data", shard_bytes=100_000, storage_options=options)
         assert_holds_small(dataset)

@@ -335,3 +335,10 @@ def gcs_server() -> Iterator[dict]:
 def free_port() -> int:
     with socket.create_server(("127.0.0.1", 0)) as probe:
         return probe.getsockname()[1]
+
+
+def assert_says_none_of(error: BaseException | None, *secrets: str) -> None:
+    while error is not None:
+        for secret in secrets:
+            assert secret not in f"{error!r} {error} {vars(error)}"
+        error = error.__cause__ or error.__context__

@@ -17,7 +17,7 @@ def locked(
     The lock ends with its process. Without `wait`, one that is taken raises `BlockingIOError`. A file system
     that has no locks raises another `OSError`.
     """
-    handle = os.open(path, flags, 0o666)
+    handle = os.open(path, flags, 0o600)
     try:
         fcntl.flock(handle, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | (0 if wait else fcntl.LOCK_NB))
         yield handle

@@ -12,9 +12,9 @@ from .. import _core
 from .._base.errors import SourceError
 from .._base.magic import format_of
 from .._schema.specs import Schema, spec_from_json, spec_to_json
+from .._storage.files import MANIFEST as MANIFEST
 from .._tfrecord.sink import ShardEntry
 
-MANIFEST = "shardfeed.json"
 WORK_FOLDER = ".shardfeed-unfinished"
 FORMAT_VERSION = 1
 OWN_FILE = re.compile(r"part-\d{5,}\.(tfrecord|tfrecord\.gz|index)")

@@ -115,7 +115,7 @@ def _checked(features: Mapping[str, Spec]) -> Schema:
 
 def _add_cache(group: list[Opened], cache_bytes: int) -> None:
     for opened in group:
-        if opened.shard.file.remote:
+        if opened.shard.file.cost.waits:
             from .._storage.remote import with_cache
 
             opened.shard = dataclasses.replace(opened.shard, file=with_cache(opened.shard.file, cache_bytes))

@@ -28,13 +28,13 @@ def spread_positions(records: Records, count: int | None = None) -> Array:
     """Rising positions: one short run from each of many equal stretches, or all if there are few."""
     shards, total = records.shards, len(records)
     if count is None:
-        budget = _REMOTE_BYTES if shards.remote else _LOCAL_BYTES
+        budget = _REMOTE_BYTES if shards.cost.waits else _LOCAL_BYTES
         most = min(_MOST_RECORDS, _MOST_CELLS // max(len(records.schema), 1))
         count = max(min(budget // max(records.record_bytes, 1), most), 1)
     if count >= total:
         return np.arange(total)
     compressed = any(shard.compression for shard in shards.shards)
-    runs = min(_REMOTE_RUNS if shards.remote else _COMPRESSED_RUNS if compressed else _PLAIN_RUNS, count)
+    runs = min(_REMOTE_RUNS if shards.cost.waits else _COMPRESSED_RUNS if compressed else _PLAIN_RUNS, count)
     lengths = np.diff(np.arange(runs + 1) * count // runs)
     gaps = np.diff(np.arange(runs + 1) * (total - count) // runs)
     # A fixed stride would see only some of the labels that repeat in a cycle.

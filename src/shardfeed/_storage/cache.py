@@ -1,24 +1,20 @@
-"""The user's cache folder, and the inflated copies of other people's compressed shards that it holds."""
+"""The user's cache folder, and keeping its parts within their sizes."""
 
 from __future__ import annotations
 
 import contextlib
-import fcntl
 import hashlib
 import os
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterator
 
-from .._base.errors import SourceError
-from .._base.units import GiB, MiB, parse_bytes
+from .._base.locks import locked
 from .files import File
-from .local import PARTIAL_PREFIX, LocalFile, LocalStore
 
-_DEFAULT_INFLATED_BYTES = 32 * GiB
-# Shuffled epochs defeat "least recently used": each copy would push out one that is needed as soon.
-# So copies in use stay, and what does not fit is read without one.
-_IN_USE_SECONDS = 3600
-_MOST_SPARE_BYTES = 64 * MiB
+_LEDGER, _LEDGER_BYTES = "ledger", 4096
+# A search for room that found none is not repeated for so many times as long as it took.
+_SEARCH_PAUSE = 20
+_next_search: dict[str, float] = {}  # For each folder whose ledger this process has checked.
 
 
 def cache_folder(part: str) -> str:
@@ -32,101 +28,79 @@ def cache_key(file: File) -> str:
 
 
 @contextlib.contextmanager
-def one_at_a_time(key: str, reused: bool = False) -> Iterator[None]:
+def one_at_a_time(key: str) -> Iterator[None]:
     """Lets one thread of one process do a piece of work while the others wait for its result.
 
-    Results appear by renaming, so without a lock they only cost more. Locks that are not `reused` are
-    removed, or they would pile up.
+    Results appear by renaming, so without a lock they only cost more.
     """
-    path, handle = os.path.join(cache_folder("locks"), key), None
-    try:
+    path = os.path.join(cache_folder("locks"), key)
+    with contextlib.ExitStack() as stack:
         with contextlib.suppress(OSError):
             os.makedirs(os.path.dirname(path), exist_ok=True)
-            handle = os.open(path, os.O_CREAT | os.O_RDWR, 0o666)
-            fcntl.flock(handle, fcntl.LOCK_EX)
+            stack.enter_context(locked(path))
+            stack.callback(discard, path)  # Or locks would pile up.
         yield
-    finally:
-        if handle is not None:
-            with contextlib.suppress(OSError):
-                if not reused:
-                    os.unlink(path)
-            with contextlib.suppress(OSError):
-                fcntl.flock(handle, fcntl.LOCK_UN)
-            os.close(handle)
 
 
-def _copy_path(file: File) -> str:
-    return os.path.join(cache_folder("inflated"), cache_key(file))
+def discard(path: str) -> None:
+    with contextlib.suppress(OSError):
+        os.unlink(path)
 
 
-def find_copy(file: File) -> LocalFile | None:
-    path = _copy_path(file)
-    try:
-        # Use is noted in the access time, since readers watch the modification time for changes.
-        with contextlib.suppress(PermissionError):
-            os.utime(path, ns=(time.time_ns(), os.stat(path).st_mtime_ns))
-        return LocalFile(path, os.stat(path))
-    except OSError:
-        return None
+class Ledger:
+    """The bytes in one part of the cache. Only the holder of its ledger grows or removes a file there.
 
+    Growth is noted first, so a kill leaves the ledger too high, which the next search for room corrects.
+    """
 
-def drop_copy(file: File) -> None:
-    with contextlib.suppress(SourceError):
-        LocalStore().delete(_copy_path(file))
+    def __init__(self, folder: str, handle: int) -> None:
+        self._folder, self._handle = folder, handle
+        noted = os.pread(handle, 8, 0)
+        self.used = int.from_bytes(noted, "little")
+        if len(noted) < 8 or folder not in _next_search:
+            _next_search[folder] = 0
+            self._count()
 
-
-def save_copy(file: File, pieces: Iterable[bytes], least_bytes: int) -> LocalFile | None:
-    """None if there is no room."""
-    folder = cache_folder("inflated")
-    partial = os.path.join(folder, PARTIAL_PREFIX + os.urandom(8).hex())
-    try:
+    @classmethod
+    @contextlib.contextmanager
+    def held(cls, folder: str) -> Iterator[Ledger]:
         os.makedirs(folder, exist_ok=True)
-        with open(partial, "xb", buffering=0) as stream:
-            claimed = written = 0
+        with locked(os.path.join(folder, _LEDGER)) as handle:
+            yield cls(folder, handle)
 
-            def claim(needed: int, spare: int) -> int:
-                # The file is grown ahead of the writes, so that other processes see what it will take.
-                with one_at_a_time("inflated", reused=True):
-                    most = claimed + _make_room(folder, needed - claimed)
-                    return stream.truncate(min(needed + spare, most)) if most >= needed else -1
+    def note(self, growth: int) -> None:
+        self.used = max(self.used + growth, 0)
+        os.pwrite(self._handle, self.used.to_bytes(8, "little"), 0)
 
-            if (claimed := claim(least_bytes, 0)) < 0:
-                return None
-            for piece in pieces:
-                written += len(piece)
-                if (
-                    written > claimed
-                    and (claimed := claim(written, min(written // 2, _MOST_SPARE_BYTES))) < 0
-                ):
-                    return None
-                if stream.write(piece) != len(piece):
-                    return None
-            stream.truncate(written)
-        os.replace(partial, _copy_path(file))
-    except OSError:
-        return None
-    finally:
-        with contextlib.suppress(OSError):
-            os.unlink(partial)
-    return find_copy(file)
-
-
-def _make_room(folder: str, wanted: int) -> int:
-    """Remove unused copies, oldest first, until `wanted` bytes are free. Gives the bytes that are."""
-    copies = []
-    for entry in os.scandir(folder):
+    def remove(self, path: str) -> None:
         with contextlib.suppress(FileNotFoundError):
-            status = entry.stat()
-            copies.append((max(status.st_atime, status.st_mtime), status.st_size, entry.path))
-    used, disk = sum(size for _, size, _ in copies), os.statvfs(folder)
-    setting = "SHARDFEED_CACHE_BYTES"
-    limit = parse_bytes(setting, os.environ.get(setting) or _DEFAULT_INFLATED_BYTES, 0)
-    # Never more than half of what the disk has for us.
-    room = min(limit, (disk.f_bavail * disk.f_frsize + used) // 2) - used
-    for last_use, size, path in sorted(copies):
-        if room >= wanted or last_use > time.time() - _IN_USE_SECONDS:
-            break
-        with contextlib.suppress(FileNotFoundError):
+            size = os.stat(path).st_size
             os.unlink(path)
-        room += size
-    return room
+            self.note(-size)
+
+    def make_room(self, cap: int, wanted: int, unused_since: float, in_use: Container[str] = ()) -> None:
+        """Remove files that have not been used since then, the longest unused first, until `wanted` bytes fit.
+
+        Shuffled epochs defeat "least recently used": each byte would push out one that is needed as soon. So
+        what is in use stays, and what does not fit is read without the cache.
+        """
+        if time.monotonic() < _next_search[self._folder]:
+            return
+        started = time.thread_time()
+        stale = [path for last_use, path in sorted(self._count()) if last_use < unused_since]
+        for path in stale:
+            # Generously, so that the next file does not have to search again.
+            if path not in in_use and self.used > cap - wanted - cap // 8:
+                self.remove(path)
+        for path in stale:
+            if self.used > cap:  # The cap is lower than it was.
+                self.remove(path)
+        if self.used > cap - wanted:
+            _next_search[self._folder] = time.monotonic() + _SEARCH_PAUSE * (time.thread_time() - started)
+
+    def _count(self) -> list[tuple[float, str]]:
+        """Note the true size. Gives each file's last use and path."""
+        with os.scandir(self._folder) as entries:
+            files = [(entry.stat(), entry.path) for entry in entries if entry.name != _LEDGER]
+        self.note(_LEDGER_BYTES + sum(status.st_size for status, _ in files) - self.used)
+        return [(max(status.st_atime, status.st_mtime), path) for status, path in files]

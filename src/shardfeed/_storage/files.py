@@ -5,6 +5,7 @@ Paths are strings with `/` between their parts, in a local file system or under 
 
 from __future__ import annotations
 
+import io
 import os
 import re
 from abc import ABC, abstractmethod
@@ -12,10 +13,12 @@ from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, BinaryIO, TypeAlias
 
-from .._base.cost import DISK, NETWORK, ReadCost
+from .._base.cost import DISK, ReadCost
 
 PathLike: TypeAlias = "str | os.PathLike[str]"
 StorageOptions: TypeAlias = Mapping[str, Any] | None
+
+MANIFEST = "shardfeed.json"  # It names a folder's files, so a store that holds one need not list them.
 
 
 class File(ABC):
@@ -27,20 +30,7 @@ class File(ABC):
     path: str  # For messages, so never with credentials.
     size: int
     identity: str  # Names this version of this file on any rank, without credentials: a cache key.
-    remote: bool = False  # A read may wait for a network, so many should run at once.
-    costly: bool = False  # Every read is a request, so the shuffle should use few, large blocks.
-    cache_bytes: int = 0  # The size of the local cache that it is read through, if any.
-    page_bytes: int = 0  # Such a cache fetches whole pages.
-
-    @property
-    def cost(self) -> ReadCost:
-        return (
-            NETWORK
-            if self.costly
-            else NETWORK.through_cache(self.cache_bytes, self.page_bytes)
-            if self.remote
-            else DISK
-        )
+    cost: ReadCost = DISK
 
     @property
     def name(self) -> str:
@@ -63,14 +53,42 @@ class File(ABC):
         """A buffered, seekable stream, for libraries that want one."""
 
 
+class Stream(io.RawIOBase):
+    """What `File.open` buffers, for a file that has only ranged reads."""
+
+    def __init__(self, file: File) -> None:
+        self.name, self._file, self._position = file.path, file, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        if (position := offset + (0, self._position, self._file.size)[whence]) < 0:
+            raise OSError(f"Cannot seek to {position} in {self.name}.")
+        self._position = position
+        return position
+
+    def readall(self) -> bytes:
+        return b"".join(iter(lambda: self.read(16 << 20), b""))
+
+    def readinto(self, buffer: Any) -> int:
+        target = memoryview(buffer).cast("B")
+        data = self._read(len(target)) if target else b""
+        target[: len(data)] = data
+        self._position += len(data)
+        return len(data)
+
+    def _read(self, length: int) -> bytes | memoryview:
+        return self._file.read(self._position, length)
+
+
 class Store(ABC):
     """A file system. It pickles. Its failures are `SourceError`s that name the path."""
 
-    remote: bool = False
-
-    @property
-    def cost(self) -> ReadCost:
-        return NETWORK if self.remote else DISK
+    cost: ReadCost = DISK
 
     @abstractmethod
     def absolute(self, path: str) -> str:

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import contextlib
 import errno
-import fcntl
 import glob
 import os
+import shutil
 import stat
 from collections.abc import Iterator, Sequence
 from typing import BinaryIO
 
 from .._base.errors import SourceError
+from .._base.locks import locked
+from .cache import discard
 from .files import File, Store
 
 # Not `*.tfrecord*`, so that no reader's glob picks up half a shard.
@@ -19,17 +21,21 @@ PARTIAL_PREFIX = ".shardfeed-partial-"
 
 
 def changed_error(path: str) -> SourceError:
-    return SourceError(f"{path} has changed or gone since it was opened. Open it again.")
+    return SourceError(f"{path} has changed or gone since it was opened.", "Open it again.")
+
+
+def taken_error(folder: str) -> SourceError:
+    return SourceError(f"Another conversion is writing to {folder}.", "Wait for it, or pick another folder.")
 
 
 @contextlib.contextmanager
-def _explained(action: str, path: str) -> Iterator[None]:
+def explained(action: str, path: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:
         full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-        advice = " Make room, then run the same command again." if full else ""
-        raise SourceError(f"Cannot {action} {path}: {error.strerror or error}.{advice}") from error
+        advice = "Make room, then run the same command again." if full else ""
+        raise SourceError(f"Cannot {action} {path}: {error.strerror or error}.", advice) from error
 
 
 class LocalFile(File):
@@ -42,12 +48,12 @@ class LocalFile(File):
         self.identity = f"{self.absolute}:{self.size}:{self.modified_ns}:{status.st_ctime_ns}"
 
     def read(self, offset: int, length: int) -> bytes:
-        with self.open() as stream, _explained("read", self.path):
+        with self.open() as stream, explained("read", self.path):
             stream.seek(offset)
             return stream.read(max(0, min(length, self.size - offset)))
 
     def open(self) -> BinaryIO:
-        with _explained("read", self.path):
+        with explained("read", self.path):
             try:
                 stream = open(self.absolute, "rb")  # noqa: SIM115 (the caller closes it)
             except FileNotFoundError:
@@ -59,7 +65,7 @@ class LocalFile(File):
         return stream
 
 
-class _Output:
+class Output:
     """Names the file in the errors of its own writes, and in no others that pass through a `with` block."""
 
     def __init__(self, stream: BinaryIO, path: str) -> None:
@@ -67,7 +73,7 @@ class _Output:
         self._path = path
 
     def write(self, data: bytes) -> int:
-        with _explained("write", self._path):
+        with explained("write", self._path):
             return self._stream.write(data)
 
 
@@ -76,7 +82,7 @@ class LocalStore(Store):
         return os.path.abspath(path)
 
     def file(self, path: str) -> LocalFile | None:
-        with _explained("read", path):
+        with explained("read", path):
             try:
                 status = os.stat(path)
             except (FileNotFoundError, NotADirectoryError):
@@ -92,7 +98,7 @@ class LocalStore(Store):
             path, prefix, parents = waiting.pop()
             if (real := os.path.realpath(path)) in parents:
                 continue  # A link back to a folder above.
-            with _explained("list", path), os.scandir(path) as entries:
+            with explained("list", path), os.scandir(path) as entries:
                 for entry in entries:
                     if entry.is_dir():
                         if recursive:
@@ -100,7 +106,7 @@ class LocalStore(Store):
                     elif (file := self.file(entry.path)) is not None:
                         files[prefix + entry.name] = file
                     elif entry.is_symlink() and not entry.name.startswith("."):
-                        raise SourceError(f"{entry.path} links to a file that is gone. Mend or remove it.")
+                        raise SourceError(f"{entry.path} links to a file that is gone.", "Mend or remove it.")
         return files
 
     def glob(self, pattern: str) -> Sequence[str]:
@@ -110,12 +116,12 @@ class LocalStore(Store):
     def create(self, path: str, durable: bool = False) -> Iterator[BinaryIO]:
         folder = os.path.dirname(path) or "."
         partial = os.path.join(folder, PARTIAL_PREFIX + os.urandom(8).hex())
-        with _explained("write", path):
+        with explained("write", path):
             os.makedirs(folder, exist_ok=True)
             stream = open(partial, "xb")  # noqa: SIM115 (closed below)
         try:
-            yield _Output(stream, path)  # type: ignore[misc]
-            with _explained("write", path):
+            yield Output(stream, path)  # type: ignore[misc]
+            with explained("write", path):
                 stream.flush()
                 if durable:
                     os.fsync(stream.fileno())
@@ -124,40 +130,29 @@ class LocalStore(Store):
         finally:
             with contextlib.suppress(OSError):
                 stream.close()
-            with contextlib.suppress(OSError):
-                os.unlink(partial)
+            discard(partial)
 
     def move(self, source: str, target: str) -> None:
-        with _explained("write", target):
+        with explained("write", target):
             os.replace(source, target)
 
     def delete(self, path: str) -> None:
-        with _explained("remove", path), contextlib.suppress(FileNotFoundError):
+        with explained("remove", path), contextlib.suppress(FileNotFoundError):
             os.unlink(path)
 
     def delete_folder(self, folder: str) -> None:
-        import shutil
-
-        with _explained("remove", folder), contextlib.suppress(FileNotFoundError):
+        with explained("remove", folder), contextlib.suppress(FileNotFoundError):
             shutil.rmtree(folder)
 
     @contextlib.contextmanager
     def lock(self, folder: str) -> Iterator[None]:
-        with _explained("write to", folder):
+        with explained("write to", folder):
             os.makedirs(folder, exist_ok=True)
-            handle = os.open(folder, os.O_RDONLY)
-        try:
+        with contextlib.ExitStack() as stack:
             try:
-                fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                stack.enter_context(locked(folder, os.O_RDONLY, wait=False))
             except BlockingIOError:
-                raise SourceError(
-                    f"Another conversion is writing to {folder}. Wait for it, or pick another folder."
-                ) from None
+                raise taken_error(folder) from None
             except OSError:
                 pass  # Some network file systems have no locks. The plan's check still keeps sources apart.
             yield
-        finally:
-            # A forked child shares the lock, so closing alone would not release it.
-            with contextlib.suppress(OSError):
-                fcntl.flock(handle, fcntl.LOCK_UN)
-            os.close(handle)

@@ -50,8 +50,8 @@ def matches(store: Store, path: str) -> list[str]:
         found = [match for match in found if not is_hidden(match.rstrip("/").rpartition("/")[2])]
     if not found:
         problem = "Nothing matches" if pattern else "There is no file or folder at"
-        where = "" if store.remote or os.path.isabs(path) else f" (from {os.getcwd()})"
-        raise SourceError(f"{problem} {store.display(path)}{where}. Check the path.")
+        where = "" if store.cost.waits or os.path.isabs(path) else f" (from {os.getcwd()})"
+        raise SourceError(f"{problem} {store.display(path)}{where}.", "Check the path.")
     return sorted(found, key=natural_key)
 
 
@@ -71,7 +71,7 @@ def find_files(paths: PathLike | Iterable[PathLike], storage_options: StorageOpt
             groups = [_files_at(store, match) or [] for match in matches(store, path)]
             found = list({file.identity: file for group in groups for file in group}.values())
         if not found:
-            raise SourceError(f"{store.display(path)} holds no files. Check the path.")
+            raise SourceError(f"{store.display(path)} holds no files.", "Check the path.")
         files += found
     return files
 

@@ -14,6 +14,7 @@ from .._schema.infer import Survey
 from .._storage import cache
 from .._storage.files import File, Store, join
 from .._storage.local import LocalStore
+from . import copies
 from .damage import Damage
 from .index import FINE_DATASET_BYTES, Index, read_header, read_index
 from .inflate import DamagedStream, InflatingFile, inflate_quickly
@@ -81,7 +82,7 @@ def _scan_compressed(
             yield piece
 
     with contextlib.suppress(DamagedStream):
-        if keep_copy and (copy := cache.save_copy(file, pieces(), file.size // 2)) is not None:
+        if keep_copy and (copy := copies.save_copy(file, pieces(), file.size // 2)) is not None:
             copy.path = file.path
             return scan(copy, every, fine, _ignore)
     inflating = InflatingFile(file, compression, spacing=max(MiB, file.size // 64))
@@ -162,6 +163,6 @@ class IndexFolder:
     def forget(self, file: File) -> None:
         """For when reading contradicts what the scan found."""
         file.forget()
-        cache.drop_copy(file)
+        copies.drop_copy(file)
         with contextlib.suppress(SourceError):
             self.store.delete(self._path(file))

@@ -6,7 +6,6 @@ import bisect
 import contextlib
 import copy
 import io
-import os
 import re
 import threading
 import zlib
@@ -16,7 +15,7 @@ from typing import Any, BinaryIO
 
 from .._base.threads import raise_if_stopped
 from .._base.units import KiB, MiB
-from .._storage.files import File
+from .._storage.files import File, Stream
 from .sniff import WINDOW_BITS
 
 _INPUT_BYTES = 32 * KiB
@@ -166,25 +165,4 @@ class InflatingFile(File):
         return b"".join(pieces)
 
     def open(self) -> BinaryIO:
-        return io.BufferedReader(_Stream(self), MiB)
-
-
-class _Stream(io.RawIOBase):
-    def __init__(self, file: File) -> None:
-        self._file, self._position = file, 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        self._position = offset + (self._position if whence == os.SEEK_CUR else 0)
-        return self._position
-
-    def readinto(self, target: Any) -> int:
-        data = self._file.read(self._position, len(target))
-        target[: len(data)] = data
-        self._position += len(data)
-        return len(data)
+        return io.BufferedReader(Stream(self), MiB)

@@ -12,6 +12,7 @@ from .._base.units import MiB
 from .._storage import cache
 from .._storage.files import File
 from .._storage.local import LocalFile
+from . import copies
 from .damage import OTHER_RECORDS, Damage
 from .index import Index, read_index
 from .indexing import IndexFolder, Summary
@@ -82,7 +83,7 @@ class Shard:
     def _load_index(self) -> Index:
         index, file = self.index, self.file
         # In an object store this would double the requests of a rank that touches each shard once.
-        if self.ending and not file.remote and file.read(file.size - len(self.ending), 8) != self.ending:
+        if self.ending and not file.cost.waits and file.read(file.size - len(self.ending), 8) != self.ending:
             index = None  # A scan will tell damage from another shard of the same size.
         elif self.index_file is not None:
             index = read_index(self.index_file, self.data_crc)
@@ -101,14 +102,14 @@ class Shard:
         recent = 4 + _RECENT_CURSORS * self.data_bytes // max(dataset_bytes, 1)
         slow = InflatingFile(self.file, compression, max(MiB // 4, dataset_bytes // _SPREAD_CURSORS), recent)
         with cache.one_at_a_time(cache.cache_key(self.file)):
-            copy = cache.find_copy(self.file)
+            copy = copies.find_copy(self.file)
             if copy is not None and copy.size >= self.data_bytes:
                 return copy
             pieces = (piece for piece, _ in inflate_quickly(self.file, compression))
             if self.damage:
                 pieces = (slow.read(at, 4 * MiB) for at in range(0, self.data_bytes, 4 * MiB))
             try:
-                copy = cache.save_copy(self.file, pieces, self.data_bytes)
+                copy = copies.save_copy(self.file, pieces, self.data_bytes)
             except DamagedStream:
                 copy = None  # The slow way finds the record at which it broke.
         return copy if copy is not None and copy.size >= self.data_bytes else slow

@@ -13,9 +13,10 @@ import numpy as np
 
 from .. import _core
 from .._arrays import Array, offsets_of
+from .._base.cost import dearest
 from .._base.errors import CorruptRecordError, SourceError, warn
 from .._base.threads import run_in_order
-from .._base.units import KiB, MiB, format_bytes
+from .._base.units import MiB, format_bytes
 from .._storage import cache
 from .._storage.files import read_across
 from .._storage.local import changed_error
@@ -24,10 +25,6 @@ from .inflate import InflatingFile, inflate_segments
 from .shard import OpenShard, Shard
 
 INDEX_MEMORY_BYTES = 256 * MiB
-# A local read should still be in the processor's cache when its frames are walked.
-_LOCAL_READ_BYTES = 256 * KiB
-_REMOTE_READ_BYTES = 4 * MiB
-_REMOTE_OPENERS = 16
 
 
 class _OpenShards:
@@ -49,7 +46,7 @@ class ShardSet:
         self.first_ids = offsets_of([shard.records for shard in shards])
         self.records = int(self.first_ids[-1])
         self.data_bytes = sum(shard.data_bytes for shard in shards)
-        self.remote = any(shard.file.remote for shard in shards)
+        self.cost = dearest(shard.file.cost for shard in shards)
         self._open = _OpenShards()
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -74,10 +71,13 @@ class ShardSet:
         shard = self.shards[number]
         return shard, shard.number_in_file(record_id - int(self.first_ids[number]))
 
+    def offset_of(self, record_id: int) -> int:
+        """Where a record's frame starts in its shard, inflated. This reads the record."""
+        return self._gather(np.array([record_id]), 0)[1].last_offset
+
     def payload_error(self, record_id: int) -> CorruptRecordError:
-        offset = self._gather(np.array([record_id]), 0)[1].last_offset
         shard, record = self.locate(record_id)
-        return self._damaged(shard, Damage(record, offset, PROBLEMS["payload_crc"]))
+        return self._damaged(shard, Damage(record, self.offset_of(record_id), PROBLEMS["payload_crc"]))
 
     def _damaged(self, shard: Shard, damage: Damage) -> CorruptRecordError:
         shard.indexes.forget(shard.file)
@@ -89,12 +89,12 @@ class ShardSet:
             touched = (bounds[1:] != bounds[:-1]).nonzero()[0].tolist()
         else:
             touched = list(dict.fromkeys((self.first_ids.searchsorted(ids, "right") - 1).tolist()))
-        opened = self._opened(touched)
+        opened = self.opened(touched)
         maps = tuple(shard.map for shard in opened)
         return _core.Gather(maps, self.first_ids[touched], ids, gap_bytes, most_bytes), opened
 
     def _gather(self, ids: Array, gap_bytes: int, retry: bool = True) -> tuple[_core.Frames, _core.Gather]:
-        gather, opened = self._plan(ids, gap_bytes, _REMOTE_READ_BYTES if self.remote else _LOCAL_READ_BYTES)
+        gather, opened = self._plan(ids, gap_bytes, self.cost.read_bytes)
         supplied = _supply(gather, opened) if any(shard.file is not None for shard in opened) else []
         try:
             return gather.run(supplied), gather
@@ -111,7 +111,8 @@ class ShardSet:
             return self._gather(ids, gap_bytes, retry=False)
         raise changed_error(shard.file.path)
 
-    def _opened(self, numbers: list[int]) -> list[OpenShard]:
+    def opened(self, numbers: list[int]) -> list[OpenShard]:
+        """These shards, with their indexes loaded."""
         if self._open.process != os.getpid():
             self._open = _OpenShards()
         state = self._open
@@ -121,7 +122,7 @@ class ShardSet:
                 state.shards.move_to_end(number)
         if missing := [number for number in numbers if number not in found]:
             jobs = [functools.partial(self.shards[number].open, self.data_bytes) for number in missing]
-            fresh = run_in_order(jobs, _REMOTE_OPENERS) if self.remote else (job() for job in jobs)
+            fresh = run_in_order(jobs, self.cost.requests) if self.cost.waits else (job() for job in jobs)
             for number, opened in zip(missing, fresh, strict=True):
                 found[number] = self._remember(state, number, opened)
         return [found[number] for number in numbers]

@@ -7,30 +7,24 @@ from typing import NamedTuple
 
 from .. import _core
 from .._base.errors import SourceError
+from .._base.magic import COMPRESSIONS, called, format_of
 from .._base.units import KiB
 from .._storage.files import File
 
 WINDOW_BITS = {"gzip": 31, "zlib": 15}
-LFS_POINTER = "a Git LFS pointer"
+LFS_POINTER = called("lfs")
 
 _CONVERT = "`shardfeed convert` can turn it into TFRecords."
-_UNPACK = "Unpack it first."
-_OTHER_FORMATS = [
-    (b"version https://git-lfs", LFS_POINTER, "Run `git lfs pull` to fetch the real file."),
-    (b"PAR1", "a Parquet file", _CONVERT),
-    (b"ARROW1", "an Arrow file", _CONVERT),
-    (b"\x93NUMPY", "a NumPy .npy file", _CONVERT),
-    (b"PK\x03\x04", "a zip archive or NumPy .npz file", f"Unpack an archive. For an .npz, {_CONVERT}"),
-    (b"\x89HDF", "an HDF5 file", "Open it with h5py and pass that to sf.convert."),
-    (b"\x89PNG", "a PNG image", "`shardfeed convert` takes a folder of images."),
-    (b"\xff\xd8\xff", "a JPEG image", "`shardfeed convert` takes a folder of images."),
-    (b"\x83\xaf\x70\xd1\x0d\x88\x4a\x3f", "a Riegeli or ArrayRecord file", "Export it as TFRecord."),
-    (b"\x28\xb5\x2f\xfd", "compressed with Zstandard", _UNPACK),
-    (b"\xfd7zXZ", "compressed with xz", _UNPACK),
-    (b"BZh91AY", "compressed with bzip2", _UNPACK),
-    (b"\xff\x06\x00\x00sNaPpY", "compressed with Snappy", _UNPACK),
-    (b"SQLite format", "an SQLite database", "Export it as CSV and convert that."),
-]
+_ADVICE = {
+    **dict.fromkeys(["parquet", "arrow", "arrow_stream", "npy"], _CONVERT),
+    **dict.fromkeys(["PNG", "JPEG"], "`shardfeed convert` takes a folder of images."),
+    **dict.fromkeys([*COMPRESSIONS - {"gzip"}, "tar"], "Unpack it first."),
+    "lfs": "Run `git lfs pull` to fetch the real file.",
+    "zip": f"Unpack an archive. For an .npz, {_CONVERT}",
+    "hdf5": "Open it with h5py and pass that to sf.convert.",
+    "riegeli": "Export it as TFRecord.",
+    "sqlite": "Export it as CSV and convert that.",
+}
 
 
 class Sniff(NamedTuple):
@@ -41,7 +35,7 @@ class Sniff(NamedTuple):
 
     def refuse_other_format(self, path: str) -> None:
         if self.other_format:
-            raise SourceError(f"{path} is {self.other_format}, not a TFRecord file. {self.advice}")
+            raise SourceError(f"{path} is {self.other_format}, not a TFRecord file.", self.advice)
 
 
 def sniff(file: File) -> Sniff:
@@ -76,11 +70,8 @@ def _starts_with_header(start: bytes) -> bool:
 
 
 def _other_format(start: bytes) -> tuple[str, str] | None:
-    for magic, name, advice in _OTHER_FORMATS:
-        if start.startswith(magic):
-            return name, advice
-    if start[257:262] == b"ustar":
-        return "a tar archive", _UNPACK
+    if (name := format_of(start)) in _ADVICE:
+        return called(name), _ADVICE[name]
     text = start.decode("utf-16" if start[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", "replace")
     if len(start) < 3 or not "".join(text.split()).isprintable() or 10 * text.count("\ufffd") > len(text):
         return None

@@ -1,118 +1,125 @@
-"""What each kind of store must be able to do. A backend tries once; `Connection` retries and explains."""
+"""One process's client for a store: a file system of fsspec's. It tries once; `Connection` retries."""
 
 from __future__ import annotations
 
+import asyncio
+import contextlib
 import os
-from abc import ABC, abstractmethod
-from http import HTTPStatus
-from typing import Any, NamedTuple
+from datetime import datetime
+from typing import Any
 
-from ..._base.errors import UsageError
+from ..local import PARTIAL_PREFIX
+from .failures import Changed, Failure, meaning
+from .ranges import Entry, plain_etag
 
-
-class Entry(NamedTuple):
-    """One version of an object."""
-
-    size: int
-    version: str  # Its ETag, generation or time. Empty if the store gives none.
-
-
-class Failure(Exception):
-    """A request failed. If `transient`, it may succeed after at least `wait` seconds."""
-
-    def __init__(self, problem: str, transient: bool = False, status: int = 0, wait: float = 0) -> None:
-        super().__init__(problem)
-        self.problem = problem
-        self.transient = transient
-        self.status = status
-        self.wait = wait
+_VERSION_FIELDS = (
+    "generation",
+    "etag",
+    "ETag",
+    "mtime",
+    "last_modified",
+    "LastModified",
+    "modify",
+    "created",
+)
 
 
-class Withheld(Failure):
-    """A refusal from a store that answers the same for an object that does not exist."""
+class Backend:
+    """It takes whole URLs, and runs on the event loop alone. Subclasses add what one kind of store offers."""
 
-
-class Changed(Exception):
-    """The object is no longer the version that was asked for."""
-
-
-def refusal(status: int, detail: str = "", retry_after: str = "") -> Failure:
-    phrase = next((known.phrase for known in HTTPStatus if known == status), "")
-    problem = f"the server answered {status} {phrase}".rstrip() + (f" ({detail})" if detail else "")
-    transient = status in (408, 429) or (status >= 500 and status != 501)
-    return Failure(problem, transient, status, int(retry_after) if retry_after.isdecimal() else 0)
-
-
-def _setting(name: str, default: float) -> float:
-    text = os.environ.get(name) or str(default)
-    if not text.replace(".", "", 1).isdecimal() or float(text) == 0:
-        raise UsageError(f"{name} must be a number above 0, not {text!r}.")
-    return float(text)
-
-
-def timeout_seconds() -> float:
-    """How long a server may stay silent."""
-    return _setting("SHARDFEED_REMOTE_TIMEOUT", 20)
-
-
-def most_attempts() -> int:
-    return max(1, int(_setting("SHARDFEED_REMOTE_ATTEMPTS", 9)))
-
-
-class Upload(ABC):
-    """An object sent in parts, which nobody sees before `finish`. Each step may be repeated."""
-
-    @abstractmethod
-    async def add(self, number: int, offset: int, data: bytes) -> None:
-        """Send part `number`, counted from 0. Several may be on their way at once."""
-
-    @abstractmethod
-    async def finish(self) -> None: ...
-
-    @abstractmethod
-    async def abort(self) -> None: ...
-
-
-class Backend(ABC):
-    """A client for one store in one process. It takes whole URLs, and runs on the event loop alone."""
-
-    endpoint: str = ""  # Tells stores apart that use the same URLs.
+    endpoint = ""  # Tells stores apart that use the same URLs.
+    flat = False  # A bucket: its objects appear whole, and one listing gives all that lie under a prefix.
+    fs: Any
 
     def __init__(self, scheme: str, options: dict[str, Any]) -> None:
         self.scheme = scheme
-        self.options = options
+        self.options: dict[str, Any] = options | {"skip_instance_cache": True}
+        self._turn = asyncio.Lock()
 
-    @abstractmethod
-    async def connect(self) -> None: ...
+    async def connect(self) -> None:
+        import fsspec
 
-    @abstractmethod
-    async def close(self) -> None: ...
+        self.fs = await asyncio.to_thread(fsspec.filesystem, self.scheme, **self.options)
+        names = ("host", "port", "account_name")
+        self.endpoint = " ".join(str(self.options[name]) for name in names if name in self.options)
 
-    def explain(self, error: Exception) -> Failure | None:
-        """What an exception of this backend's library means, if it knows."""
-        return None
+    async def close(self) -> None:
+        """fsspec's blocking file systems close themselves."""
 
-    @abstractmethod
-    async def stat(self, url: str) -> Entry | None: ...
+    def explain(self, error: Exception) -> Failure:
+        return meaning(error)
 
-    @abstractmethod
+    async def call(self, method: str, *arguments: Any, **options: Any) -> Any:
+        """One of the file system's methods, with nothing remembered from earlier calls."""
+
+        def afresh() -> Any:
+            self.fs.invalidate_cache()
+            return getattr(self.fs, method)(*arguments, **options)
+
+        # Clients such as FTP's hold one conversation at a time.
+        async with contextlib.nullcontext() if self.fs.async_impl else self._turn:
+            return await asyncio.to_thread(afresh)
+
+    def entry_of(self, info: dict[str, Any]) -> Entry | None:
+        if info["type"] == "directory" or info["name"].endswith("/"):
+            return None
+        version = next((info[name] for name in _VERSION_FIELDS if info.get(name)), "")
+        # Some file systems give a time as a number in listings, and as a datetime elsewhere.
+        version = version.timestamp() if isinstance(version, datetime) else version
+        return Entry(int(info["size"]), plain_etag(str(version)))
+
+    async def stat(self, url: str) -> Entry | None:
+        try:
+            return self.entry_of(await self.call("info", url))
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+
     async def read(self, url: str, entry: Entry, offset: int, length: int) -> bytes:
         """A range that lies inside that version of the object. Raises `Changed` if it is another now."""
+        try:
+            data: bytes = await self.call("cat_file", url, start=offset, end=offset + length)
+        except FileNotFoundError:
+            raise Changed from None
+        if await self.stat(url) != entry:
+            raise Changed
+        return data
 
-    @abstractmethod
-    async def page(self, folder: str, recursive: bool, start: str) -> tuple[dict[str, Entry | None], str]:
-        """Part of a listing, where a folder is `name/` with None, and the `start` of any next part."""
+    async def listing(self, folder: str, deep: bool) -> dict[str, Entry | None]:
+        """A folder's files, and its folders as `name/` with None. Only a flat store is asked for `deep`."""
+        import fsspec
 
-    @abstractmethod
-    async def put(self, url: str, data: bytes, only_over: str | None = None) -> None:
-        """Write a small object. Where the store can check it, write nothing unless the object has the
-        version `only_over`, or is absent if that is empty."""
+        try:
+            infos = await self.call("find" if deep else "ls", folder, detail=True)
+        except (FileNotFoundError, NotADirectoryError):
+            return {}
+        prefix = (fsspec.core.strip_protocol(folder).strip("/") + "/").lstrip("/")
+        found = {}
+        for info in infos.values() if deep else infos:
+            name, entry = info["name"].lstrip("/"), self.entry_of(info)
+            if name.startswith(prefix):
+                found[name[len(prefix) :].rstrip("/") + ("/" if entry is None else "")] = entry
+        return found
 
-    @abstractmethod
-    async def upload(self, url: str) -> Upload: ...
+    async def publish(self, method: str, source: str, url: str) -> None:
+        """Make an object with `put_file` or `cp_file`, so that nobody sees it before it is whole."""
+        if self.flat:
+            return await self.call(method, source, url)  # type: ignore[no-any-return]
+        folder = url.rpartition("/")[0]
+        partial = f"{folder}/{PARTIAL_PREFIX}{os.urandom(8).hex()}"
+        await self.call("makedirs", folder, exist_ok=True)
+        try:
+            await self.call(method, source, partial)
+            await self.call("mv", partial, url)
+        except BaseException:
+            with contextlib.suppress(Exception):
+                await self.delete(partial)
+            raise
 
-    @abstractmethod
-    async def copy(self, source: str, target: str) -> None: ...
+    async def swap(self, url: str, data: bytes, only_over: str) -> bool:
+        """Write a small object, if it has that version, or is absent for an empty one. False if the store
+        cannot check that."""
+        return False
 
-    @abstractmethod
-    async def delete(self, url: str) -> None: ...
+    async def delete(self, url: str) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            await self.call("rm_file", url)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import io
 import os
 import time
 import weakref
@@ -10,16 +11,16 @@ from collections.abc import Mapping, Sequence
 from typing import Any, BinaryIO, cast
 
 from ..._base.errors import warn
-from ..._base.units import parse_bytes
-from ..cache import cache_folder, cache_key
+from ..._base.units import KiB, parse_bytes
+from ..cache import Ledger, cache_folder, cache_key
 from ..files import File, read_across
 from .claims import Claim
-from .pages import LARGEST_FILE, PAGE, Ledger, look_up, pages_path
-from .stream import open_stream
+from .pages import LARGEST_FILE, PAGE, add, look_up
+from .stream import ReadAhead
 
 # How long a full cache is left alone before looking for room again, which takes a walk through it.
 _FULL_SECONDS = 30
-_open_files: weakref.WeakSet[CachedFile] = weakref.WeakSet()
+_open_files: weakref.WeakValueDictionary[int, CachedFile] = weakref.WeakValueDictionary()
 _found_full: dict[tuple[str, int], float] = {}
 
 
@@ -33,33 +34,31 @@ def with_cache(file: File, cache_bytes: int | str) -> File:
 
 
 class CachedFile(File):
-    remote = True
-    page_bytes = PAGE
-
     def __init__(self, source: File, cap: int, key: str, opened: float) -> None:
         self.path, self.size, self.identity = source.path, source.size, source.identity
-        self._source = source
-        self.cache_bytes = cap
+        self.source = source
+        self.cost = source.cost.through_cache(cap, PAGE)
+        self._cap = cap
         self._key = key
         self._opened = opened
         self._folder = cache_folder("remote")
-        self._copy = pages_path(self._folder, key)
-        _open_files.add(self)
+        self.copy = os.path.join(self._folder, f"{key}.pages")
+        _open_files[id(self)] = self
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Another machine has its own cache folder.
-        return CachedFile, (self._source, self.cache_bytes, self._key, self._opened)
+        return CachedFile, (self.source, self._cap, self._key, self._opened)
 
     def read(self, offset: int, length: int) -> bytes:
         return self.read_ranges([(self, offset, length)])[0]
 
     def open(self) -> BinaryIO:
-        return open_stream(self)
+        return io.BufferedReader(ReadAhead(self), 64 * KiB)
 
     def forget(self) -> None:
         with contextlib.suppress(OSError), Ledger.held(self._folder) as ledger:
-            ledger.remove(self._copy)
-        _found_full.pop((self._folder, self.cache_bytes), None)
+            ledger.remove(self.copy)
+        _found_full.pop((self._folder, self._cap), None)
 
     @classmethod
     def read_ranges(cls, requests: Sequence[tuple[File, int, int]]) -> list[bytes]:
@@ -76,38 +75,37 @@ class CachedFile(File):
                     del wanted[number]
         return results
 
-    def _look_up(self, ranges: Sequence[tuple[int, int]]) -> list[tuple[bytes, bytes]]:
+    def held(self, ranges: Sequence[tuple[int, int]]) -> list[tuple[bytes, bytes]]:
         try:
-            return look_up(self._copy, ranges)
+            return look_up(self.copy, ranges)
         except (EOFError, OSError):
             self.forget()
             return [(b"", b"")] * len(ranges)
 
-    def _is_full(self) -> bool:
-        found = _found_full.get((self._folder, self.cache_bytes), 0)
+    def is_full(self) -> bool:
+        found = _found_full.get((self._folder, self._cap), 0)
         return found >= self._opened and time.time() < found + _FULL_SECONDS
 
-    def _keep(self, start: int, data: bytes) -> None:
+    def keep(self, start: int, data: bytes) -> None:
         whole_pages = start % PAGE == 0 and (len(data) % PAGE == 0 or start + len(data) == self.size)
-        if self._is_full() or not whole_pages:
+        if self.is_full() or not whole_pages:
             return
         try:
             with Ledger.held(self._folder) as ledger:
-                if ledger.add(self._copy, self.size, start, data, self.cache_bytes):
+                if add(ledger, self._cap, self.copy, self.size, start, data):
                     return
-                in_use = {file._copy for file in _open_now()}
-                # Generously, so that the next read does not walk the cache again.
-                ledger.make_room(self.cache_bytes, len(data) + self.cache_bytes // 8, self._opened, in_use)
-                if ledger.add(self._copy, self.size, start, data, self.cache_bytes):
+                in_use = {file.copy for ref in _open_files.valuerefs() if (file := ref())}
+                ledger.make_room(self._cap, len(data), self._opened, in_use)
+                if add(ledger, self._cap, self.copy, self.size, start, data):
                     return
         except OSError as error:
-            if (self._folder, self.cache_bytes) not in _found_full:
+            if (self._folder, self._cap) not in _found_full:
                 warn(
                     f"Cannot write to the cache in {self._folder}: {error.strerror or error}. "
                     "Reading goes on from the store. Lower cache_bytes, or set SHARDFEED_CACHE "
                     "to a folder with room."
                 )
-        _found_full[self._folder, self.cache_bytes] = time.time()
+        _found_full[self._folder, self._cap] = time.time()
 
 
 def _read_unclaimed(wanted: Mapping[int, tuple[CachedFile, int, int]], claim: Claim) -> dict[int, bytes]:
@@ -119,28 +117,22 @@ def _read_unclaimed(wanted: Mapping[int, tuple[CachedFile, int, int]], claim: Cl
     misses: list[tuple[CachedFile, int, int]] = []
     gaps: list[tuple[int, bytes, slice, bytes]] = []
     for file, numbers in by_file.items():
-        keeping, ranges = not file._is_full(), [wanted[number][1:] for number in numbers]
-        for number, (start, end), (head, tail) in zip(numbers, ranges, file._look_up(ranges), strict=True):
+        keeping, ranges = not file.is_full(), [wanted[number][1:] for number in numbers]
+        for number, (start, end), (head, tail) in zip(numbers, ranges, file.held(ranges), strict=True):
             if len(head) == end - start:
                 results[number] = head
                 continue
             first, last = start, end = start + len(head), end - len(tail)
             if keeping:
                 pages = range(start // PAGE, -(-end // PAGE))
-                if not claim.take(file._copy, pages):
+                if not claim.take(file.copy, pages):
                     continue
                 first, last = pages.start * PAGE, min(pages.stop * PAGE, file.size)
             misses.append((file, first, last - first))
             gaps.append((number, head, slice(start - first, end - first), tail))
 
-    fetched = read_across([(file._source, start, length) for file, start, length in misses])
+    fetched = read_across([(file.source, start, length) for file, start, length in misses])
     for (number, head, part, tail), (file, start, _), data in zip(gaps, misses, fetched, strict=True):
         results[number] = head + data[part] + tail
-        file._keep(start, data)
+        file.keep(start, data)
     return results
-
-
-def _open_now() -> list[CachedFile]:
-    while True:
-        with contextlib.suppress(RuntimeError):  # Another thread opened one meanwhile.
-            return list(_open_files)

@@ -12,7 +12,8 @@ from typing import Any, TypeVar
 
 from ..._base.errors import ShardfeedError, SourceError
 from ..local import changed_error
-from .backend import Backend, Changed, Failure, most_attempts
+from .backend import Backend
+from .failures import Changed, Failure, Withheld, meaning, setting
 from .runtime import Runtime, runtime, wait_for
 from .secrets import scrub
 
@@ -69,14 +70,16 @@ class Connection:
                     raise
                 except Changed:
                     failure = None
+                except Failure as error:
+                    failure = error
                 except Exception as error:
-                    failure = _meaning(error, backend)
+                    failure = backend.explain(error) if backend else meaning(error)
                 # Raised out here, so that no chained exception carries a signed URL or a header along.
                 if failure is None:
                     raise changed_error(path)
                 attempts += 1
-                if not failure.transient or attempts >= most_attempts():
-                    raise SourceError(f"Cannot {action} {path}: {self._explain(failure, attempts)}")
+                if not failure.transient or attempts >= setting("ATTEMPTS", 9):
+                    raise self._error(f"Cannot {action} {path}", failure, attempts)
                 pause = FIRST_PAUSE * 2 ** min(attempts - 1, 16) * _jitter.uniform(0.5, 1)
                 await asyncio.sleep(min(max(pause, failure.wait), _LONGEST_PAUSE))
 
@@ -84,34 +87,11 @@ class Connection:
         """`ask`, from any other thread."""
         return wait_for(self.ask(action, path, request))
 
-    def _explain(self, failure: Failure, attempts: int) -> str:
-        problem = scrub(failure.problem, self.options).rstrip(".")
+    def _error(self, what: str, failure: Failure, attempts: int) -> SourceError:
+        problem, advice = scrub(failure.problem, self.options).rstrip("."), ""
+        problem += f", at the last of {attempts} attempts" if failure.transient and attempts > 1 else ""
         if failure.transient:
-            tries = f", at the last of {attempts} attempts" if attempts > 1 else ""
-            return f"{problem}{tries}. Check the address and the network, then try again."
-        if failure.status in (401, 403):
-            return f"{problem}. Check the path, and that your credentials allow this and have not expired."
-        return f"{problem}."
-
-
-def _meaning(error: Exception, backend: Backend | None) -> Failure:
-    import aiohttp
-
-    if isinstance(error, Failure):
-        return error
-    if backend is not None and (known := backend.explain(error)) is not None:
-        return known
-    if isinstance(error, TimeoutError):
-        return Failure("the request timed out", transient=True)
-    if isinstance(error, aiohttp.ClientPayloadError):
-        return Failure("the reply was cut short", transient=True)
-    if isinstance(error, aiohttp.TooManyRedirects):
-        return Failure("the server redirects without end")
-    if isinstance(error, aiohttp.ClientResponseError):  # Its text quotes the reply, whatever that holds.
-        return Failure("the reply was not valid HTTP", transient=True)
-    if isinstance(error, aiohttp.InvalidURL):
-        return Failure("the address, or one that it redirects to, is not a valid URL")
-    broken = isinstance(error, ConnectionError | aiohttp.ClientConnectionError)
-    return Failure(
-        f"{type(error).__name__}: {error}", broken and not isinstance(error, aiohttp.ClientSSLError)
-    )
+            advice = "Check the address and the network, then try again."
+        elif failure.status in (401, 403):
+            advice = "Check the path, and that your credentials allow this and have not expired."
+        return (Withheld if failure.withheld else SourceError)(f"{what}: {problem}.", advice)

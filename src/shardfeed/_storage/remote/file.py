@@ -1,21 +1,28 @@
-"""One version of a remote object."""
+"""Reading one version of a remote object, and writing one."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import contextlib
+import io
+import tempfile
+from collections.abc import Awaitable, Iterator, Sequence
 from typing import BinaryIO, cast
 
+from ..._base.cost import NETWORK
+from ..._base.units import KiB
 from ..files import File
-from .backend import Backend, Entry, Failure
+from ..local import Output, explained
+from .backend import Backend
 from .connection import Connection
+from .failures import Failure
+from .ranges import Entry
 from .runtime import together, wait_for
 from .secrets import query_digest
-from .stream import open_stream
+from .stream import ReadAhead
 
 
 class RemoteFile(File):
-    remote = True
-    costly = True
+    cost = NETWORK
 
     def __init__(self, connection: Connection, path: str, url: str, entry: Entry, endpoint: str) -> None:
         self.path = path
@@ -36,7 +43,7 @@ class RemoteFile(File):
         return wait_for(together(lambda wanted: RemoteFile.fetch(*wanted), ranges))
 
     def open(self) -> BinaryIO:
-        return open_stream(self)
+        return io.BufferedReader(ReadAhead(self), 64 * KiB)
 
     async def fetch(self, offset: int, length: int) -> bytes:
         """`read`, on the event loop."""
@@ -55,3 +62,27 @@ class RemoteFile(File):
             return b"".join(pieces)
 
         return await self._connection.ask("read", self.path, request)
+
+
+@contextlib.contextmanager
+def upload(connection: Connection, path: str) -> Iterator[BinaryIO]:
+    """The bytes gather in a temporary file, so that a failed upload can start again.
+
+    That file has no name, so that a kill leaves nothing behind.
+    """
+    where = f"a temporary file in {tempfile.gettempdir()} (TMPDIR) for {path}"
+    with explained("write", where):
+        spool = tempfile.TemporaryFile()  # noqa: SIM115 (closed below)
+
+    def request(backend: Backend) -> Awaitable[None]:
+        spool.seek(0)
+        return backend.publish("put_file", f"/dev/fd/{spool.fileno()}", path)
+
+    try:
+        yield cast(BinaryIO, Output(spool, where))
+        with explained("write", where):
+            spool.flush()
+        connection.call("write", path, request)
+    finally:
+        with contextlib.suppress(OSError):
+            spool.close()

@@ -12,12 +12,16 @@ import json
 import os
 import threading
 import time
-from typing import Any
+from typing import Any, Self
 
 from ..._base.errors import SourceError
+from ..._base.stored import load_json
 from ..files import join
-from .backend import Backend, Changed, Failure
+from ..local import taken_error
+from .backend import Backend
 from .connection import Connection
+from .failures import Changed, Failure
+from .file import upload
 
 LOCK_NAME = ".shardfeed-lock"
 BEAT_SECONDS = 3.0
@@ -61,23 +65,24 @@ class Lease:
         self._heart = threading.Thread(target=self._keep_beating, name="shardfeed-lease", daemon=True)
         self._lost = False
 
-    def acquire(self) -> None:
+    def __enter__(self) -> Self:
         version, note = self._look()
         if note is not None and self._is_alive(note):
-            raise self._taken()
+            raise taken_error(self._folder)
         self._write(version)
         if not self._is_mine(self._look()[1]):
-            raise self._taken()
+            raise taken_error(self._folder)
         self._heart.start()
+        return self
 
     def check(self) -> None:
         if self._lost:
             raise SourceError(
-                f"Another conversion has taken over {self._folder} while this one was out of touch. "
-                "Let that one finish."
+                f"Another conversion has taken over {self._folder} while this one was out of touch.",
+                "Let that one finish.",
             )
 
-    def release(self) -> None:
+    def __exit__(self, *exception: object) -> None:
         if os.getpid() != self._process:
             return
         self._released.set()
@@ -85,11 +90,6 @@ class Lease:
         with contextlib.suppress(SourceError):  # A lock that is left behind runs out by itself.
             if self._is_mine(self._look()[1]):
                 self._connection.call("remove", self._path, lambda backend: backend.delete(self._path))
-
-    def _taken(self) -> SourceError:
-        return SourceError(
-            f"Another conversion is writing to {self._folder}. Wait for it, or pick another folder."
-        )
 
     def _is_mine(self, note: dict[str, Any] | None) -> bool:
         return note is not None and note.get("holder") == self._note["holder"]
@@ -116,9 +116,11 @@ class Lease:
 
     def _write(self, version: str) -> None:
         content = json.dumps(self._note).encode()
-        self._connection.call(
-            "write to", self._folder, lambda backend: backend.put(self._path, content, version)
-        )
+        if not self._connection.call(
+            "write to", self._folder, lambda b: b.swap(self._path, content, version)
+        ):
+            with upload(self._connection, self._path) as stream:
+                stream.write(content)
 
     def _look(self) -> tuple[str, dict[str, Any] | None]:
         """The lock's version and what it says."""
@@ -136,6 +138,6 @@ class Lease:
 
         version, content = self._connection.call("write to", self._folder, request)
         try:
-            return version, None if content is None else dict(json.loads(content))
+            return version, None if content is None else dict(load_json(content))
         except (ValueError, TypeError):
             return version, {}

@@ -4,33 +4,41 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..._base.units import MiB
-from .backend import Changed, Entry, Failure, refusal, timeout_seconds
+from .failures import Changed, Failure, refusal, timeout_seconds
 
 _CONTENT_RANGE = re.compile(r"bytes[ =](\d+)-(\d+)/(\d+|\*)")
 
 
-def session_options() -> dict[str, Any]:
-    """For an `aiohttp.ClientSession` that reads ranges."""
-    import aiohttp
+class Entry(NamedTuple):
+    """One version of an object."""
 
-    silence = timeout_seconds()
-    return {
-        "timeout": aiohttp.ClientTimeout(total=None, sock_connect=silence, sock_read=silence),
-        "auto_decompress": False,  # Offsets count the stored bytes.
-        "read_bufsize": 4 * MiB,
-        "requote_redirect_url": False,  # That would break a signature.
-    }
+    size: int
+    version: str  # Its ETag, generation or time. Empty if the store gives none.
 
 
 def new_session(**options: Any) -> Any:
     import aiohttp
 
+    silence = timeout_seconds()
+    ours = {
+        "timeout": aiohttp.ClientTimeout(total=None, sock_connect=silence, sock_read=silence),
+        "auto_decompress": False,  # Offsets count the stored bytes.
+        "read_bufsize": 4 * MiB,
+        "requote_redirect_url": False,  # That would break a signature.
+    }
     if "connector" not in options:
         options["connector"] = aiohttp.TCPConnector(limit=0)  # The runtime sets the limit.
-    return aiohttp.ClientSession(**session_options() | options)
+    return aiohttp.ClientSession(**ours | options)
+
+
+def exact_url(text: str) -> Any:
+    """What is already escaped stays as it is, or a signature would no longer match."""
+    import yarl
+
+    return yarl.URL(text, encoded=True)
 
 
 def range_headers(offset: int, length: int) -> dict[str, str]:
@@ -44,7 +52,8 @@ def plain_etag(etag: str | None) -> str:
 
 def total_size(status: int, headers: Mapping[str, str]) -> int | None:
     """The size of the whole object, if the reply says."""
-    text = headers.get("content-length" if status == 200 else "content-range", "").rpartition("/")[2]
+    whole = status == 200 and "content-range" not in headers
+    text = headers.get("content-length" if whole else "content-range", "").rpartition("/")[2]
     return int(text) if text.isdecimal() else None
 
 
@@ -52,12 +61,13 @@ def check_reply(status: int, headers: Mapping[str, str], version: str, entry: En
     if status in (404, 410, 412, 416):
         raise Changed
     if status not in (200, 206):
-        raise refusal(status, retry_after=headers.get("retry-after", ""))
-    if version and entry.version and version != entry.version:
+        raise refusal(status, headers)
+    if (version and entry.version not in ("", version)) or total_size(status, headers) not in (
+        None,
+        entry.size,
+    ):
         raise Changed
     sent = _CONTENT_RANGE.fullmatch(headers.get("content-range", ""))
-    if total_size(206 if sent else status, headers) not in (None, entry.size):
-        raise Changed
     if sent is None and status == 200:
         if offset > 0:
             raise Failure(
@@ -68,13 +78,19 @@ def check_reply(status: int, headers: Mapping[str, str], version: str, entry: En
         raise Failure(f"asked for the bytes from {offset:,}, the server sent another range", transient=True)
 
 
-async def body(reply: Any, length: int) -> bytes:
-    """The first `length` bytes of an aiohttp reply, however much more the server means to send."""
-    if reply.content_length == length:
-        whole: bytes = await reply.content.read()
-        return whole
+async def first_bytes(stream: Any, length: int) -> bytes:
+    """The start of a reply, however much more the server means to send."""
     pieces = []
-    while length and (piece := await reply.content.read(length)):
+    while length and (piece := await stream.read(length)):
         pieces.append(piece)
         length -= len(piece)
     return b"".join(pieces)
+
+
+async def checked_body(reply: Any, version: str, entry: Entry, offset: int, length: int) -> bytes:
+    """The range in a reply of aiohttp's, which says that it is of `version`."""
+    check_reply(reply.status, reply.headers, version, entry, offset)
+    if reply.content_length != length:
+        return await first_bytes(reply.content, length)
+    whole: bytes = await reply.content.read()
+    return whole

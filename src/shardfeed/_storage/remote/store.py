@@ -4,24 +4,26 @@ from __future__ import annotations
 
 import contextlib
 import fnmatch
-import re
+import glob
 from collections.abc import Iterator, Sequence
 from typing import Any, BinaryIO
 
-from ..._catalog.manifest import MANIFEST
-from ..files import File, Store, join
-from .backend import Backend, Withheld
+from ..._base.cost import NETWORK
+from ..._base.errors import SourceError
+from ..files import MANIFEST, File, Store, join
+from .backend import Backend
 from .connection import Connection
-from .file import RemoteFile
+from .failures import Withheld
+from .file import RemoteFile, upload
 from .lease import LOCK_NAME, Lease
-from .output import Output
 from .runtime import together, wait_for
 
-_WILDCARD = re.compile(r"[*?[]")
+# A server may follow a link back to a folder above, and so never run out of folders.
+_DEEPEST_FOLDER = 32
 
 
 class RemoteStore(Store):
-    remote = True
+    cost = NETWORK
 
     def __init__(self, connection: Connection, given: str) -> None:
         self._connection = connection
@@ -38,102 +40,95 @@ class RemoteStore(Store):
         """What to ask the store for."""
         return path
 
+    def _child(self, folder: str, name: str) -> str:
+        return join(folder, name)
+
     def file(self, path: str) -> File | None:
-        return wait_for(self._file(path, may_refuse=path.rstrip("/") != self._given))
+        try:
+            return wait_for(self._file(path))
+        except Withheld:
+            if (path.rstrip("/") != self._given and not self._leases) or self._is_dataset(path):
+                return None
+            raise
 
-    async def _file(self, path: str, may_refuse: bool) -> File | None:
-        url = self._url(path)
-
+    async def _file(self, path: str) -> File | None:
         async def request(backend: Backend) -> File | None:
-            try:
-                entry = await backend.stat(url)
-            except Withheld:
-                if (may_refuse and not self._leases) or await self._is_dataset(backend, path):
-                    return None
-                raise
+            entry = await backend.stat(url := self._url(path))
             return entry and RemoteFile(self._connection, path, url, entry, backend.endpoint)
 
         return await self._connection.ask("read", path, request)
 
-    async def _is_dataset(self, backend: Backend, folder: str) -> bool:
+    def _is_dataset(self, folder: str) -> bool:
         """Whether a reader can do with the folder's manifest. A writer has to see all that is there."""
         try:
-            return not self._leases and await backend.stat(self._url(join(folder, MANIFEST))) is not None
+            return not self._leases and wait_for(self._file(join(folder, MANIFEST))) is not None
         except Withheld:
             return False
 
     def list(self, folder: str, recursive: bool = False) -> dict[str, File] | None:
-        entries = self._entries(folder, recursive, may_refuse=True)
-        if not entries:
-            return None
-        return {name: file for name, file in entries.items() if file is not None and file.name != LOCK_NAME}
+        try:
+            entries = wait_for(self._entries(folder, recursive))
+        except Withheld:
+            if self._is_dataset(folder):
+                return None
+            raise
+        return (
+            {n: file for n, file in entries.items() if file and file.name != LOCK_NAME} if entries else None
+        )
 
-    def _entries(self, folder: str, recursive: bool, may_refuse: bool = False) -> dict[str, File | None]:
-        """A folder's files, and `name/` with None for such folders in it as the store tells of."""
-        found: dict[str, File | None] = {}
-        start = ""
+    async def _entries(self, folder: str, recursive: bool, depth: int = 0) -> dict[str, File | None]:
+        """A folder's files, and `name/` with None for such folders in it as the store tells of.
 
-        async def request(backend: Backend) -> str:
-            try:
-                entries, following = await backend.page(folder, recursive, start)
-            except Withheld:
-                if start or not may_refuse or not await self._is_dataset(backend, folder):
-                    raise
-                return ""
-            for name, entry in entries.items():
-                path = join(folder, name)
-                found[name] = entry and RemoteFile(self._connection, path, path, entry, backend.endpoint)
-            return following
+        fsspec's own `walk` and `glob` are no use here: they leave out a folder whose listing fails.
+        """
+        if depth > _DEEPEST_FOLDER:
+            raise SourceError(
+                f"{folder} lies over {_DEEPEST_FOLDER} folders deep.", "Does a link lead in a circle?"
+            )
 
-        while start := self._connection.call("list", folder, request):
-            pass
+        async def request(backend: Backend) -> dict[str, File | None]:
+            entries = await backend.listing(self._url(join(folder, "")), recursive and backend.flat)
+            return {
+                name: entry
+                and RemoteFile(self._connection, path := join(folder, name), path, entry, backend.endpoint)
+                for name, entry in entries.items()
+            }
+
+        found = await self._connection.ask("list", folder, request)
+        if recursive and not self._connection.kind.flat:
+            for inner in [name for name in found if name.endswith("/") and name != "/"]:
+                below = await self._entries(self._child(folder, inner[:-1]), True, depth + 1)
+                found |= {inner + name: file for name, file in below.items()}
         return found
 
     def glob(self, pattern: str) -> Sequence[str]:
         scheme, _, rest = pattern.partition("://")
         root, *parts = rest.rstrip("/").split("/")
-        return [*dict.fromkeys(self._expand(f"{scheme}://{root}", parts))]
+        return [*dict.fromkeys(self._expand(f"{scheme}://{root}", parts))] if parts else []
 
     def _expand(self, folder: str, parts: Sequence[str]) -> Iterator[str]:
         """Level by level, so that `logs/*/train-*` does not list all else that lies under `logs/`."""
-        while len(parts) > 1 and not _WILDCARD.search(parts[0]):
+        while len(parts) > 1 and not glob.has_magic(parts[0]):
             folder, parts = f"{folder}/{parts[0]}", parts[1:]
-        if not parts:
-            return
         deep = parts[0] == "**"
-        for name in self._names(folder, deep):
+        for name in wait_for(self._entries(folder, deep)):
             pieces = name.rstrip("/").split("/")
-            if deep:
-                for depth in range(1, len(pieces) + 1):
-                    if _matches(pieces[:depth], parts):
-                        yield self._child(folder, "/".join(pieces[:depth]))
-            elif name and _matches(pieces, parts[:1]):
-                if len(parts) == 1:
-                    yield self._child(folder, pieces[0])
-                elif name.endswith("/"):
-                    yield from self._expand(self._child(folder, pieces[0]), parts[1:])
-
-    def _names(self, folder: str, recursive: bool) -> Sequence[str]:
-        return [*self._entries(folder, recursive)]
-
-    def _child(self, folder: str, name: str) -> str:
-        return join(folder, name)
+            if deep or len(parts) == 1:
+                paths = (pieces[:depth] for depth in range(1, len(pieces) + 1))
+                yield from (self._child(folder, "/".join(path)) for path in paths if _matches(path, parts))
+            elif name.endswith("/") and _matches(pieces, parts[:1]):
+                yield from self._expand(self._child(folder, pieces[0]), parts[1:])
 
     @contextlib.contextmanager
     def create(self, path: str, durable: bool = False) -> Iterator[BinaryIO]:
-        output = Output(self._connection, path)
-        try:
-            yield output  # type: ignore[misc]
+        with upload(self._connection, path) as stream:
+            yield stream
             self._check_leases()
-            output.finish()
-        except BaseException:
-            output.abort()
-            raise
 
     def move(self, source: str, target: str) -> None:
         self._check_leases()
         if source != target:
-            self._connection.call("write", target, lambda backend: backend.copy(source, target))
+            self._connection.call("write", target, lambda backend: backend.publish("cp_file", source, target))
             self.delete(source)
 
     def delete(self, path: str) -> None:
@@ -150,14 +145,12 @@ class RemoteStore(Store):
 
     @contextlib.contextmanager
     def lock(self, folder: str) -> Iterator[None]:
-        lease = Lease(self._connection, folder)
-        lease.acquire()
-        self._leases.append(lease)
-        try:
-            yield
-        finally:
-            self._leases.remove(lease)
-            lease.release()
+        with Lease(self._connection, folder) as lease:
+            self._leases.append(lease)
+            try:
+                yield
+            finally:
+                self._leases.remove(lease)
 
     def _check_leases(self) -> None:
         for lease in self._leases:
@@ -168,7 +161,7 @@ def _matches(names: Sequence[str], parts: Sequence[str]) -> bool:
     """As the local glob has it: a wildcard matches no name that starts with a dot."""
     if not names or not parts:
         return not names and all(part == "**" for part in parts)
-    hidden = names[0].startswith(".")
+    hidden = names[0][:1] in ("", ".")
     if parts[0] == "**":
         return _matches(names, parts[1:]) or (not hidden and _matches(names[1:], parts))
     if hidden and not parts[0].startswith("."):

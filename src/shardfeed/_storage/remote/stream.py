@@ -2,31 +2,23 @@
 
 from __future__ import annotations
 
-import io
 import os
 import threading
 from collections import deque
 from functools import partial
-from typing import Any, BinaryIO
 
 from ..._base.threads import Task
 from ..._base.units import KiB, MiB
-from ..files import File
+from ..files import File, Stream
 
-_SMALLEST_PIECE = 64 * KiB
+_SMALLEST_PIECE = 256 * KiB
 _LARGEST_PIECE = 4 * MiB
 _MOST_AHEAD = 16 * MiB
 
 
-def open_stream(file: File) -> BinaryIO:
-    return io.BufferedReader(_Stream(file), _SMALLEST_PIECE)
-
-
-class _Stream(io.RawIOBase):
+class ReadAhead(Stream):
     def __init__(self, file: File) -> None:
-        self.name = file.path
-        self._file = file
-        self._position = 0
+        super().__init__(file)
         self._start_afresh()
 
     def _start_afresh(self) -> None:
@@ -35,52 +27,28 @@ class _Stream(io.RawIOBase):
         self._reads_in_run = 0
         self._process = os.getpid()
 
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        position = offset + (0, self._position, self._file.size)[whence]
-        if position < 0:
-            raise OSError(f"Cannot seek to {position} in {self.name}.")
-        self._position = position
-        if not (self._pieces[0][0] if self._pieces else self._asked_to) <= position <= self._asked_to:
+    def _read(self, length: int) -> bytes | memoryview:
+        position, held_from = self._position, self._pieces[0][0] if self._pieces else self._asked_to
+        # After a fork, the threads that were fetching are in the parent.
+        if self._process != os.getpid() or not held_from <= position <= self._asked_to:
             self._start_afresh()
-        return position
-
-    def readall(self) -> bytes:
-        content = bytearray(max(0, self._file.size - self._position))
-        self.readinto(content)
-        return bytes(content)
-
-    def readinto(self, buffer: Any) -> int:
-        if self._process != os.getpid():
-            self._start_afresh()  # The threads that were fetching stayed in the parent.
-        target = memoryview(buffer).cast("B")
-        first, last = self._position, min(self._position + len(target), self._file.size)
+        if position >= self._file.size:
+            return b""
         # The buffering above turns one large read into two, which is not yet a reason to read ahead.
         self._reads_in_run += 1
-        ahead = 4 * (first - self._run_start) if self._reads_in_run > 2 else 0
+        ahead = 4 * (position - self._run_start) if self._reads_in_run > 2 else 0
+        self._ask_up_to(min(position + min(length + ahead, _MOST_AHEAD), self._file.size))
+        while self._pieces[0][1] <= position:
+            self._pieces.popleft()
+        start, _, task = self._pieces[0]
         try:
-            while self._position < last:
-                self._ask_up_to(min(last + ahead, self._position + _MOST_AHEAD, self._file.size))
-                start, end, task = self._pieces[0]
-                if self._position < end:
-                    data = memoryview(task.result())[self._position - start : last - start]
-                    target[self._position - first :][: len(data)] = data
-                    self._position += len(data)
-                if self._position >= end:
-                    self._pieces.popleft()
+            return memoryview(task.result())[position - start :][:length]
         except BaseException:
-            self._position = first
             self._start_afresh()
             raise
-        return self._position - first
 
     def _ask_up_to(self, goal: int) -> None:
-        size = min(max((goal - self._position) // 4, 4 * _SMALLEST_PIECE), _LARGEST_PIECE)
+        size = min(max((goal - self._position) // 4, _SMALLEST_PIECE), _LARGEST_PIECE)
         while self._asked_to < goal:
             start, end = self._asked_to, min(self._asked_to + size, goal)
             if end - start < size and goal < self._file.size and start > self._position:
@@ -89,7 +57,3 @@ class _Stream(io.RawIOBase):
             threading.Thread(target=task.run, args=(False,), name="shardfeed-stream", daemon=True).start()
             self._pieces.append((start, end, task))
             self._asked_to = end
-
-    def close(self) -> None:
-        self._pieces.clear()
-        super().close()

@@ -16,11 +16,9 @@ from ..files import StorageOptions, Store
 from .backend import Backend
 from .connection import Connection
 from .gcs import Gcs
-from .generic import Generic
 from .s3 import S3
 from .store import RemoteStore
-from .web import Web
-from .web_store import WebStore
+from .web import Web, WebStore
 
 _ALIASES = {"s3a": "s3", "gcs": "gs", "http": "https"}
 _WEB_OPTIONS = {"headers", "auth", "cookies", "params", "ssl", "proxy"}
@@ -48,13 +46,14 @@ def remote_store(url: str, storage_options: StorageOptions = None) -> tuple[Stor
         require("gcsfs", "gcs", "A gs:// URL")
         kind, scheme = Gcs, "gs"
     else:
+        # fsspec's drivers have this hook for what a URL says of the host and the user.
         options = _filesystem_class(scheme)._get_kwargs_from_urls(url) | options
         path = f"{scheme}://" + re.sub(r"^[^/]*:[^/]*@", "", rest)
-        return RemoteStore(Connection(Generic, scheme, options), path), path
+        return RemoteStore(Connection(Backend, scheme, options), path), path
     if not re.fullmatch(r"[\w.-]+", rest.partition("/")[0]) or re.search(r"(?i)\?.*signature=", rest):
         raise UsageError(
-            f"Expected {scheme}://BUCKET/PATH, with a plain name for the bucket and no credentials. "
-            "Pass those in storage_options or in the environment."
+            f"Expected {scheme}://BUCKET/PATH, with a plain name for the bucket and no credentials.",
+            "Pass those in storage_options or in the environment.",
         )
     path = f"{scheme}://{rest}"
     return RemoteStore(Connection(kind, scheme, options), path), path
@@ -84,7 +83,7 @@ def _filesystem_class(scheme: str) -> Any:
     try:
         return require("fsspec", "http", f"A {scheme}:// URL").get_filesystem_class(scheme)
     except ValueError:
-        raise UsageError(f"No store is known for {scheme}://. Use s3://, gs:// or https://.") from None
+        raise UsageError(f"No store is known for {scheme}://.", "Use s3://, gs:// or https://.") from None
     except MissingExtraError:
         raise
     except ImportError as error:
@@ -99,8 +98,8 @@ def _web_store(scheme: str, rest: str, options: dict[str, Any]) -> tuple[Store, 
     )
     if parts is None:
         raise UsageError(
-            f"Expected {scheme}://HOST/PATH, and found no valid host. "
-            "In a password, write / as %2F, ? as %3F and # as %23."
+            f"Expected {scheme}://HOST/PATH, and found no valid host.",
+            "In a password, write / as %2F, ? as %3F and # as %23.",
         )
     login, path, query = parts[1], f"{scheme}://{parts[2]}", parts[3] or ""
     if login:

@@ -1,52 +1,60 @@
-"""Web servers, which can only be read. Options are those of fsspec's HTTP file system."""
+"""Web servers, which can only be read. One may list nothing, and refuse a file rather than say it is absent."""
 
 from __future__ import annotations
 
 import html
 import re
+from collections.abc import Mapping
 from typing import Any, NoReturn
 from urllib.parse import quote, unquote, urljoin, urlsplit
 
+from ..._base.errors import SourceError, listing, warn
 from ..._base.units import MiB
-from .backend import Backend, Entry, Failure, Withheld, refusal
-from .ranges import body, check_reply, new_session, plain_etag, range_headers, total_size
+from ..files import MANIFEST, File, join
+from .backend import Backend
+from .connection import Connection
+from .failures import Failure, refusal
+from .ranges import (
+    Entry,
+    checked_body,
+    exact_url,
+    first_bytes,
+    new_session,
+    plain_etag,
+    range_headers,
+    total_size,
+)
+from .runtime import together, wait_for
+from .store import RemoteStore
 
 _LINK = re.compile(r"""<a\s[^>]*?href\s*=\s*(?:"([^"]*)"|'([^']*)'|([^\s>]+))""", re.IGNORECASE)
 _LARGEST_INDEX_PAGE = 256 * MiB
 _PEEK_BYTES = 64
-READ_ONLY = "a web server can only be read. Write to a local folder, or to an s3:// or gs:// URL"
 
 
-def _version(headers: Any) -> str:
+def _version(headers: Mapping[str, str]) -> str:
     return plain_etag(headers.get("etag")) or headers.get("last-modified", "")
 
 
-def _is_page(reply: Any, start: bytes) -> bool:
-    """A folder's index, or the page that some servers give for every path. Some call any file HTML."""
-    return bool(reply.content_type == "text/html") and b"<" in start and b"\0" not in start
-
-
 class Web(Backend):
+    """Its options are those of fsspec's HTTP file system, which itself checks no range and no version."""
+
     async def connect(self) -> None:
         from fsspec.implementations.http import HTTPFileSystem
 
-        async def get_client(loop: Any = None, **options: Any) -> Any:
+        async def get_client(loop: object = None, **options: Any) -> Any:
             return new_session(**options)
 
-        fixed = {"asynchronous": True, "skip_instance_cache": True}
-        fs = HTTPFileSystem(**{"get_client": get_client} | self.options | fixed)
-        self._session = await fs.set_session()
-        self._arguments = dict(fs.kwargs)
+        self.fs = HTTPFileSystem(**{"get_client": get_client} | self.options | {"asynchronous": True})
+        self._session = await self.fs.set_session()
+        self._arguments = dict(self.fs.kwargs)
         self._headers = dict(self._arguments.pop("headers", None) or {})
 
     async def close(self) -> None:
         await self._session.close()
 
     def _get(self, url: str, headers: dict[str, str]) -> Any:
-        import yarl
-
-        # What is already escaped stays as it is, or a signature would no longer match.
-        exact = yarl.URL(quote(url, safe="%/:?=&@[]+,;!$'()*~"), encoded=True)
+        exact = exact_url(quote(url, safe="%/:?=&@[]+,;!$'()*~"))
         return self._session.get(exact, headers=self._headers | headers, **self._arguments)
 
     async def stat(self, url: str) -> Entry | None:
@@ -54,14 +62,17 @@ class Web(Backend):
         async with self._get(url, range_headers(0, _PEEK_BYTES)) as reply:
             if reply.status in (404, 410) or (reply.status < 400 and reply.url.path.endswith("/")):
                 return None
+            size = total_size(reply.status, reply.headers)
             if reply.status == 416:
-                return Entry(total_size(416, reply.headers) or 0, _version(reply.headers))
+                return Entry(size or 0, _version(reply.headers))
             if reply.status not in (200, 206):
-                failure = refusal(reply.status, retry_after=reply.headers.get("retry-after", ""))
-                raise failure if failure.transient else Withheld(failure.problem, status=reply.status)
-            if _is_page(reply, await body(reply, _PEEK_BYTES)):
+                failure = refusal(reply.status, reply.headers)
+                failure.withheld = not failure.transient
+                raise failure
+            # A folder's index, or the page that some servers give for every path. Some call any file HTML.
+            start = await first_bytes(reply.content, _PEEK_BYTES)
+            if reply.content_type == "text/html" and b"<" in start and b"\0" not in start:
                 return None
-            size = total_size(206 if "content-range" in reply.headers else reply.status, reply.headers)
             if size is None:
                 raise Failure(
                     "the server ignores the Range header and gives no size. Download the data first"
@@ -70,31 +81,52 @@ class Web(Backend):
 
     async def read(self, url: str, entry: Entry, offset: int, length: int) -> bytes:
         async with self._get(url, range_headers(offset, length)) as reply:
-            check_reply(reply.status, reply.headers, _version(reply.headers), entry, offset)
-            return await body(reply, length)
+            return await checked_body(reply, _version(reply.headers), entry, offset, length)
 
-    async def page(self, folder: str, recursive: bool, start: str) -> tuple[dict[str, Entry | None], str]:
-        """The names that a folder's index page links to. It gives no sizes, and goes one level deep."""
+    async def listing(self, folder: str, deep: bool) -> dict[str, Entry | None]:
+        """The names that a folder's index page links to. It gives no sizes."""
         async with self._get(folder, {"Accept": "text/html", "Accept-Encoding": "identity"}) as reply:
-            if reply.status != 200:
-                failure = refusal(reply.status, retry_after=reply.headers.get("retry-after", ""))
-                if failure.transient:
-                    raise failure
+            if (failure := refusal(reply.status, reply.headers)).transient:
+                raise failure
             if reply.status != 200 or reply.content_type != "text/html":
-                return {}, ""
-            text = (await body(reply, _LARGEST_INDEX_PAGE)).decode(errors="replace")
+                return {}
+            text = (await first_bytes(reply.content, _LARGEST_INDEX_PAGE)).decode(errors="replace")
             base = str(reply.url.with_query(None).with_user(None))
         here = urlsplit(base)
         prefix = unquote(here.path).rstrip("/") + "/"
-        found: dict[str, Entry | None] = {}
-        for link in _LINK.findall(text):
-            target = urlsplit(urljoin(base, html.unescape("".join(link))))
-            name = unquote(target.path).removeprefix(prefix)
-            if target.netloc == here.netloc and re.fullmatch(r"[^/]+/?", name):
-                found[name] = None
-        return found, ""
+        targets = (urlsplit(urljoin(base, html.unescape("".join(link)))) for link in _LINK.findall(text))
+        names = (
+            unquote(target.path).removeprefix(prefix) for target in targets if target.netloc == here.netloc
+        )
+        return {name: None for name in names if re.fullmatch(r"[^/]+/?", name)}
 
-    async def _refuse(self, *_: Any, **__: Any) -> NoReturn:
-        raise Failure(READ_ONLY)
 
-    put = upload = copy = delete = _refuse
+class WebStore(RemoteStore):
+    def __init__(self, connection: Connection, given: str, query: str) -> None:
+        super().__init__(connection, given)
+        self._query = query
+
+    def _url(self, path: str) -> str:
+        """A signature is for the path that it came with and what lies under it, not for its siblings."""
+        covered = f"{path}/".startswith(f"{self._given}/") or "*" in self._given
+        return f"{path}?{self._query}" if self._query and covered else path
+
+    def _child(self, folder: str, name: str) -> str:
+        return join(folder, name.replace("%", "%25").replace("?", "%3F").replace("#", "%23"))
+
+    def list(self, folder: str, recursive: bool = False) -> dict[str, File] | None:
+        names = [name for name in wait_for(self._entries(folder, recursive)) if not name.endswith("/")]
+        if not names or (MANIFEST not in names and self.file(join(folder, MANIFEST)) is not None):
+            return None  # Whatever page the folder has, it is not a listing.
+        # A listed file that is refused is an error: leaving it out would drop its records.
+        files = wait_for(together(self._file, [self._child(folder, name) for name in names]))
+        found = {name: file for name, file in zip(names, files, strict=True) if file is not None}
+        if lost := [name for name in names if name not in found and not name.endswith((".html", ".htm"))]:
+            warn(f"The page at {folder} links to {listing(lost, 3)}, but the server has no such file.")
+        return found
+
+    def _refuse(self, path: str, *_: object, **__: object) -> NoReturn:
+        advice = "Write to a local folder, or to an s3:// or gs:// URL."
+        raise SourceError(f"Cannot write to {path}: a web server can only be read.", advice)
+
+    create = move = delete = delete_folder = lock = _refuse  # type: ignore[assignment]

@@ -1,0 +1,70 @@
+"""Why a request failed, and whether to make it again."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from http import HTTPStatus
+
+from ..._base.errors import SourceError, UsageError
+
+
+@dataclass(eq=False)
+class Failure(Exception):
+    """If `transient`, the request may succeed after at least `wait` seconds."""
+
+    problem: str
+    transient: bool = False
+    status: int = 0
+    wait: float = 0
+    withheld: bool = False  # A refusal from a store that answers the same for an object that does not exist.
+
+
+class Withheld(SourceError):
+    """A `Failure` that was `withheld`."""
+
+
+class Changed(Exception):
+    """The object is no longer the version that was asked for."""
+
+
+def refusal(status: int, headers: Mapping[str, str], detail: str = "") -> Failure:
+    phrase = next((known.phrase for known in HTTPStatus if known == status), "")
+    problem = f"the server answered {status} {phrase}".rstrip() + (f" ({detail})" if detail else "")
+    transient = status in (408, 429) or (status >= 500 and status != 501)
+    wait = headers.get("retry-after", "")
+    return Failure(problem, transient, status, int(wait) if wait.isdecimal() else 0)
+
+
+def meaning(error: Exception) -> Failure:
+    """For exceptions that are not a store's own."""
+    import aiohttp
+
+    if isinstance(error, TimeoutError):
+        return Failure("the request timed out", transient=True)
+    if isinstance(error, aiohttp.ClientPayloadError):
+        return Failure("the reply was cut short", transient=True)
+    if isinstance(error, aiohttp.TooManyRedirects):
+        return Failure("the server redirects without end")
+    if isinstance(error, aiohttp.ClientResponseError):  # Its text quotes the reply, whatever that holds.
+        return Failure("the reply was not valid HTTP", transient=True)
+    if isinstance(error, aiohttp.InvalidURL):
+        return Failure("the address, or one that it redirects to, is not a valid URL")
+    broken = isinstance(error, ConnectionError | aiohttp.ClientConnectionError)
+    return Failure(
+        f"{type(error).__name__}: {error}", broken and not isinstance(error, aiohttp.ClientSSLError)
+    )
+
+
+def setting(name: str, default: float) -> float:
+    """`SHARDFEED_REMOTE_TIMEOUT`, say."""
+    text = os.environ.get(name := f"SHARDFEED_REMOTE_{name}") or str(default)
+    if not text.replace(".", "", 1).isdecimal() or float(text) == 0:
+        raise UsageError(f"{name} must be a number above 0, not {text!r}.")
+    return float(text)
+
+
+def timeout_seconds() -> float:
+    """How long a server may stay silent."""
+    return setting("TIMEOUT", 20)

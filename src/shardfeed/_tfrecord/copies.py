@@ -1,0 +1,84 @@
+"""Inflated copies of other people's compressed shards, in the cache folder."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+import time
+from collections.abc import Iterable
+
+from .._base.units import GiB, MiB, parse_bytes
+from .._storage.cache import Ledger, cache_folder, cache_key
+from .._storage.files import File
+from .._storage.local import PARTIAL_PREFIX, LocalFile
+
+_DEFAULT_BYTES = 32 * GiB
+_IN_USE_SECONDS = 3600
+_MOST_SPARE_BYTES = 64 * MiB
+
+
+def _path(file: File) -> str:
+    return os.path.join(cache_folder("inflated"), cache_key(file))
+
+
+def find_copy(file: File) -> LocalFile | None:
+    path = _path(file)
+    try:
+        # Use is noted in the access time, since readers watch the modification time for changes.
+        with contextlib.suppress(PermissionError):
+            os.utime(path, ns=(time.time_ns(), os.stat(path).st_mtime_ns))
+        return LocalFile(path, os.stat(path))
+    except OSError:
+        return None
+
+
+def drop_copy(file: File) -> None:
+    if os.path.exists(_path(file)):
+        _remove(_path(file))
+
+
+def _remove(path: str) -> None:
+    with contextlib.suppress(OSError), Ledger.held(os.path.dirname(path)) as ledger:
+        ledger.remove(path)
+
+
+def save_copy(file: File, pieces: Iterable[bytes], least_bytes: int) -> LocalFile | None:
+    """None if there is no room."""
+    folder = cache_folder("inflated")
+    partial = os.path.join(folder, PARTIAL_PREFIX + os.urandom(8).hex())
+    try:
+        claimed, written = _claim(partial, 0, least_bytes, 0), 0
+        with open(partial, "r+b") as stream:
+            for piece in pieces:
+                written += len(piece)
+                if written > claimed:
+                    claimed = _claim(partial, claimed, written, min(written // 2, _MOST_SPARE_BYTES))
+                stream.write(piece)
+        with Ledger.held(folder) as ledger:
+            os.truncate(partial, written)
+            ledger.note(written - claimed)
+            ledger.remove(_path(file))
+            os.rename(partial, _path(file))
+    except BaseException as error:
+        _remove(partial)
+        if isinstance(error, OSError):
+            return None
+        raise
+    return find_copy(file)
+
+
+def _claim(path: str, size: int, needed: int, spare: int) -> int:
+    """Grow a file ahead of its writes, so that other processes see what it will take. Gives its new size."""
+    folder, setting = os.path.dirname(path), "SHARDFEED_CACHE_BYTES"
+    limit = parse_bytes(setting, os.environ.get(setting) or _DEFAULT_BYTES, 0)
+    with Ledger.held(folder) as ledger:
+        # Never more than half of what the disk has for us.
+        cap = min(limit, (shutil.disk_usage(folder).free + ledger.used) // 2)
+        if ledger.used + needed - size > cap:
+            ledger.make_room(cap, needed - size, time.time() - _IN_USE_SECONDS)
+        if (grown := min(needed + spare, size + cap - ledger.used)) < needed:
+            raise OSError("no room")
+        ledger.note(grown - size)
+        with open(path, "ab") as stream:
+            return stream.truncate(grown)

@@ -197,6 +197,11 @@ def rows_of(dataset: Dataset) -> Records:
     return dataset._records
 
 
+def records_of(dataset: Dataset) -> Records:
+    """For work that needs the stored records themselves."""
+    return rows_of(dataset)
+
+
 def _records_of(datasets: Iterable[Dataset] | Mapping[Any, Dataset]) -> list[Records]:
     given = [datasets] if isinstance(datasets, Dataset) else datasets
     parts = list(given.values() if isinstance(given, Mapping) else given)

@@ -12,7 +12,7 @@ import numpy as np
 from .. import _core
 from .._arrays import Array, Batch
 from .._base.cost import ReadCost
-from .._base.errors import RowError, ShardfeedError
+from .._base.errors import RowError, ShardfeedError, UsageError, no_such_feature
 from .decode import decode, unfinished
 from .spec import Schema
 
@@ -48,6 +48,10 @@ class Footprint(NamedTuple):
     index_bytes_again: float = 0.0  # What a read at random fetches, on average, of indexes that did not fit.
     shuffled_on_disk: bool = False
     one_by_one: bool = False  # Rows are best read singly, however small they are.
+    block_rows: int = 1  # Rows are cheap only in runs of at least so many.
+    parsed_row_bytes: int = 0  # What a row takes once parsed, beyond its stored bytes.
+    uneven: bool = False  # Some rows may be far larger than the mean, so budgets must ask for their `sizes`.
+    regroups: bool = False  # No released order ties these rows down, so a shuffle starts from `regrouped`.
 
 
 class Rows(ABC):
@@ -75,7 +79,38 @@ class Rows(ABC):
     @property
     def repeats(self) -> bool:
         """Whether it goes round its records more than once."""
-        return False
+        return any(base.repeats for base in self.bases)
+
+    @property
+    def bases(self) -> Sequence[Rows]:
+        """What this is a view of."""
+        return ()
+
+    @property
+    def leak(self) -> str:
+        """The warning for a random split, if its parts would share what several rows are made from."""
+        return next(filter(None, (base.leak for base in self.bases)), "")
+
+    @property
+    def redraws(self) -> bool:
+        """Whether `for_epoch` gives other rows for each epoch."""
+        return any(base.redraws for base in self.bases)
+
+    def for_epoch(self, epoch: int) -> Rows:
+        return self
+
+    def regrouped(self) -> Rows:
+        """The same rows in an order that is cheaper to read in blocks, for a shuffle to start from."""
+        return self
+
+    def known(self, names: Iterable[str]) -> list[str]:
+        """These names, each once, after checking that they are features."""
+        for name in (names := list(names)):
+            if not isinstance(name, str):
+                raise UsageError(f"A feature's name is a string, not {name!r}.")
+            if name not in self.schema:
+                raise no_such_feature(name, self.schema, self.name)
+        return list(dict.fromkeys(names))
 
     def earlier(self) -> Iterator[Rows]:
         """The same rows as they were before each append, the newest first."""

@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.18...3.31)
 project(shardfeed LANGUAGES CXX)
 
 option(SHARDFEED_WERROR "Treat warnings as errors" OFF)
+option(SHARDFEED_REQUIRE_LIBJPEG "Fail without libjpeg-turbo, as a wheel must bundle it" OFF)
 
 set(CMAKE_CXX_STANDARD 17)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -14,5 +15,24 @@ nanobind_add_module(_core NOMINSIZE NOSTRIP NB_SUPPRESS_WARNINGS ${sources})
 target_include_directories(_core PRIVATE native)
 target_compile_options(_core PRIVATE -Wall -Wextra -Wshadow -fno-strict-aliasing
                        $<$<BOOL:${SHARDFEED_WERROR}>:-Werror>)
+# Lets the compiler turn comparisons of floats into vector instructions. No result changes.
+set_source_files_properties(native/jitter.cpp PROPERTIES COMPILE_OPTIONS -fno-trapping-math)
+
+# Without libjpeg-turbo, JPEGs are decoded whole by simplejpeg, to the same pixels.
+find_package(JPEG)
+if(JPEG_FOUND)
+  include(CheckCXXSymbolExists)
+  set(CMAKE_REQUIRED_LIBRARIES JPEG::JPEG)
+  check_cxx_symbol_exists(jpeg_crop_scanline "cstdio;jpeglib.h" JPEG_IS_TURBO)
+endif()
+if(JPEG_FOUND AND JPEG_IS_TURBO)
+  target_link_libraries(_core PRIVATE JPEG::JPEG)
+  target_compile_definitions(_core PRIVATE SHARDFEED_LIBJPEG)
+  set_target_properties(_core PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+elseif(SHARDFEED_REQUIRE_LIBJPEG)
+  message(FATAL_ERROR "libjpeg-turbo's headers were not found.")
+else()
+  message(WARNING "libjpeg-turbo's headers were not found, so JPEGs will be decoded more slowly.")
+endif()
 
 install(TARGETS _core LIBRARY DESTINATION shardfeed)

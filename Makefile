@@ -14,7 +14,7 @@ PYTHONS ?= python3.11 python3.12 python3.13
 # Packages are installed without bytecode, which is quicker, so they must be able to keep it when first imported.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-quick test-install lint bench bench-full fuzz clean
+.PHONY: demo test test-quick test-install lint bench bench-full fuzz fuzz-pictures clean
 
 demo: .venv-demo/.installed
 	PATH="$(CURDIR)/.venv-demo/bin:$$PATH" KERAS_BACKEND=jax .venv-demo/bin/python examples/demo.py
@@ -32,7 +32,7 @@ lint: .venv/.installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/clang-format --dry-run --Werror native/*.* native/bindings/* tests/native/*.cpp
+	$(BIN)/clang-format --dry-run --Werror native/*.* native/bindings/* tests/native/*.cpp tests/native/pictures/*.cpp
 
 bench: .venv/.installed .venv-peers/.installed
 	$(BIN)/python -m benchmarks.run $(ONLY)
@@ -47,6 +47,12 @@ fuzz:
 	clang++ $(SANITIZE) -fsanitize=fuzzer $(CORE) tests/native/fuzz*.cpp -o build/fuzz/fuzz
 	build/fuzz/seeds build/fuzz/corpus
 	build/fuzz/fuzz -max_total_time=$(FUZZ_SECONDS) -max_len=2048 -artifact_prefix=build/fuzz/ build/fuzz/corpus
+
+# Also needs libjpeg-turbo's headers (libjpeg62-turbo-dev).
+fuzz-pictures: .venv/.tools
+	$(BIN)/python tests/native/pictures/seeds.py build/fuzz/jpegs
+	clang++ $(SANITIZE) -fsanitize=fuzzer -DSHARDFEED_LIBJPEG $(CORE) tests/native/pictures/fuzz.cpp -ljpeg -o build/fuzz/pictures
+	build/fuzz/pictures -max_total_time=$(FUZZ_SECONDS) -max_len=8192 -artifact_prefix=build/fuzz/ build/fuzz/jpegs
 
 clean:
 	rm -rf build .venv .venv-demo .venv-estimator .venv-peers

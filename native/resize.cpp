@@ -2,9 +2,8 @@
 
 #include <algorithm>
 #include <cmath>
-#include <vector>
 
-#define INLINE inline __attribute__((always_inline))
+#include "simd.h"
 
 namespace shardfeed {
 namespace {
@@ -40,59 +39,43 @@ struct Float {
   static INLINE uint8_t byte(Value sum) { return std::min(int(sum + 0.5f), 255); }
 };
 
-// Along one axis, output i blends `taps` inputs from `first[i]`.
-struct Filter {
-  size_t taps = 1;
-  double step, reach;
-  std::vector<size_t> first;
-
-  Filter(size_t inputs, double extent, size_t outputs)
-      : step(extent / outputs), reach(std::max(step, 1.0)), first(outputs) {
-    for (size_t i = 0; i < outputs; ++i) {
-      first[i] = static_cast<size_t>(std::max(centre(i) - reach + 1, 0.0));
-      taps = std::max(taps, std::min(static_cast<size_t>(centre(i) + reach) + 1, inputs) - first[i]);
-    }
-    for (size_t& start : first) start = std::min(start, inputs - taps);
+template <class Math>
+std::vector<typename Math::Value> weights_of(const Filter& filter) {
+  const size_t taps = filter.taps;
+  std::vector<typename Math::Value> all(filter.first.size() * taps);
+  std::vector<double> totals(taps + 1);
+  for (size_t i = 0; i < filter.first.size(); ++i) {
+    const double offset = filter.first[i] - filter.centre(i);
+    for (size_t tap = 0; tap < taps; ++tap)
+      totals[tap + 1] = totals[tap] + std::max(filter.reach - std::abs(offset + tap), 0.0);
+    const double scale = 1 / totals[taps];
+    for (size_t tap = 0; tap < taps; ++tap)
+      all[i * taps + tap] = Math::weight(totals[tap] * scale, totals[tap + 1] * scale);
   }
-
-  double centre(size_t i) const { return (i + 0.5) * step - 0.5; }
-
-  template <class Math>
-  std::vector<typename Math::Value> weights() const {
-    std::vector<typename Math::Value> all(first.size() * taps);
-    std::vector<double> totals(taps + 1);
-    for (size_t i = 0; i < first.size(); ++i) {
-      const double offset = first[i] - centre(i);
-      for (size_t tap = 0; tap < taps; ++tap)
-        totals[tap + 1] = totals[tap] + std::max(reach - std::abs(offset + tap), 0.0);
-      const double scale = 1 / totals[taps];
-      for (size_t tap = 0; tap < taps; ++tap)
-        all[i * taps + tap] = Math::weight(totals[tap] * scale, totals[tap + 1] * scale);
-    }
-    return all;
-  }
-};
+  return all;
+}
 
 // Blends `Taps` consecutive rows of `size` values.
 template <size_t Taps, bool Add, class Value>
-INLINE void blend_rows(const uint8_t* __restrict rows, size_t size, const Value* __restrict weights,
-                       Value* __restrict out) {
+INLINE void blend_rows(const uint8_t* __restrict rows, size_t stride, size_t size,
+                       const Value* __restrict weights, Value* __restrict out) {
   for (size_t x = 0; x < size; ++x) {
     Value sum = weights[0] * rows[x];
-    for (size_t tap = 1; tap < Taps; ++tap) sum += weights[tap] * rows[tap * size + x];
+    for (size_t tap = 1; tap < Taps; ++tap) sum += weights[tap] * rows[tap * stride + x];
     out[x] = Add ? out[x] + sum : sum;
   }
 }
 
 template <class Value>
-INLINE void blend_rows(const uint8_t* rows, size_t size, const Value* weights, size_t taps, Value* out) {
+INLINE void blend_rows(const uint8_t* rows, size_t stride, size_t size, const Value* weights, size_t taps,
+                       Value* out) {
   // Zeros only pad a short filter to the length of the longest.
   while (taps > 1 && weights[taps - 1] == 0) --taps;
   size_t tap = std::min<size_t>(taps, 2 + taps % 2);
-  if (tap == 1) blend_rows<1, false>(rows, size, weights, out);
-  if (tap == 2) blend_rows<2, false>(rows, size, weights, out);
-  if (tap == 3) blend_rows<3, false>(rows, size, weights, out);
-  for (; tap < taps; tap += 2) blend_rows<2, true>(rows + tap * size, size, weights + tap, out);
+  if (tap == 1) blend_rows<1, false>(rows, stride, size, weights, out);
+  if (tap == 2) blend_rows<2, false>(rows, stride, size, weights, out);
+  if (tap == 3) blend_rows<3, false>(rows, stride, size, weights, out);
+  for (; tap < taps; tap += 2) blend_rows<2, true>(rows + tap * stride, stride, size, weights + tap, out);
 }
 
 template <class Math, class Value>
@@ -129,55 +112,124 @@ INLINE void unweave(const Value* __restrict band, size_t size, uint8_t* __restri
 template <class Math>
 INLINE void run(Pixels<const uint8_t> from, const Filter& down, const Filter& across, Pixels<uint8_t> to) {
   const size_t channels = from.channels, from_size = from.width * channels, to_size = to.width * channels;
-  const auto row_weights = down.weights<Math>(), column_weights = across.weights<Math>();
+  const auto row_weights = weights_of<Math>(down), column_weights = weights_of<Math>(across);
   std::vector<typename Math::Value> rows(kBandRows * from_size), band(kBandRows * (from_size + kLanes)),
       narrowed(kBandRows * (to_size + kLanes));
-  std::vector<uint8_t> bytes(kBandRows * to_size);
+  std::vector<uint8_t> spare(kBandRows * to_size);  // For the rows that the last band lacks.
   for (size_t top = 0; top < to.height; top += kBandRows) {
     const size_t count = std::min(kBandRows, to.height - top);
     for (size_t y = top; y < top + count; ++y) {
-      blend_rows(from.data + down.first[y] * from_size, from_size, &row_weights[y * down.taps], down.taps,
+      blend_rows(from.row(down.first[y]), from.stride, from_size, &row_weights[y * down.taps], down.taps,
                  &rows[(y - top) * from_size]);
     }
     weave<Math>(rows.data(), from_size, band.data());
-    // Scaled decoding usually leaves less than a halving to do, which takes three or four taps.
-    if (across.taps == 3) {
+    // Enlarging takes two taps, and less than a halving three or four.
+    if (across.taps == 2) {
+      blend_columns<Math, 2>(band.data(), across, column_weights.data(), channels, narrowed.data());
+    } else if (across.taps == 3) {
       blend_columns<Math, 3>(band.data(), across, column_weights.data(), channels, narrowed.data());
     } else if (across.taps == 4) {
       blend_columns<Math, 4>(band.data(), across, column_weights.data(), channels, narrowed.data());
     } else {
       blend_columns<Math, 0>(band.data(), across, column_weights.data(), channels, narrowed.data());
     }
-    unweave<Math>(narrowed.data(), to_size, &bytes[0], &bytes[to_size], &bytes[2 * to_size],
-                  &bytes[3 * to_size]);
-    std::memcpy(to.data + top * to_size, bytes.data(), count * to_size);
+    const auto row = [&](size_t y) { return y < count ? to.row(top + y) : &spare[y * to_size]; };
+    unweave<Math>(narrowed.data(), to_size, row(0), row(1), row(2), row(3));
   }
 }
 
-#if defined(__x86_64__)
-__attribute__((target("avx2"))) void run_avx2(Pixels<const uint8_t> from, const Filter& down,
-                                              const Filter& across, Pixels<uint8_t> to) {
-  run<Short>(from, down, across, to);
-}
+// `Size` is a pixel's bytes, or 0 for any number.
+template <size_t Size>
+INLINE void mirror(const uint8_t* __restrict from, size_t width, size_t size, uint8_t* __restrict to) {
+  if (Size) size = Size;
+  size_t x = 0;
+  if constexpr (Size == 3) {
+    // Five pixels at a time. The sixteenth byte is overwritten by the next pixel.
+    using Vector = uint8_t __attribute__((vector_size(16)));
+    for (; x + 6 <= width; x += 5) {
+      const auto five = load<Vector>(from + 3 * (width - x) - 16);
+#if defined(__clang__)
+      store(to + 3 * x,
+            __builtin_shufflevector(five, five, 13, 14, 15, 10, 11, 12, 7, 8, 9, 4, 5, 6, 1, 2, 3, 0));
+#else
+      store(to + 3 * x,
+            __builtin_shuffle(five, Vector{13, 14, 15, 10, 11, 12, 7, 8, 9, 4, 5, 6, 1, 2, 3, 0}));
 #endif
+    }
+  }
+  for (; x < width; ++x) std::memcpy(to + x * size, from + (width - 1 - x) * size, size);
+}
+
+INLINE void copy(Pixels<const uint8_t> from, bool upside_down, bool mirrored, Pixels<uint8_t> to) {
+  const size_t size = to.channels;
+  for (size_t y = 0; y < to.height; ++y) {
+    const uint8_t* row = from.row(upside_down ? to.height - 1 - y : y);
+    switch (mirrored ? size : 0) {
+      case 0:
+        std::memcpy(to.row(y), row, to.width * size);
+        break;
+      case 1:
+        mirror<1>(row, to.width, size, to.row(y));
+        break;
+      case 3:
+        mirror<3>(row, to.width, size, to.row(y));
+        break;
+      case 4:
+        mirror<4>(row, to.width, size, to.row(y));
+        break;
+      case 12:
+        mirror<12>(row, to.width, size, to.row(y));
+        break;
+      default:
+        mirror<0>(row, to.width, size, to.row(y));
+    }
+  }
+}
 
 }  // namespace
 
-void resize(Pixels<const uint8_t> from, double height, double width, Pixels<uint8_t> to) {
-  expect(from.channels == to.channels && to.channels >= 1 && to.channels <= kLanes,
-         "1 to 4 channels in both");
-  expect(height > 0 && height <= from.height && width > 0 && width <= from.width, "a part of the image");
-  expect(to.height > 0 && to.width > 0, "an output with pixels");
-  if (height == to.height && width == to.width && from.width == to.width) {
-    std::memmove(to.data, from.data, to.height * to.width * to.channels);
-    return;
+Filter::Filter(const Axis& given)
+    : axis(given),
+      copies(axis.step == 1 && axis.origin == std::floor(axis.origin)),
+      reach(std::max(axis.step, 1.0)) {
+  constexpr double kRounding = 1e-6;
+  expect(axis.length > 0 && axis.low < axis.high, "an input and an output with pixels");
+  expect(axis.step > 0 && axis.origin >= axis.low - kRounding &&
+             axis.origin + axis.length * axis.step <= axis.high + kRounding,
+         "a part of the image");
+  first.resize(axis.length);
+  for (size_t i = 0; i < axis.length; ++i) {
+    first[i] =
+        std::min(static_cast<size_t>(std::max<double>(centre(i) - reach + 1, axis.low)), axis.high - 1);
+    const size_t stop = std::min(static_cast<size_t>(centre(i) + reach) + 1, axis.high);
+    if (!copies && stop > first[i]) taps = std::max(taps, stop - first[i]);
   }
-  const Filter down(from.height, height, to.height), across(from.width, width, to.width);
+  for (size_t& start : first) start = std::min(start, axis.high - taps);
+  begin = std::min(first.front(), first.back());
+  end = std::max(first.front(), first.back()) + taps;
+  for (size_t& start : first) start -= begin;
+}
+
+double Filter::centre(size_t i) const {
+  return axis.origin + ((axis.reversed ? axis.length - 1 - i : i) + 0.5) * axis.step - 0.5 - begin;
+}
+
+void resample(Pixels<const uint8_t> from, const Filter& down, const Filter& across, Pixels<uint8_t> to) {
+  expect(from.height == down.end - down.begin && from.width == across.end - across.begin &&
+             to.height == down.axis.length && to.width == across.axis.length && from.channels == to.channels,
+         "images that fit the filters");
+  if (down.copies && across.copies)
+    return vectorised([&] { copy(from, down.axis.reversed, across.axis.reversed, to); });
+  expect(to.channels >= 1 && to.channels <= kLanes, "1 to 4 channels");
   if (std::max(down.taps, across.taps) > Short::kMostTaps) return run<Float>(from, down, across, to);
-#if defined(__x86_64__)
-  if (__builtin_cpu_supports("avx2")) return run_avx2(from, down, across, to);
-#endif
-  run<Short>(from, down, across, to);
+  vectorised([&] { run<Short>(from, down, across, to); });
+}
+
+void resize(Pixels<const uint8_t> from, double height, double width, Pixels<uint8_t> to) {
+  const Filter down({0, from.height, 0, height / to.height, to.height, false}),
+      across({0, from.width, 0, width / to.width, to.width, false});
+  resample(from.part(down.begin, across.begin, down.end - down.begin, across.end - across.begin), down,
+           across, to);
 }
 
 }  // namespace shardfeed

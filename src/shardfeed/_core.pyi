@@ -98,6 +98,34 @@ def encode(columns: list[Any], rows: int, /) -> Frames:
 def resize(jobs: Sequence[tuple[_Array, float, float, _Array]], /) -> None:
     """Each job is (pixels, the height and width of them to use, output), with uint8 arrays in C order."""
 
+LIBJPEG: str | None  # The version of libjpeg-turbo that the core was built with.
+
+def jpeg_headers(data: _Bytes, offsets: _Array, /) -> _Array:
+    """For each string: height, width (0 without a frame header), orientation, and 1 if the header is whole."""
+
+def orientation(exif: bytes, xmp: bytes, /) -> int: ...
+def paint(
+    data: _Bytes,
+    encoded: bool,
+    channels: int,
+    sources: _Array,
+    axes: _Array,
+    means: _Array,
+    deviations: _Array,
+    table: _Array,
+    channels_first: bool,
+    out: _Array,
+    /,
+) -> list[int]:
+    """Fills the bytes `out`, and gives the JPEGs that it left alone. See native/paint.h.
+
+    A source is (start, stop, height, width, transposed, shrink, place in `out`). Each has two axes of
+    (low, high, origin, step, length, reversed).
+    """
+
+def jitter(values: _Array, offsets: _Array, channels: int, adjustments: _Array, amounts: _Array, /) -> None:
+    """In place, with a line of `adjustments` and `amounts` for each picture. See native/jitter.h."""
+
 def permute(positions: _Array, size: int, key: int, /) -> _Array: ...
 def subset(positions: _Array, size: int, count: int, key: int, others: bool, /) -> _Array: ...
 def select_bits(positions: _Array, words: _Array, before: _Array, /) -> _Array: ...

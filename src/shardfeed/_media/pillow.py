@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import io
-import re
 import struct
 import zlib
 from collections.abc import Iterator
@@ -13,25 +12,11 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from .._arrays import Array
+from .._base import magic
 from .picture import BadImage, Data, Picture, Size, check_pixels, exif_orientation, stored_size
 
 ODD_SAMPLING = "Could not determine subsampling"
-SIGNATURE_BYTES = 16
-
-# By Pillow's names. Its other formats have no signature to speak of, or are drawn by an outside program.
-_SIGNATURES = {
-    "JPEG": rb"\xff\xd8\xff",
-    "PNG": rb"\x89PNG\r\n\x1a\n",
-    "GIF": rb"GIF8[79]a",
-    "BMP": rb"BM.{8}..\0\0.\0",
-    "WEBP": rb"RIFF....WEBP",
-    "TIFF": rb"II[*+]\0|MM\0[*+]",
-    "PPM": rb"P[1-6]\s+[#0-9]",
-    "JPEG2000": rb"\0\0\0\x0cjP  |\xff\x4f\xff\x51",
-    "AVIF": rb"....ftypavi[fs]",
-    "HEIF": rb"....ftyp(?:he[iv][cxms]|m[is]f1)",
-}
-_SIGNATURE = re.compile(b"|".join(b"(?P<%b>%b)" % (k.encode(), v) for k, v in _SIGNATURES.items()), re.DOTALL)
+SIGNATURE_BYTES = magic.MAGIC_BYTES
 
 # Handing pixels to NumPy copies them twice, so larger images are shrunk first.
 _MOST_COPIED_PIXELS = 1 << 22
@@ -39,9 +24,8 @@ _BITS_PER_SAMPLE_TAG = 258
 
 
 def format_of(data: Data) -> str | None:
-    """The format that a file's first `SIGNATURE_BYTES` announce."""
-    found = _SIGNATURE.match(data)
-    return found.lastgroup if found else None
+    """Pillow's name for the format. Its others have no signature, or are drawn by an outside program."""
+    return name if (name := magic.format_of(data)) in magic.PICTURES else None
 
 
 def decode(data: Data, mode: str, size: Size | None, upright: bool) -> Picture:

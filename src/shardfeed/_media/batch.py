@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
@@ -50,14 +49,6 @@ def decode_image(data: Data, size: Size | None = None, mode: str = "RGB", uprigh
     out = np.empty((*size, CHANNELS[mode]), np.uint8)
     _resize([(picture, out)])
     return out
-
-
-def decode_picture(data: Data, spec: Any) -> Array:
-    return decode_image(data, spec.size, spec.mode, spec.upright)
-
-
-def finished(picture: Array, spec: Any) -> Array:
-    return picture
 
 
 def _picture(data: Data, size: Size | None, mode: str, upright: bool) -> Picture:

@@ -18,8 +18,7 @@ from ..._base.errors import SourceError
 from ..._base.progress import Progress
 from ..._base.threads import raise_if_stopped, run_in_order
 from ..._base.units import counted
-from ..._media import BadImage
-from ..._media.batch import decode_picture, finished
+from ..._media import BadImage, decode_image
 from ..._media.pillow import count_pixels, format_of
 from ..._schema.specs import IMAGE_CHANNELS, Image, Raw, spec_for
 from ..base import JOB_BYTES, Source, SourceContext, SourceRows, fingerprint_of
@@ -139,13 +138,13 @@ class ImageSource(Source):
 
     def _checked(self, data: bytes) -> bytes:
         """At the smallest scale, a JPEG is still read to its end, but its pixels cost little."""
-        decode_picture(data, Image(1, "RGB" if self._spec.mode == "RGBA" else self._spec.mode))
+        decode_image(data, (1, 1), "RGB" if self._spec.mode == "RGBA" else self._spec.mode)
         return data
 
     def _stored(self, data: bytes) -> bytes | Array:
         if self._store == "original":
             return self._checked(data)
-        pixels = finished(decode_picture(data, self._spec), self._spec)
+        pixels = decode_image(data, self._spec.size, self._spec.mode, upright=True)
         if self._store == "raw":
             return pixels
         lossy = self._store == "jpeg"

@@ -18,7 +18,7 @@ import pytest
 
 import shardfeed as sf
 from shardfeed._sources.base import SourceContext
-from shardfeed._sources.tables import arrow_rows, columnar, jsonl, open_table_files, table_format
+from shardfeed._sources.tables import columnar, jsonl, open_table_files, table_format
 from shardfeed._storage.paths import find_files
 
 DAY, MOMENT = datetime.date(2024, 1, 31), datetime.datetime(2024, 1, 31, 12, 30, 0, 5)
@@ -214,16 +214,6 @@ def test_polars(read):
         {"s": ["a", None], "l": [["x"], []], "c": polars.Series(["p", "q"], dtype=polars.Categorical)}
     )
     assert read(frame) == {"s": [["a"], []], "l": [["x"], []], "c": ["p", "q"]}
-
-
-def test_arrow_rows_fits_a_block_to_an_earlier_schema():
-    schema, _ = arrow_rows(pa.table({"gap": [1, None], "x": [0.5, 1.0]}))
-    _, rows = arrow_rows(pa.table({"x": [2], "gap": [3]}), schema)
-    assert rows.columns["gap"].tolist() == [[3]] and rows.columns["x"].dtype == np.float64
-    assert arrow_rows(pa.table({"x": [2.0], "gap": [None]}), schema)[1].columns["gap"].dtype == np.int64
-    for x in ([2**53 + 1], ["a"], pa.array([None], pa.float64())):
-        with pytest.raises(sf.SchemaError, match="'x' is"):
-            arrow_rows(pa.table({"x": x, "gap": [3]}), schema)
 
 
 @pytest.fixture

@@ -21,7 +21,6 @@ from .files import ImageFiles, as_text, in_natural_order, only_images, subfolder
 from .labels import Labels, label_text
 from .names import is_clutter, named_as_image
 from .options import ImageFolder
-from .table import read_table
 
 _SPLIT_NAMES = {"train", "training", "val", "valid", "validation", "test", "testing", "eval", "dev"}
 _REQUESTS_AT_ONCE = 32
@@ -125,7 +124,9 @@ def _one_file(store: Store, path: str, file: File, options: ImageFolder, context
     def exists(cell: str) -> bool:
         return any(_lookup(place, cell)[1] is not None for place in places)
 
-    pairs = read_table(file.read(0, file.size), where, options.labels, exists)
+    from .table import read_table  # It loads Arrow.
+
+    pairs = read_table(file, options.labels, exists)
     first = list(itertools.islice(pairs, 100))
     files = next((place for place in places if any(_lookup(place, name)[1] for name, _ in first)), places[0])
     return _listed(where, files, itertools.chain(first, pairs), options)

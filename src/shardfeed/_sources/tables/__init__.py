@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import sys
-from typing import Any
+from functools import partial
 
+from ..._base.threads import run_in_order
 from ..._schema.specs import Schema
 from ..._storage.files import File
-from ..base import Source, SourceContext, SourceRows
+from ..._storage.paths import find_files
+from ..base import Source, SourceContext, SourceOptions, SourceRows, fingerprint_of
 from .formats import table_format
-from .options import Csv
+from .options import CsvOptions
+from .pieces import files_name
 
 __all__ = ["Csv", "arrow_rows", "is_table", "open_table", "open_table_files", "table_format"]
 
@@ -20,7 +23,25 @@ _TABLE_TYPES = {
 }
 
 
-def is_table(value: Any) -> bool:
+class Csv(CsvOptions, SourceOptions):
+    """CSV or TSV files, as one table. Whatever is not given is worked out from the files.
+
+    `path` is a file, glob, folder or list. `names` names the columns, and `header` says whether the first
+    row holds names. `types` and `defaults` map column names to a dtype and to the value of a missing cell;
+    either may be a list with an entry for each column. `missing` lists marks that mean a missing cell.
+    `decimal` is "." or ",". `quote` is the quotation mark, or "none". `skip_rows` counts the lines above the
+    table.
+    """
+
+    __module__ = "shardfeed"
+
+    def to_source(self, context: SourceContext) -> Source:
+        from .csv_source import CsvSource
+
+        return CsvSource(find_files(self.path, context.storage_options), self, context)
+
+
+def is_table(value: object) -> bool:
     return any(
         isinstance(value, getattr(sys.modules.get(module), name, ()))
         for module, names in _TABLE_TYPES.items()
@@ -28,7 +49,7 @@ def is_table(value: Any) -> bool:
     )
 
 
-def open_table(value: Any, context: SourceContext) -> Source:
+def open_table(value: object, context: SourceContext) -> Source:
     from .memory import open_in_memory
 
     return open_in_memory(value, context)
@@ -44,13 +65,17 @@ def open_table_files(files: list[File], format: str, context: SourceContext) -> 
         from .jsonl import JsonLinesSource
 
         return JsonLinesSource(files, context)
-    from .columnar import ArrowFileSource, ParquetSource
+    from .columnar import ArrowFile, ArrowSource, ParquetFile
 
-    return ParquetSource(files, context) if format == "parquet" else ArrowFileSource(files, context)
+    jobs = (partial(ParquetFile if format == "parquet" else ArrowFile, file) for file in files)
+    source = ArrowSource(files_name(files), list(run_in_order(jobs, context.threads)), context)
+    source.fingerprint = fingerprint_of(files)
+    return source
 
 
-def arrow_rows(table: Any, schema: Schema | None = None) -> tuple[Schema, SourceRows]:
-    """One Arrow table's features. With `schema`, they are made to fit it, or `SchemaError` is raised."""
-    from .features import fitted_features, table_features
+def arrow_rows(table: object) -> tuple[Schema, SourceRows]:
+    """One Arrow table's features."""
+    from .features import Features
 
-    return table_features(table) if schema is None else (schema, fitted_features(table, schema))
+    features = Features(table)
+    return features.schema, features.rows

@@ -1,26 +1,27 @@
-"""Parquet and Arrow files, which carry their own types."""
+"""Tables that carry their own types: Parquet, Arrow files, and tables in memory."""
 
 from __future__ import annotations
 
 import contextlib
 import itertools
 import re
-from collections.abc import Iterator, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import Any
 from urllib.parse import unquote
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ..._base.errors import SchemaError, SourceError, listing
+from ..._base.magic import MAGIC_BYTES, format_of
 from ..._base.progress import Progress
 from ..._base.threads import run_in_order
 from ..._base.units import KiB
 from ..._storage.files import File
-from ..base import JOB_BYTES, SourceContext, SourceRows, fingerprint_of
-from .features import FEATURE_OVERHEAD, features_with_nulls, schema_of, table_features
-from .pieces import Part, PieceSource, files_name, selected
+from ..base import JOB_BYTES, SourceContext, SourceRows
+from .features import FEATURE_OVERHEAD, ArrowData, Features, schema_of
+from .pieces import Part, PieceSource, selected
 
 _PROBE_ROWS = 16
 
@@ -31,108 +32,140 @@ def job_rows(names: Sequence[str], size: int, rows: int) -> int:
     return max(1, int(JOB_BYTES / (1 + keys + size / max(rows, 1))))
 
 
+class Batches(ABC):
+    """One file or object of a table. Unless it says otherwise, each batch is a piece."""
+
+    path: str
+    schema: ArrowData
+    seekable = True
+
+    @abstractmethod
+    def read(self, first: int, names: list[str], threaded: bool = False) -> Iterator[ArrowData]:
+        """Batches with at least these columns, from the piece `first` on."""
+
+    def survey(
+        self, names: list[str], nulls_in: Callable[[ArrowData], set[str]]
+    ) -> tuple[list[int], set[str]]:
+        """Each piece's length, and the features with nulls."""
+        found = [(len(batch), nulls_in(batch)) for batch in self.read(0, names)]
+        return [rows for rows, _ in found], set().union(*(nulls for _, nulls in found))
+
+
+class ArrowSource(PieceSource):
+    """Parts with the same columns, in any order, and in types that widen to one."""
+
+    def __init__(self, name: str, parts: Sequence[Batches], context: SourceContext) -> None:
+        self.name, self._inputs, self._select, self._threaded = (
+            name,
+            parts,
+            context.select,
+            context.threads > 1,
+        )
+        self.seekable = all(part.seekable for part in parts)
+        names = parts[0].schema.names
+        folders = {key: values for key, values in _folder_columns(parts).items() if key not in names}
+        wanted = selected([*names, *folders], context.select, name)
+        if len(set(wanted)) < len(wanted):
+            raise SchemaError(
+                f"{name} has two columns named {max(wanted, key=wanted.count)!r}.", "Rename one."
+            )
+        self._folders = {key: values for key, values in folders.items() if key in wanted}
+        self._types = _common_types(
+            parts, [column for column in wanted if column not in folders], context.select
+        )
+        self._nullable = {key for key, values in self._folders.items() if values.null_count}
+        self._pieces: list[tuple[int, int]] = []
+        counts: list[int] = []
+        jobs = (partial(part.survey, self._types.names, partial(self._nulls_in, part)) for part in parts)
+        with Progress("Scanning", len(parts), "files", context.progress) as progress:
+            for at, (rows, nullable) in enumerate(run_in_order(jobs, context.threads)):
+                self._pieces += [(at, piece) for piece in range(len(rows))]
+                self._nullable |= nullable
+                counts += rows
+                progress.advance(1)
+        self._count(counts)
+        fields = [*self._types, *(pa.field(key, values.type) for key, values in self._folders.items())]
+        self.schema = schema_of(pa.schema(fields), self._nullable, self._select, name)
+
+    def _unified(self, part: Batches, batch: ArrowData) -> dict[str, ArrowData]:
+        columns, held = {}, set(batch.schema.names)
+        for field in filter(lambda field: field.name in held, self._types):
+            column = batch.column(field.name)
+            try:
+                columns[field.name] = column if column.type == field.type else column.cast(field.type)
+            except pa.ArrowException as error:
+                problem = (
+                    f"{field.name!r} in {part.path} does not fit {field.type}, as other files need: {error}"
+                )
+                raise SchemaError(problem) from error
+        return columns
+
+    def _nulls_in(self, part: Batches, batch: ArrowData) -> set[str]:
+        return Features(pa.table(self._unified(part, batch)), (), self._select).with_nulls
+
+    def _parts(self, piece: int) -> Iterator[Part]:
+        first_part, first = self._pieces[piece]
+        for at in range(first_part, len(self._inputs)):
+            for batch in self._inputs[at].read(
+                first if at == first_part else 0, self._types.names, self._threaded
+            ):
+                step = job_rows(self._types.names, batch.nbytes // 2, len(batch))
+                for start in range(0, len(batch), step):
+                    yield min(step, len(batch) - start), partial(self._read, at, batch.slice(start, step))
+
+    def _read(self, at: int, batch: ArrowData) -> SourceRows:
+        columns = self._unified(self._inputs[at], batch)
+        columns |= {key: pa.repeat(values[at], len(batch)) for key, values in self._folders.items()}
+        features = Features(pa.table(columns), self._nullable, self._select)
+        if not features.with_nulls <= self._nullable:
+            problem = f"{self._inputs[at].path} has nulls where its statistics say none."
+            raise SourceError(problem, "Write it again.")
+        return features.rows
+
+
+def _common_types(parts: Sequence[Batches], names: list[str], select: Sequence[str] | None) -> ArrowData:
+    types = pa.schema([parts[0].schema.field(name) for name in names])
+    for part in parts[1:]:
+        if odd := {*names} - {*part.schema.names} if select else {*names} ^ {*part.schema.names}:
+            raise SchemaError(
+                f"{part.path} and {parts[0].path} differ in the columns {listing(sorted(odd))}.",
+                "Convert them apart, or name the columns that they share with select=[...] (--select).",
+            )
+        own = pa.schema([part.schema.field(name) for name in names])
+        try:
+            types = pa.unify_schemas([types, own], promote_options="permissive")
+        except pa.ArrowException as error:
+            raise SchemaError(f"{part.path} has other types than the files before it: {error}") from error
+    return types
+
+
 @contextlib.contextmanager
-def _explained(file: File) -> Iterator[None]:
+def _opened(file: File, reader: Callable[..., ArrowData]) -> Iterator[ArrowData]:
     try:
-        yield
+        with file.open() as stream:
+            yield reader(stream)
     except (pa.ArrowException, OSError) as error:
         raise SourceError(f"Cannot read {file.path}, which may be damaged or cut short: {error}") from error
 
 
-class _TypedFiles(PieceSource):
-    """Files with the same columns, in any order, and in types that widen to one."""
-
-    def _settle_columns(
-        self, files: list[File], schemas: list[Any], context: SourceContext, name: str
-    ) -> None:
-        self._files, self._select = files, context.select
-        self._nullable: set[str] = set()
-        self.fingerprint = fingerprint_of(files)
-        self._folders = {
-            key: values for key, values in _folder_columns(files).items() if key not in schemas[0].names
-        }
-        self._nullable |= {key for key, values in self._folders.items() if values.null_count}
-        wanted = selected([*schemas[0].names, *self._folders], context.select, name)
-        self._folders = {key: values for key, values in self._folders.items() if key in wanted}
-        self._stored = [column for column in wanted if column not in self._folders]
-        if len(set(wanted)) < len(wanted):
-            raise SchemaError(f"{name} has two columns named {max(wanted, key=wanted.count)!r}. Rename one.")
-        self._types = pa.schema([schemas[0].field(column) for column in self._stored])
-        for file, schema in zip(files, schemas, strict=True):
-            odd = (
-                set(self._stored) - set(schema.names) if context.select else {*schema.names} ^ {*self._stored}
-            )
-            if odd:
-                raise SchemaError(
-                    f"{file.path} and {files[0].path} differ in the columns {listing(sorted(odd))}. "
-                    "Convert them apart, or name the columns that they share with select=[...] (--select)."
-                )
-            own = pa.schema([schema.field(column) for column in self._stored])
-            try:
-                self._types = pa.unify_schemas([self._types, own], promote_options="permissive")
-            except pa.ArrowException as error:
-                raise SchemaError(f"{file.path} has other types than the files before it: {error}") from error
-
-    def _settle_schema(self) -> None:
-        fields = [*self._types, *(pa.field(key, values.type) for key, values in self._folders.items())]
-        self.schema = schema_of(pa.schema(fields), self._nullable, self._select, self.name)
-
-    def _unified(self, file: int, batch: Any, names: Sequence[str]) -> dict[str, Any]:
-        columns = {}
-        for name in names:
-            column, kind = batch.column(name), self._types.field(name).type
-            try:
-                columns[name] = column if column.type == kind else column.cast(kind)
-            except pa.ArrowException as error:
-                path = self._files[file].path
-                raise SchemaError(
-                    f"{name!r} in {path} does not fit {kind}, as other files need: {error}"
-                ) from error
-        return columns
-
-    def _nulls_in(self, file: int, batch: Any, names: Sequence[str]) -> set[str]:
-        return features_with_nulls(pa.table(self._unified(file, batch, names)), self._select)
-
-    def _read(self, file: int, batch: Any) -> SourceRows:
-        columns = self._unified(file, batch, self._stored)
-        columns |= {key: pa.repeat(values[file], len(batch)) for key, values in self._folders.items()}
-        schema, rows = table_features(pa.table(columns), self._nullable, self._select)
-        if schema != self.schema:
-            raise SourceError(
-                f"{self._files[file].path} has nulls where its statistics say none. Write it again."
-            )
-        return rows
+_parquet = partial(pq.ParquetFile, buffer_size=64 * KiB, pre_buffer=False, page_checksum_verification=True)
 
 
-class ParquetSource(_TypedFiles):
+class ParquetFile(Batches):
     """A piece is a row group, which is streamed, since it may be larger than memory."""
 
-    def __init__(self, files: list[File], context: SourceContext) -> None:
-        schemas = list(run_in_order((partial(_parquet_schema, file) for file in files), context.threads))
-        self._settle_columns(files, schemas, context, files_name(files))
-        self._threaded = context.threads > 1
-        self._groups: list[tuple[int, int]] = []
-        counts: list[int] = []
-        jobs = (partial(self._survey, file) for file in range(len(files)))
-        with Progress("Scanning", sum(file.size for file in files), "bytes", context.progress) as progress:
-            for file, (rows, nullable) in enumerate(run_in_order(jobs, context.threads)):
-                self._groups += [(file, group) for group in range(len(rows))]
-                self._nullable |= nullable
-                counts += rows
-                progress.advance(files[file].size)
-        super().__init__(files_name(files), counts)
-        self._settle_schema()
+    def __init__(self, file: File) -> None:
+        self._file, self.path = file, file.path
+        with _opened(file, _parquet) as reader:
+            self.schema = reader.schema_arrow
 
-    def _survey(self, file: int) -> tuple[list[int], set[str]]:
-        """Each row group's length, and the features with nulls: from statistics where those can tell."""
-        counts: list[int] = []
-        nullable: set[str] = set()
-        flat = {
-            field.name
-            for field in self._types
-            if not getattr(field.type, "storage_type", field.type).num_fields
-        }
-        with _parquet(self._files[file]) as reader:
+    def survey(
+        self, names: list[str], nulls_in: Callable[[ArrowData], set[str]]
+    ) -> tuple[list[int], set[str]]:
+        """From statistics, where those can tell."""
+        counts, nullable = list[int](), set[str]()
+        flat = {one.name for one in self.schema if not getattr(one.type, "storage_type", one.type).num_fields}
+        with _opened(self._file, _parquet) as reader:
             for group in range(reader.num_row_groups):
                 facts, unsure = reader.metadata.row_group(group), set()
                 counts.append(facts.num_rows)
@@ -142,33 +175,18 @@ class ParquetSource(_TypedFiles):
                     if path in flat and nulls:
                         nullable.add(path)
                     elif nulls != 0:
-                        unsure |= {name for name in self._stored if f"{path}.".startswith(f"{name}.")}
-                names = sorted(unsure - (nullable & flat))
-                for batch in _batches(reader, group, names) if names else ():
-                    nullable |= self._nulls_in(file, batch, names)
+                        unsure |= {name for name in names if f"{path}.".startswith(f"{name}.")}
+                if unread := sorted(unsure - (nullable & flat)):
+                    nullable.update(*map(nulls_in, _group_batches(reader, group, unread, False)))
         return counts, nullable
 
-    def _parts(self, piece: int) -> Iterator[Part]:
-        first_file, first_group = self._groups[piece]
-        for file in range(first_file, len(self._files)):
-            with _parquet(self._files[file]) as reader:
-                for group in range(first_group if file == first_file else 0, reader.num_row_groups):
-                    for batch in _batches(reader, group, self._stored, self._threaded):
-                        yield len(batch), partial(self._read, file, batch)
+    def read(self, first: int, names: list[str], threaded: bool = False) -> Iterator[ArrowData]:
+        with _opened(self._file, _parquet) as reader:
+            for group in range(first, reader.num_row_groups):
+                yield from _group_batches(reader, group, names, threaded)
 
 
-@contextlib.contextmanager
-def _parquet(file: File) -> Iterator[Any]:
-    with file.open() as stream, _explained(file):
-        yield pq.ParquetFile(stream, buffer_size=64 * KiB, pre_buffer=False, page_checksum_verification=True)
-
-
-def _parquet_schema(file: File) -> Any:
-    with _parquet(file) as reader:
-        return reader.schema_arrow
-
-
-def _batches(reader: Any, group: int, names: list[str], threaded: bool = False) -> Iterator[Any]:
+def _group_batches(reader: ArrowData, group: int, names: list[str], threaded: bool) -> Iterator[ArrowData]:
     facts = reader.metadata.row_group(group)
     if not facts.num_rows:
         return
@@ -179,59 +197,31 @@ def _batches(reader: Any, group: int, names: list[str], threaded: bool = False) 
     yield from reader.iter_batches(step, [group], names, use_threads=threaded)
 
 
-class ArrowFileSource(_TypedFiles):
-    """Arrow IPC files and streams, Feather among them. A piece is a record batch."""
+class ArrowFile(Batches):
+    """An Arrow IPC file or stream, Feather among them."""
 
-    def __init__(self, files: list[File], context: SourceContext, name: str | None = None) -> None:
-        schemas = []
-        for file in files:
-            with _ipc(file) as reader:
-                schemas.append(reader.schema)
-                self.seekable = self.seekable and isinstance(reader, pa.ipc.RecordBatchFileReader)
-        name = name or files_name(files)
-        self._settle_columns(files, schemas, context, name)
-        self._batches: list[tuple[int, int]] = []
-        counts = []
-        with Progress("Scanning", None, "rows", context.progress) as progress:
-            for at, file in enumerate(files):
-                for number, batch in enumerate(_ipc_batches(file, 0)):
-                    self._batches.append((at, number))
-                    self._nullable |= self._nulls_in(at, batch, self._stored)
-                    counts.append(len(batch))
-                    progress.advance(len(batch))
-        super().__init__(name, counts)
-        self._settle_schema()
+    def __init__(self, file: File) -> None:
+        self._file, self.path = file, file.path
+        self.seekable = format_of(file.read(0, MAGIC_BYTES)) == "arrow"
+        self._reader = pa.ipc.open_file if self.seekable else pa.ipc.open_stream
+        with _opened(file, self._reader) as reader:
+            self.schema = reader.schema
 
-    def _parts(self, piece: int) -> Iterator[Part]:
-        first_file, first_batch = self._batches[piece]
-        for file in range(first_file, len(self._files)):
-            for batch in _ipc_batches(self._files[file], first_batch if file == first_file else 0):
-                step = job_rows(self._stored, batch.get_total_buffer_size(), len(batch))
-                for start in range(0, len(batch), step):
-                    part = batch.slice(start, step)
-                    yield len(part), partial(self._read, file, part)
+    def read(self, first: int, names: list[str], threaded: bool = False) -> Iterator[ArrowData]:
+        with _opened(self._file, self._reader) as reader:
+            batches: Iterator[ArrowData] = (
+                map(reader.get_batch, range(first, reader.num_record_batches))
+                if self.seekable
+                else itertools.islice(reader, first, None)
+            )
+            for batch in batches:
+                batch.validate(full=True)  # Nothing else in the format would expose damaged offsets.
+                yield batch
 
 
-@contextlib.contextmanager
-def _ipc(file: File) -> Iterator[Any]:
-    with file.open() as stream, _explained(file):
-        yield pa.ipc.open_file(stream) if file.read(0, 6) == b"ARROW1" else pa.ipc.open_stream(stream)
-
-
-def _ipc_batches(file: File, first: int) -> Iterator[Any]:
-    with _ipc(file) as reader:
-        if isinstance(reader, pa.ipc.RecordBatchFileReader):
-            batches = map(reader.get_batch, range(first, reader.num_record_batches))
-        else:
-            batches = (batch for number, batch in enumerate(reader) if number >= first)  # type: ignore[assignment]
-        for batch in batches:
-            batch.validate(full=True)  # Nothing else in the format would expose damaged offsets.
-            yield batch
-
-
-def _folder_columns(files: list[File]) -> dict[str, Any]:
+def _folder_columns(parts: Sequence[Batches]) -> dict[str, ArrowData]:
     """The columns that are kept only in folder names such as `year=2024`, with a value for each file."""
-    paths = [file.path.split("/")[:-1] for file in files]
+    paths = [part.path.split("/")[:-1] for part in parts]
     shared = len(list(itertools.takewhile(lambda names: len(set(names)) == 1, zip(*paths, strict=False))))
     found = [dict(name.split("=", 1) for name in path[shared:] if "=" in name[1:]) for path in paths]
     columns = {}

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+import functools
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -12,35 +14,40 @@ import pyarrow.compute as pc
 
 from ..._base.errors import RowError, SchemaError, SourceError
 from ..._schema.dtypes import DType, dtype_name, is_string
-from .csv_values import (
-    BOOL,
-    FLOAT64,
-    INT64,
-    READINGS,
-    UNMARKED,
-    Reading,
-    comma_fits,
-    fitting,
-    misfits,
-    plain_fits,
-    values_of,
-    without_marks,
-)
-from .features import string_buffers
+from . import csv_values as spelling
+from .csv_values import BOOL, FLOAT64, INT64, READINGS, UNMARKED, Reading, readings_of, values_of
+from .features import ArrowData, string_buffers
 
 # Codes with leading zeros and integers of many digits are text by design, and need no warning.
-_CODE = r"^[-+]?[0-9]+$"
-_AMOUNT = r"^(-?[$€£¥] ?-?[0-9][0-9.,]*|-?[0-9][0-9.,]* ?[$€£¥%])$"
-_WIDE = 32
+_CODE = re.compile("[-+]?[0-9]+([eE]0[0-9]+)?")
+_AMOUNT = re.compile("-?[$€£¥] ?-?[0-9][0-9.,]*|-?[0-9][0-9.,]* ?[$€£¥%]|-?1{1,3}( [01]11)+([.,][01]+)?")
+# Whether these fit depends on their digits: integers near a limit, and exponents.
+_DELICATE = re.compile(r"\D?(\d\D?){16,}|.*[eE]\+?\d{3,}")
+_MOST_ODD_SHAPES = 50
+_CELLS_AT_ONCE = 16_000
 
 
 class Findings(NamedTuple):
-    """What one piece shows of one column."""
+    """What some cells show of their column."""
 
     fits: frozenset[Reading]
-    plain: bool  # Arrow could parse these cells as numbers directly.
-    empty: int
-    marks: int = 0
+    plain: bool = True  # Arrow could parse them as numbers directly.
+    marks: bool = False
+    values: bool = False
+    delicate: bool = False
+
+
+@functools.lru_cache(4096)
+def _findings(shape: str | None, declared: bool) -> Findings:
+    if shape is None:
+        return Findings(frozenset(READINGS))
+    if shape.lower() in spelling.USUAL_MARKS:
+        return Findings(frozenset(READINGS), plain=False, marks=True)
+    fits = readings_of(shape, declared)
+    whole = any(one.kind != "float64" for one in fits)
+    delicate = not declared and (whole or "e" in shape.lower()) and bool(_DELICATE.fullmatch(shape))
+    plain = re.fullmatch(r"-?\d+" if whole and declared else r"-?\d[-+.\deE]*", shape) is not None
+    return Findings(fits, plain, False, True, delicate)
 
 
 @dataclass
@@ -53,13 +60,14 @@ class Column:
     candidates: frozenset[Reading]
     rows: int = 0
     empty: int = 0
-    marks: int = 0
+    marks: bool = False
+    filled: bool = False
     text_bytes: int = 0
     plain: bool = True
     amounts: bool = False
     dtype: DType = str
     reading: Reading | None = None
-    fill: Any = field(default=None, repr=False)
+    fill: ArrowData = None
 
     @classmethod
     def start(cls, name: str, declared: DType | None, default: str | None, decimal: str | None) -> Column:
@@ -73,70 +81,76 @@ class Column:
         return cls(name, declared, default, frozenset(readings))
 
     @property
-    def dated(self) -> bool:
-        return self.declared is not None and not is_string(self.declared) and self.declared.kind == "M"
-
-    @property
     def nullable(self) -> bool:
         return self.default is None and bool(self.empty or (self.marks and not is_string(self.dtype)))
 
-    def examine(self, cells: Any, candidates: frozenset[Reading]) -> Findings:
-        """Changes nothing, so may run on any thread. Beyond `candidates`, the findings say nothing."""
-        if not candidates and not self.dated:
-            return Findings(candidates, False, cells.null_count)
-        if (fits := self._plain_fits(cells, candidates)) is not None:
-            return Findings(fits, True, cells.null_count)
-        values = without_marks(cells)
-        marks = values.null_count - cells.null_count
-        fits = self._plain_fits(values, candidates) if marks else None
-        if fits is None and Reading("float64", ",") in candidates:
-            fits = comma_fits(values)
-        if fits is None or not fits & candidates:
-            fits = fitting(values, candidates, self.declared is not None)
-        return Findings(fits, False, cells.null_count, marks)
+    def shapes(self, cells: ArrowData) -> ArrowData:
+        kind = "" if self.declared is None or is_string(self.declared) else self.declared.kind
+        return cells if kind == "b" else spelling.shapes_of(cells, all_zeros=kind in ("i", "u"))
 
-    def seems_plain(self, whole: bool) -> bool:
-        candidates = self.candidates
-        return self.plain and bool(candidates - {BOOL}) and (INT64 in candidates) == whole
+    def _each(self, cells: ArrowData, shapes: ArrowData, distinct: ArrowData) -> Iterator[Findings]:
+        """Lazily, since a column of words has a shape for every word, and its first few settle it."""
+        declared = self.declared is not None
+        for start in range(0, len(distinct), _MOST_ODD_SHAPES):
+            for shape in distinct[start : start + _MOST_ODD_SHAPES].to_pylist():
+                if (found := _findings(shape, declared)).delicate:
+                    alike = cells.filter(pc.equal(shapes, shape))
+                    # Among integers of one shape, the last in the alphabet is the largest.
+                    largest = alike.to_pylist() if "e" in shape.lower() else [pc.max(alike).as_py()]
+                    found = Findings(
+                        found.fits.intersection(*(readings_of(one, False) for one in largest)), *found[1:]
+                    )
+                yield found
 
-    def _plain_fits(self, cells: Any, candidates: frozenset[Reading]) -> frozenset[Reading] | None:
-        if INT64 not in candidates and FLOAT64 not in candidates:
-            return None
-        # A failing cast is slow, so a column of which nothing is known is first tried on a few cells.
-        if BOOL in candidates and len(cells) > 32 and plain_fits(cells[:32]) is None:
-            return None
-        fits = plain_fits(cells)
-        # A declared integer takes spellings that the quick way knows only as floats, such as 12.0.
-        return fits if fits and {INT64, FLOAT64} & fits & candidates else None
+    def examine(self, cells: ArrowData, shapes: ArrowData = None) -> Findings:
+        """Changes nothing, so may run on any thread: candidates only shrink, and those seen here include the rest."""
+        fits, plain, marks, values = self.candidates, True, False, False
+        if not fits:
+            dated = self.declared is not None and not is_string(self.declared)
+            return Findings(
+                fits, False, dated and spelling.without_marks(cells).null_count > cells.null_count
+            )
+        shapes = self.shapes(cells) if shapes is None else shapes
+        for found in self._each(cells, shapes, shapes.unique()):
+            fits, plain = fits if fits <= found.fits else fits & found.fits, plain and found.plain
+            marks, values = marks or found.marks, values or found.values
+            if not fits:
+                break
+        return Findings(fits, plain, marks, values)
 
-    def add(self, cells: Any, found: Findings) -> tuple[int, str] | None:
-        """Take in a piece. Returns the row and the cell, if one has just ended a run of numbers."""
-        before, numbers = self.candidates, self.rows - self.empty - self.marks
+    def add(self, cells: ArrowData, found: Findings) -> int | None:
+        """Take in a piece. Returns the row of a cell that has just ended a run of numbers, if one has."""
+        before, numbers = self.candidates, (self.rows - self.empty) * self.filled
         self.candidates = before & found.fits
         self.rows += len(cells)
-        self.empty += found.empty
-        self.marks += found.marks
-        self.plain = self.plain and found.plain
+        self.empty += cells.null_count
+        self.plain &= found.plain
+        self.marks |= found.marks
+        self.filled |= found.values
         offsets = string_buffers(cells)[1]
         self.text_bytes += int(offsets[-1] - offsets[0])
-        if self.candidates or not before:
-            return None
-        values, declared = without_marks(cells), self.declared is not None
-        if not declared and not numbers and not found.fits and not _has_numbers(values):
-            return None
-        masks = [misfits(values, one, declared) for one in READINGS if one in before]
-        wrong = min(masks, key=lambda mask: mask.true_count)
-        row = pc.index(wrong, True).as_py()
-        if not declared:
-            self.amounts = not numbers and bool(
-                pc.all(pc.match_substring_regex(values[:100], _AMOUNT)).as_py()
-            )
-            words = pc.and_not(wrong, pc.match_substring_regex(values, _CODE))
-            numbers += len(values) - values.null_count - wrong.true_count
-            if not words.true_count or numbers <= wrong.true_count:
+        return self._odd_row(cells, before, numbers) if before and not self.candidates else None
+
+    def _odd_row(self, cells: ArrowData, fits: frozenset[Reading], numbers: int) -> int | None:
+        """None for a column that is text anyway: one with more words than numbers, and not just one word."""
+        shapes, odd = self.shapes(cells), dict[str, int]()
+        distinct, counts = shapes.value_counts().flatten()
+        for shape, count, found in zip(distinct, counts, self._each(cells, shapes, distinct), strict=True):
+            if fits & found.fits:
+                fits, numbers = fits & found.fits, numbers + count.as_py() * found.values
+            elif len(odd) < _MOST_ODD_SHAPES:
+                odd[shape.as_py()] = count.as_py()
+            else:
+                break
+        if self.declared is None:
+            self.amounts = all(map(_AMOUNT.fullmatch, odd))
+            words = [shape for shape in odd if not _CODE.fullmatch(shape)]
+            lone = len(odd) == 1 and not re.search("[0-9]", next(iter(odd)))
+            many = numbers > sum(odd.values())
+            if self.amounts or not words or not (many or (numbers and lone)):
                 return None
-            row = pc.index(words, True).as_py()
-        return row, cells[row].as_py()
+            return int(pc.index(shapes, words[0]).as_py())
+        return int(pc.index(shapes, next(iter(odd))).as_py())
 
     @property
     def decimals(self) -> set[str]:
@@ -151,7 +165,7 @@ class Column:
         if self.declared is not None:
             self.dtype, self.reading = self.declared, next(iter(readings), None)
         else:
-            blank = self.rows == self.empty + self.marks
+            blank = not self.filled
             if blank and self.default is None:
                 readings = []
             if readings and self.default is not None:
@@ -163,38 +177,41 @@ class Column:
 
     def _with_default(self, readings: list[Reading], blank: bool) -> list[Reading]:
         """A default of 0.5 makes a column of integers one of floats."""
-        kinds = {one.kind for one in fitting(pa.array([self.default]), READINGS[:4], False)}
+        kinds = {one.kind for one in readings_of(self.default or "", False) & {*READINGS[:4]}}
         kept = [one for one in readings if one.kind in kinds]
         return kept if kept or blank else readings
 
-    def _default_value(self, where: str) -> Any:
+    def _default_value(self, where: str) -> ArrowData:
         cells = pa.array([self.default])
         if is_string(self.dtype):
             return cells[0] if self.dtype is str else cells.cast(pa.binary())[0]
         # A default is written as Python writes it, or else as the file would.
         for reading in (Reading(self.reading.kind), self.reading) if self.reading else (None,):
-            if reading is None or not misfits(cells, reading, declared=True).true_count:
+            if reading is None or reading in readings_of(self.default or "", True):
                 try:
                     return values_of(cells, reading, self.dtype)[0]
                 except RowError:
                     break
         raise SchemaError(
             f"The default {self.default!r} does not fit the column {self.name!r} of {where}, which holds "
-            f"{dtype_name(self.dtype)}. Change defaults (--defaults), or set its type in types (--types)."
+            f"{dtype_name(self.dtype)}.",
+            "Change defaults (--defaults), or set its type in types (--types).",
         )
 
     @property
-    def parsed_type(self) -> Any:
+    def parsed_type(self) -> ArrowData:
         """What to ask of Arrow's parser: numbers if it would get them right, and otherwise text."""
         direct = self.plain and self.reading in (INT64, FLOAT64) and self.dtype == self.reading.kind
         return pa.from_numpy_dtype(self.dtype) if direct else pa.string()
 
-    def values(self, cells: Any) -> Any:
+    def values(self, cells: ArrowData) -> ArrowData:
         """Raises `RowError` for a cell beyond the range of a declared type."""
         if self.dtype is bytes:
             cells = cells.cast(pa.binary())
         elif self.dtype is not str and cells.type == pa.string():
-            cells = values_of(without_marks(cells) if self.marks else cells, self.reading, self.dtype)
+            cells = values_of(
+                spelling.without_marks(cells) if self.marks else cells, self.reading, self.dtype
+            )
         return cells.fill_null(self.fill) if self.default is not None and cells.null_count else cells
 
     def stored_bytes(self) -> float:
@@ -206,30 +223,15 @@ class Column:
         return 2 + (1 if self.reading == BOOL else int(self.dtype.itemsize))
 
 
-def _has_numbers(cells: Any) -> bool:
-    """A glance, which spares a column of words the search for its odd cell."""
-    return bool(pc.match_substring_regex(cells.drop_null()[:100], "[0-9]|^(?i:true|false)$").true_count)
-
-
-def examine_columns(columns: Sequence[Column], cells: Sequence[Any]) -> list[Findings]:
-    """Candidates only shrink, so those seen here include all that are left when this piece is added."""
-    found: dict[int, Findings] = {}
-    # In a wide table the calls cost more than the cells, so columns that seem alike are examined as one.
-    if len(columns) >= _WIDE:
-        for whole in (True, False):
-            alike = [at for at, column in enumerate(columns) if column.seems_plain(whole)]
-            for start in range(0, len(alike), _WIDE):
-                group = alike[start : start + _WIDE]
-                fits = plain_fits(pa.concat_arrays([cells[at] for at in group]))
-                # What fits all fits each. A column that would lose a candidate needs a look of its own.
-                for at in group:
-                    if (
-                        fits is not None
-                        and fits >= columns[at].candidates - {BOOL}
-                        and cells[at].null_count < len(cells[at])
-                    ):
-                        found[at] = Findings(fits, True, cells[at].null_count)
-    return [found.get(at) or one.examine(cells[at], one.candidates) for at, one in enumerate(columns)]
+def examine_columns(columns: Sequence[Column], cells: Sequence[ArrowData]) -> list[Findings]:
+    """In a wide table the calls cost more than the cells, so short columns get their shapes together."""
+    rows, shapes = len(cells[0]), dict[int, ArrowData]()
+    alike = [at for at, column in enumerate(columns) if column.candidates and column.declared is None]
+    step = 1 + _CELLS_AT_ONCE // (rows + 1)
+    for group in (alike[start : start + step] for start in range(0, len(alike), step)):
+        joined = spelling.shapes_of(pa.concat_arrays([cells[at] for at in group]), all_zeros=False)
+        shapes |= {at: joined.slice(number * rows, rows) for number, at in enumerate(group)}
+    return [column.examine(cells[at], shapes.get(at)) for at, column in enumerate(columns)]
 
 
 def settle_columns(columns: Sequence[Column], decimal: str | None, delimiter: bytes, where: str) -> list[str]:
@@ -271,6 +273,7 @@ def _decimal_mark(column: Column, shown: set[str], delimiter: bytes, where: str)
     example = "1.234" if points or column.decimals == {","} else "1,234"
     raise SourceError(
         f"{where}, column {column.name!r}: its numbers are written like {example}, whose mark may start a "
-        "fraction or end the thousands. Pass decimal='.' or decimal=',' (--decimal), or keep it as text "
-        f"with types={{{column.name!r}: 'str'}} (--types)."
+        "fraction or end the thousands.",
+        "Pass decimal='.' or decimal=',' (--decimal), or keep it as text "
+        f"with types={{{column.name!r}: 'str'}} (--types).",
     )

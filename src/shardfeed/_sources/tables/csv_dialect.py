@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
+import csv
 import itertools
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.csv
 
 from ..._arrays import Array
 from ..._base.units import counted
-from .text import TextFault, count_lines, last_line_end, owned_buffer
+from .features import ArrowData, owned_reader
+from .text import LONGEST_ROW, TextFault, count_lines, last_line_end
 
 _LF, _CR = b"\n\r"
 _QUOTE_ADVICE = (
@@ -25,10 +26,10 @@ class Row(NamedTuple):
     line: int  # Where it starts, from 0.
     start: int
     end: int
-    cells: list[bytes]
+    cells: list[str]
 
 
-def _unquoted(places: Array, marks: Array) -> Any:
+def _unquoted(places: Array, marks: Array) -> Array:
     return places[np.searchsorted(marks, places) % 2 == 0] if len(marks) else places
 
 
@@ -42,31 +43,28 @@ class Dialect:
     def __init__(self, delimiter: str, quote: str) -> None:
         self.delimiter, self.quote = delimiter.encode(), quote.encode()
         self._padding = b" " if delimiter in "\t " else b" \t"
+        self.filler = self._padding + self.delimiter + b"\r\n"
         parts = {b"d": re.escape(self.delimiter), b"q": re.escape(self.quote) or b"\0", b"p": self._padding}
-        inside = rb"(?:[^%(q)s]++|%(q)s%(q)s)*+" % parts
-        parts[b"quoted"] = b"%s(%s)%s" % (parts[b"q"], inside, parts[b"q"]) if quote else b"((?!))"
-        parts[b"inside"] = inside
-        self._cell = re.compile(
-            rb"[%(p)s]*+(?:%(quoted)s|([^%(d)s\r\n]*+))(?:[%(p)s]*+(\r\n|\r|\n|\Z)|[%(p)s]*%(d)s)" % parts
-        )
-        self._quoted_cell = re.compile(rb"[%(d)s\r\n][%(p)s]*+(%(q)s)%(inside)s(%(q)s?)" % parts)
-        self._cell_end = re.compile(rb"[%(p)s]*[%(d)s\r\n]" % parts)
+        opened = rb"[%(d)s\r\n][%(p)s]*+(%(q)s)(?:[^%(q)s]++|%(q)s%(q)s)*+" % parts
+        self._quoted_cell = re.compile(opened + rb"(%(q)s?)(?=([%(p)s]*[%(d)s\r\n])?)" % parts)
 
     def rows(self, data: bytes, line: int = 0, start: int = 0) -> Iterator[Row]:
-        """Row by row in Python: for the start of a file, and for finding faults."""
-        cells: list[bytes] = []
-        filled = False
-        for match in self._cell.finditer(data, start):
-            quoted, bare, row_end = match.groups()
-            cells.append(
-                bare.rstrip(self._padding) if quoted is None else quoted.replace(self.quote * 2, self.quote)
-            )
-            filled = filled or quoted is not None or bool(cells[-1])
-            if row_end is not None:
-                if filled:
-                    yield Row(line, start, match.end(), cells)
-                line += count_lines(data[start : match.end()])
-                start, cells, filled = match.end(), [], False
+        """Row by row, with stripped cells: for the start of a file, for label tables and for finding faults."""
+        csv.field_size_limit(max(csv.field_size_limit(), 2 * LONGEST_ROW))  # It cannot be set for one reader.
+        lines, done = data[start:].splitlines(keepends=True), 0
+        tab = "\t" if b"\t" in self._padding else " "  # `csv` passes over spaces alone before a quote.
+        reader = csv.reader(
+            (one.decode().replace(f'{tab}"', ' "').rstrip("\r\n").rstrip(" ") + "\n" for one in lines),
+            delimiter=self.delimiter.decode(),
+            quotechar=self.quote.decode() or None,
+            quoting=csv.QUOTE_MINIMAL if self.quote else csv.QUOTE_NONE,
+            skipinitialspace=True,
+        )
+        for cells in reader:
+            text = b"".join(lines[done : reader.line_num])
+            if text.strip(self.filler):
+                yield Row(line + done, start, start + len(text), [cell.strip() for cell in cells])
+            done, start = reader.line_num, start + len(text)
 
     def line_of(self, data: bytes, row: int) -> int:
         return next(itertools.islice(self.rows(data), row, None)).line
@@ -94,7 +92,7 @@ class Dialect:
         found, malformed = [], None
         for match in self._quoted_cell.finditer(framed):
             found += [match.start(1), match.start(2)] if match[2] else [match.start(1)]
-            if malformed is None and match[2] and not self._cell_end.match(framed, match.end()):
+            if malformed is None and match[2] and match[3] is None:
                 malformed = match.start(1)
         return np.array(found, np.int64), malformed
 
@@ -109,11 +107,11 @@ class Dialect:
             beside += step
         return True
 
-    def _is_edge(self, text: Array) -> Any:
-        return (text == self.delimiter[0]) | (text == _LF) | (text == _CR)
+    def _is_edge(self, text: Array) -> Array:
+        return np.asarray((text == self.delimiter[0]) | (text == _LF) | (text == _CR))
 
-    def _is_padding(self, text: Array) -> Any:
-        return (text == self._padding[0]) | (text == self._padding[-1])
+    def _is_padding(self, text: Array) -> Array:
+        return np.asarray((text == self._padding[0]) | (text == self._padding[-1]))
 
     def tidied(self, data: bytes) -> bytes | Array:
         """The bytes without padding and with blank rows emptied: `data` itself if it has neither."""
@@ -123,7 +121,7 @@ class Dialect:
             at = int(marks[-1]) if malformed is None else malformed
             problem = "never closes" if malformed is None else "closes before the end of its cell"
             line = count_lines(framed[1:at])
-            raise TextFault(line, f"a quotation mark opens here and {problem}. {_QUOTE_ADVICE}")
+            raise TextFault(line, f"a quotation mark opens here and {problem}.", _QUOTE_ADVICE)
         text = np.frombuffer(framed, np.uint8)
         breaks = text == _LF
         if b"\r" in data:
@@ -156,45 +154,11 @@ class Dialect:
         return drop
 
     def parse(
-        self,
-        data: bytes,
-        tidied: bytes | Array,
-        names: Sequence[str],
-        named: int,
-        types: Mapping[str, Any],
-        nulls: list[str],
-    ) -> Any:
-        """A table of the columns in `types`. A row must have the first `named` cells."""
-        try:
-            return self._arrow_table(tidied, names, types, nulls)
-        except pa.ArrowInvalid:
-            return self._arrow_table(self._evened(data, names, named), names, types, nulls)
-
-    def _evened(self, data: bytes, names: Sequence[str], named: int) -> bytes:
-        """The rows at one length, if that takes only adding or dropping empty cells at their ends."""
-        lines = [b"\n"]
-        for row in self.rows(data):
-            count = len(row.cells)
-            if count < named or any(row.cells[len(names) :]):
-                shown = data[row.start : row.end].decode().strip()
-                column = f"{count + 1} ({names[count]!r})" if count < named else str(len(names) + 1)
-                problem = (
-                    f"the row has {counted(count, 'cell')}, not {len(names):,}: {shown[:80]!r}. Fix it, with "
-                    f"quotes around any cell that holds {self.delimiter.decode()!r}, or check delimiter "
-                    "(--delimiter) and skip_rows (--skip-rows)."
-                )
-                raise TextFault(row.line, problem, column)
-            cells = [*row.cells, *[b""] * (len(names) - count)][: len(names)]
-            if self.quote:
-                cells = [self.quote + cell.replace(self.quote, self.quote * 2) + self.quote for cell in cells]
-            lines.append(self.delimiter.join(cells) + b"\n")
-        return b"".join(lines)
-
-    def _arrow_table(
-        self, data: Any, names: Sequence[str], types: Mapping[str, Any], nulls: list[str]
-    ) -> Any:
+        self, data: bytes | Array, names: Sequence[str], types: Mapping[str, ArrowData], nulls: list[str]
+    ) -> ArrowData:
+        """The columns in `types`, from tidied bytes. Raises `ArrowInvalid` if the rows are uneven."""
         return pyarrow.csv.read_csv(
-            pa.BufferReader(owned_buffer(data)),
+            owned_reader(data),
             pyarrow.csv.ReadOptions(use_threads=False, block_size=len(data) + 1, column_names=list(names)),
             pyarrow.csv.ParseOptions(
                 delimiter=self.delimiter.decode(),
@@ -209,3 +173,20 @@ class Dialect:
                 strings_can_be_null=True,
             ),
         )
+
+    def evened(self, data: bytes, names: Sequence[str], needed: int) -> bytes:
+        """The rows at one length, if that takes only adding or dropping empty cells after the `needed` ones."""
+        lines = [b""]
+        for row in self.rows(data):
+            count, text = len(row.cells), data[row.start : row.end].rstrip(b" \r\n")
+            if count < needed or any(row.cells[len(names) :]):
+                raise TextFault(
+                    row.line,
+                    f"the row has {counted(count, 'cell')}, not {len(names):,}: {text.decode()[:80]!r}.",
+                    f"Fix it, with quotes around any cell that holds {self.delimiter.decode()!r}, or check "
+                    "delimiter (--delimiter) and skip_rows (--skip-rows).",
+                    f"{count + 1} ({names[count]!r})" if count < needed else str(len(names) + 1),
+                )
+            kept = text.rsplit(self.delimiter, max(count - len(names), 0))[0]
+            lines.append(kept + (self.delimiter + 2 * self.quote) * (len(names) - count))
+        return b"\n".join([*lines, b""])

@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
+import bisect
 import functools
+import math
 import re
-from collections.abc import Callable, Collection
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ..._arrays import Array
 from ..._base.errors import RowError
 from ..._schema.dtypes import DType, dtype_name
-from .features import string_buffers
+from .features import ArrowData, string_buffers
 
 # In a column of numbers these can only mean a missing cell. In text they may be real: NA is Namibia.
-USUAL_MARKS = ("NA", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null", "None", "\\N", "?")
+USUAL_MARKS = ("na", "n/a", "#n/a", "<na>", "null", "none", "\\n", "?")  # In any case.
 EXACT_IN_FLOAT = 2**53
 
 _MINUS_SIGN = "\u2212"
@@ -43,148 +45,89 @@ READINGS = (
     *(Reading(kind, decimal, True) for kind in ("int64", "float64") for decimal in ".,"),
 )
 UNMARKED = frozenset(READINGS[:3])
-_FLOATS = frozenset(reading for reading in READINGS if reading.kind == "float64")
-_INTEGERS = frozenset(READINGS) - {BOOL}
-_POINTED = frozenset(reading for reading in _FLOATS if reading.decimal == ".")
-_POINT_GROUPED = frozenset(reading for reading in READINGS if reading.grouped and reading.decimal == ",")
+MISFIT_ADVICE = (
+    "Fix the cell, change types (--types), or name it in missing (--missing) if it marks a missing value."
+)
 
 
 @functools.cache
-def _pattern(reading: Reading, declared: bool) -> str:
+def _pattern(reading: Reading, declared: bool) -> re.Pattern[str]:
     """Where the user has `declared` a column numeric, `007` is a number and `12.0` an integer."""
     if reading == BOOL:
-        return "^(?i:true|false|yes|no|t|f|y|n|1|0)$" if declared else "^(?i:true|false)$"
+        return re.compile("(?i)true|false|yes|no|t|f|y|n|1|0" if declared else "(?i)true|false")
     point = re.escape(reading.decimal)
     whole = "[0-9]+" if declared else "0|[1-9][0-9]*"
     if reading.grouped:
-        whole += f"|[1-9][0-9]{{0,2}}([{'.' if reading.decimal == ',' else ','}{_GROUP_SPACES}][0-9]{{3}})+"
-    if reading.kind != "float64":
-        # Three zeros may be thousands, so are left to the readings that must agree on a decimal mark.
-        zeros = "0*" if reading.grouped else "(0{0,2}|0{4,})"
-        return f"^[-+{_MINUS_SIGN}]?({whole})" + (f"({point}{zeros})?$" if declared else "$")
-    return f"^([-+{_MINUS_SIGN}]?(({whole})({point}[0-9]*)?|{point}[0-9]+)([eE][-+]?[0-9]+)?|{_NOT_FINITE})$"
+        marks = ("." if reading.decimal == "," else ",") + _GROUP_SPACES + " " * declared
+        whole += f"|[1-9][0-9]{{0,2}}([{marks}][0-9]{{3}})+"
+    if reading.kind == "float64":
+        number = f"(({whole})({point}[0-9]*)?|{point}[0-9]+)([eE][-+]?[0-9]+)?"
+        return re.compile(f"[-+{_MINUS_SIGN}]?{number}|{_NOT_FINITE}")
+    # Three zeros may be thousands, so are left to the readings that must agree on a decimal mark.
+    zeros = "0*" if reading.grouped else "(0{0,2}|0{4,})"
+    return re.compile(f"[-+{_MINUS_SIGN}]?({whole})" + f"({point}{zeros})?" * declared)
 
 
-def without_marks(cells: Any) -> Any:
-    marked = pc.is_in(cells, pa.array(USUAL_MARKS))
+def readings_of(cell: str, declared: bool) -> frozenset[Reading]:
+    """The readings that take a cell. Those that were not asked for must give its value exactly."""
+    fits = (one for one in READINGS if _pattern(one, declared).fullmatch(cell))
+    return frozenset(one for one in fits if declared or one == BOOL or _is_exact(cell, one))
+
+
+def _is_exact(cell: str, reading: Reading) -> bool:
+    # A plus before many digits starts a telephone number, and no program writes the exponent of 12e03.
+    if re.fullmatch(r"\+[0-9]{7,}|[0-9]+[eE]0[0-9]+", cell):
+        return False
+    text = re.sub(f"[{'.' if reading.decimal == ',' else ','}{_GROUP_SPACES}+]", "", cell)
+    text = text.replace(",", ".").replace(_MINUS_SIGN, "-")
+    if not text.lstrip("-").isdigit():
+        return text[-1].isalpha() or not math.isinf(float(text))
+    if len(text) > 21 or (reading == UINT64 and text[0] == "-"):
+        return False
+    if reading.kind == "float64":
+        return abs(int(text)) <= EXACT_IN_FLOAT
+    return bool(np.iinfo(reading.kind).min <= int(text) <= np.iinfo(reading.kind).max)
+
+
+def shapes_of(cells: ArrowData, all_zeros: bool) -> ArrowData:
+    """The cells with a 1 for every digit but a zero that leads others. A column of numbers has few shapes."""
+    data, offsets = string_buffers(cells)
+    digits, zeros = data - np.uint8(ord("0")) < 10, data == ord("0")
+    if not all_zeros or not ((data == ord(".")) | (data == ord(","))).any():
+        leading = np.concatenate([[True], ~digits])
+        leading[offsets.astype(np.intp)] = True
+        zeros &= leading[:-1]
+    return _with_bytes(cells, data - (data - np.uint8(ord("1"))) * (digits ^ zeros).view(np.uint8))
+
+
+def _with_bytes(cells: ArrowData, data: Array) -> ArrowData:
+    buffers = [*cells.buffers()[:2], pa.py_buffer(data)]
+    return pa.Array.from_buffers(cells.type, len(cells), buffers, cells.null_count, cells.offset)
+
+
+def without_marks(cells: ArrowData) -> ArrowData:
+    marked = pc.is_in(pc.ascii_lower(cells), pa.array(USUAL_MARKS))
     return pc.if_else(marked, pa.scalar(None, pa.string()), cells) if marked.true_count else cells
 
 
-def plain_fits(cells: Any) -> frozenset[Reading] | None:
-    """The quick way, for plainly written numbers, which Arrow can parse directly. None for any others."""
-    if cells.null_count == len(cells):
-        return frozenset(READINGS)
-    data, offsets = string_buffers(cells)
-    starts, ends = offsets[:-1], offsets[1:]
-    first = data.take(starts, mode="clip")
-    starts = starts + (first == ord("-"))
-    second = data.take(starts + 1, mode="clip")
-    zero_first = data.take(starts, mode="clip") == ord("0")
-    zero_led = zero_first & (ends - starts > 1) & (second != ord("."))
-    if zero_led.any() or (first == ord("+")).any():
-        return None
-    # Failing is slow, cell by cell, so first look for what would make it fail.
-    text = data[offsets[0] : offsets[-1]]
-    if (text == ord(",")).any():
-        return None
-    points = bool((text == ord(".")).any())
-    try:
-        if not points:
-            low, high = (bound.as_py() for bound in pc.min_max(cells.cast(pa.int64())).values())
-            fits = _INTEGERS - ({UINT64} if low < 0 else set())
-            return fits - _FLOATS if max(-low, high) > EXACT_IN_FLOAT else fits
-        values = cells.cast(pa.float64()).to_numpy(zero_copy_only=False)
-    except pa.ArrowInvalid:
-        return None
-    if (np.abs(values) >= EXACT_IN_FLOAT).any():
-        return None
-    # If every point stands as in 1.234, they may all be marks between thousands.
-    lengths = ends - starts
-    dotted = (data.take(ends - 4, mode="clip") == ord(".")) & (lengths > 4) & (lengths < 8) & ~zero_first
-    if np.count_nonzero(dotted) < np.count_nonzero(text == ord(".")):
-        return _POINTED
-    return None if text.max() > ord("9") else _POINTED | _POINT_GROUPED
-
-
-def comma_fits(cells: Any) -> frozenset[Reading] | None:
-    """`plain_fits` for numbers with a decimal comma."""
-    text = _text(cells)
-    if b"." in text or b"," not in text:
-        return None
-    fits = None if plain_fits(_pointed(cells[:32])) is None else plain_fits(_pointed(cells))
-    return fits and frozenset(one._replace(decimal="," if one.decimal == "." else ".") for one in fits)
-
-
-def _text(cells: Any) -> bytes:
-    data, offsets = string_buffers(cells)
-    return data[offsets[0] : offsets[-1]].tobytes()
-
-
-def _pointed(cells: Any) -> Any:
-    """With a point for every comma."""
-    validity, offsets, _ = cells.buffers()
-    data, starts = string_buffers(cells)
-    data = data[: starts[-1]]
-    swapped = data + (data == ord(",")) * np.uint8(ord(".") - ord(","))
-    return pa.Array.from_buffers(
-        cells.type, len(cells), [validity, offsets, pa.py_buffer(swapped)], offset=cells.offset
-    )
-
-
-def fitting(cells: Any, candidates: Collection[Reading], declared: bool) -> frozenset[Reading]:
-    """The candidates that read every cell."""
-    # Most wrong candidates fail on the first few cells.
-    for part in (cells[:32], cells) if len(cells) > 1024 else (cells,):
-        candidates = [reading for reading in candidates if not misfits(part, reading, declared).true_count]
-    return frozenset(candidates)
-
-
-def misfits(cells: Any, reading: Reading, declared: bool) -> Any:
-    """A mask of the cells that are not spelled so, or whose value would not come out exact."""
-    fits = pc.match_substring_regex(cells, _pattern(reading, declared))
-    if reading != BOOL and not declared and fits.true_count:
-        # A plus before many digits starts a telephone number.
-        inexact = pc.and_(fits, pc.match_substring_regex(cells, r"^\+[0-9]{7,}$"))
-        numbers = _normalised(pc.if_else(fits, cells, pa.scalar(None, pa.string())), reading)
-        values = numbers.cast(pa.float64()).to_numpy(zero_copy_only=False)
-        wrong = inexact.fill_null(False).to_numpy(zero_copy_only=False)
-        if reading == UINT64:
-            wrong |= np.signbit(values) & ~np.isnan(values)
-        large = np.flatnonzero(np.abs(values) >= (EXACT_IN_FLOAT if reading.kind == "float64" else 2**63))
-        wrong[large] |= np.array(
-            [not _exact(text, reading) for text in numbers.take(large).to_pylist()], bool
-        )
-        fits = pc.and_not(fits, pa.array(wrong))
-    return pc.invert(fits)
-
-
-def _exact(text: str, reading: Reading) -> bool:
-    digits = text.lstrip("-")
-    if not digits.isdigit():
-        return digits[0] in "iI" or abs(float(text)) != float("inf")
-    if len(digits) > 20:
-        return False
-    if reading.kind == "float64":
-        return int(digits) <= EXACT_IN_FLOAT
-    bounds = np.iinfo(reading.kind)
-    return bool(bounds.min <= int(text) <= bounds.max)
-
-
-def _normalised(cells: Any, reading: Reading) -> Any:
+def _normalised(cells: ArrowData, reading: Reading) -> ArrowData:
     """Numbers as Arrow parses them."""
-    text = _text(cells)
-    groups = ("." if reading.decimal == "," else ",") + _GROUP_SPACES if reading.grouped else ""
+    text = string_buffers(cells)[0].tobytes()
+    groups = ("." if reading.decimal == "," else ",") + _GROUP_SPACES + " " if reading.grouped else ""
     for old, new in [*((mark, "") for mark in groups), (_MINUS_SIGN, "-"), ("+", "")]:
         if old.encode() in text:
             cells = pc.replace_substring(cells, old, new)
-    return _pointed(cells) if reading.decimal == "," else cells
+    if reading.decimal == ".":
+        return cells
+    data = string_buffers(cells)[0]
+    return _with_bytes(cells, data + (data == ord(",")) * np.uint8(ord(".") - ord(",")))
 
 
-def values_of(cells: Any, reading: Reading | None, dtype: DType) -> Any:
+def values_of(cells: ArrowData, reading: Reading | None, dtype: DType) -> ArrowData:
     """Cells that fit `reading`, or dates if that is None, as an Arrow array of `dtype`. Raises `RowError`."""
     kind = pa.from_numpy_dtype(dtype)
 
-    def convert(part: Any) -> Any:
+    def convert(part: ArrowData) -> ArrowData:
         if reading is None:
             return _dates(part, kind)
         if reading == BOOL:
@@ -201,35 +144,25 @@ def values_of(cells: Any, reading: Reading | None, dtype: DType) -> Any:
             raise pa.ArrowInvalid("overflow")
         return values
 
+    def fails(count: int) -> bool:
+        try:
+            convert(cells[: count + 1])
+        except pa.ArrowInvalid:
+            return True
+        return False
+
     try:
         return convert(cells) if len(cells) else pa.nulls(0, kind)
     except pa.ArrowInvalid:
-        row = _first_failure(cells, convert)
+        row = bisect.bisect_left(range(len(cells)), True, key=fails)
         spelling = " Write dates as 2024-01-31 and times as 2024-01-31 12:30:00." if reading is None else ""
-        raise RowError(row, misfit_problem(cells[row].as_py(), dtype) + spelling) from None
+        raise RowError(
+            row, f"{cells[row].as_py()[:60]!r} does not fit {dtype_name(dtype)}.{spelling}"
+        ) from None
 
 
-def misfit_problem(cell: str, dtype: DType) -> str:
-    return (
-        f"{cell[:60]!r} does not fit {dtype_name(dtype)}. Fix the cell, change types (--types), "
-        "or name it in missing (--missing) if it marks a missing value."
-    )
-
-
-def _dates(cells: Any, kind: Any) -> Any:
+def _dates(cells: ArrowData, kind: ArrowData) -> ArrowData:
     zoned = (
         pa.types.is_timestamp(kind) and pc.match_substring_regex(cells, r":\d\d.*(Z|[-+][\d:]+)$").true_count
     )
     return cells.cast(pa.timestamp(kind.unit, "UTC")).cast(kind) if zoned else cells.cast(kind)
-
-
-def _first_failure(cells: Any, convert: Callable[[Any], Any]) -> int:
-    good, bad = 0, len(cells)
-    while bad - good > 1:
-        middle = (good + bad) // 2
-        try:
-            convert(cells[:middle])
-            good = middle
-        except pa.ArrowInvalid:
-            bad = middle
-    return good

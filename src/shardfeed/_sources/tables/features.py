@@ -3,21 +3,22 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Collection, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..._arrays import Array, BytesArray, RaggedArray, offsets_of, row_shape, shaped_rows
-from ..._base.errors import RowError, SchemaError, listing
-from ..._schema.cast import cast_column
-from ..._schema.dtypes import is_string
-from ..._schema.specs import Schema, Spec, VarLen, nullable_spec, spec_for
+from ..._base.errors import SchemaError
+from ..._schema.specs import Schema, Spec, nullable_spec, spec_for
 from ..base import SourceRows
 from .pieces import is_selected
 
+ArrowData: TypeAlias = Any  # An array, table or type of pyarrow's, which ships no annotations.
+
+_Values: TypeAlias = "Array | BytesArray | RaggedArray"
 # What a feature's key, lengths and tags add to a record, beyond the name itself.
 FEATURE_OVERHEAD = 12
 _LEAVE_OUT = "Change it, or leave it out with select=[...] (--select)."
@@ -37,41 +38,37 @@ class _Place(NamedTuple):
 
 
 class Features:
-    """The features of some columns. `nullable(name, in_list)` says where other rows may have nulls."""
+    """The features of some columns. `nullable` names those that have nulls in other rows."""
 
-    def __init__(self, nullable: Callable[[str, bool], bool], select: Sequence[str] | None = None) -> None:
+    def __init__(
+        self, table: ArrowData, nullable: Collection[str] = (), select: Sequence[str] | None = None
+    ) -> None:
         self.schema: Schema = {}
         self.rows = SourceRows()
         self.with_nulls: set[str] = set()
-        self._nullable = nullable
-        self._select = select
-
-    def add_table(self, table: Any) -> Features:
+        self._nullable, self._select = nullable, select
         for name, column in zip(table.schema.names, table.columns, strict=True):
-            self.add(name, column)
-        return self
+            self._add(name, column, _Place())
 
-    def add(self, name: str, array: Any, place: _Place = _Place()) -> None:  # noqa: B008 (immutable)
+    def _add(self, name: str, array: ArrowData, place: _Place) -> None:
         if not is_selected(name, self._select):
             return
         extension = getattr(array.type, "extension_name", None)
         if extension == "ray.data.arrow_pickled_object":
-            raise SchemaError(
-                f"The column {name!r} holds Python objects, which a record cannot. {_LEAVE_OUT}"
-            )
+            raise SchemaError(f"The column {name!r} holds Python objects, which a record cannot.", _LEAVE_OUT)
         rank = array.type.ndim if extension == "ray.data.arrow_variable_shaped_tensor" else 0
         array = _plain(array)
         if rank and place.offsets is None:
             self._add_shaped(name, array, rank)
         elif pa.types.is_struct(array.type):
             for field, child in zip(array.type, array.flatten(), strict=True):
-                self.add(f"{name}/{field.name}", child, place)
+                self._add(f"{name}/{field.name}", child, place)
         elif _is_dense(array.type):
             self._add_dense(name, array, place)
         else:
             self._add_list(name, array, place)
 
-    def _add_shaped(self, name: str, array: Any, rank: int) -> None:
+    def _add_shaped(self, name: str, array: ArrowData, rank: int) -> None:
         """Tensors whose shapes vary, which come as a struct of flat values and a shape."""
         data, dimensions = array.flatten()
         valid = array.is_valid().to_numpy(zero_copy_only=False)
@@ -81,7 +78,7 @@ class Features:
         spec = spec_for(values.dtype, (None, *[1] * (rank - 1)), f"{name}/shape")
         self._put(name, shaped_rows(values, shapes), valid if array.null_count else None, spec)
 
-    def _add_list(self, name: str, array: Any, place: _Place) -> None:
+    def _add_list(self, name: str, array: ArrowData, place: _Place) -> None:
         lengths = pc.list_value_length(array).fill_null(-1).to_numpy().astype(np.int64)
         offsets = offsets_of(np.maximum(lengths, 0))
         if place.offsets is None:
@@ -90,12 +87,12 @@ class Features:
             suffix = "" if place.depth == 1 else f"_{place.depth}"
             self._put(f"{name}/lengths{suffix}", RaggedArray(lengths, place.offsets), place.present)
             inner = _Place(offsets[place.offsets], place.present, place.depth + 1)
-        self.add(name, array.flatten(), inner)
+        self._add(name, array.flatten(), inner)
 
-    def _add_dense(self, name: str, array: Any, place: _Place) -> None:
+    def _add_dense(self, name: str, array: ArrowData, place: _Place) -> None:
         if array.null_count:
             self.with_nulls.add(name)
-        if not array.null_count and not self._nullable(name, place.offsets is not None):
+        if not array.null_count and name not in self._nullable:
             values = _values(name, array)
             self._put(
                 name, values if place.offsets is None else RaggedArray(values, place.offsets), place.present
@@ -110,85 +107,25 @@ class Features:
             self._put(name, RaggedArray(values, kept[place.offsets]), place.present)
             self._put(f"{name}/present", RaggedArray(valid, place.offsets), place.present)
 
-    def _put(self, name: str, column: Any, present: Array | None, spec: Spec | None = None) -> None:
+    def _put(self, name: str, column: _Values, present: Array | None, spec: Spec | None = None) -> None:
         if name in self.schema:
-            raise SchemaError(f"Two columns would both be the feature {name!r}. Rename one of them.")
-        shape = row_shape(column)
-        self.schema[name] = spec or _spec_for(column.dtype, shape)
+            raise SchemaError(f"Two columns would both be the feature {name!r}.", "Rename one of them.")
+        self.schema[name] = spec or _spec_for(column.dtype, row_shape(column))
         self.rows.columns[name] = column
         if present is not None:
             self.rows.present[name] = present
 
 
-def table_features(
-    table: Any, nullable: Collection[str] = (), select: Sequence[str] | None = None
-) -> tuple[Schema, SourceRows]:
-    features = Features(lambda name, _: name in nullable, select).add_table(table)
-    return features.schema, features.rows
-
-
-def features_with_nulls(table: Any, select: Sequence[str] | None = None) -> set[str]:
-    return Features(lambda *_: False, select).add_table(table).with_nulls
-
-
 def schema_of(
-    arrow_schema: Any, nullable: Collection[str], select: Sequence[str] | None, where: str
+    types: ArrowData, nullable: Collection[str], select: Sequence[str] | None, where: str
 ) -> Schema:
-    empty = pa.Table.from_arrays(
-        [pa.nulls(0, field.type) for field in arrow_schema], names=arrow_schema.names
-    )
-    schema, _ = table_features(empty, nullable, select)
-    if not schema:
+    empty = pa.Table.from_arrays([pa.nulls(0, field.type) for field in types], names=types.names)
+    if not (schema := Features(empty, nullable, select).schema):
         raise SchemaError(f"{where} has no columns to convert.")
     return schema
 
 
-def fitted_features(table: Any, schema: Schema) -> SourceRows:
-    """A table's rows under a schema that came from other rows of the same data."""
-
-    def nullable(name: str, in_list: bool) -> bool:
-        if in_list:
-            return f"{name}/present" in schema
-        spec = schema.get(name)
-        return isinstance(spec, VarLen) or (getattr(spec, "shape", None) or ())[:1] == (None,)
-
-    found = Features(nullable).add_table(table)
-    if set(found.schema) != set(schema):
-        raise SchemaError(
-            f"Some rows have the features {listing(found.schema)}, and others {listing(schema)}."
-        )
-    for name, spec in schema.items():
-        if found.schema[name] != spec:
-            found.rows.columns[name] = _fitted(name, found.rows.columns[name], found.schema[name], spec)
-    return SourceRows({name: found.rows.columns[name] for name in schema}, found.rows.present)
-
-
-def _fitted(name: str, column: Any, found: Spec, spec: Spec) -> Any:
-    dtype, ragged = getattr(spec, "dtype", None), isinstance(column, RaggedArray)
-    values = column.values if ragged else column
-    if dtype is not None and not isinstance(dtype, Spec):
-        shape = (None, *values.shape[1:]) if ragged else values.shape[1:]
-        if spec == spec_for(dtype, shape) or (shape == (None,) and spec == nullable_spec(dtype)):
-            if ragged and not len(values):  # Nulls and empty lists say nothing of their type.
-                empty = BytesArray(np.empty(0, np.uint8), np.zeros(1, np.int64), dtype)
-                return RaggedArray(
-                    empty if is_string(dtype) else np.empty(values.shape, dtype), column.offsets
-                )
-            if not is_string(dtype) and not is_string(values.dtype):
-                try:
-                    cast = cast_column(column, dtype)
-                    back = cast_column(cast, values.dtype)
-                    if np.array_equal(back.values if ragged else back, values, equal_nan=True):
-                        return cast
-                except RowError:
-                    pass
-    raise SchemaError(
-        f"{name!r} is {found!r} in some rows and {spec!r} in others. "
-        "Give the column one type throughout, and fill its nulls if only some rows have them."
-    )
-
-
-def _plain(array: Any) -> Any:
+def _plain(array: ArrowData) -> ArrowData:
     """One array, without the layouts that only save space."""
     if isinstance(array, pa.ChunkedArray):
         if array.num_chunks == 0:
@@ -215,7 +152,7 @@ def _plain(array: Any) -> Any:
     return array
 
 
-def _unwrapped(array: Any) -> Any:
+def _unwrapped(array: ArrowData) -> ArrowData:
     """An extension's storage. Arrow's and Ray's tensors of one shape become fixed-size lists."""
     kind, storage = array.type, array.storage
     if kind.extension_name == "arrow.bool8":
@@ -236,24 +173,24 @@ def _unwrapped(array: Any) -> Any:
     return values.take(pa.array(np.cumsum(valid) - 1, mask=~valid))
 
 
-def _is_list(kind: Any) -> bool:
+def _is_list(kind: ArrowData) -> bool:
     lists = (pa.ListType, pa.LargeListType, pa.FixedSizeListType, pa.ListViewType, pa.LargeListViewType)
     return isinstance(kind, lists)
 
 
-def _is_dense(kind: Any) -> bool:
+def _is_dense(kind: ArrowData) -> bool:
     while pa.types.is_fixed_size_list(kind):
         kind = kind.value_type
     return not _is_list(kind) and not pa.types.is_struct(kind)
 
 
-def _values(name: str, array: Any) -> Any:
+def _values(name: str, array: ArrowData) -> ArrowData:
     """An array without nulls as a NumPy array or a `BytesArray`."""
     kind, types = array.type, pa.types
     if types.is_fixed_size_list(kind):
         items = _plain(array.flatten())
         if items.null_count:
-            raise SchemaError(f"The column {name!r} has nulls inside its arrays of fixed size. {_LEAVE_OUT}")
+            raise SchemaError(f"The column {name!r} has nulls inside its arrays of fixed size.", _LEAVE_OUT)
         values = _values(name, items)
         return values.reshape((len(array), kind.list_size, *values.shape[1:]))
     if types.is_integer(kind) or types.is_floating(kind) or types.is_boolean(kind):
@@ -275,10 +212,17 @@ def _values(name: str, array: Any) -> Any:
         ticks = array.view(pa.int32() if kind.bit_width == 32 else pa.int64()).to_numpy().astype(np.int64)
         instant = types.is_timestamp(kind) or types.is_date(kind)
         return ticks.view(f"{'datetime64' if instant else 'timedelta64'}[{unit}]")
-    raise SchemaError(f"The column {name!r} has the type {kind}, which a record cannot hold. {_LEAVE_OUT}")
+    raise SchemaError(f"The column {name!r} has the type {kind}, which a record cannot hold.", _LEAVE_OUT)
 
 
-def string_buffers(array: Any) -> tuple[Array, Array]:
+def owned_reader(data: bytes | Array) -> ArrowData:
+    """A copy that Arrow owns. Its threads may let go of their input late, when Python has already exited."""
+    buffer = pa.allocate_buffer(len(data))
+    pa.FixedSizeBufferWriter(buffer).write(data)
+    return pa.BufferReader(buffer)
+
+
+def string_buffers(array: ArrowData) -> tuple[Array, Array]:
     """The bytes of an Arrow array of strings, and where in them each starts."""
     if not len(array):
         return np.empty(0, np.uint8), np.zeros(1, np.int64)

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 
 from ..._base.errors import SourceError
+from ..._base.magic import MAGIC_BYTES, format_of
 from ..._base.units import KiB
 from ..._storage.files import File
 from .text import TextFile
@@ -21,21 +23,22 @@ def name_suffix(file: File) -> str:
 
 def table_format(file: File) -> str | None:
     """One of "csv", "parquet", "jsonl" and "arrow", or None for a file that is no table."""
-    magic, suffix = file.read(0, 16), name_suffix(file)
-    if magic.startswith(b"PAR1") and suffix not in _CSV_NAMES:
+    magic, suffix = format_of(file.read(0, MAGIC_BYTES)), name_suffix(file)
+    if magic == "parquet" and suffix not in _CSV_NAMES:
         return "parquet"
-    # A stream has no magic, but starts with a continuation mark and the size of its schema.
-    stream = re.match(rb"\xff{4}...\x00.\x00\x00\x00", magic, re.DOTALL)
-    if magic.startswith(b"ARROW1\0\0") or stream:
+    if magic in ("arrow", "arrow_stream"):
         return "arrow"
     if suffix in _CSV_NAMES:
         return "csv"
     if suffix in _JSON_NAMES:
         return "jsonl"
-    try:
-        head = next(TextFile(file).blocks(16 * KiB), b"")
-    except SourceError:
-        return None
+    head = b""
+    # A table in an encoding that has to be named is still a table.
+    for encoding in (None, "latin-1"):
+        with contextlib.suppress(SourceError):
+            text = TextFile(file, encoding)
+            head = next(text.blocks(16 * KiB, text.start), b"")
+            break
     if re.search(rb"[\x00-\x08\x0e-\x19]", head):
         return None
     if re.match(rb'\s*\{\s*"', head):

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any, TypeAlias
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -17,185 +18,153 @@ from ..._base.units import KiB, MiB
 from ..._storage.files import File
 from ..base import SourceContext, SourceRows, fingerprint_of
 from .csv_values import EXACT_IN_FLOAT
-from .features import FEATURE_OVERHEAD, schema_of, table_features
+from .features import FEATURE_OVERHEAD, ArrowData, Features, owned_reader, schema_of
 from .pieces import TextPiece, TextSource, files_name, is_selected, selected
-from .text import TextFault, TextFile, last_line_end, owned_buffer
-from .text_survey import survey
+from .text import TextFault, TextFile, last_line_end
 
 _PIECE_BYTES = MiB
 # More keys than this are data rather than names, and a column for each would take all memory.
 _MOST_KEYS = 10_000
 _MOST_CELLS = 500_000
-_INTEGERS = {"integer", "negative", "wide", "unsigned", "huge"}
-_NOUNS = {"text": "text", "bool": "true or false", "list": "a list", "object": "an object"}
+_NOUNS = {
+    str: "text",
+    bool: "true or false",
+    list: "a list",
+    dict: "an object",
+    int: "a number",
+    float: "a number",
+}
+
+Json: TypeAlias = Any
+Path: TypeAlias = tuple[str | None, ...]  # Keys, with None for a list's items.
+# How often each path had each of `_NOUNS`. It also counts a number's traits, and "slots": a list's items.
+Tally: TypeAlias = Counter[tuple[Path, str]]
 
 
-@dataclass
-class _Node:
-    """What the values at one path have been. `kinds` gives the first piece that has each."""
+def _traits(number: float) -> list[str]:
+    if isinstance(number, float):
+        return ["float"]
+    holds = number < 0, abs(number) > EXACT_IN_FLOAT, number >= 2**63, not -(2**63) <= number < 2**64
+    return list(itertools.compress(("negative", "wide", "unsigned", "huge"), holds))
 
-    count: int = 0  # Of values that are not null.
-    kinds: dict[str, int] = field(default_factory=dict)
-    fields: dict[str, _Node] = field(default_factory=dict)
-    item: _Node | None = None
-    items: int = 0
 
-    def add_value(self, value: Any) -> None:
-        if value is None:
-            return
-        self.count += 1
-        self.kinds.update(dict.fromkeys(_kinds(value), 0))
-        if isinstance(value, dict):
-            for key, child in value.items():
-                (self.fields.get(key) or self.fields.setdefault(key, _Node())).add_value(child)
-        elif isinstance(value, list):
-            self.item = self.item or _Node()
-            self.items += len(value)
-            for child in value:
-                self.item.add_value(child)
+def _tally_value(tally: Tally, value: Json, path: Path = ()) -> None:
+    tally[path, _NOUNS.get(type(value), "null")] += 1
+    if isinstance(value, dict):
+        for key, child in value.items():
+            _tally_value(tally, child, (*path, key))
+    elif isinstance(value, list):
+        tally[path, "slots"] += len(value)
+        for child in value:
+            _tally_value(tally, child, (*path, None))
+    elif type(value) in (int, float):
+        for trait in _traits(value):
+            tally[path, trait] += 1
 
-    def add_array(self, array: Any) -> bool:
-        """False if Arrow may have rounded an integer, which it does without a word."""
-        self.count += len(array) - array.null_count
-        kind = array.type
-        if pa.types.is_struct(kind):
-            self.kinds["object"] = 0
-            children = zip(kind, array.flatten(), strict=True)
-            return all(self.fields.setdefault(key.name, _Node()).add_array(child) for key, child in children)
-        if pa.types.is_list(kind):
-            self.kinds["list"], self.item, items = 0, _Node(), array.flatten()
-            self.items = len(items)
-            return self.item.add_array(items)
-        if array.null_count == len(array):
-            return True
-        if pa.types.is_integer(kind) or pa.types.is_floating(kind):
-            bounds = [bound.as_py() for bound in pc.min_max(array).values()]
-            self.kinds.update({name: 0 for bound in bounds for name in _kinds(bound)})
-            return bool(pa.types.is_integer(kind) or max(map(abs, bounds)) < EXACT_IN_FLOAT)
-        self.kinds["bool" if pa.types.is_boolean(kind) else "text"] = 0  # Arrow takes some text for times.
-        return True
 
-    def merge(self, other: _Node, piece: int) -> None:
-        self.count += other.count
-        self.items += other.items
-        for kind in other.kinds:
-            self.kinds.setdefault(kind, piece)
-        for key, child in other.fields.items():
-            self.fields.setdefault(key, _Node()).merge(child, piece)
-        if other.item:
-            self.item = self.item or _Node()
-            self.item.merge(other.item, piece)
-
-    def leaves(self) -> int:
-        return max(
-            1,
-            sum(child.leaves() for child in self.fields.values()) + (self.item.leaves() if self.item else 0),
+def _tally_array(tally: Tally, array: ArrowData, path: Path = ()) -> bool:
+    """False if Arrow may have rounded an integer, which it does without a word."""
+    kind, count = array.type, len(array) - array.null_count
+    if pa.types.is_struct(kind):
+        tally[path, "an object"] += count
+        children = zip(kind, array.flatten(), strict=True)
+        return all(_tally_array(tally, child, (*path, key.name)) for key, child in children)
+    if pa.types.is_list(kind):
+        tally.update({(path, "a list"): count, (path, "slots"): len(items := array.flatten())})
+        return _tally_array(tally, items, (*path, None))
+    if pa.types.is_integer(kind) or pa.types.is_floating(kind):
+        bounds = [bound.as_py() for bound in pc.min_max(array).values()]
+        tally.update(
+            {(path, "a number"): count} | {(path, name): 1 for one in bounds for name in _traits(one)}
         )
+        return bool(pa.types.is_integer(kind) or max(map(abs, bounds)) < EXACT_IN_FLOAT)
+    # Arrow takes some text for times.
+    tally[path, "null" if not count else _NOUNS[bool if pa.types.is_boolean(kind) else str]] += count
+    return True
 
 
-def _kinds(value: Any) -> list[str]:
-    if type(value) is not int:
-        return [{str: "text", bool: "bool", float: "float", list: "list", dict: "object"}[type(value)]]
-    tests = {
-        "integer": True,
-        "negative": value < 0,
-        "wide": abs(value) > EXACT_IN_FLOAT,
-        "unsigned": value >= 2**63,
-        "huge": not -(2**63) <= value < 2**64,
-    }
-    return [kind for kind, holds in tests.items() if holds]
+def _examine(file: int, data: bytes) -> tuple[int, Tally]:
+    tally, table = Tally(), _arrow_table(data, None)
+    if (
+        table is None
+        or not table.num_columns
+        or not _tally_array(tally, table.to_struct_array().combine_chunks())
+    ):
+        tally.clear()
+        for _, value in _objects(data):
+            _tally_value(tally, value)
+    return tally[(), "an object"], tally
 
 
 class JsonLinesSource(TextSource):
     def __init__(self, files: list[File], context: SourceContext) -> None:
-        name, texts = files_name(files), [TextFile(file) for file in files]
-        root, pieces = _Node(), list[TextPiece]()
-        self._select = context.select
+        name = self.name = files_name(files)
+        texts = self._texts = [TextFile(file) for file in files]
+        self._select, self._nullable, self._tally = context.select, set[str](), Tally()
+        self._firsts: dict[Path, dict[str, TextPiece]] = {}  # Where each path first had each thing.
+        self._keys: dict[Path, list[str]] = {}
 
         def cut(file: int) -> Iterator[tuple[int, bytes]]:
-            return texts[file].pieces(0, _piece_bytes(texts[file]), last_line_end)
+            return texts[file].pieces(texts[file].start, _piece_bytes(texts[file]), last_line_end)
 
-        for piece in survey(texts, cut, lambda _, data: self._examine(data), context):
-            root.merge(piece.result, len(pieces))
-            pieces.append(TextPiece(piece.file, piece.offset, piece.length, piece.result.count))
-            if len(root.fields) > _MOST_KEYS or self._wanted(root).leaves() > _MOST_KEYS:
+        for piece, _, tally in self._survey(cut, _examine, context):
+            for (path, found), count in tally.items():
+                if len(path) > 1 and not is_selected(_name(path), self._select):
+                    continue
+                if path and path not in self._firsts and path[-1] is not None:
+                    self._keys.setdefault(path[:-1], []).append(path[-1])
+                self._firsts.setdefault(path, {}).setdefault(found, piece)
+                self._tally[path, found] += count
+            if sum(map(len, self._keys.values())) > _MOST_KEYS:
                 raise SchemaError(
-                    f"{name} has over {_MOST_KEYS:,} different keys, and each would be a feature. Store "
-                    "objects whose keys are data as lists, or leave them out with select=[...] (--select)."
+                    f"{name} has over {_MOST_KEYS:,} different keys, and each would be a feature.",
+                    "Store objects whose keys are data as lists, or leave them out with select=[...] (--select).",
                 )
-        if not root.count:
-            raise SourceError(f"{name} is empty: it has no rows. Check how it was saved.")
-        super().__init__(name, texts, pieces)
-        self._nullable: set[str] = set()
-        keys = selected(list(root.fields), context.select, name)
-        self._types = pa.schema([(key, self._settle(root.fields[key], (key,), self.rows)) for key in keys])
+        if not self.rows:
+            raise SourceError(f"{name} is empty: it has no rows.", "Check how it was saved.")
+        keys = selected(self._keys.get((), []), context.select, name)
+        self._types = pa.schema([(key, self._settle((key,), self.rows)) for key in keys])
         self.schema = schema_of(self._types, self._nullable, context.select, name)
         self.fingerprint = fingerprint_of(files)
-        text_bytes = sum(piece.length for piece in pieces) / self.rows
-        self._record_bytes = text_bytes + (FEATURE_OVERHEAD - 4) * len(self.schema)
 
     def record_bytes(self) -> float | None:
-        return self._record_bytes if self._select is None else None
+        text_bytes = sum(piece.length for piece in self._pieces) / self.rows
+        return text_bytes + (FEATURE_OVERHEAD - 4) * len(self.schema) if self._select is None else None
 
-    def _wanted(self, root: _Node) -> _Node:
-        return _Node(
-            fields={key: node for key, node in root.fields.items() if is_selected(key, self._select)}
-        )
-
-    def _examine(self, data: bytes) -> _Node:
-        node = _Node()
-        table = _arrow_table(data, None)
-        if (
-            table is not None
-            and table.num_columns
-            and node.add_array(table.to_struct_array().combine_chunks())
-        ):
-            return node
-        node = _Node()
-        for _, value in _objects(data):
-            node.add_value(value)
-        return node
-
-    def _settle(self, node: _Node, path: tuple[str, ...], slots: int) -> Any:
+    def _settle(self, path: Path, slots: int) -> ArrowData:
         """The Arrow type of the values at `path`, of which there would be `slots` if none were null."""
-        name, kinds = "/".join(path), set(node.kinds)
-        numbers = kinds & {*_INTEGERS, "float"}
-        families = (kinds - numbers) | ({"number"} if numbers else set())
-        if len(families) > 1:
-            problem = self._clash(node, path)
-            if families & {"list", "object"}:
-                raise SchemaError(f"{problem} Make them alike, or leave it out with select=[...] (--select).")
+        found = self._firsts.get(path, {}).keys()
+        nouns = [one for one in found if one in _NOUNS.values()]
+        if len(nouns) > 1:
+            problem = f"{self._place(path, nouns[1])}: found {nouns[1]}, where earlier there is {nouns[0]}."
+            if {"a list", "an object"} & found:
+                raise SchemaError(problem, "Make them alike, or leave it out with select=[...] (--select).")
             warn(f"{problem} All its values become text. Write a missing value as null.")
-        if families == {"object"}:
-            wanted = [key for key in node.fields if is_selected(f"{name}/{key}", self._select)]
-            return pa.struct([(key, self._settle(node.fields[key], (*path, key), slots)) for key in wanted])
-        if node.item is not None:
-            return pa.list_(self._settle(node.item, path, node.items))
-        if node.count < slots:
-            self._nullable.add(name)
-        if families == {"bool"}:
+        if nouns == ["an object"]:
+            return pa.struct([(key, self._settle((*path, key), slots)) for key in self._keys.get(path, ())])
+        if nouns == ["a list"]:
+            return pa.list_(self._settle((*path, None), self._tally[path, "slots"]))
+        if sum(self._tally[path, noun] for noun in nouns) < slots:
+            self._nullable.add(_name(path))
+        if nouns == ["true or false"]:
             return pa.bool_()
         if (
-            families != {"number"}
-            or "huge" in kinds
-            or {"float", "wide"} <= kinds
-            or {"negative", "unsigned"} <= kinds
+            nouns != ["a number"]
+            or "huge" in found
+            or {"float", "wide"} <= found
+            or {"negative", "unsigned"} <= found
         ):
             return pa.string()
-        return pa.float64() if "float" in kinds else pa.uint64() if "unsigned" in kinds else pa.int64()
+        return pa.float64() if "float" in found else pa.uint64() if "unsigned" in found else pa.int64()
 
-    def _clash(self, node: _Node, path: tuple[str, ...]) -> str:
-        """Says where the first value is that is unlike those before it."""
-        firsts: dict[str, int] = {}
-        for kind, number in node.kinds.items():
-            firsts.setdefault(_NOUNS.get(kind, "a number"), number)
-        (usual, _), (odd, number) = list(firsts.items())[:2]
-        piece = self._pieces[number]
+    def _place(self, path: Path, noun: str) -> str:
+        piece, tally = self._firsts[path][noun], Tally()
         text = self._texts[piece.file]
-        data = text.utf8(next(text.readers([(piece.offset, piece.length)]))())[0]
-        lines = (line for line, value in _objects(data) if odd in _nouns_at(value, path))
-        place = text.place(piece.offset, next(lines, 0), repr("/".join(path)))
-        return f"{place}: found {odd}, where earlier there is {usual}."
+        for line, value in _objects(next(text.readers([(piece.offset, piece.length)]))()):
+            _tally_value(tally, value)
+            if tally[path, noun]:
+                return text.place(piece.offset, line, repr(_name(path)))
+        return text.path
 
     def _parse(self, piece: TextPiece, data: bytes) -> SourceRows:
         table = _arrow_table(data, self._types)
@@ -203,7 +172,11 @@ class JsonLinesSource(TextSource):
             kind = pa.struct(list(self._types))
             values = pa.array([_as_type(value, kind) for _, value in _objects(data)], kind)
             table = pa.RecordBatch.from_struct_array(values)
-        return table_features(table, self._nullable, self._select)[1]
+        return Features(table, self._nullable, self._select).rows
+
+
+def _name(path: Path) -> str:
+    return "/".join(key for key in path if key is not None)
 
 
 def _piece_bytes(text: TextFile) -> int:
@@ -213,17 +186,7 @@ def _piece_bytes(text: TextFile) -> int:
     return min(_PIECE_BYTES, max(KiB, len(head) * _MOST_CELLS // max(cells, 1)))
 
 
-def _nouns_at(value: Any, path: Sequence[str]) -> Iterator[str]:
-    if value is not None and not path:
-        yield _NOUNS.get(_kinds(value)[0], "a number")
-    if isinstance(value, list):
-        for item in value:
-            yield from _nouns_at(item, path)
-    elif isinstance(value, dict) and path:
-        yield from _nouns_at(value.get(path[0]), path[1:])
-
-
-def _as_type(value: Any, kind: Any) -> Any:
+def _as_type(value: Json, kind: ArrowData) -> Json:
     if value is None:
         return None
     if isinstance(kind, pa.StructType):
@@ -234,13 +197,13 @@ def _as_type(value: Any, kind: Any) -> Any:
     return json.dumps(value) if not isinstance(value, str) and pa.types.is_string(kind) else value
 
 
-def _arrow_table(data: bytes, types: Any) -> Any:
+def _arrow_table(data: bytes, types: ArrowData) -> ArrowData:
     """None if Arrow cannot read it, or reads other than one object a line."""
     if not data.lstrip().startswith(b"{"):
         return None
     try:
         table = pyarrow.json.read_json(
-            pa.BufferReader(owned_buffer(data)),
+            owned_reader(data),
             pyarrow.json.ReadOptions(use_threads=False, block_size=len(data) + 1),
             pyarrow.json.ParseOptions(
                 explicit_schema=types, unexpected_field_behavior="infer" if types is None else "ignore"
@@ -258,15 +221,15 @@ def _arrow_table(data: bytes, types: Any) -> Any:
     return table if len(table) == lines else None
 
 
-def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def _unique_keys(pairs: list[tuple[str, Json]]) -> dict[str, Json]:
     value = dict(pairs)
     if len(value) < len(pairs):
         keys = [key for key, _ in pairs]
-        raise ValueError(f"the key {max(keys, key=keys.count)!r} comes twice in one object. Remove one.")
+        raise ValueError(f"the key {max(keys, key=keys.count)!r} comes twice in one object.")
     return value
 
 
-def _objects(data: bytes) -> Iterator[tuple[int, dict[str, Any]]]:
+def _objects(data: bytes) -> Iterator[tuple[int, dict[str, Json]]]:
     decoder = json.JSONDecoder(object_pairs_hook=_unique_keys)
     for line, raw in enumerate(data.splitlines()):
         if not raw.strip():
@@ -279,13 +242,13 @@ def _objects(data: bytes) -> Iterator[tuple[int, dict[str, Any]]]:
             if b"\\ud" in raw.lower():
                 json.dumps(value, ensure_ascii=False).encode()
         except json.JSONDecodeError as error:
-            raise TextFault(line, f"this is not JSON ({error.msg}). {advice}", str(error.colno)) from None
+            raise TextFault(line, f"this is not JSON ({error.msg}).", advice, str(error.colno)) from None
         except UnicodeEncodeError:
             raise TextFault(
-                line, "an escape holds half of a surrogate pair, which is no text. Fix it."
+                line, "an escape holds half of a surrogate pair, which is no text.", "Fix it."
             ) from None
         except (ValueError, RecursionError) as error:
-            raise TextFault(line, str(error)) from None
+            raise TextFault(line, str(error), "Fix it.") from None
         if not isinstance(value, dict):
-            raise TextFault(line, f"expected an object, and found {raw.strip().decode()[:40]!r}. {advice}")
+            raise TextFault(line, f"expected an object, and found {raw.strip().decode()[:40]!r}.", advice)
         yield line, value

@@ -6,53 +6,38 @@ import os
 import tempfile
 import weakref
 from collections.abc import Iterator, Sequence
-from functools import partial
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from ..._base.errors import SchemaError, SourceError
 from ..._storage.paths import find_files
-from ..base import JOB_BYTES, Source, SourceContext, SourceRows
-from .columnar import ArrowFileSource, job_rows
-from .features import features_with_nulls, schema_of, table_features
-from .pieces import Part, PieceSource, selected
+from ..base import JOB_BYTES, Source, SourceContext
+from .columnar import ArrowFile, ArrowSource, Batches, job_rows
+from .features import ArrowData
+from .pieces import selected
 
 
-def open_in_memory(value: Any, context: SourceContext) -> Source:
+def open_in_memory(value: ArrowData, context: SourceContext) -> Source:
     if isinstance(value, pa.RecordBatchReader):
         return _spooled(value, context)
-    if isinstance(value, pa.RecordBatch):
-        value = pa.Table.from_batches([value])
-    if isinstance(value, pa.Table):
-        return TableSource(value, "the table", context.select)
+    if isinstance(value, pa.Table | pa.RecordBatch):
+        return ArrowSource("the table", [_Table(value)], context)
     table = value.to_arrow() if hasattr(value, "to_arrow") else _from_pandas(value, context.select)
-    return TableSource(table, "the DataFrame", context.select)
+    return ArrowSource("the DataFrame", [_Table(table)], context)
 
 
-class TableSource(PieceSource):
-    def __init__(self, table: Any, name: str, select: Sequence[str] | None) -> None:
-        wanted = set(selected(table.schema.names, select, name))
-        self._table = table.select([at for at, column in enumerate(table.schema.names) if column in wanted])
-        self._select = select
-        self._step = job_rows(self._table.schema.names, self._table.get_total_buffer_size(), len(table))
-        starts = range(0, len(table), self._step)
-        super().__init__(name, (min(self._step, len(table) - start) for start in starts))
-        self._nullable: set[str] = set()
-        for start in starts:
-            self._nullable |= features_with_nulls(self._table.slice(start, self._step), select)
-        self.schema = schema_of(self._table.schema, self._nullable, select, name)
+class _Table(Batches):
+    def __init__(self, table: ArrowData) -> None:
+        self._table, self.schema, self.path = table, table.schema, "the table"
+        self._step = job_rows(table.schema.names, table.get_total_buffer_size(), len(table))
 
-    def _parts(self, piece: int) -> Iterator[Part]:
-        for start in range(piece * self._step, self.rows, self._step):
-            yield min(self._step, self.rows - start), partial(self._read, start)
-
-    def _read(self, start: int) -> SourceRows:
-        return table_features(self._table.slice(start, self._step), self._nullable, self._select)[1]
+    def read(self, first: int, names: list[str], threaded: bool = False) -> Iterator[ArrowData]:
+        for start in range(first * self._step, len(self._table), self._step):
+            yield self._table.slice(start, self._step)
 
 
-def _spooled(reader: Any, context: SourceContext) -> Source:
+def _spooled(reader: ArrowData, context: SourceContext) -> Source:
     """A stream can be read only once, and its length and nulls are needed first, so it goes to a file."""
     handle, path = tempfile.mkstemp(prefix="shardfeed-", suffix=".arrows")
     try:
@@ -60,18 +45,17 @@ def _spooled(reader: Any, context: SourceContext) -> Source:
             for batch in reader:
                 step = max(1, JOB_BYTES * len(batch) // max(batch.get_total_buffer_size(), 1))
                 writer.write_table(pa.Table.from_batches([batch]), max_chunksize=step)
-        source = ArrowFileSource(find_files(path), context, "the stream of record batches")
+        source = ArrowSource("the stream of record batches", [ArrowFile(*find_files(path))], context)
     except BaseException as error:
         os.unlink(path)
         if isinstance(error, OSError):
             raise SourceError(f"Cannot copy the stream of record batches to {path}: {error}.") from error
         raise
-    source.fingerprint = None
     weakref.finalize(source, os.unlink, path)
     return source
 
 
-def _from_pandas(frame: Any, select: Sequence[str] | None) -> Any:
+def _from_pandas(frame: ArrowData, select: Sequence[str] | None) -> ArrowData:
     columns = [
         (
             "/".join(str(part) for part in label if part != "") if isinstance(label, tuple) else str(label),
@@ -92,7 +76,7 @@ def _from_pandas(frame: Any, select: Sequence[str] | None) -> Any:
     return pa.Table.from_arrays([_from_series(*pair) for pair in kept], names=[name for name, _ in kept])
 
 
-def _from_series(name: str, series: Any) -> Any:
+def _from_series(name: str, series: ArrowData) -> ArrowData:
     try:
         if isinstance(series.dtype, np.dtype) and series.dtype.kind in "fiu":
             return pa.array(np.asarray(series, series.dtype.newbyteorder("=")))  # NaN stays NaN.
@@ -106,6 +90,6 @@ def _from_series(name: str, series: Any) -> Any:
         return pa.array(series, from_pandas=True)
     except (pa.ArrowException, OverflowError, TypeError, ValueError) as error:
         raise SchemaError(
-            f"The column {name!r} of the DataFrame has no one type that a record can hold ({error}). "
-            "Convert it, as with .astype(str), or leave it out with select=[...]."
+            f"The column {name!r} of the DataFrame has no one type that a record can hold ({error}).",
+            "Convert it, as with .astype(str), or leave it out with select=[...].",
         ) from error

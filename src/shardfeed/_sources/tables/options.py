@@ -1,4 +1,4 @@
-"""`Csv`: what a user can say about a delimited file."""
+"""What a user can say about a delimited file."""
 
 from __future__ import annotations
 
@@ -9,23 +9,13 @@ from typing import Any
 from ..._base.errors import UsageError, whole_number
 from ..._schema.dtypes import DType, as_dtype, is_string
 from ..._storage.files import PathLike
-from ..._storage.paths import find_files, path_list
-from ..base import Source, SourceContext, SourceOptions
+from ..._storage.paths import path_list
 
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "space": " ", "pipe": "|"}
 
 
-class Csv(SourceOptions):
-    """CSV or TSV files, as one table. Whatever is not given is worked out from the files.
-
-    `path` is a file, glob, folder or list. `names` names the columns, and `header` says whether the first
-    row holds names. `types` and `defaults` map column names to a dtype and to the value of a missing cell;
-    either may be a list with an entry for each column. `missing` lists marks that mean a missing cell.
-    `decimal` is "." or ",". `quote` is the quotation mark, or "none". `skip_rows` counts the lines above the
-    table.
-    """
-
-    __module__ = "shardfeed"
+class CsvOptions:
+    """The arguments of `Csv`, checked."""
 
     def __init__(
         self,
@@ -63,19 +53,14 @@ class Csv(SourceOptions):
         self.encoding = None if encoding is None else _encoding(encoding)
         self.skip_rows = None if skip_rows is None else whole_number("skip_rows", skip_rows, 0)
 
-    def _options(self) -> dict[str, Any]:
+    def given(self) -> dict[str, Any]:
         return {
             key: value for key, value in vars(self).items() if key != "path" and value not in (None, {}, [])
         }
 
     def __repr__(self) -> str:
-        options = "".join(f", {key}={value!r}" for key, value in self._options().items())
+        options = "".join(f", {key}={value!r}" for key, value in self.given().items())
         return f"Csv({self.path[0] if len(self.path) == 1 else self.path!r}{options})"
-
-    def to_source(self, context: SourceContext) -> Source:
-        from .csv_source import CsvSource
-
-        return CsvSource(find_files(self.path, context.storage_options), self, context)
 
 
 def _names(names: Iterable[str]) -> list[str]:

@@ -8,13 +8,16 @@ import threading
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from ..._base.errors import SourceError, no_such_feature
+from ..._base.progress import Progress
+from ..._base.threads import run_in_order
 from ..._storage.files import File
-from ..base import Source, SourceRows
+from ..base import Source, SourceContext, SourceRows
 from .text import TextFault, TextFile
 
+T = TypeVar("T")
 # A number of rows, and the job that reads them.
 Part: TypeAlias = tuple[int, Callable[[], SourceRows]]
 
@@ -22,8 +25,7 @@ Part: TypeAlias = tuple[int, Callable[[], SourceRows]]
 class PieceSource(Source):
     """A table that can be entered at the start of any piece, and keeps its place between calls of `jobs`."""
 
-    def __init__(self, name: str, piece_rows: Iterable[int]) -> None:
-        self.name = name
+    def _count(self, piece_rows: Iterable[int]) -> None:
         self._starts = [0, *itertools.accumulate(piece_rows)]
         self.rows = self._starts[-1]
         self._paused: dict[int, tuple[int, Part, Iterator[Part]]] = {}
@@ -89,17 +91,47 @@ class TextPiece(NamedTuple):
 
 
 class TextSource(PieceSource):
-    """Text files whose pieces a first pass has found."""
+    """Text files, which a first pass cuts into pieces that all threads examine."""
 
-    def __init__(self, name: str, texts: list[TextFile], pieces: list[TextPiece]) -> None:
-        super().__init__(name, (piece.rows for piece in pieces))
-        self._texts = texts
-        self._pieces = pieces
+    _texts: list[TextFile]
+
+    def _survey(
+        self,
+        cut: Callable[[int], Iterable[tuple[int, bytes]]],
+        examine: Callable[[int, bytes], tuple[int, T]],
+        context: SourceContext,
+    ) -> Iterator[tuple[TextPiece, bytes, T]]:
+        """`cut(file)` gives offsets and pieces. `examine(file, piece)` gives rows and findings, or a `TextFault`."""
+        texts, faults = self._texts, list[SourceError]()
+
+        def run(file: int, offset: int, data: bytes) -> tuple[TextPiece, bytes, T]:
+            try:
+                rows, found = examine(file, data)
+            except TextFault as fault:
+                raise texts[file].error(offset, fault) from None
+            return TextPiece(file, offset, len(data), rows), data, found
+
+        def jobs() -> Iterator[Callable[[], tuple[TextPiece, bytes, T]]]:
+            try:
+                yield from (partial(run, file, *piece) for file in range(len(texts)) for piece in cut(file))
+            except SourceError as error:
+                faults.append(error)  # It waits for the pieces before it, whose faults come first.
+
+        self._pieces: list[TextPiece] = []
+        total = sum(text.file.size for text in texts) if all(text.seekable for text in texts) else None
+        with Progress("Scanning", total, "bytes", context.progress) as progress:
+            for piece, data, found in run_in_order(jobs(), context.threads):
+                self._pieces.append(piece)
+                progress.advance(piece.length)
+                yield piece, data, found
+        if faults:
+            raise faults[0]
+        self._count(piece.rows for piece in self._pieces)
         self.seekable = all(text.seekable for text in texts)
 
     @abstractmethod
     def _parse(self, piece: TextPiece, data: bytes) -> SourceRows:
-        """The rows of a piece, given in UTF-8. May raise `TextFault`."""
+        """The rows of a piece. May raise `TextFault`."""
 
     def _parts(self, piece: int) -> Iterator[Part]:
         for file, group in itertools.groupby(self._pieces[piece:], lambda piece: piece.file):
@@ -111,11 +143,11 @@ class TextSource(PieceSource):
     def _read(self, piece: TextPiece, read: Callable[[], bytes]) -> SourceRows:
         text = self._texts[piece.file]
         try:
-            rows = self._parse(piece, text.utf8(read())[0])
+            rows = self._parse(piece, read())
         except TextFault as fault:
             raise text.error(piece.offset, fault) from None
         if any(len(column) != piece.rows for column in rows.columns.values()):
-            raise SourceError(f"{text.path} has changed since its rows were counted. Convert it again.")
+            raise SourceError(f"{text.path} has changed since its rows were counted.", "Convert it again.")
         return rows
 
 

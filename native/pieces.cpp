@@ -242,6 +242,21 @@ Frames frame_entries(const std::vector<Track>& tracks, Bytes data, Ints offsets)
   return writer.finish();
 }
 
+Buffer take_pieces(Bytes data, Ints offsets, Ints rows, Buffer& new_offsets) {
+  int64_t total = 0;
+  new_offsets.reserve(8 * (rows.size + 1));
+  new_offsets.push(total);
+  for (int64_t row : rows) {
+    expect(row >= 0 && static_cast<size_t>(row) + 1 < offsets.size, "a row is out of range");
+    expect_offsets({offsets.data + row, 2}, data.size);
+    new_offsets.push(total += offsets[row + 1] - offsets[row]);
+  }
+  Buffer taken;
+  taken.reserve(total);
+  for (int64_t row : rows) taken.append(piece_at(data, offsets, row));
+  return taken;
+}
+
 void read_ranges(const std::vector<const ShardMap*>& files, Ints which, Ints starts, Ints offsets,
                  uint8_t* out, size_t out_size) {
   expect_offsets(offsets, out_size);

@@ -63,6 +63,9 @@ Frames frame_pieces(const Track& track, Bytes data, Ints offsets, Ints steps);
 // The same for whole entries: an Example for each record, from a piece of each of the tracks in turn.
 Frames frame_entries(const std::vector<Track>& tracks, Bytes data, Ints offsets);
 
+// The pieces at `rows`, end to end. Their offsets go to `new_offsets`.
+Buffer take_pieces(Bytes data, Ints offsets, Ints rows, Buffer& new_offsets);
+
 // Range i is `offsets[i + 1] - offsets[i]` bytes from `starts[i]` in `files[which[i]]`, and goes to
 // `out + offsets[i]`. Those of files without a path are left to the caller. Faults name a range: see
 // OpenFile.

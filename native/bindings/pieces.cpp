@@ -50,6 +50,12 @@ void bind_pieces(nb::module_& module) {
     return unlocked(data.size() >= kManyBytes,
                     [&] { return frame_entries(tracks, view(data), view(offsets)); });
   });
+  module.def("take_pieces", [](In<uint8_t> data, In<int64_t> offsets, In<int64_t> rows) {
+    Buffer new_offsets;
+    Buffer taken = unlocked(rows.size() >= kManyValues || data.size() >= kManyBytes,
+                            [&] { return take_pieces(view(data), view(offsets), view(rows), new_offsets); });
+    return nb::make_tuple(to_numpy<uint8_t>(taken), to_numpy(new_offsets));
+  });
   module.def("read_ranges", [](const std::vector<const ShardMap*>& files, In<int64_t> which,
                                In<int64_t> starts, In<int64_t> offsets,
                                nb::ndarray<uint8_t, nb::ndim<1>, nb::c_contig, nb::device::cpu> out) {

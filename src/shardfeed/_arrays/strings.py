@@ -9,6 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from .. import _core
 from .base import Array, Indexed, nested, offsets_of, pick
 
 
@@ -57,13 +58,14 @@ class BytesArray(Indexed):
 
     def _take(self, rows: slice | Array) -> Self:
         width = math.prod(self.shape[1:])
-        strings: slice | Array
         if isinstance(rows, slice):
-            count, strings = rows.stop - rows.start, slice(rows.start * width, rows.stop * width)
-        else:
-            count, strings = len(rows), (rows[:, None] * width + np.arange(width)).ravel()
-        where, offsets = pick(self.offsets, strings)
-        return type(self)(self.data[where], offsets, self.dtype, (count, *self.shape[1:]))
+            where, offsets = pick(self.offsets, slice(rows.start * width, rows.stop * width))
+            return type(self)(
+                self.data[where], offsets, self.dtype, (rows.stop - rows.start, *self.shape[1:])
+            )
+        strings = (rows[:, None] * width + np.arange(width)).ravel()
+        data, offsets = _core.take_pieces(self.data, self.offsets, strings)
+        return type(self)(data, offsets, self.dtype, (len(rows), *self.shape[1:]))
 
     def _strings(self) -> list[Any]:
         data = self.data.tobytes()

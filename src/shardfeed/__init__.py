@@ -14,7 +14,7 @@ from ._base.errors import CorruptRecordError, SchemaError, ShardfeedError, Shard
 from ._dataset.dataset import Dataset, concat, mix
 from ._dataset.opening import open
 from ._loading.loader import Loader
-from ._schema.specs import Fixed, Hashed, Image, Raw, Sequence, Sparse, Spec, Tensor, VarLen
+from ._schema.specs import Audio, Fixed, Hashed, Image, Raw, Sequence, Sparse, Spec, Tensor, VarLen
 
 if _typing.TYPE_CHECKING:
     from . import transforms
@@ -26,6 +26,7 @@ if _typing.TYPE_CHECKING:
 __version__ = "0.1.0"
 
 __all__ = [
+    "Audio",
     "BytesArray",
     "CorruptRecordError",
     "Csv",

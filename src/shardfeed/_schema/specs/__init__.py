@@ -6,6 +6,7 @@ from ..._base.errors import SchemaError
 from ..codec import codec_of
 from ..dtypes import DType, as_dtype, is_string
 from ..spec import Schema, Shape, Spec, features_line, spec_code, spec_from_json, spec_to_json
+from .audio import Audio
 from .fixed import Fixed
 from .hashed import Hashed
 from .image import IMAGE_CHANNELS, Image
@@ -16,7 +17,7 @@ from .tensor import Tensor
 from .varlen import VarLen
 
 __all__ = [
-    "IMAGE_CHANNELS", "Fixed", "Hashed", "Image", "Raw", "Schema", "Sequence", "Shape", "Sparse", "Spec",
+    "IMAGE_CHANNELS", "Audio", "Fixed", "Hashed", "Image", "Raw", "Schema", "Sequence", "Shape", "Sparse", "Spec",
     "Tensor", "VarLen", "features_line", "spec_code", "spec_from_json", "spec_to_json",
 ]  # fmt: skip
 

@@ -35,17 +35,60 @@ size_t Rising::last_at_most(int64_t value) const {
 }
 
 ShardMap::ShardMap(Ints mark_records, Ints mark_offsets, int64_t frame_size, std::string file_path,
-                   int64_t file_size, int64_t modified)
+                   int64_t file_size, int64_t modified, int64_t changed, int64_t mark_spacing)
     : records(mark_records),
       offsets(mark_offsets),
       frame_bytes(frame_size),
       path(std::move(file_path)),
       file_bytes(file_size),
-      modified_ns(modified) {
+      modified_ns(modified),
+      changed_ns(changed),
+      spacing(mark_spacing) {
+  expect(spacing > 0, "the spacing must be positive");
   expect(records.size() == offsets.size() && records[0] == 0, "marks must pair up and start at record 0");
   const int64_t end = offsets[offsets.size() - 1];
   expect(frame_bytes == 0 || (frame_bytes > 0 && count() <= end / frame_bytes), "frames overrun the shard");
   expect(path.empty() || end <= file_bytes, "marks overrun the file");
+}
+
+int64_t ShardMap::frame_size(size_t mark, bool last) const {
+  if (frame_bytes) return frame_bytes;
+  const int64_t frames = std::max<int64_t>(records[mark + 1] - records[mark], 1);
+  const int64_t bytes = offsets[mark + 1] - offsets[mark];
+  if (!ends_large(mark)) return (bytes + frames - 1) / frames;
+  const int64_t small = std::max<int64_t>(spacing / frames, 1);
+  return last ? std::max(bytes - small * (frames - 1), small) : small;
+}
+
+int64_t ShardMap::most_frame_size() const {
+  int64_t most = 0;
+  for (size_t mark = 0; mark + 1 < records.size(); ++mark) most = std::max(most, frame_size(mark, true));
+  return most;
+}
+
+void frame_sizes(const std::vector<const ShardMap*>& shards, Ints first_ids, Ints ids, int64_t* sizes) {
+  expect(first_ids.size == shards.size(), "each shard needs its first id");
+  for (size_t i = 0; i < shards.size(); ++i)
+    expect(shards[i] && first_ids[i] >= (i ? first_ids[i - 1] : 0), "bad shard");
+  const ShardMap* shard = nullptr;
+  size_t mark = 0;
+  int64_t first_id = 0, from = 0, to = 0, small = 0, last = 0;  // Records from..to lie between two marks.
+  for (size_t row = 0; row < ids.size; ++row) {
+    if (!shard || ids[row] < first_id || ids[row] - first_id >= shard->count()) {
+      const size_t after = std::upper_bound(first_ids.begin(), first_ids.end(), ids[row]) - first_ids.begin();
+      expect(after > 0 && ids[row] - first_ids[after - 1] < shards[after - 1]->count(),
+             "ids miss the shards");
+      shard = shards[after - 1], first_id = first_ids[after - 1], from = to = 0;
+    }
+    const int64_t record = ids[row] - first_id;
+    if (record < from || record >= to) {
+      const bool next = to > 0 && record >= to && record < shard->records[mark + 2];
+      mark = next ? mark + 1 : shard->records.last_at_most(record);
+      from = shard->records[mark], to = shard->records[mark + 1];
+      small = shard->frame_size(mark, false), last = shard->frame_size(mark, true);
+    }
+    sizes[row] = record + 1 == to ? last : small;
+  }
 }
 
 Gather::Gather(std::vector<const ShardMap*> shards, Ints first_ids, Ints ids, int64_t gap_bytes,
@@ -70,6 +113,7 @@ Gather::Gather(std::vector<const ShardMap*> shards, Ints first_ids, Ints ids, in
         mark = shard.records.last_at_most(record);
         first_record = shard.records[mark], end_record = shard.records[mark + 1];
         offset = shard.offsets[mark], end = shard.offsets[mark + 1];
+        if (record + 1 < end_record && shard.ends_large(mark)) --end_record, end = offset + shard.spacing;
       }
       if (!read.end_record || offset - (read.offset + read.length) > gap_bytes || read.length >= most_bytes) {
         read.end_row = row;
@@ -189,6 +233,7 @@ Frames Gather::run(const std::vector<Bytes>& supplied) {
     if (shard.path.empty()) {
       expect(next_supplied != supplied.end(), "a read's bytes are missing");
       bytes = *next_supplied++;
+      bytes.size = std::min<size_t>(bytes.size, read.length);
       if (whole) kept.append(bytes);
     } else {
       uint8_t* to = (whole ? kept : scratch).room(read.length);

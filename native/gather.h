@@ -29,16 +29,28 @@ struct ShardMap {
   // Frames lie end to end from each mark, but there may be a gap before the next.
   // If `frame_bytes` is not 0, every frame has that size, and marks between those two are not needed.
   ShardMap(Ints mark_records, Ints mark_offsets, int64_t frame_bytes, std::string path, int64_t file_bytes,
-           int64_t modified_ns);
+           int64_t modified_ns, int64_t changed_ns = -1, int64_t spacing = INT64_MAX / 2);
 
   int64_t count() const { return records[records.size() - 1]; }
+
+  // Whether the last frame before mark + 1 is most of what lies between the two. The others are then
+  // `spacing` bytes at most, and can be read without it.
+  bool ends_large(size_t mark) const { return (offsets[mark + 1] - offsets[mark]) / 2 > spacing; }
+
+  // About the bytes of a frame between that mark and the next, and the most that this can give.
+  int64_t frame_size(size_t mark, bool last) const;
+  int64_t most_frame_size() const;
 
   Rising records, offsets;
   int64_t frame_bytes;
   std::string path;  // Empty if the caller supplies the bytes.
   int64_t file_bytes;
-  int64_t modified_ns;  // Negative if it may change.
+  int64_t modified_ns, changed_ns;  // Of its content and of its inode. Negative if they may change.
+  int64_t spacing;                  // Every frame starts within so many bytes of a mark.
 };
+
+// Writes each id's `frame_size`. Record 0 of shard i has the id `first_ids[i]`. Rising ids are the quickest.
+void frame_sizes(const std::vector<const ShardMap*>& shards, Ints first_ids, Ints ids, int64_t* sizes);
 
 class OpenFile;
 

@@ -44,8 +44,19 @@ class Frames:
 class ShardMap:
     memory: int
     def __init__(
-        self, records: _Array, offsets: _Array, frame_bytes: int, path: bytes, size: int, modified_ns: int, /
+        self,
+        records: _Array,
+        offsets: _Array,
+        frame_bytes: int,
+        path: bytes,
+        size: int,
+        modified_ns: int,
+        changed_ns: int = -1,
+        spacing: int = ...,
     ) -> None: ...
+    def most_frame_size(self) -> int: ...
+
+def frame_sizes(shards: list[ShardMap], first_ids: _Array, ids: _Array, /) -> _Array: ...
 
 class Gather:
     last_offset: int

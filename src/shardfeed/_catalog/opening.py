@@ -21,6 +21,7 @@ from .._tfrecord.index import FINE_DATASET_BYTES, Index
 from .._tfrecord.indexing import SURVEY_ALL_BYTES, IndexFolder, Summary, scan_file
 from .._tfrecord.shard import Shard
 from .discover import Discovery, Found
+from .doubts import doubtful
 
 
 @dataclass
@@ -62,6 +63,7 @@ class Opener:
         unknown = [found for found in discovery.files if self.skip_damage or not _matches_manifest(found)]
         summaries = self.summaries([found.file for found in unknown if found.file is not None], survey_all)
         opened, lost, faults = [], 0, []
+        doubts = doubtful(found for found in discovery.files if id(found.file) not in summaries)
         for found in discovery.files:
             summary, index = summaries.get(id(found.file), (None, None))
             errors = find_faults(found, summary) if summary or found.file is None else []
@@ -71,6 +73,8 @@ class Opener:
             lost += _lost_records(found, summary) if errors else 0
             if found.file is not None:
                 shard = self._shard(found, found.file, summary if errors or not found.entry else None, index)
+                if found.file.identity in doubts:
+                    shard = dataclasses.replace(shard, doubtful=True)
                 opened.append(Opened(found, shard, summary.survey if summary else None))
         if faults:
             examples = listing((fault.problem for fault in faults), 3)

@@ -105,6 +105,9 @@ class Records(Rows):
             density *= min(len(self) / max(self.shards.records, 1), 1)
         return int(min(8 * self.record_bytes / max(density, 1e-9), _REMOTE_GAP_BYTES))
 
+    def sizes(self, positions: Array) -> Array:
+        return self.shards.sizes(self.selection.ids(positions))
+
     def fetch(self, positions: Array, density: float = 1.0) -> _core.Frames:
         """The records at these positions, in this order. Their payloads are not yet checked."""
         ids = self.selection.ids(positions)

@@ -43,9 +43,16 @@ class LocalFile(File):
         self.path = path
         self.absolute = os.path.abspath(path)
         self.size = status.st_size
-        self.modified_ns = status.st_mtime_ns
+        self.modified_ns, self.changed_ns = status.st_mtime_ns, status.st_ctime_ns
         # The change time also exposes a rewrite that put the size and the modification time back.
-        self.identity = f"{self.absolute}:{self.size}:{self.modified_ns}:{status.st_ctime_ns}"
+        self.identity = f"{self.absolute}:{self.size}:{self.modified_ns}:{self.changed_ns}"
+
+    def again(self) -> LocalFile:
+        """The file as it is now. Only its change time can differ, as after a `chmod` or a careful swap."""
+        with self.open() as stream:
+            now = LocalFile(self.absolute, os.fstat(stream.fileno()))
+        now.path = self.path
+        return now
 
     def read(self, offset: int, length: int) -> bytes:
         with self.open() as stream, explained("read", self.path):

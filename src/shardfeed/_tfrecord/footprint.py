@@ -26,6 +26,7 @@ def footprint_of(shards: ShardSet, share: float) -> Footprint:
         waste_bytes=max((_waste(shard, shards.data_bytes, row_bytes) for shard in seekable), default=0),
         stays_cached=all(shard.file.cost.cache_bytes >= fetched_bytes for shard in seekable),
         index_bytes_again=misses * indexes / max(len(shards.shards), 1),
+        uneven=shards.most_bytes > 4 * row_bytes,
     )
 
 

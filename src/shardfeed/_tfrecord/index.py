@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import struct
 from dataclasses import dataclass
 from typing import Any
@@ -55,6 +56,14 @@ class Index:
     @classmethod
     def uniform(cls, records: int, frame_bytes: int) -> Index:
         return cls(np.array([0, records]), np.array([0, records * frame_bytes]), frame_bytes)
+
+    def mapped(
+        self, path: str = "", size: int = 0, modified_ns: int = -1, changed_ns: int = -1
+    ) -> _core.ShardMap:
+        """For the core. With a `path`, it reads that file itself, as long as it has this size and these times."""
+        spacing = _COARSE_SPACING if self.packed_offsets is None else SEGMENT_BYTES
+        marks = self.records, self.offsets, self.frame_bytes
+        return _core.ShardMap(*marks, os.fsencode(path), size, modified_ns, changed_ns, spacing)
 
     def to_bytes(self, header: dict[str, Any]) -> bytes:
         columns = [

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -11,12 +10,13 @@ from .._arrays import Array
 from .._base.units import MiB
 from .._storage import cache
 from .._storage.files import File
-from .._storage.local import LocalFile
+from .._storage.local import LocalFile, changed_error
 from . import copies
 from .damage import OTHER_RECORDS, Damage
 from .index import Index, read_index
 from .indexing import IndexFolder, Summary
 from .inflate import DamagedStream, InflatingFile, inflate_quickly
+from .replaced import holds_other_records
 from .sink import ShardEntry
 
 # For all of a dataset's compressed shards that have no inflated copy; each takes 40 KiB.
@@ -30,6 +30,7 @@ class OpenShard(NamedTuple):
     map: _core.ShardMap
     file: File | None = None
     segments: tuple[Array, Array] | None = None  # For our gzip: the inflated and the packed offsets.
+    watched: LocalFile | None = None  # The local file behind `file`, as it was when it was checked.
 
     @property
     def memory(self) -> int:
@@ -51,6 +52,7 @@ class Shard:
     index: Index | None = None  # Only if there was nowhere to store it.
     damage: tuple[Damage, ...] = ()
     ending: bytes = b""  # What a manifest says that the file ends with.
+    doubtful: bool = False  # It may have been replaced since its manifest was written.
 
     @classmethod
     def described(
@@ -72,30 +74,47 @@ class Shard:
 
     def open(self, dataset_bytes: int) -> OpenShard:
         index, file = self._load_index(), self.file
-        segments = None if index.packed_offsets is None else (index.offsets, index.packed_offsets)
-        if self.compression is not None and segments is None:
+        local = self._checked(file) if isinstance(file, LocalFile) else None
+        if index.packed_offsets is not None:
+            return OpenShard(index.mapped(), file, (index.offsets, index.packed_offsets), local)
+        if self.compression is not None:
             file = self._inflated(self.compression, dataset_bytes)
-        marks = index.records, index.offsets, index.frame_bytes
-        if isinstance(file, LocalFile) and segments is None:
-            return OpenShard(_core.ShardMap(*marks, os.fsencode(file.absolute), file.size, file.modified_ns))
-        return OpenShard(_core.ShardMap(*marks, b"", 0, -1), file, segments)
+            if isinstance(file, LocalFile):  # Noting its use alters a copy's change time.
+                return OpenShard(index.mapped(file.absolute, file.size, file.modified_ns))
+        elif local is not None:
+            return OpenShard(index.mapped(local.absolute, local.size, local.modified_ns, local.changed_ns))
+        return OpenShard(index.mapped(), file, None, local)
 
-    def _load_index(self) -> Index:
-        index, file = self.index, self.file
-        # In an object store this would double the requests of a rank that touches each shard once.
-        if self.ending and not file.cost.waits and file.read(file.size - len(self.ending), 8) != self.ending:
-            index = None  # A scan will tell damage from another shard of the same size.
-        elif self.index_file is not None:
+    def stored_index(self) -> Index | None:
+        """Its index, if that can be had without a scan."""
+        index = self.index
+        if self.index_file is not None:
             index = read_index(self.index_file, self.data_crc)
         elif self.frame_bytes:
             index = Index.uniform(self.records, self.frame_bytes)
-        index = index or self.indexes.index(self.file, self.data_crc)
+        return index or self.indexes.index(self.file, self.data_crc)
+
+    def _checked(self, file: LocalFile) -> LocalFile:
+        now = file.again()
+        touched = now.changed_ns != file.changed_ns
+        if (touched or self.doubtful) and holds_other_records(now, self.compression, self.data_crc):
+            raise changed_error(file.path) if touched else OTHER_RECORDS.error(file.path)
+        return now
+
+    def _load_index(self) -> Index:
+        file, ending = self.file, self.ending
+        # In an object store this would double the requests of a rank that touches each shard once.
+        odd = ending and not file.cost.waits and file.read(file.size - len(ending), 8) != ending
+        # A scan will tell damage from another shard of the same size.
+        index = self.indexes.index(file, self.data_crc) if odd else self.stored_index()
         if index is None:
-            summary, index, _ = self.indexes.build(self.file, False, self.data_bytes)
+            summary, index, _ = self.indexes.build(file, False, self.data_bytes)
             if new := [damage for damage in summary.damage if damage not in self.damage]:
                 raise new[0].error(file.path)
             if summary.data_crc32c != self.data_crc:
                 raise OTHER_RECORDS.error(file.path)
+        if (index.records[-1], index.offsets[-1]) != (self.records, self.data_bytes):
+            raise OTHER_RECORDS.error(file.path)
         return index
 
     def _inflated(self, compression: str, dataset_bytes: int) -> File:

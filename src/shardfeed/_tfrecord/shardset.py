@@ -16,15 +16,17 @@ from .._arrays import Array, offsets_of
 from .._base.cost import dearest
 from .._base.errors import CorruptRecordError, SourceError, warn
 from .._base.threads import run_in_order
-from .._base.units import MiB, format_bytes
+from .._base.units import KiB, MiB, format_bytes
 from .._storage import cache
 from .._storage.files import read_across
 from .._storage.local import changed_error
 from .damage import PROBLEMS, Damage
+from .index import estimate_index_bytes
 from .inflate import InflatingFile, inflate_segments
 from .shard import OpenShard, Shard
 
 INDEX_MEMORY_BYTES = 256 * MiB
+_QUICK_INDEX_BYTES = 8 * MiB
 
 
 class _OpenShards:
@@ -56,6 +58,43 @@ class ShardSet:
         """The records with these ids, which never fall. Reads less than `gap_bytes` apart are joined."""
         return self._gather(ids, gap_bytes)[0]
 
+    def sizes(self, ids: Array) -> Array:
+        """About each record's bytes, told by the indexes alone. The ids may come in any order."""
+        if self._one_size:
+            return np.full(len(ids), self._one_size)
+        rising = not (ids[1:] < ids[:-1]).any()
+        touched = (
+            self._touched(ids)
+            if rising
+            else np.unique(self.first_ids.searchsorted(ids, "right") - 1).tolist()
+        )
+        return _core.frame_sizes([shard.map for shard in self.opened(touched)], self.first_ids[touched], ids)
+
+    @functools.cached_property
+    def _one_size(self) -> int:
+        sizes = {shard.frame_bytes for shard in self.shards if shard.records}
+        return sizes.pop() if len(sizes) == 1 else 0
+
+    @functools.cached_property
+    def most_bytes(self) -> int:
+        """No record's `sizes` is more. It is a shard's whole size where the indexes are not quickly read."""
+        varying = [shard for shard in self.shards if not shard.frame_bytes]
+        index_bytes = sum(
+            4 * KiB + estimate_index_bytes(shard.records, shard.data_bytes) for shard in varying
+        )
+        most = max((shard.frame_bytes for shard in self.shards), default=0)
+        for shard in varying:
+            quick = index_bytes <= _QUICK_INDEX_BYTES and not (
+                self.cost.waits or shard.indexes.store.cost.waits
+            )
+            index = shard.stored_index() if quick else None
+            most = max(most, index.mapped().most_frame_size() if index else shard.data_bytes)
+        return most
+
+    def reopen(self) -> None:
+        """For when a local file seems to have changed. If its records have, the next read raises."""
+        self._open = _OpenShards()
+
     def lift(self, ids: Array, key: bytes, kind: int, array_bytes: int) -> tuple[Array, _core.Frames] | None:
         """One large array from each record, and the records without it; or None if that does not work."""
         rising = ids.argsort()
@@ -83,19 +122,26 @@ class ShardSet:
         shard.indexes.forget(shard.file)
         return damage.error(shard.file.path)
 
+    def _touched(self, rising: Array) -> list[int]:
+        if len(rising) <= len(self.shards):
+            return list(dict.fromkeys((self.first_ids.searchsorted(rising, "right") - 1).tolist()))
+        bounds = rising.searchsorted(self.first_ids)
+        return list((bounds[1:] != bounds[:-1]).nonzero()[0].tolist())
+
     def _plan(self, ids: Array, gap_bytes: int, most_bytes: int) -> tuple[_core.Gather, list[OpenShard]]:
-        if len(ids) > len(self.shards):
-            bounds = ids.searchsorted(self.first_ids)
-            touched = (bounds[1:] != bounds[:-1]).nonzero()[0].tolist()
-        else:
-            touched = list(dict.fromkeys((self.first_ids.searchsorted(ids, "right") - 1).tolist()))
+        touched = self._touched(ids)
         opened = self.opened(touched)
         maps = tuple(shard.map for shard in opened)
         return _core.Gather(maps, self.first_ids[touched], ids, gap_bytes, most_bytes), opened
 
-    def _gather(self, ids: Array, gap_bytes: int, retry: bool = True) -> tuple[_core.Frames, _core.Gather]:
+    def _gather(self, ids: Array, gap_bytes: int, retries: int = 3) -> tuple[_core.Frames, _core.Gather]:
         gather, opened = self._plan(ids, gap_bytes, self.cost.read_bytes)
-        supplied = _supply(gather, opened) if any(shard.file is not None for shard in opened) else []
+        supplied = []
+        if any(shard.file is not None for shard in opened):
+            supplied = _supply(gather, opened)
+            watched = (shard.watched for shard in opened if shard.watched is not None)
+            if moved := next((file for file in watched if file.again().changed_ns != file.changed_ns), None):
+                return self._gather_again(ids, gap_bytes, retries, moved.path)
         try:
             return gather.run(supplied), gather
         except _core.Fault as fault:
@@ -106,10 +152,16 @@ class ShardSet:
             raise self._damaged(shard, Damage(shard.number_in_file(gather.damaged_record), number, problem))
         if code == "io":
             raise SourceError(f"Cannot read {shard.file.path}: {os.strerror(number)}.")
-        if shard.compression and retry:  # It was the inflated copy that went.
-            self._open = _OpenShards()
-            return self._gather(ids, gap_bytes, retry=False)
-        raise changed_error(shard.file.path)
+        return self._gather_again(ids, gap_bytes, retries, shard.file.path)
+
+    def _gather_again(
+        self, ids: Array, gap_bytes: int, retries: int, path: str
+    ) -> tuple[_core.Frames, _core.Gather]:
+        """It may be only an inflated copy that went, or a file's permissions that changed."""
+        if not retries:
+            raise changed_error(path)
+        self.reopen()
+        return self._gather(ids, gap_bytes, retries - 1)
 
     def opened(self, numbers: list[int]) -> list[OpenShard]:
         """These shards, with their indexes loaded."""
@@ -151,7 +203,7 @@ def _supply(gather: _core.Gather, opened: list[OpenShard]) -> list[bytes]:
     """The bytes of the reads that the core cannot do itself."""
     requests, packed = [], []
     for number, offset, length in gather.reads():
-        _, file, segments = opened[number]
+        file, segments = opened[number].file, opened[number].segments
         if file is not None:
             if segments is not None:
                 offset, end = segments[1][segments[0].searchsorted((offset, offset + length))].tolist()

@@ -23,8 +23,7 @@ _FEATURES = {
 
 
 def dataset(workload: str) -> sf.Dataset:
-    ds = sf.open(files_of(workload), _FEATURES.get(workload))
-    return ds.select("x", "label") if workload == "sparse" else ds
+    return sf.open(files_of(workload), _FEATURES.get(workload))
 
 
 def first_batch(workload: str) -> dict[str, Any]:

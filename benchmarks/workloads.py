@@ -1,4 +1,7 @@
-"""The workloads, and their files, which TensorFlow writes. Each exceeds the default buffer."""
+"""The workloads, and their files, whose every record TensorFlow writes.
+
+Each exceeds the default buffer of 256 MiB. Dense, sparse and wide are four times its size.
+"""
 
 from __future__ import annotations
 
@@ -24,9 +27,9 @@ class Workload(NamedTuple):
 
 
 WORKLOADS = {
-    "dense": Workload(1024, 4_000_000, 50_000),
-    "sparse": Workload(1024, 1_500_000, 50_000),
-    "wide": Workload(1024, 80_000, 2_000),
+    "dense": Workload(1024, 5_800_000, 50_000),
+    "sparse": Workload(1024, 5_200_000, 50_000),
+    "wide": Workload(1024, 172_000, 2_000),
     "raw": Workload(64, 8_000, 200),
     "jpeg": Workload(64, 6_144, 256),
     "gzip": Workload(1024, 2_000_000, 50_000),
@@ -96,6 +99,18 @@ def serialized(record: dict[str, Any]) -> bytes:
     return example.SerializeToString()
 
 
+def _framed(payloads: list[bytes]) -> list[bytes]:
+    """Each record as TensorFlow's writer stores it. Repeating these bytes saves millions of calls."""
+    import tensorflow as tf
+
+    path = WORK / "distinct.tfrecord"
+    with tf.io.TFRecordWriter(str(path)) as writer:
+        for payload in payloads:
+            writer.write(payload)
+    with path.open("rb") as stream:
+        return [stream.read(len(payload) + 16) for payload in payloads]
+
+
 def write(workload: str) -> Callable[[], int]:
     """Also writes the text index that DALI needs."""
 
@@ -105,12 +120,16 @@ def write(workload: str) -> Callable[[], int]:
         _, records, distinct = WORKLOADS[workload]
         payloads = [serialized(record) for record in _records(workload, distinct)]
         (WORK / workload).mkdir(exist_ok=True)
+        frames = _framed(payloads)
         for shard, file in enumerate(files_of(workload)):
             picks = np.random.default_rng(shard).permutation(records // SHARDS) % distinct
-            with tf.io.TFRecordWriter(file, "GZIP" if workload == "gzip" else "") as writer:
-                for pick in picks.tolist():
-                    writer.write(payloads[pick])
-            sizes = np.array([len(payload) + 16 for payload in payloads])[picks]
+            if workload == "gzip":
+                with tf.io.TFRecordWriter(file, "GZIP") as writer:
+                    for pick in picks.tolist():
+                        writer.write(payloads[pick])
+            else:
+                Path(file).write_bytes(b"".join([frames[pick] for pick in picks.tolist()]))
+            sizes = np.array([len(frame) for frame in frames])[picks]
             lines = (
                 f"{end - size} {size}\n"
                 for end, size in zip(sizes.cumsum().tolist(), sizes.tolist(), strict=True)

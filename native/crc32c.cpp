@@ -88,6 +88,9 @@ CRC_TARGET uint32_t three_lanes(uint32_t state, const uint8_t*& data, size_t& si
 }
 
 CRC_TARGET uint32_t one_lane(uint64_t state, const uint8_t* data, size_t size) {
+  for (; size >= 32; data += 32, size -= 32) {
+    for (size_t at = 0; at < 32; at += 8) state = CRC_STEP8(state, load<uint64_t>(data + at));
+  }
   for (; size >= 8; data += 8, size -= 8) state = CRC_STEP8(state, load<uint64_t>(data));
   if (size >= 4) {
     state = CRC_STEP4(state, load<uint32_t>(data));

@@ -1,6 +1,8 @@
 // Hashes whose values are promised never to change: buckets, orders and splits depend on them.
 #pragma once
 
+#include <charconv>
+
 #include "bytes.h"
 
 namespace shardfeed {
@@ -42,5 +44,45 @@ inline uint64_t xxh64(Bytes bytes) {
   hash = (hash ^ hash >> 29) * k3;
   return hash ^ hash >> 32;
 }
+
+// FarmHash's Fingerprint64, by which TensorFlow picks buckets.
+uint64_t fingerprint64(Bytes bytes);
+
+// Division by one number, many times. A multiplication does it in a tenth of the time on some processors.
+class Divisor {
+ public:
+  // From 1 to 2^63.
+  explicit Divisor(uint64_t value) : value_(value), inverse_(UINT64_MAX / value) {}
+
+  uint64_t quotient(uint64_t number) const {
+    const auto low = static_cast<uint64_t>(Wide{number} * inverse_ >> 64);  // Right, or one short.
+    return low + (number - low * value_ >= value_);
+  }
+  uint64_t remainder(uint64_t number) const { return number - quotient(number) * value_; }
+
+ private:
+  uint64_t value_, inverse_;
+};
+
+// Picks one of `count` buckets for a string. An integer counts as its decimal digits, as in TensorFlow.
+class Buckets {
+ public:
+  Buckets(uint64_t count, bool as_tensorflow) : count_(count), as_tensorflow_(as_tensorflow) {}
+
+  int64_t of(Bytes text) const {
+    return count_.remainder(as_tensorflow_ ? fingerprint64(text) : xxh64(text));
+  }
+
+  template <class Integer>
+  int64_t of_integer(Integer value) const {
+    char digits[20];
+    const size_t size = std::to_chars(digits, digits + sizeof digits, value).ptr - digits;
+    return of({reinterpret_cast<const uint8_t*>(digits), size});
+  }
+
+ private:
+  Divisor count_;
+  bool as_tensorflow_;
+};
 
 }  // namespace shardfeed

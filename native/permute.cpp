@@ -17,19 +17,15 @@ class Feistel {
   // The network's steps are independent across positions, so it takes several at once to fill the pipeline.
   static constexpr size_t kLanes = 8;
 
-  Feistel(uint64_t size, uint64_t key) {
-    // Tiny radixes mix badly.
-    for (uint64_t low = 8, high = 1 << 30; radix_ = low, low < high;) {
-      const uint64_t middle = (low + high) / 2;
-      middle* middle >= size ? high = middle : low = middle + 1;
-    }
+  Feistel(uint64_t size, uint64_t key) : radix_(radix_for(size)), divisor_(radix_) {
     for (uint64_t& round_key : keys_) round_key = key = mix(key);
   }
 
   template <size_t kCount>
   void apply(uint64_t* values) const {
     uint64_t high[kCount], low[kCount];
-    for (size_t i = 0; i < kCount; ++i) high[i] = values[i] / radix_, low[i] = values[i] % radix_;
+    for (size_t i = 0; i < kCount; ++i)
+      high[i] = divisor_.quotient(values[i]), low[i] = values[i] - high[i] * radix_;
     for (uint64_t key : keys_) {
       for (size_t i = 0; i < kCount; ++i) {
         const Wide product = Wide{low[i] ^ key} * 0x9FB21C651E98DF25;
@@ -43,7 +39,17 @@ class Feistel {
   }
 
  private:
-  uint64_t radix_ = 0;
+  static uint64_t radix_for(uint64_t size) {
+    uint64_t low = 8;  // Tiny radixes mix badly.
+    for (uint64_t high = 1 << 30; low < high;) {
+      const uint64_t middle = (low + high) / 2;
+      middle* middle >= size ? high = middle : low = middle + 1;
+    }
+    return low;
+  }
+
+  uint64_t radix_;
+  Divisor divisor_;
   std::array<uint64_t, 8> keys_;
 };
 

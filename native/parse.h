@@ -1,39 +1,14 @@
 // Parsing batches of Examples into columns. Shapes, defaults and dtypes are Python's business.
 #pragma once
 
-#include "example.h"
+#include "column.h"
 #include "framing.h"
 
 namespace shardfeed {
 
-struct Request {
-  std::string key;
-  Kind kind;
-  bool is_list = false;  // A feature list, whose every step becomes a row.
-  bool utf8 = false;
-  uint64_t buckets = 0;  // If not 0, strings become int64 bucket ids.
-};
-
-// The smallest and largest of some sizes; `least > most` if there were none.
-struct Extent {
-  int64_t least = INT64_MAX, most = -1;
-
-  void add(int64_t size) {
-    least = size < least ? size : least;
-    most = size > most ? size : most;
-  }
-};
-
-// Offsets are int64, and start with a 0.
-struct ParsedColumn {
-  Buffer values;
-  Buffer string_offsets;  // Into `values`, for strings.
-  Buffer row_offsets;     // Counted in values.
-  Buffer step_offsets;    // Counted in rows, one for each record, for a feature list.
-  Buffer absent_rows;     // Where the key is missing or has no kind.
-  Extent row_lengths;     // Absent rows count as empty.
-  Extent string_sizes;
-};
+// Growing a buffer means copying it, so the first records' use is taken as a forecast for the rest.
+// This is how many times larger the columns of all the frames may be than those of the first `done`.
+double growth_after(const Frames& frames, size_t done);
 
 // Immutable, so many threads can share one.
 class Parser {
@@ -48,7 +23,7 @@ class Parser {
   std::vector<ParsedColumn> parse(const Frames& frames) const;
 
  private:
-  void locate(Bytes payload, Bytes* found, size_t stride, Scraps& scraps) const;
+  void locate(Bytes payload, Bytes next, Bytes* found, size_t stride, Scraps& scraps) const;
 
   std::vector<Request> requests_;
   bool strict_;

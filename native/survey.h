@@ -9,6 +9,16 @@ namespace shardfeed {
 
 constexpr size_t kMostFeatures = 100000;
 
+// The smallest and largest of some sizes; `least > most` if there were none.
+struct Extent {
+  int64_t least = INT64_MAX, most = -1;
+
+  void add(int64_t size) {
+    least = size < least ? size : least;
+    most = size > most ? size : most;
+  }
+};
+
 struct KeyFacts {
   int64_t records = 0;             // That have the key.
   std::array<int64_t, 4> kinds{};  // How many rows had each kind. A feature list has a row for each step.

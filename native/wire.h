@@ -18,9 +18,14 @@ class WireReader {
   explicit WireReader(Bytes message) : at_(message.begin()), end_(message.end()) {}
 
   bool more() const { return at_ != end_; }
+  const uint8_t* position() const { return at_; }
 
   __attribute__((always_inline)) uint64_t varint() {
     if (__builtin_expect(at_ != end_ && *at_ < 0x80, 1)) return *at_++;
+    if (end_ - at_ >= 2 && at_[1] < 0x80) {
+      at_ += 2;
+      return at_[-2] - 0x80 + (at_[-1] << 7);
+    }
     uint64_t value = 0;
     for (int shift = 0; shift < 70 && at_ != end_; shift += 7) {
       const uint8_t byte = *at_++;

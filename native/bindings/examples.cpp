@@ -1,4 +1,6 @@
 // Parsing, surveying and encoding Examples.
+#include <algorithm>
+
 #include "convert.h"
 #include "encode.h"
 #include "hash.h"
@@ -8,20 +10,38 @@
 
 namespace shardfeed {
 
-// Offsets that follow from one size are left out when `brief`, to save making an array for each.
-nb::tuple to_python(ParsedColumn& column, const Request& request, bool brief) {
-  auto offsets = [brief](Buffer& buffer, Extent sizes) {
-    return !buffer.size() || (brief && sizes.least == sizes.most) ? nb::none() : to_numpy(buffer);
+// Offsets that follow from one size are left out if asked, to save making an array for each.
+struct Steps {
+  int64_t row = -1, string = -1;
+};
+
+nb::tuple to_python(ParsedColumn& column, const Request& request, Steps steps) {
+  auto offsets = [](Buffer& buffer, int64_t step = -1) {
+    return !buffer.size() || step >= 0 ? nb::none() : to_numpy(buffer);
   };
   const bool strings = column.string_offsets.size() > 0;
   nb::object values = strings                  ? to_numpy<uint8_t>(column.values)
                       : request.kind == kFloat ? to_numpy<float>(column.values)
                                                : to_numpy<int64_t>(column.values);
   const size_t rows = column.row_offsets.size() / 8 - 1;
-  return nb::make_tuple(values, rows, offsets(column.row_offsets, column.row_lengths),
-                        column.row_lengths.most, offsets(column.string_offsets, column.string_sizes),
-                        column.string_sizes.most, offsets(column.absent_rows, {}),
-                        offsets(column.step_offsets, {}));
+  return nb::make_tuple(values, rows, offsets(column.row_offsets, steps.row), steps.row,
+                        offsets(column.string_offsets, steps.string), steps.string,
+                        offsets(column.absent_rows), offsets(column.step_offsets));
+}
+
+Buckets checked_buckets(uint64_t count, bool as_tensorflow) {
+  expect(count > 0 && count <= INT64_MAX, "bad count of buckets");
+  return {count, as_tensorflow};
+}
+
+template <class Hash>
+nb::object hash_each(Bytes data, Ints offsets, Hash hash) {
+  expect_offsets(offsets, data.size);
+  return new_ints(offsets.size - 1, [&](int64_t* out) {
+    for (size_t i = 0; i + 1 < offsets.size; ++i) {
+      out[i] = hash(Bytes{data.data + offsets[i], static_cast<size_t>(offsets[i + 1] - offsets[i])});
+    }
+  });
 }
 
 void bind_parsing(nb::module_& module) {
@@ -30,18 +50,27 @@ void bind_parsing(nb::module_& module) {
            [](Parser* self, nb::list given, bool strict) {
              std::vector<Request> requests;
              for (nb::handle request : given) {
+               auto flag = [&](size_t place) {
+                 return place < nb::len(request) && nb::cast<bool>(request[place]);
+               };
                requests.push_back({text(request[0]), static_cast<Kind>(nb::cast<uint8_t>(request[1])),
-                                   nb::cast<bool>(request[2]), nb::cast<bool>(request[3]),
-                                   nb::cast<uint64_t>(request[4])});
+                                   flag(2), flag(3), nb::cast<uint64_t>(request[4]), flag(5), flag(6)});
              }
              new (self) Parser(std::move(requests), strict);
            })
       .def("parse", [](const Parser& parser, const Frames& frames, const std::vector<bool>& brief) {
         expect(brief.size() == parser.requests().size(), "one flag for each request");
-        auto columns = unlocked(true, [&] { return parser.parse(frames); });
+        std::vector<Steps> steps(brief.size());
+        auto columns = unlocked(true, [&] {
+          auto parsed = parser.parse(frames);
+          for (size_t i = 0; i < parsed.size(); ++i) {
+            if (brief[i]) steps[i] = {step_of(parsed[i].row_offsets), step_of(parsed[i].string_offsets)};
+          }
+          return parsed;
+        });
         nb::list results;
         for (size_t i = 0; i < columns.size(); ++i)
-          results.append(to_python(columns[i], parser.requests()[i], brief[i]));
+          results.append(to_python(columns[i], parser.requests()[i], steps[i]));
         return results;
       });
 
@@ -76,18 +105,38 @@ void bind_parsing(nb::module_& module) {
                           to_numpy(out.dimensions));
   });
 
-  module.def("hash_strings", [](In<uint8_t> data, In<int64_t> given) {
-    const Ints offsets = view(given);
-    expect_offsets(offsets, data.size());
-    return new_ints(offsets.size - 1, [&](int64_t* out) {
-      for (size_t i = 0; i + 1 < offsets.size; ++i) {
-        out[i] = xxh64({data.data() + offsets[i], static_cast<size_t>(offsets[i + 1] - offsets[i])});
+  module.def("hash_strings", [](In<uint8_t> data, In<int64_t> offsets) {
+    return hash_each(view(data), view(offsets), [](Bytes text) { return xxh64(text); });
+  });
+  module.def("bucket_strings", [](In<uint8_t> data, In<int64_t> offsets, uint64_t count, bool as_tensorflow) {
+    const Buckets buckets = checked_buckets(count, as_tensorflow);
+    return hash_each(view(data), view(offsets), [&](Bytes text) { return buckets.of(text); });
+  });
+  module.def("bucket_integers", [](In<int64_t> given, bool is_unsigned, uint64_t count, bool as_tensorflow) {
+    const Buckets buckets = checked_buckets(count, as_tensorflow);
+    const Ints values = view(given);
+    return new_ints(values.size, [&](int64_t* out) {
+      for (int64_t value : values) {
+        *out++ = is_unsigned ? buckets.of_integer<uint64_t>(value) : buckets.of_integer(value);
       }
     });
   });
 }
 
 void bind_encoding(nb::module_& module) {
+  module.def("frame_payloads", [](In<uint8_t> data, In<int64_t> given) {
+    const Ints offsets = view(given);
+    expect_offsets(offsets, data.size());
+    return unlocked(data.size() >= kManyBytes, [&] {
+      FrameWriter writer(offsets.size, data.size() + kFramingBytes * offsets.size);
+      for (size_t i = 0; i + 1 < offsets.size; ++i) {
+        const size_t size = offsets[i + 1] - offsets[i];
+        writer.add(size, [&](uint8_t* to) { std::copy_n(data.data() + offsets[i], size, to); });
+      }
+      return writer.finish();
+    });
+  });
+
   module.def("encode", [](nb::list given, size_t rows) {
     std::vector<In<uint8_t>> held_bytes;
     std::vector<In<int64_t>> held_offsets;

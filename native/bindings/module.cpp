@@ -6,6 +6,7 @@ namespace shardfeed {
 void bind_framing(nb::module_& module);
 void bind_gather(nb::module_& module);
 void bind_parsing(nb::module_& module);
+void bind_messages(nb::module_& module);
 void bind_encoding(nb::module_& module);
 void bind_images(nb::module_& module);
 void bind_orders(nb::module_& module);
@@ -46,6 +47,7 @@ NB_MODULE(_core, module) {
   shardfeed::bind_framing(module);
   shardfeed::bind_gather(module);
   shardfeed::bind_parsing(module);
+  shardfeed::bind_messages(module);
   shardfeed::bind_encoding(module);
   shardfeed::bind_images(module);
   shardfeed::bind_orders(module);

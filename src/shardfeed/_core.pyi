@@ -10,6 +10,7 @@ _Bytes: TypeAlias = bytes | bytearray | memoryview | _Array
 
 MOST_PAYLOAD_BYTES: int
 MOST_FEATURES: int
+DEEPEST_FIELD: int
 
 class Fault(Exception):
     """Bad data: (code, row, number, name)."""
@@ -72,10 +73,17 @@ class Gather:
 
 class Parser:
     def __init__(self, requests: list[Any], strict: bool, /) -> None:
-        """Each request is (key, kind, is_list, utf8, buckets)."""
+        """Each request is a `shardfeed._schema.codec.Request`."""
 
     def parse(self, frames: Frames, brief: Sequence[bool], /) -> list[tuple[Any, ...]]:
         """For each request, the fields of `shardfeed._schema.lists.Lists`."""
+
+class MessageParser:
+    def __init__(self, fields: list[Any], /) -> None:
+        """Each has the attributes of a `Field` in native/message.h."""
+
+    def parse(self, frames: Frames, /) -> list[tuple[_Array, _Array | None, _Array | None, _Array]]:
+        """For each field: (values as bytes, string offsets, offsets if it is repeated, whether each is set)."""
 
 class Survey:
     records: int
@@ -104,6 +112,9 @@ def read_ranges(
 def hash_strings(data: _Bytes, offsets: _Array, /) -> _Array:
     """Each string's XXH64, as the int64 with the same bits."""
 
+def bucket_strings(data: _Bytes, offsets: _Array, buckets: int, as_tensorflow: bool, /) -> _Array: ...
+def bucket_integers(values: _Array, unsigned: bool, buckets: int, as_tensorflow: bool, /) -> _Array: ...
+def frame_payloads(data: _Bytes, offsets: _Array, /) -> Frames: ...
 def encode(columns: list[Any], rows: int, /) -> Frames:
     """Each column is (key, kind, values as bytes, string offsets or size, row offsets or length, present)."""
 

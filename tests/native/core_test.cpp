@@ -70,7 +70,46 @@ void test_orders() {
   int64_t found[4];
   select_bits({positions, 4}, {words, 3}, {before, 2}, found);
   CHECK(found[0] == 1 && found[1] == 3 && found[2] == 191 && found[3] == 1);
+}
+
+void test_hashes() {
   CHECK(xxh64({}) == 0xEF46DB3751D8E999);
+  uint64_t all = 0;
+  for (size_t size = 0; size <= 200; ++size) {
+    std::vector<uint8_t> text(size);  // An exact allocation, since a hash may use no slack.
+    std::iota(text.begin(), text.end(), 100);
+    all += fingerprint64({text.data(), size});
+  }
+  CHECK(all == 0x32F0B7C66CDBBF79);  // By tf.fingerprint.
+  for (int round = 0; round < 20000; ++round) {
+    const uint64_t by = (random_bits() >> (1 + round % 63)) + 1, number = random_bits() >> round % 5;
+    for (uint64_t one : {number, number / by * by, number / by * by - 1, UINT64_MAX}) {
+      CHECK(Divisor(by).quotient(one) == one / by && Divisor(by).remainder(one) == one % by);
+    }
+  }
+}
+
+// Runs of every mix of sizes, from one byte to ten, with rows that end anywhere among them.
+void test_varints() {
+  VarintDecoder decoder;
+  for (int round = 0; round < 640; ++round) {
+    std::vector<uint64_t> numbers(random_bits() % (round % 7 ? 100 : 1500));
+    std::vector<int64_t> ends = {0};
+    Buffer run, values;
+    run.reserve(0);
+    for (uint64_t& number : numbers) {
+      number = random_bits() >> round % 64 >> random_bits() % 16;
+      uint8_t* const start = run.room(10);
+      run.advance(put_varint(start, number) - start);
+      ends.push_back(run.size());
+    }
+    values.push<uint64_t>(7);
+    decoder.decode(run.bytes(), values, ends.data(), ends.size());
+    CHECK(values.size() == 8 + 8 * numbers.size());
+    for (size_t i = 0; i < numbers.size(); ++i)
+      CHECK(load<uint64_t>(values.data() + 8 + 8 * i) == numbers[i]);
+    for (size_t i = 0; i < ends.size(); ++i) CHECK(ends[i] == static_cast<int64_t>(i + 1));
+  }
 }
 
 void test_offsets_are_checked() {
@@ -129,15 +168,20 @@ std::vector<std::string> sample_inputs() {
   const auto columns = Parser({{"a", kInt64}}, false).parse(frames);
   CHECK(string_of(columns[0].values.bytes()) == string_of(raw));
   const std::string step = field(1, field(3, "\x08\x05\x08\x96\x01"s)) + field(1, "");
-  return {string_of(frames[0]),
-          string_of(frames[1]),
-          string_of(frames.packed().first),
-          field(2, field(1, field(2, step) + field(1, "steps") + field(2, step))) + "\x1b\x08\x01\x1c"s,
-          field(1, field(1, field(1, "text") +
-                                field(2, field(1, field(1, "h\xc3\xa9")) + field(1, field(1, "x"))))),
-          "\x08\x01"s + field(2, field(2, "\x08\x02")) + field(4, "12345678"),
-          "\x08\x07"s + field(2, field(2, "\x08\x03")) + field(8, "ab"),
-          "\x08\x09"s + field(2, field(2, "\x08\x03")) + field(10, "\x01\x02")};
+  return {
+      string_of(frames[0]),
+      string_of(frames[1]),
+      string_of(frames.packed().first),
+      field(2, field(1, field(2, step) + field(1, "steps") + field(2, step))) + "\x1b\x08\x01\x1c"s,
+      field(1,
+            field(1, field(1, "text") + field(2, field(1, field(1, "h\xc3\xa9")) + field(1, field(1, "x"))))),
+      field(1, field(1, field(1, "s") + field(2, field(1, field(1, "ab") + field(1, std::string(20, 'c')))))),
+      "\x08\x02\x11"s + "12345678" + field(4, field(1, "k") + "\x10\x01") + field(4, field(1, "k")) +
+          field(5, "\x08\x01"s + field(3, std::string(40, '\1'))) + field(6, "text") + field(5, "") +
+          "\x3b\x08\x01\x3c"s + field(8, field(3, "\x96\x01")) + field(9, "1234"),
+      "\x08\x01"s + field(2, field(2, "\x08\x02")) + field(4, "12345678"),
+      "\x08\x07"s + field(2, field(2, "\x08\x03")) + field(8, "ab"),
+      "\x08\x09"s + field(2, field(2, "\x08\x03")) + field(10, "\x01\x02")};
 }
 
 void test_mutations(const std::vector<std::string>& inputs) {
@@ -163,6 +207,8 @@ int main(int count, char** arguments) {
   }
   test_crc();
   test_orders();
+  test_hashes();
+  test_varints();
   test_lift();
   test_offsets_are_checked();
   test_mutations(inputs);

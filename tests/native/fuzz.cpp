@@ -10,6 +10,7 @@
 
 namespace shardfeed {
 
+void fuzz_message(Bytes payload);
 void fuzz_pieces(const Frames& frames);
 
 namespace {
@@ -130,6 +131,7 @@ void fuzz_file(Bytes bytes) {
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   using namespace shardfeed;
   fuzz_example({data, size});
+  fuzz_message({data, size});
   fuzz_tensor({data, size});
   fuzz_file({data, size});
   const Frames frames = framed({data, size});

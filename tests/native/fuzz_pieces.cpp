@@ -50,7 +50,7 @@ void check_track(const Frames& frames, const Track& track, int64_t steps) {
   }
   const auto again = parser.parse(pieces);
   // Only a record with one string is a Raw, and a tensor loses its header.
-  if (track.form == kTensor || (track.form == kRaw && whole[0].row_lengths.most != 1)) return;
+  if (track.form == kTensor || (track.form == kRaw && step_of(whole[0].row_offsets) != 1)) return;
   require(string_of(again[0].values.bytes()) == string_of(whole[0].values.bytes()), "the same values");
 }
 

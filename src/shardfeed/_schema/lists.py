@@ -19,7 +19,7 @@ class Lists(NamedTuple):
     values: Array  # float32, int64, or the strings' bytes end to end.
     rows: int
     row_offsets: Array | None  # None if every row has `longest_row` values.
-    longest_row: int
+    longest_row: int  # -1 beside offsets, as `longest_string` is.
     string_offsets: Array | None  # None if every string has `longest_string` bytes.
     longest_string: int
     absent_rows: Array | None

@@ -1,0 +1,88 @@
+// Parsing any protobuf into columns, given the tree of its wanted fields.
+//
+// It works a level at a time: one loop walks all the messages of one type and notes where their submessages
+// lie, and those are walked next. A message that occurs twice is two pieces with one owner, so merging is
+// free.
+#pragma once
+
+#include <unordered_map>
+#include <vector>
+
+#include "framing.h"
+
+namespace shardfeed {
+
+constexpr size_t kDeepestField = 32;
+
+// Numbered as in descriptor.proto.
+enum class FieldType : uint8_t {
+  kDouble = 1,
+  kFloat,
+  kInt64,
+  kUint64,
+  kInt32,
+  kFixed64,
+  kFixed32,
+  kBool,
+  kString,
+  kGroup,
+  kMessage,
+  kBytes,
+  kUint32,
+  kEnum,
+  kSfixed32,
+  kSfixed64,
+  kSint32,
+  kSint64,
+};
+
+struct Field {
+  size_t parent = 0;  // An earlier field. The first is the record itself, a message, and has none.
+  uint32_t number = 0;
+  FieldType type = FieldType::kMessage;
+  bool repeated = false;
+  bool is_map = false;  // Its first two children are the key and the value.
+  uint32_t oneof = 0;   // If not 0, it clears those of its parent's fields that have the same.
+  bool wanted = false;  // Strings and messages are copied only if so; a message, as its bytes.
+  bool utf8 = false;
+  std::string absent = {};  // The value where it is not set, as it is in a column. If short, zeros follow.
+  std::vector<std::pair<int32_t, int32_t>> members = {};  // Of a closed enum: rising ranges, with both ends.
+};
+
+// One value for each of the parent's, or any number if the field is repeated. Offsets are int64, from 0.
+struct FieldColumn {
+  Buffer values;          // Numbers in their own width, or strings end to end.
+  Buffer string_offsets;  // For wanted strings and messages.
+  Buffer offsets;         // If repeated: which values belong to each of the parent's.
+  Buffer is_set;          // If not: a byte for each value.
+};
+
+// Immutable, so many threads can share one.
+class MessageParser {
+ public:
+  explicit MessageParser(std::vector<Field> fields);
+
+  // A column for each field. Checks each record's CRC.
+  // Faults: "payload_crc", "malformed" and "not_utf8" (number: the field's place).
+  std::vector<FieldColumn> parse(const Frames& frames) const;
+
+ private:
+  class Pass;
+
+  // What a tag means in one type of message.
+  enum class Action : uint8_t { kSkip, kSet8, kSet4, kAddChunk, kOther };
+  struct Meaning {
+    Action action = Action::kSkip;
+    uint32_t field = 0;
+  };
+  struct Node {
+    std::vector<uint32_t> children;
+    std::vector<Meaning> low_tags;
+    std::unordered_map<uint64_t, Meaning> high_tags;
+  };
+
+  std::vector<Field> fields_;
+  std::vector<Node> nodes_;
+};
+
+}  // namespace shardfeed

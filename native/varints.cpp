@@ -1,0 +1,113 @@
+#include "varints.h"
+
+#include <algorithm>
+
+#if defined(__x86_64__)
+#include <emmintrin.h>
+#endif
+
+namespace shardfeed {
+namespace {
+
+using Block = VarintDecoder::Block;
+
+constexpr uint64_t kHighBits = 0x8080808080808080;
+static_assert(Buffer::kSlack >= 64);
+
+// The high bit of each of 64 bytes.
+INLINE uint64_t high_bits(const uint8_t* at) {
+  uint64_t bits = 0;
+#if defined(__x86_64__)
+  for (int i = 0; i < 64; i += 16) {
+    bits |= uint64_t{static_cast<uint16_t>(_mm_movemask_epi8(load<__m128i>(at + i)))} << i;
+  }
+#else
+  for (int i = 0; i < 64; i += 8)
+    bits |= ((load<uint64_t>(at + i) & kHighBits) * 0x0002040810204081 >> 56) << i;
+#endif
+  return bits;
+}
+
+// For varints of up to four bytes. One loop picks up their words, and the next becomes vector instructions.
+INLINE void decode_short(const uint8_t* run, const Block* blocks, size_t count, uint64_t* out) {
+  constexpr size_t kGroup = 16;
+  uint32_t words[64 * kGroup + 8];
+  for (size_t first = 0; first < count; first += kGroup) {
+    size_t size = 0;
+    for (size_t number = first; number < std::min(first + kGroup, count); ++number) {
+      uint64_t starts = blocks[number].starts;
+      const size_t end = size + __builtin_popcountll(starts);
+      // Eight at a time, wanted or not, so that the loop's length varies less.
+      for (; size < end; size += 8) {
+        for (size_t i = 0; i < 8; ++i, starts &= starts - 1) {
+          words[size + i] = load<uint32_t>(run + 64 * number + __builtin_ctzll(starts | uint64_t{1} << 63));
+        }
+      }
+      size = end;
+    }
+    uint64_t* const to = out + blocks[first].before;
+    for (size_t i = 0; i < size; ++i) {
+      const uint32_t stops = ~words[i] & 0x80808080, own = words[i] & (stops ^ (stops - 1));
+      const uint32_t pairs = (own & 0x007F007F) | (own >> 1 & 0x3F803F80);
+      to[i] = (pairs & 0x3FFF) | (pairs >> 2 & 0x0FFFC000);
+    }
+  }
+}
+
+INLINE void decode_long(const uint8_t* run, const Block* blocks, size_t count, uint64_t* out) {
+  for (size_t number = 0; number < count; ++number) {
+    for (uint64_t starts = blocks[number].starts; starts; starts &= starts - 1) {
+      const uint8_t* const at = run + 64 * number + __builtin_ctzll(starts);
+      const uint64_t word = load<uint64_t>(at), stops = ~word & kHighBits;
+      uint64_t value = word & (stops ^ (stops - 1));
+      value = (value & 0x007F007F007F007F) | (value >> 1 & 0x3F803F803F803F80);
+      value = (value & 0x00003FFF00003FFF) | (value >> 2 & 0x0FFFC0000FFFC000);
+      value = (value & 0x0FFFFFFF) | (value >> 4 & 0x00FFFFFFF0000000);
+      if (!stops) {
+        if (at[8] & at[9] & 0x80) throw Fault{"malformed", 0, at - run};
+        value |= uint64_t{at[8] & 0x7Fu} << 56 | uint64_t{at[9] & at[8] >> 7 & 1u} << 63;
+      }
+      *out++ = value;
+    }
+  }
+}
+
+// `blocks` has one more than `run` fills.
+INLINE void decode_any(Bytes run, Block* blocks, Buffer& values, int64_t* ends, size_t end_count) {
+  const size_t count = run.size / 64 + 1;
+  size_t total = 0;
+  uint64_t last = 0, over_four = 0;
+  for (size_t number = 0; number < count; ++number) {
+    const uint64_t inside = number + 1 < count ? UINT64_MAX : (uint64_t{1} << run.size % 64) - 1;
+    const uint64_t goes_on = high_bits(run.data + 64 * number) & inside;
+    auto earlier = [&](int bytes) { return goes_on << bytes | last >> (64 - bytes); };
+    over_four |= goes_on & earlier(1) & earlier(2) & earlier(3);
+    blocks[number] = {~earlier(1) & inside, total};
+    total += __builtin_popcountll(blocks[number].starts);
+    last = goes_on;
+  }
+  const size_t known = values.size() / 8;
+  auto* const out = reinterpret_cast<uint64_t*>(values.room(8 * total));
+  if (total == run.size) {
+    std::copy(run.begin(), run.end(), out);
+  } else if (!over_four) {
+    decode_short(run.data, blocks, count, out);
+  } else {
+    decode_long(run.data, blocks, count, out);
+  }
+  values.advance(8 * total);
+  for (size_t i = 0; i < end_count; ++i) {
+    const size_t end = ends[i];
+    const Block& block = blocks[end / 64];
+    ends[i] = known + block.before + __builtin_popcountll(block.starts & ((uint64_t{1} << end % 64) - 1));
+  }
+}
+
+}  // namespace
+
+void VarintDecoder::decode(Bytes run, Buffer& values, int64_t* ends, size_t end_count) {
+  if (blocks_.size() <= run.size / 64) blocks_.resize(run.size / 64 + 1);
+  vectorised([&] { decode_any(run, blocks_.data(), values, ends, end_count); });
+}
+
+}  // namespace shardfeed

@@ -15,6 +15,7 @@ from ._dataset.dataset import Dataset, concat, mix
 from ._dataset.opening import open
 from ._loading.loader import Loader
 from ._schema.specs import Audio, Fixed, Hashed, Image, Raw, Sequence, Sparse, Spec, Tensor, VarLen
+from ._schema.specs.mask import Mask
 
 if _typing.TYPE_CHECKING:
     from . import transforms
@@ -36,6 +37,7 @@ __all__ = [
     "Image",
     "ImageFolder",
     "Loader",
+    "Mask",
     "RaggedArray",
     "Raw",
     "SchemaError",

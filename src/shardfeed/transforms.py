@@ -5,18 +5,27 @@ is. Its first argument names the feature to replace, or several to treat alike.
 """
 
 from ._transforms.base import apply
-from ._transforms.images import RandomCrop, RandomFlip
+from ._transforms.colours import ColorJitter, Normalize
+from ._transforms.images import CenterCrop, RandomCrop, RandomFlip, RandomResizedCrop, Resize
 from ._transforms.numbers import OneHot, Pad, Standardize
+from ._transforms.records import Decode, PerRecord
 from ._transforms.stored import from_json, to_json
 from ._transforms.words import Hash, Lookup
 
 __all__ = [
+    "CenterCrop",
+    "ColorJitter",
+    "Decode",
     "Hash",
     "Lookup",
+    "Normalize",
     "OneHot",
     "Pad",
+    "PerRecord",
     "RandomCrop",
     "RandomFlip",
+    "RandomResizedCrop",
+    "Resize",
     "Standardize",
     "apply",
     "from_json",

@@ -11,7 +11,7 @@ import pytest
 from PIL import Image as Pillow
 from PIL import ImageFile, ImageOps
 
-from shardfeed import _core
+from shardfeed import ShardfeedWarning, _core
 from shardfeed._arrays import BytesArray
 from shardfeed._base.errors import RowError
 from shardfeed._media import decode_images
@@ -122,14 +122,19 @@ def test_pixels_are_tensorflows():
         assert np.array_equal(decoded(data), tf.io.decode_jpeg(data, 3, dct_method="INTEGER_ACCURATE"))
     deep = np.random.default_rng(0).integers(0, 65536, (9, 7, 4), np.uint16)
     files = [tf.io.encode_png(deep[..., :channels]).numpy() for channels in (1, 2, 3, 4)]
-    for data in [*files, *(VARIETIES[name]() for name in ("png", "palette", "alpha", "grey alpha"))]:
+    for channels, data in enumerate(files, 1):
+        assert np.array_equal(decoded(data, mode="stored"), deep[..., :channels])
+        with pytest.warns(ShardfeedWarning, match="all but 8 of its 16 bits"):
+            assert np.array_equal(decoded(data), tf.io.decode_png(data, 3))
+    for data in [VARIETIES[name]() for name in ("png", "palette", "alpha", "grey alpha")]:
         assert np.array_equal(decoded(data), tf.io.decode_png(data, 3))
 
 
 @pytest.mark.parametrize("kind", ["PNG", "TIFF", "PPM"])
 def test_sixteen_bits_are_scaled_not_clipped(kind):
     deep = np.arange(0, 65536, 16, np.uint16).reshape(64, 64)
-    assert np.array_equal(decoded(saved(Pillow.fromarray(deep), kind), mode="L")[..., 0], deep >> 8)
+    with pytest.warns(ShardfeedWarning, match="drops all but 8 of its 16 bits. mode='stored'"):
+        assert np.array_equal(decoded(saved(Pillow.fromarray(deep), kind), mode="L")[..., 0], deep >> 8)
 
 
 @pytest.mark.parametrize("shape", [(375, 500), (601, 803), (1203, 1607), (151, 2000)])

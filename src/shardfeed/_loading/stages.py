@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,6 +10,8 @@ from .._arrays import Array, Batch
 from .._base.draws import BatchRng
 from .._base.errors import SchemaError, no_such_feature
 from .._base.keys import TRANSFORM, derive_key
+from .._media.pending import Draft, drafted, finished, in_the_batch, is_built_in
+from .._schema.pending import pending
 from .._schema.rows import Rows
 from .options import Options
 
@@ -19,28 +22,50 @@ class Stages:
     def __init__(self, rows: Rows, options: Options) -> None:
         self._rows, self._seed = rows, options.seed
         self._transforms, self._outputs = options.transforms, options.outputs
+        # Until the first of the user's functions, pictures can stay encoded, and rows stay what they were.
+        self._leading = list(filter(is_built_in, itertools.takewhile(is_built_in, self._transforms)))
+        self._held_back = {name for each in self._leading for name in each.takes_pending} & rows.schema.keys()
 
     def finish(self, parsed: Batch, epoch: int, positions: Array) -> Any:
         """`positions` are the rows' places in the epoch, which decide their random draws."""
-        batch = self._rows.decode(parsed)
         if self._transforms:
-            batch = self._transformed(batch, self._rng(epoch, positions))
+            batch = self._transformed(self._draft(parsed), self._rng(epoch, positions))
+        else:
+            batch = self._rows.decode(parsed)
         return self._output(batch) if self._outputs else batch
+
+    def _draft(self, parsed: Batch) -> Draft:
+        held = {
+            name: pending(name, self._rows.schema[name], parsed[name])
+            for name in parsed
+            if name in self._held_back
+        }
+        waiting = {name: pictures for name, pictures in held.items() if pictures is not None}
+        return {
+            **parsed,
+            **waiting,
+            **self._rows.decode({n: c for n, c in parsed.items() if n not in waiting}),
+        }
 
     def _rng(self, epoch: int, positions: Array) -> BatchRng:
         first = int(positions[0]) if len(positions) else 0
         stream = derive_key(TRANSFORM, self._seed, epoch, first)
         return BatchRng(stream, derive_key(self._seed, epoch), positions, by_row=False)
 
-    def _transformed(self, batch: Batch, rng: BatchRng) -> Batch:
-        for number, transform in enumerate(self._transforms):
+    def _transformed(self, draft: Draft, rng: BatchRng) -> Batch:
+        for number, built_in in enumerate(self._leading):
             rng.begin(number)
-            batch = transform(batch, rng)
-            if batch is None or (self._outputs and not isinstance(batch, Mapping)):
-                raise SchemaError(
-                    f"A transform must return the batch, a dict, but {transform!r} returned {batch!r:.80}."
-                )
-        return batch
+            draft = built_in.draft(draft, rng)
+        batch: Any = finished(draft)
+        with in_the_batch():
+            for number, transform in enumerate(self._transforms[len(self._leading) :], len(self._leading)):
+                rng.begin(number)
+                batch = drafted(transform, batch, rng)
+                if batch is None or (self._outputs and not isinstance(batch, Mapping)):
+                    raise SchemaError(
+                        f"A transform must return the batch, a dict, but {transform!r} returned {batch!r:.80}."
+                    )
+            return finished(batch)
 
     def _output(self, batch: Batch) -> Any:
         try:

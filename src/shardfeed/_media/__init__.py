@@ -1,6 +1,6 @@
-"""From encoded images to pixels."""
+"""From encoded images to pixels, and what can be done to those on the way."""
 
-from .batch import decode_image, decode_images
+from .batch import IDS, STORED, decode_image, decode_images
 from .picture import CHANNELS, BadImage
 
-__all__ = ["CHANNELS", "BadImage", "decode_image", "decode_images"]
+__all__ = ["CHANNELS", "IDS", "STORED", "BadImage", "decode_image", "decode_images"]

@@ -1,80 +1,170 @@
-"""Decoding images of any format, resizing them and turning them upright."""
+"""Decoding images of any format. The core takes a batch's ordinary JPEGs, and the rest go one by one."""
 
 from __future__ import annotations
 
-import itertools
-import math
-from collections.abc import Iterator
+import contextlib
+import functools
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
 from .. import _core
 from .._arrays import Array, BytesArray, RaggedArray, shaped_rows
-from .._base.errors import RowError
-from .._base.units import MiB
-from . import jpeg, pillow
-from .picture import CHANNELS, BadImage, Data, Picture, Size, stored_size, turned
+from .._base.errors import RowError, warn
+from . import cuts, jpeg, pillow, stored
+from .painting import Canvas, Levels
+from .picture import CHANNELS, MOST_PIXELS, BadImage, Data, Picture, Size, stored_size, turned
 
-# Pictures wait to be resized together, which gives up the GIL once, but no more than the cache holds.
-_MOST_WAITING_BYTES = 1 * MiB
+STORED, IDS = "stored", "ids"  # The modes in which values are neither converted nor scaled.
+
+# Decoding at a smaller scale averages squares, which aliases. With this much shrinking still to do, the result
+# stays within a grey level of resizing the whole picture.
+_LEAST_STEP_LEFT = 3
 
 
 def decode_images(
     strings: BytesArray, size: Size | None = None, mode: str = "RGB", upright: bool = False
 ) -> Array | RaggedArray:
-    """uint8 (n, height, width, channels) with a `size`, and otherwise rows with their own shapes."""
-    pictures = _pictures(strings, size, mode, upright)
-    if size is None:
-        images = [turned(picture.pixels, picture.orientation) for picture in pictures]
-        flat = np.concatenate([np.empty(0, np.uint8), *(image.reshape(-1) for image in images)])
-        return shaped_rows(flat, np.array([image.shape for image in images], np.int64).reshape(-1, 3))
-    shape = (len(strings.offsets) - 1, *size, CHANNELS[mode])
-    batch = _core.pooled_bytes(math.prod(shape)).reshape(shape)
-    waiting, held = [], 0
-    for picture, out in zip(pictures, batch, strict=True):
-        waiting.append((picture, out))
-        held += picture.pixels.size
-        if held >= _MOST_WAITING_BYTES:
-            _resize(waiting)
-            waiting, held = [], 0
-    _resize(waiting)
-    return batch
+    """(n, height, width, channels) with a `size`, and otherwise rows with their own shapes.
+
+    `IDS` has no channel axis. `STORED` always gives rows, whose channels may differ.
+    """
+    files = Encoded(strings, mode, upright)
+    if mode not in CHANNELS:
+        pictures = [files.decoded(frame, size) for frame in range(len(files))]
+        shapes = np.array([pixels.shape for pixels in pictures], np.int64).reshape(-1, 3)
+        if mode == STORED:
+            return shaped_rows(joined(pictures), shapes)
+        return joined(pictures).reshape(-1, *size) if size else shaped_rows(joined(pictures), shapes[:, :2])
+    if size is not None:
+        return files.stretched(size)
+    axes = files.whole()
+    shapes = np.column_stack([axes[..., cuts.LENGTH].astype(np.int64), np.full(len(axes), CHANNELS[mode])])
+    return shaped_rows(files.painted(axes), shapes)
 
 
-def decode_image(data: Data, size: Size | None = None, mode: str = "RGB", upright: bool = False) -> Array:
-    """The pixels that `decode_images` gives for one image. Raises `BadImage`."""
-    picture = _picture(data, size, mode, upright)
-    if size is None:
-        return np.ascontiguousarray(turned(picture.pixels, picture.orientation))
-    out = np.empty((*size, CHANNELS[mode]), np.uint8)
-    _resize([(picture, out)])
-    return out
+def decode_image(
+    data: Data, size: Size | None = None, mode: str = "RGB", upright: bool = False, *, warns: bool = True
+) -> Array:
+    """The pixels that `decode_images` gives for one image, always with a channel axis. Raises `BadImage`."""
+    if mode not in CHANNELS:
+        picture = stored.decode_ids(data, upright) if mode == IDS else stored.decode(data, upright)
+        pixels = turned(picture.pixels, picture.orientation)
+        if size is None or size == pixels.shape[:2]:
+            return np.ascontiguousarray(pixels)
+        sizes = np.array([pixels.shape[:2]])
+        (axes,) = cuts.moved(cuts.whole(sizes), cuts.Move(0 * sizes, sizes, np.array(size)), False)
+        return cuts.nearest(pixels, axes, 0) if mode == IDS else cuts.blended(pixels, axes)
+    if data[:3] == jpeg.START:
+        picture = jpeg.decode(data, mode, upright, size=size)
+    else:
+        picture = pillow.decode(data, mode, upright, size)
+    if warns:
+        _warn_of_loss(picture, mode)
+    pixels = picture.pixels
+    if size is not None:
+        pixels = np.empty((*stored_size(size, picture.orientation), CHANNELS[mode]), np.uint8)
+        _core.resize([(picture.pixels, float(picture.height), float(picture.width), pixels)])
+    return np.ascontiguousarray(turned(pixels, picture.orientation))
 
 
-def _picture(data: Data, size: Size | None, mode: str, upright: bool) -> Picture:
-    return (jpeg.decode if data[:3] == jpeg.START else pillow.decode)(data, mode, size, upright)
+def joined(frames: Sequence[Array]) -> Array:
+    """Flat, in a type that holds them all."""
+    return np.concatenate([frame.reshape(-1) for frame in frames] or [np.empty(0, np.uint8)])
 
 
-def _pictures(strings: BytesArray, size: Size | None, mode: str, upright: bool) -> Iterator[Picture]:
-    data = np.ascontiguousarray(strings.data).data
-    for row, (start, stop) in enumerate(itertools.pairwise(strings.offsets.tolist())):
+def _warn_of_loss(picture: Picture, mode: str) -> None:
+    if picture.loss:
+        warn(f"Reading a picture in mode {mode!r} drops {picture.loss}. mode='stored' keeps all of it.")
+
+
+class Encoded:
+    """Frames as their files' bytes. Its methods raise what `fault` makes of (frame, problem, advice)."""
+
+    def __init__(
+        self,
+        strings: BytesArray,
+        mode: str,
+        upright: bool,
+        fault: Callable[[int, str, str], RowError] = RowError,
+    ) -> None:
+        self._data, self._offsets = np.ascontiguousarray(strings.data), np.ascontiguousarray(strings.offsets)
+        self.mode, self._upright, self._fault = mode, upright, fault
+
+    def __len__(self) -> int:
+        return len(self._offsets) - 1
+
+    @contextlib.contextmanager
+    def _file(self, frame: int) -> Iterator[Data]:
         try:
-            yield _picture(data[start:stop], size, mode, upright)
+            yield self._data[self._offsets[frame] : self._offsets[frame + 1]].data
         except BadImage as error:
-            raise RowError(
-                row, f"{error}. To get the bytes undecoded, read it as sf.Fixed('bytes')."
-            ) from None
+            advice = "To get the bytes undecoded, read it as sf.Fixed('bytes')."
+            raise self._fault(frame, f"{error}.", advice) from None
 
+    @functools.cached_property
+    def _headers(self) -> tuple[Array, Array, Array]:
+        """Sizes as stored, orientations, and which frames are JPEGs. The others stand as single pixels."""
+        fields = _core.jpeg_headers(self._data, self._offsets).reshape(-1, 4)
+        pixels = fields[:, 0] * fields[:, 1]
+        known = (fields[:, 3] == 1) & (pixels > 0) & (pixels <= MOST_PIXELS)
+        return (
+            np.where(known[:, None], fields[:, :2], 1),
+            np.where(known & self._upright, fields[:, 2], 1),
+            known,
+        )
 
-def _resize(pairs: list[tuple[Picture, Array]]) -> None:
-    """Fill each array with its picture. Turning comes last, when there are usually fewer pixels to move."""
-    jobs, turns = [], []
-    for (pixels, height, width, orientation), out in pairs:
-        target = out
-        if orientation != 1:
-            target = np.empty((*stored_size(out.shape[:2], orientation), out.shape[2]), np.uint8)
-            turns.append((out, turned(target, orientation)))
-        jobs.append((pixels, float(height), float(width), target))
-    _core.resize(jobs)
-    for out, view in turns:
-        out[...] = view
+    def decoded(self, frame: int, size: Size | None = None) -> Array:
+        with self._file(frame) as data:
+            return decode_image(data, size, self.mode, self._upright)
+
+    def unmirrored(self, frame: int) -> Array:
+        """What the axes from `whole` apply to."""
+        down, across = cuts.REVERSALS[self._headers[1][frame]]
+        return self.decoded(frame)[:: -1 if down else 1, :: -1 if across else 1]
+
+    def stretched(self, size: Size) -> Array:
+        sizes, orientations, is_jpeg = self._headers
+        axes = cuts.whole(sizes, orientations)
+        axes[..., cuts.STEP], axes[..., cuts.LENGTH] = axes[..., cuts.LENGTH] / size, size
+        canvas = Canvas(axes, CHANNELS[self.mode])
+        batch = canvas.bytes.reshape(len(self), *size, CHANNELS[self.mode])
+        for frame in self._paint_jpegs(
+            canvas, jpeg.shrinks(sizes, axes[..., cuts.STEP].min(axis=1)), is_jpeg
+        ):
+            batch[frame] = self.decoded(frame, size)
+        return batch
+
+    def whole(self) -> Array:
+        """The axes for all of each frame, from the headers alone."""
+        sizes, orientations, is_jpeg = self._headers
+        for frame in np.flatnonzero(~is_jpeg).tolist():
+            with self._file(frame) as data:
+                read = jpeg.header if data[:3] == jpeg.START else pillow.header
+                sizes[frame], orientations[frame] = read(data, self._upright)
+        return cuts.whole(sizes, orientations)
+
+    def painted(self, axes: Array, levels: Levels | None = None) -> Array:
+        """The batch's bytes, for axes that came from `whole`."""
+        sizes, orientations, is_jpeg = self._headers
+        shrinks = np.where(
+            is_jpeg, jpeg.shrinks(sizes, axes[..., cuts.STEP].min(axis=1) / _LEAST_STEP_LEFT), 1
+        )
+        canvas = Canvas(axes, CHANNELS[self.mode], levels)
+        for frame in self._paint_jpegs(canvas, shrinks, is_jpeg):
+            with self._file(frame) as data:
+                if is_jpeg[frame]:
+                    picture = jpeg.decode(data, self.mode, self._upright, shrink=int(shrinks[frame]))
+                else:
+                    picture = pillow.decode(data, self.mode, self._upright)
+                if picture.pixels.shape[:2] != tuple(-(-sizes[frame] // shrinks[frame])):
+                    raise BadImage("its headers disagree about its size")
+            _warn_of_loss(picture, self.mode)
+            canvas.paint_one(frame, picture.pixels, orientations[frame] > 4, shrinks[frame])
+        return canvas.bytes
+
+    def _paint_jpegs(self, canvas: Canvas, shrinks: Array, is_jpeg: Array) -> list[int]:
+        starts, stops = self._offsets[:-1], self._offsets[1:]
+        return canvas.paint_jpegs(
+            self._data, starts, np.where(is_jpeg, stops, starts), self._headers[1] > 4, shrinks
+        )

@@ -1,4 +1,4 @@
-"""Decoding JPEG with libjpeg-turbo, strictly.
+"""Decoding one JPEG with simplejpeg, strictly. This has the last word on whatever the core leaves alone.
 
 libjpeg paints over damage and only warns, so every warning is an error here. The few that cameras and
 editors cause in whole pictures are avoided by mending the file's framing and decoding again.
@@ -10,18 +10,18 @@ import contextlib
 import re
 from collections.abc import Iterator
 
+import numpy as np
 import simplejpeg
 
 from .. import _core
 from .._arrays import Array
 from .._base.units import MiB
 from . import pillow
-from .picture import CHANNELS, BadImage, Data, Picture, Size, check_pixels, exif_orientation, stored_size
+from .picture import CHANNELS, BadImage, Data, Picture, Size, check_pixels, stored_size
 
 START = b"\xff\xd8\xff"
 _END = b"\xff\xd9"
-_JFIF, _EXIF, _ADOBE, _SCAN = 0xE0, 0xE1, 0xEE, 0xDA
-_FRAMES = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
+_JFIF, _ADOBE, _SCAN = 0xE0, 0xEE, 0xDA
 _SEQUENTIAL_FRAMES = (0xC0, 0xC1)
 _SEGMENT = re.compile(rb"\xff[\xc0-\xcf\xda-\xfe]")
 _COLORSPACES = {"L": "GRAY", "RGB": "RGB", "RGBA": "RGBA"}
@@ -29,24 +29,39 @@ _CUT_SHORT = "the JPEG is cut short"
 
 # Below this, several of libjpeg's scales give the same size, so the size does not say which it took.
 _LEAST_SCALED_SIDE = 16
+# Other eighths have no SIMD code, and take longer than the next power of two.
+_SHRINKS = np.array([1, 1, 2, 2, 4, 4, 4, 4, 8])
 _MOST_POOLED_BYTES = 4 * MiB
 
 
-def decode(data: Data, mode: str, size: Size | None, upright: bool) -> Picture:
-    """With `size`, the picture may come back smaller than it is, but no smaller than that."""
-    height, width, orientation = _header(data)
-    orientation = orientation if upright else 1
+def header(data: Data, upright: bool) -> tuple[Size, int]:
+    """Its size as stored, and its orientation."""
+    height, width, orientation, whole = _core.jpeg_headers(
+        np.frombuffer(data, np.uint8), np.array([0, len(data)])
+    ).tolist()
+    if not whole:
+        raise BadImage(_CUT_SHORT)
+    if not height and not width:
+        raise BadImage("the JPEG is damaged: it has no frame header")
     check_pixels(height, width)
-    shrink = 1
+    return (height, width), orientation if upright else 1
+
+
+def shrinks(sizes: Array, room: Array) -> Array:
+    """How many times smaller to decode pictures that could be `room` times smaller."""
+    return np.where(sizes.min(axis=1) >= _LEAST_SCALED_SIDE, _SHRINKS[room.clip(max=8).astype(np.intp)], 1)
+
+
+def decode(data: Data, mode: str, upright: bool, *, size: Size | None = None, shrink: int = 1) -> Picture:
+    """With `size` in place of `shrink`, the picture may come back smaller than it is, but no smaller than that."""
+    (height, width), orientation = header(data, upright)
     if size is not None and min(height, width) >= _LEAST_SCALED_SIDE:
         wanted = stored_size(size, orientation)
-        # Other eighths have no SIMD code, and take longer than the next power of two.
-        room = min(height // wanted[0], width // wanted[1])
-        shrink = 8 if room >= 8 else 4 if room >= 4 else 2 if room >= 2 else 1
+        shrink = int(_SHRINKS[min(height // wanted[0], width // wanted[1], 8)])
     scaled = -(-height // shrink), -(-width // shrink)
-    # A picture that is only to be resized is soon freed, and malloc would fault its pages in each time.
+    # The pixels are soon freed, and malloc would fault its pages in each time.
     count = scaled[0] * scaled[1] * CHANNELS[mode]
-    buffer = _core.pooled_bytes(count) if size is not None and count <= _MOST_POOLED_BYTES else None
+    buffer = _core.pooled_bytes(count) if count <= _MOST_POOLED_BYTES else None
     try:
         pixels = _strictly(data, mode, scaled if shrink > 1 else (0, 0), buffer)
     except ValueError:
@@ -77,19 +92,6 @@ def _segments(data: Data) -> Iterator[tuple[int, int, int]]:
         if at > len(data):
             raise BadImage(_CUT_SHORT)
         yield marker, start, at
-
-
-def _header(data: Data) -> tuple[int, int, int]:
-    """Height, width and orientation. Asking the library would give up the GIL once more for each image."""
-    size, orientation = None, 0
-    for marker, start, stop in _segments(data):
-        if marker in _FRAMES and size is None and stop - start >= 9:
-            size = data[start + 5] << 8 | data[start + 6], data[start + 7] << 8 | data[start + 8]
-        elif marker == _EXIF and not orientation and data[start + 4 : start + 8] == b"Exif":
-            orientation = exif_orientation(data[start + 4 : stop])
-    if size is None:
-        raise BadImage("the JPEG is damaged: it has no frame header")
-    return *size, orientation or 1
 
 
 def _mended_header(data: Data) -> bytes:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import struct
 from typing import NamedTuple, TypeAlias
 
 from .._arrays import Array
@@ -14,8 +13,6 @@ Data: TypeAlias = bytes | memoryview
 MOST_PIXELS = 1 << 28
 
 CHANNELS = {"L": 1, "RGB": 3, "RGBA": 4}
-
-_ORIENTATION_TAG = 0x0112
 
 
 class BadImage(Exception):
@@ -32,6 +29,7 @@ class Picture(NamedTuple):
     height: float
     width: float
     orientation: int
+    loss: str = ""  # What the file holds and the pixels do not, in words.
 
 
 def check_pixels(height: int, width: int) -> None:
@@ -41,23 +39,6 @@ def check_pixels(height: int, width: int) -> None:
         )
     if height < 1 or width < 1:
         raise BadImage(f"its header gives a size of {height} by {width} pixels")
-
-
-def exif_orientation(exif: Data) -> int:
-    """From 1 (upright) to 8. Broken metadata is common and leaves the pixels whole, so it counts as 1."""
-    tiff = exif[6:] if exif[:4] == b"Exif" else exif
-    order = "<" if tiff[:2] == b"II" else ">"
-    try:
-        (directory,) = struct.unpack_from(order + "I", tiff, 4)
-        (entries,) = struct.unpack_from(order + "H", tiff, directory)
-        for at in range(directory + 2, directory + 2 + 12 * entries, 12):
-            tag, kind = struct.unpack_from(order + "HH", tiff, at)
-            if tag == _ORIENTATION_TAG:
-                (value,) = struct.unpack_from(order + ("I" if kind == 4 else "H"), tiff, at + 8)
-                return int(value) if 1 <= value <= 8 else 1
-    except struct.error:
-        pass
-    return 1
 
 
 def stored_size(size: Size, orientation: int) -> Size:

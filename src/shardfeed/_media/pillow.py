@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import io
+import re
 import struct
 import zlib
 from collections.abc import Iterator
@@ -11,16 +12,19 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
+from .. import _core
 from .._arrays import Array
 from .._base import magic
-from .picture import BadImage, Data, Picture, Size, check_pixels, exif_orientation, stored_size
+from .._base.errors import MissingExtraError
+from .picture import BadImage, Data, Picture, Size, check_pixels, stored_size
 
 ODD_SAMPLING = "Could not determine subsampling"
 SIGNATURE_BYTES = magic.MAGIC_BYTES
 
 # Handing pixels to NumPy copies them twice, so larger images are shrunk first.
 _MOST_COPIED_PIXELS = 1 << 22
-_BITS_PER_SAMPLE_TAG = 258
+_BITS_PER_SAMPLE_TAG, _SAMPLES_PER_PIXEL_TAG = 258, 277
+_PNG_METADATA = re.compile(rb"eXIf|Xtexif|Raw profile type exif|XML:com.adobe.xmp")
 
 
 def format_of(data: Data) -> str | None:
@@ -28,34 +32,97 @@ def format_of(data: Data) -> str | None:
     return name if (name := magic.format_of(data)) in magic.PICTURES else None
 
 
-def decode(data: Data, mode: str, size: Size | None, upright: bool) -> Picture:
+def header(data: Data, upright: bool) -> tuple[Size, int]:
+    """Its size as stored, and its orientation, with as little decoding as can be."""
+    name = known_format(data)
+    with explained(name):
+        if name == "PNG" and data[12:16] == b"IHDR" and not (upright and _PNG_METADATA.search(data)):
+            width, height = struct.unpack_from(">II", data, 16)
+            check_pixels(height, width)
+            return (height, width), 1
+        # A PNG's metadata may follow its pixels.
+        image = loaded(data, name) if name == "PNG" else opened(io.BytesIO(data), name)
+        return (image.height, image.width), orientation_of(image, upright)
+
+
+def decode(data: Data, mode: str, upright: bool, size: Size | None = None) -> Picture:
     """The first frame. With `size`, it may come back resized already."""
     from PIL import Image
 
-    name = _known_format(data)
-    with _explained(name):
-        image = _open(io.BytesIO(data), name)
-        if name == "PNG":
-            _check_png(memoryview(data))
-        image.load()
-        # Pillow turns a TIFF upright itself.
-        orientation = 1 if name == "TIFF" or not upright else exif_orientation(image.info.get("exif") or b"")
+    name = known_format(data)
+    with explained(name):
+        image = loaded(data, name)
+        orientation, loss = orientation_of(image, upright), _loss(image, data, mode)
         image = _in_mode(image, mode)
         # Pillow also weights colours by their alpha, so that hidden ones do not bleed into the picture.
         if size is not None and (mode == "RGBA" or image.height * image.width > _MOST_COPIED_PIXELS):
             image = image.resize(stored_size(size, orientation)[::-1], Image.Resampling.BILINEAR)
-        return Picture(_pixels(image), image.height, image.width, orientation)
+        return Picture(pixels_of(image), image.height, image.width, orientation, loss)
+
+
+def loaded(data: Data, name: str) -> Any:
+    image = opened(io.BytesIO(data), name)
+    if name == "PNG":
+        _check_png(memoryview(data))
+    image.load()
+    return image
+
+
+def orientation_of(image: Any, upright: bool) -> int:
+    """From the places where Pillow's `exif_transpose` looks. Pillow turns a TIFF upright itself."""
+    if image.format == "TIFF" or not upright:
+        return 1
+    exif, xmp = image.info.get("exif"), image.info.get("xmp") or image.info.get("XML:com.adobe.xmp") or b""
+    if not exif and (profile := image.info.get("Raw profile type exif")):  # As ImageMagick writes it.
+        with contextlib.suppress(ValueError):
+            exif = bytes.fromhex("".join(profile.split("\n")[3:]))
+    return _core.orientation(
+        *(part.encode() if isinstance(part, str) else part for part in (exif or b"", xmp))
+    )
+
+
+def depth_of(image: Any, data: Data) -> tuple[int, int]:
+    """The bands in the file, and the bits in each. Pillow's mode may have fewer of either."""
+    bands = len(image.getbands())
+    if image.format == "PNG":
+        return {0: 1, 2: 3, 3: 1, 4: 2, 6: 4}[data[25]], data[24]
+    if image.format == "TIFF":
+        return image.tag_v2.get(_SAMPLES_PER_PIXEL_TAG, 1), max(image.tag_v2.get(_BITS_PER_SAMPLE_TAG, [1]))
+    if image.format == "JPEG2000" and (found := re.search(rb"\xff\x4f\xff\x51.{37}(.)(.)", data, re.DOTALL)):
+        return ord(found[1]), (ord(found[2]) & 0x7F) + 1
+    if image.format == "AVIF" and (found := re.search(rb"pixi\0{4}.(.)", data[:4096], re.DOTALL)):
+        return bands, ord(found[1])
+    if image.format == "PPM" and image.mode != "1":
+        return bands, ppm_top(data).bit_length()
+    return bands, 8
+
+
+def ppm_top(data: Data) -> int:
+    """The value that stands for white."""
+    return int(re.sub(rb"#.*", b"", data[:4096]).split(maxsplit=4)[3])
+
+
+def _loss(image: Any, data: Data, mode: str) -> str:
+    bands, bits = depth_of(image, data)
+    # Formats for any number of bands often call near infrared alpha. An opaque band holds nothing.
+    other_alpha = image.format in ("TIFF", "JPEG2000") and image.mode.endswith("A") and mode != "RGBA"
+    extra = bands > len(image.getbands()) or (
+        other_alpha and image.getchannel("A").getextrema() != (255, 255)
+    )
+    return " and ".join(
+        [f"the last of its {bands} bands"] * extra + [f"all but 8 of its {bits} bits"] * (bits > 8)
+    )
 
 
 def decode_odd_jpeg(unended: bytes, mode: str, shrink: int) -> Array:
     """A JPEG, less its end marker, with chroma sampling that libjpeg-turbo's simple interface refuses."""
 
     def decoded(ending: bytes) -> Array:
-        image = _open(io.BytesIO(unended + ending + b"\xff\xd9"), "JPEG")
+        image = opened(io.BytesIO(unended + ending + b"\xff\xd9"), "JPEG")
         image.draft(None, (image.width // shrink, image.height // shrink))
-        return _pixels(_in_mode(image, mode))
+        return pixels_of(_in_mode(image, mode))
 
-    with _explained("JPEG"):
+    with explained("JPEG"):
         pixels = decoded(b"")
         # Pillow hides libjpeg's warnings. But bytes after the last block matter only if blocks are missing.
         if not np.array_equal(pixels, decoded(b"\x5a\xa5" * 64)):
@@ -65,14 +132,14 @@ def decode_odd_jpeg(unended: bytes, mode: str, shrink: int) -> Array:
 
 def count_pixels(stream: BinaryIO) -> int:
     """From the header alone."""
-    name = _known_format(stream.read(SIGNATURE_BYTES))
+    name = known_format(stream.read(SIGNATURE_BYTES))
     stream.seek(0)
-    with _explained(name):
-        image = _open(stream, name)
+    with explained(name):
+        image = opened(stream, name)
     return int(image.height * image.width)
 
 
-def _known_format(data: Data) -> str:
+def known_format(data: Data) -> str:
     name = format_of(data)
     if name is None:
         found = f"it is not an image in a known format: it starts with {bytes(data[:24])!r}"
@@ -81,16 +148,21 @@ def _known_format(data: Data) -> str:
 
 
 @contextlib.contextmanager
-def _explained(name: str) -> Iterator[None]:
+def explained(name: str) -> Iterator[None]:
     try:
         yield
-    except (BadImage, MemoryError):
+    except (BadImage, MemoryError, MissingExtraError):
         raise
     except Exception as error:  # Pillow's decoders raise a dozen types.
-        raise BadImage(f"the {name} cannot be decoded ({error or type(error).__name__})") from None
+        hint = (
+            ", though mode='stored' reads more kinds"
+            if name == "TIFF" and isinstance(error, SyntaxError)
+            else ""
+        )
+        raise BadImage(f"the {name} cannot be decoded ({error or type(error).__name__}){hint}") from None
 
 
-def _open(stream: BinaryIO, name: str) -> Any:
+def opened(stream: BinaryIO, name: str) -> Any:
     """`Image.open` would apply Pillow's own pixel limit, which can only be lifted for the whole process."""
     from PIL import Image
 
@@ -130,11 +202,13 @@ def _in_mode(image: Any, mode: str) -> Any:
         if clear is not None:
             image.putalpha(Image.fromarray(deep != clear))
     elif image.mode in ("I", "F"):
-        raise BadImage("its values are signed, 32-bit or floating-point, with no set range to scale to uint8")
+        raise BadImage(
+            "its values are signed, 32-bit or floating-point, with no set range, so it needs mode='stored'"
+        )
     elif image.mode == "P" and "transparency" in image.info:
         image = image.convert("RGBA")
     return image if image.mode == mode else image.convert(mode)
 
 
-def _pixels(image: Any) -> Array:
+def pixels_of(image: Any) -> Array:
     return np.asarray(image).reshape(image.height, image.width, -1)

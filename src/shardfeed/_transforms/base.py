@@ -2,16 +2,24 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 
-from .._arrays import Batch, BytesArray, RaggedArray
+from .._arrays import Batch, BytesArray, Column, RaggedArray
 from .._arrays.plain import as_column
 from .._base.errors import SchemaError, UsageError, no_such_feature
+from .._media.pending import Draft, Pending, drafted, finished, in_the_batch
+
+T = TypeVar("T")
+Rng: TypeAlias = "np.random.Generator | None"
+
+# For a field that is stored only where it is not the default, so that releases without it can read the rest.
+OPTIONAL = {"optional": True}
 
 
 class Describable(Protocol):
@@ -21,16 +29,48 @@ class Describable(Protocol):
     def describe(self, *, top: int | None = ...) -> Mapping[str, Mapping[str, Any]]: ...
 
 
+class BuiltInTransform:
+    """It works on drafts, in which pictures may be `Pending`. A run of these then makes one pass over them."""
+
+    @property
+    def draws_by_row(self) -> bool:
+        return self.built_in
+
+    @property
+    def built_in(self) -> bool:
+        """Not a subclass that does something else when it is called."""
+        return type(self).__call__ is BuiltInTransform.__call__
+
+    @property
+    def takes_pending(self) -> tuple[str, ...]:
+        return ()
+
+    def draft(self, batch: Mapping[str, Column | Pending], rng: Rng) -> Draft:
+        raise NotImplementedError
+
+    def __call__(self, batch: Mapping[str, Any], rng: Rng = None) -> Batch:
+        if not isinstance(batch, Mapping):
+            raise UsageError(f"A transform takes a dict of features, not a {type(batch).__name__}.")
+        with in_the_batch():
+            return finished(self.draft(batch, rng))
+
+    @contextlib.contextmanager
+    def _reading(self, batch: Mapping[str, T], name: str) -> Iterator[T]:
+        """A feature, which errors then name."""
+        if name not in batch:
+            raise no_such_feature(name, batch, "the batch")
+        try:
+            yield batch[name]
+        except SchemaError as error:
+            raise SchemaError(f"{type(self).__name__} of {name!r}: {error.problem}", error.advice) from None
+
+
 @dataclass(frozen=True)
-class BatchTransform:
+class BatchTransform(BuiltInTransform):
     features: Any
 
     def __post_init__(self) -> None:
-        given = self.features
-        names = tuple(given) if isinstance(given, Iterable) and not isinstance(given, str) else (given,)
-        if not names or not all(isinstance(name, str) for name in names) or len(set(names)) < len(names):
-            raise UsageError(f"Expected a feature's name, or a list of different names, not {given!r:.80}.")
-        self._set(features=names)
+        self._set(features=feature_names(self.features))
         self._check_options()
 
     def _set(self, **fields: Any) -> None:
@@ -40,22 +80,20 @@ class BatchTransform:
     def _check_options(self) -> None:
         """Check the fields, and make them hashable values that JSON can hold."""
 
-    def __call__(self, batch: Mapping[str, Any], rng: np.random.Generator | None = None) -> Batch:
-        if not isinstance(batch, Mapping):
-            raise UsageError(f"A transform takes a dict of features, not a {type(batch).__name__}.")
+    def draft(self, batch: Mapping[str, Column | Pending], rng: Rng) -> Draft:
         result, shared = dict(batch), dict[str, Any]()
         for name in self.features:
-            if name not in batch:
-                raise no_such_feature(name, batch, "the batch")
-            try:
-                result[name] = self._column(as_column(batch[name]), rng, shared)
-            except SchemaError as error:
-                raise SchemaError(
-                    f"{type(self).__name__} of {name!r}: {error.problem}", error.advice
-                ) from None
+            with self._reading(batch, name) as column:
+                result[name] = self._pending(column, rng, shared)
         return result
 
-    def _column(self, column: Any, rng: np.random.Generator | None, shared: dict[str, Any]) -> Any:
+    def _pending(self, column: Any, rng: Rng, shared: dict[str, Any]) -> Any:
+        """`_column`, for one that may be `Pending` or plain."""
+        return self._column(
+            column.finished() if isinstance(column, Pending) else as_column(column), rng, shared
+        )
+
+    def _column(self, column: Any, rng: Rng, shared: dict[str, Any]) -> Any:
         """`shared` carries random choices from one feature of a batch to the next."""
         if isinstance(column, RaggedArray):
             return RaggedArray(self._column(column.values, rng, shared), column.offsets, column.shapes)
@@ -72,12 +110,36 @@ def expect_kind(values: Any, kinds: str, expected: str, advice: str) -> None:
         raise SchemaError(f"expected {expected}, but found {'strings' if text else values.dtype}.{advice}")
 
 
+def feature_names(given: object, least: int = 1) -> tuple[str, ...]:
+    names = tuple(given) if isinstance(given, Iterable) and not isinstance(given, str) else (given,)
+    strings = tuple(name for name in names if isinstance(name, str))
+    if len(names) < least or len(set(strings)) < len(names):
+        raise UsageError(f"Expected a feature's name, or a list of different names, not {given!r:.80}.")
+    return strings
+
+
+def number_range(name: str, given: object, least: float, greatest: float = math.inf) -> tuple[float, float]:
+    pair = np.asarray(given)
+    if (
+        pair.shape != (2,)
+        or pair.dtype.kind not in "iuf"
+        or not least <= pair[0] <= pair[1] <= min(greatest, 1e30)
+    ):
+        raise UsageError(
+            f"{name} must be a range within {least:g} to {greatest:g}, the lower end first, not {given!r:.80}."
+        )
+    return float(pair[0]), float(pair[1])
+
+
+def as_pictures(column: object) -> Pending:
+    return column if isinstance(column, Pending) else Pending.decoded(as_column(column))
+
+
 def apply(
-    transforms: Iterable[Callable[[Any, Any], Batch]],
-    batch: Mapping[str, Any],
-    rng: np.random.Generator | None = None,
+    transforms: Iterable[Callable[[Any, Any], Batch]], batch: Mapping[str, Any], rng: Rng = None
 ) -> Batch:
     """Run transforms one after another, as a loader does."""
-    for transform in transforms:
-        batch = transform(batch, rng)
-    return dict(batch)
+    with in_the_batch():
+        for transform in transforms:
+            batch = drafted(transform, batch, rng)
+        return dict(finished(batch))

@@ -1,23 +1,100 @@
-"""Random changes to each image of a batch."""
+"""Transforms that move pixels, and with them masks and boxes."""
 
 from __future__ import annotations
 
-from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, ClassVar
 
 import numpy as np
 
-from .._arrays import Array, RaggedArray, dense_if_uniform
+from .._arrays import Array, Column, RaggedArray
 from .._arrays.plain import as_column
+from .._base.draws import draws_by_row, row_uniforms
 from .._base.errors import SchemaError, UsageError, whole_number
-from .base import BatchTransform
+from .._media.cuts import Move
+from .._media.pending import Draft, Pending
+from .._schema.specs.image import checked_size
+from .base import OPTIONAL, BatchTransform, Rng, as_pictures, feature_names, number_range
+from .boxes import box_groups, moved_corners, moved_sides
+
+# Rows of boxes, with a label or a score, are no wider.
+_MOST_BOX_WIDTH = 6
+_ATTEMPTS = 10
 
 
 @dataclass(frozen=True)
-class RandomFlip(BatchTransform):
+class Geometric(BatchTransform):
+    """`masks` and `boxes` name the features that follow the first picture."""
+
+    _: KW_ONLY
+    masks: Any = field(default=(), metadata=OPTIONAL)
+    boxes: Any = field(default=(), metadata=OPTIONAL)
+    mask_fill: float = field(default=0, metadata=OPTIONAL)
+
+    _picks_a_place: ClassVar[bool] = False  # At random, so that all its pictures must have one size.
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        masks, boxes = (
+            feature_names(() if names is None else names, 0) for names in (self.masks, self.boxes)
+        )
+        feature_names((*self.features, *masks, *boxes))
+        fill = self.mask_fill.item() if isinstance(self.mask_fill, np.generic) else self.mask_fill
+        if not isinstance(fill, int | float) or not np.isfinite(fill):
+            raise UsageError(f"mask_fill must be a number, not {fill!r:.80}.")
+        self._set(masks=masks, boxes=boxes, mask_fill=fill)
+
+    @property
+    def takes_pending(self) -> tuple[str, ...]:
+        return (*self.features, *self.masks)
+
+    def _move(self, sizes: Array, rng: Rng) -> Move:
+        """For pictures of these heights and widths."""
+        raise NotImplementedError
+
+    def draft(self, batch: Mapping[str, Column | Pending], rng: Rng) -> Draft:
+        result, pictures, all_sizes = dict(batch), {}, {}
+        for name in self.features:
+            with self._reading(batch, name) as column:
+                pictures[name] = as_pictures(column)
+                all_sizes[name] = pictures[name].row_sizes()
+        first, sizes = self.features[0], all_sizes[self.features[0]]
+        alike = all(np.array_equal(own, sizes) for own in all_sizes.values())
+        for name, own in all_sizes.items():
+            with self._reading(batch, name):
+                # Where sizes must agree, that is the plainer complaint.
+                _expect_no_boxes(pictures[name], own, alike or self._picks_a_place)
+                if len(own) != len(sizes) or (self._picks_a_place and not np.array_equal(own, sizes)):
+                    raise SchemaError(f"its images differ in size or number from those of {first!r}.")
+                if name == first:
+                    move = self._move(sizes, rng)
+                same = np.array_equal(own, sizes)
+                own_move = move if same else self._move(own, None)._replace(mirrored=move.mirrored)
+                result[name] = pictures[name].moved(own_move, fill=self.mask_fill * pictures[name].is_mask)
+        for name in self.masks:
+            with self._reading(batch, name) as column:
+                result[name] = _as_masks(column, sizes, first).moved(move, True, self.mask_fill)
+        for group in box_groups(self.boxes, batch):
+            columns = []
+            for name in group:
+                with self._reading(batch, name) as column:
+                    columns.append(as_column(column))
+            with self._reading(batch, group[0]):
+                moved = (
+                    moved_sides(columns, move, sizes)
+                    if len(group) > 1
+                    else [moved_corners(columns[0], move, sizes)]
+                )
+            result.update(zip(group, moved, strict=True))
+        return result
+
+
+@dataclass(frozen=True)
+class RandomFlip(Geometric):
     """Mirrors each image left to right, or with `vertical` top to bottom, with a chance of a half.
 
-    Several features, such as an image and its mask, flip together. Without `rng`, nothing is flipped.
+    Several features flip together. Without `rng`, nothing is flipped.
     """
 
     _: KW_ONLY
@@ -26,80 +103,148 @@ class RandomFlip(BatchTransform):
     def _check_options(self) -> None:
         self._set(vertical=bool(self.vertical))
 
-    def _column(self, column: Any, rng: np.random.Generator | None, shared: dict[str, Any]) -> Any:
-        images, _ = _images(column)
-        if rng is None:
-            return images
-        if "chosen" not in shared:
-            shared["chosen"] = rng.random(len(images)) < 0.5
-        chosen, axis = shared["chosen"], 0 if self.vertical else 1
-        if len(chosen) != len(images):
-            raise SchemaError(f"it has {len(images):,} images, but {self.features[0]!r} has {len(chosen):,}.")
-        if isinstance(images, RaggedArray):
-            flipped: Any = RaggedArray(np.array(images.values), images.offsets, images.shapes)
-            for row in np.flatnonzero(chosen):
-                flipped[row][...] = np.flip(images[row], axis)
-        else:
-            flipped = images.copy()
-            flipped[chosen] = np.flip(images[chosen], axis + 1)
-        return flipped
+    def _move(self, sizes: Array, rng: Rng) -> Move:
+        mirrored = np.zeros(sizes.shape, bool)
+        if rng is not None:
+            chances = row_uniforms(rng, len(sizes), 1)[:, 0] if draws_by_row(rng) else rng.random(len(sizes))
+            mirrored[:, 0 if self.vertical else 1] = chances < 0.5
+        return Move(np.zeros_like(sizes), sizes, None, mirrored)
 
 
 @dataclass(frozen=True)
-class RandomCrop(BatchTransform):
+class RandomCrop(Geometric):
     """Cuts `size`, or (height, width), from a random place in each image, after `padding` it with zeros.
 
-    Several features, such as an image and its mask, are cut at one place. Without `rng`, that is the centre.
+    Several features are cut at one place. Without `rng`, that is the centre.
     """
 
     size: Any
     _: KW_ONLY
     padding: int = 0
 
-    def _check_options(self) -> None:
-        size = (self.size, self.size) if np.ndim(self.size) == 0 else tuple(self.size)
-        if len(size) != 2:
-            raise UsageError(f"size must be (height, width), not {self.size!r}.")
-        self._set(size=tuple(whole_number("size", side, 1) for side in size))
-        self._set(padding=whole_number("padding", self.padding, 0))
+    _picks_a_place = True
 
-    def _column(self, column: Any, rng: np.random.Generator | None, shared: dict[str, Any]) -> Any:
-        images, sizes = _images(column)
+    def _check_options(self) -> None:
+        self._set(size=checked_size(self.size), padding=whole_number("padding", self.padding, 0))
+
+    def _move(self, sizes: Array, rng: Rng) -> Move:
         slack = sizes + 2 * self.padding - self.size
         if (short := (slack < 0).any(axis=1)).any():
             found = tuple(sizes[short.argmax()].tolist())
-            raise SchemaError(f"cannot cut {self.size} from an image of {found}. Resize it, or add padding.")
-        if not np.array_equal(shared.setdefault("sizes", sizes), sizes):
-            raise SchemaError(f"its images differ in size or number from those of {self.features[0]!r}.")
-        if "corners" not in shared:
-            shared["corners"] = slack // 2 if rng is None else rng.integers(slack + 1)
-        corners = shared["corners"]
-        if not isinstance(images, RaggedArray):
-            return self._cut(images, corners)
-        cuts = [
-            self._cut(image[None], corner[None])[0] for image, corner in zip(images, corners, strict=True)
-        ]
-        return as_column(cuts) if cuts else np.zeros((0, *self.size), images.dtype)
-
-    def _cut(self, images: Array, corners: Array) -> Array:
-        if not len(images):
-            return np.zeros((0, *self.size, *images.shape[3:]), images.dtype)
-        if self.padding:
-            images = np.pad(images, [(self.padding * (axis in (1, 2)),) * 2 for axis in range(images.ndim)])
-        windows = np.lib.stride_tricks.sliding_window_view(images, (1, *self.size, *images.shape[3:]))
-        cuts: Array = windows[np.arange(len(images)), corners[:, 0], corners[:, 1]]
-        return cuts.reshape(len(images), *self.size, *images.shape[3:])
+            raise SchemaError(
+                f"cannot cut {self.size} from an image of {found}.", "Resize it, or add padding."
+            )
+        if rng is None:
+            corners = slack // 2
+        elif draws_by_row(rng):
+            corners = (row_uniforms(rng, len(sizes), 2) * (slack + 1)).astype(np.int64)
+        else:
+            corners = rng.integers(slack + 1)
+        return Move(corners - self.padding, np.array(self.size))
 
 
-def _images(column: Any) -> tuple[Any, Array]:
-    """A column of images, and each one's height and width."""
-    images = dense_if_uniform(column)
-    if isinstance(images, RaggedArray) and isinstance(images.values, np.ndarray):
-        if images.shapes is not None and images.shapes.shape[1] in (2, 3):
-            return images, images.shapes[:, :2]
-        if images.shapes is None and images.values.ndim in (2, 3):
-            return images, np.column_stack([images.lengths, np.full(len(images), images.values.shape[1])])
-    if isinstance(images, np.ndarray) and images.ndim in (3, 4):
-        return images, np.tile(images.shape[1:3], (len(images), 1))
-    found = f"the shape {images.shape}" if isinstance(images, np.ndarray) else repr(images)
-    raise SchemaError(f"expected images as (batch, height, width[, channels]), but found {found}.")
+@dataclass(frozen=True)
+class CenterCrop(Geometric):
+    """Cuts `size`, or (height, width), from the middle of each image. A smaller one is padded with zeros."""
+
+    size: Any
+
+    def _check_options(self) -> None:
+        self._set(size=checked_size(self.size))
+
+    def _move(self, sizes: Array, rng: Rng) -> Move:
+        slack = sizes - self.size
+        corners = np.where(slack < 0, -(-slack // 2), np.rint(slack / 2).astype(np.int64))
+        return Move(corners, np.array(self.size))
+
+
+@dataclass(frozen=True)
+class Resize(Geometric):
+    """Stretches each image to (height, width). One number is the shorter side, and keeps the aspect."""
+
+    size: Any
+
+    def _check_options(self) -> None:
+        self._set(size=checked_size(self.size) if np.ndim(self.size) else whole_number("size", self.size, 1))
+
+    def _move(self, sizes: Array, rng: Rng) -> Move:
+        if isinstance(self.size, tuple):
+            return Move(np.zeros_like(sizes), sizes, np.array(self.size))
+        return Move(
+            np.zeros_like(sizes), sizes, sizes * self.size // sizes.min(axis=1, keepdims=True).clip(1)
+        )
+
+
+@dataclass(frozen=True)
+class RandomResizedCrop(Geometric):
+    """Cuts a random part of each image, and stretches it to `size`, or (height, width).
+
+    `scale` bounds the part's share of the area, and `ratio` its width over its height. If ten tries give no part
+    that fits, or without `rng`, it is the largest central part within `ratio`.
+    """
+
+    size: Any
+    scale: Any = (0.08, 1.0)
+    ratio: Any = (3 / 4, 4 / 3)
+
+    _picks_a_place = True
+
+    def _check_options(self) -> None:
+        scale, ratio = number_range("scale", self.scale, 0), number_range("ratio", self.ratio, 1e-9)
+        self._set(size=checked_size(self.size), scale=scale, ratio=ratio)
+
+    def _move(self, sizes: Array, rng: Rng) -> Move:
+        heights, widths = sizes.T
+        central = np.column_stack(
+            [np.minimum(heights, widths / self.ratio[0]), np.minimum(widths, heights * self.ratio[1])]
+        )
+        extents = np.rint(central).astype(np.int64).clip(1)
+        if rng is None:
+            return Move((sizes - extents) // 2, extents, np.array(self.size))
+        places, shares, shapes = np.split(
+            row_uniforms(rng, len(sizes), 2 + 2 * _ATTEMPTS), [2, 2 + _ATTEMPTS], 1
+        )
+        areas = (heights * widths)[:, None] * np.interp(shares, (0, 1), self.scale)
+        ratios = np.exp(np.interp(shapes, (0, 1), np.log(self.ratio)))
+        tries = np.rint(np.sqrt(np.dstack([areas / ratios, areas * ratios]))).astype(np.int64)
+        fits = ((tries > 0) & (tries <= sizes[:, None])).all(axis=2)
+        found = fits.any(axis=1, keepdims=True)
+        extents = np.where(found, tries[np.arange(len(sizes)), fits.argmax(axis=1)], extents)
+        slack = sizes - extents
+        return Move(
+            np.where(found, (places * (slack + 1)).astype(np.int64), slack // 2), extents, np.array(self.size)
+        )
+
+
+def _expect_no_boxes(pictures: Pending, sizes: Array, alike: bool) -> None:
+    """Boxes and points have the axes of a narrow image. Any two of three signs give them away."""
+    narrow = bool(len(sizes) and not pictures.nesting.has_channels and (sizes[:, 1] <= _MOST_BOX_WIDTH).all())
+    listed = pictures.nesting.only_heights_vary
+    numbers = pictures.dtype != np.uint8 and not pictures.is_mask
+    if numbers and narrow + listed + (not alike) >= 2:
+        raise SchemaError(
+            f"expected images, but rows of {sizes[0, 1]} columns look like boxes or points.",
+            "Name boxes in boxes=. For points, use PerRecord.",
+        )
+
+
+def _as_masks(column: Column | Pending, sizes: Array, picture: str) -> Pending:
+    """One mask with channels and a list of masks have as many axes. The pictures' sizes tell them apart."""
+    if isinstance(column, Pending):
+        if column.fits(sizes):
+            return column
+        column = column.finished()
+    column = as_column(column)
+    last_is_short = isinstance(column, np.ndarray) and column.shape[-1] <= 4
+    for has_channels in (last_is_short, not last_is_short):
+        try:
+            masks = Pending.decoded(column, has_channels)
+        except SchemaError:
+            continue
+        if masks.fits(sizes):
+            return masks
+    found = f"the shape {column.shape}" if not isinstance(column, RaggedArray) else repr(column)
+    raise SchemaError(
+        f"expected a mask, or a list of them, of the size of each image in {picture!r}, but found {found}.",
+        "Read encoded masks as sf.Mask(), with the size that the images are read at.",
+    )

@@ -12,7 +12,9 @@ import numpy as np
 from .._arrays import Array, RaggedArray
 from .._arrays.plain import as_column
 from .._base.errors import SchemaError, UsageError, warn, whole_number
-from .base import BatchTransform, Describable, expect_kind
+from .._media.painting import Levels
+from .._media.pending import Pending
+from .base import BatchTransform, Describable, Rng, expect_kind
 
 
 @dataclass(frozen=True)
@@ -23,12 +25,8 @@ class Standardize(BatchTransform):
     std: Any = 1.0
 
     def _check_options(self) -> None:
-        mean, std = _finite("mean", self.mean), _finite("std", self.std)
-        if (std <= 0).any():
-            raise UsageError(f"std must be above 0, not {std.min()}. Give 1 for a column that never varies.")
-        if mean.ndim and std.ndim and len(mean) != len(std):
-            raise UsageError(f"mean has {len(mean):,} values, but std has {len(std):,}.")
-        self._set(**{k: tuple(v.tolist()) if v.ndim else float(v) for k, v in (("mean", mean), ("std", std))})
+        mean, std = moments(self.mean, self.std)
+        self._set(mean=mean, std=std)
 
     @classmethod
     def fit(cls, dataset: Describable, feature: str, *, by_column: bool = False) -> Self:
@@ -50,7 +48,22 @@ class Standardize(BatchTransform):
         mean, std = np.broadcast_arrays(self.mean, self.std)
         return mean, std
 
-    def _column(self, column: Any, rng: np.random.Generator | None, shared: dict[str, Any]) -> Any:
+    @property
+    def takes_pending(self) -> tuple[str, ...]:
+        return tuple(self.features)
+
+    def _pending(self, column: Any, rng: Rng, shared: dict[str, Any]) -> Any:
+        """The core does the same sums for pictures, in one pass."""
+        mean, std = self._moments
+        is_dense_bytes = isinstance(column, np.ndarray) and column.dtype == np.uint8 and column.size
+        if is_dense_bytes and column.ndim > 3 and column.shape[-1] <= 4:
+            column = Pending.decoded(column)
+        plain = isinstance(column, Pending) and column.levels is None and column.nesting.has_channels
+        if plain and column.dtype == np.uint8 and mean.shape in ((), (column.channels,)):
+            return column.leveled(Levels(mean, std, np.dtype(np.float32)))
+        return super()._pending(column, rng, shared)
+
+    def _column(self, column: Any, rng: Rng, shared: dict[str, Any]) -> Any:
         width = self._moments[0].shape
         if width and isinstance(column, RaggedArray) and column.shapes is not None:
             if (column.shapes[:, -1] != width[0]).any():
@@ -70,9 +83,16 @@ class Standardize(BatchTransform):
             return np.zeros(values.shape, np.float32)
         # Wide values are centred before they are narrowed, or timestamps would lose their last digits.
         exact = np.result_type(values.dtype, np.float32)
+        shape = values.shape
+        if mean.ndim and values.ndim > 2:  # NumPy is slow over a short last axis, such as colours.
+            values, mean, std = (
+                values.reshape(*shape[:-2], -1),
+                np.tile(mean, shape[-2]),
+                np.tile(std, shape[-2]),
+            )
         centred = np.subtract(values, mean.astype(exact), dtype=exact)
         centred /= std.astype(exact)
-        result: Array = centred.astype(np.float32, copy=False)
+        result: Array = centred.astype(np.float32, copy=False).reshape(shape)
         return result
 
 
@@ -85,7 +105,7 @@ class OneHot(BatchTransform):
     def _check_options(self) -> None:
         self._set(size=whole_number("size", self.size, 1))
 
-    def _column(self, column: Any, rng: np.random.Generator | None, shared: dict[str, Any]) -> Any:
+    def _column(self, column: Any, rng: Rng, shared: dict[str, Any]) -> Any:
         if isinstance(column, RaggedArray) and column.shapes is not None:
             shapes = np.column_stack([column.shapes, np.full(len(column), self.size)])
             return RaggedArray(self._values(column.values).ravel(), column.offsets * self.size, shapes)
@@ -120,7 +140,7 @@ class Pad(BatchTransform):
         length = None if self.length is None else whole_number("length", self.length, 0)
         self._set(length=length, value=value, truncate=bool(self.truncate))
 
-    def _column(self, column: Any, rng: np.random.Generator | None, shared: dict[str, Any]) -> Any:
+    def _column(self, column: Any, rng: Rng, shared: dict[str, Any]) -> Any:
         if not isinstance(column, RaggedArray):
             if len(column.shape) < 2 and len(column):
                 raise SchemaError("expected a list for each record, but found one value for each.")
@@ -132,6 +152,16 @@ class Pad(BatchTransform):
         if not isinstance(self.value, int | None) and not len(column.values) and column.dtype == np.int64:
             column = RaggedArray(as_column([self.value])[:0], column.offsets)  # Empty lists have no type.
         return column.pad(self.length, self.value, truncate=self.truncate)
+
+
+def moments(given_mean: object, given_std: object) -> list[float | tuple[float, ...]]:
+    """A mean and a deviation, checked."""
+    mean, std = _finite("mean", given_mean), _finite("std", given_std)
+    if (std <= 0).any():
+        raise UsageError(f"std must be above 0, not {std.min()}.", "Give 1 for a column that never varies.")
+    if mean.ndim and std.ndim and len(mean) != len(std):
+        raise UsageError(f"mean has {len(mean):,} values, but std has {len(std):,}.")
+    return [tuple(moment.tolist()) if moment.ndim else float(moment) for moment in (mean, std)]
 
 
 def _finite(name: str, value: Any) -> Array:

@@ -9,12 +9,18 @@ from collections.abc import Iterable
 from typing import Any
 
 from .._base.errors import SourceError, UsageError
-from .images import RandomCrop, RandomFlip
+from .._base.stored import load_json
+from .._schema.spec import Spec, spec_to_json
+from .base import OPTIONAL
+from .colours import ColorJitter, Normalize
+from .images import CenterCrop, RandomCrop, RandomFlip, RandomResizedCrop, Resize
 from .numbers import OneHot, Pad, Standardize
+from .records import Decode
 from .words import Hash, Lookup
 
 _FORMAT = 1
-_TYPES = {kind.__name__: kind for kind in (Hash, Lookup, OneHot, Pad, RandomCrop, RandomFlip, Standardize)}
+_PICTURES = CenterCrop, ColorJitter, Normalize, RandomCrop, RandomFlip, RandomResizedCrop, Resize
+_TYPES = {kind.__name__: kind for kind in (Decode, Hash, Lookup, OneHot, Pad, Standardize, *_PICTURES)}
 
 
 def to_json(transforms: Any) -> str:
@@ -22,8 +28,13 @@ def to_json(transforms: Any) -> str:
     stored = []
     for transform in transforms if isinstance(transforms, Iterable) else [transforms]:
         if type(transform) not in _TYPES.values():
-            raise UsageError(f"Only the transforms of sf.transforms can be stored, not {transform!r:.80}.")
-        fields = {f.name: _stored(getattr(transform, f.name)) for f in dataclasses.fields(transform)}
+            raise UsageError(
+                f"Only sf.transforms that hold no function can be stored, not {transform!r:.80}."
+            )
+        values = ((field, getattr(transform, field.name)) for field in dataclasses.fields(transform))
+        fields = {
+            f.name: _stored(value) for f, value in values if f.metadata != OPTIONAL or value != f.default
+        }
         stored.append({"type": type(transform).__name__, **fields})
     return json.dumps({"format": _FORMAT, "transforms": stored}, allow_nan=False)
 
@@ -31,11 +42,11 @@ def to_json(transforms: Any) -> str:
 def from_json(text: str | bytes) -> list[Any]:
     """The list of transforms that `to_json` stored."""
     try:
-        stored = json.loads(text, object_hook=_restored)
+        stored = load_json(text)
         if stored["format"] > _FORMAT or any(fields["type"] not in _TYPES for fields in stored["transforms"]):
             raise SourceError("These transforms come from a newer shardfeed. Upgrade to read them.")
-        return [_TYPES[fields.pop("type")](**fields) for fields in stored["transforms"]]
-    except (KeyError, TypeError, ValueError) as error:
+        return [_TYPES[fields.pop("type")](**_restored(fields)) for fields in stored["transforms"]]
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise SourceError(
             f"Expected the text that to_json gives, but found {text!r:.60} ({error})."
         ) from None
@@ -43,6 +54,8 @@ def from_json(text: str | bytes) -> list[Any]:
 
 def _stored(value: Any) -> Any:
     """JSON holds neither bytes nor NaN."""
+    if isinstance(value, Spec):
+        return spec_to_json(value)
     if isinstance(value, tuple):
         return list(map(_stored, value))
     if isinstance(value, float) and not math.isfinite(value):
@@ -50,7 +63,9 @@ def _stored(value: Any) -> Any:
     return {"hex": value.hex()} if isinstance(value, bytes) else value
 
 
-def _restored(value: dict[str, Any]) -> Any:
+def _restored(value: Any) -> Any:
+    if not isinstance(value, dict):
+        return list(map(_restored, value)) if isinstance(value, list) else value
     if "hex" in value:
         return bytes.fromhex(value["hex"])
-    return float(value["float"]) if "float" in value else value
+    return float(value["float"]) if "float" in value else {k: _restored(v) for k, v in value.items()}

@@ -1,0 +1,79 @@
+"""A column of pictures, clips or lists of masks as one flat run of frames, and back again."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from .._arrays import Array, BytesArray, RaggedArray, offsets_of, row_shapes, shaped_rows
+from .._base.errors import SchemaError
+
+
+class Nesting(NamedTuple):
+    """How frames make up the rows of a column."""
+
+    offsets: Array  # The frames of each row.
+    lead: tuple[int, ...] | None  # The column's axes before a frame's, or None if rows differ in frames.
+    has_channels: bool
+    only_heights_vary: bool = False
+
+    @classmethod
+    def regular(cls, lead: tuple[int, ...], has_channels: bool) -> Nesting:
+        return cls(np.arange(lead[0] + 1) * math.prod(lead[1:]), lead, has_channels)
+
+    def column(self, values: Array, shapes: Array, blank: tuple[int, ...]) -> Array | RaggedArray:
+        """From flat values and each frame's shape. `blank` is the shape to use if there are no frames."""
+        if (shapes == shapes[:1]).all():
+            shape = tuple(shapes[0].tolist()) if len(shapes) else blank
+            dense = values.reshape(*(self.lead or [len(shapes)]), *shape)
+            return dense if self.lead else RaggedArray(dense, self.offsets)
+        if self.only_heights_vary and (shapes[:, 1:] == shapes[0, 1:]).all():
+            return RaggedArray(values.reshape(-1, *shapes[0, 1:]), offsets_of(shapes[:, 0]))
+        frames = shaped_rows(values, shapes)
+        return frames if self.lead and len(self.lead) == 1 else RaggedArray(frames, self.offsets)
+
+
+class Stack(NamedTuple):
+    """Decoded frames, end to end."""
+
+    values: Array
+    sizes: Array  # Each frame's height and width.
+    channels: int
+
+    @property
+    def offsets(self) -> Array:
+        return offsets_of(self.sizes.prod(axis=1) * self.channels)
+
+
+def unstacked(column: object, has_channels: bool | None = None) -> tuple[Stack, Nesting, tuple[int, ...]]:
+    """Also the size of its frames, for when it has none. Rows of three or more axes end in channels by default."""
+    if isinstance(column, RaggedArray) and isinstance(column.values, RaggedArray):
+        stack, inner, size = unstacked(column.values, has_channels)
+        if inner.lead and len(inner.lead) == 1:
+            return stack, Nesting(column.offsets, None, inner.has_channels), size
+    elif isinstance(column, RaggedArray | np.ndarray) and not isinstance(column.dtype, type):
+        dense = isinstance(column, np.ndarray)
+        shapes = np.array([column.shape[1:]]) if isinstance(column, np.ndarray) else row_shapes(column)
+        has_channels = shapes.shape[1] > 2 if has_channels is None else has_channels
+        extra = shapes.shape[1] - 2 - has_channels
+        channels = set(shapes[:, -1].tolist()) if has_channels and extra >= 0 else {1}
+        if extra >= 0 and (dense or extra < 2) and len(channels) < 2 and column.dtype.kind in "iubfV":
+            if isinstance(column, np.ndarray):
+                nesting, values = Nesting.regular(column.shape[: extra + 1], has_channels), column
+                counts = nesting.offsets[-1:]
+            else:
+                counts = shapes[:, :extra].prod(axis=1)
+                tall = not extra and column.shapes is None
+                nesting = Nesting(offsets_of(counts), None if extra else (len(column),), has_channels, tall)
+                values = np.asarray(column.values)[column.offsets[0] : column.offsets[-1]]
+            sizes = shapes[:, extra : extra + 2]
+            flat = np.ascontiguousarray(values).reshape(-1)
+            stack = Stack(flat, sizes.repeat(counts, axis=0), max(channels, default=3))
+            return stack, nesting, tuple(sizes.max(axis=0, initial=0).tolist())
+    found = f"the shape {column.shape}" if isinstance(column, np.ndarray) else repr(column)
+    advice = "Read it as sf.Image(), or put T.Decode first." if isinstance(column, BytesArray) else ""
+    raise SchemaError(
+        f"expected images as (batch[, time], height, width[, channels]), but found {found}.", advice
+    )

@@ -1,0 +1,137 @@
+"""Transforms that call something else: a decoder, or the user's function for each row."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .._arrays import BytesArray, Column, RaggedArray, row_shapes
+from .._arrays.plain import as_column
+from .._base.draws import row_keys
+from .._base.errors import FeatureError, RowError, SchemaError, UsageError, listing
+from .._media.pending import Draft, Pending, finished
+from .._schema.codec import AnyCodec, codec_of
+from .._schema.decode import decode_column
+from .._schema.lists import Lists, faults_by_row
+from .._schema.pending import pending
+from .._schema.spec import Spec, spec_from_json
+from .base import BatchTransform, BuiltInTransform, Rng
+
+
+@dataclass(frozen=True)
+class Decode(BatchTransform):
+    """Each string as `spec` reads it: an `sf.Image`, `sf.Mask`, `sf.Raw` or any other spec for one string."""
+
+    spec: Any
+
+    def _check_options(self) -> None:
+        spec = spec_from_json(self.spec) if isinstance(self.spec, dict) else self.spec
+        if not isinstance(spec, Spec) or not codec_of(spec).item.is_item:
+            raise UsageError(f"spec must read one string by itself, as sf.Image() does, not {spec!r:.80}.")
+        self._set(spec=codec_of(spec).item.spec)
+
+    def draft(self, batch: Mapping[str, Column | Pending], rng: Rng) -> Draft:
+        result = dict(batch)
+        for name in self.features:
+            with self._reading(batch, name) as given:
+                column = as_column(given.finished() if isinstance(given, Pending) else given)
+                if not isinstance(column.dtype, type):
+                    if len(column):
+                        raise SchemaError(
+                            f"expected bytes, but found {column.dtype}.", "Read it as sf.Fixed('bytes')."
+                        )
+                    column = BytesArray.from_list([])
+                held = pending(name, self.spec, column)
+                try:
+                    result[name] = _decoded(codec_of(self.spec), column) if held is None else held
+                except RowError as error:
+                    raise FeatureError(name, error.row, error.problem, error.advice) from None
+        return result
+
+
+def _decoded(codec: AnyCodec, column: Any) -> Column:
+    if codec.media:
+        return decode_column(codec, column)
+    if isinstance(column, RaggedArray):
+        with faults_by_row(column.offsets, "item"):
+            items: Any = _decoded(codec, column.values)
+        return RaggedArray(items, column.offsets)
+    if len(column.shape) > 1:
+        rows, steps, *rest = column.shape
+        lists = _decoded(
+            codec, RaggedArray(column.reshape((rows * steps, *rest)), np.arange(rows + 1) * steps)
+        )
+        assert isinstance(lists, RaggedArray)
+        dense = lists.values
+        return dense.reshape(rows, steps, *dense.shape[1:]) if isinstance(dense, np.ndarray) else lists
+    data, offsets = (
+        column.data[column.offsets[0] : column.offsets[-1]].copy(),
+        column.offsets - column.offsets[0],
+    )
+    return decode_column(codec, codec.build(Lists(data, len(column), None, 1, offsets, 0, None, None), []))
+
+
+@dataclass(frozen=True)
+class PerRecord(BuiltInTransform):
+    """Calls `fn(record, rng)` for each row, and makes a batch of the dicts that it returns.
+
+    Each row has a generator of its own. Arrays are copies, which `fn` may change.
+    """
+
+    fn: Callable[[dict[str, Any], Rng], Mapping[str, Any]]
+
+    def __post_init__(self) -> None:
+        if not callable(self.fn):
+            raise UsageError(f"PerRecord takes a function of (record, rng), not {self.fn!r:.80}.")
+
+    def draft(self, batch: Mapping[str, Column | Pending], rng: Rng) -> Draft:
+        columns = {
+            name: as_column(c) if isinstance(c, list | tuple) else c for name, c in finished(batch).items()
+        }
+        count = len(next(iter(columns.values()), ()))
+        if any(len(column) != count for column in columns.values()):
+            raise SchemaError(f"PerRecord needs as many rows of each feature, and got {listing(columns)}.")
+        keys = [None] * count if rng is None else row_keys(rng, count).tolist()
+        given = [{name: _own(column[row]) for name, column in columns.items()} for row in range(count)]
+        made = [
+            self.fn(dict(record), None if key is None else np.random.default_rng(key))
+            for record, key in zip(given, keys, strict=True)
+        ]
+        for record in made:
+            if not isinstance(record, Mapping) or record.keys() != made[0].keys():
+                raise SchemaError(
+                    f"PerRecord's function must return dicts with the same keys, not {record!r:.80}."
+                )
+        result: Draft = {}
+        for name in made[0] if made else columns:
+            values = [record[name] for record in made]
+            with self._reading({name: values}, name):
+                kept = name in columns and all(v is g[name] for v, g in zip(values, given, strict=True))
+                untouched = kept and not any(isinstance(value, np.ndarray) for value in values)
+                result[name] = columns[name] if untouched else _stacked(values, columns.get(name))
+        return result
+
+
+def _own(value: object) -> object:
+    return value.copy() if isinstance(value, np.ndarray) else value
+
+
+def _stacked(values: Sequence[Any], before: Column | None) -> Column:
+    """Dense if the rows are alike, unless they have the shapes that they had in a ragged column."""
+    plain = [
+        np.asarray(v) if hasattr(v, "__array_interface__") or hasattr(v, "__array__") else v for v in values
+    ]
+    column = as_column([v[()] if isinstance(v, np.ndarray) and not v.ndim else v for v in plain])
+    if not (
+        isinstance(column, np.ndarray)
+        and isinstance(before, RaggedArray)
+        and isinstance(before.values, np.ndarray)
+    ):
+        return column
+    if not np.array_equal(row_shapes(before), row_shapes(column)):
+        return column
+    values_end_to_end = column.reshape(before.offsets[-1] - before.offsets[0], *before.values.shape[1:])
+    return RaggedArray(values_end_to_end, before.offsets - before.offsets[0], before.shapes)

@@ -72,6 +72,9 @@ def error(ours, theirs):
     return np.abs(ours.astype(int) - theirs).mean()
 
 
+with_a_deep_png = pytest.mark.filterwarnings("ignore:.*all but 8 of its 16 bits")
+
+
 @pytest.fixture
 def messy():
     turned = Pillow.Exif()
@@ -103,6 +106,7 @@ def messy():
 @pytest.mark.parametrize("mode", ["RGB", "L"])
 @pytest.mark.parametrize("size", [None, (30, 40)])
 @pytest.mark.parametrize("store", ["auto", "original", "jpeg", "png", "raw"])
+@with_a_deep_png
 def test_a_messy_folder(messy, store, size, mode):
     converted("pets", size, store=store, mode=mode)
     ds = sf.open("out")
@@ -116,6 +120,7 @@ def test_a_messy_folder(messy, store, size, mode):
 
 
 @pytest.mark.parametrize("store", ["auto", "original", "png", "raw"])
+@with_a_deep_png
 def test_alpha_is_kept_on_request(messy, store):
     ds = converted("pets", (30, 40), store=store, mode="RGBA")
     assert error(ds[5]["image"], expected("pets/chien é/alpha.PNG", (30, 40), "RGBA")) == 0
@@ -127,6 +132,7 @@ def stored(folder="out"):
     return column(ds, "image")
 
 
+@with_a_deep_png
 def test_what_is_stored(messy):
     converted("pets")
     assert stored() == [Path("pets", name).read_bytes() for name in messy]
@@ -138,11 +144,13 @@ def test_what_is_stored(messy):
     assert sum(map(len, stored())) < fine
 
 
+@with_a_deep_png
 def test_lossless_stores_agree(messy):
     images = [column(converted("pets", (9, 7), store=store), "image") for store in ("original", "png", "raw")]
     assert images[0] == images[1] == images[2]
 
 
+@with_a_deep_png
 def test_tensorflow_reads_it(messy):
     tf = pytest.importorskip("tensorflow")
     ds = converted("pets", (30, 40))
@@ -156,6 +164,7 @@ def test_tensorflow_reads_it(messy):
         assert (example["path"].numpy().decode(), int(example["label"])) == (name, ds[row]["label"])
 
 
+@with_a_deep_png
 def test_convert_recognises_a_folder(messy):
     assert column(sf.convert("pets", "out"), "path") == messy
 
@@ -382,6 +391,7 @@ def opened(*arguments, **options):
     return sf.ImageFolder(*arguments, **options).to_source(SourceContext())
 
 
+@with_a_deep_png
 def test_the_source_pickles_and_works_from_another_folder(messy):
     source = pickle.loads(pickle.dumps(opened("pets", 8)))
     os.chdir("pets/cat")
@@ -424,6 +434,7 @@ def test_the_opencv_photographs():
     assert np.mean(errors) < 2 and max(errors) < 6
 
 
+@with_a_deep_png
 def test_a_folder_and_a_table_in_a_bucket(messy):
     pytest.importorskip("moto")
     local = column(converted("pets", 8), "image")

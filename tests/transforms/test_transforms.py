@@ -253,7 +253,7 @@ def test_a_crop_pads_with_zeros():
         (T.Lookup("x", [1], on_unknown="extra"), ["1"], "expected integers"),
         (T.Lookup("x", [1]), [1.5], "found float64"),
         (T.Lookup("x", [1]), [-1, 2**63], "64-bit"),
-        (T.Hash("x", 5), [1], "expected strings"),
+        (T.Hash("x", 5), [1.5], "expected strings"),
         (T.Hash("x", 5), ["a", 1], "found int, str"),
         (T.Hash("x", 5), ["a", None], "NoneType"),
         (T.Hash("x", 5), "abc", "Put it in a list"),

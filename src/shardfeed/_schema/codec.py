@@ -27,6 +27,8 @@ class Request(NamedTuple):
     is_list: bool = False
     utf8: bool = False
     buckets: int = 0
+    as_tensorflow: bool = False  # Which hash picks the buckets.
+    absent_is_empty: bool = False  # Saves listing the absent rows.
 
 
 class Misfit(RowError):
@@ -86,7 +88,11 @@ class Codec(Generic[S]):
         """One for each key. `known` holds the dataset's other features."""
         raw = [key for key in self.shape_keys if key in known and codec_of(known[key]).kind == BYTES]
         shapes = (Request(key_bytes(key), BYTES if key in raw else INT64) for key in self.shape_keys)
-        return [Request(key_bytes(name), self.kind, utf8=self.dtype is str), *shapes]
+        any_length = self.stored_shape is None
+        return [
+            Request(key_bytes(name), self.kind, utf8=self.dtype is str, absent_is_empty=any_length),
+            *shapes,
+        ]
 
     def build(self, lists: Lists, others: Sequence[Lists]) -> Column:
         """From the answers to the first request and to the rest. Raises `RowError`."""

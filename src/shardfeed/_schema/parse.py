@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -12,7 +13,7 @@ from .._arrays import Array, Batch
 from .._base.errors import FeatureError, RowError
 from .._base.units import KiB
 from .codec import AnyCodec, Misfit, Request, codec_of
-from .dtypes import KIND_DTYPES, KIND_NAMES, DType, key_name
+from .dtypes import INT64, KIND_DTYPES, KIND_NAMES, DType, is_string, key_name
 from .infer import Survey
 from .lists import Lists
 from .spec import Schema, Spec, features_line, known_sizes
@@ -51,25 +52,44 @@ class Parser:
     """
 
     def __init__(self, schema: Schema, known: Mapping[str, Spec], strict: bool) -> None:
-        self._features: list[tuple[str, AnyCodec, int, int]] = []  # With the range of their requests.
         self._requests: list[Request] = []
         self._brief: list[bool] = []
-        for name, spec in schema.items():
-            codec, first = codec_of(spec), len(self._requests)
-            self._requests += codec.requests(name, known)
-            self._features.append((name, codec, first, len(self._requests)))
-            # Offsets that the column will hold anyway are cheaper from C++ than from NumPy.
-            self._brief += [codec.brief] * (len(self._requests) - first)
+        codecs = {name: codec_of(spec) for name, spec in schema.items()}
+        # A sparse feature's two lists are often features too. They are then parsed and stored once.
+        halves: dict[Request, int] = {}
+        places = {
+            name: [self._ask(request, codec, halves) for request in codec.requests(name, known)]
+            for name, codec in sorted(codecs.items(), key=lambda item: item[1].layout != "sparse")
+        }
+        self._features = [(name, codec, places[name]) for name, codec in codecs.items()]
         self._parser = _core.Parser(list(self._requests), strict)
         self._schema, self._known, self._strict = schema, known, strict
 
+    def _ask(self, request: Request, codec: AnyCodec, halves: dict[Request, int]) -> int:
+        """The place of the answer to a request."""
+        for_any_spec = request._replace(absent_is_empty=False)
+        if codec.layout == "sparse":
+            halves.setdefault(request := for_any_spec, len(self._requests))
+        elif for_any_spec in halves:
+            return halves[for_any_spec]
+        self._requests.append(request)
+        # Offsets that the column will hold anyway are cheaper from C++ than from NumPy.
+        self._brief.append(codec.brief)
+        return len(self._requests) - 1
+
+    @property
+    def parsed_row_bytes(self) -> int:
+        """What a parsed row takes beyond its stored bytes, whatever the record holds: an absent key costs too."""
+        # Each key has an offset in the chunk, and another in the batch or among the absent rows.
+        return 16 * len(self._requests) + sum(_unstored_bytes(codec) for _, codec, _ in self._features)
+
     @functools.cached_property
     def bulk(self) -> Bulk | None:
-        keys = [request.key for request in self._requests]
+        keys = [self._requests[place].key for _, _, places in self._features for place in places]
         bulks = [
-            Bulk(name, keys[first], codec.kind, codec.bulk_bytes)
-            for name, codec, first, _ in self._features
-            if codec.bulk_bytes >= _LEAST_BULK_BYTES and keys.count(keys[first]) == 1
+            Bulk(name, key, codec.kind, codec.bulk_bytes)
+            for name, codec, places in self._features
+            if codec.bulk_bytes >= _LEAST_BULK_BYTES and keys.count(key := self._requests[places[0]].key) == 1
         ]
         return max(bulks, key=lambda bulk: bulk.array_bytes, default=None)
 
@@ -94,9 +114,11 @@ class Parser:
                 raise
             raise self._explain(frames, *fault.args) from None
         batch: Batch = {}
-        for name, codec, first, end in self._features:
+        for name, codec, (first, *others) in self._features:
             try:
-                batch[name] = codec.build(parsed[first], parsed[first + 1 : end])
+                batch[name] = codec.build(
+                    parsed[first], [parsed[place] for place in others] if others else ()
+                )
             except RowError as error:
                 if isinstance(error, Misfit):
                     error.advice = f"To read it, pass {features_line(name, error.better)} to sf.open."
@@ -114,8 +136,8 @@ class Parser:
             return FeatureError(name, row, problem, f"Pass {line} to sf.open, or leave it out with select().")
         name, codec, wanted = next(
             (name, codec, request.kind)
-            for name, codec, first, end in self._features
-            for request in self._requests[first:end]
+            for name, codec, places in self._features
+            for request in map(self._requests.__getitem__, places)
             if request.key == key and (code != "wrong_kind" or request.kind != number)
         )
         dtype: DType
@@ -132,3 +154,11 @@ class Parser:
             f"If all records are like this one, pass {line} to sf.open. Otherwise leave it out with select()."
         )
         return FeatureError(name, row, problem, advice)
+
+
+def _unstored_bytes(codec: AnyCodec) -> int:
+    """Of a row of fixed shape: a default is not stored at all, and an integer in as little as one byte."""
+    if codec.layout != "dense" or (codec.default is None and codec.kind != INT64):
+        return 0
+    each = 16 if is_string(codec.dtype) else max(codec.dtype.itemsize, 8)
+    return each * math.prod(known_sizes(codec.shape or ()))

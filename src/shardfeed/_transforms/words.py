@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
 from typing import Any, Self
 
@@ -14,7 +14,7 @@ from .. import _core
 from .._arrays import Array, BytesArray
 from .._base.errors import SchemaError, UsageError, warn
 from .._schema.specs import Hashed
-from .base import BatchTransform, Describable, expect_kind
+from .base import OPTIONAL, BatchTransform, Describable, expect_kind
 
 
 @dataclass(frozen=True, repr=False)
@@ -102,19 +102,23 @@ class Lookup(BatchTransform):
 
 @dataclass(frozen=True)
 class Hash(BatchTransform):
-    """Each string as the bucket that `sf.Hashed` gives it: its XXH64, with seed 0, modulo `buckets`."""
+    """Each string or integer as the bucket that `sf.Hashed` gives it with the same options."""
 
     buckets: int
+    _: KW_ONLY
+    method: str | None = field(default=None, metadata=OPTIONAL)
 
     def _check_options(self) -> None:
-        self._set(buckets=Hashed(self.buckets).buckets)
+        spec = Hashed(self.buckets, method=self.method)
+        self._set(buckets=spec.buckets, method=spec.method)
 
     def _values(self, values: Any) -> Array:
-        expect_kind(values, "S", "strings", " To hash numbers, make them text first.")
-        if not isinstance(values, BytesArray):
-            return np.zeros(values.shape, np.int64)
-        buckets: Array = _hashes(values).view(np.uint64) % np.uint64(self.buckets)
-        return buckets.view(np.int64).reshape(values.shape)
+        expect_kind(values, "Siu", "strings or integers", " To hash other values, make them text first.")
+        options = self.buckets, self.method == "tensorflow"
+        if isinstance(values, BytesArray):
+            return _core.bucket_strings(*_parts(values), *options).reshape(values.shape)
+        flat = np.ascontiguousarray(values.ravel(), np.int64)
+        return _core.bucket_integers(flat, values.dtype.kind == "u", *options).reshape(values.shape)
 
 
 def _original(word: Any) -> Any:
@@ -124,10 +128,12 @@ def _original(word: Any) -> Any:
     return word
 
 
+def _parts(strings: BytesArray) -> tuple[Array, Array]:
+    return np.ascontiguousarray(strings.data), np.ascontiguousarray(strings.offsets, np.int64)
+
+
 def _hashes(strings: BytesArray) -> Array:
-    return _core.hash_strings(
-        np.ascontiguousarray(strings.data), np.ascontiguousarray(strings.offsets, np.int64)
-    )
+    return _core.hash_strings(*_parts(strings))
 
 
 def _same_strings(left: BytesArray, right: BytesArray) -> Array:

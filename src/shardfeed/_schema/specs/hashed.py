@@ -1,40 +1,46 @@
-"""`Hashed`: strings as bucket ids."""
+"""`Hashed`: strings or integers as bucket ids."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 
 import numpy as np
 
 from ..._arrays import Column, RaggedArray
 from ..._base.errors import UsageError, whole_number
 from ..codec import Codec, Request
-from ..dtypes import (
-    BYTES,
-    key_bytes,
-)
+from ..dtypes import BYTES, key_bytes
 from ..lists import Lists
 from ..spec import Spec
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Hashed(Spec):
-    """Strings as bucket ids: the XXH64 of the bytes, with seed 0, modulo `buckets`."""
+    """Strings as bucket ids: the XXH64 of the bytes, with seed 0, modulo `buckets`.
+
+    `method="tensorflow"` gives those of `tf.strings.to_hash_bucket_fast`. An integer counts as its digits.
+    """
 
     buckets: int
+    _: KW_ONLY
+    method: str | None = None
 
     def __post_init__(self) -> None:
         self._set(buckets=whole_number("buckets", self.buckets, 1))
         if self.buckets >= 2**63:
             raise UsageError(f"buckets must fit an int64, and {self.buckets} does not.")
+        if self.method not in (None, "xxh64", "tensorflow"):
+            raise UsageError(f"method must be 'xxh64' or 'tensorflow', not {self.method!r}.")
+        self._set(method=None if self.method == "xxh64" else self.method)
 
 
 class HashedCodec(Codec[Hashed], of=Hashed):
     stored_shape, dtype, shape, layout = None, np.dtype("int64"), (None,), "ragged"
 
     def requests(self, name: str, known: Mapping[str, Spec]) -> list[Request]:
-        return [Request(key_bytes(name), BYTES, buckets=self.spec.buckets)]
+        hashing = self.spec.buckets, self.spec.method == "tensorflow"
+        return [Request(key_bytes(name), BYTES, False, False, *hashing, absent_is_empty=True)]
 
     def build(self, lists: Lists, others: Sequence[Lists]) -> Column:
         return RaggedArray(lists.values, lists.offsets())

@@ -1,0 +1,65 @@
+"""The parser decodes the lists of many records as one, so these tests vary a list's neighbours."""
+
+import numpy as np
+import pytest
+from framing import entry, example, field, write
+
+import shardfeed as sf
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_lists_of_every_size_side_by_side(tmp_path, seed):
+    rng = np.random.default_rng(seed)
+    most, longest, bits = [3, 12, 70][seed % 3], [5, 40, 200][seed // 4], [7, 14, 28, 29, 56, 64][seed % 6]
+
+    def record():
+        counts = rng.integers(0, most + 1, 4)
+        numbers = rng.integers(0, 2**bits, counts[0], np.uint64) >> rng.integers(
+            0, bits, counts[0], np.uint64
+        )
+        made = {
+            "i": numbers.view(np.int64),
+            "f": rng.random(counts[1], np.float32),
+            "b": [rng.bytes(rng.integers(longest)) for _ in range(counts[2])] or None,
+            "s": [("é" * rng.integers(4) + "x" * rng.integers(longest)).encode() for _ in range(counts[3])]
+            or None,
+        }
+        return {name: values for name, values in made.items() if rng.random() < 0.9}
+
+    records = [record() for _ in range(200)]
+    specs = {"i": sf.VarLen("int64"), "f": sf.VarLen("float32"), "b": sf.VarLen(bytes), "s": sf.VarLen(str)}
+    batch = sf.open(write(tmp_path / "a", map(example, records)), specs).read(slice(None))
+    for name in specs:
+        expected = [[] if one.get(name) is None else list(one[name]) for one in records]
+        expected = [[text.decode() for text in row] for row in expected] if name == "s" else expected
+        assert batch[name].tolist() == expected
+
+
+@pytest.mark.parametrize(
+    ("good", "bad", "spec"),
+    [
+        ([1, 2], field(3, field(1, b"\x01" + b"\x80" * 10 + b"\x01")), sf.VarLen("int64")),
+        ([1, 2], field(3, field(1, b"\x01\x80")), sf.VarLen("int64")),
+        ([1.0], field(2, field(1, b"12345")), sf.VarLen("float32")),
+        ([b"a"], field(1, b"\n\x04a"), sf.VarLen(bytes)),  # It would end just where the next record's does.
+        ([b"a"], field(1, b"\n\x04a"), sf.Hashed(5)),
+        ([b"a"], field(1, field(1, b"\xc3") + field(1, b"\xa9")), sf.VarLen(str)),
+    ],
+)
+def test_a_bad_list_is_blamed_on_its_own_record(tmp_path, good, bad, spec):
+    payloads = [example({"x": good})] * 150
+    payloads[77] = field(1, entry("x", bad))
+    with pytest.raises(sf.SchemaError, match="record 77:"):
+        sf.open(write(tmp_path / "a", payloads), {"x": spec}).read(slice(None))
+
+
+def test_a_sparse_feature_shares_its_lists_only_with_those_lists(tmp_path):
+    path = write(
+        tmp_path / "a", [example({"i": [1, 5], "v": [7, 8]}), example({}), example({"i": 2, "v": 9})]
+    )
+    sparse = sf.Sparse("i", "v", "int64", 6)
+    batch = sf.open(path, {"x": sparse, "twin": sparse}).read(slice(None))
+    assert batch["x"].tolist() == batch["twin"].tolist() == [[(1, 7), (5, 8)], [], [(2, 9)]]
+    assert (batch["i"].tolist(), batch["v"].tolist()) == ([[1, 5], [], [2]], [[7, 8], [], [9]])
+    assert np.shares_memory(batch["x"].indices, batch["i"].values)
+    assert not np.shares_memory(batch["x"].indices, batch["twin"].indices)

@@ -32,6 +32,7 @@ def failure(path):
     return caught.value
 
 
+@pytest.mark.slow
 def test_every_flipped_bit_is_located_and_costs_one_record(tmp_path):
     for byte, bit in itertools.product(range(len(CONTENT)), range(8)):
         if STARTS[1] <= byte < STARTS[-2] and bit != byte % 8:
@@ -54,6 +55,7 @@ def test_every_cut_inside_a_record_is_located(tmp_path):
 
 
 @pytest.mark.parametrize("compress", [gzip.compress, zlib.compress])
+@pytest.mark.slow
 def test_every_cut_or_flip_of_a_compressed_stream_is_noticed_or_harmless(tmp_path, compress):
     packed = compress(CONTENT)
     for size in range(1, len(packed)):
@@ -103,6 +105,7 @@ def test_a_huge_claimed_length_is_refused(tmp_path, claimed):
     assert kept(tmp_path / "a") == RECORDS[:1] + RECORDS
 
 
+@pytest.mark.slow
 def test_we_keep_99_of_100_where_tf_data_keeps_50(tmp_path, tf):
     path = write(tmp_path / "a", numbered(100))
     path.write_bytes(flipped(path.read_bytes(), sum(len(frame(record)) for record in numbered(50)) + 15))

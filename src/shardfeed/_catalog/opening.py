@@ -106,12 +106,19 @@ class Opener:
                 local = self.executor.local
                 advance = bar.advance if local else None
                 tasks = [
-                    functools.partial(_build, self.indexes, file, complete, total, advance) for file in todo
+                    functools.partial(
+                        _build, self.indexes, file, complete, total, advance, not self.skip_damage
+                    )
+                    for file in todo
                 ]
                 for file, result in zip(todo, self.executor.run(tasks), strict=True):
                     summary, index = result
                     # A worker's default folder is on its own machine, so the index is stored from here.
-                    if index is not None and not local and self.indexes.save(file, summary, index):
+                    if (
+                        index is not None
+                        and not local
+                        and self.indexes.save(file, summary, index, not self.skip_damage)
+                    ):
                         index = None
                     found[id(file)] = summary, index
                     bar.advance(0 if local else file.size)
@@ -119,11 +126,16 @@ class Opener:
 
 
 def _build(
-    indexes: IndexFolder, file: File, complete: bool, total: int, advance: Callable[[int], None] | None
+    indexes: IndexFolder,
+    file: File,
+    complete: bool,
+    total: int,
+    advance: Callable[[int], None] | None,
+    give_up: bool,
 ) -> tuple[Summary, Index | None]:
     if advance is None:
-        return scan_file(file, complete, total <= FINE_DATASET_BYTES, keep_copy=False)
-    summary, index, stored = indexes.build(file, complete, total, advance)
+        return scan_file(file, complete, total <= FINE_DATASET_BYTES, keep_copy=False, give_up=give_up)
+    summary, index, stored = indexes.build(file, complete, total, advance, give_up)
     return summary, None if stored else index
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import struct
@@ -12,12 +13,16 @@ import numpy as np
 
 from .. import _core
 from .._arrays import Array
+from .._base.stored import load_json, stored_count
 from .._base.units import KiB, MiB
 from .._storage.files import File
 
 _MAGIC = b"SFINDEX\n"
 _VERSION = 1
 _PREAMBLE = struct.Struct("<8sIII")  # Magic, version, then the size and CRC of the JSON header.
+
+# What JSON of another shape than ours leads to.
+MALFORMED = (ValueError, TypeError, LookupError)
 
 _COARSE_SPACING = 8 * KiB
 _FINE_SPACING = 256
@@ -57,6 +62,9 @@ class Index:
     def uniform(cls, records: int, frame_bytes: int) -> Index:
         return cls(np.array([0, records]), np.array([0, records * frame_bytes]), frame_bytes)
 
+    def spans(self, records: int, data_bytes: int) -> bool:
+        return (int(self.records[-1]), int(self.offsets[-1])) == (records, data_bytes)
+
     def mapped(
         self, path: str = "", size: int = 0, modified_ns: int = -1, changed_ns: int = -1
     ) -> _core.ShardMap:
@@ -93,12 +101,26 @@ def read_index(file: File, data_crc: int) -> Index | None:
     """None also if it describes other data than that with this CRC."""
     content = file.read(0, file.size)
     header, end = _parse_header(content)
-    body = memoryview(content)[end:]
-    if header is None or header["data_crc32c"] != data_crc or _core.crc32c(body) != header["marks"]["crc32c"]:
+    with contextlib.suppress(*MALFORMED):
+        if header is not None and header["data_crc32c"] == data_crc:
+            return _parse_marks(header, memoryview(content)[end:])
+    return None
+
+
+def _parse_marks(header: dict[str, Any], body: memoryview) -> Index | None:
+    """None if they are damaged, or no shard can have them."""
+    layout, frame_bytes = header["marks"], stored_count("frame_bytes", header["frame_bytes"])
+    if layout["dtype"] not in ("<u4", "<u8") or layout["crc32c"] != _core.crc32c(body):
         return None
-    marks = np.frombuffer(body, header["marks"]["dtype"]).reshape(header["marks"]["shape"])
-    records, offsets, *packed = (column.astype(np.int64) for column in marks)
-    return Index(records, offsets, header["frame_bytes"], *packed)
+    marks = np.frombuffer(body, layout["dtype"]).reshape(layout["shape"])
+    if marks.ndim != 2 or marks.max() >= 2**58:
+        return None
+    records, offsets, *packed = columns = marks.astype(np.int64)
+    steps = np.diff(columns)
+    possible = records[0] == 0 and steps.min(initial=0) >= 0 and (steps[1] >= 16 * steps[0]).all()
+    if not possible or (frame_bytes and (packed or frame_bytes * int(records[-1]) != offsets[-1])):
+        return None
+    return Index(records, offsets, frame_bytes, *packed)
 
 
 def _parse_header(content: bytes) -> tuple[dict[str, Any] | None, int]:
@@ -108,7 +130,9 @@ def _parse_header(content: bytes) -> tuple[dict[str, Any] | None, int]:
     text = content[_PREAMBLE.size : _PREAMBLE.size + size]
     if (magic, version) != (_MAGIC, _VERSION) or _core.crc32c(text) != crc:
         return None, 0
-    return json.loads(text), _PREAMBLE.size + size
+    with contextlib.suppress(*MALFORMED):
+        return dict(load_json(text)), _PREAMBLE.size + size
+    return None, 0
 
 
 def first_in_cell(offsets: Array, spacing: int, previous: int) -> Array:

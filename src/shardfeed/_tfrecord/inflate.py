@@ -114,7 +114,8 @@ class _Cursor:
     def _restart(self, file: File, offset: int) -> None:
         """Go on at the next likely place. If that guess is wrong, the frames' CRCs reject what it gives."""
         self._inflater, self.packed = None, file.size
-        while len(data := file.read(offset, MiB)) > 3:
+        while len(data := file.read(offset, _INPUT_BYTES)) > 3:
+            raise_if_stopped()
             if found := _RESTART.search(data):
                 self._raw = found[0][0] == 0
                 self._inflater = zlib.decompressobj(_RAW_BITS) if self._raw else None
@@ -137,9 +138,12 @@ class InflatingFile(File):
         self._file, self._spacing, self._most_recent = file, spacing, recent
         self._kept = [_Cursor(compression)]
         self._recent: OrderedDict[int, _Cursor] = OrderedDict()
+        self._end: int | None = None  # Once a read has reached it.
         self._lock = threading.Lock()
 
     def read(self, offset: int, length: int) -> bytes:
+        if self._end is not None and offset >= self._end:
+            return b""
         # The next read may start a little before this one's end, where its index has a mark.
         return_to = offset + length - 16 * KiB
         with self._lock:
@@ -152,10 +156,13 @@ class InflatingFile(File):
                     saved = cursor.copy()
                 if cursor.position >= self._kept[-1].position + self._spacing:
                     self._kept.append(cursor.copy())
+                raise_if_stopped()
                 begin = cursor.position
                 piece = cursor.step(self._file, self.faults)
                 if cursor.position > offset:
                     pieces.append(piece[max(offset - begin, 0) : offset + length - begin])
+            if cursor.finished:
+                self._end = cursor.position
             if saved is not None:
                 if nearest is not None and offset - nearest < 4 * MiB:
                     del self._recent[nearest]  # That reader has moved on.

@@ -22,7 +22,7 @@ def holds_other_records(file: LocalFile, compression: str | None, data_crc: int)
         if os.path.exists(note := os.path.join(cache.cache_folder("checked"), key)):
             return False
         if _frames_crc(file, compression) != data_crc:
-            summary, _ = scan_file(file, complete=False, fine=False, keep_copy=False)
+            summary, _ = scan_file(file, complete=False, fine=False, keep_copy=False, give_up=True)
             if not summary.damage:
                 return True
         with contextlib.suppress(SourceError):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import io
 import math
 import struct
 from collections.abc import Callable, Iterator
@@ -11,15 +13,16 @@ from typing import BinaryIO
 from .. import _core
 from .._arrays import Array
 from .._base.threads import raise_if_stopped
-from .._base.units import MiB
+from .._base.units import KiB, MiB
 from .._schema.infer import Survey, too_many_features
-from .._storage.files import File
+from .._storage.files import File, Stream
 from .damage import PROBLEMS, Damage
 from .index import Index, IndexBuilder
 
 HEADER_BYTES = 12
 FRAMING_BYTES = 16
 _STEP_BYTES = MiB
+_SHORT_BYTES = 256 * KiB
 
 
 @dataclass(frozen=True)
@@ -39,11 +42,16 @@ class Scan:
     data_crc: int  # Of the intact frames, end to end.
 
 
-def scan(file: File, survey_every: int, fine: bool, advance: Callable[[int], None]) -> Scan:
+def scan(
+    file: File, survey_every: int, fine: bool, advance: Callable[[int], None], most_damage: float
+) -> Scan:
+    """It stops at the place of damage that makes `most_damage`."""
     builder, survey, crc, damage = IndexBuilder(fine), _core.Survey(), 0, []
     for found in walk(file):
         if isinstance(found, Damage):
             damage.append(found)
+            if len(damage) >= most_damage:
+                break
             continue
         try:
             survey.add_frames(found.data, found.starts, builder.records, survey_every)
@@ -52,37 +60,62 @@ def scan(file: File, survey_every: int, fine: bool, advance: Callable[[int], Non
         crc = _core.crc32c(found.data, crc)
         builder.add(found.starts + found.offset, found.offset + len(found.data))
         advance(len(found.data))
-        raise_if_stopped()
     return Scan(builder.finish(), damage, Survey.from_core(survey), crc)
 
 
 def walk(file: File) -> Iterator[Run | Damage]:
     """Everything in a file of plain frames. Its size is not used, as an inflating file does not know it."""
+    blocks = _Blocks(file)
+    file = blocks if file.size < 0 else file  # One reader, so that inflating never has to go back.
     buffer = bytearray(_STEP_BYTES)
-    record = offset = held = 0  # The buffer starts with `held` bytes from `offset` in the file.
+    data, at_end = memoryview(b""), False  # What is left in the buffer, from `offset` in the file.
+    record = offset = 0
     with file.open() as stream:
         while True:
-            held += _fill(stream, memoryview(buffer)[held:])
-            data, at_end = memoryview(buffer)[:held], held < len(buffer)
             starts, end, fault, claimed = _core.scan_frames(data)
             if end:
                 yield Run(offset, data[:end], starts)
-            record, offset, held = record + len(starts), offset + end, held - end
-            if at_end and not held:
+            record, offset, data = record + len(starts), offset + end, data[end:]
+            raise_if_stopped()
+            if at_end and not data:
                 return
             # A claimed length earns a larger buffer only once the file is known to be that long.
             needed = claimed + FRAMING_BYTES
             if not (fault or at_end) and (needed <= len(buffer) or file.read(offset + needed - 1, 1)):
-                rest = bytes(data[end:])
+                rest = bytes(data)
                 if needed > len(buffer):
                     buffer = bytearray(needed + HEADER_BYTES)
-                buffer[:held] = rest
+                buffer[: len(rest)] = rest
+                held = len(rest) + _fill(stream, memoryview(buffer)[len(rest) :])
+                data, at_end = memoryview(buffer)[:held], held < len(buffer)
                 continue
-            yield Damage(record, offset, _problem(fault, claimed, held))
-            if (resume := _next_frame(file, offset)) is None:
+            yield Damage(record, offset, _problem(fault, claimed, len(data)))
+            if (resume := _next_frame(blocks, offset)) is None:
                 return
-            record, offset, held = record + 1, resume, 0
-            stream.seek(offset)
+            if resume > offset + len(data):
+                stream.seek(resume)
+            record, offset, data = record + 1, resume, data[resume - offset :]
+
+
+class _Blocks(File):
+    """Holds the blocks read last. Getting past damage takes many small reads, and damage comes in swarms."""
+
+    def __init__(self, file: File) -> None:
+        self.path, self.identity, self.size = file.path, file.identity, file.size
+        self._block = functools.lru_cache(8)(lambda number: file.read(number * _STEP_BYTES, _STEP_BYTES))
+
+    def read(self, offset: int, length: int) -> bytes:
+        pieces = []
+        while length > 0:
+            number, start = divmod(offset, _STEP_BYTES)
+            if not (piece := self._block(number)[start : start + length]):
+                break
+            pieces.append(piece)
+            offset, length = offset + len(piece), length - len(piece)
+        return b"".join(pieces)
+
+    def open(self) -> BinaryIO:
+        return io.BufferedReader(Stream(self))
 
 
 def _fill(stream: BinaryIO, target: memoryview) -> int:
@@ -130,8 +163,11 @@ def _next_frame(file: File, offset: int) -> int | None:
 
 def _search(file: File, at: int, goal: int, stop: float = math.inf) -> int | None:
     """The first header from `at` whose frames lead to `goal` or beyond."""
+    step = 256
     while at < stop:
-        data = file.read(at, int(min(_STEP_BYTES, stop - at + HEADER_BYTES - 1)))
+        raise_if_stopped()
+        step = min(2 * step, _STEP_BYTES)
+        data = file.read(at, int(min(step, stop - at + HEADER_BYTES - 1)))
         if len(data) < HEADER_BYTES:
             break
         view, skipped = memoryview(data), 0
@@ -152,7 +188,10 @@ def _end_of_intact_data(file: File, offset: int) -> int | None:
     one_bit_away = (stated ^ 1 << bit for bit in range(64))
     for length in [*(n for n in one_bit_away if _core.masked_crc(struct.pack("<Q", n)) == crc), stated]:
         stored = file.read(offset + HEADER_BYTES + length, 4) if length <= _core.MOST_PAYLOAD_BYTES else b""
-        if len(stored) == 4:
+        # A wild length must not cost a checksum of all that it covers.
+        if len(stored) == 4 and (
+            length <= _SHORT_BYTES or length != stated or _is_boundary(file, offset + length + FRAMING_BYTES)
+        ):
             payload_crc = 0
             for at in range(0, length, _STEP_BYTES):
                 piece = file.read(offset + HEADER_BYTES + at, min(_STEP_BYTES, length - at))
@@ -167,6 +206,7 @@ def _end_of_intact_data(file: File, offset: int) -> int | None:
 def _frames_reach(file: File, offset: int, goal: int) -> bool:
     """Whether headers lead from `offset` to `goal` or the file's end. Frames inside a payload stop short."""
     while offset < goal:
+        raise_if_stopped()
         length = _length_at(file, offset)
         if length is None:
             return _is_boundary(file, offset)

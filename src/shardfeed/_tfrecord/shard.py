@@ -92,7 +92,10 @@ class Shard:
             index = read_index(self.index_file, self.data_crc)
         elif self.frame_bytes:
             index = Index.uniform(self.records, self.frame_bytes)
-        return index or self.indexes.index(self.file, self.data_crc)
+        return self._fitting(index) or self._fitting(self.indexes.index(self.file, self.data_crc))
+
+    def _fitting(self, index: Index | None) -> Index | None:
+        return index if index and index.spans(self.records, self.data_bytes) else None
 
     def _checked(self, file: LocalFile) -> LocalFile:
         now = file.again()
@@ -106,15 +109,13 @@ class Shard:
         # In an object store this would double the requests of a rank that touches each shard once.
         odd = ending and not file.cost.waits and file.read(file.size - len(ending), 8) != ending
         # A scan will tell damage from another shard of the same size.
-        index = self.indexes.index(file, self.data_crc) if odd else self.stored_index()
+        index = self._fitting(self.indexes.index(file, self.data_crc)) if odd else self.stored_index()
         if index is None:
-            summary, index, _ = self.indexes.build(file, False, self.data_bytes)
-            if new := [damage for damage in summary.damage if damage not in self.damage]:
-                raise new[0].error(file.path)
-            if summary.data_crc32c != self.data_crc:
+            summary, index, _ = self.indexes.build(file, False, self.data_bytes, give_up=not self.damage)
+            if new := set(summary.damage) - set(self.damage):
+                raise min(new).error(file.path)
+            if summary.data_crc32c != self.data_crc or not self._fitting(index):
                 raise OTHER_RECORDS.error(file.path)
-        if (index.records[-1], index.offsets[-1]) != (self.records, self.data_bytes):
-            raise OTHER_RECORDS.error(file.path)
         return index
 
     def _inflated(self, compression: str, dataset_bytes: int) -> File:

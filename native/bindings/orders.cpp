@@ -1,6 +1,7 @@
-// Permutations and selections.
+// Permutations, selections and packing.
 #include "convert.h"
 #include "hash.h"
+#include "pack.h"
 #include "permute.h"
 
 namespace shardfeed {
@@ -21,6 +22,29 @@ void bind_orders(nb::module_& module) {
     return new_ints(values.size(), [&](int64_t* out) { scale(view(values), numerator, denominator, out); });
   });
   module.def("mix", mix);
+
+  module.def("fill_rows", [](In<int64_t> lengths, int64_t row_length, uint64_t key) {
+    Filled filled = unlocked(true, [&] { return fill_rows(view(lengths), row_length, key); });
+    return nb::make_tuple(to_numpy(filled.items), to_numpy(filled.starts));
+  });
+  module.def("number_pieces",
+             [](In<int64_t> lengths, In<int64_t> offsets, In<int64_t> skips, int64_t row_length) {
+               Buffer segments, positions;
+               unlocked(8 * skips.size() * row_length >= kManyBytes, [&] {
+                 number_pieces(view(lengths), view(offsets), view(skips), row_length, segments, positions);
+               });
+               return nb::make_tuple(to_numpy<uint8_t>(segments), to_numpy<uint8_t>(positions));
+             });
+  using Out = nb::ndarray<uint8_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
+  // A converted target would be a copy that nobody sees.
+  module.def(
+      "copy_runs",
+      [](In<uint8_t> source, In<int64_t> starts, In<int64_t> sizes, Out target, In<int64_t> places) {
+        unlocked(target.size() >= kManyBytes, [&] {
+          copy_runs(view(source), view(starts), view(sizes), target.data(), target.size(), view(places));
+        });
+      },
+      nb::arg(), nb::arg(), nb::arg(), nb::arg().noconvert(), nb::arg());
 }
 
 }  // namespace shardfeed

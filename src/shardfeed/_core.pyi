@@ -149,6 +149,17 @@ def paint(
 def jitter(values: _Array, offsets: _Array, channels: int, adjustments: _Array, amounts: _Array, /) -> None:
     """In place, with a line of `adjustments` and `amounts` for each picture. See native/jitter.h."""
 
+def copy_runs(source: _Bytes, starts: _Array, sizes: _Array, target: _Array, places: _Array, /) -> None:
+    """Copies `sizes[i]` bytes from `starts[i]` to `places[i]`."""
+
+def fill_rows(lengths: _Array, row_length: int, key: int, /) -> tuple[_Array, _Array]:
+    """(the items, row by row; where each row starts among them)."""
+
+def number_pieces(
+    lengths: _Array, offsets: _Array, skips: _Array, row_length: int, /
+) -> tuple[_Array, _Array]:
+    """The bytes of each place's int32 segment and position."""
+
 def permute(positions: _Array, size: int, key: int, /) -> _Array: ...
 def subset(positions: _Array, size: int, count: int, key: int, others: bool, /) -> _Array: ...
 def select_bits(positions: _Array, words: _Array, before: _Array, /) -> _Array: ...

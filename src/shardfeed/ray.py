@@ -11,7 +11,7 @@ from ._catalog.discover import discover as _discover
 from ._catalog.opening import Opener as _Opener
 from ._dataset import opening as _open
 from ._dataset.dataset import Dataset as _Dataset
-from ._dataset.dataset import rows_of as _rows_of
+from ._dataset.dataset import records_of as _records_of
 from ._ray import executor as _ray_engine
 from ._storage import paths as _paths
 from ._tfrecord import sink as _sink
@@ -50,7 +50,7 @@ def read(
     elif features or on_damage != "raise" or split or storage_options or index_dir:
         raise _errors.UsageError("That Dataset is open already. Pass these options to sf.open instead.")
     else:
-        records = _rows_of(source)
+        records = _records_of(source)
     runtime = _ray_engine.connected_ray()
     from ._ray.source import ShardfeedDatasource
 

@@ -118,7 +118,8 @@ def test_mix_keeps_its_weights_everywhere_and_drops_nothing(ds):
 def test_mix_balances_classes(ds):
     groups = ds.groups("name")
     assert {name: len(group) for name, group in groups.items()} == {"a": 27_000, "b": 2_000, "c": 993, "d": 7}
-    balanced = ids(sf.mix(groups, length=6000))
+    with pytest.warns(sf.ShardfeedWarning, match="redraw=True"):
+        balanced = ids(sf.mix(groups, length=6000))
     assert np.bincount(LABELS[balanced]).tolist() == [1500] * 4
     assert len(set(balanced)) == 1500 + 1500 + 993 + 7
 

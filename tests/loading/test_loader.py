@@ -254,8 +254,9 @@ def test_resuming_with_other_ranks_and_batches_loses_and_repeats_nothing(big, st
 @pytest.mark.parametrize("buffer_bytes", ["256MiB", WINDOWED])
 def test_workers_take_turns_through_the_same_batches(ds, buffer_bytes):
     loader = ds.loader(145, shuffle=True, rank=1, world_size=2, buffer_bytes=buffer_bytes)
+    pipeline = loader._cursor.pipeline
     turns = [
-        [b for chunk in loader._chunks(loader._place(), None, worker, 3) for b in chunk.batches]
+        [b for chunk in pipeline.chunks(pipeline.epochs.start, None, worker, 3) for b in chunk.batches]
         for worker in range(3)
     ]
     assert ids_of(b for turn in itertools.zip_longest(*turns) for b in turn if b is not None) == ids_of(

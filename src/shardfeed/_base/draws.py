@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -24,6 +27,32 @@ class BatchRng(np.random.Generator):
         self.by_row = by_row
         self._epoch_key, self._positions = epoch_key, positions
         self._transform = self._calls = 0
+        self.rows, self.permuted_sizes = len(positions), set[int]()
+        self._fresh = self.bit_generator.state if by_row else None
+
+    def _derived(self, stream: int, positions: NDArray[np.int64]) -> BatchRng:
+        derived = BatchRng(stream, self._epoch_key, positions, self.by_row)
+        derived.begin(self._transform)
+        return derived
+
+    def fork(self) -> BatchRng:
+        """One for the same rows, of which `used` can be asked."""
+        return self._derived(0, self._positions)
+
+    def for_each_row(self) -> Iterator[BatchRng]:
+        for row, position in enumerate(self._positions.tolist()):
+            stream = derive_key(ROW_DRAWS, self._epoch_key, self._transform, 2**63, position)
+            yield self._derived(stream, self._positions[row : row + 1])
+
+    @property
+    def used(self) -> bool:
+        """Whether anything was drawn that is not a row's own."""
+        spawned = getattr(self.bit_generator.seed_seq, "n_children_spawned", 0)
+        return bool(spawned) or self.bit_generator.state != self._fresh
+
+    def permutation(self, x: Any, axis: int = 0) -> Any:
+        self.permuted_sizes.add(int(x) if np.ndim(x) == 0 else len(x))
+        return super().permutation(x, axis)
 
     def begin(self, transform: int) -> None:
         """The transform at this place in the list is about to draw."""

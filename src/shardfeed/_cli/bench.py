@@ -11,7 +11,7 @@ from typing import Any
 from .._base.errors import SourceError, UsageError
 from .._base.threads import thread_count
 from .._base.units import counted, format_bytes, parse_bytes
-from .._dataset.dataset import Dataset, rows_of
+from .._dataset.dataset import Dataset, records_of
 from .._inspection.pixels import as_pixels
 from .._inspection.sample import encoded_rows
 from .._schema.codec import codec_of
@@ -59,7 +59,7 @@ def run(args: argparse.Namespace) -> int:
     buffer_bytes = parse_bytes("--buffer-bytes", args.buffer_bytes)
     dataset = open_data(args)
     if not len(dataset):
-        raise SourceError(f"{rows_of(dataset).name} has no records to measure.")
+        raise SourceError(f"{records_of(dataset).name} has no records to measure.")
     dataset = _decoding_images(dataset.select(*args.select) if args.select else dataset, args.size)
     figures = _measure(dataset, args.batch_size, thread_count(args.threads), buffer_bytes, args.seconds)
     print(json.dumps(figures, indent=1) if args.json else _report(dataset, figures))
@@ -68,21 +68,21 @@ def run(args: argparse.Namespace) -> int:
 
 def _decoding_images(dataset: Dataset, size: tuple[int, int] | None) -> Dataset:
     """Training has to decode images, whether or not the schema knows them for that."""
-    first, specs = next(encoded_rows(rows_of(dataset[:1]))), {}
+    first, specs = next(encoded_rows(records_of(dataset[:1]))), {}
     for name, spec in dataset.schema.items():
         if isinstance(spec, Image):
             specs[name] = dataclasses.replace(spec, size=size or spec.size)
         elif spec == Fixed(bytes) and as_pixels(first[name]) is not None:
             specs[name] = Image(size)
     if size is not None and not specs:
-        raise UsageError(f"--size is for encoded images, and {rows_of(dataset).name} has none.")
-    return Dataset(dataclasses.replace(rows_of(dataset), schema=dataset.schema | specs))
+        raise UsageError(f"--size is for encoded images, and {records_of(dataset).name} has none.")
+    return Dataset(dataclasses.replace(records_of(dataset), schema=dataset.schema | specs))
 
 
 def _measure(
     dataset: Dataset, batch_size: int | None, threads: int, buffer_bytes: int, seconds: float
 ) -> dict[str, Any]:
-    records = rows_of(dataset)
+    records = records_of(dataset)
     images = [name for name, spec in records.schema.items() if codec_of(spec).item.media]
     batch_size = batch_size or (1024 if records.record_bytes < 4096 and not images else 64)
     share, source = seconds / (4 + bool(images)), "network" if records.footprint.cost.metered else "disk"
@@ -126,14 +126,14 @@ def _report(dataset: Dataset, figures: dict[str, Any]) -> str:
     rates["the loader"] = figures["records_per_second"]
     rows = [(name, f"{rate:,.0f}", f"{format_bytes(rate * size)}/s") for name, rate in rates.items()]
     lines = [
-        f"{safe(rows_of(dataset).name)}: {counted(len(dataset), 'record')} of about {format_bytes(size)}, "
+        f"{safe(records_of(dataset).name)}: {counted(len(dataset), 'record')} of about {format_bytes(size)}, "
         f"shuffled, in batches of {figures['batch_size']:,}, on {counted(figures['threads'], 'thread')}.",
         "",
         table([("", "records/s", "of stored data"), *rows], right=(1, 2)),
         "",
         f"The first batch took {figures['first_batch_seconds']:.2f} s.",
     ]
-    if any(shard.compression for shard in rows_of(dataset).shards.shards):
+    if any(shard.compression for shard in records_of(dataset).shards.shards):
         lines.append("The files are compressed, and the first stage includes any inflating.")
     if figures["read_once"]:
         lines.append("The data fits the loader's buffer, so it is read only once, before the first batch.")

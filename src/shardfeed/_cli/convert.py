@@ -11,7 +11,7 @@ from typing import Any
 from .._base.errors import UsageError, warn
 from .._base.threads import thread_count
 from .._base.units import counted, format_bytes, parse_bytes
-from .._dataset.dataset import Dataset, rows_of
+from .._dataset.dataset import Dataset, records_of
 from .._dataset.opening import open as open_dataset
 from .._schema.specs import IMAGE_CHANNELS
 from .._sources.base import SourceContext
@@ -179,7 +179,7 @@ def _named_arrays(sources: list[str]) -> dict[str, Any]:
 
 
 def _summary(dataset: Dataset, conversion: Conversion, dest: str, seconds: float) -> str:
-    shards = rows_of(dataset).shards.shards
+    shards = records_of(dataset).shards.shards
     size = f"{counted(len(shards), 'shard')}, {format_bytes(sum(shard.file.size for shard in shards))}"
     lines = [f"Wrote {counted(len(dataset), 'record')} to {safe(dest)} ({size}) in {seconds:.1f} s."]
     if conversion.resumed:
@@ -201,7 +201,7 @@ def _summary(dataset: Dataset, conversion: Conversion, dest: str, seconds: float
 
 def _reader(dataset: Dataset, dest: str, has_storage_options: bool) -> str:
     options = ", storage_options=..." if has_storage_options else ""  # They may hold a key.
-    if rows_of(dataset).opaque:
+    if records_of(dataset).opaque:
         loop = ["for payload in ds.records():", "    ..."]
     elif {"image", "label"} <= dataset.schema.keys():
         loop = ["for images, labels in ds.loader(64, shuffle=True, x='image', y='label'):", "    ..."]

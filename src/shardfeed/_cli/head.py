@@ -14,7 +14,7 @@ import numpy as np
 from .._arrays import BytesArray
 from .._base.errors import SchemaError, UsageError, no_such_feature, warn
 from .._base.units import counted
-from .._dataset.dataset import Dataset, rows_of
+from .._dataset.dataset import Dataset, records_of
 from .._dataset.opening import first_records
 from .._inspection.pixels import as_pixels
 from .._inspection.sample import encoded_rows
@@ -58,9 +58,9 @@ def run(args: argparse.Namespace) -> int:
     if len(dataset):
         _show(dataset.select(*args.select) if args.select else dataset, args)
     elif fault is None and args.sheet is not None:
-        raise SchemaError(f"{rows_of(dataset).name} has no records to draw.")
+        raise SchemaError(f"{records_of(dataset).name} has no records to draw.")
     elif fault is None:
-        tell(f"{safe(rows_of(dataset).name)} has no records.")
+        tell(f"{safe(records_of(dataset).name)} has no records.")
     if fault is not None:
         raise fault
     return 0
@@ -77,8 +77,8 @@ def _check_sheet_arguments(args: argparse.Namespace, count: int) -> None:
 
 
 def _show(dataset: Dataset, args: argparse.Namespace) -> None:
-    records: Iterable[dict[str, Any]] = encoded_rows(rows_of(dataset))
-    if opaque := rows_of(dataset).opaque:
+    records: Iterable[dict[str, Any]] = encoded_rows(records_of(dataset))
+    if opaque := records_of(dataset).opaque:
         warn(f"These records are not Examples: they look like {opaque}. Each is shown as its payload.")
         records = ({"payload": payload} for payload in dataset.records())
     if args.json:
@@ -117,7 +117,7 @@ def _laid_out(records: list[dict[str, str]], columns: int) -> str:
 
 
 def _save_sheet(dataset: Dataset, records: list[dict[str, Any]], args: argparse.Namespace) -> None:
-    names, where = list(records[0]), rows_of(dataset).name
+    names, where = list(records[0]), records_of(dataset).name
     for name in (args.image, args.label):
         if name is not None and name not in names:
             raise no_such_feature(name, names, where)

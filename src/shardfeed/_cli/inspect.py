@@ -8,7 +8,7 @@ import os
 from collections.abc import Iterator
 
 from .._base.units import counted, format_bytes
-from .._dataset.dataset import rows_of
+from .._dataset.dataset import records_of
 from .._inspection.code_shardfeed import shardfeed_code, without_query
 from .._inspection.code_tf import tensorflow_code
 from .._inspection.findings import COLUMNS, Findings, class_rows
@@ -46,7 +46,7 @@ def add_sample_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def examine(args: argparse.Namespace) -> Findings:
-    return Findings(rows_of(open_data(args)), args.sample, args.label)
+    return Findings(records_of(open_data(args)), args.sample, args.label)
 
 
 def run(args: argparse.Namespace) -> int:

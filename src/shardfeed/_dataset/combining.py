@@ -1,57 +1,116 @@
-"""Several datasets' records as one."""
+"""Several datasets' rows as one."""
 
 from __future__ import annotations
 
 import dataclasses
-import math
-from collections.abc import Sequence
-from fractions import Fraction
+import functools
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
-from .._base.errors import SchemaError, UsageError, listing, whole_number
-from .._base.keys import SPLIT, derive_key
-from .._order.selection import Chain, Cycle, Interleave, Sample, Selection, Span, within
+from .._arrays import Array, Batch, offsets_of
+from .._arrays.joining import gather_rows
+from .._base.errors import SchemaError, ShardfeedError, UsageError, listing
+from .._order.selection import Chain, Selection, Span, within
 from .._schema.codec import codec_of
 from .._schema.dtypes import KIND_DTYPES
+from .._schema.rows import ROW_FAULTS, Fetched, Footprint, RowFault, Rows, Sliceable, row_at_fault
 from .._schema.specs import Fixed, Spec, VarLen, features_line, shape_keys
 from .._tfrecord.shardset import ShardSet
+from .fetched import Sourced, groups_of
 from .records import Records
+from .views import PartFault, Picked, Renumbered, combined_footprint, digest
+
+_LONGEST_NAME = 400
 
 
-def _together(parts: Sequence[Records]) -> tuple[Records, list[Selection]]:
-    """Records over all the parts' shards, and each part's selection among those."""
+def together(parts: Sequence[Rows]) -> tuple[Rows, list[Selection]]:
+    """What holds all the parts' rows, for `selected`, and each part's selection from that."""
     if not parts:
         raise UsageError("Pass at least one dataset.")
-    filled = [part for part in parts if part.shards.records] or parts[:1]
+    filled = [part for part in parts if not isinstance(part, Records) or part.shards.records] or parts[:1]
     first, class_names = filled[0], dict(filled[0].class_names)
     for part in filled[1:]:
         _expect_same_schema(first, part)
         for name, classes in part.class_names.items():
-            if class_names.setdefault(name, classes) != classes:
-                raise SchemaError(
-                    f"{name!r} has the classes {listing(class_names[name])} in {first.name}, but "
-                    f"{listing(classes)} in {part.name}. Convert both with the same classes."
-                )
-    sets = list({id(part.shards): part.shards for part in parts}.values())
-    shards = sets[0] if len(sets) == 1 else ShardSet([shard for one in sets for shard in one.shards])
-    spans, start = {}, 0
-    for one in sets:
-        spans[id(one)], start = Span(range(start, start + one.records)), start + one.records
+            class_names[name] = _wider_classes(name, class_names.get(name, classes), classes, first, part)
+    name = listing(dict.fromkeys(part.name for part in parts), 3)
+    name = name if len(name) <= _LONGEST_NAME else name[:_LONGEST_NAME] + "..."
+    parts = [part if _numbered_as(part, class_names) else Renumbered(part, class_names) for part in parts]
+    records = [part for part in parts if isinstance(part, Records)]
+    if len(records) < len(parts):
+        # Parts that are picked from one view are fetched and parsed together.
+        picks = [(p.base, p.selection) if isinstance(p, Picked) else (p, Span(range(len(p)))) for p in parts]
+        bases = {id(base): base for base, selection in picks if selection.size} or {0: first}
+        spans = _spans({key: len(base) for key, base in bases.items()})
+        return Stacked(list(bases.values()), name, class_names), [
+            within(spans[id(base)], selection) if selection.size else selection for base, selection in picks
+        ]
+    assert isinstance(first, Records)
+    sets = {id(part.shards): part.shards for part in records}
+    spans = _spans({key: shards.records for key, shards in sets.items()})
     whole = dataclasses.replace(
         first,
-        name=listing(dict.fromkeys(part.name for part in parts), 3),
-        shards=shards,
+        name=name,
+        shards=ShardSet.joined(list(sets.values())),
         class_names=class_names,
-        sampled=any(part.sampled for part in parts),
-        narrowed=any(part.narrowed for part in parts),
-        shuffled_on_disk=all(part.shuffled_on_disk for part in parts),
+        sampled=any(part.sampled for part in records),
+        narrowed=any(part.narrowed for part in records),
+        shuffled_on_disk=all(part.shuffled_on_disk for part in records),
     )
-    return whole, [within(spans[id(part.shards)], part.selection) for part in parts]
+    return whole, [within(spans[id(part.shards)], part.selection) for part in records]
 
 
-def _expect_same_schema(first: Records, other: Records) -> None:
-    if bool(first.opaque) != bool(other.opaque):
+def _spans(sizes: Mapping[int, int]) -> dict[int, Span]:
+    starts = offsets_of(list(sizes.values())).tolist()
+    return {
+        key: Span(range(start, stop)) for key, start, stop in zip(sizes, starts, starts[1:], strict=False)
+    }
+
+
+def selected(whole: Rows, selection: Selection) -> Rows:
+    if isinstance(whole, Records):
+        return dataclasses.replace(whole, selection=selection)
+    return Picked(whole, selection)
+
+
+def concat_rows(parts: Sequence[Rows]) -> Rows:
+    whole, selections = together(parts)
+    return selected(whole, selections[0] if len(parts) == 1 else Chain(selections))
+
+
+def concat_records(parts: Sequence[Records]) -> Records:
+    """For the folders that one call opens, which must number their classes alike."""
+    rows = concat_rows(parts)
+    if not isinstance(rows, Records):
+        raise SchemaError(
+            f"The folders in {rows.name} number their classes differently.",
+            "Open each by itself, and pass them to sf.concat, which renumbers the labels.",
+        )
+    return rows
+
+
+def _wider_classes(
+    name: str, known: tuple[str, ...], classes: tuple[str, ...], first: Rows, part: Rows
+) -> tuple[str, ...]:
+    fewer, more = sorted((known, classes), key=len)
+    remaining = iter(more)
+    if not all(label in remaining for label in fewer):
+        raise SchemaError(
+            f"{name!r} has the classes {listing(known)} in {first.name}, but {listing(classes)} in {part.name}, "
+            "and neither list only adds to the other.",
+            "Convert both with the same classes.",
+        )
+    return more
+
+
+def _numbered_as(part: Rows, class_names: Mapping[str, tuple[str, ...]]) -> bool:
+    own = part.class_names.items() if len(part) else ()
+    return all(class_names[name][: len(classes)] == classes for name, classes in own)
+
+
+def _expect_same_schema(first: Rows, other: Rows) -> None:
+    if isinstance(first, Records) and isinstance(other, Records) and bool(first.opaque) != bool(other.opaque):
         raise SchemaError(
             f"Only one of {first.name} and {other.name} holds Examples, so they cannot be combined."
         )
@@ -81,49 +140,80 @@ def _common_spec_advice(name: str, one: Spec, other: Spec) -> str:
     return "Leave it out with select(), or write both into one dataset."
 
 
-def concat_records(parts: Sequence[Records]) -> Records:
-    whole, selections = _together(parts)
-    return dataclasses.replace(whole, selection=selections[0] if len(parts) == 1 else Chain(selections))
+class Stacked(Rows):
+    """The rows of views with one schema, one view after another."""
 
+    def __init__(self, parts: Sequence[Rows], name: str, class_names: Mapping[str, tuple[str, ...]]) -> None:
+        self.name, self.schema = name, parts[0].schema
+        self.class_names = {name: classes for name, classes in class_names.items() if name in self.schema}
+        # Flat, so that a concat in a loop does not nest.
+        self.parts: list[Rows] = [
+            one for part in parts for one in (part.parts if isinstance(part, Stacked) else [part])
+        ]
+        self._starts = offsets_of([len(part) for part in self.parts])
 
-def mix_records(
-    parts: Sequence[Records], weights: Sequence[float] | None, length: int | None, seed: int
-) -> Records:
-    whole, selections = _together(parts)
-    given = [1.0] * len(parts) if weights is None else np.ravel(weights).astype(float).tolist()
-    if len(given) != len(parts) or not all(0 <= weight < math.inf for weight in given) or not any(given):
-        raise UsageError(
-            f"Pass one weight for each of the {len(parts)} datasets, none negative, not {given}."
-        )
-    shares = [Fraction(weight / max(given)).limit_denominator(10**9) for weight in given]
-    shares = [share / sum(shares) for share in shares]
-    for part, share in zip(parts, shares, strict=True):
-        if share and not len(part):
-            raise UsageError(
-                f"{part.name} has no records to fill its share of the mix. Give it a weight of 0."
-            )
-    if length is None:
-        length = max(math.ceil(len(part) / share) for part, share in zip(parts, shares, strict=True) if share)
-    length = whole_number("length", length, 0)
-    counts = [math.floor(share * length) for share in shares]
-    for number in sorted(range(len(parts)), key=lambda n: -(shares[n] * length % 1))[: length - sum(counts)]:
-        counts[number] += 1
-    sized = [
-        _resized(selection, count, seed) for selection, count in zip(selections, counts, strict=True) if count
-    ]
-    return dataclasses.replace(whole, selection=_interleaved(sized) if sized else Span(range(0)))
+    def __len__(self) -> int:
+        return int(self._starts[-1])
 
+    @property
+    def bases(self) -> Sequence[Rows]:
+        return self.parts
 
-def _resized(selection: Selection, count: int, seed: int) -> Selection:
-    """Whole repeats, then a random sample for the rest, so no record comes twice more often than another."""
-    size, rest = selection.size, count % selection.size
-    if count == size:
-        return selection
-    repeats: list[Selection] = [Cycle(size, count - rest)] if count > size else []
-    sample = [Sample(size, rest, derive_key(SPLIT, seed, size, count))] if rest else []
-    return within(selection, Chain([*repeats, *sample]))
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        return digest("stacked", [part.fingerprint for part in self.parts])
 
+    @functools.cached_property
+    def footprint(self) -> Footprint:
+        total = sum(len(part) * part.footprint.row_bytes for part in self.parts)
+        return combined_footprint(self.parts, -(-total // max(len(self), 1)))
 
-def _interleaved(parts: Sequence[Selection]) -> Selection:
-    half = len(parts) // 2
-    return Interleave(_interleaved(parts[:half]), _interleaved(parts[half:])) if half else parts[0]
+    def for_epoch(self, epoch: int) -> Rows:
+        if not self.redraws:
+            return self
+        return Stacked([part.for_epoch(epoch) for part in self.parts], self.name, self.class_names)
+
+    def select(self, names: Iterable[str]) -> Rows:
+        names = self.known(names)
+        return Stacked([part.select(names) for part in self.parts], self.name, self.class_names)
+
+    def _locate(self, ids: Array) -> tuple[Array, Array]:
+        """Each row's part, and its id there."""
+        numbers = self._starts.searchsorted(ids, "right") - 1
+        return numbers, ids - self._starts[numbers]
+
+    def sizes(self, ids: Array) -> Array:
+        (numbers, ids), sizes = self._locate(ids), np.empty_like(ids)
+        for number, rows in groups_of(numbers):
+            sizes[rows] = self.parts[number].sizes(ids[rows])
+        return sizes
+
+    def fetch(self, ids: Array, density: float = 1.0) -> Fetched:
+        (numbers, ids), places, parts = self._locate(ids), np.empty_like(ids), {}
+        for number, rows in list(groups_of(numbers)) or [(0, ids)]:
+            parts[number], places[rows] = self.parts[number].fetch(ids[rows], density), np.arange(len(rows))
+        return Sourced(parts, numbers, places)
+
+    def parse(self, fetched: Sliceable) -> Batch:
+        assert isinstance(fetched, Sourced)
+        placed = dict(groups_of(fetched.numbers)) or {next(iter(fetched.parts)): fetched.places}
+        batches = []
+        for number, rows in placed.items():
+            try:
+                batches.append(self.parts[number].parse(fetched.parts[number].take(fetched.places[rows])))
+            except ROW_FAULTS as fault:
+                raise PartFault(int(rows[row_at_fault(fault)]), number, fault, rows) from None
+        if len(batches) == 1:
+            return {name: batches[0][name] for name in self.schema}
+        taken = [np.arange(len(rows)) for rows in placed.values()]
+        return {
+            name: gather_rows([one[name] for one in batches], taken, [*placed.values()])
+            for name in self.schema
+        }
+
+    def explain(self, fault: RowFault, ids: Array) -> ShardfeedError:
+        numbers, ids = self._locate(ids)
+        if isinstance(fault, PartFault):
+            return self.parts[fault.part].explain(fault.fault, ids[fault.rows])
+        number = int(numbers[row_at_fault(fault)])
+        return self.parts[number].explain(fault, np.where(numbers == number, ids, 0))

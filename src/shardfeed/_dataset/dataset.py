@@ -2,24 +2,32 @@
 
 from __future__ import annotations
 
+import fnmatch
 import functools
 import operator
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, overload
 
 import numpy as np
 
+from .. import _core
 from .._arrays import Array, Batch
 from .._base.errors import UsageError, listing, warn, whole_number
 from .._base.threads import run_in_order
 from .._base.units import MiB, counted, format_bytes, parse_bytes
+from .._loading.budget import even_ranges
 from .._loading.loader import Loader
-from .._loading.options import Names, Options, Transform, output_names, transform_list
+from .._loading.options import Names, Options, Transform, one_size, output_names, transform_list
 from .._order.selection import Listed, Mask, Span
+from .._schema.rows import Rows
 from .._schema.specs import Spec
-from .combining import concat_records, mix_records
+from .combining import concat_rows
+from .joining import columns_of, join
+from .mixing import mix_rows
 from .records import Records
-from .splitting import split_at_random, split_by_value, split_stratified
+from .scans import filter_rows, lengths_of, read_column
+from .splitting import split_apart, split_at_random, split_by_value, split_stratified
+from .views import expect_fixed, pick, rename
 
 
 class Dataset:
@@ -27,26 +35,26 @@ class Dataset:
 
     __module__ = "shardfeed"
 
-    def __init__(self, records: Records) -> None:
-        self._records = records
+    def __init__(self, rows: Rows) -> None:
+        self._rows = rows
 
     def __len__(self) -> int:
-        return len(self._records)
+        return len(self._rows)
 
     @property
     def schema(self) -> dict[str, Spec]:
-        return dict(self._records.schema)
+        return dict(self._rows.schema)
 
     @property
     def class_names(self) -> dict[str, list[str]]:
         """For each label feature that has them, the name of each class by its number."""
-        return {name: list(classes) for name, classes in self._records.class_names.items()}
+        return {name: list(classes) for name, classes in self._rows.class_names.items()}
 
     def __repr__(self) -> str:
-        records = self._records
-        size = f"{counted(len(records.shards.shards), 'shard')}, {format_bytes(records.shards.data_bytes)}"
+        records = self._rows
+        size = f"{counted(records.footprint.shards, 'shard')}, {format_bytes(records.footprint.stored_bytes)}"
         lines = [f"Dataset {listing([records.name])}: {counted(len(self), 'record')} (from {size})"]
-        if records.opaque:
+        if isinstance(records, Records) and records.opaque:
             lines.append(f"  not Examples: {records.opaque}; see records()")
         for name, spec in list(records.schema.items())[:30]:
             classes = (
@@ -60,7 +68,7 @@ class Dataset:
     def _repr_html_(self) -> str:
         from .._inspection.notebook import notebook_view
 
-        return str(notebook_view(self._records))
+        return str(notebook_view(records_of(self)))
 
     @overload
     def __getitem__(self, key: int | np.integer[Any]) -> dict[str, Any]: ...
@@ -69,21 +77,20 @@ class Dataset:
     def __getitem__(self, key: Any) -> Any:
         """One record as a dict; or, for a slice, a list of ids or a boolean mask, a Dataset."""
         if isinstance(key, slice):
-            return Dataset(self._records.pick(Span(range(len(self))[key])))
+            return Dataset(pick(self._rows, Span(range(len(self))[key])))
         if isinstance(key, str):
             raise UsageError(f"A Dataset is indexed by record. For one feature, use ds.select({key!r}).")
         if np.ndim(key) == 0:
             return {name: column[0] for name, column in self.read([operator.index(key)]).items()}
         if np.asarray(key).dtype == bool and np.shape(key) == (len(self),):
-            return Dataset(self._records.pick(Mask(np.packbits(key, bitorder="little"))))
-        return Dataset(self._records.pick(Listed(self._positions(key))))
+            return Dataset(pick(self._rows, Mask(np.packbits(key, bitorder="little"))))
+        return Dataset(pick(self._rows, Listed(self._positions(key))))
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         """Each record as a dict. A loader is far faster."""
-        size = max(min(MiB // max(self._records.record_bytes, 1), 256), 1)
-        for start in range(0, len(self), size):
-            batch = self.read(range(start, min(start + size, len(self))))
-            for row in range(min(size, len(self) - start)):
+        for span in even_ranges(self._rows, MiB, 256):
+            batch = self.read(span)
+            for row in range(len(span)):
                 yield {name: column[row] for name, column in batch.items()}
 
     def _positions(self, ids: Any) -> Array:
@@ -97,33 +104,74 @@ class Dataset:
             )
         for extreme in (int(given.min()), int(given.max())) if given.size else ():
             if not -len(self) <= extreme < len(self):
-                raise IndexError(
-                    f"There is no record {extreme} in {self._records.name}: it has {len(self):,}."
-                )
+                raise IndexError(f"There is no record {extreme} in {self._rows.name}: it has {len(self):,}.")
         positions = given.astype(np.int64)
         positions[positions < 0] += len(self)
         return positions
 
     def read(self, ids: Iterable[int] | Array | slice) -> Batch:
         """These records, in this order, as a batch: a dict of arrays."""
-        return self._records.read(self._positions(ids))
+        return self._rows.read(self._positions(ids))
 
     def records(self) -> Iterator[bytes]:
         """Each record's payload as it is stored, in order and checksummed, whatever it holds."""
-        records = self._records
-        size = max(min(2 * MiB // max(records.record_bytes, 1), 16384), 1)
-        starts = range(0, len(self), size)
-        jobs = (functools.partial(records.fetch, np.arange(at, min(at + size, len(self)))) for at in starts)
-        for start, frames in zip(starts, run_in_order(jobs, 2), strict=True):
-            yield from records.payloads(frames, np.arange(start, start + len(frames)))
+        records = records_of(self)
+
+        def fetch(span: range) -> tuple[_core.Frames, Array]:
+            positions = np.arange(span.start, span.stop)
+            return records.fetch(positions), positions
+
+        jobs = (functools.partial(fetch, span) for span in even_ranges(records, 2 * MiB, 16384))
+        for frames, positions in run_in_order(jobs, 2):
+            yield from records.payloads(frames, positions)
 
     def select(self, *names: str) -> Dataset:
-        """Only these features. The others are checksummed, but not parsed."""
+        """Only these features, or those that match a pattern such as "steps/*". The others are not parsed."""
+        if not (chosen := self._matching(names)):
+            raise UsageError("select() needs at least one feature's name.")
+        return Dataset(self._rows.select(chosen))
+
+    def _matching(self, names: Sequence[Any]) -> list[str]:
+        """Names and patterns, given one by one or as one list. What matches nothing is left, to be refused."""
         if len(names) == 1 and isinstance(names[0], Iterable) and not isinstance(names[0], str):
             names = tuple(names[0])
-        if not names:
-            raise UsageError("select() needs at least one feature's name.")
-        return Dataset(self._records.select(names))
+        known, found = self._rows.schema, []
+        for name in names:
+            pattern = isinstance(name, str) and name not in known
+            found += ([one for one in known if fnmatch.fnmatchcase(one, name)] if pattern else []) or [name]
+        return found
+
+    def column(self, name: str) -> Any:
+        """One feature of every row, in memory, as a batch would hold it."""
+        return read_column(self._rows, name)
+
+    def filter(self, fn: Callable[[Any], Any], *names: str) -> Dataset:
+        """The rows where `fn(batch)` is true. It is called now, with only `names` read if any are given."""
+        return Dataset(filter_rows(self._rows, fn, self._matching(names)))
+
+    def rename(self, mapping: Mapping[str, str]) -> Dataset:
+        """The same rows, with features renamed from old to new."""
+        return Dataset(rename(self._rows, mapping))
+
+    def join(self, other: Dataset | Mapping[str, Any]) -> Dataset:
+        """Row `i` beside row `i` of another Dataset, or of arrays by name, of the same length."""
+        side = other._rows if isinstance(other, Dataset) else columns_of(other, self._rows)
+        for rows in (self._rows, side):
+            expect_fixed(rows, "join")
+        return Dataset(join(self._rows, side))
+
+    def pack(
+        self, features: str | Sequence[str], length: int, *, split: bool = False, seed: int = 0
+    ) -> Dataset:
+        """Rows of `length` values, each made from several records: `NAME`, `NAME/segment` and `NAME/position`.
+
+        A longer record is an error, unless `split` cuts records so that every row but the last is full.
+        `seed` decides which records share a row.
+        """
+        from .packing import pack
+
+        length, seed = whole_number("length", length, 1), whole_number("seed", seed, 0)
+        return Dataset(pack(self._rows, self._matching([features]), length, bool(split), seed))
 
     def describe(self, *, top: int | None = 10) -> dict[str, dict[str, Any]]:
         """For each feature, a JSON-able dict of statistics, from one pass in bounded memory.
@@ -135,32 +183,49 @@ class Dataset:
         """
         from .._inspection.describe import describe
 
-        return describe(self._records, top)
+        return describe(records_of(self), top)
 
-    def split(self, *fractions: float, seed: int = 0, stratify: str | None = None) -> tuple[Dataset, ...]:
+    def split(
+        self, *fractions: float, seed: int = 0, stratify: str | None = None, by: str | None = None
+    ) -> tuple[Dataset, ...]:
         """Disjoint random parts that hold every record, each in its stored order. The same for the same seed.
 
         `stratify` names a feature whose every value is shared out in those fractions; that reads it once.
+        `by` names one whose every value goes to one part, so the fractions are met only as nearly as that allows.
         """
         seed = whole_number("seed", seed, 0)
-        if self._records.repeats:
+        expect_fixed(self._rows, "split")
+        if by is not None and stratify is not None:
+            raise UsageError(
+                "by keeps each value in one part, and stratify shares each out.", "Pass one of them."
+            )
+        if by is None and self._rows.leak:
+            warn(self._rows.leak)
+        if by is None and self._rows.repeats:
             warn("This dataset repeats records, so the parts of its split share some. Split first, then mix.")
-        if stratify is None:
-            parts = split_at_random(self._records, fractions, seed)
+        if by is not None:
+            parts = split_apart(self._rows, fractions, seed, by)
+        elif stratify is None:
+            parts = split_at_random(self._rows, fractions, seed)
         else:
-            parts = split_stratified(self._records, fractions, seed, stratify)
+            parts = split_stratified(self._rows, fractions, seed, stratify)
         if len(self) and any(share and not len(part) for share, part in zip(fractions, parts, strict=True)):
             warn(f"Splitting {counted(len(self), 'record')} by {fractions} leaves a part empty.")
         return tuple(map(Dataset, parts))
 
     def groups(self, name: str) -> dict[Any, Dataset]:
         """A Dataset for each value of a feature, in order of value. `mix` can then balance them."""
-        return {value: Dataset(part) for value, part in split_by_value(self._records, name).items()}
+        expect_fixed(self._rows, "groups")
+        return {value: Dataset(part) for value, part in split_by_value(self._rows, name).items()}
 
     def loader(
         self,
-        batch_size: int,
+        batch_size: int | None = None,
         *,
+        global_batch_size: int | None = None,
+        batch_tokens: int | None = None,
+        bucket_by: str | None = None,
+        max_shapes: int | None = None,
         shuffle: bool = False,
         seed: int = 0,
         drop_last: bool = False,
@@ -175,13 +240,25 @@ class Dataset:
     ) -> Loader:
         """Batches, read ahead on threads: dicts, or `x`, `(x, y)` or `(x, y, sample_weight)` if those are named.
 
+        `batch_size` is one rank's. `global_batch_size` is that of all ranks together, and makes each step the
+        same on any number of them. `bucket_by` names a list, and puts rows of about one length in a batch.
+        `batch_tokens` then bounds rows times the longest row, and `max_shapes` the shapes that `Pad` makes.
         `transform(batch, rng)`, or each of a list of them, runs on the threads before `x` and `y` are taken.
         `rank` and `world_size` default to torchrun's variables, or to those of a framework that is set up.
         `buffer_bytes` bounds the records held for shuffling.
         """
-        self._records.expect_examples()
+        if isinstance(self._rows, Records):
+            self._rows.expect_examples()
+        if bucket_by is not None:
+            expect_fixed(self._rows, "bucket_by")
+        elif max_shapes is not None:
+            raise UsageError("max_shapes limits the shapes of buckets.", "Name the feature with bucket_by.")
+        unit, size = one_size(
+            {"batch_size": batch_size, "global_batch_size": global_batch_size, "batch_tokens": batch_tokens},
+            bucket_by,
+        )
         options = Options(
-            whole_number("batch_size", batch_size, 1),
+            size,
             parse_bytes("buffer_bytes", buffer_bytes),
             shuffle=bool(shuffle),
             seed=whole_number("seed", seed, 0),
@@ -189,20 +266,29 @@ class Dataset:
             transforms=transform_list(transform),
             outputs=output_names(x, y, sample_weight),
             threads=threads,
+            unit=unit,
+            max_shapes=None if max_shapes is None else whole_number("max_shapes", max_shapes, 1),
+            measure=None if bucket_by is None else functools.partial(lengths_of, names=[bucket_by]),
         )
-        return Loader(self._records, options, rank, world_size)
+        return Loader(self._rows, options, rank, world_size)
 
 
-def rows_of(dataset: Dataset) -> Records:
-    return dataset._records
+def rows_of(dataset: Dataset) -> Rows:
+    return dataset._rows
 
 
 def records_of(dataset: Dataset) -> Records:
     """For work that needs the stored records themselves."""
-    return rows_of(dataset)
+    rows = rows_of(dataset)
+    if not isinstance(rows, Records):
+        raise UsageError(
+            f"This view of {rows.name} makes its rows as they are read, so they are not stored records.",
+            "Use the dataset that it came from, or write it with sf.convert.",
+        )
+    return rows
 
 
-def _records_of(datasets: Iterable[Dataset] | Mapping[Any, Dataset]) -> list[Records]:
+def _parts_of(datasets: Iterable[Dataset] | Mapping[Any, Dataset]) -> list[Rows]:
     given = [datasets] if isinstance(datasets, Dataset) else datasets
     parts = list(given.values() if isinstance(given, Mapping) else given)
     if not all(isinstance(part, Dataset) for part in parts):
@@ -212,7 +298,7 @@ def _records_of(datasets: Iterable[Dataset] | Mapping[Any, Dataset]) -> list[Rec
 
 def concat(datasets: Iterable[Dataset]) -> Dataset:
     """One dataset after another. Their schemas must agree."""
-    return Dataset(concat_records(_records_of(datasets)))
+    return Dataset(concat_rows(_parts_of(datasets)))
 
 
 def mix(
@@ -221,14 +307,20 @@ def mix(
     *,
     length: int | None = None,
     seed: int = 0,
+    redraw: bool = False,
+    source: str | None = None,
 ) -> Dataset:
     """Datasets spread through each other in proportion to `weights`, which default to equal.
 
     The default `length` is the shortest that holds every record, so the others repeat to fill their shares.
-    Where a share is not a whole number of repeats, `seed` picks the records for the rest, once.
+    Where a share is not a whole number of repeats, `seed` picks the records for the rest, once. With `redraw`,
+    each epoch instead goes on through each dataset, and repeats nothing until that is used up.
+    `source` names a new feature: the number of each row's dataset, with a dict's keys as its class names.
     """
     if isinstance(weights, Mapping):
         if not isinstance(datasets, Mapping) or datasets.keys() != weights.keys():
             raise UsageError(f"Weights by key, {list(weights)}, need a dict of datasets with the same keys.")
         weights = [weights[key] for key in datasets]
-    return Dataset(mix_records(_records_of(datasets), weights, length, whole_number("seed", seed, 0)))
+    keys = list(datasets) if isinstance(datasets, Mapping) else None
+    seed = whole_number("seed", seed, 0)
+    return Dataset(mix_rows(_parts_of(datasets), weights, length, seed, bool(redraw), source, keys))

@@ -13,7 +13,7 @@ import numpy as np
 
 from .. import _core
 from .._arrays import Array, Batch
-from .._base.errors import FeatureError, RowError, SchemaError, ShardfeedError, UsageError, no_such_feature
+from .._base.errors import FeatureError, RowError, SchemaError, ShardfeedError
 from .._base.units import KiB
 from .._order.selection import Selection, within
 from .._schema.parse import Lifted, Parser
@@ -24,6 +24,7 @@ from .._tfrecord.shardset import ShardSet
 
 # Reading through a gap this small costs less than another read.
 _LOCAL_GAP_BYTES = 4 * KiB
+_LEAST_BRIDGED_DENSITY, _MOST_BRIDGED_STRANDS = 0.8, 8
 _REMOTE_GAP_BYTES = 64 * KiB
 # Over a network, a record of this size is worth a request of its own.
 _REMOTE_LONE_RECORD_BYTES = 16 * KiB
@@ -68,7 +69,7 @@ class Records(Rows):
     def fingerprint(self) -> str:
         """The same for the same records in the same order, wherever they are stored."""
         contents = [(shard.records, shard.data_crc) for shard in self.shards.shards]
-        return hashlib.sha256(repr((contents, self.selection.signature())).encode()).hexdigest()[:24]
+        return hashlib.sha256(f"({contents!r}, {self.selection.signature})".encode()).hexdigest()[:24]
 
     @functools.cached_property
     def parser(self) -> Parser:
@@ -85,17 +86,22 @@ class Records(Rows):
     def pick(self, inner: Selection) -> Records:
         return dataclasses.replace(self, selection=within(self.selection, inner))
 
+    def regrouped(self) -> Records:
+        return dataclasses.replace(self, selection=self.selection.regrouped())
+
     def select(self, names: Iterable[str]) -> Records:
         self.expect_examples()
-        schema = {}
-        for name in names:
-            if not isinstance(name, str):
-                raise UsageError(f"A feature's name is a string, not {name!r}.")
-            if name not in self.schema:
-                raise no_such_feature(name, self.schema, self.name)
-            schema[name] = self.schema[name]
+        schema = {name: self.schema[name] for name in self.known(names)}
         class_names = {name: classes for name, classes in self.class_names.items() if name in schema}
         return dataclasses.replace(self, schema=schema, class_names=class_names, narrowed=True)
+
+    def _local_gap(self, density: float) -> int:
+        """Not through what is another's to read, nor through most of each of a mix's many parts."""
+        return (
+            0
+            if density < _LEAST_BRIDGED_DENSITY or self.selection.strands > _MOST_BRIDGED_STRANDS
+            else _LOCAL_GAP_BYTES
+        )
 
     def _remote_gap(self, density: float) -> int:
         """Wide enough to bridge the records left out of a block, but not the way to another rank's."""
@@ -111,7 +117,7 @@ class Records(Rows):
     def fetch(self, positions: Array, density: float = 1.0) -> _core.Frames:
         """The records at these positions, in this order. Their payloads are not yet checked."""
         ids = self.selection.ids(positions)
-        gap_bytes = self._remote_gap(density) if self.footprint.cost.metered else _LOCAL_GAP_BYTES
+        gap_bytes = self._remote_gap(density) if self.footprint.cost.metered else self._local_gap(density)
         if not (ids[1:] < ids[:-1]).any():
             return self.shards.fetch(ids, gap_bytes)
         rising = ids.argsort()

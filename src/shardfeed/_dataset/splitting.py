@@ -4,20 +4,21 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from fractions import Fraction
 from typing import Any
 
 import numpy as np
 
 from .. import _core
-from .._arrays import Array, BytesArray, RaggedArray
+from .._arrays import Array, Batch, BytesArray, RaggedArray
+from .._arrays.joining import as_bytes
 from .._base.errors import SchemaError, UsageError
 from .._base.keys import SPLIT, derive_key
-from .._base.threads import run_in_order
-from .._base.units import MiB
-from .._order.selection import Mask, Sample
-from .records import Records
+from .._order.selection import Mask, Sample, packed_bits
+from .._schema.rows import Rows
+from .scans import Piece, cached, scan
+from .views import pick
 
 _MOST_GROUPS = 65536
 _STEP = 1 << 20  # A multiple of 8, so that masks can be packed a step at a time.
@@ -37,19 +38,19 @@ def _rounded(cuts: list[Fraction], size: int) -> list[int]:
     return [math.floor(cut * size + Fraction(1, 2)) for cut in cuts]
 
 
-def split_at_random(records: Records, fractions: Sequence[float], seed: int) -> list[Records]:
-    def halve(part: Records, bounds: list[int]) -> list[Records]:
+def split_at_random(records: Rows, fractions: Sequence[float], seed: int) -> list[Rows]:
+    def halve(part: Rows, bounds: list[int]) -> list[Rows]:
         if len(bounds) == 2:
             return [part]
         middle = len(bounds) // 2
         arguments = len(part), bounds[middle] - bounds[0], derive_key(SPLIT, seed, len(part), bounds[0])
-        first, second = part.pick(Sample(*arguments)), part.pick(Sample(*arguments, others=True))
+        first, second = pick(part, Sample(*arguments)), pick(part, Sample(*arguments, others=True))
         return halve(first, bounds[: middle + 1]) + halve(second, bounds[middle:])
 
     return halve(records, _rounded(_cuts(fractions), len(records)))
 
 
-def split_stratified(records: Records, fractions: Sequence[float], seed: int, name: str) -> list[Records]:
+def split_stratified(records: Rows, fractions: Sequence[float], seed: int, name: str) -> list[Rows]:
     cuts = _cuts(fractions)
     values, codes = _group_codes(records, name)
     counts = sum(
@@ -79,15 +80,59 @@ def split_stratified(records: Records, fractions: Sequence[float], seed: int, na
                 seen[group], start = seen[group] + count, start + count
         for part, mask in enumerate(masks):
             mask.append(np.packbits(parts == part, bitorder="little"))
-    return [records.pick(Mask(np.concatenate(mask))) for mask in masks]
+    return [pick(records, Mask(np.concatenate(mask))) for mask in masks]
 
 
-def split_by_value(records: Records, name: str) -> dict[Any, Records]:
+def split_apart(records: Rows, fractions: Sequence[float], seed: int, name: str) -> list[Rows]:
+    """Parts that share no value of a feature. Values are dealt in a random order, until each part has its rows."""
+    cuts, labelled = _cuts(fractions), records.select([name])
+
+    def hashed(batch: Batch, start: int) -> Piece:
+        return {"hashes": _hashes(batch[name], name)}
+
+    def hashes() -> Iterator[Array]:
+        pieces = cached(labelled, "hashes", lambda: scan(labelled, f"Reading {name}", hashed))
+        return (piece["hashes"] for piece in pieces)
+
+    found = [np.unique(piece, return_counts=True) for piece in (np.zeros(0, np.int64), *hashes())]
+    values, groups = np.unique(np.concatenate([piece for piece, _ in found]), return_inverse=True)
+    counts = np.bincount(groups, np.concatenate([piece for _, piece in found]), len(values))
+    dealt = _core.permute(np.arange(len(values)), len(values), derive_key(SPLIT, seed, len(values)))
+    middles = counts[dealt].cumsum() - counts[dealt] / 2
+    bounds = [0]
+    for number, cut in enumerate(cuts[1:], 1):
+        # However large some values' rows are, each part that is to have any gets a value while they last.
+        fewest, later = bounds[-1] + bool(fractions[number - 1]), sum(map(bool, fractions[number:]))
+        bound = min(int(middles.searchsorted(float(cut * len(records)))), len(values) - later)
+        bounds.append(min(max(bound, fewest), len(values)) if fractions[number - 1] else bounds[-1])
+    parts = np.empty(len(values), np.min_scalar_type(len(fractions)))
+    parts[dealt] = np.repeat(np.arange(len(fractions)), np.diff(bounds))
+    owners = [parts[values.searchsorted(piece)] for piece in hashes()]
+    return [
+        pick(records, Mask(packed_bits(piece == part for piece in owners))) for part in range(len(fractions))
+    ]
+
+
+def _hashes(column: Any, name: str) -> Array:
+    """Equal for equal rows. Two values that collide only stay in one part."""
+    offsets = np.arange(len(column) + 1)
+    if isinstance(column, RaggedArray):
+        column, offsets = column.values, column.offsets
+    if isinstance(column, BytesArray):
+        column = _core.hash_strings(column.data, column.offsets).reshape(column.shape)
+    if not isinstance(column, np.ndarray):
+        raise SchemaError(f"Cannot split by {name!r}: it is sparse, or holds lists of lists.", "Name an id.")
+    if column.dtype.kind == "f":
+        column = np.where(np.isnan(column), np.nan, column + 0.0)  # One NaN, and one zero.
+    return _core.hash_strings(as_bytes(column), offsets * (column.itemsize * math.prod(column.shape[1:])))
+
+
+def split_by_value(records: Rows, name: str) -> dict[Any, Rows]:
     values, codes = _group_codes(records, name)
     groups = {}
     for code in sorted(range(len(values)), key=lambda code: (values[code] is None, values[code])):
         bits = [np.packbits(piece == code, bitorder="little") for piece in _pieces(codes)]
-        groups[values[code]] = records.pick(Mask(np.concatenate(bits)))
+        groups[values[code]] = pick(records, Mask(np.concatenate(bits)))
     return groups
 
 
@@ -95,24 +140,20 @@ def _pieces(codes: Array) -> list[Array]:
     return [codes[start : start + _STEP] for start in range(0, len(codes), _STEP)]
 
 
-def _group_codes(records: Records, name: str) -> tuple[list[Any], Array]:
+def _group_codes(records: Rows, name: str) -> tuple[list[Any], Array]:
     """The feature's different values, as they first occur, and for each record the number of its own."""
-    labelled = records.select([name])
-    step = max(4 * MiB // max(records.record_bytes, 1), 1)
-    starts = range(0, len(records), step)
-
-    def job(start: int) -> Any:
-        return lambda: _distinct(labelled.read(np.arange(start, min(start + step, len(records))))[name], name)
-
     numbers: dict[Any, int] = {}
-    codes = np.empty(len(records), np.uint16)
-    for start, (values, inverse) in zip(starts, run_in_order(map(job, starts)), strict=True):
+    codes, start = np.empty(len(records), np.uint16), 0
+    for values, inverse in scan(
+        records.select([name]), f"Reading {name}", lambda batch, _: _distinct(batch[name], name)
+    ):
         found = [numbers.setdefault(value, len(numbers)) for value in values]
         if len(numbers) > _MOST_GROUPS:
             raise SchemaError(
                 f"{name!r} has over {_MOST_GROUPS:,} different values. Group by a class label instead."
             )
         codes[start : start + len(inverse)] = np.array(found, np.uint16)[inverse]
+        start += len(inverse)
     return list(numbers), codes
 
 

@@ -10,14 +10,15 @@ from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
+import numpy as np
+
 from .. import _core
 from .._arrays import Array
 from .._base.threads import Pool, Stopped
 from .._base.units import MiB
-from .._order.order import EXACT
 from .._schema.rows import ROW_FAULTS
+from .budget import cuts_within, mean_bytes
 from .epochs import Plan
-from .layout import ROW_OVERHEAD_BYTES, fits, is_large
 from .supply import DirectSupply, FetchJob, Window, WindowSupply
 
 T = TypeVar("T")
@@ -38,15 +39,15 @@ class Chunk(Generic[T]):
     error: BaseException | None = None
 
 
-# Turns fetched into batches, given the batches' bounds among them and the fetched' positions in the epoch.
+# Turns fetched rows into batches, given the batches' bounds among them and their positions in the epoch.
 Maker = Callable[[Any, list[int], Array], Iterator[T]]
 
 
 class Feed:
     """How rows are read. It holds those that fit `buffer_bytes` from one epoch to the next."""
 
-    def __init__(self, threads: int, buffer_bytes: int) -> None:
-        self.threads, self.buffer_bytes = threads, buffer_bytes
+    def __init__(self, threads: int, buffer_bytes: int, lifting: bool = True) -> None:
+        self.threads, self.buffer_bytes, self._lifting = threads, buffer_bytes, lifting
         self._held: Window | None = None
 
     def __del__(self, empty_pool: Callable[[], None] = _core.empty_pool) -> None:
@@ -55,7 +56,7 @@ class Feed:
         empty_pool()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Feed, (self.threads, self.buffer_bytes)
+        return Feed, (self.threads, self.buffer_bytes, self._lifting)
 
     def release(self) -> None:
         """Let go of the dataset held between epochs. The next epoch reads it again."""
@@ -63,44 +64,38 @@ class Feed:
 
     def chunks(self, plan: Plan, make: Maker[T], most_batches: int) -> Generator[Chunk[T], None, None]:
         """Closing the generator stops the threads."""
-        rows, order, run = plan
-        batch_bytes = run.batch_size * (rows.footprint.row_bytes + ROW_OVERHEAD_BYTES)
+        rows, order, run = plan[:3]
+        batch_bytes = run.batch_size * mean_bytes(rows)
         chunk_bytes = min(_CHUNK_BYTES, self.buffer_bytes // (4 * self.threads))
         size = max(min(chunk_bytes // batch_bytes, most_batches), 1)
         with contextlib.ExitStack() as stack:
             pool = stack.enter_context(Pool(self.threads))
             waiting = stack.enter_context(Pool(WAITING_THREADS)) if rows.footprint.cost.waits else None
-            supply = self._supply(plan, pool, waiting)
+            supply: DirectSupply | WindowSupply = DirectSupply(plan, waiting, self._lifting)
             early = 0
-            if waiting is not None and isinstance(supply, DirectSupply):
-                early = min(_WAITING_AHEAD_BYTES, self.buffer_bytes // 2) // (size * batch_bytes)
+            # A worker reads only its own batches' rows, which it can do only without holding all the others.
+            if (
+                order is not None
+                and plan.windowed
+                and not (order.lone and run.steps.step > 1 and waiting is None)
+            ):
+                supply = WindowSupply(plan, pool, waiting, self.buffer_bytes, self._held)
+            elif waiting is not None:
+                ahead = min(_WAITING_AHEAD_BYTES, self.buffer_bytes // 2)
+                early = ahead // (max(size * batch_bytes, 2 * chunk_bytes * rows.footprint.uneven))
 
             def jobs() -> Iterator[Callable[[], Chunk[T]]]:
-                for first, stop in _chunk_ranges(len(run), size):
+                for first, stop in _chunk_ranges(plan, size, 2 * chunk_bytes):
                     positions = run.positions(first, stop)
-                    fetched = supply.ask(positions)
+                    fetch = supply.ask(positions)
                     yield functools.partial(
-                        self._chunk, plan, fetched, run.bounds(first, stop), positions, make, pool
+                        self._chunk, plan, fetch, run.bounds(first, stop), positions, make, pool
                     )
 
             for chunk in pool.map(_early(jobs(), early), ahead=self.threads + 2):
-                if isinstance(supply, WindowSupply) and order is not None and order.layout == EXACT:
+                if isinstance(supply, WindowSupply) and order is not None and order.lone:
                     self._held = supply.current
                 yield chunk
-
-    def _supply(self, plan: Plan, pool: Pool, waiting: Pool | None) -> DirectSupply | WindowSupply:
-        rows, order, run = plan
-        if order is not None and order.layout != EXACT:
-            return WindowSupply(rows, order, run, pool, waiting, None)
-        # Holding all of a small dataset would make each rank fetch the other ranks' shares too.
-        holds_all = fits(rows, self.buffer_bytes) and not (rows.footprint.cost.metered and run.world_size > 1)
-        if order is not None and holds_all and not is_large(rows):
-            return WindowSupply(rows, order, run, pool, waiting, self._held)
-        return DirectSupply(
-            rows,
-            order,
-            waiting,
-        )
 
     def _chunk(
         self,
@@ -128,19 +123,23 @@ class Feed:
                 for start, stop in itertools.pairwise(bounds[len(batches) :]):
                     add(start, stop, [0, stop - start])
         except ROW_FAULTS as error:
-            ids = positions[start:] if plan.order is None else plan.order.rows(positions[start:])
-            return Chunk(batches, bounds[len(batches)], plan.rows.explain(error, ids))
+            return Chunk(batches, bounds[len(batches)], plan.rows.explain(error, plan.ids(positions[start:])))
         except BaseException as error:
             return Chunk(batches, bounds[len(batches)], error)
         return Chunk(batches, len(fetched))
 
 
-def _chunk_ranges(batches: int, size: int) -> Iterator[tuple[int, int]]:
-    """The first chunks are short, so that the first batch is soon there."""
-    first, step = 0, max(size // 8, 1)
-    while first < batches:
-        yield first, min(first + step, batches)
-        first, step = first + step, min(2 * step, size)
+def _chunk_ranges(plan: Plan, size: int, most_bytes: int) -> Iterator[tuple[int, int]]:
+    """The first chunks are short, so that the first batch is soon there. So are those with very large rows."""
+    first, step, run = 0, max(size // 8, 1), plan.run
+    while first < len(run):
+        stop = min(first + step, len(run))
+        cuts = [0, stop - first]
+        if plan.rows.footprint.uneven and stop - first > 1:
+            sizes = plan.rows.sizes(plan.ids(run.positions(first, stop)))
+            cuts = cuts_within(np.add.reduceat(sizes, run.bounds(first, stop)[:-1]), most_bytes)
+        yield from itertools.pairwise(first + cut for cut in cuts)
+        first, step = stop, min(2 * step, size)
 
 
 def _early(items: Iterator[T], count: int) -> Iterator[T]:

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+from .._base.cost import DISK, NETWORK
 from .._base.errors import warn
-from .._base.units import GiB
+from .._base.units import GiB, KiB, MiB
 from .._order.order import EXACT, Layout, worst_mixing_score
 from .._schema.rows import Rows
+from .budget import ROW_OVERHEAD_BYTES
 
-# What a row in memory costs beyond its bytes.
-ROW_OVERHEAD_BYTES = 24
 _MOST_STRETCHES = 4096
 _WELL_MIXED_STRETCHES = 1024
 # Keeps a rank's traffic within 1.2 times its share.
@@ -16,6 +16,9 @@ _BYTES_FOR_EACH_WASTED = 8
 _STREAM_STRETCHES = 512
 # Compressed data of this size may not fit the cache. The order cannot depend on whether it does.
 _LARGE_STREAM_BYTES = 4 * GiB
+# An order for every store: rows from this size on are worth a request each, and so little data needs no blocks.
+_LONE_ROW_BYTES, _TINY_BYTES = 16 * KiB, MiB
+_FEWEST_LANE_STRETCHES, _LANE_STRETCHES = 64, 512
 _MOST_MIXING_SCORE = 1.2
 _MOST_INDEX_TRAFFIC = 0.2
 
@@ -26,7 +29,10 @@ def fits(rows: Rows, buffer_bytes: int) -> bool:
 
 def is_large(rows: Rows) -> bool:
     """Whether reading rows one by one, at random, is about as fast as reading blocks."""
-    return rows.footprint.one_by_one or 2 * rows.footprint.row_bytes > rows.footprint.cost.block_bytes
+    footprint = rows.footprint
+    return footprint.one_by_one or (
+        footprint.block_rows == 1 and 2 * footprint.row_bytes > footprint.cost.block_bytes
+    )
 
 
 def is_stream(rows: Rows) -> bool:
@@ -57,7 +63,33 @@ def choose_layout(rows: Rows, buffer_bytes: int, world_size: int) -> Layout:
         window_bytes = len(rows) // layout.windows * footprint.row_bytes
         affordable = max(window_bytes // (_BYTES_FOR_EACH_WASTED * footprint.waste_bytes), 1)
         layout = layout._replace(stretches=min(layout.stretches, affordable))
+    if footprint.block_rows > 1:
+        affordable = max(len(rows) // layout.windows // footprint.block_rows, 1)
+        layout = layout._replace(stretches=min(layout.stretches, affordable))
     return EXACT if len(rows) < 2 * layout.windows * layout.stretches else layout
+
+
+def portable_layout(rows: Rows, buffer_bytes: int) -> Layout:
+    """For one reader of all the rows. It does not depend on their store."""
+    if fits(rows, buffer_bytes) or rows.footprint.row_bytes >= _LONE_ROW_BYTES:
+        return EXACT
+    return window_layout(rows, buffer_bytes, 1, NETWORK.block_bytes, DISK.fewest_blocks, _MOST_STRETCHES)
+
+
+def lane_layout(rows: Rows, buffer_bytes: int, lanes: int) -> Layout:
+    """For a `LaneOrder`. It depends on neither the store nor the world size."""
+    row_bytes, steps = rows.footprint.row_bytes, len(rows) // lanes
+    window_steps = min(window_capacity(rows, buffer_bytes) // lanes, steps)
+    tiny = len(rows) * row_bytes <= _TINY_BYTES and fits(rows, buffer_bytes)
+    if tiny or window_steps < 2 or (row_bytes >= _LONE_ROW_BYTES and not is_stream(rows)):
+        return EXACT
+    windows = -(-steps // window_steps)
+    window_bytes = len(rows) // windows * row_bytes
+    # A read starts and ends on an index's marks, which are further apart in larger data.
+    least_block_bytes = min(max(rows.footprint.stored_bytes // 1024, 2 * KiB), DISK.block_bytes)
+    affordable = max(min(window_bytes // least_block_bytes, _LANE_STRETCHES), _FEWEST_LANE_STRETCHES)
+    stretches = min(max(window_bytes // NETWORK.block_bytes, affordable), _MOST_STRETCHES)
+    return Layout(windows, lanes * max(min(stretches // lanes, steps // windows // 2), 1))
 
 
 def window_layout(

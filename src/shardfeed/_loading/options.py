@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Literal, TypeAlias
 
 import numpy as np
 
-from .._arrays import Batch
-from .._base.errors import UsageError
+from .._arrays import Array, Batch
+from .._base.errors import UsageError, listing, whole_number
+from .._schema.rows import Rows
 
 Names: TypeAlias = str | Sequence[str] | None
 Transform: TypeAlias = Callable[[Batch, "np.random.Generator"], Batch]
+Unit: TypeAlias = Literal["batch_size", "global_batch_size", "batch_tokens"]
 Outputs: TypeAlias = tuple[str | tuple[str, ...], ...]
 
 
@@ -20,7 +22,7 @@ Outputs: TypeAlias = tuple[str | tuple[str, ...], ...]
 class Options:
     """All but the ranks, which may be known only later."""
 
-    batch_size: int
+    batch_size: int  # In the `unit`: one rank's rows, all ranks' rows, or one rank's tokens.
     buffer_bytes: int
     shuffle: bool = False
     seed: int = 0
@@ -28,6 +30,28 @@ class Options:
     transforms: tuple[Transform, ...] = ()
     outputs: Outputs = ()
     threads: int | None = None
+    unit: Unit = "batch_size"
+    measure: Callable[[Rows], Array] | None = None  # Gives the lengths that rows are bucketed by.
+    max_shapes: int | None = None
+
+    @property
+    def is_global(self) -> bool:
+        return self.unit == "global_batch_size"
+
+
+def one_size(sizes: Mapping[Unit, int | None], bucket_by: str | None) -> tuple[Unit, int]:
+    given = [(unit, size) for unit, size in sizes.items() if size is not None]
+    if len(given) != 1:
+        found = listing(unit for unit, _ in given)
+        raise UsageError(
+            f"Pass one of batch_size, global_batch_size and batch_tokens. This call has {found}."
+        )
+    ((unit, size),) = given
+    if unit == "batch_tokens" and bucket_by is None:
+        raise UsageError(
+            "batch_tokens needs to know whose tokens to count.", "Name the feature with bucket_by."
+        )
+    return unit, whole_number(unit, size, 1)
 
 
 def output_names(x: Names, y: Names, sample_weight: str | None) -> Outputs:

@@ -10,12 +10,15 @@ from typing import Any
 
 import numpy as np
 
-from .._arrays import Array
+from .._arrays import Array, Batch
+from .._base.errors import UsageError
 from .._base.threads import thread_count
 from .._order.place import Place
 from .._schema.decode import has_media
 from .._schema.rows import ROW_FAULTS, Rows, Sliceable
-from .epochs import Epochs
+from .bucketing import BucketEpochs
+from .by_row import ByRow, MustRedo
+from .epochs import Epochs, GlobalEpochs
 from .feed import MOST_CHUNK_BATCHES, Chunk, Feed
 from .options import Options
 from .stages import Stages
@@ -30,34 +33,39 @@ class Pipeline:
     """For one rank. It pickles, and any thread may use it."""
 
     def __init__(self, rows: Rows, options: Options, rank: int = 0, world_size: int = 1) -> None:
-        self.epochs = Epochs(rows, options, rank, world_size)
-        if options.outputs and not options.transforms:
-            wanted = ([names] if not isinstance(names, tuple) else names for names in options.outputs)
-            rows = rows.select(name for names in wanted for name in names)
-        self.rows, self.options = rows, options
-        self._stages = Stages(rows, options)
-        self._feed = Feed(thread_count(options.threads), options.buffer_bytes)
-        self._chunk_batches = (
-            1
-            if has_media(rows.schema)
-            else _TRANSFORMED_CHUNK_BATCHES
-            if options.transforms
-            else MOST_CHUNK_BATCHES
+        kind = BucketEpochs if options.measure else GlobalEpochs if options.is_global else Epochs
+        self.epochs: Epochs = kind(rows, options, rank, world_size)
+        self.rows, self.options = self.epochs.served, options
+        self._transforms = tuple(
+            ByRow(one) if options.is_global and not getattr(one, "draws_by_row", False) else one
+            for one in options.transforms
         )
+        if options.max_shapes and not any(hasattr(one, "at_width") for one in options.transforms):
+            raise UsageError(
+                "max_shapes decides the widths that rows are padded to.", "Add a T.Pad to the transforms."
+            )
+        self._stages: dict[int | None, Stages] = {None: self._make_stages(None)}
+        # What a user's function has changed in place cannot be parsed again.
+        lifting = not any(isinstance(one, ByRow) for one in self._transforms)
+        self._feed = Feed(thread_count(options.threads), options.buffer_bytes, lifting)
+        self._chunk_batches = _TRANSFORMED_CHUNK_BATCHES if options.transforms else MOST_CHUNK_BATCHES
+        if has_media(self.rows.schema):
+            self._chunk_batches = 1
 
     def __repr__(self) -> str:
         epochs = self.epochs
         ranks = f", rank {epochs.rank} of {epochs.world_size}" if epochs.world_size > 1 else ""
         order = "shuffled" if self.options.shuffle else "in order"
-        return (
-            f"<Loader of {self.rows.name}: {epochs.steps:,} batches of {epochs.batch_size}, {order}{ranks}>"
+        size = (
+            f"{self.options.batch_size} tokens" if self.options.unit == "batch_tokens" else epochs.batch_size
         )
+        return f"<Loader of {self.rows.name}: {epochs.steps:,} batches of {size}, {order}{ranks}>"
 
     def in_order(self) -> Pipeline:
         """The same without shuffling. It shares this one's buffers."""
         twin, epochs = copy.copy(self), self.epochs
         twin.options = dataclasses.replace(self.options, shuffle=False)
-        twin.epochs = Epochs(epochs.rows, twin.options, epochs.rank, epochs.world_size)
+        twin.epochs = type(epochs)(epochs.rows, twin.options, epochs.rank, epochs.world_size)
         return twin
 
     def release(self) -> None:
@@ -71,10 +79,9 @@ class Pipeline:
 
         Closing the generator stops the threads.
         """
-        plan = self.epochs.plan(place, worker, workers)._replace(rows=self.rows)
-        return self._feed.chunks(
-            plan, functools.partial(self._make, place.epoch, finish), self._chunk_batches
-        )
+        plan = self.epochs.plan(place, worker, workers)
+        make = functools.partial(self._make, plan.rows, plan.width_at, place.epoch, finish)
+        return self._feed.chunks(plan, make, self._chunk_batches)
 
     def sample(self, ids: Array | None = None, number: int = 0) -> Any:
         """These rows, or else the first, as one finished batch. Another `number` gives other random draws."""
@@ -82,17 +89,37 @@ class Pipeline:
         if ids is None:
             ids = np.arange(min(self.epochs.batch_size, len(rows)))
         try:
-            return self._stages.finish(rows.parse(rows.fetch(ids)), 0, np.arange(len(ids)) + number)
+            return next(
+                self._make(rows, None, 0, None, rows.fetch(ids), [0, len(ids)], np.arange(len(ids)) + number)
+            )
         except ROW_FAULTS as fault:
             raise rows.explain(fault, ids) from None
 
+    def _make_stages(self, width: int | None) -> Stages:
+        transforms = [one.at_width(width) if hasattr(one, "at_width") else one for one in self._transforms]
+        return Stages(self.rows, dataclasses.replace(self.options, transforms=tuple(transforms)))
+
     def _make(
-        self, epoch: int, finish: Finish | None, fetched: Sliceable, bounds: list[int], positions: Array
+        self,
+        rows: Rows,
+        width_at: Callable[[int], int] | None,
+        epoch: int,
+        finish: Finish | None,
+        fetched: Sliceable,
+        bounds: list[int],
+        positions: Array,
     ) -> Iterator[Any]:
-        batches: Iterator[Any] = iter(self.rows.cut(self.rows.parse(fetched), bounds))
-        if self.rows.decodes or self.options.transforms or self.options.outputs:
-            batches = (
-                self._stages.finish(batch, epoch, positions[start:stop])
-                for batch, start, stop in zip(batches, bounds, bounds[1:], strict=False)
-            )
+        def finished(parsed: Batch, start: int, stop: int) -> Any:
+            width = None if width_at is None else width_at(int(positions[start]))
+            if width not in self._stages:
+                self._stages[width] = self._make_stages(width)
+            while True:
+                try:
+                    return self._stages[width].finish(parsed, epoch, positions[start:stop])
+                except MustRedo:
+                    parsed = rows.parse(fetched.slice(start, stop))
+
+        batches: Iterator[Any] = iter(rows.cut(rows.parse(fetched), bounds))
+        if rows.decodes or self.options.transforms or self.options.outputs:
+            batches = map(finished, batches, bounds, bounds[1:])
         return batches if finish is None else map(finish, batches)

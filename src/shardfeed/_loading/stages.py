@@ -21,6 +21,7 @@ class Stages:
 
     def __init__(self, rows: Rows, options: Options) -> None:
         self._rows, self._seed = rows, options.seed
+        self._by_row = options.is_global
         self._transforms, self._outputs = options.transforms, options.outputs
         # Until the first of the user's functions, pictures can stay encoded, and rows stay what they were.
         self._leading = list(filter(is_built_in, itertools.takewhile(is_built_in, self._transforms)))
@@ -50,7 +51,7 @@ class Stages:
     def _rng(self, epoch: int, positions: Array) -> BatchRng:
         first = int(positions[0]) if len(positions) else 0
         stream = derive_key(TRANSFORM, self._seed, epoch, first)
-        return BatchRng(stream, derive_key(self._seed, epoch), positions, by_row=False)
+        return BatchRng(stream, derive_key(self._seed, epoch), positions, self._by_row)
 
     def _transformed(self, draft: Draft, rng: BatchRng) -> Batch:
         for number, built_in in enumerate(self._leading):

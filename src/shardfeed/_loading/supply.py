@@ -7,6 +7,7 @@ which may wait for work that the supply has put into the pool before it.
 from __future__ import annotations
 
 import functools
+import math
 from collections import deque
 from collections.abc import Callable
 
@@ -15,25 +16,31 @@ import numpy as np
 from .._arrays import Array, expand_ranges, offsets_of
 from .._base.threads import Pool, Task
 from .._base.units import MiB
-from .._order.order import Order
-from .._order.schedule import Run
+from .._order.order import BlockOrder
 from .._schema.rows import Fetched, Rows, Sliceable
+from .epochs import Plan
 
 FetchJob = Callable[[], Sliceable]
 
+# Windows are laid out by the mean row, to take half of the buffer. One that takes far more is not loaded.
+_MOST_WINDOW_SHARE = 0.6
+_SIZED_ROWS = 1 << 18
+
 
 class DirectSupply:
-    """Reads just the records asked for. `waiting` runs reads that wait for a network."""
+    """Reads just the rows asked for. `waiting` runs reads that wait for a network."""
 
-    def __init__(self, rows: Rows, order: Order | None, waiting: Pool | None) -> None:
-        self._rows, self._order, self._waiting, self._lifting = rows, order, waiting, True
+    def __init__(self, plan: Plan, waiting: Pool | None, lifting: bool) -> None:
+        self._plan, self._waiting, self._lifting = plan, waiting, lifting
 
     def _fetch(self, positions: Array) -> Sliceable:
-        ids = positions if self._order is None else self._order.rows(positions)
-        if self._lifting and (lifted := self._rows.fetch_for_batches(ids)) is not None:
+        rows, ids = self._plan.rows, self._plan.ids(positions)
+        if self._lifting and (lifted := rows.fetch_for_batches(ids)) is not None:
             return lifted
         self._lifting = False  # Records that did not allow it once would be read twice every time.
-        return self._rows.fetch(ids)
+        # On a disk, the rows in between are another rank's or worker's to read.
+        shared = self._plan.run.world_size * self._plan.run.steps.step
+        return rows.fetch(ids, 1 if rows.footprint.cost.metered else 1 / shared)
 
     def ask(self, positions: Array) -> FetchJob:
         job = functools.partial(self._fetch, positions)
@@ -41,47 +48,65 @@ class DirectSupply:
 
 
 class Window:
-    """One window's records, loaded in pieces. With `wanted` positions, only the records that those serve."""
+    """One window's rows, loaded in pieces. With `wanted` positions, only the rows that those serve.
 
-    def __init__(self, rows: Rows, order: Order, number: int, wanted: Array | None, threads: int) -> None:
-        self.number, self.whole = number, wanted is None
+    If they really take over `most_bytes`, nothing is loaded, and each `take` reads its own.
+    """
+
+    def __init__(
+        self,
+        rows: Rows,
+        order: BlockOrder,
+        number: int,
+        wanted: Array | None,
+        threads: int,
+        most_bytes: float = math.inf,
+    ) -> None:
+        self.rows, self.number = rows, number
         self.start, self.stop = order.window_start(number), order.window_start(number + 1)
-        self._rows = rows
         self._starts, lengths = order.blocks(number)
         self._first_slots = offsets_of(lengths)
+        size = int(self._first_slots[-1])
         self._kept: Array | None = None
         self._places: Array | None = None
         if wanted is not None:
-            self._kept = np.zeros(self.stop - self.start, bool)
+            self._kept = np.zeros(size, bool)
             self._kept[order.slots(number, wanted)] = True
             self._places = np.cumsum(self._kept) - 1
-        size = self.stop - self.start
-        piece_bytes = rows.footprint.cost.piece_bytes
         total_bytes = size * rows.footprint.row_bytes
-        pieces = min(max(-(-total_bytes // piece_bytes), min(threads, total_bytes // MiB), 1), size)
+        self._too_large = rows.footprint.uneven and self._real_bytes(size) > most_bytes
+        pieces = -(-total_bytes // rows.footprint.cost.piece_bytes)
+        self._pieces = pieces = min(max(pieces, min(threads, total_bytes // MiB), 1), size)
         self._waiting = deque((size * n // pieces, size * (n + 1) // pieces) for n in range(pieces))
-        self._pieces = pieces
         self._tasks: list[Task[Fetched]] = []
         self.loaded: Task[Fetched] | None = None
 
+    def _real_bytes(self, size: int) -> int:
+        pieces = (self._ids(first, min(first + _SIZED_ROWS, size)) for first in range(0, size, _SIZED_ROWS))
+        return sum(int(self.rows.sizes(ids).sum()) for ids in pieces)
+
     def load(self, pool: Pool, share: float = 1.0) -> None:
         """Start this share of the loading, counting what has been started before."""
+        if self._too_large:
+            return
         while self._waiting and len(self._tasks) < share * self._pieces:
             self._tasks.append(pool.submit(functools.partial(self._fetch, *self._waiting.popleft())))
         if not self._waiting and self.loaded is None:
             tasks, self._tasks = self._tasks, []
             self.loaded = pool.submit(lambda: joined([task.result() for task in tasks]))
 
-    def _fetch(self, first_slot: int, end_slot: int) -> Fetched:
+    def _ids(self, first_slot: int, end_slot: int) -> Array:
         edges = self._first_slots.clip(first_slot, end_slot)
         ids = expand_ranges(self._starts + (edges - self._first_slots)[:-1], np.diff(edges))
-        if self._kept is None:
-            return self._rows.fetch(ids)
-        kept = ids[self._kept[first_slot:end_slot]]
-        return self._rows.fetch(kept, density=len(kept) / len(ids))
+        return ids if self._kept is None else ids[self._kept[first_slot:end_slot]]
 
-    def take(self, order: Order, positions: Array) -> Fetched:
-        assert self.loaded is not None
+    def _fetch(self, first_slot: int, end_slot: int) -> Fetched:
+        ids = self._ids(first_slot, end_slot)
+        return self.rows.fetch(ids, density=len(ids) / (end_slot - first_slot))
+
+    def take(self, order: BlockOrder, positions: Array) -> Fetched:
+        if self.loaded is None:
+            return self.rows.fetch(order.rows(positions))
         slots = order.slots(self.number, positions)
         return self.loaded.result().take(slots if self._places is None else self._places[slots])
 
@@ -90,22 +115,23 @@ class WindowSupply:
     """Serves from one window while the next loads. `held` is the only window, if an earlier epoch loaded it."""
 
     def __init__(
-        self, rows: Rows, order: Order, run: Run, pool: Pool, waiting: Pool | None, held: Window | None
+        self, plan: Plan, pool: Pool, waiting: Pool | None, buffer_bytes: int, held: Window | None
     ) -> None:
-        self._rows, self._order, self._run = rows, order, run
+        assert plan.order is not None
+        self._rows, self._order, self._run = plan.rows, plan.order, plan.run
         self._pool, self._eager = waiting or pool, waiting is not None
-        self.current = held
+        self._most_bytes = buffer_bytes * (1 if plan.order.lone else _MOST_WINDOW_SHARE)
+        self.current = held if held is not None and plan.order.lone and held.rows is plan.rows else None
         self._next: Window | None = None
 
     def _window(self, position: int) -> Window:
-        number = self._order.window_at(position)
-        start, stop = self._order.window_start(number), self._order.window_start(number + 1)
-        # A lone window is kept for later epochs, which will want other records of it.
-        whole = self._order.layout.windows == 1 or self._run.count_between(start, stop) >= 0.9 * (
-            stop - start
-        )
+        order = self._order
+        number = order.window_at(position)
+        start, stop = order.window_start(number), order.window_start(number + 1)
+        # A lone window is kept for later epochs, which will want other rows of it.
+        whole = order.lone or self._run.count_between(start, stop) >= 0.9 * order.blocks(number)[1].sum()
         wanted = None if whole else self._run.positions_between(start, stop)
-        return Window(self._rows, self._order, number, wanted, self._pool.threads)
+        return Window(self._rows, order, number, wanted, self._pool.threads, self._most_bytes)
 
     def ask(self, positions: Array) -> FetchJob:
         parts = []

@@ -10,12 +10,13 @@ stretch is an exact permutation.
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from typing import NamedTuple
 
 import numpy as np
 
 from .. import _core
-from .._arrays import Array, expand_ranges
+from .._arrays import Array, offsets_of
 from .._base.keys import SHUFFLE, derive_key
 
 
@@ -34,14 +35,47 @@ def worst_mixing_score(size: int, layout: Layout, batch_size: int) -> float:
     return 1.0 if layout == EXACT else 1 + (batch_size - 1) * (window / layout.stretches - 1) / window
 
 
-class Order:
+class BlockOrder(ABC):
+    """An order as its reader needs it: windows of positions, each of which is served from some blocks of rows."""
+
+    lone = False  # It has one window, of all the rows, which can be kept for the next epoch.
+
+    @abstractmethod
+    def window_start(self, window: int) -> int:
+        """The position at which a window starts."""
+
+    @abstractmethod
+    def window_at(self, position: int) -> int: ...
+
+    @abstractmethod
+    def blocks(self, window: int) -> tuple[Array, Array]:
+        """The first row and the length of each of a window's blocks, in rising order."""
+
+    @abstractmethod
+    def slots(self, window: int, positions: Array) -> Array:
+        """For positions in one window: which of its rows, counted through its blocks, each one serves."""
+
+    def rows(self, positions: Array) -> Array:
+        """For rising positions."""
+        if not len(positions) or self.lone:
+            return self.slots(0, positions) if self.lone else positions
+        pieces = []
+        for window in range(self.window_at(int(positions[0])), self.window_at(int(positions[-1])) + 1):
+            low, high = positions.searchsorted([self.window_start(window), self.window_start(window + 1)])
+            (starts, lengths), slots = self.blocks(window), self.slots(window, positions[low:high])
+            firsts = offsets_of(lengths)[:-1]
+            pieces.append(slots + (starts - firsts)[firsts.searchsorted(slots, "right") - 1])
+        return np.concatenate(pieces)
+
+
+class Order(BlockOrder):
     def __init__(self, size: int, layout: Layout, seed: int, epoch: int) -> None:
-        self.size, self.layout = size, layout
+        self.size, self.layout, self.lone = size, layout, layout.windows == 1
         self._key = derive_key(SHUFFLE, seed, epoch)
         self._window_size, self._longer_windows = divmod(size, layout.windows)
 
     def window_start(self, window: int) -> int:
-        """The position at which a window starts. Sizes differ by one at most, so the last is as good as any."""
+        """Sizes differ by one at most, so the last is as good as any."""
         return window * self._window_size + min(window, self._longer_windows)
 
     def window_at(self, position: int) -> int:
@@ -53,7 +87,6 @@ class Order:
         )
 
     def blocks(self, window: int) -> tuple[Array, Array]:
-        """The first row and the length of each of a window's blocks, in rising order."""
         windows, stretches, in_sequence = self.layout
         if windows == 1:
             return np.array([0]), np.array([self.size])
@@ -77,19 +110,8 @@ class Order:
         return starts[rising], lengths[rising]
 
     def slots(self, window: int, positions: Array) -> Array:
-        """For positions in one window: which of its rows, counted through its blocks, each one serves."""
         start = self.window_start(window)
         size = self.window_start(window + 1) - start
         return _core.permute(
             positions - start if start else positions, size, derive_key(self._key, 0, window)
         )
-
-    def rows(self, positions: Array) -> Array:
-        """For rising positions."""
-        if self.layout.windows == 1 or not len(positions):
-            return self.slots(0, positions)
-        pieces = []
-        for window in range(self.window_at(int(positions[0])), self.window_at(int(positions[-1])) + 1):
-            low, high = positions.searchsorted([self.window_start(window), self.window_start(window + 1)])
-            pieces.append(expand_ranges(*self.blocks(window))[self.slots(window, positions[low:high])])
-        return np.concatenate(pieces)

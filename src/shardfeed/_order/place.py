@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from .._base.errors import UsageError
+from .._base.stored import stored_count
 from .order import Layout
 from .schedule import Stint
 
-_STATE_VERSION = 1
+# Version 2 adds `batching`. A loader that needs none writes version 1, which earlier releases can read.
+_STATE_VERSION = 2
+MOST_RANKS = 1 << 20  # In all the stints of one state together.
+MOST_STINTS = 1000
 
 
 class Place(NamedTuple):
@@ -19,6 +23,7 @@ class Place(NamedTuple):
     epoch: int
     layout: Layout
     stints: tuple[Stint, ...]
+    appends: int = 0  # How many appends ago the dataset was as this epoch found it.
 
     @property
     def step(self) -> int:
@@ -35,64 +40,82 @@ class Identity(NamedTuple):
     records: int
     shuffle: bool
     seed: int
+    batching: str = ""  # The arguments that make another kind of order, if any.
 
 
 def to_state(identity: Identity, place: Place) -> dict[str, Any]:
-    return {
-        "format_version": _STATE_VERSION,
+    state = {
+        "format_version": _STATE_VERSION if identity.batching else 1,
         **identity._asdict(),
         "epoch": place.epoch,
         "layout": [int(value) for value in place.layout],
         "stints": [[int(value) for value in stint] for stint in place.stints if stint.steps],
     }
+    return {key: value for key, value in state.items() if value != ""}
 
 
-def from_state(state: Mapping[str, Any], identity: Identity, start: Place) -> Place:
-    """`start` is where an epoch of this loader starts."""
+def not_a_state(reason: object) -> UsageError:
+    return UsageError(f"This is not a loader's state ({reason!r:.200}).", "Pass what state_dict() returned.")
+
+
+def read_state(state: Mapping[str, Any]) -> tuple[Identity, Place]:
+    """Its place has only the stints that were served, which may be none."""
     try:
-        if state["format_version"] > _STATE_VERSION:
-            raise UsageError(
-                f"This loader state has format version {state['format_version']}. Upgrade shardfeed."
-            )
-        saved = Identity(*(state[name] for name in Identity._fields))
-        windows, stretches, in_sequence = map(int, state["layout"])
+        if (version := _count("format_version", state["format_version"])) > _STATE_VERSION:
+            raise UsageError(f"This loader state has format version {version}.", "Upgrade shardfeed.")
+        batching = state["batching"] if version > 1 else ""
+        saved = Identity(state["data"], state["records"], state["shuffle"], state["seed"], batching)
+        size = max(_count("records", saved.records), 1)
+        windows, stretches, in_sequence = (_count("layout", value) for value in state["layout"])
+        if len(state["stints"]) > MOST_STINTS:
+            raise ValueError(f"it has over {MOST_STINTS:,} changes of world or batch size in one epoch")
         stints = [
-            Stint(int(ranks), int(batch), bool(drop), int(steps))
+            Stint(
+                _count("ranks", ranks),
+                _count("batch", batch, 2**40),
+                bool(drop),
+                _count("steps", steps, size),
+            )
             for ranks, batch, drop, steps in state["stints"]
         ]
-        epoch = int(state["epoch"])
-        sizes = [
-            windows,
-            stretches,
-            epoch + 1,
-            *(size for stint in stints for size in (*stint[:2], stint.steps)),
-        ]
-        if min(sizes) < 1 or windows * stretches > max(saved.records, 1):
+        sizes = [windows, stretches, *(size for stint in stints for size in (*stint[:2], stint.steps))]
+        if min(sizes) < 1 or windows * stretches > size or sum(one.world_size for one in stints) > MOST_RANKS:
             raise ValueError("its numbers are out of range")
+        layout = Layout(windows, stretches, bool(in_sequence))
+        return saved, Place(_count("epoch", state["epoch"]), layout, tuple(stints))
     except UsageError:
         raise
-    except (KeyError, TypeError, ValueError) as error:
+    except (KeyError, TypeError, ValueError, OverflowError) as error:
+        raise not_a_state(error) from None
+
+
+def _count(name: str, value: Any, most: int = 2**62) -> int:
+    """A checkpoint may have turned it into a float, or into a NumPy or torch scalar."""
+    return stored_count(name, int(value) if int(value) == value else value, most)
+
+
+def expect_same(saved: Identity, own: Identity, in_mid_epoch: bool) -> None:
+    if saved.data != own.data:
         raise UsageError(
-            f"This is not a loader's state ({error!r}). Pass what state_dict() returned."
-        ) from None
-    if saved.data != identity.data:
-        raise UsageError(
-            f"This state comes from other data ({saved.records:,} records, against {identity.records:,} here), or "
-            "from another split or slice of it. Open the same records, or start afresh without the state."
+            f"This state comes from other data ({saved.records:,} records, against {own.records:,} here), or "
+            "from another split, slice or view of it.",
+            "Open the same records, or start afresh without the state.",
         )
-    if saved != identity:
+    if saved[:-1] != own[:-1]:
         raise UsageError(
             f"This state was saved with shuffle={saved.shuffle} and seed={saved.seed}, and this loader has "
-            f"shuffle={identity.shuffle} and seed={identity.seed}. Make the loader with the saved ones."
+            f"shuffle={own.shuffle} and seed={own.seed}.",
+            "Make the loader with the saved ones.",
         )
-    if not stints:
-        return start._replace(epoch=epoch)
-    if stints[-1]._replace(steps=0) != start.stints[0]:
-        stints = [*_compacted(stints), *start.stints]
-    return Place(epoch, Layout(windows, stretches, bool(in_sequence)), tuple(stints))
+    if in_mid_epoch and saved.batching != own.batching:
+        raise UsageError(
+            f"This state was saved in mid-epoch with {saved.batching or 'batch_size'!s:.100}, and this loader has "
+            f"{own.batching or 'batch_size'}, which makes another order.",
+            "Finish the epoch with the saved arguments: they can change between epochs.",
+        )
 
 
-def _compacted(stints: list[Stint]) -> list[Stint]:
+def compacted(stints: Iterable[Stint]) -> list[Stint]:
     """One rank serves from the front, whatever its batches, so its stints in a row are as good as one."""
     compact = []
     for alone, group in itertools.groupby(stints, lambda stint: stint.world_size == 1):

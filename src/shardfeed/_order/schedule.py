@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import bisect
-from collections.abc import Sequence
+import functools
+from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from .._arrays import Array, offsets_of
+from .._arrays import Array, expand_ranges, offsets_of
 from .._base.errors import UsageError
 from .._base.units import counted
 
@@ -75,57 +77,61 @@ class Share:
         return indices + self._shifts[self._starts.searchsorted(indices, "right") - 1]
 
 
-def positions_left(size: int, stints: Sequence[Stint]) -> Ranges:
-    left = [range(size)]
+@functools.lru_cache(4)
+def positions_left(size: int, stints: tuple[Stint, ...]) -> Ranges:
+    """What no rank served. Raises `ValueError` for stints that cannot have happened."""
+    starts, lengths = np.array([0]), np.array([size])
     for stint in stints:
-        shares = [Share(left, stint, rank) for rank in range(stint.world_size)]
-        left = [
-            piece for share in shares for piece in _cut(share.ranges, share.first_index(stint.steps), size)
-        ]
-    return left
+        offsets, ranks = offsets_of(lengths), np.arange(stint.world_size + 1)
+        steps, (fewest, extra) = (
+            step_count(int(offsets[-1]), stint),
+            divmod(int(offsets[-1]), stint.world_size),
+        )
+        if stint.steps > steps:
+            raise ValueError(f"it has taken {stint.steps:,} steps of {steps:,}")
+        bounds = ranks * fewest + np.minimum(ranks, extra)
+        sizes = np.minimum(np.diff(bounds), steps * stint.batch_size)
+        served = (
+            sizes
+            if stint.steps == steps
+            else np.minimum(stint.steps * stint.batch_size, sizes - steps + stint.steps)
+        )
+        firsts = bounds[:-1] + served
+        # Between two neighbouring edges, all positions lie in one range and one share, served or not.
+        edges = np.unique(np.concatenate([offsets, bounds, firsts]))
+        kept = edges[:-1] >= firsts[bounds.searchsorted(edges[:-1], "right") - 1]
+        edges, lengths = edges[:-1][kept], np.diff(edges)[kept]
+        starts = edges + (starts - offsets[:-1])[offsets.searchsorted(edges, "right") - 1]
+    return list(map(range, starts.tolist(), (starts + lengths).tolist()))
 
 
-class Run:
-    """The batches that one iterator serves: a share's steps from `first_step`, or every `stride`th of them."""
+class Run(ABC):
+    """The batches that one iterator serves: a rank's steps from some step on, or every nth of those."""
 
-    def __init__(self, share: Share, first_step: int = 0, stride: int = 1) -> None:
-        self._share, self._steps = share, range(first_step, share.steps, stride)
-        self.batch_size, self.world_size = share.batch_size, share.world_size
+    batch_size: int  # About; none but the last few of an epoch differ, unless lengths decide them.
+    world_size: int
+    steps: range
 
     def __len__(self) -> int:
-        return len(self._steps)
+        return len(self.steps)
 
+    @abstractmethod
     def bounds(self, first: int, stop: int) -> list[int]:
         """Where the batches from `first` to `stop` start among their `positions`, and where the last ends."""
-        bounds = list(range(0, (stop - first + 1) * self.batch_size, self.batch_size))
-        for batch in range(max(first, stop - 2), stop):  # Only the last two can be short.
-            step = self._steps[batch]
-            size = self._share.first_index(step + 1) - self._share.first_index(step)
-            bounds[batch - first + 1] = bounds[batch - first] + size
-        return bounds
 
+    @abstractmethod
     def positions(self, first: int, stop: int) -> Array:
         """Those of the batches from `first` to `stop`. They rise."""
-        steps, share = self._steps[first:stop], self._share
-        if steps.step == 1 or len(steps) == 1:
-            return share.positions(np.arange(share.first_index(steps[0]), share.first_index(steps[-1] + 1)))
-        full = np.arange(steps[0], steps[-1], steps.step)[:, None] * self.batch_size + np.arange(
-            self.batch_size
-        )
-        return np.concatenate([share.positions(full.ravel()), self.positions(stop - 1, stop)])
 
+    @abstractmethod
     def count_between(self, start: int, stop: int) -> int:
-        """How many of its positions lie from `start` to `stop`, if that is quick to say, and otherwise 0."""
-        if self._steps.step != 1 or not self._steps:
-            return 0
-        served = _cut(self._share.ranges, self._share.first_index(self._steps[0]), self._share.size)
-        return sum(len(range(max(piece.start, start), min(piece.stop, stop))) for piece in served)
+        """About how many of its positions lie from `start` to `stop`."""
 
     def positions_between(self, start: int, stop: int) -> Array:
         batches = range(len(self))
 
         def first_position(batch: int) -> int:
-            return int(self._share.positions(np.array([self._share.first_index(self._steps[batch])]))[0])
+            return int(self.positions(batch, batch + 1)[0])
 
         first = max(bisect.bisect_right(batches, start, key=first_position) - 1, 0)
         end = bisect.bisect_left(batches, stop, key=first_position)
@@ -139,3 +145,58 @@ class Run:
             return None
         positions = self.positions(batch, batch + 1)
         return int(positions[positions.searchsorted(start)])
+
+
+class SliceRun(Run):
+    """The rank's slice of each step. `edges` gives the positions at which steps start."""
+
+    def __init__(self, edges: Callable[[Array], Array], steps: range, rank: int, world_size: int) -> None:
+        self._edges, self.steps, self._rank, self.world_size = edges, steps, rank, world_size
+        first, end = edges(np.array([0, steps.stop])).tolist()
+        self.batch_size = max(-(-(end - first) // max(steps.stop * world_size, 1)), 1)
+
+    def _slices(self, first: int, stop: int) -> tuple[Array, Array]:
+        some = self.steps[first:stop]
+        steps = np.arange(some.start, some.stop, some.step)
+        starts = self._edges(steps)
+        fewest, extra = np.divmod(self._edges(steps + 1) - starts, self.world_size)
+        return starts + self._rank * fewest + np.minimum(self._rank, extra), fewest + (self._rank < extra)
+
+    def bounds(self, first: int, stop: int) -> list[int]:
+        return list(offsets_of(self._slices(first, stop)[1]).tolist())
+
+    def positions(self, first: int, stop: int) -> Array:
+        return expand_ranges(*self._slices(first, stop))
+
+    def count_between(self, start: int, stop: int) -> int:
+        first, end = self._edges(np.array([min(self.steps.start, self.steps.stop), self.steps.stop])).tolist()
+        return max(min(stop, end) - max(start, first), 0) // (self.world_size * self.steps.step)
+
+
+class ShareRun(Run):
+    def __init__(self, share: Share, first_step: int = 0, stride: int = 1) -> None:
+        self._share, self.steps = share, range(first_step, share.steps, stride)
+        self.batch_size, self.world_size = share.batch_size, share.world_size
+
+    def bounds(self, first: int, stop: int) -> list[int]:
+        bounds = list(range(0, (stop - first + 1) * self.batch_size, self.batch_size))
+        for batch in range(max(first, stop - 2), stop):  # Only the last two can be short.
+            step = self.steps[batch]
+            size = self._share.first_index(step + 1) - self._share.first_index(step)
+            bounds[batch - first + 1] = bounds[batch - first] + size
+        return bounds
+
+    def positions(self, first: int, stop: int) -> Array:
+        steps, share = self.steps[first:stop], self._share
+        if steps.step == 1 or len(steps) == 1:
+            return share.positions(np.arange(share.first_index(steps[0]), share.first_index(steps[-1] + 1)))
+        full = np.arange(steps[0], steps[-1], steps.step)[:, None] * self.batch_size + np.arange(
+            self.batch_size
+        )
+        return np.concatenate([share.positions(full.ravel()), self.positions(stop - 1, stop)])
+
+    def count_between(self, start: int, stop: int) -> int:
+        if self.steps.step != 1 or not self.steps:
+            return 0
+        served = _cut(self._share.ranges, self._share.first_index(self.steps[0]), self._share.size)
+        return sum(len(range(max(piece.start, start), min(piece.stop, stop))) for piece in served)

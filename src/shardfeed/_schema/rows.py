@@ -160,9 +160,9 @@ class Rows(ABC):
     def explain(self, fault: RowFault, ids: Array) -> ShardfeedError:
         """The user's error for a fault in one of these rows: it names the file and the record."""
 
-    def read(self, ids: Array) -> Batch:
+    def read(self, ids: Array, density: float = 1.0) -> Batch:
         try:
-            return self.decode(self.parse(self.fetch(ids)))
+            return self.decode(self.parse(self.fetch(ids, density)))
         except ROW_FAULTS as fault:
             raise self.explain(fault, ids) from None
 

@@ -51,6 +51,19 @@ class ShardSet:
         self.cost = dearest(shard.file.cost for shard in shards)
         self._open = _OpenShards()
 
+    @classmethod
+    def joined(cls, sets: Sequence[ShardSet]) -> ShardSet:
+        """It does no Python for each shard, so that joining in a loop stays cheap."""
+        if len(sets) == 1:
+            return sets[0]
+        whole = cls([])
+        for one in sets:
+            whole.shards += one.shards
+        whole.first_ids = offsets_of(np.concatenate([np.diff(one.first_ids) for one in sets]))
+        whole.records, whole.data_bytes = int(whole.first_ids[-1]), sum(one.data_bytes for one in sets)
+        whole.cost = dearest(one.cost for one in sets if one.shards)
+        return whole
+
     def __reduce__(self) -> tuple[Any, ...]:
         return ShardSet, (self.shards,)
 

@@ -1,16 +1,15 @@
-"""Transforms that scale, expand or pad values."""
+"""Transforms that scale or expand values."""
 
 from __future__ import annotations
 
 import math
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
 from .._arrays import Array, RaggedArray
-from .._arrays.plain import as_column
 from .._base.errors import SchemaError, UsageError, warn, whole_number
 from .._media.painting import Levels
 from .._media.pending import Pending
@@ -119,39 +118,6 @@ class OneHot(BatchTransform):
         hot = np.zeros((*values.shape, self.size), np.float32)
         np.put_along_axis(hot, np.asarray(values, np.intp)[..., None], 1, axis=-1)
         return hot
-
-
-@dataclass(frozen=True)
-class Pad(BatchTransform):
-    """Rows filled up to `length` (default: the batch's longest) with `value` (default: 0 or "").
-
-    A longer row is an error, unless `truncate` is set.
-    """
-
-    length: int | None = None
-    _: KW_ONLY
-    value: Any = None
-    truncate: bool = False
-
-    def _check_options(self) -> None:
-        value = self.value.item() if isinstance(self.value, np.generic) else self.value
-        if not isinstance(value, int | float | str | bytes | None):
-            raise UsageError(f"value must be one number or string, not {value!r:.80}.")
-        length = None if self.length is None else whole_number("length", self.length, 0)
-        self._set(length=length, value=value, truncate=bool(self.truncate))
-
-    def _column(self, column: Any, rng: Rng, shared: dict[str, Any]) -> Any:
-        if not isinstance(column, RaggedArray):
-            if len(column.shape) < 2 and len(column):
-                raise SchemaError("expected a list for each record, but found one value for each.")
-            count, width, *inner = (*column.shape, 0) if len(column.shape) < 2 else column.shape
-            column = RaggedArray(column.reshape((count * width, *inner)), np.arange(count + 1) * width)
-        text = isinstance(column.dtype, type)
-        if self.value is not None and text != isinstance(self.value, str | bytes) and len(column.values):
-            raise SchemaError(f"cannot pad {'strings' if text else 'numbers'} with {self.value!r}.")
-        if not isinstance(self.value, int | None) and not len(column.values) and column.dtype == np.int64:
-            column = RaggedArray(as_column([self.value])[:0], column.offsets)  # Empty lists have no type.
-        return column.pad(self.length, self.value, truncate=self.truncate)
 
 
 def moments(given_mean: object, given_std: object) -> list[float | tuple[float, ...]]:

@@ -14,7 +14,8 @@ from .._schema.spec import Spec, spec_to_json
 from .base import OPTIONAL
 from .colours import ColorJitter, Normalize
 from .images import CenterCrop, RandomCrop, RandomFlip, RandomResizedCrop, Resize
-from .numbers import OneHot, Pad, Standardize
+from .numbers import OneHot, Standardize
+from .padding import Pad
 from .records import Decode
 from .words import Hash, Lookup
 

@@ -17,7 +17,7 @@ from .._base.threads import Pool, thread_count
 from .._base.units import MiB, counted, parse_bytes
 from .._catalog.destination import Destination, refuse_existing
 from .._catalog.manifest import FORMAT_VERSION, MANIFEST, Manifest
-from .._dataset.dataset import Dataset, rows_of
+from .._dataset.dataset import Dataset, records_of
 from .._dataset.opening import open as open_dataset
 from .._schema.dtypes import DType
 from .._sources.base import SourceContext, fingerprint_of
@@ -136,7 +136,7 @@ class Conversion:
             self._write(encoder, destination, self.shard_bytes, self.compression, None, destination)
 
     def _reread(self, folder: str, seed: int | None) -> Encoder:
-        records = rows_of(open_dataset(folder, storage_options=self.context.storage_options))
+        records = records_of(open_dataset(folder, storage_options=self.context.storage_options))
         return Encoder(DatasetSource(records, None, seed), None, {})
 
     def _write(

@@ -16,7 +16,7 @@ from .._catalog.destination import refuse_unfinished
 from .._catalog.discover import discover
 from .._catalog.manifest import MANIFEST
 from .._catalog.opening import Opener
-from .._dataset.dataset import Dataset, rows_of
+from .._dataset.dataset import Dataset, records_of
 from .._dataset.opening import open_records
 from .._sources.arrays import ArraySource, joined_npy, open_numpy_files
 from .._sources.base import Source, SourceContext, SourceOptions, fingerprint_of
@@ -39,7 +39,7 @@ def recognize(given: Any, context: SourceContext) -> Source | None:
     if isinstance(given, SourceOptions):
         return given.to_source(context)
     if isinstance(given, Dataset):
-        return DatasetSource(rows_of(given), context.select)
+        return DatasetSource(records_of(given), context.select)
     if _is_paths(given):
         return _from_paths(path_list(given), context)
     if is_table(given):

@@ -1,0 +1,65 @@
+"""Columns of one kind, put together."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from .. import _core
+from . import Array, BytesArray, Column, RaggedArray, SparseArray, offsets_of, row_shapes, shaped_rows
+
+
+def join_columns(columns: Sequence[Any]) -> Any:
+    """The rows of one column after those of another. There is at least one column."""
+    columns = [column for column in columns if len(column)] or columns[:1]
+    first = columns[0]
+    if len(columns) == 1:
+        return first
+    if not any(isinstance(column, RaggedArray) for column in columns):
+        if isinstance(first, SparseArray):
+            indices, values = [one.indices for one in columns], [one.values for one in columns]
+            return SparseArray(np.concatenate(indices), join_columns(values), _offsets(columns), first.size)
+        if all(column.shape[1:] == first.shape[1:] for column in columns):
+            if isinstance(first, np.ndarray):
+                return np.concatenate(columns)
+            data = np.concatenate([one.data[one.offsets[0] : one.offsets[-1]] for one in columns])
+            return BytesArray(
+                data, _offsets(columns), first.dtype, (sum(map(len, columns)), *first.shape[1:])
+            )
+    elif all(isinstance(column, RaggedArray) and column.shapes is None for column in columns):
+        values = [one.values[one.offsets[0] : one.offsets[-1]] for one in columns]
+        if len({getattr(one, "shape", ())[1:] for one in values}) == 1:
+            return RaggedArray(join_columns(values), _offsets(columns))
+    # A feature of open shape is dense in one batch and ragged in the next.
+    flat = [getattr(one, "values", one).reshape((-1,)) for one in columns]
+    shapes = np.concatenate([row_shapes(column) for column in columns])
+    if shapes.shape[1] == 1:
+        return RaggedArray(join_columns(flat), offsets_of(shapes[:, 0]))
+    return shaped_rows(join_columns(flat), shapes)
+
+
+def _offsets(columns: Sequence[Any]) -> Array:
+    return offsets_of(np.concatenate([np.diff(column.offsets) for column in columns]))
+
+
+def gather_rows(columns: Sequence[Column], taken: Sequence[Array], placed: Sequence[Array]) -> Column:
+    """One column, whose rows `placed[i]` are the rows `taken[i]` of `columns[i]`."""
+    first, count = columns[0], sum(map(len, placed))
+    arrays = [column for column in columns if isinstance(column, np.ndarray)]
+    if len(arrays) == len(columns) and len({(array.dtype, array.shape[1:]) for array in arrays}) == 1:
+        assert isinstance(first, np.ndarray)
+        row_bytes = first.itemsize * math.prod(first.shape[1:])
+        out = _core.pooled_bytes(count * row_bytes)
+        for array, rows, places in zip(arrays, taken, placed, strict=True):
+            sizes = np.full(len(rows), row_bytes)
+            _core.copy_runs(as_bytes(array), rows * row_bytes, sizes, out, places * row_bytes)
+        return out.view(first.dtype).reshape(count, *first.shape[1:])
+    joined: Column = join_columns([column[rows] for column, rows in zip(columns, taken, strict=True)])
+    return joined if len(columns) == 1 else joined[np.concatenate(placed).argsort()]
+
+
+def as_bytes(array: Array) -> Array:
+    return np.ascontiguousarray(array).reshape(-1).view(np.uint8)

@@ -1,0 +1,220 @@
+"""What views plan from: a few features, scanned in bounded memory, and a cache of what the scans found.
+
+A cached plan is a .npz whose members are `PIECE/NAME`, with a `format_version`. docs/format.md has the rest.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import shutil
+import tempfile
+import zipfile
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import IO, Any
+
+import numpy as np
+
+from .._arrays import Array, Batch, Column, RaggedArray
+from .._arrays.joining import join_columns
+from .._base.errors import SchemaError, SourceError, UsageError
+from .._base.progress import Progress
+from .._base.threads import Pool, thread_count
+from .._base.units import MiB
+from .._loading.budget import even_ranges
+from .._order.selection import Mask, packed_bits
+from .._schema.codec import codec_of
+from .._schema.decode import has_media
+from .._schema.rows import Rows
+from .._storage.cache import one_at_a_time
+from .._storage.files import File, join
+from .._tfrecord.indexing import IndexFolder
+from .records import Records
+from .views import digest, expect_fixed, pick
+
+Piece = dict[str, Array]
+
+_VERSION = 1
+_PIECE_BYTES = 4 * MiB
+# A file's size says little about that of its pixels.
+_MOST_DECODED_ROWS = 64
+# A copy of numbers that are more than this share of the data would save little reading.
+_MOST_CACHED_SHARE = 0.25
+_DAMAGE = (
+    zipfile.BadZipFile,
+    ValueError,
+    KeyError,
+    EOFError,
+    OSError,
+    SourceError,
+    NotImplementedError,
+    RuntimeError,
+)
+
+
+def scan(rows: Rows, label: str, reduce: Callable[[Batch, int], Any] | None = None) -> Iterator[Any]:
+    """All the rows as batches, or what `reduce(batch, its first row)` makes of each on the reading threads."""
+
+    def read(span: range) -> tuple[int, Any]:
+        batch = rows.read(np.arange(span.start, span.stop))
+        return len(span), batch if reduce is None else reduce(batch, span.start)
+
+    spans = even_ranges(rows, _PIECE_BYTES, _MOST_DECODED_ROWS if has_media(rows.schema) else len(rows))
+    threads = max(thread_count(None), min(rows.footprint.cost.requests, 8))
+    with Progress(label, len(rows)) as bar, Pool(threads) as pool:
+        for count, result in pool.map((functools.partial(read, span) for span in spans), threads + 1):
+            yield result
+            bar.advance(count)
+
+
+def index_folder_of(rows: Rows) -> IndexFolder:
+    while rows.bases:
+        rows = rows.bases[0]
+    shards = rows.shards.shards if isinstance(rows, Records) else []
+    return shards[0].indexes if shards else IndexFolder.default()
+
+
+def cached(rows: Rows, question: object, answer: Callable[[], Iterable[Piece]]) -> Iterator[Piece]:
+    """The pieces that `answer` gives, from the index folder if any process has put the `question` before.
+
+    The question is plain values. With the fingerprint and the schema, it must decide the answer.
+    """
+    indexes, key = index_folder_of(rows), digest(_VERSION, rows.fingerprint, rows.schema, question)
+    store, path = indexes.store, join(indexes.folder, f"{key}.plan")
+    with one_at_a_time(key):
+        with contextlib.suppress(*_DAMAGE):
+            if (file := store.file(path)) is not None and _is_intact(file):
+                return _read(file.open())
+        # The answer waits on disk, so that it holds no memory, and a cache that is full loses nothing.
+        spool = tempfile.TemporaryFile()  # noqa: SIM115 (`_read` closes it)
+        _write(spool, answer())
+        spool.seek(0)
+        with contextlib.suppress(*(() if indexes.required else (SourceError,))), store.create(path) as stream:
+            shutil.copyfileobj(spool, stream, _PIECE_BYTES)
+    return _read(spool)
+
+
+def _write(stream: IO[bytes], pieces: Iterable[Piece]) -> None:
+    with zipfile.ZipFile(stream, "w") as archive:
+        archive.writestr("format_version", str(_VERSION))
+        for number, piece in enumerate(pieces):
+            for name, array in piece.items():
+                with archive.open(f"{number}/{name}.npy", "w", force_zip64=True) as member:
+                    np.save(member, array, allow_pickle=False)
+
+
+def _is_intact(file: File) -> bool:
+    with file.open() as stream, zipfile.ZipFile(stream) as archive:
+        return archive.read("format_version") == b"%d" % _VERSION and archive.testzip() is None
+
+
+def _read(stream: IO[bytes]) -> Iterator[Piece]:
+    with stream, zipfile.ZipFile(stream) as archive:
+        piece: Piece = {}
+        for member in archive.namelist()[1:]:
+            name = member.partition("/")[2].removesuffix(".npy")
+            if name in piece:
+                yield piece
+                piece = {}
+            with archive.open(member) as array:
+                piece[name] = np.lib.format.read_array(array, allow_pickle=False)
+        if piece:
+            yield piece
+
+
+def batches(rows: Rows, label: str) -> Iterator[Batch]:
+    """As `scan`, but through the cache if the features are a few numbers from much larger records."""
+    codecs = [codec_of(spec) for spec in rows.schema.values()]
+    if len(rows) and all(codec.layout == "dense" and not codec.media for codec in codecs):
+        first = rows.read(np.zeros(1, np.int64)).values()
+        numbers = [
+            column for column in first if isinstance(column, np.ndarray) and column.dtype.kind in "biuf"
+        ]
+        small = sum(column.nbytes for column in numbers) <= _MOST_CACHED_SHARE * rows.footprint.row_bytes
+        if len(numbers) == len(first) and small:
+            pieces = cached(rows, "columns", lambda: scan(rows, label, _by_number))
+            return (dict(zip(rows.schema, piece.values(), strict=True)) for piece in pieces)
+    return scan(rows, label)
+
+
+def _by_number(batch: Batch, start: int) -> Piece:
+    """A feature's name may be no name for a zip file's member."""
+    return {str(number): np.asarray(column) for number, column in enumerate(batch.values())}
+
+
+def read_column(rows: Rows, name: str) -> Column:
+    rows = rows.select([name])
+    if not len(rows):
+        empty: Column = rows.read(np.zeros(0, np.int64))[name]
+        return empty
+    whole: Column = join_columns([batch[name] for batch in batches(rows, f"Reading {name}")])
+    return whole
+
+
+def filter_rows(rows: Rows, keep: Callable[[Batch], Any], names: Sequence[str]) -> Rows:
+    if not callable(keep):
+        raise UsageError(
+            f"filter takes a function of a batch, not {keep!r:.60}.",
+            "For a mask that you have, write ds[mask].",
+        )
+    expect_fixed(rows, "filter")
+
+    def verdicts() -> Iterator[Array]:
+        start = 0
+        for batch in batches(rows.select(names) if names else rows, "Filtering"):
+            count = len(next(iter(batch.values())))
+            try:
+                given = keep(batch)
+            except KeyError as error:
+                if error.args[:1] and error.args[0] in rows.schema and error.args[0] not in batch:
+                    advice = f"Name it too: ds.filter(fn, {', '.join(map(repr, [*names, error.args[0]]))})."
+                    raise UsageError(
+                        f"The filter uses {error.args[0]!r}, which was not read.", advice
+                    ) from None
+                raise
+            mask = np.asarray(given)
+            if mask.dtype != bool or mask.shape != (count,):
+                raise SchemaError(
+                    f"The filter gave {mask.dtype} of shape {mask.shape} for rows {start:,} to {start + count - 1:,} "
+                    f"of {rows.name}, and should give bool of shape ({count},).",
+                    "It gets a whole batch: return one truth for each row, as batch['score'] > 0.5 does.",
+                )
+            yield mask
+            start += count
+
+    return pick(rows, Mask(packed_bits(verdicts())))
+
+
+def lengths_of(rows: Rows, names: Sequence[str]) -> Array:
+    """The length that these features share in each row, in the narrowest type that holds them all."""
+    rows = rows.select(names)
+
+    def measure(batch: Batch, start: int) -> Piece:
+        first, *others = (_lengths(name, batch[name]) for name in names)
+        for name, lengths in zip(names[1:], others, strict=True):
+            if (lengths != first).any():
+                row = int((lengths != first).argmax())
+                raise SchemaError(
+                    f"In row {start + row:,} of {rows.name}, {names[0]!r} has {first[row]:,} values and {name!r} "
+                    f"has {lengths[row]:,}.",
+                    "Features that are packed together need equal lengths: filter such rows out.",
+                )
+        return {"lengths": first.astype(np.min_scalar_type(first.max()))}
+
+    whole, start = np.zeros(len(rows), np.uint8), 0
+    for piece in cached(rows, "lengths", lambda: scan(rows, "Measuring lengths", measure)):
+        lengths = piece["lengths"]
+        whole = whole.astype(np.promote_types(whole.dtype, lengths.dtype), copy=False)
+        whole[start : start + len(lengths)] = lengths
+        start += len(lengths)
+    return whole
+
+
+def _lengths(name: str, column: Column) -> Array:
+    if isinstance(column, RaggedArray):
+        return column.lengths
+    if len(column.shape) < 2:
+        raise SchemaError(
+            f"{name!r} has one value in each row, so it has no length.", "Name a feature that holds a list."
+        )
+    return np.full(len(column), column.shape[1])

@@ -1,0 +1,157 @@
+"""Steps made of rows of about one length. Saved loader states depend on the exact results.
+
+Rows arrive in an epoch's usual order and wait in their buckets, and a bucket that is full becomes a step. What
+still waits at the end is cut into steps from the longest down. So the steps' sizes depend only on how many rows
+each bucket has, and are the same in every epoch.
+"""
+
+from __future__ import annotations
+
+import functools
+from typing import NamedTuple
+
+import numpy as np
+
+from .. import _core
+from .._arrays import Array, expand_ranges, offsets_of
+from .order import BlockOrder
+
+# Each bucket's longest row is at most a 25th longer than its shortest, which pads a batch by about 2%.
+_GROWTH = 25
+_PIECE_ROWS = 1 << 20
+
+
+class Buckets(NamedTuple):
+    numbers: Array  # Each row's bucket.
+    widths: Array  # Each bucket's longest row. They rise.
+
+
+def find_buckets(lengths: Array, most: int | None) -> Buckets:
+    bounds = [0]
+    while bounds[-1] < int(lengths.max(initial=0)):
+        bounds.append(bounds[-1] + 1 + bounds[-1] // _GROWTH)
+    pieces = [slice(start, start + _PIECE_ROWS) for start in range(0, len(lengths), _PIECE_ROWS)]
+    counts, widths = np.zeros((2, len(bounds)), np.int64)
+    for piece in pieces:
+        found, times = np.unique(lengths[piece], return_counts=True)
+        np.add.at(counts, np.searchsorted(bounds, found), times)
+        np.maximum.at(widths, np.searchsorted(bounds, found), found.astype(np.int64))
+    counts, widths = counts[counts > 0], widths[counts > 0]
+    if most is not None and most < len(widths):
+        widths = _least_padding(counts, widths, most)
+    numbers = np.empty(len(lengths), np.min_scalar_type(len(widths)))
+    for piece in pieces:
+        numbers[piece] = widths.searchsorted(lengths[piece])
+    return Buckets(numbers, widths)
+
+
+def _least_padding(counts: Array, widths: Array, most: int) -> Array:
+    """The `most` widths that pad these buckets least."""
+    before = offsets_of(counts).astype(np.float64)
+    # costs[i, j] is for the buckets from i to j as one.
+    costs = np.where(np.tri(len(counts), k=-1, dtype=bool), np.inf, (before[1:] - before[:-1, None]) * widths)
+    best, choices = costs[0], []
+    for _ in range(most - 1):
+        totals = best[:-1, None] + costs[1:]
+        best = totals.min(axis=0)
+        choices.append(totals.argmin(axis=0))
+    chosen = [len(widths) - 1]
+    for choice in reversed(choices):
+        chosen.append(int(choice[chosen[-1]]))
+    return widths[chosen[::-1]]
+
+
+class Steps(NamedTuple):
+    """Step `s` is `sequence[starts[s]:starts[s + 1]]`, and `buckets[s]` is that of its longest row."""
+
+    sequence: Array
+    starts: Array
+    buckets: Array
+
+
+def leftover_steps(counts: Array, capacities: Array) -> tuple[list[int], list[int]]:
+    """The size and the bucket of each step that is cut from what fills no step of its own bucket."""
+    ends = (counts % capacities)[::-1].cumsum()
+    sizes, buckets, done = [], [], 0
+    while len(ends) and done < ends[-1]:
+        buckets.append(len(counts) - 1 - int(ends.searchsorted(done, "right")))
+        sizes.append(min(int(capacities[buckets[-1]]), int(ends[-1]) - done))
+        done += sizes[-1]
+    return sizes, buckets
+
+
+def plan_steps(arriving: Array, numbers: Array, capacities: Array, key: int | None) -> Steps:
+    """For the rows `arriving`, whose buckets are `numbers`. A step has its bucket's capacity, but for the last."""
+    counts = np.bincount(numbers, minlength=len(capacities))
+    waiting, firsts, full = numbers.argsort(kind="stable"), offsets_of(counts)[:-1], counts // capacities
+    buckets = np.repeat(np.arange(len(counts)), full)
+    starts = firsts[buckets] + expand_ranges(0 * full, full) * capacities[buckets]
+    filled = waiting[starts + capacities[buckets] - 1].argsort()
+    starts, buckets = starts[filled], buckets[filled]
+    left = waiting[expand_ranges((firsts + full * capacities)[::-1], (counts % capacities)[::-1])]
+    left_sizes, left_buckets = (np.array(values, np.int64) for values in leftover_steps(counts, capacities))
+    turns = np.arange(len(left_sizes))
+    if key is not None and len(turns) > 1:
+        turns[:-1] = _core.permute(turns[:-1], len(turns) - 1, key)
+    sizes, sequence = np.concatenate([capacities[buckets], left_sizes[turns]]), np.empty_like(arriving)
+    bounds, step = offsets_of(sizes), max(_PIECE_ROWS // int(capacities.max(initial=1)), 1)
+    for first in range(0, len(starts), step):
+        some = slice(first, min(first + step, len(starts)))
+        rows = waiting[expand_ranges(starts[some], sizes[some])]
+        sequence[bounds[first] : bounds[first] + len(rows)] = arriving[rows]
+    sequence[bounds[len(starts)] :] = arriving[
+        left[expand_ranges(offsets_of(left_sizes)[turns], left_sizes[turns])]
+    ]
+    return Steps(sequence, bounds, np.concatenate([buckets, left_buckets[turns]]))
+
+
+def topped_up(steps: Steps, fewest: int) -> Steps:
+    """With rows moved from the largest steps to the last until it has `fewest`, so that every rank gets one."""
+    sizes, buckets = np.diff(steps.starts), steps.buckets.copy()
+    if not len(sizes) or sizes[-1] >= fewest:
+        return steps
+    moved: list[int] = []
+    for donor in (-sizes).argsort(kind="stable")[:fewest]:
+        if (given := min(fewest - sizes[-1], sizes[donor] - fewest)) > 0:
+            moved += range(steps.starts[donor + 1] - given, steps.starts[donor + 1])
+            sizes[donor], sizes[-1] = sizes[donor] - given, sizes[-1] + given
+            buckets[-1] = max(buckets[-1], buckets[donor])
+    sequence = np.concatenate([np.delete(steps.sequence, moved), steps.sequence[moved]])
+    return Steps(sequence, offsets_of(sizes), buckets)
+
+
+class ListedOrder(BlockOrder):
+    """The rows of `sequence`, from the position `first` on, in windows of `window_rows`.
+
+    Without those there is one window, of all the `size` rows that the dataset has.
+    """
+
+    def __init__(self, sequence: Array, first: int, size: int, window_rows: int | None) -> None:
+        self._sequence, self._first, self._size, self.lone = sequence, first, size, window_rows is None
+        self._window_rows = window_rows or max(size, 1)
+        self._rising = functools.lru_cache(3)(self._sorted)
+
+    def window_start(self, window: int) -> int:
+        return (
+            window * self._size
+            if self.lone
+            else self._first + min(window * self._window_rows, len(self._sequence))
+        )
+
+    def window_at(self, position: int) -> int:
+        return (position - self._first) // self._window_rows
+
+    def _sorted(self, window: int) -> Array:
+        return np.sort(self._sequence[window * self._window_rows :][: self._window_rows]).astype(np.int64)
+
+    def blocks(self, window: int) -> tuple[Array, Array]:
+        if self.lone:
+            return np.array([0]), np.array([self._size])
+        return (rows := self._rising(window)), np.ones(len(rows), np.int64)
+
+    def slots(self, window: int, positions: Array) -> Array:
+        rows = self.rows(positions)
+        return rows if self.lone else self._rising(window).searchsorted(rows)
+
+    def rows(self, positions: Array) -> Array:
+        return np.asarray(self._sequence[positions - self._first], np.int64)

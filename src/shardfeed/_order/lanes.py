@@ -1,0 +1,110 @@
+"""An order that is the same on every world size, yet lets each rank read only its own rows, in blocks.
+
+Each slot of the global batch is a lane, which serves one row in each step. The rows are cut into equal bands,
+and each band into one stretch for each lane. A lane goes through all its stretches at once, each from a
+random start, and permutes what it takes from them within a window of steps. The rows that fill no whole step
+lie one by one between the stretches. Saved loader states depend on the exact results.
+"""
+
+from __future__ import annotations
+
+import bisect
+import functools
+import itertools
+
+import numpy as np
+
+from .. import _core
+from .._arrays import Array, expand_ranges, offsets_of
+from .._base.keys import LANES, derive_key
+from .order import BlockOrder, Layout
+
+
+class LaneOrder(BlockOrder):
+    """As one rank sees it. Positions are global, and come as that rank's whole slices of steps.
+
+    With 1/n of the lanes it has room for n of the layout's windows at once, so it reads longer blocks.
+    """
+
+    def __init__(
+        self, size: int, layout: Layout, lanes: int, seed: int, epoch: int, rank: int, world_size: int
+    ) -> None:
+        self._size, self._lanes, self._windows, self._span = size, lanes, layout.windows, world_size
+        self._key = key = derive_key(LANES, seed, epoch)
+        self._steps, self._rest = divmod(size, lanes)
+        self._loads, bands = -(-layout.windows // world_size), layout.stretches // lanes
+        cuts = _core.scale(np.arange(bands + 1), self._steps, bands)
+        self._lengths, self._phases = np.diff(cuts), np.arange(bands) * layout.windows // bands
+        self._turn = derive_key(key, 0) % size
+        every = np.arange(layout.stretches + 1)
+        gaps = _core.scale(every, self._rest, layout.stretches)
+        starts = offsets_of(np.repeat(self._lengths, lanes)) + gaps
+        self._leftovers = starts[1:][np.diff(gaps) > 0] - 1
+        mine = np.arange(lanes // world_size) + rank * (lanes // world_size)
+        dealt = [_core.permute(mine, lanes, derive_key(key, 1, band)) + band * lanes for band in range(bands)]
+        stretches = np.stack(dealt, axis=1)
+        self._starts = starts[stretches]
+        self._shifts = _core.permute(stretches.ravel(), 2**60, derive_key(key, 2)).reshape(stretches.shape)
+        # All lanes share a window's permutation. Each begins at another place in it, so a step spans all bands.
+        shortest = int((self._lengths // layout.windows).sum())
+        self._leads = _core.scale(_core.permute(mine, lanes, derive_key(key, 3)), shortest, lanes)
+        self._tables = functools.lru_cache(2)(self._make_tables)
+
+    def _taken(self, window: int) -> Array:
+        """How much of its stretch in each band a lane has served before this window of the layout."""
+        taken: Array = (min(window, self._windows) * self._lengths + self._phases) // self._windows
+        return taken
+
+    def window_start(self, window: int) -> int:
+        if window > self._loads:
+            return self._size
+        return int(self._taken(window * self._span).sum()) * self._lanes
+
+    def window_at(self, position: int) -> int:
+        return bisect.bisect_right(range(self._loads + 1), position, key=self.window_start) - 1
+
+    def _pieces(self, window: int) -> tuple[Array, Array]:
+        """Its blocks lane by lane, each in four pieces, as it may wrap round its stretch and round the data."""
+        before = self._taken(window * self._span)
+        wanted = self._taken((window + 1) * self._span) - before
+        first = (self._shifts + before) % self._lengths
+        head = np.minimum(wanted, self._lengths - first)
+        starts = (np.stack([self._starts + first, self._starts], -1) + self._turn) % self._size
+        lengths = np.stack([head, wanted - head], -1)
+        inside = np.minimum(lengths, self._size - starts)
+        return np.stack([starts, 0 * starts], -1).ravel(), np.stack([inside, lengths - inside], -1).ravel()
+
+    def blocks(self, window: int) -> tuple[Array, Array]:
+        if window == self._loads:
+            return np.sort((self._leftovers + self._turn) % self._size), np.ones(self._rest, np.int64)
+        starts, lengths = self._pieces(window)
+        starts, lengths = starts[lengths > 0], lengths[lengths > 0]
+        rising = starts.argsort()
+        return starts[rising], lengths[rising]
+
+    def _make_tables(self, window: int) -> tuple[int, Array, Array, Array]:
+        """Its first step; the slots of each lane's rows; the permutations, each twice; each step's place in those."""
+        starts, lengths = self._pieces(window)
+        rising, firsts = starts.argsort(), np.empty_like(starts)
+        firsts[rising] = offsets_of(lengths[rising])[:-1]
+        numbers = range(window * self._span, min((window + 1) * self._span, self._windows) + 1)
+        taken = [self._taken(number) for number in numbers]
+        bases = offsets_of(taken[-1] - taken[0])[:-1] - taken[0]
+        picks, places, count = [], [], 0
+        for number, (before, after) in zip(numbers, itertools.pairwise(taken), strict=False):
+            rows = expand_ranges(bases + before, after - before)
+            steps = np.arange(len(rows))
+            picks += 2 * [rows[_core.permute(steps, len(rows), derive_key(self._key, 4, number))]]
+            places.append(steps + count)
+            count += 2 * len(rows)
+        slots = expand_ranges(firsts, lengths).astype(np.min_scalar_type(-int(lengths.sum())))
+        return int(taken[0].sum()), slots, np.concatenate(picks), np.concatenate(places)
+
+    def slots(self, window: int, positions: Array) -> Array:
+        if window == self._loads:
+            return _core.permute(positions - self._steps * self._lanes, self._rest, derive_key(self._key, 5))
+        first_step, slots, picks, places = self._tables(window)
+        lanes = len(self._leads)
+        wanted = picks.take(places[positions[::lanes] // self._lanes - first_step, None] + self._leads)
+        wanted += np.arange(lanes) * len(places)
+        return slots.take(wanted.ravel()).astype(np.int64)

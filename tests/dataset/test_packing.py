@@ -1,0 +1,128 @@
+"""`Dataset.pack`, `Pad`, and the helpers for attention."""
+
+import pickle
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import shardfeed as sf
+from shardfeed import transforms as T
+from shardfeed._dataset.records import Records
+
+
+def documents(lengths, folder, **options):
+    """Token `i` of document `d` is `d << 16 | i`, and its weight is `d`."""
+    lengths = np.array(lengths, np.int64)
+    offsets, numbers = np.append(0, lengths.cumsum()), np.repeat(np.arange(len(lengths)), lengths)
+    tokens = numbers << 16 | np.arange(offsets[-1]) - offsets[numbers]
+    columns = {"tokens": tokens, "weight": numbers.astype("float32")}
+    data = {name: sf.RaggedArray(values, offsets) for name, values in columns.items()}
+    return sf.convert({**data, "id": np.arange(len(lengths))}, folder, **options), tokens
+
+
+def check(batch, tokens):
+    used = batch["tokens/segment"] > 0
+    assert np.array_equal(np.sort(batch["tokens"][used]), tokens)
+    assert not batch["tokens"][~used].any() and not batch["tokens/position"][~used].any()
+    assert np.array_equal(batch["tokens/position"][used], batch["tokens"][used] & 0xFFFF)
+    changes = np.diff(batch["tokens"] >> 16, prepend=-1) != 0
+    assert np.array_equal(batch["tokens/segment"], changes.cumsum(axis=1) * used)
+
+
+@settings(max_examples=30)
+@given(st.lists(st.integers(0, 40), min_size=1, max_size=60), st.integers(1, 50), st.booleans())
+def test_no_token_is_lost_or_repeated(tmp_path_factory, lengths, length, split):
+    ds, tokens = documents(lengths, tmp_path_factory.mktemp("text"))
+    length = length if split else max(length, *lengths)
+    packed = ds.pack(["tokens", "weight"], length, split=split)
+    batch = packed.read(slice(None))
+    check(batch, tokens)
+    assert np.array_equal(batch["weight"], batch["tokens"] >> 16)
+    assert np.array_equal(batch["weight/segment"], batch["tokens/segment"])
+    assert list(batch) == list(packed.schema) and "id" not in batch
+    assert not split or (batch["tokens/segment"][:-1].all() and len(packed) == -(-len(tokens) // length))
+    rows = np.random.default_rng(0).integers(len(packed) or 1, size=min(len(packed), 5))
+    assert np.array_equal(packed.read(rows)["tokens"], batch["tokens"][rows])
+
+
+@pytest.mark.parametrize(("sigma", "arrange"), [(0.5, np.array), (1.0, np.array), (1.0, np.sort)])
+def test_log_normal_lengths_fill_their_rows(tmp_path, sigma, arrange):
+    lengths = arrange(np.random.default_rng(1).lognormal(np.log(400), sigma, 9000).astype(int).clip(1, 2048))
+    ds = sf.convert(
+        {"x": sf.RaggedArray(np.ones(lengths.sum(), "uint8"), np.append(0, lengths.cumsum()))}, tmp_path
+    )
+    assert lengths.sum() / (len(ds.pack("x", 2048)) * 2048) > 0.995
+
+
+@pytest.mark.parametrize("split", [False, True])
+def test_shuffled_epochs_on_ranks_beyond_the_buffer(tmp_path, split):
+    ds, tokens = documents(np.random.default_rng(2).integers(1, 30, 140_000), tmp_path, shard_bytes="4MB")
+    packed = pickle.loads(pickle.dumps(ds.pack("tokens", 32, split=split)))
+    ranks = [packed.loader(512, shuffle=True, buffer_bytes="4MiB", rank=n, world_size=2) for n in range(2)]
+    batches = [batch for loader in ranks for batch in loader]
+    check({name: np.concatenate([batch[name] for batch in batches]) for name in packed.schema}, tokens)
+
+
+def test_the_seed_decides_and_the_plan_is_cached(tmp_path, monkeypatch, cache_folder):
+    ds, _ = documents(range(1, 200), tmp_path)
+    one, other = (ds.pack("tokens", 512, seed=seed) for seed in (0, 1))
+    rows = [{frozenset(row) for row in (packed.column("tokens") >> 16).tolist()} for packed in (one, other)]
+    assert len(rows[0] & rows[1]) < len(one) / 2
+    with pytest.raises(ValueError, match="another split, slice or view"):
+        other.loader(2).load_state_dict(one.loader(2).state_dict())
+    expected, fetched, fetch = one.column("tokens"), [], Records.fetch
+    monkeypatch.setattr(
+        Records, "fetch", lambda self, ids, *rest: fetched.extend(ids) or fetch(self, ids, *rest)
+    )
+    assert len(ds.pack("tokens", 512)) == len(one) and len(ds.pack("tokens", 300)) > len(one)
+    assert set(fetched) == {0}
+    for plan in cache_folder.rglob("*.plan"):
+        data = bytearray(plan.read_bytes())
+        data[len(data) // 2] ^= 1
+        plan.write_bytes(data)
+    assert np.array_equal(ds.pack("tokens", 512).column("tokens"), expected)
+
+
+def test_packs_mix_by_tokens(tmp_path):
+    short, _ = documents([4] * 400, tmp_path / "short")
+    long, _ = documents([32] * 50, tmp_path / "long")
+    mixed = sf.mix([ds.pack("tokens", 64) for ds in (short, long)], [3, 1], source="from", redraw=True)
+    (batch,) = mixed.select("from", "tokens/segment").loader(999, shuffle=True)
+    assert np.array_equal(batch["tokens/segment"].max(axis=1), np.where(batch["from"], 2, 16))
+    assert np.bincount(batch["from"]).tolist() == [75, 25]
+
+
+def test_bad_uses(tmp_path):
+    ds, _ = documents([3, 9, 2], tmp_path)
+    with pytest.raises(sf.SchemaError, match=r"Row 1 of .* 9 values of 'tokens'.* split=True"):
+        ds.pack("tokens", 8)
+    with pytest.raises(sf.SchemaError, match=r"row 2 of .* 'tokens' has 2 values and 'other' has 1"):
+        ds.join({"other": [[1] * 3, [1] * 9, [1]]}).pack(["tokens", "other"], 9)
+    with pytest.raises(sf.SchemaError, match="not a list of numbers"):
+        ds.pack("id", 8)
+
+
+def test_the_helpers_for_attention():
+    segment = [[1, 1, 2, 0], [1, 1, 1, 1]]
+    assert T.cumulative_lengths(segment).tolist() == [0, 2, 3, 4, 8]
+    assert T.attention_mask(segment)[0].astype(int).tolist() == [
+        [1, 0, 0, 0],
+        [1, 1, 0, 0],
+        [0, 0, 1, 0],
+        [0, 0, 0, 1],
+    ]
+    assert T.attention_mask(segment, causal=False).sum(axis=(1, 2)).tolist() == [6, 16]
+
+
+def test_padding_on_the_left_to_a_multiple_with_a_mask():
+    (pad,) = T.from_json(T.to_json(T.Pad("x", left=True, multiple=4, mask=True, value=-1)))
+    batch = pad({"x": [[1, 2, 3], [], [4]]})
+    assert batch["x"].tolist() == [[-1, 1, 2, 3], [-1] * 4, [-1, -1, -1, 4]]
+    assert np.array_equal(batch["x/mask"], batch["x"] > 0)
+    batch = T.Pad("x", 2, truncate=True, left=True, mask=True)({"x": [[1, 2, 3], [4]]})
+    assert (batch["x"].tolist(), batch["x/mask"].tolist()) == (
+        [[1, 2], [0, 4]],
+        [[True, True], [False, True]],
+    )

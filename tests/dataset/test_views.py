@@ -1,0 +1,209 @@
+"""Views, stacked at random and compared with a list in memory; mixes; and splits by a value."""
+
+import collections
+import functools
+import pickle
+
+import numpy as np
+import pytest
+from framing import ids_of
+from hypothesis import given
+from hypothesis import strategies as st
+
+import shardfeed as sf
+
+
+def record(number):
+    return {"id": number, "who": f"p{number % 17}", "list": [number] * (number % 4)}
+
+
+def write(folder, numbers, **options):
+    records = list(map(record, numbers))
+    return sf.convert({name: [one[name] for one in records] for name in records[0]}, folder, **options)
+
+
+@pytest.fixture(scope="module")
+def ds(tmp_path_factory):
+    return write(tmp_path_factory.mktemp("views"), range(300), shard_bytes=4000)
+
+
+def listed(batches):
+    columns = ({name: column.tolist() for name, column in batch.items()} for batch in batches)
+    return [
+        dict(zip(batch, row, strict=True)) for batch in columns for row in zip(*batch.values(), strict=True)
+    ]
+
+
+def stacked(ds, rows, kind, n):
+    """One more view, of the Dataset and of the list."""
+    if kind == "slice":
+        return ds[n % 5 :: n % 3 + 1], rows[n % 5 :: n % 3 + 1]
+    if kind == "reverse":
+        return ds[::-1], rows[::-1]
+    if kind == "filter":
+        return ds.filter(lambda b: b["id"] % (n + 2) > 0, "id"), [row for row in rows if row["id"] % (n + 2)]
+    if kind == "rename":
+        swap = {"who": "list", "list": "who"}
+        return ds.rename(swap), [{swap.get(name, name): value for name, value in row.items()} for row in rows]
+    if kind == "concat":
+        return sf.concat([ds[:n], ds, ds[n:]]), rows[:n] + rows + rows[n:]
+    name = f"extra{len(ds.schema)}"
+    if kind == "join arrays":
+        return ds.join({name: np.arange(len(rows))}), [{**row, name: i} for i, row in enumerate(rows)]
+    other = ds[::-1].select("list").rename({"list": name})
+    return ds.join(other), [{**row, name: twin["list"]} for row, twin in zip(rows, rows[::-1], strict=True)]
+
+
+KINDS = st.sampled_from(["slice", "reverse", "filter", "rename", "concat", "join arrays", "join"])
+
+
+@given(st.lists(st.tuples(KINDS, st.integers(0, 9)), max_size=5), st.sampled_from([4096, 2**28]))
+def test_stacked_views_equal_a_list(ds, views, buffer_bytes):
+    rows = list(map(record, range(300)))
+    for kind, n in views:
+        ds, rows = stacked(ds, rows, kind, n)
+    ds = pickle.loads(pickle.dumps(ds))
+    assert len(ds) == len(rows) and listed(ds.loader(64)) == rows
+    assert ds.column("who").tolist() == [row["who"] for row in rows]
+    loader = ds.loader(7, shuffle=True, buffer_bytes=buffer_bytes)
+    served = listed([batch for _, batch in zip(range(min(2, len(loader) - 1)), loader, strict=False)])
+    resumed = ds.loader(50, shuffle=True, buffer_bytes=buffer_bytes)
+    resumed.load_state_dict(loader.state_dict())
+    assert sorted(map(repr, served + listed(resumed))) == sorted(map(repr, rows))
+
+
+def test_damage_is_named_through_views(tmp_path, ds):
+    write(tmp_path, range(300))
+    (shard,) = [p for p in tmp_path.iterdir() if b"p16" in p.read_bytes()]
+    shard.write_bytes(shard.read_bytes().replace(b"p16", b"q16", 1))
+    joined = ds.select("id").join(sf.open(tmp_path).select("who").rename({"who": "name"}))
+    for view in (joined[::-1], sf.concat([ds.select("id", "who").rename({"who": "name"}), joined])):
+        with pytest.raises(sf.CorruptRecordError) as caught:
+            list(view.loader(32, shuffle=True))
+        assert (caught.value.path, caught.value.record) == (str(shard), 16)
+
+
+def test_patterns_select_features(ds):
+    assert list(ds.rename({"id": "a/id", "who": "a/who"}).select("a/*").schema) == ["a/id", "a/who"]
+    with pytest.raises(sf.SchemaError, match=r"No feature 'b/\*'"):
+        ds.select("b/*")
+
+
+def test_small_columns_are_scanned_once(tmp_path, monkeypatch):
+    ds = sf.convert({"score": np.arange(50), "pad": np.ones((50, 99))}, tmp_path)
+    assert ds.column("score").tolist() == list(range(50))
+    monkeypatch.delattr("shardfeed._dataset.scans.scan")
+    assert len(ds.filter(lambda batch: batch["score"] > 39, "score")) == 10
+
+
+@pytest.mark.parametrize(
+    ("use", "message"),
+    [
+        (lambda ds: ds.join(ds[1:].rename({"id": "a"}).select("a")), "300 rows and .* 299"),
+        (lambda ds: ds.join({"a": [1, 2]}), "300 rows and 'a' has 2"),
+        (lambda ds: ds.join(ds.select("id")), "Both .* have id.*rename"),
+        (lambda ds: ds.rename({"id": "who"}), "both be called 'who'"),
+        (lambda ds: ds.rename({"ib": "a"}), "No feature 'ib'"),
+        (lambda ds: ds.filter(lambda batch: True, "id"), r"shape \(\) for rows 0 to 299 .* shape \(300,\)"),
+        (lambda ds: ds.filter(lambda batch: batch["id"], "id"), "gave int64"),
+        (lambda ds: ds.filter(lambda batch: batch["id"] > 0, "who"), r"filter\(fn, 'who', 'id'\)"),
+        (lambda ds: ds.split(0.5, 0.5, by="who", stratify="id"), "one of them"),
+        (lambda ds: sf.mix([ds], redraw=True).split(0.5, 0.5), "then mix"),
+        (lambda ds: sf.mix([ds], source="id"), "another name"),
+        (lambda ds: list(ds.rename({"id": "a"}).records()), "sf.convert"),
+    ],
+)
+def test_bad_uses(ds, use, message):
+    with pytest.raises(sf.ShardfeedError, match=message):
+        use(ds)
+
+
+@pytest.mark.parametrize("name", ["who", "list", "id"])
+def test_a_split_by_a_value_shares_none(ds, name):
+    parts = ds.split(0.6, 0.3, 0.1, by=name, seed=2)
+    values = [set(map(str, part.column(name).tolist())) for part in parts]
+    assert sum(map(len, values)) == len(set.union(*values))
+    assert sorted(row for part in parts for row in part.column("id").tolist()) == list(range(300))
+    assert np.allclose(
+        [len(part) for part in parts], [180, 90, 30], atol={"who": 18, "list": 75, "id": 1}[name]
+    )
+    assert ids_of(ds.split(0.6, 0.3, 0.1, by=name, seed=3)[0].loader(99)) != ids_of(parts[0].loader(99))
+
+
+def test_one_huge_group_leaves_no_part_empty(ds):
+    grouped = ds.join({"site": np.minimum(np.arange(300), 2)})
+    assert all(
+        sorted(map(len, grouped.split(0.8, 0.1, 0.1, by="site", seed=n))) == [1, 1, 298] for n in range(6)
+    )
+
+
+def test_a_short_mix_warns_of_what_it_never_serves(ds):
+    with pytest.warns(sf.ShardfeedWarning, match=r"150 of those .* redraw=True"):
+        sf.mix([ds[:200], ds[200:210]], length=100)
+
+
+@pytest.mark.parametrize("view", [False, True])
+@pytest.mark.parametrize("size", [{"batch_size": 16}, {"global_batch_size": 16}])
+def test_a_redrawn_mix_goes_through_each_source(ds, view, size):
+    parts = {"big": ds[:250], "small": ds[250:257]}
+    parts = {key: part.rename({"who": "name"}) if view else part for key, part in parts.items()}
+    mixed = sf.mix(parts, [3, 1], length=100, redraw=True, source="from")
+    assert mixed.class_names == {"from": ["big", "small"]}
+    loader, seen = mixed.loader(shuffle=True, **size), collections.Counter()
+    for epoch in range(7):
+        if epoch == 3:
+            twin, first = (
+                mixed.select("id", "from").loader(shuffle=True, **size),
+                next(batches := iter(loader)),
+            )
+            twin.load_state_dict(loader.state_dict())
+            rows = listed([first, *batches])
+            assert ids_of(twin) == [row["id"] for row in rows[16:]]
+        else:
+            rows = listed(loader)
+        assert [row["from"] for row in rows] == [int(row["id"] >= 250) for row in rows]
+        assert sum(row["from"] for row in rows) == 25 and len(rows) == 100
+        seen.update(row["id"] for row in rows)
+        for counts in ([seen[n] for n in range(250)], [seen[n] for n in range(250, 257)]):
+            assert max(counts) - min(counts) <= 1
+
+
+def test_naming_the_source_changes_no_order(ds):
+    plain, named = (sf.mix([ds[:200], ds[200:]], [1, 2], **extra) for extra in ({}, {"source": "from"}))
+    assert ids_of(plain.loader(9, shuffle=True)) == ids_of(named.loader(9, shuffle=True))
+
+
+def test_classes_that_only_add_are_combined(tmp_path):
+    from PIL import Image
+
+    def pictures(name, *classes):
+        for label in classes:
+            (tmp_path / name / label).mkdir(parents=True)
+            Image.new("L", (2, 2)).save(tmp_path / name / label / "a.png")
+        return sf.convert(tmp_path / name, tmp_path / f"{name}-data").select("label", "path")
+
+    few, later, between = (
+        pictures("a", "cat", "dog"),
+        pictures("b", "cat", "dog", "fox"),
+        pictures("c", "ant", "cat", "cow", "dog"),
+    )
+    for more in (later, between):
+        for whole in (sf.concat([few, more]), sf.mix([more, few])):
+            names = whole.class_names["label"]
+            assert names == more.class_names["label"]
+            assert all(row["path"].startswith(names[row["label"]]) for row in whole)
+    with pytest.raises(sf.SchemaError, match="neither list only adds"):
+        sf.concat([later, between])
+
+
+def test_views_stacked_in_a_loop_need_no_depth(ds):
+    chain = functools.reduce(
+        lambda whole, n: sf.concat([whole, ds[n % 300 : n % 300 + 1]]), range(1, 1500), ds[:1]
+    )
+    masked = functools.reduce(lambda whole, _: whole[np.ones(300, bool)], range(1500), ds)
+    renamed = functools.reduce(
+        lambda whole, _: whole.rename({"who": "list", "list": "who"})[:], range(1500), ds
+    )
+    for view, ids in ((chain, list(range(300)) * 5), (masked, list(range(300))), (renamed, list(range(300)))):
+        loader = pickle.loads(pickle.dumps(view)).loader(500)
+        assert loader.state_dict()["records"] == len(ids) and ids_of(loader) == ids

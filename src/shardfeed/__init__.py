@@ -14,8 +14,7 @@ from ._base.errors import CorruptRecordError, SchemaError, ShardfeedError, Shard
 from ._dataset.dataset import Dataset, concat, mix
 from ._dataset.opening import open
 from ._loading.loader import Loader
-from ._schema.specs import Audio, Fixed, Hashed, Image, Raw, Sequence, Sparse, Spec, Tensor, VarLen
-from ._schema.specs.mask import Mask
+from ._schema.specs import Audio, Fixed, Hashed, Image, Mask, Raw, Sequence, Sparse, Spec, Tensor, VarLen
 
 if _typing.TYPE_CHECKING:
     from . import transforms

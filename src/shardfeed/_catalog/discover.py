@@ -17,13 +17,14 @@ from .._tfrecord.sink import ShardEntry
 from .._tfrecord.sniff import LFS_POINTER, sniff
 from .destination import refuse_unfinished, unfinished_error
 from .manifest import MANIFEST, WORK_FOLDER, Manifest
-from .tfds import TfdsInfo, read_tfds
+from .tfds import INFO, UNFINISHED, TfdsInfo, read_tfds
 
 _SERIES = re.compile(r"(.*?)(\d+)-of-(\d+)([^\d/]*)")
 _SHARD_NAME = re.compile(r"tfrec|\.records?\b|\d-of-\d|^part-", re.IGNORECASE)
 _SIDE_FILE = re.compile(
     r"\.(idx|tfindex|index|json|txt|md|csv|pbtxt|ya?ml|py|md5|sha256|crc)$", re.IGNORECASE
 )
+_SHARD_COUNT = re.compile(r"(.+)@(\d+|\*)(\.[\w.]+)?")
 _SPLIT_WORD = re.compile(r"(?<![a-z])(train|training|val|valid|validation|eval|dev|test|testing)(?![a-z])")
 
 
@@ -38,6 +39,7 @@ class Found:
     index_file: File | None = None
     tfds: TfdsInfo | None = None
     expected_records: int | None = None  # As the manifest or TFDS gives it.
+    kept: range | None = None  # Its records that are in a slice of a split.
 
 
 @dataclass
@@ -54,13 +56,13 @@ def discover(
     finder = _Finder(Discovery(listing((store.display(path) for store, path in given), 3)), split)
     for store, path in given:
         if not finder.add(store, path):
-            finder.add_matches(store, path)
+            finder.add_matches(store, _spelled_out(path))
     if split is not None and not finder.chose_split:
         raise UsageError(
             f"split={split!r} picks files from a folder, and {finder.found.name} has no such parts."
         )
     seen: set[str] = set()
-    for file in (found.file for found in finder.found.files if found.file is not None):
+    for file in (found.file for found in finder.found.files if found.file is not None and found.kept is None):
         if file.identity in seen:
             warn(f"{file.path} is named more than once, so its records repeat.")
         seen.add(file.identity)
@@ -90,7 +92,9 @@ class _Finder:
             inner, unfinished, _ = name.partition(f"/{WORK_FOLDER}/")
             if unfinished and not is_hidden(inner) and f"{inner}/{MANIFEST}" not in listed:
                 raise unfinished_error(store.display(join(path, inner)))
-        files = {join(path, name): file for name, file in visible_files(listed).items()}
+        files = _finished({join(path, name): file for name, file in visible_files(listed).items()}, path)
+        if self._add_tfds(store, path, files):
+            return True
         shards = self._shards_among(store, path, files)
         # A manifest stands for its dataset, even if that has lost all of its shards.
         shards = {p: file for p, file in files.items() if p in shards or file.name == MANIFEST}
@@ -114,6 +118,8 @@ class _Finder:
 
     def add_matches(self, store: Store, pattern: str) -> None:
         paths = matches(store, pattern)
+        if not UNFINISHED.search(pattern + "/"):
+            paths = [path for path in paths if not UNFINISHED.search(path + "/")] or paths
         files = {
             path: file for path, file in zip(paths, _files(store, paths), strict=True) if file is not None
         }
@@ -123,7 +129,7 @@ class _Finder:
             return
         if "**" not in pattern and (folders := [store.display(path) for path in paths if path not in files]):
             warn(f"{store.display(pattern)} also matches folders, which are left out: {listing(folders, 3)}.")
-        shards = self._shards_among(store, pattern, files)
+        shards = self._shards_among(store, pattern, _finished(files, None))
         # A pattern that spells out digits is picking some shards on purpose.
         if not re.search(r"\d[*?[]|\[\d|[*?]\d+-of-", pattern.rpartition("/")[2]):
             self._note_gaps(store, shards)
@@ -166,6 +172,44 @@ class _Finder:
                 Found(path, files.get(entry.name), manifest, entry, index_file, None, entry.records)
             )
 
+    def _add_tfds(self, store: Store, folder: str, files: Mapping[str, File]) -> bool:
+        """If these are the files of one TFDS dataset, add those that its description names."""
+        described = {}
+        for root in (_parent(path) for path, file in files.items() if file.name == INFO):
+            tfds = self._descriptions(store, root)[1]
+            if tfds and any(
+                join(root, shard.name) in files for part in tfds.splits.values() for shard in part
+            ):
+                described[root] = tfds
+        _expect_one_version(store.display(folder), list(map(store.display, described)))
+        if not described:
+            return False
+        ((root, tfds),), where = described.items(), store.display(folder)
+        splits = {join(root, shard.name): name for name, part in tfds.splits.items() for shard in part}
+        others = [p for p, f in files.items() if p not in splits and _is_named_like_shard(f)]
+        if not all(path.startswith(join(root, "")) for path in others):
+            return False
+        if others:
+            warn(
+                f"{INFO} in {where} does not list {listing((files[p].name for p in others), 3)}, so that is not read."
+            )
+        names = sorted({splits[path] for path in splits if path in files})
+        absent = [name for name, part in tfds.splits.items() if part and name not in names]
+        chosen = tfds.split_names(self.split) if self.split is not None else None
+        self._check_splits(where, chosen, names, absent)
+        missing = []
+        for shard, kept in tfds.pieces(self.split or names[0]):
+            if (file := files.get(path := join(root, shard.name))) is None:
+                missing.append(store.display(path))
+            else:
+                self.found.files.append(Found(file.path, file, None, None, None, tfds, shard.records, kept))
+        if missing:
+            total = len(list(tfds.pieces(self.split or names[0])))
+            self.found.gaps.append(
+                f"{len(missing):,} of {total:,} shards are missing, starting with {missing[0]}."
+            )
+        return True
+
     def _described(self, store: Store, path: str, file: File) -> Found:
         folder = _parent(path)
         manifest, tfds = self._descriptions(store, folder)
@@ -174,7 +218,7 @@ class _Finder:
             found.manifest, found.entry, found.expected_records = manifest, entry, entry.records
             found.index_file = store.file(join(folder, entry.index)) if entry.index else None
         elif tfds is not None and (split := tfds.split_of(file.name)) is not None:
-            found.tfds, lengths = tfds, tfds.shard_lengths[split]
+            found.tfds, lengths = tfds, [shard.records for shard in tfds.splits[split]]
             if (series := _SERIES.fullmatch(file.name)) and int(series[2]) < len(lengths):
                 found.expected_records = lengths[int(series[2])]
         return found
@@ -183,9 +227,7 @@ class _Finder:
         """Leave out the notes, indexes and label maps. What is named like a shard has to be one."""
         for folder in dict.fromkeys(map(_parent, files)):
             self._descriptions(store, folder)
-        doubtful = [
-            p for p, f in files.items() if not _SHARD_NAME.search(f.name) or _SIDE_FILE.search(f.name)
-        ]
+        doubtful = [path for path, file in files.items() if not _is_named_like_shard(file)]
         jobs = [functools.partial(sniff, files[path]) for path in doubtful]
         kinds = dict(zip(doubtful, run_in_order(jobs, store.cost.requests), strict=True))
         shards = {p for p, f in files.items() if p not in kinds or (kinds[p].is_tfrecord and f.size)}
@@ -224,27 +266,35 @@ class _Finder:
                 word = _SPLIT_WORD.search(path[len(folder.rstrip("/")) :].lower())
                 splits[word[1] if word else None][path] = file
         where, names = store.display(folder), sorted(name for name in splits if name is not None)
-        if len(described) > 1:
-            raise SourceError(
-                f"{where} holds several TFDS datasets or versions. Open one of: {listing(described)}."
+        _expect_one_version(where, list(described))
+        absent = [name for tfds in described.values() for name in tfds.splits if name not in splits]
+        if self.split is not None and re.search(r"[\[+]", self.split):
+            problem = (
+                f"split={self.split!r} slices or joins the splits of a TFDS folder, and {where} is none."
             )
-        absent = [name for tfds in described.values() for name in tfds.shard_lengths if name not in splits]
-        if self.split is not None:
+            raise UsageError(problem, "Open each split, and use ds[start:stop] or sf.concat.")
+        self._check_splits(where, None if self.split is None else [self.split], names, absent)
+        return shards if self.split is None else splits[self.split]
+
+    def _check_splits(
+        self, where: str, chosen: list[str] | None, names: list[str], absent: list[str]
+    ) -> None:
+        """`names` are the splits that have files, and `absent` those that should have."""
+        if chosen is not None:
             self.chose_split = True
-            if self.split not in splits:
-                problem = "lists, but has no files for," if self.split in absent else "has no"
+            if unknown := [name for name in chosen if name not in names]:
+                problem = "lists, but has no files for," if unknown[0] in absent else "has no"
                 raise SourceError(
-                    f"{where} {problem} split {self.split!r}. It has files for: {listing(names)}."
+                    f"{where} {problem} split {unknown[0]!r}. It has files for: {listing(names)}."
                 )
-            return splits[self.split]
-        if len(names) > 1:
+        elif len(names) > 1:
             raise SourceError(
-                f"{where} holds the splits {listing(names)}. Choose one with split={names[0]!r} (--split), "
-                "or use a pattern such as '*' to read them all together."
+                f"{where} holds the splits {listing(names)}.",
+                f"Choose one with split={names[0]!r} (--split), "
+                "or use a pattern such as '*' to read them all together.",
             )
-        if absent:
+        elif absent:
             warn(f"{where} lists the split {listing(absent)}, but has files only for {listing(names)}.")
-        return shards
 
     def _note_gaps(self, store: Store, paths: Iterable[str]) -> None:
         series: dict[tuple[str, str, str], set[int]] = defaultdict(set)
@@ -262,6 +312,35 @@ class _Finder:
                 self.found.gaps.append(
                     f"{missing:,} of {len(expected):,} shards are missing, starting with {example}."
                 )
+
+
+def _expect_one_version(where: str, folders: list[str]) -> None:
+    if len(folders) > 1:
+        raise SourceError(
+            f"{where} holds several TFDS datasets or versions.", f"Open one of: {listing(folders)}."
+        )
+
+
+def _spelled_out(path: str) -> str:
+    """`name@8` stands for `name-00000-of-00008` and its fellows, and `name@*` for any number of them."""
+    if (match := _SHARD_COUNT.fullmatch(path)) is None:
+        return path
+    total = "?????" if match[2] == "*" else match[2].zfill(5)
+    return f"{match[1]}-{'?' * len(total)}-of-{total}{match[3] or ''}"
+
+
+def _finished(files: Mapping[str, File], folder: str | None) -> dict[str, File]:
+    """Without TF-Agents' `.spec` files, which are TFRecords too, or what unfinished builds left in the folder."""
+    return {
+        path: file
+        for path, file in files.items()
+        if not (path.endswith(".spec") and path.removesuffix(".spec") in files)
+        and not (folder and UNFINISHED.search(path[len(folder.rstrip("/")) :]))
+    }
+
+
+def _is_named_like_shard(file: File) -> bool:
+    return bool(_SHARD_NAME.search(file.name)) and not _SIDE_FILE.search(file.name)
 
 
 def _parent(path: str) -> str:

@@ -30,6 +30,18 @@ class Opened:
     shard: Shard
     survey: Survey | None  # None if it was not scanned.
 
+    @property
+    def kept(self) -> range:
+        """Its records that are in the dataset."""
+        if (kept := self.found.kept) is None:
+            return range(self.shard.records)
+        if self.shard.damage and len(kept) != self.found.expected_records:
+            # The records after the damage would cross the slice's edge, from training to test perhaps.
+            raise SourceError(
+                f"The slice ends inside {self.found.path}, which is damaged.", "Slice by [:Nshard]."
+            )
+        return range(self.shard.records)[kept.start : kept.stop]
+
 
 @dataclass(frozen=True)
 class Opener:

@@ -33,8 +33,8 @@ class Peek(Opener):
             if wanted <= 0 or self.faults:
                 break
             if found.file is not None:
-                opened.append(self._start_of(found, found.file, wanted))
-                wanted -= opened[-1].shard.records
+                opened.append(self._start_of(found, found.file, wanted + (found.kept or [0])[0]))
+                wanted -= len(opened[-1].kept)
             elif self.skip_damage:
                 warn(f"{found.path} is missing.")
             else:

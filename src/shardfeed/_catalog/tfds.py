@@ -2,90 +2,162 @@
 
 from __future__ import annotations
 
-import json
+import itertools
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
-from .._base.errors import SourceError, UsageError
-from .._schema.specs import IMAGE_CHANNELS, Fixed, Image, Raw, Schema, Spec, VarLen
+from .._base.errors import SourceError, UsageError, listing, warn
+from .._base.stored import load_json
+from .._schema.codec import codec_of
+from .._schema.dtypes import key_name
+from .._schema.infer import Survey
+from .._schema.specs import Fixed, Schema, Spec, stored_keys
 from .._storage.files import Store, join
+from .tfds_features import TfdsFeature, read_features
 
-_MODES = {channels: mode for mode, channels in IMAGE_CHANNELS.items()}
-_IMPLIED_DTYPES = {"text": "str", "classLabel": "int64", "boundingBox": "float32"}
+INFO = "dataset_info.json"
+# The folder or file of a build that was killed, or is still going.
+UNFINISHED = re.compile(r"(^|/)incomplete\.(\w{6}_|[0-9a-f]{32})|\.incomplete\w{6}/")
+
+_TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
+_PART = re.compile(r"([\w-]+)(?:\[([^\]]+)\])?")
+_BOUND = re.compile(r"(?:(-?\d[\d_]*)(shard)?|(-?[\d.]+)%)?")
+
+
+class TfdsShard(NamedTuple):
+    name: str  # Its path in the folder.
+    records: int
 
 
 @dataclass(frozen=True)
 class TfdsInfo:
-    shard_lengths: dict[str, list[int]]  # By split.
-    schema: Schema  # Only the features that a spec can express. The others keep their inferred specs.
+    splits: dict[str, list[TfdsShard]]
+    features: list[TfdsFeature]
     class_names: dict[str, tuple[str, ...]]
 
     def split_of(self, file_name: str) -> str | None:
+        """By the name alone, for files that were renamed or fetched in another way."""
         stem = file_name.partition(".tfrecord")[0]
-        known = [split for split in self.shard_lengths if stem.endswith(f"-{split}") or stem == split]
+        known = [split for split in self.splits if stem.endswith(f"-{split}") or stem == split]
         return max(known, key=len, default=None)
+
+    def schema(self, survey: Survey, where: str) -> Schema:
+        """The inferred one, with TFDS's own features in place of the keys that store them."""
+        schema, as_stored = survey.schema(), []
+        for feature in self.features:
+            name, spec = feature.name, feature.spec
+            if spec == Fixed(str) and survey.records and not survey.is_always_there(name):
+                spec = Fixed(str, default="")  # features.json does not say that a Text is optional.
+            if spec is not None and (not survey.records or _bears_out(survey, name, spec)):
+                for key in stored_keys(name, spec):
+                    schema.pop(key, None)
+                schema[name] = spec
+            if schema.get(name) is not spec or spec is None or feature.is_custom:
+                as_stored.append(f"{name!r} ({feature.python_class})")
+        if as_stored:
+            warn(
+                f"These features in {where} are given as they are stored, which may not be as TFDS decodes "
+                f"them: {listing(as_stored)}."
+            )
+        return dict(sorted(schema.items()))
+
+    def _parts(self, choice: str) -> list[tuple[str, str]]:
+        """Each split in a choice such as `train[:90%]+test`, with its slice or else an empty string."""
+        parts = self.splits if choice == "all" and "all" not in self.splits else choice.split("+")
+        found = (_PART.fullmatch(part.strip()) or (part, part, "") for part in parts)
+        return [(match[1], match[2] or "") for match in found]
+
+    def split_names(self, choice: str) -> list[str]:
+        return [name for name, _ in self._parts(choice)]
+
+    def pieces(self, choice: str) -> Iterator[tuple[TfdsShard, range | None]]:
+        """Each shard that the choice needs, and for a slice which of its records."""
+        for name, text in self._parts(choice):
+            starts = [0, *itertools.accumulate(shard.records for shard in self.splits[name])]
+            first, end = _bounds(text, starts) if text else (0, 0)
+            if text and first >= end:
+                raise UsageError(f"{name}[{text}] holds none of the split's {starts[-1]:,} records.")
+            for shard, start in zip(self.splits[name], starts, strict=False):
+                kept = range(max(first - start, 0), min(end - start, shard.records))
+                if kept or not text:
+                    yield shard, kept if text else None
+
+
+def _bounds(text: str, starts: list[int]) -> tuple[int, int]:
+    """A slice of records, of hundredths rounded to the nearest record, or of shards."""
+    total, bounds = starts[-1], [_BOUND.fullmatch(bound) for bound in text.split(":")]
+    given = [bound for bound in bounds if bound and bound[0]]
+    unit = next((unit for unit in ("%", "shard") if unit in text), "")
+    advice = "Write it as [:1000], [10%:20%], [-5%:] or [:2shard]."
+    if None in bounds or not given or len(bounds) > 2 or (len(bounds) == 1 and unit != "shard"):
+        raise UsageError(f"[{text}] is not a slice of a split.", advice)
+    try:
+        numbers = [float(bound[1] or bound[3]) if bound and bound[0] else None for bound in bounds]
+    except ValueError:
+        raise UsageError(f"[{text}] is not a slice of a split.", advice) from None
+    most = {"": total, "%": 100, "shard": len(starts) - 1}[unit]
+    if len(numbers) == 1:
+        numbers.append((numbers[0] or 0) + 1 or None)
+    if any(abs(number or 0) > most for number in numbers):
+        raise UsageError(f"[{text}] reaches past the end of the split, which is at {most:,}{unit}.")
+    places = [n if n is None else round(n * total / 100) if unit == "%" else int(n) for n in numbers]
+    span = range(most if unit == "shard" else total)[places[0] : places[1]]
+    return (starts[span.start], starts[span.stop]) if unit == "shard" else (span.start, span.stop)
+
+
+def _bears_out(survey: Survey, name: str, spec: Spec) -> bool:
+    """Whether the records hold what the description says."""
+    codec = codec_of(spec)
+    for request in codec.requests(name, {}):
+        facts = survey.facts.get((key_name(request.key), False))
+        if facts is not None and facts.longest_row and facts.kind != request.kind:
+            return False
+        there = (
+            facts is not None if codec.stored_shape is None else survey.is_always_there(key_name(request.key))
+        )
+        if not there and codec.default is None:
+            return False
+    return True
 
 
 def read_tfds(store: Store, folder: str) -> TfdsInfo | None:
     """None if the folder is not TFDS's. Hugging Face uses the same file name."""
-    path = join(folder, "dataset_info.json")
+    path = join(folder, INFO)
     if (text := store.read_whole(path)) is None:
         return None
     try:
-        info = json.loads(text)
+        info = load_json(text)
         if not isinstance(info.get("splits"), list):
             return None
         if (file_format := info.get("fileFormat", "tfrecord")) != "tfrecord":
-            raise SourceError(
-                f"{store.display(folder)} is a TFDS dataset in the {file_format} format. "
-                "Prepare it again with file_format='tfrecord'."
-            )
-        splits = {split["name"]: list(map(int, split.get("shardLengths", ()))) for split in info["splits"]}
+            problem = f"{store.display(folder)} is a TFDS dataset in the {file_format} format."
+            raise SourceError(problem, "Prepare it again with file_format='tfrecord'.")
+        splits = {split["name"]: _shards(info.get("name", ""), split) for split in info["splits"]}
         path = join(folder, "features.json")
-        leaves = list(_leaves(json.loads(store.read_whole(path) or b"{}"), "", ()))
-        schema = {name: spec for name, node, lengths in leaves if (spec := _spec(node, lengths)) is not None}
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
-        raise SourceError(f"Cannot understand {store.display(path)} ({error!r}). Fetch it again.") from None
+        features = list(read_features(load_json(text))) if (text := store.read_whole(path)) else []
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
+        raise SourceError(
+            f"Cannot understand {store.display(path)} ({error!r}).", "Fetch it again."
+        ) from None
     class_names = {}
-    for name in (name for name, node, _ in leaves if "classLabel" in node):
-        if labels := store.read_whole(join(folder, name.replace("/", "-") + ".labels.txt")):
-            class_names[name] = tuple(filter(None, labels.decode("utf-8-sig", "replace").splitlines()))
-    return TfdsInfo(splits, schema, class_names)
+    for feature in features:
+        if feature.labels_file and (labels := store.read_whole(join(folder, feature.labels_file))):
+            lines = labels.decode("utf-8-sig", "replace").split("\n")
+            class_names[feature.name] = tuple(filter(None, map(str.strip, lines)))
+    return TfdsInfo(splits, features, class_names)
 
 
-def _leaves(node: dict[str, Any], name: str, lengths: tuple[int, ...]) -> Iterator[tuple[str, Any, Any]]:
-    """Each leaf with its flattened name and the lengths of the sequences around it (-1 if they vary)."""
-    if "featuresDict" in node:
-        for key, child in node["featuresDict"].get("features", {}).items():
-            yield from _leaves(child, f"{name}/{key}" if name else key, lengths)
-    elif "sequence" in node:
-        sequence = node["sequence"]
-        yield from _leaves(sequence["feature"], name, (*lengths, int(sequence.get("length", -1))))
-    else:
-        yield name, node, lengths
-
-
-def _spec(node: dict[str, Any], lengths: tuple[int, ...]) -> Spec | None:
-    kind = next((key for key in ("tensor", "image", "audio", *_IMPLIED_DTYPES) if key in node), None)
-    if kind is None or len(lengths) > 1:
-        return None
-    details = node[kind]
-    shape = tuple(int(size) for size in details.get("shape", {}).get("dimensions", ()))
-    dtype = _IMPLIED_DTYPES.get(kind) or details.get("dtype")
-    encoding = details.get("encoding", "none")
-    try:
-        if kind == "image":
-            if dtype != "uint8" or len(shape) != 3 or shape[2] not in _MODES:
-                return None
-            item: Spec = Image(None if -1 in shape[:2] else shape[:2], _MODES[shape[2]])
-        elif encoding == "bytes":
-            item = Raw(dtype, shape)
-        elif encoding == "none" and not details.get("fileFormat"):
-            shape = (*lengths, *((4,) if kind == "boundingBox" else shape))
-            return VarLen(dtype, shape=shape[1:]) if shape[:1] == (-1,) else Fixed(dtype, shape)
-        else:
-            return None
-    except UsageError:
-        return None  # For instance, several unknown dimensions.
-    return VarLen(item) if lengths else item
+def _shards(dataset: str, split: dict[str, Any]) -> list[TfdsShard]:
+    lengths, shards = list(map(int, split.get("shardLengths", ()))), []
+    total = f"{len(lengths):05d}"
+    parts = {"DATASET": dataset, "SPLIT": split["name"], "FILEFORMAT": "tfrecord", "NUM_SHARDS": total}
+    for number, records in enumerate(lengths):
+        index = f"{number:0{len(total)}d}"
+        parts |= {"SHARD_INDEX": index, "SHARD_X_OF_Y": f"{index}-of-{total}"}
+        name = split.get("filepathTemplate") or _TEMPLATE
+        for variable, text in parts.items():
+            name = name.replace(f"{{{variable}}}", text)
+        shards.append(TfdsShard(name, records))
+    return shards

@@ -14,7 +14,7 @@ from .._base.units import parse_bytes
 from .._catalog.discover import Discovery, discover
 from .._catalog.opening import Opened, Opener
 from .._catalog.peek import Peek
-from .._order.selection import Span
+from .._order.selection import Chain, Selection, Span
 from .._schema.codec import codec_of
 from .._schema.dtypes import KIND_NAMES
 from .._schema.infer import Survey, name_payload
@@ -124,7 +124,7 @@ def _add_cache(group: list[Opened], cache_bytes: int) -> None:
 def _described(name: str, group: list[Opened]) -> Records:
     """The records of shards that share one manifest, or have none."""
     shards = ShardSet([opened.shard for opened in group])
-    bare = Records(name, shards, Span(range(shards.records)), {}, {})
+    bare = Records(name, shards, _selection(group), {}, {})
     if (manifest := group[0].found.manifest) is not None:
         return dataclasses.replace(
             bare,
@@ -146,22 +146,28 @@ def _described(name: str, group: list[Opened]) -> Records:
             "Open it on its own, and the others by a pattern that leaves it out."
         )
     survey = Survey.merged(survey for _, survey in surveys)
-    schema, tfds = survey.schema(), group[0].found.tfds
-    class_names = {}
+    tfds = group[0].found.tfds
     if tfds is not None and all(opened.found.tfds == tfds for opened in group):
-        schema |= {key: spec for key, spec in tfds.schema.items() if _bears_out(survey, key, spec)}
+        schema = tfds.schema(survey, name)
         class_names = {key: classes for key, classes in tfds.class_names.items() if key in schema}
+    else:
+        schema, class_names = survey.schema(), {}
     sampled = survey.records < shards.records
     return dataclasses.replace(
         bare, schema=schema, full_schema=schema, class_names=class_names, sampled=sampled
     )
 
 
-def _bears_out(survey: Survey, name: str, spec: Spec) -> bool:
-    """Whether the records hold what TFDS's description says. Its optional features, for one, may be absent."""
-    facts = survey.facts.get((name, False))
-    same_kind = facts is not None and facts.kind == codec_of(spec).kind
-    return same_kind and (isinstance(spec, VarLen) or survey.is_always_there(name))
+def _selection(group: list[Opened]) -> Selection:
+    """All records, unless a split was sliced."""
+    spans, first = [range(0)], 0
+    for opened in group:
+        start, stop = first + opened.kept.start, first + opened.kept.stop
+        if not spans[-1] or spans[-1].stop == start:
+            start = last.start if (last := spans.pop()) else start
+        spans.append(range(start, stop))
+        first += opened.shard.records
+    return Span(spans[0]) if len(spans) == 1 else Chain(list(map(Span, spans)))
 
 
 def _keys(records: Records) -> dict[str, Spec]:

@@ -45,7 +45,7 @@ def tensorflow_code(findings: Findings) -> str:
     opening = _opening([shard for shard in findings.shards if shard.records])
     imports = ["import glob", ""] if opening[0].startswith("files = sorted") else []
     lines = [*imports, "import tensorflow as tf", ""]
-    lines += [f"# Left out, as TensorFlow cannot read it: {name!r}" for name in reader.left_out]
+    lines += [f"# Left out, as TensorFlow alone cannot read it: {name!r}" for name in reader.left_out]
     if not reader.outputs or len(findings.sample.strangers):
         lines += ["# Not all records have features to read, so these are their bytes.", *opening]
         return "\n".join([*lines, "for payload in dataset.take(1):", "    print(payload.numpy()[:100])"])
@@ -114,7 +114,9 @@ class _Reader:
         self.left_out: list[str] = []
         self._specs = {feature.name: feature.spec for feature in findings.features}
         for feature in findings.features:
-            if feature.column is None or not all(map(_is_utf8, stored_keys(feature.name, feature.spec))):
+            keys = stored_keys(feature.name, feature.spec)
+            needs_tfds = feature.name not in keys and feature.codec.layout != "sparse"
+            if feature.column is None or needs_tfds or not all(map(_is_utf8, keys)):
                 self.left_out.append(feature.name)
             else:
                 self.outputs[feature.name] = f"{self._feature(feature)},{_remark(feature)}"

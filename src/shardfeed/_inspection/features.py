@@ -68,7 +68,10 @@ class Feature:
         """Of one record's value, with None where it varies."""
         if self.column is None:
             return ()
-        decoded = self.images.shape if self.images and self.codec.item.media else ()
+        item = self.codec.item
+        decoded = (item.shape or ()) if item.media else ()
+        if decoded and self.images:  # The size is that of the files.
+            decoded = (*self.images.shape[:2], *(size or self.images.shape[2] for size in decoded[2:]))
         return (*_shape(self.column), *decoded)
 
 

@@ -31,7 +31,9 @@ def as_pixels(value: object, spec: Spec | None = None) -> Array | None:
         value = value[0]
     if isinstance(value, bytes):
         item = codec_of(spec or Image()).item
-        return (item if item.media else codec_of(Image())).preview(value)
+        value = (item if item.media else codec_of(Image())).preview(value)
+        if value is None or value.dtype == np.uint8:
+            return value
     if (pixels := real_numbers(value)) is None or not is_picture_shape(pixels.shape):
         return None
     if pixels.ndim == 2 or pixels.shape[2] not in _CHANNELS:

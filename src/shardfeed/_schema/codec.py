@@ -61,8 +61,9 @@ class Codec(Generic[S]):
         "dense"  # Open is dense if a batch's rows are alike.
     )
 
-    def __init_subclass__(cls, of: type[Spec]) -> None:
-        of.__module__ = "shardfeed"
+    def __init_subclass__(cls, of: type[Spec], exported: bool = True) -> None:
+        if exported:
+            of.__module__ = "shardfeed"
         _CODECS[of], SPEC_TYPES[of.__name__] = cls, of
 
     def __init__(self, spec: S) -> None:

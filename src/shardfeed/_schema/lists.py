@@ -37,8 +37,9 @@ class Lists(NamedTuple):
             return np.arange(self.total() + 1) * self.longest_string
         return self.string_offsets
 
-    def one_string_a_row(self) -> Lists:
-        return self._replace(rows=self.total(), row_offsets=None, longest_row=1, absent_rows=None)
+    def in_rows(self, rows: int, length: int) -> Lists:
+        """The same values, cut anew."""
+        return self._replace(rows=rows, row_offsets=None, longest_row=length, absent_rows=None)
 
     def typed(self, dtype: DType) -> Array | BytesArray:
         """All values, flat, as `dtype`. One that does not fit is an error."""

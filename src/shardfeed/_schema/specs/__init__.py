@@ -10,15 +10,18 @@ from .audio import Audio
 from .fixed import Fixed
 from .hashed import Hashed
 from .image import IMAGE_CHANNELS, Image
+from .mask import Mask
 from .raw import Raw
 from .sequence import Sequence
 from .sparse import Sparse
 from .tensor import Tensor
+from .tfds import TfdsFile, TfdsLists, TfdsTensor
 from .varlen import VarLen
 
 __all__ = [
-    "IMAGE_CHANNELS", "Audio", "Fixed", "Hashed", "Image", "Raw", "Schema", "Sequence", "Shape", "Sparse", "Spec",
-    "Tensor", "VarLen", "features_line", "spec_code", "spec_from_json", "spec_to_json",
+    "IMAGE_CHANNELS", "Audio", "Fixed", "Hashed", "Image", "Mask", "Raw", "Schema", "Sequence", "Shape",
+    "Sparse", "Spec", "Tensor", "TfdsFile", "TfdsLists", "TfdsTensor", "VarLen", "features_line",
+    "spec_code", "spec_from_json", "spec_to_json",
 ]  # fmt: skip
 
 

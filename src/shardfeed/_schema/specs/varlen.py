@@ -62,7 +62,7 @@ class VarLenCodec(Codec[VarLen], of=VarLen):
     def build(self, lists: Lists, others: Sequence[Lists]) -> Column:
         if self.inner is not None:
             try:
-                return lists_of(self.inner, lists.one_string_a_row(), lists.offsets(), self.noun)
+                return lists_of(self.inner, lists.in_rows(lists.total(), 1), lists.offsets(), self.noun)
             except Misfit as error:
                 error.better = VarLen(error.better if codec_of(error.better).is_item else bytes)
                 raise
@@ -71,10 +71,12 @@ class VarLenCodec(Codec[VarLen], of=VarLen):
         return by_shape(lists.typed(self.dtype), lists.offsets(), self.shape, others)
 
 
-def lists_of(inner: AnyCodec, lists: Lists, offsets: Array, noun: str) -> RaggedArray:
+def lists_of(
+    inner: AnyCodec, lists: Lists, offsets: Array, noun: str, others: Sequence[Lists] = ()
+) -> RaggedArray:
     """Each row of `lists` is one item or step, and `offsets` say which belong to each record."""
     with faults_by_row(offsets, noun):
-        values = inner.build(lists, ())
+        values = inner.build(lists, others)
     assert not isinstance(values, SparseArray)
     return RaggedArray(values, offsets)
 

@@ -1,0 +1,241 @@
+"""The ways in which TensorFlow Datasets stores what no public spec reads. Only its folders give these."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from ..._arrays import Array, BytesArray, Column, RaggedArray, offsets_of, shaped_rows
+from ..._base.errors import RowError, UsageError
+from ..._base.units import GiB
+from ..codec import AnyCodec, Codec, Request, codec_of
+from ..dtypes import INT64, DType, NumberType, as_dtype, key_bytes, list_kind
+from ..lists import Lists
+from ..shapes import by_shape
+from ..spec import Shape, Spec, checked_shape, known_sizes
+from .fixed import Fixed
+from .raw import Raw
+from .varlen import VarLen, expect_length, lists_of
+
+_MOST_INFLATED_BYTES = 2 * GiB
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class TfdsTensor(Spec):
+    """A list ("none"), raw "bytes", or those under "zlib". With several unknown dimensions it has two keys."""
+
+    dtype: DType
+    shape: Shape
+    encoding: Literal["none", "bytes", "zlib"]
+
+    def __post_init__(self) -> None:
+        listed = self.encoding == "none"
+        self._set(dtype=as_dtype(self.dtype), shape=checked_shape(self.shape, 1 if listed else None))
+
+
+class TfdsTensorCodec(Codec[TfdsTensor], of=TfdsTensor, exported=False):
+    shape: Shape
+
+    def __init__(self, spec: TfdsTensor) -> None:
+        self.spec, self.dtype, self.shape = spec, spec.dtype, spec.shape
+        self.layout = "ragged" if None in spec.shape else "dense"
+        self._has_shape_key = spec.shape.count(None) > 1
+        if spec.encoding == "none":
+            self.kind, self.stored_shape = list_kind(spec.dtype), None
+        else:
+            self.is_item = not self._has_shape_key
+            self._raw = codec_of(Raw(spec.dtype, spec.shape if self.is_item else None))
+
+    def keys(self, name: str) -> tuple[str, ...]:
+        return (f"{name}/value", f"{name}/shape") if self._has_shape_key else (name,)
+
+    def store(self, name: str, column: Column) -> Iterator[tuple[str, int, Array | BytesArray | RaggedArray]]:
+        raise _read_only(name)
+
+    def requests(self, name: str, known: Mapping[str, Spec]) -> list[Request]:
+        return list(map(Request, map(key_bytes, self.keys(name)), (self.kind, INT64)))
+
+    def build(self, lists: Lists, others: Sequence[Lists]) -> Column:
+        if self.spec.encoding == "none":
+            return by_shape(lists.typed(self.dtype), lists.offsets(), self.shape, ())
+        expect_length(self._raw, lists)
+        if self.spec.encoding == "zlib":
+            lists = _inflated(lists, self._raw.bulk_bytes or _MOST_INFLATED_BYTES)
+        if self.is_item:
+            return self._raw.build(lists, ())
+        return by_shape(*lists.raw(np.dtype(self.dtype)), self.shape, others)
+
+    def tensorflow_code(self, stored: str, seen: Shape | None) -> str:
+        if self.is_item:
+            return self._raw.tensorflow_code(f"tf.io.decode_compressed({stored}, 'ZLIB')", seen)
+        return super().tensorflow_code(stored, seen)
+
+
+def _inflated(lists: Lists, most_bytes: int) -> Lists:
+    strings = []
+    for row, string in enumerate(BytesArray(lists.values, lists.strings())):
+        try:
+            strings.append((stream := zlib.decompressobj()).decompress(string, most_bytes + 1))
+        except zlib.error:
+            raise RowError(row, "it is not intact zlib data.") from None
+        if len(strings[-1]) > most_bytes or not stream.eof:
+            raise RowError(row, f"its zlib data is cut short, or holds over {most_bytes:,} bytes.")
+    joined = BytesArray.from_list(strings)
+    return lists._replace(values=joined.data, string_offsets=joined.offsets)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class TfdsFile(Spec):
+    """A picture of any depth and channels, where a float32 is four 8-bit channels; or a sound's integers."""
+
+    dtype: NumberType
+    shape: Shape
+    holds: Literal["picture", "sound"]
+
+    def __post_init__(self) -> None:
+        self._set(dtype=as_dtype(self.dtype), shape=checked_shape(self.shape))
+
+
+class TfdsFileCodec(Codec[TfdsFile], of=TfdsFile, exported=False):
+    shape: Shape
+    is_item = True
+
+    def __init__(self, spec: TfdsFile) -> None:
+        self.spec, self.dtype, self.shape, self.media = spec, spec.dtype, spec.shape, spec.holds
+        self.layout = "dense" if None not in spec.shape else "open" if spec.holds == "picture" else "ragged"
+
+    def build(self, lists: Lists, others: Sequence[Lists]) -> Column:
+        expect_length(self, lists)
+        return lists.typed(bytes)
+
+    def decode(self, strings: BytesArray) -> Array | RaggedArray:
+        arrays = list(self._pictures(strings) if self.media == "picture" else self._sounds(strings))
+        for row, array in enumerate(arrays):
+            if any(size not in (None, found) for size, found in zip(self.shape, array.shape, strict=True)):
+                raise RowError(row, f"its shape is {array.shape}, but features.json says {self.shape}.")
+        flat = np.concatenate(
+            [np.empty(0, self.dtype), *map(np.ravel, arrays)], dtype=self.dtype, casting="unsafe"
+        )
+        if self.layout == "dense":
+            return flat.reshape(len(arrays), *known_sizes(self.shape))
+        return shaped_rows(flat, np.array([a.shape for a in arrays], np.int64).reshape(-1, len(self.shape)))
+
+    def _sounds(self, strings: BytesArray) -> Iterator[Array]:
+        from ..._media.sound import decode_sounds
+
+        sounds = decode_sounds(strings, channels=(*self.shape, 1)[1], whole=True)
+        return iter(sounds) if len(self.shape) > 1 else map(np.ravel, sounds)
+
+    def _pictures(self, strings: BytesArray) -> Iterator[Array]:
+        from ..._media import BadImage, decode_image
+
+        for row, data in enumerate(strings):
+            try:
+                pixels = decode_image(data, mode="stored")
+            except BadImage as error:
+                raise RowError(row, f"{error}.") from None
+            if self.dtype == "float32" and pixels.shape[2] * pixels.itemsize == 4:
+                yield np.ascontiguousarray(pixels).view("<f4")
+                continue
+            if self.dtype == "float32" and pixels.any():  # The black that pads a window is all right.
+                raise RowError(row, "the picture is not the four 8-bit channels of a float32.")
+            if pixels.dtype == "uint8" and self.dtype == "uint16":
+                pixels = pixels * np.uint16(257)
+            elif pixels.dtype == "uint16" and self.dtype == "uint8":
+                pixels = pixels >> 8
+            yield pixels.repeat(self.shape[2] or 1, axis=2) if pixels.shape[2] == 1 else pixels
+
+    def preview(self, data: bytes) -> Array | None:
+        with contextlib.suppress(RowError):
+            if self.media == "picture":
+                pixels = next(self._pictures(BytesArray.from_list([data])))
+                return pixels[..., :1] if pixels.shape[2] == 2 else pixels
+        return None
+
+    def tensorflow_code(self, stored: str, seen: Shape | None) -> str:
+        if self.media == "sound":
+            return stored
+        if self.dtype == "float32":
+            return f"tf.bitcast(tf.io.decode_png({stored}, 4), tf.float32)[..., None]"
+        return f"tf.io.decode_image({stored}, {self.shape[2] or 0}, tf.{self.dtype}, expand_animations=False)"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class TfdsLists(Spec):
+    """Lists `depth` deep of `spec`. Each of its keys is flat, with a key for the lengths at each inner level."""
+
+    spec: Spec
+    depth: int
+
+
+def lists_spec(item: Spec, depth: int) -> Spec:
+    if depth == 1 and isinstance(item, Fixed):
+        return VarLen(item.dtype, shape=item.shape)
+    if depth == 1 and codec_of(item).is_item:
+        return VarLen(item)
+    if depth and codec_of(item).stored_shape is None:
+        raise UsageError("The lengths of a list's items are not stored.")
+    return TfdsLists(item, depth) if depth else item
+
+
+class TfdsListsCodec(Codec[TfdsLists], of=TfdsLists, exported=False):
+    inner: AnyCodec
+    stored_shape, layout, noun = None, "ragged", "item"
+
+    def __init__(self, spec: TfdsLists) -> None:
+        self.spec, self._leaf = spec, codec_of(spec.spec)
+        self.inner = codec_of(lists_spec(spec.spec, spec.depth - 1))
+        self.kind, self.dtype, self.shape = (
+            self._leaf.kind,
+            self._leaf.dtype,
+            (None, *(self.inner.shape or ())),
+        )
+
+    def keys(self, name: str) -> tuple[str, ...]:
+        return tuple(request.key.decode(errors="surrogateescape") for request in self.requests(name, {}))
+
+    def store(self, name: str, column: Column) -> Iterator[tuple[str, int, Array | BytesArray | RaggedArray]]:
+        raise _read_only(name)
+
+    def requests(self, name: str, known: Mapping[str, Spec]) -> list[Request]:
+        leaves, levels = self._leaf.requests(name, known), range(self.spec.depth - 1)
+        flat = [leaf._replace(key=leaf.key + b"/ragged_flat_values") for leaf in leaves] if levels else leaves
+        return flat + [
+            Request(b"%b/ragged_row_lengths_%d" % (r.key, n), INT64) for r in leaves for n in levels
+        ]
+
+    def build(self, lists: Lists, others: Sequence[Lists]) -> Column:
+        leaf, parts = self._leaf, [lists, *others]
+        widths = [math.prod(leaf.stored_shape or ()), len(leaf.shape or ())][: len(leaf.keys(""))]
+        offsets, items = lists.offsets() // max(widths[0], 1), []
+        for part, width in zip(parts, widths, strict=False):
+            _expect_same(part.offsets(), offsets * width)
+            items.append(part.in_rows(int(offsets[-1]), width))
+        column = lists_of(leaf, items[0], offsets, self.noun, items[1:])
+        for level in reversed(parts[len(widths) :][: self.spec.depth - 1]):
+            # A length that is out of range must not wrap round, or cancel another.
+            inner = offsets_of(
+                np.minimum(level.values.view(np.uint64), len(column.values) + 1).astype(np.int64)
+            )
+            _expect_same(inner[level.offsets()], column.offsets)
+            column = RaggedArray(RaggedArray(column.values, inner), level.offsets())
+        return column
+
+
+def _expect_same(found: Array, expected: Array) -> None:
+    if (found != expected).any():
+        raise RowError(
+            int((found != expected).argmax()) - 1, "its values do not fill the lengths stored for them."
+        )
+
+
+def _read_only(name: str) -> UsageError:
+    return UsageError(
+        f"{name!r} is in a form of TFDS's that is only read.", "Give it another spec to write it."
+    )

@@ -1,10 +1,12 @@
 import json
 import statistics
+import tracemalloc
 from collections import Counter
 
 import numpy as np
 import pytest
 import scipy.sparse
+from inspection_cases import encoded
 
 import shardfeed as sf
 from shardfeed._inspection import counts, describe
@@ -120,3 +122,72 @@ def test_it_covers_the_selection_whatever_the_rank(tmp_path, monkeypatch):
 def test_it_prints_as_a_table_without_control_codes(described):
     header, line = repr(described([{"a\x1b[2J": "x\ny"}])).splitlines()
     assert header.startswith("feature") and line.startswith(r"a\x1b[2J") and line.endswith(r"x\ny (1)")
+
+
+def test_quantiles_are_numpys(described):
+    values = np.random.default_rng(0).normal(size=(200, 3)) * [1, 10, 1e307]
+    values[::7, 0], values[:, 1] = np.inf, np.nan
+    facts, finite = described({"x": values, "s": ["a"] * 200}, quantiles=[0, 0.25, 1]), np.isfinite(values)
+    for level in 0.0, 0.25, 1.0:
+        assert facts["x"]["quantiles"][str(level)] == pytest.approx(np.quantile(values[finite], level))
+        first, last = (np.quantile(values[finite[:, n], n], level) for n in (0, 2))
+        assert facts["x"]["quantiles_by_column"][str(level)] == pytest.approx([first, None, last])
+    assert facts["s"]["quantiles"] is None and list(described({"x": [1]})["x"]["quantiles"]) == [
+        "0.01",
+        "0.5",
+        "0.99",
+    ]
+    for wrong in [50], 0.5, ["0.5"]:
+        with pytest.raises(ValueError, match="quantiles must be"):
+            described({"x": values}, quantiles=wrong)
+
+
+def test_quantiles_of_much_sorted_data_are_near_in_rank(tmp_path):
+    ramp = np.linspace(0, 1, 1_500_000, dtype="float32")
+    rows = [{"x": np.c_[part, -part]} for part in np.split(ramp, np.arange(1, 1500) ** 2 // 2)]
+    ds = sf.convert(rows, tmp_path / "data")
+    found = ds.describe()["x"]["quantiles_by_column"]
+    assert found == ds.describe()["x"]["quantiles_by_column"]
+    for level, error in (0.01, 0.002), (0.5, 0.007), (0.99, 0.002):
+        assert found[str(level)] == pytest.approx([level, level - 1], abs=error)
+
+
+def test_quantiles_go_on_when_the_last_axis_changes(described):
+    rows = [{"y": np.full((2, 1 + i // 7), i)} for i in range(14)]
+    facts = described(rows)["y"]
+    assert (facts["quantiles"]["0.5"], facts["quantiles_by_column"]) == (8, None)
+
+
+@pytest.mark.parametrize("shape", [(4_000_000,), (1_000_000, 4)])
+def test_a_huge_record_is_described_a_block_at_a_time(tmp_path, shape):
+    values = np.random.default_rng(0).random((1, *shape), "float32")
+    ds = sf.convert({"x": values}, tmp_path / "data")
+    tracemalloc.start()
+    facts = ds.describe()["x"]
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert facts["mean"] == pytest.approx(values.mean(dtype=float)) and peak < 3 * values.nbytes
+    assert (facts["mean_by_column"] is None) == (len(shape) == 1)
+
+
+def test_lists_of_pictures_are_described_by_their_pixels(tmp_path):
+    frames = np.random.default_rng(0).integers(0, 256, (30, 8, 8, 3), dtype="uint8")
+    rows = [{"frames": list(map(encoded, part))} for part in np.split(frames, [0, 21])]
+    sf.convert(rows, tmp_path / "data")
+    facts = sf.open(tmp_path / "data", {"frames": sf.VarLen(sf.Image())}).describe()["frames"]
+    assert [facts[key] for key in ("count", "missing", "max_length")] == [frames.size, 1, 21 * 192]
+    assert facts["mean_by_column"] == pytest.approx(frames.mean(axis=(0, 1, 2)))
+    rows[2]["frames"][5] = b"broken"
+    sf.convert(rows, tmp_path / "data", overwrite=True)
+    with pytest.raises(sf.SchemaError, match=r"'frames' in .*record 2: "):
+        sf.open(tmp_path / "data", {"frames": sf.VarLen(sf.Image())}).describe()
+
+
+def test_views_are_described_and_shown_in_a_notebook(tmp_path):
+    picture = encoded(np.full((8, 8), 7, "uint8"))
+    sf.convert([{"ids": np.arange(1, 2 + n % 4), "image": picture} for n in range(8)], tmp_path / "data")
+    ds = sf.open(tmp_path / "data", {"image": sf.Image(mode="L")})
+    packed, joined = ds.pack("ids", 5), ds.rename({"image": "x"}).join({"weight": np.arange(8.0)})
+    assert dict(packed.describe()["ids"]["top"]) == {1: 8, 2: 6, 3: 4, 4: 2}
+    assert [joined.describe()[name]["mean"] for name in ("x", "weight")] == [7, 3.5]
+    assert "ids/segment" in packed._repr_html_() and joined._repr_html_().count("<image") == 5

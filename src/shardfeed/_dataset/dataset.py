@@ -68,7 +68,7 @@ class Dataset:
     def _repr_html_(self) -> str:
         from .._inspection.notebook import notebook_view
 
-        return str(notebook_view(records_of(self)))
+        return str(notebook_view(self._rows))
 
     @overload
     def __getitem__(self, key: int | np.integer[Any]) -> dict[str, Any]: ...
@@ -173,17 +173,20 @@ class Dataset:
         length, seed = whole_number("length", length, 1), whole_number("seed", seed, 0)
         return Dataset(pack(self._rows, self._matching([features]), length, bool(split), seed))
 
-    def describe(self, *, top: int | None = 10) -> dict[str, dict[str, Any]]:
+    def describe(
+        self, *, top: int | None = 10, quantiles: Iterable[float] = (0.01, 0.5, 0.99)
+    ) -> dict[str, dict[str, Any]]:
         """For each feature, a JSON-able dict of statistics, from one pass in bounded memory.
 
         `count` is of values, `missing` of records with none; `nan` and `inf` count values that are set aside.
         `min`, `max`, `mean` and `std` are over all values, and `mean_by_column` and `std_by_column` for each
         place on the last axis. `top` lists the commonest as [value, count]: all of them if `top` is None.
         It and `distinct` are `exact` for up to 100,000 different values of up to 1 KiB each.
+        `quantiles` and `quantiles_by_column` are keyed by level, as in "0.01". Large data gives them from a sample.
         """
         from .._inspection.describe import describe
 
-        return describe(records_of(self), top)
+        return describe(self._rows, top, quantiles)
 
     def split(
         self, *fractions: float, seed: int = 0, stratify: str | None = None, by: str | None = None

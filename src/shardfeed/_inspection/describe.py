@@ -1,26 +1,34 @@
-"""`Dataset.describe`: one pass over all records."""
+"""`Dataset.describe`: one pass over all rows."""
 
 from __future__ import annotations
 
+import functools
+from collections import deque
+from collections.abc import Iterable, Iterator
+from numbers import Real
 from typing import Any
 
-from .._base.errors import whole_number
+import numpy as np
+
+from .._arrays import Array, Batch, BytesArray, Column, offsets_of, row_of
+from .._base.errors import FeatureError, RowError, UsageError, whole_number
 from .._base.progress import Progress
-from .._base.threads import thread_count
+from .._base.threads import Pool, Task, thread_count
 from .._base.units import MiB
-from .._dataset.records import Records
-from .._loading.loader import Loader
-from .._loading.options import Options
-from .._schema.decode import has_media
-from .tally import Tally
+from .._loading.budget import even_ranges
+from .._schema.codec import AnyCodec, codec_of
+from .._schema.rows import Rows
+from .sample import read_encoded
+from .tally import Tally, flat_values
 from .text import number, plain, value_text
 
 _BATCH_BYTES = 4 * MiB
 # Each column of each batch costs some Python, so a wide table is read in fewer batches.
 _WIDE_BATCH_BYTES, _WIDE_FEATURES = 16 * MiB, 32
 _MOST_BATCH_RECORDS = 1 << 16
-# A file's size says little about that of its pixels.
-_IMAGE_BATCH_RECORDS = 8
+_AHEAD_BYTES = 48 * MiB
+# Decoded together. A file's size says little about that of its pixels, so there is a limit on both.
+_STORED_BYTES, _MOST_DECODED = MiB // 2, 8
 
 
 class Description(dict[str, dict[str, Any]]):
@@ -40,17 +48,61 @@ class Description(dict[str, dict[str, Any]]):
         return "\n".join("  ".join(line).rstrip() for line in lines)
 
 
-def describe(records: Records, top: int | None) -> Description:
+def describe(rows: Rows, top: int | None, quantiles: Iterable[float]) -> Description:
     top = None if top is None else whole_number("top", top, 0)
-    batch_bytes = _WIDE_BATCH_BYTES if len(records.schema) > _WIDE_FEATURES else _BATCH_BYTES
-    size = max(min(batch_bytes // max(records.record_bytes, 1), _MOST_BATCH_RECORDS), 1)
-    if has_media(records.schema):
-        size = min(size, _IMAGE_BATCH_RECORDS)
-    batches = Loader(records, Options(size, 64 * MiB, threads=min(thread_count(None), 2)), 0, 1)
-    tallies = {name: Tally() for name in records.schema}
-    with Progress("Describing", len(records)) as progress:
-        for start, batch in zip(range(0, len(records), size), batches, strict=True):
+    levels = list(quantiles) if isinstance(quantiles, Iterable) else [None]
+    if not all(isinstance(level, Real) and 0 <= float(level) <= 1 for level in levels):
+        raise UsageError(f"quantiles must be a list of numbers from 0 to 1, not {quantiles!r}.")
+    tallies = {name: Tally([float(level or 0) for level in levels]) for name in rows.schema}
+    items = {name: codec_of(spec).item for name, spec in rows.schema.items()}
+    with Progress("Describing", len(rows)) as progress, Pool(min(thread_count(None), 2)) as pool:
+        for ids, batch in _batches(rows):
             for name, tally in tallies.items():
-                tally.add(batch[name])
-            progress.advance(min(size, len(records) - start))
+                if not items[name].media:
+                    tally.add(batch[name])
+                    continue
+                try:
+                    _add_decoded(tally, items[name], batch[name], pool)
+                except RowError as error:
+                    raise rows.explain(
+                        FeatureError(name, error.row, error.problem, error.advice), ids
+                    ) from None
+            progress.advance(len(ids))
+            del batch
     return Description({name: tally.result(top) for name, tally in tallies.items()})
+
+
+def _batches(rows: Rows) -> Iterator[tuple[Array, Batch]]:
+    """Read ahead, by their bytes: a batch that is over the budget by itself waits for its turn."""
+    batch_bytes = _WIDE_BATCH_BYTES if len(rows.schema) > _WIDE_FEATURES else _BATCH_BYTES
+    waiting: deque[tuple[Array, int, Task[Batch]]] = deque()
+    with Pool(min(max(rows.footprint.cost.requests, 2), 8)) as pool:
+        for span in even_ranges(rows, batch_bytes, _MOST_BATCH_RECORDS):
+            ids = np.arange(span.start, span.stop)
+            size = max(int(rows.sizes(ids).sum()), batch_bytes)
+            while waiting and size + sum(held for _, held, _ in waiting) > _AHEAD_BYTES:
+                yield waiting[0][0], waiting.popleft()[2].result()
+            waiting.append((ids, size, pool.submit(functools.partial(read_encoded, rows, ids))))
+        while waiting:
+            yield waiting[0][0], waiting.popleft()[2].result()
+
+
+def _add_decoded(tally: Tally, item: AnyCodec, column: Column, pool: Pool) -> None:
+    """A few pictures or sounds at a time, however many a record holds."""
+    strings, counts, _ = flat_values(column)
+    assert isinstance(strings, BytesArray)
+    sizes = [np.zeros(0, np.int64)]
+    step = min(max(_STORED_BYTES * len(strings) // max(len(strings.data), 1), 1), _MOST_DECODED)
+
+    def decode(first: int) -> Column:
+        try:
+            return item.decode(strings[first : first + step])
+        except RowError as error:
+            error.row = row_of(offsets_of(counts), first + error.row)
+            raise
+
+    jobs = (functools.partial(decode, first) for first in range(0, len(strings), step))
+    for values, lengths, width in map(flat_values, pool.map(jobs, ahead=2)):
+        tally.add_values(values, width)
+        sizes.append(lengths)
+    tally.add_lengths(np.diff(offsets_of(np.concatenate(sizes))[offsets_of(counts)]))

@@ -40,12 +40,12 @@ def common_shape(shapes: Iterable[Iterable[int]]) -> Shape:
     return tuple(sizes[0] if len(set(sizes)) == 1 else None for sizes in zip(*shapes, strict=True))
 
 
-def _head(strings: BytesArray, row: int, size: int) -> bytes:
+def head_of(strings: BytesArray, row: int, size: int) -> bytes:
     return strings.data[strings.offsets[row] : strings.offsets[row + 1]][:size].tobytes()
 
 
 def _heads(strings: BytesArray, size: int) -> list[bytes]:
-    return [_head(strings, row, size) for row in spread_rows(len(strings))]
+    return [head_of(strings, row, size) for row in spread_rows(len(strings))]
 
 
 def find_images(strings: BytesArray) -> Images | None:
@@ -55,7 +55,7 @@ def find_images(strings: BytesArray) -> Images | None:
     heads = _heads(strings, MAGIC_BYTES)
     if 2 * sum(format_of(head) in PICTURES for head in heads) <= len(heads):
         return None
-    formats = [format_of(_head(strings, row, MAGIC_BYTES)) for row in range(len(strings))]
+    formats = [format_of(head_of(strings, row, MAGIC_BYTES)) for row in range(len(strings))]
     formats = [name if name in PICTURES else None for name in formats]
     modes, sizes, others = set(), [], formats.count(None)
     for row in spread_rows(len(strings), _MOST_HEADERS):

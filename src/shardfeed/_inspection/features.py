@@ -103,7 +103,7 @@ def find_features(sample: Sample) -> list[Feature]:
         Feature(name, spec, columns[name]) if name in columns else _misfit(sample, name, spec, seen.get(name))
         for name, spec in schema.items()
     )
-    return [_examine(sample, feature) for feature in features]
+    return [examine(feature, sample) for feature in features]
 
 
 def _misfit(sample: Sample, name: str, spec: Spec, loose: Spec | None) -> Feature:
@@ -114,7 +114,8 @@ def _misfit(sample: Sample, name: str, spec: Spec, loose: Spec | None) -> Featur
     return Feature(name, spec, problem=_mixed_kinds(sample, name) or problem)
 
 
-def _examine(sample: Sample, feature: Feature) -> Feature:
+def examine(feature: Feature, sample: Sample | None = None) -> Feature:
+    """What its strings hold. With the stored records, other specs are tried on them too."""
     strings = feature.values
     if not isinstance(strings, BytesArray) or not len(strings.data):
         return feature
@@ -136,7 +137,7 @@ def _mixed_kinds(sample: Sample, name: str) -> str | None:
     )
 
 
-def _look_inside(sample: Sample, feature: Feature, strings: BytesArray) -> Feature:
+def _look_inside(sample: Sample | None, feature: Feature, strings: BytesArray) -> Feature:
     name = feature.name
     if images := encoded.find_images(strings):
         found = dataclasses.replace(feature, holds=f"{'/'.join(images.formats)} images", images=images)
@@ -149,14 +150,14 @@ def _look_inside(sample: Sample, feature: Feature, strings: BytesArray) -> Featu
         return found
     for holds, item in _guesses(sample, name, strings):
         spec = item and _with_item(feature.spec, item)
-        if spec is not None and (column := sample.try_read(name, spec)) is not None:
+        if sample is not None and spec is not None and (column := sample.try_read(name, spec)) is not None:
             return Feature(name, spec, column, holds, problem=feature.problem)
         if item is None:
             return dataclasses.replace(feature, holds=holds)
     return dataclasses.replace(feature, holds="binary data")
 
 
-def _guesses(sample: Sample, name: str, strings: BytesArray) -> Iterator[tuple[str, Spec | None]]:
+def _guesses(sample: Sample | None, name: str, strings: BytesArray) -> Iterator[tuple[str, Spec | None]]:
     """What the strings may be, each with the spec for one of them, or None to leave them as they are."""
     if dtype := encoded.tensor_type(strings):
         if dtype != "bfloat16":  # Which NumPy lacks.
@@ -166,7 +167,7 @@ def _guesses(sample: Sample, name: str, strings: BytesArray) -> Iterator[tuple[s
         yield "text", None
     elif kind := encoded.file_type(strings):
         yield kind, None
-    elif raw := guess_raw(sample, name, strings):
+    elif sample is not None and (raw := guess_raw(sample, name, strings)):
         yield "likely raw arrays", raw
 
 

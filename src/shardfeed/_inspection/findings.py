@@ -106,7 +106,11 @@ class Findings:
             "shape": list(feature.shape),
             "holds": feature.holds or None,
             "missing_share": self.missing_share(feature),
-            **{key: value for key, value in feature.stats.items() if not key.endswith("_by_column")},
+            **{
+                key: value
+                for key, value in feature.stats.items()
+                if not key.endswith(("_by_column", "quantiles"))
+            },
             "problem": feature.problem,
         }
 

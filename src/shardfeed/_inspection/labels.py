@@ -18,6 +18,8 @@ from .tally import real_numbers
 from .text import class_name
 
 _LABEL_NAME = re.compile(r"(?<![a-z])(labels?|class(es)?|targets?|category)(?![a-z])|^y$", re.IGNORECASE)
+# What stands beside a picture or an array of labels.
+_HELPER_NAME = re.compile(r"[/_](shape|format|height|width)$", re.IGNORECASE)
 _MOST_LABELS = 3
 _MOST_CLASSES = 2000
 _FEW_CLASSES = 20
@@ -73,12 +75,18 @@ def find_labels(records: Records, features: list[Feature], wanted: str | None) -
         if (label := _label(by_name[wanted], by_name, records.class_names)) is None:
             raise UsageError(f"{wanted!r} holds no labels: those are numbers, short text or one-hot vectors.")
         return [label]
+    helpers = {key for feature in features for key in feature.codec.shape_keys}
     named = [name for name in by_name if name in records.class_names]
     named += [name for name in by_name if _LABEL_NAME.search(name) and name not in named]
+    named = [name for name in named if name not in helpers and not _HELPER_NAME.search(name)]
     named = [name for name in named if name not in map(_text_key, named)]
     labels = list(filter(None, (_label(by_name[name], by_name, records.class_names) for name in named)))
     if not labels:
-        few = (f for f in features if f.shape == () and 1 < f.stats["distinct"] <= _FEW_CLASSES)
+        few = (
+            f
+            for f in features
+            if f.name not in helpers and f.shape == () and 1 < f.stats["distinct"] <= _FEW_CLASSES
+        )
         labels = [label for f in few if (label := _label(f, by_name, {})) and label.order]
     return labels[:_MOST_LABELS]
 

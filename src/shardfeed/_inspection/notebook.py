@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
-from .._arrays import BytesArray
+from .._arrays import Array, BytesArray
 from .._base.errors import ShardfeedError
 from .._base.units import MiB, counted, format_bytes
 from .._dataset.records import Records
-from .features import Feature, find_features
+from .._schema.rows import Rows
+from .features import Feature, examine, find_features
 from .markup import table, tag
-from .sample import Sample
+from .sample import Sample, read_encoded
 from .tally import flat_values
 from .text import class_name, number, value_text
 from .thumbnails import shows_pictures, thumbnail
@@ -24,39 +24,46 @@ _MOST_FEATURES = 30
 _MOST_VALUES = 3
 
 
-def notebook_view(records: Records) -> str:
-    size = f"{counted(len(records.shards.shards), 'shard')}, {format_bytes(records.shards.data_bytes)}"
-    title = tag(
-        "p", tag("b", f"Dataset {records.name}"), f": {counted(len(records), 'record')} (from {size})"
-    )
-    if records.opaque:
-        return _view(title, tag("p", f"Not Examples: {records.opaque}. See records()."))
-    shown = records.select(list(records.schema)[:_MOST_FEATURES])
-    count = min(len(records), _MOST_RECORDS, _MOST_BYTES // max(records.record_bytes, 1))
-    rows: list[list[Any]] = [[name, tag("code", repr(spec))] for name, spec in shown.schema.items()]
+def notebook_view(rows: Rows) -> str:
+    size = f"{counted(rows.footprint.shards, 'shard')}, {format_bytes(rows.footprint.stored_bytes)}"
+    title = tag("p", tag("b", f"Dataset {rows.name}"), f": {counted(len(rows), 'record')} (from {size})")
+    if isinstance(rows, Records) and rows.opaque:
+        return _view(title, tag("p", f"Not Examples: {rows.opaque}. See records()."))
+    shown = rows.select(list(rows.schema)[:_MOST_FEATURES])
+    lines: list[list[object]] = [[name, tag("code", repr(spec))] for name, spec in shown.schema.items()]
     header, notes = ["feature", "spec"], []
     try:
-        sample = Sample(shown, np.arange(count))
+        ids, features = _first_rows(shown)
     except ShardfeedError as error:  # The schema is still worth seeing.
         notes.append(str(error))
     else:
-        header += [f"[{position}]" for position in sample.positions]
-        for row, feature in zip(rows, find_features(sample), strict=True):
-            classes = records.class_names.get(feature.name, ())
-            row += [_preview(feature, place, classes) for place in range(len(sample))]
+        header += [f"[{position}]" for position in ids]
+        for line, feature in zip(lines, features, strict=True):
+            classes = rows.class_names.get(feature.name, ())
+            line += [_preview(feature, place, classes) for place in range(len(ids))]
             notes += filter(None, [feature.problem])
-    if len(records.schema) > len(rows):
-        notes.append(f"And {counted(len(records.schema) - len(rows), 'more feature')}: see schema.")
-    cells = table(header, rows, style="text-align:left;padding:2px 8px")
+    if len(rows.schema) > len(lines):
+        notes.append(f"And {counted(len(rows.schema) - len(lines), 'more feature')}: see schema.")
+    cells = table(header, lines, style="text-align:left;padding:2px 8px")
     return _view(title, cells, (tag("p", note) for note in notes))
 
 
-def _view(*parts: Any) -> str:
+def _first_rows(rows: Rows) -> tuple[Array, list[Feature]]:
+    ids = np.arange(min(len(rows), _MOST_RECORDS))
+    ids = ids[rows.sizes(ids).cumsum() <= _MOST_BYTES]
+    if isinstance(rows, Records):
+        sample = Sample(rows, ids)
+        return sample.positions, find_features(sample)
+    batch = read_encoded(rows, ids)
+    return ids, [examine(Feature(name, spec, batch[name])) for name, spec in rows.schema.items()]
+
+
+def _view(*parts: object) -> str:
     # A notebook would typeset a value with two dollar signs as mathematics.
     return tag("div", parts, class_="tex2jax_ignore mathjax_ignore")
 
 
-def _preview(feature: Feature, row: int, classes: Sequence[str]) -> Any:
+def _preview(feature: Feature, row: int, classes: Sequence[str]) -> str:
     if feature.column is None:
         return "?"
     if shows_pictures(feature) and (picture := thumbnail(feature, row)):
@@ -68,7 +75,7 @@ def _preview(feature: Feature, row: int, classes: Sequence[str]) -> Any:
     return ", ".join(texts) + (f", ... ({len(values):,} values)" if len(values) > _MOST_VALUES else "")
 
 
-def _value(value: Any, classes: Sequence[str]) -> str:
+def _value(value: object, classes: Sequence[str]) -> str:
     if (name := class_name(value, classes)) is not None:
         return f"{value} {value_text(name)}"
     if isinstance(value, int | float):

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from PIL import Image as Pillow
 
 _CHANNELS = (1, 3, 4)
-_SMALLEST_SIDE = 8
+_SMALLEST_SIDE, _MOST_SIDE = 8, 1024
 
 
 def is_picture_shape(shape: Shape) -> bool:
@@ -38,6 +38,8 @@ def as_pixels(value: object, spec: Spec | None = None) -> Array | None:
         return None
     if pixels.ndim == 2 or pixels.shape[2] not in _CHANNELS:
         pixels = pixels[..., None] if pixels.ndim == 2 else pixels.transpose(1, 2, 0)
+    step = -(-max(pixels.shape) // _MOST_SIDE)
+    pixels = pixels[::step, ::step]
     if pixels.dtype == np.uint8 and pixels.max() > 1:
         return pixels
     # From black for the least to white for the greatest. The span of the values themselves may overflow.

@@ -10,13 +10,13 @@ import numpy as np
 
 from .._arrays import Array, BytesArray
 from .._schema.specs import Fixed, Raw
-from .encoded import spread_rows
+from .encoded import head_of, spread_rows
 from .sample import Sample
 from .text import shared_start
 
 _LOOKED_AT_BYTES = 1 << 14
 # Shorter strings that look like nothing else are more likely ids or hashes than arrays of bytes.
-_FEWEST_PIXELS = 64
+_FEWEST_PIXELS = _FEWEST_WORDS = 64
 _SHAPE = re.compile(r"shape|(?<![a-z])dims?$", re.IGNORECASE)
 _SIDES = (r"height|rows|h", r"width|cols|columns|w", r"depth|channels?|c")
 
@@ -24,7 +24,8 @@ _SIDES = (r"height|rows|h", r"width|cols|columns|w", r"depth|channels?|c")
 def guess_raw(sample: Sample, name: str, strings: BytesArray) -> Raw | None:
     sizes = np.diff(strings.offsets)
     pieces = (
-        np.frombuffer(strings[row][:_LOOKED_AT_BYTES], np.uint8) for row in spread_rows(len(strings), 64)
+        np.frombuffer(head_of(strings, row, _LOOKED_AT_BYTES), np.uint8)
+        for row in spread_rows(len(strings), 64)
     )
     data = np.concatenate([piece[: len(piece) // 8 * 8] if len(piece) > 64 else piece for piece in pieces])
     uniform = bool((sizes == sizes[0]).all())
@@ -37,7 +38,7 @@ def guess_raw(sample: Sample, name: str, strings: BytesArray) -> Raw | None:
                 return Raw(_likely_type(data, [width]) or f"int{8 * width}", shape_from=keys)
         if len(keys) == 2 and isinstance(keys, tuple) and (spec := _with_channels(sample, keys, sizes, data)):
             return spec
-    dtype = _likely_type(data, [width for width in (8, 4, 1) if not (sizes % width).any()])
+    dtype = _likely_type(data, [width for width in (8, 4, 2, 1) if not (sizes % width).any()])
     if dtype == "uint8" and (not uniform or sizes[0] < _FEWEST_PIXELS):
         return None
     count = int(sizes[0]) // np.dtype(dtype).itemsize
@@ -84,17 +85,40 @@ def _square(count: int) -> tuple[int, ...]:
     return (count,)
 
 
+def _is_two_bytes_wide(data: Array) -> bool:
+    """Then a value's two bytes are spread differently, and neighbouring values alike."""
+    words = data[: len(data) // 4 * 4].view("<u2")
+    evens, odds = (half[half != 0] for half in (words[::2], words[1::2]))
+    if min(len(evens), len(odds)) < _FEWEST_WORDS:
+        return False
+
+    def distance(one: Array, other: Array) -> float:
+        first, second = (np.bincount(part >> 3, minlength=32) / len(part) for part in (one, other))
+        return float(np.abs(first - second).sum() / 2)
+
+    return distance(evens >> 8, odds >> 8) < 0.25 and distance(evens >> 8, evens & 255) > 0.4
+
+
 def _likely_type(data: Array, widths: list[int]) -> str | None:
     """Bytes read as the wrong type give huge integers, and floats of absurd sizes."""
+    if 2 in widths and len(widths) > 1:
+        # Two such values also make a sensible float32.
+        widths = [2] if _is_two_bytes_wide(data) else [width for width in widths if width != 2]
+    if widths == [2]:
+        with np.errstate(all="ignore"):
+            sizes = np.abs(data.view("float16")[data.view("<u2") != 0].astype(np.float64))
+        return (
+            "float16"
+            if len(sizes) and np.isfinite(sizes).all() and 1e-4 < np.median(sizes) < 1e4
+            else "int16"
+        )
     # Whole numbers as float64 look like float32 values with zeros between them.
     doubles = 8 in widths and not data.view("<u4")[::2].any()
-    for name in ("int64", "int32", "float64" if doubles else "float32", "float64", "float16"):
+    for name in ("int64", "int32", "float64" if doubles else "float32", "float64"):
         if np.dtype(name).itemsize in widths and (data.any() or 1 not in widths):
             with np.errstate(all="ignore"):
                 sizes = np.abs(data.view(name).astype(np.float64))
-            least, most = {"int64": (0, 2**31), "int32": (0, 2**24), "float16": (1e-4, 1e4)}.get(
-                name, (1e-12, 1e12)
-            )
+            least, most = {"int64": (0, 2**31), "int32": (0, 2**24)}.get(name, (1e-12, 1e12))
             sizes = sizes[sizes != 0]
             sensible = (sizes > least) & (sizes < most)
             if sensible.sum() >= (1 if name[0] == "i" else 0.95) * len(sizes):

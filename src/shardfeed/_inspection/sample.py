@@ -10,6 +10,7 @@ from .. import _core
 from .._arrays import Array, Batch, Column, expand_ranges
 from .._base.units import MiB
 from .._dataset.records import Records
+from .._loading.budget import even_ranges
 from .._schema.codec import codec_of
 from .._schema.decode import decode
 from .._schema.infer import Survey
@@ -26,11 +27,19 @@ _PLAIN_RUNS, _COMPRESSED_RUNS, _REMOTE_RUNS = 4096, 512, 64
 
 def spread_positions(records: Records, count: int | None = None) -> Array:
     """Rising positions: one short run from each of many equal stretches, or all if there are few."""
+    if count is not None:
+        return _spread(records, count)
+    budget = _REMOTE_BYTES if records.footprint.cost.waits else _LOCAL_BYTES
+    most = min(_MOST_RECORDS, _MOST_CELLS // max(len(records.schema), 1))
+    positions = _spread(records, max(min(budget // max(records.footprint.row_bytes, 1), most), 1))
+    # A few huge records can be far over what the mean led us to expect.
+    while len(positions) > 1 and records.sizes(positions).sum() > 1.25 * budget:
+        positions = _spread(records, len(positions) // 2)
+    return positions
+
+
+def _spread(records: Records, count: int) -> Array:
     shards, total = records.shards, len(records)
-    if count is None:
-        budget = _REMOTE_BYTES if shards.cost.waits else _LOCAL_BYTES
-        most = min(_MOST_RECORDS, _MOST_CELLS // max(len(records.schema), 1))
-        count = max(min(budget // max(records.record_bytes, 1), most), 1)
     if count >= total:
         return np.arange(total)
     compressed = any(shard.compression for shard in shards.shards)
@@ -51,9 +60,8 @@ def read_encoded(rows: Rows, ids: Array) -> Batch:
 
 
 def encoded_rows(rows: Rows) -> Iterator[dict[str, object]]:
-    size = max(min(MiB // max(rows.footprint.row_bytes, 1), 256), 1)
-    for start in range(0, len(rows), size):
-        ids = np.arange(start, min(start + size, len(rows)))
+    for span in even_ranges(rows, MiB, 256):
+        ids = np.arange(span.start, span.stop)
         columns = read_encoded(rows, ids).items()
         yield from ({name: column[row] for name, column in columns} for row in range(len(ids)))
 

@@ -3,20 +3,27 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from .._arrays import Array, BytesArray, Column, RaggedArray, SparseArray
+from .._arrays import Array, BytesArray, Column, RaggedArray, SparseArray, offsets_of
 from .counts import Counts
 from .moments import Moments
+from .quantiles import Quantiles
+
+_BLOCK_VALUES = _MOST_COLUMNS = 1 << 19
 
 
 def flat_values(column: Column) -> tuple[Array | BytesArray, Array, int | None]:
     """All values, flat; how many each row has; and the size of a last axis that all rows share."""
     if isinstance(column, RaggedArray | SparseArray):
         values, inner, width = flat_values(column.values)
-        lengths = np.diff(np.concatenate([[0], inner.cumsum()])[column.offsets])
+        if isinstance(column.values, RaggedArray):
+            lengths = np.diff(offsets_of(inner)[column.offsets])
+        else:
+            lengths = np.diff(column.offsets) * math.prod(column.values.shape[1:])
         if isinstance(column, RaggedArray) and column.shapes is not None and column.shapes.shape[1] > 1:
             widths = np.unique(column.shapes[lengths > 0, -1])
             width = int(widths[0]) if len(widths) == 1 else None
@@ -39,7 +46,9 @@ def real_numbers(values: object) -> Array | None:
 
 
 class Tally:
-    def __init__(self) -> None:
+    def __init__(self, levels: Sequence[float] = ()) -> None:
+        """`levels` are those of the quantiles that are wanted."""
+        self._levels, self._quantiles = levels, Quantiles()
         self._totals = dict.fromkeys(("count", "missing", "nan", "inf"), 0)
         self._ranges: dict[str, tuple[Any, Any]] = {}
         self._moments: Moments | None = None
@@ -48,16 +57,25 @@ class Tally:
 
     def add(self, column: Column) -> None:
         values, lengths, width = flat_values(column)
-        self._totals["count"] += len(values)
+        self.add_lengths(lengths)
+        self.add_values(values, width)
+
+    def add_lengths(self, lengths: Array) -> None:
         self._totals["missing"] += int((lengths == 0).sum())
         self._widen("_length", lengths)
-        if not len(values):
-            return
-        if isinstance(values, BytesArray):
-            self._widen("_bytes", np.diff(values.offsets))
-            self._counts.add_strings(values)
-        elif (numbers := real_numbers(values)) is not None:
-            self._add_numbers(numbers, width)
+
+    def add_values(self, values: Array | BytesArray, width: int | None) -> None:
+        """A block at a time, as the work takes many times the room of the values."""
+        self._totals["count"] += len(values)
+        width = width if width and width <= _MOST_COLUMNS else None
+        step = _BLOCK_VALUES - _BLOCK_VALUES % (width or 1)
+        for start in range(0, len(values), step):
+            block = values[start : start + step]
+            if isinstance(block, BytesArray):
+                self._widen("_bytes", np.diff(block.offsets))
+                self._counts.add_strings(block)
+            elif (numbers := real_numbers(block)) is not None:
+                self._add_numbers(numbers, width)
 
     def _add_numbers(self, values: Array, width: int | None) -> None:
         finite = values
@@ -72,6 +90,8 @@ class Tally:
         rows = values.reshape(-1, width if width and self._by_column else 1)
         self._moments = self._moments or Moments(rows[0])
         self._moments.add(rows, all_finite=finite is values)
+        if self._levels:
+            self._quantiles.add(rows)
 
     def _widen(self, suffix: str, values: Array) -> None:
         if len(values):
@@ -84,11 +104,14 @@ class Tally:
             result["min" + suffix], result["max" + suffix] = self._ranges.get(suffix, (None, None))
         pooled = self._moments and self._moments.pooled()
         columns = self._moments if self._by_column else None
+        overall = self._quantiles.result(self._levels, 1) or {}
         return result | {
             "mean": pooled and pooled.means()[0],
             "std": pooled and pooled.stds()[0],
             "mean_by_column": columns and columns.means(),
             "std_by_column": columns and columns.stds(),
+            "quantiles": {level: values[0] for level, values in overall.items()} or None,
+            "quantiles_by_column": self._quantiles.result(self._levels, columns.width if columns else None),
             "distinct": len(self._counts.keys),
             "top": self._counts.commonest(top),
             "exact": self._counts.exact,

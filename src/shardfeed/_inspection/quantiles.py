@@ -1,0 +1,51 @@
+"""Quantiles of a stream of rows, from a random sample that is halved whenever it outgrows its room."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from .._arrays import Array
+
+MOST_ROWS, _MOST_VALUES = 100_000, 2_000_000
+# Any wider, and the sample would have too few rows to say much of one column.
+_MOST_COLUMNS = 4096
+
+
+class Quantiles:
+    def __init__(self) -> None:
+        self._kept: list[Array] = []
+        self._rows, self._share = 0, 1.0
+        self._rng: np.random.Generator | None = None
+
+    def add(self, rows: Array) -> None:
+        """Once the width changes, it stays 1."""
+        if rows.shape[1] > _MOST_COLUMNS:
+            rows = rows.reshape(-1, 1)
+        if self._kept and self._kept[0].shape[1] != rows.shape[1]:
+            self._kept = [kept.reshape(-1, 1) for kept in self._kept]
+            self._rows = sum(map(len, self._kept))
+        self._kept.append(self._thinned(rows, self._share))
+        self._rows += len(self._kept[-1])
+        if len(self._kept) > 256:
+            self._kept = [np.concatenate(self._kept)]
+        while self._rows > min(MOST_ROWS, _MOST_VALUES // rows.shape[1]):
+            self._kept, self._share = [self._thinned(np.concatenate(self._kept), 0.5)], self._share / 2
+            self._rows = len(self._kept[0])
+
+    def _thinned(self, rows: Array, share: float) -> Array:
+        if share == 1:
+            return rows.copy()  # A view would hold on to its whole batch.
+        rng = self._rng = self._rng or np.random.default_rng(0)
+        return rows[rng.choice(len(rows), rng.binomial(len(rows), share), replace=False, shuffle=False)]
+
+    def result(self, levels: Sequence[float], width: int | None) -> dict[str, list[float | None]] | None:
+        """For each level, one for each of `width` columns; with a width of 1, of all values together."""
+        if not (self._kept and levels and width) or width not in (1, self._kept[0].shape[1]):
+            return None
+        # Halves, as the gap between two values may not fit a float.
+        halves = np.concatenate(self._kept).reshape(-1, width).astype(np.float64) / 2
+        finite = (column[np.isfinite(column)] for column in halves.T)
+        columns = [(2 * np.quantile(c, levels)).tolist() if len(c) else [None] * len(levels) for c in finite]
+        return {str(level): [column[n] for column in columns] for n, level in enumerate(levels)}

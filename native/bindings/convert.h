@@ -7,6 +7,7 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
+#include <unistd.h>
 
 #include <memory>
 #include <optional>
@@ -67,10 +68,29 @@ nb::object to_numpy(Buffer& buffer) {
   return to_numpy<T>(Memory{bytes, std::move(buffer), nullptr});
 }
 
+// Before 3.14, Python unwinds a daemon thread that asks for the GIL at exit, which aborts inside a
+// destructor. Such a thread sleeps here until the process ends, as it does in later versions.
+class Unlocked {
+ public:
+  Unlocked() : state_(PyEval_SaveThread()) {}
+  Unlocked(const Unlocked&) = delete;
+  Unlocked& operator=(const Unlocked&) = delete;
+  ~Unlocked() {
+    try {
+      PyEval_RestoreThread(state_);
+    } catch (...) {
+      for (;;) pause();
+    }
+  }
+
+ private:
+  PyThreadState* state_;
+};
+
 // Getting the GIL back can take 5 ms, so it is kept through work that takes only microseconds.
 template <class Work>
 auto unlocked(bool worthwhile, Work work) {
-  std::optional<nb::gil_scoped_release> released;
+  std::optional<Unlocked> released;
   if (worthwhile) released.emplace();
   return work();
 }

@@ -3,28 +3,58 @@
 from __future__ import annotations
 
 import atexit
+import contextlib
+import functools
+import math
 import os
 import queue
 import sys
 import threading
+import time
 import weakref
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
+from pathlib import Path
 from typing import Any, Generic, Self, TypeVar
 
-from .errors import whole_number
+from .errors import UsageError, whole_number
 
 T = TypeVar("T")
 
 # Past this, the GIL and the consumer are the limit, and more threads only hold more memory.
 _MOST_DEFAULT_THREADS = 16
+_EXIT_PATIENCE_SECONDS = 2.0
+_CGROUPS, _OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 
 
-def thread_count(threads: int | None) -> int:
+def thread_count(threads: int | None, processes: int = 1) -> int:
+    """By default, this process's part of the cores that `processes` like it may use between them."""
     if threads is not None:
         return whole_number("threads", threads, 1)
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min(cores, _MOST_DEFAULT_THREADS)
+    return min(max(math.ceil(min(own_cores(), _quota()) / processes), 1), _MOST_DEFAULT_THREADS)
+
+
+def own_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@functools.cache
+def _quota() -> float:
+    """In cores: the tightest limit on this process's control groups, of either version, and on those above them."""
+    folders = [_CGROUPS, _CGROUPS / "cpu"]
+    with contextlib.suppress(OSError, ValueError):
+        for line in _OWN_CGROUPS.read_text().splitlines():
+            _, controllers, group = line.split(":", 2)
+            if not controllers or "cpu" in controllers.split(","):
+                below = Path(group.lstrip("/"))
+                folders += [_CGROUPS / controllers / part for part in (below, *below.parents)]
+    limits = [math.inf]
+    for folder in folders:
+        for names in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):
+            with contextlib.suppress(OSError, ValueError):  # Where there is no limit, it reads "max" or -1.
+                quota, period = map(int, " ".join((folder / name).read_text() for name in names).split())
+                limits.append(quota / period if quota > 0 else math.inf)
+    return min(limits)
 
 
 class Stopped(Exception):
@@ -34,11 +64,12 @@ class Stopped(Exception):
 class Task(Generic[T]):
     """A job and, in time, its outcome."""
 
-    __slots__ = ("_error", "_job", "_pending", "_value")
+    __slots__ = ("_error", "_job", "_pending", "_process", "_value")
 
     def __init__(self, job: Callable[[], T]) -> None:
         self._job: Callable[[], T] | None = job
         self._error: BaseException | None = None
+        self._process = os.getpid()
         self._pending = threading.Lock()
         self._pending.acquire()
 
@@ -53,8 +84,11 @@ class Task(Generic[T]):
         self._pending.release()
 
     def result(self) -> T:
+        if self._pending.locked():
+            _expect_process(self._process)
         with self._pending:
             pass
+        _leave_if_exiting()
         if self._error is not None:
             raise self._error
         return self._value
@@ -64,17 +98,20 @@ class Pool:
     """Threads that start jobs in the order submitted, so a job may wait for any earlier one.
 
     Unlike `ThreadPoolExecutor`, it drops its queue at exit, so an abandoned loader does not hold that up.
+    With `patience`, closing waits only so many seconds: it is for jobs that run users' code and write nothing.
     """
 
-    def __init__(self, threads: int) -> None:
-        self.threads = threads
+    def __init__(self, threads: int, patience: float | None = None) -> None:
+        self.threads, self._patience, self._process = threads, patience, os.getpid()
         self.stopped = False
         self._queue: queue.SimpleQueue[Task[Any] | None] = queue.SimpleQueue()
         self._workers: list[threading.Thread] = []
         _pools.add(self)
 
     def submit(self, job: Callable[[], T]) -> Task[T]:
+        _expect_process(self._process)
         if self.stopped:
+            _leave_if_exiting()
             raise Stopped
         task = Task(job)
         self._queue.put(task)
@@ -97,14 +134,19 @@ class Pool:
 
     def close(self) -> None:
         """Drop the jobs that have not started, and wait for those that have."""
+        self.stop()
+        self.wait(None if self._patience is None else time.monotonic() + self._patience)
+
+    def stop(self) -> None:
         self.stopped = True
-        workers, self._workers = self._workers, []
-        for _ in workers:
+        for _ in self._workers:
             self._queue.put(None)
+
+    def wait(self, deadline: float | None) -> None:
         # The garbage collector may close a pool from one of its own threads, which the others may await.
-        if threading.current_thread() not in workers and not sys.is_finalizing():
-            for worker in workers:
-                worker.join()
+        if threading.current_thread() not in self._workers and not sys.is_finalizing():
+            for worker in self._workers:
+                worker.join(None if deadline is None else max(deadline - time.monotonic(), 0))
 
     def _work(self) -> None:
         _current.pool = self
@@ -128,14 +170,33 @@ def raise_if_stopped() -> None:
         raise Stopped
 
 
+def _expect_process(process: int) -> None:
+    if os.getpid() != process:
+        raise UsageError(
+            "This iterator or writer was started before the process forked, and its threads stayed behind.",
+            "Start a new one in the child process.",
+        )
+
+
 _pools: weakref.WeakSet[Pool] = weakref.WeakSet()
+_exiting = threading.Event()
+
+
+def _leave_if_exiting() -> None:
+    """A daemon thread of the user's that is still reading ends without a traceback."""
+    if _exiting.is_set() and threading.current_thread().daemon and not hasattr(_current, "pool"):
+        raise SystemExit
 
 
 @atexit.register
 def _close_pools() -> None:
-    # A daemon thread that returns from C++ into a finalised interpreter aborts the process.
-    for pool in list(_pools):
-        pool.close()
+    # A thread that returns from another library's C++ into a finalised interpreter may abort the process.
+    _exiting.set()
+    pools, deadline = list(_pools), time.monotonic() + _EXIT_PATIENCE_SECONDS
+    for pool in pools:
+        pool.stop()
+    for pool in pools:
+        pool.wait(deadline)
 
 
 def run_in_order(jobs: Iterable[Callable[[], T]], threads: int | None = None) -> Generator[T, None, None]:

@@ -27,6 +27,7 @@ T = TypeVar("T")
 _CHUNK_BYTES = 10 * MiB
 MOST_CHUNK_BATCHES = 1024
 WAITING_THREADS = 4
+_PATIENCE_SECONDS = 1.0  # For a transform that is stuck when its loop is left.
 _WAITING_AHEAD_BYTES = 64 * MiB
 
 
@@ -69,7 +70,7 @@ class Feed:
         chunk_bytes = min(_CHUNK_BYTES, self.buffer_bytes // (4 * self.threads))
         size = max(min(chunk_bytes // batch_bytes, most_batches), 1)
         with contextlib.ExitStack() as stack:
-            pool = stack.enter_context(Pool(self.threads))
+            pool = stack.enter_context(Pool(self.threads, _PATIENCE_SECONDS))
             waiting = stack.enter_context(Pool(WAITING_THREADS)) if rows.footprint.cost.waits else None
             supply: DirectSupply | WindowSupply = DirectSupply(plan, waiting, self._lifting)
             early = 0

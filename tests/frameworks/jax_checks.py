@@ -96,3 +96,12 @@ def test_narrowing_is_never_silent(ds):
     with jax.enable_x64(True):
         ((wide, thirds),) = ds.loader(RECORDS, x="wide", y="thirds").jax()
         assert (wide.tolist()[30], thirds.tolist()) == (2**40 + 5, (IDS / 3).tolist())
+
+
+def test_lists_and_dicts_from_a_transform_reach_the_device(ds):
+    def targets(batch, rng):
+        return {"targets": [{"boxes": np.ones((i + 1, 4), "float32"), "name": "cat"} for i in batch["id"]]}
+
+    device = jax.devices()[1]
+    _, second = next(iter(ds.loader(2, transform=targets, x="targets").jax(device)))
+    assert (second["boxes"].shape, second["boxes"].devices(), second["name"]) == ((2, 4), {device}, "cat")

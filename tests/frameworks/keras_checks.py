@@ -1,6 +1,7 @@
 """`Loader.keras()` on the backend that KERAS_BACKEND names. test_keras.py runs this file on each."""
 
 import gc
+import inspect
 import json
 import threading
 import time
@@ -395,3 +396,52 @@ def test_keras_prefetches_two_batches_without_the_autotuner(ds):
         sizes += [int(stage._buffer_size)] if "Prefetch" in type(stage).__name__ else []
         (stage,) = stage._inputs()
     assert sizes == [2]
+
+
+def test_a_callback_that_indexes_gets_the_true_batches_and_takes_none_from_fit(ds, model):
+    train, val, got = shuffled(ds).keras(), ds.loader(BATCH, x="id", y="label").keras(), []
+
+    def look(model):
+        got.extend([i for index in range(len(each)) for i in each[index][0][:, 0]] for each in (val, train))
+
+    model.fit(train, validation_data=val, epochs=2, callbacks=[AtStep(STEPS + 2, look)], verbose=0)
+    assert got == [IDS.tolist(), expected(ds, STEPS, 2 * STEPS)]
+    assert seen(model) == expected(ds, 0, 2 * STEPS)
+
+
+@pytest.mark.parametrize("hooks", [False, True])
+def test_someones_dataset_around_ours_gets_the_batch_that_it_asks_for(ds, model, hooks):
+    inner, asked = shuffled(ds).keras(), []
+
+    class Mine(keras.utils.PyDataset):
+        num_batches = STEPS
+        if hooks:
+            on_epoch_begin, on_epoch_end = inner.on_epoch_begin, inner.on_epoch_end
+
+        def __getitem__(self, index):
+            asked.append((index, inner[index][0][:, 0].tolist()))
+            return inner[index]
+
+    model.fit(Mine(), verbose=0)
+    assert sorted(seen(model)) == IDS.tolist()
+    assert [ids for index, ids in asked if ids != expected(ds, index, index + 1)] == []
+
+
+@pytest.mark.parametrize("renamed", ["epoch", "callbacks", "steps_per_epoch", "fit"])
+def test_a_fit_that_has_changed_still_gets_every_record_and_is_warned_of(ds, model, monkeypatch, renamed):
+    fit = inspect.unwrap(keras.Model.fit)
+    names = tuple(f"new_{name}" if name == renamed else name for name in fit.__code__.co_varnames)
+    code = fit.__code__.replace(co_varnames=names, co_name="train" if renamed == "fit" else "fit")
+    monkeypatch.setattr(fit, "__code__", code)
+    with pytest.warns(sf.ShardfeedWarning, match="cannot tell which method"):
+        model.fit(shuffled(ds).keras(), epochs=2, verbose=0)
+    first, second = np.reshape(seen(model), (2, RECORDS)).tolist()
+    assert sorted(first) == sorted(second) == IDS.tolist() and first != second
+
+
+def test_a_width_that_no_sample_shows_to_vary_is_open(tmp_path):
+    records = [{"tokens": np.ones(3 if i in (202, 203) else 16, "int32")} for i in range(400)]
+    loader = sf.convert(records, tmp_path / "ds").loader(2, x="tokens", transform=sf.transforms.Pad("tokens"))
+    tokens = keras.Input((None,))
+    predicted = keras.Model(tokens, ops.sum(tokens, axis=1)).predict(loader.keras(), verbose=0)
+    assert predicted.tolist() == [len(record["tokens"]) for record in records]

@@ -209,3 +209,11 @@ print(sum(ctypes.c_size_t.from_address(block.ctypes.data - 8).value & 2 for bloc
 """
     environment = os.environ | {"KERAS_BACKEND": "tensorflow"}
     assert subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, env=environment) == b"0\n"
+
+
+def test_a_width_that_follows_text_is_open(tf, tmp_path):
+    def count_words(batch, rng):
+        return {"words": np.ones((len(batch["text"]), max(len(text.split()) for text in batch["text"])))}
+
+    ds = sf.convert({"text": ["a b c" if i == 101 else "a b" for i in range(400)]}, tmp_path / "ds")
+    assert {batch["words"].shape[1] for batch in ds.loader(2, transform=count_words).tf()} == {2, 3}

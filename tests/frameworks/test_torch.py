@@ -1,7 +1,9 @@
 import copy
 import gc
+import itertools
 import os
 import threading
+import time
 
 import numpy as np
 import pytest
@@ -186,3 +188,77 @@ def test_nothing_is_left_behind(torch, ds, tmp_path, monkeypatch):
     assert not [thread for thread in threading.enumerate() if thread.name == "shardfeed"]
     gc.collect()
     assert not os.listdir(tmp_path)
+
+
+def test_lists_and_dicts_from_a_transform_become_tensors_on_the_device(torch, ds):
+    def targets(batch, rng):
+        boxes = [np.ones((i + 1, 4), "float32") for i in batch["id"]]
+        return {"boxes": boxes, "targets": [{"boxes": b, "name": "cat", "more": [b, b[0]]} for b in boxes]}
+
+    batch = next(iter(ds.loader(2, transform=targets).torch(device="meta")))
+    target = batch["targets"][1]
+    tensors = [*batch["boxes"], target["boxes"], *target["more"]]
+    assert [tensor.shape for tensor in tensors] == [(1, 4), (2, 4), (2, 4), (2, 4), (4,)]
+    assert ({tensor.device.type for tensor in tensors}, target["name"]) == ({"meta"}, "cat")
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_ragged_columns_of_equal_lengths_combine(torch, tmp_path, workers):
+    records = [
+        {"reward": np.arange(n) + 1.0, "discount": np.full(n, 0.5), "other": np.ones(5 - n)} for n in (2, 3)
+    ]
+    (batch,) = data_loader(torch, sf.convert(records, tmp_path / "ds").loader(2).torch(), workers)
+    assert [row.tolist() for row in (batch["reward"] * batch["discount"]).unbind()] == [
+        [0.5, 1],
+        [0.5, 1, 1.5],
+    ]
+    assert batch["other"].offsets().tolist() == [0, 3, 5]
+
+
+def wrapping(torch, method):
+    return type("Mine", (torch.utils.data.IterableDataset,), {"__iter__": method})()
+
+
+@pytest.mark.parametrize("persistent", [False, True])
+def test_workers_share_out_a_plain_loader_inside_someones_dataset(torch, ds, persistent):
+    plain, loader = shuffled(ds), shuffled(ds)
+    batches = data_loader(
+        torch, wrapping(torch, lambda _: (b for b in loader)), 2, persistent_workers=persistent
+    )
+    assert epoch(batches) + epoch(batches) == epoch(plain) + epoch(plain)
+    assert loader.epoch == 2
+    for each in (loader, plain):
+        each.set_epoch(7)
+    assert epoch(batches) == epoch(plain)
+
+
+def test_a_dataset_that_sets_the_epoch_in_its_workers_is_obeyed(torch, ds):
+    plain, loader = shuffled(ds), shuffled(ds)
+    batches = data_loader(torch, wrapping(torch, lambda _: loader.set_epoch(5) or iter(loader)), 2)
+    plain.set_epoch(5)
+    assert epoch(batches) == epoch(batches) == epoch(plain)
+
+
+def test_a_dataset_that_shares_out_the_work_itself_is_left_to(torch, ds):
+    loader = shuffled(ds)
+
+    def every_other(_):
+        return itertools.islice(loader, torch.utils.data.get_worker_info().id, None, 2)
+
+    assert epoch(data_loader(torch, wrapping(torch, every_other), 2)) == epoch(shuffled(ds))
+
+
+def test_a_loader_made_inside_a_worker_says_that_it_repeats(torch, ds):
+    with pytest.raises(sf.ShardfeedWarning, match=r"each of the 2 workers serves all of it.*__init__"):
+        list(data_loader(torch, wrapping(torch, lambda _: iter(shuffled(ds))), 2))
+
+
+def test_workers_divide_the_cores(torch, ds, monkeypatch):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(6), raising=False)
+    monkeypatch.setattr("shardfeed._base.threads._quota", lambda: 64)
+
+    def count(batch, rng):
+        time.sleep(0.05)
+        return {"id": np.array([sum(thread.name == "shardfeed" for thread in threading.enumerate())])}
+
+    assert max(epoch(data_loader(torch, ds.loader(1, x="id", transform=count).torch(), 3))) == [2]

@@ -238,6 +238,7 @@ class Dataset:
         transform: Transform | Sequence[Transform] | None = None,
         rank: int | None = None,
         world_size: int | None = None,
+        group: Any = None,
         threads: int | None = None,
         buffer_bytes: int | str = 256 * MiB,
     ) -> Loader:
@@ -247,7 +248,8 @@ class Dataset:
         same on any number of them. `bucket_by` names a list, and puts rows of about one length in a batch.
         `batch_tokens` then bounds rows times the longest row, and `max_shapes` the shapes that `Pad` makes.
         `transform(batch, rng)`, or each of a list of them, runs on the threads before `x` and `y` are taken.
-        `rank` and `world_size` default to torchrun's variables, or to those of a framework that is set up.
+        `rank` and `world_size` default to those of a framework that is set up, or to torchrun's variables.
+        Under model parallelism, `group` is the torch process group, or device mesh, of the data-parallel ranks.
         `buffer_bytes` bounds the records held for shuffling.
         """
         if isinstance(self._rows, Records):
@@ -273,7 +275,7 @@ class Dataset:
             max_shapes=None if max_shapes is None else whole_number("max_shapes", max_shapes, 1),
             measure=None if bucket_by is None else functools.partial(lengths_of, names=[bucket_by]),
         )
-        return Loader(self._rows, options, rank, world_size)
+        return Loader(self._rows, options, rank, world_size, group)
 
 
 def rows_of(dataset: Dataset) -> Rows:

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from .._arrays import BytesArray, RaggedArray, SparseArray
+from .._arrays import Array, Batch, BytesArray, RaggedArray, SparseArray, expand_ranges, offsets_of
 from .._base.errors import SchemaError
+from .._loading.options import Options, Transform
 from .._loading.pipeline import Pipeline
 from .._schema.codec import codec_of
 from .._schema.specs import Shape
@@ -16,6 +18,7 @@ from .leaves import is_text, named_columns
 
 _TRANSFORMED_SAMPLES = 3
 _LONE_RECORDS = 8
+_PROBED_LENGTHS = (1, 2, 300)
 
 
 class Form(NamedTuple):
@@ -89,11 +92,9 @@ def survey(pipeline: Pipeline) -> tuple[Any, list[Form]]:
         others = _forms(pipeline, batch)
         expect_same_names([name for name, _ in forms], [name for name, _ in others])
         forms = {key: _merge(key[0], form, others[key]) for key, form in forms.items()}
-    # Whole batches may all be padded to one length by chance, where single records are not.
-    lone_rows = rows[:: max(len(rows) // _LONE_RECORDS, 1)] if varies and transformed else rows[:0]
-    for row in lone_rows:
+    for prober, row in _probes(pipeline, rows, varies):
         with contextlib.suppress(Exception):  # A transform need not cope with a batch that it will never get.
-            lone = _forms(pipeline, pipeline.sample(np.array([row])))
+            lone = _forms(pipeline, prober.sample(row))
             for key, form in forms.items():
                 resized = lone[key]._replace(shape=form.shape[:1] + lone[key].shape[1:])
                 forms[key] = _merge(key[0], form, resized)
@@ -102,6 +103,39 @@ def survey(pipeline: Pipeline) -> tuple[Any, list[Form]]:
         form if whole or not form.shape else form._replace(shape=(None, *form.shape[1:]))
         for form in forms.values()
     ]
+
+
+def _probes(pipeline: Pipeline, rows: Array, varies: bool) -> list[tuple[Pipeline, Array]]:
+    """Whole batches may all be padded to one length by chance, and so may the records that were sampled.
+
+    So the transforms also get single records, and one whose lists and text are cut or stretched.
+    """
+    options = pipeline.options
+    if not options.transforms or not len(rows):
+        return []
+    lone = rows[:: max(len(rows) // _LONE_RECORDS, 1)] if varies else rows[:0]
+    probes = [(pipeline, row) for row in lone[:, None]]
+    codecs = [codec_of(spec) for spec in pipeline.rows.schema.values()]
+    if any(codec.layout == "ragged" or codec.dtype is str for codec in codecs):
+        for length in _PROBED_LENGTHS:
+            first: Transform = functools.partial(_of_length, length)
+            altered = Options(
+                1, options.buffer_bytes, transforms=(first, *options.transforms), outputs=options.outputs
+            )
+            probes.append((Pipeline(pipeline.rows, altered), rows[:1]))
+    return probes
+
+
+def _of_length(length: int, batch: Batch, rng: object) -> Batch:
+    """For a batch of one record."""
+    altered = dict(batch)
+    for name, column in batch.items():
+        if isinstance(column, RaggedArray) and column.shapes is None and column.lengths[0]:
+            items = np.resize(expand_ranges(column.offsets[:1], column.lengths), length)
+            altered[name] = RaggedArray(column.values[items], offsets_of([length]))
+        elif isinstance(column, BytesArray) and isinstance(text := column[0], str):
+            altered[name] = BytesArray.from_list([" ".join(np.resize(text.split() or [""], length))])
+    return altered
 
 
 def _forms(pipeline: Pipeline, batch: Any) -> dict[tuple[str, int], Form]:

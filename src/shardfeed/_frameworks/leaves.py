@@ -20,17 +20,17 @@ _NARROWER_DTYPES = {np.dtype(wide): np.dtype(narrow) for wide, narrow in _NARROW
 def map_columns(names: Outputs, convert: Convert, batch: Any) -> Any:
     """The same batch, with `convert(name, column)` for each column."""
     if len(names) > 1:
-        return tuple([_map(convert, name, part) for name, part in zip(names, batch, strict=True)])
-    return _map(convert, names[0] if names else "batch", batch)
+        return tuple([map_nested(convert, name, part) for name, part in zip(names, batch, strict=True)])
+    return map_nested(convert, names[0] if names else "batch", batch)
 
 
-def _map(convert: Convert, name: Any, value: Any) -> Any:
-    if type(value) is np.ndarray and value.dtype.isnative:
+def map_nested(convert: Convert, name: Any, value: Any) -> Any:
+    if type(value) is np.ndarray and value.dtype.isnative and not value.dtype.hasobject:
         return convert(name, value)
     if isinstance(value, Mapping):
-        return {key: _map(convert, key, item) for key, item in value.items()}
+        return {key: map_nested(convert, key, item) for key, item in value.items()}
     if isinstance(value, tuple):
-        return tuple([_map(convert, f"{name}[{i}]", item) for i, item in enumerate(value)])
+        return tuple([map_nested(convert, f"{name}[{i}]", item) for i, item in enumerate(value)])
     return convert(name, _as_column(value))
 
 
@@ -45,6 +45,8 @@ def _as_column(value: Any) -> Any:
             array = np.asarray(value, object if _starts_with_text(value) else None)
         except ValueError:
             return value
+        if array.dtype.hasobject and array.size and not isinstance(array.flat[0], str | bytes):
+            return value if isinstance(value, list) else array.tolist()
         return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
     return value
 

@@ -13,12 +13,12 @@ import numpy as np
 import tensorflow as tf
 
 from .._arrays import Array, RaggedArray, SparseArray, offsets_of
-from .._base.errors import warn
+from .._base.errors import UsageError, warn
 from .._loading.cursor import Cursor
 from .._loading.pipeline import Pipeline
 from .forms import Form, changed, expect_same_names, form_of, survey
 from .leaves import coordinates, map_columns, named_columns
-from .quirks.tensorflow import restore_malloc, untuned_options
+from .quirks.tensorflow import input_context, restore_malloc, untuned_options
 
 
 class Signature:
@@ -139,12 +139,20 @@ def dataset(cursor: Cursor) -> Any:
 
     A generator for the batches too would check and convert each one again, in Python.
     """
+    if (context := input_context()) is not None and context.num_input_pipelines > 1:
+        cursor.ranks.tell((context.input_pipeline_id, context.num_input_pipelines))
+    world_size = cursor.settle().world_size
     signature = Signature(cursor.pipeline)
     epochs: dict[int, Generator[list[Array], None, None]] = {}
     numbers = itertools.count()
 
     def one_epoch() -> Iterator[tuple[int, int]]:
         restore_malloc()
+        if cursor.settle().world_size != world_size:
+            raise UsageError(
+                f"This tf.data.Dataset was made for a world size of {world_size}, and that has changed.",
+                "Call loader.tf() after setting up the processes.",
+            )
         progress, number = cursor.claim(), next(numbers)
         with contextlib.closing(cursor.serve(progress, signature.take_apart)) as epochs[number]:
             try:
@@ -169,9 +177,10 @@ def dataset(cursor: Cursor) -> Any:
     weakref.finalize(starts, cursor.pipeline.release)
     batches = _of_length(starts.flat_map(steps), cursor.epochs.steps).map(next_batch)
     options = untuned_options()
-    # Ranks have their shares already.
-    if cursor.epochs.world_size > 1:
-        options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
+    # Ranks have their shares already. Otherwise tf.distribute takes each worker's part of every batch.
+    policies = tf.data.experimental.AutoShardPolicy
+    options.experimental_distribute.auto_shard_policy = policies.OFF if world_size > 1 else policies.DATA
+    if world_size > 1:
         _warn_if_keras_would_shard()
     return batches.with_options(options)
 

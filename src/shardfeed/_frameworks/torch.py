@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import multiprocessing.context
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -13,11 +12,14 @@ import torch
 
 from .._arrays import RaggedArray, SparseArray
 from .._base.errors import SchemaError, UsageError, warn
-from .._loading.cursor import Cursor
-from .._order.place import Place
-from .leaves import coordinates, is_text, map_columns
-from .ledger import Ledger
+from .._loading.cursor import Batches, Cursor, current_worker
+from .._loading.ledger import Ledger
+from .._loading.options import Outputs
+from .leaves import coordinates, is_text, map_columns, map_nested
+from .quirks.accelerate import Takeover, length_for, wrapper_of
 from .quirks.torch import batches_got
+from .quirks.trainers import before_epoch, before_length
+from .workers import own_batches
 
 
 class TorchBatches(torch.utils.data.IterableDataset):  # type: ignore[misc]
@@ -31,58 +33,57 @@ class TorchBatches(torch.utils.data.IterableDataset):  # type: ignore[misc]
         self._pin = bool(pin_memory) and torch.cuda.is_available()
         if pin_memory and not self._pin:
             warn("pin_memory=True has no effect, since PyTorch finds no CUDA device.")
-        self._cursor, self._passes = cursor, 0
-        self._share_ledger(None)
+        self._cursor = cursor
+        cursor.ledger.expected, cursor.count_batches = True, batches_got
 
-    def _share_ledger(self, given: Ledger | None) -> None:
-        ledger = self._cursor.ledger or given or Ledger(batches_got)
-        assert isinstance(ledger, Ledger)
-        self._ledger = self._cursor.ledger = ledger
+    @property
+    def ledger(self) -> Ledger:
+        return self._cursor.ledger
 
     def __len__(self) -> int:
-        return self._cursor.epochs.steps
+        if (wrapper := wrapper_of(self, "__len__")) is not None:
+            return length_for(wrapper, self._cursor)
+        before_length(self, self._cursor)
+        return self._cursor.settle().steps
 
     def set_epoch(self, epoch: int) -> None:
         """The same as `Loader.set_epoch`, for trainers that call it. Epochs advance without it."""
-        self._cursor.set_epoch(epoch)
+        wrapper = wrapper_of(self, "__iter__")
+        if wrapper is None:
+            self._cursor.set_epoch(epoch)
+        # Accelerate is starting a loop. Its own count of epochs begins at 0 in every process, so it is ignored.
+        elif "__iter__" not in vars(wrapper.base_dataloader):
+            Takeover(
+                wrapper,
+                self._cursor,
+                functools.partial(TorchBatches, pin_memory=self._pin, device=self._device),
+            )
 
-    def __getstate__(self) -> dict[str, Any]:
-        """A worker shares the ledger. Any other copy goes its own way."""
-        spawning = multiprocessing.context.get_spawning_popen() is not None
-        return {**vars(self), "_ledger": self._ledger if spawning else None}
+    def state_dict(self) -> dict[str, Any]:
+        """The loader's, for trainers that save it."""
+        return self._cursor.state_dict()
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__.update(state)
-        self._share_ledger(state["_ledger"])
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self._cursor.load_state_dict(state)
 
     def __iter__(self) -> Iterator[Any]:
-        cursor, worker = self._cursor, torch.utils.data.get_worker_info()
+        cursor, worker = self._cursor, current_worker()
+        # A new thread starts on device 0, and pinning there would make every rank a context on it.
+        pinning = torch.cuda.current_device() if self._pin and worker is None else None
+        finish = functools.partial(_as_tensors, cursor.options.outputs, pinning)
         if worker is None:
-            return self._in_process()
+            batches = own_batches(cursor, finish)
+            return _Pass(cursor, batches if self._device is None else self._moved(batches))
         if self._pin or (self._device is not None and self._device.type != "cpu"):
             raise UsageError(
                 "A DataLoader's workers cannot pin memory or use a device.",
-                "Pass pin_memory=True to the "
-                "DataLoader and move the batches in the loop, or loop over loader.torch(...) directly.",
+                "Pass pin_memory=True to the DataLoader and move the batches in the loop, or loop over "
+                "loader.torch(...) directly.",
             )
-        # The workers of one pass share a base seed, and persistent ones have made equally many passes.
-        self._passes += 1
-        key = (worker.seed - worker.id, self._passes, worker.num_workers)
-        number, place = self._ledger.join(
-            key, worker.id, worker.num_workers, cursor.upcoming(), cursor.epochs.start
-        )
-        return _in_worker(cursor, place, worker, functools.partial(self._ledger.finish, number))
+        before_epoch(cursor)
+        return cursor.worker_batches(worker, finish)
 
-    def _in_process(self) -> Iterator[Any]:
-        cursor = self._cursor
-        # A new thread starts on device 0, and pinning there would make every rank a context on it.
-        convert = functools.partial(_pinned, torch.cuda.current_device()) if self._pin else as_tensor
-        batches = cursor.serve(
-            cursor.claim(), functools.partial(map_columns, cursor.pipeline.options.outputs, convert)
-        )
-        return batches if self._device is None else self._moved(batches)
-
-    def _moved(self, batches: Generator[Any, None, None]) -> Iterator[Any]:
+    def _moved(self, batches: Batches) -> Batches:
         """On the caller's thread, so that the copies are on the caller's stream."""
 
         def move(tensor: Any) -> Any:
@@ -93,14 +94,29 @@ class TorchBatches(torch.utils.data.IterableDataset):  # type: ignore[misc]
                 yield _map_tensors(move, batch)
 
 
-def _in_worker(cursor: Cursor, place: Place, worker: Any, finished: Callable[[], None]) -> Iterator[Any]:
-    finish = functools.partial(map_columns, cursor.pipeline.options.outputs, as_tensor)
-    with contextlib.closing(cursor.pipeline.chunks(place, finish, worker.id, worker.num_workers)) as chunks:
-        for chunk in chunks:
-            yield from chunk.batches
-            if chunk.error is not None:
-                raise chunk.error
-    finished()
+class _Pass:
+    """A StatefulDataLoader that was saved on an epoch's last batch ends that epoch before it starts the next."""
+
+    def __init__(self, cursor: Cursor, batches: Batches) -> None:
+        self._cursor, self._batches, self._over = cursor, batches, False
+        self.close = batches.close
+
+    def __iter__(self) -> _Pass:
+        return self
+
+    def __next__(self) -> Any:
+        batch = next(self._batches)
+        progress = self._cursor.progress
+        self._over = progress.step >= progress.steps
+        return batch
+
+    def state_dict(self) -> dict[str, bool]:
+        return {"over": self._over}
+
+    def load_state_dict(self, state: Mapping[str, bool]) -> None:
+        self._over = state["over"]
+        if self._over:
+            self.close()
 
 
 def _map_tensors(change: Callable[[Any], Any], value: Any) -> Any:
@@ -111,13 +127,21 @@ def _map_tensors(change: Callable[[Any], Any], value: Any) -> Any:
     return change(value) if isinstance(value, torch.Tensor) else value
 
 
-def _pinned(device: int, name: str, column: Any) -> Any:
-    with torch.cuda.device(device):
-        return _map_tensors(lambda tensor: tensor.pin_memory(), as_tensor(name, column))
+def _as_tensors(names: Outputs, pinning: int | None, batch: Any) -> Any:
+    batch = map_columns(names, functools.partial(as_tensor, offsets={}), batch)
+    if pinning is None:
+        return batch
+    with torch.cuda.device(pinning):
+        return _map_tensors(lambda tensor: tensor.pin_memory(), batch)
 
 
-def as_tensor(name: str, column: Any) -> Any:
-    """It shares the column's memory, unless PyTorch cannot use that as it is. Text becomes lists."""
+def as_tensor(name: str, column: Any, offsets: dict[bytes, Any] | None = None) -> Any:
+    """It shares the column's memory, unless PyTorch cannot use that as it is. Text becomes lists.
+
+    Nested tensors combine only if they have the very same offsets, so those of a batch are kept in `offsets`.
+    """
+    if isinstance(column, list):
+        return [map_nested(functools.partial(as_tensor, offsets=offsets), name, item) for item in column]
     if is_text(column):
         return column.tolist()
     if isinstance(column, np.ndarray):
@@ -142,10 +166,10 @@ def as_tensor(name: str, column: Any) -> Any:
         return column
     if column.shapes is not None or isinstance(column.values, RaggedArray):
         return [as_tensor(name, row) for row in column]
-    lengths = column.lengths
+    lengths, offsets = column.lengths, {} if offsets is None else offsets
     return torch.nested.nested_tensor_from_jagged(
         as_tensor(name, column.values),
-        as_tensor(name, column.offsets),
+        offsets.setdefault(column.offsets.tobytes(), as_tensor(name, column.offsets)),
         min_seqlen=int(lengths.min()) if len(lengths) else 0,
         max_seqlen=int(lengths.max(initial=0)),
     )

@@ -4,26 +4,43 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import dataclasses
+import itertools
+import multiprocessing.context
+import os
+import sys
 import time
 from collections.abc import Callable, Generator, Mapping
-from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple
 
 from .._base.errors import warn, whole_number
+from .._base.threads import thread_count
 from .._order.place import Place
+from .._schema.rows import Rows
 from .epochs import Epochs
-from .pipeline import Pipeline
+from .ledger import Ledger, Pass, State
+from .options import Options
+from .pipeline import Finish, Pipeline
+from .ranks import Ranks, ranks_on_these_cores
+
+Batches = Generator[Any, None, None]
 
 
-class Workers(Protocol):
-    """Copies of a cursor in other processes, which serve its epochs."""
+class Worker(NamedTuple):
+    """One of a DataLoader's worker processes. Those of one DataLoader's iterator have the same `seed`."""
 
-    def announce(self, place: Place) -> None: ...
-    def latest(self) -> tuple[Place, bool] | None: ...
-    def progress(self) -> Place | None: ...
+    id: int
+    of: int
+    seed: int
 
 
-@dataclass
+def current_worker() -> Worker | None:
+    data = sys.modules.get("torch.utils.data")
+    info = None if data is None else data.get_worker_info()
+    return None if info is None else Worker(info.id, info.num_workers, info.seed - info.id)
+
+
+@dataclasses.dataclass
 class Progress:
     """A place that moves. Each iterator has its own, so that an old one cannot move the loader."""
 
@@ -32,83 +49,133 @@ class Progress:
     steps: int
     claimed: bool = False
     loaded: bool = False
+    placed_by: int = 0  # The process that called `set_epoch` or `load_state_dict`.
+    turn: int | None = None  # In a worker: the batches that its DataLoader had given at `place`.
 
 
 class Cursor:
-    def __init__(self, pipeline: Pipeline) -> None:
-        self.pipeline = pipeline
+    """An adapter may set `count_batches`, to say how many batches of a pass of workers the loop has got."""
+
+    def __init__(self, rows: Rows, options: Options, ranks: Ranks) -> None:
+        self.options, self.ranks, self.maker = options, ranks, os.getpid()
+        self.pipeline = Pipeline(rows, self._options_now(), *ranks.now())
         self.progress = Progress(self.epochs.start, 0, self.epochs.steps)
-        self.ledger: Workers | None = None
+        self.ledger = Ledger()
+        self.count_batches: Callable[[Ledger, Pass], int | None] | None = None
+        self._passes, self._joined = 0, False
+        self._number = 0  # In a worker: that of its pass.
         self._stats = {"batches": 0, "wait_seconds": 0.0, "total_seconds": 0.0}
 
     @property
     def epochs(self) -> Epochs:
         return self.pipeline.epochs
 
-    @property
-    def epoch(self) -> int:
-        return self.place().epoch
+    def settle(self) -> Epochs:
+        """Take the ranks and the cores as they are now. The place is carried over as a state would be."""
+        seat, options, before = self.ranks.now(), self._options_now(), self.epochs
+        if (seat, options) != ((before.rank, before.world_size), self.pipeline.options):
+            pipeline = Pipeline(before.rows, options, *seat)
+            if seat[1] != before.world_size or options.batch_size != before.options.batch_size:
+                place = pipeline.epochs.from_state(before.to_state(self.upcoming()))
+                steps = pipeline.epochs.last_step(place)
+                self.progress = dataclasses.replace(
+                    self.progress, place=place, step=place.step, steps=steps, claimed=False
+                )
+                pipeline.epochs.warn_of_surprises()
+            self.pipeline = pipeline
+        return self.epochs
+
+    def _options_now(self) -> Options:
+        worker = current_worker()
+        processes = ranks_on_these_cores() * (1 if worker is None else worker.of)
+        threads = thread_count(self.options.threads, processes)
+        return dataclasses.replace(
+            self.options, threads=threads, batch_size=self.options.batch_size * self.ranks.joined
+        )
 
     def set_epoch(self, epoch: int) -> None:
         epoch = whole_number("epoch", epoch, 0)
-        place = self.place()
-        if self.progress.loaded and not self.progress.claimed and place == self.epochs.at(epoch + 1):
+        place, progress = self.place(), self.progress
+        if progress.loaded and not progress.claimed and place == self.epochs.at(epoch + 1):
             # The state was saved on this epoch's last batch, so nothing is left of it.
             self.move(self.epochs.at(epoch, self.epochs.steps))
-        elif place.epoch != epoch or self.progress.claimed or self.progress.place.epoch != epoch:
+        elif place.epoch != epoch or progress.claimed or progress.place.epoch != epoch:
             self.move(self.epochs.at(epoch))
+        self.progress.placed_by = os.getpid()
 
-    def state_dict(self) -> dict[str, Any]:
-        if self.ledger is not None and (place := self.ledger.progress()) is not None:
-            return self.twin(place).state_dict()
-        if self._follow_workers():
+    def state_dict(self) -> State:
+        progress = self.progress
+        if progress.turn is not None:
+            turn = progress.turn + progress.step - progress.place.step
+            return {**self.epochs.to_state(progress.place.at_step(progress.step)), "turn": turn}
+        latest, progress = self._follow_workers(), self.progress
+        if latest is not None and self.count_batches and (count := self.count_batches(self.ledger, latest)):
+            progress = dataclasses.replace(progress, step=progress.place.step + count - latest.turn)
+        elif latest is not None and latest.running:
             warn(
                 "The DataLoader no longer says how many batches the loop got, so this state goes back to "
                 "where that pass began. Call state_dict() inside the loop, before leaving it."
             )
-        return self.epochs.to_state(self.place())
+        return self.epochs.to_state(self._after(progress))
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self.move(self.epochs.from_state(state))
-        self.progress.loaded = True
+        self.restore(self.settle().from_state(state))
+        if "turn" in state and (worker := current_worker()) is not None:
+            # Now, since the DataLoader waits for every worker to load before it asks any for a batch.
+            self._join(worker, whole_number("turn", state["turn"], 0))
+
+    def restore(self, place: Place) -> None:
+        self.move(place)
+        self.progress.loaded, self.progress.placed_by = True, os.getpid()
 
     def stats(self) -> dict[str, float]:
         total = self._stats["total_seconds"]
         return {**self._stats, "wait_share": self._stats["wait_seconds"] / total if total else 0.0}
 
     def __getstate__(self) -> dict[str, Any]:
+        """A process that is being started shares the ledger. Any other copy goes its own way."""
+        self.ranks.now()
         self._follow_workers()
-        return {**vars(self), "ledger": None}
+        spawning = multiprocessing.context.get_spawning_popen() is not None
+        return {**vars(self), "ledger": self.ledger if spawning else None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, ledger=state["ledger"] or Ledger())
 
     def twin(self, place: Place, shuffle: bool = True) -> Cursor:
         """A cursor at `place` that shares this one's buffers and stats, but moves on its own."""
         twin = copy.copy(self)
-        twin.pipeline = self.pipeline if shuffle else self.pipeline.in_order()
-        twin.move(place)
+        twin.ranks = Ranks(self.epochs.rank, self.epochs.world_size)
+        twin.ranks.joined = self.ranks.joined
+        if not shuffle:
+            twin.pipeline = self.pipeline.in_order()
+            twin.options = dataclasses.replace(self.options, shuffle=False)
+        twin.restore(place)
         return twin
 
-    def _follow_workers(self) -> bool:
-        """Move to the last pass that worker processes began. Returns whether that is unfinished."""
-        latest = None if self.ledger is None else self.ledger.latest()
-        if latest is None:
-            return False
-        place, finished = latest
-        steps = self.epochs.last_step(place)
-        self.progress = Progress(place, steps if finished else place.step, steps, claimed=True)
-        return not finished
+    def _follow_workers(self) -> Pass | None:
+        """Move to the last pass that worker processes began."""
+        latest = self.ledger.latest()
+        if latest is not None:
+            place = self.settle().from_state(latest.start)
+            steps = self.epochs.last_step(place)
+            self.progress = Progress(place, place.step if latest.running else steps, steps, claimed=True)
+        return latest
 
     def move(self, place: Place) -> None:
         """Make the next epoch served start at `place`."""
         self.progress = Progress(place, place.step, self.epochs.last_step(place))
-        if self.ledger is not None:
-            self.ledger.announce(place)
+        self.ledger.announce(lambda: self.epochs.to_state(place))
 
     def place(self) -> Place:
-        """Just after the last batch handed out. The end of one epoch is the start of the next."""
+        """Just after the last batch handed out."""
         self._follow_workers()
-        progress = self.progress
+        return self._after(self.progress)
+
+    def _after(self, progress: Progress) -> Place:
+        """The end of one epoch is the start of the next."""
         if progress.step >= progress.steps and (
-            progress.claimed or progress.step or len(progress.place.stints) > 1
+            progress.claimed or progress.place.at_step(progress.step) != self.epochs.at(progress.place.epoch)
         ):
             return self.epochs.at(progress.place.epoch + 1)
         return progress.place.at_step(progress.step)
@@ -116,11 +183,12 @@ class Cursor:
     def claim(self) -> Progress:
         """Begin an epoch, or what is left of a loaded one."""
         self._follow_workers()
+        self.settle()
+        self.ranks.warn_if_unconfirmed()
         if self.progress.claimed:
             self.move(self.upcoming())
         self.progress.claimed = True
-        if self.ledger is not None:
-            self.ledger.announce(self.upcoming())
+        self.ledger.announce(lambda: self.epochs.to_state(self.upcoming()))
         return self.progress
 
     def upcoming(self) -> Place:
@@ -135,23 +203,62 @@ class Cursor:
             self.claim()
         self.progress.step += steps
 
+    def epoch_batches(self, finish: Finish | None = None) -> Batches:
+        """The next epoch. It begins with its first batch, so an iterator that is never read uses nothing up."""
+        yield from self.serve(self.claim(), finish)
+
     def serve(
-        self, progress: Progress, finish: Callable[[Any], Any] | None = None
-    ) -> Generator[Any, None, None]:
-        """The batches from `progress`, which moves as they are handed out."""
+        self, progress: Progress, finish: Finish | None = None, first: int = 0, stride: int = 1
+    ) -> Batches:
+        """Every `stride`th batch from `progress`, which moves as they are handed out."""
         stats, clock = self._stats, time.perf_counter
-        asked = clock()
-        with contextlib.closing(self.pipeline.chunks(progress.place, finish)) as chunks:
+        steps, asked = itertools.count(progress.step + first + 1, stride), clock()
+        with contextlib.closing(self.pipeline.chunks(progress.place, finish, first, stride)) as chunks:
             for chunk in chunks:
                 arrived, first_step = clock(), progress.step
                 stats["wait_seconds"] += arrived - asked
                 try:
-                    for progress.step, batch in enumerate(chunk.batches, first_step + 1):
+                    for batch, progress.step in zip(chunk.batches, steps, strict=False):
                         yield batch
                 finally:
                     now = clock()
-                    stats["batches"] += progress.step - first_step
+                    stats["batches"] += -((first_step - progress.step) // stride)
                     stats["total_seconds"] += now - asked
                     asked = now
                 if chunk.error is not None:
                     raise chunk.error
+
+    def worker_batches(self, worker: Worker, finish: Finish | None = None) -> Batches:
+        """This worker's turns of the next epoch. The DataLoader puts all the workers' back in order."""
+        if not self._joined:
+            self._join(worker, 0)
+        self._joined, number = False, self._number
+        self._adopt(number)
+
+        def turns() -> Batches:
+            progress = self._adopt(number)  # Other workers may have moved the start since.
+            yield from self.serve(progress, finish, (worker.id - (progress.turn or 0)) % worker.of, worker.of)
+            with self.ledger.entry(number) as entry:
+                entry.running -= 1
+
+        return turns()
+
+    def _join(self, worker: Worker, turn: int) -> None:
+        epochs = self.settle()
+        self.ranks.warn_if_unconfirmed()
+        # Persistent workers have all made equally many passes.
+        self._passes, self._joined, start = self._passes + 1, True, epochs.to_state(self.upcoming())
+        key = [worker.seed, self._passes, worker.of]
+        self._number = self.ledger.join(
+            key, worker.id, worker.of, start, lambda last: epochs.to_state(epochs.at(last["epoch"] + 1))
+        )
+        if self.progress.placed_by == os.getpid():
+            self.ledger.place(self._number, start, turn)
+
+    def _adopt(self, number: int) -> Progress:
+        with self.ledger.entry(number) as entry:
+            place = self.epochs.from_state(entry.start)
+        self.progress = Progress(
+            place, place.step, self.epochs.last_step(place), claimed=True, turn=entry.turn
+        )
+        return self.progress

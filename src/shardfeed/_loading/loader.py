@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -10,8 +11,7 @@ from .._base.errors import require
 from .._schema.rows import Rows
 from .cursor import Cursor
 from .options import Options
-from .pipeline import Pipeline
-from .ranks import resolve_rank
+from .ranks import Ranks
 
 
 class Loader:
@@ -22,21 +22,28 @@ class Loader:
 
     __module__ = "shardfeed"
 
-    def __init__(self, rows: Rows, options: Options, rank: int | None, world_size: int | None) -> None:
-        self._cursor = Cursor(Pipeline(rows, options, *resolve_rank(rank, world_size)))
+    def __init__(
+        self, rows: Rows, options: Options, rank: int | None, world_size: int | None, group: Any = None
+    ) -> None:
+        self._cursor = Cursor(rows, options, Ranks(rank, world_size, group))
         self._cursor.epochs.warn_of_surprises()
 
     def __len__(self) -> int:
         """The batches in a whole epoch, on this and every other rank."""
-        return self._cursor.epochs.steps
+        if "torch" in sys.modules:
+            from .._frameworks.quirks.trainers import before_length
+
+            before_length(self, self._cursor)
+        return self._cursor.settle().steps
 
     def __repr__(self) -> str:
+        self._cursor.settle()
         return repr(self._cursor.pipeline)
 
     @property
     def epoch(self) -> int:
         """The epoch that the next batch belongs to, counted from 0."""
-        return self._cursor.epoch
+        return self._cursor.place().epoch
 
     def set_epoch(self, epoch: int) -> None:
         """Make the next `for` this epoch. A state just loaded for the same epoch keeps its place."""
@@ -55,7 +62,11 @@ class Loader:
         return self._cursor.stats()
 
     def __iter__(self) -> Iterator[Any]:
-        return self._cursor.serve(self._cursor.claim())
+        if "torch" not in sys.modules:
+            return self._cursor.epoch_batches()
+        from .._frameworks.workers import plain_batches
+
+        return plain_batches(self._cursor)
 
     def keras(self) -> Any:
         """A `keras.utils.PyDataset` for `fit`, `evaluate` and `predict`, on any backend."""

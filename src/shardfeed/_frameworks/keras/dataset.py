@@ -2,43 +2,52 @@
 
 from __future__ import annotations
 
-import contextlib
 import operator
 from collections.abc import Iterator
 from typing import Any
 
 import keras
 
-from ..._base.errors import UsageError
+from ..._base.errors import UsageError, warn
 from ..._loading.cursor import Cursor
-from ..quirks.keras import Call, current_call, fix_prefetch, has_several_workers, is_training
+from ..quirks.keras import (
+    Call,
+    current_call,
+    fix_prefetch,
+    has_several_workers,
+    is_training,
+    keras_is_asking,
+    learning_shapes,
+)
 from ..quirks.keras_backup import steps_restored
 from .inputs import Inputs
-from .passes import Follower, Pass, Stream
+from .passes import Follower, Indexer, Pass, Stream
 
 
 class KerasBatches(keras.utils.PyDataset):  # type: ignore[misc]
     """A loader's batches for `fit`, `evaluate` and `predict`.
 
     `fit` gets the loader's epochs, whatever indices it asks for. The others get the records in their own
-    order, and leave the loader where it is. So does any peek.
+    order, and leave the loader where it is. Anyone else who indexes gets that batch of the present epoch.
     """
 
     def __init__(self, cursor: Cursor) -> None:
         super().__init__()
-        if not cursor.epochs.steps:
+        if not cursor.settle().steps:
             raise UsageError(f"Keras needs at least one batch, and {cursor.pipeline!r} has none.")
         self._cursor, self._inputs = cursor, Inputs(cursor.pipeline)
         self._pass: Pass | None = None
         self._method: str | None = None
         self._training: Stream | None = None
+        self._indexer = Indexer(self._inputs)
+        self._begun: Cursor | None = None  # At the epoch that hooks called by anyone but Keras began.
         self._shards = 1
 
     def __len__(self) -> int:
-        return self._cursor.epochs.steps
+        return self._cursor.settle().steps
 
     def __iter__(self) -> Iterator[Any]:
-        return self._cursor.serve(self._cursor.claim(), self._inputs)
+        return self._cursor.epoch_batches(self._inputs)
 
     def __repr__(self) -> str:
         return f"<Keras batches of {self._cursor.pipeline!r}>"
@@ -63,10 +72,11 @@ class KerasBatches(keras.utils.PyDataset):  # type: ignore[misc]
     def num_batches(self) -> int:
         """With `steps_per_epoch`, each Keras epoch is that many of an endless stream, so none runs short."""
         call = current_call()
+        if keras_is_asking():
+            self._shards = _data_shards(self._cursor)
         if call is not None and call.opening:
             self._end_pass(call)  # An error may have left one behind.
             self._inputs.expect_fit_for(call)
-            self._shards = _data_shards(self._cursor)
             _expect_one_split(self._cursor, call)
             fix_prefetch(self)
         if self._pass is not None:
@@ -77,7 +87,18 @@ class KerasBatches(keras.utils.PyDataset):  # type: ignore[misc]
     def on_epoch_begin(self) -> None:
         call = current_call()
         self._end_pass(call)
+        if not keras_is_asking():
+            if call is not None and call.method != "fit":
+                self._begun = self._cursor.twin(self._cursor.epochs.start, shuffle=False)
+            elif call is None or call.epoch is not None:
+                self._begun = self._cursor.twin(self._cursor.claim().place)
+            return
         if call is None:
+            warn(
+                f"shardfeed cannot tell which method of Keras {keras.__version__} is running, so each pass is the "
+                "loader's next epoch, from its start. predict() follows the loader's order, initial_epoch and "
+                "steps_per_epoch do not move it, and its state may be some batches ahead."
+            )
             current = self._training_pass(None)
         elif call.method != "fit":
             # The first few batches of sorted data would be no fair sample.
@@ -97,7 +118,7 @@ class KerasBatches(keras.utils.PyDataset):  # type: ignore[misc]
         self._end_pass(current_call())
 
     def _end_pass(self, call: Call | None) -> None:
-        current = self._pass
+        current, self._begun = self._pass, None
         if current is None:
             return
         nested = call is not None and call.method != "fit" and is_training()
@@ -128,29 +149,32 @@ class KerasBatches(keras.utils.PyDataset):  # type: ignore[misc]
         return Pass(stream, steps or progress.steps - progress.step, cursor)
 
     def __getitem__(self, index: int) -> Any:
-        index, current = operator.index(index), self._pass
-        if current is not None and current.taken < current.count:
-            if current.cursor is not None or index // self._shards == current.taken:
-                batch = current.take()
-                if self._method is None:
-                    current.reach(current.taken)
-                return batch
-            return self._read(current.stream.twin, 0, index // self._shards)
-        call = current_call()
-        if call is not None:
-            return self._inputs.peek(index)
-        if not -len(self) <= index // self._shards < len(self):
-            raise IndexError(f"There is no batch {index}: an epoch has {len(self):,}.")
-        return self._read(self._cursor, self._cursor.epoch, index // self._shards % len(self))
+        index, current, begun, cursor = operator.index(index), self._pass, self._begun, self._cursor
+        if keras_is_asking():
+            return self._for_keras(index, current)
+        steps = len(self)
+        if not -steps <= index < steps:
+            raise IndexError(f"There is no batch {index}: an epoch has {steps:,}.")
+        if begun is None:
+            return self._indexer.batch(cursor, cursor.epochs.at(cursor.place().epoch, index % steps))
+        if begun.pipeline is cursor.pipeline:
+            cursor.progress.step = min(cursor.progress.step + 1, cursor.progress.steps)
+        return self._indexer.batch(begun, begun.epochs.at(begun.progress.place.epoch, index % steps))
 
-    def _read(self, cursor: Cursor, epoch: int, step: int) -> Any:
-        """One batch, on its own. It moves nothing."""
-        place = cursor.epochs.at(epoch, step)
-        with contextlib.closing(cursor.pipeline.chunks(place, self._inputs, 0, len(self))) as chunks:
-            chunk = next(chunks)
-        if chunk.error is not None:
-            raise chunk.error
-        return chunk.batches[0]
+    def _for_keras(self, index: int, current: Pass | None) -> Any:
+        cursor, step = self._cursor, index // self._shards
+        if current is None and learning_shapes():
+            return self._inputs.peek(index)
+        if current is None or current.taken >= current.count:
+            return self._indexer.batch(
+                cursor, cursor.epochs.at(cursor.place().epoch, step % len(self)), alone=True
+            )
+        if current.cursor is None and step != current.taken:
+            return self._indexer.batch(current.stream.twin, cursor.epochs.at(0, step), alone=True)
+        batch = current.take()
+        if self._method is None:
+            current.reach(current.taken)
+        return batch
 
 
 def _follower(call: Call) -> Follower:
@@ -182,12 +206,12 @@ def _data_shards(cursor: Cursor) -> int:
     shards: int = getattr(distribution, "num_data_shards", 1)
     if shards == 1 or not getattr(distribution, "auto_shard_dataset", False):
         return 1
-    rank, world_size = cursor.epochs.rank, cursor.epochs.world_size
+    rank, world_size = cursor.settle().rank, cursor.epochs.world_size
     if (rank, world_size) != (distribution.data_shard_id, shards):
         raise UsageError(
             f"keras.distribution makes this process data shard {distribution.data_shard_id} of {shards}, "
             f"but the loader is rank {rank} of {world_size}.",
-            "Make the loader after set_distribution(), "
-            f"or pass it rank={distribution.data_shard_id} and world_size={shards}.",
+            "Leave rank and world_size out of ds.loader, "
+            f"or pass rank={distribution.data_shard_id} and world_size={shards}.",
         )
     return shards

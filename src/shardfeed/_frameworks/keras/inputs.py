@@ -10,7 +10,7 @@ import numpy as np
 from ..._arrays import RaggedArray, SparseArray
 from ..._base.errors import SchemaError, UsageError, listing
 from ..._loading.pipeline import Pipeline
-from ..leaves import is_text, map_columns, named_columns, narrowed
+from ..leaves import is_text, map_columns, map_nested, named_columns, narrowed
 from ..quirks.keras import Call
 
 _TEXT_LAYERS = ("StringLookup", "TextVectorization", "Hashing", "HashedCrossing", "FeatureSpace")
@@ -63,6 +63,8 @@ class Inputs:
         return self._for_tensorflow(columns)
 
     def _convert(self, name: str, column: Any) -> Any:
+        if isinstance(column, list):
+            return [map_nested(self._convert, name, item) for item in column]
         if isinstance(column, RaggedArray):
             raise SchemaError(
                 f"{name!r} has rows of different lengths, and Keras on {self._backend} has no ragged inputs.",

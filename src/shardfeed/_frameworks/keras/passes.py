@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import threading
 import weakref
 from collections import deque
@@ -11,6 +12,7 @@ from typing import Any
 import keras
 
 from ..._loading.cursor import Cursor
+from ..._order.place import Place
 
 
 class Stream:
@@ -39,6 +41,37 @@ class Stream:
         batches, self._batches = self._batches, None
         if batches is not None:
             batches.close()
+
+
+class Indexer:
+    """Any batch of any epoch, from any thread. It moves nothing, and reads ahead along a run of steps."""
+
+    def __init__(self, finish: Callable[[Any], Any]) -> None:
+        self._finish, self._lock = finish, threading.Lock()
+        self._stream: Stream | None = None
+        self._following: object = None
+
+    def batch(self, cursor: Cursor, place: Place, alone: bool = False) -> Any:
+        with self._lock:
+            in_a_run, self._following = self._following == (cursor.pipeline, place) and not alone, None
+            if in_a_run:
+                self._stream = self._stream or Stream(cursor.twin(place), self._finish)
+                batch = self._stream.take()
+            else:
+                self._stop()
+                one = cursor.pipeline.chunks(place, self._finish, 0, cursor.epochs.steps)
+                with contextlib.closing(one) as chunks:
+                    chunk = next(chunks)
+                if chunk.error is not None:
+                    raise chunk.error
+                batch = chunk.batches[0]
+            self._following = cursor.pipeline, place.at_step(place.step + 1)
+            return batch
+
+    def _stop(self) -> None:
+        stream, self._stream = self._stream, None
+        if stream is not None:
+            stream.close()
 
 
 class Pass:

@@ -2,7 +2,7 @@
 
 Keras tells a PyDataset nothing: a peek looks like an epoch, `fit` like `predict`, and `initial_epoch` never
 arrives. But its hooks run on the caller's thread, so the method and its arguments are on the stack.
-Without them, every pass is taken for an epoch of training.
+If they are not as expected, every pass is taken for an epoch of training, with a warning.
 """
 
 from __future__ import annotations
@@ -15,7 +15,12 @@ import keras
 
 from . import frames_in, has_version
 
-_METHODS = ("fit", "evaluate", "predict")
+# The variables that are read from each.
+_METHODS = {
+    "fit": {"self", "callbacks", "steps_per_epoch", "epoch", "initial_epoch"},
+    "evaluate": {"self"},
+    "predict": {"self"},
+}
 
 
 class Call(NamedTuple):
@@ -43,6 +48,18 @@ def is_training() -> bool:
     return any(call.method == "fit" and not call.model.stop_training for call in _calls())
 
 
+def keras_is_asking() -> bool:
+    """Whether the caller is Keras's own wrapper of the data, rather than a callback or someone's PyDataset."""
+    modules = (str(frame.f_globals.get("__name__")) for frame in frames_in())
+    caller = next((module for module in modules if not module.startswith("shardfeed.")), "")
+    return caller.startswith("keras.") and "adapter" in caller
+
+
+def learning_shapes() -> bool:
+    """Whether Keras, on TensorFlow, wants a batch only for its types and shapes."""
+    return any(frame.f_code.co_name == "get_tf_dataset" for frame in _frames())
+
+
 def fix_prefetch(batches: Any) -> None:
     """On TensorFlow, Keras ends its pipeline with an autotuned prefetch, which may take half of all memory."""
     owners = (frame.f_locals.get("self") for frame in _frames() if frame.f_code.co_name == "num_batches")
@@ -65,7 +82,9 @@ def _calls() -> Iterator[Call]:
         method = frame.f_code.co_name
         opening = opening or method == "__init__"
         if method in _METHODS:
-            names = frame.f_locals
+            names, code = frame.f_locals, frame.f_code
+            if not _METHODS[method] <= {*code.co_varnames, *code.co_cellvars}:
+                return
             if isinstance(names.get("self"), keras.Model):
                 callbacks = names.get("callbacks")
                 yield Call(

@@ -10,7 +10,7 @@ from typing import Any
 import tensorflow as tf
 
 from ..._base.units import MiB
-from . import has_version
+from . import frames_in, has_version
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
@@ -29,6 +29,13 @@ def with_fixed_prefetch(batches: Any) -> Any:
     if "Prefetch" in type(batches).__name__:
         batches = getattr(batches, "_input_dataset", batches)
     return batches.prefetch(2).with_options(untuned_options())
+
+
+def input_context() -> Any:
+    """The one that `distribute_datasets_from_function` gave the function that is making a dataset, or None."""
+    frames = frames_in("tensorflow.python.distribute") if has_version("tensorflow", (2,), (3,)) else ()
+    values = (value for frame in frames for value in frame.f_locals.values())
+    return next((value for value in values if isinstance(value, tf.distribute.InputContext)), None)
 
 
 def restore_malloc() -> None:

@@ -3,25 +3,27 @@
 from __future__ import annotations
 
 import gc
-from collections.abc import Sequence
 
 import torch
 
+from ..._loading.ledger import Ledger, Pass
 from . import has_version
 
 
-def batches_got(ledger: object, key: Sequence[int]) -> int | None:
+def batches_got(ledger: Ledger, latest: Pass) -> int | None:
     """Only the DataLoader's iterator knows, and nothing hands that to a dataset, so it is looked for."""
     if not has_version("torch", (2,), (3,)):
         return None
-    kind = getattr(torch.utils.data.dataloader, "_MultiProcessingDataLoaderIter", None)
-    seed, _, workers = key
+    base = getattr(torch.utils.data.dataloader, "_BaseDataLoaderIter", None)
+    kinds = [] if base is None else base.__subclasses__()
+    kinds += [stateful for kind in kinds for stateful in kind.__subclasses__()]
+    seed, _, workers = latest.key
     wanted = {"_base_seed": seed, "_num_workers": workers, "_auto_collation": False}
     counts = [
         getattr(found, "_num_yielded", None)
-        for found in gc.get_referrers(kind)
-        if type(found) is kind
-        and getattr(getattr(found, "_dataset", None), "_ledger", None) is ledger
+        for found in gc.get_referrers(*kinds)
+        if type(found) in kinds
+        and getattr(getattr(found, "_dataset", None), "ledger", None) is ledger
         and all(getattr(found, name, None) == value for name, value in wanted.items())
         and getattr(found, "_in_order", True)
         and not getattr(found, "_shutdown", False)

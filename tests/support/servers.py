@@ -10,8 +10,10 @@ with s3_server() as s3, Proxy(s3.url) as proxy:
 from __future__ import annotations
 
 import contextlib
+import hashlib
 import html
 import http.client
+import json
 import os
 import re
 import socket
@@ -342,3 +344,29 @@ def assert_says_none_of(error: BaseException | None, *secrets: str) -> None:
         for secret in secrets:
             assert secret not in f"{error!r} {error} {vars(error)}"
         error = error.__cause__ or error.__context__
+
+
+@dataclass(eq=False)
+class Hub(Server):
+    """A stand-in for the Hugging Face Hub, with one dataset, `me/d`. Its files come from `cdn`, a web server."""
+
+    root: Path
+    cdn: WebServer
+
+    def __post_init__(self) -> None:
+        super().__init__()
+
+    def answer(self, handler: _Handler) -> None:
+        path = unquote(urlsplit(handler.path).path)
+        hashes = {file: hashlib.sha1(file.read_bytes()).hexdigest() for file in self.root.iterdir()}
+        if path.endswith("/tree/main"):
+            tree = [
+                {"type": "file", "path": f.name, "size": f.stat().st_size, "oid": hashes[f]} for f in hashes
+            ]
+            return handler.reply(200, json.dumps(tree).encode())
+        if path.startswith("/api/") and "/tree/" not in path:
+            return handler.reply(200, json.dumps({"id": "me/d", "sha": "0" * 40}).encode())
+        if "/resolve/" not in path or (file := self.root / path.rpartition("/")[2]) not in hashes:
+            return handler.reply(404, headers={"X-Error-Code": "EntryNotFound"})
+        target = f"{self.cdn.url}/{file.name}?{self.cdn.query}"
+        handler.reply(302, headers={"Location": target, "X-Linked-Etag": f'"{hashes[file]}"'})

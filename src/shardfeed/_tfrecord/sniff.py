@@ -45,7 +45,19 @@ def sniff(file: File) -> Sniff:
         return Sniff(is_tfrecord=True)
     if other := _other_format(start):
         return Sniff(None, False, *other)
-    start = file.read(0, 128 * KiB)  # A gzip header can hold 64 KiB of extra fields.
+    found = _inside(start)
+    if not (found and found.is_tfrecord) and len(start) < file.size:
+        found = _inside(start := file.read(0, 128 * KiB))  # A gzip header can hold 64 KiB of extra fields.
+    if found is not None:
+        return found
+    if start.startswith(b"\x1f\x8b") and start[2:3] in b"\x08":
+        return Sniff("gzip")
+    zlib_header = start[:2] in (b"\x78\x01", b"\x78\x5e", b"\x78\x9c", b"\x78\xda")
+    return Sniff("zlib" if zlib_header and any(start[3:8]) else None)
+
+
+def _inside(start: bytes) -> Sniff | None:
+    """What a compressed file holds, if its start inflates."""
     for compression, bits in WINDOW_BITS.items():
         inflater = zlib.decompressobj(bits)
         try:
@@ -59,10 +71,7 @@ def sniff(file: File) -> Sniff:
             return Sniff(compression, False, f"{other[0]} ({compression})", other[1])
         if first:
             return Sniff(compression)
-    if start.startswith(b"\x1f\x8b") and start[2:3] in b"\x08":
-        return Sniff("gzip")
-    zlib_header = start[:2] in (b"\x78\x01", b"\x78\x5e", b"\x78\x9c", b"\x78\xda")
-    return Sniff("zlib" if zlib_header and any(start[3:8]) else None)
+    return None
 
 
 def _starts_with_header(start: bytes) -> bool:

@@ -29,11 +29,13 @@ class Backend:
 
     endpoint = ""  # Tells stores apart that use the same URLs.
     flat = False  # A bucket: its objects appear whole, and one listing gives all that lie under a prefix.
+    keeps_listings = False  # Its calls are rationed, so a listing serves all that was opened before it.
     fs: Any
 
     def __init__(self, scheme: str, options: dict[str, Any]) -> None:
         self.scheme = scheme
         self.options: dict[str, Any] = options | {"skip_instance_cache": True}
+        self.asked_since = self._listed_since = 0.0  # When the newest of the stores that use it was made.
         self._turn = asyncio.Lock()
 
     async def connect(self) -> None:
@@ -50,10 +52,12 @@ class Backend:
         return meaning(error)
 
     async def call(self, method: str, *arguments: Any, **options: Any) -> Any:
-        """One of the file system's methods, with nothing remembered from earlier calls."""
+        """One of the file system's methods."""
 
         def afresh() -> Any:
-            self.fs.invalidate_cache()
+            if not self.keeps_listings or self._listed_since < self.asked_since:
+                self._listed_since = self.asked_since
+                self.fs.invalidate_cache()
             return getattr(self.fs, method)(*arguments, **options)
 
         # Clients such as FTP's hold one conversation at a time.
@@ -76,8 +80,13 @@ class Backend:
 
     async def read(self, url: str, entry: Entry, offset: int, length: int) -> bytes:
         """A range that lies inside that version of the object. Raises `Changed` if it is another now."""
+        import fsspec
+
+        # fsspec's own `cat_file` opens the file, which would then read 5 MiB ahead.
+        plain = type(self.fs).cat_file is fsspec.AbstractFileSystem.cat_file and not self.fs.async_impl
+        exact = {"cache_type": "none", "block_size": 4096} if plain else {}
         try:
-            data: bytes = await self.call("cat_file", url, start=offset, end=offset + length)
+            data: bytes = await self.call("cat_file", url, start=offset, end=offset + length, **exact)
         except FileNotFoundError:
             raise Changed from None
         if await self.stat(url) != entry:

@@ -4,23 +4,28 @@ from __future__ import annotations
 
 import asyncio
 import hashlib
+import math
 import os
 import pickle
 import random
+import time
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
-from ..._base.errors import ShardfeedError, SourceError
+from ..._base.errors import ShardfeedError, SourceError, warn
 from ..local import changed_error
 from .backend import Backend
 from .failures import Changed, Failure, Withheld, meaning, setting
 from .runtime import Runtime, runtime, wait_for
-from .secrets import scrub
+from .secrets import from_environment, scrub, to_environment
 
 T = TypeVar("T")
 
 FIRST_PAUSE = 0.1
 _LONGEST_PAUSE = 30
+_ATTEMPTS_AFTER_401 = 3
+_QUIET_SECONDS = 10  # Throttling is not worth a warning before this.
+_WARNING_SECONDS = 300
 # Seeded by the system, so that ranks which share a seed, or a parent, do not retry in step.
 _jitter = random.SystemRandom()
 
@@ -30,15 +35,22 @@ class Connection:
         self.kind = kind
         self.scheme = scheme
         self.options = options
-        self._client_key = ""
+        self.hasty = False  # It does not sit out throttling.
+        self._client_key, self._made = "", time.monotonic()
+        self._unset: list[str] = []
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Connection, (self.kind, self.scheme, self.options)
+    def __getstate__(self) -> tuple[type[Backend], str, dict[str, Any]]:
+        return self.kind, self.scheme, to_environment(self.options)
+
+    def __setstate__(self, state: tuple[type[Backend], str, dict[str, Any]]) -> None:
+        unset: list[str] = []
+        Connection.__init__(self, *state[:2], from_environment(state[2], unset))
+        self._unset = unset
 
     def _key(self) -> str:
         """Equal for connections that may share a client."""
         if not self._client_key:
-            prefixes = ("AWS_", "GOOGLE_", "STORAGE_EMULATOR_", "SHARDFEED_REMOTE_")
+            prefixes = ("AWS_", "HF_", "GOOGLE_", "STORAGE_EMULATOR_", "SHARDFEED_REMOTE_")
             settings = sorted(item for item in os.environ.items() if item[0].startswith(prefixes))
             try:
                 options = pickle.dumps(self.options)
@@ -57,31 +69,60 @@ class Connection:
 
     async def ask(self, action: str, path: str, request: Callable[[Backend], Awaitable[T]]) -> T:
         """Make a request until it succeeds, or raise a `SourceError` about doing `action` to `path`."""
-        current = runtime()
-        attempts = 0
+        current, host = runtime(), path.split("/", 3)[2]
+        attempts = faults = 0
+        waited = heeded = 0.0
         # The slot is kept through the pauses, so a store that throttles gets fewer requests.
         async with current.slots:
             while True:
-                backend = current.backends.get(self._key())
-                try:
-                    backend = backend or await self._connect(current)
-                    return await request(backend)
-                except ShardfeedError:
-                    raise
-                except Changed:
-                    failure = None
-                except Failure as error:
-                    failure = error
-                except Exception as error:
-                    failure = backend.explain(error) if backend else meaning(error)
+                # A wait that the server asked of one request holds for all.
+                if (until := current.quiet_until.get(host, 0)) > heeded and until > time.monotonic():
+                    await asyncio.sleep(min(until - time.monotonic(), self._patience()))
+                outcome = await self._attempt(current, request)
                 # Raised out here, so that no chained exception carries a signed URL or a header along.
-                if failure is None:
+                if isinstance(outcome, Changed):
                     raise changed_error(path)
+                if not isinstance(outcome, Failure):
+                    return outcome
                 attempts += 1
-                if not failure.transient or attempts >= setting("ATTEMPTS", 9):
-                    raise self._error(f"Cannot {action} {path}", failure, attempts)
-                pause = FIRST_PAUSE * 2 ** min(attempts - 1, 16) * _jitter.uniform(0.5, 1)
-                await asyncio.sleep(min(max(pause, failure.wait), _LONGEST_PAUSE))
+                # Throttling is a matter of time, unless the user has set a number of attempts.
+                faults += outcome.status not in (429, 503) or bool(
+                    os.environ.get("SHARDFEED_REMOTE_ATTEMPTS")
+                )
+                most = min(setting("ATTEMPTS", 9), _ATTEMPTS_AFTER_401 if outcome.status == 401 else math.inf)
+                pause = min(FIRST_PAUSE * 2 ** min(attempts - 1, 16), _LONGEST_PAUSE) * _jitter.uniform(
+                    0.5, 1
+                )
+                waited += (pause := max(pause, outcome.wait))
+                if not outcome.transient or faults >= most or waited > self._patience():
+                    raise self._error(f"Cannot {action} {path}", outcome, attempts)
+                if outcome.wait:
+                    current.quiet_until[host] = heeded = time.monotonic() + outcome.wait
+                if waited >= _QUIET_SECONDS and attempts > faults and time.monotonic() > current.next_warning:
+                    current.next_warning = time.monotonic() + _WARNING_SECONDS
+                    warn(
+                        f"The store of {path} is throttling: {scrub(outcome.problem, self.options)}. Trying again "
+                        f"in {pause:.0f} s, and for up to {self._patience():.0f} s (SHARDFEED_REMOTE_PATIENCE)."
+                    )
+                await asyncio.sleep(pause)
+
+    def _patience(self) -> float:
+        return _LONGEST_PAUSE if self.hasty else setting("PATIENCE", 900)
+
+    async def _attempt(
+        self, current: Runtime, request: Callable[[Backend], Awaitable[T]]
+    ) -> T | Failure | Changed:
+        backend = current.backends.get(self._key())
+        try:
+            backend = backend or await self._connect(current)
+            backend.asked_since = max(backend.asked_since, self._made)
+            return await request(backend)
+        except ShardfeedError:
+            raise
+        except (Changed, Failure) as error:
+            return error
+        except Exception as error:
+            return backend.explain(error) if backend else meaning(error)
 
     def call(self, action: str, path: str, request: Callable[[Backend], Awaitable[T]]) -> T:
         """`ask`, from any other thread."""
@@ -90,8 +131,13 @@ class Connection:
     def _error(self, what: str, failure: Failure, attempts: int) -> SourceError:
         problem, advice = scrub(failure.problem, self.options).rstrip("."), ""
         problem += f", at the last of {attempts} attempts" if failure.transient and attempts > 1 else ""
-        if failure.transient:
-            advice = "Check the address and the network, then try again."
-        elif failure.status in (401, 403):
+        if failure.status in (401, 403):
             advice = "Check the path, and that your credentials allow this and have not expired."
+        elif failure.status in (429, 503):
+            problem += f", and asks for a wait of {failure.wait:,.0f} s" if failure.wait else ""
+            advice = "Try again later, or raise SHARDFEED_REMOTE_PATIENCE."
+        elif failure.transient:
+            advice = "Check the address and the network, then try again."
+        if self._unset:
+            advice = f"{advice} Set {', '.join(self._unset)} in this process too: a pickle leaves that out.".strip()
         return (Withheld if failure.withheld else SourceError)(f"{what}: {problem}.", advice)

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
+import re
+import time
 from collections.abc import Mapping
 from dataclasses import dataclass
+from email.utils import parsedate_to_datetime
 from http import HTTPStatus
 
 from ..._base.errors import SourceError, UsageError
@@ -32,9 +36,18 @@ class Changed(Exception):
 def refusal(status: int, headers: Mapping[str, str], detail: str = "") -> Failure:
     phrase = next((known.phrase for known in HTTPStatus if known == status), "")
     problem = f"the server answered {status} {phrase}".rstrip() + (f" ({detail})" if detail else "")
-    transient = status in (408, 429) or (status >= 500 and status != 501)
-    wait = headers.get("retry-after", "")
-    return Failure(problem, transient, status, int(wait) if wait.isdecimal() else 0)
+    transient = status in (401, 408, 429) or (status >= 500 and status != 501)
+    return Failure(problem, transient, status, _asked_wait(status, headers))
+
+
+def _asked_wait(status: int, headers: Mapping[str, str]) -> float:
+    """Seconds, from `Retry-After` or, as the Hugging Face Hub has it, from `RateLimit`."""
+    if (after := headers.get("retry-after", "").strip()).replace(".", "", 1).isdecimal():
+        return float(after)
+    with contextlib.suppress(ValueError, OverflowError):
+        return max(parsedate_to_datetime(after).timestamp() - time.time(), 0)
+    reset = re.search(r"\b(?:t|reset)=(\d+)", headers.get("ratelimit", ""))
+    return float(reset[1]) if reset and status == 429 else 0
 
 
 def meaning(error: Exception) -> Failure:
@@ -51,7 +64,12 @@ def meaning(error: Exception) -> Failure:
         return Failure("the reply was not valid HTTP", transient=True)
     if isinstance(error, aiohttp.InvalidURL):
         return Failure("the address, or one that it redirects to, is not a valid URL")
-    broken = isinstance(error, ConnectionError | aiohttp.ClientConnectionError)
+    # The drivers of other stores use requests, httpx and the like, which agree on these names.
+    reply = getattr(error, "response", None)
+    if isinstance(status := getattr(reply, "status_code", None), int):
+        return refusal(status, getattr(reply, "headers", {}))
+    broken = any(kind.__name__ == "TransportError" for kind in type(error).__mro__)
+    broken |= isinstance(error, ConnectionError | aiohttp.ClientConnectionError)
     return Failure(
         f"{type(error).__name__}: {error}", broken and not isinstance(error, aiohttp.ClientSSLError)
     )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import math
 from urllib.parse import quote
 
 from .backend import Backend
@@ -24,6 +25,7 @@ class Gcs(Backend):
         self._location = self.fs.base.removesuffix("/storage/v1/")
         self.endpoint = "" if self.fs.on_google else without_credentials(self._location)
         self._session = new_session(**self.fs.session_kwargs)
+        self._refused: str | None = None
 
     async def close(self) -> None:
         await self._session.close()
@@ -33,9 +35,22 @@ class Gcs(Backend):
 
         if isinstance(error, HttpError) and str(error.code).isdecimal():
             failure = refusal(int(error.code), {})
-            failure.transient = False  # gcsfs has already retried it.
+            failure.transient = failure.status in (429, 503)  # gcsfs has retried it, but not for minutes.
             return failure
         return refusal(403, {}) if str(error).startswith("Forbidden") else meaning(error)
+
+    def _authorize(self, headers: dict[str, str]) -> None:
+        """Renews the token when it is about to end, or when the store has refused it."""
+        try:
+            self.fs.credentials.apply(headers)
+            if self._refused and self._refused == headers.get("authorization"):
+                self._refused = None
+                self.fs.credentials.maybe_refresh(refresh_buffer=math.inf)
+                self.fs.credentials.apply(headers)
+        except Exception as error:
+            raise Failure(
+                f"its token could not be renewed ({error.__cause__ or error})", transient=True
+            ) from None
 
     async def read(self, url: str, entry: Entry, offset: int, length: int) -> bytes:
         bucket, _, name = url.partition("://")[2].partition("/")
@@ -44,8 +59,10 @@ class Gcs(Backend):
             address += f"&userProject={quote(payer if isinstance(payer, str) else self.fs.project)}"
         # Without gzip here, an object that is stored with that encoding comes inflated and whole.
         headers = range_headers(offset, length) | {"Accept-Encoding": "gzip"}
-        self.fs.credentials.apply(headers)
+        self._authorize(headers)
         async with self._session.get(exact_url(address), headers=headers) as reply:
+            if reply.status == 401:
+                self._refused = headers.get("authorization")
             generation = reply.headers.get("x-goog-generation", "")
             data = await checked_body(reply, generation, entry, offset, length)
         if not generation and await self.stat(url) != entry:  # Emulators leave the header out.

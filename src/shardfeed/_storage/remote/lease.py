@@ -7,6 +7,7 @@ that object stand still for long enough may take it over. No two machines' clock
 from __future__ import annotations
 
 import contextlib
+import copy
 import hashlib
 import json
 import os
@@ -72,6 +73,8 @@ class Lease:
         self._write(version)
         if not self._is_mine(self._look()[1]):
             raise taken_error(self._folder)
+        self._connection = copy.copy(self._connection)
+        self._connection.hasty = True  # A beat comes again, and Ctrl-C should not wait on a release.
         self._heart.start()
         return self
 

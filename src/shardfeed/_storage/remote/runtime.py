@@ -13,6 +13,7 @@ from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from typing import Any, TypeVar
 
 from ..._base.errors import SourceError
+from ..._base.threads import raise_if_stopped
 from .backend import Backend
 
 S = TypeVar("S")
@@ -29,6 +30,8 @@ class Runtime:
         self.slots = asyncio.Semaphore(MOST_REQUESTS)
         self.connecting = asyncio.Lock()
         self.backends: dict[str, Backend] = {}
+        self.quiet_until: dict[str, float] = {}  # For each host that has asked for a wait.
+        self.next_warning = 0.0
         self.closed = False
         threading.Thread(target=self.loop.run_forever, name="shardfeed-network", daemon=True).start()
 
@@ -65,7 +68,11 @@ def start(work: Coroutine[Any, Any, T]) -> concurrent.futures.Future[T]:
 def wait_for(work: Coroutine[Any, Any, T]) -> T:
     future = start(work)
     try:
-        return future.result()
+        while True:  # Throttling can last minutes, and a loader that closes must not wait for that.
+            try:
+                return future.result(timeout=0.25)
+            except TimeoutError:
+                raise_if_stopped()
     finally:
         future.cancel()  # After Ctrl-C.
 

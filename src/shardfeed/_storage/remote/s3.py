@@ -98,6 +98,13 @@ class S3(Backend):
             return Failure("the reply was cut short", transient=True)
         if isinstance(error, exceptions.ConnectionError | exceptions.HTTPClientError):
             return Failure(str(error), transient=not isinstance(error, exceptions.SSLError))
+        renewals = (
+            exceptions.CredentialRetrievalError,
+            exceptions.TokenRetrievalError,
+            exceptions.MetadataRetrievalError,
+        )
+        if isinstance(error, renewals):
+            return Failure(f"its credentials could not be renewed ({error})", transient=True)
         return meaning(error)
 
     async def call(self, method: str, *arguments: Any, **options: Any) -> Any:
@@ -113,6 +120,8 @@ class S3(Backend):
         failure = refusal(
             about.get("HTTPStatusCode", 0), about.get("HTTPHeaders", {}), "" if code.isdecimal() else code
         )
+        if code in ("ExpiredToken", "TokenRefreshRequired"):
+            failure.transient, failure.status = True, 401
         # An upload is gone if only the reply to its last step was lost.
         failure.transient |= code in _TRANSIENT_CODES or code == "NoSuchUpload"
         # S3 says what is absent only to those who may list. Bad credentials have codes of their own.

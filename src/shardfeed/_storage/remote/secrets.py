@@ -6,13 +6,16 @@ import hashlib
 import os
 import re
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 _SECRET_NAME = re.compile(r"sig|token|key|cred|auth|secret|pass|cookie|header|param|user", re.IGNORECASE)
 # What else differs between two signed URLs for one object, on S3, Google Cloud, CloudFront and Azure.
 _SIGNING_PARAMETER = re.compile(r"x-amz-.*|x-goog-.*|.*expir.*|exp|policy|s[a-z]{1,4}", re.IGNORECASE)
-_SECRET_VARIABLES = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
+_SECRET_VARIABLES = (
+    *("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "HF_TOKEN"),
+    *(f"AZURE_STORAGE_{name}" for name in ("ACCOUNT_KEY", "SAS_TOKEN", "CLIENT_SECRET", "CONNECTION_STRING")),
+)
 # Blanking anything shorter would cut holes in ordinary words.
 _SHORTEST_SECRET = 4
 
@@ -42,6 +45,39 @@ def _secrets_in(value: Any, secret: bool) -> Iterator[str]:
             yield from _secrets_in(inner, secret)
     elif secret and isinstance(value, str):
         yield value
+
+
+class _Variable(NamedTuple):
+    """In a pickle, it stands for an option that is `prefix` and then the value of an environment variable."""
+
+    prefix: str
+    name: str
+
+
+def to_environment(options: Mapping[str, Any]) -> dict[str, Any]:
+    """The options, with each secret that the environment holds replaced by its name."""
+    names = {os.environ[name]: name for name in _SECRET_VARIABLES if os.environ.get(name)}
+    kept = {}
+    for option, value in options.items():
+        if isinstance(value, dict):
+            value = to_environment(value)
+        elif isinstance(value, str) and (secret := value.removeprefix("Bearer ")) in names:
+            value = _Variable(value.removesuffix(secret), names[secret])
+        kept[option] = value
+    return kept
+
+
+def from_environment(options: Mapping[str, Any], unset: list[str]) -> dict[str, Any]:
+    """The reverse. An option whose variable is `unset` here is left out, for the store's library to find."""
+    found = {}
+    for option, value in options.items():
+        if not isinstance(value, _Variable):
+            found[option] = from_environment(value, unset) if isinstance(value, dict) else value
+        elif secret := os.environ.get(value.name):
+            found[option] = value.prefix + secret
+        else:
+            unset.append(value.name)
+    return found
 
 
 def query_digest(query: str) -> str:

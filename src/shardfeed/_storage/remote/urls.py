@@ -16,6 +16,7 @@ from ..files import StorageOptions, Store
 from .backend import Backend
 from .connection import Connection
 from .gcs import Gcs
+from .hub import Hub
 from .s3 import S3
 from .store import RemoteStore
 from .web import Web, WebStore
@@ -49,7 +50,7 @@ def remote_store(url: str, storage_options: StorageOptions = None) -> tuple[Stor
         # fsspec's drivers have this hook for what a URL says of the host and the user.
         options = _filesystem_class(scheme)._get_kwargs_from_urls(url) | options
         path = f"{scheme}://" + re.sub(r"^[^/]*:[^/]*@", "", rest)
-        return RemoteStore(Connection(Backend, scheme, options), path), path
+        return RemoteStore(Connection(Hub if scheme == "hf" else Backend, scheme, options), path), path
     if not re.fullmatch(r"[\w.-]+", rest.partition("/")[0]) or re.search(r"(?i)\?.*signature=", rest):
         raise UsageError(
             f"Expected {scheme}://BUCKET/PATH, with a plain name for the bucket and no credentials.",

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import asyncio
 import html
 import re
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Callable, Mapping
 from typing import Any, NoReturn
 from urllib.parse import quote, unquote, urljoin, urlsplit
 
@@ -13,7 +15,7 @@ from ..._base.units import MiB
 from ..files import MANIFEST, File, join
 from .backend import Backend
 from .connection import Connection
-from .failures import Failure, refusal
+from .failures import Changed, Failure, Withheld, refusal
 from .ranges import (
     Entry,
     checked_body,
@@ -30,6 +32,7 @@ from .store import RemoteStore
 _LINK = re.compile(r"""<a\s[^>]*?href\s*=\s*(?:"([^"]*)"|'([^']*)'|([^\s>]+))""", re.IGNORECASE)
 _LARGEST_INDEX_PAGE = 256 * MiB
 _PEEK_BYTES = 64
+_FOR_ANY_SITE = {"ssl", "proxy", "proxy_auth", "proxy_headers", "timeout"}
 
 
 def _version(headers: Mapping[str, str]) -> str:
@@ -49,6 +52,9 @@ class Web(Backend):
         self._session = await self.fs.set_session()
         self._arguments = dict(self.fs.kwargs)
         self._headers = dict(self._arguments.pop("headers", None) or {})
+        self.redirecting: set[str] = set()
+        self._targets: dict[tuple[str, Entry], Callable[[dict[str, str]], Any] | None] = {}
+        self._turns: dict[tuple[str, Entry], asyncio.Lock] = defaultdict(asyncio.Lock)
 
     async def close(self) -> None:
         await self._session.close()
@@ -67,7 +73,7 @@ class Web(Backend):
                 return Entry(size or 0, _version(reply.headers))
             if reply.status not in (200, 206):
                 failure = refusal(reply.status, reply.headers)
-                failure.withheld = not failure.transient
+                failure.withheld = not failure.transient or reply.status == 401
                 raise failure
             # A folder's index, or the page that some servers give for every path. Some call any file HTML.
             start = await first_bytes(reply.content, _PEEK_BYTES)
@@ -77,16 +83,58 @@ class Web(Backend):
                 raise Failure(
                     "the server ignores the Range header and gives no size. Download the data first"
                 )
-            return Entry(size, _version(reply.headers))
+            self._note_target(url, entry := Entry(size, _version(reply.headers)), reply)
+            return entry
+
+    def version_of(self, reply: Any, direct: bool) -> str:
+        return _version(reply.headers)
 
     async def read(self, url: str, entry: Entry, offset: int, length: int) -> bytes:
+        """A redirect is followed once, and its target asked directly for as long as that works."""
+        key, headers = (url, entry), range_headers(offset, length)
+        while True:
+            # On a server that is known to redirect, a file's other reads wait for the first one's answer.
+            if key not in self._targets and urlsplit(url).netloc in self.redirecting:
+                async with self._turns[key]:
+                    if key not in self._targets:
+                        return await self._read_and_follow(url, entry, offset, length)
+            if (target := self._targets.get(key)) is None:
+                return await self._read_and_follow(url, entry, offset, length)
+            try:
+                async with target(headers) as reply:
+                    return await checked_body(reply, self.version_of(reply, True), entry, offset, length)
+            except (Changed, Failure, OSError) as error:  # Its signature has run out, say.
+                if isinstance(error, Failure) and error.transient and error.status != 401:
+                    raise
+            if self._targets.get(key) is target:
+                del self._targets[key]
+
+    async def _read_and_follow(self, url: str, entry: Entry, offset: int, length: int) -> bytes:
         async with self._get(url, range_headers(offset, length)) as reply:
-            return await checked_body(reply, _version(reply.headers), entry, offset, length)
+            data = await checked_body(reply, self.version_of(reply, False), entry, offset, length)
+        self._note_target(url, entry, reply)
+        return data
+
+    def _note_target(self, url: str, entry: Entry, reply: Any) -> None:
+        if urlsplit(url).netloc in self.redirecting:
+            self._targets[url, entry] = None
+        # aiohttp has left out of the last request what another site must not see. A session's would return.
+        if reply.history and not (self._session.auth or self._session.headers):
+            self.redirecting.add(urlsplit(url).netloc)
+            sent = {
+                name: value for name, value in self._headers.items() if name in reply.request_info.headers
+            }
+            arguments = {name: self._arguments[name] for name in _FOR_ANY_SITE & self._arguments.keys()}
+            address = reply.url
+            self._targets[url, entry] = lambda headers: self._session.get(
+                address, headers=sent | headers, **arguments
+            )
 
     async def listing(self, folder: str, deep: bool) -> dict[str, Entry | None]:
         """The names that a folder's index page links to. It gives no sizes."""
         async with self._get(folder, {"Accept": "text/html", "Accept-Encoding": "identity"}) as reply:
             if (failure := refusal(reply.status, reply.headers)).transient:
+                failure.withheld = reply.status == 401
                 raise failure
             if reply.status != 200 or reply.content_type != "text/html":
                 return {}
@@ -115,7 +163,12 @@ class WebStore(RemoteStore):
         return join(folder, name.replace("%", "%25").replace("?", "%3F").replace("#", "%23"))
 
     def list(self, folder: str, recursive: bool = False) -> dict[str, File] | None:
-        names = [name for name in wait_for(self._entries(folder, recursive)) if not name.endswith("/")]
+        try:
+            names = [name for name in wait_for(self._entries(folder, recursive)) if not name.endswith("/")]
+        except Withheld:
+            if self._is_dataset(folder):
+                return None
+            raise
         if not names or (MANIFEST not in names and self.file(join(folder, MANIFEST)) is not None):
             return None  # Whatever page the folder has, it is not a listing.
         # A listed file that is refused is an error: leaving it out would drop its records.

@@ -5,15 +5,13 @@ from __future__ import annotations
 import typing as _typing
 
 from ._base import errors as _errors
-from ._base import units as _units
 from ._catalog import destination as _destination
 from ._catalog.discover import discover as _discover
 from ._catalog.opening import Opener as _Opener
 from ._dataset import opening as _open
 from ._dataset.dataset import Dataset as _Dataset
-from ._dataset.dataset import records_of as _records_of
+from ._dataset.dataset import rows_of as _rows_of
 from ._ray import executor as _ray_engine
-from ._storage import paths as _paths
 from ._tfrecord import sink as _sink
 
 if _typing.TYPE_CHECKING:
@@ -21,6 +19,7 @@ if _typing.TYPE_CHECKING:
 
     import ray.data
 
+    from ._schema.rows import Rows
     from ._schema.specs import Spec
     from ._storage.files import PathLike, StorageOptions
 
@@ -46,11 +45,11 @@ def read(
         _errors.whole_number("override_num_blocks", override_num_blocks, 1)
     if not isinstance(source, _Dataset):
         opener = _Opener.of(on_damage, index_dir, storage_options).on(_ray_engine.RayExecutor())
-        records = _open.open_records(_discover(source, split, storage_options), opener, features)
+        records: Rows = _open.open_records(_discover(source, split, storage_options), opener, features)
     elif features or on_damage != "raise" or split or storage_options or index_dir:
         raise _errors.UsageError("That Dataset is open already. Pass these options to sf.open instead.")
     else:
-        records = _records_of(source)
+        records = _rows_of(source)
     runtime = _ray_engine.connected_ray()
     from ._ray.source import ShardfeedDatasource
 
@@ -69,19 +68,20 @@ def write(
     shard_bytes: int | str = _sink.DEFAULT_SHARD_BYTES,
     compression: str | None = None,
     overwrite: bool = False,
+    append: bool = False,
     storage_options: StorageOptions = None,
 ) -> _Dataset:
     """Run a Ray dataset, write its rows in order to the folder `dest`, and open that.
 
     Each of Ray's write tasks makes its own shards, of at most `shard_bytes`.
     """
-    settings = _units.parse_bytes("shard_bytes", shard_bytes), _sink.checked_compression(compression)
+    target = _destination.Target.of(dest, storage_options, shard_bytes, compression, overwrite, append)
     if not hasattr(dataset, "write_datasink"):
         raise _errors.UsageError(
             f"Expected a ray.data.Dataset, not a {type(dataset).__name__}. sf.convert takes other sources."
         )
     from ._ray.sink import write_dataset
 
-    with _destination.Destination(*_paths.store_for(dest, storage_options), overwrite, None) as destination:
-        write_dataset(dataset, destination, *settings)
+    with _destination.Destination(target, None) as destination:
+        write_dataset(dataset, destination)
     return _open.open(dest, storage_options=storage_options)

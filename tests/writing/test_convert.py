@@ -272,6 +272,7 @@ def command(source, dest, *options):
     return [sys.executable, "-m", "shardfeed", "convert", source, dest, "--shard-bytes", "100kB", *options]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("save", "options"),
     [
@@ -323,6 +324,7 @@ def test_conversions_killed_at_random_moments_end_with_the_same_bytes(tmp_path, 
     assert all(path.stat().st_mtime_ns == modified for path, modified in finished.items())
 
 
+@pytest.mark.slow
 def test_a_full_disk_and_then_a_changed_source(tmp_path):
     def save(first):
         np.savez(tmp_path / "a.npz", s=np.array([first] * 20_000 + ["x" * 60] * 2000))

@@ -1,200 +1,298 @@
 """The folder that a dataset is written to, through its whole life: claimed, resumed, and committed.
 
 While it is unfinished, a hidden work folder holds the plan and a receipt for each finished shard. A new
-dataset's shards go straight into place. A replacement's wait in the work folder until all are there, and a
-commit note then lets anyone finish the swap.
+dataset's shards go straight into place. Those that replace a dataset, or add to it, wait in the work folder
+until all are there, and a commit note then lets anyone finish the move.
 """
 
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import json
-from typing import Any, Self
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Self
 
 from .. import _core
-from .._base.errors import SourceError, listing
-from .._base.units import MiB
-from .._storage.files import File, Store, join
+from .._base.errors import SchemaError, SourceError, UsageError, listing, warn
+from .._base.units import MiB, parse_bytes
+from .._schema.specs import Schema
+from .._storage.files import File, PathLike, StorageOptions, Store, join
 from .._storage.local import PARTIAL_PREFIX
-from .._tfrecord.sink import ShardEntry, ShardFolder
+from .._storage.paths import store_for
+from .._tfrecord.sink import ShardEntry, ShardFolder, checked_compression
 from .manifest import MANIFEST, OWN_FILE, WORK_FOLDER, Manifest
+from .merging import expect_fit, merged_classes, misfit_error, reads
+from .unfinished import COMMIT, PLAN, STAGING, clear_work, finish_commit, read_note
 
 _WORK_VERSION = 1
-_PLAN, _COMMIT, _STAGING = "plan.json", "commit.json", "new"
+
+
+@dataclasses.dataclass(frozen=True)
+class Target:
+    """Where and how a dataset is to be written."""
+
+    store: Store
+    folder: str
+    shard_bytes: int
+    compression: str | None = None
+    overwrite: bool = False
+    append: bool = False
+
+    def __post_init__(self) -> None:
+        if self.overwrite and self.append:
+            raise UsageError("overwrite replaces a dataset, and append adds to it.", "Pass only one of them.")
+
+    @classmethod
+    def of(
+        cls,
+        dest: PathLike,
+        storage_options: StorageOptions,
+        shard_bytes: int | str,
+        compression: str | None,
+        overwrite: bool,
+        append: bool,
+    ) -> Self:
+        """From the options as users give them."""
+        settings = parse_bytes("shard_bytes", shard_bytes), checked_compression(compression)
+        return cls(*store_for(dest, storage_options), *settings, overwrite, append)
+
+    @property
+    def name(self) -> str:
+        return self.store.display(self.folder)
+
+    def manifest(self) -> Manifest | None:
+        path = join(self.folder, MANIFEST)
+        text = self.store.read_whole(path)
+        return None if text is None else Manifest.from_bytes(text, self.store.display(path))
+
+    def base(self, features: Schema) -> Manifest | None:
+        """The dataset that is appended to, if any, with the specs that `features` gives it."""
+        if not self.append or (old := self.manifest()) is None or not (old.records or old.schema):
+            return None
+        if self.compression not in (None, old.compression):
+            raise UsageError(f"The shards of {self.name} are not compressed.", "Append without compression.")
+        for name, spec in features.items():
+            if not reads(spec, old.schema.get(name)):
+                raise misfit_error(name, old.schema.get(name), spec, self.name)
+        return dataclasses.replace(old, schema=old.schema | features)
+
+    def refuse_existing(self) -> None:
+        """The refusal that claiming the folder is sure to give, without touching it."""
+        if self.overwrite or self.append or self.store.file(join(self.folder, MANIFEST)) is None:
+            return
+        if self.store.list(join(self.folder, WORK_FOLDER)) is None:
+            raise self.exists_error()
+
+    def exists_error(self) -> SourceError:
+        advice = "To replace it, pass overwrite=True (--overwrite). To add to it, append=True (--append)."
+        return SourceError(f"{self.name} already holds a dataset.", advice)
+
+
+class Written(NamedTuple):
+    """Finished shards, and the piece of the plan that follows them."""
+
+    entries: list[ShardEntry]
+    skipped: list[str]
+    next_piece: int
 
 
 class Destination:
-    """`plan` stands for everything that decides the bytes; None if that is not known beforehand."""
+    """`plan` stands for everything that decides the bytes; None if that is not known beforehand.
 
-    def __init__(self, store: Store, folder: str, overwrite: bool, plan: str | None) -> None:
-        self.store, self.folder = store, store.absolute(folder)
+    With `parts`, that many independent writers share the work folder.
+    """
+
+    def __init__(
+        self, target: Target, plan: str | None, features: Schema | None = None, parts: int = 0
+    ) -> None:
+        self.target, self.store, self.name = target, target.store, target.name
+        self.folder = self.store.absolute(target.folder)
         self.work = join(self.folder, WORK_FOLDER)
-        self.name = store.display(folder)
         self.complete = False  # An earlier run of this plan got as far as committing.
-        self._replacing = False
-        self._overwrite, self._plan = overwrite, plan
+        self.base: Manifest | None = None  # What is appended to.
+        self._old: Manifest | None = None
+        self._plan, self._features, self._parts = plan, features or {}, parts
         self._exit = contextlib.ExitStack()
 
     @property
-    def _shards_path(self) -> str:
-        return join(self.work, _STAGING) if self._replacing else self.folder
-
-    def shard_folder(self, shard_bytes: int, compression: str | None) -> ShardFolder:
-        # A replacement must be on the disk before the old shards go.
-        return ShardFolder(self.store, self._shards_path, shard_bytes, compression, durable=self._replacing)
+    def shard_folder(self) -> ShardFolder:
+        staged = self._old is not None  # Then the shards must be on the disk before the old manifest goes.
+        path = join(self.work, STAGING) if staged else self.folder
+        compression = (self.base or self.target).compression
+        return ShardFolder(self.store, path, self.target.shard_bytes, compression, durable=staged)
 
     def __enter__(self) -> Self:
         if self.store.file(self.folder) is not None:
-            raise SourceError(f"{self.name} is a file, but a dataset is a folder. Pick another destination.")
+            raise SourceError(
+                f"{self.name} is a file, but a dataset is a folder.", "Pick another destination."
+            )
         with contextlib.ExitStack() as stack:
             stack.enter_context(self.store.lock(self.folder))
-            self._claim()
+            self.claim()
             self._exit = stack.pop_all()
         return self
 
     def __exit__(self, kind: type | None, *exception: object) -> None:
         with self._exit:
-            if kind is not None and self._replacing and self._plan is None and not self._json(_COMMIT):
-                self.store.delete_folder(self.work)  # It cannot be resumed, and the old dataset stands.
+            if kind and self._old and not (self._note(COMMIT) or self._has_progress(self._note(PLAN))):
+                clear_work(self.store, self.folder)  # There is nothing to resume, and the old dataset stands.
 
-    def _json(self, name: str) -> Any:
-        return _read_json(self.store, join(self.work, name))
+    def _note(self, name: str) -> dict[str, Any]:
+        return read_note(self.store, self.folder, name)
 
-    def _claim(self) -> None:
-        store, earlier = self.store, self._json(_PLAN)
-        same = self._plan is not None and earlier == self._plan_note(earlier and earlier["replacing"])
-        swapped = finish_commit(store, self.folder)
-        files = store.list(self.folder) or {}
-        self._replacing = MANIFEST in files
-        if earlier and self._replacing and (swapped or not earlier["replacing"]):
-            store.delete_folder(self.work)
-            self.complete, earlier = same, None
+    def _save(self, name: str, note: dict[str, Any], durable: bool = False) -> None:
+        self.store.write_whole(join(self.work, name), json.dumps(note).encode(), durable)
+
+    def _plan_note(self, old: Manifest | None) -> dict[str, Any]:
+        note: dict[str, Any] = {"version": _WORK_VERSION, "plan": self._plan, "replacing": old is not None}
+        note |= (
+            {"after": len(old.shards)} if old and self.target.append and (old.records or old.schema) else {}
+        )
+        return note | ({"parts": self._parts} if self._parts else {})
+
+    def is_begun(self) -> bool:
+        """Whether the folder is claimed for this very plan, and has not come to its commit."""
+        return self._note(PLAN) == self._plan_note(self.target.manifest()) and not self._note(COMMIT)
+
+    def claim(self) -> None:
+        """The caller holds the lock."""
+        store, target, earlier = self.store, self.target, self._note(PLAN)
+        same = self._plan is not None and earlier.get("plan") == self._plan
+        if self._settle(earlier, same):
+            clear_work(store, self.folder)
+            self.complete, earlier = same, {}
             if same:
                 return
-        if self._replacing and not self._overwrite:
-            raise _exists_error(self.name)
-        if self._replacing:
-            ours = set(self._old_files())
-        else:
-            ours = {
-                name for name in files if earlier and not earlier["replacing"] and OWN_FILE.fullmatch(name)
-            }
+        if self._old and not (target.overwrite or target.append):
+            raise target.exists_error()
+        files = store.list(self.folder) or {}
+        begun = {name for name in files if earlier and not earlier["replacing"] and OWN_FILE.fullmatch(name)}
+        ours = set(self._old.files) if self._old else begun
         strangers = [n for n in files if (".tfrecord" in n or OWN_FILE.fullmatch(n)) and n not in ours]
         if strangers := sorted(name for name in strangers if not name.startswith(".")):
             raise SourceError(
                 f"{self.name} holds TFRecord files that are not part of a shardfeed dataset ({listing(strangers, 3)}), "
-                "and readers would mix them with the new ones. Move them, or pick another folder."
+                "and readers would mix them with the new ones.",
+                "Move them, or pick another folder.",
             )
+        self.base = target.base(self._features)
+        note = self._plan_note(self._old)
         self._sweep()
-        if earlier and same and earlier["replacing"] == self._replacing:
+        if same and earlier == note:
             return
-        if earlier and earlier["plan"] is not None and not self._overwrite and self._has_progress():
-            raise SourceError(
-                f"{self.name} holds an unfinished conversion, but the source or the options have changed since. "
-                "Run the first command again to finish it, or pass overwrite=True (--overwrite) to start afresh."
+        if not target.overwrite and self._has_progress(earlier):
+            afresh = (
+                f"remove {store.display(self.work)}" if target.append else "pass overwrite=True (--overwrite)"
             )
-        for name in () if self._replacing else ours:
+            raise SourceError(
+                f"{self.name} holds an unfinished conversion, but the source or the options have changed since.",
+                f"Run the first command again to finish it, or {afresh} to start afresh.",
+            )
+        for name in begun:
             store.delete(join(self.folder, name))
-        store.delete_folder(self.work)
-        store.write_whole(join(self.work, _PLAN), json.dumps(self._plan_note(self._replacing)).encode())
+        clear_work(store, self.folder)
+        self._save(PLAN, note)
 
-    def _plan_note(self, replacing: bool) -> dict[str, Any]:
-        return {"version": _WORK_VERSION, "plan": self._plan, "replacing": replacing}
+    def _settle(self, earlier: dict[str, Any], same: bool) -> bool:
+        """Deal with a commit that was cut short, and say whether the earlier run has finished."""
+        self._old = self.target.manifest()
+        appended = bool(self._old and len(self._old.shards) > earlier.get("after", len(self._old.shards)))
+        if "after" in earlier and not (same or appended or "parts" in earlier):
+            # Readers have never seen that append, so this run may be its repeat.
+            for name in filter(OWN_FILE.fullmatch, self._note(COMMIT).get("new", ())):
+                self.store.delete(join(self.folder, name))
+            self.store.delete(join(self.work, COMMIT))
+        if finish_commit(self.store, self.folder):
+            self._old = self.target.manifest()
+            return True
+        return self._old is not None and (appended or not earlier.get("replacing"))
 
-    def _has_progress(self) -> bool:
+    def _has_progress(self, plan_note: dict[str, Any]) -> bool:
+        """Parts write without holding the lock, so they may be at work."""
+        if "parts" in plan_note or not plan_note.get("plan"):
+            return "parts" in plan_note
         return any("done-" in name for name in self.store.list(self.work, recursive=True) or ())
-
-    def _old_files(self) -> list[str]:
-        path = join(self.folder, MANIFEST)
-        manifest = Manifest.from_bytes(self.store.read_whole(path) or b"", self.store.display(path))
-        return [name for shard in manifest.shards for name in shard.files]
 
     def _sweep(self) -> None:
         """Remove what killed writers left half written."""
-        for name in self.store.list(self._shards_path) or ():
+        for name in self.store.list(folder := self.shard_folder.path) or ():
             if name.startswith(PARTIAL_PREFIX):
-                self.store.delete(join(self._shards_path, name))
+                self.store.delete(join(folder, name))
 
-    def save_receipt(self, number: int, entry: ShardEntry, skipped: list[str]) -> None:
+    def save_receipts(self, first: int, written: Written) -> None:
+        """Only after the last of these shards can a conversion carry on."""
         if self._plan is not None:
-            receipt = {"number": number, "shard": vars(entry), "skipped": skipped}
-            self.store.write_whole(join(self.work, f"done-{number:05d}.json"), json.dumps(receipt).encode())
+            for number, entry in enumerate(written.entries, first):
+                last = entry is written.entries[-1]
+                ending = {"skipped": written.skipped, "next": written.next_piece} if last else {"next": None}
+                self._save(f"done-{number:05d}.json", {"number": number, "shard": vars(entry), **ending})
+
+    def receipts(self) -> Written:
+        """The first shards that an earlier run finished, as far as they are still as it left them."""
+        entries, skipped, kept, next_piece = list[ShardEntry](), [], 0, 0
+        files = self.store.list(self.shard_folder.path) or {}
+        while receipt := self._note(f"done-{len(entries):05d}.json"):
+            entries.append(entry := ShardEntry(**receipt["shard"]))
+            if not all(name in files for name in entry.files) or files[entry.name].size != entry.file_bytes:
+                break
+            # A power cut can empty a local file that was renamed into place. An object store cannot.
+            if not self.store.cost.waits and file_crc(files[entry.name]) != entry.crc32c:
+                break
+            if (following := receipt.get("next", len(entries))) is not None:
+                skipped += receipt["skipped"]
+                kept, next_piece = len(entries), following
+        return Written(entries[:kept], skipped, next_piece)
 
     def note_skipped(self, rows: list[str]) -> list[str]:
         """All rows skipped so far. Only one pass of a conversion skips any, but a rerun may start after it."""
         if rows:
-            self.store.write_whole(join(self.work, "skipped.json"), json.dumps(rows).encode())
-        return rows or self._json("skipped.json") or []
+            self._save("skipped.json", {"rows": rows})
+        return rows or self._note("skipped.json").get("rows", [])
 
-    def receipts(self) -> dict[int, tuple[ShardEntry, list[str]]]:
-        """The shards that an earlier run finished, and that are still as it left them."""
-        done, files = {}, self.store.list(self._shards_path) or {}
-        for name in self.store.list(self.work) or ():
-            if name.startswith("done-") and (receipt := self._json(name)):
-                entry = ShardEntry(**receipt["shard"])
-                there = (
-                    all(name in files for name in entry.files) and files[entry.name].size == entry.file_bytes
-                )
-                # A power cut can empty a local file that was renamed into place. An object store cannot.
-                if there and (self.store.cost.waits or file_crc(files[entry.name]) == entry.crc32c):
-                    done[receipt["number"]] = entry, receipt["skipped"]
-        return done
-
-    def commit(self, manifest: Manifest) -> None:
+    def commit(self, manifest: Manifest, folders: Sequence[str] = ()) -> None:
+        """`folders` says where in the work folder each shard lies, if not in `shard_folder`."""
         self._sweep()
-        if self._replacing:
-            new = [name for shard in manifest.shards for name in shard.files]
-            note = {"old": self._old_files(), "new": new, "manifest": manifest.to_bytes().decode()}
-            self.store.write_whole(join(self.work, _COMMIT), json.dumps(note).encode(), durable=True)
-            finish_commit(self.store, self.folder)
-        else:
-            self.store.write_whole(join(self.folder, MANIFEST), manifest.to_bytes())
-            self.store.delete_folder(self.work)
+        store, base = self.store, self.base
+        if self._old is None and not folders:
+            for name in (store.list(self.folder) or {}).keys() - set(manifest.files):
+                if OWN_FILE.fullmatch(name):  # A cluster wrote it ahead, in vain.
+                    store.delete(join(self.folder, name))
+            store.write_whole(join(self.folder, MANIFEST), manifest.to_bytes())
+            clear_work(store, self.folder)
+            return
+        folders = folders or [self.shard_folder.path] * len(manifest.shards)
+        shards = [pair for pair in zip(folders, manifest.shards, strict=True) if pair[1].records or not base]
+        entries = [entry.numbered(n) for n, (_, entry) in enumerate(shards, len(base.shards) if base else 0)]
+        manifest = dataclasses.replace(manifest, shards=entries)
+        note = {
+            "old": self._old.files if self._old and not base else [],
+            "new": manifest.files,
+            "from": [
+                join(path, name)[len(self.work) + 1 :] for path, entry in shards for name in entry.files
+            ],
+            "manifest": (self._extended(base, manifest) if base else manifest).to_bytes().decode(),
+        }
+        self._save(COMMIT, note, durable=True)
+        finish_commit(store, self.folder)
 
-
-def _exists_error(name: str) -> SourceError:
-    return SourceError(f"{name} already holds a dataset. To replace it, pass overwrite=True (--overwrite).")
-
-
-def refuse_existing(store: Store, folder: str, overwrite: bool) -> None:
-    """The refusal that claiming the folder is sure to give, without touching it."""
-    unfinished = join(folder, WORK_FOLDER, _PLAN)
-    if not overwrite and store.file(join(folder, MANIFEST)) is not None and store.file(unfinished) is None:
-        raise _exists_error(store.display(folder))
-
-
-def finish_commit(store: Store, folder: str) -> bool:
-    """Swap in a complete replacement, if there is one. The caller holds the lock. Safe to repeat."""
-    work = join(folder, WORK_FOLDER)
-    note = _read_json(store, join(work, _COMMIT))
-    if not note or not all(OWN_FILE.fullmatch(name) for name in note["old"] + note["new"]):
-        return False
-    store.delete(join(folder, MANIFEST))
-    for name in set(note["new"]) & set(store.list(join(work, _STAGING)) or ()):
-        store.move(join(work, _STAGING, name), join(folder, name))
-    for name in set(note["old"]) - set(note["new"]):
-        store.delete(join(folder, name))
-    store.write_whole(join(folder, MANIFEST), note["manifest"].encode(), durable=True)
-    store.delete_folder(work)
-    return True
-
-
-def refuse_unfinished(store: Store, folder: str) -> bool:
-    """For a folder without a manifest. Returns True if it has one now, because a swap was finished."""
-    work = join(folder, WORK_FOLDER)
-    if store.file(join(work, _COMMIT)) is not None:
-        with contextlib.suppress(SourceError), store.lock(folder):
-            return finish_commit(store, folder)
-    if store.file(join(work, _PLAN)) is not None:
-        raise unfinished_error(store.display(folder))
-    return False
-
-
-def unfinished_error(folder: str) -> SourceError:
-    return SourceError(
-        f"The dataset in {folder} is unfinished: its conversion is still running, or was interrupted. "
-        "Wait for it, or run the same command again to finish it."
-    )
+    def _extended(self, base: Manifest, added: Manifest) -> Manifest:
+        if not added.shards:
+            return base
+        if bool(base.opaque) != bool(added.opaque):
+            raise SchemaError(f"Only one of {self.name} and what is appended holds Examples.")
+        expect_fit(base.schema, added.schema, self.name)
+        contents = [(shard.records, shard.data_crc32c) for shard in base.shards + added.shards]
+        if contents[-2 * len(added.shards) : len(base.shards)] == contents[len(base.shards) :]:
+            warn(f"{self.name} ended with these very records already, so now it holds them twice.")
+        return dataclasses.replace(
+            base,
+            shards=base.shards + added.shards,
+            class_names=merged_classes(base.class_names, added.class_names, self.name),
+            shuffled=base.shuffled and added.shuffled,
+            sampled=base.sampled or added.sampled,
+            earlier=(*base.earlier, len(base.shards)),
+        )
 
 
 def file_crc(file: File) -> int:
@@ -203,10 +301,3 @@ def file_crc(file: File) -> int:
         while data := stream.read(MiB):
             crc = _core.crc32c(data, crc)
     return crc
-
-
-def _read_json(store: Store, path: str) -> Any:
-    try:
-        return json.loads(store.read_whole(path) or b"null")
-    except ValueError:
-        return None

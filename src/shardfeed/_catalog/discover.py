@@ -12,20 +12,27 @@ from dataclasses import dataclass, field
 from .._base.errors import SourceError, UsageError, listing, warn
 from .._base.threads import run_in_order
 from .._storage.files import File, PathLike, StorageOptions, Store, join
+from .._storage.names import (
+    SERIES,
+    expect_split,
+    is_backup,
+    picks_numbers,
+    series_gaps,
+    split_named,
+    without_copies,
+)
 from .._storage.paths import is_hidden, matches, path_list, store_for, visible_files
 from .._tfrecord.sink import ShardEntry
 from .._tfrecord.sniff import LFS_POINTER, sniff
-from .destination import refuse_unfinished, unfinished_error
 from .manifest import MANIFEST, WORK_FOLDER, Manifest
 from .tfds import INFO, UNFINISHED, TfdsInfo, read_tfds
+from .unfinished import COMMIT, read_note, refuse_unfinished, unfinished_error
 
-_SERIES = re.compile(r"(.*?)(\d+)-of-(\d+)([^\d/]*)")
 _SHARD_NAME = re.compile(r"tfrec|\.records?\b|\d-of-\d|^part-", re.IGNORECASE)
 _SIDE_FILE = re.compile(
     r"\.(idx|tfindex|index|json|txt|md|csv|pbtxt|ya?ml|py|md5|sha256|crc)$", re.IGNORECASE
 )
 _SHARD_COUNT = re.compile(r"(.+)@(\d+|\*)(\.[\w.]+)?")
-_SPLIT_WORD = re.compile(r"(?<![a-z])(train|training|val|valid|validation|eval|dev|test|testing)(?![a-z])")
 
 
 @dataclass
@@ -91,7 +98,7 @@ class _Finder:
         for name in listed:  # A dataset further down may not have any shards yet.
             inner, unfinished, _ = name.partition(f"/{WORK_FOLDER}/")
             if unfinished and not is_hidden(inner) and f"{inner}/{MANIFEST}" not in listed:
-                raise unfinished_error(store.display(join(path, inner)))
+                raise unfinished_error(store, join(path, inner))
         files = _finished({join(path, name): file for name, file in visible_files(listed).items()}, path)
         if self._add_tfds(store, path, files):
             return True
@@ -105,7 +112,7 @@ class _Finder:
                 f"The folders in {store.display(path)} are partitions by {partition[1]!r}. That column is in "
                 "their names and not in the records, so it is not among the features."
             )
-        self._note_gaps(store, shards)
+        self.found.gaps += series_gaps(store, shards)
         added = set()
         for folder, group in itertools.groupby(shards, _parent):
             if (manifest := self._descriptions(store, folder)[0]) is not None:
@@ -130,9 +137,8 @@ class _Finder:
         if "**" not in pattern and (folders := [store.display(path) for path in paths if path not in files]):
             warn(f"{store.display(pattern)} also matches folders, which are left out: {listing(folders, 3)}.")
         shards = self._shards_among(store, pattern, _finished(files, None))
-        # A pattern that spells out digits is picking some shards on purpose.
-        if not re.search(r"\d[*?[]|\[\d|[*?]\d+-of-", pattern.rpartition("/")[2]):
-            self._note_gaps(store, shards)
+        if not picks_numbers(pattern):
+            self.found.gaps += series_gaps(store, shards)
             self._note_unmatched(store, pattern, shards)
         self.found.files += [self._described(store, path, file) for path, file in shards.items()]
 
@@ -158,11 +164,12 @@ class _Finder:
         return self._beside[folder]
 
     def _add_own(self, store: Store, folder: str, manifest: Manifest) -> None:
-        names = [name for entry in manifest.shards for name in entry.files]
+        names = manifest.files
         files: Mapping[str, File | None] = store.list(folder) or {}
         if not files:  # A web server may not list folders.
             files = dict(zip(names, _files(store, [join(folder, name) for name in names]), strict=True))
-        if strangers := sorted(n for n in files.keys() - set(names) if ".tfrecord" in n and not is_hidden(n)):
+        strangers = sorted(n for n in files.keys() - set(names) if ".tfrecord" in n and not is_hidden(n))
+        if strangers and not set(strangers) <= set(read_note(store, folder, COMMIT).get("new", ())):
             warn(
                 f"The manifest in {store.display(folder)} does not list {listing(strangers, 3)}, so that is not read."
             )
@@ -219,7 +226,7 @@ class _Finder:
             found.index_file = store.file(join(folder, entry.index)) if entry.index else None
         elif tfds is not None and (split := tfds.split_of(file.name)) is not None:
             found.tfds, lengths = tfds, [shard.records for shard in tfds.splits[split]]
-            if (series := _SERIES.fullmatch(file.name)) and int(series[2]) < len(lengths):
+            if (series := SERIES.fullmatch(file.name)) and int(series[2]) < len(lengths):
                 found.expected_records = lengths[int(series[2])]
         return found
 
@@ -227,6 +234,8 @@ class _Finder:
         """Leave out the notes, indexes and label maps. What is named like a shard has to be one."""
         for folder in dict.fromkeys(map(_parent, files)):
             self._descriptions(store, folder)
+        if not all(map(is_backup, files)):
+            files = dict(without_copies(store, "", files.items()))
         doubtful = [path for path, file in files.items() if not _is_named_like_shard(file)]
         jobs = [functools.partial(sniff, files[path]) for path in doubtful]
         kinds = dict(zip(doubtful, run_in_order(jobs, store.cost.requests), strict=True))
@@ -263,8 +272,7 @@ class _Finder:
                 described[store.display(_parent(path))] = tfds
                 splits[tfds.split_of(file.name)][path] = file
             else:
-                word = _SPLIT_WORD.search(path[len(folder.rstrip("/")) :].lower())
-                splits[word[1] if word else None][path] = file
+                splits[split_named(path[len(folder.rstrip("/")) :])][path] = file
         where, names = store.display(folder), sorted(name for name in splits if name is not None)
         _expect_one_version(where, list(described))
         absent = [name for tfds in described.values() for name in tfds.splits if name not in splits]
@@ -280,38 +288,16 @@ class _Finder:
         self, where: str, chosen: list[str] | None, names: list[str], absent: list[str]
     ) -> None:
         """`names` are the splits that have files, and `absent` those that should have."""
-        if chosen is not None:
-            self.chose_split = True
-            if unknown := [name for name in chosen if name not in names]:
-                problem = "lists, but has no files for," if unknown[0] in absent else "has no"
+        self.chose_split = True
+        asked: list[str | None] = [*chosen] if chosen else [None]
+        for name in asked:
+            if name in absent:
                 raise SourceError(
-                    f"{where} {problem} split {unknown[0]!r}. It has files for: {listing(names)}."
+                    f"{where} lists, but has no files for, split {name!r}. It has files for: {listing(names)}."
                 )
-        elif len(names) > 1:
-            raise SourceError(
-                f"{where} holds the splits {listing(names)}.",
-                f"Choose one with split={names[0]!r} (--split), "
-                "or use a pattern such as '*' to read them all together.",
-            )
-        elif absent:
+            expect_split(names, name, where)
+        if absent and chosen is None:
             warn(f"{where} lists the split {listing(absent)}, but has files only for {listing(names)}.")
-
-    def _note_gaps(self, store: Store, paths: Iterable[str]) -> None:
-        series: dict[tuple[str, str, str], set[int]] = defaultdict(set)
-        widths = {}
-        for path in paths:
-            if match := _SERIES.fullmatch(path):
-                series[match[1], match[3], match[4].removesuffix(".gz")].add(int(match[2]))
-                widths[match[1]] = len(match[2])
-        for (prefix, total, suffix), numbers in series.items():
-            first = 1 if int(total) in numbers and 0 not in numbers else 0  # Some writers count from 1.
-            expected = range(first, first + int(total))
-            if missing := len(expected) - sum(number in expected for number in numbers):
-                gap = next(number for number in expected if number not in numbers)
-                example = store.display(f"{prefix}{gap:0{widths[prefix]}d}-of-{total}{suffix}")
-                self.found.gaps.append(
-                    f"{missing:,} of {len(expected):,} shards are missing, starting with {example}."
-                )
 
 
 def _expect_one_version(where: str, folders: list[str]) -> None:

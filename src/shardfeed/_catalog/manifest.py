@@ -6,17 +6,21 @@ import json
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any
 
 from .. import _core
 from .._base.errors import SourceError
 from .._base.magic import format_of
+from .._base.stored import load_json, stored_count
 from .._schema.specs import Schema, spec_from_json, spec_to_json
 from .._storage.files import MANIFEST as MANIFEST
 from .._tfrecord.sink import ShardEntry
 
 WORK_FOLDER = ".shardfeed-unfinished"
 FORMAT_VERSION = 1
+_FRAMING_BYTES = 16
+_BEST_PACKING = 1032  # Deflate's limit.
 OWN_FILE = re.compile(r"part-\d{5,}\.(tfrecord|tfrecord\.gz|index)")
 
 
@@ -29,6 +33,15 @@ class Manifest:
     shuffled: bool = False
     opaque: str | None = None  # What the records are, if they are not Examples.
     sampled: bool = False  # The schema was inferred from a sample, so records may hold more.
+    earlier: tuple[int, ...] = ()  # How many shards it had before each append.
+
+    @property
+    def records(self) -> int:
+        return sum(shard.records for shard in self.shards)
+
+    @property
+    def files(self) -> list[str]:
+        return [name for shard in self.shards for name in shard.files]
 
     def entry_named(self, name: str) -> ShardEntry | None:
         number = int(name[5:].partition(".")[0]) if OWN_FILE.fullmatch(name) else -1
@@ -39,9 +52,9 @@ class Manifest:
         )
 
     def to_bytes(self) -> bytes:
-        content = {
+        content: dict[str, Any] = {
             "format_version": FORMAT_VERSION,
-            "records": sum(shard.records for shard in self.shards),
+            "records": self.records,
             "compression": self.compression,
             "shuffled": self.shuffled,
             "opaque": self.opaque,
@@ -50,16 +63,18 @@ class Manifest:
             "class_names": {name: list(names) for name, names in self.class_names.items()},
             "shards": [vars(shard) for shard in self.shards],
         }
+        if self.earlier:
+            content["earlier"] = list(self.earlier)
         return json.dumps({**content, "crc32c": _checksum(content)}, indent=1).encode() + b"\n"
 
     @classmethod
     def from_bytes(cls, text: bytes, path: str) -> Manifest:
         try:
-            content = json.loads(text)
+            content = load_json(text)
             if (version := content["format_version"]) > FORMAT_VERSION:
                 raise SourceError(
-                    f"{path} has format version {version}, and this shardfeed reads up to {FORMAT_VERSION}. "
-                    "Upgrade shardfeed."
+                    f"{path} has format version {version}, and this shardfeed reads up to {FORMAT_VERSION}.",
+                    "Upgrade shardfeed.",
                 )
             if content.pop("crc32c") != _checksum(content):
                 raise ValueError("it fails its checksum")
@@ -69,14 +84,40 @@ class Manifest:
             schema = {fields.pop("name"): spec_from_json(fields) for fields in content["schema"]}
             class_names = {name: tuple(names) for name, names in content["class_names"].items()}
             flags = {key: content[key] for key in ("shuffled", "opaque", "sampled")}
-            return cls(schema, shards, content["compression"], class_names, **flags)
-        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            earlier = tuple(stored_count("earlier", n, len(shards)) for n in content.get("earlier", ()))
+            manifest = cls(schema, shards, content["compression"], class_names, **flags, earlier=earlier)
+            _expect_possible(manifest, stored_count("records", content["records"]))
+            return manifest
+        except (ValueError, KeyError, TypeError, AttributeError, OverflowError) as error:
             lfs = format_of(text) == "lfs"
             problem = "it is a Git LFS pointer: run `git lfs pull`" if lfs else f"{error}"
             raise SourceError(
-                f"{path} is damaged or was edited ({problem}). Restore it, or move it away to open the shards "
-                "as plain TFRecords."
+                f"{path} is damaged or was edited ({problem}).",
+                "Restore it, or move it away to open the shards as plain TFRecords.",
             ) from None
+
+
+def _expect_possible(manifest: Manifest, records: int) -> None:
+    """A checksum does not stop an edit that was made on purpose, or by a faulty program."""
+    if manifest.compression not in (None, "gzip"):
+        raise ValueError(f"its compression is {manifest.compression!r:.40}")
+    for shard in manifest.shards:
+        size = stored_count("file_bytes", shard.file_bytes)
+        inflated = stored_count(
+            "data_bytes", shard.data_bytes, size * _BEST_PACKING if manifest.compression else size
+        )
+        count = stored_count("records", shard.records, inflated // _FRAMING_BYTES)
+        frame = stored_count("frame_bytes", shard.frame_bytes)
+        stored_count("crc32c", shard.crc32c, 2**32 - 1)
+        stored_count("data_crc32c", shard.data_crc32c, 2**32 - 1)
+        if not re.fullmatch("([0-9a-f]{16})?", shard.ending):
+            raise ValueError(f"the ending of {shard.name} is not 8 bytes in hex")
+        if (inflated and not count) or (frame and frame * count != inflated):
+            raise ValueError(f"{count:,} records cannot fill the {inflated:,} bytes of {shard.name}")
+    if records != manifest.records or len({shard.name for shard in manifest.shards}) < len(manifest.shards):
+        raise ValueError(f"its shards do not add up to its {records:,} records")
+    if not all(type(name) is str for name in [*manifest.schema, *chain(*manifest.class_names.values())]):
+        raise ValueError("a name in it is not text")
 
 
 def _checksum(content: dict[str, Any]) -> int:

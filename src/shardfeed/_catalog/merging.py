@@ -1,51 +1,122 @@
-"""One schema for blocks that were written without sight of each other."""
+"""One schema, and one list of classes, for records that were written without sight of each other."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from .._base.errors import SchemaError, listing
-from .._schema.specs import Schema, Shape, Spec, VarLen, nullable_spec, shape_keys, spec_for
+from .._schema.codec import AnyCodec, codec_of
+from .._schema.specs import (
+    Fixed,
+    Raw,
+    Schema,
+    Spec,
+    VarLen,
+    features_line,
+    may_be_absent,
+    nullable_spec,
+    spec_for,
+)
+
+ClassNames = Mapping[str, tuple[str, ...]]
 
 
-def common_schema(blocks: Sequence[tuple[Schema, Collection[str]]]) -> Schema:
-    """Each block comes with the names that are null in all its rows, which say nothing of their type."""
-    schemas = [schema for schema, _ in blocks]
-    for schema in schemas:
-        if schema.keys() != schemas[0].keys():
+def reads(spec: Spec, written: Spec | None) -> bool:
+    """Whether `spec` reads, rightly, all that was written by the other. None is a feature that is absent."""
+    wide = codec_of(spec)
+    if written is None:
+        return may_be_absent(spec)
+    narrow = codec_of(written)
+    if spec == written or (isinstance(spec, VarLen) and spec.dtype == written):
+        return True
+    if not stored_alike(wide, narrow) or narrow.shape_keys not in ((), wide.shape_keys):
+        return False
+    if wide.shape is None or narrow.shape is None:
+        return bool(narrow.shape_keys) and wide.shape is None
+    if wide.shape[:1] != (None,):
+        return wide.shape == narrow.shape and wide.shape_keys == narrow.shape_keys and narrow.default is None
+    if _always_has_shapes(narrow):
+        return len(wide.shape) == len(narrow.shape)
+    # The count of values gives a length only where the other dimensions are not empty.
+    return wide.shape[1:] in (narrow.shape, narrow.shape[1:]) and 0 not in wide.shape
+
+
+def stored_alike(one: AnyCodec, other: AnyCodec) -> bool:
+    """Whether both are arrays of one type, in one kind of list, so that only their shapes can differ."""
+    plain = all(isinstance(codec.spec, Fixed | VarLen | Raw) and not codec.inner for codec in (one, other))
+    return plain and (one.kind, str(one.dtype)) == (other.kind, str(other.dtype))
+
+
+def _always_has_shapes(codec: AnyCodec) -> bool:
+    return bool(codec.shape_keys) and (codec.shape is None or 0 in codec.shape)
+
+
+def merged_spec(name: str, written: Collection[Spec | None]) -> Spec | None:
+    """The spec that one Writer would have learnt from all their records, or None if the types differ.
+
+    It may need a key for the shape that some of them lack, which `reads` tells.
+    """
+    specs = [spec for spec in written if spec is not None]
+    for spec in specs:
+        if all(reads(spec, other) for other in written):
+            return spec
+    first, *others = codecs = [codec_of(spec) for spec in specs]
+    if first.media and not others:
+        return VarLen(first.spec)
+    shapes = [codec.shape for codec in codecs if codec.shape is not None and stored_alike(first, codec)]
+    if len(shapes) < len(codecs) or len(set(map(len, shapes))) > 1:
+        return None
+    inner = {shape[1:] for shape, codec in zip(shapes, codecs, strict=True) if not _always_has_shapes(codec)}
+    rest = inner.pop() if len(inner) == 1 else (0,) * (len(shapes[0]) - 1)
+    key = f"{name}/shape" if 0 in rest or any(codec.shape_keys for codec in codecs) else None
+    spec = spec_for(first.dtype, (None, *rest), key) if shapes[0] else nullable_spec(first.dtype)
+    # Other people's lists may hold a type that we would store as bytes.
+    return spec if codec_of(spec).kind == first.kind else VarLen(first.dtype, shape=rest, shape_from=key)
+
+
+def specs_by_name(schemas: Sequence[Schema]) -> dict[str, list[Spec | None]]:
+    """The different specs of each feature, with None if some schema lacks it."""
+    names = dict.fromkeys(name for schema in schemas for name in schema)
+    return {name: list(dict.fromkeys(schema.get(name) for schema in schemas)) for name in names}
+
+
+def readable_together(schemas: Sequence[Schema]) -> Schema:
+    """The features that one spec reads in all these datasets. None are, if the datasets share no feature."""
+    written = specs_by_name(schemas)
+    if all(None in specs for specs in written.values()):
+        return {}
+    merged = {name: merged_spec(name, specs) for name, specs in written.items()}
+    return {
+        name: spec for name, spec in merged.items() if spec and all(reads(spec, s) for s in written[name])
+    }
+
+
+def merged_classes(one: ClassNames, other: ClassNames, where: str) -> ClassNames:
+    """A list of classes may only grow at its end, since a label is a place in it."""
+    merged = {**one, **other}
+    for name in one.keys() & other.keys():
+        shorter, merged[name] = sorted((one[name], other[name]), key=len)
+        if merged[name][: len(shorter)] != shorter:
             raise SchemaError(
-                f"Some blocks have the features {listing(schemas[0])}, and others {listing(schema)}. "
-                "Give every block the same columns, with no nulls inside lists."
+                f"{name!r} in {where} has the classes {listing(one[name])}, and also {listing(other[name])}.",
+                "Keep their order, and add new ones at the end.",
             )
-    common = {}
-    for name in schemas[0] if schemas else ():
-        specs = list(dict.fromkeys(schema[name] for schema, nulls in blocks if name not in nulls))
-        somewhere_null = any(name in nulls for _, nulls in blocks)
-        common[name] = _common_spec(name, specs or [schemas[0][name]], somewhere_null)
-    return common
+    return merged
 
 
-def _common_spec(name: str, specs: list[Spec], somewhere_null: bool) -> Spec:
-    """It reads what each of `specs` wrote, except that it may need a key for the shape that they lack."""
-    shapes = [_row_shape(spec) for spec in specs]
-    if len(specs) == 1 and (not somewhere_null or shapes[0][:1] == (None,)):
-        return specs[0]
-    dtype = vars(specs[0])["dtype"]
-    if all(vars(spec)["dtype"] == dtype for spec in specs):
-        for shape in shapes:  # A value that may be null is a row of one value or none.
-            nullable = spec_for(dtype, (None, *shape)) if shape else nullable_spec(dtype)
-            if None not in shape and {*specs} <= {spec_for(dtype, shape), nullable}:
-                return nullable
-        if len({len(shape) for shape in shapes}) == 1 and shapes[0]:
-            if len({shape[1:] for shape in shapes}) == 1 and not any(map(shape_keys, specs)):
-                return spec_for(dtype, (None, *shapes[0][1:]))
-            return spec_for(dtype, (None, *[1] * (len(shapes[0]) - 1)), f"{name}/shape")
-    raise SchemaError(
-        f"{name!r} differs between blocks: {listing(map(repr, specs), 4)}. "
-        "Give the column one type throughout, for instance in map_batches."
+def expect_fit(existing: Schema, added: Schema, where: str) -> None:
+    """Appending changes no spec unasked, since programs are written against them."""
+    for name in {**existing, **added}:
+        old, new = existing.get(name), added.get(name)
+        if old is None or not reads(old, new):
+            raise misfit_error(name, old, new, where)
+
+
+def misfit_error(name: str, old: Spec | None, new: Spec | None, where: str) -> SchemaError:
+    wider = merged_spec(name, [old, new])
+    advice = "Store it as before (cast= or features=), or write the new records to another folder."
+    if wider is not None and reads(wider, old):
+        advice = f"To change the dataset so that it holds both, pass {features_line(name, wider)}."
+    return SchemaError(
+        f"{name!r} is {old or 'absent'} in {where}, but {new or 'absent'} in what is appended.", advice
     )
-
-
-def _row_shape(spec: Spec) -> Shape:
-    shape = tuple(vars(spec)["shape"])
-    return (None, *shape) if isinstance(spec, VarLen) else shape

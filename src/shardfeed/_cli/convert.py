@@ -3,26 +3,33 @@
 from __future__ import annotations
 
 import argparse
+import ast
+import csv
 import glob
 import os
 import time
+from collections.abc import Sequence
 from typing import Any
 
 from .._base.errors import UsageError, warn
 from .._base.threads import thread_count
-from .._base.units import counted, format_bytes, parse_bytes
+from .._base.units import counted, format_bytes
+from .._catalog.destination import Target
+from .._catalog.manifest import MANIFEST, WORK_FOLDER
 from .._dataset.dataset import Dataset, records_of
 from .._dataset.opening import open as open_dataset
-from .._schema.specs import IMAGE_CHANNELS
+from .._loading.options import Transform, transform_list
+from .._schema.spec import SPEC_TYPES
+from .._schema.specs import IMAGE_CHANNELS, Spec
 from .._sources.base import SourceContext
+from .._sources.declared import Declared
 from .._sources.images.options import STORES, ImageFolder
 from .._sources.tables import Csv
-from .._storage.files import is_url
-from .._storage.paths import store_for
-from .._tfrecord.sink import DEFAULT_SHARD_BYTES, checked_compression
+from .._storage.files import StorageOptions, is_url
+from .._storage.paths import find_files, store_for
+from .._tfrecord.sink import DEFAULT_SHARD_BYTES
 from .._writing.convert import Conversion, checked_select
 from .._writing.engines import executor_for
-from .._writing.writer import checked_cast
 from .arguments import (
     add_engine,
     add_list,
@@ -49,7 +56,7 @@ _OPTIONS = {
         *("delimiter", "decimal", "quote", "encoding", "skip_rows"),
     ),
     "images": ("size", "classes", "store", "mode", "quality", "on_error", "labels", "root"),
-    "TFRecords": ("split", "on_damage"),
+    "TFRecords": ("on_damage",),
 }
 _MOST_FEATURES_SHOWN = 30
 
@@ -63,15 +70,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--shuffle", action="store_true", help="store the records in a random order")
     add("--seed", type=at_least(0), metavar="N", help="picks that order (default: 0)")
     add("--overwrite", action="store_true", help="replace the dataset in DEST")
+    add("--append", action="store_true", help="add to the dataset in DEST")
+    add_split(parser)
     add_list(parser, "--select", "NAME", "the features to keep")
     add_list(parser, "--cast", "NAME=TYPE", "store a feature as another type")
+    add("--feature", action="append", metavar="NAME=SPEC", help="declare a spec, such as photo='Image()'")
+    add("--class-names", action="append", metavar="NAME=A,B,...", help="name a label's classes, in order")
+    add("--transform", metavar="FILE", help="apply the transforms that transforms.to_json saved")
     add_engine(parser)
     add_storage_options(parser)
     _add_image_arguments(parser.add_argument_group("for images"))
     _add_csv_arguments(parser.add_argument_group("for CSV files (each is worked out if not given)"))
-    tfrecords = parser.add_argument_group("for TFRecords")
-    add_split(tfrecords)
-    add_on_damage(tfrecords)
+    add_on_damage(parser.add_argument_group("for TFRecords"))
 
 
 def _add_image_arguments(group: argparse._ActionsContainer) -> None:
@@ -112,6 +122,42 @@ def _by_name(option: str, items: list[str]) -> dict[str, str]:
     return pairs
 
 
+def _features(items: list[str]) -> dict[str, Spec]:
+    """A spec is written as it prints. The text is parsed, and never run."""
+
+    def value(node: ast.expr) -> Any:
+        if not isinstance(node, ast.Call):
+            return ast.literal_eval(node)
+        kind = SPEC_TYPES[ast.unparse(node.func).removeprefix("sf.")]
+        return kind(*map(value, node.args), **{str(word.arg): value(word.value) for word in node.keywords})
+
+    features = {}
+    for name, _, text in (item.partition("=") for item in items):
+        try:
+            features[name] = value(ast.parse(text, mode="eval").body)
+        except (SyntaxError, KeyError, TypeError, ValueError, RecursionError) as error:
+            advice = (
+                error.problem
+                if isinstance(error, UsageError)
+                else "Write it as `shardfeed inspect` shows specs."
+            )
+            raise UsageError(f"--feature gives {name!r} the spec {text!r}, which is none.", advice) from None
+    return features
+
+
+def _class_names(items: list[str]) -> dict[str, list[str]]:
+    return {name: next(csv.reader([text]), []) for name, _, text in (item.partition("=") for item in items)}
+
+
+def _transforms(path: str | None, storage_options: StorageOptions) -> Sequence[Transform]:
+    if path is None:
+        return ()
+    from ..transforms import from_json
+
+    file = find_files(path, storage_options)[0]
+    return transform_list(from_json(file.read(0, file.size).decode("utf-8-sig", "replace")))
+
+
 def run(args: argparse.Namespace) -> int:
     started = time.monotonic()
     store, folder = store_for(args.dest, args.storage_options)
@@ -120,18 +166,38 @@ def run(args: argparse.Namespace) -> int:
         raise UsageError(
             f"The last argument is the folder to write, and {dest} is a file. Add a destination."
         )
-    if args.seed is not None and not args.shuffle:
+    beside = {os.path.dirname(os.path.abspath(path)) for path in [*args.sources, folder]}
+    if len(args.sources) > 1 and len(beside) == 1 and all(map(os.path.isdir, args.sources)):
+        # `convert days/*` would write into the last of the days.
+        names = store.list(folder, recursive=True) or {}
+        if names and not any(name == MANIFEST or name.startswith(WORK_FOLDER) for name in names):
+            problem = f"The last argument is the folder to write, and {dest} looks like one more source."
+            raise UsageError(problem, "Add a destination, or pick an empty folder.")
+    if args.seed is not None and not (args.shuffle or args.transform):
         warn("--seed has no effect without --shuffle.")
     conversion = Conversion(
-        SourceContext(args.storage_options, thread_count(args.threads), None, checked_select(args.select)),
-        parse_bytes("shard_bytes", args.shard_bytes),
-        checked_compression(args.compression),
-        (args.seed or 0) if args.shuffle else None,
+        Target.of(
+            args.dest, args.storage_options, args.shard_bytes, args.compression, args.overwrite, args.append
+        ),
+        SourceContext(
+            args.storage_options,
+            thread_count(args.threads),
+            None,
+            checked_select(args.select),
+            None if args.on_damage else args.split,
+        ),
+        Declared.of(
+            _by_name("cast", args.cast or []),
+            _features(args.feature or []),
+            _class_names(args.class_names or []),
+        ),
         executor_for(args.engine),
-        checked_cast(_by_name("cast", args.cast or [])),
+        args.shuffle,
+        args.seed or 0,
+        _transforms(args.transform, args.storage_options),
     )
     try:
-        dataset = conversion.run(_source(args), args.dest, args.overwrite)
+        dataset = conversion.run(_source(args))
     except KeyboardInterrupt:
         tell("The same command carries on from the finished shards.")
         raise
@@ -160,7 +226,7 @@ def _source(args: argparse.Namespace) -> Any:
     if "images" in given:
         return ImageFolder(args.sources[0] if len(args.sources) == 1 else args.sources, **options)
     if "TFRecords" in given:
-        return open_dataset(args.sources, storage_options=args.storage_options, **options)
+        return open_dataset(args.sources, split=args.split, storage_options=args.storage_options, **options)
     return arrays or args.sources
 
 
@@ -173,7 +239,9 @@ def _named_arrays(sources: list[str]) -> dict[str, Any]:
     for name, _, path in (source.partition("=") for source in named):
         paths.setdefault(name, []).append(path)
     several = [path for group in paths.values() for path in group if len(paths) < len(named)]
-    if not all(path.endswith(".npy") for path in several):  # They would be taken for an array of strings.
+    if not all(
+        path.lower().endswith(".npy") for path in several
+    ):  # They would be taken for an array of strings.
         raise UsageError("To give one NAME several times, every PATH must end in .npy.")
     return {name: group[0] if len(group) == 1 else group for name, group in paths.items()}
 
@@ -182,6 +250,9 @@ def _summary(dataset: Dataset, conversion: Conversion, dest: str, seconds: float
     shards = records_of(dataset).shards.shards
     size = f"{counted(len(shards), 'shard')}, {format_bytes(sum(shard.file.size for shard in shards))}"
     lines = [f"Wrote {counted(len(dataset), 'record')} to {safe(dest)} ({size}) in {seconds:.1f} s."]
+    if conversion.records_before:
+        added = counted(len(dataset) - conversion.records_before, "record")
+        lines = [f"Added {added} to {safe(dest)} in {seconds:.1f} s. It now has {len(dataset):,} ({size})."]
     if conversion.resumed:
         lines.append(f"Kept {counted(conversion.resumed, 'shard')} from an earlier run.")
     if conversion.skipped:

@@ -12,6 +12,7 @@ import numpy as np
 from .._base.errors import CorruptRecordError, SchemaError, ShardfeedError, UsageError, no_such_feature, warn
 from .._base.units import parse_bytes
 from .._catalog.discover import Discovery, discover
+from .._catalog.merging import readable_together
 from .._catalog.opening import Opened, Opener
 from .._catalog.peek import Peek
 from .._order.selection import Chain, Selection, Span
@@ -97,7 +98,11 @@ def open_records(
             for opened, surveyed in zip(group, opener.open(again, survey_all=True), strict=True):
                 opened.survey = surveyed.survey
             records = _described(name, group)
-        parts.append(_with_features(records, features) if features else records)
+        parts.append(records)
+    # Folders of independent writers may differ by a key that one never saw, or a length that it saw constant.
+    common = readable_together([part.schema for part in parts if len(part)]) if len(parts) > 1 else {}
+    parts = [dataclasses.replace(p, schema=p.schema | common, full_schema=p.schema | common) for p in parts]
+    parts = [with_features(part, features) for part in parts] if features else parts
     return concat_records(parts) if parts else Records(discovery.name, ShardSet([]), Span(range(0)), {}, {})
 
 
@@ -134,6 +139,7 @@ def _described(name: str, group: list[Opened]) -> Records:
             opaque=manifest.opaque,
             sampled=manifest.sampled,
             shuffled_on_disk=manifest.shuffled,
+            earlier_shards=manifest.earlier,
         )
     surveys = [(opened, opened.survey) for opened in group if opened.survey and opened.survey.records]
     strangers = [opened for opened, survey in surveys if not survey.holds_examples]
@@ -174,7 +180,7 @@ def _keys(records: Records) -> dict[str, Spec]:
     return {key: spec for name, spec in records.schema.items() for key in stored_keys(name, spec)}
 
 
-def _with_features(records: Records, features: Schema) -> Records:
+def with_features(records: Records, features: Schema) -> Records:
     """Apply the user's specs, and try them on the first record, so that a mistake shows before training."""
     records.expect_examples()
     schema, keys = dict(records.schema), _keys(records)

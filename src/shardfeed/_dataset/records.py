@@ -15,7 +15,7 @@ from .. import _core
 from .._arrays import Array, Batch
 from .._base.errors import FeatureError, RowError, SchemaError, ShardfeedError
 from .._base.units import KiB
-from .._order.selection import Selection, within
+from .._order.selection import Selection, Span, within
 from .._schema.parse import Lifted, Parser
 from .._schema.rows import Footprint, RowFault, Rows, Sliceable, row_at_fault
 from .._schema.specs import Schema
@@ -44,6 +44,7 @@ class Records(Rows):
     sampled: bool = False  # The schema came from a sample, so records may hold more.
     narrowed: bool = False  # The user named the features to read.
     shuffled_on_disk: bool = False
+    earlier_shards: tuple[int, ...] = ()  # How many shards there were before each append.
 
     def __len__(self) -> int:
         return self.selection.size
@@ -75,6 +76,14 @@ class Records(Rows):
     def parser(self) -> Parser:
         self.expect_examples()
         return Parser(self.schema, self.full_schema, strict=self.sampled and not self.narrowed)
+
+    def earlier(self) -> Iterator[Rows]:
+        """A selection was made among all of today's records, so only the whole has earlier forms."""
+        if self.selection.signature == Span(range(self.shards.records)).signature:
+            for count in reversed(self.earlier_shards):
+                shards = ShardSet(self.shards.shards[:count])
+                whole = Span(range(shards.records))
+                yield dataclasses.replace(self, shards=shards, selection=whole, earlier_shards=())
 
     def expect_examples(self) -> None:
         if self.opaque:

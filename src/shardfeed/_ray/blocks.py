@@ -10,14 +10,18 @@ from ray.data.extensions import ArrowTensorArray, ArrowVariableShapedTensorArray
 
 from .._arrays import Array, RaggedArray, SparseArray, arrow_column, row_shapes, shaped_rows
 from .._base.errors import SchemaError
-from .._dataset.records import Records
 from .._schema.codec import codec_of
+from .._schema.rows import ROW_FAULTS, Rows
 from .._schema.specs import Spec, shape_keys
 from .._writing.staging import stored_rows
 
 
-def read_block(records: Records, positions: Array) -> Any:
+def read_block(records: Rows, positions: Array) -> Any:
     rows, arrays = stored_rows(records, positions), {}
+    try:
+        rows.columns = records.decode(rows.columns)
+    except ROW_FAULTS as error:
+        raise records.explain(error, positions) from None
     for name, spec in records.schema.items():
         try:
             arrays[name] = _array(spec, rows.columns[name])

@@ -13,6 +13,7 @@ from ray.exceptions import RayTaskError
 
 from .._base.errors import ShardfeedError, SourceError
 from .._catalog.destination import Destination
+from .._catalog.manifest import Manifest
 from .._sources.tables import arrow_rows
 from .._storage.files import is_url, join
 from .._tfrecord.sink import ShardFolder
@@ -46,9 +47,10 @@ class ShardfeedDatasink(Datasink):  # type: ignore[misc]
         self.staged = [shard for written in in_order for shard in written.shards]
 
 
-def write_dataset(dataset: Any, destination: Destination, shard_bytes: int, compression: str | None) -> None:
-    final = destination.shard_folder(shard_bytes, compression)
-    sink = ShardfeedDatasink(dataclasses.replace(final, path=join(destination.work, "attempts")))
+def write_dataset(dataset: Any, destination: Destination) -> None:
+    sink = ShardfeedDatasink(
+        dataclasses.replace(destination.shard_folder, path=join(destination.work, "attempts"))
+    )
     options = dataset.context.execution_options
     before, options.preserve_order = options.preserve_order, True
     try:
@@ -57,4 +59,4 @@ def write_dataset(dataset: Any, destination: Destination, shard_bytes: int, comp
         raise error.cause if isinstance(error.cause, ShardfeedError) else error from None
     finally:
         options.preserve_order = before
-    assemble(destination, final, sink.staged, RayExecutor())
+    assemble(destination, sink.staged, Manifest({}), RayExecutor(), "blocks")

@@ -13,7 +13,7 @@ from ray.data import Datasource, ReadTask
 from ray.data.block import BlockMetadata
 
 from .._base.units import MiB
-from .._dataset.records import Records
+from .._schema.rows import Rows
 from .blocks import read_block
 
 _BLOCK_BYTES = 32 * MiB
@@ -26,7 +26,7 @@ _SAMPLE_RECORDS = 8
 class ShardfeedDatasource(Datasource):  # type: ignore[misc]
     """Tasks are ranges of records, so one large file spreads over a cluster as well as many small ones."""
 
-    def __init__(self, records: Records) -> None:
+    def __init__(self, records: Rows) -> None:
         super().__init__()
         # One copy for all tasks, since it lists every shard.
         self._records, self._count = ray.put(records), len(records)
@@ -36,7 +36,7 @@ class ShardfeedDatasource(Datasource):  # type: ignore[misc]
         sample = read_block(records, spots)
         self._schema = sample.schema
         self._row_bytes = max(sample.nbytes // max(len(spots), 1), 1)  # Images grow when they are decoded.
-        self._work_bytes = max(self._row_bytes, records.record_bytes)
+        self._work_bytes = max(self._row_bytes, records.footprint.row_bytes)
 
     def worthwhile_tasks(self) -> int:
         size, cores = self._count * self._work_bytes, int(ray.cluster_resources().get("CPU", 1))

@@ -17,11 +17,11 @@ from .._base.magic import MAGIC_BYTES, format_of
 from .._schema.dtypes import as_dtype, dtype_name
 from .._schema.specs import Schema, Sparse, Spec, sparse_spec, spec_for
 from .._storage.files import File
-from .base import JOB_BYTES, Source, SourceRows, fingerprint_of
+from .base import Source, SourceRows, fingerprint_of, job_spans
 from .builder import Builder
 from .npy import NpyArray, open_npy, open_npz
 from .sparse import CsrRows, is_sparse_npz, sparse_from_npz
-from .values import BadValue, array_column, fields, is_scipy_sparse, is_table_part, text_column
+from .values import BadValue, array_column, as_numpy, fields, is_scipy_sparse, is_table_part, text_column
 
 
 class _Column:
@@ -44,7 +44,7 @@ class _Column:
             self.row_bytes = array.row_bytes
             return
         known = isinstance(array.dtype, np.dtype)  # A tensor of another library shows its type when sliced.
-        sample = np.zeros((0, *array.shape[1:]), array.dtype) if known else np.asarray(array[0:1])
+        sample = np.zeros((0, *array.shape[1:]), array.dtype) if known else np.asarray(as_numpy(array[0:1]))
         self.row_bytes = math.prod(array.shape[1:]) * sample.itemsize
         self.paths = {
             "/".join(path if bare and path else (name, *path)): path for path in fields(sample.dtype)
@@ -56,6 +56,13 @@ class _Column:
         if dtype.kind == "O":  # h5py's strings, which it gives as bytes.
             return spec_for(_h5py_string(dtype) or bytes, sample.shape[1:])
         return spec_for(dtype, sample.shape[1:])
+
+    def size(self, start: int, stop: int) -> int:
+        return (
+            self.array.size(start, stop)
+            if isinstance(self.array, CsrRows)
+            else self.row_bytes * (stop - start)
+        )
 
     def fetch(self, start: int, stop: int) -> Any:
         values = self.array[start:stop]
@@ -102,6 +109,9 @@ class _Built:
             self._rows.columns[name] = RaggedArray(text_column([], bytes), np.zeros(self.rows + 1, np.int64))
         self.row_bytes = sum(map(column_bytes, self._rows.columns.values())) // max(self.rows, 1)
         self.present = self._rows.present
+
+    def size(self, start: int, stop: int) -> int:
+        return sum(map(column_bytes, self.fetch(start, stop).values()))
 
     def fetch(self, start: int, stop: int) -> Any:
         return {name: column[start:stop] for name, column in self._rows.columns.items()}
@@ -179,12 +189,11 @@ class ArraySource(Source):
         while start < stop:
             number = int(self._first_rows.searchsorted(start, "right")) - 1
             part, first = self._parts[number], int(self._first_rows[number])
-            step = max(JOB_BYTES // (sum(column.row_bytes for column in part) + 32), 1)
-            end = min(start + step, stop, int(self._first_rows[number + 1]))
-            early = [
-                None if column.thread_safe else column.fetch(start - first, end - first) for column in part
-            ]
-            yield functools.partial(self._rows, part, early, start - first, end - first)
+            end = min(stop, int(self._first_rows[number + 1]))
+            row_bytes = sum(column.row_bytes for column in part)
+            for span in job_spans(start - first, end - first, row_bytes, functools.partial(_size, part)):
+                early = [None if column.thread_safe else column.fetch(*span) for column in part]
+                yield functools.partial(self._rows, part, early, *span)
             start = end
 
     def _rows(self, part: list[_Column | _Built], early: list[Any], start: int, stop: int) -> SourceRows:
@@ -200,6 +209,10 @@ class ArraySource(Source):
         for column in (column for part in self._parts for column in part):
             if isinstance(column.array, NpyArray | CsrRows):
                 column.array.check()
+
+
+def _size(part: list[_Column | _Built], start: int, stop: int) -> int:
+    return sum(column.size(start, stop) for column in part)
 
 
 def _expect_alike(first_where: str, first: Schema, where: str, schema: Schema) -> None:

@@ -9,9 +9,10 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from .._arrays import Array, Batch
+from .._base.errors import UsageError
 from .._base.units import MiB
 from .._schema.specs import Schema
-from .._storage.files import File, StorageOptions
+from .._storage.files import File, StorageOptions, Store
 
 if TYPE_CHECKING:
     from .._core import Frames
@@ -48,6 +49,18 @@ class SourceContext:
     progress: bool | None = None
     # The conversion itself selects and casts. A source may use `select` to leave columns unread.
     select: tuple[str, ...] | None = None
+    split: str | None = None
+    destination: str = ""  # If it lies inside the source's folder, it is no part of the source.
+
+    def refuse_split(self, source: str) -> None:
+        if self.split is not None:
+            raise UsageError(
+                f"split={self.split!r} picks files from a folder, and {source} has no such parts."
+            )
+
+    def is_written(self, store: Store, path: str) -> bool:
+        """Whether the path lies in the destination."""
+        return bool(self.destination) and f"{store.absolute(path)}/".startswith(f"{self.destination}/")
 
 
 class Source(ABC):
@@ -88,6 +101,19 @@ class SourceOptions(ABC):
 
     @abstractmethod
     def to_source(self, context: SourceContext) -> Source: ...
+
+
+def job_spans(
+    start: int, stop: int, row_bytes: int, size: Callable[[int, int], int]
+) -> Iterator[tuple[int, int]]:
+    """Stretches of about `JOB_BYTES` at the mean `row_bytes`, and shorter where `size` finds the rows larger."""
+    longest = step = max(JOB_BYTES // (row_bytes + 32), 1)
+    while start < stop:
+        step = min(2 * step, longest, stop - start)
+        while step > 1 and size(start, start + step) > 2 * JOB_BYTES:
+            step //= 2
+        yield start, start + step
+        start += step
 
 
 def fingerprint_of(files: Iterable[File], *options: Any) -> str:

@@ -15,9 +15,11 @@ from .._schema.cast import cast_column
 from .._schema.dtypes import DType, dtype_name, is_string
 from .._schema.specs import Schema, Spec, VarLen, nullable_spec, sparse_spec, spec_for
 from .base import SourceRows
+from .declared import Declared, stored_type
 from .values import (
     BadValue,
     array_column,
+    as_numpy,
     checked_rows,
     flattened,
     is_scipy_sparse,
@@ -75,10 +77,11 @@ class _Feature:
 class Builder:
     """A record or batch that is refused leaves the builder as it was."""
 
-    def __init__(self, cast: Mapping[str, DType] | None = None) -> None:
+    def __init__(self, declared: Declared | None = None) -> None:
         self.count = 0
         self.pending_bytes = 0
-        self._cast = cast or {}
+        self._declared = declared = declared or Declared()
+        self._checked = bool(declared.codecs or declared.class_names)
         self._features: dict[str, _Feature] = {}
         self._pending: list[dict[str, Any]] = []
 
@@ -87,7 +90,14 @@ class Builder:
         return len(self._pending)
 
     def schema(self) -> Schema:
-        return {name: feature.spec(name) for name, feature in self._features.items()}
+        learnt = {name: feature.spec(name) for name, feature in self._features.items()}
+        return learnt | {name: codec.spec for name, codec in self._declared.codecs.items()}
+
+    def untyped(self) -> list[str]:
+        """The features that have had no value."""
+        return [
+            n for n, seen in self._features.items() if seen.dtype is None and n not in self._declared.codecs
+        ]
 
     def is_loose(self, name: str) -> bool:
         return self._features[name].loose
@@ -99,9 +109,22 @@ class Builder:
                 f"Record {self.count} is a {type(record).__name__}, but a record is a dict of features."
             )
         values, features, size = {}, {}, 0
-        for name, given in flattened(record).items():
+        record = flattened(record)
+        record |= {name: None for name in self._declared.codecs if name not in record}
+        for name, given in record.items():
             try:
-                features[name], value = self._admit(name, _record_value(given))
+                value = _record_value(self._declared.value(name, given) if self._checked else given)
+                if self._checked:
+                    self._declared.expect_shape(
+                        name, value and value.shape, isinstance(value and value.data, SparseArray)
+                    )
+                    if (
+                        value is None
+                        and name not in self._declared.codecs
+                        and self._declared.existing is not None
+                    ):
+                        continue
+                features[name], value = self._admit(name, value)
             except BadValue as error:
                 raise SchemaError(f"{name!r} in record {self.count}: {error}") from None
             if value is not None:
@@ -130,7 +153,7 @@ class Builder:
         rows, features, lengths = SourceRows(), {}, {}
         for name, given in flattened(batch).items():
             try:
-                column, present, loose = _batch_column(name, given)
+                column, present, loose = self._declared_column(name, given)
                 lengths[name] = len(present if column is None else column)
                 if column is not None:
                     features[name], rows.columns[name] = self._admit_column(name, column, present, loose)
@@ -147,9 +170,27 @@ class Builder:
                 f"The batch from record {self.count} has features of different lengths: {lengths}."
             )
         count = next(iter(lengths.values()))
+        for name in self._declared.codecs.keys() - rows.columns.keys():
+            if count and not self._declared.may_be_absent(name):
+                raise SchemaError(
+                    f"{name!r} is declared, but the batch from record {self.count} has no values of it."
+                )
         if count or not self.count:
             self._accept(features, count)
         return rows, count
+
+    def _declared_column(self, name: str, given: Any) -> tuple[Any, Any, bool]:
+        declared = self._declared
+        if not self._checked:
+            return _batch_column(name, given)
+        listed = isinstance(given, list | tuple)
+        column, present, loose = _batch_column(
+            name, [declared.value(name, v) for v in given] if listed else given
+        )
+        if column is not None:
+            column = column if listed else declared.column(name, column, present)
+            declared.expect_shapes(name, column, present)
+        return column, present, loose
 
     def _accept(self, features: dict[str, _Feature], count: int) -> None:
         if features.keys() != self._features.keys():
@@ -168,8 +209,11 @@ class Builder:
         feature = self._features.get(name) or _Feature(length_varies=self.count > 0)
         if value is None:
             return dataclasses.replace(feature, length_varies=True), None
-        if name in self._cast:
-            value = _converted(value, self._cast[name], exact=False)
+        if name in self._declared.cast:
+            value = _converted(value, self._declared.cast[name], exact=False)
+        if feature.dtype is None and name in self._declared.codecs:
+            dtype, sparse = stored_type(self._declared.codecs[name]), isinstance(value.data, SparseArray)
+            feature = _Feature(dtype, value.shape, sparse, False, feature.length_varies)
         sparse = isinstance(value.data, SparseArray)
         if feature.dtype is None:
             return _Feature(value.dtype, value.shape, sparse, value.loose, feature.length_varies), value
@@ -272,7 +316,9 @@ def _batch_column(name: str, given: Any) -> tuple[Any, Any, bool]:
         return checked_rows(given), None, False
     if is_scipy_sparse(given):
         return sparse_rows(given), None, False
-    if isinstance(given, str | bytes) or (not isinstance(given, list | tuple) and np.ndim(given) == 0):
+    if isinstance(given, str | bytes) or (
+        not isinstance(given, list | tuple) and np.ndim(given := as_numpy(given)) == 0
+    ):
         raise BadValue("it is a single value, but a batch has one for each record.")
     try:
         if not isinstance(given, list | tuple):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import contextlib
+import lzma
 import math
 import os
 import struct
@@ -144,6 +145,10 @@ def _zip_errors(name: str) -> Iterator[None]:
         NotImplementedError,
         RuntimeError,
         struct.error,
+        OSError,
+        ValueError,
+        OverflowError,
+        lzma.LZMAError,
     ) as error:
         raise _damaged(name, str(error) or "it is cut short") from None
 
@@ -168,8 +173,19 @@ class NpyArray:
             )
             self.dtype: np.dtype[Any] = np.lib.format.descr_to_dtype(header["descr"])
             self.shape: tuple[int, ...] = tuple(map(int, header["shape"]))
+            if min(self.shape, default=0) < 0:
+                raise ValueError(f"its shape is {self.shape}")
             self._fortran = bool(header["fortran_order"]) and len(self.shape) > 1
-        except (ValueError, SyntaxError, KeyError, TypeError, IndexError) as error:
+        except (
+            ValueError,
+            SyntaxError,
+            KeyError,
+            TypeError,
+            IndexError,
+            RecursionError,
+            MemoryError,
+            OverflowError,
+        ) as error:
             raise _damaged(self.name, f"its header is damaged ({error})") from None
         if isinstance(content, _Compressed):
             content.release()
@@ -241,13 +257,17 @@ def open_npy(file: File) -> NpyArray:
 def open_npz(file: File) -> dict[str, NpyArray]:
     arrays = {}
     with _zip_errors(file.path), file.open() as stream:
-        for member in zipfile.ZipFile(stream).infolist():
+        archive = zipfile.ZipFile(stream)
+        for member in archive.infolist():
             key = member.filename.removesuffix(".npy")
             name = f"{key!r} in {file.path}"
             if key == member.filename:
                 raise SourceError(
                     f"{file.path} is a zip archive with {key!r} in it, not an .npz. Unpack it first."
                 )
+            if key in arrays or not 0 <= member.header_offset <= file.size - member.compress_size:
+                raise _damaged(name, "the archive's directory is damaged")
+            archive.open(member).close()  # It checks the member's own header against the directory.
             if member.compress_type != zipfile.ZIP_STORED or member.flag_bits & 1:
                 arrays[key] = NpyArray(_Compressed(name, file, member.filename, member.file_size))
                 continue
@@ -255,4 +275,11 @@ def open_npz(file: File) -> dict[str, NpyArray]:
             lengths = struct.unpack("<HH", file.read(member.header_offset + 26, 4))
             start = member.header_offset + 30 + sum(lengths)
             arrays[key] = NpyArray(_Plain(name, file, start, member.file_size, member.CRC))
+        # A damaged length in the directory makes it swallow the entries that follow.
+        ending = file.read(max(file.size - 22, 0), 22)
+        if format_of(ending) == "zip" and struct.unpack_from("<H", ending, 10)[0] not in (
+            len(arrays),
+            0xFFFF,
+        ):
+            raise _damaged(file.path, "the archive's directory is damaged")
     return arrays

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from .._arrays import SparseArray
+from .._arrays import Array, SparseArray
 from .._base.errors import SourceError, require
 from .._base.units import MiB, format_bytes
 from .._storage.files import File
@@ -26,7 +26,7 @@ class CsrRows:
         self._parts, self.shape, self.dtype, self._label = (indptr, indices, data), shape, data.dtype, label
         self.row_bytes = 8 + (8 + data.dtype.itemsize) * int(indices.shape[0]) // max(shape[0], 1)
         self.seekable = self.thread_safe = all(getattr(part, "seekable", True) for part in self._parts)
-        self._last_end = 0, 0  # A row and its start, so that a compressed `indptr` is never read backwards.
+        self._held = 0, np.zeros(0, np.int64)  # Of a compressed `indptr`, which is never read backwards.
         if indptr.shape != (shape[0] + 1,) or indices.shape != data.shape:
             raise self._inconsistent()
 
@@ -42,16 +42,24 @@ class CsrRows:
     def _inconsistent(self) -> SourceError:
         return SourceError(f"{self._label} is not a valid CSR matrix of shape {self.shape}. Save it again.")
 
+    def _offsets(self, start: int, stop: int) -> Array:
+        indptr, (first, held) = self._parts[0], self._held
+        if self.seekable:
+            return np.asarray(indptr[start : stop + 1], np.int64)
+        held = held[start - first :] if start >= first else held[:0]
+        if start + len(held) <= stop:
+            held = np.concatenate([held, indptr[start + len(held) : stop + 1].astype(np.int64)])
+        self._held = start, held
+        return held[: stop + 1 - start]
+
+    def size(self, start: int, stop: int) -> int:
+        offsets = self._offsets(start, stop)
+        return int(offsets[-1] - offsets[0]) * (8 + int(self.dtype.itemsize))
+
     def __getitem__(self, rows: slice) -> SparseArray:
-        indptr, indices, data = self._parts
-        if not self.seekable and rows.start == self._last_end[0] > 0:
-            offsets = np.concatenate([[self._last_end[1]], indptr[rows.start + 1 : rows.stop + 1]]).astype(
-                np.int64
-            )
-        else:
-            offsets = indptr[rows.start : rows.stop + 1].astype(np.int64)
+        _, indices, data = self._parts
+        offsets = self._offsets(rows.start, rows.stop)
         first, end = int(offsets[0]), int(offsets[-1])
-        self._last_end = rows.stop, end
         if first < 0 or end > indices.shape[0] or (np.diff(offsets) < 0).any():
             raise self._inconsistent()
         columns = indices[first:end].astype(np.int64)

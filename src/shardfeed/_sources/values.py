@@ -10,6 +10,7 @@ import numpy as np
 
 from .._arrays import Array, BytesArray, RaggedArray, SparseArray, offsets_of
 from .._base.errors import SourceError
+from .._schema.dtypes import as_dtype
 
 
 class BadValue(Exception):
@@ -112,11 +113,30 @@ def sparse_rows(matrix: Any) -> SparseArray:
     )
 
 
+def as_numpy(value: Any) -> Any:
+    """A PyTorch tensor as an array, wherever it lies and whether or not NumPy has its type. Others stay."""
+    torch = sys.modules.get("torch")
+    if torch is None or not isinstance(value, torch.Tensor):
+        return value
+    tensor, name = value.detach().cpu(), str(value.dtype).removeprefix("torch.")
+    if not name.startswith(("bfloat", "float8_")):
+        return tensor.numpy(force=True)
+    return tensor.view(torch.int16 if tensor.element_size() == 2 else torch.int8).numpy().view(as_dtype(name))
+
+
+def as_record(item: Any) -> Any:
+    """Datasets of other libraries give tuples. A pair is `x` and `y`, and longer ones go on `y1`, `y2`."""
+    if not isinstance(item, tuple):
+        return item
+    names = getattr(item, "_fields", None) or ["x", "y", *(f"y{n}" for n in range(1, len(item) - 1))]
+    return dict(zip(names, item, strict=False))
+
+
 def array_column(values: Any) -> Any:
     """An array of numbers in native byte order, or one of strings as a `BytesArray`."""
     if np.ma.is_masked(values) if "numpy.ma" in sys.modules else False:
         raise BadValue("it has masked values. Call .filled(), and store the mask as a feature of its own.")
-    array = np.asarray(values)
+    array = np.asarray(as_numpy(values))
     if array.dtype.kind in "SU":
         return _fixed_width_strings(array)
     if array.dtype.kind in "OT":
@@ -162,6 +182,8 @@ def list_array(values: list[Any] | tuple[Any, ...]) -> tuple[Any, bool]:
     """Nested lists as one array, and whether its numbers were Python's, which have no width of their own."""
     try:
         kinds = set(map(type, values))
+        if any(hasattr(kind, "detach") for kind in kinds):
+            kinds = set(map(type, values := [as_numpy(value) for value in values]))
         if any(issubclass(kind, np.ndarray) for kind in kinds):
             arrays = [
                 np.ma.asarray(item) if isinstance(item, np.ndarray) else np.ma.array(item) for item in values

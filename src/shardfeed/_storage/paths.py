@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from .._base.errors import SourceError, UsageError
 from .files import File, PathLike, StorageOptions, Store, is_url
 from .local import LocalStore
+from .names import is_litter
 
 
 def store_for(path: PathLike, storage_options: StorageOptions = None) -> tuple[Store, str]:
@@ -39,13 +40,18 @@ def natural_key(path: str) -> tuple[list[Any], str]:
 
 def is_hidden(relative_path: str) -> bool:
     """Hadoop's `_SUCCESS` and `.crc` files, macOS's `._*`, and whatever is in a folder with such a name."""
-    return any(part.startswith((".", "_")) for part in relative_path.split("/"))
+    return "/_" in f"/{relative_path}" or is_litter(relative_path)
+
+
+def glob_of(store: Store, pattern: str) -> Sequence[str]:
+    """Brackets are common in names, so they are taken as they stand if nothing matches otherwise."""
+    return store.glob(pattern) or (store.glob(pattern.replace("[", "[[]")) if "[" in pattern else [])
 
 
 def matches(store: Store, path: str) -> list[str]:
     """What a pattern matches, in natural order, without hidden names unless it asks for those."""
     pattern = re.search(r"[*?[]", path) is not None
-    found = list(store.glob(path)) if pattern else []
+    found = list(glob_of(store, path)) if pattern else []
     if not is_hidden(path.rpartition("/")[2]):
         found = [match for match in found if not is_hidden(match.rstrip("/").rpartition("/")[2])]
     if not found:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-import functools
+import dataclasses
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
+from collections.abc import Iterable, Mapping, Sequence, Sized
+from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,22 +15,26 @@ from .._base.errors import SourceError, UsageError, no_such_feature, warn, whole
 from .._base.executor import Executor
 from .._base.progress import Progress
 from .._base.threads import Pool, thread_count
-from .._base.units import MiB, counted, parse_bytes
-from .._catalog.destination import Destination, refuse_existing
-from .._catalog.manifest import FORMAT_VERSION, MANIFEST, Manifest
-from .._dataset.dataset import Dataset, records_of
+from .._base.units import MiB, counted
+from .._catalog.destination import Destination, Target
+from .._catalog.manifest import FORMAT_VERSION, Manifest
+from .._dataset.dataset import Dataset
 from .._dataset.opening import open as open_dataset
-from .._schema.dtypes import DType
-from .._sources.base import SourceContext, fingerprint_of
-from .._sources.values import flattened
-from .._storage.files import PathLike, StorageOptions, Store, join
-from .._storage.paths import store_for
-from .._tfrecord.sink import DEFAULT_SHARD_BYTES, checked_compression
+from .._loading.options import Transform, transform_list
+from .._schema.codec import codec_of
+from .._schema.specs import Spec
+from .._sources.base import Source, SourceContext, fingerprint_of
+from .._sources.declared import Declared
+from .._sources.values import as_record, flattened
+from .._storage.files import PathLike, StorageOptions, join
+from .._tfrecord.sink import DEFAULT_SHARD_BYTES
 from .datasets import DatasetSource
+from .encoder import Encoder
 from .engines import executor_for
-from .plan import Encoder, Plan, Written
-from .recognize import recognize
-from .writer import Writer, checked_cast
+from .plan import Plan
+from .recognize import recognize, stored_records
+from .records import RecordWriter
+from .transformed import Transformed
 
 # Shuffling on disk takes two passes. The first writes runs of this size, each permuted in memory. The second
 # fills each window with a block from every stretch of those, and permutes again.
@@ -45,9 +50,14 @@ def convert(
     shuffle: bool = False,
     seed: int = 0,
     overwrite: bool = False,
+    append: bool = False,
     engine: str = "local",
     select: Sequence[str] | None = None,
+    split: str | None = None,
     cast: Mapping[str, Any] | None = None,
+    features: Mapping[str, Spec] | None = None,
+    class_names: Mapping[str, Sequence[str]] | None = None,
+    transform: Transform | Sequence[Transform] | None = None,
     threads: int | None = None,
     progress: bool | None = None,
     storage_options: StorageOptions = None,
@@ -55,20 +65,22 @@ def convert(
     """Write `source` to the folder `dest` as TFRecord shards of about `shard_bytes`, and open them.
 
     `source` is a path, glob or list of paths; a mapping of names to array-likes; a table; an iterable of
-    dicts; a Dataset; an `ImageFolder` or a `Csv`. Without `shuffle`, record `i` is row `i` of the source.
-    `select` names the features to keep, and `cast` maps features to the types to store them as.
+    dicts, or anything with a length and indexing; a Dataset; an `ImageFolder` or a `Csv`.
+    Without `shuffle`, record `i` is row `i` of the source. `append` adds to the dataset in `dest`.
+    `select` names the features to read, and `split` the part of a folder. `transform(batch, rng)` changes them.
+    `cast` then gives the types to store features as, `features` their specs, and `class_names` their classes.
     After an interruption, the same call carries on from the finished shards.
     """
-    context = SourceContext(storage_options, thread_count(threads), progress, checked_select(select))
     conversion = Conversion(
-        context,
-        parse_bytes("shard_bytes", shard_bytes),
-        checked_compression(compression),
-        whole_number("seed", seed, 0) if shuffle else None,
+        Target.of(dest, storage_options, shard_bytes, compression, overwrite, append),
+        SourceContext(storage_options, thread_count(threads), progress, checked_select(select), split),
+        Declared.of(cast, features, class_names),
         executor_for(engine),
-        checked_cast(cast),
+        bool(shuffle),
+        whole_number("seed", seed, 0) if shuffle or transform else 0,
+        transform_list(transform),
     )
-    dataset = conversion.run(source, dest, overwrite)
+    dataset = conversion.run(source)
     if conversion.skipped:
         warn("\n  ".join([f"Skipped {counted(len(conversion.skipped), 'row')}:", *conversion.skipped]))
     return dataset
@@ -85,134 +97,168 @@ def checked_select(select: Sequence[str] | None) -> tuple[str, ...] | None:
 class Conversion:
     """The checked options of one conversion and, once it has run, what a summary needs."""
 
+    target: Target
     context: SourceContext
-    shard_bytes: int
-    compression: str | None
-    seed: int | None  # None for no shuffle.
+    declared: Declared
     executor: Executor
-    cast: Mapping[str, DType]
+    shuffle: bool
+    seed: int
+    transforms: Sequence[Transform] = ()
     skipped: list[str] = field(default_factory=list)
     resumed: int = 0
+    records_before: int = 0
 
-    def run(self, given: Any, dest: PathLike, overwrite: bool) -> Dataset:
-        store, folder = store_for(dest, self.context.storage_options)
-        refuse_existing(store, folder, overwrite)  # Before a survey of the source that may take long.
+    def run(self, given: Any) -> Dataset:
+        target = self.target
+        target.refuse_existing()  # Before a survey of the source that may take long.
         try:
-            self._convert(given, store, folder, overwrite)
+            context = dataclasses.replace(self.context, destination=target.store.absolute(target.folder))
+            self._convert(recognize(given, context, {} if self.transforms else self.declared.features))
         finally:
             _core.empty_pool()
-        return open_dataset(folder, storage_options=self.context.storage_options)
+        return open_dataset(target.folder, storage_options=self.context.storage_options)
 
-    def _convert(self, given: Any, store: Store, folder: str, overwrite: bool) -> None:
-        source = recognize(given, self.context)
-        if source is None and not self.executor.local:
-            raise UsageError("An iterable can only be consumed in one process. Use engine='local' for it.")
-        if source is None and self.seed is None:
-            self._write_records(given, folder, self.shard_bytes, self.compression, overwrite)
-            return
-        encoder = None if source is None else Encoder(source, self.context.select, self.cast)
-        plan = None
-        if encoder is not None and encoder.source.fingerprint is not None:
-            options = (
-                self.shard_bytes,
-                self.compression,
-                self.seed,
-                encoder.schema,
-                dict(encoder.source.class_names),
-            )
-            plan = fingerprint_of([], FORMAT_VERSION, encoder.source.fingerprint, *options)
-        with Destination(store, folder, overwrite, plan) as destination:
-            if destination.complete:
+    def _convert(self, source: Source | Iterable[Any]) -> None:
+        if not self.executor.local and not isinstance(source, Source):
+            raise UsageError("An iterable can only be consumed in one process.", "Use engine='local' for it.")
+        if not self.executor.local and self.transforms:
+            advice = "Use engine='local', or map_batches between shardfeed.ray's read and write."
+            raise UsageError("A conversion with a transform runs in one process.", advice)
+        first = Declared() if self.transforms else self.declared
+        encoder = Encoder(source, self.context.select, first) if isinstance(source, Source) else None
+        plan = None if self.transforms or encoder is None else self._fingerprint(encoder)
+        copied = isinstance(source, DatasetSource) and not self.transforms
+        features = (self.declared if copied else self.declared.for_writing()).features
+        with Destination(self.target, plan, features) as final:
+            if final.complete:
                 return
-            if encoder is None:
-                self._write_records(given, join(destination.work, "records"), _RUN_BYTES, None, False)
-                encoder = self._reread(join(destination.work, "records"), None)
-            if self.seed is not None:
-                runs = join(destination.work, "runs")
-                if store.file(join(runs, MANIFEST)) is None:
-                    with Destination(store, runs, False, plan) as first_pass:
-                        self._write(encoder, first_pass, _RUN_BYTES, None, self.seed, destination)
+            self.records_before = final.base.records if final.base else 0
+            if not isinstance(source, Source):
+                base = None if self.transforms else final.base
+                with self._pass(final, "records", last=not (self.shuffle or self.transforms)) as destination:
+                    self._write_records(source, destination, first, base)
+                if destination is final:
+                    return
+                encoder = self._reread(destination)
+            assert encoder is not None
+            if self.transforms:
+                with self._pass(final, "transformed", last=not self.shuffle) as destination:
+                    self._write_transformed(encoder, destination, final.base)
+                if destination is final:
+                    return
+                encoder = self._reread(destination)
+            if final.base is not None:
+                encoder.append_to(final.base, final.name)
+            if self.shuffle:
+                runs = Destination(self._aside(final, "runs"), plan)
+                if runs.target.manifest() is None:
+                    with runs:
+                        self._write(encoder, runs, final)
                 encoder = self._reread(runs, self.seed)
-            self._write(encoder, destination, self.shard_bytes, self.compression, None, destination)
+            self._write(encoder, final, final)
 
-    def _reread(self, folder: str, seed: int | None) -> Encoder:
-        records = records_of(open_dataset(folder, storage_options=self.context.storage_options))
-        return Encoder(DatasetSource(records, None, seed), None, {})
-
-    def _write(
-        self,
-        encoder: Encoder,
-        destination: Destination,
-        shard_bytes: int,
-        compression: str | None,
-        permute_seed: int | None,
-        final: Destination,
-    ) -> None:
-        source, done = encoder.source, destination.receipts()
-        rows_per_shard = max(math.floor(shard_bytes / max(encoder.record_bytes(), 1)), 1)
-        plan = Plan(encoder, destination.shard_folder(shard_bytes, compression), rows_per_shard, permute_seed)
-        self.resumed += len(done)
-        todo = [number for number in range(plan.shards) if number not in done]
-        label = "Shuffling" if self.seed is not None and permute_seed is None else "Converting"
-        with Progress(
-            label, sum(len(plan.rows_of(number)) for number in todo), show=self.context.progress
-        ) as bar:
-            for number, entry, skipped in self._execute(plan, todo, bar):
-                destination.save_receipt(number, entry, skipped)
-                done[number] = entry, skipped
-        source.check()
-        self.skipped = final.note_skipped([row for number in range(plan.shards) for row in done[number][1]])
-        class_names = {
-            name: classes for name, classes in source.class_names.items() if name in encoder.schema
-        }
-        entries, shuffled = [done[number][0] for number in range(plan.shards)], self.seed is not None
-        destination.commit(
-            Manifest(
-                encoder.schema, entries, compression, class_names, shuffled, source.opaque, source.sampled
-            )
+    def _fingerprint(self, encoder: Encoder) -> str | None:
+        if encoder.source.fingerprint is None:
+            return None
+        target, seed = self.target, self.seed if self.shuffle else None
+        options: list[object] = [
+            target.shard_bytes,
+            target.compression,
+            seed,
+            encoder.schema,
+            dict(encoder.source.class_names),
+        ]
+        options += (
+            [(target.append, encoder.class_names)] if target.append or self.declared.class_names else []
         )
+        return fingerprint_of([], FORMAT_VERSION, encoder.source.fingerprint, *options)
 
-    def _execute(self, plan: Plan, numbers: list[int], bar: Progress) -> Iterator[Written]:
-        if self.executor.local:
-            with Pool(self.context.threads) as pool:
-                for number in numbers:
-                    yield plan.write(number, pool, bar.advance)
-            return
-        groups = [[number] for number in numbers] if plan.encoder.source.seekable else [numbers]
-        for group in self.executor.run(functools.partial(plan.write_all, group) for group in groups):
-            for written in group:
-                bar.advance(len(plan.rows_of(written.number)))
-                yield written
+    def _aside(self, final: Destination, name: str) -> Target:
+        return Target(final.store, join(final.work, name), _RUN_BYTES)
+
+    def _pass(self, final: Destination, name: str, last: bool) -> AbstractContextManager[Destination]:
+        return nullcontext(final) if last else Destination(self._aside(final, name), None)
+
+    def _reread(self, written: Destination, seed: int | None = None) -> Encoder:
+        records = stored_records([written.folder], SourceContext(self.context.storage_options), {})
+        return Encoder(DatasetSource(records, None, seed), None, Declared())
+
+    def _write(self, encoder: Encoder, destination: Destination, final: Destination) -> None:
+        source, done, folder = encoder.source, destination.receipts(), destination.shard_folder
+        piece_rows = max(math.floor(folder.shard_bytes / max(encoder.record_bytes(), 1)), 1)
+        plan = Plan(encoder, folder, piece_rows, None if destination is final else self.seed)
+        self.resumed += len(done.entries)
+        label = "Shuffling" if self.shuffle and destination is final else "Converting"
+        with Progress(
+            label, len(plan.rows_of(done.next_piece, plan.pieces)), show=self.context.progress
+        ) as bar:
+            if self.executor.local:
+                results = plan.write(done, self.context.threads, bar.advance)
+            else:
+                results = plan.spread(done, self.executor, join(destination.work, "uneven"))
+            entries, skipped, piece = list(done.entries), list(done.skipped), done.next_piece
+            with closing(results):
+                for written in results:
+                    bar.advance(0 if self.executor.local else len(plan.rows_of(piece, written.next_piece)))
+                    destination.save_receipts(len(entries), written)
+                    entries += written.entries
+                    skipped += written.skipped
+                    piece = written.next_piece
+        source.check()
+        self.skipped = final.note_skipped(skipped or self.skipped)
+        facts = encoder.class_names, self.shuffle, source.opaque, source.sampled
+        destination.commit(Manifest(encoder.schema, entries, folder.compression, *facts))
 
     def _write_records(
-        self, records: Iterable[Any], folder: str, shard_bytes: int, compression: str | None, overwrite: bool
+        self, records: Iterable[Any], destination: Destination, declared: Declared, base: Manifest | None
     ) -> None:
         context, seen = self.context, dict[str, None]()
-        writer = Writer(
-            folder,
-            shard_bytes=shard_bytes,
-            compression=compression,
-            overwrite=overwrite,
-            cast=self.cast,
-            threads=context.threads,
-            storage_options=context.storage_options,
-        )
         with (
-            writer,
+            Pool(context.threads) as pool,
+            RecordWriter(destination.shard_folder, pool, declared, base) as writer,
             Progress(
                 "Converting", len(records) if isinstance(records, Sized) else None, show=context.progress
             ) as bar,
         ):
             pending = iter(records)
             if not (first := list(itertools.islice(pending, 1))) and not isinstance(records, Sized):
-                raise SourceError("The iterable gave no records. A generator can be consumed only once.")
+                raise SourceError("The iterable gave no records.", "A generator can be consumed only once.")
             for record in itertools.chain(first, pending):
+                record = as_record(record)
                 if context.select is not None and isinstance(record, Mapping):
                     features = flattened(record)
                     seen |= dict.fromkeys(features)
                     record = {name: features[name] for name in context.select if name in features}
-                writer.write(record)
+                writer.accept(record)
+                if writer.is_full:
+                    writer.flush()
                 bar.advance(1)
             for name in context.select or ():
                 if seen and name not in seen:
                     raise no_such_feature(name, seen, "the records")
+            destination.commit(manifest := writer.manifest())
+            writer.warn_of_unused(manifest)
+
+    def _write_transformed(self, encoder: Encoder, destination: Destination, base: Manifest | None) -> None:
+        transformed, context = Transformed(encoder, self.transforms, self.seed), self.context
+        with (
+            Pool(context.threads) as pool,
+            Progress("Converting", encoder.source.rows, show=context.progress) as bar,
+        ):
+            batches = transformed.batches(pool, bar.advance)
+            first = list(itertools.islice(batches, 1))
+            declared = transformed.declared(self.declared, first[0][1]) if first else self.declared
+            with RecordWriter(destination.shard_folder, pool, declared, base) as writer:
+                for batch, stored in itertools.chain(first, batches):
+                    # A picture goes back to its bytes only if it is to be stored as a picture.
+                    kept = [
+                        n
+                        for n in stored
+                        if n in declared.features and codec_of(declared.features[n]).item.media
+                    ]
+                    writer.accept_batch(batch | {name: stored[name] for name in kept})
+                    writer.flush()
+                encoder.source.check()
+                self.skipped = transformed.skipped
+                destination.commit(manifest := writer.manifest())
+                writer.warn_of_unused(manifest)

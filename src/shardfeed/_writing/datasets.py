@@ -18,7 +18,7 @@ from .._loading.supply import Window
 from .._order.order import EXACT, Order
 from .._schema.dtypes import key_bytes
 from .._schema.specs import shape_keys, stored_keys
-from .._sources.base import JOB_BYTES, Source, SourceRows, fingerprint_of
+from .._sources.base import Source, SourceRows, fingerprint_of, job_spans
 
 # These decide a shuffled conversion's bytes, so they are the same on every machine and store.
 _BUFFER_BYTES = 256 * MiB
@@ -64,11 +64,17 @@ class DatasetSource(Source):
         return self._records.record_bytes if self._keys is None else None
 
     def jobs(self, start: int, stop: int) -> Iterator[Callable[[], SourceRows]]:
-        step = max(JOB_BYTES // (self._records.record_bytes + 32), 1)
+        records = self._records
+
+        def size(first: int, end: int) -> int:
+            """A shuffled stretch is a fair sample, so the mean holds for it."""
+            return 0 if self._order else int(records.sizes(np.arange(first, end)).sum())
+
         while start < stop:
             window = self._window_at(start) if self._windowed else None
-            end = min(start + step, stop, window.stop if window else stop)
-            yield functools.partial(self._rows, np.arange(start, end), window)
+            end = min(stop, window.stop if window else stop)
+            for span in job_spans(start, end, records.record_bytes, size):
+                yield functools.partial(self._rows, np.arange(*span), window)
             start = end
 
     def _window_at(self, position: int) -> Window:

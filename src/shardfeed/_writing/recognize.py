@@ -2,64 +2,106 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from .._base.errors import SourceError, UsageError, listing
 from .._base.executor import Executor
-from .._base.magic import MAGIC_BYTES, format_of
-from .._catalog.destination import refuse_unfinished
+from .._base.magic import format_of
 from .._catalog.discover import discover
 from .._catalog.manifest import MANIFEST
 from .._catalog.opening import Opener
-from .._dataset.dataset import Dataset, records_of
-from .._dataset.opening import open_records
+from .._catalog.unfinished import refuse_unfinished
+from .._dataset.dataset import Dataset, rows_of
+from .._dataset.opening import open_records, with_features
+from .._dataset.records import Records
+from .._schema.specs import Schema
 from .._sources.arrays import ArraySource, joined_npy, open_numpy_files
 from .._sources.base import Source, SourceContext, SourceOptions, fingerprint_of
+from .._sources.finding import guarded, list_paths, source_files
 from .._sources.images import ImageFolder, looks_like_images
+from .._sources.images.names import looks_like_sounds
 from .._sources.tables import is_table, open_table, open_table_files, table_format
 from .._sources.values import flattened, is_group, is_scipy_sparse
-from .._storage.files import File
-from .._storage.paths import find_files, path_list, store_for
+from .._storage.files import File, join
+from .._storage.paths import path_list, store_for
 from .._tfrecord.indexing import IndexFolder
 from .._tfrecord.sniff import sniff
 from .datasets import DatasetSource
+from .views import ViewSource
 
-_NOTE = re.compile(
-    r"(readme|licen[sc]e|copying|notice|changelog)(\.(md|txt|rst))?|thumbs\.db|desktop\.ini", re.I
-)
+_NOT_FOR_CONVERT = ("hdf5", "riegeli", "sqlite", "bz2", "xz", "zstd", "lz4", "snappy")
+_LOAD = "Load it with {}, and pass the arrays to sf.convert."
+# What is not read, by the ending of its name.
+_OTHERS = {
+    r"pt|pth|ckpt": ("a PyTorch file", _LOAD.format("torch.load")),
+    r"safetensors": ("a safetensors file", _LOAD.format("safetensors.numpy.load_file")),
+    r"pkl|pickle|joblib": (
+        "a pickle, and loading one can run code",
+        "If you trust it, load it and convert that.",
+    ),
+    r"mat": ("a MATLAB file", _LOAD.format("scipy.io.loadmat")),
+    r"xls|ods": ("a spreadsheet of another kind than .xlsx", "Save it as .xlsx or CSV."),
+    r"feather": ("a Feather file of version 1", "Pass pyarrow.feather.read_table(path) to sf.convert."),
+    r"np[yz]\.\w+": ("a compressed NumPy file", "Unpack it first."),
+}
 
 
-def recognize(given: Any, context: SourceContext) -> Source | None:
-    """None for an iterable of records, whose length and schema show only as it is consumed."""
+def recognize(given: Any, context: SourceContext, features: Schema | None = None) -> Source | Iterable[Any]:
+    """An iterable's length and schema show only as it is consumed. `features` is for records that exist."""
     if isinstance(given, SourceOptions):
         return given.to_source(context)
-    if isinstance(given, Dataset):
-        return DatasetSource(records_of(given), context.select)
+    if isinstance(given, Iterator) and not is_table(given):
+        first = list(itertools.islice(given, 1))
+        given = [*first, *given] if _is_paths(first) else itertools.chain(first, given)
     if _is_paths(given):
-        return _from_paths(path_list(given), context)
+        return _from_paths(
+            path_list(sorted(given) if isinstance(given, set) else given), context, features or {}
+        )
+    context.refuse_split(f"a {type(given).__name__}")
+    if isinstance(given, Dataset):
+        if not isinstance(rows := rows_of(given), Records):
+            return ViewSource(rows, context.select)
+        return DatasetSource(with_features(rows, features) if features else rows, context.select)
     if is_table(given):
         return open_table(given, context)
     if isinstance(given, np.lib.npyio.NpzFile) and _is_streamable(given):
-        return _from_paths([given.zip.filename], context)  # type: ignore[union-attr, list-item]
+        return _from_paths([given.zip.filename], context, {})  # type: ignore[union-attr, list-item]
     if is_scipy_sparse(given) or (hasattr(given, "shape") and hasattr(given, "dtype")):
         return ArraySource("the array", [("the array", {"data": given})], context.select, bare=True)
     if is_group(given):
         return _from_mapping(flattened(given), context)
     if isinstance(given, Iterable):
-        return None
+        return given
+    if hasattr(given, "__len__") and hasattr(given, "__getitem__"):
+        return _Indexed(given)
     raise UsageError(
         f"Cannot convert a {type(given).__name__}. A source is a path, glob or list of paths, a mapping of names to "
-        "arrays, a table, an iterable of dicts, a Dataset, an sf.ImageFolder or an sf.Csv."
+        "arrays, a table, an iterable of dicts, anything with a length and indexing, a Dataset, an sf.ImageFolder "
+        "or an sf.Csv."
     )
 
 
+class _Indexed:
+    """Python would go on indexing until an IndexError, which many datasets never raise."""
+
+    def __init__(self, items: Any) -> None:
+        self._items = items
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    def __iter__(self) -> Iterator[Any]:
+        return (self._items[number] for number in range(len(self)))
+
+
 def _is_paths(value: Any) -> bool:
-    if isinstance(value, list | tuple):
+    if isinstance(value, list | tuple | set):
         return bool(value) and all(isinstance(item, str | os.PathLike) for item in value)
     return isinstance(value, str | os.PathLike)
 
@@ -71,11 +113,16 @@ def _is_streamable(archive: Any) -> bool:
 
 def _from_mapping(arrays: dict[str, Any], context: SourceContext) -> Source:
     """A value may be the path of an .npy file. A list of such paths is one array only if all values are paths."""
+    for name, value in arrays.items():
+        if isinstance(value, Dataset):
+            raise UsageError(
+                f"{name!r} is a Dataset, not an array.", "To add columns, convert ds.join({name: array})."
+            )
     only_paths = all(
-        _is_paths(value) and str(path_list(value)[0]).endswith(".npy") for value in arrays.values()
+        _is_paths(value) and path_list(value)[0].lower().endswith(".npy") for value in arrays.values()
     )
     files = {
-        name: find_files(value, context.storage_options)
+        name: source_files(value, context)
         for name, value in arrays.items()
         if only_paths or isinstance(value, str | os.PathLike)
     }
@@ -89,60 +136,90 @@ def _from_mapping(arrays: dict[str, Any], context: SourceContext) -> Source:
     return source
 
 
-def _from_paths(paths: Sequence[str], context: SourceContext) -> Source:
+def _from_paths(paths: Sequence[str], context: SourceContext, features: Schema) -> Source:
     places = [store_for(path, context.storage_options) for path in paths]
     name = listing((store.display(path) for store, path in places), 3)
     store, first = places[0]
     if store.file(first) is None and "*" not in first:
-        if store.file(f"{first.rstrip('/')}/{MANIFEST}") is not None or refuse_unfinished(store, first):
-            return _from_tfrecords(paths, context)
-        if len(paths) == 1 and (listed := store.list(first, recursive=True)) and looks_like_images(listed):
-            return ImageFolder(paths[0]).to_source(context)
-    found = find_files(paths, context.storage_options)
-    named = {store.display(path) for store, path in places}
-    files = [file for file in found if file.path in named or not _NOTE.fullmatch(file.name)] or found
-    if len(files) > 1 and looks_like_images({file.path: file for file in files}):
-        raise SourceError(
-            f"{name} are images. Convert the folder that holds them, or pass a list to sf.ImageFolder."
-        )
-    kinds: dict[str | None, list[File]] = {}
-    for file in files:
-        kinds.setdefault(kind := _kind(file), []).append(file)
-        if kind == "tfrecord":  # Opening knows which of the others belong beside such files.
-            return _from_tfrecords(paths, context)
+        if store.file(join(first, MANIFEST)) is not None or refuse_unfinished(store, first):
+            return DatasetSource(stored_records(paths, context, features), context.select)
+        if len(paths) == 1 and (media := _from_media(paths[0], store.list(first, recursive=True), context)):
+            return media
+    listed = list_paths(paths, context)
+    everything = {path: file for one in listed for path, file in one.files.items()}
+    by_name = {f"{number}/{file.name}": file for number, file in enumerate(everything.values())}
+    if len(paths) == 1 and (
+        media := _from_media(paths[0], by_name if listed[0].kind != "file" else {}, context)
+    ):
+        return media
+    if len(by_name) > 1 and (looks_like_images(by_name) or looks_like_sounds(by_name)):
+        advice = "Convert the folder that holds them, or put the pattern in quotes, or pass a list to sf.ImageFolder."
+        raise SourceError(f"{name} are {'sounds' if looks_like_sounds(by_name) else 'images'}.", advice)
+    known: dict[str, str | None] = {}
+    for file in everything.values():
+        if known.setdefault(file.path, _kind(file)) == "tfrecord":  # Opening knows what belongs beside those.
+            return DatasetSource(stored_records(paths, context, features), context.select)
+    files = guarded(listed, context)
+    kinds = {known[file.path]: file for file in reversed(files)}
     if None in kinds:
-        unknown = kinds[None][0]
-        known = sniff(unknown)
-        what = (
-            f"it is {known.other_format}. {known.advice}" if known.other_format else "its format is unknown."
-        )
-        raise SourceError(
-            f"Cannot convert {unknown.path}: {what if unknown.size else 'it is empty.'} shardfeed reads .npz, .npy, "
-            "CSV, TSV, JSON Lines, Parquet, Arrow, TFRecords and folders of images."
-        )
+        raise _unreadable(kinds[None])
     if len(kinds) > 1:
-        examples = listing(f"{group[0].path} ({kind})" for kind, group in kinds.items())
-        raise SourceError(f"{name} mixes formats: {examples}. Pick one, with a pattern such as '*.npy'.")
-    (kind,) = kinds
-    assert kind is not None
-    return (
-        open_numpy_files(name, files, context.select)
-        if kind in ("npy", "npz")
-        else open_table_files(files, kind, context)
-    )
+        examples = listing(f"{file.path} ({kind})" for kind, file in reversed(kinds.items()))
+        raise SourceError(f"{name} mixes formats: {examples}.", "Pick one, with a pattern such as '*.npy'.")
+    (kind,) = filter(None, kinds)
+    if kind == "tar":
+        from .._sources.tars import TarSource
+
+        return TarSource(name, files, context)
+    if kind in ("npy", "npz"):
+        return open_numpy_files(name, files, context.select)
+    return open_table_files(files, kind, context)
+
+
+def _from_media(path: str, files: dict[str, File] | None, context: SourceContext) -> Source | None:
+    if files and looks_like_sounds(files):
+        from .._sources.sounds import SoundSource
+
+        return SoundSource(path, context)
+    return ImageFolder(path).to_source(context) if files and looks_like_images(files) else None
 
 
 def _kind(file: File) -> str | None:
     if file.size and sniff(file).is_tfrecord:
         return "tfrecord"
-    magic = format_of(file.read(0, MAGIC_BYTES))
-    if magic == "npy":
-        return "npy"
-    if magic == "zip" and not file.name.lower().endswith((".xlsx", ".ods", ".zip")):
+    magic, name = format_of(file.read(0, 512)), file.name.lower()
+    if magic in ("npy", "tar"):
+        return magic
+    if magic == "lfs" or (magic == "zip" and name.endswith((".pt", ".pth", ".ckpt", ".ods"))):
+        return None
+    if re.search(r"\.(tar(\.(gz|bz2|xz))?|tgz)$", name):
+        return "tar"
+    if magic == "zip" and not name.endswith((".xlsx", ".xlsm", ".zip")):
         return "npz"
-    return "tfrecord" if ".tfrec" in file.name.lower() else table_format(file)
+    return "tfrecord" if ".tfrec" in name else table_format(file)
 
 
-def _from_tfrecords(paths: Sequence[str], context: SourceContext) -> Source:
+def _unreadable(file: File) -> SourceError:
+    """The advice that `sniff` has for readers would send the user back to `convert`."""
+    known = sniff(file)
+    what, advice = known.other_format or "of an unknown format", known.advice
+    if (magic := format_of(file.read(0, 512))) != "lfs":
+        named = (
+            other for ending, other in _OTHERS.items() if re.search(rf"\.({ending})$", file.name.lower())
+        )
+        what, advice = next(named, (what, advice if magic in _NOT_FOR_CONVERT else ""))
+    return SourceError(
+        f"Cannot convert {file.path}: it is {what if file.size else 'empty'}.",
+        advice
+        or "shardfeed reads .npz, .npy, CSV, TSV, JSON, text, .xlsx, Parquet, Arrow, WebDataset tars, TFRecords, "
+        "and folders of images or sounds. Name it for its format, or leave it out with a pattern.",
+    )
+
+
+def stored_records(paths: Sequence[str], context: SourceContext, features: Schema) -> Records:
     opener = Opener(IndexFolder.default(), executor=Executor(context.threads), progress=context.progress)
-    return DatasetSource(open_records(discover(paths, None, context.storage_options), opener), context.select)
+    discovery = discover(paths, context.split, context.storage_options)
+    store = store_for(paths[0], context.storage_options)[0]
+    outside = [found for found in discovery.files if not context.is_written(store, found.path)]
+    discovery.files = outside or discovery.files
+    return open_records(discovery, opener, features)

@@ -12,7 +12,7 @@ from .._base.errors import RowError, SchemaError
 from .._base.threads import Pool
 from .._schema.encode import encode
 from .._schema.specs import Schema
-from .._sources.base import JOB_BYTES, SourceRows
+from .._sources.base import JOB_BYTES, SourceRows, job_spans
 from .._tfrecord.sink import ShardEntry, ShardFolder, ShardSink
 
 Packed = tuple[Array, Array]  # Frames end to end, and where each starts and the last ends.
@@ -25,6 +25,10 @@ class ShardWriter:
         self.entries: list[ShardEntry] = []
         self._folder, self._pool, self._most_bytes, self._first = folder, pool, most_bytes, first
         self._sink: ShardSink | None = None
+
+    @property
+    def open_bytes(self) -> int:
+        return 0 if self._sink is None else self._sink.data_bytes
 
     def add(self, data: Array, offsets: Array) -> None:
         while len(offsets) > 1:
@@ -77,5 +81,11 @@ def encoding_jobs(schema: Schema, rows: SourceRows, count: int, first: int) -> I
         except RowError as error:
             raise SchemaError(f"Record {first + part.start + error.row}: {error.problem}") from None
 
-    step = max(JOB_BYTES * count // max(sum(map(column_bytes, rows.columns.values())), 1), 1)
-    return (functools.partial(encoded, slice(at, min(at + step, count))) for at in range(0, count, step))
+    def size(start: int, stop: int) -> int:
+        return sum(column_bytes(column[start:stop]) for column in rows.columns.values())
+
+    total = sum(map(column_bytes, rows.columns.values()))
+    spans = (
+        job_spans(0, count, total // max(count, 1), size) if total > JOB_BYTES else [(0, count)] * bool(count)
+    )
+    return (functools.partial(encoded, slice(*span)) for span in spans)

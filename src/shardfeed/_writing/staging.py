@@ -13,19 +13,19 @@ import numpy as np
 
 from .. import _core
 from .._arrays import Array, RaggedArray
-from .._base.errors import SourceError
+from .._base.errors import SchemaError, SourceError, listing
 from .._base.executor import Executor
-from .._base.threads import Pool, run_in_order
+from .._base.threads import Pool
 from .._catalog.destination import Destination
 from .._catalog.manifest import Manifest
-from .._catalog.merging import common_schema
+from .._catalog.merging import merged_spec, reads, specs_by_name
 from .._dataset.records import Records
 from .._order.selection import Span
 from .._schema.codec import codec_of
 from .._schema.dtypes import key_bytes
 from .._schema.lists import Lists
-from .._schema.rows import ROW_FAULTS
-from .._schema.specs import Raw, Schema, VarLen, expect_distinct_keys, shape_keys
+from .._schema.rows import ROW_FAULTS, Rows
+from .._schema.specs import Raw, Schema, VarLen, expect_distinct_keys, spec_for
 from .._sources.base import JOB_BYTES, SourceRows
 from .._storage.files import join
 from .._tfrecord.indexing import IndexFolder
@@ -41,7 +41,7 @@ class Staged(NamedTuple):
     folder: ShardFolder
     entry: ShardEntry
     schema: Schema
-    nulls: frozenset[str]  # The features that no row has.
+    nulls: frozenset[str] = frozenset()  # The features that no row has.
 
 
 def stage(staging: ShardFolder, blocks: Iterable[tuple[Schema, SourceRows]]) -> list[Staged]:
@@ -63,30 +63,49 @@ def _nulls(rows: SourceRows) -> frozenset[str]:
     return frozenset(name for name, present in rows.present.items() if not present.any())
 
 
-def assemble(destination: Destination, final: ShardFolder, staged: list[Staged], executor: Executor) -> None:
-    schema = common_schema([(shard.schema, shard.nulls) for shard in staged])
+def assemble(
+    destination: Destination, staged: list[Staged], facts: Manifest, executor: Executor, what: str
+) -> None:
+    """`facts` holds the class names, and the specs of features that no shard has a value of."""
+    schema = facts.schema | _common_schema(staged, what)
     expect_distinct_keys(schema)
     lacking = [shard for shard in staged if _shapes_lacking(shard, schema)]
     tasks = [functools.partial(_with_shapes, shard, schema) for shard in lacking]
     rewritten = dict(zip(map(id, lacking), executor.run(tasks), strict=True))
     staged = [new for shard in staged for new in rewritten.get(id(shard), [shard])]
-    moves = [functools.partial(_move, shard, final, number) for number, shard in enumerate(staged)]
-    entries = list(run_in_order(moves, final.store.cost.requests))
-    destination.commit(
-        Manifest(schema, entries or ShardWriter(final, Pool(1), 0).finish(), final.compression)
-    )
+    final = destination.shard_folder
+    entries = [shard.entry for shard in staged] or ShardWriter(final, Pool(1), 0).finish()
+    manifest = dataclasses.replace(facts, schema=schema, shards=entries, compression=final.compression)
+    destination.commit(manifest, [shard.folder.path for shard in staged])
+
+
+def _common_schema(staged: list[Staged], what: str) -> Schema:
+    common = {}
+    for name, specs in specs_by_name([shard.schema for shard in staged]).items():
+        if None in specs and name.endswith("/present"):
+            raise SchemaError(f"Only some {what} have {name!r}.", "Fill or drop the nulls inside lists.")
+        # A column of nulls says nothing of its type, and a value that may be null is a row of one or none.
+        typed = list(dict.fromkeys(shard.schema.get(name) for shard in staged if name not in shard.nulls))
+        if any(name in shard.nulls for shard in staged):
+            only = codec_of(typed[0]) if len(typed) == 1 and typed[0] else None
+            dense = only and only.layout == "dense" and only.shape
+            typed.append(spec_for(only.dtype, (None, *dense)) if only and dense else None)
+        if (spec := merged_spec(name, typed if any(typed) else list(filter(None, specs))[:1])) is None:
+            raise SchemaError(
+                f"{name!r} differs between {what}: {listing(map(repr, filter(None, typed)), 4)}.",
+                "Give it one type in all of them.",
+            )
+        common[name] = spec
+    return common
 
 
 def _shapes_lacking(shard: Staged, schema: Schema) -> Schema:
-    return {
-        name: spec
-        for name, spec in schema.items()
-        if shape_keys(spec) and not shape_keys(shard.schema[name]) and name not in shard.nulls
-    }
+    written = {name: spec for name, spec in shard.schema.items() if name not in shard.nulls}
+    return {name: schema[name] for name, spec in written.items() if not reads(schema[name], spec)}
 
 
 def _with_shapes(shard: Staged, schema: Schema) -> list[Staged]:
-    """Its tensors had one shape, so it stored none. Other blocks' differ, so each record needs its own."""
+    """Its tensors had one shape, so it stored none. Other shards' differ, so each record needs its own."""
     folder, entry, wanted = shard.folder, shard.entry, shard.schema | _shapes_lacking(shard, schema)
     file, *index = (folder.store.file(join(folder.path, name)) for name in entry.files)
     if file is None:
@@ -98,18 +117,10 @@ def _with_shapes(shard: Staged, schema: Schema) -> list[Staged]:
     return stage(folder, ((wanted, stored_rows(records, step)) for step in steps))
 
 
-def _move(shard: Staged, final: ShardFolder, number: int) -> ShardEntry:
-    entry = shard.entry.numbered(number)
-    for old, new in zip(shard.entry.files, entry.files, strict=True):
-        final.store.move(join(shard.folder.path, old), join(final.path, new))
-    return entry
-
-
-def stored_rows(records: Records, positions: Array) -> SourceRows:
-    """A batch, and what a batch does not tell: which empty rows are absent rather than empty."""
+def stored_rows(records: Rows, positions: Array) -> SourceRows:
+    """A parsed batch, and what a batch does not tell: which empty rows are absent rather than empty."""
     try:
-        frames = records.fetch(positions)
-        rows = SourceRows(records.decode(records.parse(frames)))
+        rows = SourceRows(records.parse(frames := records.fetch(positions)))
     except ROW_FAULTS as error:
         raise records.explain(error, positions) from None
     doubtful = {
@@ -119,7 +130,7 @@ def stored_rows(records: Records, positions: Array) -> SourceRows:
         and isinstance(column := rows.columns[name], RaggedArray)
         and not np.diff(column.offsets).all()
     }
-    if doubtful:
+    if doubtful and isinstance(records, Records) and isinstance(frames, _core.Frames):
         requests = [
             (key_bytes(name), codec_of(spec).kind, False, False, 0) for name, spec in doubtful.items()
         ]

@@ -3,38 +3,30 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Mapping
+import os
+import weakref
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Self
 
-from .._base.errors import UsageError, no_such_feature, warn
+from .._base.errors import UsageError, warn
 from .._base.threads import Pool, thread_count
-from .._base.units import parse_bytes
-from .._catalog.destination import Destination
-from .._catalog.manifest import Manifest
-from .._schema.dtypes import DType, as_dtype
-from .._schema.specs import expect_distinct_keys
-from .._sources.base import JOB_BYTES, SourceRows
-from .._sources.builder import Builder
+from .._catalog.destination import Destination, Target
+from .._schema.specs import Spec
+from .._sources.declared import Declared
 from .._storage.files import PathLike, StorageOptions
-from .._storage.paths import store_for
-from .._tfrecord.sink import DEFAULT_SHARD_BYTES, checked_compression
-from .shards import ShardWriter, encoding_jobs
-
-_MOST_PENDING_RECORDS = 4096
-
-
-def checked_cast(cast: Mapping[str, Any] | None) -> dict[str, DType]:
-    if not isinstance(cast, Mapping | None):
-        raise UsageError(f"cast maps features to types, as in {{'price': 'float32'}}, not {cast!r}.")
-    return {name: as_dtype(dtype) for name, dtype in (cast or {}).items()}
+from .._tfrecord.sink import DEFAULT_SHARD_BYTES
+from .parts import Part
+from .records import RecordWriter
 
 
 class Writer:
     """Writes a dataset to the folder `dest`, learning its schema from what is written.
 
     The dataset exists once the `with` block ends without an exception, or `close` is called. A feature may
-    vary in shape, or be absent or None; it then reads back ragged. `cast` maps features to the types to
-    store them as. One thread at a time may use it.
+    vary in shape, or be absent or None; it then reads back ragged. `features` declares specs that values must
+    fit, `cast` maps features to the types to store them as, and `class_names` names the classes of labels.
+    `append` adds to a dataset. With `part=(k, n)` this is the k-th of n Writers, in any processes, that make
+    one dataset. One thread at a time may use it.
     """
 
     __module__ = "shardfeed"
@@ -46,49 +38,56 @@ class Writer:
         shard_bytes: int | str = DEFAULT_SHARD_BYTES,
         compression: str | None = None,
         overwrite: bool = False,
+        append: bool = False,
+        part: tuple[int, int] | None = None,
+        features: Mapping[str, Spec] | None = None,
+        class_names: Mapping[str, Sequence[str]] | None = None,
         cast: Mapping[str, Any] | None = None,
         threads: int | None = None,
         storage_options: StorageOptions = None,
     ) -> None:
-        settings = parse_bytes("shard_bytes", shard_bytes), checked_compression(compression)
-        self._cast = checked_cast(cast)
-        self._builder = Builder(self._cast)
-        self._exit = contextlib.ExitStack()
-        self._pool = self._exit.enter_context(Pool(thread_count(threads)))
-        self._destination = self._exit.enter_context(
-            Destination(*store_for(dest, storage_options), overwrite, None)
+        target = Target.of(dest, storage_options, shard_bytes, compression, overwrite, append)
+        declared = Declared.of(cast, features, class_names).for_writing()
+        place = (
+            Destination(target, None, declared.features)
+            if part is None
+            else Part(target, part, declared.features)
         )
-        self._folder = self._destination.shard_folder(*settings)
-        self._shards = self._exit.enter_context(ShardWriter(self._folder, self._pool, settings[0]))
-        self._state = "open"
+        with contextlib.ExitStack() as stack:
+            pool = stack.enter_context(Pool(thread_count(threads)))
+            stack.enter_context(place)
+            self._records = stack.enter_context(RecordWriter(place.shard_folder, pool, declared, place.base))
+            self._exit = stack.pop_all()
+        self._place, self._name, self._state = place, target.name, "open"
+        self._forgotten = weakref.finalize(self, _never_closed, self._exit, target.name, os.getpid())
 
-    def write(self, record: Mapping[str, Any]) -> None:
-        """Add one record: a dict of numbers, strings and arrays."""
+    def write(self, record: Mapping[str, Any] | bytes) -> None:
+        """Add one record: a dict of numbers, strings and arrays, or a payload of bytes to store as it is."""
         self._expect_open()
-        self._builder.add(record)
-        if self._builder.pending >= _MOST_PENDING_RECORDS or self._builder.pending_bytes >= JOB_BYTES:
+        self._records.accept(record)
+        if self._records.is_full:
             self._flush()
 
     def write_batch(self, batch: Mapping[str, Any]) -> None:
         """Add many records: a dict of arrays of one length. Far faster than `write`."""
-        self._expect_open()
         self._flush()
-        self._write_rows(*self._builder.add_batch(batch))
+        self._records.accept_batch(batch)
+        self._flush()
 
     def close(self) -> None:
         """Finish the dataset."""
         if self._state == "closed":
             return
-        self._expect_open()
-        self._flush()
         with self._failing_for_good():
-            schema = self._builder.schema()
-            self._destination.commit(Manifest(schema, self._shards.finish(), self._folder.compression))
+            manifest = self._records.manifest()
+            if isinstance(self._place, Part):
+                self._place.commit(manifest, self._records.builder.untyped())
+            else:
+                self._place.commit(manifest)
         self._state = "closed"
+        self._forgotten.detach()
         self._exit.close()
-        if self._builder.count:
-            for name in self._cast.keys() - schema.keys():
-                warn(f"cast had no effect: {no_such_feature(name, schema, 'the records written')}")
+        self._records.warn_of_unused(manifest)
 
     def __enter__(self) -> Self:
         return self
@@ -101,16 +100,18 @@ class Writer:
 
     def _expect_open(self) -> None:
         if self._state != "open":
-            raise UsageError(f"The Writer for {self._destination.name} has {self._state}. Start another.")
+            raise UsageError(f"The Writer for {self._name} has {self._state}.", "Start another.")
 
     def _abandon(self, error: BaseException) -> None:
         if self._state == "open":
             self._state = "failed"
+            self._forgotten.detach()
             self._exit.__exit__(type(error), error, None)
 
     @contextlib.contextmanager
     def _failing_for_good(self) -> Iterator[None]:
         """Accepted records may be lost by an error in here, so the dataset must not be finished after one."""
+        self._expect_open()
         try:
             yield
         except BaseException as error:
@@ -118,14 +119,14 @@ class Writer:
             raise
 
     def _flush(self) -> None:
-        if count := self._builder.pending:
-            with self._failing_for_good():
-                self._write_rows(self._builder.take(), count)
-
-    def _write_rows(self, rows: SourceRows, count: int) -> None:
         with self._failing_for_good():
-            schema = {name: spec for name, spec in self._builder.schema().items() if name in rows.columns}
-            expect_distinct_keys(self._builder.schema())
-            jobs = list(encoding_jobs(schema, rows, count, self._builder.count - count))
-            for frames in self._pool.map(jobs) if len(jobs) > 1 else (job() for job in jobs):
-                self._shards.add(*frames)
+            self._records.flush()
+
+
+def _never_closed(stack: contextlib.ExitStack, name: str, process: int) -> None:
+    """It cannot know whether all records came, so it finishes nothing."""
+    if process == os.getpid():
+        stack.__exit__(UsageError, UsageError(), None)
+        warn(
+            f"The Writer for {name} was never closed, so its records are not saved. Call close(), or use `with`."
+        )

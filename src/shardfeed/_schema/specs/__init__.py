@@ -55,6 +55,11 @@ def _is_listed(dtype: DType) -> bool:
     return is_string(dtype) or dtype.name in ("float32", "int32", "int64", "bool")
 
 
+def may_be_absent(spec: Spec) -> bool:
+    codec = codec_of(spec)
+    return codec.default is not None or (codec.layout in ("ragged", "sparse") and not codec.media)
+
+
 def shape_keys(spec: Spec) -> tuple[str, ...]:
     return codec_of(spec).shape_keys
 

@@ -16,8 +16,9 @@ from ..._base.units import counted
 from ..._media import BadImage
 from ..._media.pillow import SIGNATURE_BYTES, format_of
 from ..._storage.files import File, StorageOptions, Store, is_url, join, read_across
+from ..._storage.names import is_litter
 from ..._storage.paths import store_for
-from .names import is_clutter, named_as_image, named_as_note
+from .names import named_as_image, named_as_note
 
 _MISSING = -1
 _DIGITS = re.compile(r"[0-9]+")
@@ -146,7 +147,7 @@ def walk(store: Store, folder: str) -> Iterator[tuple[str, File | None]] | None:
     listed = store.list(folder, recursive=True)
     if listed is None:
         return None
-    return ((name, listed[name]) for name in in_natural_order(listed) if not is_clutter(name))
+    return ((name, listed[name]) for name in in_natural_order(listed) if not is_litter(name))
 
 
 def subfolders(store: Store, folder: str) -> list[str]:
@@ -159,7 +160,7 @@ def subfolders(store: Store, folder: str) -> list[str]:
 def _entries(folder: str) -> dict[str, bool]:
     try:
         with os.scandir(folder) as entries:
-            return {entry.name: entry.is_dir() for entry in entries if not is_clutter(entry.name)}
+            return {entry.name: entry.is_dir() for entry in entries if not is_litter(entry.name)}
     except OSError as error:
         raise SourceError(f"Cannot list {folder}: {error.strerror}.") from error
 

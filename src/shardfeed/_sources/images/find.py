@@ -6,7 +6,7 @@ import functools
 import itertools
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 from unicodedata import normalize
 
@@ -14,16 +14,19 @@ from ..._arrays import Array
 from ..._base.errors import SourceError, UsageError, listing, warn
 from ..._base.threads import run_in_order
 from ..._media.pillow import SIGNATURE_BYTES, format_of
-from ..._storage.files import File, Store, is_url
-from ..._storage.paths import matches, store_for
+from ..._storage.files import File, Store, is_url, join
+from ..._storage.names import SPLIT_WORD, expect_split, is_litter, without_copies
+from ..._storage.paths import glob_of, matches, store_for
 from ..base import SourceContext
 from .files import ImageFiles, as_text, in_natural_order, only_images, subfolders, walk
 from .labels import Labels, label_text
-from .names import is_clutter, named_as_image
+from .names import is_dataset_file, named_as_image
 from .options import ImageFolder
 
-_SPLIT_NAMES = {"train", "training", "val", "valid", "validation", "test", "testing", "eval", "dev"}
 _REQUESTS_AT_ONCE = 32
+
+Listing = Iterable[tuple[str, File | None]]
+Sieve = Callable[[Listing, str], Listing]
 
 
 class Found(NamedTuple):
@@ -35,28 +38,78 @@ class Found(NamedTuple):
     classless: frozenset[int] = frozenset()
 
 
-def find_images(options: ImageFolder, context: SourceContext) -> Found:
+def find_images(options: ImageFolder, context: SourceContext, only: Sieve = only_images) -> Found:
+    """`only` picks the wanted files from a folder's."""
     if not isinstance(options.path, str):
+        context.refuse_split("a list of images")
         files = _under(options.root or ".", context)
         return _listed("the list of images", files, _pairs(options), options)
     store, path = store_for(options.path, context.storage_options)
     where = store.display(path)
     if (file := store.file(path)) is not None:
+        context.refuse_split(where)
         return _one_file(store, path, file, options, context)
     if options.root is not None or options.labels not in (None, False):
         raise UsageError(f"labels= and root= are for a list or a CSV of paths, and {where} is neither.")
-    if (found := walk(store, path)) is not None:
-        return _by_folder(
-            where, ImageFiles(store, path, context.storage_options), found, subfolders(store, path), options
+    if context.split is not None:
+        tops = subfolders(store, path) or [name.partition("/")[0] for name in store.list(path, True) or ()]
+        splits = {top.lower(): top for top in tops if SPLIT_WORD.fullmatch(top.lower())}
+        expect_split(splits, context.split, where)
+        path = join(path, splits[context.split])
+        where = store.display(path)
+    folders: list[str] = []
+    if (found := walk(store, path)) is None:
+        path, found = _glob(store, path)
+    else:
+        written = f"{context.destination}/".removeprefix(f"{store.absolute(path)}/").partition("/")[0]
+        folders = [folder for folder in subfolders(store, path) if folder != written]
+        beside = (
+            _classes_beside(store, path, folders)
+            if options.classes is None and options.labels is None
+            else []
         )
-    root, found = _glob(store, path)
-    return _by_folder(where, ImageFiles(store, root, context.storage_options), found, [], options)
+        if beside and context.split is None:
+            warn(
+                f"{where} lacks classes that the splits beside it have ({listing(beside, 5)}), so its labels may "
+                "be numbered differently. Convert the folder above with split= (--split), or pass classes= (--classes)."
+            )
+        folders += beside if context.split else []
+    files = ImageFiles(store, path, context.storage_options)
+    found = without_copies(store, path, _without_datasets(found, folders))
+    result = _by_folder(where, files, only(found, where), folders, options)
+    unlabelled = options.labels is None and len(result.classes or ()) < 2 and only is only_images
+    if unlabelled and (tables := glob_of(store, join(path, "*.[ct]sv"))):
+        table = store.display(min(tables))
+        warn(f"No labels are taken from {table}. For that, convert sf.ImageFolder({table!r}) (--store auto).")
+    return result
+
+
+def _classes_beside(store: Store, path: str, classes: list[str]) -> list[str]:
+    """If this is a split's folder: the classes that it lacks, and that other splits of the same classes have."""
+    parent, _, name = store.absolute(path).rpartition("/")
+    if not SPLIT_WORD.fullmatch(name.lower()):
+        return []
+    splits = [folder for folder in subfolders(store, parent or "/") if SPLIT_WORD.fullmatch(folder.lower())]
+    others = [{normalize("NFC", name) for name in subfolders(store, join(parent, split))} for split in splits]
+    classes = [normalize("NFC", name) for name in classes]
+    return sorted({name for theirs in others if theirs & set(classes) for name in theirs} - set(classes))
+
+
+def _without_datasets(found: Listing, folders: list[str]) -> Iterator[tuple[str, File | None]]:
+    """A dataset that was written among the images is no class, so its folder is taken out of `folders`."""
+    for name, file in found:
+        if not is_dataset_file(name):
+            yield name, file
+        elif (top := name.partition("/")[0]) in folders:
+            folders.remove(top)
 
 
 def _glob(store: Store, pattern: str) -> tuple[str, Iterator[tuple[str, File | None]]]:
     """The folder before the first wildcard, and the files that match, by their paths inside it."""
-    matched = store.glob(pattern) or matches(store, pattern)
-    fixed = re.split(r"[*?[]", pattern)[0]
+    matched = glob_of(store, pattern) or matches(store, pattern)
+    fixed = re.split(r"[*?]" if matched[0].startswith(re.split(r"[*?]", pattern)[0]) else r"[*?[]", pattern)[
+        0
+    ]
     root = fixed[: fixed.rfind("/") + 1]
     found: dict[str, File | None] = {}
     for path in matched:
@@ -65,7 +118,7 @@ def _glob(store: Store, pattern: str) -> tuple[str, Iterator[tuple[str, File | N
             found[name] = file
         else:
             found.update((f"{name}/{inner}".lstrip("/"), file) for inner, file in walk(store, path) or ())
-    return root or ".", ((name, found[name]) for name in in_natural_order(found) if not is_clutter(name))
+    return root or ".", ((name, found[name]) for name in in_natural_order(found) if not is_litter(name))
 
 
 def _by_folder(
@@ -76,7 +129,7 @@ def _by_folder(
     options: ImageFolder,
 ) -> Found:
     labels, loose = Labels(are_names=True), 0
-    for name, file in only_images(found, where):
+    for name, file in found:
         folder, nested, _ = name.partition("/")
         files.add(name, file)
         labels.add(as_text(folder) if nested else None)
@@ -89,10 +142,10 @@ def _by_folder(
     for folder in folders:
         labels.mention(as_text(folder))
     numbers, classes = labels.resolve(options.classes, where)
-    if options.classes is None and classes and {name.lower() for name in classes} <= _SPLIT_NAMES:
+    if options.classes is None and classes and all(SPLIT_WORD.fullmatch(name.lower()) for name in classes):
         warn(
-            f"The classes of {where} are its folders: {listing(classes)}. If those are splits, convert each "
-            "by itself. If they are classes, say so with classes= (--classes)."
+            f"The classes of {where} are its folders: {listing(classes)}. If those are splits, choose one "
+            "with split= (--split). If they are classes, say so with classes= (--classes)."
         )
     return Found(where, files, numbers, classes, frozenset((numbers < 0).nonzero()[0].tolist()))
 

@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Callable
+
 from ..._storage.files import File
+from ..._storage.names import is_litter
 
 # Some of these cannot be decoded. They are here so that they are reported, rather than passed over.
 _IMAGE_EXTENSIONS = frozenset({
@@ -13,10 +17,7 @@ _NOTE_EXTENSIONS = frozenset({
     "aae", "csv", "htm", "html", "json", "md", "pdf", "py", "rst", "tsv", "txt", "xml", "xmp", "yaml", "yml",
 })  # fmt: skip
 _NOTE_NAMES = frozenset({"readme", "license", "licence", "copying", "_success"})
-_CLUTTER = frozenset({
-    "thumbs.db", "ehthumbs.db", "desktop.ini", "icon\r", "__macosx", "__pycache__", "@eadir", "$recycle.bin",
-    "system volume information", "lost+found",
-})  # fmt: skip
+_SOUND_EXTENSIONS = frozenset({"flac", "mp3", "oga", "ogg", "opus", "wav"})
 
 
 def _extension(path: str) -> str:
@@ -33,14 +34,31 @@ def named_as_note(path: str) -> bool:
     return _extension(path) in _NOTE_EXTENSIONS or path.rpartition("/")[2].lower() in _NOTE_NAMES
 
 
-def is_clutter(relative_path: str) -> bool:
-    """Hidden files, and what operating systems leave behind. A leading `_` hides nothing here."""
-    return any(part.startswith(".") or part in _CLUTTER for part in relative_path.lower().split("/"))
+def named_as_sound(path: str) -> bool:
+    return _extension(path) in _SOUND_EXTENSIONS
+
+
+def is_dataset_file(path: str) -> bool:
+    return re.search(r"(^|/)(shardfeed\.json|part-\d{5,}\.(tfrecord(\.gz)?|index))$", path) is not None
+
+
+def _main_files(listing: dict[str, File], is_main: Callable[[str], bool]) -> list[str]:
+    """Without notes such as labels and licences, side files that share a main file's name, and datasets."""
+    stems = {name.rpartition(".")[0] for name in listing if is_main(name)}
+    names = [
+        name for name in listing if not (is_litter(name) or named_as_note(name) or is_dataset_file(name))
+    ]
+    return [name for name in names if is_main(name) or name.rpartition(".")[0] not in stems]
+
+
+def looks_like_sounds(listing: dict[str, File]) -> bool:
+    names = _main_files(listing, named_as_sound)
+    return 2 * sum(map(named_as_sound, names)) > len(names)
 
 
 def looks_like_images(listing: dict[str, File]) -> bool:
-    """Whether most of a folder's files are images, leaving aside notes such as labels and licences."""
-    names = [name for name in listing if not is_clutter(name) and not named_as_note(name)]
+    """Whether most of a folder's files are images."""
+    names = _main_files(listing, named_as_image)
     if 2 * sum(map(named_as_image, names)) > len(names):
         return True
     from ..._media.pillow import SIGNATURE_BYTES, format_of

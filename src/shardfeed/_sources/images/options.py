@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import os
-from collections import Counter
 from collections.abc import Iterable, Mapping, Set
 from typing import Any
 
-from ..._base.errors import UsageError, listing, whole_number
+from ..._base.errors import UsageError, whole_number
 from ..._schema.specs import IMAGE_CHANNELS, Image
 from ..._storage.files import PathLike
 from ..base import Source, SourceContext, SourceOptions
+from ..declared import class_list
 
 STORES = ("auto", "original", "jpeg", "png", "raw")
 
@@ -103,9 +103,4 @@ def _class_names(classes: Any) -> tuple[str, ...]:
             classes = sorted(classes, key=classes.__getitem__)
         else:
             raise UsageError("A mapping for classes must take names to the labels 0, 1, 2 and so on.")
-    names = tuple(map(str, _ordered("classes", classes)))
-    repeated = [name for name, count in Counter(names).items() if count > 1]
-    if repeated or not names:
-        found = f"it repeats {listing(repeated)}" if repeated else "it is empty"
-        raise UsageError(f"classes (--classes) must name each class once, and {found}.")
-    return names
+    return class_list("classes (--classes)", _ordered("classes", classes))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import hashlib
-import io
 import math
 import threading
 from collections.abc import Callable, Iterator
@@ -22,6 +21,7 @@ from ..._media import BadImage, decode_image
 from ..._media.pillow import count_pixels, format_of
 from ..._schema.specs import IMAGE_CHANNELS, Image, Raw, spec_for
 from ..base import JOB_BYTES, Source, SourceContext, SourceRows, fingerprint_of
+from ..declared import as_png
 from .find import find_images
 from .options import ImageFolder
 
@@ -150,7 +150,7 @@ class ImageSource(Source):
         lossy = self._store == "jpeg"
         if self._store == "auto":
             lossy = format_of(data) == "JPEG" and self._spec.mode != "RGBA"
-        return _as_jpeg(pixels, self._quality) if lossy else _as_png(pixels)
+        return _as_jpeg(pixels, self._quality) if lossy else as_png(pixels)
 
     def _column(self, images: list[Any]) -> Any:
         if self._store != "raw":
@@ -192,11 +192,3 @@ def _as_jpeg(pixels: Array, quality: int) -> bytes:
         return bytes(simplejpeg.encode_jpeg(pixels, quality, "GRAY", "Gray"))
     # At high quality, halving the colour's resolution would be the largest loss by far.
     return bytes(simplejpeg.encode_jpeg(pixels, quality, "RGB", "444" if quality >= 90 else "420"))
-
-
-def _as_png(pixels: Array) -> bytes:
-    from PIL.Image import fromarray
-
-    stream = io.BytesIO()
-    fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels).save(stream, "PNG", compress_level=1)
-    return stream.getvalue()

@@ -8,8 +8,8 @@ from functools import partial
 from ..._base.threads import run_in_order
 from ..._schema.specs import Schema
 from ..._storage.files import File
-from ..._storage.paths import find_files
 from ..base import Source, SourceContext, SourceOptions, SourceRows, fingerprint_of
+from ..finding import source_files
 from .formats import table_format
 from .options import CsvOptions
 from .pieces import files_name
@@ -38,7 +38,7 @@ class Csv(CsvOptions, SourceOptions):
     def to_source(self, context: SourceContext) -> Source:
         from .csv_source import CsvSource
 
-        return CsvSource(find_files(self.path, context.storage_options), self, context)
+        return CsvSource(source_files(self.path, context), self, context)
 
 
 def is_table(value: object) -> bool:

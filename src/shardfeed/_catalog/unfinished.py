@@ -1,0 +1,93 @@
+"""The hidden work folder of a dataset that is being written, as readers and writers alike must know it."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from typing import Any
+
+from .._base.errors import SourceError, listing
+from .._base.stored import load_json
+from .._base.threads import run_in_order
+from .._storage.files import Store, join
+from .manifest import MANIFEST, OWN_FILE, WORK_FOLDER
+
+PLAN, COMMIT, STAGING, PARTS = "plan.json", "commit.json", "new", "parts"
+
+
+def read_note(store: Store, folder: str, name: str) -> dict[str, Any]:
+    """Empty if there is none, or if a kill left it unreadable."""
+    try:
+        note = load_json(store.read_whole(join(folder, WORK_FOLDER, name)) or b"{}")
+    except ValueError:
+        return {}
+    return note if isinstance(note, dict) else {}
+
+
+def part_note(number: int) -> str:
+    """The name of the note that a part leaves when it has closed."""
+    return f"closed-{number:05d}.json"
+
+
+def missing_parts(store: Store, folder: str, count: int) -> list[int]:
+    notes = store.list(join(folder, WORK_FOLDER)) or {}
+    return [number for number in range(count) if part_note(number) not in notes]
+
+
+def finish_commit(store: Store, folder: str) -> bool:
+    """Move complete new shards into place, if there are any. The caller holds the lock. Safe to repeat."""
+    work, note = join(folder, WORK_FOLDER), read_note(store, folder, COMMIT)
+    if not note or not all(OWN_FILE.fullmatch(name) for name in note["old"] + note["new"]):
+        return False
+    if note["old"]:
+        store.delete(join(folder, MANIFEST))
+    waiting = store.list(work, recursive=True) or {}
+    places = note.get("from") or [join(STAGING, name) for name in note["new"]]
+    moves = [
+        functools.partial(store.move, join(work, place), join(folder, name))
+        for place, name in zip(places, note["new"], strict=True)
+        if place in waiting
+    ]
+    list(run_in_order(moves, store.cost.requests))
+    for name in set(note["old"]) - set(note["new"]):
+        store.delete(join(folder, name))
+    store.write_whole(join(folder, MANIFEST), note["manifest"].encode(), durable=True)
+    clear_work(store, folder)
+    return True
+
+
+def clear_work(store: Store, folder: str) -> None:
+    """The notes go last, so that after a kill in here the same command still knows that it had finished."""
+    work = join(folder, WORK_FOLDER)
+    names = {name.partition("/")[:2] for name in store.list(work, recursive=True) or ()}
+    removals = [
+        functools.partial(store.delete_folder if slash else store.delete, join(work, name))
+        for name, slash in names
+        if name not in (COMMIT, PLAN)
+    ]
+    list(run_in_order(removals, store.cost.requests))
+    store.delete(join(work, COMMIT))
+    store.delete_folder(work)
+
+
+def refuse_unfinished(store: Store, folder: str) -> bool:
+    """For a folder without a manifest. Returns True if it has one now, because a commit was finished."""
+    if store.file(join(folder, WORK_FOLDER, COMMIT)) is not None:
+        with contextlib.suppress(SourceError), store.lock(folder):
+            return finish_commit(store, folder)
+    if store.file(join(folder, WORK_FOLDER, PLAN)) is not None:
+        raise unfinished_error(store, folder)
+    return False
+
+
+def unfinished_error(store: Store, folder: str) -> SourceError:
+    start = f"The dataset in {store.display(folder)} is unfinished:"
+    if not (count := read_note(store, folder, PLAN).get("parts")):
+        problem = f"{start} its conversion is still running, or was interrupted."
+        return SourceError(problem, "Wait for it, or run the same command again to finish it.")
+    if missing := missing_parts(store, folder, count):
+        parts = listing((f"part {number} of {count}" for number in missing), 8)
+        return SourceError(
+            f"{start} it lacks {parts}.", "Wait for those Writers to close, or run them again."
+        )
+    return SourceError(f"{start} its parts are not yet joined.", "Wait, or write any one of them again.")

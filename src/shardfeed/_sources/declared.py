@@ -1,0 +1,218 @@
+"""What a user says of the features beforehand, and making values fit that."""
+
+from __future__ import annotations
+
+import dataclasses
+import io
+import math
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from .._arrays import Array, BytesArray, Column, RaggedArray, SparseArray, offsets_of, row_shapes
+from .._base.errors import UsageError, listing
+from .._base.magic import MAGIC_BYTES, PICTURES, format_of
+from .._schema.codec import AnyCodec, codec_of
+from .._schema.dtypes import DType, as_dtype
+from .._schema.specs import Fixed, Raw, Schema, Sparse, Spec, VarLen, features_line, may_be_absent, spec_for
+from .values import BadValue, as_numpy
+
+
+@dataclass(frozen=True)
+class Declared:
+    """Values are cast to the types of `features`. They must have those of `existing`, and no other names."""
+
+    cast: Mapping[str, DType] = field(default_factory=dict)
+    features: Schema = field(default_factory=dict)
+    class_names: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    existing: Schema | None = None
+
+    def __post_init__(self) -> None:
+        specs = {**(self.existing or {}), **self.features}
+        numbers = {name: {text: n for n, text in enumerate(each)} for name, each in self.class_names.items()}
+        vars(self).update(codecs={name: codec_of(spec) for name, spec in specs.items()}, _numbers=numbers)
+
+    codecs: dict[str, AnyCodec] = field(init=False, repr=False, compare=False)
+    _numbers: dict[str, dict[str, int]] = field(init=False, repr=False, compare=False)
+
+    @classmethod
+    def of(cls, cast: Any, features: Any, class_names: Any) -> Declared:
+        """From the options as users give them."""
+        examples = "{'price': 'float32'}", "{'image': sf.Image()}", "{'label': ['cat', 'dog']}"
+        options = {"cast": cast, "features": features, "class_names": class_names}
+        for (option, given), example in zip(options.items(), examples, strict=True):
+            if not isinstance(given, Mapping | None):
+                raise UsageError(
+                    f"{option} maps features' names, as in {example}, and {given!r:.80} does not."
+                )
+        for name, spec in (features or {}).items():
+            if not isinstance(spec, Spec) or name in (cast or {}):
+                problem = f"features gives {name!r} the spec {spec!r:.80}."
+                raise UsageError(problem, f"Give it one of shardfeed's, as in {examples[1]}, and no cast.")
+        return cls(
+            {name: as_dtype(dtype) for name, dtype in (cast or {}).items()},
+            dict(features or {}),
+            {name: class_list("class_names", each) for name, each in (class_names or {}).items()},
+        )
+
+    def for_writing(self) -> Declared:
+        """For values that are yet to be encoded: with specs that keep them whole, and the casts to those."""
+        features = {name: _lossless(spec) for name, spec in self.features.items()}
+        for name, spec in {**(self.existing or {}), **features}.items():
+            codec = codec_of(spec)
+            plain = isinstance(spec, Fixed | VarLen | Raw | Sparse) and not codec.inner
+            pictures = codec.item.media and (isinstance(spec, VarLen) or not codec.inner)
+            if not (plain or pictures) or len(codec.shape_keys) > 1:
+                raise UsageError(
+                    f"{name!r} cannot be written as {spec!r}.",
+                    f"Write it as it is stored, and pass {features_line(name, spec)} to sf.open.",
+                )
+        casts = {name: stored_type(codec_of(spec)) for name, spec in features.items()}
+        return dataclasses.replace(self, features=features, cast={**self.cast, **casts})
+
+    def value(self, name: str, given: Any) -> Any:
+        """One record's value, with pictures encoded and class names numbered."""
+        codec = self.codecs.get(name)
+        if given is None:
+            return None
+        if codec is not None and codec.item.media:
+            if codec.inner and (
+                isinstance(given, list | tuple | BytesArray | RaggedArray) or np.ndim(given) > 3
+            ):
+                return [_encoded(codec.item, item) for item in given]
+            return [_encoded(codec.item, given)] if codec.inner else _encoded(codec, given)
+        return self._numbered(name, given) if name in self._numbers else given
+
+    def column(self, name: str, column: Column, present: Array | None) -> Column:
+        """As `value`, for many records."""
+        codec = self.codecs.get(name)
+        if codec is not None and codec.item.media:
+            if present is not None and not codec.inner:
+                self.expect_shape(name, () if present.all() else None)
+            lists = [self.value(name, row) for row in column]
+            if not codec.inner:
+                return BytesArray.from_list(lists)
+            strings = BytesArray.from_list(item for row in lists for item in row)
+            return RaggedArray(strings, offsets_of([len(row) for row in lists]))
+        if name not in self._numbers or isinstance(column, SparseArray):
+            return column
+        if isinstance(column, RaggedArray):
+            return RaggedArray(self._numbered(name, column.values), column.offsets, column.shapes)
+        numbered: Column = self._numbered(name, column)
+        return numbered
+
+    def _numbered(self, name: str, given: Any) -> Any:
+        numbers, labels = self._numbers[name], np.asarray(as_numpy(given))
+        if labels.dtype.kind in "UOT":
+            texts = labels.ravel().tolist()
+            if unknown := [repr(text) for text in texts if text is not None and text not in numbers]:
+                raise BadValue(f"{unknown[0]} is not among its classes: {listing(numbers)}.")
+            if None in texts:
+                return [numbers.get(text) for text in texts]
+            return np.array([numbers[text] for text in texts], np.int64).reshape(labels.shape)
+        if labels.dtype.kind in "iu" and (wrong := labels[(labels < -1) | (labels >= len(numbers))]).size:
+            raise BadValue(
+                f"it is {wrong[0]}, but there are {len(numbers):,} classes. Name more in class_names=."
+            )
+        return given
+
+    def may_be_absent(self, name: str) -> bool:
+        return may_be_absent(self.codecs[name].spec)
+
+    def expect_shape(self, name: str, shape: tuple[int, ...] | None, sparse: bool = False) -> None:
+        """None is for a record that lacks the feature. A flat list fits if it has the right length."""
+        if (codec := self.codecs.get(name)) is None:
+            if self.existing is not None and shape is not None:
+                raise BadValue("the dataset has no such feature. To add it, declare it in features=.")
+            return
+        wanted = (None,) * bool(codec.inner) if codec.item.media else codec.shape
+        if shape is None:
+            fits = self.may_be_absent(name)
+        elif sparse or codec.layout == "sparse":
+            fits = sparse and codec.layout == "sparse" and shape == wanted
+        elif wanted is None or (codec.shape_keys and None in wanted):
+            fits = wanted is None or len(shape) == len(wanted)
+        elif len(shape) == len(wanted) or codec.shape_keys:
+            fits = len(shape) == len(wanted) and all(
+                w in (None, s) for w, s in zip(wanted, shape, strict=True)
+            )
+        else:
+            step, count = math.prod(size for size in wanted if size is not None), math.prod(shape)
+            flat = len(shape) < 2 and (count % max(step, 1) == 0 if None in wanted else count == step)
+            fits = flat or wanted == (None, *shape)
+        if not fits:
+            found = "it is absent or None" if shape is None else f"its shape is {shape}"
+            raise BadValue(
+                f"{found}, which {codec.spec!r} cannot hold. Mend it, or pass a wider spec in features=."
+            )
+
+    def expect_shapes(self, name: str, column: Column, present: Array | None) -> None:
+        if present is not None and not present.all():
+            self.expect_shape(name, None)
+            column = column[present]
+        if isinstance(column, RaggedArray):
+            for shape in np.unique(row_shapes(column), axis=0).tolist():
+                self.expect_shape(name, tuple(shape))
+        elif len(column):
+            self.expect_shape(name, column.shape[1:], isinstance(column, SparseArray))
+
+
+def stored_type(codec: AnyCodec) -> DType:
+    return bytes if codec.item.media else codec.dtype
+
+
+def _lossless(spec: Spec) -> Spec:
+    """A list holds neither float64 nor uint64, so those are stored as raw bytes."""
+    codec = codec_of(spec)
+    if not isinstance(spec, Fixed | VarLen | Sparse) or str(codec.dtype) not in ("float64", "uint64"):
+        return spec
+    if isinstance(spec, Sparse):
+        return Sparse(spec.index_key, spec.value_key, spec.dtype, spec.size, raw=True)
+    if isinstance(spec, Fixed):
+        return Raw(spec.dtype, spec.shape, default=spec.default)
+    return spec if codec.inner else spec_for(codec.dtype, (None, *spec.shape), spec.shape_from)
+
+
+def class_list(option: str, classes: Iterable[Any]) -> tuple[str, ...]:
+    if isinstance(classes, str | set | Mapping) or not isinstance(classes, Iterable):
+        raise UsageError(f"{option} must be a list, not the {type(classes).__name__} {classes!r:.80}.")
+    names = tuple(map(str, classes))
+    repeated = [name for name, count in Counter(names).items() if count > 1]
+    if repeated or not names:
+        found = f"it repeats {listing(repeated)}" if repeated else "it is empty"
+        raise UsageError(f"{option} must name each class once, and {found}.")
+    return names
+
+
+def _encoded(codec: AnyCodec, given: Any) -> bytes:
+    """Pixels are stored as PNG, which loses nothing."""
+    if isinstance(given, BytesArray) and given.shape == (1,):
+        given = given[0]
+    if isinstance(given, bytes | bytearray | memoryview):
+        if codec.media != "sound" and format_of(given[:MAGIC_BYTES]) not in PICTURES:
+            raise BadValue(f"these bytes are no picture, which {codec.spec!r} needs. For pixels, use sf.Raw.")
+        return bytes(given)
+    if hasattr(given, "getbands") and codec.media != "sound":
+        return as_png(given if given.mode not in ("CMYK", "YCbCr") else given.convert("RGB"))
+    pixels = np.asarray(as_numpy(given))
+    if codec.media == "sound" or pixels.dtype != np.uint8 or pixels.shape[2:] not in ((), (1,), (3,), (4,)):
+        pictures = "" if codec.media == "sound" else ", a Pillow image, or uint8 (height, width, channels)"
+        raise BadValue(
+            f"it is {pixels.dtype} {pixels.shape}, but {codec.spec!r} takes a file's bytes{pictures}."
+        )
+    if pixels.ndim < 2 or not pixels.size:
+        raise BadValue(f"its shape is {pixels.shape}, which is no picture's.")
+    return as_png(pixels)
+
+
+def as_png(picture: Any) -> bytes:
+    """From a Pillow image or from pixels."""
+    from PIL.Image import fromarray
+
+    if isinstance(picture, np.ndarray):
+        picture = fromarray(picture[..., 0] if picture.shape[2:] == (1,) else picture)
+    picture.save(stream := io.BytesIO(), "PNG", compress_level=1)
+    return stream.getvalue()

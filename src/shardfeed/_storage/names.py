@@ -1,0 +1,108 @@
+"""What names say of the files in a folder: litter, copies, splits and series. Every source obeys these rules."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from typing import TypeVar
+
+from .._base.errors import SourceError, listing, warn
+from .._base.units import MiB
+from .files import File, Store, join
+
+MaybeFile = TypeVar("MaybeFile", File, "File | None")
+
+SERIES = re.compile(r"(.*?)(\d+)-of-(\d+)([^\d/]*)")
+SPLIT_WORD = re.compile(r"(?<![a-z])(train|training|val|valid|validation|eval|dev|test|testing)(?![a-z])")
+_LITTER = re.compile(
+    r"(^|/)(\.[^/]*|~\$[^/]*|[^/]*[:\uf03a]zone\.identifier|(eh)?thumbs\.db|desktop\.ini|icon\r|__macosx|__pycache__"
+    r"|@eadir|\$recycle\.bin|system volume information|lost\+found)(/|\Z)",
+    re.IGNORECASE,
+)
+_BACKUP = re.compile(r"(~|\.(bak|orig|old|swp|tmp|part|partial|crdownload))\Z", re.IGNORECASE)
+_COPY = re.compile(r"(.+?)( ?\(\d+\)| - copy( \(\d+\))?| copy( \d+)?| \(copy\))(\.[^/]+)", re.IGNORECASE)
+
+
+def is_litter(relative_path: str) -> bool:
+    """Hidden files, and what operating systems and office programs leave behind."""
+    return _LITTER.search(relative_path) is not None
+
+
+def without_copies(
+    store: Store, root: str, found: Iterable[tuple[str, MaybeFile]]
+) -> Iterator[tuple[str, MaybeFile]]:
+    """Leaves out backups, and files that are named as a copy of their neighbour and have its bytes."""
+    left_out, doubtful = [], []
+    for name, file in found:
+        if _BACKUP.search(name):
+            left_out.append(name)
+            continue
+        if (
+            file
+            and (copy := _COPY.fullmatch(name))
+            and (original := store.file(_under(root, copy[1] + copy[5])))
+        ):
+            starts = range(0, file.size, 4 * MiB)
+            if file.size == original.size and all(
+                file.read(n, 4 * MiB) == original.read(n, 4 * MiB) for n in starts
+            ):
+                left_out.append(name)
+                continue
+            doubtful.append(name)
+        yield name, file
+    for names, verdict in (
+        (left_out, "Left out as backups or copies"),
+        (doubtful, "Named as copies, but different, so kept"),
+    ):
+        if names:
+            warn(f"{verdict}: {listing((store.display(_under(root, name)) for name in names), 5)}.")
+
+
+def is_backup(name: str) -> bool:
+    return _BACKUP.search(name) is not None
+
+
+def _under(root: str, name: str) -> str:
+    return join(root, name) if root else name
+
+
+def split_named(relative_path: str) -> str | None:
+    word = SPLIT_WORD.search(relative_path.lower())
+    return word[1] if word else None
+
+
+def expect_split(found: Iterable[str | None], split: str | None, where: str) -> None:
+    """Training on the test set is the silent mistake, so a folder with both needs a choice."""
+    names = sorted(filter(None, found))
+    if split is not None and split not in names:
+        raise SourceError(f"{where} has no split {split!r}. It has files for: {listing(names)}.")
+    if split is None and len(names) > 1:
+        raise SourceError(
+            f"{where} holds the splits {listing(names)}.",
+            f"Choose one with split={names[0]!r} (--split), or use a pattern such as '*' to read them all together.",
+        )
+
+
+def picks_numbers(pattern: str) -> bool:
+    """A pattern that spells out digits is picking some files of a series on purpose."""
+    return re.search(r"\d[*?[]|\[\d|[*?]\d+-of-", pattern.rpartition("/")[2]) is not None
+
+
+def series_gaps(store: Store, paths: Iterable[str]) -> list[str]:
+    """A sentence for each `-of-N` series that lacks files."""
+    gaps = []
+    series: dict[tuple[str, str, str], set[int]] = defaultdict(set)
+    widths = {}
+    for path in paths:
+        if match := SERIES.fullmatch(path):
+            series[match[1], match[3], match[4].removesuffix(".gz")].add(int(match[2]))
+            widths[match[1]] = len(match[2])
+    for (prefix, total, suffix), numbers in series.items():
+        first = 1 if int(total) in numbers and 0 not in numbers else 0  # Some writers count from 1.
+        expected = range(first, first + int(total))
+        if missing := len(expected) - sum(number in expected for number in numbers):
+            gap = next(number for number in expected if number not in numbers)
+            example = store.display(f"{prefix}{gap:0{widths[prefix]}d}-of-{total}{suffix}")
+            gaps.append(f"{missing:,} of {len(expected):,} shards are missing, starting with {example}.")
+    return gaps

@@ -1,0 +1,80 @@
+"""A view as a source: steps, packs, joins and the like are written as they read, with pictures still encoded."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+
+from .._arrays import Array, Batch, BytesArray, Column, RaggedArray, SparseArray
+from .._base.errors import SchemaError
+from .._schema.codec import codec_of
+from .._schema.rows import ROW_FAULTS, Rows
+from .._schema.specs import Raw, Spec, VarLen, sparse_spec, spec_for
+from .._sources.base import Source, SourceRows, fingerprint_of, job_spans
+
+
+class ViewSource(Source):
+    def __init__(self, view: Rows, select: Sequence[str] | None) -> None:
+        self._view = view = view if select is None else view.select(select)
+        self.name, self.rows, self.class_names = view.name, len(view), view.class_names
+        sample = self._parsed(np.arange(min(len(view), 1)))
+        self.schema = {name: self._stored_spec(name, sample[name]) for name in view.schema}
+        self.fingerprint = fingerprint_of([], view.fingerprint, view.schema)
+
+    def _stored_spec(self, name: str, column: Column) -> Spec:
+        item = codec_of(self._view.schema[name]).item
+        if isinstance(column, SparseArray):
+            return sparse_spec(name, column.dtype, column.size)
+        values = column.values if isinstance(column, RaggedArray) else column
+        assert not isinstance(values, SparseArray)
+        if isinstance(values, RaggedArray):
+            # A list of lists is a list of strings, each the bytes of one.
+            if isinstance(values.values, np.ndarray) and values.shapes is None:
+                return VarLen(Raw(values.dtype, (None, *values.values.shape[1:])))
+        elif item.media and values.dtype is bytes:
+            if len(values.shape) == 1 or (values is column and len(values.shape) == 2):
+                return item.spec if values is column and len(values.shape) == 1 else VarLen(item.spec)
+        elif not isinstance(column, RaggedArray):
+            return spec_for(values.dtype, values.shape[1:])
+        else:
+            key = None if column.shapes is None else f"{name}/shape"
+            while key in self._view.schema:
+                key = f"{key}_"
+            if (
+                item.layout == "open"
+                and item.spec == self._view.schema[name]
+                and isinstance(values, np.ndarray)
+            ):
+                return Raw(values.dtype, shape_from=key)
+            rest = values.shape[1:] if column.shapes is None else (0,) * (column.shapes.shape[1] - 1)
+            return spec_for(values.dtype, (None, *rest), key)
+        problem = f"{name!r} in {self.name} is nested more deeply than a record can hold."
+        raise SchemaError(problem, "Name the other features with select=.")
+
+    def jobs(self, start: int, stop: int) -> Iterator[Callable[[], SourceRows]]:
+        view = self._view
+        spans = job_spans(
+            start, stop, view.footprint.row_bytes, lambda a, b: view.sizes(np.arange(a, b)).sum()
+        )
+        return (functools.partial(self._rows, *span) for span in spans)
+
+    def _parsed(self, ids: Array) -> Batch:
+        try:
+            return self._view.parse(self._view.fetch(ids))
+        except ROW_FAULTS as fault:
+            raise self._view.explain(fault, ids) from None
+
+    def _rows(self, start: int, stop: int) -> SourceRows:
+        return SourceRows(
+            {name: _flat(column) for name, column in self._parsed(np.arange(start, stop)).items()}
+        )
+
+
+def _flat(column: Column) -> Column:
+    if not (isinstance(column, RaggedArray) and isinstance(inner := column.values, RaggedArray)):
+        return column
+    values = np.ascontiguousarray(inner.values)
+    strings = BytesArray(values.reshape(-1).view(np.uint8), inner.offsets * values[:1].nbytes)
+    return RaggedArray(strings, column.offsets)

@@ -32,6 +32,7 @@ lint: .venv/.installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports
 	$(BIN)/clang-format --dry-run --Werror native/*.* native/bindings/* tests/native/*.cpp tests/native/pictures/*.cpp
 
 bench: .venv/.installed .venv-peers/.installed

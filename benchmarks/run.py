@@ -13,7 +13,7 @@ import time
 
 import numpy as np
 
-from . import ours
+from . import growth, ours, ranks, text
 from .chart import draw
 from .harness import (
     PEERS_PYTHON,
@@ -172,12 +172,16 @@ def start_up() -> dict[str, float]:
     return {}
 
 
-def writing(kind: str) -> dict[str, float]:
-    arguments: dict[str, object] = {"source": "dense"}
+def conversion(kind: str) -> dict[str, object]:
     if kind == "csv":
-        arguments = {"source": write_csv(WORK / "table.csv", 1_000_000)}
-    elif kind == "images":
-        arguments = {"source": write_images(WORK / "images", 600), "size": 150}
+        return {"source": write_csv(WORK / "table.csv", 1_000_000)}
+    if kind == "images":
+        return {"source": write_images(WORK / "images", 600), "size": 150}
+    return {"source": "dense"}
+
+
+def writing(kind: str) -> dict[str, float]:
+    arguments = conversion(kind)
     results = in_turn(
         {
             "shardfeed": Contender("ours.convert", **arguments),
@@ -194,6 +198,10 @@ SECTIONS = {
     "write": functools.partial(writing, "dense"),
     "csv": functools.partial(writing, "csv"),
     "images": functools.partial(writing, "images"),
+    "text": text.section,
+    "planning": text.planning_section,
+    "global": functools.partial(ranks.section, prepare),
+    "growth": growth.section,
     "variations": variations,
     "cold": cold,
     "start-up": start_up,

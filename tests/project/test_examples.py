@@ -63,6 +63,16 @@ def test_sparse_input(run):
     assert score >= 80 and "stand-in" in output
 
 
+def test_language_model(run):
+    score, output = run("language_model.py", "--rows", 800)
+    assert score >= 60 and "Resumed on 2 ranks, and finished 3 epochs" in output
+
+
+def test_buckets(run):
+    score, output = run("buckets.py", "--rows", 3000, "--epochs", 2)
+    assert score >= 95 and float(re.findall(r"([\d.]+)% padding", output)[0]) < 8
+
+
 def test_wide_table(run):
     score, output = run("wide_table.py", "--rows", 8000)
     assert score >= 80 and "stand-in" in output

@@ -1,15 +1,28 @@
 """The package's shape: what is public, and what it imports."""
 
+import graphlib
 import subprocess
 import sys
 from pathlib import Path
 
+import grimp
 import pytest
 
 import shardfeed as sf
 
 ROOT = Path(__file__).parents[2]
 SOURCE = ROOT / "src/shardfeed"
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    """Lazy imports, and those only for types, count too."""
+    graph = grimp.build_graph("shardfeed", cache_dir=None)
+    modules = graph.modules - {"shardfeed"}
+    imports = {
+        module: graph.find_modules_directly_imported_by(module) & modules - {module} for module in modules
+    }
+    imports["shardfeed._sources.images.options"].discard("shardfeed._sources.images.source")
+    assert len(list(graphlib.TopologicalSorter(imports).static_order())) == len(modules)
 
 
 def test_nothing_is_public_by_accident():

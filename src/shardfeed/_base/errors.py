@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import importlib
+import inspect
 import os
-import sys
 import warnings
 from collections.abc import Iterable
 from types import FrameType, ModuleType
@@ -90,7 +90,7 @@ class FeatureError(RowError):
 def warn(message: str) -> None:
     """Warn, pointing at the user's line rather than at ours."""
     level = 1
-    frame: FrameType | None = sys._getframe()
+    frame: FrameType | None = inspect.currentframe()
     while frame is not None and frame.f_code.co_filename.startswith(_PACKAGE_FOLDER):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, ShardfeedWarning, stacklevel=level)

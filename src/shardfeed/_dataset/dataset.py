@@ -155,7 +155,7 @@ class Dataset:
 
     def join(self, other: Dataset | Mapping[str, Any]) -> Dataset:
         """Row `i` beside row `i` of another Dataset, or of arrays by name, of the same length."""
-        side = other._rows if isinstance(other, Dataset) else columns_of(other, self._rows)
+        side = rows_of(other) if isinstance(other, Dataset) else columns_of(other, self._rows)
         for rows in (self._rows, side):
             expect_fixed(rows, "join")
         return Dataset(join(self._rows, side))
@@ -279,7 +279,7 @@ class Dataset:
 
 
 def rows_of(dataset: Dataset) -> Rows:
-    return dataset._rows
+    return dataset._rows  # noqa: SLF001 (the one way in, for other folders)
 
 
 def records_of(dataset: Dataset) -> Records:

@@ -167,7 +167,7 @@ class Mix(View):
         return rows if self._names is None else rows.select(self._names)
 
     def _with(self, **changes: Any) -> Rows:
-        twin = copy.copy(self)
+        twin: Mix = copy.copy(self)
         vars(twin).update(changes)
         vars(twin).pop("_unfinished", None)
         View.__init__(twin, twin._drawn(regrouped=False))

@@ -117,8 +117,11 @@ def _planned(base: Rows, length: int, split: bool, seed: int) -> Iterator[Piece]
             ids = ids[lengths[ids] > 0]
             if not split:
                 items, starts = _core.fill_rows(lengths[ids].astype(np.int64), length, derive_key(key, pool))
-                ids = ids[items]
-                firsts.append(starts + count)
+                # Rows are filled from the longest record down, which must not show in their order.
+                turns = _core.permute(np.arange(len(starts)), len(starts), derive_key(key, pool))
+                sizes = np.diff(starts, append=len(items))[turns]
+                ids = ids[items[expand_ranges(starts[turns], sizes)]]
+                firsts.append(offsets_of(sizes)[:-1] + count)
             sequences.append(ids)
             count += len(ids)
         return np.concatenate(sequences), np.concatenate(firsts)

@@ -105,12 +105,9 @@ class Records(Rows):
         return dataclasses.replace(self, schema=schema, class_names=class_names, narrowed=True)
 
     def _local_gap(self, density: float) -> int:
-        """Not through what is another's to read, nor through most of each of a mix's many parts."""
-        return (
-            0
-            if density < _LEAST_BRIDGED_DENSITY or self.selection.strands > _MOST_BRIDGED_STRANDS
-            else _LOCAL_GAP_BYTES
-        )
+        """Through what a selection leaves out; not through others' shares, nor most of a mix's many parts."""
+        own = density >= _LEAST_BRIDGED_DENSITY and self.selection.strands <= _MOST_BRIDGED_STRANDS
+        return _LOCAL_GAP_BYTES if own and self.selection.scattered else 0
 
     def _remote_gap(self, density: float) -> int:
         """Wide enough to bridge the records left out of a block, but not the way to another rank's."""

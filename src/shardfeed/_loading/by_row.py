@@ -6,15 +6,17 @@ What a function draws from `rng` cannot be traced to rows. So once it has drawn,
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
 from .._arrays import BytesArray, RaggedArray, SparseArray
 from .._arrays.joining import join_columns
-from .._base.draws import BatchRng
 from .._base.errors import SchemaError, UsageError
 from .options import Transform
+
+if TYPE_CHECKING:
+    from .._base.draws import BatchRng
 
 _COLUMNS = (np.ndarray, BytesArray, RaggedArray, SparseArray)
 
@@ -30,8 +32,8 @@ class ByRow:
     def __repr__(self) -> str:
         return repr(self._transform)
 
-    def __call__(self, batch: Any, rng: np.random.Generator) -> Any:
-        assert isinstance(rng, BatchRng)
+    def __call__(self, batch: Any, given: np.random.Generator) -> Any:
+        rng = cast("BatchRng", given)
         if not self._draws:
             whole = rng.fork()
             result = self._transform(batch, whole)

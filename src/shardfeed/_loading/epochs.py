@@ -89,25 +89,28 @@ class Epochs:
 
     def last_step(self, place: Place) -> int:
         """The `step` at which the epoch of `place` ends. After a resize, steps count from the resize."""
-        return self._before(place.appends)._last_step(place)
+        epochs: Epochs = self._before(place.appends)
+        return epochs._last_step(place)
 
     def batch_sizes(self, place: Place) -> list[tuple[int, ...]]:
         """For the first rank and the last, between which all lie, every size of batch that can occur."""
-        epochs = self._before(place.appends)
+        epochs: Epochs = self._before(place.appends)
         return [epochs._batch_sizes(place, rank) for rank in (0, self.world_size - 1)]
 
     def plan(self, place: Place, worker: int = 0, workers: int = 1) -> Plan:
         """Every `workers`th batch from `place` to the epoch's end."""
-        return self._before(place.appends)._plan(place, place.step + worker, workers)
+        epochs: Epochs = self._before(place.appends)
+        return epochs._plan(place, place.step + worker, workers)
 
     def to_state(self, place: Place) -> dict[str, Any]:
-        return to_state(self._before(place.appends)._identity(), place)
+        epochs: Epochs = self._before(place.appends)
+        return to_state(epochs._identity(), place)
 
     def from_state(self, state: Mapping[str, Any]) -> Place:
         saved, place = read_state(state)
         versions = enumerate(itertools.chain([self.rows], self.rows.earlier()))
         appends = next((number for number, rows in versions if rows.fingerprint == saved.data), 0)
-        epochs = self._before(appends)
+        epochs: Epochs = self._before(appends)
         expect_same(saved, epochs._identity(), in_mid_epoch=bool(place.stints))
         if not place.stints:
             return self.at(place.epoch)

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .._arrays import Array, Batch
-from .._base.draws import BatchRng
 from .._base.errors import SchemaError, no_such_feature
 from .._base.keys import TRANSFORM, derive_key
 from .._media.pending import Draft, drafted, finished, in_the_batch, is_built_in
 from .._schema.pending import pending
 from .._schema.rows import Rows
 from .options import Options
+
+if TYPE_CHECKING:
+    from .._base.draws import BatchRng
 
 
 class Stages:
@@ -49,6 +51,8 @@ class Stages:
         }
 
     def _rng(self, epoch: int, positions: Array) -> BatchRng:
+        from .._base.draws import BatchRng  # NumPy's random module takes long to import.
+
         first = int(positions[0]) if len(positions) else 0
         stream = derive_key(TRANSFORM, self._seed, epoch, first)
         return BatchRng(stream, derive_key(self._seed, epoch), positions, self._by_row)

@@ -80,7 +80,7 @@ class _Cursor:
         self._raw = False
 
     def copy(self) -> _Cursor:
-        twin = copy.copy(self)
+        twin: _Cursor = copy.copy(self)
         twin._inflater = self._inflater and self._inflater.copy()
         return twin
 

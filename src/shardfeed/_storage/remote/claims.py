@@ -15,18 +15,18 @@ class Claim:
     """One thread's pages. It waits for other claims only after it has given up its own."""
 
     def __init__(self) -> None:
-        self._pages: defaultdict[str, set[int]] = defaultdict(set)
-        self._done = threading.Event()
+        self.pages: defaultdict[str, set[int]] = defaultdict(set)
+        self.done = threading.Event()
         self._in_the_way: set[Claim] = set()
 
     def take(self, file: str, pages: range) -> bool:
         """False if some of them are already on their way."""
         with _lock:
             for claim in _held:
-                if file in claim._pages and not claim._pages[file].isdisjoint(pages):
+                if file in claim.pages and not claim.pages[file].isdisjoint(pages):
                     self._in_the_way.add(claim)
                     return False
-            self._pages[file].update(pages)
+            self.pages[file].update(pages)
             return True
 
     def __enter__(self) -> Self:
@@ -37,10 +37,11 @@ class Claim:
     def __exit__(self, kind: type | None, *exception: object) -> None:
         with _lock:
             _held.discard(self)
-        self._done.set()
+        self.done.set()
         in_the_way, self._in_the_way = self._in_the_way, set()
-        for claim in in_the_way if kind is None else ():
-            claim._done.wait()
+        if kind is None:
+            for claim in in_the_way:
+                claim.done.wait()
 
 
 def _forget_parents_claims() -> None:

@@ -1,0 +1,113 @@
+"""What a loader holds and reads is bounded by its rows' real sizes, and a state's numbers are checked."""
+
+import itertools
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from framing import ids_of
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import shardfeed as sf
+from shardfeed._order.schedule import Share, Stint, positions_left
+from shardfeed._tfrecord.shardset import ShardSet
+
+MiB = 2**20
+
+
+@pytest.fixture(scope="module")
+def skewed(tmp_path_factory):
+    """Sorted by size: 9,000 rows of 8 bytes, then 300 of 50,000."""
+    values = [b"x" * 8] * 9_000 + [b"x" * 50_000] * 300
+    return sf.convert({"id": np.arange(len(values)), "b": values}, tmp_path_factory.mktemp("skewed"))
+
+
+VIEWS = {
+    "whole": lambda ds: ds,
+    "large": lambda ds: ds[9_000:],
+    "mix": lambda ds: sf.mix([ds[:500], ds[9_000:]]),
+    "renamed": lambda ds: sf.concat([ds[:8_000].rename({}), ds[8_000:].rename({})]),
+}
+
+
+@pytest.mark.slow
+@settings(max_examples=12)
+@given(st.sampled_from(list(VIEWS)), st.booleans(), st.sampled_from(["batch_size", "global_batch_size"]))
+def test_skewed_rows_are_served_in_the_same_order_in_smaller_reads(skewed, view, shuffle, unit):
+    def loader():
+        return VIEWS[view](skewed).loader(shuffle=shuffle, buffer_bytes=2 * MiB, threads=1, **{unit: 4})
+
+    held, fetch = [], ShardSet.fetch
+
+    def noted(self, *arguments):
+        frames = fetch(self, *arguments)
+        held.append(int(frames.offsets()[-1]))
+        return frames
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(ShardSet, "fetch", noted)
+        served = ids_of(loader())
+    assert max(held) <= 1.3 * MiB
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("shardfeed._loading.supply._MOST_WINDOW_SHARE", np.inf)
+        assert served == ids_of(loader())
+    assert sorted(served) == sorted(VIEWS[view](skewed).column("id").tolist())
+
+
+def bytes_read(work):
+    if not (counts := Path("/proc/self/io")).exists():
+        pytest.skip("needs Linux's count of the bytes that a process reads")
+    before = int(counts.read_text().split()[1])
+    work()
+    return int(counts.read_text().split()[1]) - before
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("redraw", [False, True])
+def test_a_mix_of_many_reads_little_more_than_it_serves(tmp_path, redraw):
+    sf.convert({"id": np.arange(2000) + 2**14}, tmp_path)
+    mixed = sf.mix([sf.open(tmp_path) for _ in range(60)], redraw=redraw)
+    loader = mixed.loader(256, shuffle=True, buffer_bytes="1MiB")
+    stored = 60 * next(tmp_path.glob("*.tfrecord")).stat().st_size
+    assert bytes_read(lambda: list(loader)) <= 1.5 * stored
+
+
+@given(
+    st.integers(200, 400),
+    st.lists(st.tuples(st.integers(1, 6), st.integers(2, 5), st.booleans(), st.integers(1, 2)), max_size=3),
+)
+def test_what_is_left_after_resizes(size, settings):
+    stints, left = (), set(range(size))
+    for stint in itertools.starmap(Stint, settings):
+        for rank in range(stint.world_size):
+            share = Share(positions_left(size, stints), stint, rank)
+            left -= set(share.positions(np.arange(share.first_index(stint.steps))).tolist())
+        stints += (stint,)
+        assert [position for piece in positions_left(size, stints) for position in piece] == sorted(left)
+
+
+@pytest.mark.timeout(20)
+@pytest.mark.parametrize(
+    "sizes", [{"batch_size": 10}, {"global_batch_size": 10}, {"batch_tokens": 99, "bucket_by": "x"}]
+)
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"stints": [[10**9, 1, 1, 1]]},
+        {"stints": [[1, 10, 0, 10**30]]},
+        {"stints": [[1, 99, 0, 99]]},
+        {"stints": [[1, 10, 0, 1.5]]},
+        {"stints": [[2, 1, 0, 1]] * 1001},
+        {"epoch": float("inf")},
+        {"epoch": -1},
+        {"layout": [10**12, 1, 0]},
+        {"layout": None},
+    ],
+    ids=lambda change: json.dumps(change)[:40],
+)
+def test_impossible_states_are_refused(tmp_path, sizes, change):
+    loader = sf.convert({"x": np.ones((100, 9))}, tmp_path).loader(shuffle=True, **sizes)
+    with pytest.raises(sf.ShardfeedError, match="not a loader's state"):
+        loader.load_state_dict(loader.state_dict() | change)

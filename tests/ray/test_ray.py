@@ -23,6 +23,7 @@ from shardfeed._ray.executor import RayExecutor
 from shardfeed.ray import read, write
 
 ray = pytest.importorskip("ray")
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -189,6 +190,19 @@ def test_read_takes_other_peoples_files_and_parts_of_datasets():
     images = read("data", {"image": sf.Image()}, override_num_blocks=2).materialize()
     assert table_of(images).num_rows == 8
     assert [row["image"].shape for row in images.take_all()] == [(4, 5, 3)] * 4 + [(4, 6, 3)] * 4
+
+
+def test_views_are_read_and_converted_there_and_blocks_are_appended():
+    tokens = [np.arange(n // 20 * 30 + 1) for n in range(60)]
+    view = sf.convert({"tokens": tokens}, "data").rename({"tokens": "t"}).join({"id": np.arange(60)})
+    assert table_of(read(view, override_num_blocks=2)).to_pydict() == {
+        "t": [row.tolist() for row in tokens],
+        "id": list(range(60)),
+    }
+    for engine in ("local", "ray"):
+        sf.convert(view, engine, shard_bytes=1000, engine=engine)
+    assert contents("ray") == contents("local")
+    assert write(read(view[:2]), "ray", append=True).column("id").tolist() == [*range(60), 0, 1]
 
 
 def test_damage_stops_a_copy_with_our_error():

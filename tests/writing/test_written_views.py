@@ -1,0 +1,63 @@
+"""A view is written as it reads."""
+
+import io
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import shardfeed as sf
+
+
+def jpeg(n):
+    Image.new("RGB", (4 + n % 2, 4), (n, 0, 0)).save(stream := io.BytesIO(), "JPEG")
+    return stream.getvalue()
+
+
+def stored(dest):
+    records = [
+        {
+            "id": n,
+            "group": n // 4,
+            "tokens": np.arange(1 + n % 5, dtype="u2"),
+            "grid": np.full((1 + n % 2, 1 + n % 3), n / 3),
+            "maybe": None if n % 2 else f"é{n}",
+            "image": jpeg(n),
+            "steps/frame": [jpeg(n + step) for step in (0, 2, 4)[: 1 + n % 3]],
+            "steps/action": np.full((1 + n % 3, 2), n, "f4"),
+        }
+        for n in range(12)
+    ]
+    features = {"image": sf.Image(), "steps/frame": sf.VarLen(sf.Image())}
+    return sf.convert(records, dest, features=features, class_names={"group": list("abc")})
+
+
+VIEWS = {
+    "rename": lambda ds: ds.rename({"id": "group", "group": "id", "grid": "g"})[::-1],
+    "join": lambda ds: ds.join({"embedding": np.arange(24.0).reshape(12, 2)}),
+    "pack": lambda ds: ds.pack("tokens", 8),
+    "mix": lambda ds: sf.mix({"a": ds[:3], "b": ds[3:]}, source="from"),
+}
+
+
+def plain(value):
+    return [plain(row) for row in value] if isinstance(value, sf.RaggedArray) else np.asarray(value).tolist()
+
+
+@pytest.mark.parametrize("kind", VIEWS)
+def test_a_view_is_written_as_it_reads(tmp_path, kind):
+    view = VIEWS[kind](stored(tmp_path / "a"))
+    copy = sf.convert(view, tmp_path / "b", shard_bytes=4000)
+    assert (len(copy), list(copy.schema), copy.class_names) == (
+        len(view),
+        list(view.schema),
+        view.class_names,
+    )
+    found = copy.read(range(len(copy)))
+    for name, column in view.read(range(len(view))).items():
+        assert (plain(found[name]), found[name].dtype) == (plain(column), column.dtype), name
+    assert kind == "pack" or any(jpeg(0) in payload for payload in copy.records())
+    name = next(iter(view.schema))
+    shuffled = sf.convert(view, tmp_path / "c", shuffle=True, select=[name])
+    assert sorted(plain(shuffled.column(name))) == sorted(plain(view.column(name)))
+    assert len(sf.convert(view[:0], tmp_path / "d")) == 0

@@ -25,6 +25,7 @@ from shardfeed._catalog.manifest import MANIFEST, Manifest
 from shardfeed._storage.local import LocalStore
 from shardfeed._tfrecord.sink import ShardFolder, ShardSink
 
+from . import episodes as robot
 from . import peers
 from .harness import WORK, evict, once, print_header, print_row, rounded
 from .sources import write_csv, write_images, write_npz
@@ -166,7 +167,7 @@ def many_epochs() -> Step:
 
 
 def step(label: str, function: str, **arguments: Any) -> None:
-    result = once(f"full_size.{function}", **arguments)
+    result = once(function if "." in function else f"full_size.{function}", **arguments)
     size = sum(file.stat().st_size for file in DATA.iterdir()) / 1e9
     speed = rounded(result["records"] / result["seconds"])
     print_row(
@@ -245,13 +246,21 @@ def sources() -> None:
             step(f"convert {count:,} {label}", "convert", source=make(count), **options)
 
 
+def episodes() -> None:
+    for gigabytes in (2, 20):
+        clear()
+        robot.link(DATA, gigabytes)
+        step(f"{gigabytes} GB of episodes: open and index", "episodes.index", folder=DATA)
+        step(f"{gigabytes} GB of episodes: 250 shuffled batches", "episodes.shuffled", folder=DATA, count=250)
+
+
 def _dense_npz(count: int) -> Path:
     np.savez(FOLDER / "a.npz", **dense_arrays(count))
     return FOLDER / "a.npz"
 
 
 def main(names: list[str]) -> None:
-    sections = {section.__name__: section for section in (images, rows, billion, sources)}
+    sections = {section.__name__: section for section in (images, rows, billion, sources, episodes)}
     try:
         for name in names or sections:
             print_header(name, ["Step", "Dataset GB", "Seconds", "Records/s", "Peak MiB", "Note"])

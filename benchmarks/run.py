@@ -13,7 +13,7 @@ import time
 
 import numpy as np
 
-from . import growth, ours, ranks, text
+from . import episodes, growth, ours, ranks, text
 from .chart import draw
 from .harness import (
     PEERS_PYTHON,
@@ -201,6 +201,7 @@ SECTIONS = {
     "text": text.section,
     "planning": text.planning_section,
     "global": functools.partial(ranks.section, prepare),
+    "episodes": episodes.section,
     "growth": growth.section,
     "variations": variations,
     "cold": cold,

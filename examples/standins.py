@@ -1,7 +1,9 @@
 """Data for the examples to run on when you give them none. Each has a pattern that a model can learn."""
 
 import importlib.util
+import io
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -98,6 +100,52 @@ def cats_and_dogs(folder, rows):
         pixels = stripes(row % 2, 2, (*rng.integers(160, 240, 2), 3), rng)
         Image.fromarray((255 * pixels).astype(np.uint8)).save(path)
     return folder / "pets"
+
+
+def robots(folder, rows):
+    """Two RLDS folders, in which a gripper circles its table. The second has larger frames."""
+    rng = announce(f"two sets of {rows:,} episodes of a circling dot, in place of robots")
+    return [_rlds(folder / name, rows, side, rng) for name, side in (("arm", 48), ("rover", 64))]
+
+
+def _rlds(folder, rows, side, rng):
+    from PIL import Image
+
+    def frame(place):
+        down, across = np.ogrid[-1 : 1 : side * 1j, -1 : 1 : side * 1j]
+        dot = 200 * np.exp(-20 * np.abs(across + 1j * down - place) ** 2)
+        pixels, stream = dot[..., None] + rng.integers(0, 50, (side, side, 3)), io.BytesIO()
+        Image.fromarray(pixels.astype(np.uint8)).save(stream, "JPEG")
+        return stream.getvalue()
+
+    with sf.Writer(folder / "written") as writer:
+        for length in rng.integers(20, 40, rows):
+            path = rng.uniform(0.2, 0.8) * np.exp(1j * (rng.uniform(0, 7) + 0.3 * np.arange(length + 1)))
+            actions = np.diff(path).astype(np.complex64).view(np.float32)
+            writer.write({"steps/observation/image": list(map(frame, path[:-1])), "steps/action": actions})
+    (shard,) = (folder / "written").glob("*.tfrecord")
+    shard.rename(folder / f"{folder.name}-train.tfrecord-00000-of-00001")
+    shutil.rmtree(folder / "written")
+
+    def group(**features):
+        return {"featuresDict": {"features": features}}
+
+    image = {"image": {"shape": {"dimensions": [side, side, 3]}, "dtype": "uint8"}}
+    action = {"tensor": {"shape": {"dimensions": [2]}, "dtype": "float32", "encoding": "none"}}
+    steps = {"sequence": {"feature": group(observation=group(image=image), action=action), "length": -1}}
+    info = {"name": folder.name, "splits": [{"name": "train", "shardLengths": [str(rows)]}]}
+    (folder / "features.json").write_text(json.dumps(group(steps=steps)))
+    (folder / "dataset_info.json").write_text(json.dumps(info))
+    return folder
+
+
+def sensors(folder, rows):
+    rng = announce(f"{rows:,} noisy readings of 20 sensors, each with a daily and a weekly cycle")
+    sensor, time = np.divmod(np.arange(rows), -(-rows // 20))
+    hour = time + rng.uniform(0, 168, 20)[sensor]
+    value = 3 * np.sin(2 * np.pi * hour / 24) + np.sin(2 * np.pi * hour / 168) + rng.normal(15, 0.2, rows)
+    np.savez(folder / "sensors.npz", sensor=sensor, time=time, value=value.astype(np.float32))
+    return folder / "sensors.npz"
 
 
 def adult():

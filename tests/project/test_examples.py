@@ -99,6 +99,16 @@ def test_many_rows_from_npy_files(run, tmp_path):
     assert (tmp_path / "kept" / "shards" / "shardfeed.json").exists()
 
 
+def test_behaviour_cloning(run):
+    score, output = run("behaviour_cloning.py", "--rows", 30, "--epochs", 2)
+    assert score >= 80 and "stand-in" in output
+
+
+def test_forecasting(run):
+    score, output = run("forecasting.py", "--rows", 20_000)
+    assert score >= 85 and "stand-in" in output
+
+
 def test_cats_and_dogs(run):
     score, output = run("cats_and_dogs.py", "--rows", 160)
     assert score >= 85 and "stand-in" in output

@@ -160,6 +160,30 @@ class Dataset:
             expect_fixed(rows, "join")
         return Dataset(join(self._rows, side))
 
+    def steps(
+        self,
+        along: str | Iterable[str],
+        windows: Mapping[str, Iterable[int]] | None = None,
+        *,
+        edges: str = "repeat",
+        stride: int = 1,
+    ) -> Dataset:
+        """A row for each step inside the records, with `step/record` and `step/index`.
+
+        `along` is a prefix or a list of names: the features whose first axis is time. The others repeat.
+        `windows` gives a feature its offsets in time: it gains an axis, and a `NAME/mask` that is false outside
+        the record. There, `edges` says to "repeat" the nearest step, give "zero", or "drop" the row.
+        """
+        from .steps import steps_of
+
+        return Dataset(steps_of(self._rows, along, windows, edges, stride))
+
+    def windows(self, length: int, *, stride: int = 1, within: str | None = None) -> Dataset:
+        """A row for each run of `length` neighbouring rows, never across a change in the feature `within`."""
+        from .windows import windows_of
+
+        return Dataset(windows_of(self._rows, length, stride, within))
+
     def pack(
         self, features: str | Sequence[str], length: int, *, split: bool = False, seed: int = 0
     ) -> Dataset:

@@ -52,11 +52,13 @@ _DAMAGE = (
 )
 
 
-def scan(rows: Rows, label: str, reduce: Callable[[Batch, int], Any] | None = None) -> Iterator[Any]:
+def scan(
+    rows: Rows, label: str, reduce: Callable[[Batch, int], Any] | None = None, decoded: bool = True
+) -> Iterator[Any]:
     """All the rows as batches, or what `reduce(batch, its first row)` makes of each on the reading threads."""
 
     def read(span: range) -> tuple[int, Any]:
-        batch = rows.read(np.arange(span.start, span.stop))
+        batch = (rows.read if decoded else rows.parsed)(np.arange(span.start, span.stop))
         return len(span), batch if reduce is None else reduce(batch, span.start)
 
     spans = even_ranges(rows, _PIECE_BYTES, _MOST_DECODED_ROWS if has_media(rows.schema) else len(rows))

@@ -43,9 +43,9 @@ def decode_column(codec: AnyCodec, column: C) -> C | Array | BytesArray | Ragged
     """Encoded strings may have any shape, or be in lists: each gives way to what it holds."""
     if isinstance(column, RaggedArray) and (codec.inner or (codec.media and column.dtype is bytes)):
         with faults_by_row(column.offsets, codec.noun):
-            return RaggedArray(
-                decode_column(codec.inner or codec, column.values), column.offsets, column.shapes
-            )
+            values = decode_column(codec.inner or codec, column.values)
+        lists = RaggedArray(values, column.offsets, column.shapes)
+        return dense_if_uniform(lists) if codec.inner and codec.layout == "open" else lists
     item = codec.item
     if not (item.media and isinstance(column, BytesArray)):
         return dense_if_uniform(column) if codec.layout == "open" else column

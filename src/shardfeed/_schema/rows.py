@@ -160,6 +160,13 @@ class Rows(ABC):
     def explain(self, fault: RowFault, ids: Array) -> ShardfeedError:
         """The user's error for a fault in one of these rows: it names the file and the record."""
 
+    def parsed(self, ids: Array) -> Batch:
+        """As `read`, short of decoding."""
+        try:
+            return self.parse(self.fetch(ids))
+        except ROW_FAULTS as fault:
+            raise self.explain(fault, ids) from None
+
     def read(self, ids: Array, density: float = 1.0) -> Batch:
         try:
             return self.decode(self.parse(self.fetch(ids, density)))

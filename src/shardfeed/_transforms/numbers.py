@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
+from numbers import Real
 from typing import Any, Self
 
 import numpy as np
@@ -13,25 +14,47 @@ from .._arrays import Array, RaggedArray
 from .._base.errors import SchemaError, UsageError, warn, whole_number
 from .._media.painting import Levels
 from .._media.pending import Pending
-from .base import BatchTransform, Describable, Rng, expect_kind
+from .base import OPTIONAL, BatchTransform, Describable, Rng, expect_kind, number_range
 
 
 @dataclass(frozen=True)
 class Standardize(BatchTransform):
-    """`(value - mean) / std`, as float32. Each is a number, or a list as long as the last axis."""
+    """`(value - mean) / std`, as float32. Each is a number, or a list as long as the last axis.
+
+    With `clip`, results are kept between `-clip` and `clip`.
+    """
 
     mean: Any
     std: Any = 1.0
+    _: KW_ONLY
+    clip: float | None = field(default=None, metadata=OPTIONAL)
 
     def _check_options(self) -> None:
         mean, std = moments(self.mean, self.std)
-        self._set(mean=mean, std=std)
+        if self.clip is not None and not (isinstance(self.clip, Real) and 0 < float(self.clip) < 1e30):
+            raise UsageError(f"clip must be a number above 0, not {self.clip!r:.80}.")
+        self._set(mean=mean, std=std, clip=self.clip and float(self.clip))
 
     @classmethod
-    def fit(cls, dataset: Describable, feature: str, *, by_column: bool = False) -> Self:
-        """From one pass over a dataset. `by_column` takes each place on the last axis by itself."""
-        facts = dataset.select(feature).describe()[feature]
-        mean, std = (facts.get(f"{key}_by_column" if by_column else key) for key in ("mean", "std"))
+    def fit(
+        cls,
+        dataset: Describable,
+        feature: str,
+        *,
+        by_column: bool = False,
+        quantiles: tuple[float, float] | None = None,
+        clip: float | None = None,
+    ) -> Self:
+        """From one pass over a dataset. `by_column` takes each place on the last axis by itself.
+
+        With two `quantiles`, such as (0.01, 0.99), those become -1 and 1, whatever the outliers beyond them.
+        """
+        levels = () if quantiles is None else number_range("quantiles", quantiles, 0, 1)
+        facts = dataset.select(feature).describe(quantiles=levels)[feature]
+        mean, std, ends = (facts.get(key + "_by_column" * by_column) for key in ("mean", "std", "quantiles"))
+        if levels:
+            low, high = (np.array(ends and ends[str(level)], float) for level in levels)
+            mean, std = low / 2 + high / 2, high / 2 - low / 2
         if mean is None or std is None or not np.isfinite([mean, std]).all():
             needs = "finite numbers" + " in columns of a fixed count" * by_column
             raise SchemaError(f"Standardize needs {needs}, which {feature!r} does not hold.")
@@ -39,8 +62,9 @@ class Standardize(BatchTransform):
         flat = np.asarray(std) <= 1e-14 * np.abs(mean)
         if flat.any():
             where = f" in {flat.sum():,} of its {flat.size:,} columns" if by_column else ""
+            where += " between those quantiles" * bool(levels)
             warn(f"{feature!r} never varies{where}, so Standardize only subtracts the mean there.")
-        return cls(feature, mean, np.where(flat, 1.0, std))
+        return cls(feature, mean, np.where(flat, 1.0, std), clip=clip)
 
     @cached_property
     def _moments(self) -> tuple[Array, Array]:
@@ -58,7 +82,7 @@ class Standardize(BatchTransform):
         if is_dense_bytes and column.ndim > 3 and column.shape[-1] <= 4:
             column = Pending.decoded(column)
         plain = isinstance(column, Pending) and column.levels is None and column.nesting.has_channels
-        if plain and column.dtype == np.uint8 and mean.shape in ((), (column.channels,)):
+        if plain and not self.clip and column.dtype == np.uint8 and mean.shape in ((), (column.channels,)):
             return column.leveled(Levels(mean, std, np.dtype(np.float32)))
         return super()._pending(column, rng, shared)
 
@@ -91,6 +115,8 @@ class Standardize(BatchTransform):
             )
         centred = np.subtract(values, mean.astype(exact), dtype=exact)
         centred /= std.astype(exact)
+        if self.clip:
+            centred.clip(-self.clip, self.clip, out=centred)
         result: Array = centred.astype(np.float32, copy=False).reshape(shape)
         return result
 

@@ -1,0 +1,134 @@
+"""Columns and specs whose first axis is time: taking that axis away, and adding it."""
+
+from __future__ import annotations
+
+import functools
+import io
+from collections.abc import Mapping
+
+import numpy as np
+
+from ..._arrays import Array, Batch, BytesArray, Column, RaggedArray, offsets_of, shaped_rows
+from ..._arrays.joining import join_columns
+from ..._base.errors import FeatureError, RowError, SchemaError
+from ..._base.units import counted
+from ..._schema.codec import AnyCodec, codec_of
+from ..._schema.spec import Spec, known_sizes
+from ..._schema.specs import Tensor, spec_for
+from ..._schema.specs.window import Window
+
+_OTHER_NAMES = "If it does not vary by step, give `along` as a list of the names that do."
+
+
+def step_spec(name: str, spec: Spec) -> Spec:
+    """The spec of one step of a feature."""
+    codec = codec_of(spec)
+    if codec.inner is not None:
+        step: Spec = codec.inner.spec
+        return step
+    if codec.shape == () or codec.media or codec.layout == "sparse":
+        raise SchemaError(f"{name!r} is {spec!r}, which has no axis of steps.", _OTHER_NAMES)
+    if codec.shape is None or None in codec.shape[2:]:
+        return Tensor(codec.dtype, codec.shape and codec.shape[1:])
+    return spec_for(codec.dtype, codec.shape[1:])
+
+
+def window_spec(name: str, spec: Spec, length: int) -> Spec:
+    codec = codec_of(spec)
+    if codec.layout == "sparse":
+        raise SchemaError(f"{name!r} is sparse, so it cannot have a window.", "Leave it out with select().")
+    if codec.layout == "dense" and not codec.item.media:
+        return spec_for(codec.dtype, (length, *known_sizes(codec.shape or ())))
+    return Window(spec, length)
+
+
+def all_steps(column: Column, step: AnyCodec) -> tuple[Column, Array]:
+    """A row for each step of each record, and the offsets that say which are whose."""
+    if isinstance(column, np.ndarray | BytesArray):
+        if len(column.shape) < 2 and len(column):
+            raise RowError(0, "it has no axis of steps.", _OTHER_NAMES)
+        rows, steps, *rest = column.shape if len(column.shape) > 1 else (0, 0)
+        return column.reshape((rows * steps, *rest)), np.arange(rows + 1) * steps
+    assert isinstance(column, RaggedArray)
+    if column.shapes is None or column.shapes.shape[1] == 1:
+        return column.values, column.offsets
+    assert not isinstance(column.values, RaggedArray)
+    offsets, shapes = offsets_of(column.lengths), column.shapes[:, 1:].repeat(column.lengths, axis=0)
+    if step.shape is None or None in step.shape[1:]:
+        return shaped_rows(column.values, shapes), offsets
+    sizes = known_sizes(step.shape)
+    wrong = (column.shapes[:, column.shapes.shape[1] - len(sizes) :] != sizes).any(axis=1)
+    if (wrong := wrong & (column.lengths > 0)).any():
+        found = tuple(column.shapes[wrong.argmax(), 1:].tolist())
+        raise RowError(int(wrong.argmax()), f"its steps have the shape {found}, not {step.shape}.")
+    if step.layout == "dense":
+        return column.values.reshape((len(shapes), *sizes)), offsets
+    return RaggedArray(
+        column.values.reshape((int(shapes[:, 0].sum()), *sizes)), offsets_of(shapes[:, 0])
+    ), offsets
+
+
+def count_steps(batch: Batch, along: Mapping[str, Spec]) -> Array:
+    """The steps of each record, on which the features must agree. `along` has the spec of a step of each."""
+    counts = {}
+    for name, spec in along.items():
+        try:
+            counts[name] = np.diff(all_steps(batch[name], codec_of(spec))[1])
+        except RowError as error:
+            raise FeatureError(name, error.row, error.problem, error.advice) from None
+    return agreed_steps(counts)
+
+
+def agreed_steps(counts: Mapping[str, Array]) -> Array:
+    first, expected = next(iter(counts.items()))
+    for name, found in counts.items():
+        if (found != expected).any():
+            row = int((found != expected).argmax())
+            problem = f"it has {counted(int(found[row]), 'step')}, but {first!r} has {expected[row]:,}."
+            advice = "If a step holds several values, give sf.open its shape: sf.VarLen(dtype, shape=...)."
+            raise FeatureError(name, row, problem, f"{advice} {_OTHER_NAMES}")
+    return expected
+
+
+def stacked(column: Column, length: int) -> Column:
+    """Each `length` rows as one."""
+    if isinstance(column, np.ndarray | BytesArray):
+        return column.reshape((len(column) // length, length, *column.shape[1:]))
+    assert isinstance(column, RaggedArray)
+    return RaggedArray(column, np.arange(0, len(column) + 1, length))
+
+
+def zeroed(column: Column, outside: Array, item: AnyCodec) -> Array | BytesArray | RaggedArray:
+    """These rows as zeros, empty strings or black pictures, each in the shape that it had."""
+    if isinstance(column, np.ndarray):
+        column[outside] = 0
+        return column
+    if isinstance(column, RaggedArray):
+        values = zeroed(column.values, outside.repeat(np.diff(column.offsets)), item)
+        return RaggedArray(values, column.offsets, column.shapes)
+    assert isinstance(column, BytesArray)
+    flat, outside = column.reshape((-1,)), outside.repeat(np.prod(column.shape[1:], dtype=int))
+    blanks = [b""] * int(outside.sum())
+    if item.media and item.layout == "dense":
+        blanks = [_black_picture(known_sizes(item.shape or ()))] * len(blanks)
+    elif item.media:
+        try:
+            blanks = [_black_picture(one.shape, one.dtype == np.uint16) for one in item.decode(flat[outside])]
+        except RowError:
+            return column  # The next stage fails on the same picture, and knows where it came from.
+    filling = BytesArray.from_list(blanks)
+    both = join_columns([flat, BytesArray(filling.data, filling.offsets, flat.dtype)])
+    picks = np.where(outside, len(flat) + outside.cumsum() - 1, np.arange(len(flat)))
+    filled: BytesArray = both[picks]
+    return filled.reshape(column.shape)
+
+
+@functools.lru_cache(maxsize=64)
+def _black_picture(shape: tuple[int, ...], deep: bool = False) -> bytes:
+    """Encoded like the frames beside it, so that whatever decodes or stores those takes it too."""
+    from PIL import Image
+
+    height, width, channels, *_ = *shape, 1
+    mode, stream = ("I;16" if deep else "L", "LA", "RGB", "RGBA")[channels - 1], io.BytesIO()
+    Image.new(mode, (width, height)).save(stream, "PNG")
+    return stream.getvalue()

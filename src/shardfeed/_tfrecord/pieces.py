@@ -1,0 +1,294 @@
+"""Reading parts of records, each checked by a CRC of its own. native/pieces.h has the idea.
+
+Each shard gets a piece index, which docs/format.md describes. Only its tail is held in memory. Entries are
+read as they are needed, like the pieces.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import functools
+import hashlib
+import os
+import struct
+from collections.abc import Callable, Iterable, Sequence
+from typing import BinaryIO, NamedTuple
+
+import numpy as np
+
+from .. import _core
+from .._arrays import Array, offsets_of
+from .._base.errors import SourceError, warn
+from .._base.progress import Progress
+from .._base.threads import raise_if_stopped, run_in_order
+from .._base.units import MiB
+from .._storage import cache
+from .._storage.files import File, Store, join, read_across
+from .._storage.local import LocalFile, LocalStore, changed_error
+from .shardset import ShardSet
+
+WHOLE, VALUES, FEATURES, RAW, TENSOR = range(5)
+
+_MAGIC, _VERSION = b"SFPIECES", 1
+_FOOTER = struct.Struct("<8sII")  # Magic, version, and the CRC of the index's key and its tail.
+_ENTRY = np.dtype([("place", "<i8"), ("size", "<u4"), ("crc", "<u4")])
+_SCAN_BYTES = 8 * MiB
+
+
+class Track(NamedTuple):
+    """How one key is cut."""
+
+    key: bytes
+    is_list: bool
+    form: int
+    kind: int
+    item_bytes: int = 1
+
+
+class _Unreadable(Exception):
+    """A range could not be read, or (`damaged`) is not what its entry says."""
+
+    def __init__(self, row: int, damaged: bool) -> None:
+        self.row, self.damaged = row, damaged
+
+
+class Pieces:
+    """The piece indexes of the shards with these `numbers`, which it finds or builds. It pickles.
+
+    `count` gives the steps of some records, or -1 for one that cannot be cut. `rule` says how it counts.
+    """
+
+    def __init__(
+        self,
+        shards: ShardSet,
+        numbers: Sequence[int],
+        tracks: Sequence[Track],
+        count: Callable[[_core.Frames], Array],
+        rule: str,
+    ) -> None:
+        # Our own gzip can start inflating only between records, so it too is read through an inflated copy.
+        plain = [
+            dataclasses.replace(one, index_file=None) if one.compression else one for one in shards.shards
+        ]
+        self.shards, self.tracks, self._count = ShardSet(plain), list(tracks), count
+        self._recipe = repr((_VERSION, list(map(tuple, tracks)), rule))
+        self._is_whole = np.array([track.form == WHOLE for track in tracks])
+        self.steps, self._blocks = np.zeros(shards.records, np.int64), np.zeros(shards.records, np.int64)
+        self.shifts = np.zeros((shards.records, len(tracks)), np.uint8)
+        self._files: dict[int, tuple[LocalFile, int]] = {}  # With its tail's CRC.
+        found = [(number, self._find(number)) for number in numbers]
+        missing = [number for number, tail in found if tail is None]
+        with Progress("Indexing steps", sum(plain[n].data_bytes for n in missing), "bytes") as progress:
+            jobs = (functools.partial(self._provide, number, False, progress.advance) for number in missing)
+            found += zip(missing, run_in_order(jobs), strict=True)
+        track_bytes = np.zeros(len(tracks), np.int64)
+        for number, tail in found:
+            if tail is not None:
+                track_bytes += self._adopt(number, *tail)
+        self.track_bytes = track_bytes.tolist()
+        self.records = sum(plain[number].records for number in numbers)
+        self.total_steps = int(self.steps.clip(0).sum())
+
+    def _key(self, number: int) -> str:
+        shard = self.shards.shards[number]
+        facts = shard.file.name, shard.records, shard.data_bytes, shard.data_crc, self._recipe
+        return hashlib.sha256(ascii(facts).encode()).hexdigest()[:40]
+
+    def _paths(self, number: int) -> tuple[Store, str, list[str]]:
+        """Where the index is shared, and the local paths that it may be read from."""
+        folder, name = self.shards.shards[number].indexes, self._key(number) + ".pieces"
+        shared, own = join(folder.folder, name), join(cache.cache_folder("indexes"), name)
+        return folder.store, shared, [shared, own] if isinstance(folder.store, LocalStore) else [own]
+
+    def _tail(self, number: int, file: File) -> bytes | None:
+        """None if the file is damaged or of an unknown version. An index can always be built again."""
+        size = self.shards.shards[number].records * (16 + len(self.tracks)) + 8 * len(self.tracks)
+        ending = file.read(max(file.size - size - _FOOTER.size, 0), size + _FOOTER.size)
+        return ending[:size] if ending[size:] == self._footer(number, ending[:size]) else None
+
+    def _footer(self, number: int, tail: bytes) -> bytes:
+        return _FOOTER.pack(_MAGIC, _VERSION, _core.crc32c(self._key(number).encode() + tail))
+
+    def _find(self, number: int) -> tuple[LocalFile, bytes] | None:
+        for path in self._paths(number)[2]:
+            with contextlib.suppress(SourceError):
+                if (file := LocalStore().file(path)) and (tail := self._tail(number, file)):
+                    return file, tail
+        return None
+
+    def _adopt(self, number: int, file: LocalFile, tail: bytes) -> Array:
+        start, stop = self.shards.first_ids[number : number + 2].tolist()
+        count, tracks = stop - start, len(self.tracks)
+        numbers = np.frombuffer(tail, "<i8", 2 * count + tracks)
+        self.steps[start:stop], self._blocks[start:stop] = numbers[: 2 * count].reshape(2, count)
+        self.shifts[start:stop] = np.frombuffer(tail, np.uint8, offset=numbers.nbytes).reshape(count, tracks)
+        self._files[number] = file, _core.crc32c(tail)
+        return numbers[2 * count :]
+
+    def _provide(
+        self, number: int, afresh: bool, advance: Callable[[int], None] = lambda _: None
+    ) -> tuple[LocalFile, bytes]:
+        """Fetch or build an index, unless another process just has."""
+        store, shared, paths = self._paths(number)
+        with cache.one_at_a_time(self._key(number)):
+            if not afresh and (found := self._find(number)):
+                return found
+            remote = None if afresh or shared in paths else store.file(shared)
+            if remote is not None and self._tail(number, remote):
+                _copy(remote, LocalStore(), paths[0])
+            else:
+                with contextlib.ExitStack() as stack:
+                    try:
+                        stream = stack.enter_context(LocalStore().create(path := paths[0]))
+                    except SourceError:  # Someone else's index_dir may be read-only.
+                        stream = stack.enter_context(LocalStore().create(path := paths[-1]))
+                    self._scan(number, stream, advance)
+                paths = [path]
+            file = LocalStore().file(paths[0])
+            if file is None or (tail := self._tail(number, file)) is None:
+                raise changed_error(paths[0])
+            if not isinstance(store, LocalStore) and (remote is None or not self._tail(number, remote)):
+                with contextlib.suppress(SourceError):
+                    _copy(file, store, shared)
+            return file, tail
+
+    def _scan(self, number: int, stream: BinaryIO, advance: Callable[[int], None]) -> None:
+        shard, first = self.shards.shards[number], int(self.shards.first_ids[number])
+        steps, blocks = np.zeros((2, shard.records), "<i8")
+        shifts = np.zeros((shard.records, len(self.tracks)), np.uint8)
+        track_bytes = np.zeros(len(self.tracks), "<i8")
+        # Frames lie end to end, except where damage was skipped.
+        stride = 1 if shard.damage else max(_SCAN_BYTES * shard.records // max(shard.data_bytes, 1), 1)
+        position = written = 0
+        for start in range(0, shard.records, stride):
+            raise_if_stopped()
+            rows = np.arange(start, min(start + stride, shard.records))
+            frames = self.shards.fetch(rows + first, 0)
+            offsets = frames.offsets() + (self.shards.offset_of(first + start) if shard.damage else position)
+            try:
+                steps[rows] = self._count(frames)
+            except _core.Fault:
+                self._check_records((rows + first).tolist())
+                raise changed_error(shard.file.path) from None
+            good = np.flatnonzero(steps[rows] >= 0)
+            cuts = _core.cut_records(
+                frames.take(good), self.tracks, steps[rows[good]], offsets[good], written
+            )
+            stream.write(cuts[0].tobytes())
+            blocks[rows[good]], shifts[rows[good]] = cuts[1], cuts[2].reshape(-1, len(self.tracks))
+            track_bytes += cuts[3]
+            advance(int(offsets[-1]) - position)
+            position, written = int(offsets[-1]), written + len(cuts[0])
+        tail = b"".join(part.tobytes() for part in (steps, blocks, track_bytes, shifts))
+        stream.write(tail + self._footer(number, tail))
+
+    def _check_records(self, records: Iterable[int]) -> None:
+        """Raises the user's error if one is damaged, or if its file has changed."""
+        for record in records:
+            try:
+                self.shards.fetch(np.array([record]), 0).check()
+            except _core.Fault:
+                raise self.shards.payload_error(record) from None
+
+    def rebuild(self, record: int) -> None:
+        """Scan this record's shard again, as `count` now takes a record that it once refused."""
+        number = int(self.shards.first_ids.searchsorted(record, "right")) - 1
+        self._adopt(number, *self._provide(number, afresh=True))
+
+    def read(self, records: Array, tracks: Array, pieces: Array) -> tuple[Array, Array]:
+        """For each i, piece `pieces[i]` of that track of that record: their bytes, checked, and their offsets."""
+        distinct, inverse = np.unique(records, return_inverse=True)
+        counts = np.where(self._is_whole, 1, -(-self.steps[distinct, None] >> self.shifts[distinct]))
+        before = (counts.cumsum(axis=1) - counts)[inverse, tracks]
+        entries = self._blocks[records] + _ENTRY.itemsize * (before + pieces)
+        numbers = self.shards.first_ids.searchsorted(records, "right") - 1
+        tried: set[tuple[int, bool]] = set()
+        while True:
+            try:
+                return self._read(numbers, entries)
+            except _Unreadable as failure:
+                number, damaged = int(numbers[failure.row]), failure.damaged
+                record = int(records[failure.row])
+            if damaged or (number, damaged) in tried:
+                self._check_records([record])
+            self.shards.reopen()  # It may be only an inflated copy that went.
+            file, crc = self._files[number]
+            if (number, damaged) in tried:
+                raise SourceError(f"Cannot read {file.path}.", "Check its disk, or set another index_dir.")
+            tried.add((number, damaged))
+            if damaged:
+                warn(f"{file.path}, an index of steps, is damaged, so it is being built again.")
+            file, tail = self._provide(number, afresh=damaged)
+            if _core.crc32c(tail) != crc:
+                raise changed_error(file.path)
+            self._files[number] = file, crc
+
+    def _read(self, numbers: Array, entry_offsets: Array) -> tuple[Array, Array]:
+        touched, which = np.unique(numbers, return_inverse=True)
+        indexes = [self._files[number][0] for number in touched.tolist()]
+        maps = [_map_of(file.absolute, file.size, file.modified_ns) for file in indexes]
+        files: list[File | None] = [None] * len(maps)
+        sizes = np.full(len(which), _ENTRY.itemsize)
+        entries = _read_ranges(maps, files, which, entry_offsets, sizes)[0].view(_ENTRY)
+        starts, beside, sizes = entries["place"] >> 1, entries["place"] & 1, entries["size"].astype(np.int64)
+        limits = [
+            [self.shards.shards[n].data_bytes for n in touched.tolist()],
+            [file.size for file in indexes],
+        ]
+        _expect((starts >= 0) & (starts + sizes <= np.array(limits)[beside, which]))
+        needed, places = np.unique(which[beside == 0], return_inverse=True)
+        which[beside == 0] = len(maps) + places
+        for opened in self.shards.opened(touched[needed].tolist()):
+            maps.append(opened.map)
+            files.append(opened.file)
+        data, offsets = _read_ranges(maps, files, which, starts, sizes)
+        _expect(_core.piece_crcs(data, offsets, entry_offsets) == entries["crc"])
+        return data, offsets
+
+
+def _expect(intact: Array) -> None:
+    if not intact.all():
+        raise _Unreadable(int(intact.argmin()), damaged=True)
+
+
+@functools.lru_cache(maxsize=16384)
+def _map_of(path: str, size: int, modified_ns: int) -> _core.ShardMap:
+    """All that the core needs to read a file that holds no records."""
+    return _core.ShardMap(
+        np.zeros(1, np.int64), np.zeros(1, np.int64), 0, os.fsencode(path), size, modified_ns
+    )
+
+
+def _read_ranges(
+    maps: list[_core.ShardMap], files: list[File | None], which: Array, starts: Array, sizes: Array
+) -> tuple[Array, Array]:
+    """The core reads from `maps[which[i]]`, unless `files` has what supplies those bytes."""
+    offsets = offsets_of(sizes)
+    data = _core.pooled_bytes(int(offsets[-1]))
+    follows = (which[1:] == which[:-1]) & (starts[1:] == starts[:-1] + sizes[:-1])
+    firsts = np.flatnonzero(np.append(True, ~follows)[: len(which)])
+    which, starts, bounds = which[firsts], starts[firsts], np.append(offsets[firsts], len(data))
+    try:
+        _core.read_ranges(maps, which, starts, bounds, data)
+    except _core.Fault as fault:
+        raise _Unreadable(int(firsts[fault.args[1]]), damaged=False) from None
+    if any(file is not None for file in files):
+        # In rising order, for a file that can only be inflated forwards.
+        order = np.lexsort((starts, which)).tolist()
+        requests = {
+            run: (file, int(starts[run]), int(bounds[run + 1] - bounds[run]))
+            for run in order
+            if (file := files[which[run]]) is not None
+        }
+        for run, content in zip(requests, read_across(list(requests.values())), strict=True):
+            if len(content) != requests[run][2]:
+                raise _Unreadable(int(firsts[run]), damaged=False)
+            data[bounds[run] : bounds[run + 1]] = np.frombuffer(content, np.uint8)
+    return data, offsets
+
+
+def _copy(file: File, store: Store, path: str) -> None:
+    with store.create(path) as stream:
+        for offset in range(0, file.size, _SCAN_BYTES):
+            stream.write(file.read(offset, _SCAN_BYTES))

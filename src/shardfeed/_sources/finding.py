@@ -80,10 +80,25 @@ def _listed(store: Store, path: str, context: SourceContext) -> Listed:
             elif "/_" in f"/{name}" and not is_litter(name) and not is_hidden(name.rpartition("/")[0]):
                 hidden.append(join(match, name))
         _refuse_lake(store, match, found)
-    files = {p: f for p, f in files.items() if not context.is_written(store, p)} or files
+    unwanted = _bookkeeping(files)
+    files = {
+        p: f for p, f in files.items() if p not in unwanted and not context.is_written(store, p)
+    } or files
     if not files:
         raise SourceError(f"{store.display(path)} holds no files.", "Check the path.")
     return Listed(store, path, "pattern" if inside is None else "folder", files, hidden)
+
+
+def _bookkeeping(paths: Iterable[str]) -> set[str]:
+    """What Hugging Face's `datasets` leaves beside the Arrow files of a saved dataset. Its caches repeat rows."""
+    places = {path: path.rpartition("/")[::2] for path in paths}
+    saved = {folder for folder, name in places.values() if re.fullmatch(r"data-\d+-of-\d+\.arrow", name)}
+    own = re.compile(r"state\.json|dataset_info\.json|cache-\w+\.arrow")
+    return {
+        path
+        for path, (folder, name) in places.items()
+        if name in ("dataset_dict.json", "dataset_infos.json") or (folder in saved and own.fullmatch(name))
+    }
 
 
 def _refuse_lake(store: Store, folder: str, names: Iterable[str]) -> None:

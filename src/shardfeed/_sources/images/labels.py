@@ -5,19 +5,20 @@ from __future__ import annotations
 import re
 import unicodedata
 from array import array
+from collections import defaultdict
 from decimal import Decimal
-from typing import Any
 
 import numpy as np
 
 from ..._arrays import Array
-from ..._base.errors import SourceError, listing
+from ..._base.errors import SourceError, listing, warn
 
 # As spreadsheets, DataFrames and np.savetxt write them. `007` and `+1` are names.
 _NUMBER = re.compile(r"-?(?:0|[1-9][0-9]*)(?:[.,][0-9]+)?(?:[eE][+-][0-9]{1,3})?")
+_NO_LABEL = re.compile(r"(?i)#?n/a|<?na>?|nan|null|\\n|\?|#[a-z/0]+[!?]")
 
 
-def label_text(value: Any) -> str | None:
+def label_text(value: object) -> str | None:
     """None for a value that cannot be a class."""
     if isinstance(value, bytes):
         value = value.decode(errors="backslashreplace")
@@ -41,6 +42,17 @@ def _whole_number(name: str) -> int | None:
 def _canonical(name: str) -> str:
     """macOS spells the accents in file names differently from a keyboard."""
     return unicodedata.normalize("NFC", name)
+
+
+def _warn_of_slips(names: list[str], where: str) -> None:
+    spellings = defaultdict(list)
+    for name in names:
+        spellings[" ".join(unicodedata.normalize("NFKC", name).casefold().rstrip(".").split())].append(name)
+    advice = "Mend the labels, or confirm the classes with classes= (--classes)."
+    if alike := [" and ".join(map(repr, group)) for group in spellings.values() if len(group) > 1]:
+        warn(f"{where} has classes that differ only in how they are typed: {listing(alike, 5)}. {advice}")
+    if marks := list(filter(_NO_LABEL.fullmatch, names)):
+        warn(f"{where} has classes that look like missing labels: {listing(marks, 5)}. {advice}")
 
 
 class Labels:
@@ -75,6 +87,8 @@ class Labels:
                     f"The labels in {where} look like numbers, but these are not whole numbers: "
                     f"{listing(odd, 5)}. Mend them, or list all the classes with classes= (--classes)."
                 )
+            if not self._are_names:
+                _warn_of_slips(seen, where)
             digits = all(name.isascii() and name.isdigit() for name in seen)
             classes = tuple(sorted(seen, key=lambda name: (int(name) if digits else 0, name)))
         numbering = {_canonical(name): number for number, name in enumerate(classes)}

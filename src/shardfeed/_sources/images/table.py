@@ -12,12 +12,15 @@ from ..._storage.files import File
 from ..tables.csv_dialect import Dialect, Row
 from ..tables.csv_layout import first_rows
 from ..tables.options import CsvOptions
-from ..tables.text import TextFault, TextFile
+from ..tables.text import TextFault
+from ..tables.workbook import csv_text
 from .names import named_as_image
 
 _LABEL_HEADINGS = re.compile(r"(?:labels?|class|category|target|y)(?:[ _-]?(?:name|id|idx|index))?")
-_PATH_HEADINGS = re.compile(r"(?:image|img|file)?[ _-]?(?:path|file|name)|image|img")
+_PATH_HEADINGS = re.compile(r"(?:image|img|file)?[ _-]?(?:path|file|name|id)|image|img")
 _ROWS_BEFORE_DATA = 20
+# Tables often hold ids, which are the files' names without one of these.
+_ENDINGS = ("", ".jpg", ".png", ".jpeg", ".JPG", ".JPEG", ".PNG", ".tif", ".tiff", ".webp", ".bmp")
 
 
 class _Layout(NamedTuple):
@@ -29,16 +32,23 @@ class _Layout(NamedTuple):
     path_column: int
     heading: list[str]
     width: int
+    ending: str
 
 
 def read_table(file: File, labels: object, exists: Callable[[str], bool]) -> Iterator[tuple[str, str | None]]:
     """Each row's path and label. `labels` names the label column, or is False for none."""
-    text = TextFile(file)
-    samples = (first_rows(text, CsvOptions(file.path, delimiter=one)) for one in (None, "space"))
-    layouts = filter(None, (_layout(*sample, exists) for sample in samples))
-    if (layout := max(layouts, key=lambda layout: layout.merit, default=None)) is None:
+    text = csv_text(file)
+    samples = [first_rows(text, CsvOptions(file.path, delimiter=one)) for one in (None, "space")]
+    for ending in _ENDINGS:
+        layouts = filter(None, (_layout(*sample, exists, ending) for sample in samples))
+        if layout := max(layouts, key=lambda layout: layout.merit, default=None):
+            break
+    else:
         problem = f"No cell in the first rows of {file.path} is the path of an image."
-        raise SourceError(problem, "Expected a CSV with a path and a label in each row.")
+        raise SourceError(
+            problem,
+            "Each row needs a path and a label. For ids without an extension, pass their folder as root= (--root).",
+        )
     column = None if labels is False else _label_column(layout, file.path, labels)
     for offset, data in text.pieces(layout.start, MiB, layout.dialect.last_row_end):
         try:
@@ -61,6 +71,8 @@ def _pair(layout: _Layout, line: int, cells: list[str], column: int | None) -> t
     later = [cell.partition("\n")[2] for cell in cells if "\n" in cell]
     if later and any(map(named_as_image, re.split(r"[,;|\s]+", " ".join(later)))):
         raise TextFault(line, "a quote is not closed.", "Close it.")
+    if any("\0" in cell for cell in cells):
+        raise TextFault(line, "a cell holds a zero byte.", "Save the table again.")
     if len(cells) > layout.width:
         advice = f"Put quotes around a cell that holds {layout.dialect.delimiter.decode()!r}."
         raise TextFault(line, f"{counted(len(cells), 'cell')}, but {layout.width} were expected.", advice)
@@ -68,14 +80,14 @@ def _pair(layout: _Layout, line: int, cells: list[str], column: int | None) -> t
     path, label = cells[layout.path_column], None if column is None else cells[column]
     if not path or label == "":
         raise TextFault(line, f"the {'label' if path else 'path'} is missing.", "Fill it in.")
-    return path, label and label.replace("\N{NO-BREAK SPACE}", " ")
+    return path + layout.ending, label and label.replace("\N{NO-BREAK SPACE}", " ")
 
 
-def _layout(dialect: Dialect, rows: list[Row], exists: Callable[[str], bool]) -> _Layout | None:
+def _layout(dialect: Dialect, rows: list[Row], exists: Callable[[str], bool], ending: str) -> _Layout | None:
     """The first row that names an image shows the columns. The data starts there, or after a heading."""
     table = [_cells(row) for row in rows[:_ROWS_BEFORE_DATA]]
     for at, cells in enumerate(table):
-        existing = [n for n, cell in enumerate(cells) if cell and exists(cell)]
+        existing = [n for n, cell in enumerate(cells) if cell and exists(cell + ending)]
         if found := existing or [n for n, cell in enumerate(cells) if named_as_image(cell)]:
             # A title is shorter than the rows.
             full = [n for n in range(at) if len(table[n]) >= min(len(cells), 2)]
@@ -87,7 +99,7 @@ def _layout(dialect: Dialect, rows: list[Row], exists: Callable[[str], bool]) ->
             # A first row of one cell may only lack its label.
             width = max(len(cells), len(heading), len(table[at : at + 2][-1]) if len(cells) == 1 else 0)
             return _Layout(
-                dialect, start, (-rows[at].line, bool(existing)), (named or found)[0], heading, width
+                dialect, start, (-rows[at].line, bool(existing)), (named or found)[0], heading, width, ending
             )
     return None
 

@@ -1,25 +1,26 @@
-"""Tables as sources: CSV, JSON Lines, Parquet, Arrow and DataFrames. pyarrow loads only when one is read."""
+"""Tables as sources: CSV, JSON, text, Excel, Parquet, Arrow and table objects. pyarrow loads only when one is read."""
 
 from __future__ import annotations
 
 import sys
-from functools import partial
+from collections.abc import Sequence
+from typing import Any
 
-from ..._base.threads import run_in_order
 from ..._schema.specs import Schema
 from ..._storage.files import File
 from ..base import Source, SourceContext, SourceOptions, SourceRows, fingerprint_of
 from ..finding import source_files
 from .formats import table_format
 from .options import CsvOptions
-from .pieces import files_name
 
 __all__ = ["Csv", "arrow_rows", "is_table", "open_table", "open_table_files", "table_format"]
 
 _TABLE_TYPES = {
     "pyarrow": ("Table", "RecordBatch", "RecordBatchReader"),
     "pandas": ("DataFrame",),
-    "polars": ("DataFrame",),
+    "polars": ("DataFrame", "LazyFrame"),
+    "pyarrow.dataset": ("Dataset", "Scanner"),
+    "datasets": ("Dataset", "IterableDataset", "DatasetDict", "IterableDatasetDict"),
 }
 
 
@@ -37,38 +38,59 @@ class Csv(CsvOptions, SourceOptions):
 
     def to_source(self, context: SourceContext) -> Source:
         from .csv_source import CsvSource
+        from .partitions import Partitions
 
-        return CsvSource(source_files(self.path, context), self, context)
+        files = source_files(self.path, context)
+        return CsvSource(files, self, Partitions(files, self.path), context)
+
+
+def _kind_of(value: Any) -> str | None:
+    for module, names in _TABLE_TYPES.items():
+        for name in names:
+            known = getattr(sys.modules.get(module), name, None)
+            if isinstance(known, type) and isinstance(value, known):
+                return f"{module}.{name}" if module != "datasets" or _holds_arrow(value, known) else None
+    return None
+
+
+def _holds_arrow(value: Any, known: type) -> bool:
+    """A transform that is set on a dataset, or rows of unknown features, show only by iterating."""
+    # Many projects have a module of their own named `datasets`.
+    if not known.__module__.startswith(("datasets.arrow_", "datasets.iterable_", "datasets.dataset_dict")):
+        return False
+    return isinstance(value, dict) or (
+        bool(value.features) and getattr(value, "format", {}).get("type") != "custom"
+    )
 
 
 def is_table(value: object) -> bool:
-    return any(
-        isinstance(value, getattr(sys.modules.get(module), name, ()))
-        for module, names in _TABLE_TYPES.items()
-        for name in names
-    )
+    return _kind_of(value) is not None
 
 
 def open_table(value: object, context: SourceContext) -> Source:
     from .memory import open_in_memory
 
-    return open_in_memory(value, context)
+    return open_in_memory(value, _kind_of(value) or "", context)
 
 
-def open_table_files(files: list[File], format: str, context: SourceContext) -> Source:
-    """`format` is what `table_format` gave for the files."""
+def open_table_files(
+    files: list[File], format: str, context: SourceContext, given: Sequence[str] = ()
+) -> Source:
+    """`format` is what `table_format` gave for the files, and `given` the paths that they were found by."""
+    from .columnar import ArrowSource
+    from .csv_source import CsvSource
+    from .jsonl import JsonLinesSource
+    from .lines import LinesSource
+    from .partitions import Partitions
+    from .pieces import files_name
+    from .typed_files import batches_of
+
+    partitions = Partitions(files, given or [file.path for file in files])
     if format == "csv":
-        from .csv_source import CsvSource
-
-        return CsvSource(files, Csv([file.path for file in files]), context)
-    if format == "jsonl":
-        from .jsonl import JsonLinesSource
-
-        return JsonLinesSource(files, context)
-    from .columnar import ArrowFile, ArrowSource, ParquetFile
-
-    jobs = (partial(ParquetFile if format == "parquet" else ArrowFile, file) for file in files)
-    source = ArrowSource(files_name(files), list(run_in_order(jobs, context.threads)), context)
+        return CsvSource(files, CsvOptions([file.path for file in files]), partitions, context)
+    if format in ("jsonl", "text"):
+        return (LinesSource if format == "text" else JsonLinesSource)(files, partitions, context)
+    source = ArrowSource(files_name(files), batches_of(files, format, context.threads), partitions, context)
     source.fingerprint = fingerprint_of(files)
     return source
 

@@ -1,35 +1,68 @@
-"""Tables that carry their own types: Parquet, Arrow files, and tables in memory."""
+"""Tables that carry their own types, and come as Arrow's batches."""
 
 from __future__ import annotations
 
-import contextlib
-import itertools
-import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
-from urllib.parse import unquote
 
 import pyarrow as pa
-import pyarrow.parquet as pq
+import pyarrow.compute as pc
 
 from ..._base.errors import SchemaError, SourceError, listing
-from ..._base.magic import MAGIC_BYTES, format_of
 from ..._base.progress import Progress
 from ..._base.threads import run_in_order
-from ..._base.units import KiB
-from ..._storage.files import File
 from ..base import JOB_BYTES, SourceContext, SourceRows
-from .features import FEATURE_OVERHEAD, ArrowData, Features, schema_of
-from .pieces import Part, PieceSource, selected
+from .features import FEATURE_OVERHEAD, ArrowData, Features
+from .huggingface import declared_by
+from .partitions import Partitions
+from .pieces import Part, PieceSource
 
-_PROBE_ROWS = 16
+PROBE_ROWS = 16
+_STRINGS = (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
 
 
 def job_rows(names: Sequence[str], size: int, rows: int) -> int:
     """How many rows make a job, where `rows` of these columns take `size` bytes."""
     keys = sum(len(name) + FEATURE_OVERHEAD for name in names)
     return max(1, int(JOB_BYTES / (1 + keys + size / max(rows, 1))))
+
+
+def sip_rows(step: int) -> int:
+    """How many rows to decode at once where any might be far larger than those that gave `step`."""
+    return min(step, max(PROBE_ROWS, step // 32), 256)
+
+
+def gathered(batches: Iterable[ArrowData]) -> Iterator[ArrowData]:
+    """Small batches, joined up to a job's size."""
+    held, size = [], 0
+    for batch in batches:
+        held.append(batch)
+        size += batch.get_total_buffer_size() + FEATURE_OVERHEAD * batch.num_rows * batch.num_columns
+        if size >= JOB_BYTES // 2:
+            yield _joined(held)
+            held, size = [], 0
+    if held:
+        yield _joined(held)
+
+
+def _joined(batches: list[ArrowData]) -> ArrowData:
+    return batches[0] if len(batches) == 1 else pa.Table.from_batches(batches).combine_chunks()
+
+
+def job_slices(batch: ArrowData) -> Iterator[ArrowData]:
+    """Cut by the real bytes of its rows, which may be very uneven."""
+    size = batch.nbytes - batch.slice(0, 0).nbytes  # Less what all rows share.
+    for column in batch.columns:
+        if pa.types.is_dictionary(column.type) and column.type.value_type in _STRINGS:
+            for chunk in getattr(column, "chunks", [column]):
+                size += pc.sum(pc.binary_length(chunk.dictionary).take(chunk.indices), min_count=0).as_py()
+    step = job_rows(batch.schema.names, size, len(batch))
+    if len(batch) <= 1 or len(batch) < 1.5 * step:
+        yield batch
+    else:
+        for start in range(0, len(batch), step):
+            yield from job_slices(batch.slice(start, step))
 
 
 class Batches(ABC):
@@ -54,26 +87,19 @@ class Batches(ABC):
 class ArrowSource(PieceSource):
     """Parts with the same columns, in any order, and in types that widen to one."""
 
-    def __init__(self, name: str, parts: Sequence[Batches], context: SourceContext) -> None:
-        self.name, self._inputs, self._select, self._threaded = (
-            name,
-            parts,
-            context.select,
-            context.threads > 1,
-        )
+    def __init__(
+        self, name: str, parts: Sequence[Batches], partitions: Partitions, context: SourceContext
+    ) -> None:
+        super().__init__(name, partitions, context)
+        self._inputs, self._threaded = parts, context.threads > 1
         self.seekable = all(part.seekable for part in parts)
-        names = parts[0].schema.names
-        folders = {key: values for key, values in _folder_columns(parts).items() if key not in names}
-        wanted = selected([*names, *folders], context.select, name)
+        wanted = partitions.choose(parts[0].schema.names, context.select, name)
         if len(set(wanted)) < len(wanted):
             raise SchemaError(
                 f"{name} has two columns named {max(wanted, key=wanted.count)!r}.", "Rename one."
             )
-        self._folders = {key: values for key, values in folders.items() if key in wanted}
-        self._types = _common_types(
-            parts, [column for column in wanted if column not in folders], context.select
-        )
-        self._nullable = {key for key, values in self._folders.items() if values.null_count}
+        self._types = _common_types(parts, wanted, context.select)
+        self._hints, classes = declared_by(parts[0].schema, name)
         self._pieces: list[tuple[int, int]] = []
         counts: list[int] = []
         jobs = (partial(part.survey, self._types.names, partial(self._nulls_in, part)) for part in parts)
@@ -84,10 +110,15 @@ class ArrowSource(PieceSource):
                 counts += rows
                 progress.advance(1)
         self._count(counts)
-        fields = [*self._types, *(pa.field(key, values.type) for key, values in self._folders.items())]
-        self.schema = schema_of(pa.schema(fields), self._nullable, self._select, name)
+        self._settle_schema(self._types)
+        self.class_names = {key: names for key, names in classes.items() if key in self.schema}
+        for part in parts[1:]:
+            theirs = declared_by(part.schema, part.path).class_names
+            if odd := [key for key, names in self.class_names.items() if theirs.get(key, names) != names]:
+                problem = f"{part.path} and {parts[0].path} number the classes of {odd[0]!r} differently."
+                raise SchemaError(problem, "Convert them apart.")
 
-    def _unified(self, part: Batches, batch: ArrowData) -> dict[str, ArrowData]:
+    def _unified(self, part: Batches, batch: ArrowData) -> ArrowData:
         columns, held = {}, set(batch.schema.names)
         for field in filter(lambda field: field.name in held, self._types):
             column = batch.column(field.name)
@@ -98,10 +129,11 @@ class ArrowSource(PieceSource):
                     f"{field.name!r} in {part.path} does not fit {field.type}, as other files need: {error}"
                 )
                 raise SchemaError(problem) from error
-        return columns
+        return pa.table(columns)
 
     def _nulls_in(self, part: Batches, batch: ArrowData) -> set[str]:
-        return Features(pa.table(self._unified(part, batch)), (), self._select).with_nulls
+        tables = (self._unified(part, rows) for rows in job_slices(batch))
+        return set().union(*(Features(table, (), self._select, self._hints).with_nulls for table in tables))
 
     def _parts(self, piece: int) -> Iterator[Part]:
         first_part, first = self._pieces[piece]
@@ -109,14 +141,10 @@ class ArrowSource(PieceSource):
             for batch in self._inputs[at].read(
                 first if at == first_part else 0, self._types.names, self._threaded
             ):
-                step = job_rows(self._types.names, batch.nbytes // 2, len(batch))
-                for start in range(0, len(batch), step):
-                    yield min(step, len(batch) - start), partial(self._read, at, batch.slice(start, step))
+                yield from ((len(rows), partial(self._read, at, rows)) for rows in job_slices(batch))
 
     def _read(self, at: int, batch: ArrowData) -> SourceRows:
-        columns = self._unified(self._inputs[at], batch)
-        columns |= {key: pa.repeat(values[at], len(batch)) for key, values in self._folders.items()}
-        features = Features(pa.table(columns), self._nullable, self._select)
+        features = self._features(self._unified(self._inputs[at], batch), self._inputs[at].path)
         if not features.with_nulls <= self._nullable:
             problem = f"{self._inputs[at].path} has nulls where its statistics say none."
             raise SourceError(problem, "Write it again.")
@@ -137,97 +165,3 @@ def _common_types(parts: Sequence[Batches], names: list[str], select: Sequence[s
         except pa.ArrowException as error:
             raise SchemaError(f"{part.path} has other types than the files before it: {error}") from error
     return types
-
-
-@contextlib.contextmanager
-def _opened(file: File, reader: Callable[..., ArrowData]) -> Iterator[ArrowData]:
-    try:
-        with file.open() as stream:
-            yield reader(stream)
-    except (pa.ArrowException, OSError) as error:
-        raise SourceError(f"Cannot read {file.path}, which may be damaged or cut short: {error}") from error
-
-
-_parquet = partial(pq.ParquetFile, buffer_size=64 * KiB, pre_buffer=False, page_checksum_verification=True)
-
-
-class ParquetFile(Batches):
-    """A piece is a row group, which is streamed, since it may be larger than memory."""
-
-    def __init__(self, file: File) -> None:
-        self._file, self.path = file, file.path
-        with _opened(file, _parquet) as reader:
-            self.schema = reader.schema_arrow
-
-    def survey(
-        self, names: list[str], nulls_in: Callable[[ArrowData], set[str]]
-    ) -> tuple[list[int], set[str]]:
-        """From statistics, where those can tell."""
-        counts, nullable = list[int](), set[str]()
-        flat = {one.name for one in self.schema if not getattr(one.type, "storage_type", one.type).num_fields}
-        with _opened(self._file, _parquet) as reader:
-            for group in range(reader.num_row_groups):
-                facts, unsure = reader.metadata.row_group(group), set()
-                counts.append(facts.num_rows)
-                for chunk in map(facts.column, range(facts.num_columns)):
-                    path, known = chunk.path_in_schema, chunk.statistics
-                    nulls = known.null_count if known is not None and known.has_null_count else None
-                    if path in flat and nulls:
-                        nullable.add(path)
-                    elif nulls != 0:
-                        unsure |= {name for name in names if f"{path}.".startswith(f"{name}.")}
-                if unread := sorted(unsure - (nullable & flat)):
-                    nullable.update(*map(nulls_in, _group_batches(reader, group, unread, False)))
-        return counts, nullable
-
-    def read(self, first: int, names: list[str], threaded: bool = False) -> Iterator[ArrowData]:
-        with _opened(self._file, _parquet) as reader:
-            for group in range(first, reader.num_row_groups):
-                yield from _group_batches(reader, group, names, threaded)
-
-
-def _group_batches(reader: ArrowData, group: int, names: list[str], threaded: bool) -> Iterator[ArrowData]:
-    facts = reader.metadata.row_group(group)
-    if not facts.num_rows:
-        return
-    step = job_rows(names, facts.total_byte_size, facts.num_rows)
-    # The stored size says little of long values that a dictionary holds once.
-    probe = next(reader.iter_batches(_PROBE_ROWS, [group], names, use_threads=False))
-    step = min(step, job_rows(names, probe.nbytes, len(probe)))
-    yield from reader.iter_batches(step, [group], names, use_threads=threaded)
-
-
-class ArrowFile(Batches):
-    """An Arrow IPC file or stream, Feather among them."""
-
-    def __init__(self, file: File) -> None:
-        self._file, self.path = file, file.path
-        self.seekable = format_of(file.read(0, MAGIC_BYTES)) == "arrow"
-        self._reader = pa.ipc.open_file if self.seekable else pa.ipc.open_stream
-        with _opened(file, self._reader) as reader:
-            self.schema = reader.schema
-
-    def read(self, first: int, names: list[str], threaded: bool = False) -> Iterator[ArrowData]:
-        with _opened(self._file, self._reader) as reader:
-            batches: Iterator[ArrowData] = (
-                map(reader.get_batch, range(first, reader.num_record_batches))
-                if self.seekable
-                else itertools.islice(reader, first, None)
-            )
-            for batch in batches:
-                batch.validate(full=True)  # Nothing else in the format would expose damaged offsets.
-                yield batch
-
-
-def _folder_columns(parts: Sequence[Batches]) -> dict[str, ArrowData]:
-    """The columns that are kept only in folder names such as `year=2024`, with a value for each file."""
-    paths = [part.path.split("/")[:-1] for part in parts]
-    shared = len(list(itertools.takewhile(lambda names: len(set(names)) == 1, zip(*paths, strict=False))))
-    found = [dict(name.split("=", 1) for name in path[shared:] if "=" in name[1:]) for path in paths]
-    columns = {}
-    for key in dict.fromkeys(key for folders in found for key in folders):
-        given = [folders.get(key) for folders in found]
-        texts = [None if text in (None, "__HIVE_DEFAULT_PARTITION__") else unquote(text) for text in given]
-        whole = all(text is None or re.fullmatch(r"0|-?[1-9][0-9]{0,17}", text) for text in texts)
-        columns[unquote(key)] = pa.array(texts, pa.string()).cast(pa.int64() if whole else pa.string())
-    return columns

@@ -37,7 +37,7 @@ def first_rows(
     text: TextFile, options: CsvOptions, known: Dialect | None = None
 ) -> tuple[Dialect, list[Row]]:
     """A file's dialect, and the rows that its layout is judged by."""
-    line, delimiter = options.skip_rows or 0, options.delimiter
+    line, delimiter = options.skip_rows or 0, text.delimiter or options.delimiter
     head, whole = text.head(_SAMPLE_ROWS + line)
     if head.count(0) * 20 > len(head) and options.encoding is None and text.seekable:
         raise SourceError(f"{text.path} does not look like text.", "If it is, save it as UTF-8.")

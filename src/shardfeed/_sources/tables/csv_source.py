@@ -13,14 +13,16 @@ from ..._base.errors import RowError, SchemaError, SourceError, listing, no_such
 from ..._base.units import KiB, counted
 from ..._schema.dtypes import dtype_name
 from ..._storage.files import File
-from ..base import JOB_BYTES, SourceContext, SourceRows, fingerprint_of
+from ..base import JOB_BYTES, SourceContext, fingerprint_of
 from .csv_columns import Column, Findings, examine_columns, settle_columns
 from .csv_layout import Layout, find_layout
 from .csv_values import MISFIT_ADVICE
-from .features import FEATURE_OVERHEAD, ArrowData, Features, schema_of
+from .features import FEATURE_OVERHEAD, ArrowData
 from .options import CsvOptions
-from .pieces import TextPiece, TextSource, files_name, selected
-from .text import TextFault, TextFile, count_lines
+from .partitions import Partitions
+from .pieces import TextPiece, TextSource, files_name
+from .text import TextFault, count_lines
+from .workbook import csv_text
 
 # Each column of a piece costs some Python, so pieces of a wide table are larger than a job should be.
 _FEWEST_ROWS = 2000
@@ -32,10 +34,12 @@ T = TypeVar("T")
 
 
 class CsvSource(TextSource):
-    def __init__(self, files: list[File], options: CsvOptions, context: SourceContext) -> None:
-        name = self.name = files_name(files)
+    def __init__(
+        self, files: list[File], options: CsvOptions, partitions: Partitions, context: SourceContext
+    ) -> None:
+        super().__init__(name := files_name(files), partitions, context)
         self._texts, self._layouts = [], list[Layout]()
-        for text in (TextFile(file, options.encoding, nameable=True) for file in files):
+        for text in (csv_text(file, options.encoding, nameable=True) for file in files):
             if layout := find_layout(text, options, self._layouts[0] if self._layouts else None):
                 self._texts.append(text)
                 self._layouts.append(layout)
@@ -48,7 +52,7 @@ class CsvSource(TextSource):
         self._tidy: set[tuple[int, int]] = set()  # The pieces that Arrow can take as they are.
         self._columns = [
             Column.start(column, types.get(column), defaults.get(column), options.decimal)
-            for column in selected(first.names, context.select, name)
+            for column in partitions.choose(first.names, context.select, name)
         ]
         self._scan(context)
         unused = first.unnamed - {*types, *defaults, *(context.select or ())}
@@ -66,8 +70,9 @@ class CsvSource(TextSource):
             )
         self._nullable = {column.name for column in self._columns if column.nullable}
         self._parsed_types = {column.name: column.parsed_type for column in self._columns}
-        kinds = [(one.name, one.values(pa.nulls(0, one.parsed_type)).type) for one in self._columns]
-        self.schema = schema_of(pa.schema(kinds), self._nullable, None, name)
+        self._settle_schema(
+            pa.field(one.name, one.values(pa.nulls(0, one.parsed_type)).type) for one in self._columns
+        )
         self.fingerprint = fingerprint_of(files, options.given())
 
     def record_bytes(self) -> float:
@@ -136,7 +141,7 @@ class CsvSource(TextSource):
             for name, kind in types.items()
         ]
 
-    def _parse(self, piece: TextPiece, data: bytes) -> SourceRows:
+    def _parse(self, piece: TextPiece, data: bytes) -> ArrowData:
         tidy = (piece.file, piece.offset) in self._tidy
         tidied = data if tidy else self._layouts[piece.file].dialect.tidied(data)
         cells = self._cells(piece.file, data, tidied, self._parsed_types)
@@ -147,7 +152,7 @@ class CsvSource(TextSource):
             except RowError as error:
                 line, label = self._locate(piece, data, column, error.row)
                 raise TextFault(line, error.problem, MISFIT_ADVICE, label) from None
-        return Features(pa.table(values), self._nullable).rows
+        return pa.table(values)
 
     def _locate(self, piece: TextPiece, data: bytes, column: Column, row: int) -> tuple[int, str]:
         layout = self._layouts[piece.file]

@@ -11,14 +11,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..._arrays import Array, BytesArray, RaggedArray, offsets_of, row_shape, shaped_rows
-from ..._base.errors import SchemaError
-from ..._schema.specs import Schema, Spec, nullable_spec, spec_for
+from ..._base.errors import SchemaError, no_such_feature
+from ..._schema.specs import Schema, Spec, VarLen, nullable_spec, spec_for
 from ..base import SourceRows
-from .pieces import is_selected
 
 ArrowData: TypeAlias = Any  # An array, table or type of pyarrow's, which ships no annotations.
 
 _Values: TypeAlias = "Array | BytesArray | RaggedArray"
+# What some features are said to be: the spec of a picture or a sound, or an array's shape.
+Hints: TypeAlias = dict[str, Spec | tuple[int | None, ...]]
 # What a feature's key, lengths and tags add to a record, beyond the name itself.
 FEATURE_OVERHEAD = 12
 _LEAVE_OUT = "Change it, or leave it out with select=[...] (--select)."
@@ -41,12 +42,16 @@ class Features:
     """The features of some columns. `nullable` names those that have nulls in other rows."""
 
     def __init__(
-        self, table: ArrowData, nullable: Collection[str] = (), select: Sequence[str] | None = None
+        self,
+        table: ArrowData,
+        nullable: Collection[str] = (),
+        select: Sequence[str] | None = None,
+        hints: Hints | None = None,
     ) -> None:
         self.schema: Schema = {}
         self.rows = SourceRows()
         self.with_nulls: set[str] = set()
-        self._nullable, self._select = nullable, select
+        self._nullable, self._select, self._hints = nullable, select, hints or {}
         for name, column in zip(table.schema.names, table.columns, strict=True):
             self._add(name, column, _Place())
 
@@ -57,9 +62,13 @@ class Features:
         if extension == "ray.data.arrow_pickled_object":
             raise SchemaError(f"The column {name!r} holds Python objects, which a record cannot.", _LEAVE_OUT)
         rank = array.type.ndim if extension == "ray.data.arrow_variable_shaped_tensor" else 0
-        array = _plain(array)
+        array, hint = _plain(array), self._hints.get(name)
+        if isinstance(hint, tuple):
+            array = _in_shape(array, hint)
         if rank and place.offsets is None:
             self._add_shaped(name, array, rank)
+        elif isinstance(hint, Spec) and self._is_file(name, array.type):
+            self._add_file(name, array, place, hint)
         elif pa.types.is_struct(array.type):
             for field, child in zip(array.type, array.flatten(), strict=True):
                 self._add(f"{name}/{field.name}", child, place)
@@ -67,6 +76,21 @@ class Features:
             self._add_dense(name, array, place)
         else:
             self._add_list(name, array, place)
+
+    def _is_file(self, name: str, kind: ArrowData) -> bool:
+        """Selecting `name/bytes` or `name/path` keeps the two as they are stored."""
+        apart = any(other.startswith(f"{name}/") for other in self._select or ())
+        return pa.types.is_struct(kind) and {field.name for field in kind} == {"bytes", "path"} and not apart
+
+    def _add_file(self, name: str, array: ArrowData, place: _Place, spec: Spec) -> None:
+        data, paths = pc.struct_field(array, "bytes"), pc.struct_field(array, "path")
+        if outside := paths.filter(data.is_null()).drop_null()[:1].to_pylist():
+            raise SchemaError(
+                f"The column {name!r} names files without holding them, such as {outside[0]!r}.",
+                "Load it with the datasets package where those files are, and convert that Dataset.",
+            )
+        self._add_dense(name, _plain(data).cast(pa.large_binary()), place)
+        self.schema[name] = VarLen(spec) if isinstance(self.rows.columns[name], RaggedArray) else spec
 
     def _add_shaped(self, name: str, array: ArrowData, rank: int) -> None:
         """Tensors whose shapes vary, which come as a struct of flat values and a shape."""
@@ -117,12 +141,48 @@ class Features:
 
 
 def schema_of(
-    types: ArrowData, nullable: Collection[str], select: Sequence[str] | None, where: str
+    fields: list[ArrowData], nullable: set[str], select: Sequence[str] | None, hints: Hints, where: str
 ) -> Schema:
-    empty = pa.Table.from_arrays([pa.nulls(0, field.type) for field in types], names=types.names)
-    if not (schema := Features(empty, nullable, select).schema):
+    empty = pa.Table.from_arrays(
+        [pa.nulls(0, one.type) for one in fields], names=[one.name for one in fields]
+    )
+    if not (schema := Features(empty, nullable, select, hints).schema):
         raise SchemaError(f"{where} has no columns to convert.")
     return schema
+
+
+def is_selected(name: str, select: Sequence[str] | None) -> bool:
+    """Whether a selected feature is this column, lies inside it, or holds it."""
+    return select is None or any(
+        name == other or other.startswith(f"{name}/") or name.startswith(f"{other}/") for other in select
+    )
+
+
+def selected(names: Sequence[str], select: Sequence[str] | None, where: str) -> list[str]:
+    """The columns to read. A wrong name is refused here, where those left unread can still be listed."""
+    for name in select or ():
+        if name not in names and not is_selected(name, names):
+            raise no_such_feature(name, names, where)
+    return [name for name in names if is_selected(name, select)]
+
+
+def _in_shape(array: ArrowData, shape: tuple[int | None, ...]) -> ArrowData:
+    """Lists of lists as arrays, if there are as many levels as the shape has and they keep to it."""
+    kind = array.type
+    for _ in shape:
+        if not _is_list(kind):
+            return array
+        kind = kind.value_type
+    if _is_list(kind):
+        return array
+    for side in reversed(shape):
+        kind = pa.list_(kind, -1 if side is None else side)
+    try:
+        return array.cast(kind)
+    except pa.ArrowException as error:
+        raise SchemaError(
+            f"A column's arrays lack their stated shape {shape}: {error}.", _LEAVE_OUT
+        ) from error
 
 
 def _plain(array: ArrowData) -> ArrowData:
@@ -158,7 +218,7 @@ def _unwrapped(array: ArrowData) -> ArrowData:
     if kind.extension_name == "arrow.bool8":
         return storage.cast(pa.bool_())
     shape = getattr(kind, "shape", None)
-    if shape is None or not _is_list(storage.type):
+    if shape is None or not _is_list(storage.type) or _is_list(storage.type.value_type):
         return storage
     values, rows = storage.flatten(), len(storage) - storage.null_count
     if order := getattr(kind, "permutation", None):

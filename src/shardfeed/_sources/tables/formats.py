@@ -4,34 +4,43 @@ from __future__ import annotations
 
 import contextlib
 import re
+import zipfile
 
 from ..._base.errors import SourceError
 from ..._base.magic import MAGIC_BYTES, format_of
 from ..._base.units import KiB
 from ..._storage.files import File
-from .text import TextFile
+from .text import TextFile, members_of
 
 _CSV_NAMES = ("csv", "tsv", "tab", "psv")
 _JSON_NAMES = ("jsonl", "ndjson", "jsonlines", "json")
+WORKBOOKS = ("xlsx", "xlsm")
 
 
 def name_suffix(file: File) -> str:
-    """The extension, in lower case, under that of any compression."""
-    name = re.sub(r"\.(gz|gzip|bz2|xz|zst|zstd|lz4|zip)$", "", file.name.lower())
+    """The extension, in lower case, under that of any compression. A zip of one file goes by that file's."""
+    name = file.name
+    if name.lower().endswith(".zip"):
+        with file.open() as stream, contextlib.suppress(zipfile.BadZipFile):
+            members = members_of(zipfile.ZipFile(stream))
+            name = members[0] if len(members) == 1 and "." in members[0] else name
+    name = re.sub(r"\.(gz|gzip|bz2|xz|zst|zstd|lz4|zip)$", "", name.lower())
     return name.rpartition(".")[2] if "." in name else ""
 
 
 def table_format(file: File) -> str | None:
-    """One of "csv", "parquet", "jsonl" and "arrow", or None for a file that is no table."""
+    """One of "csv", "parquet", "jsonl", "text" and "arrow", or None for a file that is no table."""
     magic, suffix = format_of(file.read(0, MAGIC_BYTES)), name_suffix(file)
     if magic == "parquet" and suffix not in _CSV_NAMES:
         return "parquet"
     if magic in ("arrow", "arrow_stream"):
         return "arrow"
-    if suffix in _CSV_NAMES:
+    if suffix in (*_CSV_NAMES, *WORKBOOKS):
         return "csv"
     if suffix in _JSON_NAMES:
         return "jsonl"
+    if suffix == "text":
+        return "text"
     head = b""
     # A table in an encoding that has to be named is still a table.
     for encoding in (None, "latin-1"):
@@ -41,9 +50,23 @@ def table_format(file: File) -> str | None:
             break
     if re.search(rb"[\x00-\x08\x0e-\x19]", head):
         return None
-    if re.match(rb'\s*\{\s*"', head):
+    if re.match(rb'\s*(\[\s*)?\{\s*"', head):
         return "jsonl"
+    if suffix == "txt":
+        return "csv" if _is_delimited(head) and not _is_prose(head) else "text"
     return "csv" if _is_delimited(head) else None
+
+
+def _is_prose(head: bytes) -> bool:
+    """Whether a space follows each comma, and the lines are sentences or differ in how many they have."""
+    lines = [line for line in re.sub(rb'"[^"]*"', b"", head).splitlines()[:50] if line.strip()]
+    if re.search(rb"[\t|]|[,;]\S(?<![0-9],[0-9])", b"\n".join(lines)):
+        return False
+    uneven = all(
+        len({line.count(mark) for line in lines[len(lines) // 2 : -1]}) > 1 or mark not in head
+        for mark in b",;"
+    )
+    return uneven or 2 * sum(bool(re.search(rb"[A-Za-z][.!?]\W*$", line)) for line in lines) > len(lines)
 
 
 def _is_delimited(head: bytes) -> bool:

@@ -7,8 +7,10 @@ import json
 import re
 from collections import Counter
 from collections.abc import Iterator
-from typing import Any, TypeAlias
+from functools import partial
+from typing import TypeAlias
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.json
@@ -16,16 +18,19 @@ import pyarrow.json
 from ..._base.errors import SchemaError, SourceError, warn
 from ..._base.units import KiB, MiB
 from ..._storage.files import File
-from ..base import SourceContext, SourceRows, fingerprint_of
+from ..base import SourceContext, fingerprint_of
 from .csv_values import EXACT_IN_FLOAT
-from .features import FEATURE_OVERHEAD, ArrowData, Features, owned_reader, schema_of
-from .pieces import TextPiece, TextSource, files_name, is_selected, selected
-from .text import TextFault, TextFile, last_line_end
+from .features import FEATURE_OVERHEAD, ArrowData, is_selected, owned_reader
+from .json_text import Json, json_text, objects, refuse_depth
+from .partitions import Partitions
+from .pieces import Part, TextPiece, TextSource, files_name
+from .text import last_line_end
 
 _PIECE_BYTES = MiB
 # More keys than this are data rather than names, and a column for each would take all memory.
 _MOST_KEYS = 10_000
 _MOST_CELLS = 500_000
+_KEY = re.compile(rb'[{,]\s*("[^"]*")\s*:')
 _NOUNS = {
     str: "text",
     bool: "true or false",
@@ -35,7 +40,6 @@ _NOUNS = {
     float: "a number",
 }
 
-Json: TypeAlias = Any
 Path: TypeAlias = tuple[str | None, ...]  # Keys, with None for a list's items.
 # How often each path had each of `_NOUNS`. It also counts a number's traits, and "slots": a list's items.
 Tally: TypeAlias = Counter[tuple[Path, str]]
@@ -84,6 +88,7 @@ def _tally_array(tally: Tally, array: ArrowData, path: Path = ()) -> bool:
 
 
 def _examine(file: int, data: bytes) -> tuple[int, Tally]:
+    refuse_depth(data)
     tally, table = Tally(), _arrow_table(data, None)
     if (
         table is None
@@ -91,21 +96,23 @@ def _examine(file: int, data: bytes) -> tuple[int, Tally]:
         or not _tally_array(tally, table.to_struct_array().combine_chunks())
     ):
         tally.clear()
-        for _, value in _objects(data):
+        for _, value in objects(data):
             _tally_value(tally, value)
     return tally[(), "an object"], tally
 
 
 class JsonLinesSource(TextSource):
-    def __init__(self, files: list[File], context: SourceContext) -> None:
-        name = self.name = files_name(files)
-        texts = self._texts = [TextFile(file) for file in files]
-        self._select, self._nullable, self._tally = context.select, set[str](), Tally()
+    def __init__(self, files: list[File], partitions: Partitions, context: SourceContext) -> None:
+        super().__init__(name := files_name(files), partitions, context)
+        texts = self._texts = [json_text(file) for file in files]
+        self._tally = Tally()
         self._firsts: dict[Path, dict[str, TextPiece]] = {}  # Where each path first had each thing.
         self._keys: dict[Path, list[str]] = {}
 
         def cut(file: int) -> Iterator[tuple[int, bytes]]:
-            return texts[file].pieces(texts[file].start, _piece_bytes(texts[file]), last_line_end)
+            for offset, data in texts[file].pieces(texts[file].start, _PIECE_BYTES, last_line_end):
+                keys = set(_KEY.findall(data[: 8 * KiB] + data[-8 * KiB :]))
+                yield from ((offset + at, part) for at, part in _split(data, len(keys)))
 
         for piece, _, tally in self._survey(cut, _examine, context):
             for (path, found), count in tally.items():
@@ -122,9 +129,17 @@ class JsonLinesSource(TextSource):
                 )
         if not self.rows:
             raise SourceError(f"{name} is empty: it has no rows.", "Check how it was saved.")
-        keys = selected(self._keys.get((), []), context.select, name)
+        keys = partitions.choose(self._keys.get((), []), context.select, name)
         self._types = pa.schema([(key, self._settle((key,), self.rows)) for key in keys])
-        self.schema = schema_of(self._types, self._nullable, context.select, name)
+        self._settle_schema(self._types)
+        tables = (
+            path for path in self._firsts if path[1:2] == ("0",) or (path[1:2] == (None,) and len(path) > 2)
+        )
+        if self.rows == len(files) and any(tables) and not any(".jsonl" in file.name for file in files):
+            warn(
+                f"{name} is one JSON object, and becomes one record. If a table is inside it, save that as an "
+                "array of objects: to_json(orient='records') in pandas, or jq '.KEY'."
+            )
         self.fingerprint = fingerprint_of(files)
 
     def record_bytes(self) -> float | None:
@@ -160,30 +175,45 @@ class JsonLinesSource(TextSource):
     def _place(self, path: Path, noun: str) -> str:
         piece, tally = self._firsts[path][noun], Tally()
         text = self._texts[piece.file]
-        for line, value in _objects(next(text.readers([(piece.offset, piece.length)]))()):
+        for line, value in objects(next(text.readers([(piece.offset, piece.length)]))()):
             _tally_value(tally, value)
             if tally[path, noun]:
                 return text.place(piece.offset, line, repr(_name(path)))
         return text.path
 
-    def _parse(self, piece: TextPiece, data: bytes) -> SourceRows:
-        table = _arrow_table(data, self._types)
-        if table is None:
-            kind = pa.struct(list(self._types))
-            values = pa.array([_as_type(value, kind) for _, value in _objects(data)], kind)
-            table = pa.RecordBatch.from_struct_array(values)
-        return Features(table, self._nullable, self._select).rows
+    def _parts(self, piece: int) -> Iterator[Part]:
+        # Only now are all keys known, and a piece may have shown few of them.
+        for one, read in self._readers(piece):
+            if one.rows * len(self.schema) <= 2 * _MOST_CELLS:
+                yield one.rows, partial(self._read, one, read)
+                continue
+            for at, part in _split(read(), len(self.schema)):
+                rows = sum(bool(line.strip()) for line in part.splitlines())
+                yield (
+                    rows,
+                    partial(
+                        self._read, one._replace(offset=one.offset + at, rows=rows), partial(bytes, part)
+                    ),
+                )
+
+    def _parse(self, piece: TextPiece, data: bytes) -> ArrowData:
+        if (table := _arrow_table(data, self._types)) is not None:
+            return table
+        kind = pa.struct(list(self._types))
+        return pa.RecordBatch.from_struct_array(
+            pa.array([_as_type(value, kind) for _, value in objects(data)], kind)
+        )
 
 
 def _name(path: Path) -> str:
     return "/".join(key for key in path if key is not None)
 
 
-def _piece_bytes(text: TextFile) -> int:
-    """Smaller where objects have few of many keys, since parsing gives every row a cell for each."""
-    head = next(text.blocks(64 * KiB), b"")
-    cells = len(set(re.findall(rb'[{,]\s*("[^"]*")\s*:', head))) * head.count(b"\n")
-    return min(_PIECE_BYTES, max(KiB, len(head) * _MOST_CELLS // max(cells, 1)))
+def _split(data: bytes, keys: int) -> Iterator[tuple[int, bytes]]:
+    """(offset, lines), cut where objects have few of many keys, since parsing gives every row a cell for each."""
+    step = max(1, _MOST_CELLS // max(keys, 1))
+    ends = np.flatnonzero(np.frombuffer(data, np.uint8)[:-1] == ord("\n"))[step - 1 :: step] + 1
+    return ((start, data[start:end]) for start, end in itertools.pairwise([0, *ends.tolist(), len(data)]))
 
 
 def _as_type(value: Json, kind: ArrowData) -> Json:
@@ -219,36 +249,3 @@ def _arrow_table(data: bytes, types: ArrowData) -> ArrowData:
             return None  # Some versions of Arrow take a line `null` for a row of nulls.
         lines = len(filled)
     return table if len(table) == lines else None
-
-
-def _unique_keys(pairs: list[tuple[str, Json]]) -> dict[str, Json]:
-    value = dict(pairs)
-    if len(value) < len(pairs):
-        keys = [key for key, _ in pairs]
-        raise ValueError(f"the key {max(keys, key=keys.count)!r} comes twice in one object.")
-    return value
-
-
-def _objects(data: bytes) -> Iterator[tuple[int, dict[str, Json]]]:
-    decoder = json.JSONDecoder(object_pairs_hook=_unique_keys)
-    for line, raw in enumerate(data.splitlines()):
-        if not raw.strip():
-            continue
-        advice = "JSON Lines has one whole object on each line."
-        if raw.lstrip().startswith(b"["):
-            advice += " To turn one JSON array into that, run: jq -c '.[]'"
-        try:
-            value = decoder.decode(raw.decode())
-            if b"\\ud" in raw.lower():
-                json.dumps(value, ensure_ascii=False).encode()
-        except json.JSONDecodeError as error:
-            raise TextFault(line, f"this is not JSON ({error.msg}).", advice, str(error.colno)) from None
-        except UnicodeEncodeError:
-            raise TextFault(
-                line, "an escape holds half of a surrogate pair, which is no text.", "Fix it."
-            ) from None
-        except (ValueError, RecursionError) as error:
-            raise TextFault(line, str(error), "Fix it.") from None
-        if not isinstance(value, dict):
-            raise TextFault(line, f"expected an object, and found {raw.strip().decode()[:40]!r}.", advice)
-        yield line, value

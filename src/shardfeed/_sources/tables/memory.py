@@ -1,55 +1,152 @@
-"""Arrow tables, DataFrames and streams of record batches."""
+"""Tables that are Python objects: Arrow's, DataFrames, and Hugging Face datasets."""
 
 from __future__ import annotations
 
+import importlib
+import itertools
 import os
 import tempfile
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
 
-from ..._base.errors import SchemaError, SourceError
+from ..._base.errors import SchemaError, SourceError, UsageError, listing
 from ..._storage.paths import find_files
-from ..base import JOB_BYTES, Source, SourceContext
-from .columnar import ArrowFile, ArrowSource, Batches, job_rows
-from .features import ArrowData
-from .pieces import selected
+from ..base import Source, SourceContext
+from .columnar import PROBE_ROWS, ArrowSource, Batches, gathered, job_rows, job_slices, sip_rows
+from .features import ArrowData, selected
+from .huggingface import declared_by
+from .partitions import Partitions
+from .typed_files import ArrowFile
 
 
-def open_in_memory(value: ArrowData, context: SourceContext) -> Source:
-    if isinstance(value, pa.RecordBatchReader):
-        return _spooled(value, context)
-    if isinstance(value, pa.Table | pa.RecordBatch):
-        return ArrowSource("the table", [_Table(value)], context)
-    table = value.to_arrow() if hasattr(value, "to_arrow") else _from_pandas(value, context.select)
-    return ArrowSource("the DataFrame", [_Table(table)], context)
+def open_in_memory(value: ArrowData, kind: str, context: SourceContext) -> Source:
+    """`kind` is the package and class that it was recognised by."""
+    match kind:
+        case "pyarrow.RecordBatchReader":
+            return _spooled(
+                "the stream of record batches", partial(_write_stream, value.schema, value), context
+            )
+        case "pyarrow.dataset.Scanner":
+            return open_in_memory(value.to_reader(), "pyarrow.RecordBatchReader", context)
+        case "polars.LazyFrame":
+            oldest = importlib.import_module("polars").CompatLevel.oldest()
+            return _spooled("the LazyFrame", partial(value.sink_ipc, compat_level=oldest), context)
+        case "datasets.IterableDataset":
+            schema = value.features.arrow_schema
+            tables = (
+                _with_files(table.cast(schema)) for table in value.with_format("arrow").iter(4 * PROBE_ROWS)
+            )
+            batches = gathered(batch for table in tables for batch in table.to_batches())
+            return _spooled("the IterableDataset", partial(_write_stream, schema, batches), context)
+        case "datasets.DatasetDict" | "datasets.IterableDatasetDict":
+            advice = f"Convert one at a time, such as data[{next(iter(value), 'train')!r}]."
+            raise UsageError(f"This Hugging Face dataset has the splits {listing(map(str, value))}.", advice)
+        case "datasets.Dataset":
+            part: Batches = _HuggingFace(value)
+        case "pyarrow.dataset.Dataset":
+            part = _Scanned(value)
+        case "pandas.DataFrame":
+            part = _Table(_from_pandas(value, context.select), "the DataFrame")
+        case "polars.DataFrame":
+            part = _Table(value.to_arrow(), "the DataFrame")
+        case _:
+            part = _Table(value, "the table")
+    return ArrowSource(part.path, [part], Partitions(), context)
 
 
 class _Table(Batches):
-    def __init__(self, table: ArrowData) -> None:
-        self._table, self.schema, self.path = table, table.schema, "the table"
+    def __init__(self, table: ArrowData, name: str) -> None:
+        self._table, self.schema, self.path = table, table.schema, name
         self._step = job_rows(table.schema.names, table.get_total_buffer_size(), len(table))
 
     def read(self, first: int, names: list[str], threaded: bool = False) -> Iterator[ArrowData]:
         for start in range(first * self._step, len(self._table), self._step):
-            yield self._table.slice(start, self._step)
+            yield self._table.slice(start, self._step).select(names)
 
 
-def _spooled(reader: ArrowData, context: SourceContext) -> Source:
-    """A stream can be read only once, and its length and nulls are needed first, so it goes to a file."""
-    handle, path = tempfile.mkstemp(prefix="shardfeed-", suffix=".arrows")
+class _HuggingFace(Batches):
+    """Its rows are mapped from files, so a slice costs little however large they are."""
+
+    path = "the Hugging Face dataset"
+
+    def __init__(self, dataset: ArrowData) -> None:
+        shown = dataset.column_names if dataset.format["output_all_columns"] else dataset.format["columns"]
+        self._dataset = dataset.with_format("arrow").select_columns(shown)
+        self.schema = self._dataset.features.arrow_schema
+        probe = _with_files(self._dataset[:PROBE_ROWS])
+        self._step = job_rows(shown, probe.nbytes, len(probe))
+        if _has_files(self.schema):
+            self._step = sip_rows(self._step)
+
+    def read(self, first: int, names: list[str], threaded: bool = False) -> Iterator[ArrowData]:
+        dataset = self._dataset.select_columns(names)
+        for start in range(first * self._step, len(dataset), self._step):
+            yield _with_files(dataset[start : start + self._step])
+
+
+def _has_files(schema: ArrowData) -> bool:
+    return any(not isinstance(hint, tuple) for hint in declared_by(schema, "The dataset").hints.values())
+
+
+def _with_files(table: ArrowData) -> ArrowData:
+    """With the bytes of the pictures and sounds that it only names."""
+    if not len(table) or not _has_files(table.schema):
+        return table
     try:
-        with os.fdopen(handle, "wb") as stream, pa.ipc.new_stream(stream, reader.schema) as writer:
-            for batch in reader:
-                step = max(1, JOB_BYTES * len(batch) // max(batch.get_total_buffer_size(), 1))
-                writer.write_table(pa.Table.from_batches([batch]), max_chunksize=step)
-        source = ArrowSource("the stream of record batches", [ArrowFile(*find_files(path))], context)
+        return importlib.import_module("datasets.table").embed_table_storage(table)
+    except OSError as error:
+        raise SourceError(
+            f"The dataset names a file that cannot be read: {error}.", "Restore it, or filter it out."
+        ) from error
+
+
+class _Scanned(Batches):
+    """A `pyarrow.dataset`, which is scanned twice."""
+
+    path, seekable = "the Arrow dataset", False
+
+    def __init__(self, dataset: ArrowData) -> None:
+        self._dataset, self.schema = dataset, dataset.schema
+
+    def read(self, first: int, names: list[str], threaded: bool = False) -> Iterator[ArrowData]:
+        arrow = importlib.import_module("pyarrow.dataset")
+        options = {"columns": names, "batch_readahead": 0, "fragment_readahead": 0, "use_threads": False}
+        if isinstance(getattr(self._dataset, "format", None), arrow.ParquetFileFormat):
+            options["fragment_scan_options"] = arrow.ParquetFragmentScanOptions(
+                pre_buffer=False, use_buffered_stream=True
+            )
+        try:
+            probe = self._dataset.head(PROBE_ROWS, batch_size=PROBE_ROWS, **options)
+            step = sip_rows(job_rows(names, probe.nbytes, len(probe)))
+            yield from itertools.islice(
+                gathered(self._dataset.to_batches(batch_size=step, **options)), first, None
+            )
+        except (pa.ArrowException, OSError) as error:
+            raise SourceError(f"Cannot read {self.path}: {error}") from error
+
+
+def _write_stream(schema: ArrowData, batches: Iterable[ArrowData], path: str) -> None:
+    with pa.ipc.new_stream(path, schema) as writer:
+        for batch in batches:
+            for rows in job_slices(batch):
+                writer.write(rows)
+
+
+def _spooled(name: str, write: Callable[[str], object], context: SourceContext) -> Source:
+    """For what can be read only once. Its length and nulls are needed first, so it goes to a file."""
+    handle, path = tempfile.mkstemp(prefix="shardfeed-", suffix=".arrow")
+    os.close(handle)
+    try:
+        write(path)
+        source = ArrowSource(name, [ArrowFile(*find_files(path))], Partitions(), context)
     except BaseException as error:
         os.unlink(path)
         if isinstance(error, OSError):
-            raise SourceError(f"Cannot copy the stream of record batches to {path}: {error}.") from error
+            raise SourceError(f"Cannot copy {name} to {path}: {error}.") from error
         raise
     weakref.finalize(source, os.unlink, path)
     return source

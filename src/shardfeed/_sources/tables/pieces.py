@@ -10,11 +10,13 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
-from ..._base.errors import SourceError, no_such_feature
+from ..._base.errors import SourceError
 from ..._base.progress import Progress
 from ..._base.threads import run_in_order
 from ..._storage.files import File
 from ..base import Source, SourceContext, SourceRows
+from .features import ArrowData, Features, Hints, schema_of
+from .partitions import Partitions
 from .text import TextFault, TextFile
 
 T = TypeVar("T")
@@ -24,6 +26,19 @@ Part: TypeAlias = tuple[int, Callable[[], SourceRows]]
 
 class PieceSource(Source):
     """A table that can be entered at the start of any piece, and keeps its place between calls of `jobs`."""
+
+    def __init__(self, name: str, partitions: Partitions, context: SourceContext) -> None:
+        self.name, self._partitions, self._select = name, partitions, context.select
+        self._nullable: set[str] = set()
+        self._hints: Hints = {}
+
+    def _settle_schema(self, fields: Iterable[ArrowData]) -> None:
+        self._nullable |= self._partitions.nullable
+        fields = [*fields, *self._partitions.fields]
+        self.schema = schema_of(fields, self._nullable, self._select, self._hints, self.name)
+
+    def _features(self, table: ArrowData, path: str) -> Features:
+        return Features(self._partitions.added(table, path), self._nullable, self._select, self._hints)
 
     def _count(self, piece_rows: Iterable[int]) -> None:
         self._starts = [0, *itertools.accumulate(piece_rows)]
@@ -130,41 +145,28 @@ class TextSource(PieceSource):
         self.seekable = all(text.seekable for text in texts)
 
     @abstractmethod
-    def _parse(self, piece: TextPiece, data: bytes) -> SourceRows:
-        """The rows of a piece. May raise `TextFault`."""
+    def _parse(self, piece: TextPiece, data: bytes) -> ArrowData:
+        """A piece as a table. May raise `TextFault`."""
 
     def _parts(self, piece: int) -> Iterator[Part]:
+        return ((one.rows, partial(self._read, one, read)) for one, read in self._readers(piece))
+
+    def _readers(self, piece: int) -> Iterator[tuple[TextPiece, Callable[[], bytes]]]:
         for file, group in itertools.groupby(self._pieces[piece:], lambda piece: piece.file):
             pieces = list(group)
             readers = self._texts[file].readers([(piece.offset, piece.length) for piece in pieces])
-            for one, read in zip(pieces, readers, strict=True):
-                yield one.rows, partial(self._read, one, read)
+            yield from zip(pieces, readers, strict=True)
 
     def _read(self, piece: TextPiece, read: Callable[[], bytes]) -> SourceRows:
         text = self._texts[piece.file]
         try:
-            rows = self._parse(piece, read())
+            table = self._parse(piece, read())
         except TextFault as fault:
             raise text.error(piece.offset, fault) from None
-        if any(len(column) != piece.rows for column in rows.columns.values()):
+        if len(table) != piece.rows:
             raise SourceError(f"{text.path} has changed since its rows were counted.", "Convert it again.")
-        return rows
+        return self._features(table, text.path).rows
 
 
 def files_name(files: Sequence[File]) -> str:
     return files[0].path if len(files) == 1 else f"{files[0].path} and {len(files) - 1:,} more"
-
-
-def is_selected(name: str, select: Sequence[str] | None) -> bool:
-    """Whether a selected feature is this column, lies inside it, or holds it."""
-    return select is None or any(
-        name == other or other.startswith(f"{name}/") or name.startswith(f"{other}/") for other in select
-    )
-
-
-def selected(names: Sequence[str], select: Sequence[str] | None, where: str) -> list[str]:
-    """The columns to read. A wrong name is refused here, where those left unread can still be listed."""
-    for name in select or ():
-        if name not in names and not is_selected(name, names):
-            raise no_such_feature(name, names, where)
-    return [name for name in names if is_selected(name, select)]

@@ -35,9 +35,16 @@ class TextFault(Exception):
 class TextFile:
     """Offsets count the bytes that `blocks` gives. `nameable` says that the user could name the encoding."""
 
+    delimiter: str | None = None  # If the text is made here.
+    unit = "line"
+
     def __init__(self, file: File, encoding: str | None = None, nameable: bool = False) -> None:
         self.file, self.path = file, file.path
         packing = format_of(file.read(0, MAGIC_BYTES))
+        if packing == "lfs":
+            raise SourceError(
+                f"{file.path} is a Git LFS pointer.", "Run `git lfs pull` to fetch the real file."
+            )
         self._packing = packing if packing in (*_CODEC_MODULES, "zstd", "lz4", "zip") else None
         self._advice = "Save it as UTF-8" + (", or pass encoding='...' (--encoding)." if nameable else ".")
         self._named = encoding is not None
@@ -157,7 +164,7 @@ class TextFile:
         while offset > 0 and (block := next(blocks, None)) is not None:
             line += count_lines(block[:offset]) - (split_pair and block.startswith(b"\n"))
             offset, split_pair = offset - len(block), block.endswith(b"\r")
-        return f"{self.path}, line {line + 1:,}" + (f", column {column}" if column else "")
+        return f"{self.path}, {self.unit} {line + 1:,}" + (f", column {column}" if column else "")
 
     def error(self, offset: int, fault: TextFault) -> SourceError:
         return SourceError(f"{self.place(offset, fault.line, fault.column)}: {fault.problem}", fault.advice)
@@ -174,14 +181,17 @@ def last_line_end(data: bytes, stop: int | None = None) -> int:
     return max(feed, data.rfind(b"\r", feed + 1, min(stop, len(data) - 1))) + 1
 
 
+def members_of(archive: zipfile.ZipFile) -> list[str]:
+    return [name for name in archive.namelist() if not name.endswith("/") and not is_hidden(name)]
+
+
 def _inflater(raw: IO[bytes], packing: str, path: str) -> IO[bytes]:
     stream: IO[bytes]
     if packing in _CODEC_MODULES:
         stream = importlib.import_module(_CODEC_MODULES[packing]).open(raw, "rb")
     elif packing == "zip":
         archive = zipfile.ZipFile(raw)
-        members = [item for item in archive.infolist() if not item.is_dir() and not is_hidden(item.filename)]
-        if len(members) != 1:
+        if len(members := members_of(archive)) != 1:
             raise SourceError(
                 f"{path} is a zip archive of {len(members):,} files, not one table.", "Unpack it."
             )

@@ -1,0 +1,118 @@
+"""JSON as lines of one object each, and those lines as Python's values."""
+
+from __future__ import annotations
+
+import codecs
+import json
+import re
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from ..._base.errors import SourceError
+from ..._base.stored import DEEPEST_JSON
+from ..._base.units import KiB
+from ..._storage.files import File
+from .text import LONGEST_ROW, TextFault, TextFile
+
+Json: TypeAlias = Any
+
+_FORMS = "Write one whole object on each line, or one array of objects."
+_TOO_DEEP = f"it is nested more than {DEEPEST_JSON} deep.", "Flatten it, or store the deep part as a string."
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"\n'))
+_SPACE = re.compile(r"[ \t\r\n]*")
+_AFTER_ITEM = re.compile(r"[ \t\r\n]*([,\]])")
+
+
+def json_text(file: File) -> TextFile:
+    text = TextFile(file)
+    return _JsonArray(text) if next(text.blocks(4 * KiB, text.start), b"").lstrip().startswith(b"[") else text
+
+
+class _JsonArray(TextFile):
+    """One array, with each of its items on a line."""
+
+    start, seekable, unit = 0, False, "item"
+
+    def __init__(self, text: TextFile) -> None:
+        self.file, self.path, self._text = text.file, text.path, text
+
+    def _utf8_blocks(self, size: int, errors: str = "strict") -> Iterator[bytes]:
+        blocks = codecs.iterdecode(self._text.blocks(size, self._text.start), "utf-8")
+        held, count, decode = "", 0, json.JSONDecoder(parse_int=len, parse_float=len).raw_decode
+        while "[" not in held:
+            held += next(blocks)
+        held, mark, ended = held.partition("[")[2], ",", False
+        while mark == ",":
+            at, items, problem = 0, [], "a comma or a closing bracket is missing"
+            try:
+                while mark == ",":
+                    start = _SPACE.match(held, at).end()  # type: ignore[union-attr]
+                    end = start if held.startswith("]", start) else decode(held, start)[1]
+                    if not (after := _AFTER_ITEM.match(held, end)):
+                        break
+                    items += [held[start:end].replace("\n", " ").replace("\r", " ") + "\n"] * (end > start)
+                    at, mark = after.end(), after[1]
+            except json.JSONDecodeError as error:
+                problem = error.msg  # Unless the item goes on in the next block.
+            except RecursionError:
+                raise SourceError(
+                    f"{self.path}, item {count + len(items) + 1:,}: {_TOO_DEEP[0]}", _TOO_DEEP[1]
+                ) from None
+            held, count = held[at:], count + len(items)
+            yield "".join(items).encode()
+            if mark == "," and (ended or len(held) > LONGEST_ROW):
+                found = "is not JSON, or is cut short" if ended else "is not JSON, or runs on past 64 MiB"
+                raise SourceError(f"{self.path}, item {count + 1:,}: this {found} ({problem}).", _FORMS)
+            wanted = 2 * len(held) + 1
+            while len(held) < wanted and not ended:
+                block = next(blocks, "")
+                held, ended = held + block, not block
+        if held.strip() or any(map(str.strip, blocks)):
+            raise SourceError(f"{self.path} goes on after the end of its array.", _FORMS)
+
+
+def refuse_depth(data: bytes) -> None:
+    """Arrow's parser would overflow its stack."""
+    unescaped = data.replace(b"\\\\", b"").replace(b'\\"', b"") if b"\\" in data else data
+    bare = unescaped.translate(None, _NOT_STRUCTURE).replace(b'""', b"")
+    marks = np.frombuffer(re.sub(rb'"[^"\n]*"', b"", bare), np.uint8)
+    steps = (marks | 0x20 == ord("{")).view(np.int8) - (marks | 0x20 == ord("}")).view(np.int8)
+    if (deep := np.cumsum(steps, dtype=np.int32) > DEEPEST_JSON).any():
+        line = int(np.count_nonzero(marks[: deep.argmax()] == ord("\n")))
+        # Lines that close too little add up, and are the fault to report.
+        for _ in objects(b"\n".join(data.split(b"\n")[:line])):
+            pass
+        raise TextFault(line, *_TOO_DEEP)
+
+
+def _unique_keys(pairs: list[tuple[str, Json]]) -> dict[str, Json]:
+    value = dict(pairs)
+    if len(value) < len(pairs):
+        twice = Counter(key for key, _ in pairs).most_common(1)[0][0]
+        raise ValueError(f"the key {twice!r} comes twice in one object.")
+    return value
+
+
+def objects(data: bytes) -> Iterator[tuple[int, dict[str, Json]]]:
+    decoder = json.JSONDecoder(object_pairs_hook=_unique_keys)
+    for line, raw in enumerate(data.splitlines()):
+        if not raw.strip():
+            continue
+        try:
+            value = decoder.decode(raw.decode())
+            if b"\\ud" in raw.lower():
+                json.dumps(value, ensure_ascii=False).encode()
+        except json.JSONDecodeError as error:
+            raise TextFault(line, f"this is not JSON ({error.msg}).", _FORMS, str(error.colno)) from None
+        except UnicodeEncodeError:
+            raise TextFault(
+                line, "an escape holds half of a surrogate pair, which is no text.", "Fix it."
+            ) from None
+        except ValueError as error:
+            raise TextFault(line, str(error), "Fix it.") from None
+        if not isinstance(value, dict):
+            raise TextFault(line, f"expected an object, and found {raw.strip().decode()[:40]!r}.", _FORMS)
+        yield line, value

@@ -1,0 +1,57 @@
+"""The columns that are kept only in folder names such as `year=2024`."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import re
+from collections.abc import Sequence
+from urllib.parse import unquote
+
+import pyarrow as pa
+
+from ..._storage.files import File
+from .features import ArrowData, selected
+
+
+class Partitions:
+    """A folder that the `given` paths spell out is only a place, unless the files lie in several such."""
+
+    def __init__(self, files: Sequence[File] = (), given: Sequence[str] = ()) -> None:
+        paths = [file.path.split("/")[:-1] for file in files]
+        shared = len(list(itertools.takewhile(lambda names: len(set(names)) == 1, zip(*paths, strict=False))))
+        spelled = {name for path in given for name in os.path.abspath(path).split("/")}
+        folders = [
+            [name for at, name in enumerate(path) if at >= shared or name not in spelled] for path in paths
+        ]
+        found = [dict(name.split("=", 1) for name in path if "=" in name[1:]) for path in folders]
+        self._places = {file.path: at for at, file in enumerate(files)}
+        self._columns: dict[str, ArrowData] = {}
+        for key in dict.fromkeys(key for pairs in found for key in pairs):
+            raw = [pairs.get(key, "__HIVE_DEFAULT_PARTITION__") for pairs in found]
+            texts = [None if text == "__HIVE_DEFAULT_PARTITION__" else unquote(text) for text in raw]
+            whole = all(text is None or re.fullmatch(r"0|-?[1-9][0-9]{0,17}", text) for text in texts)
+            self._columns[unquote(key)] = pa.array(texts, pa.string()).cast(
+                pa.int64() if whole else pa.string()
+            )
+
+    def choose(self, stored: list[str], select: Sequence[str] | None, where: str) -> list[str]:
+        """Keeps those that are selected and not stored. Returns the stored columns to read: one at least."""
+        keys = [key for key in self._columns if key not in stored]
+        wanted = selected([*stored, *keys], select, where)
+        self._columns = {key: self._columns[key] for key in keys if key in wanted}
+        return [name for name in wanted if name not in self._columns] or stored[:1]
+
+    @property
+    def fields(self) -> list[ArrowData]:
+        return [pa.field(key, values.type) for key, values in self._columns.items()]
+
+    @property
+    def nullable(self) -> set[str]:
+        return {key for key, values in self._columns.items() if values.null_count}
+
+    def added(self, table: ArrowData, path: str) -> ArrowData:
+        """Some rows of the file at `path`, with its folders' values."""
+        for key, values in self._columns.items():
+            table = table.append_column(key, pa.repeat(values[self._places[path]], len(table)))
+        return table

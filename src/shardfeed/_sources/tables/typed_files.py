@@ -1,0 +1,169 @@
+"""Parquet and Arrow files, as batches."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from ..._arrays import RaggedArray
+from ..._base.errors import SourceError
+from ..._base.magic import MAGIC_BYTES, format_of
+from ..._base.threads import run_in_order
+from ..._base.units import KiB, MiB
+from ..._storage.files import File
+from .columnar import PROBE_ROWS, Batches, gathered, job_rows, sip_rows
+from .features import ArrowData, Features
+
+_MOST_AT_ONCE = 64 * MiB
+
+
+def batches_of(files: list[File], format: str, threads: int) -> Sequence[Batches]:
+    if format == "arrow":
+        return list(run_in_order((partial(ArrowFile, file) for file in files), threads))
+    parts = list(run_in_order((partial(ParquetFile, file) for file in files), threads))
+    if any(run_in_order((part.wraps for part in parts), threads)):
+        return list(run_in_order((partial(ParquetFile, file, "us") for file in files), threads))
+    return parts
+
+
+@contextlib.contextmanager
+def _opened(file: File, reader: Callable[..., ArrowData]) -> Iterator[ArrowData]:
+    try:
+        with file.open() as stream:
+            yield reader(stream)
+    except (pa.ArrowException, OSError) as error:
+        raise SourceError(f"Cannot read {file.path}, which may be damaged or cut short: {error}") from error
+
+
+class ParquetFile(Batches):
+    """A piece is a row group, which is streamed, since it may be larger than memory."""
+
+    def __init__(self, file: File, int96_unit: str = "ns") -> None:
+        self._file, self.path = file, file.path
+        self._reader = partial(
+            pq.ParquetFile,
+            buffer_size=64 * KiB,
+            pre_buffer=False,
+            page_checksum_verification=True,
+            coerce_int96_timestamp_unit=int96_unit,
+        )
+        with _opened(file, self._reader) as reader:
+            self.schema = reader.schema_arrow
+            self._int96 = [column.path for column in reader.schema if column.physical_type == "INT96"]
+
+    def wraps(self) -> bool:
+        """Whether it has Spark's timestamps beyond the years 1677 to 2262, which nanoseconds cannot hold."""
+        if not self._int96:
+            return False
+        with _opened(self._file, partial(self._reader, coerce_int96_timestamp_unit="us")) as reader:
+            for batch in reader.iter_batches(columns=self._int96, use_threads=False):
+                for column in Features(batch).rows.columns.values():
+                    times = np.asarray(column.values if isinstance(column, RaggedArray) else column)
+                    if (
+                        times.dtype == "datetime64[us]"
+                        and (np.abs(times.view(np.int64)) >= 2**63 // 1000).any()
+                    ):
+                        return True
+        return False
+
+    def survey(
+        self, names: list[str], nulls_in: Callable[[ArrowData], set[str]]
+    ) -> tuple[list[int], set[str]]:
+        """From statistics, where those can tell."""
+        counts, nullable = list[int](), set[str]()
+        flat = {one.name for one in self.schema if not getattr(one.type, "storage_type", one.type).num_fields}
+        with _opened(self._file, self._reader) as reader:
+            for group in range(reader.num_row_groups):
+                facts, unsure = reader.metadata.row_group(group), set()
+                counts.append(facts.num_rows)
+                for chunk in map(facts.column, range(facts.num_columns)):
+                    path, known = chunk.path_in_schema, chunk.statistics
+                    nulls = known.null_count if known is not None and known.has_null_count else None
+                    if path in flat and nulls:
+                        nullable.add(path)
+                    elif nulls != 0:
+                        unsure |= {name for name in names if f"{path}.".startswith(f"{name}.")}
+                if unread := sorted(unsure - (nullable & flat)):
+                    nullable.update(*map(nulls_in, self._batches(reader, group, unread, False)))
+        return counts, nullable
+
+    def read(self, first: int, names: list[str], threaded: bool = False) -> Iterator[ArrowData]:
+        with _opened(self._file, self._reader) as reader:
+            for group in range(first, reader.num_row_groups):
+                yield from self._batches(reader, group, names, threaded)
+
+    def _batches(
+        self, reader: ArrowData, group: int, names: list[str], threaded: bool
+    ) -> Iterator[ArrowData]:
+        facts = reader.metadata.row_group(group)
+        if not facts.num_rows:
+            return
+        probe = next(reader.iter_batches(PROBE_ROWS, [group], names, use_threads=False))
+        step = min(
+            job_rows(names, facts.total_byte_size, facts.num_rows), job_rows(names, probe.nbytes, len(probe))
+        )
+        chunks = [facts.column(at) for at in range(facts.num_columns)]
+        varied = [
+            one for one in chunks if one.physical_type == "BYTE_ARRAY" or one.num_values > facts.num_rows
+        ]
+        read = tuple(f"{name}." for name in names)
+        varied = [one for one in varied if f"{one.path_in_schema}.".startswith(read)]
+        # Nothing says where in a large group its long rows lie, and a dictionary holds a long value only once.
+        large = sum(max(one.total_uncompressed_size, one.num_values) for one in varied) > _MOST_AT_ONCE
+        longest = self._longest_entry(
+            reader, group, [one.path_in_schema for one in varied if _has_large_dictionary(one)]
+        )
+        safe = min(sip_rows(step) if large else step, max(1, _MOST_AT_ONCE // 2 // longest))
+        batches = reader.iter_batches(safe, [group], names, use_threads=threaded and safe == step)
+        yield from batches if safe == step else gathered(batches)
+
+    def _longest_entry(self, reader: ArrowData, group: int, paths: list[str]) -> int:
+        """The first row comes with the whole of its column's dictionary."""
+        if not paths:
+            return 1
+        with _opened(
+            self._file, partial(self._reader, metadata=reader.metadata, read_dictionary=paths)
+        ) as coded:
+            arrays, longest = next(coded.iter_batches(1, [group], paths, use_threads=False)).columns, 1
+        while arrays:
+            array = arrays.pop()
+            if pa.types.is_dictionary(array.type):
+                longest = max(longest, pc.max(pc.binary_length(array.dictionary)).as_py() or 0)
+            elif array.type.num_fields:
+                arrays += array.flatten() if pa.types.is_struct(array.type) else [array.values]
+        return longest
+
+
+def _has_large_dictionary(chunk: ArrowData) -> bool:
+    packed = chunk.data_page_offset - (chunk.dictionary_page_offset or chunk.data_page_offset)
+    unpacked = packed + chunk.total_uncompressed_size - chunk.total_compressed_size
+    return bool(chunk.physical_type == "BYTE_ARRAY" and packed and unpacked > 16 * KiB)
+
+
+class ArrowFile(Batches):
+    """An Arrow IPC file or stream, Feather among them."""
+
+    def __init__(self, file: File) -> None:
+        self._file, self.path = file, file.path
+        self.seekable = format_of(file.read(0, MAGIC_BYTES)) == "arrow"
+        self._reader = pa.ipc.open_file if self.seekable else pa.ipc.open_stream
+        with _opened(file, self._reader) as reader:
+            self.schema = reader.schema
+
+    def read(self, first: int, names: list[str], threaded: bool = False) -> Iterator[ArrowData]:
+        with _opened(self._file, self._reader) as reader:
+            batches: Iterator[ArrowData] = (
+                map(reader.get_batch, range(first, reader.num_record_batches))
+                if self.seekable
+                else itertools.islice(reader, first, None)
+            )
+            for batch in batches:
+                batch.validate(full=True)  # Nothing else in the format would expose damaged offsets.
+                yield batch.select(names)

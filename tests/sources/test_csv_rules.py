@@ -1,0 +1,224 @@
+"""The rules for encodings, titles and headers that docs/tables.md states, and that their advice works."""
+
+# ruff: noqa: RUF001
+
+import itertools
+import zipfile
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import shardfeed as sf
+
+
+@pytest.fixture
+def read(tmp_path):
+    numbers = itertools.count()
+
+    def run(content, file="t.csv", **options):
+        path = tmp_path / file
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        dataset = sf.convert(sf.Csv(path, **options) if options else path, tmp_path / f"out{next(numbers)}")
+        return {name: column.tolist() for name, column in dataset.read(np.arange(len(dataset))).items()}
+
+    return run
+
+
+def table(words):
+    return "name,n\n" + "".join(f"{word},1234.5\n" for word in words)
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "crème brûlée|Hélène|à côté",
+        "Müller|Größe|„Spaß“",
+        "ação|coração|São Paulo",
+        "Ærø|Þórður",
+        "it’s £5|12 °C",
+    ],
+)
+def test_western_text_reads_however_late_it_comes(read, words):
+    words = ["plain"] * 8000 + words.split("|")
+    assert read(table(words).encode("cp1252"))["name"] == words
+
+
+@pytest.mark.parametrize(
+    ("encoding", "words"),
+    [
+        ("cp1251", "кошка собака"),
+        ("koi8_r", "Москва Иван"),
+        ("cp1253", "Αθήνα Πάτρα"),
+        ("cp1255", "שלום חתול ירושלים"),
+        ("cp1256", "مرحبا القاهرة"),
+        ("cp874", "สวัสดี กรุงเทพ"),
+        ("gbk", "北京 上海市 你好世界"),
+        ("cp949", "고양이 서울"),
+        ("big5", "台北 高雄市"),
+        ("euc_jp", "東京 さくら"),
+    ],
+)
+def test_another_script_is_refused_until_it_is_named(read, encoding, words):
+    content = table(["plain"] * 8000 + words.split()).encode(encoding)
+    with pytest.raises(sf.SourceError, match=r"line 8,002: .*--encoding"):
+        read(content)
+    assert read(content, encoding=encoding)["name"][8000:] == words.split()
+    assert read(table(words.split()), header=True)["name"] == words.split()
+
+
+def test_a_later_block_in_another_encoding_is_refused(read):
+    start = table(["café", *["plain"] * 8000]).encode("cp1252")
+    for rest in ("Москва,1\nкошка,1\n".encode("cp1251"), "café,1\n".encode()):
+        with pytest.raises(sf.SourceError, match="neither all UTF-8 nor all Windows-1252"):
+            read(start + rest)
+
+
+@pytest.mark.parametrize("word", ["é", "Ã©", "😀", "pаypal", "ש"])
+def test_utf8_is_never_taken_for_anything_else(read, word):
+    for spare in range(3):  # Its first byte ends a block, or nearly.
+        words = ["x" * (65536 - len(table([""])) - 1 - spare), word]
+        assert read(table(words))["name"] == words
+
+
+def test_a_byte_order_mark_overrides_the_option(read):
+    for encoding in ("utf-8-sig", "utf-16"):
+        assert read(table(["é"]).encode(encoding), encoding="cp1252")["name"] == ["é"]
+
+
+@pytest.mark.parametrize("saved_again", [False, True])
+@pytest.mark.parametrize("options", [{}, {"header": True}, {"skip_rows": 4}])
+def test_a_world_bank_download(read, saved_again, options):
+    rows = [["Data Source", "World Development Indicators"], [], ["Last Updated Date", "2018-01-25"], []]
+    rows += [["Country Name", "Indicator Name", *range(1960, 1966)]]
+    rows += [[f"Land {n}", "Population, total", "", "" if n % 3 else 7, *range(n, n + 4)] for n in range(9)]
+    rows = [row + [""] * (8 - len(row)) for row in rows] if saved_again else rows
+    lines = ("".join(f'"{cell}",' if cell != "" else "," for cell in row) for row in rows)
+    columns = read("\ufeff" + "\r\n".join(lines), **options)
+    assert list(columns) == ["Country Name", "Indicator Name", *map(str, range(1960, 1966))]
+    assert columns["1962"] == list(range(9))
+
+
+@pytest.mark.parametrize("years", ["2019,2020", "2020,2010", "1990,1995"])
+def test_years_are_headings_unless_years_stand_below(read, years):
+    assert list(read(f"Land,{years}\nA,1.5,2\nB,3,4\n")) == ["Land", *years.split(",")]
+    with pytest.warns(sf.ShardfeedWarning, match="line 1 looks like data"):
+        assert read("A,1990,1995\nB,2001,2003\nC,1984,1999\n")["column_1"] == ["A", "B", "C"]
+
+
+@pytest.mark.parametrize("options", [{}, {"header": True}])
+def test_a_header_with_a_gap_is_no_title(read, options):
+    columns = read("name,city,\nAnn,Lyon,call back\n" + "Bob,Rome,\nCy,Oslo,\n", **options)
+    assert columns["name"] == ["Ann", "Bob", "Cy"] and columns["column_3"][0] == ["call back"]
+    assert read("name,,city\nAnn,x,Lyon\nBob,y,Rome\n", **options)["name"] == ["Ann", "Bob"]
+    assert read("Title,,,\n,a,,b\n0,1,,3\n1,1,2,3\n2,1,2,3\n", **options)["b"] == [3, 3, 3]
+
+
+def test_a_doubtful_title_is_mentioned(read):
+    with pytest.warns(sf.ShardfeedWarning, match="line 2 is taken for the header.*--skip-rows"):
+        assert list(read("time,,speed\ns,x,kmh\n1,2,3\n4,5,6\n")) == ["s", "x", "kmh"]
+    with pytest.warns(sf.ShardfeedWarning, match="line 1 is taken for the header.*--skip-rows"):
+        read("Sales,,\n7,2,3\n4,5,6\n")
+    assert read("Sales,,\n7,2,3\n4,5,6\n", skip_rows=1, header=False)["column_1"] == [7, 4]
+    with pytest.raises(sf.SourceError, match="line 2 may be a header"):
+        read("Title\n0,1,2\n.5,.6,.7\n")
+    assert read("Title\n0,1,2\n.5,.6,.7\n", header=True) == {"0": [0.5], "1": [0.6], "2": [0.7]}
+
+
+def test_row_names_as_r_writes_them(read):
+    content = '"s1"\t"s2"\n"g0"\t0.5\t1\n"g1"\t1.5\t2\n'
+    with pytest.warns(sf.ShardfeedWarning, match="row names"):
+        assert read(content, "t.tsv") == {"index": ["g0", "g1"], "s1": [0.5, 1.5], "s2": [1, 2]}
+    assert read(content, names=["gene", "a", "b"], header=True)["gene"] == ["g0", "g1"]
+    assert read(content, names=["gene", "a", "b"], header=False, skip_rows=1)["a"] == [0.5, 1.5]
+
+
+def test_delimiters_that_fit_equally(read):
+    assert read("1,red;blue\n2,red;green\n", names=["id", "tags"])["tags"] == ["red;blue", "red;green"]
+    assert read("1,5;2,5\n3,5;4,5\n", names=["a", "b"])["a"] == [1.5, 3.5]
+    with pytest.warns(sf.ShardfeedWarning, match="fits as well.*--delimiter"):
+        read("a,b;c\nd,e;f\n", names=["x", "y"])
+    with pytest.warns(sf.ShardfeedWarning, match="delimiter='space'"):
+        read("x y\n1 1.5\n2 2.5\n", header=True)
+    assert read("x y \n1 1.5 \n2 2.5 \n", delimiter="space") == {"x": [1, 2], "y": [1.5, 2.5]}
+
+
+def test_stray_quotes_do_not_swallow_rows(read):
+    content = 'id\ttext\n1\t"It starts\n2\tplain\n3\tand ends"\n'
+    with pytest.raises(sf.SourceError, match=r"line 2: .*3 lines.*--quote"):
+        read(content, "t.tsv")
+    assert read(content, quote="none")["id"] == [1, 2, 3]
+    assert read(content, quote='"')["id"] == [1]
+
+
+def test_numbers_never_turn_to_text_without_a_word(read):
+    assert read("year,n\nNull,0\n1900,1\nN/a,2\n")["year"] == [[], [1900], []]
+    dashes = "x,n\n" + "-,1\n-,1\n0.5,1\n" * 3
+    with pytest.warns(sf.ShardfeedWarning, match="'-' is unlike.*--missing"):
+        read(dashes)
+    assert read(dashes, missing="-")["x"][:3] == [[], [], [0.5]]
+    spaced = "x;n\n1 000,50;1\n12 345,25;2\n"
+    with pytest.warns(sf.ShardfeedWarning, match="spaces between thousands"):
+        read(spaced)
+    assert read(spaced, types={"x": "float64"})["x"] == [1000.5, 12345.25]
+    assert read("y,id\n1,12345e03\n0,12345000\n")["id"] == ["12345e03", "12345000"]
+
+
+def test_a_note_below_the_table_is_mentioned(read):
+    with pytest.warns(sf.ShardfeedWarning, match="line 5 looks like a note"):
+        read("item,qty\napple,2\npear,4\n,\nSource: my survey,\n")
+
+
+def test_a_git_lfs_pointer_is_no_table(read):
+    with pytest.raises(sf.SourceError, match="git lfs pull"):
+        read("version https://git-lfs.github.com/spec/v1\noid sha256:ab\nsize 12\n", header=True)
+
+
+def test_a_zip_goes_by_its_members_name(tmp_path):
+    with zipfile.ZipFile(tmp_path / "archive.zip", "w") as archive:
+        archive.writestr("a.csv", "x\n1\n2\n")
+    assert sf.convert(tmp_path / "archive.zip", tmp_path / "out").read([0, 1])["x"].tolist() == [1, 2]
+
+
+@pytest.fixture
+def labels(tmp_path):
+    for name in ("a.jpg", "b.jpg", "0.png", "1.png"):
+        Image.new("RGB", (2, 2)).save(tmp_path / name)
+
+    def run(content, **options):
+        (tmp_path / "l.csv").write_bytes(content.encode() if isinstance(content, str) else content)
+        ds = sf.convert(sf.ImageFolder(tmp_path / "l.csv", **options), tmp_path / "out", overwrite=True)
+        names = ds.class_names.get("label", range(99))
+        return [(row["path"], names[row["label"]]) for row in ds]
+
+    return run
+
+
+def test_label_tables_of_ids(labels):
+    assert labels("id,breed\na,pug\nb,lab\n") == [("a.jpg", "pug"), ("b.jpg", "lab")]
+    assert labels("label,image_id\n1,0\n0,1\n") == [("0.png", 1), ("1.png", 0)]
+    with pytest.raises(sf.SourceError, match=r"without an extension.*--root"):
+        labels("id,breed\nc,pug\n")
+
+
+def test_a_coordinate_is_no_label(labels):
+    content = "file,x,y,breed\na.jpg,10,20,pug\n"
+    with pytest.raises(sf.SourceError, match="--labels"):
+        labels(content)
+    assert labels(content, labels="breed") == [("a.jpg", "pug")]
+    assert labels("x,y,size\na.jpg,1,20\n") == [("a.jpg", 1)]
+
+
+@pytest.mark.parametrize("odd", ["Cat", "cat.", "#N/A", "NaN"])
+def test_slips_in_labels_are_mentioned(labels, odd):
+    content = f"file,label\na.jpg,cat\nb.jpg,{odd}\n"
+    with pytest.warns(sf.ShardfeedWarning, match="--classes"):
+        labels(content)
+    assert labels(content, classes=["cat", odd])[1] == ("b.jpg", odd)
+
+
+def test_a_label_table_in_another_script(labels):
+    content = "file,label\na.jpg,кошка\nb.jpg,собака\n"
+    with pytest.raises(sf.SourceError, match=r"line 2: .*Save it as UTF-8\.$"):
+        labels(content.encode("cp1251"))
+    assert labels(content)[0] == ("a.jpg", "кошка")

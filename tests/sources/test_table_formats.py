@@ -1,0 +1,209 @@
+"""JSON arrays, plain text, workbooks, lazy tables, partitions, and rows of uneven size."""
+
+import datetime
+import gzip
+import itertools
+import json
+import pickle
+import re
+import zipfile
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.dataset
+import pyarrow.feather
+import pyarrow.parquet as pq
+import pytest
+
+import shardfeed as sf
+from shardfeed._sources.base import JOB_BYTES, SourceContext
+from shardfeed._sources.tables import jsonl
+from shardfeed._writing.recognize import recognize
+
+
+@pytest.fixture
+def read(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    numbers = itertools.count()
+
+    def run(source, content=None, **options):
+        if content is not None:
+            (tmp_path / source).write_bytes(content.encode() if isinstance(content, str) else content)
+        dataset = sf.convert(source, f"out{next(numbers)}", **options)
+        return {name: column.tolist() for name, column in dataset.read(np.arange(len(dataset))).items()}
+
+    return run
+
+
+@pytest.mark.parametrize("indent", [None, 1])
+@pytest.mark.parametrize("encode", [str.encode, lambda text: gzip.compress(text.encode("utf-16"))])
+def test_a_json_array(read, monkeypatch, indent, encode):
+    monkeypatch.setattr(jsonl, "_PIECE_BYTES", 64)
+    rows = [{"n": 2**60 + n, "text": 'é ],\n"{' * n, "u": {"v": [0.1] * n}} for n in range(30)]
+    text = f" \r\n{json.dumps(rows, indent=indent, ensure_ascii=False)}\n"
+    wanted = {key: [row[key] for row in rows] for key in ("n", "text")} | {
+        "u/v": [[0.1] * n for n in range(30)]
+    }
+    assert read("rows.json", encode(text)) == read("export", encode(text)) == wanted
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ('[{"a": 1}, {"a": 2}', "item 2: .*cut short"),
+        ('[{"a": 1} {"a": 2}]', "item 1: .*comma"),
+        ('[{"a": 1}, {"a": tru}]', "item 2: this is not JSON"),
+        ('[{"a": 1}, 2]', "item 2: expected an object"),
+        ('[{"a": 1}]\n[{"a": 2}]', "goes on after the end"),
+        ("[ ]", "is empty"),
+        ('[{"a": 1}, {"a":' + "[" * 200_000 + "]" * 200_000 + "}]", "item 2: it is nested more than 64"),
+        (
+            '{"a": 1}\n{"a":' + '["]\\"",' * 200_000 + "1" + "]" * 200_000 + "}",
+            "line 2: it is nested more than 64",
+        ),
+        ('{"a":' * 65 + "1" + "}" * 65, "line 1: it is nested more than 64"),
+        ('{"a": [\n' * 99, "line 1, column 8: this is not JSON"),
+    ],
+    ids=lambda value: value[:30],
+)
+def test_bad_json_is_named(read, content, message):
+    with pytest.raises(sf.SourceError, match=message):
+        read("t.json", content)
+
+
+def test_json_may_be_as_deep_as_the_limit(read):
+    assert read("t.jsonl", '{"a":' * 64 + '"' + "[" * 99 + '"' + "}" * 64) == {"/".join("a" * 64): ["[" * 99]}
+
+
+@pytest.mark.parametrize("content", ['{"a": {"0": 1, "1": 2}}', '{"data": [{"a": 1}, {"a": 2}]}'])
+def test_a_json_document_is_one_record_with_a_warning(read, content):
+    with pytest.warns(sf.ShardfeedWarning, match="one record"):
+        read("t.json", content)
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        ["First line", "", '  "Second" line é ', "7"],
+        ["Well, it rained.", "So, we left.", "Then, we slept!"],
+        ["1", "2"],
+    ],
+)
+def test_plain_text_by_lines(read, lines):
+    assert read("a.txt", "\n".join(lines)) == {"text": lines}
+    assert read("a.txt.gz", gzip.compress(("\r\n".join(lines) + "\r\n").encode("utf-8-sig"))) == {
+        "text": lines
+    }
+
+
+def test_a_delimited_text_file_is_a_table_unless_named_otherwise(read):
+    assert read("a.txt", "name, n\nAnn Lee, 1\nBo, 2\n") == {"name": ["Ann Lee", "Bo"], "n": [1, 2]}
+    assert read("a.text", "a,b\n1,2\n") == {"text": ["a,b", "1,2"]}
+
+
+def test_a_workbook(read):
+    book = pytest.importorskip("openpyxl").Workbook()
+    rows = [["Sales, 2024"], [], ["name", "zip", "price", "ok", "day", 2020, 2021]]
+    rows += [['Zoë; "Z"\nB', "00123", 0.1, True, datetime.datetime(2024, 1, 31), 5, 6, "note"]]
+    rows += [["Bob", "90210", 1.234, False, datetime.datetime(2024, 2, 1), 7]]
+    for row in rows:
+        book.active.append(row)
+    book.create_sheet("Empty")
+    book.save("t.xlsx")
+    wanted = {"name": ['Zoë; "Z"\nB', "Bob"], "zip": ["00123", "90210"], "price": [0.1, 1.234]}
+    wanted |= {"ok": [True, False], "day": ["2024-01-31", "2024-02-01"], "2020": [5, 7], "2021": [[6], []]}
+    assert read("t.xlsx") == wanted | {"column_8": [["note"], []]}
+    assert read(sf.Csv("t.xlsx", skip_rows=2, defaults={"2021": 0}))["2021"] == [6, 0]
+
+    with zipfile.ZipFile("t.xlsx") as whole, zipfile.ZipFile("small.xlsx", "w") as understated:
+        for name in whole.namelist():
+            understated.writestr(name, re.sub(rb'ref="A1:H5"', b'ref="A1:B3"', whole.read(name)))
+    assert read("small.xlsx") == read("t.xlsx")
+    book.create_sheet("Costs").append([0])
+    book.save("two.xlsx")
+    with pytest.warns(sf.ShardfeedWarning, match="first sheet.*Sheet, Costs"):
+        assert read("two.xlsx")["zip"] == wanted["zip"]
+    with pytest.raises(sf.SourceError, match="as an Excel workbook"):
+        read("cut.xlsx", b"PK\x03\x04 and no more")
+
+
+TABLE = pa.table({"n": range(3000), "s": ["a", None, "é"] * 1000, "l": [[1], [], [2, 3]] * 1000})
+
+
+def test_a_lazy_frame(read):
+    polars = pytest.importorskip("polars")
+    pq.write_table(TABLE, "t.parquet")
+    frame = polars.scan_parquet("t.parquet").filter(polars.col("n") >= 7)
+    assert read(frame.with_columns(polars.col("s").cast(polars.Categorical))) == read(TABLE.slice(7))
+
+
+def test_an_arrow_dataset(read):
+    pq.write_to_dataset(TABLE.append_column("day", [[1] * 1500 + [2] * 1500]), "in", partition_cols=["day"])
+    dataset = pyarrow.dataset.dataset("in", partitioning="hive")
+    assert read(dataset) == read(dataset.scanner()) == read(TABLE) | {"day": [1] * 1500 + [2] * 1500}
+    late = dataset.filter(pyarrow.dataset.field("n") >= 2990)
+    assert read(late, select=["n"]) == {"n": list(range(2990, 3000))}
+    source = pickle.loads(pickle.dumps(recognize(dataset, SourceContext())))
+    assert [n for job in source.jobs(1499, 1501) for n in job().columns["n"]] == [1499, 1500]
+
+
+SAVE = {
+    "parquet": lambda path: pq.write_table(pa.table({"text": ["a"]}), path),
+    "feather": lambda path: pyarrow.feather.write_feather(pa.table({"text": ["a"]}), path),
+    "csv": lambda path: path.write_text("text\na\n"),
+    "jsonl": lambda path: path.write_text('{"text": "a"}\n'),
+    "txt": lambda path: path.write_text("a\n"),
+}
+
+
+@pytest.mark.parametrize("form", SAVE)
+def test_partitions_are_columns_in_every_format(tmp_path, read, form):
+    def save(folder):
+        (tmp_path / "lr=3" / folder).mkdir(parents=True)
+        SAVE[form](tmp_path / "lr=3" / folder / f"p.{form}")
+
+    save("day=1")
+    assert read(f"lr=3/day=1/p.{form}") == read("lr=3", select=["text"]) == {"text": ["a"]}
+    save("day=__HIVE_DEFAULT_PARTITION__")
+    assert (
+        read("lr=3", select=["day"])
+        == read(["lr=3/day=1", "lr=3/day=__*"], select=["day"])
+        == {"day": [[1], []]}
+    )
+
+
+@pytest.mark.parametrize(("year", "unit"), [(2024, "ns"), (9999, "us"), (1, "us")])
+def test_sparks_timestamps_do_not_wrap(tmp_path, year, unit):
+    times = [datetime.datetime(2000, 1, 1), datetime.datetime(year, 12, 31, 1, 2, 3, 4)]
+    for at, time in enumerate(times):
+        table = pa.table({"s": [{"t": [time], "note": "x"}]})
+        pq.write_table(
+            table, tmp_path / f"{at}.parquet", use_deprecated_int96_timestamps=True, store_schema=False
+        )
+    values = sf.convert(tmp_path / "*.parquet", tmp_path / "out").read([0, 1])["s/t"].values
+    assert values.dtype == f"datetime64[{unit}]" and values.astype("datetime64[us]").tolist() == times
+
+
+@pytest.mark.parametrize("form", ["table", "dictionary", "parquet", "nested parquet", "feather"])
+def test_jobs_stay_small_among_uneven_rows(tmp_path, form):
+    column = pa.array([b"small"] * 50_000 + [b"x" * 500_000] * 60)
+    table = pa.table({"b": column.dictionary_encode() if form == "dictionary" else column})
+    if form == "nested parquet":
+        table = pa.table({"b": pa.ListArray.from_arrays(range(len(column) + 1), column)})
+    if form.endswith(("parquet", "feather")):
+        (pq.write_table if "parquet" in form else pyarrow.feather.write_feather)(table, tmp_path / "t")
+        table = tmp_path / "t"
+    source = recognize(table, SourceContext())
+    columns = (job().columns["b"] for job in source.jobs(0, source.rows))
+    sizes = [sum(map(len, (one.values if "nested" in form else one).tolist())) for one in columns]
+    assert sum(sizes) == 250_000 + 60 * 500_000 and max(sizes) <= 2 * JOB_BYTES
+
+
+@pytest.mark.slow
+def test_jobs_stay_small_among_sparse_keys(tmp_path):
+    rows = [{"k0": n} for n in range(6000)] + [{f"k{n % 300}": n} for n in range(6000)]
+    (tmp_path / "t.jsonl").write_text("".join(json.dumps(row) + "\n\n" for row in rows))
+    source = recognize(tmp_path / "t.jsonl", SourceContext())
+    columns = [job().columns["k1"] for job in source.jobs(0, source.rows)]
+    assert max(map(len, columns)) * 300 <= 1_000_000
+    assert np.concatenate([column.values for column in columns]).tolist() == list(range(1, 6000, 300))

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "open_file.h"
+#include "direct.h"
 
 namespace shardfeed {
 
@@ -170,6 +170,9 @@ void Gather::walk(const Read& read, Bytes bytes, Found found) {
     for (; record < wanted; ++record) at += payload_size() + kFramingBytes;
     const size_t size = payload_size();
     if (frame_bytes && size + kFramingBytes != static_cast<size_t>(frame_bytes)) fail("overrun");
+    // What a disk wrote is in no cache of the processor's. Frames of about one size make this a later header.
+    if (read.kept_at >= 0)
+      __builtin_prefetch(bytes.data + std::min(at + 24 * (size + kFramingBytes), bytes.size));
     found(Frames::Place{at, size});
     if (!frame_bytes && row + 1 < read.end_row && ids_[row + 1] != ids_[row]) {
       at += size + kFramingBytes;
@@ -184,7 +187,7 @@ void Gather::announce(size_t first_read) const {
   OpenFile file;
   for (size_t i = first_read; i < reads_.size(); ++i) {
     const ShardMap& shard = *shards_[reads_[i].shard];
-    if (shard.path.empty()) continue;
+    if (shard.path.empty() || reads_[i].kept_at >= 0) continue;
     file.switch_to(shard, reads_[i].first_row);
     file.will_need(reads_[i].offset, reads_[i].length);
   }
@@ -214,11 +217,46 @@ void Gather::run_singly(const std::function<void(size_t, size_t, const ReadInto&
   }
 }
 
-Frames Gather::run(const std::vector<Bytes>& supplied) {
+// The disk writes straight into `kept`, which is empty and gets room for `estimate` bytes and the padding.
+void Gather::read_past_cache(Buffer& kept, size_t estimate) {
+  constexpr int64_t kSmallest = 8 * kDirectAlignment;  // Bounds the padding.
+  auto round_up = [](int64_t value) {
+    return (value + kDirectAlignment - 1) / kDirectAlignment * kDirectAlignment;
+  };
+  std::vector<Read*> chosen;
+  std::vector<DirectRead> direct;
+  OpenFile file;
+  for (Read& read : reads_) {
+    const ShardMap& shard = *shards_[read.shard];
+    if (shard.path.empty() || read.length < kSmallest || !is_mostly_wanted(read)) continue;
+    file.switch_to(shard, read.first_row);
+    if (is_cached(file.handle(), read.offset, read.length)) continue;
+    const int64_t start = read.offset - read.offset % kDirectAlignment;
+    chosen.push_back(&read);
+    direct.push_back({&shard, start, round_up(read.offset + read.length) - start, nullptr});
+    estimate += direct.back().length - read.length;
+  }
+  if (direct.empty()) return;
+  kept.reserve(estimate + kDirectAlignment);
+  kept.advance(-reinterpret_cast<uintptr_t>(kept.data()) % kDirectAlignment);
+  for (DirectRead& read : direct) read.to = kept.data() + kept.size(), kept.advance(read.length);
+  read_directly(direct);
+  bool any = false;
+  for (size_t i = 0; i < direct.size(); ++i) {
+    const int64_t skipped = chosen[i]->offset - direct[i].offset;
+    if (direct[i].got >= skipped + chosen[i]->length)
+      chosen[i]->kept_at = direct[i].to - kept.data() + skipped, any = true;
+  }
+  if (!any) kept.clear();
+}
+
+Frames Gather::run(const std::vector<Bytes>& supplied, bool direct) {
   Buffer kept, places, scratch;
   double estimate = 0;
   for (const Read& read : reads_)
     estimate += read.length * (is_mostly_wanted(read) ? 1 : 1.1 * wanted_share(read));
+  for (Read& read : reads_) read.kept_at = -1;
+  if (direct) read_past_cache(kept, static_cast<size_t>(estimate));
   kept.reserve(static_cast<size_t>(estimate));
   places.reserve(ids_.size * sizeof(Frames::Place));
 
@@ -228,9 +266,11 @@ Frames Gather::run(const std::vector<Bytes>& supplied) {
     const Read& read = reads_[i];
     const ShardMap& shard = *shards_[read.shard];
     const bool whole = is_mostly_wanted(read);
-    const size_t base = kept.size();
+    const size_t base = read.kept_at >= 0 ? read.kept_at : kept.size();
     Bytes bytes;
-    if (shard.path.empty()) {
+    if (read.kept_at >= 0) {
+      bytes = {kept.data() + base, static_cast<size_t>(read.length)};
+    } else if (shard.path.empty()) {
       expect(next_supplied != supplied.end(), "a read's bytes are missing");
       bytes = *next_supplied++;
       bytes.size = std::min<size_t>(bytes.size, read.length);

@@ -66,6 +66,7 @@ class Gather {
     size_t first_row, end_row;         // Of `ids`.
     int64_t first_record, end_record;  // Of the shard, wanted or not.
     size_t mark;
+    int64_t kept_at = -1;  // Where its bytes are, once they have been read directly.
   };
 
   // `ids` never fall, and record 0 of shard i has the id `first_ids[i]`. All must outlive this object.
@@ -76,7 +77,8 @@ class Gather {
   const std::vector<Read>& reads() const { return reads_; }
 
   // `supplied` has the bytes of each read from a shard without a path, in order.
-  Frames run(const std::vector<Bytes>& supplied);
+  // With `direct`, large reads of what the page cache does not hold go past it.
+  Frames run(const std::vector<Bytes>& supplied, bool direct = false);
 
   // Instead of `run`, for local shards whose wanted records each have a read of their own, or else it throws
   // "unusual". `visit` gets each row of `ids`, the bytes that its read needs, and a function that reads them
@@ -92,6 +94,7 @@ class Gather {
  private:
   template <class Found>
   void walk(const Read& read, Bytes bytes, Found found);
+  void read_past_cache(Buffer& kept, size_t estimate);
   void announce(size_t first_read) const;
   void read_local(OpenFile& file, size_t number, uint8_t* to);
 

@@ -46,6 +46,8 @@ class OpenFile {
     shard_ = &shard;
   }
 
+  int handle() const { return handle_; }
+
   // Reads what the page cache holds, and returns how much that was.
   int64_t read_cached([[maybe_unused]] uint8_t* to, [[maybe_unused]] int64_t offset,
                       [[maybe_unused]] int64_t length) {

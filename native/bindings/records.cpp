@@ -126,12 +126,14 @@ void bind_gather(nb::module_& module) {
                reads.append(nb::make_tuple(read.shard, read.offset, read.length));
              return reads;
            })
-      .def("run",
-           [](HeldGather& held, const std::vector<In<uint8_t>>& supplied) {
-             std::vector<Bytes> views;
-             for (const auto& bytes : supplied) views.push_back(view(bytes));
-             return unlocked(true, [&] { return held.gather.run(views); });
-           })
+      .def(
+          "run",
+          [](HeldGather& held, const std::vector<In<uint8_t>>& supplied, bool direct) {
+            std::vector<Bytes> views;
+            for (const auto& bytes : supplied) views.push_back(view(bytes));
+            return unlocked(true, [&] { return held.gather.run(views, direct); });
+          },
+          "supplied"_a, "direct"_a = false)
       .def("lift",
            [](HeldGather& held, In<int64_t> rows, nb::bytes key, uint8_t kind, size_t array_bytes) {
              const std::string name = text(key);

@@ -1,5 +1,6 @@
 // The core without Python, so that it can run under sanitizers and on other processors.
 // With a folder as its argument, it also writes its sample inputs there, as seeds for the fuzzer.
+#include <fcntl.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -154,6 +155,30 @@ void test_lift() {
   }
 }
 
+// Whether or not this file system can be read directly, the frames are the same.
+void test_direct() {
+  constexpr int64_t kRecords = 300, kArray = 1001;
+  std::vector<uint8_t> pixels(kRecords * kArray);
+  std::generate(pixels.begin(), pixels.end(), std::ref(random_bits));
+  const Frames frames =
+      encode({{"image", kBytes, {pixels.data(), pixels.size()}, {{}, kArray}, {{}, 1}, {}}}, kRecords);
+  char path[] = "/tmp/shardfeed-XXXXXX";
+  const int handle = mkstemp(path);
+  std::ofstream(path, std::ios::binary) << string_of(frames.packed().first);
+#ifdef __linux__
+  fsync(handle), posix_fadvise(handle, 0, 0, POSIX_FADV_DONTNEED);
+#endif
+  close(handle);
+  const int64_t size = frame_of(frames[0]).size, records[] = {0, kRecords}, offsets[] = {0, kRecords * size};
+  std::vector<int64_t> ids;
+  for (int64_t id = 1; id < kRecords; ++id)
+    if (id % 100 != 50 && id % 100 != 53) ids.push_back(id);
+  const ShardMap shard({records, 2}, {offsets, 2}, size, path, kRecords * size, -1);
+  const Frames read = Gather({&shard}, {records, 1}, {ids.data(), ids.size()}, 0, 1 << 20).run({}, true);
+  unlink(path);
+  for (size_t i = 0; i < ids.size(); ++i) CHECK(string_of(read.checked(i)) == string_of(frames[ids[i]]));
+}
+
 std::string field(char number, const std::string& content) {
   return std::string{static_cast<char>(number << 3 | 2), static_cast<char>(content.size())} + content;
 }
@@ -210,6 +235,7 @@ int main(int count, char** arguments) {
   test_hashes();
   test_varints();
   test_lift();
+  test_direct();
   test_offsets_are_checked();
   test_mutations(inputs);
   std::printf("%d failures\n", failures);

@@ -29,7 +29,7 @@ def spread_positions(records: Records, count: int | None = None) -> Array:
     """Rising positions: one short run from each of many equal stretches, or all if there are few."""
     if count is not None:
         return _spread(records, count)
-    budget = _REMOTE_BYTES if records.footprint.cost.waits else _LOCAL_BYTES
+    budget = _REMOTE_BYTES if records.footprint.cost.metered else _LOCAL_BYTES
     most = min(_MOST_RECORDS, _MOST_CELLS // max(len(records.schema), 1))
     positions = _spread(records, max(min(budget // max(records.footprint.row_bytes, 1), most), 1))
     # A few huge records can be far over what the mean led us to expect.

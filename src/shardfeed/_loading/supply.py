@@ -119,7 +119,8 @@ class WindowSupply:
     ) -> None:
         assert plan.order is not None
         self._rows, self._order, self._run = plan.rows, plan.order, plan.run
-        self._pool, self._eager = waiting or pool, waiting is not None
+        self._pool, self._eager = waiting or pool, plan.rows.footprint.cost.metered
+        self._pace = 1.25 if waiting is None else 2.5
         self._most_bytes = buffer_bytes * (1 if plan.order.lone else _MOST_WINDOW_SHARE)
         self.current = held if held is not None and plan.order.lone and held.rows is plan.rows else None
         self._next: Window | None = None
@@ -148,7 +149,7 @@ class WindowSupply:
         if self._next is not None:
             # On shared threads, loading is spread between the batches, which would otherwise queue behind it.
             done = (int(served[-1]) + 1 - window.start) / (window.stop - window.start)
-            self._next.load(self._pool, 1.0 if self._eager else 1.25 * done - 0.1)
+            self._next.load(self._pool, 1.0 if self._eager else self._pace * done - 0.1)
         return functools.partial(self._take, parts)
 
     def _take(self, parts: list[tuple[Window, Array]]) -> Fetched:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from .._base.cost import dearest
+from .._base.units import KiB
 from .._schema.rows import Footprint
 from .index import SEGMENT_BYTES, estimate_index_bytes, mark_spacing
 from .shard import Shard
 from .shardset import INDEX_MEMORY_BYTES, ShardSet
+
+_SMALL_ROW_BYTES = 8 * KiB
 
 
 def footprint_of(shards: ShardSet, share: float) -> Footprint:
@@ -19,7 +21,8 @@ def footprint_of(shards: ShardSet, share: float) -> Footprint:
     misses = max(1 - INDEX_MEMORY_BYTES / max(indexes * share, 1), 0)
     return Footprint(
         row_bytes,
-        dearest(shard.file.cost for shard in shards.shards),
+        # A direct read only waits, so blocks are fetched beside the threads that parse.
+        shards.cost._replace(requests=2) if shards.direct and row_bytes < _SMALL_ROW_BYTES else shards.cost,
         len(shards.shards),
         shards.data_bytes,
         stream_bytes=sum(shard.data_bytes for shard in shards.shards if shard.is_stream),

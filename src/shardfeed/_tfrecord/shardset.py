@@ -20,6 +20,7 @@ from .._base.units import KiB, MiB, format_bytes
 from .._storage import cache
 from .._storage.files import read_across
 from .._storage.local import changed_error
+from .._storage.memory import outgrows_memory
 from .damage import PROBLEMS, Damage
 from .index import estimate_index_bytes
 from .inflate import InflatingFile, inflate_segments
@@ -104,6 +105,11 @@ class ShardSet:
             most = max(most, index.mapped().most_frame_size() if index else shard.data_bytes)
         return most
 
+    @functools.cached_property
+    def direct(self) -> bool:
+        """Whether large reads bypass the page cache."""
+        return not self.cost.waits and outgrows_memory(self.data_bytes)
+
     def reopen(self) -> None:
         """For when a local file seems to have changed. If its records have, the next read raises."""
         self._open = _OpenShards()
@@ -156,7 +162,7 @@ class ShardSet:
             if moved := next((file for file in watched if file.again().changed_ns != file.changed_ns), None):
                 return self._gather_again(ids, gap_bytes, retries, moved.path)
         try:
-            return gather.run(supplied), gather
+            return gather.run(supplied, self.direct), gather
         except _core.Fault as fault:
             code, row, number, _ = fault.args
         shard, _ = self.locate(int(ids[row]))

@@ -41,9 +41,10 @@ class Backend:
     async def connect(self) -> None:
         import fsspec
 
-        self.fs = await asyncio.to_thread(fsspec.filesystem, self.scheme, **self.options)
-        names = ("host", "port", "account_name")
-        self.endpoint = " ".join(str(self.options[name]) for name in names if name in self.options)
+        options = {name: value for name, value in self.options.items() if name != "url_password"}
+        self.fs, _ = await asyncio.to_thread(fsspec.url_to_fs, **options)
+        used = self.fs.storage_options  # With what the URL says.
+        self.endpoint = " ".join(str(used[name]) for name in ("host", "port", "account_name") if name in used)
 
     async def close(self) -> None:
         """fsspec's blocking file systems close themselves."""

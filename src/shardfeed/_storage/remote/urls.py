@@ -47,8 +47,9 @@ def remote_store(url: str, storage_options: StorageOptions = None) -> tuple[Stor
         require("gcsfs", "gcs", "A gs:// URL")
         kind, scheme = Gcs, "gs"
     else:
-        # fsspec's drivers have this hook for what a URL says of the host and the user.
-        options = _filesystem_class(scheme)._get_kwargs_from_urls(url) | options
+        _check_driver(scheme)
+        site = rest.partition("/")[0]
+        options |= {"url": f"{scheme}://{site}", "url_password": site.rpartition("@")[0].partition(":")[2]}
         path = f"{scheme}://" + re.sub(r"^[^/]*:[^/]*@", "", rest)
         return RemoteStore(Connection(Hub if scheme == "hf" else Backend, scheme, options), path), path
     if not re.fullmatch(r"[\w.-]+", rest.partition("/")[0]) or re.search(r"(?i)\?.*signature=", rest):
@@ -79,10 +80,10 @@ def _options_for(scheme: str, options: dict[str, Any]) -> dict[str, Any]:
     return options
 
 
-def _filesystem_class(scheme: str) -> Any:
+def _check_driver(scheme: str) -> None:
     require("aiohttp", "http", f"A {scheme}:// URL")
     try:
-        return require("fsspec", "http", f"A {scheme}:// URL").get_filesystem_class(scheme)
+        require("fsspec", "http", f"A {scheme}:// URL").get_filesystem_class(scheme)
     except ValueError:
         raise UsageError(f"No store is known for {scheme}://.", "Use s3://, gs:// or https://.") from None
     except MissingExtraError:

@@ -36,7 +36,8 @@ def cast_column(column: C, dtype: DType) -> C:
     try:
         cast.values = cast_column(column.values, dtype)
     except RowError as error:
-        raise RowError(row_of(column.offsets, error.row), error.problem) from None
+        error.row = row_of(column.offsets, error.row)
+        raise
     return cast
 
 
@@ -54,6 +55,6 @@ def _cast_values(column: Array | BytesArray, dtype: DType) -> Array | BytesArray
         return column
     values, misfit = narrowed(column, dtype)
     if misfit is not None:
-        problem = f"{column.flat[misfit]} does not fit {dtype}. Cast to a type that holds it."
-        raise RowError(misfit // math.prod(column.shape[1:]), problem)
+        problem = f"{column.flat[misfit]} does not fit {dtype}."
+        raise RowError(misfit // math.prod(column.shape[1:]), problem, "Cast to a type that holds it.")
     return values

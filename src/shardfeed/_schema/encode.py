@@ -29,10 +29,8 @@ def encode(schema: Schema, columns: Batch, present: Mapping[str, Array], rows: i
     try:
         return _core.encode(sources, rows)
     except _core.Fault as fault:
-        problem = (
-            f"it would take {fault.args[2]:,} bytes, and the limit is 2 GiB. Cut it into several records."
-        )
-        raise RowError(fault.args[1], problem) from None
+        problem = f"it would take {fault.args[2]:,} bytes, and the limit is 2 GiB."
+        raise RowError(fault.args[1], problem, "Cut it into several records.") from None
 
 
 def _source(

@@ -354,7 +354,7 @@ def _converted(value: _Value, dtype: DType, exact: bool) -> _Value:
         source = np.asarray(data) if isinstance(data, int | float) else data
         data = cast_column(source, dtype)
     except (RowError, SchemaError) as error:
-        raise BadValue(error.problem if isinstance(error, RowError) else str(error)) from None
+        raise BadValue(f"{error.problem} {error.advice}".rstrip()) from None
     before, after = (getattr(column, "values", column) for column in (source, data))
     if exact and not np.array_equal(after.astype(before.dtype), before, equal_nan=True):
         raise BadValue("it would be rounded.")

@@ -79,7 +79,9 @@ def encoding_jobs(schema: Schema, rows: SourceRows, count: int, first: int) -> I
         try:
             return packed(encode(schema, columns, present, part.stop - part.start))
         except RowError as error:
-            raise SchemaError(f"Record {first + part.start + error.row}: {error.problem}") from None
+            raise SchemaError(
+                f"Record {first + part.start + error.row}: {error.problem}", error.advice
+            ) from None
 
     def size(start: int, stop: int) -> int:
         return sum(column_bytes(column[start:stop]) for column in rows.columns.values())

@@ -8,6 +8,7 @@ import time
 import numpy as np
 import pytest
 import scipy.sparse
+from servers import WebServer
 
 import shardfeed as sf
 
@@ -262,3 +263,50 @@ def test_workers_divide_the_cores(torch, ds, monkeypatch):
         return {"id": np.array([sum(thread.name == "shardfeed" for thread in threading.enumerate())])}
 
     assert max(epoch(data_loader(torch, ds.loader(1, x="id", transform=count).torch(), 3))) == [2]
+
+
+@pytest.fixture(scope="module")
+def small_records(tmp_path_factory):
+    """All of one size, so that each can be read alone."""
+    folder = tmp_path_factory.mktemp("data")
+    sf.convert({"id": np.arange(20_000) + 2**21, "x": np.ones((20_000, 100), "float32")}, folder / "ds")
+    return folder, sum(path.stat().st_size for path in folder.glob("ds/*.tfrecord"))
+
+
+@pytest.mark.parametrize("buffer_bytes", ["4MiB", "256MiB"])
+@pytest.mark.parametrize("size", [{"batch_size": 50}, {"global_batch_size": 50}])
+@pytest.mark.filterwarnings("ignore:.*read in large blocks")
+def test_workers_fetch_the_data_once_between_them(
+    torch, small_records, monkeypatch, tmp_path, buffer_bytes, size
+):
+    (folder, stored), options = (
+        small_records,
+        {"shuffle": True, "x": "id", "buffer_bytes": buffer_bytes, **size},
+    )
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    with WebServer(folder) as web:
+        remote = sf.open(f"{web.url}/ds")
+        wanted, batches = epoch(remote.loader(**options)), remote.loader(**options).torch()
+        web.requests.clear()
+        assert epoch(data_loader(torch, batches, 3)) == wanted
+        assert stored <= web.bytes_sent() < 1.2 * stored
+    assert not list(tmp_path.glob("shardfeed-*/*/*"))
+
+
+@pytest.mark.skipif(not os.path.exists("/proc/self/io"), reason="needs the kernel's count of bytes read")
+@pytest.mark.parametrize("buffer_bytes", ["4MiB", "256MiB"])
+def test_a_worker_reads_only_its_share_from_disk(torch, small_records, buffer_bytes):
+    def bytes_read(batch):
+        with open("/proc/self/io") as counts:
+            return int(counts.readline().split()[1])
+
+    folder, stored = small_records
+    batches = sf.open(folder / "ds").loader(50, shuffle=True, x="id", buffer_bytes=buffer_bytes).torch()
+    assert 0.9 * stored / 3 < max(data_loader(torch, batches, 3, collate_fn=bytes_read)) < 1.2 * stored / 3
+
+
+def test_a_data_loader_that_would_stack_the_batches_is_warned_of(torch, ds):
+    with pytest.warns(sf.ShardfeedWarning, match="batch_size=None"):
+        assert next(iter(torch.utils.data.DataLoader(shuffled(ds).torch()))).shape == (1, 4)
+    unwrapped = torch.utils.data.DataLoader(shuffled(ds).torch(), collate_fn=lambda batches: batches[0])
+    assert epoch(unwrapped) == epoch(shuffled(ds))

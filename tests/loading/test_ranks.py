@@ -103,3 +103,13 @@ def test_a_group_must_be_one_and_comes_alone(ds):
         shuffled(ds, group="dp")
     with pytest.raises(sf.ShardfeedError, match="not both"):
         shuffled(ds, group="dp", world_size=1)
+
+
+def test_an_epoch_can_start_at_a_step(ds, join_group):
+    unbroken, loader = shuffled(ds, rank=1, world_size=2), shuffled(ds)
+    join_group(1, 2)
+    unbroken.set_epoch(3)
+    loader.set_epoch(3, step=2)
+    assert epoch(loader) + epoch(loader) == epoch(unbroken)[2:] + epoch(unbroken)
+    with pytest.raises(sf.ShardfeedError, match="no step 6: an epoch has 5"):
+        loader.set_epoch(0, step=6)

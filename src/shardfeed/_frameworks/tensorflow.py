@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import os
 import sys
 import weakref
 from collections.abc import Generator, Iterator
@@ -141,6 +142,11 @@ def dataset(cursor: Cursor) -> Any:
     """
     if (context := input_context()) is not None and context.num_input_pipelines > 1:
         cursor.ranks.tell((context.input_pipeline_id, context.num_input_pipelines))
+    if context is not None or "TF_CONFIG" in os.environ or tf.distribute.has_strategy():
+        cursor.runs_ahead = (
+            "tf.distribute reads ahead, so resuming from this state would skip some batches. Save the count of "
+            "steps instead, and resume with loader.set_epoch(epoch, step=step)."
+        )
     world_size = cursor.settle().world_size
     signature = Signature(cursor.pipeline)
     epochs: dict[int, Generator[list[Array], None, None]] = {}

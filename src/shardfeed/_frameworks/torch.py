@@ -17,7 +17,7 @@ from .._loading.ledger import Ledger
 from .._loading.options import Outputs
 from .leaves import coordinates, is_text, map_columns, map_nested
 from .quirks.accelerate import Takeover, length_for, wrapper_of
-from .quirks.torch import batches_got
+from .quirks.torch import batches_got, stacks_batches
 from .quirks.trainers import before_epoch, before_length
 from .workers import own_batches
 
@@ -68,6 +68,8 @@ class TorchBatches(torch.utils.data.IterableDataset):  # type: ignore[misc]
 
     def __iter__(self) -> Iterator[Any]:
         cursor, worker = self._cursor, current_worker()
+        if stacks_batches():
+            warn("These are whole batches, and the DataLoader will stack them. Give it batch_size=None.")
         # A new thread starts on device 0, and pinning there would make every rank a context on it.
         pinning = torch.cuda.current_device() if self._pin and worker is None else None
         finish = functools.partial(_as_tensors, cursor.options.outputs, pinning)

@@ -13,7 +13,8 @@ import time
 from collections.abc import Callable, Generator, Mapping
 from typing import Any, NamedTuple
 
-from .._base.errors import warn, whole_number
+from .._base.errors import UsageError, warn, whole_number
+from .._base.relay import OFFERED_RELAY
 from .._base.threads import thread_count
 from .._order.place import Place
 from .._schema.rows import Rows
@@ -62,6 +63,7 @@ class Cursor:
         self.progress = Progress(self.epochs.start, 0, self.epochs.steps)
         self.ledger = Ledger()
         self.count_batches: Callable[[Ledger, Pass], int | None] | None = None
+        self.runs_ahead = ""  # What to say of a state, if batches wait uncounted between here and the loop.
         self._passes, self._joined = 0, False
         self._number = 0  # In a worker: that of its pass.
         self._stats = {"batches": 0, "wait_seconds": 0.0, "total_seconds": 0.0}
@@ -93,10 +95,14 @@ class Cursor:
             self.options, threads=threads, batch_size=self.options.batch_size * self.ranks.joined
         )
 
-    def set_epoch(self, epoch: int) -> None:
+    def set_epoch(self, epoch: int, step: int = 0) -> None:
         epoch = whole_number("epoch", epoch, 0)
         place, progress = self.place(), self.progress
-        if progress.loaded and not progress.claimed and place == self.epochs.at(epoch + 1):
+        if whole_number("step", step, 0):
+            if step > self.settle().steps:
+                raise UsageError(f"There is no step {step:,}: an epoch has {self.epochs.steps:,}.")
+            self.restore(self.epochs.at(epoch, int(step)))
+        elif progress.loaded and not progress.claimed and place == self.epochs.at(epoch + 1):
             # The state was saved on this epoch's last batch, so nothing is left of it.
             self.move(self.epochs.at(epoch, self.epochs.steps))
         elif place.epoch != epoch or progress.claimed or progress.place.epoch != epoch:
@@ -116,6 +122,8 @@ class Cursor:
                 "The DataLoader no longer says how many batches the loop got, so this state goes back to "
                 "where that pass began. Call state_dict() inside the loop, before leaving it."
             )
+        elif self.runs_ahead and progress.claimed and progress.step < progress.steps:
+            warn(self.runs_ahead)
         return self.epochs.to_state(self._after(progress))
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
@@ -237,6 +245,7 @@ class Cursor:
 
         def turns() -> Batches:
             progress = self._adopt(number)  # Other workers may have moved the start since.
+            OFFERED_RELAY.set(self.ledger.relay(number, worker.of))
             yield from self.serve(progress, finish, (worker.id - (progress.turn or 0)) % worker.of, worker.of)
             with self.ledger.entry(number) as entry:
                 entry.running -= 1

@@ -19,6 +19,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from .._base.locks import locked
+from .._base.relay import Relay
 
 State = dict[str, Any]
 
@@ -97,6 +98,12 @@ class Ledger:
         """For a worker: its pass, to read or change. One that lags too far gets the oldest that is kept."""
         with self._page(_parent()) as page:
             yield next(entry for entry in page.passes if entry.number >= number)
+
+    def relay(self, number: int, workers: int) -> Relay:
+        """For a worker: that of its pass. What the pass before last left unread goes."""
+        shutil.rmtree(f"{self.folder}/{_parent()}-{number - 2}", ignore_errors=True)
+        os.makedirs(folder := f"{self.folder}/{_parent()}-{number}", exist_ok=True)
+        return Relay(folder, workers)
 
     def _has_page(self) -> bool:
         return os.path.exists(f"{self.folder}/{os.getpid()}")

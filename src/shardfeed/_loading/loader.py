@@ -45,9 +45,9 @@ class Loader:
         """The epoch that the next batch belongs to, counted from 0."""
         return self._cursor.place().epoch
 
-    def set_epoch(self, epoch: int) -> None:
-        """Make the next `for` this epoch. A state just loaded for the same epoch keeps its place."""
-        self._cursor.set_epoch(epoch)
+    def set_epoch(self, epoch: int, *, step: int = 0) -> None:
+        """Make the next `for` this epoch, from `step`. Without one, a state just loaded for it keeps its place."""
+        self._cursor.set_epoch(epoch, step)
 
     def state_dict(self) -> dict[str, Any]:
         """Where the batches handed out so far end: small, JSON-able, and the same on every rank."""

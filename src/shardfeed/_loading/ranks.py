@@ -29,6 +29,7 @@ class Ranks:
     """Asked again whenever an epoch starts, since a loader is often made before the process group."""
 
     def __init__(self, rank: int | None, world_size: int | None, group: Any = None) -> None:
+        self.alone = world_size == 1  # The user wants every record here, and may share them out later.
         if group is not None:
             if (rank, world_size) != (None, None):
                 raise UsageError("group says what rank and world_size are.", "Pass it or them, not both.")

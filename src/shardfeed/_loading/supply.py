@@ -14,6 +14,7 @@ from collections.abc import Callable
 import numpy as np
 
 from .._arrays import Array, expand_ranges, offsets_of
+from .._base.relay import OFFERED_RELAY, Relay
 from .._base.threads import Pool, Task
 from .._base.units import MiB
 from .._order.order import BlockOrder
@@ -61,8 +62,9 @@ class Window:
         wanted: Array | None,
         threads: int,
         most_bytes: float = math.inf,
+        relay: Relay | None = None,
     ) -> None:
-        self.rows, self.number = rows, number
+        self.rows, self.number, self._relay = rows, number, relay
         self.start, self.stop = order.window_start(number), order.window_start(number + 1)
         self._starts, lengths = order.blocks(number)
         self._first_slots = offsets_of(lengths)
@@ -95,12 +97,18 @@ class Window:
             tasks, self._tasks = self._tasks, []
             self.loaded = pool.submit(lambda: joined([task.result() for task in tasks]))
 
-    def _ids(self, first_slot: int, end_slot: int) -> Array:
+    def _ids(self, first_slot: int, end_slot: int, whole: bool = False) -> Array:
         edges = self._first_slots.clip(first_slot, end_slot)
         ids = expand_ranges(self._starts + (edges - self._first_slots)[:-1], np.diff(edges))
-        return ids if self._kept is None else ids[self._kept[first_slot:end_slot]]
+        return ids if whole or self._kept is None else ids[self._kept[first_slot:end_slot]]
 
     def _fetch(self, first_slot: int, end_slot: int) -> Fetched:
+        if self._relay is not None:
+            with self._relay.active():
+                piece = self.rows.fetch(self._ids(first_slot, end_slot, whole=True))
+            return (
+                piece if self._kept is None else piece.take(np.flatnonzero(self._kept[first_slot:end_slot]))
+            )
         ids = self._ids(first_slot, end_slot)
         return self.rows.fetch(ids, density=len(ids) / (end_slot - first_slot))
 
@@ -124,6 +132,9 @@ class WindowSupply:
         self._most_bytes = buffer_bytes * (1 if plan.order.lone else _MOST_WINDOW_SHARE)
         self.current = held if held is not None and plan.order.lone and held.rows is plan.rows else None
         self._next: Window | None = None
+        cost = plan.rows.footprint.cost
+        relayed = plan.run.steps.step > 1 and cost.metered and not cost.cache_bytes
+        self._relay = OFFERED_RELAY.get() if relayed else None
 
     def _window(self, position: int) -> Window:
         order = self._order
@@ -132,7 +143,7 @@ class WindowSupply:
         # A lone window is kept for later epochs, which will want other rows of it.
         whole = order.lone or self._run.count_between(start, stop) >= 0.9 * order.blocks(number)[1].sum()
         wanted = None if whole else self._run.positions_between(start, stop)
-        return Window(self._rows, order, number, wanted, self._pool.threads, self._most_bytes)
+        return Window(self._rows, order, number, wanted, self._pool.threads, self._most_bytes, self._relay)
 
     def ask(self, positions: Array) -> FetchJob:
         parts = []

@@ -67,7 +67,7 @@ def _arrange(wrapper: Any, cursor: Cursor) -> tuple[int, int]:
         dealer.batch_size = dealer.batch_size or 1  # It multiplies by this, even if it is None.
     if mesh is not None:
         seat = in_mesh(mesh, (i for i, name in enumerate(mesh.mesh_dim_names) if "dp" in name))
-    alone, task = cursor.ranks.given and cursor.ranks.now() == (0, 1), transformers_task()
+    alone, task = cursor.ranks.alone, transformers_task()
     bucketed = options.measure is not None
     if bucketed and task == "evaluating":
         raise UsageError(

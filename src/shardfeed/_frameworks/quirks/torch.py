@@ -1,4 +1,4 @@
-"""How many batches a loop has got from a DataLoader's workers. Without it, a state goes back and warns."""
+"""What a DataLoader does with the batches. Without the count, a state goes back and warns."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import gc
 import torch
 
 from ..._loading.ledger import Ledger, Pass
-from . import has_version
+from . import frames_in, has_version, owner_of
 
 
 def batches_got(ledger: Ledger, latest: Pass) -> int | None:
@@ -29,3 +29,10 @@ def batches_got(ledger: Ledger, latest: Pass) -> int | None:
         and not getattr(found, "_shutdown", False)
     ]
     return counts[0] if len(counts) == 1 else None
+
+
+def stacks_batches() -> bool:
+    """Whether the DataLoader that is starting would take each batch for one record."""
+    fetcher = owner_of(frames_in("torch.utils.data._utils.fetch"), "__init__")
+    stacks = getattr(fetcher, "collate_fn", None) is torch.utils.data.default_collate
+    return stacks and has_version("torch", (2,), (3,)) and not any(frames_in("accelerate"))

@@ -14,6 +14,7 @@ from ..._loading.cursor import Cursor, current_worker
 from . import frames_in, has_version, owner_of
 
 _LIGHTNINGS = ("lightning.pytorch", "pytorch_lightning")
+_GO_BETWEENS = ("shardfeed", "torch", "torchdata", "accelerate", "multiprocessing")
 
 
 def before_length(owner: object, cursor: Cursor) -> None:
@@ -26,7 +27,7 @@ def before_length(owner: object, cursor: Cursor) -> None:
     if _lightning("loops.fit_loop", "setup_data") is None:
         return
     cursor.settle()
-    _catch_up(cursor, trainer.current_epoch, 0)
+    _catch_up(cursor, trainer.fit_loop.epoch_progress.current.processed, 0)
     data_loader = owner_of(frames_in("torch.utils.data.dataloader"), "__len__")
     if getattr(data_loader, "dataset", None) is not owner:
         return
@@ -50,7 +51,8 @@ def before_length(owner: object, cursor: Cursor) -> None:
 
 def before_epoch(cursor: Cursor) -> None:
     """For a run that was resumed without the loader's state, and for one that would lose records."""
-    if owner_of(frames_in("accelerate.data_loader"), "__iter__") is not None:
+    wrapper = owner_of(frames_in("accelerate.data_loader"), "__iter__")
+    if wrapper is not None and type(wrapper).__name__ != "SkipDataLoader":
         taken_over = any(frames_in(f"{__package__}.accelerate"))
         if cursor.settle().world_size > 1 and not taken_over:
             raise UsageError(
@@ -58,12 +60,18 @@ def before_epoch(cursor: Cursor) -> None:
                 "share, so records would be missed.",
                 "Pass world_size=1 to ds.loader, or give Accelerate or the Trainer loader.torch() itself.",
             )
+    # Only a loader that the trainer itself reads follows its count, not one in a callback or in someone's dataset.
+    packages = (str(frame.f_globals.get("__name__")).partition(".")[0] for frame in frames_in())
+    reader = next((package for package in packages if package not in _GO_BETWEENS), "")
+    if reader != "transformers" and "lightning" not in reader:
+        return
     trainer = _lightning("loops.training_epoch_loop", "advance")
     if trainer is not None and current_worker() is None and not _lightning("loops.evaluation_loop", "run"):
         steps, taken = cursor.settle().steps, trainer.fit_loop.epoch_loop.batch_progress.current.ready
-        _catch_up(cursor, trainer.current_epoch, taken)
+        _catch_up(cursor, trainer.fit_loop.epoch_progress.current.processed, taken)
         progress = cursor.progress
-        if not progress.claimed and (missed := progress.steps - progress.step - (steps - taken)) > 0:
+        resized = not progress.claimed and len(progress.place.stints) > 1
+        if resized and (missed := progress.steps - progress.step - (steps - taken)) > 0:
             warn(
                 f"Lightning counts steps as before the resize, and will end this epoch {missed:,} batches early. "
                 "With global_batch_size, steps stay the same on any world size."

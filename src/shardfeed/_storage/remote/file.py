@@ -9,6 +9,7 @@ from collections.abc import Awaitable, Iterator, Sequence
 from typing import BinaryIO, cast
 
 from ..._base.cost import NETWORK
+from ..._base.relay import ACTIVE_RELAY
 from ..._base.units import KiB
 from ..files import File
 from ..local import Output, explained
@@ -40,7 +41,16 @@ class RemoteFile(File):
     @classmethod
     def read_ranges(cls, requests: Sequence[tuple[File, int, int]]) -> list[bytes]:
         ranges = cast(Sequence[tuple[RemoteFile, int, int]], requests)
-        return wait_for(together(lambda wanted: RemoteFile.fetch(*wanted), ranges))
+
+        def fetch() -> list[bytes]:
+            return wait_for(together(lambda wanted: RemoteFile.fetch(*wanted), ranges))
+
+        if (relay := ACTIVE_RELAY.get()) is None:
+            return fetch()
+        key = repr([(file.identity, offset, length) for file, offset, length in ranges])
+        return relay.read(
+            key, [max(min(length, file.size - offset), 0) for file, offset, length in ranges], fetch
+        )
 
     def open(self) -> BinaryIO:
         return io.BufferedReader(ReadAhead(self), 64 * KiB)

@@ -243,9 +243,11 @@ class Epoch(NamedTuple):
     cpu: float
 
 
-def measure(name: str, proxy: Proxy, delay: float, epoch: int) -> Epoch:
+def measure(name: str, proxy: Proxy, delay: float, epoch: int, botocore: bool = False) -> Epoch:
     """From the first request of an epoch to its last batch."""
-    dataset = sf.open(f"s3://bench/{name}", storage_options=options_for(proxy.port))
+    # A setting for certificates is one that a signed URL cannot carry.
+    options = options_for(proxy.port) | ({"client_kwargs": {"verify": True}} if botocore else {})
+    dataset = sf.open(f"s3://bench/{name}", storage_options=options)
     loader = dataset.loader(WORKLOADS[name][1], shuffle=True)
     loader.set_epoch(epoch)
     before, started, cpu = proxy.set_delay(delay), time.perf_counter(), time.process_time()
@@ -262,13 +264,15 @@ def measure(name: str, proxy: Proxy, delay: float, epoch: int) -> Epoch:
 def report(name: str, size: int, proxy: Proxy, delay_ms: float, repeats: int) -> None:
     measure(name, proxy, 0, 0)  # Opens the connections, and warms the store's caches.
     # In turns, so that a machine that slows down affects both alike.
-    pairs = [[measure(name, proxy, ms / 1000, n + 1) for ms in (0, delay_ms)] for n in range(repeats)]
-    plain, delayed = (
+    measure(name, proxy, 0, 0, botocore=True)
+    ways = [(0, False), (delay_ms, False), (0, True)]
+    pairs = [[measure(name, proxy, ms / 1000, n + 1, way) for ms, way in ways] for n in range(repeats)]
+    plain, delayed, unsigned = (
         Epoch(*map(statistics.median, zip(*runs, strict=True))) for runs in zip(*pairs, strict=True)
     )
-    for ms, epoch in ((0, plain), (delay_ms, delayed)):
+    for how, epoch in (("0 ms", plain), (f"{delay_ms:g} ms", delayed), ("0 ms, through botocore", unsigned)):
         print(
-            f"| {name}, {size / MiB:,.0f} MiB | {ms:g} ms | {epoch.rate:,.0f} "
+            f"| {name}, {size / MiB:,.0f} MiB | {how} | {epoch.rate:,.0f} "
             f"| {epoch.rate / plain.rate:.0%} | {epoch.first_batch:.2f} s | {epoch.requests:,.0f} "
             f"| {epoch.fetched / size:.3f} | {epoch.cpu:.2f} s |",
             flush=True,

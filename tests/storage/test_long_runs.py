@@ -5,6 +5,7 @@ import datetime
 import email.utils
 import gzip
 import pickle
+import re
 import time
 
 import fsspec
@@ -194,13 +195,23 @@ def test_a_store_that_reads_ahead_by_habit_fetches_only_what_is_asked(web):
     assert X.nbytes < sum(fetched) < 1.01 * X.nbytes
 
 
-def test_other_peoples_gzip_is_fetched_about_once(web, tmp_path):
+def test_other_peoples_gzip_is_fetched_about_once_or_says_so(web, tmp_path, monkeypatch):
     (tmp_path / "z").mkdir()
     for shard in web.root.glob("*.tfrecord"):
         (tmp_path / "z" / f"{shard.name}.gz").write_bytes(gzip.compress(shard.read_bytes(), 1))
     with WebServer(tmp_path / "z") as server:
         assert_epoch(sf.open(server.url))
-        assert server.bytes_sent() < 1.02 * sum(path.stat().st_size for path in server.root.iterdir())
+        size = sum(path.stat().st_size for path in server.root.iterdir())
+        assert server.bytes_sent() < 1.02 * size
+        with pytest.warns(sf.ShardfeedWarning, match="up to 4 times a rank's share"):
+            sf.open(server.url).loader(1, rank=0, world_size=4)
+        monkeypatch.setenv("SHARDFEED_CACHE", str(tmp_path / "full"))
+        monkeypatch.setenv("SHARDFEED_CACHE_BYTES", "0")
+        dataset = sf.open(server.url)
+        server.requests.clear()
+        with pytest.warns(sf.ShardfeedWarning, match="fetches it twice or more"):
+            assert_epoch(dataset)
+        assert server.bytes_sent() > 1.5 * size
 
 
 def test_a_pickle_holds_no_secret_that_the_environment_has(s3, web, monkeypatch):
@@ -219,3 +230,21 @@ def test_a_pickle_holds_no_secret_that_the_environment_has(s3, web, monkeypatch)
     monkeypatch.delenv("HF_TOKEN")
     with pytest.raises(sf.SourceError, match=r"401.*Set HF_TOKEN in this process"):
         pickle.loads(pickled)[0]
+
+
+@pytest.mark.parametrize("share", [0.5, 0.1, 0.003])
+def test_a_random_split_says_what_it_will_fetch(tmp_path, share):
+    sf.convert({"x": X.reshape(-1, 50)}, tmp_path / "d")
+    with WebServer(tmp_path / "d") as web:
+        part = sf.open(web.url).split(1 - share, share)[1]
+        with pytest.warns(sf.ShardfeedWarning, match="scattered") as seen:
+            loader = part.loader(64)
+        said = float(re.search(r"about ([\d.]+) times", str(seen[0].message))[1])
+        web.requests.clear()
+        assert sum(len(batch["x"]) for batch in loader) == len(part)
+        record_bytes = (web.root / "part-00000.tfrecord").stat().st_size / (X.size / 50)
+        assert web.bytes_sent() / (len(part) * record_bytes) == pytest.approx(said, rel=0.25)
+        sf.open(web.url, cache_bytes="1GB").split(1 - share, share)[1].loader(
+            64
+        )  # These have nothing to say.
+        sf.open(web.url)[: len(part)].loader(64)

@@ -32,6 +32,8 @@ class ReadCost(NamedTuple):
 # A local read should still be in the processor's cache when its frames are walked.
 DISK = ReadCost(1, 256 * KiB, 16 * MiB, 64 * KiB, 1024, metered=False)
 NETWORK = ReadCost(16, 4 * MiB, 8 * MiB, 256 * KiB, 256, metered=True)
+# Over a network, a record of this size is worth a request of its own. Smaller ones are read through gaps.
+LONE_RECORD_BYTES, WIDEST_GAP_BYTES = 16 * KiB, 64 * KiB
 
 
 def dearest(costs: Iterable[ReadCost]) -> ReadCost:

@@ -19,6 +19,7 @@ from .._order.schedule import Run, Share, ShareRun, SliceRun, Stint, positions_l
 from .._schema.rows import Rows
 from .layout import choose_layout, fits, is_large, lane_layout, warn_of_costs
 from .options import Options
+from .traffic import warn_of_traffic
 
 
 class Plan(NamedTuple):
@@ -72,6 +73,7 @@ class Epochs:
         rows = self.rows
         if len(rows) and not self.steps:
             warn(f"With drop_last=True, the {len(rows):,} records of {rows.name} make no whole batch.")
+        warn_of_traffic(rows, self.world_size)
         if self.options.shuffle and not self.batching:
             warn_of_costs(rows, self.start.layout, self.batch_size)
 

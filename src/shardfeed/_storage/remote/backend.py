@@ -32,8 +32,7 @@ class Backend:
     keeps_listings = False  # Its calls are rationed, so a listing serves all that was opened before it.
     fs: Any
 
-    def __init__(self, scheme: str, options: dict[str, Any]) -> None:
-        self.scheme = scheme
+    def __init__(self, options: dict[str, Any]) -> None:
         self.options: dict[str, Any] = options | {"skip_instance_cache": True}
         self.asked_since = self._listed_since = 0.0  # When the newest of the stores that use it was made.
         self._turn = asyncio.Lock()

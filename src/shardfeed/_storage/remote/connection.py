@@ -31,20 +31,19 @@ _jitter = random.SystemRandom()
 
 
 class Connection:
-    def __init__(self, kind: type[Backend], scheme: str, options: dict[str, Any]) -> None:
+    def __init__(self, kind: type[Backend], options: dict[str, Any]) -> None:
         self.kind = kind
-        self.scheme = scheme
         self.options = options
         self.hasty = False  # It does not sit out throttling.
         self._client_key, self._made = "", time.monotonic()
         self._unset: list[str] = []
 
-    def __getstate__(self) -> tuple[type[Backend], str, dict[str, Any]]:
-        return self.kind, self.scheme, to_environment(self.options)
+    def __getstate__(self) -> tuple[type[Backend], dict[str, Any]]:
+        return self.kind, to_environment(self.options)
 
-    def __setstate__(self, state: tuple[type[Backend], str, dict[str, Any]]) -> None:
+    def __setstate__(self, state: tuple[type[Backend], dict[str, Any]]) -> None:
         unset: list[str] = []
-        Connection.__init__(self, *state[:2], from_environment(state[2], unset))
+        Connection.__init__(self, state[0], from_environment(state[1], unset))
         self._unset = unset
 
     def _key(self) -> str:
@@ -56,13 +55,13 @@ class Connection:
                 options = pickle.dumps(self.options)
             except Exception:  # A live session, say. Its client keeps it alive, so the address stays its own.
                 options = repr(self.options).encode()
-            self._client_key = hashlib.sha256(repr((self.scheme, settings)).encode() + options).hexdigest()
+            self._client_key = hashlib.sha256(repr((self.kind, settings)).encode() + options).hexdigest()
         return self._client_key
 
     async def _connect(self, current: Runtime) -> Backend:
         async with current.connecting:
             if self._key() not in current.backends:
-                backend = self.kind(self.scheme, dict(self.options))
+                backend = self.kind(dict(self.options))
                 await backend.connect()
                 current.backends[self._key()] = backend
         return current.backends[self._key()]

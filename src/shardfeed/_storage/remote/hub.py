@@ -32,7 +32,7 @@ class Hub(Backend):
         proxy = (
             None if urllib.request.proxy_bypass(site.netloc) else urllib.request.getproxies().get(site.scheme)
         )
-        self._web = _Downloads("https", {"headers": build_hf_headers(token=self.fs.token), "proxy": proxy})
+        self._web = _Downloads({"headers": build_hf_headers(token=self.fs.token), "proxy": proxy})
         self._addresses: dict[str, str] = {}
         await self._web.connect()
         self._web.redirecting.add(site.netloc)

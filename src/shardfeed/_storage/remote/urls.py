@@ -51,14 +51,14 @@ def remote_store(url: str, storage_options: StorageOptions = None) -> tuple[Stor
         site = rest.partition("/")[0]
         options |= {"url": f"{scheme}://{site}", "url_password": site.rpartition("@")[0].partition(":")[2]}
         path = f"{scheme}://" + re.sub(r"^[^/]*:[^/]*@", "", rest)
-        return RemoteStore(Connection(Hub if scheme == "hf" else Backend, scheme, options), path), path
+        return RemoteStore(Connection(Hub if scheme == "hf" else Backend, options), path), path
     if not re.fullmatch(r"[\w.-]+", rest.partition("/")[0]) or re.search(r"(?i)\?.*signature=", rest):
         raise UsageError(
             f"Expected {scheme}://BUCKET/PATH, with a plain name for the bucket and no credentials.",
             "Pass those in storage_options or in the environment.",
         )
     path = f"{scheme}://{rest}"
-    return RemoteStore(Connection(kind, scheme, options), path), path
+    return RemoteStore(Connection(kind, options), path), path
 
 
 def _options_for(scheme: str, options: dict[str, Any]) -> dict[str, Any]:
@@ -108,4 +108,4 @@ def _web_store(scheme: str, rest: str, options: dict[str, Any]) -> tuple[Store, 
         user, _, password = login.partition(":")
         token = base64.b64encode(f"{unquote(user)}:{unquote(password)}".encode()).decode()
         options["headers"] = {**(options.get("headers") or {}), "Authorization": f"Basic {token}"}
-    return WebStore(Connection(Web, scheme, options), path, query), path
+    return WebStore(Connection(Web, options), path, query), path

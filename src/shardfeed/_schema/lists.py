@@ -9,10 +9,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .. import _core
 from .._arrays import Array, BytesArray, row_of
 from .._base.errors import RowError
 from .dtypes import DType, NumberType, is_string
 from .spec import Default
+
+# From here on, as with token ids, a check of the range alone saves several passes and their fresh pages.
+_MANY_VALUES = 4096
 
 
 class Lists(NamedTuple):
@@ -89,6 +93,12 @@ class Lists(NamedTuple):
 
 def narrowed(values: Array, dtype: NumberType) -> tuple[Array, int | None]:
     """Numbers as another type, and the flat place of the first that changes, other than a float that is rounded."""
+    if values.dtype.kind in "iu" and dtype.kind in "iu" and values.size >= _MANY_VALUES:
+        limits = np.iinfo(dtype.name)
+        if limits.min <= int(values.min()) and int(values.max()) <= limits.max:
+            result = _core.pooled_bytes(values.size * dtype.itemsize).view(dtype).reshape(values.shape)
+            result[...] = values
+            return result, None
     source = values.real if values.dtype.kind == "c" and dtype.kind != "c" else values
     with np.errstate(all="ignore"):
         result = source.astype(dtype)

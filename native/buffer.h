@@ -40,7 +40,8 @@ class Buffer {
   // Keeps `count` bytes of the last `room`.
   void advance(size_t count) { size_ += count; }
 
-  void clear() { size_ = 0; }
+  // Forgets all but the first `count` bytes.
+  void keep(size_t count) { size_ = count; }
 
   void append(Bytes more) {
     uint8_t* to = room(more.size);

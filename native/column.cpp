@@ -26,7 +26,7 @@ struct Tile {
 
 // With hundreds of columns, the processor cannot follow them all. This asks for what the next tile will fill.
 INLINE void prefetch_ahead(const void* place) {
-  __builtin_prefetch(reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(place) + 768), 1, 2);
+  __builtin_prefetch(reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(place) + 448), 1, 2);
 }
 
 // Copies the packed values end to end, and leaves `ends` counted in the bytes of `into`.
@@ -61,7 +61,7 @@ void add_floats(Tile& tile) {
 
 void add_integers(Tile& tile) {
   Buffer& joined = tile.workspace.joined;
-  joined.clear();
+  joined.keep(0);
   join_numbers<kInt64>(tile, joined);
   try {
     tile.workspace.varints.decode(joined.bytes(), tile.column.values, tile.ends, tile.features.size);
@@ -74,6 +74,7 @@ void add_integers(Tile& tile) {
 // Strings in any encoding and of any length, each copied straight to its place.
 template <bool kHashed>
 void add_any_strings(Tile& tile) {
+  list_string_offsets(tile.column);
   const Request& request = tile.request;
   const Buckets buckets(kHashed ? request.buckets : 1, request.as_tensorflow);
   Appender values(tile.column.values), strings(kHashed ? tile.workspace.joined : tile.column.string_offsets);
@@ -97,6 +98,36 @@ void add_any_strings(Tile& tile) {
   }
 }
 
+// Ids and codes are often all of one size. Then nothing waits for a length, and no offsets need be stored.
+INLINE bool add_strings_of_one_size(Bytes joined, Tile& tile) {
+  ParsedColumn& column = tile.column;
+  if (column.string_offsets.size() > 8 || joined.size < 2) return false;
+  const uint32_t size = joined[1], step = size + 2;
+  if (size > 32 || (column.alike_strings && size != column.alike_size)) return false;
+  constexpr int kShift = 19;  // Enough to divide exactly, for as many bytes as a tile joins.
+  const uint32_t inverse = (1 << kShift) / step + 1;
+  auto strings_in = [=](uint32_t bytes) { return bytes * inverse >> kShift; };
+  const size_t rows = tile.features.size, count = strings_in(joined.size), before = column.alike_strings;
+  int64_t* const ends = tile.ends;
+  uint32_t odd = 0;
+  for (size_t i = 0; i < rows; ++i) odd |= strings_in(ends[i]) * step ^ static_cast<uint32_t>(ends[i]);
+  uint8_t* const text = column.values.room(count * size);
+  auto copy = [&](size_t width) INLINED {
+    const uint8_t* from = joined.data;
+    for (uint8_t* to = text; from != joined.data + count * step; from += step, to += size) {
+      odd |= load<uint16_t>(from) ^ (size << 8 | kFirstChunk);
+      std::memcpy(to, from + 2, width);
+    }
+  };
+  size <= 8 ? copy(8) : copy(32);
+  if (odd) return false;
+  for (size_t i = 0; i < rows; ++i) ends[i] = before + strings_in(ends[i]);
+  for (size_t at = 0; at < count * size; at += 64) prefetch_ahead(text + at);
+  column.values.advance(count * size);
+  column.alike_strings += count, column.alike_size = size;
+  return true;
+}
+
 // For lists of under 128 bytes in the usual encoding, as wide tables have. Otherwise it adds nothing, and
 // says so.
 template <bool kHashed>
@@ -117,11 +148,14 @@ bool add_joined_strings(Tile& tile) {
     } else if (features[i].size || !tile.request.absent_is_empty) {
       return false;
     }
-    prefetch_ahead(ends + i);
     ends[i] = total;
   }
+  for (size_t i = 0; i < features.size; i += 8) prefetch_ahead(ends + i);
   // Tags and lengths are ASCII, so no character can span two strings.
   if (tile.request.utf8 && !is_utf8({joined, total})) return false;
+
+  if (!kHashed && add_strings_of_one_size({joined, total}, tile)) return true;
+  list_string_offsets(tile.column);
 
   ParsedColumn& column = tile.column;
   const Buckets buckets(kHashed ? tile.request.buckets : 1, tile.request.as_tensorflow);
@@ -193,6 +227,7 @@ void add_rows(const Request& request, Span<Bytes> features, ParsedColumn& column
 
 ParsedColumn empty_column(const Request& request, size_t records) {
   ParsedColumn column;
+  column.values.reserve(64 * std::min(records, kTileRows));  // Enough for most columns' first tile.
   column.row_offsets.reserve(8 * (records + 1));
   column.row_offsets.push<int64_t>(0);
   if (request.kind == kBytes && !request.buckets) column.string_offsets.push<int64_t>(0);
@@ -218,6 +253,27 @@ void add_records(const Request& request, Span<Bytes> found, ParsedColumn& column
     column.step_offsets.push<int64_t>(column.row_offsets.size() / 8 - 1);
     ++row;
   }
+}
+
+void list_string_offsets(ParsedColumn& column) {
+  const size_t count = std::exchange(column.alike_strings, 0);
+  for (size_t i = 1; i <= count; ++i) column.string_offsets.push<int64_t>(i * column.alike_size);
+}
+
+void keep_rows(const Request& request, ParsedColumn& column, size_t rows) {
+  auto last_of = [](const Buffer& numbers) { return load<size_t>(numbers.data() + numbers.size() - 8); };
+  column.row_offsets.keep(8 * (rows + 1));
+  const size_t values = last_of(column.row_offsets);
+  if (column.alike_strings) {
+    column.values.keep((column.alike_strings = values) * column.alike_size);
+  } else if (column.string_offsets.size()) {
+    column.string_offsets.keep(8 * (values + 1));
+    column.values.keep(last_of(column.string_offsets));
+  } else {
+    column.values.keep(values * (request.kind == kFloat ? 4 : 8));
+  }
+  Buffer& absent = column.absent_rows;
+  while (absent.size() && last_of(absent) >= rows) absent.keep(absent.size() - 8);
 }
 
 int64_t step_of(const Buffer& offsets) {

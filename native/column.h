@@ -28,6 +28,8 @@ struct ParsedColumn {
   Buffer row_offsets;     // Counted in values. Absent rows are empty.
   Buffer step_offsets;    // Counted in rows, one for each record, for a feature list.
   Buffer absent_rows;     // Where the key is missing or has no kind.
+  // While all strings have one size, they may be counted here instead of in `string_offsets`.
+  size_t alike_strings = 0, alike_size = 0;
 };
 
 // Memory that one parse uses again for each tile and column.
@@ -44,6 +46,12 @@ ParsedColumn empty_column(const Request& request, size_t records);
 // at fault.
 void add_records(const Request& request, Span<Bytes> found, ParsedColumn& column, Workspace& workspace,
                  size_t& row);
+
+// Moves the `alike_strings` into `string_offsets`.
+void list_string_offsets(ParsedColumn& column);
+
+// Drops all but the first rows, and whatever a fault left behind. Not for a feature list.
+void keep_rows(const Request& request, ParsedColumn& column, size_t rows);
 
 // The one distance between all neighbouring offsets, or -1 if there is none.
 int64_t step_of(const Buffer& offsets);

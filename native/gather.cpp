@@ -247,7 +247,7 @@ void Gather::read_past_cache(Buffer& kept, size_t estimate) {
     if (direct[i].got >= skipped + chosen[i]->length)
       chosen[i]->kept_at = direct[i].to - kept.data() + skipped, any = true;
   }
-  if (!any) kept.clear();
+  if (!any) kept.keep(0);
 }
 
 Frames Gather::run(const std::vector<Bytes>& supplied, bool direct) {

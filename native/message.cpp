@@ -257,7 +257,7 @@ class MessageParser::Pass {
       return kept;
     }
     if (run[run.size - 1] >= 0x80) throw_malformed();
-    decoded_.clear();
+    decoded_.keep(0);
     varints_.decode(run, decoded_, nullptr, 0);
     for (size_t at = 0; at < decoded_.size(); at += 8) add(load<uint64_t>(decoded_.data() + at));
     return kept;

@@ -2,12 +2,14 @@
 
 #include <algorithm>
 
+#include "lockstep.h"
+
 namespace shardfeed {
 namespace {
 
 // Records are parsed a tile at a time: first find their features, then fill one column after another.
 // A column's buffers and branches then stay warm, and the tile is still in the cache.
-constexpr size_t kTileBytes = 256 << 10;
+constexpr size_t kTileBytes = 192 << 10;
 // A record is asked for this long before its turn, which is about the time that memory takes to answer.
 constexpr size_t kRecordsAhead = 8;
 
@@ -33,25 +35,22 @@ double growth_after(const Frames& frames, size_t done) {
 Parser::Parser(std::vector<Request> requests, bool strict) : requests_(std::move(requests)), strict_(strict) {
   for (const Request& request : requests_) {
     expect(request.kind >= kBytes && request.kind <= kInt64, "unknown kind");
-    slots_.push_back(keys_[request.is_list].add(request.key));
+    keys_[request.is_list].add(request.key);
   }
+  readers_.resize(keys_[0].keys().size() + keys_[1].keys().size());
   for (size_t i = 0; i < requests_.size(); ++i) {
-    if (requests_[i].is_list) slots_[i] += keys_[0].keys().size();
+    const bool is_list = requests_[i].is_list;
+    readers_[(is_list ? keys_[0].keys().size() : 0) + keys_[is_list].add(requests_[i].key)].push_back(i);
   }
 }
 
 // A key that occurs twice overwrites its slot, so the last one wins.
-void Parser::locate(Bytes payload, Bytes next, Bytes* found, size_t stride, Scraps& scraps) const {
-  const uintptr_t to_next =
-      reinterpret_cast<uintptr_t>(next.data) - reinterpret_cast<uintptr_t>(payload.data);
+void Parser::locate(Bytes payload, Bytes* found, size_t stride, Scraps& scraps) const {
   for_each_map(payload, [&](bool is_list, Bytes map) INLINED {
     if (is_list && !strict_ && keys_[1].keys().empty()) return for_each_chunk(map, [](Bytes) {});
     const KeyTable::Finder keys = keys_[is_list].finder();
     Bytes* const slots = found + (is_list ? keys_[0].keys().size() * stride : 0);
     for_each_pair(map, scraps, [&](Entry entry) INLINED {
-      // The same part of the next record, so that a wide one arrives while this one is walked.
-      __builtin_prefetch(reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(entry.key.data) + to_next), 0,
-                         2);
       if (const int number = keys.find(entry.key); number != KeyTable::kMissing) {
         slots[number * stride] = entry.value;
       } else if (strict_) {
@@ -61,34 +60,84 @@ void Parser::locate(Bytes payload, Bytes next, Bytes* found, size_t stride, Scra
   });
 }
 
-std::vector<ParsedColumn> Parser::parse(const Frames& frames) const {
-  const size_t slots = keys_[0].keys().size() + keys_[1].keys().size(), records = frames.size();
+// Returns false, with the columns as they were, unless all goes well. The other way then finds any fault.
+bool Parser::add_in_lockstep(Span<Bytes> payloads, std::vector<ParsedColumn>& columns,
+                             Workspace& workspace) const {
+  const size_t rows_before = columns[0].row_offsets.size() / 8 - 1;
+  std::vector<bool> seen(readers_.size());
+  Bytes key, values[kTileRows];
+  auto add = [&](size_t slot) {
+    for (size_t row = 0, i = 0; i < readers_[slot].size(); ++i) {
+      const size_t reader = readers_[slot][i];
+      add_records(requests_[reader], {values, payloads.size}, columns[reader], workspace, row);
+    }
+    seen[slot] = true;
+  };
+  auto add_all = [&] {
+    Lockstep records;
+    if (!records.begin(payloads)) return false;
+    while (records.more()) {
+      if (!records.next(key, values)) return false;
+      const int slot = keys_[0].find(key);
+      if (slot == KeyTable::kMissing ? strict_ : seen[slot]) return false;
+      if (slot != KeyTable::kMissing) add(slot);
+    }
+    if (!records.all_ended()) return false;
+    std::fill_n(values, payloads.size, Bytes{});
+    for (size_t slot = 0; slot < seen.size(); ++slot) {
+      if (!seen[slot]) add(slot);
+    }
+    return true;
+  };
+  try {
+    if (add_all()) return true;
+  } catch (const Fault&) {
+  }
+  for (size_t i = 0; i < columns.size(); ++i) keep_rows(requests_[i], columns[i], rows_before);
+  return false;
+}
+
+// `found` is empty before and after, and `row` is as for `add_records`.
+void Parser::add_by_keys(Span<Bytes> payloads, std::vector<ParsedColumn>& columns, Workspace& workspace,
+                         std::vector<Bytes>& found, size_t& row) const {
+  // An odd stride keeps one record's slots out of each other's cache sets.
+  const size_t stride = payloads.size | 1, first = row;
+  found.resize(std::max(found.size(), (readers_.size() + 1) * stride));
+  for (size_t i = 0; i < payloads.size; ++i, ++row) locate(payloads[i], &found[i], stride, workspace.scraps);
+  for (size_t slot = 0; slot < readers_.size(); ++slot) {
+    Bytes* const values = &found[slot * stride];
+    for (size_t reader : readers_[slot]) {
+      add_records(requests_[reader], {values, payloads.size}, columns[reader], workspace, row = first);
+    }
+    std::fill_n(values, payloads.size, Bytes{});
+  }
+}
+
+std::vector<ParsedColumn> Parser::parse(const Frames& frames, bool count_alike) const {
+  const size_t records = frames.size();
   std::vector<ParsedColumn> columns;
   columns.reserve(requests_.size());
   for (const Request& request : requests_) columns.push_back(empty_column(request, records));
-  // An odd stride keeps one record's slots out of each other's cache sets.
-  const size_t tile = std::clamp<size_t>(kTileBytes / (slots + 1), 1, kTileRows), stride = tile | 1;
-  std::vector<Bytes> found(slots * stride + tile);
+  const size_t most_rows = std::clamp<size_t>(kTileBytes / (readers_.size() + 1), 1, kTileRows);
+  bool alike = !columns.empty() && keys_[1].keys().empty();
+  Bytes payloads[kTileRows];
+  std::vector<Bytes> found;
   Workspace workspace;
   size_t row = 0;
   try {
-    for (size_t first = 0, end = 0; first < records; first = end) {
+    for (size_t first = 0, count = 0; first < records; first += count) {
       size_t bytes = 0;
+      for (count = 0; first + count < records && count < most_rows && bytes < kTileBytes; ++count) {
+        frames.prefetch(first + count + kRecordsAhead);
+        payloads[count] = frames.checked(row = first + count);
+        bytes += payloads[count].size;
+      }
       workspace.scraps.clear();
-      for (; end < records && end - first < tile && bytes < kTileBytes; ++end) {
-        frames.prefetch(end + kRecordsAhead);
-        const Bytes payload = frames.checked(row = end);
-        locate(payload, frames[std::min(end + 1, records - 1)], &found[end - first], stride,
-               workspace.scraps);
-        bytes += payload.size;
-      }
-      for (size_t i = 0; i < columns.size(); ++i) {
-        add_records(requests_[i], {&found[slots_[i] * stride], end - first}, columns[i], workspace,
-                    row = first);
-      }
-      for (size_t slot = 0; slot < slots; ++slot) std::fill_n(&found[slot * stride], end - first, Bytes{});
-      if (first == 0 && end < records) {
-        const double growth = growth_after(frames, end);
+      // Records that were not alike once are likely to cost both ways again.
+      alike = alike && add_in_lockstep({payloads, count}, columns, workspace);
+      if (!alike) add_by_keys({payloads, count}, columns, workspace, found, row = first);
+      if (first == 0 && count < records) {
+        const double growth = growth_after(frames, count);
         for (ParsedColumn& column : columns) reserve_ahead(column, growth);
       }
     }
@@ -96,6 +145,7 @@ std::vector<ParsedColumn> Parser::parse(const Frames& frames) const {
     fault.row = row;
     throw;
   }
+  if (!count_alike) std::for_each(columns.begin(), columns.end(), list_string_offsets);
   return columns;
 }
 

@@ -20,15 +20,20 @@ class Parser {
 
   // Checks each record's CRC. Faults: "payload_crc", "malformed", "unknown_key" (name: the key),
   // "wrong_kind" (name: the key; number: the kind found) and "not_utf8" (name: the key).
-  std::vector<ParsedColumn> parse(const Frames& frames) const;
+  // Only with `count_alike` does a column have `alike_strings`.
+  std::vector<ParsedColumn> parse(const Frames& frames, bool count_alike = false) const;
 
  private:
-  void locate(Bytes payload, Bytes next, Bytes* found, size_t stride, Scraps& scraps) const;
+  bool add_in_lockstep(Span<Bytes> payloads, std::vector<ParsedColumn>& columns, Workspace& workspace) const;
+  void add_by_keys(Span<Bytes> payloads, std::vector<ParsedColumn>& columns, Workspace& workspace,
+                   std::vector<Bytes>& found, size_t& row) const;
+  void locate(Bytes payload, Bytes* found, size_t stride, Scraps& scraps) const;
 
   std::vector<Request> requests_;
   bool strict_;
-  KeyTable keys_[2];           // Of features, and of feature lists.
-  std::vector<size_t> slots_;  // For each request: its key's number, with lists after features.
+  KeyTable keys_[2];  // Of features, and of feature lists.
+  // For each slot, the requests that read it. A slot is a key's number, with lists after features.
+  std::vector<std::vector<size_t>> readers_;
 };
 
 }  // namespace shardfeed

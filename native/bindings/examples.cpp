@@ -1,5 +1,6 @@
 // Parsing, surveying and encoding Examples.
 #include <algorithm>
+#include <map>
 
 #include "convert.h"
 #include "encode.h"
@@ -10,24 +11,64 @@
 
 namespace shardfeed {
 
-// Offsets that follow from one size are left out if asked, to save making an array for each.
-struct Steps {
-  int64_t row = -1, string = -1;
-};
+// Offsets that follow from one size cost more to make than the values do. A brief request gets the size
+// instead. The other columns whose strings all have one size share their offsets, and so cannot change them.
+class Answers {
+ public:
+  Answers(std::vector<ParsedColumn> columns, const std::vector<bool>& brief)
+      : columns_(std::move(columns)), steps_(columns_.size()) {
+    for (size_t i = 0; i < columns_.size(); ++i) {
+      const ParsedColumn& column = columns_[i];
+      const int64_t size = column.alike_size;
+      if (brief[i]) {
+        steps_[i] = {step_of(column.row_offsets),
+                     column.alike_strings ? size : step_of(column.string_offsets)};
+      } else if (column.alike_strings) {
+        Buffer& shared = shared_[size].offsets;
+        for (size_t n = shared.size() / 8; n <= column.alike_strings; ++n) shared.push<int64_t>(n * size);
+      }
+    }
+  }
 
-nb::tuple to_python(ParsedColumn& column, const Request& request, Steps steps) {
-  auto offsets = [](Buffer& buffer, int64_t step = -1) {
-    return !buffer.size() || step >= 0 ? nb::none() : to_numpy(buffer);
+  nb::tuple to_python(size_t i, const Request& request) {
+    ParsedColumn& column = columns_[i];
+    const auto [row_step, string_step] = steps_[i];
+    auto offsets = [](Buffer& buffer, int64_t step = -1) {
+      return !buffer.size() || step >= 0 ? nb::none() : to_numpy(buffer);
+    };
+    nb::object values = column.string_offsets.size() ? to_numpy<uint8_t>(column.values)
+                        : request.kind == kFloat     ? to_numpy<float>(column.values)
+                                                     : to_numpy<int64_t>(column.values);
+    nb::object strings = column.alike_strings && string_step < 0
+                             ? shared_offsets(column)
+                             : offsets(column.string_offsets, string_step);
+    const size_t rows = column.row_offsets.size() / 8 - 1;
+    return nb::make_tuple(values, rows, offsets(column.row_offsets, row_step), row_step, strings, string_step,
+                          offsets(column.absent_rows), offsets(column.step_offsets));
+  }
+
+ private:
+  struct Steps {
+    int64_t row = -1, string = -1;
   };
-  const bool strings = column.string_offsets.size() > 0;
-  nb::object values = strings                  ? to_numpy<uint8_t>(column.values)
-                      : request.kind == kFloat ? to_numpy<float>(column.values)
-                                               : to_numpy<int64_t>(column.values);
-  const size_t rows = column.row_offsets.size() / 8 - 1;
-  return nb::make_tuple(values, rows, offsets(column.row_offsets, steps.row), steps.row,
-                        offsets(column.string_offsets, steps.string), steps.string,
-                        offsets(column.absent_rows), offsets(column.step_offsets));
-}
+  struct Shared {
+    Buffer offsets;
+    nb::object array;
+  };
+
+  nb::object shared_offsets(const ParsedColumn& column) {
+    Shared& shared = shared_[column.alike_size];
+    if (!shared.array.is_valid()) {
+      auto owner = std::make_shared<const Buffer>(std::move(shared.offsets));
+      shared.array = to_numpy<int64_t>(Memory{owner->bytes(), {}, owner});
+    }
+    return shared.array[nb::slice(column.alike_strings + 1)];
+  }
+
+  std::vector<ParsedColumn> columns_;
+  std::vector<Steps> steps_;
+  std::map<size_t, Shared> shared_;  // By the strings' size.
+};
 
 Buckets checked_buckets(uint64_t count, bool as_tensorflow) {
   expect(count > 0 && count <= INT64_MAX, "bad count of buckets");
@@ -60,17 +101,9 @@ void bind_parsing(nb::module_& module) {
            })
       .def("parse", [](const Parser& parser, const Frames& frames, const std::vector<bool>& brief) {
         expect(brief.size() == parser.requests().size(), "one flag for each request");
-        std::vector<Steps> steps(brief.size());
-        auto columns = unlocked(true, [&] {
-          auto parsed = parser.parse(frames);
-          for (size_t i = 0; i < parsed.size(); ++i) {
-            if (brief[i]) steps[i] = {step_of(parsed[i].row_offsets), step_of(parsed[i].string_offsets)};
-          }
-          return parsed;
-        });
+        Answers answers = unlocked(true, [&] { return Answers(parser.parse(frames, true), brief); });
         nb::list results;
-        for (size_t i = 0; i < columns.size(); ++i)
-          results.append(to_python(columns[i], parser.requests()[i], steps[i]));
+        for (size_t i = 0; i < brief.size(); ++i) results.append(answers.to_python(i, parser.requests()[i]));
         return results;
       });
 

@@ -80,6 +80,30 @@ void fuzz_example(Bytes payload) {
   }
 }
 
+// Beside a neighbour with one bit changed, a record must give what it gives when no other is like it.
+void fuzz_neighbours(Bytes payload) {
+  if (!payload.size) return;
+  std::string changed = string_of(payload);
+  changed[crc32c(0, payload.data, payload.size) % payload.size] ^= 1 << payload.size % 8;
+  const Frames first = framed(payload), second = framed(bytes_of(changed));
+  const Frames both = Frames::join({&first, &second});
+  for (const Request& request : {Request{"a", kInt64}, {"s", kBytes}, {"a longer name", kFloat}}) {
+    auto outcome = [&](std::vector<Request> requests) {
+      try {
+        const auto columns = Parser(std::move(requests), false).parse(both);
+        const ParsedColumn& one = columns[0];
+        return string_of(one.values.bytes()) + string_of(one.string_offsets.bytes()) +
+               string_of(one.row_offsets.bytes()) + string_of(one.absent_rows.bytes());
+      } catch (const Fault&) {
+        return std::string("fault");
+      }
+    };
+    // Asking for a feature list rules out the lockstep, though it makes the lists' entries matter.
+    const std::string by_keys = outcome({request, {"no such list", kFloat, true}});
+    require(by_keys == "fault" || outcome({request}) == by_keys, "lockstep");
+  }
+}
+
 void fuzz_tensor(Bytes bytes) {
   constexpr std::pair<uint64_t, size_t> kTypes[] = {{1, 4}, {2, 8},  {4, 1},   {7, 1}, {8, 8},
                                                     {9, 8}, {10, 1}, {18, 16}, {19, 2}};
@@ -131,6 +155,7 @@ void fuzz_file(Bytes bytes) {
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   using namespace shardfeed;
   fuzz_example({data, size});
+  fuzz_neighbours({data, size});
   fuzz_message({data, size});
   fuzz_tensor({data, size});
   fuzz_file({data, size});

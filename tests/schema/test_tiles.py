@@ -63,3 +63,45 @@ def test_a_sparse_feature_shares_its_lists_only_with_those_lists(tmp_path):
     assert (batch["i"].tolist(), batch["v"].tolist()) == ([[1, 5], [], [2]], [[7, 8], [], [9]])
     assert np.shares_memory(batch["x"].indices, batch["i"].values)
     assert not np.shares_memory(batch["x"].indices, batch["twin"].indices)
+
+
+def test_records_that_stop_being_alike_lose_nothing(tmp_path):
+    """Each change comes after several tiles, and in the last key, when the other columns are already filled."""
+    usual = {
+        "i": [1, 300],
+        "f": [0.5],
+        "d": None,
+        "a long key that takes three words": [b"ab", b"cd"],
+        "z": [b"x"],
+    }
+    specs = {name: sf.VarLen(bytes) for name in usual} | {"i": sf.VarLen("int64"), "f": sf.VarLen("float32")}
+    specs["d"] = sf.Fixed("int64", default=9)
+    changes = [
+        usual,
+        dict(reversed(usual.items())),
+        usual | {"z": [b"longer", b""]},
+        usual | {"z": [b"x" * 20_000]},
+        usual | {"z": None},
+        usual | {"extra": [1]},
+        {name: usual[name] for name in list(usual)[:-1]},
+        {name.replace("that", "THAT"): values for name, values in usual.items()},
+    ]
+    for number, changed in enumerate(changes):
+        records = [usual] * 150 + [changed] + [usual] * 70
+        batch = sf.open(write(tmp_path / f"{number}/a", map(example, records)), specs).read(slice(None))
+        assert batch.pop("d").tolist() == [9] * 221
+        for name, column in batch.items():
+            assert column.tolist() == [record.get(name) or [] for record in records]
+
+
+def test_a_key_that_every_record_repeats_counts_once(tmp_path):
+    payload = field(1, b"".join(entry("x", field(1, field(1, text))) for text in (b"first", b"last")))
+    assert sf.open(write(tmp_path / "a", [payload] * 3)).read(slice(None))["x"].tolist() == [b"last"] * 3
+
+
+def test_offsets_that_columns_share_cannot_be_changed(tmp_path):
+    path = write(tmp_path / "a", [example({"a": [b"12"] * n, "b": [b"34"] * 2 * n}) for n in (1, 2)])
+    batch = sf.open(path).read(slice(None))
+    assert batch["b"].tolist() == [[b"34"] * 2, [b"34"] * 4]
+    assert batch["a"].values.offsets.tolist() == [0, 2, 4, 6]
+    assert not batch["a"].values.offsets.flags.writeable

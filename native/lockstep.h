@@ -1,0 +1,91 @@
+// Walking the entries of several Examples side by side, as long as all have the same keys in the same order.
+//
+// One writer's records usually do. A key is then looked up once for all of them, and each value goes to its
+// column while it is still in the nearest cache, which a wide record does not fit.
+#pragma once
+
+#include <algorithm>
+
+#include "column.h"
+
+namespace shardfeed {
+
+// Every step returns whether it could be taken. It refuses whatever is unusual, and so judges nothing.
+class Lockstep {
+ public:
+  bool begin(Span<Bytes> payloads) {
+    count_ = payloads.size;
+    for (size_t i = 0; i < count_; ++i) {
+      const Bytes payload = payloads[i];
+      if (payload.size < 2 || payload[0] != kFirstChunk) return false;
+      WireReader in({payload.data + 1, payload.size - 1});
+      const Bytes map = in.chunk();
+      if (in.more()) return false;
+      rests_[i] = {map.begin(), map.end()};
+    }
+    return true;
+  }
+
+  bool more() const { return rests_[0].at != rests_[0].end; }
+
+  bool all_ended() const {
+    return std::all_of(rests_, rests_ + count_, [](Rest rest) { return rest.at == rest.end; });
+  }
+
+  // Takes an entry from each record, and gives their key and values.
+  bool next(Bytes& key, Bytes* values) {
+    // The head of an entry is all before its value's length: a tag, the key with its length, and a tag.
+    const uint8_t* const head = rests_[0].at + (rests_[0].at[1] < 0x80 ? 2 : 3);
+    const size_t head_size = head[1] + 3;
+    if (rests_[0].end - head < static_cast<ptrdiff_t>(head_size) || head[0] != kFirstChunk ||
+        head[1] >= 0x80 || head[head_size - 1] != kSecondChunk) {
+      return false;
+    }
+    key = {head + 2, head[1]};
+    if (head_size > 8) {
+      const uint64_t first = load<uint64_t>(head), last = load<uint64_t>(head + head_size - 8);
+      return take_each(head_size, values, [=](const uint8_t* at) {
+        return load<uint64_t>(at) == first && load<uint64_t>(at + head_size - 8) == last &&
+               (head_size <= 16 || !std::memcmp(at + 8, head + 8, head_size - 16));
+      });
+    }
+    const uint64_t mask = UINT64_MAX >> (64 - 8 * head_size), word = load<uint64_t>(head) & mask;
+    return take_each(head_size, values,
+                     [=](const uint8_t* at) { return (load<uint64_t>(at) & mask) == word; });
+  }
+
+ private:
+  struct Rest {
+    const uint8_t *at, *end;
+  };
+
+  // For entries of under 16 KiB, whose lengths take one byte or two.
+  template <class HasHead>
+  bool take_each(size_t head_size, Bytes* values, HasHead has_head) {
+    for (Rest *rest = rests_, *const last = rests_ + count_; rest != last; ++rest, ++values) {
+      const uint8_t* entry = rest->at + 2;
+      size_t size = entry[-1];
+      if (entry[-2] != kFirstChunk) return false;
+      if (size >= 0x80) size += (*entry++ << 7) - 0x80;
+      if (rest->end - entry < static_cast<ptrdiff_t>(size) || size <= head_size || !has_head(entry))
+        return false;
+      size_t value_size = size - head_size - 1;
+      if (value_size < 0x80) {
+        if (entry[head_size] != value_size) return false;
+      } else {
+        --value_size;
+        const size_t in_two_bytes = value_size >> 7 << 8 | 0x80 | (value_size & 0x7F);
+        if (size >= 1 << 14 || load<uint16_t>(entry + head_size) != in_two_bytes) return false;
+      }
+      rest->at = entry + size;
+      *values = {entry + size - value_size, value_size};
+      __builtin_prefetch(entry + size + 64);
+    }
+    return true;
+  }
+
+  Rest rests_[kTileRows];
+  size_t count_ = 0;
+};
+
+}  // namespace shardfeed

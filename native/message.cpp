@@ -305,7 +305,7 @@ class MessageParser::Pass {
           } else if (tag == tag_of(1, format.wire)) {
             text = in.chunk();
           } else if (tag == tag_of(2, kVarint)) {
-            accepted = accepts(value, in.varint());
+            accepted &= accepts(value, in.varint());
           } else {
             in.skip(tag);
           }

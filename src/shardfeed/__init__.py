@@ -13,8 +13,22 @@ from ._arrays import BytesArray, RaggedArray, SparseArray
 from ._base.errors import CorruptRecordError, SchemaError, ShardfeedError, ShardfeedWarning, SourceError
 from ._dataset.dataset import Dataset, concat, mix
 from ._dataset.opening import open
+from ._dataset.payloads import parse
 from ._loading.loader import Loader
-from ._schema.specs import Audio, Fixed, Hashed, Image, Mask, Raw, Sequence, Sparse, Spec, Tensor, VarLen
+from ._schema.specs import (
+    Audio,
+    Field,
+    Fixed,
+    Hashed,
+    Image,
+    Mask,
+    Raw,
+    Sequence,
+    Sparse,
+    Spec,
+    Tensor,
+    VarLen,
+)
 
 if _typing.TYPE_CHECKING:
     from . import transforms
@@ -31,6 +45,7 @@ __all__ = [
     "CorruptRecordError",
     "Csv",
     "Dataset",
+    "Field",
     "Fixed",
     "Hashed",
     "Image",
@@ -54,6 +69,7 @@ __all__ = [
     "convert",
     "mix",
     "open",
+    "parse",
     "transforms",
 ]
 

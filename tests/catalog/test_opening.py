@@ -237,8 +237,7 @@ def test_ranking_lists_are_not_taken_for_examples(tmp_path):
     from framing import field
 
     ds = sf.open(write(tmp_path / "a", [field(1, example({"a": 1})) + field(2, example({"q": 2}))]))
-    with pytest.raises(sf.SchemaError, match="not Examples"):
-        ds[0]
+    assert "not Examples" in repr(ds) and list(ds[0]) == ["payload"]
 
 
 def test_tfds_class_names_splits_and_counts(tmp_path):
@@ -280,8 +279,7 @@ def test_real_files(tf, name, opaque):
     ds = sf.open(path)
     assert list(ds.records()) == records
     if opaque:
-        with pytest.raises(sf.SchemaError, match=opaque):
-            ds[0]
+        assert opaque in repr(ds) and [record["payload"] for record in ds] == records
         return
     for ours, record in zip(ds, records, strict=True):
         features = tf.train.Example.FromString(record).features.feature

@@ -16,6 +16,7 @@ from typing import Any, NamedTuple, Self
 from .. import _core
 from .._base.errors import SchemaError, SourceError, UsageError, listing, warn
 from .._base.units import MiB, parse_bytes
+from .._schema.messages import PAYLOAD_SCHEMA
 from .._schema.specs import Schema
 from .._storage.files import File, PathLike, StorageOptions, Store, join
 from .._storage.local import PARTIAL_PREFIX
@@ -281,7 +282,9 @@ class Destination:
             return base
         if bool(base.opaque) != bool(added.opaque):
             raise SchemaError(f"Only one of {self.name} and what is appended holds Examples.")
-        expect_fit(base.schema, added.schema, self.name)
+        is_bare = base.opaque and any(one.schema in ({}, PAYLOAD_SCHEMA) for one in (base, added))
+        if not is_bare:  # Bare payloads may be of any message.
+            expect_fit(base.schema, added.schema, self.name)
         contents = [(shard.records, shard.data_crc32c) for shard in base.shards + added.shards]
         if contents[-2 * len(added.shards) : len(base.shards)] == contents[len(base.shards) :]:
             warn(f"{self.name} ended with these very records already, so now it holds them twice.")

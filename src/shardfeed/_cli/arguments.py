@@ -15,7 +15,7 @@ from .._dataset.opening import open as open_dataset
 
 
 def add_data_arguments(parser: argparse.ArgumentParser) -> None:
-    """All that `open_data` needs."""
+    """With `add_message`, all that `open_data` needs."""
     add_paths(parser)
     add_on_damage(parser)
     add_index_dir(parser)
@@ -24,6 +24,7 @@ def add_data_arguments(parser: argparse.ArgumentParser) -> None:
 def open_data(args: argparse.Namespace) -> Dataset:
     return open_dataset(
         args.paths,
+        message=args.message,
         on_damage=args.on_damage or "raise",
         split=args.split,
         storage_options=args.storage_options,
@@ -51,6 +52,11 @@ def add_on_damage(parser: argparse._ActionsContainer) -> None:
     parser.add_argument(
         "--on-damage", choices=("raise", "skip"), help="stop at a damaged record (the default), or skip it"
     )
+
+
+def add_message(parser: argparse._ActionsContainer) -> None:
+    meaning = "read records as the protobuf NAME, from a descriptor set"
+    parser.add_argument("--message", nargs=2, metavar=("FILE", "NAME"), help=meaning)
 
 
 def add_index_dir(parser: argparse._ActionsContainer) -> None:

@@ -16,7 +16,7 @@ from .._inspection.pixels import as_pixels
 from .._inspection.sample import encoded_rows
 from .._schema.codec import codec_of
 from .._schema.specs import Fixed, Image
-from .arguments import add_data_arguments, add_list, add_threads, at_least, image_size, open_data
+from .arguments import add_data_arguments, add_list, add_message, add_threads, at_least, image_size, open_data
 from .stages import fresh_seed, is_read_once, time_decoder, time_loader, time_reading
 from .terminal import bold, safe, table
 
@@ -37,6 +37,7 @@ _BATCHING_SHARE = 0.3
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add_data_arguments(parser)
+    add_message(parser)
     add("--batch-size", type=at_least(1), metavar="N", help="default: 64, or 1,024 for small records")
     add_list(parser, "--select", "NAME", "the features to read")
     add("--size", type=image_size, metavar="HxW", help="decode images to this height and width")

@@ -272,9 +272,7 @@ def _summary(dataset: Dataset, conversion: Conversion, dest: str, seconds: float
 
 def _reader(dataset: Dataset, dest: str, has_storage_options: bool) -> str:
     options = ", storage_options=..." if has_storage_options else ""  # They may hold a key.
-    if records_of(dataset).opaque:
-        loop = ["for payload in ds.records():", "    ..."]
-    elif {"image", "label"} <= dataset.schema.keys():
+    if {"image", "label"} <= dataset.schema.keys():
         loop = ["for images, labels in ds.loader(64, shuffle=True, x='image', y='label'):", "    ..."]
     else:
         loop = ["for batch in ds.loader(64, shuffle=True):", "    ..."]

@@ -21,8 +21,9 @@ from .._inspection.sample import encoded_rows
 from .._inspection.sheet import contact_sheet
 from .._inspection.text import class_name
 from .._inspection.values import as_cell, as_json
+from .._schema.messages import PAYLOAD_SCHEMA
 from .._storage.paths import store_for
-from .arguments import add_list, add_on_damage, add_paths, at_least, find_data
+from .arguments import add_list, add_message, add_on_damage, add_paths, at_least, find_data
 from .terminal import bold, safe, shortened, table, tell, width
 
 SUMMARY = "Print the first records, or save their images on a contact sheet."
@@ -41,6 +42,7 @@ _LABEL_NAMES = ("label", "image/class/text", "image/object/class/text", "class",
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add_paths(parser)
+    add_message(parser)
     add("-n", "--records", type=at_least(1), metavar="N", help="how many (default: 10, or 32 on a sheet)")
     add_list(parser, "--select", "NAME", "the features to show")
     output = parser.add_mutually_exclusive_group()
@@ -54,7 +56,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     count = args.records or (_RECORDS if args.sheet is None else _SHEET_RECORDS)
     _check_sheet_arguments(args, count)
-    dataset, fault = first_records(find_data(args), count, args.on_damage == "skip")
+    dataset, fault = first_records(find_data(args), count, args.on_damage == "skip", args.message)
     if len(dataset):
         _show(dataset.select(*args.select) if args.select else dataset, args)
     elif fault is None and args.sheet is not None:
@@ -78,9 +80,8 @@ def _check_sheet_arguments(args: argparse.Namespace, count: int) -> None:
 
 def _show(dataset: Dataset, args: argparse.Namespace) -> None:
     records: Iterable[dict[str, Any]] = encoded_rows(records_of(dataset))
-    if opaque := records_of(dataset).opaque:
+    if (opaque := records_of(dataset).opaque) and dataset.schema == PAYLOAD_SCHEMA:
         warn(f"These records are not Examples: they look like {opaque}. Each is shown as its payload.")
-        records = ({"payload": payload} for payload in dataset.records())
     if args.json:
         for record in records:
             print(json.dumps({name: as_json(value) for name, value in record.items()}))

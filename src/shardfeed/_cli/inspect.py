@@ -14,9 +14,10 @@ from .._inspection.code_tf import tensorflow_code
 from .._inspection.findings import COLUMNS, Findings, class_rows
 from .._inspection.labels import Label
 from .._inspection.text import percent
+from .._schema.messages import PAYLOAD_SCHEMA
 from .._storage.files import is_url
 from .._storage.paths import store_for
-from .arguments import add_data_arguments, at_least, open_data
+from .arguments import add_data_arguments, add_message, at_least, open_data
 from .terminal import bold, safe, shortened, table, tell, yellow
 
 SUMMARY = "Say what is in TFRecords: their count, size, features and classes."
@@ -36,6 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def add_sample_arguments(parser: argparse.ArgumentParser) -> None:
     """All that `examine` needs."""
     add_data_arguments(parser)
+    add_message(parser)
     parser.add_argument("--label", metavar="NAME", help="the feature with the classes (default: by its name)")
     parser.add_argument(
         "--sample",
@@ -71,6 +73,7 @@ def _shardfeed_code(findings: Findings, args: argparse.Namespace) -> str:
     paths = [os.path.abspath(path) if os.path.exists(path) else _printable(path, args) for path in args.paths]
     index_dir = args.index_dir and _printable(args.index_dir, args)
     options = {"split": args.split, "on_damage": args.on_damage, "index_dir": index_dir}
+    options["message"] = args.message and (os.path.abspath(args.message[0]), args.message[1])
     return shardfeed_code(findings, paths, options)
 
 
@@ -87,7 +90,7 @@ def _sections(findings: Findings) -> Iterator[str]:
     packing = f"{findings.compression}, {format_bytes(records.shards.data_bytes)} inflated"
     packing = "not compressed" if findings.compression == "none" else packing
     yield f"{bold(safe(records.name))}\n{size}, {format_bytes(findings.file_bytes)} ({packing})"
-    if records.opaque:
+    if records.opaque and records.schema == PAYLOAD_SCHEMA:
         start = f"These are not Examples: they look like {safe(records.opaque)}. For instance:"
         yield "\n  ".join([start, *findings.first_payloads()])
     if findings.features:

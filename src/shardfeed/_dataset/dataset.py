@@ -55,7 +55,7 @@ class Dataset:
         size = f"{counted(records.footprint.shards, 'shard')}, {format_bytes(records.footprint.stored_bytes)}"
         lines = [f"Dataset {listing([records.name])}: {counted(len(self), 'record')} (from {size})"]
         if isinstance(records, Records) and records.opaque:
-            lines.append(f"  not Examples: {records.opaque}; see records()")
+            lines.append(f"  not Examples: {listing([records.opaque])}")
         for name, spec in list(records.schema.items())[:30]:
             classes = (
                 f", classes: {listing(records.class_names[name], 5)}" if name in records.class_names else ""
@@ -276,8 +276,6 @@ class Dataset:
         Under model parallelism, `group` is the torch process group, or device mesh, of the data-parallel ranks.
         `buffer_bytes` bounds the records held for shuffling.
         """
-        if isinstance(self._rows, Records):
-            self._rows.expect_examples()
         if bucket_by is not None:
             expect_fixed(self._rows, "bucket_by")
         elif max_shapes is not None:

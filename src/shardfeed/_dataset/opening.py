@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 
-from .._base.errors import CorruptRecordError, SchemaError, ShardfeedError, UsageError, no_such_feature, warn
+from .._base.errors import CorruptRecordError, SchemaError, ShardfeedError, no_such_feature, warn
 from .._base.units import parse_bytes
 from .._catalog.discover import Discovery, discover
 from .._catalog.merging import readable_together
@@ -17,8 +17,10 @@ from .._catalog.opening import Opened, Opener
 from .._catalog.peek import Peek
 from .._order.selection import Chain, Selection, Span
 from .._schema.codec import codec_of
+from .._schema.descriptors import MessageLike, descriptor_of
 from .._schema.dtypes import KIND_NAMES
 from .._schema.infer import Survey, name_payload
+from .._schema.messages import PAYLOAD_SCHEMA
 from .._schema.specs import (
     Fixed,
     Image,
@@ -28,6 +30,7 @@ from .._schema.specs import (
     Sparse,
     Spec,
     VarLen,
+    checked_features,
     features_line,
     stored_keys,
 )
@@ -36,6 +39,7 @@ from .._tfrecord.indexing import IndexFolder
 from .._tfrecord.shardset import ShardSet
 from .combining import concat_records
 from .dataset import Dataset
+from .payloads import as_messages
 from .records import Records
 
 
@@ -43,6 +47,7 @@ def open(
     paths: PathLike | Iterable[PathLike],
     features: Mapping[str, Spec] | None = None,
     *,
+    message: MessageLike | None = None,
     on_damage: str = "raise",
     split: str | None = None,
     storage_options: StorageOptions = None,
@@ -52,6 +57,8 @@ def open(
     """Open TFRecords: a folder, file, glob or URL, or a list of those.
 
     The schema comes from the manifest or is inferred, and `features` adds to it or overrides it.
+    Records that are not Examples have one feature, `payload`. If they are protobufs, `message` gives their fields
+    as columns: it is a generated class, or a descriptor set's path and a full name.
     `on_damage="skip"` checks every record now, and leaves out the damaged ones with a warning.
     `split` picks one part of a TFDS folder, or of a folder with files such as `train-*` and `validation-*`.
     `index_dir` is a folder or URL for the indexes of other people's files, in place of the user's cache.
@@ -59,15 +66,15 @@ def open(
     """
     opener = Opener.of(on_damage, index_dir, storage_options)
     cache = None if cache_bytes is None else parse_bytes("cache_bytes", cache_bytes)
-    return Dataset(open_records(discover(paths, split, storage_options), opener, features, cache))
+    return Dataset(open_records(discover(paths, split, storage_options), opener, features, cache, message))
 
 
 def first_records(
-    discovery: Discovery, count: int, skip_damage: bool
+    discovery: Discovery, count: int, skip_damage: bool, message: MessageLike | None = None
 ) -> tuple[Dataset, ShardfeedError | None]:
     """Up to `count` records, without indexing their files; and the fault that ended them early, if one did."""
     opener = Peek(IndexFolder.default(), skip_damage, wanted=count)
-    return Dataset(open_records(discovery, opener))[:count], next(iter(opener.faults), None)
+    return Dataset(open_records(discovery, opener, message=message))[:count], next(iter(opener.faults), None)
 
 
 def open_records(
@@ -75,8 +82,10 @@ def open_records(
     opener: Opener,
     features: Mapping[str, Spec] | None = None,
     cache_bytes: int | None = None,
+    message: MessageLike | None = None,
 ) -> Records:
-    features = _checked(features or {})
+    features = checked_features(features or {})
+    descriptor = None if message is None else descriptor_of(message)
     parts = []
     groups = [
         list(run) for _, run in itertools.groupby(opener.open(discovery), lambda one: id(one.found.manifest))
@@ -87,7 +96,8 @@ def open_records(
         )
         if cache_bytes is not None:
             _add_cache(group, cache_bytes)
-        records = _described(name, group)
+        records = _described(name, group, as_stored=descriptor is not None)
+        records = records if descriptor is None else as_messages(records, descriptor)
         known = _keys(records)
         unseen = [key for item in features.items() for key in stored_keys(*item) if key not in known]
         if unseen and records.sampled and group[0].found.manifest is None:
@@ -101,21 +111,11 @@ def open_records(
         parts.append(records)
     # Folders of independent writers may differ by a key that one never saw, or a length that it saw constant.
     common = readable_together([part.schema for part in parts if len(part)]) if len(parts) > 1 else {}
-    parts = [dataclasses.replace(p, schema=p.schema | common, full_schema=p.schema | common) for p in parts]
+    parts = [
+        dataclasses.replace(p, schema=p.schema | common, full_schema=p.full_schema | common) for p in parts
+    ]
     parts = [with_features(part, features) for part in parts] if features else parts
     return concat_records(parts) if parts else Records(discovery.name, ShardSet([]), Span(range(0)), {}, {})
-
-
-def _checked(features: Mapping[str, Spec]) -> Schema:
-    if not isinstance(features, Mapping):
-        raise UsageError(
-            "features maps names to specs. To read only some features, call select() on the dataset."
-        )
-    for name, spec in features.items():
-        if not isinstance(name, str) or not isinstance(spec, Spec):
-            example = features_line(str(name), Fixed("float32", (3,)))
-            raise UsageError(f"features maps names to shardfeed's specs, as in {example}, not to {spec!r}.")
-    return dict(features)
 
 
 def _add_cache(group: list[Opened], cache_bytes: int) -> None:
@@ -126,26 +126,30 @@ def _add_cache(group: list[Opened], cache_bytes: int) -> None:
             opened.shard = dataclasses.replace(opened.shard, file=with_cache(opened.shard.file, cache_bytes))
 
 
-def _described(name: str, group: list[Opened]) -> Records:
-    """The records of shards that share one manifest, or have none."""
+def _described(name: str, group: list[Opened], as_stored: bool = False) -> Records:
+    """The records of shards that share one manifest, or have none. With `as_stored`, no schema is inferred."""
     shards = ShardSet([opened.shard for opened in group])
     bare = Records(name, shards, _selection(group), {}, {})
     if (manifest := group[0].found.manifest) is not None:
+        schema = dict(PAYLOAD_SCHEMA) if manifest.opaque and not manifest.schema else manifest.schema
         return dataclasses.replace(
             bare,
-            schema=manifest.schema,
-            full_schema=manifest.schema,
+            schema=schema,
+            full_schema=schema,
             class_names=manifest.class_names,
             opaque=manifest.opaque,
             sampled=manifest.sampled,
             shuffled_on_disk=manifest.shuffled,
             earlier_shards=manifest.earlier,
         )
+    if as_stored:
+        return bare
     surveys = [(opened, opened.survey) for opened in group if opened.survey and opened.survey.records]
     strangers = [opened for opened, survey in surveys if not survey.holds_examples]
     if strangers and len(strangers) == len(surveys):
         first = np.array([0])
-        return dataclasses.replace(bare, opaque=name_payload(next(bare.payloads(bare.fetch(first), first))))
+        looks, schema = name_payload(next(bare.payloads(bare.fetch(first), first))), dict(PAYLOAD_SCHEMA)
+        return dataclasses.replace(bare, opaque=looks, schema=schema, full_schema=schema)
     if strangers:
         raise SchemaError(
             f"{strangers[0].found.path} does not hold Examples, though other files in {name} do. "
@@ -182,7 +186,6 @@ def _keys(records: Records) -> dict[str, Spec]:
 
 def with_features(records: Records, features: Schema) -> Records:
     """Apply the user's specs, and try them on the first record, so that a mistake shows before training."""
-    records.expect_examples()
     schema, keys = dict(records.schema), _keys(records)
     for name, spec in features.items():
         for key in stored_keys(name, spec) if records.shards.records and not records.sampled else ():
@@ -214,7 +217,7 @@ def with_features(records: Records, features: Schema) -> Records:
         if isinstance(stored, Image) and isinstance(spec, Image) and stored.upright:
             spec = dataclasses.replace(spec, upright=True)  # Another size must not turn photographs over.
         schema[name] = spec
-    result = dataclasses.replace(records, schema=schema, full_schema=schema)
+    result = dataclasses.replace(records, schema=schema, full_schema=records.full_schema | schema)
     if len(result):
         with contextlib.suppress(CorruptRecordError):  # No fault of the specs, and reading will report it.
             result.select(features).read(np.array([0]))

@@ -16,6 +16,7 @@ from .._arrays import Array, Batch
 from .._base.errors import FeatureError, RowError, SchemaError, ShardfeedError
 from .._base.units import KiB
 from .._order.selection import Selection, Span, within
+from .._schema.messages import MessageParser, parser_for
 from .._schema.parse import Lifted, Parser
 from .._schema.rows import Footprint, RowFault, Rows, Sliceable, row_at_fault
 from .._schema.specs import Schema
@@ -64,7 +65,9 @@ class Records(Rows):
     @functools.cached_property
     def footprint(self) -> Footprint:
         share = 1 if self.selection.scattered else min(len(self) / max(self.shards.records, 1), 1)
-        return footprint_of(self.shards, share)._replace(shuffled_on_disk=self.shuffled_on_disk)
+        return footprint_of(self.shards, share)._replace(
+            shuffled_on_disk=self.shuffled_on_disk, parsed_row_bytes=self.parser.parsed_row_bytes
+        )
 
     @functools.cached_property
     def fingerprint(self) -> str:
@@ -73,9 +76,10 @@ class Records(Rows):
         return hashlib.sha256(f"({contents!r}, {self.selection.signature})".encode()).hexdigest()[:24]
 
     @functools.cached_property
-    def parser(self) -> Parser:
-        self.expect_examples()
-        return Parser(self.schema, self.full_schema, strict=self.sampled and not self.narrowed)
+    def parser(self) -> Parser | MessageParser:
+        return parser_for(
+            self.schema, self.full_schema, self.opaque, strict=self.sampled and not self.narrowed
+        )
 
     def earlier(self) -> Iterator[Rows]:
         """A selection was made among all of today's records, so only the whole has earlier forms."""
@@ -85,13 +89,6 @@ class Records(Rows):
                 whole = Span(range(shards.records))
                 yield dataclasses.replace(self, shards=shards, selection=whole, earlier_shards=())
 
-    def expect_examples(self) -> None:
-        if self.opaque:
-            raise SchemaError(
-                f"The records in {self.name} are not Examples, so they have no features: they look like "
-                f"{self.opaque}. ds.records() gives each record's bytes."
-            )
-
     def pick(self, inner: Selection) -> Records:
         return dataclasses.replace(self, selection=within(self.selection, inner))
 
@@ -99,8 +96,9 @@ class Records(Rows):
         return dataclasses.replace(self, selection=self.selection.regrouped())
 
     def select(self, names: Iterable[str]) -> Records:
-        self.expect_examples()
-        schema = {name: self.schema[name] for name in self.known(names)}
+        # Whether a message's fields are set is in no batch until it is asked for.
+        offered = self if self.narrowed else dataclasses.replace(self, schema=self.full_schema | self.schema)
+        schema = {name: offered.schema[name] for name in offered.known(names)}
         class_names = {name: classes for name, classes in self.class_names.items() if name in schema}
         return dataclasses.replace(self, schema=schema, class_names=class_names, narrowed=True)
 
@@ -139,7 +137,9 @@ class Records(Rows):
         return None if found is None else Lifted(found[0].reshape(len(positions), bulk.array_bytes), found[1])
 
     def parse(self, fetched: Sliceable) -> Batch:
-        assert isinstance(fetched, _core.Frames | Lifted)
+        if isinstance(fetched, _core.Frames):
+            return self.parser.parse(fetched)
+        assert isinstance(fetched, Lifted) and isinstance(self.parser, Parser)
         return self.parser.parse(fetched)
 
     def payloads(self, frames: _core.Frames, positions: Array) -> Iterator[bytes]:

@@ -116,7 +116,12 @@ class _Reader:
         for feature in findings.features:
             keys = stored_keys(feature.name, feature.spec)
             needs_tfds = feature.name not in keys and feature.codec.layout != "sparse"
-            if feature.column is None or needs_tfds or not all(map(_is_utf8, keys)):
+            if (
+                feature.column is None
+                or needs_tfds
+                or findings.records.opaque
+                or not all(map(_is_utf8, keys))
+            ):
                 self.left_out.append(feature.name)
             else:
                 self.outputs[feature.name] = f"{self._feature(feature)},{_remark(feature)}"

@@ -15,7 +15,7 @@ import numpy as np
 from .._arrays import Array, BytesArray, Column, RaggedArray, SparseArray
 from .._schema.codec import AnyCodec, codec_of
 from .._schema.dtypes import BYTES, KIND_DTYPES, KIND_NAMES, dtype_name
-from .._schema.specs import Fixed, Image, Sequence, Shape, Sparse, Spec, Tensor, VarLen, stored_keys
+from .._schema.specs import Field, Fixed, Image, Sequence, Shape, Sparse, Spec, Tensor, VarLen, stored_keys
 from . import encoded
 from .raw import guess_raw
 from .sample import Sample
@@ -178,6 +178,7 @@ def _with_item(spec: Spec, item: Spec) -> Spec | None:
     codec = codec_of(spec)
     if (
         codec.dtype is not bytes
+        or isinstance(spec, Field)
         or not codec_of(item).is_item
         or codec.item.is_item
         or codec.layout == "sparse"

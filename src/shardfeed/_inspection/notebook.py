@@ -27,8 +27,6 @@ _MOST_VALUES = 3
 def notebook_view(rows: Rows) -> str:
     size = f"{counted(rows.footprint.shards, 'shard')}, {format_bytes(rows.footprint.stored_bytes)}"
     title = tag("p", tag("b", f"Dataset {rows.name}"), f": {counted(len(rows), 'record')} (from {size})")
-    if isinstance(rows, Records) and rows.opaque:
-        return _view(title, tag("p", f"Not Examples: {rows.opaque}. See records()."))
     shown = rows.select(list(rows.schema)[:_MOST_FEATURES])
     lines: list[list[object]] = [[name, tag("code", repr(spec))] for name, spec in shown.schema.items()]
     header, notes = ["feature", "spec"], []

@@ -14,7 +14,7 @@ from .._loading.budget import even_ranges
 from .._schema.codec import codec_of
 from .._schema.decode import decode
 from .._schema.infer import Survey
-from .._schema.parse import Parser
+from .._schema.messages import parser_for
 from .._schema.rows import ROW_FAULTS, Rows
 from .._schema.specs import Schema, Spec
 
@@ -100,7 +100,9 @@ class Sample:
         return None
 
     def _read(self, schema: Schema) -> Batch:
-        return _settled(schema, Parser(schema, self.records.full_schema, strict=False).parse(self.frames))
+        return _settled(
+            schema, parser_for(schema, self.records.full_schema, self.records.opaque).parse(self.frames)
+        )
 
     def read_fitting(self, schema: Schema) -> Batch:
         """The features whose specs fit. Reading each alone would walk a wide record once for each."""

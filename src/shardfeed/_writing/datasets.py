@@ -40,7 +40,7 @@ class DatasetSource(Source):
         ]
         self.schema = records.schema | {key: records.full_schema[key] for key in helpers}
         keys = [key_bytes(key) for name, spec in records.schema.items() for key in stored_keys(name, spec)]
-        self._keys = keys if records.narrowed else None
+        self._keys = keys if records.narrowed and not records.opaque else None
         self.fingerprint = fingerprint_of([], records.fingerprint, self._keys, seed)
         self._order: Order | None = None
         self._windowed = False

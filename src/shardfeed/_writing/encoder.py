@@ -90,7 +90,8 @@ class Encoder:
             for name in self.class_names.keys() & base.class_names.keys():
                 classes = tuple(dict.fromkeys([*base.class_names[name], *self.class_names[name]]))
                 self._renumber(name, self.class_names[name], classes)
-        expect_fit(base.schema, self.schema, where)
+        if not self.source.opaque:  # Their schemas are compared as they are stored, at the end.
+            expect_fit(base.schema, self.schema, where)
         merged_classes(base.class_names, self.class_names, where)
 
     def _encode(self, job: Callable[[], SourceRows]) -> Encoded:

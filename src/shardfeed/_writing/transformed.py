@@ -16,7 +16,7 @@ from .._base.threads import Pool
 from .._loading.options import Transform
 from .._schema.codec import codec_of
 from .._schema.decode import decode, has_media
-from .._schema.parse import Parser
+from .._schema.messages import parser_for
 from .._sources.declared import Declared
 from .encoder import Encoder
 
@@ -29,7 +29,7 @@ class Transformed:
     def __init__(self, encoder: Encoder, transforms: Sequence[Transform], seed: int) -> None:
         self._encoder, self._transforms, self._seed = encoder, transforms, seed
         self._schema = schema = encoder.schema
-        self._parser = Parser(schema, schema, strict=False)
+        self._parser = parser_for(schema, schema, encoder.source.opaque)
         self._watched = {name for name in schema if codec_of(schema[name]).item.media} | {
             *encoder.class_names
         }

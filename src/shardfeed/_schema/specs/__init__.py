@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-from ..._base.errors import SchemaError
+from collections.abc import Mapping
+
+from ..._base.errors import SchemaError, UsageError
 from ..codec import codec_of
 from ..dtypes import DType, as_dtype, is_string
 from ..spec import Schema, Shape, Spec, features_line, spec_code, spec_from_json, spec_to_json
 from .audio import Audio
+from .field import Field
 from .fixed import Fixed
 from .hashed import Hashed
 from .image import IMAGE_CHANNELS, Image
@@ -19,7 +22,7 @@ from .tfds import TfdsFile, TfdsLists, TfdsTensor
 from .varlen import VarLen
 
 __all__ = [
-    "IMAGE_CHANNELS", "Audio", "Fixed", "Hashed", "Image", "Mask", "Raw", "Schema", "Sequence", "Shape",
+    "IMAGE_CHANNELS", "Audio", "Field", "Fixed", "Hashed", "Image", "Mask", "Raw", "Schema", "Sequence", "Shape",
     "Sparse", "Spec", "Tensor", "TfdsFile", "TfdsLists", "TfdsTensor", "VarLen", "features_line",
     "spec_code", "spec_from_json", "spec_to_json",
 ]  # fmt: skip
@@ -77,3 +80,15 @@ def expect_distinct_keys(schema: Schema) -> None:
                 raise SchemaError(
                     f"{owners[key]!r} and {name!r} both need the key {key!r}.", "Rename one of them."
                 )
+
+
+def checked_features(features: Mapping[str, Spec]) -> Schema:
+    if not isinstance(features, Mapping):
+        raise UsageError(
+            "features maps names to specs. To read only some features, call select() on the dataset."
+        )
+    for name, spec in features.items():
+        if not isinstance(name, str) or not isinstance(spec, Spec):
+            example = features_line(str(name), Fixed("float32", (3,)))
+            raise UsageError(f"features maps names to shardfeed's specs, as in {example}, not to {spec!r}.")
+    return dict(features)

@@ -1,0 +1,139 @@
+"""From records that are not Examples to columns: their whole payloads, or the fields of their protobuf."""
+
+from __future__ import annotations
+
+import dataclasses
+from dataclasses import dataclass
+
+import numpy as np
+
+from .. import _core
+from .._arrays import Array, Batch, BytesArray, Column, RaggedArray, SparseArray
+from .._base.errors import FeatureError, RowError, SchemaError
+from .codec import codec_of
+from .dtypes import BYTES, is_string
+from .lists import Lists
+from .parse import Parser
+from .spec import Schema, Spec, features_line
+from .specs import Fixed, Hashed, Sequence
+from .specs.field import FIELD_TYPES, Field, Step, steps_of
+
+PAYLOAD = "payload"
+PAYLOAD_SCHEMA: Schema = {PAYLOAD: Fixed(bytes)}
+_TYPE_NUMBERS = {name: number for number, name in enumerate(FIELD_TYPES, 1)}
+
+
+@dataclass
+class _Node:
+    """A `Field` of native/message.h. The first is the record."""
+
+    parent: int = 0
+    number: int = 0
+    type: int = _TYPE_NUMBERS["message"]
+    repeated: bool = False
+    is_map: bool = False
+    oneof: int = 0
+    members: tuple[tuple[int, int], ...] = ()
+    wanted: bool = dataclasses.field(default=False, compare=False)
+    utf8: bool = dataclasses.field(default=False, compare=False)
+    absent: bytes = dataclasses.field(default=b"", compare=False)
+
+
+class MessageParser:
+    """Reads `Field`s, and `payload` by any spec for one string. Any thread may use it."""
+
+    bulk = None
+
+    def __init__(self, schema: Schema) -> None:
+        self._nodes = [_Node()]
+        self._places: dict[tuple[int, int], int] = {}  # By parent and number.
+        self._columns = [(name, spec, *self._add_column(name, spec)) for name, spec in schema.items()]
+        self._parser = _core.MessageParser(self._nodes)
+        self.parsed_row_bytes = 24 * len(self._nodes)
+
+    def _add_column(self, name: str, spec: Spec) -> tuple[list[int], bool]:
+        """The places of the nodes on its route, and whether it only says if the last is set."""
+        codec, places, is_set = codec_of(spec), [0], False
+        if isinstance(spec, Field):
+            for step, *others in steps_of(spec.route):
+                oneof = min(step, *others).number if others and step.type != "map" else 0
+                place = self._place(places[-1], step, oneof)
+                for other in others:
+                    self._place(places[-1] if oneof else place, other, oneof)
+                places.append(place)
+                is_set = step.mark == "?"
+        elif (
+            name != PAYLOAD or codec.kind != BYTES or isinstance(spec, Sequence | Hashed) or codec.shape_keys
+        ):
+            raise SchemaError(
+                f"{spec!r} cannot read {name!r}, since these records are not Examples.",
+                "Leave it as it is, and convert it in a transform, such as T.Decode or T.Hash.",
+            )
+        if not is_set:
+            node = self._nodes[places[-1]]
+            node.wanted, node.utf8 = True, node.utf8 or codec.dtype is str
+            if isinstance(spec, Field) and spec.default is not None:
+                text = spec.default.encode() if isinstance(spec.default, str) else spec.default
+                node.absent = text if isinstance(text, bytes) else np.array(text, spec.dtype).tobytes()
+        return places, is_set
+
+    def _place(self, parent: int, step: Step, oneof: int) -> int:
+        kind = _TYPE_NUMBERS["message" if step.type == "map" else step.type]
+        node = _Node(parent, step.number, kind, step.repeats, step.type == "map", oneof, step.members)
+        place = self._places.setdefault((parent, step.number), len(self._nodes))
+        if place == len(self._nodes):
+            self._nodes.append(node)
+        elif self._nodes[place] != node:
+            raise SchemaError(
+                f"Two routes disagree on the field {step.number}.", "Make both from one message."
+            )
+        return place
+
+    def parse(self, frames: _core.Frames) -> Batch:
+        """Raises `RowError`, or the core's `Fault` for a damaged record."""
+        try:
+            parsed = self._parser.parse(frames)
+        except _core.Fault as fault:
+            if fault.args[0] == "payload_crc":
+                raise
+            raise self._explain(*fault.args[:3]) from None
+        batch: Batch = {}
+        for name, spec, places, is_set in self._columns:
+            values, strings, _, flags = parsed[places[-1]]
+            try:
+                column = flags.view(bool) if is_set else _values(spec, values, strings)
+            except RowError as error:
+                raise FeatureError(name, error.row, error.problem, error.advice) from None
+            for offsets in reversed([parsed[place][2] for place in places]):
+                if offsets is not None:
+                    assert not isinstance(column, SparseArray)
+                    column = RaggedArray(column, offsets)
+            batch[name] = column
+        return batch
+
+    def _explain(self, code: str, row: int, place: int) -> RowError:
+        if code == "malformed":
+            advice = "Check message=. ds.records() gives each record's bytes."
+            return RowError(row, "it is not a valid protobuf of this type.", advice)
+        name, spec = next(one[:2] for one in self._columns if one[2][-1] == place and not one[3])
+        better = Field(bytes, spec.route, spec.default) if isinstance(spec, Field) else Fixed(bytes)
+        return FeatureError(
+            name, row, "it is not UTF-8 text.", f"Pass {features_line(name, better)} to sf.open."
+        )
+
+
+def _values(spec: Spec, data: Array, strings: Array | None) -> Column:
+    if not isinstance(spec, Field):
+        assert strings is not None
+        return codec_of(spec).build(Lists(data, len(strings) - 1, None, 1, strings, -1, None, None), ())
+    if is_string(spec.dtype):
+        assert strings is not None
+        return BytesArray(data, strings, spec.dtype)
+    return data.view(spec.dtype)
+
+
+def parser_for(
+    schema: Schema, known: Schema, opaque: str | None, strict: bool = False
+) -> Parser | MessageParser:
+    """`opaque` is what the records are, if they are not Examples. The rest is as for `Parser`."""
+    return MessageParser(schema) if opaque else Parser(schema, known, strict)

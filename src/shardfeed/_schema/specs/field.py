@@ -1,0 +1,89 @@
+"""`Field`: one field of any protobuf, by the route that leads to it."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from ..._base.errors import SchemaError, UsageError
+from ..._core import DEEPEST_FIELD
+from ..codec import Codec, Request
+from ..dtypes import DType, as_dtype
+from ..spec import Default, Spec, checked_default
+
+# Each type's dtype, in the order in which descriptor.proto numbers them from 1.
+FIELD_TYPES = {
+    "double": "float64", "float": "float32", "int64": "int64", "uint64": "uint64", "int32": "int32",
+    "fixed64": "uint64", "fixed32": "uint32", "bool": "bool", "string": "str", "group": "bytes",
+    "message": "bytes", "bytes": "bytes", "uint32": "uint32", "enum": "int32", "sfixed32": "int32",
+    "sfixed64": "int64", "sint32": "int32", "sint64": "int64",
+}  # fmt: skip
+_RANGE = r"-?\d{1,10}(?:\.\.-?\d{1,10})?"
+_STEP = re.compile(
+    rf"([1-9]\d{{0,8}})(?::(map|{'|'.join(FIELD_TYPES)}))?(?:\(({_RANGE}(?:,{_RANGE})*)\))?([*?]?)", re.ASCII
+)
+
+
+class Step(NamedTuple):
+    number: int
+    type: str
+    members: tuple[tuple[int, int], ...]  # Of a closed enum, as ranges with both ends.
+    mark: str
+
+    @property
+    def repeats(self) -> bool:
+        return self.mark == "*" or self.type == "map"
+
+
+@dataclass(frozen=True, eq=False, repr=False, init=False)
+class Field(Spec):
+    """A field of a record that is not an Example. `sf.open(path, message=...)` makes these.
+
+    `route` has a step for each field on the way, as in `"2*/3:double"`; docs/format.md has its grammar.
+    """
+
+    dtype: DType
+    route: str
+    default: Default = None
+
+    def __init__(self, dtype: object, route: str, default: object = None) -> None:
+        last = steps_of(str(route))[-1][0]
+        own = "bool" if last.mark == "?" else FIELD_TYPES.get(last.type, "bytes")
+        self._set(dtype=as_dtype(dtype), route=route)
+        if self.dtype != as_dtype(own) and (own, self.dtype) != ("str", bytes):
+            raise UsageError(f"The route {route!r:.80} leads to {own} values, not to {dtype!r}.")
+        self._set(default=checked_default(default, self.dtype, ()))
+
+
+class FieldCodec(Codec[Field], of=Field):
+    def __init__(self, spec: Field) -> None:
+        self.spec, self.dtype = spec, spec.dtype
+        self.shape = (None,) * sum(step[0].repeats for step in steps_of(spec.route))
+        self.layout = "ragged" if self.shape else "dense"
+
+    def requests(self, name: str, known: Mapping[str, Spec]) -> list[Request]:
+        raise SchemaError(f"{self.spec!r} cannot read {name!r} from an Example.", "Pass message= to sf.open.")
+
+
+@functools.lru_cache(16384)
+def steps_of(route: str) -> list[list[Step]]:
+    """For each level: the field that is taken, and then the rest of its oneof, or its map's key and value."""
+    levels = [[_step(text, route) for text in level.split("|")] for level in route.split("/")]
+    inner = all(step.type in ("message", "group", "map") and step.mark != "?" for step, *_ in levels[:-1])
+    whole = all(
+        len(rest) == 2 if step.type == "map" else not (rest and step.repeats) for step, *rest in levels
+    )
+    if not (inner and whole and len(levels) <= DEEPEST_FIELD):
+        raise UsageError(f"{route!r:.80} is not a route.", "Let sf.open(path, message=...) make it.")
+    return levels
+
+
+def _step(text: str, route: str) -> Step:
+    if (match := _STEP.fullmatch(text)) is None or int(match[1]) >= 2**29:
+        raise UsageError(f"{text!r:.80} in {route!r:.80} is not a step.", "Let sf.open(message=...) make it.")
+    ranges = [part.split("..") for part in match[3].split(",")] if match[3] else []
+    members = tuple((int(ends[0]), int(ends[-1])) for ends in ranges)
+    return Step(int(match[1]), match[2] or "message", members, match[4])

@@ -114,7 +114,14 @@ def test_a_header_with_a_gap_is_no_title(read, options):
     assert read("Title,,,\n,a,,b\n0,1,,3\n1,1,2,3\n2,1,2,3\n", **options)["b"] == [3, 3, 3]
 
 
+@pytest.mark.parametrize("title", ["Report\n", "Report,,\n", "Source,Survey,\nDate,2024-01-31,\n,,\n"])
+def test_a_title_above_a_table_that_is_mostly_empty(read, title):
+    assert read(title + "n,Notes,More\n559,,\n310,,\n7,a,\n")["n"] == [559, 310, 7]
+
+
 def test_a_doubtful_title_is_mentioned(read):
+    with pytest.warns(sf.ShardfeedWarning, match="line 6 is taken for the header"):
+        read("a,b\n1,2\n1,5\n1,7\n\nc,d,e\n3,4,9\n3,4,9\n")
     with pytest.warns(sf.ShardfeedWarning, match="line 2 is taken for the header.*--skip-rows"):
         assert list(read("time,,speed\ns,x,kmh\n1,2,3\n4,5,6\n")) == ["s", "x", "kmh"]
     with pytest.warns(sf.ShardfeedWarning, match="line 1 is taken for the header.*--skip-rows"):

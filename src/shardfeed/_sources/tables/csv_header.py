@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import re
+import statistics
 from typing import Literal
 
 from ..._base.errors import SchemaError, SourceError, listing, warn
@@ -47,7 +48,8 @@ def find_header(
         )
     absent = {"nan", *USUAL_MARKS, *(mark.lower() for mark in options.missing)}
     table = [["" if cell.lower() in absent else cell for cell in row.cells] for row in rows]
-    top, verdict, doubtful = _top(table, len(searched))
+    after_blank = [False, *(row.start > above.end for above, row in itertools.pairwise(rows))]
+    top, verdict, doubtful = _top(table, after_blank, len(searched))
     where, shown = f"{path}, line {rows[top].line + 1}", listing(rows[top].cells, 6)
     if doubtful and options.skip_rows is None and not options.names:
         warn(
@@ -75,24 +77,30 @@ def _folded(cells: list[str]) -> list[str]:
     return [cell.casefold() for cell in cells if cell]
 
 
-def _top(table: list[list[str]], searched: int) -> tuple[int, Verdict, bool]:
-    """The first row that is no title, and whether that is in doubt: it is mostly empty, or a title is not."""
+def _top(table: list[list[str]], after_blank: list[bool], searched: int) -> tuple[int, Verdict, bool]:
+    """The first row that is no title, its verdict, and whether the choice is in doubt."""
     judged = functools.cache(lambda at: _verdict(table[at:]))
-    body = table[len(table) // 2 :]
-    columns = enumerate(itertools.zip_longest(*body))
-    used = [at for at, cells in columns if 2 * sum(map(bool, cells)) > len(body)]
-    # pandas leaves the first column unnamed.
-    filled = [sum(at < len(row) and bool(row[at] or not at) for at in used) for row in table[:searched]]
-    first_full = filled.index(max(filled))
-    candidates = sorted(range(first_full + 1), key=lambda at: -filled[at])
-    top = next((at for at in candidates if judged(at) != "data"), 0)
-    verdict = judged(top)
-    large = [row for row, count in zip(table[:top], filled, strict=False) if 2 * count > max(len(used), 2)]
-    like_a_row = top and len(table[0]) >= len(used) and judged(0) in ("data", "unsure")
-    if (large and verdict in ("place", "unsure")) or (like_a_row and verdict == "unsure"):
-        return 0, judged(0), False
-    sparse = verdict == "values" and 2 * filled[top] < len(used)
-    return top, verdict, sparse or any(len(row) > used[-1] for row in large)
+    filled = [1 + sum(map(bool, row[1:])) for row in table]  # pandas leaves the first column unnamed.
+    usual = statistics.median_low(filled[len(filled) // 2 :])
+    top, doubtful = 0, False
+    for at in range(1, searched):
+        set_off = after_blank[at] and not all(after_blank[at:][1:3] or [False])
+        as_full = set_off and filled[at] == filled[top] < len(table[at]) and at > top + 1
+        if not (filled[at] > filled[top] or as_full) or judged(at) == "data":
+            continue
+        shown = judged(at) in ("values", "wording")
+        short = len(table[top]) < max(len(table[at]) - 1, 2)
+        like_a_row = judged(at) == "unsure" and judged(top) in ("data", "unsure")
+        small = 2 * filled[top] <= filled[at] and (shown or filled[top] < usual)
+        if as_full and not shown:
+            continue
+        if short or ((set_off or small) and not like_a_row):
+            top = at
+        elif judged(at) == "values" or (shown and judged(top) not in ("values", "wording")):
+            top, doubtful = at, len(table[top]) >= len(table[at])
+    # Several rows with numbers above the header may be another table.
+    doubtful |= sum(any(map(VALUE.fullmatch, row)) for row in table[:top]) > 2
+    return top, judged(top), doubtful or (judged(top) in ("values", "wording") and 2 * filled[top] < usual)
 
 
 def _verdict(table: list[list[str]]) -> Verdict:

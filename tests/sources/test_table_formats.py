@@ -87,6 +87,7 @@ def test_a_json_document_is_one_record_with_a_warning(read, content):
         ["First line", "", '  "Second" line é ', "7"],
         ["Well, it rained.", "So, we left.", "Then, we slept!"],
         ["1", "2"],
+        ["A line that ends in a stray control character\x01", "and one more"],
     ],
 )
 def test_plain_text_by_lines(read, lines):
@@ -207,3 +208,16 @@ def test_jobs_stay_small_among_sparse_keys(tmp_path):
     columns = [job().columns["k1"] for job in source.jobs(0, source.rows)]
     assert max(map(len, columns)) * 300 <= 1_000_000
     assert np.concatenate([column.values for column in columns]).tolist() == list(range(1, 6000, 300))
+
+
+def test_json_with_too_many_keys(read):
+    with pytest.raises(sf.SchemaError, match="over 10,000 different keys"):
+        read("t.jsonl", json.dumps({"u": dict.fromkeys(map(str, range(10_001)), 1), "n": 1}))
+    assert read("t.jsonl", select=["n"]) == {"n": [1]}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "start"), [("t.text", ""), ("t.json", '[{"a": "'), ("t.jsonl", '{"a": "')])
+def test_a_row_that_never_ends(read, name, start):
+    with pytest.raises(sf.SourceError, match="runs on past 64 MiB"):
+        read(f"{name}.gz", gzip.compress(start.encode()) + gzip.compress(b"x" * 2**20) * 300)

@@ -48,7 +48,7 @@ def table_format(file: File) -> str | None:
             text = TextFile(file, encoding)
             head = next(text.blocks(16 * KiB, text.start), b"")
             break
-    if re.search(rb"[\x00-\x08\x0e-\x19]", head):
+    if suffix != "txt" and re.search(rb"[\x00-\x08\x0e-\x19]", head):
         return None
     if re.match(rb'\s*(\[\s*)?\{\s*"', head):
         return "jsonl"

@@ -8,7 +8,7 @@ namespace shardfeed {
 namespace {
 
 // A wider window holds more pairs, but its table takes longer to fill and crowds the cache.
-constexpr int kWindow = 10;
+constexpr int kWindow = 11;
 constexpr int kLongestCode = 16;
 constexpr size_t kLast = 63;
 // More than an MCU can take, even of nonsense, so that the stream's end is checked only once for each.

@@ -60,6 +60,7 @@ def open(
     Records that are not Examples have one feature, `payload`. If they are protobufs, `message` gives their fields
     as columns: it is a generated class, or a descriptor set's path and a full name.
     `on_damage="skip"` checks every record now, and leaves out the damaged ones with a warning.
+    A loader then also leaves out, with a warning, any row whose picture or sound cannot be decoded.
     `split` picks one part of a TFDS folder, or of a folder with files such as `train-*` and `validation-*`.
     `index_dir` is a folder or URL for the indexes of other people's files, in place of the user's cache.
     `cache_bytes` allows a local cache of that size for remote shards.
@@ -108,7 +109,7 @@ def open_records(
             for opened, surveyed in zip(group, opener.open(again, survey_all=True), strict=True):
                 opened.survey = surveyed.survey
             records = _described(name, group)
-        parts.append(records)
+        parts.append(dataclasses.replace(records, skips_damage=opener.skip_damage))
     # Folders of independent writers may differ by a key that one never saw, or a length that it saw constant.
     common = readable_together([part.schema for part in parts if len(part)]) if len(parts) > 1 else {}
     parts = [
@@ -220,8 +221,13 @@ def with_features(records: Records, features: Schema) -> Records:
     result = dataclasses.replace(records, schema=schema, full_schema=records.full_schema | schema)
     if len(result):
         with contextlib.suppress(CorruptRecordError):  # No fault of the specs, and reading will report it.
-            result.select(features).read(np.array([0]))
+            tried = result.select(features)
+            (_undecoded(tried) if records.skips_damage else tried).read(np.array([0]))
     return result
+
+
+def _undecoded(records: Records) -> Records:
+    return records.select(name for name, spec in records.schema.items() if not codec_of(spec).item.media)
 
 
 def _misreads(stored: Raw, spec: Fixed | VarLen | Raw) -> bool:

@@ -46,6 +46,7 @@ class Records(Rows):
     narrowed: bool = False  # The user named the features to read.
     shuffled_on_disk: bool = False
     earlier_shards: tuple[int, ...] = ()  # How many shards there were before each append.
+    skips_damage: bool = False  # A loader then leaves out a row whose picture or sound cannot be decoded.
 
     def __len__(self) -> int:
         return self.selection.size

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from .._arrays import Array, Batch
-from .._base.errors import UsageError
+from .._base.errors import FeatureError, UsageError, warn
 from .._base.threads import thread_count
 from .._order.place import Place
 from .._schema.decode import has_media
@@ -80,7 +80,7 @@ class Pipeline:
         Closing the generator stops the threads.
         """
         plan = self.epochs.plan(place, worker, workers)
-        make = functools.partial(self._make, plan.rows, plan.width_at, place.epoch, finish)
+        make = functools.partial(self._make, plan.rows, plan.ids, plan.width_at, place.epoch, finish)
         return self._feed.chunks(plan, make, self._chunk_batches)
 
     def sample(self, ids: Array | None = None, number: int = 0) -> Any:
@@ -89,9 +89,8 @@ class Pipeline:
         if ids is None:
             ids = np.arange(min(self.epochs.batch_size, len(rows)))
         try:
-            return next(
-                self._make(rows, None, 0, None, rows.fetch(ids), [0, len(ids)], np.arange(len(ids)) + number)
-            )
+            fetched, positions = rows.fetch(ids), np.arange(len(ids)) + number
+            return next(self._make(rows, lambda _: ids, None, 0, None, fetched, [0, len(ids)], positions))
         except ROW_FAULTS as fault:
             raise rows.explain(fault, ids) from None
 
@@ -102,6 +101,7 @@ class Pipeline:
     def _make(
         self,
         rows: Rows,
+        ids_at: Callable[[Array], Array],
         width_at: Callable[[int], int] | None,
         epoch: int,
         finish: Finish | None,
@@ -113,13 +113,33 @@ class Pipeline:
             width = None if width_at is None else width_at(int(positions[start]))
             if width not in self._stages:
                 self._stages[width] = self._make_stages(width)
+            kept, whole = np.arange(stop - start), parsed
             while True:
                 try:
-                    return self._stages[width].finish(parsed, epoch, positions[start:stop])
+                    return self._stages[width].finish(parsed, epoch, positions[start:stop][kept])
                 except MustRedo:
-                    parsed = rows.parse(fetched.slice(start, stop))
+                    whole = rows.parse(fetched.slice(start, stop))
+                except FeatureError as fault:
+                    # The others keep their positions, and so their draws, and the epoch keeps its steps.
+                    fault.row = int(kept[fault.row])
+                    if not _skips_damage(rows):
+                        raise
+                    warn(
+                        f"Left out of its batch: {rows.explain(fault, ids_at(positions[start:stop])).problem}"
+                    )
+                    kept = kept[kept != fault.row]
+                parsed = (
+                    {name: column[kept] for name, column in whole.items()}
+                    if len(kept) < stop - start
+                    else whole
+                )
 
         batches: Iterator[Any] = iter(rows.cut(rows.parse(fetched), bounds))
         if rows.decodes or self.options.transforms or self.options.outputs:
             batches = map(finished, batches, bounds, bounds[1:])
         return batches if finish is None else map(finish, batches)
+
+
+def _skips_damage(rows: Rows) -> bool:
+    """Whether any records behind these rows were opened with on_damage="skip"."""
+    return getattr(rows, "skips_damage", False) or any(map(_skips_damage, rows.bases))

@@ -1,0 +1,92 @@
+"""Finding the pictures in records, declared or not, and those that cannot be decoded."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from .._arrays import Array, Batch, BytesArray, RaggedArray
+from .._base.errors import FeatureError, RowError
+from .._base.threads import run_in_order
+from .._base.units import MiB
+from .._media.pillow import format_of
+from .._schema.codec import codec_of
+from .._schema.rows import ROW_FAULTS, Rows
+from .._schema.specs import Image, Schema
+
+_SAMPLE_ROWS = 16
+_JOB_BYTES = 2 * MiB
+# At this size a JPEG is still read to its end, but its pixels cost little.
+_CHECKED_SIZE = (8, 8)
+
+
+def media_in(schema: Schema, sample: Batch) -> Schema:
+    """The spec of one string, for each feature that is declared as media or has a picture in a parsed sample."""
+    found: Schema = {}
+    for name, spec in schema.items():
+        item = codec_of(spec).item
+        if item.media:
+            found[name] = item.spec
+        elif item.dtype is bytes and name in sample and any(map(format_of, _strings(sample[name])[0])):
+            found[name] = Image()
+    return found
+
+
+def undecodable(rows: Rows, threads: int, advance: Callable[[int], None]) -> tuple[list[str], Iterator[str]]:
+    """The features that hold pictures or sound, and a line about each string of theirs that is at fault."""
+    names = [
+        name
+        for name, spec in rows.schema.items()
+        if (item := codec_of(spec).item).media or item.dtype is bytes
+    ]
+    rows = rows.select(names)
+    media: Schema = {}
+    for row in np.unique(np.linspace(0, len(rows) - 1, min(_SAMPLE_ROWS, len(rows)), dtype=np.int64)):
+        media |= media_in(rows.schema, _parsed(rows, row[None])[0])
+    rows, step = rows.select(media), max(_JOB_BYTES // max(rows.footprint.row_bytes, 1), 1)
+
+    def check(ids: Array) -> list[str]:
+        parsed, lines = _parsed(rows, ids)
+        if lines and len(ids) > 1:
+            return [line for one in ids[:, None] for line in check(one)]
+        for name, column in parsed.items():
+            spec = media[name]
+            codec = codec_of(
+                dataclasses.replace(spec, size=_CHECKED_SIZE) if isinstance(spec, Image) else spec
+            )
+            (strings, owners), start = _strings(column), 0
+            while start < len(strings):
+                try:
+                    codec.decode(strings[start : start + _SAMPLE_ROWS])
+                    start += _SAMPLE_ROWS
+                except RowError as error:
+                    fault = FeatureError(name, int(owners[start + error.row]), error.problem)
+                    lines.append(rows.explain(fault, ids).problem)
+                    start += error.row + 1
+        advance(len(ids))
+        return lines
+
+    starts = range(0, len(rows) if media else 0, step)
+    jobs = (functools.partial(check, np.arange(start, min(start + step, len(rows)))) for start in starts)
+    return list(media), (line for lines in run_in_order(jobs, threads) for line in lines)
+
+
+def _parsed(rows: Rows, ids: Array) -> tuple[Batch, list[str]]:
+    try:
+        return rows.parse(rows.fetch(ids)), []
+    except ROW_FAULTS as fault:
+        return {}, [rows.explain(fault, ids).problem]
+
+
+def _strings(column: object) -> tuple[BytesArray, Array]:
+    """All of a column's strings, and the row of each."""
+    if isinstance(column, RaggedArray):
+        strings, owners = _strings(column.values)
+        return strings, np.searchsorted(column.offsets, owners, "right") - 1
+    if not isinstance(column, BytesArray):
+        return BytesArray.from_list([]), np.zeros(0, np.int64)
+    count = len(column.offsets) - 1
+    return column.reshape((count,)), np.arange(count) // max(count // max(len(column), 1), 1)

@@ -8,6 +8,7 @@ import json
 import math
 from typing import Any
 
+from .. import _core
 from .._base.errors import SourceError, UsageError
 from .._base.threads import thread_count
 from .._base.units import counted, format_bytes, parse_bytes
@@ -136,6 +137,11 @@ def _report(dataset: Dataset, figures: dict[str, Any]) -> str:
     ]
     if any(shard.compression for shard in records_of(dataset).shards.shards):
         lines.append("The files are compressed, and the first stage includes any inflating.")
+    if "decoding" in figures["stages"] and _core.LIBJPEG is None:
+        lines.append(
+            "This build lacks libjpeg-turbo, so JPEGs are decoded whole, and more slowly. Install a wheel, or "
+            "build again with its headers (libjpeg62-turbo-dev)."
+        )
     if figures["read_once"]:
         lines.append("The data fits the loader's buffer, so it is read only once, before the first batch.")
     elif "disk" in figures["stages"]:

@@ -20,7 +20,8 @@ from .._dataset.dataset import Dataset, records_of
 from .._dataset.opening import open as open_dataset
 from .._loading.options import Transform, transform_list
 from .._schema.spec import SPEC_TYPES
-from .._schema.specs import IMAGE_CHANNELS, Spec
+from .._schema.specs import Spec
+from .._schema.specs.image import IMAGE_MODES
 from .._sources.base import SourceContext
 from .._sources.declared import Declared
 from .._sources.images.options import STORES, ImageFolder
@@ -30,6 +31,7 @@ from .._storage.paths import find_files, store_for
 from .._tfrecord.sink import DEFAULT_SHARD_BYTES
 from .._writing.convert import Conversion, checked_select
 from .._writing.engines import executor_for
+from .._writing.shrinking import Shrunk, holds_records
 from .arguments import (
     add_engine,
     add_list,
@@ -55,7 +57,18 @@ _OPTIONS = {
         *("names", "header", "types", "defaults", "missing"),
         *("delimiter", "decimal", "quote", "encoding", "skip_rows"),
     ),
-    "images": ("size", "classes", "store", "mode", "quality", "on_error", "labels", "root"),
+    "images": (
+        "size",
+        "classes",
+        "store",
+        "mode",
+        "quality",
+        "on_error",
+        "labels",
+        "root",
+        "masks",
+        "keep_aspect",
+    ),
     "TFRecords": ("on_damage",),
 }
 _MOST_FEATURES_SHOWN = 30
@@ -86,10 +99,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def _add_image_arguments(group: argparse._ActionsContainer) -> None:
     add = group.add_argument
-    add("--size", type=image_size, metavar="HxW", help="resize to this height and width")
+    add("--size", type=image_size, metavar="HxW", help="resize to this; also inside TFRecords or Parquet")
+    add("--keep-aspect", action="store_true", default=None, help="only shrink, until they just cover --size")
+    add("--masks", metavar="DIR", help="a folder of masks that have the images' names")
     add_list(group, "--classes", "NAME", "the class names, in the order of their labels")
     add("--store", choices=STORES, help="auto keeps a file's own bytes unless it is resized")
-    add("--mode", choices=tuple(IMAGE_CHANNELS), help="default: RGB")
+    add("--mode", choices=IMAGE_MODES, help="default: RGB")
     add("--quality", type=at_least(1), metavar="N", help="of re-encoded JPEG (default: 95)")
     add("--on-error", choices=("raise", "skip"), help="fail on unreadable images (the default), or skip them")
     add("--labels", metavar="COLUMN", help="the label column, in a CSV of paths and labels")
@@ -214,6 +229,13 @@ def _source(args: argparse.Namespace) -> Any:
         for kind, names in _OPTIONS.items()
         if (options := {name: getattr(args, name) for name in names if getattr(args, name) is not None})
     }
+    resizing = given.get("images", {})
+    if "size" in resizing and holds_records(args.sources[0], args.storage_options):
+        if others := resizing.keys() - {"size", "keep_aspect", "quality", "on_error"}:
+            raise UsageError(f"--{min(others)} is for image files, and not for the pictures inside records.")
+        if not 0 < resizing.get("quality", 1) <= 100:
+            raise UsageError(f"--quality must be from 1 to 100, not {resizing['quality']}.")
+        return Shrunk(_source(argparse.Namespace(**vars(args) | dict.fromkeys(resizing))), **resizing)
     uses = [f"--{next(iter(options)).replace('_', '-')} is for {kind}" for kind, options in given.items()]
     if arrays := _named_arrays(args.sources):
         uses.append("NAME=PATH is for .npy files")

@@ -52,8 +52,7 @@ def decode_image(
         pixels = turned(picture.pixels, picture.orientation)
         if size is None or size == pixels.shape[:2]:
             return np.ascontiguousarray(pixels)
-        sizes = np.array([pixels.shape[:2]])
-        (axes,) = cuts.moved(cuts.whole(sizes), cuts.Move(0 * sizes, sizes, np.array(size)), False)
+        axes = cuts.stretching(pixels.shape[:2], size)
         return cuts.nearest(pixels, axes, 0) if mode == IDS else cuts.blended(pixels, axes)
     if data[:3] == jpeg.START:
         picture = jpeg.decode(data, mode, upright, size=size)

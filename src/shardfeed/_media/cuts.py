@@ -67,6 +67,11 @@ def moved(axes: Array, move: Move, resized: bool) -> Array:
     return axes
 
 
+def stretching(own: tuple[int, ...], size: tuple[int, int]) -> Array:
+    """The axes that resize one whole frame."""
+    return np.array([(0, old, 0, old / new, new, 0) for old, new in zip(own, size, strict=True)])
+
+
 def nearest(pixels: Array, axes: Array, fill: float) -> Array:
     """One frame with no value blended, and `fill` past its limits."""
     for axis, (low, high, origin, step, length, backwards) in enumerate(axes.tolist()):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import io
 import math
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -15,6 +14,7 @@ import numpy as np
 from .._arrays import Array, BytesArray, Column, RaggedArray, SparseArray, offsets_of, row_shapes
 from .._base.errors import UsageError, listing
 from .._base.magic import MAGIC_BYTES, PICTURES, format_of
+from .._media.saving import png_of
 from .._schema.codec import AnyCodec, codec_of
 from .._schema.dtypes import DType, as_dtype
 from .._schema.specs import Fixed, Raw, Schema, Sparse, Spec, VarLen, features_line, may_be_absent, spec_for
@@ -196,7 +196,7 @@ def _encoded(codec: AnyCodec, given: Any) -> bytes:
             raise BadValue(f"these bytes are no picture, which {codec.spec!r} needs. For pixels, use sf.Raw.")
         return bytes(given)
     if hasattr(given, "getbands") and codec.media != "sound":
-        return as_png(given if given.mode not in ("CMYK", "YCbCr") else given.convert("RGB"))
+        return png_of(given if given.mode not in ("CMYK", "YCbCr") else given.convert("RGB"))
     pixels = np.asarray(as_numpy(given))
     if codec.media == "sound" or pixels.dtype != np.uint8 or pixels.shape[2:] not in ((), (1,), (3,), (4,)):
         pictures = "" if codec.media == "sound" else ", a Pillow image, or uint8 (height, width, channels)"
@@ -205,14 +205,4 @@ def _encoded(codec: AnyCodec, given: Any) -> bytes:
         )
     if pixels.ndim < 2 or not pixels.size:
         raise BadValue(f"its shape is {pixels.shape}, which is no picture's.")
-    return as_png(pixels)
-
-
-def as_png(picture: Any) -> bytes:
-    """From a Pillow image or from pixels."""
-    from PIL.Image import fromarray
-
-    if isinstance(picture, np.ndarray):
-        picture = fromarray(picture[..., 0] if picture.shape[2:] == (1,) else picture)
-    picture.save(stream := io.BytesIO(), "PNG", compress_level=1)
-    return stream.getvalue()
+    return png_of(pixels)

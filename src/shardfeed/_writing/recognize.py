@@ -25,6 +25,7 @@ from .._sources.arrays import ArraySource, joined_npy, open_numpy_files
 from .._sources.base import Source, SourceContext, SourceOptions, fingerprint_of
 from .._sources.finding import guarded, list_paths, source_files
 from .._sources.images import ImageFolder, looks_like_images
+from .._sources.images.coco import is_coco
 from .._sources.images.names import looks_like_sounds
 from .._sources.tables import is_table, open_table, open_table_files, table_format
 from .._sources.values import flattened, is_group, is_scipy_sparse
@@ -145,6 +146,8 @@ def _from_paths(paths: Sequence[str], context: SourceContext, features: Schema) 
             return DatasetSource(stored_records(paths, context, features), context.select)
         if len(paths) == 1 and (media := _from_media(paths[0], store.list(first, recursive=True), context)):
             return media
+    elif len(paths) == 1 and (lone := store.file(first)) is not None and is_coco(lone):
+        return ImageFolder(paths[0]).to_source(context)
     listed = list_paths(paths, context)
     everything = {path: file for one in listed for path, file in one.files.items()}
     by_name = {f"{number}/{file.name}": file for number, file in enumerate(everything.values())}

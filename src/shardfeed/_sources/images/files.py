@@ -42,6 +42,11 @@ class ImageFiles:
     def __len__(self) -> int:
         return len(self._sizes)
 
+    def within(self, folder: str) -> ImageFiles:
+        """None yet, from another root. It may start with `../`."""
+        root = self._root.rstrip("/").rpartition("/")[0] if folder.startswith("../") else self._root
+        return ImageFiles(self.store, join(root, folder.removeprefix("../")), self._storage_options)
+
     def add(self, name: str, file: File | None) -> None:
         """`file` is None for one that is missing."""
         if file is not None and file.cost.waits:

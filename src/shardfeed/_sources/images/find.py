@@ -18,8 +18,10 @@ from ..._storage.files import File, Store, is_url, join
 from ..._storage.names import SPLIT_WORD, expect_split, is_litter, without_copies
 from ..._storage.paths import glob_of, matches, store_for
 from ..base import SourceContext
+from .coco import Coco, is_coco
 from .files import ImageFiles, as_text, in_natural_order, only_images, subfolders, walk
 from .labels import Labels, label_text
+from .masks import Annotations
 from .names import is_dataset_file, named_as_image
 from .options import ImageFolder
 
@@ -36,6 +38,7 @@ class Found(NamedTuple):
     classes: tuple[str, ...] | None = None
     # Rows that lie beside the class folders rather than in one.
     classless: frozenset[int] = frozenset()
+    annotations: Annotations | None = None
 
 
 def find_images(options: ImageFolder, context: SourceContext, only: Sieve = only_images) -> Found:
@@ -167,6 +170,8 @@ def _one_file(store: Store, path: str, file: File, options: ImageFolder, context
     if named_as_image(name) or format_of(file.read(0, SIGNATURE_BYTES)):
         files.add(name, file)
         return _unlabelled(where, files, options)
+    if is_coco(file):
+        return _from_coco(where, files, Coco(file), name, options, context)
     if isinstance(options.labels, list):
         raise UsageError(f"{where} holds the labels, so labels= can only name one of its columns.")
     # Paths start from the table's own folder or, if none of the first is there, from the working one.
@@ -183,6 +188,25 @@ def _one_file(store: Store, path: str, file: File, options: ImageFolder, context
     first = list(itertools.islice(pairs, 100))
     files = next((place for place in places if any(_lookup(place, name)[1] for name, _ in first)), places[0])
     return _listed(where, files, itertools.chain(first, pairs), options)
+
+
+def _from_coco(
+    where: str, beside: ImageFiles, coco: Coco, name: str, options: ImageFolder, context: SourceContext
+) -> Found:
+    """Without a root, the pictures are where COCO itself or the common labelling tools put them."""
+    if options.labels is not None or options.classes is not None or options.masks is not None:
+        raise UsageError(
+            f"{where} holds its own classes and masks, so labels=, classes= and masks= do not apply."
+        )
+    split = name.rpartition(".")[0].rpartition("_")[2]
+    folders = ["", "images", "data", f"../{split}", "../images", f"../images/{split}"]
+    places = (
+        [beside.within(folder) for folder in folders]
+        if options.root is None
+        else [_under(options.root, context)]
+    )
+    files = next((p for p in places if any(_lookup(p, path)[1] for path in coco.paths[:8])), places[0])
+    return _listed(where, files, ((path, None) for path in coco.paths), options)._replace(annotations=coco)
 
 
 def _pairs(options: ImageFolder) -> Iterator[tuple[str, str | None]]:

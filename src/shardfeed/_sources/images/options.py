@@ -7,10 +7,12 @@ from collections.abc import Iterable, Mapping, Set
 from typing import Any
 
 from ..._base.errors import UsageError, whole_number
-from ..._schema.specs import IMAGE_CHANNELS, Image
+from ..._schema.specs import Image
+from ..._schema.specs.image import IMAGE_MODES
 from ..._storage.files import PathLike
 from ..base import Source, SourceContext, SourceOptions
 from ..declared import class_list
+from .names import named_as_image
 
 STORES = ("auto", "original", "jpeg", "png", "raw")
 
@@ -18,8 +20,11 @@ STORES = ("auto", "original", "jpeg", "png", "raw")
 class ImageFolder(SourceOptions):
     """Image files for `convert`, which gives the features `image`, `label` and `path`.
 
-    `path` is a folder with a folder for each class, a glob, a list of paths or of (path, label) pairs, or
-    a CSV of paths and labels. `size` is (height, width). `classes` lists the class names in label order.
+    `path` is a folder with a folder for each class, a glob, a list of paths or of (path, label) pairs,
+    a CSV of paths and labels, or COCO's JSON. `classes` lists the class names in label order.
+    `size` is (height, width): images are stretched to it or, with `keep_aspect`, shrunk until they just cover it.
+    `masks` adds the feature `mask`: it is a folder whose files have the images' names, or a list of paths.
+    A list of (image, mask) paths does the same.
 
     `store` is "original" (the files' own bytes), "jpeg" (at `quality`), "png" or "raw" (pixels). "auto" keeps
     the originals unless they must be resized, and then stores JPEG as JPEG and everything else as PNG.
@@ -43,10 +48,20 @@ class ImageFolder(SourceOptions):
         on_error: str = "raise",
         labels: Any = None,
         root: PathLike | None = None,
+        masks: PathLike | Iterable[PathLike] | None = None,
+        keep_aspect: bool = False,
     ) -> None:
         single = isinstance(path, str | bytes | os.PathLike)
         self.path: Any = os.fsdecode(path) if single else _ordered("path", path)  # type: ignore[arg-type]
-        self.mode = _choice("mode", mode, tuple(IMAGE_CHANNELS))
+        if masks is None and not single and self.path and all(map(_is_pair_of_pictures, self.path)):
+            self.path, masks = ([pair[side] for pair in self.path] for side in (0, 1))
+        self.masks: str | list[str] | None = None
+        if isinstance(masks, str | bytes | os.PathLike):
+            self.masks = os.fsdecode(masks)
+        elif masks is not None:
+            self.masks = list(map(os.fsdecode, _ordered("masks", masks)))
+        self.keep_aspect = bool(keep_aspect)
+        self.mode = _choice("mode", mode, IMAGE_MODES)
         self.size = Image(size).size
         self.classes = None if classes is None else _class_names(classes)
         self.store = _choice("store", store, STORES)
@@ -57,8 +72,12 @@ class ImageFolder(SourceOptions):
         self.root = None if root is None else os.fsdecode(root)
         if self.quality > 100:
             raise UsageError(f"quality (--quality) must be from 1 to 100, not {quality}.")
-        if store == "jpeg" and mode == "RGBA":
-            raise UsageError("JPEG has no alpha channel. With RGBA, pass store='png' (--store png).")
+        if store == "jpeg" and mode in ("RGBA", "stored"):
+            raise UsageError(
+                f"JPEG has no alpha channel, and only 8 bits. With {mode}, pass store='png' (--store png)."
+            )
+        if keep_aspect and (size is None or store == "original"):
+            raise UsageError("keep_aspect (--keep-aspect) needs a size, and a store other than 'original'.")
         if labels is False and classes is not None:
             raise UsageError("classes names labels, and labels=False asks for none. Pass only one of them.")
 
@@ -70,6 +89,11 @@ class ImageFolder(SourceOptions):
     def __repr__(self) -> str:
         path = repr(self.path) if isinstance(self.path, str) else f"<{len(self.path):,} paths>"
         return f"ImageFolder({path}, size={self.size}, store={self.store!r}, mode={self.mode!r})"
+
+
+def _is_pair_of_pictures(item: object) -> bool:
+    pair = item if isinstance(item, tuple | list) and len(item) == 2 else [None]
+    return all(isinstance(path, str | os.PathLike) and named_as_image(os.fsdecode(path)) for path in pair)
 
 
 def _choice(name: str, value: str, choices: tuple[str, ...]) -> str:

@@ -2,33 +2,32 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import hashlib
 import math
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
-import simplejpeg
 
 from ..._arrays import Array, Batch, BytesArray, shaped_rows
 from ..._base.errors import SourceError
 from ..._base.progress import Progress
 from ..._base.threads import raise_if_stopped, run_in_order
 from ..._base.units import counted
-from ..._media import BadImage, decode_image
+from ..._media import STORED, BadImage, decode_image, saving
 from ..._media.pillow import count_pixels, format_of
 from ..._schema.specs import IMAGE_CHANNELS, Image, Raw, spec_for
 from ..base import JOB_BYTES, Source, SourceContext, SourceRows, fingerprint_of
-from ..declared import as_png
 from .find import find_images
+from .masks import MaskFiles
 from .options import ImageFolder
 
 # Tiny files cost time rather than bytes, and a short job keeps all threads busy and the progress moving.
 _LEAST_ROW_BYTES = JOB_BYTES // 128
 _RECORD_OVERHEAD = 100
-_LONGEST_JPEG_SIDE = 65_500
 # Typical sizes of photographs, as a share of their pixels.
 _PACKED_SHARE = {"raw": 1.0, "png": 0.6, "jpeg": 0.2, "auto": 0.2}
 
@@ -37,30 +36,42 @@ _checking = threading.Lock()
 
 class ImageSource(Source):
     def __init__(self, options: ImageFolder, context: SourceContext) -> None:
-        self.name, self._files, self._labels, classes, self._classless = find_images(options, context)
+        found = find_images(options, context)
+        self.name, self._files, self._labels, classes, self._classless, self._annotations = found
         self.rows = len(self._files)
         self._context = context
         self._spec = Image(options.size, options.mode, upright=True)
-        self._store = "original" if options.store == "auto" and options.size is None else options.store
+        self._keep_aspect = options.keep_aspect
+        unchanged = options.size is None or (options.mode == STORED and not options.keep_aspect)
+        self._store = "original" if options.store == "auto" and unchanged else options.store
         self._quality = options.quality
         self._skip = options.on_error == "skip"
         self._passed = np.zeros(self.rows, bool)
         self._failure: str | None = None
 
-        channels = IMAGE_CHANNELS[options.mode]
-        self.schema = {"image": Image(options.size, options.mode, upright=self._store == "original")}
+        size, channels = None if options.keep_aspect else options.size, IMAGE_CHANNELS.get(options.mode, 3)
+        self._dtype = (
+            self._first_dtype() if self._store == "raw" and options.mode == STORED else np.dtype("uint8")
+        )
+        self._shape = (*size, channels) if size and options.mode != STORED else None
+        self.schema = {"image": Image(size, options.mode, upright=self._store == "original")}
         if self._store == "raw":
-            ragged = Raw("uint8", shape_from="image/shape")
-            self.schema["image"] = (
-                spec_for(np.dtype("uint8"), (*options.size, channels)) if options.size else ragged
-            )
+            ragged = Raw(self._dtype, shape_from="image/shape")
+            self.schema["image"] = spec_for(self._dtype, self._shape) if self._shape else ragged
+        if options.masks is not None:
+            self._annotations = MaskFiles(options.masks, self._files, options.root, size, context)
         if self._labels is not None:
             self.schema["label"] = spec_for(np.dtype("int64"))
         self.schema["path"] = spec_for(str)
         self.class_names = {} if classes is None else {"label": classes}
         labels = None if self._labels is None else hashlib.sha256(self._labels.tobytes()).digest()
         settings = self._spec, self._store, self._quality, self._skip
-        self.fingerprint = fingerprint_of([], self._files.digest, labels, classes, settings)
+        further: list[object] = ["keep_aspect"] * options.keep_aspect
+        if self._annotations is not None:
+            self.schema |= self._annotations.schema
+            self.class_names = {**self.class_names, **self._annotations.class_names}
+            further.append(self._annotations.digest)
+        self.fingerprint = fingerprint_of([], self._files.digest, labels, classes, settings, *further)
 
         sizes = self._files.sizes()
         if self._store == "original":
@@ -108,7 +119,7 @@ class ImageSource(Source):
         return np.array(found, np.int64)
 
     def _each(self, rows: range, work: Callable[[bytes], Any]) -> tuple[dict[int, Any], list[str]]:
-        """What `work` makes of each readable file, by row, and a line about each of the others."""
+        """What `work` makes of each readable file, and its annotations, by row; and a line about each of the others."""
         results, faults = {}, []
         for row, data in zip(rows, self._files.read_all(rows), strict=True):
             try:
@@ -118,7 +129,7 @@ class ImageSource(Source):
                     raise BadImage(
                         "it is in no class's folder (for no classes, pass labels=False or --no-labels)"
                     )
-                results[row] = work(data)
+                results[row] = work(data), self._annotated(row, data)
             except BadImage as error:
                 faults.append(f"{self._files.display(self._files.name(row))}: {error}")
         return results, faults
@@ -130,34 +141,58 @@ class ImageSource(Source):
         self._passed[list(stored)] = True
         if faults and not self._skip:
             raise self._all_faults(faults)
-        columns: Batch = {"image": self._column(list(stored.values()))}
+        columns: Batch = {"image": self._column([image for image, _ in stored.values()])}
+        if self._annotations is not None:
+            columns |= self._annotations.columns([annotations for _, annotations in stored.values()])
         if self._labels is not None:
             columns["label"] = self._labels[list(stored)]
         columns["path"] = self._files.texts(stored)
         return SourceRows(columns, skipped=faults)
 
+    def _first_dtype(self) -> np.dtype[Any]:
+        for row in range(self.rows):
+            with contextlib.suppress(BadImage):
+                return np.dtype(decode_image(self._files.read(row), mode=STORED).dtype.name)
+        return np.dtype("uint8")
+
+    def _size_for(self, data: bytes) -> tuple[int, int] | None:
+        size = self._spec.size
+        return (
+            saving.covering(saving.size_of(data, upright=True), size) if size and self._keep_aspect else size
+        )
+
+    def _annotated(self, row: int, data: bytes) -> Mapping[str, object]:
+        if self._annotations is None:
+            return {}
+        own = saving.size_of(data, upright=True)
+        return self._annotations.of(row, own, self._size_for(data) or own)
+
     def _checked(self, data: bytes) -> bytes:
         """At the smallest scale, a JPEG is still read to its end, but its pixels cost little."""
-        decode_image(data, (1, 1), "RGB" if self._spec.mode == "RGBA" else self._spec.mode)
+        decode_image(data, (1, 1), self._spec.mode)
         return data
 
     def _stored(self, data: bytes) -> bytes | Array:
         if self._store == "original":
             return self._checked(data)
-        pixels = decode_image(data, self._spec.size, self._spec.mode, upright=True)
+        pixels = decode_image(data, self._size_for(data), self._spec.mode, upright=True)
+        if self._store == "raw" and not np.can_cast(pixels.dtype, self._dtype):
+            raise BadImage(
+                f"it holds {pixels.dtype}, and with store='raw' must fit the first image's {self._dtype}"
+            )
         if self._store == "raw":
             return pixels
         lossy = self._store == "jpeg"
         if self._store == "auto":
-            lossy = format_of(data) == "JPEG" and self._spec.mode != "RGBA"
-        return _as_jpeg(pixels, self._quality) if lossy else as_png(pixels)
+            lossy = format_of(data) == "JPEG" and self._spec.mode in ("RGB", "L")
+        return saving.as_jpeg(pixels, self._quality) if lossy else saving.as_png(pixels)
 
     def _column(self, images: list[Any]) -> Any:
         if self._store != "raw":
             return BytesArray.from_list(images)
-        flat = np.concatenate([np.empty(0, np.uint8), *(image.reshape(-1) for image in images)])
-        if self._spec.size is not None:
-            return flat.reshape(len(images), *self._spec.size, IMAGE_CHANNELS[self._spec.mode])
+        flat = np.concatenate([np.empty(0, self._dtype), *(image.reshape(-1) for image in images)])
+        if self._shape is not None:
+            return flat.reshape(len(images), *self._shape)
         return shaped_rows(flat, np.array([image.shape for image in images], np.int64).reshape(-1, 3))
 
     def _all_faults(self, known: list[str]) -> SourceError:
@@ -183,12 +218,3 @@ class ImageSource(Source):
                     + "Mend or remove them, or leave them out with on_error='skip' (--on-error skip)."
                 )
             return SourceError(self._failure)
-
-
-def _as_jpeg(pixels: Array, quality: int) -> bytes:
-    if max(pixels.shape) > _LONGEST_JPEG_SIDE:
-        raise BadImage("it is too long for a JPEG, so it needs store='png' (--store png)")
-    if pixels.shape[2] == 1:
-        return bytes(simplejpeg.encode_jpeg(pixels, quality, "GRAY", "Gray"))
-    # At high quality, halving the colour's resolution would be the largest loss by far.
-    return bytes(simplejpeg.encode_jpeg(pixels, quality, "RGB", "444" if quality >= 90 else "420"))

@@ -1,0 +1,71 @@
+"""From pixels back to files, and making files smaller."""
+
+from __future__ import annotations
+
+import io
+from typing import Any
+
+import numpy as np
+import simplejpeg
+
+from .._arrays import Array
+from . import jpeg, pillow
+from .batch import IDS, STORED, decode_image
+from .picture import BadImage, Data, Size, stored_size
+
+_LONGEST_JPEG_SIDE = 65_500
+
+
+def as_jpeg(pixels: Array, quality: int) -> bytes:
+    if max(pixels.shape) > _LONGEST_JPEG_SIDE:
+        raise BadImage("it is too long for a JPEG, so it needs store='png' (--store png)")
+    if pixels.shape[2] == 1:
+        return bytes(simplejpeg.encode_jpeg(pixels, quality, "GRAY", "Gray"))
+    # At high quality, halving the colour's resolution would be the largest loss by far.
+    return bytes(simplejpeg.encode_jpeg(pixels, quality, "RGB", "444" if quality >= 90 else "420"))
+
+
+def as_png(pixels: Array) -> bytes:
+    bands = pixels.shape[2]
+    if bands > {"uint8": 4, "uint16": 1, "bool": 1}.get(pixels.dtype.name, 0):
+        raise BadImage(f"it has {bands} bands of {pixels.dtype}, which cannot be written as a PNG")
+    return png_of(pixels)
+
+
+def png_of(picture: Any) -> bytes:
+    """From a Pillow image, or from pixels that Pillow can hold."""
+    from PIL.Image import fromarray
+
+    if isinstance(picture, np.ndarray):
+        picture = fromarray(picture[..., 0] if picture.shape[2:] == (1,) else picture)
+    picture.save(stream := io.BytesIO(), "PNG", compress_level=1)
+    return stream.getvalue()
+
+
+def size_of(data: Data, upright: bool) -> Size:
+    """From the header."""
+    size, orientation = (jpeg.header if data[:3] == jpeg.START else pillow.header)(data, upright)
+    return stored_size(size, orientation)
+
+
+def covering(own: Size, size: Size) -> Size:
+    """The least size of the same aspect that covers `size`, or its own if that is smaller."""
+    scale = min(max(size[0] / own[0], size[1] / own[1]), 1)
+    return max(round(own[0] * scale), 1), max(round(own[1] * scale), 1)
+
+
+def resized(data: Data, size: Size, upright: bool, is_mask: bool, quality: int) -> bytes:
+    """A JPEG stays one. Anything else becomes a PNG with the same bands and bits, or the same palette and ids."""
+    name = pillow.known_format(data)
+    with pillow.explained(name):
+        image = pillow.opened(io.BytesIO(data), name)
+    if name == "JPEG" and not is_mask:
+        return as_jpeg(decode_image(data, size, "L" if image.mode == "L" else "RGB", upright), quality)
+    if not is_mask:
+        return as_png(decode_image(data, size, STORED, upright))
+    from PIL.Image import Resampling
+
+    if image.mode not in ("P", "RGB", "RGBA"):
+        return as_png(np.ascontiguousarray(decode_image(data, size, IDS)))
+    with pillow.explained(name):
+        return png_of(pillow.loaded(data, name).resize(size[::-1], Resampling.NEAREST))

@@ -1,0 +1,109 @@
+"""What is stored beside each picture, and the simplest of that: a mask from a file of its own."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any, Protocol
+
+import numpy as np
+
+from ..._arrays import Batch, BytesArray
+from ..._base.errors import SourceError, UsageError, listing, warn
+from ..._base.units import counted
+from ..._media import IDS, BadImage, decode_image, saving
+from ..._media.picture import Size
+from ..._schema.specs import Schema
+from ..._schema.specs.mask import Mask
+from ..._storage.files import File
+from ..._storage.paths import store_for
+from ..base import SourceContext
+from .files import ImageFiles, only_images, walk
+
+# What masks' names commonly add to their pictures'.
+_ENDINGS = ("_mask", "-mask", ".mask", "_segmentation", "_seg", "_label", "_gt")
+
+
+class Annotations(Protocol):
+    """It pickles."""
+
+    schema: Schema
+    class_names: Mapping[str, tuple[str, ...]]
+    digest: bytes
+
+    def of(self, row: int, own: Size, size: Size) -> Mapping[str, object]:
+        """For a picture that is upright at its `own` size, and is to be read at `size`. Raises `BadImage`."""
+
+    def columns(self, records: Sequence[Mapping[str, Any]]) -> Batch: ...
+
+
+class MaskFiles:
+    """`given` has a path for each picture, or is a folder in which masks have their pictures' names."""
+
+    def __init__(
+        self,
+        given: str | list[str],
+        pictures: ImageFiles,
+        root: str | None,
+        size: Size | None,
+        context: SourceContext,
+    ) -> None:
+        options = context.storage_options
+        store, folder = store_for(given if isinstance(given, str) else root or ".", options)
+        self._files = ImageFiles(store, folder, options)
+        if isinstance(given, str):
+            if (listed := walk(store, folder)) is None:
+                raise SourceError(f"masks= (--masks) names {store.display(folder)}, which is no folder.")
+            self._pair(dict(only_images(listed, store.display(folder))), pictures)
+        elif len(given) != len(pictures):
+            raise UsageError(
+                f"There are {len(pictures):,} pictures, but {len(given):,} masks. They must pair up."
+            )
+        else:
+            for name in given:
+                self._files.add(name, self._files.find(name))
+        self.schema: Schema = {"mask": Mask(size)}
+        self.class_names: Mapping[str, tuple[str, ...]] = {}
+        self.digest = self._files.digest
+
+    def _pair(self, masks: dict[str, File | None], pictures: ImageFiles) -> None:
+        by_stem: dict[str, list[str]] = {}
+        for name in masks:
+            by_stem.setdefault(os.path.splitext(name)[0], []).append(name)
+        unused = dict.fromkeys(masks)
+        for row in range(len(pictures)):
+            stem = os.path.splitext(pictures.name(row))[0]
+            stems = [start + ending for start in (stem, os.path.basename(stem)) for ending in ("", *_ENDINGS)]
+            names = next(filter(None, map(by_stem.get, stems)), [stem + ".png"])
+            if len(names) > 1:
+                raise SourceError(
+                    f"{listing(names)} could each be the mask of {pictures.name(row)}.", "Keep one."
+                )
+            self._files.add(names[0], masks.get(names[0]))
+            unused.pop(names[0], None)
+        if len(unused) == len(masks):
+            raise SourceError(
+                f"No mask has the name of a picture, such as {pictures.name(0)}. The masks are: {listing(masks, 3)}.",
+                "Pass a list of (picture, mask) paths.",
+            )
+        if unused:
+            warn(
+                f"Left out {counted(len(unused), 'mask')} that no picture is named like: {listing(unused, 5)}."
+            )
+
+    def of(self, row: int, own: Size, size: Size) -> Mapping[str, object]:
+        try:
+            data = self._files.read(row)
+            if (found := saving.size_of(data, upright=True)) != own:
+                raise BadImage(
+                    f"it is {found[0]} by {found[1]} pixels, and the picture is {own[0]} by {own[1]}"
+                )
+            ids = decode_image(data, size, IDS, upright=True)
+            if ids.min() < 0 or ids.max() > 65535:
+                raise BadImage("its ids are outside 0 to 65,535")
+            return {"mask": saving.as_png(ids if ids.dtype == np.uint8 else ids.astype(np.uint16))}
+        except BadImage as error:
+            raise BadImage(f"its mask {self._files.display(self._files.name(row))}: {error}") from None
+
+    def columns(self, records: Sequence[Mapping[str, Any]]) -> Batch:
+        return {"mask": BytesArray.from_list(record["mask"] for record in records)}

@@ -13,7 +13,7 @@ import time
 
 import numpy as np
 
-from . import episodes, growth, messages, ours, ranks, text
+from . import episodes, growth, messages, ours, ranks, recipes, text
 from .chart import draw
 from .harness import (
     PEERS_PYTHON,
@@ -204,6 +204,8 @@ SECTIONS = {
     "global": functools.partial(ranks.section, prepare),
     "episodes": episodes.section,
     "growth": growth.section,
+    "recipe": recipes.recipe,
+    "transforms": recipes.transforms,
     "variations": variations,
     "cold": cold,
     "start-up": start_up,

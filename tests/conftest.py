@@ -4,6 +4,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 os.environ.update(
+    NO_ALBUMENTATIONS_UPDATE="1",  # Or importing it asks the network for its newest version.
     TF_CPP_MIN_LOG_LEVEL="3",
     JAX_PLATFORMS="cpu",
     RAY_USAGE_STATS_ENABLED="0",

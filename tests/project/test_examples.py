@@ -114,6 +114,16 @@ def test_cats_and_dogs(run):
     assert score >= 85 and "stand-in" in output
 
 
+def test_imagenet(run):
+    score, output = run("imagenet.py", "--rows", 256, "--epochs", 5)
+    assert score >= 90 and "stand-in" in output
+
+
+def test_segmentation(run):
+    score, output = run("segmentation.py", "--rows", 120)
+    assert score >= 95 and "stand-in" in output
+
+
 def test_two_workers_from_s3(run, tmp_path):
     # torchrun's own store would listen on every interface. With files, only gloo listens, on loopback.
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--local-addr=127.0.0.1"]

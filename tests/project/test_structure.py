@@ -21,7 +21,6 @@ def test_no_modules_import_each_other_in_a_circle():
     imports = {
         module: graph.find_modules_directly_imported_by(module) & modules - {module} for module in modules
     }
-    imports["shardfeed._sources.images.options"].discard("shardfeed._sources.images.source")
     assert len(list(graphlib.TopologicalSorter(imports).static_order())) == len(modules)
 
 

@@ -24,7 +24,7 @@ from .._schema.specs import Spec
 from .._schema.specs.image import IMAGE_MODES
 from .._sources.base import SourceContext
 from .._sources.declared import Declared
-from .._sources.images.options import STORES, ImageFolder
+from .._sources.images import STORES, ImageFolder
 from .._sources.tables import Csv
 from .._storage.files import StorageOptions, is_url
 from .._storage.paths import find_files, store_for

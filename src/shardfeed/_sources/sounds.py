@@ -14,9 +14,9 @@ from .._media import BadImage
 from .._schema.specs import Audio, spec_for
 from .._storage.files import File
 from .base import Source, SourceContext, SourceRows, fingerprint_of, job_spans
+from .images import ImageFolder
 from .images.find import find_images
 from .images.names import named_as_note, named_as_sound
-from .images.options import ImageFolder
 
 
 class SoundSource(Source):

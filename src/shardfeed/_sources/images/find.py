@@ -23,7 +23,7 @@ from .files import ImageFiles, as_text, in_natural_order, only_images, subfolder
 from .labels import Labels, label_text
 from .masks import Annotations
 from .names import is_dataset_file, named_as_image
-from .options import ImageFolder
+from .options import ImageOptions
 
 _REQUESTS_AT_ONCE = 32
 
@@ -41,7 +41,7 @@ class Found(NamedTuple):
     annotations: Annotations | None = None
 
 
-def find_images(options: ImageFolder, context: SourceContext, only: Sieve = only_images) -> Found:
+def find_images(options: ImageOptions, context: SourceContext, only: Sieve = only_images) -> Found:
     """`only` picks the wanted files from a folder's."""
     if not isinstance(options.path, str):
         context.refuse_split("a list of images")
@@ -129,7 +129,7 @@ def _by_folder(
     files: ImageFiles,
     found: Iterable[tuple[str, File | None]],
     folders: list[str],
-    options: ImageFolder,
+    options: ImageOptions,
 ) -> Found:
     labels, loose = Labels(are_names=True), 0
     for name, file in found:
@@ -153,7 +153,7 @@ def _by_folder(
     return Found(where, files, numbers, classes, frozenset((numbers < 0).nonzero()[0].tolist()))
 
 
-def _unlabelled(where: str, files: ImageFiles, options: ImageFolder) -> Found:
+def _unlabelled(where: str, files: ImageFiles, options: ImageOptions) -> Found:
     if options.classes is not None:
         raise UsageError(f"classes= (--classes) names labels, but {where} has no class folders or labels.")
     return Found(where, files)
@@ -163,7 +163,7 @@ def _under(root: str, context: SourceContext) -> ImageFiles:
     return ImageFiles(*store_for(root, context.storage_options), context.storage_options)
 
 
-def _one_file(store: Store, path: str, file: File, options: ImageFolder, context: SourceContext) -> Found:
+def _one_file(store: Store, path: str, file: File, options: ImageOptions, context: SourceContext) -> Found:
     where = store.display(path)
     folder, slash, name = path.rpartition("/")
     files = ImageFiles(store, folder + slash or ".", context.storage_options)
@@ -191,7 +191,7 @@ def _one_file(store: Store, path: str, file: File, options: ImageFolder, context
 
 
 def _from_coco(
-    where: str, beside: ImageFiles, coco: Coco, name: str, options: ImageFolder, context: SourceContext
+    where: str, beside: ImageFiles, coco: Coco, name: str, options: ImageOptions, context: SourceContext
 ) -> Found:
     """Without a root, the pictures are where COCO itself or the common labelling tools put them."""
     if options.labels is not None or options.classes is not None or options.masks is not None:
@@ -209,7 +209,7 @@ def _from_coco(
     return _listed(where, files, ((path, None) for path in coco.paths), options)._replace(annotations=coco)
 
 
-def _pairs(options: ImageFolder) -> Iterator[tuple[str, str | None]]:
+def _pairs(options: ImageOptions) -> Iterator[tuple[str, str | None]]:
     items, labels = options.path, options.labels
     if isinstance(labels, str):
         raise UsageError("With a list of paths, labels= must be a list with one label for each.")
@@ -250,7 +250,7 @@ def _lookup(files: ImageFiles, name: str) -> tuple[str, File | None]:
 
 
 def _listed(
-    where: str, files: ImageFiles, pairs: Iterator[tuple[str, str | None]], options: ImageFolder
+    where: str, files: ImageFiles, pairs: Iterator[tuple[str, str | None]], options: ImageOptions
 ) -> Found:
     labels, labelled, any_found = Labels(are_names=False), False, False
     while chunk := list(itertools.islice(pairs, 4096)):

@@ -10,32 +10,13 @@ from ..._base.errors import UsageError, whole_number
 from ..._schema.specs import Image
 from ..._schema.specs.image import IMAGE_MODES
 from ..._storage.files import PathLike
-from ..base import Source, SourceContext, SourceOptions
 from ..declared import class_list
 from .names import named_as_image
 
 STORES = ("auto", "original", "jpeg", "png", "raw")
 
 
-class ImageFolder(SourceOptions):
-    """Image files for `convert`, which gives the features `image`, `label` and `path`.
-
-    `path` is a folder with a folder for each class, a glob, a list of paths or of (path, label) pairs,
-    a CSV of paths and labels, or COCO's JSON. `classes` lists the class names in label order.
-    `size` is (height, width): images are stretched to it or, with `keep_aspect`, shrunk until they just cover it.
-    `masks` adds the feature `mask`: it is a folder whose files have the images' names, or a list of paths.
-    A list of (image, mask) paths does the same.
-
-    `store` is "original" (the files' own bytes), "jpeg" (at `quality`), "png" or "raw" (pixels). "auto" keeps
-    the originals unless they must be resized, and then stores JPEG as JPEG and everything else as PNG.
-
-    `labels` has one label for each path of a list, names a CSV's label column, or is False for no labels.
-    `root` is the folder that the relative paths of a list or a CSV start from.
-    With `on_error="skip"`, unreadable images are left out and listed.
-    """
-
-    __module__ = "shardfeed"
-
+class ImageOptions:
     def __init__(
         self,
         path: PathLike | Iterable[Any],
@@ -80,11 +61,6 @@ class ImageFolder(SourceOptions):
             raise UsageError("keep_aspect (--keep-aspect) needs a size, and a store other than 'original'.")
         if labels is False and classes is not None:
             raise UsageError("classes names labels, and labels=False asks for none. Pass only one of them.")
-
-    def to_source(self, context: SourceContext) -> Source:
-        from .source import ImageSource
-
-        return ImageSource(self, context)
 
     def __repr__(self) -> str:
         path = repr(self.path) if isinstance(self.path, str) else f"<{len(self.path):,} paths>"

@@ -23,7 +23,7 @@ from ..._schema.specs import IMAGE_CHANNELS, Image, Raw, spec_for
 from ..base import JOB_BYTES, Source, SourceContext, SourceRows, fingerprint_of
 from .find import find_images
 from .masks import MaskFiles
-from .options import ImageFolder
+from .options import ImageOptions
 
 # Tiny files cost time rather than bytes, and a short job keeps all threads busy and the progress moving.
 _LEAST_ROW_BYTES = JOB_BYTES // 128
@@ -35,7 +35,7 @@ _checking = threading.Lock()
 
 
 class ImageSource(Source):
-    def __init__(self, options: ImageFolder, context: SourceContext) -> None:
+    def __init__(self, options: ImageOptions, context: SourceContext) -> None:
         found = find_images(options, context)
         self.name, self._files, self._labels, classes, self._classless, self._annotations = found
         self.rows = len(self._files)
@@ -152,7 +152,8 @@ class ImageSource(Source):
     def _first_dtype(self) -> np.dtype[Any]:
         for row in range(self.rows):
             with contextlib.suppress(BadImage):
-                return np.dtype(decode_image(self._files.read(row), mode=STORED).dtype.name)
+                dtype: np.dtype[Any] = decode_image(self._files.read(row), mode=STORED).dtype
+                return dtype
         return np.dtype("uint8")
 
     def _size_for(self, data: bytes) -> tuple[int, int] | None:

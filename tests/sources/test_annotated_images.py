@@ -131,6 +131,7 @@ def test_coco(coco):
     ("part", "change", "message"),
     [
         ("images", {"height": 30}, "7.jpg: upright it is 20 by 30 pixels, and the JSON says 30 by 30"),
+        ("categories", {"id": 1_000_001}, "id is outside 0 to 1,000,000"),
         ("images", {"id": 8}, "two images have one id"),
         ("annotations", {"category_id": 2}, "annotation 0 has an image or category that is not listed"),
         ("annotations", {"bbox": [1, 2]}, "7.jpg: one of its annotations is malformed"),

@@ -176,7 +176,7 @@ def _from_paths(paths: Sequence[str], context: SourceContext, features: Schema) 
         return TarSource(name, files, context)
     if kind in ("npy", "npz"):
         return open_numpy_files(name, files, context.select)
-    return open_table_files(files, kind, context)
+    return open_table_files(files, kind, context, paths)
 
 
 def _from_media(path: str, files: dict[str, File] | None, context: SourceContext) -> Source | None:

@@ -194,6 +194,18 @@ def test_every_kind_is_what_tfds_gives(everything, tmp_path):
     )
 
 
+def test_steps_of_every_kind(everything):
+    folder, expected = everything
+    steps = sf.open(folder).select("steps/*").steps("steps", {"steps/depth": [0, 9]}, edges="zero")
+    batch = steps.read(range(len(steps)))
+    assert plain(batch["steps/words"]) == [words for row in expected for words in plain(row["steps/words"])]
+    assert plain(batch["steps/depth"][:, 0]) == [
+        depth for row in expected for depth in plain(row["steps/depth"])
+    ]
+    assert not batch["steps/depth"][:, 1].any() and steps.describe()["steps/label"]["count"] == len(steps)
+    assert "steps/depth" in steps._repr_html_()
+
+
 def test_the_commands_take_every_kind(everything, tmp_path, capsys):
     folder, expected = everything
     facts = json.loads(run(capsys, "inspect", folder, "--json"))["features"]

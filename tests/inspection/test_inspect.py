@@ -7,6 +7,7 @@ from inspection_cases import HOSTILE, NAMES, encoded, example, inspected, make_c
 import shardfeed as sf
 from shardfeed._catalog import opening
 from shardfeed._cli import main
+from shardfeed._dataset.dataset import records_of
 from shardfeed._inspection import sample
 
 
@@ -16,6 +17,7 @@ def cases(tf, tmp_path_factory):
 
 
 @pytest.mark.parametrize("name", NAMES)
+@pytest.mark.slow
 def test_every_kind_of_data_is_counted_and_printed_safely(cases, name, capsys):
     ds, facts = sf.open(cases[name].path), inspected(capsys, cases[name].path)
     assert facts["records"] == len(ds) and list(facts["features"]) == list(ds.schema)
@@ -39,11 +41,13 @@ def test_every_kind_of_data_is_counted_and_printed_safely(cases, name, capsys):
         ("matrices", "double", "float64", [5], None),
     ],
 )
+@pytest.mark.slow
 def test_it_recognises_what_bytes_hold(cases, capsys, case, name, dtype, shape, holds):
     found = inspected(capsys, cases[case].path)["features"][name]
     assert (found["dtype"], found["shape"], found["holds"]) == (dtype, shape, holds)
 
 
+@pytest.mark.slow
 def test_bytes_that_only_resemble_something_stay_bytes(tf, tmp_path, capsys):
     rng, png = np.random.default_rng(0), encoded(np.zeros((8, 8), "uint8"))
     rows = [
@@ -62,6 +66,7 @@ def test_bytes_that_only_resemble_something_stay_bytes(tf, tmp_path, capsys):
     assert any("'almost images' holds images, but 1 " in warning for warning in facts["warnings"])
 
 
+@pytest.mark.slow
 def test_missing_shares_ranges_and_compression(cases, capsys):
     features = inspected(capsys, cases["nulls"].path)["features"]
     assert [found["missing_share"] for found in features.values()] == [2 / 6, 1, 0.5]
@@ -86,6 +91,7 @@ def test_missing_shares_ranges_and_compression(cases, capsys):
         ("sparse", "likely sparse"),
     ],
 )
+@pytest.mark.slow
 def test_oddities_are_named(cases, capsys, name, words):
     assert words in run(capsys, "inspect", cases[name].path)
 
@@ -115,6 +121,7 @@ def test_it_warns_of_sorted_labels_and_only_of_those(tmp_path, capsys, source, o
     assert ("sorted by" in run(capsys, "inspect", tmp_path / "data")) == (order is not None)
 
 
+@pytest.mark.slow
 def test_class_balance(cases, tmp_path, capsys):
     classes = inspected(capsys, cases["folder"].path)["labels"]["label"]["classes"]
     assert classes == [{"value": 0, "name": "a", "count": 3}, {"value": 1, "name": "b", "count": 3}]
@@ -142,7 +149,9 @@ def test_large_data_is_sampled_from_end_to_end(tmp_path, capsys, monkeypatch, co
 
 @pytest.mark.parametrize("count", [1, 2, 4095, 4097, 8191, 9999])
 def test_a_sample_never_repeats_a_record(tmp_path, count):
-    positions = sample.spread_positions(sf.convert({"x": np.arange(10_000)}, tmp_path / "d")._records, count)
+    positions = sample.spread_positions(
+        records_of(sf.convert({"x": np.arange(10_000)}, tmp_path / "d")), count
+    )
     assert (
         len(positions) == count
         and (np.diff(positions) > 0).all()
@@ -150,6 +159,7 @@ def test_a_sample_never_repeats_a_record(tmp_path, count):
     )
 
 
+@pytest.mark.slow
 def test_code_mends_a_schema_that_was_inferred_from_too_little(tf, tmp_path, capsys, monkeypatch):
     monkeypatch.setattr(opening, "SURVEY_ALL_BYTES", 0)
     rows = [example(tf, {"x": 1})] * 5000
@@ -172,8 +182,17 @@ def test_damage_is_an_error_or_a_warning(tmp_path, capsys):
     assert facts["records"] == 99 and "1 damaged record" in facts["warnings"][0]
 
 
+@pytest.mark.slow
 def test_json_keeps_names_and_has_no_nan(cases, tmp_path, capsys):
     assert set(HOSTILE) < set(inspected(capsys, cases["hostile"].path)["features"])
     sf.convert({"label": np.array([np.nan, np.inf, 1.0])}, tmp_path / "data")
     facts = inspected(capsys, tmp_path / "data")
     assert facts["features"]["label"]["max"] == 1 and "NaN or infinite values in: label." in facts["warnings"]
+
+
+def test_a_sample_of_skewed_records_keeps_to_its_bytes(tmp_path, monkeypatch):
+    rows = [{"x": bytes(100_000 if 2000 <= n < 2050 else 5)} for n in range(4000)]
+    records = records_of(sf.convert(rows, tmp_path / "data"))
+    for budget in range(120_000, 400_000, 7000):
+        monkeypatch.setattr(sample, "_LOCAL_BYTES", budget)
+        assert len(records.fetch(sample.spread_positions(records)).packed()) <= 1.3 * budget + 100_000

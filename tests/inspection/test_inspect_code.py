@@ -16,6 +16,7 @@ import shardfeed as sf
 from shardfeed._cli import main
 from shardfeed._inspection.code_shardfeed import without_query
 
+pytestmark = pytest.mark.slow
 RUN_WITHOUT_SHARDFEED = """
 import pickle, sys, traceback
 sys.modules["shardfeed"] = None

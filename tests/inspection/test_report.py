@@ -14,6 +14,7 @@ import shardfeed as sf
 from shardfeed._cli import main
 from shardfeed._inspection.charts import COLOURS
 
+pytestmark = pytest.mark.slow
 BROWSER = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
 needs_browser = pytest.mark.skipif(BROWSER is None, reason="Chromium is not installed")
 
@@ -82,7 +83,7 @@ def test_every_kind_of_data_gives_inert_pages(cases, report, name):
 
 
 @pytest.mark.parametrize(
-    ("name", "pictures"), [("images", 24), ("signs", 6), ("shapeless", 6), ("tensors", 0)]
+    ("name", "pictures"), [("images", 22), ("signs", 6), ("shapeless", 6), ("tensors", 0)]
 )
 def test_pictures_are_shown_however_they_are_stored(cases, report, name, pictures):
     assert len(report(cases[name].path).all("image")) == pictures

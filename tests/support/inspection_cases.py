@@ -90,6 +90,10 @@ def make_cases(tf, folder):
         stored |= {"bmp": encoded(mask, "BMP")}
         return stored, {"photo": photo, "grey": grey[..., None], "frames": frames, "bmp": mask[..., None]}
 
+    def masks(n):
+        photo, mask = pixels(8 + n, 9, 3), pixels(8 + n, 9) % 3
+        return {"photo": encoded(photo), "mask": encoded(mask)}, {"photo": photo, "mask": mask}
+
     def tensors(n):
         arrays = {
             "matrix": rng.random((2, 3)),
@@ -159,7 +163,20 @@ def make_cases(tf, folder):
         return row | {"label": n % 2}, row
 
     cases = {}
-    for make in (images, tensors, signs, sides, shapeless, sparse, sequences, nulls, hostile, mixed, wide):
+    for make in (
+        images,
+        tensors,
+        signs,
+        sides,
+        shapeless,
+        sparse,
+        sequences,
+        nulls,
+        hostile,
+        mixed,
+        wide,
+        masks,
+    ):
         rows, expected = zip(*map(make, range(COUNT)), strict=True)
         name = 'it\'s "[a]*"\n\\.tfrecord' if make is hostile else make.__name__
         cases[make.__name__] = Case(write(tf, folder / name, rows), list(expected))
@@ -230,5 +247,5 @@ def make_cases(tf, folder):
 NAMES = [
     "images", "tensors", "signs", "sides", "shapeless", "sparse", "sequences", "nulls", "hostile", "mixed",
     "wide", "compressed", "many", "text", "empty", "strangers", "dtypes", "nullable", "ragged", "matrices",
-    "folder",
+    "folder", "masks",
 ]  # fmt: skip

@@ -21,6 +21,7 @@ from .._inspection.sample import encoded_rows
 from .._inspection.sheet import contact_sheet
 from .._inspection.text import class_name
 from .._inspection.values import as_cell, as_json
+from .._schema.codec import codec_of
 from .._schema.messages import PAYLOAD_SCHEMA
 from .._storage.paths import store_for
 from .arguments import add_list, add_message, add_on_damage, add_paths, at_least, find_data
@@ -133,8 +134,11 @@ def _save_sheet(dataset: Dataset, records: list[dict[str, Any]], args: argparse.
             f"{subject} encoded images, or arrays shaped (height, width) or (height, width, channels). "
             "`shardfeed inspect` shows what is there."
         )
+    media = [name for name, spec in dataset.schema.items() if codec_of(spec).item.media]
     likely = [*dataset.class_names, *_LABEL_NAMES, *(name for name in names if "label" in name.lower())]
-    label = args.label or next((name for name in likely if name in names and name != image), None)
+    label = args.label or next(
+        (name for name in likely if name in names and name != image and name not in media), None
+    )
     captions = [f"#{number}" for number in range(len(records))]
     if label is not None:
         classes = dataset.class_names.get(label)

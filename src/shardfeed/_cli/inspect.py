@@ -97,7 +97,7 @@ def _sections(findings: Findings) -> Iterator[str]:
         rows = map(findings.cells, findings.features)
         yield table([COLUMNS, *rows], right=[3])
         yield from (_balance(label) for label in findings.labels if label.has_classes)
-        yield findings.basis
+        yield from filter(None, [findings.episode_note, findings.basis])
     if findings.warnings:
         yield "\n".join(f"{yellow('warning:')} {safe(warning)}" for warning in findings.warnings)
 

@@ -5,11 +5,13 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from .._schema.specs import spec_code
+from .._schema.specs import spec_code, stored_keys
+from .boxes import Boxes
 from .features import Feature
 from .findings import Findings
+from .uses import BATCH_SIZE, find_tokens
 
-_BATCH_SIZE = 32
+_LONGEST_PACK = 8192
 
 
 def shardfeed_code(findings: Findings, paths: list[str], options: dict[str, Any]) -> str:
@@ -35,15 +37,64 @@ def shardfeed_code(findings: Findings, paths: list[str], options: dict[str, Any]
     if unreadable:
         lines += [f"unreadable = {unreadable!r}  # `shardfeed inspect` says why."]
         lines += ["ds = ds.select(*(name for name in ds.schema if name not in unreadable))"]
+    setup, loader = _loading(findings)
+    if "transform=" in loader:
+        lines.insert(1, "from shardfeed import transforms as T")
     lines += [
         "print(ds)",
         "",
-        f"for batch in ds.loader({_BATCH_SIZE}):  # To train, add shuffle=True, x= and y=.",
+        *setup,
+        f"for batch in {loader}:  # To train, add {'shuffle=True, ' * ('shuffle' not in loader)}x= and y=.",
         "    for name, column in batch.items():",
         '        print(repr(name), column.dtype, getattr(column, "shape", "ragged"))',
         "    break",
     ]
     return "\n".join(lines)
+
+
+def _loading(findings: Findings) -> tuple[list[str], str]:
+    """The view or the recipe that suits the data, and the call that makes its loader."""
+    features = [feature for feature in findings.features if feature.column is not None]
+    if findings.episodes:
+        view = f"steps = ds.steps({findings.episodes.along!r})  # A row for each step. windows= adds its neighbours."
+        return [view], f"steps.loader({BATCH_SIZE})"
+    if recipe := _recipe(features, findings.boxes):
+        return [
+            "recipe = [",
+            *(f"    {step}," for step in recipe),
+            "]",
+        ], f"ds.loader({BATCH_SIZE}, transform=recipe)"
+    sparse = [key for name, spec in findings.sparse.items() for key in stored_keys(name, spec)]
+    if tokens := find_tokens(features, sparse):
+        names = [feature.name for feature in tokens]
+        if any(label.name not in names for label in findings.labels):  # Packing would leave it out.
+            return [], f"ds.loader({BATCH_SIZE}, shuffle=True, bucket_by={names[0]!r})"
+        length = min(1 << (int(tokens[0].lengths.max()) - 1).bit_length(), _LONGEST_PACK)
+        fits = findings.sample.complete and tokens[0].lengths.max() <= length
+        view = f"packed = ds.pack({names!r}, {length}{'' if fits else ', split=True'})  # Several records in each row."
+        return [view], f"packed.loader({BATCH_SIZE})"
+    return [], f"ds.loader({BATCH_SIZE})"
+
+
+def _recipe(features: list[Feature], boxes: Boxes) -> list[str]:
+    """For pictures that vary in size, and so need one to make a dense batch."""
+    picture = next((f for f in features if f.images and f.codec.media == "picture" and not f.is_mask), None)
+    if (
+        picture is None
+        or picture.codec.layout != "open"
+        or None not in picture.shape[:2]
+        or boxes.form == "sizes"
+    ):
+        return []
+    masks = [feature.name for feature in features if feature.is_mask]
+    followers = f", masks={masks!r}" if masks else ""
+    if boxes.form == "shares":  # No transform takes these, and only a stretch leaves them true.
+        return [f"T.Resize({picture.name!r}, (224, 224){followers})"]
+    followers += f", boxes={boxes.keys!r}" if boxes.keys else ""
+    return [
+        f"T.RandomResizedCrop({picture.name!r}, 224{followers})",
+        f"T.RandomFlip({picture.name!r}{followers})",
+    ]
 
 
 def remark(feature: Feature) -> str:

@@ -204,6 +204,8 @@ def _parsing(codec: AnyCodec, fixed: str, options: str) -> str:
 
 
 def _stays_encoded(feature: Feature) -> bool:
+    if feature.images and feature.codec.item.media == "mask":  # TensorFlow gives colours for a palette's ids.
+        return feature.images.bands != {"L"}
     return feature.images is not None and not set(feature.images.formats) <= _DECODED_FORMATS
 
 
@@ -219,6 +221,8 @@ def _item(feature: Feature, stored: str) -> str:
     """Code for one item or step of a feature that is a list, and otherwise for all of it."""
     if _stays_encoded(feature):
         return stored
+    if feature.images and feature.codec.item.media == "mask":
+        return f"tf.io.decode_image({stored}, 1, expand_animations=False)[..., 0]"
     seen = feature.shape[1:] if feature.codec.inner else feature.shape
     code = feature.codec.item.tensorflow_code(stored, seen if feature.stats["count"] else None)
     if feature.images and {"BMP", "GIF"} & set(

@@ -22,6 +22,7 @@ _FILES = {
     "npy": ".npy files", "wav": "WAV audio", "flac": "FLAC audio", "ogg": "Ogg files", "gzip": "gzip data",
     "zip": "zip files",
 }  # fmt: skip
+SOUND_FILES = [_FILES[name] for name in ("wav", "flac", "ogg")]
 
 
 class Images(NamedTuple):
@@ -29,6 +30,12 @@ class Images(NamedTuple):
     others: int  # Strings that are no image, or whose header is broken.
     mode: str | None  # None if they have more than 8 bits a channel.
     shape: Shape
+    bands: frozenset[str]  # The files' modes, as Pillow names them.
+
+    @property
+    def may_be_ids(self) -> bool:
+        """PNG files of one band keep every value."""
+        return self.formats == ("PNG",) and self.bands <= {"P", "L", "1", "I", "I;16"}
 
 
 def spread_rows(count: int, most: int = _MOST_LOOKED_AT) -> list[int]:
@@ -73,7 +80,9 @@ def find_images(strings: BytesArray) -> Images | None:
     deep = any(mode[0] in "IF" for mode in modes)
     mode = "RGBA" if modes & {"RGBA", "LA"} else "L" if deep or modes <= {"L", "1"} else "RGB"
     shape = (*common_shape(sizes), CHANNELS[mode])
-    return Images(tuple(sorted(filter(None, set(formats)))), others, None if deep else mode, shape)
+    return Images(
+        tuple(sorted(filter(None, set(formats)))), others, None if deep else mode, shape, frozenset(modes)
+    )
 
 
 def tensor_type(strings: BytesArray) -> str | None:

@@ -15,13 +15,20 @@ import numpy as np
 from .._arrays import Array, BytesArray, Column, RaggedArray, SparseArray
 from .._schema.codec import AnyCodec, codec_of
 from .._schema.dtypes import BYTES, KIND_DTYPES, KIND_NAMES, dtype_name
-from .._schema.specs import Field, Fixed, Image, Sequence, Shape, Sparse, Spec, Tensor, VarLen, stored_keys
+from .._schema.spec import Shape, Spec
+from .._schema.specs import Audio, Field, Fixed, Image, Mask, Sequence, Sparse, Tensor, VarLen, stored_keys
 from . import encoded
+from .pixels import is_picture_shape
 from .raw import guess_raw
 from .sample import Sample
 from .tally import Tally, flat_values
 
 _MOST_LISTED = 10
+_MASK_NAME = re.compile(
+    r"(?<![a-z])(mask|seg|segmentation|label|annotation|trimap)s?(?![a-z])", re.IGNORECASE
+)
+_MOST_IDS = 32
+_ID_TYPES = [np.dtype(code) for code in "?bBhHiIlL"]
 _INDEX_WORD = re.compile(r"(idx|idxs|index|indexes|indices|ids)$", re.IGNORECASE)
 _VALUE_WORDS = ("values", "value", "vals", "val", "weights")
 
@@ -36,6 +43,7 @@ class Feature:
     holds: str = ""  # What its bytes are.
     images: encoded.Images | None = None
     problem: str | None = None
+    is_mask: bool = False
 
     @functools.cached_property
     def stats(self) -> dict[str, Any]:
@@ -103,7 +111,32 @@ def find_features(sample: Sample) -> list[Feature]:
         Feature(name, spec, columns[name]) if name in columns else _misfit(sample, name, spec, seen.get(name))
         for name, spec in schema.items()
     )
-    return [examine(feature, sample) for feature in features]
+    examined = [examine(feature, sample) for feature in features]
+    beside_pictures = sum(feature.images is not None for feature in examined) > 1
+    for feature in examined:
+        if _is_mask(feature, beside_pictures):
+            feature.is_mask, feature.holds = True, "PNG masks" if feature.images else feature.holds
+            if not codec_of(schema[feature.name]).item.media and feature.images and not feature.problem:
+                feature.spec = _with_item(schema[feature.name], Mask()) or feature.spec
+    return examined
+
+
+def _is_mask(feature: Feature, beside_pictures: bool) -> bool:
+    """By its spec or name, or by having few values where another feature holds the pictures."""
+    named = _MASK_NAME.search(feature.name) is not None
+    if feature.codec.item.media == "mask":
+        return True
+    if feature.images is None:
+        is_flat = len(feature.shape) == 2 or feature.shape[2:] == (1,)
+        return named and is_flat and is_picture_shape(feature.shape) and feature.values.dtype in _ID_TYPES
+    if not feature.images.may_be_ids or feature.images.others:
+        return False
+    previews = (
+        codec_of(Mask()).preview(feature.values[row]) for row in encoded.spread_rows(len(feature.values), 8)
+    )
+    return named or (
+        beside_pictures and all(ids is not None and 1 < len(np.unique(ids)) <= _MOST_IDS for ids in previews)
+    )
 
 
 def _misfit(sample: Sample, name: str, spec: Spec, loose: Spec | None) -> Feature:
@@ -148,6 +181,12 @@ def _look_inside(sample: Sample | None, feature: Feature, strings: BytesArray) -
         elif not feature.codec.item.media:
             found.spec = _with_item(feature.spec, Image(mode=images.mode)) or feature.spec
         return found
+    if (kind := encoded.file_type(strings)) in encoded.SOUND_FILES:
+        return dataclasses.replace(
+            feature, spec=_with_item(feature.spec, Audio()) or feature.spec, holds=kind
+        )
+    if feature.codec.item.media:
+        return dataclasses.replace(feature, holds=f"encoded {feature.codec.item.media}s")
     for holds, item in _guesses(sample, name, strings):
         spec = item and _with_item(feature.spec, item)
         if sample is not None and spec is not None and (column := sample.try_read(name, spec)) is not None:

@@ -9,10 +9,12 @@ from .._base.errors import listing
 from .._base.units import GiB, MiB, counted, format_bytes
 from .._dataset.records import Records
 from .._schema.specs import spec_code, stored_keys
+from .boxes import Boxes
 from .features import Feature, find_features, find_sparse
 from .labels import Label, find_labels
 from .sample import Sample, spread_positions
 from .text import percent, plain, span, value_text
+from .uses import BATCH_SIZE, find_episodes, padding_share
 
 COLUMNS = ("feature", "type", "shape", "missing", "range", "notes")
 _UNBALANCED = 10
@@ -26,6 +28,8 @@ class Findings:
         self.features = find_features(self.sample)
         self.labels = find_labels(records, self.features, label)
         self.sparse = find_sparse(self.features)
+        self.episodes = find_episodes(self.features)
+        self.boxes = Boxes({feature.name: feature for feature in self.features}, records.class_names)
         self.file_bytes = sum(shard.file.size for shard in self.shards)
         self.compression = ", ".join(sorted({shard.compression or "none" for shard in self.shards})) or "none"
         self.warnings = [*self._record_warnings(), *self._label_warnings(), *self._feature_warnings()]
@@ -34,9 +38,20 @@ class Findings:
     @property
     def basis(self) -> str:
         """What the figures were taken from."""
-        if self.sample.complete:
-            return "Figures are from all records."
-        return f"Figures are from a sample of {counted(len(self.sample), 'record')}, evenly spread."
+        sample = f"a sample of {counted(len(self.sample), 'record')}, evenly spread"
+        basis = f"Figures are from {'all records' if self.sample.complete else sample}."
+        if any(map(padding_share, self.features)):
+            basis += f" Padding is the share of a shuffled batch of {BATCH_SIZE}."
+        return basis
+
+    @property
+    def episode_note(self) -> str:
+        if self.episodes is None:
+            return ""
+        steps, along = self.episodes.steps, self.episodes.along
+        call = f"ds.steps({along!r})" if isinstance(along, str) else "ds.steps(names of the feature lists)"
+        lengths = span(int(steps.min()), int(steps.max()))
+        return f"Each record is an episode of {lengths} steps. {call} gives a row for each step."
 
     def missing_share(self, feature: Feature) -> float | None:
         known = feature.column is not None and len(self.sample)
@@ -66,6 +81,11 @@ class Findings:
             shape = "0 or 1" if stats["count"] else "?"
         elif feature.codec.layout == "sparse" or (None in feature.shape and not feature.images):
             remarks.append(f"{span(stats['min_length'], stats['max_length'])} values a record")
+        is_step = self.episodes is not None and feature.name in self.episodes.names
+        if not is_step and (padding := padding_share(feature)):
+            remarks.append(f"{percent(padding)} padding")
+        if feature.name in self.boxes.keys:
+            remarks.append("boxes")
         if feature.codec.layout == "sparse":
             remarks.insert(0, "sparse")
         if any(feature.name in stored_keys(*pair) for pair in self.sparse.items()):
@@ -84,6 +104,8 @@ class Findings:
             "sampled": not self.sample.complete,
             "sample_records": len(self.sample),
             "features": {feature.name: self._feature_json(feature) for feature in self.features},
+            "episodes": self.episodes
+            and {"along": self.episodes.along, "mean_steps": self.episodes.steps.mean()},
             "labels": {label.name: _label_json(label) for label in self.labels},
             "shards": [
                 {
@@ -105,6 +127,7 @@ class Findings:
             "dtype": feature.dtype,
             "shape": list(feature.shape),
             "holds": feature.holds or None,
+            "padding_share": padding_share(feature),
             "missing_share": self.missing_share(feature),
             **{
                 key: value

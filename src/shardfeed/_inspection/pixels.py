@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -15,7 +16,8 @@ if TYPE_CHECKING:
     from PIL import Image as Pillow
 
 _CHANNELS = (1, 3, 4)
-_SMALLEST_SIDE, _MOST_SIDE = 8, 1024
+_SMALLEST_SIDE = 8
+_BLOCK_VALUES = 1 << 20
 
 
 def is_picture_shape(shape: Shape) -> bool:
@@ -31,20 +33,29 @@ def as_pixels(value: object, spec: Spec | None = None) -> Array | None:
         value = value[0]
     if isinstance(value, bytes):
         item = codec_of(spec or Image()).item
-        value = (item if item.media else codec_of(Image())).preview(value)
-        if value is None or value.dtype == np.uint8:
-            return value
-    if (pixels := real_numbers(value)) is None or not is_picture_shape(pixels.shape):
+        pixels = (item if item.media else codec_of(Image())).preview(value)
+    elif (pixels := real_numbers(value)) is not None and not is_picture_shape(pixels.shape):
+        return None
+    if pixels is None:
         return None
     if pixels.ndim == 2 or pixels.shape[2] not in _CHANNELS:
         pixels = pixels[..., None] if pixels.ndim == 2 else pixels.transpose(1, 2, 0)
-    step = -(-max(pixels.shape) // _MOST_SIDE)
-    pixels = pixels[::step, ::step]
-    if pixels.dtype == np.uint8 and pixels.max() > 1:
-        return pixels
-    # From black for the least to white for the greatest. The span of the values themselves may overflow.
-    halves = np.nan_to_num(pixels.astype(np.float64) / 2, posinf=0, neginf=0)
-    return np.asarray((halves - halves.min()) / (np.ptp(halves) or 1) * 255).astype(np.uint8)
+    is_as_it_looks = pixels.dtype == np.uint8 and (isinstance(value, bytes) or pixels.max() > 1)
+    return pixels if is_as_it_looks else _stretched(pixels)
+
+
+def _stretched(pixels: Array) -> Array:
+    """From black for the least to white for the greatest."""
+
+    def halves() -> Iterator[Array]:
+        """The span of the values themselves may overflow, and their float64 copy is made a part at a time."""
+        for part in np.array_split(pixels, min(len(pixels), 1 + pixels.size // _BLOCK_VALUES)):
+            yield np.nan_to_num(part.astype(np.float64) / 2, posinf=0, neginf=0)
+
+    ends = np.array([(part.min(), part.max()) for part in halves()])
+    return np.concatenate(
+        [((part - ends.min()) / (np.ptp(ends) or 1) * 255).astype(np.uint8) for part in halves()]
+    )
 
 
 def pillow_image(pixels: Array) -> Pillow.Image:

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Iterator
 from importlib import resources
 from typing import Any
 
 import numpy as np
 
-from .._arrays import BytesArray
+from .._arrays import Array, BytesArray
 from .._base.units import counted, format_bytes
 from . import charts
 from .encoded import spread_rows
@@ -19,12 +18,14 @@ from .labels import Label
 from .markup import Markup, table, tag
 from .tally import real_numbers
 from .text import number, percent, value_text
-from .thumbnails import boxes_of, shows_pictures, thumbnail
+from .thumbnails import shows_frames, shows_pictures, thumbnail
+from .uses import BATCH_SIZE, first_axis, padding_share
 
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 _MOST_CLASSES = 20
 _MOST_PICTURE_FEATURES = 4
 _PICTURES, _PICTURES_WITH_BOXES = 20, 10
+_STRIPS, _FRAMES = 3, 8
 _MOST_CHARTS = 300
 _MOST_CHARTED_VALUES = 2_000_000
 _MOST_LISTED_SHARDS = 8
@@ -46,10 +47,12 @@ def report_page(findings: Findings) -> str:
         tag("h1", records.name),
         _totals(findings),
         (tag("p", tag("b", "Warning "), warning, class_="warning") for warning in findings.warnings),
+        tag("p", findings.episode_note) if findings.episodes else None,
         _payloads(findings) if records.opaque else None,
         _schema(findings) if findings.features else None,
         (_label(findings, label) for label in findings.labels),
         _pictures(findings),
+        _lengths(findings),
         _values(findings),
         _shards(findings) if findings.shards else None,
     ]
@@ -110,20 +113,60 @@ def _label(findings: Findings, label: Label) -> Markup:
 
 
 def _pictures(findings: Findings) -> Iterator[Markup]:
-    features = {feature.name: feature for feature in findings.features}
-    for feature in itertools.islice(filter(shows_pictures, findings.features), _MOST_PICTURE_FEATURES):
-        present = np.flatnonzero(feature.lengths)
-        large = "image/object/bbox/xmin" in features
-        figures = []
-        for row in present[spread_rows(len(present), _PICTURES_WITH_BOXES if large else _PICTURES)].tolist():
-            picture = thumbnail(feature, row, boxes_of(features, feature.name, row)) or "unreadable"
-            caption = tag(
-                "figcaption", _caption(findings, row), tag("small", f"#{findings.sample.positions[row]}")
+    features = sorted(filter(shows_pictures, findings.features), key=lambda feature: feature.is_mask)
+    stills = [feature for feature in features if not feature.is_mask and not shows_frames(feature)]
+    for feature in features[:_MOST_PICTURE_FEATURES]:
+        if not len(present := np.flatnonzero(feature.lengths)):
+            continue
+        note = f"in {feature.name!r}"
+        if feature.is_mask and stills:
+            yield _section(
+                "Masks", _grid(findings, present, stills[0], feature), note=f"{note}, over {stills[0].name!r}"
             )
-            figures.append(tag("figure", tag("div", picture), caption))
-        if figures:
-            grid = tag("div", figures, class_="pictures large" if large else "pictures")
-            yield _section("Sample images", grid, note=f"in {feature.name!r}")
+        elif shows_frames(feature):
+            strips = (
+                _strip(findings, feature, row) for row in present[spread_rows(len(present), _STRIPS)].tolist()
+            )
+            yield _section("Sample frames", strips, note=note)
+        else:
+            yield _section("Sample images", _grid(findings, present, feature, None), note=note)
+
+
+def _grid(findings: Findings, present: Array, feature: Feature, mask: Feature | None) -> Markup:
+    large, figures = findings.boxes.keys or mask, []
+    for row in present[spread_rows(len(present), _PICTURES_WITH_BOXES if large else _PICTURES)].tolist():
+        picture = thumbnail(feature, row, boxes=findings.boxes, mask=mask)
+        figures.append(_framed(picture, _caption(findings, row), f"#{findings.sample.positions[row]}"))
+    return tag("div", figures, class_="pictures large" if large else "pictures")
+
+
+def _strip(findings: Findings, feature: Feature, row: int) -> Markup:
+    """One record from its first frame to its last."""
+    count, position = (
+        0 if feature.column is None else len(feature.column[row]),
+        findings.sample.positions[row],
+    )
+    figures = (
+        _framed(thumbnail(feature, row, frame), f"{frame + 1:,} of {count:,}", f"#{position}")
+        for frame in spread_rows(count, _FRAMES)
+    )
+    return tag("div", figures, class_="pictures strip")
+
+
+def _framed(picture: Markup | None, caption: str, note: str) -> Markup:
+    return tag("figure", tag("div", picture or "unreadable"), tag("figcaption", caption, tag("small", note)))
+
+
+def _lengths(findings: Findings) -> Markup | None:
+    same = findings.episodes.names[1:] if findings.episodes else ()
+    figures = []
+    for feature in findings.features[:_MOST_CHARTS]:
+        lengths, padding = first_axis(feature), padding_share(feature)
+        if lengths is not None and padding is not None and feature.name not in same:
+            chart = charts.histogram(lengths, int(lengths.min()), int(lengths.max()))
+            note = f"{percent(padding)} of a shuffled batch of {BATCH_SIZE} would be padding"
+            figures.append(_figure(feature.name, chart, note))
+    return _section("Lengths", tag("div", figures, class_="charts")) if figures else None
 
 
 def _caption(findings: Findings, row: int) -> str:

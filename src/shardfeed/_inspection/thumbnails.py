@@ -1,83 +1,64 @@
-"""Small pictures of a feature's values, with their boxes, to embed in a page."""
+"""Small pictures of a feature's values, with their masks and boxes, to embed in a page."""
 
 from __future__ import annotations
 
 import base64
 import io
-from collections.abc import Mapping
-from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._arrays import Array
+from .._arrays import Array, BytesArray
+from .._schema.codec import codec_of
+from .._schema.specs import Mask
+from .boxes import Boxes
 from .charts import COLOURS
 from .features import Feature
 from .markup import Markup, tag
 from .pixels import as_pixels, is_picture_shape, pillow_image
-from .tally import flat_values, real_numbers
-from .text import value_text
+from .tally import real_numbers
 
 _MOST_SIDE = 256
 # Up to here a picture is shown enlarged, where JPEG's losses would show.
 _LOSSLESS_SIDE = 96
-_BOX_KEYS = tuple(f"image/object/bbox/{edge}" for edge in ("xmin", "ymin", "xmax", "ymax"))
-_BOX_NAME_KEYS = ("image/object/class/text", "image/object/class/label")
-_MOST_BOXES = 100
-
-
-class Box(NamedTuple):
-    """Its edges are shares of the picture's width and height."""
-
-    left: float
-    top: float
-    right: float
-    bottom: float
-    name: str
+_MOST_INSTANCES = 100
+# For each id. 0 is the background, and is clear.
+_MASK_COLOURS = np.array(
+    [[*bytes.fromhex(COLOURS[n % len(COLOURS)][1:]), 255 * (n > 0)] for n in range(256)], "uint8"
+)
 
 
 def shows_pictures(feature: Feature) -> bool:
     """Encoded images, or arrays with the shape of one. A list of vectors that varies in length is none."""
-    if feature.images or feature.column is None:
-        return feature.images is not None
-    shape = feature.shape
+    if feature.images or feature.is_mask or feature.column is None:
+        return feature.column is not None
+    shape = feature.shape[1:] if shows_frames(feature) else feature.shape
     plausible = len(shape) == 3 or feature.dtype == "uint8" or (None not in shape and len(set(shape)) == 1)
     return plausible and is_picture_shape(shape) and real_numbers(feature.values) is not None
 
 
-def boxes_of(features: Mapping[str, Feature], name: str, row: int) -> list[Box]:
-    """By the keys of TensorFlow's Object Detection API."""
-
-    def values(key: str) -> list[Any]:
-        column = features[key].column if key in features else None
-        found = [] if column is None else flat_values(column[row : row + 1])[0].tolist()
-        return [
-            value.decode(errors="surrogateescape") if isinstance(value, bytes) else value for value in found
-        ]
-
-    edges = [values(key) for key in _BOX_KEYS]
-    if (
-        "mask" in name
-        or len({len(edge) for edge in edges}) > 1
-        or not all(isinstance(e, float) for edge in edges for e in edge)
-    ):
-        return []
-    count = len(edges[0])
-    names = next((found for found in map(values, _BOX_NAME_KEYS) if len(found) == count), [""] * count)
-    texts = [value_text(name) if name != "" else "" for name in names]
-    boxes = [Box(*box) for box in zip(*edges, texts, strict=True) if np.isfinite(box[:4]).all()]
-    return boxes[:_MOST_BOXES]
+def shows_frames(feature: Feature) -> bool:
+    """Whether a record has a list of them."""
+    if feature.images and feature.column is not None:
+        return bool(feature.lengths.max() > 1)
+    return len(feature.shape) == 4 and feature.dtype == "uint8"
 
 
-def thumbnail(feature: Feature, row: int, boxes: list[Box] | None = None) -> Markup | None:
-    """SVG that fills its container. None if the row has no picture. Of a list, it shows the first."""
-    if feature.column is None or (pixels := as_pixels(feature.column[row], feature.spec)) is None:
+def thumbnail(
+    feature: Feature, row: int, frame: int = 0, boxes: Boxes | None = None, mask: Feature | None = None
+) -> Markup | None:
+    """SVG that fills its container. None if the row has no picture. Of a list, it shows one `frame`."""
+    value = None if feature.column is None else feature.column[row]
+    if value is not None and shows_frames(feature):
+        value = value[frame] if len(value) else None
+    if (pixels := _coloured(value) if feature.is_mask else as_pixels(value, feature.spec)) is None:
         return None
     height, width = (100 * side / max(pixels.shape[:2]) for side in pixels.shape[:2])
-    small = max(pixels.shape[:2]) <= _LOSSLESS_SIDE
-    rendering = f"image-rendering:{'pixelated' if small else 'auto'}"
-    shapes = [tag("image", href=_data_url(pixels, small), width=width, height=height, style=rendering)]
-    names = sorted({box.name for box in boxes or ()})
-    for left, top, right, bottom, name in boxes or ():
+    shapes = [_image(pixels if feature.is_mask else pixels[..., :3], width, height)]
+    if mask is not None and mask.column is not None and (colours := _coloured(mask.column[row])) is not None:
+        shapes.append(tag("g", _image(colours, width, height), opacity=0.6))
+    found = boxes.of(row, *pixels.shape[:2]) if boxes else []
+    names = sorted({box.name for box in found})
+    for left, top, right, bottom, name in found:
         colour = COLOURS[(1 + names.index(name)) % len(COLOURS)]
         x, y, across, down = left * width, top * height, abs(right - left) * width, abs(bottom - top) * height
         shapes.append(tag("rect", class_="box", x=x, y=y, width=across, height=down, stroke=colour))
@@ -85,9 +66,28 @@ def thumbnail(feature: Feature, row: int, boxes: list[Box] | None = None) -> Mar
     return tag("svg", shapes, viewBox=f"0 0 {width:.5g} {height:.5g}", role="img", aria_label=feature.name)
 
 
-def _data_url(pixels: Array, lossless: bool) -> str:
-    picture = pillow_image(pixels[..., :3])
+def _coloured(value: object) -> Array | None:
+    """RGBA: a colour for each id of a mask, or for each of a list of masks."""
+    if isinstance(value, BytesArray):
+        ids = None
+        for number, data in enumerate(value[:_MOST_INSTANCES], 1):
+            if (one := _ids(data)) is not None and (ids is None or ids.shape == one.shape):
+                ids = np.where(one > 0, np.uint8(number), np.uint8(0) if ids is None else ids)
+    else:
+        ids = _ids(value)
+    return None if ids is None else _MASK_COLOURS[ids]
+
+
+def _ids(value: object) -> Array | None:
+    ids = codec_of(Mask()).preview(value) if isinstance(value, bytes) else real_numbers(value)
+    return None if ids is None or not ids.size else ids.reshape(ids.shape[:2]).astype(np.uint8)
+
+
+def _image(pixels: Array, width: float, height: float) -> Markup:
+    picture, small = pillow_image(pixels), max(pixels.shape[:2]) <= _LOSSLESS_SIDE
     picture.thumbnail((_MOST_SIDE, _MOST_SIDE))
-    kind, file = "png" if lossless else "jpeg", io.BytesIO()
+    kind, file = "png" if small or picture.mode == "RGBA" else "jpeg", io.BytesIO()
     picture.save(file, kind, quality=85)
-    return f"data:image/{kind};base64,{base64.b64encode(file.getvalue()).decode()}"
+    url = f"data:image/{kind};base64,{base64.b64encode(file.getvalue()).decode()}"
+    rendering = f"image-rendering:{'pixelated' if small else 'auto'}"
+    return tag("image", href=url, width=width, height=height, preserveAspectRatio="none", style=rendering)

@@ -108,7 +108,7 @@ class Codec(Generic[S]):
         raise NotImplementedError
 
     def preview(self, data: bytes) -> Array | None:
-        """For `media`: uint8 (height, width, channels) to show for one string, if it can be drawn."""
+        """For `media`: (height, width, 1, 3 or 4 channels) to show for one string, if it can be drawn."""
         return None
 
     def tensorflow_code(self, stored: str, seen: Shape | None) -> str:

@@ -207,3 +207,20 @@ def test_views_stacked_in_a_loop_need_no_depth(ds):
     for view, ids in ((chain, list(range(300)) * 5), (masked, list(range(300))), (renamed, list(range(300)))):
         loader = pickle.loads(pickle.dumps(view)).loader(500)
         assert loader.state_dict()["records"] == len(ids) and ids_of(loader) == ids
+
+
+@pytest.mark.parametrize("options", [{}, {"stratify": "who"}, {"by": "who"}])
+def test_the_state_of_a_split_outlives_an_append(tmp_path, options):
+    def loader():
+        train = sf.open(tmp_path).split(0.8, 0.2, **options)[0]
+        return train.select("id").rename({}).loader(10, shuffle=True)
+
+    write(tmp_path, range(100))
+    before = loader()
+    next(batches := iter(before))
+    state, rest = before.state_dict(), ids_of(batches)
+    write(tmp_path, range(100, 150), append=True)
+    after = loader()
+    after.load_state_dict(state)
+    assert ids_of(after) == rest
+    assert max(ids_of(after)) >= 100

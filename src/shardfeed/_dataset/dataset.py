@@ -26,7 +26,7 @@ from .joining import columns_of, join
 from .mixing import mix_rows
 from .records import Records
 from .scans import filter_rows, lengths_of, read_column
-from .splitting import split_apart, split_at_random, split_by_value, split_stratified
+from .splitting import split_by_value, split_rows
 from .views import expect_fixed, pick, rename
 
 
@@ -230,12 +230,7 @@ class Dataset:
             warn(self._rows.leak)
         if by is None and self._rows.repeats:
             warn("This dataset repeats records, so the parts of its split share some. Split first, then mix.")
-        if by is not None:
-            parts = split_apart(self._rows, fractions, seed, by)
-        elif stratify is None:
-            parts = split_at_random(self._rows, fractions, seed)
-        else:
-            parts = split_stratified(self._rows, fractions, seed, stratify)
+        parts = split_rows(self._rows, fractions, seed, stratify, by)
         if len(self) and any(share and not len(part) for share, part in zip(fractions, parts, strict=True)):
             warn(f"Splitting {counted(len(self), 'record')} by {fractions} leaves a part empty.")
         return tuple(map(Dataset, parts))

@@ -5,9 +5,9 @@ from __future__ import annotations
 import dataclasses
 import functools
 import hashlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -31,6 +31,14 @@ _REMOTE_GAP_BYTES = 64 * KiB
 _REMOTE_LONE_RECORD_BYTES = 16 * KiB
 
 
+class Origin(NamedTuple):
+    """How the selection with this `signature` was made, so that it can be made again from earlier records."""
+
+    signature: str
+    whole: Rows
+    remake: Callable[[Rows], Rows]
+
+
 @dataclass(frozen=True, eq=False)
 class Records(Rows):
     """A position counts in the selection; an id counts in the shards."""
@@ -46,6 +54,7 @@ class Records(Rows):
     narrowed: bool = False  # The user named the features to read.
     shuffled_on_disk: bool = False
     earlier_shards: tuple[int, ...] = ()  # How many shards there were before each append.
+    origin: Origin | None = None
     skips_damage: bool = False  # A loader then leaves out a row whose picture or sound cannot be decoded.
 
     def __len__(self) -> int:
@@ -83,8 +92,14 @@ class Records(Rows):
         )
 
     def earlier(self) -> Iterator[Rows]:
-        """A selection was made among all of today's records, so only the whole has earlier forms."""
-        if self.selection.signature == Span(range(self.shards.records)).signature:
+        """A selection was made among all of today's records, so only the whole and its splits have such."""
+        if self.origin is not None and self.origin.signature == self.selection.signature:
+            for rows in map(self.origin.remake, self.origin.whole.earlier()):
+                assert isinstance(rows, Records)
+                yield dataclasses.replace(
+                    self, shards=rows.shards, selection=rows.selection, earlier_shards=(), origin=None
+                )
+        elif self.selection.signature == Span(range(self.shards.records)).signature:
             for count in reversed(self.earlier_shards):
                 shards = ShardSet(self.shards.shards[:count])
                 whole = Span(range(shards.records))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import dataclasses
+import functools
 import itertools
 import math
 from collections.abc import Iterator, Sequence
@@ -17,6 +19,7 @@ from .._base.errors import SchemaError, UsageError
 from .._base.keys import SPLIT, derive_key
 from .._order.selection import Mask, Sample, packed_bits
 from .._schema.rows import Rows
+from .records import Origin, Records
 from .scans import Piece, cached, scan
 from .views import pick
 
@@ -36,6 +39,28 @@ def _cuts(fractions: Sequence[float]) -> list[Fraction]:
 
 def _rounded(cuts: list[Fraction], size: int) -> list[int]:
     return [math.floor(cut * size + Fraction(1, 2)) for cut in cuts]
+
+
+def split_rows(
+    rows: Rows, fractions: Sequence[float], seed: int, stratify: str | None, by: str | None
+) -> list[Rows]:
+    if by is not None:
+        parts = split_apart(rows, fractions, seed, by)
+    elif stratify is not None:
+        parts = split_stratified(rows, fractions, seed, stratify)
+    else:
+        parts = split_at_random(rows, fractions, seed)
+    for number, part in enumerate(parts):
+        if isinstance(part, Records) and part.earlier_shards:
+            remake = functools.partial(_part, number, fractions, seed, stratify, by)
+            parts[number] = dataclasses.replace(part, origin=Origin(part.selection.signature, rows, remake))
+    return parts
+
+
+def _part(
+    number: int, fractions: Sequence[float], seed: int, stratify: str | None, by: str | None, rows: Rows
+) -> Rows:
+    return split_rows(rows, fractions, seed, stratify, by)[number]
 
 
 def split_at_random(records: Rows, fractions: Sequence[float], seed: int) -> list[Rows]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import hashlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -162,6 +162,9 @@ class Renamed(View):
     @property
     def fingerprint(self) -> str:
         return digest("renamed", self.base.fingerprint, self._changes)
+
+    def earlier(self) -> Iterator[Rows]:
+        return map(self.over, self.base.earlier())
 
     def select(self, names: Iterable[str]) -> Rows:
         old_names = {name: self.old_names[name] for name in self.known(names)}

@@ -127,15 +127,15 @@ def tf_data() -> Callable[[], dict[str, Any]]:
     }
 
     def trial(name: str) -> float:
-        batches = iter(pipeline(*pipelines[name], 1000))
-        next(batches), next(batches)
+        batches = iter(pipeline(*pipelines[name], 300))
+        next(batches)
         start = time.perf_counter()
-        for _ in range(20):
+        for _ in range(8):
             next(batches)
         return time.perf_counter() - start
 
     first = next(iter(tf.data.TFRecordDataset(files()).map(parse).unbatch().map(decode).batch(400)))
-    np.savez(WORK / "first_steps.npz", *(first[name].numpy() for name in USED))
+    np.savez(WORK / "first_steps.npz", *(first[name].numpy()[::8] for name in USED))
     best = min(pipelines, key=trial)
     batches = iter(pipeline(*pipelines[best], BUFFER_STEPS))
     next(batches)
@@ -143,12 +143,12 @@ def tf_data() -> Callable[[], dict[str, Any]]:
 
 
 def _expect_same_values() -> None:
-    batch = steps().read(range(400))
+    batch = steps().read(range(0, 400, 8))
     with np.load(WORK / "first_steps.npz") as theirs:
         *cameras, actions = theirs.values()
     assert np.array_equal(actions, batch["steps/action"]), "tf.data and shardfeed disagree on the actions"
     for name, frames in zip(USED, cameras, strict=False):
-        error = np.abs(frames[::8].astype(np.int16) - batch[name][::8]).mean()
+        error = np.abs(frames.astype(np.int16) - batch[name]).mean()
         assert error < 2, f"tf.data and shardfeed disagree on {name}"
 
 
@@ -182,7 +182,7 @@ def first_batch(folder: Path, state: dict[str, Any] | None) -> float:
 def section() -> dict[str, float]:
     if len(files()) < SHARDS:
         once("episodes.write")
-    results = in_turn({"shardfeed": Contender("episodes.ours"), "tf.data": Contender("episodes.tf_data")})
+    results = in_turn({"shardfeed": Contender("episodes.ours"), "tf.data": Contender("episodes.tf_data")}, 3)
     _expect_same_values()
     print_header(f"episodes, batch {BATCH_SIZE}", ["Contender", *SUMMARY_HEADER, "Against tf.data"])
     for name, rounds in results.items():

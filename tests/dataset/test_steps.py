@@ -345,3 +345,43 @@ def test_real_episodes():
     steps = ds.steps("steps", windows)
     assert len(steps) == len(expected) == 250
     assert_rows(steps.read(range(0, 250, 7)), expected[::7])
+
+
+@pytest.mark.parametrize("length", [5, 3000])
+def test_steps_of_protobuf_messages(tmp_path, length):
+    from google.protobuf.type_pb2 import Field, Type
+
+    fields = [Field(number=step, name=f"f{step}") for step in range(length)]
+    messages = [Type(name=f"t{n}", fields=fields[n:]) for n in range(3)]
+    ds = sf.open(write(tmp_path / "a.tfrecord", [one.SerializeToString() for one in messages]), message=Type)
+    steps = ds.select("name", "fields/number", "fields/name").steps("fields", {"fields/number": [0, 1]})
+    row = steps[2 * length - 2]
+    assert len(steps) == 3 * length - 3 and row["fields/number"].tolist() == [length - 1] * 2
+    assert (row["name"], row["fields/name"]) == ("t1", f"f{length - 1}")
+
+
+def test_deep_pictures_and_masks_are_padded_with_zeros(tmp_path):
+    depth = np.arange(3 * 20, dtype=np.uint16).reshape(3, 4, 5) * 1000 + 1
+    ids = (depth // 1000 + 1).astype(np.uint8)
+    path = write(
+        tmp_path / "a.tfrecord", [example({}, {"d": list(map(png, depth)), "m": list(map(png, ids))})]
+    )
+    ds = sf.open(path, {"d": sf.Sequence(sf.Image(mode="stored")), "m": sf.Sequence(sf.Mask())})
+    batch = ds.steps(["d", "m"], {"d": [-1, 0], "m": [-1, 0]}, edges="zero").read([0, 2])
+    assert batch["d"].dtype == np.uint16
+    for found, stored in ((batch["d"][..., 0], depth), (batch["m"], ids)):
+        assert np.array_equal(found, [[0 * stored[0], stored[0]], stored[1:]])
+
+
+@pytest.mark.slow
+def test_frameworks_take_steps(rlds, tf):
+    import torch
+
+    windows = {"steps/image": [-1, 0], "steps/action": range(4)}
+    steps = sf.open(rlds[1], RLDS).steps("steps", windows).select("step/*", "steps/image*", "steps/action")
+    expected = places(steps.loader(8, shuffle=True))
+    workers = torch.utils.data.DataLoader(steps.loader(8, shuffle=True).torch(), None, num_workers=2)
+    assert places(workers) == expected
+    batches = steps.loader(8, shuffle=True).tf()
+    assert batches.element_spec["steps/image"].shape.as_list() == [None, 2, 12, 16, 3]
+    assert places(batches.as_numpy_iterator()) == expected

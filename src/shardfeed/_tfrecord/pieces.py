@@ -21,7 +21,7 @@ from .. import _core
 from .._arrays import Array, offsets_of
 from .._base.errors import SourceError, warn
 from .._base.progress import Progress
-from .._base.threads import raise_if_stopped, run_in_order
+from .._base.threads import raise_if_stopped, run_in_order, thread_count
 from .._base.units import MiB
 from .._storage import cache
 from .._storage.files import File, Store, join, read_across
@@ -81,7 +81,8 @@ class Pieces:
         missing = [number for number, tail in found if tail is None]
         with Progress("Indexing steps", sum(plain[n].data_bytes for n in missing), "bytes") as progress:
             jobs = (functools.partial(self._provide, number, False, progress.advance) for number in missing)
-            found += zip(missing, run_in_order(jobs), strict=True)
+            threads = max(thread_count(None), min(self.shards.cost.requests, 8))
+            found += zip(missing, run_in_order(jobs, threads), strict=True)
         track_bytes = np.zeros(len(tracks), np.int64)
         for number, tail in found:
             if tail is not None:

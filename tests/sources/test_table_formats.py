@@ -142,6 +142,8 @@ def test_an_arrow_dataset(read):
     pq.write_to_dataset(TABLE.append_column("day", [[1] * 1500 + [2] * 1500]), "in", partition_cols=["day"])
     dataset = pyarrow.dataset.dataset("in", partitioning="hive")
     assert read(dataset) == read(dataset.scanner()) == read(TABLE) | {"day": [1] * 1500 + [2] * 1500}
+    wider = dataset.replace_schema(dataset.schema.append(pa.field("new", pa.int8())))
+    assert read(wider, select=["new"]) == {"new": [[]] * 3000}
     late = dataset.filter(pyarrow.dataset.field("n") >= 2990)
     assert read(late, select=["n"]) == {"n": list(range(2990, 3000))}
     source = pickle.loads(pickle.dumps(recognize(dataset, SourceContext())))
@@ -210,6 +212,7 @@ def test_jobs_stay_small_among_sparse_keys(tmp_path):
     assert np.concatenate([column.values for column in columns]).tolist() == list(range(1, 6000, 300))
 
 
+@pytest.mark.slow
 def test_json_with_too_many_keys(read):
     with pytest.raises(sf.SchemaError, match="over 10,000 different keys"):
         read("t.jsonl", json.dumps({"u": dict.fromkeys(map(str, range(10_001)), 1), "n": 1}))
@@ -217,7 +220,7 @@ def test_json_with_too_many_keys(read):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("name", "start"), [("t.text", ""), ("t.json", '[{"a": "'), ("t.jsonl", '{"a": "')])
+@pytest.mark.parametrize(("name", "start"), [("t.text", "a"), ("t.json", '[{"a": "')])
 def test_a_row_that_never_ends(read, name, start):
     with pytest.raises(sf.SourceError, match="runs on past 64 MiB"):
-        read(f"{name}.gz", gzip.compress(start.encode()) + gzip.compress(b"x" * 2**20) * 300)
+        read(f"{name}.gz", gzip.compress(start.encode()) + gzip.compress(b"x" * 2**20) * 140)

@@ -66,10 +66,11 @@ class _JsonArray(TextFile):
             if mark == "," and (ended or len(held) > LONGEST_ROW):
                 found = "is not JSON, or is cut short" if ended else "is not JSON, or runs on past 64 MiB"
                 raise SourceError(f"{self.path}, item {count + 1:,}: this {found} ({problem}).", _FORMS)
-            wanted = 2 * len(held) + 1
-            while len(held) < wanted and not ended:
-                block = next(blocks, "")
-                held, ended = held + block, not block
+            more, wanted = [held], len(held) + 1  # Doubling keeps the attempts at a long item linear.
+            while wanted > 0 and not ended:
+                more.append(next(blocks, ""))
+                wanted, ended = wanted - len(more[-1]), not more[-1]
+            held = "".join(more)
         if held.strip() or any(map(str.strip, blocks)):
             raise SourceError(f"{self.path} goes on after the end of its array.", _FORMS)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 import itertools
 import os
@@ -20,7 +21,7 @@ from .columnar import PROBE_ROWS, ArrowSource, Batches, gathered, job_rows, job_
 from .features import ArrowData, selected
 from .huggingface import declared_by
 from .partitions import Partitions
-from .typed_files import ArrowFile
+from .typed_files import ArrowFile, ParquetFile
 
 
 def open_in_memory(value: ArrowData, kind: str, context: SourceContext) -> Source:
@@ -113,20 +114,34 @@ class _Scanned(Batches):
         self._dataset, self.schema = dataset, dataset.schema
 
     def read(self, first: int, names: list[str], threaded: bool = False) -> Iterator[ArrowData]:
-        arrow = importlib.import_module("pyarrow.dataset")
-        options = {"columns": names, "batch_readahead": 0, "fragment_readahead": 0, "use_threads": False}
-        if isinstance(getattr(self._dataset, "format", None), arrow.ParquetFileFormat):
-            options["fragment_scan_options"] = arrow.ParquetFragmentScanOptions(
-                pre_buffer=False, use_buffered_stream=True
-            )
         try:
-            probe = self._dataset.head(PROBE_ROWS, batch_size=PROBE_ROWS, **options)
-            step = sip_rows(job_rows(names, probe.nbytes, len(probe)))
-            yield from itertools.islice(
-                gathered(self._dataset.to_batches(batch_size=step, **options)), first, None
-            )
+            yield from itertools.islice(self._batches(names), first, None)
         except (pa.ArrowException, OSError) as error:
             raise SourceError(f"Cannot read {self.path}: {error}") from error
+
+    def _batches(self, names: list[str]) -> Iterator[ArrowData]:
+        """Arrow's scanner reads far ahead of its consumer, so whole Parquet files are read without it."""
+        arrow, files = importlib.import_module("pyarrow.dataset"), []
+        if isinstance(getattr(self._dataset, "format", None), arrow.ParquetFileFormat):
+            with contextlib.suppress(ValueError):  # It has a filter.
+                files = list(self._dataset.get_fragments())
+        if not files or any(file.num_row_groups != file.metadata.num_row_groups for file in files):
+            options = {"columns": names, "batch_readahead": 0, "fragment_readahead": 0, "use_threads": False}
+            probe = self._dataset.head(PROBE_ROWS, batch_size=PROBE_ROWS, **options)
+            step = sip_rows(job_rows(names, probe.nbytes, len(probe)))
+            yield from gathered(self._dataset.to_batches(batch_size=step, **options))
+            return
+        types = pa.schema(map(self.schema.field, names))
+        for file in files:
+            part = ParquetFile(file, file.format.read_options.coerce_int96_timestamp_unit)
+            keys = arrow.get_partition_keys(file.partition_expression)
+            stored = [name for name in names if name in part.schema.names and name not in keys]
+            for batch in part.read(0, stored or part.schema.names[:1]):
+                columns = [
+                    batch[one.name] if one.name in stored else pa.repeat(pa.scalar(keys.get(one.name), one.type), len(batch))
+                    for one in types
+                ]
+                yield pa.table(columns, names=names).cast(types)
 
 
 def _write_stream(schema: ArrowData, batches: Iterable[ArrowData], path: str) -> None:

@@ -166,6 +166,7 @@ def test_partitions_are_columns_in_every_format(tmp_path, read, form):
         SAVE[form](tmp_path / "lr=3" / folder / f"p.{form}")
 
     save("day=1")
+    assert read("lr=3") == read(f"lr=3/day=*/*.{form}") == {"text": ["a"], "day": [1]}
     assert read(f"lr=3/day=1/p.{form}") == read("lr=3", select=["text"]) == {"text": ["a"]}
     save("day=__HIVE_DEFAULT_PARTITION__")
     assert (

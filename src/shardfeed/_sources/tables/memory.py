@@ -138,7 +138,9 @@ class _Scanned(Batches):
             stored = [name for name in names if name in part.schema.names and name not in keys]
             for batch in part.read(0, stored or part.schema.names[:1]):
                 columns = [
-                    batch[one.name] if one.name in stored else pa.repeat(pa.scalar(keys.get(one.name), one.type), len(batch))
+                    batch[one.name]
+                    if one.name in stored
+                    else pa.repeat(pa.scalar(keys.get(one.name), one.type), len(batch))
                     for one in types
                 ]
                 yield pa.table(columns, names=names).cast(types)

@@ -9,6 +9,7 @@ import pytest
 from framing import example, write
 
 import shardfeed as sf
+from shardfeed._cli import main
 
 BRIDGE = Path(__file__).parents[3] / "shared/real/bridge_dataset"
 NUMBER = {"tensor": {"dtype": "int64"}}
@@ -107,6 +108,13 @@ def test_a_slice_needs_only_its_shards_and_keeps_its_edges(counted):
     second.unlink()
     with pytest.raises(sf.SourceError, match=r"1 of 2 shards are missing, starting with .*00001-of"):
         sf.open(counted)
+
+
+def test_slices_and_counts_of_shards_convert(counted, tmp_path_factory):
+    out = tmp_path_factory.mktemp("out")
+    assert main(["convert", str(counted), str(out / "slice"), "--split", "train[3:7]"]) == 0
+    assert sf.open(out / "slice").column("v").tolist() == [3, 4, 5, 6]
+    assert len(sf.convert(counted / "toy-train.tfrecord@2", out / "whole")) == 10
 
 
 def test_only_tfds_folders_are_sliced(tmp_path):

@@ -32,7 +32,6 @@ _SHARD_NAME = re.compile(r"tfrec|\.records?\b|\d-of-\d|^part-", re.IGNORECASE)
 _SIDE_FILE = re.compile(
     r"\.(idx|tfindex|index|json|txt|md|csv|pbtxt|ya?ml|py|md5|sha256|crc)$", re.IGNORECASE
 )
-_SHARD_COUNT = re.compile(r"(.+)@(\d+|\*)(\.[\w.]+)?")
 
 
 @dataclass
@@ -63,7 +62,7 @@ def discover(
     finder = _Finder(Discovery(listing((store.display(path) for store, path in given), 3)), split)
     for store, path in given:
         if not finder.add(store, path):
-            finder.add_matches(store, _spelled_out(path))
+            finder.add_matches(store, path)
     if split is not None and not finder.chose_split:
         raise UsageError(
             f"split={split!r} picks files from a folder, and {finder.found.name} has no such parts."
@@ -305,14 +304,6 @@ def _expect_one_version(where: str, folders: list[str]) -> None:
         raise SourceError(
             f"{where} holds several TFDS datasets or versions.", f"Open one of: {listing(folders)}."
         )
-
-
-def _spelled_out(path: str) -> str:
-    """`name@8` stands for `name-00000-of-00008` and its fellows, and `name@*` for any number of them."""
-    if (match := _SHARD_COUNT.fullmatch(path)) is None:
-        return path
-    total = "?????" if match[2] == "*" else match[2].zfill(5)
-    return f"{match[1]}-{'?' * len(total)}-of-{total}{match[3] or ''}"
 
 
 def _finished(files: Mapping[str, File], folder: str | None) -> dict[str, File]:

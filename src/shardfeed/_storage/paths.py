@@ -12,6 +12,8 @@ from .files import File, PathLike, StorageOptions, Store, is_url
 from .local import LocalStore
 from .names import is_litter
 
+_SHARD_COUNT = re.compile(r"(.+)@(\d+|\*)(\.[\w.]+)?")
+
 
 def store_for(path: PathLike, storage_options: StorageOptions = None) -> tuple[Store, str]:
     """The store that holds `path`, and the path as that store takes it."""
@@ -50,6 +52,7 @@ def glob_of(store: Store, pattern: str) -> Sequence[str]:
 
 def matches(store: Store, path: str) -> list[str]:
     """What a pattern matches, in natural order, without hidden names unless it asks for those."""
+    path = _spelled_out(path)
     pattern = re.search(r"[*?[]", path) is not None
     found = list(glob_of(store, path)) if pattern else []
     if not is_hidden(path.rpartition("/")[2]):
@@ -59,6 +62,14 @@ def matches(store: Store, path: str) -> list[str]:
         where = "" if store.cost.waits or os.path.isabs(path) else f" (from {os.getcwd()})"
         raise SourceError(f"{problem} {store.display(path)}{where}.", "Check the path.")
     return sorted(found, key=natural_key)
+
+
+def _spelled_out(path: str) -> str:
+    """`name@8` stands for `name-00000-of-00008` and its fellows, and `name@*` for any number of them."""
+    if (match := _SHARD_COUNT.fullmatch(path)) is None:
+        return path
+    total = "?????" if match[2] == "*" else match[2].zfill(5)
+    return f"{match[1]}-{'?' * len(total)}-of-{total}{match[3] or ''}"
 
 
 def visible_files(listed: dict[str, File]) -> dict[str, File]:

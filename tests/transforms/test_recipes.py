@@ -81,6 +81,7 @@ def test_recipes_are_stored(recipe):
     assert T.from_json(T.to_json(recipe)) == recipe == pickle.loads(pickle.dumps(recipe))
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not _core.LIBJPEG, reason="built without libjpeg-turbo")
 def test_a_loader_decodes_only_what_it_needs_and_calls_no_python_decoder(tmp_path, monkeypatch):
     sf.convert([{"image": saved(photograph().resize((2400, 1600))), "label": 1}] * 8, tmp_path)

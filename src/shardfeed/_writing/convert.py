@@ -23,7 +23,7 @@ from .._dataset.opening import open as open_dataset
 from .._loading.options import Transform, transform_list
 from .._schema.codec import codec_of
 from .._schema.specs import Spec
-from .._sources.base import Source, SourceContext, fingerprint_of
+from .._sources.base import JOB_BYTES, Source, SourceContext, fingerprint_of
 from .._sources.declared import Declared
 from .._sources.values import as_record, flattened
 from .._storage.files import PathLike, StorageOptions, join
@@ -185,8 +185,10 @@ class Conversion:
 
     def _write(self, encoder: Encoder, destination: Destination, final: Destination) -> None:
         source, done, folder = encoder.source, destination.receipts(), destination.shard_folder
-        piece_rows = max(math.floor(folder.shard_bytes / max(encoder.record_bytes(), 1)), 1)
-        plan = Plan(encoder, folder, piece_rows, None if destination is final else self.seed)
+        record_bytes = max(encoder.record_bytes(), 1)
+        piece_rows = max(math.floor(folder.shard_bytes / record_bytes), 1)
+        ahead = int(_RUN_BYTES // max(record_bytes, JOB_BYTES)) if self.shuffle else 0
+        plan = Plan(encoder, folder, piece_rows, None if destination is final else self.seed, ahead)
         self.resumed += len(done.entries)
         label = "Shuffling" if self.shuffle and destination is final else "Converting"
         with Progress(

@@ -9,8 +9,10 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
+import itertools
 from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -43,6 +45,7 @@ class Plan:
     folder: ShardFolder
     piece_rows: int
     permute_seed: int | None = None  # If set, each piece is shuffled inside, and is a shard of whatever size.
+    ahead: int = 0  # How many jobs' results may wait to be written, for a source that works in bursts.
 
     @property
     def pieces(self) -> int:
@@ -60,8 +63,11 @@ class Plan:
         self, done: Written, threads: int, advance: Callable[[int], None]
     ) -> Generator[Written, None, None]:
         """The shards that follow those that are `done`."""
-        with Pool(threads) as pool:
-            pieces = (self._piece(number, pool, advance) for number in range(done.next_piece, self.pieces))
+        with Pool(1, patience=5) as scout, Pool(threads) as pool:
+            pieces: Iterator[Piece] = (
+                self._piece(number, pool, advance) for number in range(done.next_piece, self.pieces)
+            )
+            pieces = _made_ahead(pieces, scout, self.ahead) if self.ahead else pieces
             yield from self._into_shards(pieces, len(done.entries), pool)
 
     def spread(self, done: Written, executor: Executor, scratch: str) -> Generator[Written, None, None]:
@@ -126,6 +132,20 @@ class Plan:
                     if len(entries) > told or number + 1 == self.pieces:
                         yield Written(entries[told:], skipped, number + 1)
                         told, skipped = len(entries), []
+
+
+def _made_ahead(pieces: Iterator[Piece], scout: Pool, ahead: int) -> Iterator[Piece]:
+    """A shuffle gathers much and then gives it all. With a thread between, the disk writes while it gathers."""
+
+    def stream() -> Iterator[Any]:
+        for number, frames, skipped in pieces:
+            yield number, skipped
+            yield from frames
+            yield None
+
+    items = scout.map(itertools.repeat(functools.partial(next, stream(), None)), ahead)
+    while (start := next(items)) is not None:
+        yield start[0], iter(items.__next__, None), start[1]
 
 
 def _read_back(folder: ShardFolder, written: Written) -> Iterator[Packed]:

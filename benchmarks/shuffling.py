@@ -50,6 +50,8 @@ def section() -> None:
             np.savez(source, **{name: np.tile(array, (times, 1)) for name, array in arrays.items()})
             seconds, cpu, peak = _timed(source, rounds)
             first = first or seconds
-            print_row([f"{ROWS * times:,}", *(f"{n:.1f}" for n in (seconds, cpu, peak / 2**20, seconds / first))])
+            print_row(
+                [f"{ROWS * times:,}", *(f"{n:.1f}" for n in (seconds, cpu, peak / 2**20, seconds / first))]
+            )
     finally:
         shutil.rmtree(FOLDER, ignore_errors=True)

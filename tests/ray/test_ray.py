@@ -7,6 +7,7 @@ import signal
 import sys
 import threading
 import time
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +20,7 @@ from servers import s3_server
 import shardfeed as sf
 from shardfeed import _cli
 from shardfeed._base.errors import warn
+from shardfeed._dataset.dataset import rows_of
 from shardfeed._ray.executor import RayExecutor
 from shardfeed.ray import read, write
 
@@ -203,6 +205,17 @@ def test_views_are_read_and_converted_there_and_blocks_are_appended():
         sf.convert(view, engine, shard_bytes=1000, engine=engine)
     assert contents("ray") == contents("local")
     assert write(read(view[:2]), "ray", append=True).column("id").tolist() == [*range(60), 0, 1]
+
+
+def test_windows_of_pictures_have_one_type_whatever_their_sizes():
+    from shardfeed._ray.blocks import read_block
+
+    records = [{"image": np.full((2, 2 + n // 3, 3), n, np.uint8)} for n in range(5)]
+    view = sf.convert(records, "data", features={"image": sf.Image()}).windows(2)
+    table = pa.concat_tables([read_block(rows_of(view), np.array(ids)) for ids in ([0, 1], [2, 3])])
+    assert table["image"].to_pylist() == [
+        [a["image"].tolist(), b["image"].tolist()] for a, b in pairwise(records)
+    ]
 
 
 def test_damage_stops_a_copy_with_our_error():

@@ -36,6 +36,10 @@ VIEWS = {
     "rename": lambda ds: ds.rename({"id": "group", "group": "id", "grid": "g"})[::-1],
     "join": lambda ds: ds.join({"embedding": np.arange(24.0).reshape(12, 2)}),
     "pack": lambda ds: ds.pack("tokens", 8),
+    "steps": lambda ds: ds.steps("steps"),
+    "steps with windows": lambda ds: ds.steps("steps", {"steps/frame": [-1, 0], "steps/action": range(3)}),
+    "zero edges": lambda ds: ds.steps("steps", {"steps/frame": [-1, 0]}, edges="zero"),
+    "windows": lambda ds: ds.select("id", "image", "tokens").windows(2),
     "mix": lambda ds: sf.mix({"a": ds[:3], "b": ds[3:]}, source="from"),
 }
 

@@ -57,6 +57,9 @@ def _array(spec: Spec, column: Any) -> Any:
 def _with_own_shapes(spec: Spec, column: Any) -> Any:
     """A batch is dense when its rows happen to share a shape, which the next block's may not."""
     if inner := codec_of(spec).inner:
+        if not isinstance(column, RaggedArray):  # A window.
+            rows, length, *rest = column.shape
+            column = RaggedArray(column.reshape((rows * length, *rest)), np.arange(rows + 1) * length)
         return RaggedArray(_with_own_shapes(inner.spec, column.values), column.offsets)
     ragged = isinstance(column, RaggedArray)
     if isinstance(column, SparseArray) or (not ragged and len(column.shape) == 1):

@@ -13,7 +13,7 @@ import time
 
 import numpy as np
 
-from . import episodes, growth, messages, ours, ranks, recipes, text
+from . import episodes, growth, messages, ours, ranks, recipes, shuffling, text
 from .chart import draw
 from .harness import (
     PEERS_PYTHON,
@@ -203,6 +203,7 @@ SECTIONS = {
     "planning": text.planning_section,
     "global": functools.partial(ranks.section, prepare),
     "episodes": episodes.section,
+    "shuffling": shuffling.section,
     "growth": growth.section,
     "recipe": recipes.recipe,
     "transforms": recipes.transforms,

@@ -195,12 +195,12 @@ def test_what_cannot_be_read_is_named(name, content, message):
     assert "`shardfeed convert` can" not in str(caught.value)
 
 
-def test_mappings_take_npy_paths_in_any_case_and_no_dataset():
+def test_mappings_take_npy_paths_in_any_case_and_datasets():
     for name in ("A.NPY", "B.NPY"):
         put(name, saved(lambda stream: np.save(stream, [7])))
     assert ids({"id": ["A.NPY", "B.NPY"]}) == [7, 7]
-    with pytest.raises(ValueError, match="join"):
-        sf.convert({"old": sf.open("out"), "new": np.ones(2)}, "new")
+    new = sf.convert({"more": np.arange(2), "old": sf.open("out"), "id": sf.open("out")}, "new")
+    assert list(new) == [{"more": n, "old": 7, "id": 7} for n in range(2)]
 
 
 def members(n):

@@ -142,6 +142,7 @@ def dying_at(monkeypatch, step):
         monkeypatch.setattr(LocalStore, name, mortal(getattr(LocalStore, name)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", ["file", "arrays", "overwrite", "new"])
 def test_a_kill_at_every_step_leaves_the_old_or_the_new(tmp_path, monkeypatch, how):
     np.savez(tmp_path / "a.npz", id=np.arange(10, 90))

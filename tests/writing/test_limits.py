@@ -45,6 +45,7 @@ def test_shards_stay_near_their_size_on_any_engine(tmp_path, monkeypatch, seed):
     assert folder_bytes(tmp_path / "a") == folder_bytes(tmp_path / "b")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", [1, 3])
 def test_an_uneven_conversion_resumes_to_the_same_bytes(tmp_path, monkeypatch, seed):
     source = sf.convert({"v": [b"x" * size for size in skewed(seed)[::4]]}, tmp_path / "source")

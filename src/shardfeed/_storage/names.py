@@ -78,9 +78,10 @@ def expect_split(found: Iterable[str | None], split: str | None, where: str) -> 
     if split is not None and split not in names:
         raise SourceError(f"{where} has no split {split!r}. It has files for: {listing(names)}.")
     if split is None and len(names) > 1:
+        likeliest = max(names, key=lambda name: name.startswith("train"))
         raise SourceError(
             f"{where} holds the splits {listing(names)}.",
-            f"Choose one with split={names[0]!r} (--split), or use a pattern such as '*' to read them all together.",
+            f"Choose one with split={likeliest!r} (--split), or use a pattern such as '*' to read them all together.",
         )
 
 

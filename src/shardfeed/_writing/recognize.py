@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import os
 import re
@@ -114,11 +115,8 @@ def _is_streamable(archive: Any) -> bool:
 
 def _from_mapping(arrays: dict[str, Any], context: SourceContext) -> Source:
     """A value may be the path of an .npy file. A list of such paths is one array only if all values are paths."""
-    for name, value in arrays.items():
-        if isinstance(value, Dataset):
-            raise UsageError(
-                f"{name!r} is a Dataset, not an array.", "To add columns, convert ds.join({name: array})."
-            )
+    if any(isinstance(value, Dataset) for value in arrays.values()):
+        return ViewSource(rows_of(_joined(arrays)), context.select)
     only_paths = all(
         _is_paths(value) and path_list(value)[0].lower().endswith(".npy") for value in arrays.values()
     )
@@ -135,6 +133,18 @@ def _from_mapping(arrays: dict[str, Any], context: SourceContext) -> Source:
             [file for group in files.values() for file in group], [(n, len(f)) for n, f in files.items()]
         )
     return source
+
+
+def _joined(columns: dict[str, Any]) -> Dataset:
+    """A Dataset in a mapping stands for its feature of that name, or for its only one."""
+    sides = [
+        value.select(name) if len(value.schema) != 1 else value.rename({next(iter(value.schema)): name})
+        for name, value in columns.items()
+        if isinstance(value, Dataset)
+    ]
+    arrays = {name: value for name, value in columns.items() if not isinstance(value, Dataset)}
+    joined = functools.reduce(Dataset.join, sides)
+    return (joined.join(arrays) if arrays else joined).select(*columns)
 
 
 def _from_paths(paths: Sequence[str], context: SourceContext, features: Schema) -> Source:

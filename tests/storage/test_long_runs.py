@@ -14,6 +14,7 @@ import pytest
 from servers import KEY, SECRET, Hub, Proxy, WebServer, gcs_server
 
 import shardfeed as sf
+from shardfeed._storage.remote.runtime import runtime
 
 pytestmark = pytest.mark.slow
 
@@ -34,7 +35,8 @@ def pauses(monkeypatch):
     monkeypatch.setattr("shardfeed._storage.remote.connection.FIRST_PAUSE", 0.1)
     monkeypatch.setattr("shardfeed._storage.remote.connection._WARNING_SECONDS", 0)
     monkeypatch.setattr(asyncio, "sleep", lambda seconds: seen.append(seconds) or sleep(0))
-    return seen
+    yield seen
+    runtime().quiet_until.clear()  # A later server may get the same port.
 
 
 def assert_epoch(dataset):

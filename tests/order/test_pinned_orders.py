@@ -51,7 +51,7 @@ def even(root):
 
 @pytest.fixture(autouse=True)
 def coarse_blocks_are_expected():
-    warnings.filterwarnings("ignore", ".*large blocks", sf.ShardfeedWarning)
+    warnings.filterwarnings("ignore", ".*(large blocks|scattered|from their start)", sf.ShardfeedWarning)
 
 
 @pytest.mark.parametrize("data", DATA)

@@ -13,6 +13,7 @@ import numpy as np
 
 from .. import _core
 from .._arrays import Array, Batch
+from .._base.cost import LONE_RECORD_BYTES, WIDEST_GAP_BYTES
 from .._base.errors import FeatureError, RowError, SchemaError, ShardfeedError
 from .._base.units import KiB
 from .._order.selection import Selection, Span, within
@@ -26,9 +27,6 @@ from .._tfrecord.shardset import ShardSet
 # Reading through a gap this small costs less than another read.
 _LOCAL_GAP_BYTES = 4 * KiB
 _LEAST_BRIDGED_DENSITY, _MOST_BRIDGED_STRANDS = 0.8, 8
-_REMOTE_GAP_BYTES = 64 * KiB
-# Over a network, a record of this size is worth a request of its own.
-_REMOTE_LONE_RECORD_BYTES = 16 * KiB
 
 
 class Origin(NamedTuple):
@@ -125,11 +123,11 @@ class Records(Rows):
 
     def _remote_gap(self, density: float) -> int:
         """Wide enough to bridge the records left out of a block, but not the way to another rank's."""
-        if self.record_bytes >= _REMOTE_LONE_RECORD_BYTES or not (density < 1 or self.selection.scattered):
+        if self.record_bytes >= LONE_RECORD_BYTES or not (density < 1 or self.selection.scattered):
             return 0
         if self.selection.scattered:
             density *= min(len(self) / max(self.shards.records, 1), 1)
-        return int(min(8 * self.record_bytes / max(density, 1e-9), _REMOTE_GAP_BYTES))
+        return int(min(8 * self.record_bytes / max(density, 1e-9), WIDEST_GAP_BYTES))
 
     def sizes(self, positions: Array) -> Array:
         return self.shards.sizes(self.selection.ids(positions))

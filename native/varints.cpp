@@ -40,7 +40,8 @@ INLINE void decode_short(const uint8_t* run, const Block* blocks, size_t count, 
       // Eight at a time, wanted or not, so that the loop's length varies less.
       for (; size < end; size += 8) {
         for (size_t i = 0; i < 8; ++i, starts &= starts - 1) {
-          words[size + i] = load<uint32_t>(run + 64 * number + __builtin_ctzll(starts | uint64_t{1} << 63));
+          const size_t start = starts ? __builtin_ctzll(starts) : 64;
+          words[size + i] = load<uint32_t>(run + 64 * number + start % 64);
         }
       }
       size = end;

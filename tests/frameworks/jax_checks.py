@@ -93,7 +93,7 @@ def test_narrowing_is_never_silent(ds):
     with pytest.warns(sf.ShardfeedWarning, match="rounds 'thirds' from float64 to float32") as caught:
         list(ds.loader(8, x="thirds", threads=1).jax())
     assert len(caught) == 1
-    with jax.enable_x64(True):
+    with (jax if hasattr(jax, "enable_x64") else jax.experimental).enable_x64(True):
         ((wide, thirds),) = ds.loader(RECORDS, x="wide", y="thirds").jax()
         assert (wide.tolist()[30], thirds.tolist()) == (2**40 + 5, (IDS / 3).tolist())
 

@@ -18,6 +18,7 @@ from ..quirks.keras import (
     is_training,
     keras_is_asking,
     learning_shapes,
+    weight_keeper,
 )
 from ..quirks.keras_backup import steps_restored
 from .inputs import Inputs
@@ -111,7 +112,7 @@ class KerasBatches(keras.utils.PyDataset):  # type: ignore[misc]
             return
         self._pass, self._method = current, None
         if call is not None and call.callbacks is not None:
-            self._method = call.method
+            self._method, current.before_error = call.method, weight_keeper(call.model)
             _follower(call).current = current
 
     def on_epoch_end(self) -> None:

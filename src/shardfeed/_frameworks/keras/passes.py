@@ -84,6 +84,7 @@ class Pass:
         self.stream, self.count, self.cursor = stream, count, cursor
         self.taken = self.reached = self._made = 0
         self.over = False
+        self.before_error: Callable[[], None] = lambda: None
         self._ready: deque[Any] = deque()
         self._error: Exception | None = None
         self._lock = threading.Lock()
@@ -91,16 +92,23 @@ class Pass:
 
     def take(self) -> Any:
         self.taken += 1
-        self._make(self.taken)
+        self._make_safely(self.taken)
         return self._ready.popleft()
 
     def reach(self, steps: int) -> None:
         """Keras is about to use the first `steps`. An error raised here keeps its type, unlike in tf.data."""
         steps = min(steps, self.count)
-        self._make(steps)
+        self._make_safely(steps)
         if self.cursor is not None and steps > self.reached:
             self.cursor.skip(steps - self.reached)
         self.reached = max(steps, self.reached)
+
+    def _make_safely(self, count: int) -> None:
+        try:
+            self._make(count)
+        except BaseException:
+            self.before_error()
+            raise
 
     def _make(self, count: int) -> None:
         while self._made < count:
@@ -144,8 +152,6 @@ class Follower(keras.callbacks.Callback):  # type: ignore[misc]
         super().__init__()
         self.current: Pass | None = None
         self._callbacks, self.method = weakref.ref(callbacks), method
-        # On JAX a step holds the weights, and an error in evaluate or predict would leave the model without.
-        self._keep_weights = getattr(model, "state_sync", None) or getattr(model, "jax_state_sync", None)
         self._on_tensorflow = keras.backend.backend() == "tensorflow"
         self._stride = getattr(model, "steps_per_execution", 1)
         callbacks.callbacks = [*callbacks.callbacks, self]
@@ -156,12 +162,7 @@ class Follower(keras.callbacks.Callback):  # type: ignore[misc]
                 from ..quirks.tensorflow import restore_malloc
 
                 restore_malloc()
-            try:
-                self.current.reach(batch + self._stride)
-            except BaseException:
-                if self._keep_weights is not None:
-                    self._keep_weights()
-                raise
+            self.current.reach(batch + self._stride)
 
     def _end(self, method: str) -> None:
         if method == self.method and (callbacks := self._callbacks()) is not None:

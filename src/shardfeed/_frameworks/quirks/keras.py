@@ -7,7 +7,7 @@ If they are not as expected, every pass is taken for an epoch of training, with 
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any, NamedTuple
 
@@ -68,6 +68,11 @@ def fix_prefetch(batches: Any) -> None:
         from .tensorflow import with_fixed_prefetch
 
         adapter.get_tf_dataset = lambda: with_fixed_prefetch(type(adapter).get_tf_dataset(adapter))
+
+
+def weight_keeper(model: Any) -> Callable[[], None]:
+    """On JAX a step holds the weights, and an error would leave the model without. This gives them back."""
+    return getattr(model, "state_sync", None) or getattr(model, "jax_state_sync", None) or (lambda: None)
 
 
 def has_several_workers(model: Any) -> bool:

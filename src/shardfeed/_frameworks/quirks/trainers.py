@@ -100,8 +100,10 @@ def splits_by_itself() -> bool:
 
 
 def _catch_up(cursor: Cursor, epoch: int, step: int) -> None:
-    if (epoch or step) and not (cursor.progress.claimed or cursor.progress.loaded):
-        cursor.move(cursor.epochs.at(epoch, min(step, cursor.epochs.steps)))
+    progress, place = cursor.progress, cursor.epochs.at(epoch, min(step, cursor.epochs.steps))
+    # Only once, since workers may have begun that epoch meanwhile.
+    if (epoch or step) and not (progress.claimed or progress.loaded or progress.place == place):
+        cursor.move(place)
 
 
 def _lightning(module: str, method: str) -> Any:

@@ -1,0 +1,38 @@
+"""MultiWorkerMirroredStrategy, in the cluster that TF_CONFIG describes."""
+
+import functools
+import os
+import warnings
+
+import numpy as np
+import recipes
+import tensorflow as tf
+
+import shardfeed as sf
+
+strategy, ds = tf.distribute.MultiWorkerMirroredStrategy(), sf.open(os.path.abspath("ds"))
+
+
+def own(batch):
+    return np.concatenate(strategy.experimental_local_results(batch))
+
+
+def train(loader, step, changes=()):
+    names = {"tf": tf, "strategy": strategy, "step": lambda batch: step(own(batch))}
+    recipes.run_recipe("tf.distribute", changes, loader=loader, **names)
+
+
+found = {"tf.distribute": recipes.scenarios("by function", train, ds, x="id")}
+split = [
+    ("distribute_datasets_from_function(lambda _: loader.tf()", "experimental_distribute_dataset(loader.tf()")
+]
+found["tf.distribute, split"] = recipes.scenarios(
+    "split", functools.partial(train, changes=split), ds, batch_size=2 * recipes.BATCH, x="id"
+)
+loader = ds[:28].loader(1, x="id")
+next(batches := iter(strategy.distribute_datasets_from_function(lambda _: loader.tf())))
+with warnings.catch_warnings(record=True) as caught:
+    warnings.simplefilter("always", sf.ShardfeedWarning)
+    loader.state_dict()
+found["warned"] = [str(warning.message) for warning in caught]
+recipes.report(found)

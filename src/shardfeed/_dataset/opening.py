@@ -9,7 +9,8 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 
-from .._base.errors import CorruptRecordError, SchemaError, ShardfeedError, no_such_feature, warn
+from .._arrays import RaggedArray
+from .._base.errors import CorruptRecordError, RowError, SchemaError, ShardfeedError, no_such_feature, warn
 from .._base.units import parse_bytes
 from .._catalog.discover import Discovery, discover
 from .._catalog.merging import readable_together
@@ -222,8 +223,21 @@ def with_features(records: Records, features: Schema) -> Records:
     if len(result):
         with contextlib.suppress(CorruptRecordError):  # No fault of the specs, and reading will report it.
             tried = result.select(features)
-            (_undecoded(tried) if records.skips_damage else tried).read(np.array([0]))
+            _try_first(_undecoded(tried) if records.skips_damage else tried)
     return result
+
+
+def _try_first(records: Records) -> None:
+    """An episode has hundreds of frames, and a few of them show a wrong spec as well as all would."""
+    first = np.array([0])
+    batch = records.parsed(first)
+    for name, column in batch.items():
+        if isinstance(column, RaggedArray) and codec_of(records.schema[name]).item.media:
+            batch[name] = RaggedArray(column.values[:4], column.offsets.clip(0, 4))
+    try:
+        records.decode(batch)
+    except RowError as fault:
+        raise records.explain(fault, first) from None
 
 
 def _undecoded(records: Records) -> Records:

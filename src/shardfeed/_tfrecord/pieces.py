@@ -71,7 +71,8 @@ class Pieces:
         plain = [
             dataclasses.replace(one, index_file=None) if one.compression else one for one in shards.shards
         ]
-        self.shards, self.tracks, self._count = ShardSet(plain), list(tracks), count
+        self.shards = ShardSet(plain) if any(one.compression for one in plain) else shards
+        self.tracks, self._count = list(tracks), count
         self._recipe = repr((_VERSION, list(map(tuple, tracks)), rule))
         self._is_whole = np.array([track.form == WHOLE for track in tracks])
         self.steps, self._blocks = np.zeros(shards.records, np.int64), np.zeros(shards.records, np.int64)

@@ -174,6 +174,11 @@ def test_what_would_lose_records_is_refused_with_its_fix(launched):
     assert "Accelerate's split_batches" in report["split"] and "global_batch_size=" in report["split"]
 
 
+def test_accelerate_splits_the_batches_of_a_loader_that_serves_every_record(launched):
+    shares = [np.ravel(report["split whole"]).tolist() for report in launched("torch")[1:3]]
+    assert shares == [[0, 1, 4, 5], [2, 3, 6, 7]]
+
+
 def test_a_group_or_a_mesh_names_the_ranks(launched):
     for report, share in zip(launched("torch")[1:3], ([[0, 1]], [[2, 3]]), strict=True):
         assert report["groups"] == {"dp": [[0, 1, 2, 3]], "tp": share, "both": share, "group": share}

@@ -41,14 +41,14 @@ class TorchBatches(torch.utils.data.IterableDataset):  # type: ignore[misc]
         return self._cursor.ledger
 
     def __len__(self) -> int:
-        if (wrapper := wrapper_of(self, "__len__")) is not None:
+        if (wrapper := wrapper_of(self, self._cursor, "__len__")) is not None:
             return length_for(wrapper, self._cursor)
         before_length(self, self._cursor)
         return self._cursor.settle().steps
 
     def set_epoch(self, epoch: int) -> None:
         """The same as `Loader.set_epoch`, for trainers that call it. Epochs advance without it."""
-        wrapper = wrapper_of(self, "__iter__")
+        wrapper = wrapper_of(self, self._cursor, "__iter__")
         if wrapper is None:
             self._cursor.set_epoch(epoch)
         # Accelerate is starting a loop. Its own count of epochs begins at 0 in every process, so it is ignored.

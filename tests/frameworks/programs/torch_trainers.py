@@ -206,6 +206,8 @@ if RANKS > 1:
 
     split = accelerator(split_batches=True).prepare(DataLoader(ds.loader(2).torch()))
     found["split"] = recipes.refusal(lambda: list(split))
+    whole = DataLoader(ds[:8].select("id").loader(1, world_size=1).torch(), batch_size=4)
+    found["split whole"] = ids(accelerator(split_batches=True).prepare(whole))
 
     mesh = dist.device_mesh.init_device_mesh("cpu", (1, 2), mesh_dim_names=("dp", "tp"))
     groups = {"dp": mesh["dp"], "tp": mesh["tp"], "both": mesh, "group": mesh.get_group("tp")}

@@ -29,13 +29,15 @@ _WORKER_OPTIONS = (
 _TICKET_SHAPE = (1 << 24, 0)
 
 
-def wrapper_of(batches: object, method: str) -> Any:
+def wrapper_of(batches: object, cursor: Cursor, method: str) -> Any:
     """Accelerate's wrapper around these batches, if that method of it is running."""
     if not has_version("accelerate", (1,), (2,)):
         return None
     wrappers = (owner_of([frame], method) for frame in frames_in("accelerate.data_loader"))
     for wrapper in wrappers:
         if type(wrapper).__name__ in ("DataLoaderDispatcher", "DataLoaderShard"):
+            if cursor.ranks.alone and getattr(wrapper, "split_batches", False):
+                return None  # Rank 0 reads everything and Accelerate cuts it up, which is right as it is.
             return wrapper if getattr(wrapper.dataset, "dataset", wrapper.dataset) is batches else None
     return None
 

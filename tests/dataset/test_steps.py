@@ -74,7 +74,7 @@ def test_pictures_of_no_stated_size_come_dense(rlds, edges):
     assert steps.read([0, 1, 2])["steps/image"].shape == (3, 2, 12, 16, 3)
 
 
-@pytest.mark.parametrize("width", [2, 600])
+@pytest.mark.parametrize("width", [2, 3000])
 @pytest.mark.parametrize("edges", ["repeat", "zero"])
 def test_sequence_examples(tmp_path, width, edges, cache_folder):
     rng = np.random.default_rng(0)
@@ -95,7 +95,7 @@ def test_sequence_examples(tmp_path, width, edges, cache_folder):
     windows = {"rgb": [0, 1], "tags": [-2, 0]}
     steps = sf.open(path, specs).steps(["rgb", "tags"], windows, edges=edges)
     check(steps, expected_steps(data, ["rgb", "tags"], windows, edges))
-    assert len(indexes(cache_folder)) == (width == 600)
+    assert len(indexes(cache_folder)) == (width == 3000)
 
 
 @pytest.mark.parametrize("nodes", [1, 300])

@@ -186,7 +186,7 @@ def test_the_user_is_told_when_indexes_will_be_fetched_again_and_again(tmp_path,
         equal.loader(8, **options)
         varying[:40_000].loader(8, **options)
         with pytest.warns(sf.ShardfeedWarning, match=r"add about \d+% .*shard_bytes"):
-            varying.loader(8, **options)
+            sf.open(f"{server.url}/varying").loader(8, **options)
 
 
 def test_the_first_batch_does_not_wait_for_the_dataset(web, site):

@@ -46,7 +46,7 @@ def test_shards_stay_near_their_size_on_any_engine(tmp_path, monkeypatch, seed):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", [1, 3])
+@pytest.mark.parametrize("seed", [3, 4])
 def test_an_uneven_conversion_resumes_to_the_same_bytes(tmp_path, monkeypatch, seed):
     source = sf.convert({"v": [b"x" * size for size in skewed(seed)[::4]]}, tmp_path / "source")
     sf.convert(source, tmp_path / "whole", shard_bytes=50_000)

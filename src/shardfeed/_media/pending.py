@@ -116,7 +116,7 @@ class Pending:
         return replace(
             start,
             axes=cuts.moved(start.axes, frames, start.resized),
-            blank=tuple(move.result.tolist()) if move.result.ndim == 1 else self.blank,
+            blank=tuple(move.result.reshape(-1, 2).max(axis=0).tolist()) if move.result.size else self.blank,
             is_mask=is_mask,
             fill=fill if pads else start.fill,
             changed=True,

@@ -157,7 +157,10 @@ class KerasBatches(keras.utils.PyDataset):  # type: ignore[misc]
         if not -steps <= index < steps:
             raise IndexError(f"There is no batch {index}: an epoch has {steps:,}.")
         if begun is None:
-            return self._indexer.batch(cursor, cursor.epochs.at(cursor.place().epoch, index % steps))
+            # An epoch's last step has been counted before its batch is asked for.
+            training = current is not None and current.cursor is not None
+            epoch = (cursor.progress.place if training else cursor.place()).epoch
+            return self._indexer.batch(cursor, cursor.epochs.at(epoch, index % steps))
         if begun.pipeline is cursor.pipeline:
             cursor.progress.step = min(cursor.progress.step + 1, cursor.progress.steps)
         return self._indexer.batch(begun, begun.epochs.at(begun.progress.place.epoch, index % steps))

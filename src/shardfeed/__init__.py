@@ -15,20 +15,7 @@ from ._dataset.dataset import Dataset, concat, mix
 from ._dataset.opening import open
 from ._dataset.payloads import parse
 from ._loading.loader import Loader
-from ._schema.specs import (
-    Audio,
-    Field,
-    Fixed,
-    Hashed,
-    Image,
-    Mask,
-    Raw,
-    Sequence,
-    Sparse,
-    Spec,
-    Tensor,
-    VarLen,
-)
+from ._schema.specs import Audio, Fixed, Hashed, Image, Mask, Raw, Sequence, Sparse, Spec, Tensor, VarLen
 
 if _typing.TYPE_CHECKING:
     from . import transforms
@@ -45,7 +32,6 @@ __all__ = [
     "CorruptRecordError",
     "Csv",
     "Dataset",
-    "Field",
     "Fixed",
     "Hashed",
     "Image",

@@ -14,6 +14,7 @@ from protos import class_of, file_of
 
 import shardfeed as sf
 from shardfeed._cli import main
+from shardfeed._schema.specs.field import Field
 
 FILE = file_of(
     "proto2",
@@ -115,7 +116,7 @@ def test_converting_messages(path, tmp_path):
 def test_the_stored_sample_opens():
     assert checked_ids(ds := sf.open(Path(__file__).parents[1] / "samples/1/messages")) == list(range(6))
     assert ds.schema == {
-        name: sf.Field(spec.dtype, spec.route, spec.default) for name, spec in ds.schema.items()
+        name: Field(spec.dtype, spec.route, spec.default) for name, spec in ds.schema.items()
     }
     assert (ds[1]["kind"], ds[1]["tracks/name"].tolist()) == (2, ["car"])
 
@@ -155,7 +156,7 @@ def test_a_descriptor_set_serves_for_a_class(path, described, tmp_path):
 )
 def test_bad_routes_are_refused(route):
     with pytest.raises(sf.ShardfeedError, match=r"route|step"):
-        sf.Field("int32", route)
+        Field("int32", route)
 
 
 def test_the_commands_take_a_message(path, described, tmp_path, capsys):
@@ -201,7 +202,7 @@ def test_parse_gives_what_open_gives(tmp_path):
         ([example({"a": 1}), example({"a": [1, 2]})], {"a": sf.Fixed("int64")}, "'a' in payload 1: 2 values"),
         (example({"a": 1}), None, "a list of payloads"),
         (["text"], None, "a list of payloads"),
-        ([example({"a": 1})], {"a": sf.Field("int32", "1:int32")}, "message="),
+        ([example({"a": 1})], {"a": Field("int32", "1:int32")}, "message="),
     ],
 )
 def test_parse_says_what_is_wrong(payloads, features, problem):

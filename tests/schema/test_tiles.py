@@ -53,7 +53,7 @@ def test_a_bad_list_is_blamed_on_its_own_record(tmp_path, good, bad, spec):
         sf.open(write(tmp_path / "a", payloads), {"x": spec}).read(slice(None))
 
 
-def test_a_sparse_feature_shares_its_lists_only_with_those_lists(tmp_path):
+def test_changing_a_sparse_feature_leaves_its_lists_alone(tmp_path):
     path = write(
         tmp_path / "a", [example({"i": [1, 5], "v": [7, 8]}), example({}), example({"i": 2, "v": 9})]
     )
@@ -61,8 +61,10 @@ def test_a_sparse_feature_shares_its_lists_only_with_those_lists(tmp_path):
     batch = sf.open(path, {"x": sparse, "twin": sparse}).read(slice(None))
     assert batch["x"].tolist() == batch["twin"].tolist() == [[(1, 7), (5, 8)], [], [(2, 9)]]
     assert (batch["i"].tolist(), batch["v"].tolist()) == ([[1, 5], [], [2]], [[7, 8], [], [9]])
-    assert np.shares_memory(batch["x"].indices, batch["i"].values)
-    assert not np.shares_memory(batch["x"].indices, batch["twin"].indices)
+    for part in (batch["x"].indices, batch["x"].values, batch["x"].offsets):
+        part[:] = 0
+    assert batch["twin"].tolist() == [[(1, 7), (5, 8)], [], [(2, 9)]]
+    assert (batch["i"].tolist(), batch["v"].tolist()) == ([[1, 5], [], [2]], [[7, 8], [], [9]])
 
 
 def test_records_that_stop_being_alike_lose_nothing(tmp_path):
@@ -99,9 +101,10 @@ def test_a_key_that_every_record_repeats_counts_once(tmp_path):
     assert sf.open(write(tmp_path / "a", [payload] * 3)).read(slice(None))["x"].tolist() == [b"last"] * 3
 
 
-def test_offsets_that_columns_share_cannot_be_changed(tmp_path):
-    path = write(tmp_path / "a", [example({"a": [b"12"] * n, "b": [b"34"] * 2 * n}) for n in (1, 2)])
-    batch = sf.open(path).read(slice(None))
-    assert batch["b"].tolist() == [[b"34"] * 2, [b"34"] * 4]
-    assert batch["a"].values.offsets.tolist() == [0, 2, 4, 6]
-    assert not batch["a"].values.offsets.flags.writeable
+def test_each_column_has_offsets_of_its_own_to_change(tmp_path):
+    payloads = [example({"a": [b"12"] * n, "b": [b"34"] * 2 * n}) for n in (1, 2)]
+    ds = sf.open(write(tmp_path / "a", payloads))
+    for batch in (ds.read(slice(None)), *ds.loader(2), sf.parse(payloads)):
+        assert batch["a"].values.offsets.tolist() == [0, 2, 4, 6]
+        batch["a"].values.offsets[:] = 0
+        assert batch["b"].tolist() == [[b"34"] * 2, [b"34"] * 4]

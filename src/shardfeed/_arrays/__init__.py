@@ -4,14 +4,15 @@ from typing import TypeAlias
 
 import numpy as np
 
-from .base import Array, arrow_column, expand_ranges, offsets_of, row_of
-from .ragged import RaggedArray, dense_if_uniform, row_shape, row_shapes, shaped_rows
+from .base import Array, arrow_column, as_bytes, expand_ranges, first_true, offsets_of, row_of
+from .ragged import RaggedArray, as_lists, dense_if_uniform, row_shape, row_shapes, shaped_rows
 from .sparse import SparseArray
 from .strings import BytesArray
 
 __all__ = [
-    "Array", "BytesArray", "RaggedArray", "SparseArray", "arrow_column", "dense_if_uniform", "expand_ranges",
-    "offsets_of", "row_of", "row_shape", "row_shapes", "shaped_rows",
+    "Array", "BytesArray", "RaggedArray", "SparseArray", "arrow_column", "as_bytes", "as_lists",
+    "dense_if_uniform", "expand_ranges", "first_true", "offsets_of", "row_of", "row_shape", "row_shapes",
+    "shaped_rows",
 ]  # fmt: skip
 
 Column: TypeAlias = Array | BytesArray | RaggedArray | SparseArray

@@ -31,6 +31,14 @@ def row_of(offsets: Array, value: int) -> int:
     return int(np.searchsorted(offsets, value, "right")) - 1
 
 
+def first_true(mask: Array) -> int | None:
+    return int(mask.argmax()) if mask.any() else None
+
+
+def as_bytes(array: Array) -> Array:
+    return np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+
+
 def pick(offsets: Array, rows: slice | Array) -> tuple[slice | Array, Array]:
     """Where the values of some rows are, and those rows' new offsets."""
     if isinstance(rows, slice):
@@ -84,11 +92,9 @@ def arrow_column(column: Array | Indexed) -> Any:
     """Any column as an Arrow array. Dimensions after the first become fixed-size lists."""
     import pyarrow as pa
 
-    return (
-        column.to_arrow()
-        if isinstance(column, Indexed)
-        else nested(pa.array(column.reshape(-1)), column.shape)
-    )
+    if isinstance(column, Indexed):
+        return column.to_arrow()
+    return nested(pa.array(column.reshape(-1)), column.shape)
 
 
 def nested(flat: Any, shape: tuple[int, ...]) -> Any:

@@ -10,6 +10,7 @@ import numpy as np
 
 from .. import _core
 from . import Array, BytesArray, Column, RaggedArray, SparseArray, offsets_of, row_shapes, shaped_rows
+from . import as_bytes as as_bytes
 
 
 def join_columns(columns: Sequence[Any]) -> Any:
@@ -59,7 +60,3 @@ def gather_rows(columns: Sequence[Column], taken: Sequence[Array], placed: Seque
         return out.view(first.dtype).reshape(count, *first.shape[1:])
     joined: Column = join_columns([column[rows] for column, rows in zip(columns, taken, strict=True)])
     return joined if len(columns) == 1 else joined[np.concatenate(placed).argsort()]
-
-
-def as_bytes(array: Array) -> Array:
-    return np.ascontiguousarray(array).reshape(-1).view(np.uint8)

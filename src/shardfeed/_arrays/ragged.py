@@ -125,6 +125,14 @@ def shaped_rows(values: Array | BytesArray, shapes: Array) -> RaggedArray:
     return RaggedArray(values, offsets_of(shapes.prod(axis=1)), shapes)
 
 
+def as_lists(column: Array | BytesArray | RaggedArray) -> RaggedArray:
+    """A dense column as rows of equal length. It needs two dimensions, unless it is empty."""
+    if isinstance(column, RaggedArray):
+        return column
+    count, length, *inner = column.shape if len(column.shape) > 1 else (len(column), 0)
+    return RaggedArray(column.reshape((count * length, *inner)), np.arange(count + 1) * length)
+
+
 def row_shape(column: Array | BytesArray | RaggedArray) -> tuple[int | None, ...]:
     """With None for each ragged level. Rows with `shapes` of their own count as flat."""
     return (None, *row_shape(column.values)) if isinstance(column, RaggedArray) else column.shape[1:]

@@ -147,6 +147,7 @@ class Stacked(Rows):
     def __init__(self, parts: Sequence[Rows], name: str, class_names: Mapping[str, tuple[str, ...]]) -> None:
         self.name, self.schema = name, parts[0].schema
         self.class_names = {name: classes for name, classes in class_names.items() if name in self.schema}
+        self.skips_damage = any(part.skips_damage for part in parts)
         # Flat, so that a concat in a loop does not nest.
         self.parts: list[Rows] = [
             one for part in parts for one in (part.parts if isinstance(part, Stacked) else [part])

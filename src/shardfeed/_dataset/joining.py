@@ -119,6 +119,7 @@ class Joined(Rows):
 
     def __init__(self, sides: Sequence[Rows], names: Iterable[str], whole: Sequence[Rows] = ()) -> None:
         self.sides, self._whole, self.name = sides, whole or sides, (whole or sides)[0].name
+        self.skips_damage = any(side.skips_damage for side in self._whole)
         specs = {name: spec for side in sides for name, spec in side.schema.items()}
         self.schema = {name: specs[name] for name in names}
         self.class_names = {name: classes for side in sides for name, classes in side.class_names.items()}

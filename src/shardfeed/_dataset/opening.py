@@ -23,16 +23,13 @@ from .._schema.dtypes import KIND_NAMES
 from .._schema.infer import Survey, name_payload
 from .._schema.messages import PAYLOAD_SCHEMA
 from .._schema.specs import (
-    Fixed,
-    Image,
-    Raw,
     Schema,
     Sequence,
-    Sparse,
     Spec,
     VarLen,
     checked_features,
     features_line,
+    read_as,
     stored_keys,
 )
 from .._storage.files import PathLike, StorageOptions
@@ -193,32 +190,9 @@ def with_features(records: Records, features: Schema) -> Records:
         for key in stored_keys(name, spec) if records.shards.records and not records.sampled else ():
             if key not in keys:
                 raise no_such_feature(key, keys, records.name)
-        stored = schema.get(name)
-        if stored is not None and isinstance(stored, Sequence) and not isinstance(spec, Sequence | Sparse):
-            if not _is_also_context(records, name, spec):
-                raise SchemaError(
-                    f"{name!r} in {records.name} is a feature list. Pass {features_line(name, Sequence(spec))}."
-                )
-        elif stored is not None and isinstance(spec, Sequence) and not isinstance(stored, Sequence):
-            raise SchemaError(
-                f"{name!r} in {records.name} is not a feature list. Pass {features_line(name, spec.spec)}."
-            )
-        if isinstance(stored, Raw) and isinstance(spec, Fixed | VarLen | Raw) and _misreads(stored, spec):
-            raise SchemaError(
-                f"{name!r} in {records.name} was written as {stored!r}, so it cannot be read as {spec.dtype}. "
-                "Read it as it is, and call .astype() on the batch."
-            )
-        if isinstance(stored, Raw) and isinstance(spec, Fixed | VarLen) and spec.dtype == stored.dtype:
-            # That such values are raw bytes is our own choice, which the user need not know of.
-            fixed = isinstance(spec, Fixed)
-            spec = Raw(
-                spec.dtype,
-                spec.shape if fixed else (None, *spec.shape),
-                default=getattr(spec, "default", None),
-            )
-        if isinstance(stored, Image) and isinstance(spec, Image) and stored.upright:
-            spec = dataclasses.replace(spec, upright=True)  # Another size must not turn photographs over.
-        schema[name] = spec
+        if name in schema:
+            _expect_same_place(records, name, spec)
+        schema[name] = read_as(name, schema.get(name), spec, records.name)
     result = dataclasses.replace(records, schema=schema, full_schema=records.full_schema | schema)
     if len(result):
         with contextlib.suppress(CorruptRecordError):  # No fault of the specs, and reading will report it.
@@ -244,21 +218,14 @@ def _undecoded(records: Records) -> Records:
     return records.select(name for name, spec in records.schema.items() if not codec_of(spec).item.media)
 
 
-def _misreads(stored: Raw, spec: Fixed | VarLen | Raw) -> bool:
-    """Whether the bytes would be taken for other numbers. A fixed size that differs gets the reader's own message."""
-    if not isinstance(spec.dtype, np.dtype) or spec.dtype == stored.dtype or stored.dtype.kind == "V":
-        return False
-    sized = (
-        isinstance(spec, Raw)
-        and spec.shape == stored.shape
-        and spec.shape is not None
-        and None not in spec.shape
-    )
-    return not sized or spec.dtype.itemsize == stored.dtype.itemsize
-
-
-def _is_also_context(records: Records, name: str, spec: Spec) -> bool:
-    probe = dataclasses.replace(
-        records, schema={name: VarLen(KIND_NAMES[codec_of(spec).kind])}, narrowed=True
-    )
-    return bool(len(records) and len(probe.read(np.array([0]))[name][0]))
+def _expect_same_place(records: Records, name: str, spec: Spec) -> None:
+    """A feature list and a feature of the context may share a name, and each reads the other as absent."""
+    stored, wanted = codec_of(records.schema[name]), codec_of(spec)
+    if wanted.form == "steps" and stored.form != "steps" and wanted.inner:
+        line = features_line(name, wanted.inner.spec)
+        raise SchemaError(f"{name!r} in {records.name} is not a feature list.", f"Pass {line}.")
+    if stored.form == "steps" and wanted.form != "steps" and wanted.layout != "sparse":
+        context = dataclasses.replace(records, schema={name: VarLen(KIND_NAMES[wanted.kind])}, narrowed=True)
+        if not (len(records) and len(context.read(np.array([0]))[name][0])):
+            line = features_line(name, Sequence(spec))
+            raise SchemaError(f"{name!r} in {records.name} is a feature list.", f"Pass {line}.")

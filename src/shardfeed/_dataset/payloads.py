@@ -14,9 +14,8 @@ from .._base.errors import CorruptRecordError, FeatureError, RowError, SchemaErr
 from .._schema.decode import decode
 from .._schema.descriptors import IS_SET, MessageLike, descriptor_of, message_schema
 from .._schema.infer import Survey, name_payload, too_many_features
-from .._schema.messages import MessageParser
-from .._schema.parse import Parser
-from .._schema.specs import Schema, Spec, checked_features
+from .._schema.messages import parser_for
+from .._schema.specs import Schema, Spec, checked_features, read_as
 from .records import Records
 
 if TYPE_CHECKING:
@@ -72,10 +71,14 @@ def parse(
     frames, given = _framed(payloads), checked_features(features or {})
     try:
         if message is not None:
-            schema = _fields(message_schema(descriptor_of(message))) | given
-            return decode(schema, MessageParser(schema).parse(frames))
-        schema = _inferred(frames) | given
-        return decode(schema, Parser(schema, schema, strict=False).parse(frames))
+            schema = _fields(message_schema(descriptor_of(message)))
+            schema |= {
+                name: read_as(name, schema.get(name), spec, "the message") for name, spec in given.items()
+            }
+        else:
+            schema = _inferred(frames) | given
+        parsed = parser_for(schema, schema, None if message is None else "messages").parse(frames)
+        return decode(schema, {name: column[:] for name, column in parsed.items()})  # As `Rows.cut` does.
     except RowError as error:
         feature = f"{error.name!r} in " if isinstance(error, FeatureError) else ""
         raise SchemaError(f"{feature}payload {error.row}: {error.problem}", error.advice) from None

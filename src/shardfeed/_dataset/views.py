@@ -62,6 +62,7 @@ class View(Rows):
 
     def __init__(self, base: Rows) -> None:
         self.base, self.name, self.schema, self.class_names = base, base.name, base.schema, base.class_names
+        self.skips_damage = base.skips_damage
 
     def over(self, base: Rows) -> Self:
         """The same view of another base with the same features."""

@@ -36,6 +36,9 @@ class Windows(Rows):
     firsts: Array
     starts: Array
 
+    def __post_init__(self) -> None:
+        vars(self).update(skips_damage=self.base.skips_damage)
+
     def __len__(self) -> int:
         return int(self.starts[-1])
 

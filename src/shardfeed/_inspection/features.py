@@ -16,7 +16,7 @@ from .._arrays import Array, BytesArray, Column, RaggedArray, SparseArray
 from .._schema.codec import AnyCodec, codec_of
 from .._schema.dtypes import BYTES, KIND_DTYPES, KIND_NAMES, dtype_name
 from .._schema.spec import Shape, Spec
-from .._schema.specs import Audio, Field, Fixed, Image, Mask, Sequence, Sparse, Tensor, VarLen, stored_keys
+from .._schema.specs import Audio, Fixed, Image, Mask, Sequence, Sparse, Tensor, VarLen, stored_keys
 from . import encoded
 from .pixels import is_picture_shape
 from .raw import guess_raw
@@ -217,7 +217,7 @@ def _with_item(spec: Spec, item: Spec) -> Spec | None:
     codec = codec_of(spec)
     if (
         codec.dtype is not bytes
-        or isinstance(spec, Field)
+        or not codec.item.plain
         or not codec_of(item).is_item
         or codec.item.is_item
         or codec.layout == "sparse"

@@ -2,19 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Generic, Literal, NamedTuple, TypeAlias, TypeVar
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, Generic, Literal, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
 from .._arrays import Array, BytesArray, Column, RaggedArray, row_shapes
-from .._base.errors import RowError
-from .dtypes import BYTES, INT64, KIND_DTYPES, DType, key_bytes, tensorflow_type
+from .._base.errors import RowError, ShardfeedError
+from .dtypes import BYTES, INT64, KIND_DTYPES, DType, key_bytes, key_name, tensorflow_type
 from .lists import Lists
-from .spec import SPEC_TYPES, Default, Shape, Spec
+from .spec import SPEC_TYPES, Default, Schema, Shape, Spec
+
+if TYPE_CHECKING:
+    from .._media.pending import Pending
 
 S = TypeVar("S", bound=Spec)
 AnyCodec: TypeAlias = "Codec[Any]"
+Stored: TypeAlias = tuple[
+    str, int, Array | BytesArray | RaggedArray
+]  # A key, its kind of list, and its values.
+# How an array lies in its key: as the list's "values", as one string of "raw" bytes or of a "tensor", as a list of
+# "items" that are each read alone, or as the "steps" of a feature list.
+Form: TypeAlias = Literal["values", "raw", "tensor", "items", "steps"]
+Layout: TypeAlias = Literal["dense", "ragged", "sparse", "open"]  # Open is dense if a batch's rows are alike.
 
 _CODECS: dict[type[Spec], type[AnyCodec]] = {}
 
@@ -39,11 +49,16 @@ class Misfit(RowError):
         self.better = better
 
 
+class Misread(ShardfeedError):
+    """A spec would take stored values for others. Its `problem` lacks the feature's name at the start."""
+
+
 class Codec(Generic[S]):
     """`class NameCodec(Codec[Name], of=Name)` registers one. Its `__init__` sets what differs from these."""
 
     # Stored.
     kind = BYTES  # Of the list that holds the values.
+    form: Form | None = None
     shape_keys: tuple[str, ...] = ()  # The features that hold a record's shape.
     stored_shape: tuple[int, ...] | None = ()  # Of that list, or None if its length varies.
     default: Default = None
@@ -53,18 +68,17 @@ class Codec(Generic[S]):
     # Parsed.
     brief = False  # The column holds no offsets, so the parser need not make any.
     bulk_bytes = 0  # If a row is just so many stored bytes, which can be read straight into a batch.
+    inflates = False  # Parsing makes it larger, by a factor that nothing stored tells.
     # Decoded and shaped.
     media: Literal["picture", "mask", "sound"] | None = None  # If parsing leaves it encoded.
     dtype: DType = bytes
     shape: Shape | None = ()  # Of one row, or None if even the rank is unknown.
-    layout: Literal["dense", "ragged", "sparse", "open"] = (
-        "dense"  # Open is dense if a batch's rows are alike.
-    )
+    layout: Layout = "dense"
 
-    def __init_subclass__(cls, of: type[Spec], exported: bool = True) -> None:
-        if exported:
-            of.__module__ = "shardfeed"
-        _CODECS[of], SPEC_TYPES[of.__name__] = cls, of
+    def __init_subclass__(cls, of: type[Spec] | None = None, exported: bool = True) -> None:
+        if of is not None:
+            _CODECS[of], SPEC_TYPES[of.__name__] = cls, of
+            of.__module__ = "shardfeed" if exported else of.__module__
 
     def __init__(self, spec: S) -> None:
         self.spec = spec
@@ -74,33 +88,47 @@ class Codec(Generic[S]):
         """The innermost codec, which is this one unless it is a list of others."""
         return self if self.inner is None else self.inner.item
 
+    @property
+    def plain(self) -> bool:
+        """Whether it is an array that only its type and shape describe."""
+        return self.form in ("values", "raw")
+
     def keys(self, name: str) -> tuple[str, ...]:
         """The keys in a record that the feature `name` is read from."""
-        return (name, *self.shape_keys)
+        return tuple(key_name(request.key) for request in self.requests(name, {}))
 
-    def store(self, name: str, column: Column) -> Iterator[tuple[str, int, Array | BytesArray | RaggedArray]]:
-        """For each key: its kind of list, and its values. Pictures and sound come encoded."""
+    def store(self, name: str, column: Column) -> Iterator[Stored]:
+        """One for each key. Pictures and sound come encoded."""
         assert isinstance(column, np.ndarray | BytesArray | RaggedArray)
         yield name, self.kind, column
         for key in self.shape_keys:
             yield key, INT64, row_shapes(column)
 
-    def requests(self, name: str, known: Mapping[str, Spec]) -> list[Request]:
+    def requests(self, name: str, known: Schema) -> list[Request]:
         """One for each key. `known` holds the dataset's other features."""
         raw = [key for key in self.shape_keys if key in known and codec_of(known[key]).kind == BYTES]
         shapes = (Request(key_bytes(key), BYTES if key in raw else INT64) for key in self.shape_keys)
-        any_length = self.stored_shape is None
-        return [
-            Request(key_bytes(name), self.kind, utf8=self.dtype is str, absent_is_empty=any_length),
-            *shapes,
-        ]
+        values = Request(key_bytes(name), self.kind, utf8=self.dtype is str)
+        return [values._replace(absent_is_empty=self.stored_shape is None), *shapes]
 
-    def build(self, lists: Lists, others: Sequence[Lists]) -> Column:
+    def build(self, lists: Lists, *others: Lists) -> Column:
         """From the answers to the first request and to the rest. Raises `RowError`."""
         raise NotImplementedError
 
     def retyped(self, key: str, dtype: DType) -> Spec | None:
         """The spec to suggest where `key` turns out to hold `dtype`, if there is a better than `VarLen`."""
+        return None
+
+    def read_as(self, wanted: Spec) -> Spec:
+        """What reads this spec's values where the user asks for `wanted`. Raises `Misread`."""
+        return wanted
+
+    def resized(self, size: tuple[int, int]) -> Spec:
+        """The spec that gives its pictures, if it has any, this height and width."""
+        return self.spec
+
+    def pending(self, name: str, column: Column) -> Pending | None:
+        """A parsed column of these items, if decoding can wait until it is known which pixels are wanted."""
         return None
 
     def decode(self, strings: BytesArray) -> Array | RaggedArray:

@@ -6,10 +6,9 @@ from typing import TypeVar
 
 import numpy as np
 
-from .._arrays import Array, Batch, BytesArray, Column, RaggedArray, dense_if_uniform
-from .._base.errors import FeatureError, RowError
+from .._arrays import Array, Batch, BytesArray, Column, RaggedArray, as_lists, dense_if_uniform
 from .codec import AnyCodec, codec_of
-from .lists import faults_by_row
+from .lists import faults_by_row, faults_of
 from .spec import Schema
 
 C = TypeVar("C", bound=Column)
@@ -22,7 +21,8 @@ def unfinished(schema: Schema) -> Schema:
 
 
 def has_media(schema: Schema) -> bool:
-    return any(codec_of(spec).item.media for spec in schema.values())
+    """Whether a row's stored size says little of its size in a batch, as with pictures and compressed tensors."""
+    return any(item.media or item.inflates for item in (codec_of(spec).item for spec in schema.values()))
 
 
 def decode(schema: Schema, batch: Batch) -> Batch:
@@ -32,10 +32,8 @@ def decode(schema: Schema, batch: Batch) -> Batch:
     """
     finished = dict(batch)
     for name in filter(batch.__contains__, schema):
-        try:
+        with faults_of(name):
             finished[name] = decode_column(codec_of(schema[name]), batch[name])
-        except RowError as error:
-            raise FeatureError(name, error.row, error.problem, error.advice) from None
     return finished
 
 
@@ -52,12 +50,9 @@ def decode_column(codec: AnyCodec, column: C) -> C | Array | BytesArray | Ragged
     if len(column.shape) == 1:
         decoded = item.decode(column)
         return dense_if_uniform(decoded) if item.layout == "open" else decoded
-    rows, steps, *rest = column.shape
-    offsets = np.arange(rows + 1) * steps
-    with faults_by_row(offsets, codec.noun):
-        flat = decode_column(item, column.reshape((rows * steps, *rest)))
-    return (
-        flat.reshape(rows, steps, *flat.shape[1:])
-        if isinstance(flat, np.ndarray)
-        else RaggedArray(flat, offsets)
-    )
+    lists = as_lists(column)
+    with faults_by_row(lists.offsets, codec.noun):
+        flat = decode_column(item, lists.values)
+    if isinstance(flat, np.ndarray):
+        return flat.reshape(*column.shape[:2], *flat.shape[1:])
+    return RaggedArray(flat, lists.offsets)

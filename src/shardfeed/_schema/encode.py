@@ -8,9 +8,9 @@ from collections.abc import Mapping
 import numpy as np
 
 from .. import _core
-from .._arrays import Array, Batch, BytesArray, RaggedArray
+from .._arrays import Array, Batch, BytesArray, RaggedArray, as_bytes
 from .._base.errors import RowError
-from .codec import codec_of
+from .codec import Stored, codec_of
 from .dtypes import BYTES, KIND_DTYPES, key_bytes
 from .spec import Schema
 
@@ -22,9 +22,9 @@ def encode(schema: Schema, columns: Batch, present: Mapping[str, Array], rows: i
     `SparseArray`, in native byte order. Raises `RowError` for a record that is too large.
     """
     sources = [
-        _source(key, kind, column, present.get(name))
+        _source(stored, present.get(name))
         for name, spec in schema.items()
-        for key, kind, column in codec_of(spec).store(name, columns[name])
+        for stored in codec_of(spec).store(name, columns[name])
     ]
     try:
         return _core.encode(sources, rows)
@@ -33,9 +33,8 @@ def encode(schema: Schema, columns: Batch, present: Mapping[str, Array], rows: i
         raise RowError(fault.args[1], problem, "Cut it into several records.") from None
 
 
-def _source(
-    key: str, kind: int, column: Array | BytesArray | RaggedArray, present: Array | None
-) -> tuple[object, ...]:
+def _source(stored: Stored, present: Array | None) -> tuple[object, ...]:
+    key, kind, column = stored
     values = column.values if isinstance(column, RaggedArray) else column
     assert not isinstance(values, RaggedArray)
     data = values.data if isinstance(values, BytesArray) else values
@@ -48,9 +47,5 @@ def _source(
         strings, rows = rows * values.dtype.itemsize, 1
     else:
         data = values.astype(KIND_DTYPES[kind], copy=False)
-    mask = None if present is None else _as_bytes(present)
-    return key_bytes(key), kind, _as_bytes(data), strings, rows, mask
-
-
-def _as_bytes(values: Array) -> Array:
-    return np.ascontiguousarray(values).reshape(-1).view(np.uint8)
+    mask = None if present is None else as_bytes(present)
+    return key_bytes(key), kind, as_bytes(data), strings, rows, mask

@@ -1,19 +1,19 @@
-"""What the native parser gives for one key: a list of values for each row."""
+"""What the native parser gives for one key: a list of values for each row. They get their types and shapes here."""
 
 from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from .. import _core
-from .._arrays import Array, BytesArray, row_of
-from .._base.errors import RowError
-from .dtypes import DType, NumberType, is_string
-from .spec import Default
+from .._arrays import Array, BytesArray, RaggedArray, first_true, row_of
+from .._base.errors import FeatureError, RowError
+from .dtypes import DType, NumberType, dtype_name, is_string
+from .spec import Default, Shape, known_sizes
 
 # From here on, as with token ids, a check of the range alone saves several passes and their fresh pages.
 _MANY_VALUES = 4096
@@ -28,6 +28,11 @@ class Lists(NamedTuple):
     longest_string: int
     absent_rows: Array | None
     step_offsets: Array | None  # For a feature list: which rows belong to each record.
+
+    @classmethod
+    def of_strings(cls, data: Array, offsets: Array) -> Lists:
+        """A row for each string."""
+        return cls(data, len(offsets) - 1, None, 1, offsets, -1, None, None)
 
     def offsets(self) -> Array:
         return np.arange(self.rows + 1) * self.longest_row if self.row_offsets is None else self.row_offsets
@@ -45,6 +50,9 @@ class Lists(NamedTuple):
         """The same values, cut anew."""
         return self._replace(rows=rows, row_offsets=None, longest_row=length, absent_rows=None)
 
+    def copy(self) -> Lists:
+        return self._replace(values=_pooled_copy(self.values, self.values.dtype))
+
     def typed(self, dtype: DType) -> Array | BytesArray:
         """All values, flat, as `dtype`. One that does not fit is an error."""
         if is_string(dtype):
@@ -55,18 +63,14 @@ class Lists(NamedTuple):
             return self.values.view(dtype)  # TFDS and others store the bit pattern.
         values, misfit = narrowed(self.values, dtype)
         if misfit is not None:
-            raise RowError(
-                row_of(self.offsets(), misfit),
-                f"the value {self.values[misfit]} does not fit {dtype}.",
-                f"Read it as {self.values.dtype}.",
-            )
+            problem = f"the value {self.values[misfit]} does not fit {dtype}."
+            raise RowError(row_of(self.offsets(), misfit), problem, f"Read it as {self.values.dtype}.")
         return values
 
     def raw(self, dtype: NumberType) -> tuple[Array, Array]:
         """The strings' bytes as numbers, and the rows' offsets among those."""
         offsets = self.strings()[self.offsets()]
-        if (offsets % dtype.itemsize).any():
-            row = int((offsets % dtype.itemsize != 0).argmax()) - 1
+        if (row := first_true(offsets[1:] % dtype.itemsize != 0)) is not None:
             problem = f"{offsets[row + 1] - offsets[row]:,} bytes are not a whole number of {dtype} values."
             raise RowError(row, problem, "Check the dtype.")
         return self.values.view(dtype), offsets // dtype.itemsize
@@ -91,14 +95,18 @@ class Lists(NamedTuple):
         return values.reshape((count + 1, *shape))[np.where(present, np.cumsum(present) - 1, count)]
 
 
+def _pooled_copy(values: Array, dtype: NumberType) -> Array:
+    result = _core.pooled_bytes(values.size * dtype.itemsize).view(dtype).reshape(values.shape)
+    result[...] = values
+    return result
+
+
 def narrowed(values: Array, dtype: NumberType) -> tuple[Array, int | None]:
     """Numbers as another type, and the flat place of the first that changes, other than a float that is rounded."""
     if values.dtype.kind in "iu" and dtype.kind in "iu" and values.size >= _MANY_VALUES:
         limits = np.iinfo(dtype.name)
         if limits.min <= int(values.min()) and int(values.max()) <= limits.max:
-            result = _core.pooled_bytes(values.size * dtype.itemsize).view(dtype).reshape(values.shape)
-            result[...] = values
-            return result, None
+            return _pooled_copy(values, dtype), None
     source = values.real if values.dtype.kind == "c" and dtype.kind != "c" else values
     with np.errstate(all="ignore"):
         result = source.astype(dtype)
@@ -110,7 +118,7 @@ def narrowed(values: Array, dtype: NumberType) -> tuple[Array, int | None]:
             wrong = np.isinf(result) & ~np.isinf(source)
             if source is not values:
                 wrong |= values.imag != 0
-    return result, int(wrong.argmax()) if wrong.any() else None
+    return result, first_true(wrong)
 
 
 @contextlib.contextmanager
@@ -122,3 +130,86 @@ def faults_by_row(offsets: Array, noun: str) -> Iterator[None]:
         row = row_of(offsets, error.row)
         error.row, error.problem = row, f"{noun} {error.row - offsets[row]}: {error.problem}"
         raise
+
+
+@contextlib.contextmanager
+def faults_of(name: str) -> Iterator[None]:
+    """Give a fault in a row the name of its feature."""
+    try:
+        yield
+    except RowError as error:
+        raise FeatureError(name, error.row, error.problem, error.advice) from None
+
+
+def by_shape(
+    values: Array | BytesArray, offsets: Array, shape: Shape | None, shape_lists: Sequence[Lists]
+) -> RaggedArray:
+    """Rows shaped by their own shape features where they have them, and otherwise by `shape`."""
+    counts = np.diff(offsets)
+    shapes = _stored_shapes(shape_lists) if shape_lists else None
+    unshaped = np.ones(len(counts), bool) if shapes is None else shapes[:, 0] < 0
+    if shapes is not None and shape is not None and shapes.shape[1] != len(shape):
+        expect_one_rank(np.where(unshaped, len(shape), shapes.shape[1]), len(shape))
+    if shapes is None or unshaped.any():
+        shape = shape if len(counts) else shape or (None,)
+        if shape is None:
+            raise RowError(int(unshaped.argmax()), "the feature that holds its shape is absent.")
+        step = math.prod(known_sizes(shape))
+        if not shape_lists and shape[0] is None and step:
+            if (row := first_true(counts % step != 0)) is not None:
+                raise RowError(row, f"{counts[row]:,} values do not make whole steps of shape {shape[1:]}.")
+            return RaggedArray(values.reshape((len(values) // step, *known_sizes(shape))), offsets // step)
+        implied = np.empty((len(counts), len(shape)), np.int64)
+        for axis, size in enumerate(shape):
+            implied[:, axis] = counts // max(step, 1) if size is None else size
+        shapes = implied if shapes is None else np.where(unshaped[:, None], implied, shapes)
+    if (row := first_true(shapes.prod(axis=1, dtype=np.float64) != counts)) is not None:
+        found = tuple(shapes[row].tolist())
+        if isinstance(values, BytesArray):
+            raise RowError(row, f"{counts[row]:,} values do not fill the shape {found}.")
+        raise wrong_size(row, int(counts[row]) * values.dtype.itemsize, values.dtype, found)
+    return RaggedArray(values, offsets, shapes)
+
+
+def _stored_shapes(shape_lists: Sequence[Lists]) -> Array | None:
+    """One line for each row; -1 where a row has none. None if no row has one."""
+    columns = []
+    for lists in shape_lists:
+        values, offsets = lists.values, lists.offsets()
+        if values.dtype == np.uint8:
+            offsets = lists.strings()[offsets]
+            if (row := first_true(offsets[1:] % 4 != 0)) is not None:
+                raise RowError(row, "its shape is not raw int32 or int64.")
+            # Raw bytes do not say how wide their integers are, but int64s read as int32 show zeros.
+            halves = values.view("<i4")
+            wide = not (offsets % 8).any() and not halves[1::2].any()
+            values, offsets = (halves[::2], offsets // 8) if wide else (halves, offsets // 4)
+        ranks = np.diff(offsets)
+        if not ranks.any():
+            return None
+        rank = int(ranks[(ranks > 0).argmax()])
+        expect_one_rank(np.where(ranks > 0, ranks, rank), rank)
+        if (values < 0).any():
+            raise RowError(row_of(offsets, int(values.argmin())), "its shape has a negative dimension.")
+        column = np.full((len(ranks), rank), -1, np.int64)
+        column[ranks > 0] = values.reshape(-1, rank)
+        columns.append(column)
+    shapes = np.hstack(columns)
+    shapes[(shapes < 0).any(axis=1)] = -1
+    return shapes
+
+
+def expect_one_rank(ranks: Array, rank: int) -> None:
+    if (row := first_true(ranks != rank)) is not None:
+        raise RowError(row, f"it has {ranks[row]} dimensions, but {rank} were expected.")
+
+
+def wrong_size(row: int, size: int, dtype: NumberType, shape: tuple[int, ...]) -> RowError:
+    count = math.prod(shape)
+    problem = f"{size:,} bytes, but {dtype_name(dtype)} {shape} needs {count * dtype.itemsize:,}."
+    widths = {1: "uint8", 2: "float16", 4: "float32", 8: "float64"}
+    if dtype.kind == "i":
+        widths |= {2: "int16", 4: "int32", 8: "int64"}
+    if count and size % count == 0 and size // count in widths:
+        return RowError(row, problem, f"{widths[size // count]} fits exactly.")
+    return RowError(row, problem, "Check the shape and dtype. If it is an encoded image, use sf.Image.")

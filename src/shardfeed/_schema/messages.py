@@ -10,12 +10,12 @@ import numpy as np
 from .. import _core
 from .._arrays import Array, Batch, BytesArray, Column, RaggedArray, SparseArray
 from .._base.errors import FeatureError, RowError, SchemaError
-from .codec import codec_of
+from .codec import AnyCodec, codec_of
 from .dtypes import BYTES, is_string
-from .lists import Lists
+from .lists import Lists, faults_of
 from .parse import Parser
 from .spec import Schema, Spec, features_line
-from .specs import Fixed, Hashed, Sequence
+from .specs import Fixed
 from .specs.field import FIELD_TYPES, Field, Step, steps_of
 
 PAYLOAD = "payload"
@@ -62,9 +62,7 @@ class MessageParser:
                     self._place(places[-1] if oneof else place, other, oneof)
                 places.append(place)
                 is_set = step.mark == "?"
-        elif (
-            name != PAYLOAD or codec.kind != BYTES or isinstance(spec, Sequence | Hashed) or codec.shape_keys
-        ):
+        elif name != PAYLOAD or not _reads_one_string(codec):
             raise SchemaError(
                 f"{spec!r} cannot read {name!r}, since these records are not Examples.",
                 "Leave it as it is, and convert it in a transform, such as T.Decode or T.Hash.",
@@ -100,10 +98,8 @@ class MessageParser:
         batch: Batch = {}
         for name, spec, places, is_set in self._columns:
             values, strings, _, flags = parsed[places[-1]]
-            try:
+            with faults_of(name):
                 column = flags.view(bool) if is_set else _values(spec, values, strings)
-            except RowError as error:
-                raise FeatureError(name, error.row, error.problem, error.advice) from None
             for offsets in reversed([parsed[place][2] for place in places]):
                 if offsets is not None:
                     assert not isinstance(column, SparseArray)
@@ -115,21 +111,24 @@ class MessageParser:
         if code == "malformed":
             advice = "Check message=. ds.records() gives each record's bytes."
             return RowError(row, "it is not a valid protobuf of this type.", advice)
-        name, spec = next(one[:2] for one in self._columns if one[2][-1] == place and not one[3])
-        better = Field(bytes, spec.route, spec.default) if isinstance(spec, Field) else Fixed(bytes)
-        return FeatureError(
-            name, row, "it is not UTF-8 text.", f"Pass {features_line(name, better)} to sf.open."
-        )
+        name = next(name for name, _, places, is_set in self._columns if places[-1] == place and not is_set)
+        advice = f"Pass {features_line(name, Fixed(bytes))} to sf.open."
+        return FeatureError(name, row, "it is not UTF-8 text.", advice)
+
+
+def _reads_one_string(codec: AnyCodec) -> bool:
+    """Only the parser of Examples hashes strings, and finds steps and other keys."""
+    (request, *others) = codec.requests(PAYLOAD, {})
+    return request.kind == BYTES and not (request.buckets or request.is_list or others)
 
 
 def _values(spec: Spec, data: Array, strings: Array | None) -> Column:
-    if not isinstance(spec, Field):
-        assert strings is not None
-        return codec_of(spec).build(Lists(data, len(strings) - 1, None, 1, strings, -1, None, None), ())
-    if is_string(spec.dtype):
-        assert strings is not None
+    codec = codec_of(spec)
+    if strings is None:
+        return data.view(codec.dtype)
+    if isinstance(spec, Field) and is_string(spec.dtype):
         return BytesArray(data, strings, spec.dtype)
-    return data.view(spec.dtype)
+    return codec.build(Lists.of_strings(data, strings))
 
 
 def parser_for(

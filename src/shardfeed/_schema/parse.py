@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -16,7 +15,7 @@ from .codec import AnyCodec, Misfit, Request, codec_of
 from .dtypes import INT64, KIND_DTYPES, KIND_NAMES, DType, is_string, key_name
 from .infer import Survey
 from .lists import Lists
-from .spec import Schema, Spec, features_line, known_sizes
+from .spec import Schema, features_line, known_sizes
 from .specs import VarLen
 
 _LEAST_BULK_BYTES = 16 * KiB
@@ -51,11 +50,12 @@ class Parser:
     `known` holds the dataset's other features too. With `strict`, a key that no feature reads is an error.
     """
 
-    def __init__(self, schema: Schema, known: Mapping[str, Spec], strict: bool) -> None:
+    def __init__(self, schema: Schema, known: Schema, strict: bool) -> None:
         self._requests: list[Request] = []
         self._brief: list[bool] = []
+        self._shared: set[int] = set()  # The places of answers that two features are built from.
         codecs = {name: codec_of(spec) for name, spec in schema.items()}
-        # A sparse feature's two lists are often features too. They are then parsed and stored once.
+        # A sparse feature's two lists are often features too. They are then parsed once.
         halves: dict[Request, int] = {}
         places = {
             name: [self._ask(request, codec, halves) for request in codec.requests(name, known)]
@@ -71,6 +71,7 @@ class Parser:
         if codec.layout == "sparse":
             halves.setdefault(request := for_any_spec, len(self._requests))
         elif for_any_spec in halves:
+            self._shared.add(halves[for_any_spec])
             return halves[for_any_spec]
         self._requests.append(request)
         # Offsets that the column will hold anyway are cheaper from C++ than from NumPy.
@@ -114,11 +115,12 @@ class Parser:
                 raise
             raise self._explain(frames, *fault.args) from None
         batch: Batch = {}
-        for name, codec, (first, *others) in self._features:
+        for name, codec, places in self._features:
+            answers = [parsed[place] for place in places]
+            if codec.layout == "sparse":  # A program may change it, and must find its two lists as they were.
+                answers = [parsed[at].copy() if at in self._shared else parsed[at] for at in places]
             try:
-                batch[name] = codec.build(
-                    parsed[first], [parsed[place] for place in others] if others else ()
-                )
+                batch[name] = codec.build(*answers)
             except RowError as error:
                 if isinstance(error, Misfit):
                     error.advice = f"To read it, pass {features_line(name, error.better)} to sf.open."
@@ -145,15 +147,12 @@ class Parser:
             problem, dtype = "it is not UTF-8 text.", bytes
         else:
             holder = "it" if key_name(key) == name else repr(key_name(key))
-            problem = (
-                f"{holder} holds {KIND_NAMES[number]} values, but {codec.spec!r} reads {KIND_NAMES[wanted]}."
-            )
+            found, read = KIND_NAMES[number], KIND_NAMES[wanted]
+            problem = f"{holder} holds {found} values, but {codec.spec!r} reads {read}."
             dtype = KIND_DTYPES[number]
         line = features_line(name, codec.retyped(key_name(key), dtype) or VarLen(dtype))
-        advice = (
-            f"If all records are like this one, pass {line} to sf.open. Otherwise leave it out with select()."
-        )
-        return FeatureError(name, row, problem, advice)
+        advice = f"If all records are like this one, pass {line} to sf.open."
+        return FeatureError(name, row, problem, f"{advice} Otherwise leave it out with select().")
 
 
 def _unstored_bytes(codec: AnyCodec) -> int:

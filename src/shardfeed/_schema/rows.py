@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -63,6 +64,7 @@ class Rows(ABC):
     name: str  # For messages.
     schema: Schema
     class_names: Mapping[str, tuple[str, ...]]
+    skips_damage = False  # A loader leaves out a row whose picture or sound cannot be decoded.
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -137,9 +139,7 @@ class Rows(ABC):
         """Check the rows and make columns. Pictures and sound stay encoded. Raises one of `ROW_FAULTS`."""
 
     def cut(self, parsed: Batch, bounds: list[int]) -> list[Batch]:
-        """The batches that `parse` would have given for each stretch of the rows."""
-        if len(bounds) == 2:
-            return [parsed]
+        """A batch for each stretch of the rows. Parsed columns may share offsets, and these have their own."""
         columns = parsed.items()
         return [{name: column[rows] for name, column in columns} for rows in map(slice, bounds, bounds[1:])]
 
@@ -160,18 +160,25 @@ class Rows(ABC):
     def explain(self, fault: RowFault, ids: Array) -> ShardfeedError:
         """The user's error for a fault in one of these rows: it names the file and the record."""
 
-    def parsed(self, ids: Array) -> Batch:
-        """As `read`, short of decoding."""
+    @contextlib.contextmanager
+    def explaining(self, ids: Array) -> Iterator[None]:
         try:
-            return self.parse(self.fetch(ids))
+            yield
         except ROW_FAULTS as fault:
             raise self.explain(fault, ids) from None
 
+    def parsed(self, ids: Array, density: float = 1.0) -> Batch:
+        """As `read`, short of decoding."""
+        with self.explaining(ids):
+            return self.parse(self.fetch(ids, density))
+
     def read(self, ids: Array, density: float = 1.0) -> Batch:
-        try:
-            return self.decode(self.parse(self.fetch(ids, density)))
-        except ROW_FAULTS as fault:
-            raise self.explain(fault, ids) from None
+        with self.explaining(ids):
+            return self.decode(self.cut(self.parse(self.fetch(ids, density)), [0, len(ids)])[0])
+
+
+def joined(pieces: Sequence[Fetched]) -> Fetched:
+    return pieces[0] if len(pieces) == 1 else type(pieces[0]).join(pieces)
 
 
 def row_at_fault(fault: RowFault) -> int:

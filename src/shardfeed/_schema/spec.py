@@ -1,4 +1,4 @@
-"""Specs are plain, immutable values. This is what they share: their checks, their code and their JSON."""
+"""Specs are plain, immutable values. This is what they share: their checks and their code."""
 
 from __future__ import annotations
 
@@ -9,8 +9,8 @@ from typing import Any, ClassVar, SupportsIndex, TypeAlias, TypeGuard
 
 import numpy as np
 
-from .._base.errors import SourceError, UsageError, whole_number
-from .dtypes import DType, as_dtype, dtype_name, is_string
+from .._base.errors import UsageError, whole_number
+from .dtypes import DType, dtype_name, is_string
 
 Shape: TypeAlias = tuple[int | None, ...]
 ShapeLike: TypeAlias = SupportsIndex | Iterable[SupportsIndex | None]
@@ -52,7 +52,7 @@ def spec_code(spec: Spec, prefix: str = "sf.") -> str:
             by_name = True
             continue
         named = by_name or field.kw_only or field.name in ("default", "shape_from", "mode")
-        text = _value_code(dtype_name(value) if _is_dtype(field.name, value) else value, prefix)
+        text = _value_code(value, prefix)
         arguments.append(f"{field.name}={text}" if named else text)
     return f"{prefix}{type(spec).__name__}({', '.join(arguments)})"
 
@@ -62,51 +62,11 @@ def features_line(name: str, spec: Spec) -> str:
     return f"features={{{name!r}: {spec_code(spec)}}}"
 
 
-def spec_to_json(spec: Spec) -> dict[str, Any]:
-    """A field that is None is left out, so older readers still take specs that do not use a newer field."""
-    fields: dict[str, Any] = {"type": type(spec).__name__}
-    for field in dataclasses.fields(spec):
-        value = getattr(spec, field.name)
-        if isinstance(value, Spec):
-            fields[field.name] = spec_to_json(value)
-        elif _is_dtype(field.name, value):
-            fields[field.name] = dtype_name(value)
-        elif field.name == "default" and value is not None:
-            # As hex, since JSON holds neither bytes nor NaN.
-            dtype = as_dtype(fields["dtype"])
-            values = np.asarray(value, object if is_string(dtype) else dtype)
-            fields["default"] = [_value_bytes(item).hex() for item in values.ravel()]
-        elif value is not None:
-            fields[field.name] = list(value) if isinstance(value, tuple) else value
-    return fields
-
-
-def spec_from_json(stored: dict[str, Any]) -> Spec:
-    fields: dict[str, Any] = {
-        key: spec_from_json(value) if isinstance(value, dict) else value for key, value in stored.items()
-    }
-    kind = SPEC_TYPES.get(fields.pop("type"))
-    if kind is None:
-        raise SourceError(f"The spec {stored['type']!r} comes from a newer shardfeed.", "Upgrade to read it.")
-    if "default" in fields:
-        dtype, items = as_dtype(fields["dtype"]), [bytes.fromhex(item) for item in fields["default"]]
-        fields["default"] = items if is_string(dtype) else np.frombuffer(b"".join(items), dtype)
-    return kind(**fields)
-
-
-def _is_dtype(field: str, value: object) -> bool:
-    return field == "dtype" and not isinstance(value, Spec)
-
-
-def _value_bytes(value: str | bytes | np.generic) -> bytes:
-    if isinstance(value, str):
-        return value.encode()
-    return bytes(value) if isinstance(value, bytes) else value.tobytes()
-
-
 def _value_code(value: object, prefix: str) -> str:
     if isinstance(value, Spec):
         return spec_code(value, prefix)
+    if isinstance(value, np.dtype | type):
+        return repr(dtype_name(value))
     if isinstance(value, list):
         return "[" + ", ".join(_value_code(item, prefix) for item in value) + "]"
     return f"float('{value}')" if isinstance(value, float) and not math.isfinite(value) else repr(value)

@@ -17,7 +17,8 @@ from .._schema.codec import AnyCodec, codec_of
 from .._schema.decode import decode_column
 from .._schema.lists import Lists, faults_by_row
 from .._schema.pending import pending
-from .._schema.spec import Spec, spec_from_json
+from .._schema.spec import Spec
+from .._schema.specs import spec_from_json
 from .base import BatchTransform, BuiltInTransform, Rng
 
 
@@ -71,7 +72,7 @@ def _decoded(codec: AnyCodec, column: Any) -> Column:
         column.data[column.offsets[0] : column.offsets[-1]].copy(),
         column.offsets - column.offsets[0],
     )
-    return decode_column(codec, codec.build(Lists(data, len(column), None, 1, offsets, 0, None, None), []))
+    return decode_column(codec, codec.build(Lists.of_strings(data, offsets)))
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from typing import Any
 
 from .._base.errors import SourceError, UsageError
 from .._base.stored import load_json
-from .._schema.spec import Spec, spec_to_json
+from .._schema.specs import Spec, spec_to_json
 from .base import OPTIONAL
 from .colours import ColorJitter, Normalize
 from .images import CenterCrop, RandomCrop, RandomFlip, RandomResizedCrop, Resize

@@ -60,6 +60,9 @@ class Steps(Rows):
     first: int
     stride: int
 
+    def __post_init__(self) -> None:
+        vars(self).update(skips_damage=self.base.skips_damage)
+
     def __len__(self) -> int:
         return int(self.starts[-1])
 

@@ -1,31 +1,67 @@
-"""The specs, each in one file with its codec, and which of them stores a given array."""
+"""The specs, their JSON, and which of them stores a given array."""
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Mapping
+from typing import Any
 
-from ..._base.errors import SchemaError, UsageError
-from ..codec import codec_of
-from ..dtypes import DType, as_dtype, is_string
-from ..spec import Schema, Shape, Spec, features_line, spec_code, spec_from_json, spec_to_json
-from .audio import Audio
-from .field import Field
-from .fixed import Fixed
+import numpy as np
+
+from ..._base.errors import SchemaError, SourceError, UsageError
+from ..codec import Misread, codec_of
+from ..dtypes import DType, as_dtype, dtype_name, is_string
+from ..spec import SPEC_TYPES, Schema, Shape, Spec, features_line, spec_code
 from .hashed import Hashed
-from .image import IMAGE_CHANNELS, Image
-from .mask import Mask
-from .raw import Raw
-from .sequence import Sequence
+from .media import IMAGE_CHANNELS, IMAGE_MODES, Audio, Image, Mask, checked_size
+from .plain import Fixed, Raw, Sequence, VarLen
 from .sparse import Sparse
 from .tensor import Tensor
-from .tfds import TfdsFile, TfdsLists, TfdsTensor
-from .varlen import VarLen
 
 __all__ = [
-    "IMAGE_CHANNELS", "Audio", "Field", "Fixed", "Hashed", "Image", "Mask", "Raw", "Schema", "Sequence", "Shape",
-    "Sparse", "Spec", "Tensor", "TfdsFile", "TfdsLists", "TfdsTensor", "VarLen", "features_line",
-    "spec_code", "spec_from_json", "spec_to_json",
+    "IMAGE_CHANNELS", "IMAGE_MODES", "Audio", "Fixed", "Hashed", "Image", "Mask", "Raw", "Schema", "Sequence",
+    "Shape", "Sparse", "Spec", "Tensor", "VarLen", "checked_size", "features_line", "spec_code",
 ]  # fmt: skip
+
+
+def spec_to_json(spec: Spec) -> dict[str, Any]:
+    """A field that is None is left out, so older readers still take specs that do not use a newer field."""
+    fields: dict[str, Any] = {"type": type(spec).__name__}
+    for field in dataclasses.fields(spec):
+        value = getattr(spec, field.name)
+        if isinstance(value, Spec):
+            fields[field.name] = spec_to_json(value)
+        elif field.name == "dtype":
+            fields[field.name] = dtype_name(value)
+        elif field.name == "default" and value is not None:
+            # As hex, since JSON holds neither bytes nor NaN.
+            dtype = as_dtype(fields["dtype"])
+            values = np.asarray(value, object if is_string(dtype) else dtype)
+            fields["default"] = [_value_bytes(item).hex() for item in values.ravel()]
+        elif value is not None:
+            fields[field.name] = list(value) if isinstance(value, tuple) else value
+    return fields
+
+
+def spec_from_json(stored: dict[str, Any]) -> Spec:
+    fields: dict[str, Any] = {
+        key: spec_from_json(value) if isinstance(value, dict) else value for key, value in stored.items()
+    }
+    if stored["type"] not in SPEC_TYPES:
+        from . import field, tfds  # noqa: F401 (few datasets have these, and importing them registers them)
+    kind = SPEC_TYPES.get(fields.pop("type"))
+    if kind is None:
+        raise SourceError(f"The spec {stored['type']!r} comes from a newer shardfeed.", "Upgrade to read it.")
+    if "default" in fields:
+        dtype, items = as_dtype(fields["dtype"]), [bytes.fromhex(item) for item in fields["default"]]
+        fields["default"] = items if is_string(dtype) else np.frombuffer(b"".join(items), dtype)
+    return kind(**fields)
+
+
+def _value_bytes(value: str | bytes | np.generic) -> bytes:
+    if isinstance(value, str):
+        return value.encode()
+    return bytes(value) if isinstance(value, bytes) else value.tobytes()
 
 
 def spec_for(dtype: object, shape: Shape = (), shape_from: str | None = None) -> Spec:
@@ -34,8 +70,9 @@ def spec_for(dtype: object, shape: Shape = (), shape_from: str | None = None) ->
     The first dimension may be None: rows then vary in length, or may be absent.
     """
     dtype = as_dtype(dtype)
+    listed = is_string(dtype) or dtype.name in ("float32", "int32", "int64", "bool")
     scalar_fits = shape == () and not is_string(dtype) and dtype.kind in "iu" and dtype.name != "uint64"
-    if not (scalar_fits or _is_listed(dtype)):
+    if not (listed or scalar_fits):
         return Raw(dtype, shape, shape_from)
     if shape[:1] == (None,):
         return VarLen(dtype, shape=shape[1:], shape_from=shape_from)
@@ -51,11 +88,6 @@ def sparse_spec(name: str, dtype: DType, size: int) -> Sparse:
     """How we store the rows of a sparse matrix."""
     raw = not isinstance(spec_for(dtype), Fixed)
     return Sparse(f"{name}/indices", f"{name}/values", dtype, size, raw=raw)
-
-
-def _is_listed(dtype: DType) -> bool:
-    """Whether we store arrays of this type as one of a Feature's lists, rather than as raw bytes."""
-    return is_string(dtype) or dtype.name in ("float32", "int32", "int64", "bool")
 
 
 def may_be_absent(spec: Spec) -> bool:
@@ -80,6 +112,14 @@ def expect_distinct_keys(schema: Schema) -> None:
                 raise SchemaError(
                     f"{owners[key]!r} and {name!r} both need the key {key!r}.", "Rename one of them."
                 )
+
+
+def read_as(name: str, stored: Spec | None, wanted: Spec, where: str) -> Spec:
+    """The spec that reads a feature as the user wants, given the one that it has."""
+    try:
+        return wanted if stored is None else codec_of(stored).read_as(wanted)
+    except Misread as error:
+        raise SchemaError(f"{name!r} in {where} {error.problem}", error.advice) from None
 
 
 def checked_features(features: Mapping[str, Spec]) -> Schema:

@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from ..._base.errors import SchemaError, UsageError
 from ..._core import DEEPEST_FIELD
-from ..codec import Codec, Request
-from ..dtypes import DType, as_dtype
-from ..spec import Default, Spec, checked_default
+from ..codec import Codec, Request, codec_of
+from ..dtypes import DType, as_dtype, is_string
+from ..spec import Default, Schema, Spec, checked_default
 
 # Each type's dtype, in the order in which descriptor.proto numbers them from 1.
 FIELD_TYPES = {
@@ -22,9 +21,7 @@ FIELD_TYPES = {
     "sfixed64": "int64", "sint32": "int32", "sint64": "int64",
 }  # fmt: skip
 _RANGE = r"-?\d{1,10}(?:\.\.-?\d{1,10})?"
-_STEP = re.compile(
-    rf"([1-9]\d{{0,8}})(?::(map|{'|'.join(FIELD_TYPES)}))?(?:\(({_RANGE}(?:,{_RANGE})*)\))?([*?]?)", re.ASCII
-)
+_STEP = rf"([1-9]\d{{0,8}})(?::(map|{'|'.join(FIELD_TYPES)}))?(?:\(({_RANGE}(?:,{_RANGE})*)\))?([*?]?)"
 
 
 class Step(NamedTuple):
@@ -40,7 +37,7 @@ class Step(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False, init=False)
 class Field(Spec):
-    """A field of a record that is not an Example. `sf.open(path, message=...)` makes these.
+    """A field of a record that is not an Example. Only `sf.open(path, message=...)` makes these.
 
     `route` has a step for each field on the way, as in `"2*/3:double"`; docs/format.md has its grammar.
     """
@@ -58,13 +55,22 @@ class Field(Spec):
         self._set(default=checked_default(default, self.dtype, ()))
 
 
-class FieldCodec(Codec[Field], of=Field):
+class FieldCodec(Codec[Field], of=Field, exported=False):
     def __init__(self, spec: Field) -> None:
         self.spec, self.dtype = spec, spec.dtype
         self.shape = (None,) * sum(step[0].repeats for step in steps_of(spec.route))
         self.layout = "ragged" if self.shape else "dense"
 
-    def requests(self, name: str, known: Mapping[str, Spec]) -> list[Request]:
+    def keys(self, name: str) -> tuple[str, ...]:
+        return (name,)
+
+    def read_as(self, wanted: Spec) -> Spec:
+        other = codec_of(wanted)
+        if other.form == "values" and other.dtype is bytes and is_string(self.dtype):
+            return Field(bytes, self.spec.route, self.spec.default)
+        return wanted
+
+    def requests(self, name: str, known: Schema) -> list[Request]:
         raise SchemaError(f"{self.spec!r} cannot read {name!r} from an Example.", "Pass message= to sf.open.")
 
 
@@ -82,7 +88,7 @@ def steps_of(route: str) -> list[list[Step]]:
 
 
 def _step(text: str, route: str) -> Step:
-    if (match := _STEP.fullmatch(text)) is None or int(match[1]) >= 2**29:
+    if (match := re.fullmatch(_STEP, text, re.ASCII)) is None or int(match[1]) >= 2**29:
         raise UsageError(f"{text!r:.80} in {route!r:.80} is not a step.", "Let sf.open(message=...) make it.")
     ranges = [part.split("..") for part in match[3].split(",")] if match[3] else []
     members = tuple((int(ends[0]), int(ends[-1])) for ends in ranges)

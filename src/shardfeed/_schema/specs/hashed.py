@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 
 import numpy as np
@@ -12,7 +11,7 @@ from ..._base.errors import UsageError, whole_number
 from ..codec import Codec, Request
 from ..dtypes import BYTES, key_bytes
 from ..lists import Lists
-from ..spec import Spec
+from ..spec import Schema, Spec
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -36,11 +35,11 @@ class Hashed(Spec):
 
 
 class HashedCodec(Codec[Hashed], of=Hashed):
-    stored_shape, dtype, shape, layout = None, np.dtype("int64"), (None,), "ragged"
+    form, stored_shape, dtype, shape, layout = "items", None, np.dtype("int64"), (None,), "ragged"
 
-    def requests(self, name: str, known: Mapping[str, Spec]) -> list[Request]:
+    def requests(self, name: str, known: Schema) -> list[Request]:
         hashing = self.spec.buckets, self.spec.method == "tensorflow"
         return [Request(key_bytes(name), BYTES, False, False, *hashing, absent_is_empty=True)]
 
-    def build(self, lists: Lists, others: Sequence[Lists]) -> Column:
+    def build(self, lists: Lists, *others: Lists) -> Column:
         return RaggedArray(lists.values, lists.offsets())

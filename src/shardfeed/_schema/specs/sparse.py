@@ -2,26 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass
 
 import numpy as np
 
-from ..._arrays import Array, BytesArray, Column, RaggedArray, SparseArray, row_of
+from ..._arrays import Array, BytesArray, Column, RaggedArray, SparseArray, first_true, row_of
 from ..._base.errors import RowError, UsageError, whole_number
 from ..._base.units import counted
-from ..codec import Codec, Request
-from ..dtypes import (
-    BYTES,
-    INT64,
-    DType,
-    as_list_dtype,
-    key_bytes,
-    list_kind,
-)
+from ..codec import Codec, Request, Stored
+from ..dtypes import BYTES, INT64, DType, as_list_dtype, key_bytes, list_kind
 from ..lists import Lists
-from ..spec import ShapeLike, Spec
-from .raw import Raw
+from ..spec import Schema, ShapeLike, Spec
+from .plain import Raw
 
 
 @dataclass(frozen=True, eq=False, repr=False, init=False)
@@ -44,10 +37,8 @@ class Sparse(Spec):
         if not isinstance(index_key, str) or not isinstance(value_key, str):
             raise UsageError("Sparse takes one index key and one value key, each a string.")
         columns = size[0] if isinstance(size, list | tuple) and len(size) == 1 else size
-        self._set(index_key=index_key, value_key=value_key, raw=raw)
-        self._set(
-            dtype=Raw(dtype).dtype if raw else as_list_dtype(dtype), size=whole_number("size", columns, 0)
-        )
+        self._set(index_key=index_key, value_key=value_key, size=whole_number("size", columns, 0), raw=raw)
+        self._set(dtype=Raw(dtype).dtype if raw else as_list_dtype(dtype))
 
 
 class SparseCodec(Codec[Sparse], of=Sparse):
@@ -57,41 +48,34 @@ class SparseCodec(Codec[Sparse], of=Sparse):
         self.spec, self.dtype, self.shape = spec, spec.dtype, (spec.size,)
         self.kind = BYTES if spec.raw else list_kind(spec.dtype)
 
-    def keys(self, name: str) -> tuple[str, ...]:
-        return self.spec.index_key, self.spec.value_key
-
-    def store(self, name: str, column: Column) -> Iterator[tuple[str, int, RaggedArray]]:
+    def store(self, name: str, column: Column) -> Iterator[Stored]:
         assert isinstance(column, SparseArray)
         yield self.spec.index_key, INT64, RaggedArray(column.indices, column.offsets)
         yield self.spec.value_key, self.kind, RaggedArray(column.values, column.offsets)
 
-    def requests(self, name: str, known: Mapping[str, Spec]) -> list[Request]:
+    def requests(self, name: str, known: Schema) -> list[Request]:
         return [Request(key_bytes(self.spec.index_key), INT64), *super().requests(self.spec.value_key, known)]
 
-    def build(self, lists: Lists, others: Sequence[Lists]) -> Column:
+    def build(self, lists: Lists, *others: Lists) -> Column:
         spec, indices, offsets = self.spec, lists.values, lists.offsets()
         values: Array | BytesArray
         if spec.raw:
             values, value_offsets = others[0].raw(np.dtype(spec.dtype))
         else:
             values, value_offsets = others[0].typed(spec.dtype), others[0].offsets()
-        if (offsets != value_offsets).any():
-            row = int((offsets != value_offsets).argmax()) - 1
+        if (row := first_true(offsets[1:] != value_offsets[1:])) is not None:
             raise RowError(
                 row,
                 f"{spec.index_key!r} has {counted(offsets[row + 1] - offsets[row], 'value')} and "
-                f"{spec.value_key!r} has {value_offsets[row + 1] - value_offsets[row]:,}, "
-                "but they must pair up.",
+                f"{spec.value_key!r} has {value_offsets[row + 1] - value_offsets[row]:,}, but they must pair up.",
                 "To see both, read each as a VarLen.",
             )
         # Seen as unsigned, a negative index is a huge one.
         if len(indices) and int(indices.view(np.uint64).max()) >= spec.size:
             first = int(((indices < 0) | (indices >= spec.size)).argmax())
-            raise RowError(
-                row_of(offsets, first),
-                f"the index {indices[first]} is outside 0 to {spec.size - 1}.",
-                "Check the size, and whether the indices count from 1.",
-            )
+            problem = f"the index {indices[first]} is outside 0 to {spec.size - 1}."
+            advice = "Check the size, and whether the indices count from 1."
+            raise RowError(row_of(offsets, first), problem, advice)
         return SparseArray(indices, values, offsets, spec.size)
 
     def retyped(self, key: str, dtype: DType) -> Spec | None:

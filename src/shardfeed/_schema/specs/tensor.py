@@ -2,28 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from ... import _core
-from ..._arrays import Array, BytesArray, Column, RaggedArray, offsets_of, shaped_rows
+from ..._arrays import Array, BytesArray, Column, RaggedArray, first_true, offsets_of, shaped_rows
 from ..._base.errors import RowError
 from ..codec import Codec, Misfit, Request
-from ..dtypes import (
-    BYTES,
-    TENSORFLOW_TYPES,
-    DType,
-    as_dtype,
-    dtype_name,
-    is_string,
-    key_bytes,
-    tensorflow_type,
-)
-from ..lists import Lists
-from ..shapes import expect_one_rank
-from ..spec import Shape, ShapeLike, Spec, checked_shape, known_sizes
-from .fixed import Fixed
-from .varlen import expect_length
+from ..dtypes import TENSORFLOW_TYPES, DType, as_dtype, dtype_name, is_string, tensorflow_type
+from ..lists import Lists, expect_one_rank
+from ..spec import Schema, Shape, ShapeLike, Spec, checked_shape, known_sizes
+from .plain import Fixed, expect_length
 
 _TYPE_CODES = {name: code for code, name in TENSORFLOW_TYPES.items()} | {"str": 7}
 
@@ -40,16 +28,16 @@ class Tensor(Spec):
 
 
 class TensorCodec(Codec[Tensor], of=Tensor):
-    is_item = True
+    form, is_item = "tensor", True
 
     def __init__(self, spec: Tensor) -> None:
         self.spec, self.dtype, self.shape = spec, spec.dtype, spec.shape
         self.layout = "open" if spec.shape is None else "ragged" if None in spec.shape else "dense"
 
-    def requests(self, name: str, known: Mapping[str, Spec]) -> list[Request]:
-        return [Request(key_bytes(name), BYTES)]  # The string is no text, whatever it holds.
+    def requests(self, name: str, known: Schema) -> list[Request]:
+        return [super().requests(name, known)[0]._replace(utf8=False)]  # Whatever it holds, it is no text.
 
-    def build(self, lists: Lists, others: Sequence[Lists]) -> Column:
+    def build(self, lists: Lists, *others: Lists) -> Column:
         expect_length(self, lists)
         values, ranks, dimensions = self._parse(lists)
         shape = self.shape
@@ -57,8 +45,7 @@ class TensorCodec(Codec[Tensor], of=Tensor):
         expect_one_rank(ranks, rank)
         shapes = dimensions.reshape(len(ranks), rank)
         for axis, size in enumerate(shape or ()):
-            if size is not None and (shapes[:, axis] != size).any():
-                row = int((shapes[:, axis] != size).argmax())
+            if size is not None and (row := first_true(shapes[:, axis] != size)) is not None:
                 problem = f"its shape is {tuple(shapes[row].tolist())}, not {shape}."
                 raise Misfit(row, problem, Tensor(self.dtype))
         if rank == 0 or self.layout == "dense":
@@ -79,9 +66,8 @@ class TensorCodec(Codec[Tensor], of=Tensor):
             code, row, number, _ = fault.args
             if code == "wrong_dtype" and number in TENSORFLOW_TYPES:
                 found = TENSORFLOW_TYPES[number]
-                raise Misfit(
-                    row, f"the tensor holds {found}, not {name}.", Tensor(found, self.shape)
-                ) from None
+                problem = f"the tensor holds {found}, not {name}."
+                raise Misfit(row, problem, Tensor(found, self.shape)) from None
             if code == "too_large":
                 raise RowError(row, "the tensor's shape claims over 2 GiB, which is the limit.") from None
             raise Misfit(row, "these bytes are not a serialized tensor.", Fixed(bytes)) from None

@@ -5,25 +5,29 @@ from __future__ import annotations
 import contextlib
 import math
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 
-from ..._arrays import Array, BytesArray, Column, RaggedArray, offsets_of, shaped_rows
+from ..._arrays import Array, BytesArray, Column, RaggedArray, first_true, offsets_of, shaped_rows
 from ..._base.errors import RowError, UsageError
 from ..._base.units import GiB
-from ..codec import AnyCodec, Codec, Request, codec_of
+from ..codec import AnyCodec, Codec, Request, S, Stored, codec_of
 from ..dtypes import INT64, DType, NumberType, as_dtype, key_bytes, list_kind
-from ..lists import Lists
-from ..shapes import by_shape
-from ..spec import Shape, Spec, checked_shape, known_sizes
-from .fixed import Fixed
-from .raw import Raw
-from .varlen import VarLen, expect_length, lists_of
+from ..lists import Lists, by_shape
+from ..spec import Schema, Shape, Spec, checked_shape, known_sizes
+from .media import FileCodec
+from .plain import Fixed, Raw, VarLen, expect_length, lists_of
 
 _MOST_INFLATED_BYTES = 2 * GiB
+
+
+class _ReadOnly(Codec[S]):
+    def store(self, name: str, column: Column) -> Iterator[Stored]:
+        problem = f"{name!r} is in a form of TFDS's that is only read."
+        raise UsageError(problem, "Give it another spec to write it.")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -39,36 +43,33 @@ class TfdsTensor(Spec):
         self._set(dtype=as_dtype(self.dtype), shape=checked_shape(self.shape, 1 if listed else None))
 
 
-class TfdsTensorCodec(Codec[TfdsTensor], of=TfdsTensor, exported=False):
+class TfdsTensorCodec(_ReadOnly[TfdsTensor], of=TfdsTensor, exported=False):
     shape: Shape
 
     def __init__(self, spec: TfdsTensor) -> None:
         self.spec, self.dtype, self.shape = spec, spec.dtype, spec.shape
         self.layout = "ragged" if None in spec.shape else "dense"
-        self._has_shape_key = spec.shape.count(None) > 1
+        self.inflates = spec.encoding == "zlib"
         if spec.encoding == "none":
             self.kind, self.stored_shape = list_kind(spec.dtype), None
         else:
-            self.is_item = not self._has_shape_key
+            self.is_item = spec.shape.count(None) < 2
             self._raw = codec_of(Raw(spec.dtype, spec.shape if self.is_item else None))
 
-    def keys(self, name: str) -> tuple[str, ...]:
-        return (f"{name}/value", f"{name}/shape") if self._has_shape_key else (name,)
+    def requests(self, name: str, known: Schema) -> list[Request]:
+        key = key_bytes(name)
+        if self.spec.shape.count(None) < 2:
+            return [Request(key, self.kind)]
+        return [Request(key + b"/value", self.kind), Request(key + b"/shape", INT64)]
 
-    def store(self, name: str, column: Column) -> Iterator[tuple[str, int, Array | BytesArray | RaggedArray]]:
-        raise _read_only(name)
-
-    def requests(self, name: str, known: Mapping[str, Spec]) -> list[Request]:
-        return list(map(Request, map(key_bytes, self.keys(name)), (self.kind, INT64)))
-
-    def build(self, lists: Lists, others: Sequence[Lists]) -> Column:
+    def build(self, lists: Lists, *others: Lists) -> Column:
         if self.spec.encoding == "none":
             return by_shape(lists.typed(self.dtype), lists.offsets(), self.shape, ())
         expect_length(self._raw, lists)
-        if self.spec.encoding == "zlib":
+        if self.inflates:
             lists = _inflated(lists, self._raw.bulk_bytes or _MOST_INFLATED_BYTES)
         if self.is_item:
-            return self._raw.build(lists, ())
+            return self._raw.build(lists)
         return by_shape(*lists.raw(np.dtype(self.dtype)), self.shape, others)
 
     def tensorflow_code(self, stored: str, seen: Shape | None) -> str:
@@ -102,26 +103,19 @@ class TfdsFile(Spec):
         self._set(dtype=as_dtype(self.dtype), shape=checked_shape(self.shape))
 
 
-class TfdsFileCodec(Codec[TfdsFile], of=TfdsFile, exported=False):
+class TfdsFileCodec(FileCodec[TfdsFile], of=TfdsFile, exported=False):
     shape: Shape
-    is_item = True
 
     def __init__(self, spec: TfdsFile) -> None:
         self.spec, self.dtype, self.shape, self.media = spec, spec.dtype, spec.shape, spec.holds
         self.layout = "dense" if None not in spec.shape else "open" if spec.holds == "picture" else "ragged"
-
-    def build(self, lists: Lists, others: Sequence[Lists]) -> Column:
-        expect_length(self, lists)
-        return lists.typed(bytes)
 
     def decode(self, strings: BytesArray) -> Array | RaggedArray:
         arrays = list(self._pictures(strings) if self.media == "picture" else self._sounds(strings))
         for row, array in enumerate(arrays):
             if any(size not in (None, found) for size, found in zip(self.shape, array.shape, strict=True)):
                 raise RowError(row, f"its shape is {array.shape}, but features.json says {self.shape}.")
-        flat = np.concatenate(
-            [np.empty(0, self.dtype), *map(np.ravel, arrays)], dtype=self.dtype, casting="unsafe"
-        )
+        flat = np.concatenate([np.empty(0), *map(np.ravel, arrays)], dtype=self.dtype, casting="unsafe")
         if self.layout == "dense":
             return flat.reshape(len(arrays), *known_sizes(self.shape))
         return shaped_rows(flat, np.array([a.shape for a in arrays], np.int64).reshape(-1, len(self.shape)))
@@ -184,58 +178,39 @@ def lists_spec(item: Spec, depth: int) -> Spec:
     return TfdsLists(item, depth) if depth else item
 
 
-class TfdsListsCodec(Codec[TfdsLists], of=TfdsLists, exported=False):
+class TfdsListsCodec(_ReadOnly[TfdsLists], of=TfdsLists, exported=False):
     inner: AnyCodec
     stored_shape, layout, noun = None, "ragged", "item"
 
     def __init__(self, spec: TfdsLists) -> None:
         self.spec, self._leaf = spec, codec_of(spec.spec)
         self.inner = codec_of(lists_spec(spec.spec, spec.depth - 1))
-        self.kind, self.dtype, self.shape = (
-            self._leaf.kind,
-            self._leaf.dtype,
-            (None, *(self.inner.shape or ())),
-        )
+        self.kind, self.dtype = self._leaf.kind, self._leaf.dtype
+        self.shape = (None, *(self.inner.shape or ()))
 
-    def keys(self, name: str) -> tuple[str, ...]:
-        return tuple(request.key.decode(errors="surrogateescape") for request in self.requests(name, {}))
-
-    def store(self, name: str, column: Column) -> Iterator[tuple[str, int, Array | BytesArray | RaggedArray]]:
-        raise _read_only(name)
-
-    def requests(self, name: str, known: Mapping[str, Spec]) -> list[Request]:
+    def requests(self, name: str, known: Schema) -> list[Request]:
         leaves, levels = self._leaf.requests(name, known), range(self.spec.depth - 1)
         flat = [leaf._replace(key=leaf.key + b"/ragged_flat_values") for leaf in leaves] if levels else leaves
-        return flat + [
-            Request(b"%b/ragged_row_lengths_%d" % (r.key, n), INT64) for r in leaves for n in levels
-        ]
+        keys = [b"%b/ragged_row_lengths_%d" % (leaf.key, level) for leaf in leaves for level in levels]
+        return flat + [Request(key, INT64) for key in keys]
 
-    def build(self, lists: Lists, others: Sequence[Lists]) -> Column:
+    def build(self, lists: Lists, *others: Lists) -> Column:
         leaf, parts = self._leaf, [lists, *others]
         widths = [math.prod(leaf.stored_shape or ()), len(leaf.shape or ())][: len(leaf.keys(""))]
         offsets, items = lists.offsets() // max(widths[0], 1), []
         for part, width in zip(parts, widths, strict=False):
             _expect_same(part.offsets(), offsets * width)
             items.append(part.in_rows(int(offsets[-1]), width))
-        column = lists_of(leaf, items[0], offsets, self.noun, items[1:])
+        column = lists_of(leaf, items[0], offsets, self.noun, *items[1:])
         for level in reversed(parts[len(widths) :][: self.spec.depth - 1]):
             # A length that is out of range must not wrap round, or cancel another.
-            inner = offsets_of(
-                np.minimum(level.values.view(np.uint64), len(column.values) + 1).astype(np.int64)
-            )
+            lengths = np.minimum(level.values.view(np.uint64), len(column.values) + 1)
+            inner = offsets_of(lengths.astype(np.int64))
             _expect_same(inner[level.offsets()], column.offsets)
             column = RaggedArray(RaggedArray(column.values, inner), level.offsets())
         return column
 
 
 def _expect_same(found: Array, expected: Array) -> None:
-    if (found != expected).any():
-        raise RowError(
-            int((found != expected).argmax()) - 1, "its values do not fill the lengths stored for them."
-        )
-
-
-def _read_only(name: str) -> UsageError:
-    return UsageError(
-        f"{name!r} is in a form of TFDS's that is only read.", "Give it another spec to write it."
-    )
+    if (row := first_true(found[1:] != expected[1:])) is not None:
+        raise RowError(row, "its values do not fill the lengths stored for them.")

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from .._arrays import Array, Batch
-from .._base.errors import UsageError
+from .._arrays import Array, Batch, Column
+from .._base.errors import ShardfeedError, SourceError, UsageError
 from .._base.units import MiB
 from .._schema.specs import Schema
 from .._storage.files import File, StorageOptions, Store
@@ -38,6 +39,16 @@ class SourceRows:
 
     def __len__(self) -> int:
         return len(next(iter(self.columns.values())) if self.frames is None else self.frames)
+
+    def put(self, name: str, column: Column, present: Array | None) -> None:
+        self.columns[name] = column
+        if present is not None:
+            self.present[name] = present
+
+    def __getitem__(self, rows: slice) -> SourceRows:
+        """For columns without skipped rows."""
+        columns = {name: column[rows] for name, column in self.columns.items()}
+        return SourceRows(columns, {name: mask[rows] for name, mask in self.present.items()})
 
 
 @dataclass(frozen=True)
@@ -96,6 +107,30 @@ class Source(ABC):
         return None
 
 
+class Part(ABC):
+    """Some rows of one named array. A structured or sparse one may give several features or keys."""
+
+    where: str  # For messages.
+    rows: int
+    row_bytes: int  # The mean.
+    schema: Schema
+    seekable = True
+    thread_safe = True
+
+    @abstractmethod
+    def fetch(self, start: int, stop: int) -> Any:
+        """Do the reading. Unless it is `thread_safe`, one thread calls this, in order."""
+
+    @abstractmethod
+    def columns(self, fetched: Any) -> SourceRows: ...
+
+    def size(self, start: int, stop: int) -> int:
+        return self.row_bytes * (stop - start)
+
+    def check(self) -> None:  # noqa: B027 (as for a Source)
+        """Called once all rows are written."""
+
+
 class SourceOptions(ABC):
     """A source as the user describes it. Making one reads nothing."""
 
@@ -122,3 +157,18 @@ def fingerprint_of(files: Iterable[File], *options: Any) -> str:
     for file in files:
         digest.update(file.identity.encode(errors="surrogateescape") + b"\0")
     return digest.hexdigest()
+
+
+def unreadable(name: str, problem: object) -> SourceError:
+    return SourceError(f"Cannot read {name}: {str(problem).rstrip('.')}.", "Fetch or save it again.")
+
+
+@contextlib.contextmanager
+def reading(name: str) -> Iterator[None]:
+    """Around another library's reader. On damaged bytes, those raise a dozen kinds of error."""
+    try:
+        yield
+    except ShardfeedError:
+        raise
+    except Exception as error:
+        raise unreadable(name, str(error) or "it is damaged or cut short") from error

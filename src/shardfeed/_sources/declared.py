@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import math
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -30,13 +31,13 @@ class Declared:
     class_names: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     existing: Schema | None = None
 
-    def __post_init__(self) -> None:
-        specs = {**(self.existing or {}), **self.features}
-        numbers = {name: {text: n for n, text in enumerate(each)} for name, each in self.class_names.items()}
-        vars(self).update(codecs={name: codec_of(spec) for name, spec in specs.items()}, _numbers=numbers)
+    @functools.cached_property
+    def codecs(self) -> dict[str, AnyCodec]:
+        return {name: codec_of(spec) for name, spec in {**(self.existing or {}), **self.features}.items()}
 
-    codecs: dict[str, AnyCodec] = field(init=False, repr=False, compare=False)
-    _numbers: dict[str, dict[str, int]] = field(init=False, repr=False, compare=False)
+    @functools.cached_property
+    def _numbers(self) -> dict[str, dict[str, int]]:
+        return {name: {text: n for n, text in enumerate(each)} for name, each in self.class_names.items()}
 
     @classmethod
     def of(cls, cast: Any, features: Any, class_names: Any) -> Declared:
@@ -45,9 +46,7 @@ class Declared:
         options = {"cast": cast, "features": features, "class_names": class_names}
         for (option, given), example in zip(options.items(), examples, strict=True):
             if not isinstance(given, Mapping | None):
-                raise UsageError(
-                    f"{option} maps features' names, as in {example}, and {given!r:.80} does not."
-                )
+                raise UsageError(f"{option} maps features' names, as in {example}; {given!r:.80} does not.")
         for name, spec in (features or {}).items():
             if not isinstance(spec, Spec) or name in (cast or {}):
                 problem = f"features gives {name!r} the spec {spec!r:.80}."
@@ -73,18 +72,20 @@ class Declared:
         casts = {name: stored_type(codec_of(spec)) for name, spec in features.items()}
         return dataclasses.replace(self, features=features, cast={**self.cast, **casts})
 
+    def changes(self, name: str) -> bool:
+        """Whether `value` has anything to do."""
+        return name in self._numbers or (name in self.codecs and bool(self.codecs[name].item.media))
+
     def value(self, name: str, given: Any) -> Any:
         """One record's value, with pictures encoded and class names numbered."""
-        codec = self.codecs.get(name)
-        if given is None:
-            return None
-        if codec is not None and codec.item.media:
-            if codec.inner and (
-                isinstance(given, list | tuple | BytesArray | RaggedArray) or np.ndim(given) > 3
-            ):
-                return [_encoded(codec.item, item) for item in given]
-            return [_encoded(codec.item, given)] if codec.inner else _encoded(codec, given)
-        return self._numbered(name, given) if name in self._numbers else given
+        if given is None or not self.changes(name):
+            return given
+        if (codec := self.codecs.get(name)) is None or not codec.item.media:
+            return self._numbered(name, given)
+        if not codec.inner:
+            return _encoded(codec, given)
+        several = isinstance(given, list | tuple | BytesArray | RaggedArray) or np.ndim(given) > 3
+        return [_encoded(codec.item, item) for item in (given if several else [given])]
 
     def column(self, name: str, column: Column, present: Array | None) -> Column:
         """As `value`, for many records."""
@@ -115,7 +116,7 @@ class Declared:
             return np.array([numbers[text] for text in texts], np.int64).reshape(labels.shape)
         if labels.dtype.kind in "iu" and (wrong := labels[(labels < -1) | (labels >= len(numbers))]).size:
             raise BadValue(
-                f"it is {wrong[0]}, but there are {len(numbers):,} classes. Name more in class_names=."
+                f"it is {wrong[0]}, but it has {len(numbers):,} classes. Name more in class_names=."
             )
         return given
 
@@ -123,33 +124,18 @@ class Declared:
         return may_be_absent(self.codecs[name].spec)
 
     def expect_shape(self, name: str, shape: tuple[int, ...] | None, sparse: bool = False) -> None:
-        """None is for a record that lacks the feature. A flat list fits if it has the right length."""
+        """None is for a record that lacks the feature."""
         if (codec := self.codecs.get(name)) is None:
             if self.existing is not None and shape is not None:
                 raise BadValue("the dataset has no such feature. To add it, declare it in features=.")
             return
-        wanted = (None,) * bool(codec.inner) if codec.item.media else codec.shape
-        if shape is None:
-            fits = self.may_be_absent(name)
-        elif sparse or codec.layout == "sparse":
-            fits = sparse and codec.layout == "sparse" and shape == wanted
-        elif wanted is None or (codec.shape_keys and None in wanted):
-            fits = wanted is None or len(shape) == len(wanted)
-        elif len(shape) == len(wanted) or codec.shape_keys:
-            fits = len(shape) == len(wanted) and all(
-                w in (None, s) for w, s in zip(wanted, shape, strict=True)
-            )
-        else:
-            step, count = math.prod(size for size in wanted if size is not None), math.prod(shape)
-            flat = len(shape) < 2 and (count % max(step, 1) == 0 if None in wanted else count == step)
-            fits = flat or wanted == (None, *shape)
-        if not fits:
+        if not (self.may_be_absent(name) if shape is None else _fits(codec, shape, sparse)):
             found = "it is absent or None" if shape is None else f"its shape is {shape}"
-            raise BadValue(
-                f"{found}, which {codec.spec!r} cannot hold. Mend it, or pass a wider spec in features=."
-            )
+            raise BadValue(f"{found}, which {codec.spec!r} cannot hold. Mend it, or widen it in features=.")
 
     def expect_shapes(self, name: str, column: Column, present: Array | None) -> None:
+        if name not in self.codecs and self.existing is None:
+            return
         if present is not None and not present.all():
             self.expect_shape(name, None)
             column = column[present]
@@ -158,6 +144,21 @@ class Declared:
                 self.expect_shape(name, tuple(shape))
         elif len(column):
             self.expect_shape(name, column.shape[1:], isinstance(column, SparseArray))
+
+
+def _fits(codec: AnyCodec, shape: tuple[int, ...], sparse: bool) -> bool:
+    """A flat list fits if it has the right length."""
+    wanted = (None,) * bool(codec.inner) if codec.item.media else codec.shape
+    if sparse or codec.layout == "sparse":
+        return sparse and codec.layout == "sparse" and shape == wanted
+    if wanted is None:
+        return True
+    if len(shape) == len(wanted):
+        each_its_own = bool(codec.shape_keys) and None in wanted
+        return each_its_own or all(size in (None, found) for size, found in zip(wanted, shape, strict=True))
+    step, count = math.prod(size for size in wanted if size is not None), math.prod(shape)
+    flat = len(shape) < 2 and (count % max(step, 1) == 0 if None in wanted else count == step)
+    return not codec.shape_keys and (flat or wanted == (None, *shape))
 
 
 def stored_type(codec: AnyCodec) -> DType:

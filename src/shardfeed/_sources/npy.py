@@ -4,16 +4,13 @@ from __future__ import annotations
 
 import ast
 import contextlib
-import lzma
 import math
 import os
 import struct
 import tempfile
 import threading
 import zipfile
-import zlib
-from collections.abc import Iterator
-from typing import IO, Any
+from typing import IO, Any, Literal
 
 import numpy as np
 
@@ -23,6 +20,7 @@ from .._base.magic import MAGIC_BYTES, format_of
 from .._base.units import MiB
 from .._storage.cache import cache_folder
 from .._storage.files import File
+from .base import reading, unreadable
 
 _MOST_HEADER_BYTES = 16 * MiB
 _SLAB_BYTES = 64 * MiB
@@ -36,9 +34,8 @@ class _Plain:
 
     def __init__(self, name: str, file: File, start: int, size: int, crc: int | None) -> None:
         self.name, self.size, self._file, self._start, self._crc = name, size, file, start, crc
-        self._seen: dict[
-            int, tuple[int, int]
-        ] = {}  # Offset to (length, CRC), for stretches read out of turn.
+        # Offset to (length, CRC), for stretches read out of turn.
+        self._seen: dict[int, tuple[int, int]] = {}
         self._checked = self._running_crc = 0
         self._lock = threading.Lock()
 
@@ -59,18 +56,16 @@ class _Plain:
                     self._checked += piece[0]
         return data
 
-    def read_scattered(self, offsets: range, length: int) -> Iterator[bytes]:
+    def read_scattered(self, offsets: range, length: int) -> bytearray:
         with self._file.open() as stream:
-            for offset in offsets:
-                stream.seek(self._start + offset)
-                yield stream.read(length)
+            return _gathered(stream, self._start, offsets, length)
 
     def check(self) -> None:
         """Reads whatever this process has not, as after a resume."""
         while self._crc is not None and self._checked < self.size and self.read(self._checked, _STEP_BYTES):
             pass
         if self._crc is not None and self._running_crc != self._crc:
-            raise _damaged(self.name, "it fails its checksum")
+            raise unreadable(self.name, "it fails its checksum")
 
 
 class _Compressed:
@@ -98,7 +93,7 @@ class _Compressed:
         self._stream = None
 
     def read(self, offset: int, length: int) -> bytes:
-        with _zip_errors(self.name):
+        with reading(self.name):
             if self._stream is None:
                 archive = zipfile.ZipFile(self._open.enter_context(self._file.open()))
                 self._stream = self._open.enter_context(archive.open(self._member))
@@ -109,7 +104,7 @@ class _Compressed:
             self.release()
         return data
 
-    def read_scattered(self, offsets: range, length: int) -> Iterator[bytes]:
+    def read_scattered(self, offsets: range, length: int) -> bytearray:
         if self._spill is None:
             # The cache is on a disk, where the temporary folder may be in memory.
             folder = cache_folder("")
@@ -122,39 +117,23 @@ class _Compressed:
             except OSError as error:
                 raise SourceError(
                     f"{self.name} is compressed and in Fortran order, so it must be unpacked into {folder} first, "
-                    f"which failed: {error.strerror}. Set SHARDFEED_CACHE to a folder with room."
+                    f"which failed: {error.strerror}.",
+                    "Set SHARDFEED_CACHE to a folder with room.",
                 ) from error
             self._spill = spill
-        for offset in offsets:
-            self._spill.seek(offset)
-            yield self._spill.read(length)
+        return _gathered(self._spill, 0, offsets, length)
 
     def check(self) -> None:
         if not self._finished:
             self.read(self.size - 1, 1)
 
 
-@contextlib.contextmanager
-def _zip_errors(name: str) -> Iterator[None]:
-    try:
-        yield
-    except (
-        zipfile.BadZipFile,
-        zlib.error,
-        EOFError,
-        NotImplementedError,
-        RuntimeError,
-        struct.error,
-        OSError,
-        ValueError,
-        OverflowError,
-        lzma.LZMAError,
-    ) as error:
-        raise _damaged(name, str(error) or "it is cut short") from None
-
-
-def _damaged(name: str, problem: str) -> SourceError:
-    return SourceError(f"Cannot read {name}: {problem}. Fetch or save it again.")
+def _gathered(stream: IO[bytes], start: int, offsets: range, length: int) -> bytearray:
+    data = bytearray()
+    for offset in offsets:
+        stream.seek(start + offset)
+        data += stream.read(length)
+    return data
 
 
 class NpyArray:
@@ -162,31 +141,18 @@ class NpyArray:
 
     def __init__(self, content: _Plain | _Compressed) -> None:
         self.name, self._content = content.name, content
-        try:
+        with reading(f"the header of {self.name}"):
             start = content.read(0, 10)
             start += content.read(10, 2) if start[6] > 1 else b""
             size = int.from_bytes(start[8:], "little")
             if format_of(start) != "npy" or size > _MOST_HEADER_BYTES:
                 raise ValueError("it does not start as an .npy file does")
-            header = ast.literal_eval(
-                content.read(len(start), size).decode("utf-8" if start[6] > 2 else "latin-1")
-            )
+            text = content.read(len(start), size).decode("utf-8" if start[6] > 2 else "latin-1")
+            header = ast.literal_eval(text)
             self.dtype: np.dtype[Any] = np.lib.format.descr_to_dtype(header["descr"])
             self.shape: tuple[int, ...] = tuple(map(int, header["shape"]))
-            if min(self.shape, default=0) < 0:
-                raise ValueError(f"its shape is {self.shape}")
+            np.broadcast_to(0, self.shape)  # Refuses a shape that no array can have.
             self._fortran = bool(header["fortran_order"]) and len(self.shape) > 1
-        except (
-            ValueError,
-            SyntaxError,
-            KeyError,
-            TypeError,
-            IndexError,
-            RecursionError,
-            MemoryError,
-            OverflowError,
-        ) as error:
-            raise _damaged(self.name, f"its header is damaged ({error})") from None
         if isinstance(content, _Compressed):
             content.release()
         self._data_start = len(start) + size
@@ -201,19 +167,19 @@ class NpyArray:
     def expect_readable(self) -> None:
         if self.dtype.hasobject:
             raise SourceError(
-                f"{self.name} holds pickled Python objects, which cannot be streamed and can run code when loaded. "
+                f"{self.name} holds pickled Python objects, which cannot be streamed and can run code when loaded.",
                 "Save numbers, or text with dtype 'U'; or leave it out with select= (--select). If you trust the "
-                "file, pass dict(np.load(path, allow_pickle=True)) to sf.convert."
+                "file, pass dict(np.load(path, allow_pickle=True)) to sf.convert.",
             )
         needed, held = math.prod(self.shape) * self.dtype.itemsize, self._content.size - self._data_start
         if held < needed:
-            raise _damaged(
-                self.name, f"it is cut short, with {held:,} of the {needed:,} bytes of its shape {self.shape}"
-            )
+            problem = f"it is cut short, with {held:,} of the {needed:,} bytes of its shape {self.shape}"
+            raise unreadable(self.name, problem)
         if held > needed:
             raise SourceError(
                 f"{self.name} has {held - needed:,} bytes after its array, as when np.save is called several times on "
-                "one file. Save each array to a file of its own, and convert them together."
+                "one file.",
+                "Save each array to a file of its own, and convert them together.",
             )
 
     def __getitem__(self, rows: slice) -> Array:
@@ -222,25 +188,26 @@ class NpyArray:
             return np.zeros((count, *self.shape[1:]), self.dtype)
         if not self._fortran:
             data = self._content.read(self._data_start + rows.start * row_bytes, count * row_bytes)
-            return np.frombuffer(data, self.dtype).reshape(count, *self.shape[1:])
-        if self._slab is None or not self._slab[0] <= rows.start <= rows.stop <= self._slab[0] + len(
-            self._slab[1]
-        ):
-            self._slab = None
-            self._slab = rows.start, self._read_slab(rows.start, max(count, _SLAB_BYTES // row_bytes))
-        first, slab = self._slab
-        if rows.stop == self.shape[0]:
-            self._slab = None
+            return self._shaped(data, count, "C")
+        first, slab = self._slab or (-1, np.zeros(0))
+        self._slab = None
+        if not first <= rows.start <= rows.stop <= first + len(slab):
+            del slab  # Its memory is needed for the next.
+            first, slab = rows.start, self._read_slab(rows.start, max(count, _SLAB_BYTES // row_bytes))
+        if rows.stop < self.shape[0]:
+            self._slab = first, slab
         return slab[rows.start - first : rows.stop - first].copy(order="K")
 
     def _read_slab(self, start: int, count: int) -> Array:
         """In Fortran order, a row is spread over the whole file, so many rows are collected in one sweep."""
         count, itemsize = min(count, self.shape[0] - start), self.dtype.itemsize
         offsets = range(self._data_start + start * itemsize, self._content.size, self.shape[0] * itemsize)
-        data = bytearray()
-        for piece in self._content.read_scattered(offsets, count * itemsize):
-            data += piece
-        return np.frombuffer(data, self.dtype).reshape((count, *self.shape[1:]), order="F")
+        return self._shaped(self._content.read_scattered(offsets, count * itemsize), count, "F")
+
+    def _shaped(self, data: bytes | bytearray, count: int, order: Literal["C", "F"]) -> Array:
+        if len(data) != count * math.prod(self.shape[1:]) * self.dtype.itemsize:
+            raise unreadable(self.name, "it is cut short")
+        return np.frombuffer(data, self.dtype).reshape((count, *self.shape[1:]), order=order)
 
     def check(self) -> None:
         self._content.check()
@@ -248,25 +215,23 @@ class NpyArray:
 
 def open_npy(file: File) -> NpyArray:
     if format_of(file.read(0, MAGIC_BYTES)) == "zip":
-        raise SourceError(
-            f"{file.path} is an .npz, whose arrays have names already. Pass it as the source itself."
-        )
+        problem = f"{file.path} is an .npz, whose arrays have names already."
+        raise SourceError(problem, "Pass it as the source itself.")
     return NpyArray(_Plain(file.path, file, 0, file.size, None))
 
 
 def open_npz(file: File) -> dict[str, NpyArray]:
     arrays = {}
-    with _zip_errors(file.path), file.open() as stream:
+    with reading(file.path), file.open() as stream:
         archive = zipfile.ZipFile(stream)
         for member in archive.infolist():
             key = member.filename.removesuffix(".npy")
             name = f"{key!r} in {file.path}"
             if key == member.filename:
-                raise SourceError(
-                    f"{file.path} is a zip archive with {key!r} in it, not an .npz. Unpack it first."
-                )
+                problem = f"{file.path} is a zip archive with {key!r} in it, not an .npz."
+                raise SourceError(problem, "Unpack it first.")
             if key in arrays or not 0 <= member.header_offset <= file.size - member.compress_size:
-                raise _damaged(name, "the archive's directory is damaged")
+                raise unreadable(name, "the archive's directory is damaged")
             archive.open(member).close()  # It checks the member's own header against the directory.
             if member.compress_type != zipfile.ZIP_STORED or member.flag_bits & 1:
                 arrays[key] = NpyArray(_Compressed(name, file, member.filename, member.file_size))
@@ -277,9 +242,9 @@ def open_npz(file: File) -> dict[str, NpyArray]:
             arrays[key] = NpyArray(_Plain(name, file, start, member.file_size, member.CRC))
         # A damaged length in the directory makes it swallow the entries that follow.
         ending = file.read(max(file.size - 22, 0), 22)
-        if format_of(ending) == "zip" and struct.unpack_from("<H", ending, 10)[0] not in (
+        if format_of(ending) == "zip" and int.from_bytes(ending[10:12], "little") not in (
             len(arrays),
             0xFFFF,
         ):
-            raise _damaged(file.path, "the archive's directory is damaged")
+            raise unreadable(file.path, "the archive's directory is damaged")
     return arrays

@@ -2,36 +2,33 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import io
 import itertools
-import lzma
 import tarfile
-import zlib
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._arrays import offsets_of
+from .. import _core
+from .._arrays import offsets_of, row_of
 from .._base.errors import SchemaError, SourceError
 from .._base.magic import format_of
 from .._base.progress import Progress
 from .._base.threads import raise_if_stopped, run_in_order
-from .._schema.specs import Audio, Image, Spec, VarLen, nullable_spec, spec_for
+from .._schema.specs import Audio, Image, Spec, VarLen, spec_for
 from .._storage.files import File
 from .._storage.names import is_litter
-from .base import JOB_BYTES, Source, SourceContext, SourceRows, fingerprint_of
-from .builder import Builder
+from .base import JOB_BYTES, Source, SourceContext, SourceRows, fingerprint_of, reading
+from .builder import Builder, too_large
 from .declared import Declared
 from .images.names import named_as_image, named_as_sound
+from .kinds import ABSENT, Kind, record_value
 
-_NUMBERS, _TEXTS = (
-    ("cls", "cls2", "class", "index", "inx", "id"),
-    ("txt", "text", "transcript", "json", "jsn"),
-)
+_NUMBERS = ("cls", "cls2", "class", "index", "inx", "id")
+_TEXTS = ("txt", "text", "transcript", "json", "jsn")
 _MARK_ROWS = 256
 
 Sample = tuple[str, dict[str, bytes]]
@@ -41,7 +38,7 @@ class _Survey(NamedTuple):
     rows: int
     size: int
     counts: Counter[str]  # Of each extension.
-    arrays: dict[str, set[tuple[np.dtype[Any], tuple[int, ...]]]]  # The types and shapes of .npy members.
+    arrays: dict[str, Kind]  # Of the .npy members.
     marks: list[int]  # Where every `_MARK_ROWS`th record starts, unless the tar is compressed.
 
 
@@ -74,20 +71,11 @@ class TarSource(Source):
         if named_as_image(f".{last}") or named_as_sound(f".{last}"):
             media = Image() if named_as_image(f".{last}") else Audio()
             return media if always else VarLen(media)
-        if last != "npy":
-            dtype: Any = np.dtype("int64") if last in _NUMBERS else str if last in _TEXTS else bytes
-            return spec_for(dtype) if always else nullable_spec(dtype)
-        kinds = {kind for survey in self._surveys for kind in survey.arrays.get(extension, ())}
-        if len({(dtype, len(shape)) for dtype, shape in kinds}) > 1:
-            raise SchemaError(
-                f"The .{extension} arrays in {self.name} differ in type or rank.", "Save them alike."
-            )
-        dtype, shape = next(iter(kinds))
-        if len(kinds) == 1 and (always or not shape):
-            return spec_for(dtype, shape) if always else nullable_spec(dtype)
-        if len({other[1:] for _, other in kinds}) == 1:
-            return spec_for(dtype, (None, *shape[1:]))
-        return spec_for(dtype, (None, *[0] * len(shape[1:])), f"{extension}/shape")
+        kinds = [survey.arrays[extension] for survey in self._surveys if extension in survey.arrays]
+        plain = Kind(np.dtype("int64") if last in _NUMBERS else str if last in _TEXTS else bytes)
+        with reading(f"the .{extension} arrays in {self.name}"):
+            kind = functools.reduce(Kind.merged, kinds or [plain], Kind() if always else ABSENT)
+        return kind.unwritten().spec(extension)
 
     def record_bytes(self) -> float:
         return sum(survey.size for survey in self._surveys) / self.rows
@@ -106,7 +94,7 @@ class TarSource(Source):
             yield functools.partial(self._rows, held)
 
     def _samples_from(self, row: int) -> Iterator[Sample]:
-        for number in range(int(self._first_rows.searchsorted(row, "right")) - 1, len(self._files)):
+        for number in range(row_of(self._first_rows, row), len(self._files)):
             skip, marks = max(row - int(self._first_rows[number]), 0), self._surveys[number].marks
             offset, skip = (marks[skip // _MARK_ROWS], skip % _MARK_ROWS) if marks else (0, skip)
             samples = _samples(self._files[number], offset, self._declared.features.__contains__)
@@ -115,11 +103,9 @@ class TarSource(Source):
     def _rows(self, samples: list[Sample]) -> SourceRows:
         builder = Builder(self._declared)
         for key, members in samples:
+            wanted = members.keys() & self._declared.features.keys()
             try:
-                record = {
-                    ext: _value(ext, data) for ext, data in members.items() if ext in self._declared.features
-                }
-                builder.add(record | {"__key__": key})
+                builder.add({"__key__": key, **{ext: _value(ext, members[ext]) for ext in wanted}})
             except (ValueError, SchemaError) as error:
                 advice = "Mend it, or leave that member out with select= (--select)."
                 raise SourceError(f"{key!r} in {self.name} cannot be stored: {error}", advice) from None
@@ -133,21 +119,22 @@ def _value(extension: str, data: bytes) -> Any:
     return int(data) if last in _NUMBERS else data.decode("utf-8-sig") if last in _TEXTS else data
 
 
+def _is_array(extension: str) -> bool:
+    return extension.rpartition(".")[2] == "npy"
+
+
 def _survey(file: File) -> _Survey:
-    rows, size, counts, arrays, marks = 0, 0, Counter[str](), defaultdict(set), []
-    for key, offset, stored, members in _samples(file, 0, lambda extension: extension.endswith("npy")):
+    rows, size, counts, arrays, marks = 0, 0, Counter[str](), dict[str, Kind](), []
+    for key, offset, stored, members in _samples(file, 0, _is_array):
         marks += [offset] if rows % _MARK_ROWS == 0 else []
         rows, size = rows + 1, size + stored + len(key) + 32 * (len(members) + 1)
         counts.update(members.keys())
-        for extension in members:
-            if extension.rpartition(".")[2] == "npy":
-                with _tar_errors(f"{key}.{extension} in {file.path}"):
-                    array = _value(extension, members[extension])
-                arrays[extension].add(
-                    (array.dtype if array.dtype.kind not in "SU" else array.dtype.kind, array.shape)
-                )
+        for extension in filter(_is_array, members):
+            with reading(f"{key}.{extension} in {file.path}"):
+                _, kind = record_value(_value(extension, members[extension]))
+                arrays[extension] = arrays.get(extension, kind).merged(kind)
         raise_if_stopped()
-    return _Survey(rows, size, counts, dict(arrays), marks if format_of(file.read(0, 512)) == "tar" else [])
+    return _Survey(rows, size, counts, arrays, marks if format_of(file.read(0, 512)) == "tar" else [])
 
 
 def _samples(
@@ -155,7 +142,7 @@ def _samples(
 ) -> Iterator[tuple[str, int, int, dict[str, bytes]]]:
     """Each record's key, offset, size and members. Those that are not `wanted` are left empty."""
     key, start, size, members = "", 0, 0, dict[str, bytes]()
-    with _tar_errors(file.path), file.open() as stream:
+    with reading(file.path), file.open() as stream:
         stream.seek(offset)
         with tarfile.open(fileobj=stream, mode="r:" if offset else "r:*") as archive:
             while (member := archive.next()) is not None:
@@ -171,21 +158,14 @@ def _samples(
                     key, start, size = folder + slash + stem, member.offset, 0
                 if (extension := extension.lower()) in members or not member.isfile():
                     raise ValueError(f"{member.name!r} is a link, or comes twice")
-                members[extension] = archive.extractfile(member).read() if wanted(extension) else b""  # type: ignore[union-attr]
                 size += member.size
+                if wanted(extension) and member.size > _core.MOST_PAYLOAD_BYTES:
+                    raise too_large(f"{key!r} in {file.path}", size)
+                members[extension] = archive.extractfile(member).read() if wanted(extension) else b""  # type: ignore[union-attr]
             # tarfile takes a damaged header, or a cut between members, for the end.
             archive.fileobj.seek(archive.offset)
-            if archive.fileobj.read(512) != bytes(512) or any(
-                map(any, iter(lambda: archive.fileobj.read(2**16), b""))
-            ):
+            rest = iter(functools.partial(archive.fileobj.read, 2**16), b"")
+            if archive.fileobj.read(512) != bytes(512) or any(map(any, rest)):
                 raise ValueError(f"it is cut short or damaged at byte {archive.offset:,}")
     if members:
         yield key, start, size, members
-
-
-@contextlib.contextmanager
-def _tar_errors(name: str) -> Iterator[None]:
-    try:
-        yield
-    except (tarfile.TarError, OSError, EOFError, ValueError, zlib.error, lzma.LZMAError) as error:
-        raise SourceError(f"Cannot read {name}: {error}.", "Fetch or pack it again.") from None

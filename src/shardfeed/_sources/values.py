@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,9 @@ import numpy as np
 from .._arrays import Array, BytesArray, RaggedArray, SparseArray, offsets_of
 from .._base.errors import SourceError
 from .._schema.dtypes import as_dtype
+
+_PLAIN = (np.ndarray, int, float, str, bytes, list, np.generic)
+UNEVEN = "its rows differ in length. Pad them, or store the lengths as another feature."
 
 
 class BadValue(Exception):
@@ -29,32 +32,28 @@ def is_table_part(value: Any) -> bool:
 def table_part(value: Any) -> tuple[Any, Array | None]:
     """As NumPy or Python values, and with the mask of present rows if it is a column of numbers with nulls."""
     if hasattr(value, "columns"):
-        columns = [table_part(value[name]) for name in value.columns]
-        if len({getattr(column, "dtype", None) for column, _ in columns}) != 1 or not all(
-            isinstance(column, np.ndarray) for column, _ in columns
-        ):
+        columns = [table_part(value[name])[0] for name in value.columns]
+        dtypes = {column.dtype if isinstance(column, np.ndarray) else None for column in columns}
+        if len(dtypes) != 1 or None in dtypes:
             raise BadValue(
                 "it is a table whose columns are not all numbers of one type. Give each as a feature."
             )
-        return np.stack([column for column, _ in columns], axis=1), None
+        return np.stack(columns, axis=1), None
     if isinstance(getattr(value, "dtype", None), np.dtype):
         return value.to_numpy(), None
     import pyarrow as pa
 
-    arrow = (
-        value.to_arrow()
-        if hasattr(value, "to_arrow")
-        else pa.array(value)
-        if hasattr(value, "isna")
-        else value
-    )
-    if not pa.types.is_primitive(arrow.type) or pa.types.is_null(arrow.type):
-        return arrow.to_pylist(), None
-    values = np.asarray(arrow.drop_null())
-    if not arrow.null_count:
-        return values, None
-    present = np.asarray(arrow.is_valid())
-    return RaggedArray(values, offsets_of(present)), present
+    if hasattr(value, "to_arrow"):
+        value = value.to_arrow()
+    elif hasattr(value, "isna"):
+        value = pa.array(value)
+    if not pa.types.is_primitive(value.type) or pa.types.is_null(value.type):
+        return value.to_pylist(), None
+    numbers = np.asarray(value.drop_null())
+    if not value.null_count:
+        return numbers, None
+    present = np.asarray(value.is_valid())
+    return RaggedArray(numbers, offsets_of(present)), present
 
 
 def checked_rows(column: RaggedArray | SparseArray) -> Any:
@@ -85,25 +84,13 @@ def flattened(mapping: Any, prefix: str = "") -> dict[str, Any]:
         if not isinstance(key, str):
             raise SourceError(f"A feature's name must be a string, not {key!r}.")
         value = mapping[key]
-        nested = type(value) is dict or (
-            not isinstance(value, _PLAIN) and not is_scipy_sparse(value) and is_group(value)
-        )
-        for name, leaf in flattened(value, f"{prefix}{key}/").items() if nested else [(prefix + key, value)]:
+        nested = not isinstance(value, _PLAIN) and not is_scipy_sparse(value) and is_group(value)
+        leaves = flattened(value, f"{prefix}{key}/") if nested else {prefix + key: value}
+        for name, leaf in leaves.items():
             if name in flat:
-                raise SourceError(f"Two features would both be called {name!r}. Rename one.")
+                raise SourceError(f"Two features would both be called {name!r}.", "Rename one.")
             flat[name] = leaf
     return flat
-
-
-_PLAIN = (np.ndarray, int, float, str, bytes, list, np.generic)
-
-
-def fields(dtype: np.dtype[Any], path: tuple[str, ...] = ()) -> Iterator[tuple[str, ...]]:
-    """The way to each plain array inside a structured one; for a plain one, just the empty way."""
-    if dtype.base.names is None:
-        yield path
-    for name in dtype.base.names or ():
-        yield from fields(dtype.base[name], (*path, name))
 
 
 def sparse_rows(matrix: Any) -> SparseArray:
@@ -134,21 +121,17 @@ def as_record(item: Any) -> Any:
 
 def array_column(values: Any) -> Any:
     """An array of numbers in native byte order, or one of strings as a `BytesArray`."""
-    if np.ma.is_masked(values) if "numpy.ma" in sys.modules else False:
+    if "numpy.ma" in sys.modules and np.ma.is_masked(values):
         raise BadValue("it has masked values. Call .filled(), and store the mask as a feature of its own.")
     array = np.asarray(as_numpy(values))
     if array.dtype.kind in "SU":
         return _fixed_width_strings(array)
     if array.dtype.kind in "OT":
         strings = array.ravel().tolist()
-        if not (
-            all(isinstance(item, str) for item in strings) or all(isinstance(item, bytes) for item in strings)
-        ):
-            odd = next((item for item in strings if not isinstance(item, str | bytes)), strings[0])
-            raise BadValue(f"it holds {type(odd).__name__} objects. Store numbers, or all str, or all bytes.")
-        return text_column(strings, str if not strings or isinstance(strings[0], str) else bytes).reshape(
-            array.shape
-        )
+        kind = bytes if strings and isinstance(strings[0], bytes) else str
+        if odd := [other for other in dict.fromkeys(map(type, strings)) if not issubclass(other, kind)]:
+            raise BadValue(f"it holds {odd[0].__name__} objects. Store numbers, or all str, or all bytes.")
+        return text_column(strings, kind).reshape(array.shape)
     if array.dtype.names is not None:
         raise BadValue("it is a structured array. Give each of its fields as a feature.")
     # A swap keeps the bits of a NaN, which a cast need not.
@@ -165,10 +148,8 @@ def text_column(strings: list[Any], dtype: type) -> BytesArray:
 
 
 def _fixed_width_strings(array: Array) -> BytesArray:
-    flat, dtype = (
-        np.ascontiguousarray(array.ravel(), array.dtype.newbyteorder("=")),
-        str if array.dtype.kind == "U" else bytes,
-    )
+    flat = np.ascontiguousarray(array.ravel(), array.dtype.newbyteorder("="))
+    dtype = str if array.dtype.kind == "U" else bytes
     units = flat.view(np.uint32 if dtype is str else np.uint8)
     if not units.size or (dtype is str and units.max() >= 128):
         return text_column(flat.tolist(), dtype).reshape(array.shape)
@@ -185,9 +166,7 @@ def list_array(values: list[Any] | tuple[Any, ...]) -> tuple[Any, bool]:
         if any(hasattr(kind, "detach") for kind in kinds):
             kinds = set(map(type, values := [as_numpy(value) for value in values]))
         if any(issubclass(kind, np.ndarray) for kind in kinds):
-            arrays = [
-                np.ma.asarray(item) if isinstance(item, np.ndarray) else np.ma.array(item) for item in values
-            ]
+            arrays = [np.ma.asarray(item) for item in values]
             if len({array.dtype.kind if array.dtype.kind in "SU" else array.dtype for array in arrays}) > 1:
                 raise BadValue("it is a list of arrays of different types. Give them one type.")
             return array_column(np.ma.stack(arrays)), False
@@ -195,15 +174,11 @@ def list_array(values: list[Any] | tuple[Any, ...]) -> tuple[Any, bool]:
             kinds = set(map(type, np.array(values, object).flat))
         array = np.array(values, object if kinds & {str, bytes, np.str_, np.bytes_} else None)
     except ValueError:
-        raise BadValue(
-            "its rows differ in length. Pad them, or store the lengths as another feature."
-        ) from None
+        raise BadValue(UNEVEN) from None
     if array.dtype == object and kinds <= {int, bool}:
         raise BadValue("it holds an integer of more than 64 bits. Store it as text.")
-    if array.dtype.kind in "fc" and (int in kinds or np.int64 in kinds or np.uint64 in kinds):
+    if array.dtype.kind in "fc" and kinds & {int, np.int64, np.uint64}:
         for item in np.array(values, object).flat:
             if isinstance(item, int | np.integer) and int(array.real.dtype.type(item)) != item:
-                raise BadValue(
-                    f"no number type holds {item} exactly beside its other values. Store it as text."
-                )
+                raise BadValue(f"no number type holds {item} exactly beside the others. Store it as text.")
     return array_column(array), kinds <= {int, float, bool, complex}

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import itertools
-import math
-from collections.abc import Iterable, Mapping, Sequence, Sized
-from contextlib import AbstractContextManager, closing, nullcontext
+from collections.abc import Callable, Iterable, Mapping, Sequence, Sized
+from contextlib import closing, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -21,9 +21,8 @@ from .._catalog.manifest import FORMAT_VERSION, Manifest
 from .._dataset.dataset import Dataset
 from .._dataset.opening import open as open_dataset
 from .._loading.options import Transform, transform_list
-from .._schema.codec import codec_of
 from .._schema.specs import Spec
-from .._sources.base import JOB_BYTES, Source, SourceContext, fingerprint_of
+from .._sources.base import Source, SourceContext, fingerprint_of
 from .._sources.declared import Declared
 from .._sources.values import as_record, flattened
 from .._storage.files import PathLike, StorageOptions, join
@@ -134,19 +133,15 @@ class Conversion:
                 return
             self.records_before = final.base.records if final.base else 0
             if not isinstance(source, Source):
-                base = None if self.transforms else final.base
-                with self._pass(final, "records", last=not (self.shuffle or self.transforms)) as destination:
-                    self._write_records(source, destination, first, base)
-                if destination is final:
-                    return
-                encoder = self._reread(destination)
-            assert encoder is not None
-            if self.transforms:
-                with self._pass(final, "transformed", last=not self.shuffle) as destination:
-                    self._write_transformed(encoder, destination, final.base)
-                if destination is final:
-                    return
-                encoder = self._reread(destination)
+                write = functools.partial(
+                    self._write_records, source, first, None if self.transforms else final.base
+                )
+                encoder = self._pass(write, final, "records" if self.shuffle or self.transforms else None)
+            if encoder is not None and self.transforms:
+                write = functools.partial(self._write_transformed, encoder, final.base)
+                encoder = self._pass(write, final, "transformed" if self.shuffle else None)
+            if encoder is None:
+                return
             if final.base is not None:
                 encoder.append_to(final.base, final.name)
             if self.shuffle:
@@ -161,23 +156,23 @@ class Conversion:
         if encoder.source.fingerprint is None:
             return None
         target, seed = self.target, self.seed if self.shuffle else None
-        options: list[object] = [
-            target.shard_bytes,
-            target.compression,
-            seed,
-            encoder.schema,
-            dict(encoder.source.class_names),
-        ]
-        options += (
-            [(target.append, encoder.class_names)] if target.append or self.declared.class_names else []
-        )
+        options: list[object] = [target.shard_bytes, target.compression, seed, encoder.schema]
+        options.append(dict(encoder.source.class_names))
+        if target.append or self.declared.class_names:  # Otherwise it is the plan of a release without these.
+            options.append((target.append, encoder.class_names))
         return fingerprint_of([], FORMAT_VERSION, encoder.source.fingerprint, *options)
 
     def _aside(self, final: Destination, name: str) -> Target:
         return Target(final.store, join(final.work, name), _RUN_BYTES)
 
-    def _pass(self, final: Destination, name: str, last: bool) -> AbstractContextManager[Destination]:
-        return nullcontext(final) if last else Destination(self._aside(final, name), None)
+    def _pass(
+        self, write: Callable[[Destination, Pool], None], final: Destination, aside: str | None
+    ) -> Encoder | None:
+        """Write records whose number is not known beforehand: for good, or `aside` as the source of the next pass."""
+        place = nullcontext(final) if aside is None else Destination(self._aside(final, aside), None)
+        with place as destination, Pool(self.context.threads) as pool:
+            write(destination, pool)
+        return None if aside is None else self._reread(destination)
 
     def _reread(self, written: Destination, seed: int | None = None) -> Encoder:
         records = stored_records([written.folder], SourceContext(self.context.storage_options), {})
@@ -185,15 +180,11 @@ class Conversion:
 
     def _write(self, encoder: Encoder, destination: Destination, final: Destination) -> None:
         source, done, folder = encoder.source, destination.receipts(), destination.shard_folder
-        record_bytes = max(encoder.record_bytes(), 1)
-        piece_rows = max(math.floor(folder.shard_bytes / record_bytes), 1)
-        ahead = int(_RUN_BYTES // max(record_bytes, JOB_BYTES)) if self.shuffle else 0
-        plan = Plan(encoder, folder, piece_rows, None if destination is final else self.seed, ahead)
+        piece_rows = max(int(folder.shard_bytes / max(encoder.record_bytes(), 1)), 1)
+        plan = Plan(encoder, folder, piece_rows, None if destination is final else self.seed)
         self.resumed += len(done.entries)
         label = "Shuffling" if self.shuffle and destination is final else "Converting"
-        with Progress(
-            label, len(plan.rows_of(done.next_piece, plan.pieces)), show=self.context.progress
-        ) as bar:
+        with self._progress(len(plan.rows_of(done.next_piece, plan.pieces)), label) as bar:
             if self.executor.local:
                 results = plan.write(done, self.context.threads, bar.advance)
             else:
@@ -211,56 +202,54 @@ class Conversion:
         facts = encoder.class_names, self.shuffle, source.opaque, source.sampled
         destination.commit(Manifest(encoder.schema, entries, folder.compression, *facts))
 
+    def _progress(self, rows: int | None, label: str = "Converting") -> Progress:
+        return Progress(label, rows, show=self.context.progress)
+
     def _write_records(
-        self, records: Iterable[Any], destination: Destination, declared: Declared, base: Manifest | None
+        self,
+        records: Iterable[Any],
+        declared: Declared,
+        base: Manifest | None,
+        destination: Destination,
+        pool: Pool,
     ) -> None:
-        context, seen = self.context, dict[str, None]()
+        count, seen, select = 0, dict[str, None](), self.context.select
+        total = len(records) if isinstance(records, Sized) else None
         with (
-            Pool(context.threads) as pool,
             RecordWriter(destination.shard_folder, pool, declared, base) as writer,
-            Progress(
-                "Converting", len(records) if isinstance(records, Sized) else None, show=context.progress
-            ) as bar,
+            self._progress(total) as bar,
         ):
-            pending = iter(records)
-            if not (first := list(itertools.islice(pending, 1))) and not isinstance(records, Sized):
-                raise SourceError("The iterable gave no records.", "A generator can be consumed only once.")
-            for record in itertools.chain(first, pending):
-                record = as_record(record)
-                if context.select is not None and isinstance(record, Mapping):
+            for record in map(as_record, records):
+                if select is not None and isinstance(record, Mapping):
                     features = flattened(record)
                     seen |= dict.fromkeys(features)
-                    record = {name: features[name] for name in context.select if name in features}
+                    record = {name: features[name] for name in select if name in features}
                 writer.accept(record)
                 if writer.is_full:
                     writer.flush()
+                count += 1
                 bar.advance(1)
-            for name in context.select or ():
+            if not count and total is None:
+                raise SourceError("The iterable gave no records.", "A generator can be consumed only once.")
+            for name in select or ():
                 if seen and name not in seen:
                     raise no_such_feature(name, seen, "the records")
-            destination.commit(manifest := writer.manifest())
-            writer.warn_of_unused(manifest)
+            writer.commit(destination.commit)
 
-    def _write_transformed(self, encoder: Encoder, destination: Destination, base: Manifest | None) -> None:
-        transformed, context = Transformed(encoder, self.transforms, self.seed), self.context
-        with (
-            Pool(context.threads) as pool,
-            Progress("Converting", encoder.source.rows, show=context.progress) as bar,
-        ):
+    def _write_transformed(
+        self, encoder: Encoder, base: Manifest | None, destination: Destination, pool: Pool
+    ) -> None:
+        transformed = Transformed(encoder, self.transforms, self.seed)
+        with self._progress(encoder.source.rows) as bar:
             batches = transformed.batches(pool, bar.advance)
             first = list(itertools.islice(batches, 1))
             declared = transformed.declared(self.declared, first[0][1]) if first else self.declared
+            # A picture goes back to its bytes only if it is to be stored as a picture.
+            media = {name for name, codec in declared.codecs.items() if codec.item.media}
             with RecordWriter(destination.shard_folder, pool, declared, base) as writer:
                 for batch, stored in itertools.chain(first, batches):
-                    # A picture goes back to its bytes only if it is to be stored as a picture.
-                    kept = [
-                        n
-                        for n in stored
-                        if n in declared.features and codec_of(declared.features[n]).item.media
-                    ]
-                    writer.accept_batch(batch | {name: stored[name] for name in kept})
+                    writer.accept_batch(batch | {name: stored[name] for name in media & stored.keys()})
                     writer.flush()
                 encoder.source.check()
                 self.skipped = transformed.skipped
-                destination.commit(manifest := writer.manifest())
-                writer.warn_of_unused(manifest)
+                writer.commit(destination.commit)

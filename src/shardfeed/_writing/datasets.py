@@ -35,27 +35,20 @@ class DatasetSource(Source):
         self._records = records = records if select is None else records.select(select)
         self.name, self.rows, self.class_names = records.name, len(records), records.class_names
         self.opaque, self.sampled = records.opaque, records.sampled and not records.narrowed
-        helpers = [
-            key for spec in records.schema.values() for key in shape_keys(spec) if key in records.full_schema
-        ]
-        self.schema = records.schema | {key: records.full_schema[key] for key in helpers}
+        shapes = [key for spec in records.schema.values() for key in shape_keys(spec)]
+        self.schema = records.schema | {
+            key: records.full_schema[key] for key in shapes if key in records.full_schema
+        }
         keys = [key_bytes(key) for name, spec in records.schema.items() for key in stored_keys(name, spec)]
         self._keys = keys if records.narrowed and not records.opaque else None
         self.fingerprint = fingerprint_of([], records.fingerprint, self._keys, seed)
         self._order: Order | None = None
-        self._windowed = False
-        if seed is not None:
-            exact = fits(records, _BUFFER_BYTES) or records.record_bytes >= _BLOCK_BYTES
-            layout = (
-                EXACT
-                if exact
-                else window_layout(records, _BUFFER_BYTES, 1, _BLOCK_BYTES, _STRETCHES, _STRETCHES)
-            )
-            self._order, self._windowed = (
-                Order(self.rows, layout, seed, 0),
-                layout != EXACT or not is_large(records),
-            )
         self._window: Window | None = None
+        if seed is not None:
+            layout = EXACT
+            if not fits(records, _BUFFER_BYTES) and records.record_bytes < _BLOCK_BYTES:
+                layout = window_layout(records, _BUFFER_BYTES, 1, _BLOCK_BYTES, _STRETCHES, _STRETCHES)
+            self._order = Order(self.rows, layout, seed, 0)
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_window": None}
@@ -64,29 +57,32 @@ class DatasetSource(Source):
         return self._records.record_bytes if self._keys is None else None
 
     def jobs(self, start: int, stop: int) -> Iterator[Callable[[], SourceRows]]:
-        records = self._records
-
-        def size(first: int, end: int) -> int:
-            """A shuffled stretch is a fair sample, so the mean holds for it."""
-            return 0 if self._order else int(records.sizes(np.arange(first, end)).sum())
-
         while start < stop:
-            window = self._window_at(start) if self._windowed else None
+            window = self._window_at(start)
             end = min(stop, window.stop if window else stop)
-            for span in job_spans(start, end, records.record_bytes, size):
+            for span in job_spans(start, end, self._records.record_bytes, self._size):
                 yield functools.partial(self._rows, np.arange(*span), window)
             start = end
 
-    def _window_at(self, position: int) -> Window:
-        assert self._order is not None
+    def _size(self, start: int, stop: int) -> int:
+        """Rows of about one size need no look at the indexes."""
+        uneven = self._records.footprint.uneven
+        return int(self._records.sizes(self._stored(np.arange(start, stop))).sum()) if uneven else 0
+
+    def _window_at(self, position: int) -> Window | None:
+        order = self._order
+        if order is None or (order.layout == EXACT and is_large(self._records)):
+            return None
         if self._window is None or not self._window.start <= position < self._window.stop:
+            # A window is laid out to take half the buffer. The jobs of the last one may still hold that.
+            most_bytes = _BUFFER_BYTES * (1 if order.lone else 0.6)
             with Pool(thread_count(None)) as pool:
                 self._window = Window(
-                    self._records, self._order, self._order.window_at(position), None, pool.threads
+                    self._records, order, order.window_at(position), None, pool.threads, most_bytes
                 )
                 self._window.load(pool)
-                assert self._window.loaded is not None
-                self._window.loaded.result()
+                if self._window.loaded is not None:
+                    self._window.loaded.result()
         return self._window
 
     def _stored(self, positions: Array) -> Array:

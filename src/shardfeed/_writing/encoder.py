@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +13,7 @@ from .. import _core
 from .._arrays import Column, RaggedArray
 from .._base.errors import RowError, SchemaError, UsageError, no_such_feature
 from .._base.threads import Pool
-from .._base.units import MiB
+from .._base.units import KiB
 from .._catalog.manifest import Manifest
 from .._catalog.merging import expect_fit, merged_classes, stored_alike
 from .._schema.cast import cast_column, cast_spec
@@ -22,17 +22,24 @@ from .._schema.dtypes import as_dtype
 from .._schema.encode import encode
 from .._schema.specs import Schema, expect_distinct_keys, spec_for
 from .._sources.base import Source, SourceRows
+from .._sources.builder import too_large
 from .._sources.declared import Declared
 from .._sources.values import BadValue
 from .datasets import DatasetSource
+from .shards import Packed, packed
 
-_SAMPLE_SPOTS = 16
-_SAMPLE_BYTES = MiB // 4
+_SAMPLE_SPOTS, _SAMPLE_JOBS, _SAMPLE_BYTES = 16, 64, 256 * KiB
+_GIANT_BYTES, _GIANT_RATIO = 64 * KiB, 1024
 
 
 class Encoded(NamedTuple):
     frames: _core.Frames
+    packed: Packed
     skipped: list[str]
+
+    @property
+    def rows(self) -> int:
+        return len(self.frames) + len(self.skipped)
 
 
 class Encoder:
@@ -77,16 +84,17 @@ class Encoder:
                 raise no_such_feature(name, schema, self.source.name)
         schema |= declared.features
         expect_distinct_keys(schema)
+        if (size := sum(codec_of(spec).bulk_bytes for spec in schema.values())) > _core.MOST_PAYLOAD_BYTES:
+            raise too_large(f"A row of {self.source.name}", size)
 
     def append_to(self, base: Manifest, where: str) -> None:
         """A source that names its classes takes the dataset's numbers for them, and adds the new at the end."""
         if not self._copied:
             for name in self.schema.keys() & base.schema.keys():
                 old, new = codec_of(base.schema[name]), codec_of(self.schema[name])
-                if len(old.shape_keys) == 1 and stored_alike(old, new) and new.shape is not None:
-                    self.schema[name] = (
-                        old.spec if len(old.shape or new.shape) == len(new.shape) else new.spec
-                    )
+                same_rank = new.shape is not None and len(old.shape or new.shape) == len(new.shape)
+                if len(old.shape_keys) == 1 and stored_alike(old, new) and same_rank:
+                    self.schema[name] = old.spec  # These records must carry their shapes too.
             for name in self.class_names.keys() & base.class_names.keys():
                 classes = tuple(dict.fromkeys([*base.class_names[name], *self.class_names[name]]))
                 self._renumber(name, self.class_names[name], classes)
@@ -95,9 +103,12 @@ class Encoder:
         merged_classes(base.class_names, self.class_names, where)
 
     def _encode(self, job: Callable[[], SourceRows]) -> Encoded:
-        rows, declared = job(), self._declared
-        if rows.frames is not None:
-            return Encoded(rows.frames, rows.skipped)
+        rows = job()
+        frames = self._frames(rows) if rows.frames is None else rows.frames
+        return Encoded(frames, packed(frames), rows.skipped)
+
+    def _frames(self, rows: SourceRows) -> _core.Frames:
+        declared = self._declared
         columns = {name: rows.columns[name] for name in self.schema if name in rows.columns}
         for name in {*declared.cast, *declared.class_names, *self._renumbered} & columns.keys():
             try:
@@ -107,7 +118,7 @@ class Encoder:
             except BadValue as error:
                 raise SchemaError(f"{name!r} in {self.source.name}: {error}") from None
         schema = {name: self.schema[name] for name in columns}
-        return Encoded(encode(schema, columns, rows.present, len(rows)), rows.skipped)
+        return encode(schema, columns, rows.present, len(rows))
 
     def _fitted(self, name: str, column: Column, rows: SourceRows) -> Column:
         declared, present = self._declared, rows.present.get(name)
@@ -118,39 +129,46 @@ class Encoder:
             declared.expect_shapes(name, column, present)
         return cast_column(column, declared.cast[name]) if name in declared.cast else column
 
-    def run(self, start: int, stop: int, pool: Pool | None) -> Iterator[Encoded]:
-        jobs = (functools.partial(self._encode, job) for job in self.source.jobs(start, stop))
+    def run(self, spans: Iterable[range], pool: Pool | None, first_row: int) -> Iterator[Encoded]:
+        """The spans follow each other from `first_row`, and no result reaches across the end of one."""
+        each = (job for span in spans for job in self.source.jobs(span.start, span.stop))
+        jobs = (functools.partial(self._encode, job) for job in each)
         try:
-            for encoded in (job() for job in jobs) if pool is None else pool.map(jobs):
-                start += len(encoded.frames) + len(encoded.skipped)
+            for encoded in (job() for job in jobs) if pool is None else pool.map(jobs, pool.threads + 2):
+                first_row += encoded.rows
                 yield encoded
         except RowError as error:
-            where = f"Row {start + error.row} of {self.source.name}"
-            raise SchemaError(f"{where}: {error.problem}", error.advice) from None
+            raise self.error(first_row, error) from None
+
+    def error(self, first_row: int, fault: RowError) -> SchemaError:
+        return SchemaError(
+            f"Row {first_row + fault.row} of {self.source.name}: {fault.problem}", fault.advice
+        )
 
     def record_bytes(self) -> float:
         """An estimate, from the same rows whatever the machine."""
-        source = self.source
-        changed = bool(self._declared.cast) or self.schema.keys() != source.schema.keys()
-        if not changed and (known := source.record_bytes()) is not None:
+        source, known = self.source, self.source.record_bytes()
+        if known is not None and not self._declared.cast and self.schema.keys() == source.schema.keys():
             return known
         if not source.rows:
             return 1.0
-        step = max(_SAMPLE_BYTES // self._sample([(0, 1)])[0], 1)
-        spots = _SAMPLE_SPOTS if source.seekable and source.record_bytes() is None else 1
+        usual = self._mean_bytes([range(1)])
+        if usual > _GIANT_BYTES:  # A sample of so few rows, with this one among them, could be far off.
+            later = min(source.rows // 2, source.rows if source.seekable else _SAMPLE_JOBS)
+            other = self._mean_bytes([range(later, later + 1)])
+            usual = other if usual > _GIANT_RATIO * other else usual
+        step = max(int(_SAMPLE_BYTES // usual), 1)
+        spots = _SAMPLE_SPOTS if source.seekable and known is None else 1
         starts = sorted({source.rows * spot // spots for spot in range(spots)})
-        size, count = self._sample(
-            [(a, min(a + step, b)) for a, b in itertools.pairwise([*starts, source.rows])]
-        )
-        return size / count
+        return self._mean_bytes(range(*ends)[:step] for ends in itertools.pairwise([*starts, source.rows]))
 
-    def _sample(self, ranges: list[tuple[int, int]]) -> tuple[int, int]:
+    def _mean_bytes(self, spans: Iterable[range]) -> float:
         size = count = 0
-        for start, stop in ranges:
+        for span in spans:
             # A few jobs are plenty, where the rows turn out far larger than the first.
-            for part in itertools.islice(self.run(start, stop, None), 64):
-                size, count = size + int(part.frames.offsets()[-1]), count + len(part.frames)
-        return max(size, 1), max(count, 1)
+            for part in itertools.islice(self.run([span], None, span.start), _SAMPLE_JOBS):
+                size, count = size + len(part.packed[0]), count + len(part.frames)
+        return max(size, 1) / max(count, 1)
 
 
 def _renumbered(column: Column, numbers: list[int]) -> Any:
@@ -161,4 +179,6 @@ def _renumbered(column: Column, numbers: list[int]) -> Any:
         return column
     if not isinstance(column, np.ndarray) or column.dtype.kind not in "iu":
         raise BadValue("its classes are in another order than the dataset's, and it is no label to renumber.")
+    if (wrong := column[(column < -1) | (column >= len(numbers))]).size:
+        raise BadValue(f"it is {wrong[0]}, but it has {len(numbers):,} classes, so it cannot be renumbered.")
     return cast_column(np.array([*numbers, -1])[column], column.dtype)

@@ -9,15 +9,12 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
-import itertools
 from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from .. import _core
-from .._arrays import Array
 from .._base.errors import SourceError
 from .._base.executor import Executor
 from .._base.keys import RUNS, derive_key
@@ -29,8 +26,8 @@ from .._storage.files import join
 from .._tfrecord.damage import Damage
 from .._tfrecord.scan import walk
 from .._tfrecord.sink import ShardFolder
-from .encoder import Encoder
-from .shards import Packed, ShardWriter, packed
+from .encoder import Encoded, Encoder
+from .shards import Packed, ShardWriter, packed, regrouped
 
 _MOST_PERMUTED_BYTES = 192 * MiB
 _UNLIMITED = 2**62
@@ -44,8 +41,7 @@ class Plan:
     encoder: Encoder
     folder: ShardFolder
     piece_rows: int
-    permute_seed: int | None = None  # If set, each piece is shuffled inside, and is a shard of whatever size.
-    ahead: int = 0  # How many jobs' results may wait to be written, for a source that works in bursts.
+    permute_seed: int | None = None  # If set, each piece is shuffled inside.
 
     @property
     def pieces(self) -> int:
@@ -53,8 +49,7 @@ class Plan:
 
     @property
     def _shard_bytes(self) -> range:
-        size = self.folder.shard_bytes
-        return range(max(size // 2, 1), size * 3 // 2 + 1) if self.permute_seed is None else range(_UNLIMITED)
+        return range(max(self.folder.shard_bytes // 2, 1), self.folder.shard_bytes * 3 // 2 + 1)
 
     def rows_of(self, first_piece: int, end_piece: int) -> range:
         return range(self.encoder.source.rows)[first_piece * self.piece_rows : end_piece * self.piece_rows]
@@ -63,11 +58,8 @@ class Plan:
         self, done: Written, threads: int, advance: Callable[[int], None]
     ) -> Generator[Written, None, None]:
         """The shards that follow those that are `done`."""
-        with Pool(1, patience=5) as scout, Pool(threads) as pool:
-            pieces: Iterator[Piece] = (
-                self._piece(number, pool, advance) for number in range(done.next_piece, self.pieces)
-            )
-            pieces = _made_ahead(pieces, scout, self.ahead) if self.ahead else pieces
+        with Pool(threads) as pool:
+            pieces = self._pieces(range(done.next_piece, self.pieces), pool, advance)
             yield from self._into_shards(pieces, len(done.entries), pool)
 
     def spread(self, done: Written, executor: Executor, scratch: str) -> Generator[Written, None, None]:
@@ -99,23 +91,31 @@ class Plan:
     def _write_alone(self, piece: int, folder: ShardFolder, shard: int) -> Written:
         """As one task of a cluster, which gives each task one core."""
         with Pool(1) as pool, ShardWriter(folder, pool, _UNLIMITED, shard) as shards:
-            _, frames, skipped = self._piece(piece, pool, lambda _: None)
+            ((_, frames, skipped),) = self._pieces(range(piece, piece + 1), pool, lambda _: None)
             for part in frames:
                 shards.add(*part)
             return Written(shards.finish(), skipped, piece + 1)
 
-    def _piece(self, number: int, pool: Pool, advance: Callable[[int], None]) -> Piece:
-        rows, skipped = self.rows_of(number, number + 1), list[str]()
+    def _pieces(self, numbers: range, pool: Pool, advance: Callable[[int], None]) -> Iterator[Piece]:
+        """Each must be used up before the next. The threads work on across the end of one."""
+        spans = (self.rows_of(number, number + 1) for number in numbers)
+        results = self.encoder.run(spans, pool, numbers.start * self.piece_rows)
 
-        def parts() -> Iterator[_core.Frames]:
-            for encoded in self.encoder.run(rows.start, rows.stop, pool):
-                skipped.extend(encoded.skipped)
-                advance(len(encoded.frames) + len(encoded.skipped))
-                yield encoded.frames
+        def parts(count: int, skipped: list[str]) -> Iterator[Encoded]:
+            while count:
+                encoded = next(results)
+                count -= encoded.rows
+                skipped += encoded.skipped
+                advance(encoded.rows)
+                yield encoded
 
-        if self.permute_seed is None:
-            return number, map(packed, parts()), skipped
-        return number, pool.map(_permuted(parts(), derive_key(RUNS, self.permute_seed, number))), skipped
+        for number in numbers:
+            each = parts(len(self.rows_of(number, number + 1)), skipped := list[str]())
+            if self.permute_seed is None:
+                yield number, (encoded.packed for encoded in each), skipped
+            else:
+                key = derive_key(RUNS, self.permute_seed, number)
+                yield number, _permuted((encoded.frames for encoded in each), key, pool), skipped
 
     def _into_shards(self, pieces: Iterable[Piece], first_shard: int, pool: Pool) -> Iterator[Written]:
         told, skipped = 0, list[str]()
@@ -124,28 +124,12 @@ class Plan:
                 for part in frames:
                     shards.add(*part)
                 skipped += skipped_here
-                if shards.open_bytes >= self._shard_bytes.start or number + 1 == self.pieces:
+                last = number + 1 == self.pieces
+                if shards.open_bytes >= self._shard_bytes.start or last:
                     shards.cut()
-                    entries = (
-                        shards.finish() if number + 1 == self.pieces and not first_shard else shards.entries
-                    )
-                    if len(entries) > told or number + 1 == self.pieces:
-                        yield Written(entries[told:], skipped, number + 1)
-                        told, skipped = len(entries), []
-
-
-def _made_ahead(pieces: Iterator[Piece], scout: Pool, ahead: int) -> Iterator[Piece]:
-    """A shuffle gathers much and then gives it all. With a thread between, the disk writes while it gathers."""
-
-    def stream() -> Iterator[Any]:
-        for number, frames, skipped in pieces:
-            yield number, skipped
-            yield from frames
-            yield None
-
-    items = scout.map(itertools.repeat(functools.partial(next, stream(), None)), ahead)
-    while (start := next(items)) is not None:
-        yield start[0], iter(items.__next__, None), start[1]
+                    entries = shards.finish() if last and not first_shard else shards.entries
+                    yield Written(entries[told:], skipped, number + 1)
+                    told, skipped = len(entries), []
 
 
 def _read_back(folder: ShardFolder, written: Written) -> Iterator[Packed]:
@@ -159,29 +143,16 @@ def _read_back(folder: ShardFolder, written: Written) -> Iterator[Packed]:
     folder.store.delete(join(folder.path, entry.name))
 
 
-def _permuted(parts: Iterator[_core.Frames], key: int) -> Iterator[Callable[[], Packed]]:
+def _permuted(parts: Iterator[_core.Frames], key: int, pool: Pool) -> Iterator[Packed]:
     """All at once, unless the records are so much larger than foreseen that they have to go in groups."""
-    group: list[_core.Frames] = []
-    room = _MOST_PERMUTED_BYTES
-    for frames in parts:
-        while len(frames):
-            offsets: Array = frames.offsets()
-            count = max(int(offsets.searchsorted(room, "right")) - 1, 0 if group else 1)
-            if count:
-                group.append(frames.slice(0, count))
-            frames, room = frames.slice(count, len(frames)), room - int(offsets[count])
-            if len(frames):
-                yield from _permuting_jobs(group, _MOST_PERMUTED_BYTES - room, key)
-                group, room, key = [], _MOST_PERMUTED_BYTES, derive_key(key)
-    yield from _permuting_jobs(group, _MOST_PERMUTED_BYTES - room, key)
+    for group in regrouped(parts, _MOST_PERMUTED_BYTES):
+        count = len(group)
+        step = max(JOB_BYTES * count // int(group.offsets()[-1]), 1)
+        spans = (range(count)[start : start + step] for start in range(0, count, step))
+        yield from pool.map(functools.partial(_permuted_part, group, span, key) for span in spans)
+        key = derive_key(key)
+        del group  # Its memory is needed for the next.
 
 
-def _permuting_jobs(group: list[_core.Frames], size: int, key: int) -> Iterator[Callable[[], Packed]]:
-    frames = _core.Frames.join(group)
-    step = max(JOB_BYTES * len(frames) // max(size, 1), 1)
-
-    def job(start: int) -> Packed:
-        places = np.arange(start, min(start + step, len(frames)))
-        return packed(frames.take(_core.permute(places, len(frames), key)))
-
-    return (functools.partial(job, start) for start in range(0, len(frames), step))
+def _permuted_part(group: _core.Frames, places: range, key: int) -> Packed:
+    return packed(group.take(_core.permute(np.arange(places.start, places.stop), len(group), key)))

@@ -22,12 +22,13 @@ from .._dataset.dataset import Dataset, rows_of
 from .._dataset.opening import open_records, with_features
 from .._dataset.records import Records
 from .._schema.specs import Schema
-from .._sources.arrays import ArraySource, joined_npy, open_numpy_files
+from .._sources.arrays import ArraySource, NpyFiles, open_numpy_files
 from .._sources.base import Source, SourceContext, SourceOptions, fingerprint_of
 from .._sources.finding import guarded, list_paths, source_files
 from .._sources.images import ImageFolder, looks_like_images
 from .._sources.images.coco import is_coco
 from .._sources.images.names import looks_like_sounds
+from .._sources.npy import open_npy
 from .._sources.tables import is_table, open_table, open_table_files, table_format
 from .._sources.values import flattened, is_group, is_scipy_sparse
 from .._storage.files import File, join
@@ -125,13 +126,11 @@ def _from_mapping(arrays: dict[str, Any], context: SourceContext) -> Source:
         for name, value in arrays.items()
         if only_paths or isinstance(value, str | os.PathLike)
     }
-    source = ArraySource(
-        "the arrays", [("the arrays", arrays | {n: joined_npy(f) for n, f in files.items()})], context.select
-    )
+    opened = {name: NpyFiles(map(open_npy, group)) for name, group in files.items()}
+    source = ArraySource("the arrays", [("the arrays", arrays | opened)], context.select)
     if len(files) == len(arrays):
-        source.fingerprint = fingerprint_of(
-            [file for group in files.values() for file in group], [(n, len(f)) for n, f in files.items()]
-        )
+        counts = [(name, len(group)) for name, group in files.items()]
+        source.fingerprint = fingerprint_of(itertools.chain(*files.values()), counts)
     return source
 
 

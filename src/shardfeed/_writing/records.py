@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import dataclasses
-import struct
+from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from .. import _core
-from .._arrays import offsets_of
+from .._arrays import BytesArray
 from .._base.errors import SchemaError, no_such_feature, warn
 from .._base.threads import Pool
 from .._catalog.manifest import Manifest
@@ -17,12 +15,10 @@ from .._catalog.merging import merged_classes
 from .._schema.infer import Survey, name_payload, too_many_features
 from .._schema.specs import expect_distinct_keys
 from .._sources.base import JOB_BYTES, SourceRows
-from .._sources.builder import Builder
+from .._sources.builder import Builder, too_large
 from .._sources.declared import Declared
 from .._tfrecord.sink import ShardFolder
-from .shards import ShardWriter, encoding_jobs
-
-_MOST_PENDING_RECORDS = 4096
+from .shards import ShardWriter, encoding_jobs, packed
 
 
 class RecordWriter(ShardWriter):
@@ -43,21 +39,17 @@ class RecordWriter(ShardWriter):
         self._looks: str | None = None  # What the payloads look like, once there are any.
 
     def accept(self, record: Any) -> None:
-        if not isinstance(record, bytes | bytearray | memoryview) and not hasattr(
-            record, "SerializeToString"
-        ):
+        payload = record.SerializeToString() if hasattr(record, "SerializeToString") else record
+        if not isinstance(payload, bytes | bytearray | memoryview):
             self._expect_one_kind(self._looks)
             self.builder.add(record)
             return
         self._expect_one_kind(self.builder.count)
-        payload = record.SerializeToString() if hasattr(record, "SerializeToString") else bytes(record)
-        if len(payload) > _core.MOST_PAYLOAD_BYTES:
-            raise SchemaError(f"A payload has {len(payload):,} bytes, and the limit is 2 GiB.")
-        self._looks = self._looks or name_payload(payload)
-        length = struct.pack("<Q", len(payload))
-        crcs = [struct.pack("<I", _core.masked_crc(part)) for part in (length, payload)]
-        self._payloads.append(b"".join([length, crcs[0], payload, crcs[1]]))
-        self._payload_bytes += len(payload) + 64
+        if (size := memoryview(payload).nbytes) > _core.MOST_PAYLOAD_BYTES:
+            raise too_large("A payload", size)
+        self._payloads.append(bytes(payload))
+        self._payload_bytes += size + 64
+        self._looks = self._looks or name_payload(self._payloads[-1])
 
     def accept_batch(self, batch: Any) -> None:
         """Nothing may be pending."""
@@ -70,18 +62,17 @@ class RecordWriter(ShardWriter):
 
     @property
     def is_full(self) -> bool:
-        held = self.builder.pending_bytes + self._payload_bytes
-        return self.builder.pending >= _MOST_PENDING_RECORDS or held >= JOB_BYTES
+        return self.builder.is_full or self._payload_bytes >= JOB_BYTES
 
     def flush(self) -> None:
         if self._payloads:
-            data, offsets = b"".join(self._payloads), offsets_of([len(frame) for frame in self._payloads])
-            self._payloads, self._payload_bytes = [], 0
+            strings, self._payloads, self._payload_bytes = BytesArray.from_list(self._payloads), [], 0
+            data, offsets = packed(_core.frame_payloads(strings.data, strings.offsets))
             try:
                 self._survey.add_frames(data, offsets[:-1], 0, 1)
             except _core.Fault:
                 raise too_many_features("The payloads hold") from None
-            self.add(np.frombuffer(data, np.uint8), offsets)
+            self.add(data, offsets)
         count = self.builder.pending or self._batch_rows
         rows = self.builder.take() if self.builder.pending else self._batch
         self._batch, self._batch_rows = None, 0
@@ -92,7 +83,7 @@ class RecordWriter(ShardWriter):
             for frames in self._pool.map(jobs) if len(jobs) > 1 else (job() for job in jobs):
                 self.add(*frames)
 
-    def manifest(self) -> Manifest:
+    def commit(self, save: Callable[[Manifest], None]) -> None:
         """Finish the shards. Payloads that are Examples get the schema that `open` would infer."""
         self.flush()
         schema, opaque, declared = self.builder.schema(), None, self._declared
@@ -101,12 +92,12 @@ class RecordWriter(ShardWriter):
             examples = survey.holds_examples and not survey.strangers
             schema, opaque = (survey.schema() | declared.features, None) if examples else ({}, self._looks)
         class_names = {name: classes for name, classes in declared.class_names.items() if name in schema}
-        return Manifest(schema, self.finish(), self._folder.compression, class_names, opaque=opaque)
-
-    def warn_of_unused(self, manifest: Manifest) -> None:
-        for option, names in (("cast", self._declared.cast), ("class_names", self._declared.class_names)):
+        save(
+            manifest := Manifest(schema, self.finish(), self._folder.compression, class_names, opaque=opaque)
+        )
+        for option, names in (("cast", declared.cast), ("class_names", declared.class_names)):
             for name in sorted(names.keys() - manifest.schema.keys()):
                 if manifest.records:
                     warn(
-                        f"{option} had no effect: {no_such_feature(name, manifest.schema, 'the records written')}"
+                        f"{option} had no effect: {no_such_feature(name, manifest.schema, 'what was written')}"
                     )

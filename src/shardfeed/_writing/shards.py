@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Self
 
 from .. import _core
-from .._arrays import Array, column_bytes
+from .._arrays import Array, column_bytes, row_of
 from .._base.errors import RowError, SchemaError
 from .._base.threads import Pool
 from .._schema.encode import encode
@@ -34,7 +34,7 @@ class ShardWriter:
         while len(offsets) > 1:
             sink = self._open_sink()
             end = offsets[0] + self._most_bytes - sink.data_bytes
-            fitting = max(int(offsets.searchsorted(end, "right")) - 1, 0 if sink.records else 1)
+            fitting = max(row_of(offsets, end), 0 if sink.records else 1)
             sink.add(data, offsets[: fitting + 1])
             offsets = offsets[fitting:]
             if len(offsets) > 1:
@@ -74,20 +74,32 @@ def encoding_jobs(schema: Schema, rows: SourceRows, count: int, first: int) -> I
     """Jobs of about `JOB_BYTES` that encode `count` rows. Errors number those from `first`."""
 
     def encoded(part: slice) -> Packed:
-        columns = {name: column[part] for name, column in rows.columns.items()}
-        present = {name: mask[part] for name, mask in rows.present.items()}
+        some = rows[part]
         try:
-            return packed(encode(schema, columns, present, part.stop - part.start))
+            return packed(encode(schema, some.columns, some.present, part.stop - part.start))
         except RowError as error:
-            raise SchemaError(
-                f"Record {first + part.start + error.row}: {error.problem}", error.advice
-            ) from None
+            problem = f"Record {first + part.start + error.row}: {error.problem}"
+            raise SchemaError(problem, error.advice) from None
 
     def size(start: int, stop: int) -> int:
         return sum(column_bytes(column[start:stop]) for column in rows.columns.values())
 
     total = sum(map(column_bytes, rows.columns.values()))
-    spans = (
-        job_spans(0, count, total // max(count, 1), size) if total > JOB_BYTES else [(0, count)] * bool(count)
-    )
-    return (functools.partial(encoded, slice(*span)) for span in spans)
+    spans = job_spans(0, count, total // count, size) if total > JOB_BYTES and count else [(0, count)]
+    return (functools.partial(encoded, slice(start, stop)) for start, stop in spans if start < stop)
+
+
+def regrouped(parts: Iterable[_core.Frames], most_bytes: int) -> Iterator[_core.Frames]:
+    """The same frames in groups that are as large as fits, however they were cut before."""
+    group, room = list[_core.Frames](), most_bytes
+    for frames in parts:
+        while len(frames):
+            offsets = frames.offsets()
+            count = max(row_of(offsets, room), 0 if group else 1)
+            group += [frames.slice(0, count)] if count else []
+            frames, room = frames.slice(count, len(frames)), room - int(offsets[count])
+            if len(frames):
+                yield _core.Frames.join(group)
+                group, room = [], most_bytes
+    if group:
+        yield _core.Frames.join(group)

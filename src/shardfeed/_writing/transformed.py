@@ -13,14 +13,17 @@ from .._base.draws import BatchRng
 from .._base.errors import RowError, SchemaError
 from .._base.keys import TRANSFORM, derive_key
 from .._base.threads import Pool
+from .._base.units import MiB
 from .._loading.options import Transform
 from .._schema.codec import codec_of
 from .._schema.decode import decode, has_media
 from .._schema.messages import parser_for
 from .._sources.declared import Declared
 from .encoder import Encoder
+from .shards import regrouped
 
-_ROWS_WITH_PICTURES = 16
+# These decide the batches, and so what a transform draws. A cell is one feature of one row.
+_BATCH_BYTES, _BATCH_CELLS, _ROWS_WITH_PICTURES = 4 * MiB, 2**20, 16
 
 
 class Transformed:
@@ -30,57 +33,53 @@ class Transformed:
         self._encoder, self._transforms, self._seed = encoder, transforms, seed
         self._schema = schema = encoder.schema
         self._parser = parser_for(schema, schema, encoder.source.opaque)
-        self._watched = {name for name in schema if codec_of(schema[name]).item.media} | {
-            *encoder.class_names
-        }
+        self._media = {name: spec for name, spec in schema.items() if codec_of(spec).item.media}
         self.skipped: list[str] = []
 
     def batches(self, pool: Pool, advance: Callable[[int], None]) -> Iterator[tuple[Batch, Batch]]:
         """Each result, and the stored form of its pictures and labels that are unchanged."""
-        return pool.map(self._jobs(pool, advance))
+        return pool.map(self._jobs(self._frames(pool, advance)), pool.threads)
 
     def declared(self, given: Declared, unchanged: Batch) -> Declared:
         """The first batch shows which pictures and labels the transform leaves alone."""
-        media = {name: self._schema[name] for name in unchanged if codec_of(self._schema[name]).item.media}
-        media = {name: spec for name, spec in media.items() if name not in given.cast}
+        media = {
+            name: spec for name, spec in self._media.items() if name in unchanged and name not in given.cast
+        }
         classes = {name: each for name, each in self._encoder.class_names.items() if name in unchanged}
         return Declared(given.cast, media | given.features, {**classes, **given.class_names})
 
-    def _jobs(
-        self, pool: Pool, advance: Callable[[int], None]
-    ) -> Iterator[Callable[[], tuple[Batch, Batch]]]:
-        position = 0
-        for frames, skipped in self._encoder.run(0, self._encoder.source.rows, pool):
-            self.skipped += skipped
-            step = _ROWS_WITH_PICTURES if has_media(self._schema) else max(len(frames), 1)
-            for start in range(0, len(frames), step):
-                part = frames.slice(start, min(start + step, len(frames)))
-                yield functools.partial(self._apply, part, position + start)
-            position += len(frames)
-            advance(len(frames) + len(skipped))
+    def _frames(self, pool: Pool, advance: Callable[[int], None]) -> Iterator[_core.Frames]:
+        for encoded in self._encoder.run([range(self._encoder.source.rows)], pool, 0):
+            self.skipped += encoded.skipped
+            advance(encoded.rows)
+            yield encoded.frames
+
+    def _jobs(self, parts: Iterator[_core.Frames]) -> Iterator[Callable[[], tuple[Batch, Batch]]]:
+        step = _ROWS_WITH_PICTURES if has_media(self._schema) else _BATCH_CELLS // max(len(self._schema), 1)
+        first = 0
+        for group in regrouped(parts, _BATCH_BYTES):
+            for start in range(0, len(group), step):
+                yield functools.partial(
+                    self._apply, group.slice(start, min(start + step, len(group))), first + start
+                )
+            first += len(group)
 
     def _apply(self, frames: _core.Frames, first: int) -> tuple[Batch, Batch]:
         try:
             parsed = self._parser.parse(frames)
             batch = decode(self._schema, parsed)
         except RowError as error:
-            where = f"Row {first + error.row} of {self._encoder.source.name}"
-            raise SchemaError(f"{where}: {error.problem}", error.advice) from None
-        before = {name: _checksum(batch[name]) for name in self._watched}
-        rng = BatchRng(
-            derive_key(TRANSFORM, self._seed, 0, first),
-            derive_key(self._seed, 0),
-            np.arange(len(frames)) + first,
-            True,
-        )
+            raise self._encoder.error(first, error) from None
+        before = {name: _checksum(batch[name]) for name in {**self._media, **self._encoder.class_names}}
+        keys = derive_key(TRANSFORM, self._seed, 0, first), derive_key(self._seed, 0)
+        rng = BatchRng(*keys, np.arange(len(frames)) + first, True)
         for number, transform in enumerate(self._transforms):
             rng.begin(number)
             batch = transform(batch, rng)
             if not isinstance(batch, Mapping):
-                problem = (
-                    f"A transform must return the batch, a dict, but {transform!r} returned {batch!r:.80}."
+                raise SchemaError(
+                    f"{transform!r} returned {batch!r:.80}.", "A transform must return the batch, a dict."
                 )
-                raise SchemaError(problem)
         same = [name for name in before if name in batch and _checksum(batch[name]) == before[name]]
         return dict(batch), {name: parsed[name] for name in same}
 

@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from .._arrays import Array, Batch, BytesArray, Column, RaggedArray, SparseArray
+from .._arrays import BytesArray, Column, RaggedArray, SparseArray
 from .._base.errors import SchemaError
 from .._schema.codec import codec_of
-from .._schema.rows import ROW_FAULTS, Rows
+from .._schema.rows import Rows
 from .._schema.specs import Raw, Spec, VarLen, sparse_spec, spec_for
 from .._sources.base import Source, SourceRows, fingerprint_of, job_spans
 
@@ -19,12 +19,12 @@ class ViewSource(Source):
     def __init__(self, view: Rows, select: Sequence[str] | None) -> None:
         self._view = view = view if select is None else view.select(select)
         self.name, self.rows, self.class_names = view.name, len(view), view.class_names
-        sample = self._parsed(np.arange(min(len(view), 1)))
+        sample = view.parsed(np.arange(min(len(view), 1)))
         self.schema = {name: self._stored_spec(name, sample[name]) for name in view.schema}
         self.fingerprint = fingerprint_of([], view.fingerprint, view.schema)
 
     def _stored_spec(self, name: str, column: Column) -> Spec:
-        item = codec_of(self._view.schema[name]).item
+        item = (codec := codec_of(self._view.schema[name])).item
         if isinstance(column, SparseArray):
             return sparse_spec(name, column.dtype, column.size)
         values = column.values if isinstance(column, RaggedArray) else column
@@ -42,11 +42,7 @@ class ViewSource(Source):
             key = None if column.shapes is None else f"{name}/shape"
             while key in self._view.schema:
                 key = f"{key}_"
-            if (
-                item.layout == "open"
-                and item.spec == self._view.schema[name]
-                and isinstance(values, np.ndarray)
-            ):
+            if codec.layout == "open" and not codec.inner and isinstance(values, np.ndarray):
                 return Raw(values.dtype, shape_from=key)
             rest = values.shape[1:] if column.shapes is None else (0,) * (column.shapes.shape[1] - 1)
             return spec_for(values.dtype, (None, *rest), key)
@@ -54,22 +50,16 @@ class ViewSource(Source):
         raise SchemaError(problem, "Name the other features with select=.")
 
     def jobs(self, start: int, stop: int) -> Iterator[Callable[[], SourceRows]]:
-        view = self._view
-        spans = job_spans(
-            start, stop, view.footprint.row_bytes, lambda a, b: view.sizes(np.arange(a, b)).sum()
-        )
+        spans = job_spans(start, stop, self._view.footprint.row_bytes, self._size)
         return (functools.partial(self._rows, *span) for span in spans)
 
-    def _parsed(self, ids: Array) -> Batch:
-        try:
-            return self._view.parse(self._view.fetch(ids))
-        except ROW_FAULTS as fault:
-            raise self._view.explain(fault, ids) from None
+    def _size(self, start: int, stop: int) -> int:
+        stored = int(self._view.sizes(np.arange(start, stop)).sum())
+        return stored + (stop - start) * self._view.footprint.parsed_row_bytes
 
     def _rows(self, start: int, stop: int) -> SourceRows:
-        return SourceRows(
-            {name: _flat(column) for name, column in self._parsed(np.arange(start, stop)).items()}
-        )
+        batch = self._view.parsed(np.arange(start, stop))
+        return SourceRows({name: _flat(column) for name, column in batch.items()})
 
 
 def _flat(column: Column) -> Column:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import weakref
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
 from .._base.errors import UsageError, warn
@@ -78,16 +79,14 @@ class Writer:
         """Finish the dataset."""
         if self._state == "closed":
             return
+        save: Callable[..., None] = self._place.commit
+        if isinstance(self._place, Part):
+            save = functools.partial(self._place.commit, untyped=self._records.builder.untyped())
         with self._failing_for_good():
-            manifest = self._records.manifest()
-            if isinstance(self._place, Part):
-                self._place.commit(manifest, self._records.builder.untyped())
-            else:
-                self._place.commit(manifest)
+            self._records.commit(save)
         self._state = "closed"
         self._forgotten.detach()
         self._exit.close()
-        self._records.warn_of_unused(manifest)
 
     def __enter__(self) -> Self:
         return self

@@ -35,6 +35,12 @@ constexpr uint32_t kPolynomial = 0x82F63B78;  // Bit 31 is the constant term.
 
 constexpr uint32_t times_x(uint32_t value) { return value >> 1 ^ (value & 1 ? kPolynomial : 0); }
 
+constexpr uint32_t product(uint32_t one, uint32_t other) {
+  uint32_t sum = 0;
+  for (; one; one <<= 1, other = times_x(other)) sum ^= other & (0u - (one >> 31));
+  return sum;
+}
+
 // What a CRC register becomes after some zero bytes. That is linear, so each of its bytes has a table.
 class Advance {
  public:
@@ -135,5 +141,12 @@ std::vector<CrcMethod> crc_methods() {
 }
 
 const CrcFunction crc32c = crc_methods().back().run;
+
+uint32_t crc32c_before(uint32_t crc, uint64_t following_bytes) {
+  for (uint32_t power = 1u << 23; following_bytes; following_bytes >>= 1, power = product(power, power)) {
+    if (following_bytes & 1) crc = product(crc, power);  // `power` starts as x^8.
+  }
+  return crc;
+}
 
 }  // namespace shardfeed

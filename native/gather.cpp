@@ -136,6 +136,10 @@ void Gather::walk(const Read& read, Bytes bytes, Found found) {
   const int64_t first_id = first_ids_[read.shard], frame_bytes = shard.frame_bytes;
   int64_t record = read.first_record;
   size_t at = 0, mark = read.mark, row = read.first_row;
+  if (shard.tally) {
+    shard.tally->add(read.offset, bytes);
+    if (shard.tally->differs()) throw Fault{"changed", static_cast<int64_t>(row)};
+  }
   // Headers repeat often, and comparing one costs less than its CRC.
   uint64_t known_length = 0;
   uint32_t known_crc = 0x07980329;

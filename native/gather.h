@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "framing.h"
+#include "tally.h"
 
 namespace shardfeed {
 
@@ -47,6 +48,7 @@ struct ShardMap {
   int64_t file_bytes;
   int64_t modified_ns, changed_ns;  // Of its content and of its inode. Negative if they may change.
   int64_t spacing;                  // Every frame starts within so many bytes of a mark.
+  Tally* tally = nullptr;           // If set, it sees every read, and one that differs is "changed".
 };
 
 // Writes each id's `frame_size`. Record 0 of shard i has the id `first_ids[i]`. Rising ids are the quickest.

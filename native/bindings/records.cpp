@@ -92,6 +92,7 @@ struct HeldGather {
 };
 
 void bind_gather(nb::module_& module) {
+  nb::class_<Tally>(module, "Tally").def(nb::init<int64_t, uint32_t>()).def("differs", &Tally::differs);
   nb::class_<ShardMap>(module, "ShardMap")
       .def(
           "__init__",
@@ -102,6 +103,8 @@ void bind_gather(nb::module_& module) {
           },
           "records"_a, "offsets"_a, "frame_bytes"_a, "path"_a, "size"_a, "modified_ns"_a, "changed_ns"_a = -1,
           "spacing"_a = INT64_MAX / 2)
+      .def(
+          "report_to", [](ShardMap& map, Tally& tally) { map.tally = &tally; }, nb::keep_alive<1, 2>())
       .def("most_frame_size", &ShardMap::most_frame_size)
       .def_prop_ro("memory", [](const ShardMap& map) { return map.records.memory() + map.offsets.memory(); });
   module.def("frame_sizes", [](const std::vector<const ShardMap*>& shards, In<int64_t> first_ids,

@@ -43,14 +43,13 @@ PICTURES = frozenset(name for name in _FORMATS if name.isupper())
 SOUNDS = frozenset({"wav", "flac", "ogg"})
 COMPRESSIONS = frozenset({"gzip", "bz2", "xz", "zstd", "lz4", "snappy"})
 
-_ANY = re.compile(
-    b"|".join(b"(?P<%b>%b)" % (name.encode(), pattern) for name, (pattern, _) in _FORMATS.items()), re.DOTALL
-)
+# Not compiled until it is used, since most programs never ask.
+_ANY = b"|".join(b"(?P<%b>%b)" % (name.encode(), pattern) for name, (pattern, _) in _FORMATS.items())
 
 
 def format_of(start: bytes | bytearray | memoryview) -> str | None:
     """The format that these bytes announce. A plain TFRecord file has no magic, and can look like any."""
-    found = _ANY.match(start)
+    found = re.match(_ANY, start, re.DOTALL)
     return found.lastgroup if found else None
 
 

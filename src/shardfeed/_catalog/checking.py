@@ -13,15 +13,15 @@ from typing import Any
 from .._base.errors import ShardfeedError, SourceError, UsageError
 from .._base.executor import Executor
 from .._base.progress import Progress
-from .._base.units import MiB, counted
+from .._base.units import counted
 from .._storage.files import File, Store
 from .._storage.local import LocalFile
 from .._tfrecord.damage import Damage
 from .._tfrecord.index import read_index
-from .._tfrecord.indexing import IndexFolder, Summary, scan_file
+from .._tfrecord.indexing import IndexFolder
 from .._tfrecord.inflate import InflatingFile
-from .._tfrecord.scan import walk
-from .._tfrecord.sniff import sniff
+from .._tfrecord.scan import Advance, Summary, plain_frames, scan_file, unreported
+from .._tfrecord.walk import walk
 from .destination import file_crc
 from .discover import Discovery, Found
 from .manifest import MANIFEST
@@ -40,7 +40,7 @@ def verify(
     files: Sequence[Found], indexes: IndexFolder, executor: Executor, bar: Progress
 ) -> Iterator[Checked]:
     """`bar` counts the files' own bytes."""
-    advance = bar.advance if executor.local else None
+    advance = bar.advance if executor.local else unreported
     # A task for a cluster should not carry the whole manifest.
     tasks = [
         functools.partial(_check, dataclasses.replace(found, manifest=None, tfds=None), advance)
@@ -48,18 +48,18 @@ def verify(
     ]
     for found, checked in zip(files, executor.run(tasks), strict=True):
         if found.file is not None:
-            bar.advance(0 if advance else found.file.size)
+            bar.advance(0 if executor.local else found.file.size)
             cached = indexes.summary(found.file, complete=False) if checked.faults else None
             if cached is not None and cached.records != checked.records:
                 indexes.forget(found.file)  # It decayed after it was indexed.
         yield checked
 
 
-def _check(found: Found, advance: Callable[[int], None] | None) -> Checked:
+def _check(found: Found, advance: Advance) -> Checked:
     if found.file is None:
         return Checked(0, _sentences(found, None))
     try:
-        summary, _ = scan_file(found.file, True, False, advance or (lambda _: None), keep_copy=False)
+        summary, _ = scan_file(found.file, complete=True, advance=advance)
         faults = _sentences(found, summary)
         faults += _faults_in_contents(found, summary)
         faults += _faults_in_own_files(found, found.file, check_bytes=not faults)
@@ -95,15 +95,6 @@ def _faults_in_own_files(found: Found, file: File, check_bytes: bool) -> Iterato
         yield f"The index {entry.index} of {found.path} is missing."
     elif found.index_file is not None and read_index(found.index_file, entry.data_crc32c) is None:
         yield f"The index {found.index_file.path} is damaged, or belongs to another shard."
-
-
-def plain_frames(file: File) -> File:
-    """A file's frames, inflated as they are read if need be, with no copy made."""
-    kind = sniff(file)
-    kind.refuse_other_format(file.path)
-    if kind.compression is None:
-        return file
-    return InflatingFile(file, kind.compression, spacing=max(MiB, file.size // 64))
 
 
 def repair(discovery: Discovery, store: Store, path: str, overwrite: bool, bar: Progress) -> Checked:

@@ -21,7 +21,9 @@ from .._schema.specs import Schema
 from .._storage.files import File, PathLike, StorageOptions, Store, join
 from .._storage.local import PARTIAL_PREFIX
 from .._storage.paths import store_for
-from .._tfrecord.sink import ShardEntry, ShardFolder, checked_compression
+from .._tfrecord.shard import ShardEntry
+from .._tfrecord.sink import ShardFolder, checked_compression
+from .doubts import seal
 from .manifest import MANIFEST, OWN_FILE, WORK_FOLDER, Manifest
 from .merging import expect_fit, merged_classes, misfit_error, reads
 from .unfinished import COMMIT, PLAN, STAGING, clear_work, finish_commit, read_note
@@ -254,6 +256,11 @@ class Destination:
     def commit(self, manifest: Manifest, folders: Sequence[str] = ()) -> None:
         """`folders` says where in the work folder each shard lies, if not in `shard_folder`."""
         self._sweep()
+        self._publish(manifest, folders)
+        if self.base is None and not self.store.cost.waits:  # An append vouches for no earlier shard.
+            seal(self.folder)
+
+    def _publish(self, manifest: Manifest, folders: Sequence[str]) -> None:
         store, base = self.store, self.base
         if self._old is None and not folders:
             for name in (store.list(self.folder) or {}).keys() - set(manifest.files):

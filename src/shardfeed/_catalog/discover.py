@@ -22,7 +22,7 @@ from .._storage.names import (
     without_copies,
 )
 from .._storage.paths import is_hidden, matches, path_list, store_for, visible_files
-from .._tfrecord.sink import ShardEntry
+from .._tfrecord.shard import ShardEntry
 from .._tfrecord.sniff import LFS_POINTER, sniff
 from .manifest import MANIFEST, WORK_FOLDER, Manifest
 from .tfds import INFO, UNFINISHED, TfdsInfo, read_tfds

@@ -15,12 +15,12 @@ from .._base.magic import format_of
 from .._base.stored import load_json, stored_count
 from .._schema.specs import Schema, spec_from_json, spec_to_json
 from .._storage.files import MANIFEST as MANIFEST
-from .._tfrecord.sink import ShardEntry
+from .._tfrecord.scan import MOST_INFLATION
+from .._tfrecord.shard import ShardEntry
+from .._tfrecord.walk import FRAMING_BYTES
 
 WORK_FOLDER = ".shardfeed-unfinished"
 FORMAT_VERSION = 1
-_FRAMING_BYTES = 16
-_BEST_PACKING = 1032  # Deflate's limit.
 OWN_FILE = re.compile(r"part-\d{5,}\.(tfrecord|tfrecord\.gz|index)")
 
 
@@ -45,11 +45,7 @@ class Manifest:
 
     def entry_named(self, name: str) -> ShardEntry | None:
         number = int(name[5:].partition(".")[0]) if OWN_FILE.fullmatch(name) else -1
-        return (
-            self.shards[number]
-            if 0 <= number < len(self.shards) and self.shards[number].name == name
-            else None
-        )
+        return next((shard for shard in self.shards[number : number + 1] if shard.name == name), None)
 
     def to_bytes(self) -> bytes:
         content: dict[str, Any] = {
@@ -103,10 +99,9 @@ def _expect_possible(manifest: Manifest, records: int) -> None:
         raise ValueError(f"its compression is {manifest.compression!r:.40}")
     for shard in manifest.shards:
         size = stored_count("file_bytes", shard.file_bytes)
-        inflated = stored_count(
-            "data_bytes", shard.data_bytes, size * _BEST_PACKING if manifest.compression else size
-        )
-        count = stored_count("records", shard.records, inflated // _FRAMING_BYTES)
+        most = size * MOST_INFLATION if manifest.compression else size
+        inflated = stored_count("data_bytes", shard.data_bytes, most)
+        count = stored_count("records", shard.records, inflated // FRAMING_BYTES)
         frame = stored_count("frame_bytes", shard.frame_bytes)
         stored_count("crc32c", shard.crc32c, 2**32 - 1)
         stored_count("data_crc32c", shard.data_crc32c, 2**32 - 1)

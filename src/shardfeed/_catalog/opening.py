@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -12,16 +13,20 @@ from .._base.errors import CorruptRecordError, ShardfeedError, SourceError, Usag
 from .._base.executor import Executor
 from .._base.progress import Progress
 from .._base.threads import run_in_order
-from .._base.units import counted
+from .._base.units import MiB, counted
 from .._schema.infer import Survey
 from .._storage.files import File, PathLike, StorageOptions
 from .._storage.paths import store_for
 from .._tfrecord.damage import OTHER_RECORDS, Damage
 from .._tfrecord.index import FINE_DATASET_BYTES, Index
-from .._tfrecord.indexing import SURVEY_ALL_BYTES, IndexFolder, Summary, scan_file
+from .._tfrecord.indexing import MOST_DAMAGE, IndexFolder
+from .._tfrecord.scan import Summary, scan_file
 from .._tfrecord.shard import Shard
 from .discover import Discovery, Found
-from .doubts import doubtful
+from .doubts import doubts_about
+
+# Up to this size, the schema comes from every record. Beyond it, from a sample of each shard.
+SURVEY_ALL_BYTES = 64 * MiB
 
 
 @dataclass
@@ -66,8 +71,8 @@ class Opener:
     def open(self, discovery: Discovery, survey_all: bool = False) -> list[Opened]:
         if discovery.gaps and not self.skip_damage:
             raise SourceError(
-                f"{' '.join(discovery.gaps[:3])} Fetch what is missing. To read only what is there, pass "
-                "on_damage='skip', or a list of the files."
+                " ".join(discovery.gaps[:3]),
+                "Fetch what is missing. To read only what is there, pass on_damage='skip', or a list of the files.",
             )
         for gap in discovery.gaps:
             warn(gap)
@@ -75,7 +80,7 @@ class Opener:
         unknown = [found for found in discovery.files if self.skip_damage or not _matches_manifest(found)]
         summaries = self.summaries([found.file for found in unknown if found.file is not None], survey_all)
         opened, lost, faults = [], 0, []
-        doubts = doubtful(found for found in discovery.files if id(found.file) not in summaries)
+        doubts = doubts_about(found.file for found in discovery.files if id(found.file) not in summaries)
         for found in discovery.files:
             summary, index = summaries.get(id(found.file), (None, None))
             errors = find_faults(found, summary) if summary or found.file is None else []
@@ -85,8 +90,8 @@ class Opener:
             lost += _lost_records(found, summary) if errors else 0
             if found.file is not None:
                 shard = self._shard(found, found.file, summary if errors or not found.entry else None, index)
-                if found.file.identity in doubts:
-                    shard = dataclasses.replace(shard, doubtful=True)
+                if doubt := doubts.get(found.file.identity):
+                    shard = dataclasses.replace(shard, doubt=doubt)
                 opened.append(Opened(found, shard, summary.survey if summary else None))
         if faults:
             examples = listing((fault.problem for fault in faults), 3)
@@ -98,7 +103,7 @@ class Opener:
     def _shard(self, found: Found, file: File, summary: Summary | None, index: Index | None) -> Shard:
         if summary is not None:
             shard = Shard.described(file, summary.compression, summary, self.indexes)
-            return dataclasses.replace(shard, index=index, damage=summary.damage)
+            return dataclasses.replace(shard, index=index, damage=tuple(summary.damage))
         assert found.entry is not None and found.manifest is not None
         shard = Shard.described(file, found.manifest.compression, found.entry, self.indexes)
         return dataclasses.replace(
@@ -111,44 +116,27 @@ class Opener:
         complete = survey_all or total <= SURVEY_ALL_BYTES
         lookups = [functools.partial(self.indexes.summary, file, complete) for file in files]
         known = run_in_order(lookups, self.indexes.store.cost.requests)
-        found: dict[int, tuple[Summary, Index | None]] = {}
-        found |= {id(file): (summary, None) for file, summary in zip(files, known, strict=True) if summary}
-        if todo := [file for file in files if id(file) not in found]:
-            with Progress("Indexing", sum(file.size for file in todo), "bytes", self.progress) as bar:
-                local = self.executor.local
-                advance = bar.advance if local else None
-                tasks = [
-                    functools.partial(
-                        _build, self.indexes, file, complete, total, advance, not self.skip_damage
-                    )
-                    for file in todo
-                ]
-                for file, result in zip(todo, self.executor.run(tasks), strict=True):
-                    summary, index = result
-                    # A worker's default folder is on its own machine, so the index is stored from here.
-                    if (
-                        index is not None
-                        and not local
-                        and self.indexes.save(file, summary, index, not self.skip_damage)
-                    ):
-                        index = None
-                    found[id(file)] = summary, index
-                    bar.advance(0 if local else file.size)
+        found: dict[int, tuple[Summary, Index | None]]
+        found = {id(file): (summary, None) for file, summary in zip(files, known, strict=True) if summary}
+        todo = [file for file in files if id(file) not in found]
+        # Without skipping, the first damage will be raised, so a scan need not find it all.
+        most_damage = math.inf if self.skip_damage else MOST_DAMAGE
+        options = complete, total <= FINE_DATASET_BYTES, most_damage
+        with Progress("Indexing", sum(file.size for file in todo), "bytes", self.progress) as bar:
+            if self.executor.local:
+                builds = [functools.partial(self.indexes.build, file, *options, bar.advance) for file in todo]
+                for file, (summary, index, stored) in zip(todo, self.executor.run(builds), strict=True):
+                    found[id(file)] = summary, None if stored else index
+                return found
+            # A worker's default folder is on its own machine, so the index is stored from here.
+            scans = [functools.partial(scan_file, file, *options) for file in todo]
+            for file, (summary, index) in zip(todo, self.executor.run(scans), strict=True):
+                found[id(file)] = (
+                    summary,
+                    None if self.indexes.save(file, summary, index, most_damage) else index,
+                )
+                bar.advance(file.size)
         return found
-
-
-def _build(
-    indexes: IndexFolder,
-    file: File,
-    complete: bool,
-    total: int,
-    advance: Callable[[int], None] | None,
-    give_up: bool,
-) -> tuple[Summary, Index | None]:
-    if advance is None:
-        return scan_file(file, complete, total <= FINE_DATASET_BYTES, keep_copy=False, give_up=give_up)
-    summary, index, stored = indexes.build(file, complete, total, advance, give_up)
-    return summary, None if stored else index
 
 
 def _matches_manifest(found: Found) -> bool:

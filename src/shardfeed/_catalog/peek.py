@@ -2,18 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
-from typing import BinaryIO
+import math
+from dataclasses import dataclass, field, replace
 
-from .. import _core
 from .._base.errors import ShardfeedError, warn
-from .._schema.infer import Survey, too_many_features
 from .._storage.files import File
-from .._tfrecord.damage import Damage
-from .._tfrecord.index import IndexBuilder
-from .._tfrecord.scan import walk
+from .._tfrecord.scan import plain_frames, scan_frames
 from .._tfrecord.shard import Shard
-from .checking import plain_frames
+from .._tfrecord.walk import Blocks
 from .discover import Discovery, Found
 from .opening import Opened, Opener, find_faults
 
@@ -42,36 +38,14 @@ class Peek(Opener):
         return opened
 
     def _start_of(self, found: Found, file: File, wanted: int) -> Opened:
-        frames, marks, survey, skipped = plain_frames(file), IndexBuilder(fine=True), _core.Survey(), []
-        for run in walk(frames):
-            if not isinstance(run, Damage):
-                try:
-                    survey.add_frames(run.data, run.starts, marks.records, 1)
-                except _core.Fault:
-                    raise too_many_features(f"{file.path} holds") from None
-                marks.add(run.starts + run.offset, run.offset + len(run.data))
-            elif self.skip_damage:
-                warn(f"Skipped {run.describe(file.path)}")
-                skipped.append(run)
+        frames, most_damage = plain_frames(file), math.inf if self.skip_damage else 1
+        summary, index = scan_frames(frames, True, True, most_damage, enough_records=wanted)
+        for damage in summary.damage:
+            if self.skip_damage:
+                warn(f"Skipped {damage.describe(file.path)}")
             else:
-                self.faults.append(run.error(file.path))
-            if marks.records >= wanted or self.faults:
-                break
-        index = marks.finish()
-        facts = marks.records, marks.end, 0, index.frame_bytes
-        shard = Shard(_Plain(frames), None, *facts, self.indexes, index=index, damage=tuple(skipped))
-        return Opened(found, shard, Survey.from_core(survey))
-
-
-class _Plain(File):
-    """Hides that a file is being inflated, which is worth a warning only to those who read all over it."""
-
-    def __init__(self, file: File) -> None:
-        self.path, self.size, self.identity = file.path, file.size, file.identity
-        self._file = file
-
-    def read(self, offset: int, length: int) -> bytes:
-        return self._file.read(offset, length)
-
-    def open(self) -> BinaryIO:
-        return self._file.open()
+                self.faults.append(damage.error(file.path))
+        # `Blocks` hides that a file is being inflated, which is worth a warning only to those who read all over it.
+        shard = Shard.described(Blocks(frames), None, summary, self.indexes)
+        skipped = tuple(summary.damage) if self.skip_damage else ()
+        return Opened(found, replace(shard, index=index, damage=skipped), summary.survey)

@@ -48,9 +48,9 @@ class File(ABC):
     def forget(self) -> None:  # noqa: B027 (most files cache nothing)
         """Drop any cached bytes, because a record failed its checksum."""
 
-    @abstractmethod
     def open(self) -> BinaryIO:
         """A buffered, seekable stream, for libraries that want one."""
+        return io.BufferedReader(Stream(self))
 
 
 class Stream(io.RawIOBase):

@@ -74,12 +74,8 @@ class Index:
         return _core.ShardMap(*marks, os.fsencode(path), size, modified_ns, changed_ns, spacing)
 
     def to_bytes(self, header: dict[str, Any]) -> bytes:
-        columns = [
-            self.records,
-            self.offsets,
-            *([] if self.packed_offsets is None else [self.packed_offsets]),
-        ]
-        marks = np.stack(columns)
+        columns = self.records, self.offsets, self.packed_offsets
+        marks = np.stack([column for column in columns if column is not None])
         dtype = "<u4" if marks.max() < 2**32 else "<u8"
         body = marks.astype(dtype).tobytes()
         layout = {"dtype": dtype, "shape": marks.shape, "crc32c": _core.crc32c(body)}
@@ -90,9 +86,8 @@ class Index:
 def read_header(file: File) -> dict[str, Any] | None:
     """None if the file is damaged or of an unknown version. An index can always be built again."""
     start = file.read(0, 16 * KiB)
-    if len(start) >= _PREAMBLE.size and (needed := _PREAMBLE.size + _PREAMBLE.unpack_from(start)[2]) > len(
-        start
-    ):
+    needed = _PREAMBLE.size + int.from_bytes(start[12:16], "little")
+    if len(start) < needed <= file.size:
         start = file.read(0, needed)
     return _parse_header(start)[0]
 

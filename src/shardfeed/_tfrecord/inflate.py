@@ -5,17 +5,16 @@ from __future__ import annotations
 import bisect
 import contextlib
 import copy
-import io
 import re
 import threading
 import zlib
 from collections import OrderedDict
 from collections.abc import Iterator
-from typing import Any, BinaryIO
+from typing import Any
 
 from .._base.threads import raise_if_stopped
 from .._base.units import KiB, MiB
-from .._storage.files import File, Stream
+from .._storage.files import File
 from .sniff import WINDOW_BITS
 
 _INPUT_BYTES = 32 * KiB
@@ -170,6 +169,3 @@ class InflatingFile(File):
                 if len(self._recent) > self._most_recent:
                     self._recent.popitem(last=False)
         return b"".join(pieces)
-
-    def open(self) -> BinaryIO:
-        return io.BufferedReader(Stream(self), MiB)

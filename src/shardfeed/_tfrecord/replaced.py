@@ -1,42 +1,36 @@
-"""Telling a local shard from another of the same size. That takes a read of all of it, so answers are kept."""
+"""Telling a local shard from another of the same size. Only all of its bytes can tell that."""
 
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 
 from .. import _core
 from .._base.errors import SourceError
-from .._base.threads import raise_if_stopped
-from .._base.units import MiB
 from .._storage import cache
 from .._storage.local import LocalFile, LocalStore
-from .indexing import scan_file
-from .inflate import DamagedStream, inflate_quickly
+from .scan import scan_file
 
 
-def holds_other_records(file: LocalFile, compression: str | None, data_crc: int) -> bool:
-    """False also for a damaged file, since reading will name the record that is."""
+def holds_other_records(file: LocalFile, data_crc: int) -> bool:
+    """It reads the file, once on each machine. False for a damaged one, since reading will name the record."""
     key = f"{cache.cache_key(file)}-{data_crc:08x}"
     with cache.one_at_a_time(key):
         if os.path.exists(note := os.path.join(cache.cache_folder("checked"), key)):
             return False
-        if _frames_crc(file, compression) != data_crc:
-            summary, _ = scan_file(file, complete=False, fine=False, keep_copy=False, give_up=True)
-            if not summary.damage:
-                return True
+        summary, _ = scan_file(file, most_damage=1)
+        if summary.data_crc32c != data_crc and not summary.damage:
+            return True
         with contextlib.suppress(SourceError):
             LocalStore().write_whole(note, b"")
     return False
 
 
-def _frames_crc(file: LocalFile, compression: str | None) -> int | None:
-    pieces = (file.read(offset, MiB) for offset in range(0, file.size, MiB))
-    crc = 0
-    try:
-        for piece in (piece for piece, _ in inflate_quickly(file, compression)) if compression else pieces:
-            crc = _core.crc32c(piece, crc)
-            raise_if_stopped()
-    except DamagedStream:
-        return None
-    return crc
+@functools.lru_cache(maxsize=1 << 16)
+def tally_of(identity: str, size: int, data_crc: int) -> _core.Tally:
+    """All of a process's Datasets share it, so that a training part and a held-out part add up to the file."""
+    return _core.Tally(size, data_crc)
+
+
+os.register_at_fork(after_in_child=tally_of.cache_clear)  # A thread of the parent's may have held one.

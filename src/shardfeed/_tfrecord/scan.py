@@ -1,216 +1,162 @@
-"""Reading a shard from end to end: checking every CRC, building the index, and finding the way past damage."""
+"""What a read of a whole file tells of it: its index, its features and its damage."""
 
 from __future__ import annotations
 
+import bisect
+import contextlib
+import dataclasses
 import functools
-import io
 import math
-import struct
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from typing import BinaryIO
+from typing import Any
 
 from .. import _core
-from .._arrays import Array
-from .._base.threads import raise_if_stopped
-from .._base.units import KiB, MiB
+from .._base.stored import stored_count
+from .._base.units import MiB
 from .._schema.infer import Survey, too_many_features
-from .._storage.files import File, Stream
-from .damage import PROBLEMS, Damage
+from .._storage.files import File
+from . import copies
+from .damage import Damage
 from .index import Index, IndexBuilder
+from .inflate import DamagedStream, InflatingFile, inflate_quickly
+from .sniff import compression_of
+from .walk import FRAMING_BYTES
+from .walk import walk as walk
 
-HEADER_BYTES = 12
-FRAMING_BYTES = 16
-_STEP_BYTES = MiB
-_SHORT_BYTES = 256 * KiB
+Advance = Callable[[int], None]
 
-
-@dataclass(frozen=True)
-class Run:
-    """Intact frames, end to end from `offset` in their file. `data` is valid until the next run is asked for."""
-
-    offset: int
-    data: memoryview
-    starts: Array  # In `data`.
+MOST_INFLATION = 1032  # Deflate's limit.
+_SURVEY_ONE_IN = 32
 
 
-@dataclass
-class Scan:
-    index: Index
+@dataclasses.dataclass(frozen=True)
+class Summary:
+    """What a scan found, short of the marks."""
+
+    compression: str | None
+    records: int
+    data_bytes: int  # Where the last intact frame ends.
+    data_crc32c: int  # Of the intact frames, end to end.
+    frame_bytes: int
     damage: list[Damage]
     survey: Survey
-    data_crc: int  # Of the intact frames, end to end.
+
+    def to_json(self) -> dict[str, Any]:
+        return {**vars(self), "survey": self.survey.to_json()}
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any], file_bytes: int) -> Summary:
+        """Raises one of `MALFORMED` if no file of that size can be so."""
+        compression, survey = stored["compression"], Survey.from_json(stored["survey"])
+        most = file_bytes * {None: 1, "gzip": MOST_INFLATION, "zlib": MOST_INFLATION}[compression]
+        data_bytes = stored_count("data_bytes", stored["data_bytes"], most)
+        records = stored_count("records", stored["records"], data_bytes // FRAMING_BYTES)
+        frame_bytes = stored_count("frame_bytes", stored["frame_bytes"])
+        damage = [Damage(*damage) for damage in stored["damage"]]
+        short = not (compression or damage) and data_bytes < file_bytes
+        if short or (frame_bytes and frame_bytes * records != data_bytes) or (data_bytes and not records):
+            raise ValueError("its sizes do not add up")
+        stored_count("strangers", survey.strangers, stored_count("surveyed", survey.records, records))
+        for (name, _), facts in survey.facts.items():
+            if not (isinstance(name, str) and all(type(number) is int for number in facts)):
+                raise ValueError("a feature is malformed")
+            for number in (*facts[:5], max(facts.longest_row, facts.longest_string, 0)):
+                stored_count(name, number, data_bytes)
+        for place in damage:
+            for number in (place.record, place.offset, place.lost):
+                stored_count("damage", number)
+        crc = stored_count("data_crc32c", stored["data_crc32c"], 2**32 - 1)
+        return cls(compression, records, data_bytes, crc, frame_bytes, damage, survey)
 
 
-def scan(
-    file: File, survey_every: int, fine: bool, advance: Callable[[int], None], most_damage: float
-) -> Scan:
-    """It stops at the place of damage that makes `most_damage`."""
+def unreported(amount: int) -> None:
+    """The `Advance` of work whose progress nobody sees."""
+
+
+def scan_frames(
+    frames: File,
+    complete: bool,
+    fine: bool,
+    most_damage: float,
+    advance: Advance = unreported,
+    enough_records: float = math.inf,
+) -> tuple[Summary, Index]:
+    """With `complete`, every record is surveyed. It stops at the place of damage that makes `most_damage`."""
     builder, survey, crc, damage = IndexBuilder(fine), _core.Survey(), 0, []
-    for found in walk(file):
+    for found in walk(frames):
         if isinstance(found, Damage):
             damage.append(found)
-            if len(damage) >= most_damage:
-                break
-            continue
-        try:
-            survey.add_frames(found.data, found.starts, builder.records, survey_every)
-        except _core.Fault:
-            raise too_many_features(f"{file.path} holds") from None
-        crc = _core.crc32c(found.data, crc)
-        builder.add(found.starts + found.offset, found.offset + len(found.data))
-        advance(len(found.data))
-    return Scan(builder.finish(), damage, Survey.from_core(survey), crc)
-
-
-def walk(file: File) -> Iterator[Run | Damage]:
-    """Everything in a file of plain frames. Its size is not used, as an inflating file does not know it."""
-    blocks = _Blocks(file)
-    file = blocks if file.size < 0 else file  # One reader, so that inflating never has to go back.
-    buffer = bytearray(_STEP_BYTES)
-    data, at_end = memoryview(b""), False  # What is left in the buffer, from `offset` in the file.
-    record = offset = 0
-    with file.open() as stream:
-        while True:
-            starts, end, fault, claimed = _core.scan_frames(data)
-            if end:
-                yield Run(offset, data[:end], starts)
-            record, offset, data = record + len(starts), offset + end, data[end:]
-            raise_if_stopped()
-            if at_end and not data:
-                return
-            # A claimed length earns a larger buffer only once the file is known to be that long.
-            needed = claimed + FRAMING_BYTES
-            if not (fault or at_end) and (needed <= len(buffer) or file.read(offset + needed - 1, 1)):
-                rest = bytes(data)
-                if needed > len(buffer):
-                    buffer = bytearray(needed + HEADER_BYTES)
-                buffer[: len(rest)] = rest
-                held = len(rest) + _fill(stream, memoryview(buffer)[len(rest) :])
-                data, at_end = memoryview(buffer)[:held], held < len(buffer)
-                continue
-            yield Damage(record, offset, _problem(fault, claimed, len(data)))
-            if (resume := _next_frame(blocks, offset)) is None:
-                return
-            if resume > offset + len(data):
-                stream.seek(resume)
-            record, offset, data = record + 1, resume, data[resume - offset :]
-
-
-class _Blocks(File):
-    """Holds the blocks read last. Getting past damage takes many small reads, and damage comes in swarms."""
-
-    def __init__(self, file: File) -> None:
-        self.path, self.identity, self.size = file.path, file.identity, file.size
-        self._block = functools.lru_cache(8)(lambda number: file.read(number * _STEP_BYTES, _STEP_BYTES))
-
-    def read(self, offset: int, length: int) -> bytes:
-        pieces = []
-        while length > 0:
-            number, start = divmod(offset, _STEP_BYTES)
-            if not (piece := self._block(number)[start : start + length]):
-                break
-            pieces.append(piece)
-            offset, length = offset + len(piece), length - len(piece)
-        return b"".join(pieces)
-
-    def open(self) -> BinaryIO:
-        return io.BufferedReader(Stream(self))
-
-
-def _fill(stream: BinaryIO, target: memoryview) -> int:
-    filled = 0
-    while filled < len(target) and (got := stream.readinto(target[filled:])):  # type: ignore[attr-defined]
-        filled += got
-    return filled
-
-
-def _problem(fault: str, claimed: int, held: int) -> str:
-    if fault == "too_large":
-        return f"it claims {claimed:,} bytes, and the limit for a record is 2 GiB"
-    if fault:
-        return PROBLEMS[fault]
-    if held < HEADER_BYTES:
-        return f"the file is cut {held} of 12 bytes into its header"
-    return f"the file is cut before the end of its {claimed:,} bytes of data and their checksum"
-
-
-def _length_at(file: File, offset: int) -> int | None:
-    """The payload size that an intact header there claims."""
-    header = file.read(offset, HEADER_BYTES)
-    return struct.unpack_from("<Q", header)[0] if _core.find_header(header) == 0 else None
-
-
-def _is_boundary(file: File, offset: int) -> bool:
-    """Whether a frame starts there, or the file ends exactly there."""
-    return _length_at(file, offset) is not None or len(file.read(offset - 1, 2)) == 1
-
-
-def _next_frame(file: File, offset: int) -> int | None:
-    """Where the frames go on after the damaged one at `offset`.
-
-    Its own length counts for more than a search, because a payload can hold frames that are not this file's.
-    """
-    claimed = _length_at(file, offset)
-    if claimed is None:
-        return _end_of_intact_data(file, offset) or _search(file, offset + 1, offset)
-    end = offset + claimed + FRAMING_BYTES
-    # A record that was cut, with another file appended, seems to cover that file's first records.
-    if _is_boundary(file, end) or _end_of_intact_data(file, end) is not None:
-        return _search(file, offset + 1, end, stop=end) or end
-    return _search(file, offset + 1, end)
-
-
-def _search(file: File, at: int, goal: int, stop: float = math.inf) -> int | None:
-    """The first header from `at` whose frames lead to `goal` or beyond."""
-    step = 256
-    while at < stop:
-        raise_if_stopped()
-        step = min(2 * step, _STEP_BYTES)
-        data = file.read(at, int(min(step, stop - at + HEADER_BYTES - 1)))
-        if len(data) < HEADER_BYTES:
+        else:
+            try:
+                survey.add_frames(
+                    found.data, found.starts, builder.records, 1 if complete else _SURVEY_ONE_IN
+                )
+            except _core.Fault:
+                raise too_many_features(f"{frames.path} holds") from None
+            crc = _core.crc32c(found.data, crc)
+            builder.add(found.starts + found.offset, found.offset + len(found.data))
+            advance(len(found.data))
+        if len(damage) >= most_damage or builder.records >= enough_records:
             break
-        view, skipped = memoryview(data), 0
-        while (found := _core.find_header(view[skipped:])) >= 0:
-            skipped += found + 1
-            if _frames_reach(file, at + skipped - 1, goal):
-                return at + skipped - 1
-        at += len(data) - HEADER_BYTES + 1
-    return None
+    index = builder.finish()
+    facts = builder.records, builder.end, crc, index.frame_bytes
+    return Summary(None, *facts, damage, Survey.from_core(survey)), index
 
 
-def _end_of_intact_data(file: File, offset: int) -> int | None:
-    """Where the frame at `offset` ends, if its payload is intact although its header is not."""
-    header = file.read(offset, HEADER_BYTES)
-    if len(header) < HEADER_BYTES:
-        return None
-    stated, crc = struct.unpack("<QI", header)
-    one_bit_away = (stated ^ 1 << bit for bit in range(64))
-    for length in [*(n for n in one_bit_away if _core.masked_crc(struct.pack("<Q", n)) == crc), stated]:
-        stored = file.read(offset + HEADER_BYTES + length, 4) if length <= _core.MOST_PAYLOAD_BYTES else b""
-        # A wild length must not cost a checksum of all that it covers.
-        if len(stored) == 4 and (
-            length <= _SHORT_BYTES or length != stated or _is_boundary(file, offset + length + FRAMING_BYTES)
-        ):
-            payload_crc = 0
-            for at in range(0, length, _STEP_BYTES):
-                piece = file.read(offset + HEADER_BYTES + at, min(_STEP_BYTES, length - at))
-                payload_crc = _core.crc32c(piece, payload_crc)
-            if ((payload_crc >> 15 | payload_crc << 17) + 0xA282EAD8) % 2**32 == int.from_bytes(
-                stored, "little"
-            ):
-                return offset + length + FRAMING_BYTES  # type: ignore[no-any-return]
-    return None
+def scan_file(
+    file: File,
+    complete: bool = False,
+    fine: bool = False,
+    most_damage: float = math.inf,
+    advance: Advance = unreported,
+    keep_copy: bool = False,
+) -> tuple[Summary, Index]:
+    """`scan_frames` for a file that may be compressed. `advance` is told of the file's own bytes."""
+    scan = functools.partial(scan_frames, complete=complete, fine=fine, most_damage=most_damage)
+    if (compression := compression_of(file)) is None:
+        return scan(file, advance=advance)
+    told, copy = 0, None
+
+    def pieces() -> Iterator[bytes]:
+        nonlocal told
+        for piece, used in inflate_quickly(file, compression):
+            advance(used)
+            told += used
+            yield piece
+
+    with contextlib.suppress(DamagedStream):
+        copy = copies.save_copy(file, pieces(), file.size // 2) if keep_copy else None
+    if copy is not None:
+        copy.path = file.path
+    inflating = _inflating(file, compression)
+    summary, index = scan(copy or inflating)
+    advance(file.size - told)
+    for offset, problem in sorted(inflating.faults.items()):
+        _note_stream_fault(summary.damage, index, offset, problem)
+    return dataclasses.replace(summary, compression=compression), index
 
 
-def _frames_reach(file: File, offset: int, goal: int) -> bool:
-    """Whether headers lead from `offset` to `goal` or the file's end. Frames inside a payload stop short."""
-    while offset < goal:
-        raise_if_stopped()
-        length = _length_at(file, offset)
-        if length is None:
-            return _is_boundary(file, offset)
-        offset += length + FRAMING_BYTES
-        if not file.read(offset - 1, 1):
-            return False
-    return True
+def plain_frames(file: File) -> File:
+    """A file's frames, inflated as they are read if need be, with no copy made."""
+    compression = compression_of(file)
+    return file if compression is None else _inflating(file, compression)
+
+
+def _inflating(file: File, compression: str) -> InflatingFile:
+    return InflatingFile(file, compression, spacing=max(MiB, file.size // 64))
+
+
+def _note_stream_fault(found: list[Damage], index: Index, offset: int, problem: str) -> None:
+    """Explain the damaged frame that a fault in the stream caused, or report the fault if it hit none."""
+    before = bisect.bisect_right(found, offset, key=lambda damage: damage.offset)
+    if before and found[before - 1].lost:
+        damage = found[before - 1]
+        if "stream" not in damage.problem:
+            found[before - 1] = damage._replace(problem=f"{damage.problem}, and {problem}")
+        return
+    mark = max(bisect.bisect_right(index.offsets, offset) - 1, 0)
+    record, start = int(index.records[mark]), int(index.offsets[mark])
+    if index.frame_bytes:
+        record += (offset - start) // index.frame_bytes
+        start = record * index.frame_bytes
+    found.insert(before, Damage(record, start, problem, lost=0))

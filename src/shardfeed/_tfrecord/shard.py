@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import dataclasses
+import math
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from .. import _core
 from .._arrays import Array
@@ -13,15 +15,45 @@ from .._storage.files import File
 from .._storage.local import LocalFile, changed_error
 from . import copies
 from .damage import OTHER_RECORDS, Damage
-from .index import Index, read_index
-from .indexing import IndexFolder, Summary
+from .index import FINE_DATASET_BYTES, Index, read_index
+from .indexing import MOST_DAMAGE, IndexFolder
 from .inflate import DamagedStream, InflatingFile, inflate_quickly
-from .replaced import holds_other_records
-from .sink import ShardEntry
+from .replaced import holds_other_records, tally_of
+from .scan import Summary
+
+# How a shard that may have been replaced is held against its CRC: before it is read, or as it is.
+Doubt = Literal["check", "tally"]
 
 # For all of a dataset's compressed shards that have no inflated copy; each takes 40 KiB.
 _SPREAD_CURSORS = 1024
 _RECENT_CURSORS = 1536
+
+
+def shard_name(number: int, compression: str | None) -> str:
+    return f"part-{number:05d}.tfrecord" + (".gz" if compression else "")
+
+
+@dataclass(frozen=True)
+class ShardEntry:
+    """`file_bytes` and `crc32c` are the file's; `data_bytes` and `data_crc32c` are of the frames in it."""
+
+    name: str
+    records: int
+    file_bytes: int
+    crc32c: int
+    data_bytes: int
+    data_crc32c: int
+    frame_bytes: int  # If not 0, every frame has this size, and the shard needs no index.
+    index: str | None
+    ending: str  # The file's last 8 bytes in hex, which hold a CRC. It tells shards of one size apart.
+
+    @property
+    def files(self) -> list[str]:
+        return [self.name] if self.index is None else [self.name, self.index]
+
+    def numbered(self, number: int) -> ShardEntry:
+        name = shard_name(number, "gzip" if self.name.endswith(".gz") else None)
+        return dataclasses.replace(self, name=name, index=self.index and f"part-{number:05d}.index")
 
 
 class OpenShard(NamedTuple):
@@ -52,7 +84,7 @@ class Shard:
     index: Index | None = None  # Only if there was nowhere to store it.
     damage: tuple[Damage, ...] = ()
     ending: bytes = b""  # What a manifest says that the file ends with.
-    doubtful: bool = False  # It may have been replaced since its manifest was written.
+    doubt: Doubt | None = None
 
     @classmethod
     def described(
@@ -82,7 +114,7 @@ class Shard:
             if isinstance(file, LocalFile):  # Noting its use alters a copy's change time.
                 return OpenShard(index.mapped(file.absolute, file.size, file.modified_ns))
         elif local is not None:
-            return OpenShard(index.mapped(local.absolute, local.size, local.modified_ns, local.changed_ns))
+            return OpenShard(self._mapped(index, local))
         return OpenShard(index.mapped(), file, None, local)
 
     def stored_index(self) -> Index | None:
@@ -100,9 +132,22 @@ class Shard:
     def _checked(self, file: LocalFile) -> LocalFile:
         now = file.again()
         touched = now.changed_ns != file.changed_ns
-        if (touched or self.doubtful) and holds_other_records(now, self.compression, self.data_crc):
+        # The `ending` of a gzip shard holds the CRC of all that is in it.
+        doubted = self.doubt == "check" and not self.compression
+        if (touched or doubted) and holds_other_records(now, self.data_crc):
             raise changed_error(file.path) if touched else OTHER_RECORDS.error(file.path)
         return now
+
+    def _mapped(self, index: Index, file: LocalFile) -> _core.ShardMap:
+        """A tally that differs fails the read as a change does, so the shard is opened again, here."""
+        mapped = index.mapped(file.absolute, file.size, file.modified_ns, file.changed_ns)
+        if self.doubt == "tally":
+            tally = tally_of(file.identity, file.size, self.data_crc)
+            if not tally.differs():
+                mapped.report_to(tally)
+            elif holds_other_records(file, self.data_crc):
+                raise OTHER_RECORDS.error(file.path)
+        return mapped
 
     def _load_index(self) -> Index:
         file, ending = self.file, self.ending
@@ -111,7 +156,11 @@ class Shard:
         # A scan will tell damage from another shard of the same size.
         index = self._fitting(self.indexes.index(file, self.data_crc)) if odd else self.stored_index()
         if index is None:
-            summary, index, _ = self.indexes.build(file, False, self.data_bytes, give_up=not self.damage)
+            fine, most_damage = (
+                self.data_bytes <= FINE_DATASET_BYTES,
+                math.inf if self.damage else MOST_DAMAGE,
+            )
+            summary, index, _ = self.indexes.build(file, False, fine, most_damage)
             if new := set(summary.damage) - set(self.damage):
                 raise min(new).error(file.path)
             if summary.data_crc32c != self.data_crc or not self._fitting(index):

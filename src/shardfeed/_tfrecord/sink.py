@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import functools
 import struct
 from collections import deque
@@ -19,6 +18,8 @@ from .._base.threads import Pool, Task
 from .._base.units import MiB
 from .._storage.files import Store, join
 from .index import FINE_DATASET_BYTES, SEGMENT_BYTES, Index, IndexBuilder, first_in_cell
+from .shard import ShardEntry as ShardEntry
+from .shard import shard_name
 
 DEFAULT_SHARD_BYTES = 256 * MiB
 
@@ -31,33 +32,6 @@ def checked_compression(compression: str | None) -> str | None:
     if name not in ("none", "gzip"):
         raise UsageError(f"compression must be None or 'gzip', not {compression!r}.")
     return None if name == "none" else name
-
-
-def shard_name(number: int, compression: str | None) -> str:
-    return f"part-{number:05d}.tfrecord" + (".gz" if compression else "")
-
-
-@dataclass(frozen=True)
-class ShardEntry:
-    """`file_bytes` and `crc32c` are the file's; `data_bytes` and `data_crc32c` are of the frames in it."""
-
-    name: str
-    records: int
-    file_bytes: int
-    crc32c: int
-    data_bytes: int
-    data_crc32c: int
-    frame_bytes: int  # If not 0, every frame has this size, and the shard needs no index.
-    index: str | None
-    ending: str  # The file's last 8 bytes in hex, which hold a CRC. It tells shards of one size apart.
-
-    @property
-    def files(self) -> list[str]:
-        return [self.name] if self.index is None else [self.name, self.index]
-
-    def numbered(self, number: int) -> ShardEntry:
-        name = shard_name(number, "gzip" if self.name.endswith(".gz") else None)
-        return dataclasses.replace(self, name=name, index=self.index and f"part-{number:05d}.index")
 
 
 @dataclass(frozen=True)
@@ -120,10 +94,8 @@ class ShardSink:
         data_crc = self._crc if self._gzip is None else self._data_crc
         indexed = self.records > 0 and not index.frame_bytes
         if indexed:
-            path, content = (
-                join(self._folder.path, self._index_name),
-                index.to_bytes({"data_crc32c": data_crc}),
-            )
+            path = join(self._folder.path, self._index_name)
+            content = index.to_bytes({"data_crc32c": data_crc})
             self._folder.store.write_whole(path, content, self._folder.durable)
         self._exit.close()
         facts = self.records, self._size, self._crc, self.data_bytes, data_crc, index.frame_bytes

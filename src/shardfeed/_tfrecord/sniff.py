@@ -33,9 +33,12 @@ class Sniff(NamedTuple):
     other_format: str | None = None
     advice: str = ""
 
-    def refuse_other_format(self, path: str) -> None:
-        if self.other_format:
-            raise SourceError(f"{path} is {self.other_format}, not a TFRecord file.", self.advice)
+
+def compression_of(file: File) -> str | None:
+    """For a file that has to hold TFRecords."""
+    if (kind := sniff(file)).other_format:
+        raise SourceError(f"{file.path} is {kind.other_format}, not a TFRecord file.", kind.advice)
+    return kind.compression
 
 
 def sniff(file: File) -> Sniff:

@@ -142,7 +142,7 @@ def test_fit_gets_the_loaders_epochs_and_a_second_fit_goes_on(ds):
     model.fit(loader.keras(), shuffle=False, verbose=0)
     assert seen(model) == expected(ds, 3 * STEPS, 6 * STEPS)
     assert loader.epoch == 6
-    assert (loader._cursor.pipeline._feed._held is None) == (BACKEND == "tensorflow")  # It keeps the loader.
+    assert (loader._cursor.pipeline.feed._held is None) == (BACKEND == "tensorflow")  # It keeps the loader.
     assert not loader_threads()
 
 

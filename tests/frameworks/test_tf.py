@@ -182,10 +182,10 @@ def test_a_dropped_dataset_frees_the_buffer_though_tensorflow_keeps_the_loader(t
     loader = ds.loader(8, shuffle=True)
     dataset = loader.tf()
     assert sorted(ids(dataset)) == IDS
-    assert loader._cursor.pipeline._feed._held is not None
+    assert loader._cursor.pipeline.feed._held is not None
     del dataset
     gc.collect()
-    assert loader._cursor.pipeline._feed._held is None
+    assert loader._cursor.pipeline.feed._held is None
 
 
 def test_no_records(tf, ds):

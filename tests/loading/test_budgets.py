@@ -11,7 +11,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import shardfeed as sf
-from shardfeed._order.schedule import Share, Stint, positions_left
 from shardfeed._tfrecord.shardset import ShardSet
 
 MiB = 2**20
@@ -78,14 +77,30 @@ def test_a_mix_of_many_reads_little_more_than_it_serves(tmp_path, redraw):
     st.integers(200, 400),
     st.lists(st.tuples(st.integers(1, 6), st.integers(2, 5), st.booleans(), st.integers(1, 2)), max_size=3),
 )
-def test_what_is_left_after_resizes(size, settings):
-    stints, left = (), set(range(size))
-    for stint in itertools.starmap(Stint, settings):
-        for rank in range(stint.world_size):
-            share = Share(positions_left(size, stints), stint, rank)
-            left -= set(share.positions(np.arange(share.first_index(stint.steps))).tolist())
-        stints += (stint,)
-        assert [position for piece in positions_left(size, stints) for position in piece] == sorted(left)
+def test_what_is_left_after_resizes(skewed, size, stints):
+    ds, left = skewed.select("id")[:size], set(range(size))
+    state = ds.loader(1).state_dict()
+    for world_size, batch_size, drop_last, steps in stints:
+        for rank in range(world_size):
+            loader = ds.loader(batch_size, drop_last=drop_last, rank=rank, world_size=world_size, threads=1)
+            loader.load_state_dict(state)
+            left -= set(ids_of(itertools.islice(loader, steps)))
+        state, rest = loader.state_dict(), ds.loader(size)
+        rest.load_state_dict(state)
+        assert ids_of(rest) == sorted(left)
+
+
+def test_a_state_from_a_larger_buffer_keeps_its_order_within_this_one(tmp_path, monkeypatch):
+    ds = sf.convert({"id": np.arange(40_000) + 2**14, "x": np.zeros((40_000, 50), "f4")}, tmp_path)
+    before, after = (ds.loader(50, shuffle=True, buffer_bytes=size, threads=1) for size in (8 * MiB, MiB))
+    next(batches := iter(before))
+    after.load_state_dict(before.state_dict())
+    wanted, fetched, fetch = ids_of(batches), [], ShardSet.fetch
+    monkeypatch.setattr(
+        ShardSet, "fetch", lambda self, ids, *rest: fetched.append(len(ids)) or fetch(self, ids, *rest)
+    )
+    assert ids_of(after) == wanted
+    assert max(fetched) * 200 < MiB
 
 
 @pytest.mark.timeout(20)

@@ -90,7 +90,7 @@ class JaxBatches:
         finish = functools.partial(map_columns, names, prepare)
         waiting: deque[Any] = deque()
         failure = None
-        with contextlib.closing(self._cursor.serve(copy.copy(progress), finish)) as batches:
+        with contextlib.closing(self._cursor.serve(finish, copy.copy(progress))) as batches:
             try:
                 for batch in batches:
                     if self._may_differ:

@@ -160,7 +160,7 @@ def dataset(cursor: Cursor) -> Any:
                 "Call loader.tf() after setting up the processes.",
             )
         progress, number = cursor.claim(), next(numbers)
-        with contextlib.closing(cursor.serve(progress, signature.take_apart)) as epochs[number]:
+        with contextlib.closing(cursor.serve(signature.take_apart, progress)) as epochs[number]:
             try:
                 yield number, progress.steps - progress.step
             finally:
@@ -180,7 +180,7 @@ def dataset(cursor: Cursor) -> Any:
     scalar = tf.TensorSpec((), tf.int64)
     starts = tf.data.Dataset.from_generator(one_epoch, output_signature=(scalar, scalar))
     # TensorFlow keeps every Python function that it was given for good, and so the loader.
-    weakref.finalize(starts, cursor.pipeline.release)
+    weakref.finalize(starts, cursor.pipeline.feed.release)
     batches = _of_length(starts.flat_map(steps), cursor.epochs.steps).map(next_batch)
     options = untuned_options()
     # Ranks have their shares already. Otherwise tf.distribute takes each worker's part of every batch.

@@ -12,14 +12,14 @@ import torch
 
 from .._arrays import RaggedArray, SparseArray
 from .._base.errors import SchemaError, UsageError, warn
-from .._loading.cursor import Batches, Cursor, current_worker
+from .._loading.cursor import Batches, Cursor
 from .._loading.ledger import Ledger
 from .._loading.options import Outputs
+from .._loading.ranks import current_worker
 from .leaves import coordinates, is_text, map_columns, map_nested
 from .quirks.accelerate import Takeover, length_for, wrapper_of
 from .quirks.torch import batches_got, stacks_batches
-from .quirks.trainers import before_epoch, before_length
-from .workers import own_batches
+from .quirks.trainers import before_epoch, before_length, own_batches
 
 
 class TorchBatches(torch.utils.data.IterableDataset):  # type: ignore[misc]

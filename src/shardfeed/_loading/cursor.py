@@ -6,39 +6,23 @@ import contextlib
 import copy
 import dataclasses
 import itertools
-import multiprocessing.context
 import os
-import sys
 import time
 from collections.abc import Callable, Generator, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 from .._base.errors import UsageError, warn, whole_number
 from .._base.relay import OFFERED_RELAY
-from .._base.threads import thread_count
 from .._order.place import Place
 from .._schema.rows import Rows
 from .epochs import Epochs
 from .ledger import Ledger, Pass, State
 from .options import Options
-from .pipeline import Finish, Pipeline
-from .ranks import Ranks, ranks_on_these_cores
+from .pipeline import Pipeline
+from .ranks import Ranks, Worker, current_worker, threads_here
+from .stages import Finish
 
 Batches = Generator[Any, None, None]
-
-
-class Worker(NamedTuple):
-    """One of a DataLoader's worker processes. Those of one DataLoader's iterator have the same `seed`."""
-
-    id: int
-    of: int
-    seed: int
-
-
-def current_worker() -> Worker | None:
-    data = sys.modules.get("torch.utils.data")
-    info = None if data is None else data.get_worker_info()
-    return None if info is None else Worker(info.id, info.num_workers, info.seed - info.id)
 
 
 @dataclasses.dataclass
@@ -59,13 +43,14 @@ class Cursor:
 
     def __init__(self, rows: Rows, options: Options, ranks: Ranks) -> None:
         self.options, self.ranks, self.maker = options, ranks, os.getpid()
-        self.pipeline = Pipeline(rows, self._options_now(), *ranks.now())
-        self.progress = Progress(self.epochs.start, 0, self.epochs.steps)
+        threads_here(options.threads)  # A wrong number is refused now.
+        self.pipeline = Pipeline(rows, options, *ranks.now())
+        self.progress = self._progress_at(self.epochs.start)
         self.ledger = Ledger()
         self.count_batches: Callable[[Ledger, Pass], int | None] | None = None
         self.runs_ahead = ""  # What to say of a state, if batches wait uncounted between here and the loop.
-        self._passes, self._joined = 0, False
-        self._number = 0  # In a worker: that of its pass.
+        self._passes = 0
+        self._joined: int | None = None  # In a worker: the pass that it has joined and not yet begun.
         self._stats = {"batches": 0, "wait_seconds": 0.0, "total_seconds": 0.0}
 
     @property
@@ -73,27 +58,20 @@ class Cursor:
         return self.pipeline.epochs
 
     def settle(self) -> Epochs:
-        """Take the ranks and the cores as they are now. The place is carried over as a state would be."""
-        seat, options, before = self.ranks.now(), self._options_now(), self.epochs
-        if (seat, options) != ((before.rank, before.world_size), self.pipeline.options):
-            pipeline = Pipeline(before.rows, options, *seat)
-            if seat[1] != before.world_size or options.batch_size != before.options.batch_size:
-                place = pipeline.epochs.from_state(before.to_state(self.upcoming()))
-                steps = pipeline.epochs.last_step(place)
-                self.progress = dataclasses.replace(
-                    self.progress, place=place, step=place.step, steps=steps, claimed=False
-                )
-                pipeline.epochs.warn_of_surprises()
-            self.pipeline = pipeline
+        """Take the ranks as they are now. The place is carried over as a state would be."""
+        (rank, world_size), before = self.ranks.now(), self.epochs
+        size = self.options.batch_size * self.ranks.joined
+        resized = (world_size, size) != (before.world_size, before.options.batch_size)
+        if resized or rank != before.rank:
+            upcoming = self.upcoming()
+            self.pipeline = Pipeline(
+                before.rows, dataclasses.replace(self.options, batch_size=size), rank, world_size
+            )
+        if resized:
+            place, old = self.epochs.from_state(before.to_state(upcoming)), self.progress
+            self.progress = self._progress_at(place, loaded=old.loaded, placed_by=old.placed_by)
+            self.epochs.warn_of_surprises()
         return self.epochs
-
-    def _options_now(self) -> Options:
-        worker = current_worker()
-        processes = ranks_on_these_cores() * (1 if worker is None else worker.of)
-        threads = thread_count(self.options.threads, processes)
-        return dataclasses.replace(
-            self.options, threads=threads, batch_size=self.options.batch_size * self.ranks.joined
-        )
 
     def set_epoch(self, epoch: int, step: int = 0) -> None:
         epoch = whole_number("epoch", epoch, 0)
@@ -130,7 +108,7 @@ class Cursor:
         self.restore(self.settle().from_state(state))
         if "turn" in state and (worker := current_worker()) is not None:
             # Now, since the DataLoader waits for every worker to load before it asks any for a batch.
-            self._join(worker, whole_number("turn", state["turn"], 0))
+            self._joined = self._join(worker, whole_number("turn", state["turn"], 0))
 
     def restore(self, place: Place) -> None:
         self.move(place)
@@ -142,22 +120,24 @@ class Cursor:
 
     def __getstate__(self) -> dict[str, Any]:
         """A process that is being started shares the ledger. Any other copy goes its own way."""
+        from multiprocessing.context import get_spawning_popen
+
         self.ranks.now()
         self._follow_workers()
-        spawning = multiprocessing.context.get_spawning_popen() is not None
-        return {**vars(self), "ledger": self.ledger if spawning else None}
+        return {**vars(self), "ledger": None if get_spawning_popen() is None else self.ledger}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, ledger=state["ledger"] or Ledger())
 
     def twin(self, place: Place, shuffle: bool = True) -> Cursor:
         """A cursor at `place` that shares this one's buffers and stats, but moves on its own."""
-        twin = copy.copy(self)
-        twin.ranks = Ranks(self.epochs.rank, self.epochs.world_size)
-        twin.ranks.joined = self.ranks.joined
-        if not shuffle:
-            twin.pipeline = self.pipeline.in_order()
-            twin.options = dataclasses.replace(self.options, shuffle=False)
+        twin, epochs = copy.copy(self), self.epochs
+        twin.ranks, twin.options = Ranks(epochs.rank, epochs.world_size), epochs.options
+        if not shuffle and epochs.options.shuffle:
+            twin.options = dataclasses.replace(epochs.options, shuffle=False)
+            twin.pipeline = Pipeline(
+                epochs.rows, twin.options, epochs.rank, epochs.world_size, self.pipeline.feed
+            )
         twin.restore(place)
         return twin
 
@@ -165,15 +145,21 @@ class Cursor:
         """Move to the last pass that worker processes began."""
         latest = self.ledger.latest()
         if latest is not None:
-            place = self.settle().from_state(latest.start)
-            steps = self.epochs.last_step(place)
-            self.progress = Progress(place, place.step if latest.running else steps, steps, claimed=True)
+            self.progress = progress = self._progress_at(self.settle().from_state(latest.start), claimed=True)
+            progress.step = progress.step if latest.running else progress.steps
         return latest
 
     def move(self, place: Place) -> None:
         """Make the next epoch served start at `place`."""
-        self.progress = Progress(place, place.step, self.epochs.last_step(place))
-        self.ledger.announce(lambda: self.epochs.to_state(place))
+        self.progress = self._progress_at(place)
+        self.announce()
+
+    def _progress_at(self, place: Place, **marks: Any) -> Progress:
+        return Progress(place, place.step, self.epochs.last_step(place), **marks)
+
+    def announce(self) -> None:
+        """Tell the workers of the next pass where it starts."""
+        self.ledger.announce(lambda: self.epochs.to_state(self.upcoming()))
 
     def place(self) -> Place:
         """Just after the last batch handed out."""
@@ -196,7 +182,7 @@ class Cursor:
         if self.progress.claimed:
             self.move(self.upcoming())
         self.progress.claimed = True
-        self.ledger.announce(lambda: self.epochs.to_state(self.upcoming()))
+        self.announce()
         return self.progress
 
     def upcoming(self) -> Place:
@@ -211,14 +197,14 @@ class Cursor:
             self.claim()
         self.progress.step += steps
 
-    def epoch_batches(self, finish: Finish | None = None) -> Batches:
-        """The next epoch. It begins with its first batch, so an iterator that is never read uses nothing up."""
-        yield from self.serve(self.claim(), finish)
-
     def serve(
-        self, progress: Progress, finish: Finish | None = None, first: int = 0, stride: int = 1
+        self, finish: Finish | None = None, progress: Progress | None = None, first: int = 0, stride: int = 1
     ) -> Batches:
-        """Every `stride`th batch from `progress`, which moves as they are handed out."""
+        """Every `stride`th batch from `progress`, which moves as they are handed out.
+
+        By default it is the next epoch. That begins with its first batch, so an unread iterator uses nothing up.
+        """
+        progress = progress or self.claim()
         stats, clock = self._stats, time.perf_counter
         steps, asked = itertools.count(progress.step + first + 1, stride), clock()
         with contextlib.closing(self.pipeline.chunks(progress.place, finish, first, stride)) as chunks:
@@ -238,36 +224,29 @@ class Cursor:
 
     def worker_batches(self, worker: Worker, finish: Finish | None = None) -> Batches:
         """This worker's turns of the next epoch. The DataLoader puts all the workers' back in order."""
-        if not self._joined:
-            self._join(worker, 0)
-        self._joined, number = False, self._number
+        number, self._joined = self._join(worker, 0) if self._joined is None else self._joined, None
         self._adopt(number)
 
         def turns() -> Batches:
             progress = self._adopt(number)  # Other workers may have moved the start since.
             OFFERED_RELAY.set(self.ledger.relay(number, worker.of))
-            yield from self.serve(progress, finish, (worker.id - (progress.turn or 0)) % worker.of, worker.of)
+            yield from self.serve(finish, progress, (worker.id - (progress.turn or 0)) % worker.of, worker.of)
             with self.ledger.entry(number) as entry:
                 entry.running -= 1
 
         return turns()
 
-    def _join(self, worker: Worker, turn: int) -> None:
+    def _join(self, worker: Worker, turn: int) -> int:
         epochs = self.settle()
         self.ranks.warn_if_unconfirmed()
-        # Persistent workers have all made equally many passes.
-        self._passes, self._joined, start = self._passes + 1, True, epochs.to_state(self.upcoming())
-        key = [worker.seed, self._passes, worker.of]
-        self._number = self.ledger.join(
-            key, worker.id, worker.of, start, lambda last: epochs.to_state(epochs.at(last["epoch"] + 1))
-        )
-        if self.progress.placed_by == os.getpid():
-            self.ledger.place(self._number, start, turn)
+        self._passes += 1  # Persistent workers have all made equally many.
+        own, fresh = epochs.to_state(self.upcoming()), epochs.to_state(epochs.start)
+        told = self.progress.placed_by == os.getpid()
+        return self.ledger.join(worker, self._passes, own, fresh, turn if told else None)
 
     def _adopt(self, number: int) -> Progress:
         with self.ledger.entry(number) as entry:
-            place = self.epochs.from_state(entry.start)
-        self.progress = Progress(
-            place, place.step, self.epochs.last_step(place), claimed=True, turn=entry.turn
-        )
+            self.progress = self._progress_at(
+                self.epochs.from_state(entry.start), claimed=True, turn=entry.turn
+            )
         return self.progress

@@ -7,8 +7,7 @@ import functools
 import itertools
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
-from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -16,39 +15,37 @@ from .. import _core
 from .._arrays import Array
 from .._base.threads import Pool, Stopped
 from .._base.units import MiB
+from .._schema.decode import has_media
 from .._schema.rows import ROW_FAULTS
 from .budget import cuts_within, mean_bytes
-from .epochs import Plan
+from .epochs import Epochs, Plan
+from .ranks import threads_here
+from .stages import Stages
 from .supply import DirectSupply, FetchJob, Window, WindowSupply
 
 T = TypeVar("T")
 
 # A few milliseconds of work, so that Python and the GIL cost little however small a batch is.
 _CHUNK_BYTES = 10 * MiB
-MOST_CHUNK_BATCHES = 1024
+_MOST_CHUNK_BATCHES = 1024
+# A transform may be slow, and its batches large, so few of them wait in one chunk.
+_TRANSFORMED_CHUNK_BATCHES = 4
 WAITING_THREADS = 4
 _PATIENCE_SECONDS = 1.0  # For a transform that is stuck when its loop is left.
 _WAITING_AHEAD_BYTES = 64 * MiB
 
 
-@dataclass
-class Chunk(Generic[T]):
+class Chunk(NamedTuple):
     """Consecutive batches. An `error` is raised after them, so that it comes at the batch that has it."""
 
-    batches: list[T]
-    rows: int
+    batches: list[Any]
     error: BaseException | None = None
-
-
-# Turns fetched rows into batches, given the batches' bounds among them and their positions in the epoch.
-Maker = Callable[[Any, list[int], Array], Iterator[T]]
 
 
 class Feed:
     """How rows are read. It holds those that fit `buffer_bytes` from one epoch to the next."""
 
-    def __init__(self, threads: int, buffer_bytes: int, lifting: bool = True) -> None:
-        self.threads, self.buffer_bytes, self._lifting = threads, buffer_bytes, lifting
+    def __init__(self) -> None:
         self._held: Window | None = None
 
     def __del__(self, empty_pool: Callable[[], None] = _core.empty_pool) -> None:
@@ -57,90 +54,81 @@ class Feed:
         empty_pool()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Feed, (self.threads, self.buffer_bytes, self._lifting)
+        return Feed, ()
 
     def release(self) -> None:
-        """Let go of the dataset held between epochs. The next epoch reads it again."""
+        """Let go of the rows held between epochs. The next epoch reads them again."""
         self._held = None
 
-    def chunks(self, plan: Plan, make: Maker[T], most_batches: int) -> Generator[Chunk[T], None, None]:
+    def chunks(self, epochs: Epochs, plan: Plan, stages: Stages) -> Generator[Chunk, None, None]:
         """Closing the generator stops the threads."""
-        rows, order, run = plan[:3]
-        batch_bytes = run.batch_size * mean_bytes(rows)
-        chunk_bytes = min(_CHUNK_BYTES, self.buffer_bytes // (4 * self.threads))
-        size = max(min(chunk_bytes // batch_bytes, most_batches), 1)
+        rows, options, threads = plan.rows, epochs.options, threads_here(epochs.options.threads)
+        batch_bytes = epochs.batch_size * mean_bytes(rows)
+        chunk_bytes = min(_CHUNK_BYTES, options.buffer_bytes // (4 * threads))
+        most_batches = _TRANSFORMED_CHUNK_BATCHES if options.transforms else _MOST_CHUNK_BATCHES
+        size = 1 if has_media(rows.schema) else max(min(chunk_bytes // batch_bytes, most_batches), 1)
+        lone = plan.order is not None and plan.order.lone
         with contextlib.ExitStack() as stack:
-            pool = stack.enter_context(Pool(self.threads, _PATIENCE_SECONDS))
+            pool = stack.enter_context(Pool(threads, _PATIENCE_SECONDS))
             waiting = stack.enter_context(Pool(WAITING_THREADS)) if rows.footprint.cost.waits else None
-            supply: DirectSupply | WindowSupply = DirectSupply(plan, waiting, self._lifting)
+            supply: DirectSupply | WindowSupply = DirectSupply(
+                plan, waiting, not stages.may_redo, epochs.world_size
+            )
             early = 0
             # A worker reads only its own batches' rows, which it can do only without holding all the others.
-            if (
-                order is not None
-                and plan.windowed
-                and not (order.lone and run.steps.step > 1 and waiting is None)
-            ):
-                supply = WindowSupply(plan, pool, waiting, self.buffer_bytes, self._held)
+            if plan.windowed and not (lone and plan.run.steps.step > 1 and waiting is None):
+                supply = WindowSupply(plan, pool, waiting, options.buffer_bytes, self._held)
             elif waiting is not None:
-                ahead = min(_WAITING_AHEAD_BYTES, self.buffer_bytes // 2)
+                ahead = min(_WAITING_AHEAD_BYTES, options.buffer_bytes // 2)
                 early = ahead // (max(size * batch_bytes, 2 * chunk_bytes * rows.footprint.uneven))
-
-            def jobs() -> Iterator[Callable[[], Chunk[T]]]:
-                for first, stop in _chunk_ranges(plan, size, 2 * chunk_bytes):
-                    positions = run.positions(first, stop)
-                    fetch = supply.ask(positions)
-                    yield functools.partial(
-                        self._chunk, plan, fetch, run.bounds(first, stop), positions, make, pool
-                    )
-
-            for chunk in pool.map(_early(jobs(), early), ahead=self.threads + 2):
-                if isinstance(supply, WindowSupply) and order is not None and order.lone:
+            jobs = (
+                functools.partial(_chunk, plan, stages, pool, supply.ask(positions), positions, bounds)
+                for positions, bounds in _chunk_positions(plan, size, 2 * chunk_bytes)
+            )
+            for chunk in pool.map(_early(jobs, early), ahead=threads + 2):
+                if lone and isinstance(supply, WindowSupply):
                     self._held = supply.current
                 yield chunk
 
-    def _chunk(
-        self,
-        plan: Plan,
-        fetch: FetchJob,
-        bounds: list[int],
-        positions: Array,
-        make: Maker[T],
-        pool: Pool,
-    ) -> Chunk[T]:
-        fetched = fetch()
-        batches: list[T] = []
 
-        def add(start: int, stop: int, cuts: list[int]) -> None:
-            for batch in make(fetched.slice(start, stop), cuts, positions[start:stop]):
-                batches.append(batch)
-                if pool.stopped:
-                    raise Stopped
+def _chunk(
+    plan: Plan, stages: Stages, pool: Pool, fetch: FetchJob, positions: Array, bounds: list[int]
+) -> Chunk:
+    fetched = fetch()
+    batches: list[Any] = []
 
-        start = 0
+    def add(start: int, stop: int, cuts: list[int]) -> None:
+        for batch in stages.batches(fetched.slice(start, stop), cuts, positions[start:stop]):
+            batches.append(batch)
+            if pool.stopped:
+                raise Stopped
+
+    start = 0
+    try:
         try:
-            try:
-                add(0, len(fetched), bounds)
-            except ROW_FAULTS:
-                for start, stop in itertools.pairwise(bounds[len(batches) :]):
-                    add(start, stop, [0, stop - start])
-        except ROW_FAULTS as error:
-            return Chunk(batches, bounds[len(batches)], plan.rows.explain(error, plan.ids(positions[start:])))
-        except BaseException as error:
-            return Chunk(batches, bounds[len(batches)], error)
-        return Chunk(batches, len(fetched))
+            add(0, len(fetched), bounds)
+        except ROW_FAULTS:
+            for start, stop in itertools.pairwise(bounds[len(batches) :]):
+                add(start, stop, [0, stop - start])
+    except ROW_FAULTS as error:
+        return Chunk(batches, plan.rows.explain(error, plan.ids(positions[start:])))
+    except BaseException as error:
+        return Chunk(batches, error)
+    return Chunk(batches)
 
 
-def _chunk_ranges(plan: Plan, size: int, most_bytes: int) -> Iterator[tuple[int, int]]:
+def _chunk_positions(plan: Plan, size: int, most_bytes: int) -> Iterator[tuple[Array, list[int]]]:
     """The first chunks are short, so that the first batch is soon there. So are those with very large rows."""
-    first, step, run = 0, max(size // 8, 1), plan.run
-    while first < len(run):
-        stop = min(first + step, len(run))
-        cuts = [0, stop - first]
-        if plan.rows.footprint.uneven and stop - first > 1:
-            sizes = plan.rows.sizes(plan.ids(run.positions(first, stop)))
-            cuts = cuts_within(np.add.reduceat(sizes, run.bounds(first, stop)[:-1]), most_bytes)
-        yield from itertools.pairwise(first + cut for cut in cuts)
-        first, step = stop, min(2 * step, size)
+    first, count = 0, max(size // 8, 1)
+    while first < len(plan.run.steps):
+        positions, bounds = plan.run.batches(first, first + count)
+        if plan.rows.footprint.uneven and len(bounds) > 2:
+            sizes = np.add.reduceat(plan.rows.sizes(plan.ids(positions)), bounds[:-1])
+            for start, stop in itertools.pairwise(cuts_within(sizes, most_bytes)):
+                yield plan.run.batches(first + start, first + stop)
+        else:
+            yield positions, bounds
+        first, count = first + count, min(2 * count, size)
 
 
 def _early(items: Iterator[T], count: int) -> Iterator[T]:

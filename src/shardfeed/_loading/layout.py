@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 from .._base.cost import DISK, NETWORK
-from .._base.errors import warn
 from .._base.units import GiB, KiB, MiB
-from .._order.order import EXACT, Layout, worst_mixing_score
+from .._order.order import EXACT, Layout
 from .._schema.rows import Rows
 from .budget import ROW_OVERHEAD_BYTES
 
-_MOST_STRETCHES = 4096
-_WELL_MIXED_STRETCHES = 1024
+MOST_STRETCHES = 4096
 # Keeps a rank's traffic within 1.2 times its share.
 _BYTES_FOR_EACH_WASTED = 8
 _STREAM_STRETCHES = 512
@@ -19,8 +17,6 @@ _LARGE_STREAM_BYTES = 4 * GiB
 # An order for every store: rows from this size on are worth a request each, and so little data needs no blocks.
 _LONE_ROW_BYTES, _TINY_BYTES = 16 * KiB, MiB
 _FEWEST_LANE_STRETCHES, _LANE_STRETCHES = 64, 512
-_MOST_MIXING_SCORE = 1.2
-_MOST_INDEX_TRAFFIC = 0.2
 
 
 def fits(rows: Rows, buffer_bytes: int) -> bool:
@@ -33,6 +29,11 @@ def is_large(rows: Rows) -> bool:
     return footprint.one_by_one or (
         footprint.block_rows == 1 and 2 * footprint.row_bytes > footprint.cost.block_bytes
     )
+
+
+def is_read_once(rows: Rows, buffer_bytes: int) -> bool:
+    """Whether a lone loader keeps the rows in memory from one epoch to the next."""
+    return fits(rows, buffer_bytes) and not is_large(rows)
 
 
 def is_stream(rows: Rows) -> bool:
@@ -55,17 +56,13 @@ def choose_layout(rows: Rows, buffer_bytes: int, world_size: int) -> Layout:
         return layout._replace(in_sequence=True)
     if is_large(rows):
         return EXACT
-    layout = window_layout(
-        rows, buffer_bytes, world_size, cost.block_bytes, cost.fewest_blocks, _MOST_STRETCHES
-    )
+    layout = window_layout(rows, buffer_bytes, world_size, cost.block_bytes, cost.fewest_blocks)
+    window_rows, stretches = len(rows) // layout.windows, layout.stretches
     # What one rank fetches in vain stays in the cache for the block that it belongs to.
     if footprint.waste_bytes and not (world_size == 1 and footprint.stays_cached):
-        window_bytes = len(rows) // layout.windows * footprint.row_bytes
-        affordable = max(window_bytes // (_BYTES_FOR_EACH_WASTED * footprint.waste_bytes), 1)
-        layout = layout._replace(stretches=min(layout.stretches, affordable))
-    if footprint.block_rows > 1:
-        affordable = max(len(rows) // layout.windows // footprint.block_rows, 1)
-        layout = layout._replace(stretches=min(layout.stretches, affordable))
+        affordable = window_rows * footprint.row_bytes // (_BYTES_FOR_EACH_WASTED * footprint.waste_bytes)
+        stretches = min(stretches, affordable)
+    layout = layout._replace(stretches=max(min(stretches, window_rows // footprint.block_rows), 1))
     return EXACT if len(rows) < 2 * layout.windows * layout.stretches else layout
 
 
@@ -73,7 +70,7 @@ def portable_layout(rows: Rows, buffer_bytes: int) -> Layout:
     """For one reader of all the rows. It does not depend on their store."""
     if fits(rows, buffer_bytes) or rows.footprint.row_bytes >= _LONE_ROW_BYTES:
         return EXACT
-    return window_layout(rows, buffer_bytes, 1, NETWORK.block_bytes, DISK.fewest_blocks, _MOST_STRETCHES)
+    return window_layout(rows, buffer_bytes, 1, NETWORK.block_bytes, DISK.fewest_blocks)
 
 
 def lane_layout(rows: Rows, buffer_bytes: int, lanes: int) -> Layout:
@@ -88,12 +85,12 @@ def lane_layout(rows: Rows, buffer_bytes: int, lanes: int) -> Layout:
     # A read starts and ends on an index's marks, which are further apart in larger data.
     least_block_bytes = min(max(rows.footprint.stored_bytes // 1024, 2 * KiB), DISK.block_bytes)
     affordable = max(min(window_bytes // least_block_bytes, _LANE_STRETCHES), _FEWEST_LANE_STRETCHES)
-    stretches = min(max(window_bytes // NETWORK.block_bytes, affordable), _MOST_STRETCHES)
+    stretches = min(max(window_bytes // NETWORK.block_bytes, affordable), MOST_STRETCHES)
     return Layout(windows, lanes * max(min(stretches // lanes, steps // windows // 2), 1))
 
 
 def window_layout(
-    rows: Rows, buffer_bytes: int, world_size: int, block_bytes: int, fewest: int, most: int
+    rows: Rows, buffer_bytes: int, world_size: int, block_bytes: int, fewest: int, most: int = MOST_STRETCHES
 ) -> Layout:
     # Each rank gets whole windows, so none is read twice.
     capacity = window_capacity(rows, buffer_bytes)
@@ -101,27 +98,3 @@ def window_layout(
     size = len(rows) // max(windows, 1)
     stretches = min(max(size * rows.footprint.row_bytes // block_bytes, fewest), most, size)
     return Layout(windows, stretches) if windows > 1 else EXACT
-
-
-def warn_of_costs(rows: Rows, layout: Layout, batch_size: int) -> None:
-    """Say so where the cost of reading leaves a shuffled epoch less mixed, or dearer, than one would expect."""
-    footprint, cost = rows.footprint, rows.footprint.cost
-    uncached = cost.metered and not cost.cache_bytes
-    coarse = uncached or layout.in_sequence or (cost.metered and layout.stretches < _WELL_MIXED_STRETCHES)
-    score = worst_mixing_score(len(rows), layout, batch_size)
-    if coarse and score > _MOST_MIXING_SCORE and not footprint.shuffled_on_disk:
-        remedies = ", or pass a larger buffer_bytes" if cost.metered else ""
-        remedies += ", or cache_bytes to sf.open" if uncached else ""
-        warn(
-            f"{rows.name} is read in large blocks, {layout.stretches} at a time. If its records "
-            f"are sorted, batches of {batch_size} may be less mixed than they should be (a mixing score "
-            f"of up to {score:.1f}, where 1 is perfect). Convert it with shuffle=True (--shuffle){remedies}."
-        )
-    block_rows = 1 if layout == EXACT else len(rows) / (layout.windows * layout.stretches)
-    traffic = footprint.index_bytes_again / max(block_rows * footprint.row_bytes, 1)
-    if traffic > _MOST_INDEX_TRAFFIC:
-        warn(
-            f"The indexes of {rows.name} do not all fit in memory, and fetching them again will add about "
-            f"{traffic:.0%} to an epoch's traffic. Convert it with a smaller shard_bytes, or give each rank "
-            "a slice of it."
-        )

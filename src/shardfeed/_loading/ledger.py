@@ -8,11 +8,10 @@ It is a file because a file's lock survives fork and spawn alike, and is release
 from __future__ import annotations
 
 import contextlib
+import functools
 import json
-import multiprocessing
 import os
-import shutil
-import tempfile
+import sys
 import weakref
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass, field
@@ -20,6 +19,7 @@ from typing import Any
 
 from .._base.locks import locked
 from .._base.relay import Relay
+from .ranks import Worker
 
 State = dict[str, Any]
 
@@ -32,7 +32,7 @@ class Pass:
     """Its workers have the same `key`. The DataLoader had given `turn` batches of it when it was at `start`."""
 
     number: int
-    key: list[int]
+    key: list[int]  # The workers' seed, how many passes each has made, and how many they are.
     start: State
     running: int
     turn: int = 0
@@ -53,12 +53,12 @@ class Ledger:
 
     def __init__(self) -> None:
         self.expected = False
-        try:
-            temporary = tempfile.gettempdir()
-        except FileNotFoundError:  # A machine with nowhere to write can still load without workers.
-            temporary = "/tmp"
-        self.folder = os.path.join(temporary, f"shardfeed-{os.urandom(12).hex()}")
-        weakref.finalize(self, _remove, self.folder, os.getpid())
+        self._name = f"shardfeed-{os.urandom(12).hex()}"
+        weakref.finalize(self, _remove, self._name, os.getpid())
+
+    @functools.cached_property
+    def folder(self) -> str:
+        return _in_temporary_folder(self._name)
 
     def announce(self, start: Callable[[], State]) -> None:
         """For the loader: the next pass starts here."""
@@ -73,25 +73,26 @@ class Ledger:
         with self._page(os.getpid()) as page:
             return page.passes[-1] if page.passes and page.announced is None else None
 
-    def join(
-        self, key: list[int], worker: int, workers: int, first: State, following: Callable[[State], State]
-    ) -> int:
-        """For a worker: the number of its pass. That starts at `first`, or in the epoch `following` the last."""
+    def join(self, worker: Worker, passes: int, own: State, fresh: State, turn: int | None) -> int:
+        """For a worker: the number of its pass.
+
+        The first pass starts at the worker's `own` place, and the others as `fresh` does, an epoch after the last.
+        With a `turn`, the worker was told its place. Each knows only its own last batch, so the furthest counts.
+        """
+        key = [worker.seed, passes, worker.of]
         with self._page(_parent()) as page:
             last = page.passes[-1] if page.passes else None
             entry = next((entry for entry in reversed(page.passes) if entry.key == key), None)
-            if entry is None or worker in entry.joined:
-                start = page.announced or (following(last.start) if last else first)
-                entry = Pass(last.number + 1 if last else 0, key, start, workers)
+            if entry is None or worker.id in entry.joined:
+                start = page.announced or (fresh | {"epoch": last.start["epoch"] + 1} if last else own)
+                entry = Pass(last.number + 1 if last else 0, key, start, worker.of)
                 page.announced, page.passes = None, [*page.passes, entry][-_PASSES_KEPT:]
-            entry.joined.append(worker)
+            entry.joined.append(worker.id)
+            if turn is not None and not (
+                entry.placed and (own["epoch"], turn) < (entry.start["epoch"], entry.turn)
+            ):
+                entry.start, entry.turn, entry.placed = own, turn, True
             return entry.number
-
-    def place(self, number: int, start: State, turn: int) -> None:
-        """For a worker that was told where it is. Each knows only its own last batch, so the furthest counts."""
-        with self.entry(number) as entry:
-            if not entry.placed or (start["epoch"], turn) >= (entry.start["epoch"], entry.turn):
-                entry.start, entry.turn, entry.placed = start, turn, True
 
     @contextlib.contextmanager
     def entry(self, number: int) -> Iterator[Pass]:
@@ -101,12 +102,12 @@ class Ledger:
 
     def relay(self, number: int, workers: int) -> Relay:
         """For a worker: that of its pass. What the pass before last left unread goes."""
-        shutil.rmtree(f"{self.folder}/{_parent()}-{number - 2}", ignore_errors=True)
+        _remove(f"{self.folder}/{_parent()}-{number - 2}", os.getpid())
         os.makedirs(folder := f"{self.folder}/{_parent()}-{number}", exist_ok=True)
         return Relay(folder, workers)
 
     def _has_page(self) -> bool:
-        return os.path.exists(f"{self.folder}/{os.getpid()}")
+        return "torch" in sys.modules and os.path.exists(f"{self.folder}/{os.getpid()}")
 
     @contextlib.contextmanager
     def _page(self, process: int) -> Iterator[_Page]:
@@ -122,11 +123,27 @@ class Ledger:
                 os.pwrite(handle, after, 0)
 
 
+# Only a program with PyTorch has workers. The others are spared these imports, which are slow.
+
+
 def _parent() -> int:
+    import multiprocessing
+
     parent = multiprocessing.parent_process()
     return (parent and parent.pid) or os.getppid()
 
 
-def _remove(folder: str, owner: int) -> None:
-    if os.getpid() == owner:
-        shutil.rmtree(folder, ignore_errors=True)
+def _in_temporary_folder(path: str) -> str:
+    import tempfile
+
+    try:
+        return os.path.join(tempfile.gettempdir(), path)
+    except FileNotFoundError:  # A machine with nowhere to write can still load without workers.
+        return os.path.join("/tmp", path)
+
+
+def _remove(path: str, owner: int) -> None:
+    if os.getpid() == owner and "torch" in sys.modules:
+        import shutil
+
+        shutil.rmtree(_in_temporary_folder(path), ignore_errors=True)

@@ -37,8 +37,7 @@ class Loader:
         return self._cursor.settle().steps
 
     def __repr__(self) -> str:
-        self._cursor.settle()
-        return repr(self._cursor.pipeline)
+        return repr(self._cursor.settle())
 
     @property
     def epoch(self) -> int:
@@ -63,8 +62,8 @@ class Loader:
 
     def __iter__(self) -> Iterator[Any]:
         if "torch" not in sys.modules:
-            return self._cursor.epoch_batches()
-        from .._frameworks.workers import plain_batches
+            return self._cursor.serve()
+        from .._frameworks.quirks.trainers import plain_batches
 
         return plain_batches(self._cursor)
 

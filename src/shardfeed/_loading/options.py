@@ -38,6 +38,10 @@ class Options:
     def is_global(self) -> bool:
         return self.unit == "global_batch_size"
 
+    @property
+    def by_tokens(self) -> bool:
+        return self.unit == "batch_tokens"
+
 
 def one_size(sizes: Mapping[Unit, int | None], bucket_by: str | None) -> tuple[Unit, int]:
     given = [(unit, size) for unit, size in sizes.items() if size is not None]
@@ -70,9 +74,9 @@ def output_names(x: Names, y: Names, sample_weight: str | None) -> Outputs:
 
 
 def transform_list(transform: Transform | Sequence[Transform] | None) -> tuple[Transform, ...]:
-    transforms = (
-        () if transform is None else tuple(transform) if isinstance(transform, Sequence) else (transform,)
-    )
+    if transform is None:
+        return ()
+    transforms = tuple(transform) if isinstance(transform, Sequence) else (transform,)
     if not all(map(callable, transforms)):
         raise UsageError(
             f"transform must be a function of (batch, rng), or a list of them, not {transform!r}."

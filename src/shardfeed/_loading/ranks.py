@@ -6,10 +6,10 @@ import os
 import re
 import sys
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 from .._base.errors import UsageError, warn, whole_number
-from .._base.threads import own_cores
+from .._base.threads import own_cores, thread_count
 
 Seat = tuple[int, int]  # A rank and a world size.
 
@@ -25,6 +25,20 @@ _LAUNCHERS = (
 _BOUND_RANKS = ("OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS", "SLURM_STEP_TASKS_PER_NODE")
 
 
+class Worker(NamedTuple):
+    """One of a DataLoader's worker processes. Those of one DataLoader's iterator have the same `seed`."""
+
+    id: int
+    of: int
+    seed: int
+
+
+def current_worker() -> Worker | None:
+    data = sys.modules.get("torch.utils.data")
+    info = None if data is None else data.get_worker_info()
+    return None if info is None else Worker(info.id, info.num_workers, info.seed - info.id)
+
+
 class Ranks:
     """Asked again whenever an epoch starts, since a loader is often made before the process group."""
 
@@ -35,18 +49,14 @@ class Ranks:
                 raise UsageError("group says what rank and world_size are.", "Pass it or them, not both.")
             rank, world_size = _in_group(group)
         self._rank, self._world_size = 0 if rank is None and world_size == 1 else rank, world_size
+        self.given = world_size is not None
         self.joined = 1  # The ranks whose batches this process serves as one, for a trainer to deal out.
         self._told: Seat | None = None
         self._found: Seat | None = None
 
-    @property
-    def given(self) -> bool:
-        return self._world_size is not None
-
     def tell(self, seat: Seat, joined: int = 1) -> None:
         """For an adapter, which knows better than the process does, but not better than the arguments."""
-        joined = 1 if self.given else joined
-        self._told, self.joined = seat, joined
+        self._told, self.joined = seat, 1 if self.given else joined
 
     def now(self) -> Seat:
         rank, world_size = self._rank, self._world_size
@@ -59,10 +69,8 @@ class Ranks:
                     "Pass both rank and world_size: nothing in this process says what the other is."
                 )
             found = found or (0, 1)
-            rank, world_size = (
-                found[0] if rank is None else rank,
-                found[1] if world_size is None else world_size,
-            )
+            rank = found[0] if rank is None else rank
+            world_size = found[1] if world_size is None else world_size
         rank, world_size = whole_number("rank", rank, 0), whole_number("world_size", world_size, 1)
         if rank >= world_size:
             raise UsageError(
@@ -83,7 +91,13 @@ class Ranks:
                 return
 
 
-def ranks_on_these_cores() -> int:
+def threads_here(threads: int | None) -> int:
+    """By default, this process's part of the cores that it shares with other ranks and workers."""
+    worker = current_worker()
+    return thread_count(threads, _ranks_on_these_cores() * (1 if worker is None else worker.of))
+
+
+def _ranks_on_these_cores() -> int:
     """How many training processes compete for the cores that this one may use."""
     if local := _number("LOCAL_WORLD_SIZE"):
         return local
@@ -131,16 +145,18 @@ def _from_environment() -> Seat | None:
         ) from None
 
 
-def _from_frameworks() -> Seat | None:
-    """Imports nothing."""
+def keras_distribution() -> Any:
+    """The one that is set, if it spans processes, or else None."""
     keras = sys.modules.get("keras.distribution")
     distribution = None if keras is None else keras.distribution()
+    return distribution if getattr(distribution, "num_processes", 1) > 1 else None
+
+
+def _from_frameworks() -> Seat | None:
+    """Imports nothing."""
+    distribution = keras_distribution()
     # First, since processes that hold parts of one model replica must be fed the same records.
-    if (
-        distribution is not None
-        and hasattr(distribution, "num_data_shards")
-        and distribution.num_processes > 1
-    ):
+    if hasattr(distribution, "num_data_shards"):
         return distribution.data_shard_id, distribution.num_data_shards
     if torch := _from_torch():
         return torch

@@ -1,76 +1,78 @@
-"""From a parsed batch to the one that the loop gets: decoding, transforms, and the naming of outputs."""
+"""From fetched rows to the batches that the loop gets: parsing, decoding, transforms and naming the outputs."""
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
 
 from .._arrays import Array, Batch
-from .._base.errors import SchemaError, no_such_feature
-from .._base.keys import TRANSFORM, derive_key
-from .._media.pending import Draft, drafted, finished, in_the_batch, is_built_in
-from .._schema.pending import pending
-from .._schema.rows import Rows
+from .._base.errors import FeatureError, no_such_feature, warn
+from .._schema.rows import Rows, Sliceable
 from .options import Options
 
-if TYPE_CHECKING:
-    from .._base.draws import BatchRng
+Finish = Callable[[Any], Any]
 
 
 class Stages:
-    """Any thread may use it."""
+    """For one pass. Any thread may use it.
 
-    def __init__(self, rows: Rows, options: Options) -> None:
-        self._rows, self._seed = rows, options.seed
-        self._by_row = options.is_global
-        self._transforms, self._outputs = options.transforms, options.outputs
-        # Until the first of the user's functions, pictures can stay encoded, and rows stay what they were.
-        self._leading = list(filter(is_built_in, itertools.takewhile(is_built_in, self._transforms)))
-        self._held_back = {name for each in self._leading for name in each.takes_pending} & rows.schema.keys()
+    Positions in the epoch decide the random draws. `ids_at` gives their rows, and `width_at` the width that
+    the batch at one is padded to. `finish` is an adapter's last stage.
+    """
 
-    def finish(self, parsed: Batch, epoch: int, positions: Array) -> Any:
-        """`positions` are the rows' places in the epoch, which decide their random draws."""
-        if self._transforms:
-            batch = self._transformed(self._draft(parsed), self._rng(epoch, positions))
-        else:
-            batch = self._rows.decode(parsed)
-        return self._output(batch) if self._outputs else batch
+    def __init__(
+        self,
+        rows: Rows,
+        options: Options,
+        epoch: int,
+        ids_at: Callable[[Array], Array],
+        width_at: Callable[[int], int] | None = None,
+        finish: Finish | None = None,
+    ) -> None:
+        self._rows, self._ids_at, self._width_at, self._finish = rows, ids_at, width_at, finish
+        self._outputs, self._transforms = options.outputs, None
+        if options.transforms:
+            from .transforming import Transforms  # It brings the decoders and NumPy's random module.
 
-    def _draft(self, parsed: Batch) -> Draft:
-        held = {
-            name: pending(name, self._rows.schema[name], parsed[name])
-            for name in parsed
-            if name in self._held_back
-        }
-        waiting = {name: pictures for name, pictures in held.items() if pictures is not None}
-        return {
-            **parsed,
-            **waiting,
-            **self._rows.decode({n: c for n, c in parsed.items() if n not in waiting}),
-        }
+            self._transforms = Transforms(rows, options, epoch)
+        # If so, the transforms must not get the fetched bytes themselves, which they might change.
+        self.may_redo = self._transforms is not None and self._transforms.may_redo
 
-    def _rng(self, epoch: int, positions: Array) -> BatchRng:
-        from .._base.draws import BatchRng  # NumPy's random module takes long to import.
+    def batches(self, fetched: Sliceable, bounds: list[int], positions: Array) -> Iterator[Any]:
+        """`bounds` are those of the batches among the rows. Raises one of `ROW_FAULTS`."""
+        rows = self._rows
+        batches: Iterator[Any] = iter(rows.cut(rows.parse(fetched), bounds))
+        if rows.decodes or self._transforms:
+            batches = map(functools.partial(self._made, fetched, positions), batches, bounds, bounds[1:])
+        if self._outputs:
+            batches = map(self._output, batches)
+        return batches if self._finish is None else map(self._finish, batches)
 
-        first = int(positions[0]) if len(positions) else 0
-        stream = derive_key(TRANSFORM, self._seed, epoch, first)
-        return BatchRng(stream, derive_key(self._seed, epoch), positions, self._by_row)
+    def _made(self, fetched: Sliceable, positions: Array, parsed: Batch, start: int, stop: int) -> Batch:
+        rows, positions = self._rows, positions[start:stop]
+        width = None if self._width_at is None else self._width_at(int(positions[0]))
+        kept: slice | Array = slice(None)
 
-    def _transformed(self, draft: Draft, rng: BatchRng) -> Batch:
-        for number, built_in in enumerate(self._leading):
-            rng.begin(number)
-            draft = built_in.draft(draft, rng)
-        batch: Any = finished(draft)
-        with in_the_batch():
-            for number, transform in enumerate(self._transforms[len(self._leading) :], len(self._leading)):
-                rng.begin(number)
-                batch = drafted(transform, batch, rng)
-                if batch is None or (self._outputs and not isinstance(batch, Mapping)):
-                    raise SchemaError(
-                        f"A transform must return the batch, a dict, but {transform!r} returned {batch!r:.80}."
-                    )
-            return finished(batch)
+        def again() -> Batch:
+            return {name: column[kept] for name, column in rows.parse(fetched.slice(start, stop)).items()}
+
+        while True:
+            try:
+                if self._transforms is None:
+                    return rows.decode(parsed)
+                return self._transforms.apply(parsed, positions[kept], width, again)
+            except FeatureError as fault:
+                # The others keep their positions, and so their draws, and the epoch keeps its steps.
+                tried = np.arange(stop - start)[kept]
+                fault.row = int(tried[fault.row])
+                if not _skips_damage(rows):
+                    raise
+                warn(f"Left out of its batch: {rows.explain(fault, self._ids_at(positions)).problem}")
+                kept = tried[tried != fault.row]
+                parsed = again()
 
     def _output(self, batch: Batch) -> Any:
         try:
@@ -81,3 +83,8 @@ class Stages:
         except KeyError as error:
             raise no_such_feature(error.args[0], batch, "the transformed batch") from None
         return parts[0] if len(parts) == 1 else tuple(parts)
+
+
+def _skips_damage(rows: Rows) -> bool:
+    """Whether any records behind these rows were opened with on_damage="skip"."""
+    return rows.skips_damage or any(map(_skips_damage, rows.bases))

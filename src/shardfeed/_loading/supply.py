@@ -13,17 +13,18 @@ from collections.abc import Callable
 
 import numpy as np
 
-from .._arrays import Array, expand_ranges, offsets_of
+from .._arrays import Array
 from .._base.relay import OFFERED_RELAY, Relay
 from .._base.threads import Pool, Task
 from .._base.units import MiB
-from .._order.order import BlockOrder
-from .._schema.rows import Fetched, Rows, Sliceable
+from .._order.order import BlockOrder, Ranges
+from .._schema.rows import Fetched, Rows, Sliceable, joined
 from .epochs import Plan
 
 FetchJob = Callable[[], Sliceable]
 
-# Windows are laid out by the mean row, to take half of the buffer. One that takes far more is not loaded.
+# Windows are laid out to take half of the buffer. One that takes far more is not loaded: its rows are larger than
+# the mean, or its layout is that of a state which was saved with a larger buffer.
 _MOST_WINDOW_SHARE = 0.6
 _SIZED_ROWS = 1 << 18
 
@@ -31,17 +32,17 @@ _SIZED_ROWS = 1 << 18
 class DirectSupply:
     """Reads just the rows asked for. `waiting` runs reads that wait for a network."""
 
-    def __init__(self, plan: Plan, waiting: Pool | None, lifting: bool) -> None:
+    def __init__(self, plan: Plan, waiting: Pool | None, lifting: bool, world_size: int) -> None:
         self._plan, self._waiting, self._lifting = plan, waiting, lifting
+        # On a disk, the rows in between are another rank's or worker's to read.
+        self._density = 1 if plan.rows.footprint.cost.metered else 1 / (world_size * plan.run.steps.step)
 
     def _fetch(self, positions: Array) -> Sliceable:
         rows, ids = self._plan.rows, self._plan.ids(positions)
         if self._lifting and (lifted := rows.fetch_for_batches(ids)) is not None:
             return lifted
         self._lifting = False  # Records that did not allow it once would be read twice every time.
-        # On a disk, the rows in between are another rank's or worker's to read.
-        shared = self._plan.run.world_size * self._plan.run.steps.step
-        return rows.fetch(ids, 1 if rows.footprint.cost.metered else 1 / shared)
+        return rows.fetch(ids, self._density)
 
     def ask(self, positions: Array) -> FetchJob:
         job = functools.partial(self._fetch, positions)
@@ -66,9 +67,8 @@ class Window:
     ) -> None:
         self.rows, self.number, self._relay = rows, number, relay
         self.start, self.stop = order.window_start(number), order.window_start(number + 1)
-        self._starts, lengths = order.blocks(number)
-        self._first_slots = offsets_of(lengths)
-        size = int(self._first_slots[-1])
+        self._blocks = Ranges(*order.blocks(number))
+        size = self._blocks.size
         self._kept: Array | None = None
         self._places: Array | None = None
         if wanted is not None:
@@ -76,7 +76,7 @@ class Window:
             self._kept[order.slots(number, wanted)] = True
             self._places = np.cumsum(self._kept) - 1
         total_bytes = size * rows.footprint.row_bytes
-        self._too_large = rows.footprint.uneven and self._real_bytes(size) > most_bytes
+        self._too_large = (self._real_bytes(size) if rows.footprint.uneven else total_bytes) > most_bytes
         pieces = -(-total_bytes // rows.footprint.cost.piece_bytes)
         self._pieces = pieces = min(max(pieces, min(threads, total_bytes // MiB), 1), size)
         self._waiting = deque((size * n // pieces, size * (n + 1) // pieces) for n in range(pieces))
@@ -97,20 +97,17 @@ class Window:
             tasks, self._tasks = self._tasks, []
             self.loaded = pool.submit(lambda: joined([task.result() for task in tasks]))
 
-    def _ids(self, first_slot: int, end_slot: int, whole: bool = False) -> Array:
-        edges = self._first_slots.clip(first_slot, end_slot)
-        ids = expand_ranges(self._starts + (edges - self._first_slots)[:-1], np.diff(edges))
-        return ids if whole or self._kept is None else ids[self._kept[first_slot:end_slot]]
+    def _ids(self, first_slot: int, end_slot: int) -> Array:
+        ids = self._blocks.between(first_slot, end_slot)
+        return ids if self._kept is None else ids[self._kept[first_slot:end_slot]]
 
     def _fetch(self, first_slot: int, end_slot: int) -> Fetched:
-        if self._relay is not None:
-            with self._relay.active():
-                piece = self.rows.fetch(self._ids(first_slot, end_slot, whole=True))
-            return (
-                piece if self._kept is None else piece.take(np.flatnonzero(self._kept[first_slot:end_slot]))
-            )
-        ids = self._ids(first_slot, end_slot)
-        return self.rows.fetch(ids, density=len(ids) / (end_slot - first_slot))
+        if self._relay is None:
+            ids = self._ids(first_slot, end_slot)
+            return self.rows.fetch(ids, density=len(ids) / (end_slot - first_slot))
+        with self._relay.active():
+            piece = self.rows.fetch(self._blocks.between(first_slot, end_slot))
+        return piece if self._kept is None else piece.take(np.flatnonzero(self._kept[first_slot:end_slot]))
 
     def take(self, order: BlockOrder, positions: Array) -> Fetched:
         if self.loaded is None:
@@ -164,9 +161,4 @@ class WindowSupply:
         return functools.partial(self._take, parts)
 
     def _take(self, parts: list[tuple[Window, Array]]) -> Fetched:
-        pieces = [window.take(self._order, positions) for window, positions in parts]
-        return joined(pieces)
-
-
-def joined(pieces: list[Fetched]) -> Fetched:
-    return pieces[0] if len(pieces) == 1 else type(pieces[0]).join(pieces)
+        return joined([window.take(self._order, positions) for window, positions in parts])

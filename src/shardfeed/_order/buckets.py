@@ -99,9 +99,8 @@ def plan_steps(arriving: Array, numbers: Array, capacities: Array, key: int | No
         some = slice(first, min(first + step, len(starts)))
         rows = waiting[expand_ranges(starts[some], sizes[some])]
         sequence[bounds[first] : bounds[first] + len(rows)] = arriving[rows]
-    sequence[bounds[len(starts)] :] = arriving[
-        left[expand_ranges(offsets_of(left_sizes)[turns], left_sizes[turns])]
-    ]
+    rows = left[expand_ranges(offsets_of(left_sizes)[turns], left_sizes[turns])]
+    sequence[bounds[len(starts)] :] = arriving[rows]
     return Steps(sequence, bounds, np.concatenate([buckets, left_buckets[turns]]))
 
 
@@ -132,11 +131,9 @@ class ListedOrder(BlockOrder):
         self._rising = functools.lru_cache(3)(self._sorted)
 
     def window_start(self, window: int) -> int:
-        return (
-            window * self._size
-            if self.lone
-            else self._first + min(window * self._window_rows, len(self._sequence))
-        )
+        if self.lone:
+            return window * self._size
+        return self._first + min(window * self._window_rows, len(self._sequence))
 
     def window_at(self, position: int) -> int:
         return (position - self._first) // self._window_rows

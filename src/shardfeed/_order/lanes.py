@@ -11,6 +11,7 @@ from __future__ import annotations
 import bisect
 import functools
 import itertools
+import threading
 
 import numpy as np
 
@@ -48,7 +49,7 @@ class LaneOrder(BlockOrder):
         # All lanes share a window's permutation. Each begins at another place in it, so a step spans all bands.
         shortest = int((self._lengths // layout.windows).sum())
         self._leads = _core.scale(_core.permute(mine, lanes, derive_key(key, 3)), shortest, lanes)
-        self._tables = functools.lru_cache(2)(self._make_tables)
+        self._tables, self._making = functools.lru_cache(2)(self._make_tables), threading.Lock()
 
     def _taken(self, window: int) -> Array:
         """How much of its stretch in each band a lane has served before this window of the layout."""
@@ -97,13 +98,17 @@ class LaneOrder(BlockOrder):
             picks += 2 * [rows[_core.permute(steps, len(rows), derive_key(self._key, 4, number))]]
             places.append(steps + count)
             count += 2 * len(rows)
-        slots = expand_ranges(firsts, lengths).astype(np.min_scalar_type(-int(lengths.sum())))
+        # It has an entry for each row, so it is made in its own small type: fresh pages cost more than the sums.
+        offsets = offsets_of(lengths)
+        slots = np.arange(offsets[-1], dtype=np.min_scalar_type(-offsets[-1] - 1))
+        slots += (firsts - offsets[:-1]).astype(slots.dtype).repeat(lengths)
         return int(taken[0].sum()), slots, np.concatenate(picks), np.concatenate(places)
 
     def slots(self, window: int, positions: Array) -> Array:
         if window == self._loads:
             return _core.permute(positions - self._steps * self._lanes, self._rest, derive_key(self._key, 5))
-        first_step, slots, picks, places = self._tables(window)
+        with self._making:  # All threads come to a new window at once.
+            first_step, slots, picks, places = self._tables(window)
         lanes = len(self._leads)
         wanted = picks.take(places[positions[::lanes] // self._lanes - first_step, None] + self._leads)
         wanted += np.arange(lanes) * len(places)

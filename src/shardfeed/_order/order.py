@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .. import _core
-from .._arrays import Array, offsets_of
+from .._arrays import Array, expand_ranges, offsets_of
 from .._base.keys import SHUFFLE, derive_key
 
 
@@ -29,10 +29,25 @@ class Layout(NamedTuple):
 EXACT = Layout()
 
 
-def worst_mixing_score(size: int, layout: Layout, batch_size: int) -> float:
-    """The score if every block held one label, and the stretches did nothing to balance them."""
-    window = max(size // layout.windows, 1)
-    return 1.0 if layout == EXACT else 1 + (batch_size - 1) * (window / layout.stretches - 1) / window
+class Ranges:
+    """Runs of consecutive numbers, end to end. An index counts through them from 0."""
+
+    def __init__(self, starts: Array, lengths: Array) -> None:
+        self.starts, self.lengths, self.offsets = starts, lengths, offsets_of(lengths)
+        self.size, self._shifts = int(self.offsets[-1]), starts - self.offsets[:-1]
+
+    def at(self, indices: Array) -> Array:
+        runs = 0 if len(self.starts) == 1 else self.offsets.searchsorted(indices, "right") - 1
+        numbers: Array = indices + self._shifts[runs]
+        return numbers
+
+    def between(self, first: int, stop: int) -> Array:
+        """The numbers at all the indices from `first` to `stop`."""
+        edges = self.offsets.clip(first, stop)
+        return expand_ranges(edges[:-1] + self._shifts, np.diff(edges))
+
+    def count_below(self, number: int) -> int:
+        return int((number - self.starts).clip(0, self.lengths).sum())
 
 
 class BlockOrder(ABC):
@@ -62,9 +77,7 @@ class BlockOrder(ABC):
         pieces = []
         for window in range(self.window_at(int(positions[0])), self.window_at(int(positions[-1])) + 1):
             low, high = positions.searchsorted([self.window_start(window), self.window_start(window + 1)])
-            (starts, lengths), slots = self.blocks(window), self.slots(window, positions[low:high])
-            firsts = offsets_of(lengths)[:-1]
-            pieces.append(slots + (starts - firsts)[firsts.searchsorted(slots, "right") - 1])
+            pieces.append(Ranges(*self.blocks(window)).at(self.slots(window, positions[low:high])))
         return np.concatenate(pieces)
 
 
@@ -79,12 +92,10 @@ class Order(BlockOrder):
         return window * self._window_size + min(window, self._longer_windows)
 
     def window_at(self, position: int) -> int:
-        longer = position // (self._window_size + 1)
-        return (
-            longer
-            if longer < self._longer_windows
-            else (position - self._longer_windows) // self._window_size
-        )
+        among_longer = position // (self._window_size + 1)
+        if among_longer < self._longer_windows:
+            return among_longer
+        return (position - self._longer_windows) // self._window_size
 
     def blocks(self, window: int) -> tuple[Array, Array]:
         windows, stretches, in_sequence = self.layout
@@ -92,11 +103,9 @@ class Order(BlockOrder):
             return np.array([0]), np.array([self.size])
         cuts = _core.scale(np.arange(stretches + 1), self._window_size, stretches)
         lengths = np.diff(cuts)
-        turn = (
-            window
-            if in_sequence
-            else int(_core.permute(np.array([window]), windows, derive_key(self._key, 1))[0])
-        )
+        turn = window
+        if not in_sequence:
+            turn = int(_core.permute(np.array([window]), windows, derive_key(self._key, 1))[0])
         shifts = _core.permute(np.arange(stretches), 2**60, derive_key(self._key, 2))
         starts = cuts[:-1] * windows + (shifts + turn) % windows * lengths
         if window < self._longer_windows:
@@ -112,6 +121,4 @@ class Order(BlockOrder):
     def slots(self, window: int, positions: Array) -> Array:
         start = self.window_start(window)
         size = self.window_start(window + 1) - start
-        return _core.permute(
-            positions - start if start else positions, size, derive_key(self._key, 0, window)
-        )
+        return _core.permute(positions - start, size, derive_key(self._key, 0, window))

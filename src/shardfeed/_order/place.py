@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from .._base.errors import UsageError
@@ -69,17 +68,12 @@ def read_state(state: Mapping[str, Any]) -> tuple[Identity, Place]:
         windows, stretches, in_sequence = (_count("layout", value) for value in state["layout"])
         if len(state["stints"]) > MOST_STINTS:
             raise ValueError(f"it has over {MOST_STINTS:,} changes of world or batch size in one epoch")
-        stints = [
-            Stint(
-                _count("ranks", ranks),
-                _count("batch", batch, 2**40),
-                bool(drop),
-                _count("steps", steps, size),
-            )
-            for ranks, batch, drop, steps in state["stints"]
-        ]
-        sizes = [windows, stretches, *(size for stint in stints for size in (*stint[:2], stint.steps))]
-        if min(sizes) < 1 or windows * stretches > size or sum(one.world_size for one in stints) > MOST_RANKS:
+        stints = []
+        for ranks, batch, drop_last, steps in state["stints"]:
+            sizes = _count("ranks", ranks), _count("batch", batch, 2**40)
+            stints.append(Stint(*sizes, bool(drop_last), _count("steps", steps, size)))
+        positive = [windows, stretches, *(min(one.world_size, one.batch_size, one.steps) for one in stints)]
+        if 0 in positive or windows * stretches > size or sum(one.world_size for one in stints) > MOST_RANKS:
             raise ValueError("its numbers are out of range")
         layout = Layout(windows, stretches, bool(in_sequence))
         return saved, Place(_count("epoch", state["epoch"]), layout, tuple(stints))
@@ -113,12 +107,3 @@ def expect_same(saved: Identity, own: Identity, in_mid_epoch: bool) -> None:
             f"{own.batching or 'batch_size'}, which makes another order.",
             "Finish the epoch with the saved arguments: they can change between epochs.",
         )
-
-
-def compacted(stints: Iterable[Stint]) -> list[Stint]:
-    """One rank serves from the front, whatever its batches, so its stints in a row are as good as one."""
-    compact = []
-    for alone, group in itertools.groupby(stints, lambda stint: stint.world_size == 1):
-        run = list(group)
-        compact += [Stint(1, 1, False, sum(one.batch_size * one.steps for one in run))] if alone else run
-    return compact

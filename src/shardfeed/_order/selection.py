@@ -141,10 +141,8 @@ class Chain(Selection):
         self.starts: Array = offsets_of(np.concatenate(sizes))
         self.shifts: Array = np.concatenate(shifts)
         self.size, self.signature = int(self.starts[-1]), _signed("chain", *parts)
-        self.scattered, self.repeats = (
-            any(part.scattered for part in parts),
-            any(part.repeats for part in parts),
-        )
+        self.scattered = any(part.scattered for part in parts)
+        self.repeats = any(part.repeats for part in parts)
         self.strands = max(part.strands for part in parts)
 
     def ids(self, positions: Array) -> Array:

@@ -35,7 +35,7 @@ class KerasBatches(keras.utils.PyDataset):  # type: ignore[misc]
     def __init__(self, cursor: Cursor) -> None:
         super().__init__()
         if not cursor.settle().steps:
-            raise UsageError(f"Keras needs at least one batch, and {cursor.pipeline!r} has none.")
+            raise UsageError(f"Keras needs at least one batch, and {cursor.epochs!r} has none.")
         self._cursor, self._inputs = cursor, Inputs(cursor.pipeline)
         self._pass: Pass | None = None
         self._method: str | None = None
@@ -48,10 +48,10 @@ class KerasBatches(keras.utils.PyDataset):  # type: ignore[misc]
         return self._cursor.settle().steps
 
     def __iter__(self) -> Iterator[Any]:
-        return self._cursor.epoch_batches(self._inputs)
+        return self._cursor.serve(self._inputs)
 
     def __repr__(self) -> str:
-        return f"<Keras batches of {self._cursor.pipeline!r}>"
+        return f"<Keras batches of {self._cursor.epochs!r}>"
 
     @property
     def workers(self) -> int:

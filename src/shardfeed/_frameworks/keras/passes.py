@@ -27,7 +27,7 @@ class Stream:
         twin = self.twin
         if self._batches is None:
             twin.move(twin.place())
-            self._batches = twin.serve(twin.claim(), self._finish)
+            self._batches = twin.serve(self._finish)
         try:
             batch = next(self._batches)
         except BaseException:
@@ -180,7 +180,7 @@ class Follower(keras.callbacks.Callback):  # type: ignore[misc]
     def _release(self, current: Pass) -> None:
         # TensorFlow keeps a generator's dataset for good, and so the loader.
         if self._on_tensorflow and current.cursor is not None:
-            current.cursor.pipeline.release()
+            current.cursor.pipeline.feed.release()
 
     def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
         self._step("fit", batch)

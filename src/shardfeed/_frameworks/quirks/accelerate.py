@@ -131,7 +131,7 @@ class Takeover:
         """`save_state` and `load_state` get the loader's state, in place of the StatefulDataLoader's."""
         cursor, waiting = self._cursor, given.next_iter_state
         given.load_state_dict({})  # It drops the workers that prepare() started, and with them their pass.
-        cursor.ledger.announce(lambda: cursor.epochs.to_state(cursor.upcoming()))
+        cursor.announce()
         if waiting is not None and "format_version" in waiting:
             cursor.load_state_dict(waiting)
         elif waiting is not None:

@@ -6,15 +6,38 @@ cannot resume.
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping
 from typing import Any
 
 from ..._base.errors import UsageError, warn
-from ..._loading.cursor import Cursor, current_worker
+from ..._loading.cursor import Batches, Cursor
+from ..._loading.ranks import current_worker
+from ..._loading.stages import Finish
 from . import frames_in, has_version, owner_of
 
 _LIGHTNINGS = ("lightning.pytorch", "pytorch_lightning")
 _GO_BETWEENS = ("shardfeed", "torch", "torchdata", "accelerate", "multiprocessing")
+
+
+def plain_batches(cursor: Cursor) -> Batches:
+    """Inside someone's IterableDataset, workers take turns, unless that shares out the work itself."""
+    worker = current_worker()
+    if worker is not None and not _splits_by_itself():
+        if cursor.maker != os.getpid():
+            before_epoch(cursor)
+            return cursor.worker_batches(worker)
+        if worker.of > 1 and not cursor.ranks.given:
+            warn(
+                f"This loader was made inside a DataLoader's worker, so each of the {worker.of} workers serves all "
+                "of it. Make it in the dataset's __init__. If each worker has other data, pass world_size=1."
+            )
+    return own_batches(cursor)
+
+
+def own_batches(cursor: Cursor, finish: Finish | None = None) -> Batches:
+    before_epoch(cursor)
+    yield from cursor.serve(finish)
 
 
 def before_length(owner: object, cursor: Cursor) -> None:
@@ -88,7 +111,7 @@ def transformers_task() -> str | None:
     return "evaluating" if "evaluation_loop" in methods else "training" if "train" in methods else None
 
 
-def splits_by_itself() -> bool:
+def _splits_by_itself() -> bool:
     """Whether the dataset that is reading a loader in a DataLoader's worker asks which worker it is in."""
     for frame in frames_in():
         module = str(frame.f_globals.get("__name__"))

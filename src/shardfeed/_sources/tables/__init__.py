@@ -44,7 +44,7 @@ class Csv(CsvOptions, SourceOptions):
         return CsvSource(files, self, Partitions(files, self.path), context)
 
 
-def _kind_of(value: Any) -> str | None:
+def _kind_of(value: object) -> str | None:
     for module, names in _TABLE_TYPES.items():
         for name in names:
             known = getattr(sys.modules.get(module), name, None)
@@ -80,9 +80,8 @@ def open_table_files(
     from .columnar import ArrowSource
     from .csv_source import CsvSource
     from .jsonl import JsonLinesSource
-    from .lines import LinesSource
     from .partitions import Partitions
-    from .pieces import files_name
+    from .pieces import LinesSource, files_name
     from .typed_files import batches_of
 
     partitions = Partitions(files, given or [file.path for file in files])

@@ -40,14 +40,10 @@ def gathered(batches: Iterable[ArrowData]) -> Iterator[ArrowData]:
         held.append(batch)
         size += batch.get_total_buffer_size() + FEATURE_OVERHEAD * batch.num_rows * batch.num_columns
         if size >= JOB_BYTES // 2:
-            yield _joined(held)
+            yield pa.Table.from_batches(held).combine_chunks()
             held, size = [], 0
     if held:
-        yield _joined(held)
-
-
-def _joined(batches: list[ArrowData]) -> ArrowData:
-    return batches[0] if len(batches) == 1 else pa.Table.from_batches(batches).combine_chunks()
+        yield pa.Table.from_batches(held).combine_chunks()
 
 
 def job_slices(batch: ArrowData) -> Iterator[ArrowData]:
@@ -95,9 +91,8 @@ class ArrowSource(PieceSource):
         self.seekable = all(part.seekable for part in parts)
         wanted = partitions.choose(parts[0].schema.names, context.select, name)
         if len(set(wanted)) < len(wanted):
-            raise SchemaError(
-                f"{name} has two columns named {max(wanted, key=wanted.count)!r}.", "Rename one."
-            )
+            twice = max(wanted, key=wanted.count)
+            raise SchemaError(f"{name} has two columns named {twice!r}.", "Rename one.")
         self._types = _common_types(parts, wanted, context.select)
         self._hints, classes = declared_by(parts[0].schema, name)
         self._pieces: list[tuple[int, int]] = []
@@ -113,7 +108,7 @@ class ArrowSource(PieceSource):
         self._settle_schema(self._types)
         self.class_names = {key: names for key, names in classes.items() if key in self.schema}
         for part in parts[1:]:
-            theirs = declared_by(part.schema, part.path).class_names
+            _, theirs = declared_by(part.schema, part.path)
             if odd := [key for key, names in self.class_names.items() if theirs.get(key, names) != names]:
                 problem = f"{part.path} and {parts[0].path} number the classes of {odd[0]!r} differently."
                 raise SchemaError(problem, "Convert them apart.")
@@ -125,10 +120,8 @@ class ArrowSource(PieceSource):
             try:
                 columns[field.name] = column if column.type == field.type else column.cast(field.type)
             except pa.ArrowException as error:
-                problem = (
-                    f"{field.name!r} in {part.path} does not fit {field.type}, as other files need: {error}"
-                )
-                raise SchemaError(problem) from error
+                problem = f"{field.name!r} in {part.path} does not fit {field.type}, as other files need"
+                raise SchemaError(f"{problem}: {error}") from error
         return pa.table(columns)
 
     def _nulls_in(self, part: Batches, batch: ArrowData) -> set[str]:
@@ -137,17 +130,15 @@ class ArrowSource(PieceSource):
 
     def _parts(self, piece: int) -> Iterator[Part]:
         first_part, first = self._pieces[piece]
-        for at in range(first_part, len(self._inputs)):
-            for batch in self._inputs[at].read(
-                first if at == first_part else 0, self._types.names, self._threaded
-            ):
-                yield from ((len(rows), partial(self._read, at, rows)) for rows in job_slices(batch))
+        for part in self._inputs[first_part:]:
+            for batch in part.read(first, self._types.names, self._threaded):
+                yield from ((len(rows), partial(self._read, part, rows)) for rows in job_slices(batch))
+            first = 0
 
-    def _read(self, at: int, batch: ArrowData) -> SourceRows:
-        features = self._features(self._unified(self._inputs[at], batch), self._inputs[at].path)
+    def _read(self, part: Batches, batch: ArrowData) -> SourceRows:
+        features = self._features(self._unified(part, batch), part.path)
         if not features.with_nulls <= self._nullable:
-            problem = f"{self._inputs[at].path} has nulls where its statistics say none."
-            raise SourceError(problem, "Write it again.")
+            raise SourceError(f"{part.path} has nulls where its statistics say none.", "Write it again.")
         return features.rows
 
 

@@ -15,7 +15,7 @@ from .formats import name_suffix
 from .options import CsvOptions
 from .text import TextFile, count_lines
 
-_SAMPLE_ROWS = 100
+_FEWEST_ROWS, _SAMPLE_ROWS = 10, 100
 _SAMPLE_CELLS = 5_000
 
 
@@ -58,30 +58,30 @@ def first_rows(
 
 
 def _sample(dialect: Dialect, head: bytes, line: int = 0, start: int = 0) -> list[Row]:
-    rows = enumerate(itertools.islice(dialect.rows(head, line, start), _SAMPLE_ROWS))
-    return [
-        row
-        for _, row in itertools.takewhile(lambda one: (one[0] - 10) * len(one[1].cells) < _SAMPLE_CELLS, rows)
-    ]
+    rows = dialect.rows(head, line, start)
+    sample = list(itertools.islice(rows, _FEWEST_ROWS))
+    width = max((len(row.cells) for row in sample), default=1)
+    return [*sample, *itertools.islice(rows, min(_SAMPLE_ROWS - _FEWEST_ROWS, _SAMPLE_CELLS // width))]
 
 
 def _delimiter(text: TextFile, head: bytes, quote: str) -> str:
-    """The one that cuts the most rows alike, then the first row, then most cleanly into numbers."""
+    """The one that cuts the most rows, where a row cut like most others counts twice.
+
+    Among equals, a file named as a TSV has tabs, and otherwise the most numbers decide.
+    """
     named = "\t" if name_suffix(text.file) in ("tsv", "tab") else ","
     merits = {}
     for delimiter in filter(lambda one: one.encode() in head, "\t;,|"):
         rows = [row.cells for row in _sample(Dialect(delimiter, quote), head)]
-        width, count = max(
-            Counter(len(row) for row in rows if len(row) > 1).items(),
-            key=lambda pair: pair[1],
-            default=(0, 0),
-        )
+        widths = Counter(len(row) for row in rows if len(row) > 1)
         # After commas, tabs only line the columns up.
         aligned = delimiter == "\t" and all(cell.endswith((",", ";")) for row in rows for cell in row[:-1])
-        if count and not aligned and (2 * count > len(rows) or len(rows[0]) > 1):
-            values = sum(bool(VALUE.fullmatch(cell)) for row in rows[-10:] for cell in row) / width
-            first = 0.3 if len(rows[0]) == width else 0.2 if len(rows[0]) > 1 else 0
-            merits[delimiter] = count / len(rows) + first + 0.1 * (delimiter == named == "\t"), values
+        if not widths or aligned:
+            continue
+        ((width, alike),) = widths.most_common(1)
+        if 2 * alike > len(rows) or len(rows[0]) > 1:
+            numbers = sum(bool(VALUE.fullmatch(cell)) for row in rows[-_FEWEST_ROWS:] for cell in row) / width
+            merits[delimiter] = (widths.total() + alike) / len(rows), delimiter == named == "\t", numbers
     best = max(merits, key=merits.__getitem__, default=named)
     if rivals := [one for one in merits if one != best and merits[one] == merits[best]]:
         warn(
@@ -121,9 +121,8 @@ def find_layout(text: TextFile, options: CsvOptions, first: Layout | None) -> La
     if header is None and not options.names and not first and not any(row.cells[-1] for row in rows):
         unnamed = frozenset(names[-1:])
     start = rows[top].end if has_header else rows[top].start
-    return Layout(
-        dialect, start, names, header, unnamed, max(len(names), (rows[-1].end - start) / max(1, len(body)))
-    )
+    row_bytes = max(len(names), (rows[-1].end - start) / max(1, len(body)))
+    return Layout(dialect, start, names, header, unnamed, row_bytes)
 
 
 def _has_row_names(header: list[str], body: list[Row]) -> bool:

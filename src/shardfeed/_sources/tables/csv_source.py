@@ -37,14 +37,14 @@ class CsvSource(TextSource):
     def __init__(
         self, files: list[File], options: CsvOptions, partitions: Partitions, context: SourceContext
     ) -> None:
-        super().__init__(name := files_name(files), partitions, context)
-        self._texts, self._layouts = [], list[Layout]()
+        texts, self._layouts, name = [], list[Layout](), files_name(files)
         for text in (csv_text(file, options.encoding, nameable=True) for file in files):
-            if layout := find_layout(text, options, self._layouts[0] if self._layouts else None):
-                self._texts.append(text)
+            if layout := find_layout(text, options, self._layouts[0] if texts else None):
+                texts.append(text)
                 self._layouts.append(layout)
-        if not self._texts:
+        if not texts:
             raise SourceError(f"{name} is empty: it has no header and no rows.", "Check how it was saved.")
+        super().__init__(texts, partitions, context)
         first = self._layouts[0]
         types = _by_name("types", options.types, first.names, name)
         defaults = _by_name("defaults", options.defaults, first.names, name)
@@ -79,14 +79,13 @@ class CsvSource(TextSource):
         sizes = (len(one.name.encode()) + FEATURE_OVERHEAD - 4 + one.stored_bytes() for one in self._columns)
         return sum(sizes) + 3
 
+    def _cut(self, file: int) -> Iterator[tuple[int, bytes]]:
+        layout, size = self._layouts[file], _piece_bytes(self._layouts[0])
+        return self._texts[file].pieces(layout.start, size, layout.dialect.last_row_end)
+
     def _scan(self, context: SourceContext) -> None:
-        size, doubts, last = _piece_bytes(self._layouts[0]), 0, None
-
-        def cut(file: int) -> Iterator[tuple[int, bytes]]:
-            layout = self._layouts[file]
-            return self._texts[file].pieces(layout.start, size, layout.dialect.last_row_end)
-
-        for piece, data, (cells, findings, tidy) in self._survey(cut, self._examine, context):
+        doubts, last = 0, None
+        for piece, data, (cells, findings, tidy) in self._survey(self._examine, context):
             if tidy:
                 self._tidy.add((piece.file, piece.offset))
             last = (piece, data) if piece.rows else last
@@ -95,9 +94,8 @@ class CsvSource(TextSource):
                 if row is None or (column.declared is None and doubts == _MOST_WARNINGS):
                     continue
                 line, label = self._locate(piece, data, column, row)
-                odd = (
-                    f"{self._texts[piece.file].place(piece.offset, line, label)}: {part[row].as_py()[:60]!r}"
-                )
+                place = self._texts[piece.file].place(piece.offset, line, label)
+                odd = f"{place}: {part[row].as_py()[:60]!r}"
                 if column.declared is not None:
                     raise SourceError(f"{odd} does not fit {dtype_name(column.declared)}.", MISFIT_ADVICE)
                 doubts += 1
@@ -128,13 +126,11 @@ class CsvSource(TextSource):
         try:
             table = dialect.parse(tidied, names, own, self._nulls)
         except pa.ArrowInvalid:
-            table = dialect.parse(
-                dialect.tidied(dialect.evened(data, names, layout.named)), names, own, self._nulls
-            )
+            evened = dialect.evened(data, names, layout.named)
+            table = dialect.parse(dialect.tidied(evened), names, own, self._nulls)
         if any(table.column(name).null_count < len(table) for name in strays):
-            raise TextFault(
-                0, "from here on, a column that the first file lacks has values.", "Name it in both."
-            )
+            problem = "from here on, a column that the first file lacks has values."
+            raise TextFault(0, problem, "Name it in both.")
         columns = dict(zip(table.schema.names, table.columns, strict=True))
         return [
             pa.nulls(len(table), kind) if name in absent else _one_array(columns[name])

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import re
 import zipfile
+from collections import Counter
 
 from ..._base.errors import SourceError
 from ..._base.magic import MAGIC_BYTES, format_of
@@ -15,6 +16,7 @@ from .text import TextFile, members_of
 _CSV_NAMES = ("csv", "tsv", "tab", "psv")
 _JSON_NAMES = ("jsonl", "ndjson", "jsonlines", "json")
 WORKBOOKS = ("xlsx", "xlsm")
+_LINES_JUDGED = 50
 
 
 def name_suffix(file: File) -> str:
@@ -52,28 +54,22 @@ def table_format(file: File) -> str | None:
         return None
     if re.match(rb'\s*(\[\s*)?\{\s*"', head):
         return "jsonl"
+    lines = [line for line in re.sub(rb'"[^"]*"', b"", head).splitlines()[:_LINES_JUDGED] if line.strip()]
     if suffix == "txt":
-        return "csv" if _is_delimited(head) and not _is_prose(head) else "text"
-    return "csv" if _is_delimited(head) else None
+        return "csv" if _is_delimited(lines) and not _is_prose(lines) else "text"
+    return "csv" if _is_delimited(lines) else None
 
 
-def _is_prose(head: bytes) -> bool:
+def _is_prose(lines: list[bytes]) -> bool:
     """Whether a space follows each comma, and the lines are sentences or differ in how many they have."""
-    lines = [line for line in re.sub(rb'"[^"]*"', b"", head).splitlines()[:50] if line.strip()]
     if re.search(rb"[\t|]|[,;]\S(?<![0-9],[0-9])", b"\n".join(lines)):
         return False
-    uneven = all(
-        len({line.count(mark) for line in lines[len(lines) // 2 : -1]}) > 1 or mark not in head
-        for mark in b",;"
-    )
+    marks = [mark for mark in b",;" if any(mark in line for line in lines)]
+    uneven = all(len({line.count(mark) for line in lines[len(lines) // 2 : -1]}) > 1 for mark in marks)
     return uneven or 2 * sum(bool(re.search(rb"[A-Za-z][.!?]\W*$", line)) for line in lines) > len(lines)
 
 
-def _is_delimited(head: bytes) -> bool:
+def _is_delimited(lines: list[bytes]) -> bool:
     """Whether most lines have the same number of some delimiter, which prose and code do not."""
-    lines = [line for line in re.sub(rb'"[^"]*"', b"", head).splitlines()[:50] if line.strip()]
-    for delimiter in b",\t;|":
-        counts = [line.count(delimiter) for line in lines]
-        if any(count and counts.count(count) >= max(2, 0.6 * len(lines)) for count in set(counts)):
-            return True
-    return False
+    alike = Counter((mark, line.count(mark)) for line in lines for mark in b",\t;|" if mark in line)
+    return max(alike.values(), default=0) >= max(2, 0.6 * len(lines))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 from ..._base.errors import warn
 from ..._base.stored import load_json
@@ -11,12 +11,8 @@ from ..._schema.specs import IMAGE_CHANNELS, Audio, Image
 from .features import ArrowData, Hints
 
 
-class Declared(NamedTuple):
-    hints: Hints
-    class_names: dict[str, tuple[str, ...]]
-
-
-def declared_by(schema: ArrowData, where: str) -> Declared:
+def declared_by(schema: ArrowData, where: str) -> tuple[Hints, dict[str, tuple[str, ...]]]:
+    """What its features are said to be, and their class names."""
     hints: Hints = {}
     class_names = {}
     try:
@@ -34,8 +30,8 @@ def declared_by(schema: ArrowData, where: str) -> Declared:
                 hints[name] = tuple(None if side is None else int(side) for side in feature["shape"])
     except (ValueError, TypeError, KeyError, AttributeError) as error:
         warn(f"{where} has Hugging Face metadata that cannot be read ({error}), so its columns stay plain.")
-        return Declared({}, {})
-    return Declared(hints, class_names)
+        return {}, {}
+    return hints, class_names
 
 
 def _leaves(feature: Any, name: str) -> Iterator[tuple[str, dict[str, Any]]]:

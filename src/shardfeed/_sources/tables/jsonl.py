@@ -18,12 +18,12 @@ import pyarrow.json
 from ..._base.errors import SchemaError, SourceError, warn
 from ..._base.units import KiB, MiB
 from ..._storage.files import File
-from ..base import SourceContext, fingerprint_of
+from ..base import SourceContext
 from .csv_values import EXACT_IN_FLOAT
 from .features import FEATURE_OVERHEAD, ArrowData, is_selected, owned_reader
 from .json_text import Json, json_text, objects, refuse_depth
 from .partitions import Partitions
-from .pieces import Part, TextPiece, TextSource, files_name
+from .pieces import Part, TextPiece, TextSource
 from .text import last_line_end
 
 _PIECE_BYTES = MiB
@@ -31,14 +31,8 @@ _PIECE_BYTES = MiB
 _MOST_KEYS = 10_000
 _MOST_CELLS = 500_000
 _KEY = re.compile(rb'[{,]\s*("[^"]*")\s*:')
-_NOUNS = {
-    str: "text",
-    bool: "true or false",
-    list: "a list",
-    dict: "an object",
-    int: "a number",
-    float: "a number",
-}
+_NOUNS = {str: "text", bool: "true or false", list: "a list", dict: "an object"}
+_NOUNS |= dict.fromkeys([int, float], "a number")
 
 Path: TypeAlias = tuple[str | None, ...]  # Keys, with None for a list's items.
 # How often each path had each of `_NOUNS`. It also counts a number's traits, and "slots": a list's items.
@@ -78,9 +72,8 @@ def _tally_array(tally: Tally, array: ArrowData, path: Path = ()) -> bool:
         return _tally_array(tally, items, (*path, None))
     if pa.types.is_integer(kind) or pa.types.is_floating(kind):
         bounds = [bound.as_py() for bound in pc.min_max(array).values()]
-        tally.update(
-            {(path, "a number"): count} | {(path, name): 1 for one in bounds for name in _traits(one)}
-        )
+        tally[path, "a number"] += count
+        tally.update((path, trait) for bound in bounds for trait in _traits(bound))
         return bool(pa.types.is_integer(kind) or max(map(abs, bounds)) < EXACT_IN_FLOAT)
     # Arrow takes some text for times.
     tally[path, "null" if not count else _NOUNS[bool if pa.types.is_boolean(kind) else str]] += count
@@ -90,11 +83,8 @@ def _tally_array(tally: Tally, array: ArrowData, path: Path = ()) -> bool:
 def _examine(file: int, data: bytes) -> tuple[int, Tally]:
     refuse_depth(data)
     tally, table = Tally(), _arrow_table(data, None)
-    if (
-        table is None
-        or not table.num_columns
-        or not _tally_array(tally, table.to_struct_array().combine_chunks())
-    ):
+    keyed = table is not None and table.num_columns
+    if not (keyed and _tally_array(tally, table.to_struct_array().combine_chunks())):
         tally.clear()
         for _, value in objects(data):
             _tally_value(tally, value)
@@ -103,18 +93,11 @@ def _examine(file: int, data: bytes) -> tuple[int, Tally]:
 
 class JsonLinesSource(TextSource):
     def __init__(self, files: list[File], partitions: Partitions, context: SourceContext) -> None:
-        super().__init__(name := files_name(files), partitions, context)
-        texts = self._texts = [json_text(file) for file in files]
-        self._tally = Tally()
+        super().__init__(list(map(json_text, files)), partitions, context)
+        name, self._tally = self.name, Tally()
         self._firsts: dict[Path, dict[str, TextPiece]] = {}  # Where each path first had each thing.
         self._keys: dict[Path, list[str]] = {}
-
-        def cut(file: int) -> Iterator[tuple[int, bytes]]:
-            for offset, data in texts[file].pieces(texts[file].start, _PIECE_BYTES, last_line_end):
-                keys = set(_KEY.findall(data[: 8 * KiB] + data[-8 * KiB :]))
-                yield from ((offset + at, part) for at, part in _split(data, len(keys)))
-
-        for piece, _, tally in self._survey(cut, _examine, context):
+        for piece, _, tally in self._survey(_examine, context):
             for (path, found), count in tally.items():
                 if len(path) > 1 and not is_selected(_name(path), self._select):
                     continue
@@ -132,15 +115,18 @@ class JsonLinesSource(TextSource):
         keys = partitions.choose(self._keys.get((), []), context.select, name)
         self._types = pa.schema([(key, self._settle((key,), self.rows)) for key in keys])
         self._settle_schema(self._types)
-        tables = (
-            path for path in self._firsts if path[1:2] == ("0",) or (path[1:2] == (None,) and len(path) > 2)
-        )
-        if self.rows == len(files) and any(tables) and not any(".jsonl" in file.name for file in files):
+        # As pandas saves a table by default, or a list of objects under some key.
+        tabular = any(path[1:2] == ("0",) or (path[1:2] == (None,) and path[2:]) for path in self._firsts)
+        if self.rows == len(files) and tabular and not any(".jsonl" in file.name for file in files):
             warn(
                 f"{name} is one JSON object, and becomes one record. If a table is inside it, save that as an "
                 "array of objects: to_json(orient='records') in pandas, or jq '.KEY'."
             )
-        self.fingerprint = fingerprint_of(files)
+
+    def _cut(self, file: int) -> Iterator[tuple[int, bytes]]:
+        for offset, data in self._texts[file].pieces(self._texts[file].start, _PIECE_BYTES, last_line_end):
+            keys = set(_KEY.findall(data[: 8 * KiB] + data[-8 * KiB :]))
+            yield from ((offset + at, part) for at, part in _split(data, len(keys)))
 
     def record_bytes(self) -> float | None:
         text_bytes = sum(piece.length for piece in self._pieces) / self.rows
@@ -163,12 +149,8 @@ class JsonLinesSource(TextSource):
             self._nullable.add(_name(path))
         if nouns == ["true or false"]:
             return pa.bool_()
-        if (
-            nouns != ["a number"]
-            or "huge" in found
-            or {"float", "wide"} <= found
-            or {"negative", "unsigned"} <= found
-        ):
+        fits_no_type = "huge" in found or {"float", "wide"} <= found or {"negative", "unsigned"} <= found
+        if nouns != ["a number"] or fits_no_type:
             return pa.string()
         return pa.float64() if "float" in found else pa.uint64() if "unsigned" in found else pa.int64()
 
@@ -189,20 +171,15 @@ class JsonLinesSource(TextSource):
                 continue
             for at, part in _split(read(), len(self.schema)):
                 rows = sum(bool(line.strip()) for line in part.splitlines())
-                yield (
-                    rows,
-                    partial(
-                        self._read, one._replace(offset=one.offset + at, rows=rows), partial(bytes, part)
-                    ),
-                )
+                smaller = one._replace(offset=one.offset + at, rows=rows)
+                yield rows, partial(self._read, smaller, partial(bytes, part))
 
     def _parse(self, piece: TextPiece, data: bytes) -> ArrowData:
         if (table := _arrow_table(data, self._types)) is not None:
             return table
         kind = pa.struct(list(self._types))
-        return pa.RecordBatch.from_struct_array(
-            pa.array([_as_type(value, kind) for _, value in objects(data)], kind)
-        )
+        rows = [_as_type(value, kind) for _, value in objects(data)]
+        return pa.RecordBatch.from_struct_array(pa.array(rows, kind))
 
 
 def _name(path: Path) -> str:

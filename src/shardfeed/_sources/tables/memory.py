@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
 import importlib
-import itertools
 import os
 import tempfile
 import weakref
@@ -21,35 +19,38 @@ from .columnar import PROBE_ROWS, ArrowSource, Batches, gathered, job_rows, job_
 from .features import ArrowData, selected
 from .huggingface import declared_by
 from .partitions import Partitions
-from .typed_files import ArrowFile, ParquetFile
+from .typed_files import ArrowFile, parquet_fragments
 
 
 def open_in_memory(value: ArrowData, kind: str, context: SourceContext) -> Source:
     """`kind` is the package and class that it was recognised by."""
     match kind:
         case "pyarrow.RecordBatchReader":
-            return _spooled(
-                "the stream of record batches", partial(_write_stream, value.schema, value), context
-            )
+            write = partial(_write_stream, value.schema, value)
+            return _spooled("the stream of record batches", write, context)
         case "pyarrow.dataset.Scanner":
             return open_in_memory(value.to_reader(), "pyarrow.RecordBatchReader", context)
+        case "pyarrow.dataset.Dataset":
+            if parts := parquet_fragments(value):
+                return ArrowSource("the Arrow dataset", parts, Partitions(), context)
+            # A scanner does not wait for its consumer, so it gets one thread and the quickest consumer there is.
+            names = selected(value.schema.names, context.select, "the Arrow dataset")
+            scanner = value.scanner(columns=names, batch_readahead=0, fragment_readahead=0, use_threads=False)
+            return open_in_memory(scanner, "pyarrow.dataset.Scanner", context)
         case "polars.LazyFrame":
             oldest = importlib.import_module("polars").CompatLevel.oldest()
             return _spooled("the LazyFrame", partial(value.sink_ipc, compat_level=oldest), context)
         case "datasets.IterableDataset":
-            schema = value.features.arrow_schema
-            tables = (
-                _with_files(table.cast(schema)) for table in value.with_format("arrow").iter(4 * PROBE_ROWS)
+            schema, tables = value.features.arrow_schema, value.with_format("arrow").iter(4 * PROBE_ROWS)
+            batches = gathered(
+                batch for one in tables for batch in _with_files(one.cast(schema)).to_batches()
             )
-            batches = gathered(batch for table in tables for batch in table.to_batches())
             return _spooled("the IterableDataset", partial(_write_stream, schema, batches), context)
         case "datasets.DatasetDict" | "datasets.IterableDatasetDict":
             advice = f"Convert one at a time, such as data[{next(iter(value), 'train')!r}]."
             raise UsageError(f"This Hugging Face dataset has the splits {listing(map(str, value))}.", advice)
         case "datasets.Dataset":
             part: Batches = _HuggingFace(value)
-        case "pyarrow.dataset.Dataset":
-            part = _Scanned(value)
         case "pandas.DataFrame":
             part = _Table(_from_pandas(value, context.select), "the DataFrame")
         case "polars.DataFrame":
@@ -90,7 +91,8 @@ class _HuggingFace(Batches):
 
 
 def _has_files(schema: ArrowData) -> bool:
-    return any(not isinstance(hint, tuple) for hint in declared_by(schema, "The dataset").hints.values())
+    hints, _ = declared_by(schema, "The dataset")
+    return any(not isinstance(hint, tuple) for hint in hints.values())
 
 
 def _with_files(table: ArrowData) -> ArrowData:
@@ -100,50 +102,8 @@ def _with_files(table: ArrowData) -> ArrowData:
     try:
         return importlib.import_module("datasets.table").embed_table_storage(table)
     except OSError as error:
-        raise SourceError(
-            f"The dataset names a file that cannot be read: {error}.", "Restore it, or filter it out."
-        ) from error
-
-
-class _Scanned(Batches):
-    """A `pyarrow.dataset`, which is scanned twice."""
-
-    path, seekable = "the Arrow dataset", False
-
-    def __init__(self, dataset: ArrowData) -> None:
-        self._dataset, self.schema = dataset, dataset.schema
-
-    def read(self, first: int, names: list[str], threaded: bool = False) -> Iterator[ArrowData]:
-        try:
-            yield from itertools.islice(self._batches(names), first, None)
-        except (pa.ArrowException, OSError) as error:
-            raise SourceError(f"Cannot read {self.path}: {error}") from error
-
-    def _batches(self, names: list[str]) -> Iterator[ArrowData]:
-        """Arrow's scanner reads far ahead of its consumer, so whole Parquet files are read without it."""
-        arrow, files = importlib.import_module("pyarrow.dataset"), []
-        if isinstance(getattr(self._dataset, "format", None), arrow.ParquetFileFormat):
-            with contextlib.suppress(ValueError):  # It has a filter.
-                files = list(self._dataset.get_fragments())
-        if not files or any(file.num_row_groups != file.metadata.num_row_groups for file in files):
-            options = {"columns": names, "batch_readahead": 0, "fragment_readahead": 0, "use_threads": False}
-            probe = self._dataset.head(PROBE_ROWS, batch_size=PROBE_ROWS, **options)
-            step = sip_rows(job_rows(names, probe.nbytes, len(probe)))
-            yield from gathered(self._dataset.to_batches(batch_size=step, **options))
-            return
-        types = pa.schema(map(self.schema.field, names))
-        for file in files:
-            part = ParquetFile(file, file.format.read_options.coerce_int96_timestamp_unit)
-            keys = arrow.get_partition_keys(file.partition_expression)
-            stored = [name for name in names if name in part.schema.names and name not in keys]
-            for batch in part.read(0, stored or part.schema.names[:1]):
-                columns = [
-                    batch[one.name]
-                    if one.name in stored
-                    else pa.repeat(pa.scalar(keys.get(one.name), one.type), len(batch))
-                    for one in types
-                ]
-                yield pa.table(columns, names=names).cast(types)
+        problem = f"The dataset names a file that cannot be read: {error}."
+        raise SourceError(problem, "Restore it, or filter it out.") from error
 
 
 def _write_stream(schema: ArrowData, batches: Iterable[ArrowData], path: str) -> None:
@@ -162,7 +122,7 @@ def _spooled(name: str, write: Callable[[str], object], context: SourceContext) 
         source = ArrowSource(name, [ArrowFile(*find_files(path))], Partitions(), context)
     except BaseException as error:
         os.unlink(path)
-        if isinstance(error, OSError):
+        if isinstance(error, OSError | pa.ArrowException):
             raise SourceError(f"Cannot copy {name} to {path}: {error}.") from error
         raise
     weakref.finalize(source, os.unlink, path)
@@ -170,13 +130,7 @@ def _spooled(name: str, write: Callable[[str], object], context: SourceContext) 
 
 
 def _from_pandas(frame: ArrowData, select: Sequence[str] | None) -> ArrowData:
-    columns = [
-        (
-            "/".join(str(part) for part in label if part != "") if isinstance(label, tuple) else str(label),
-            series,
-        )
-        for label, series in frame.items()
-    ]
+    columns = [(_column_name(label), series) for label, series in frame.items()]
     index, taken, levels = frame.index, dict(columns), []
     # An unnamed index of integers only numbers the rows of some earlier frame.
     if index.nlevels > 1 or index.name is not None or (index.dtype.kind not in "iu" and len(index)):
@@ -188,6 +142,10 @@ def _from_pandas(frame: ArrowData, select: Sequence[str] | None) -> ArrowData:
     wanted = set(selected([name for name, _ in levels + columns], select, "the DataFrame"))
     kept = [(name, series) for name, series in levels + columns if name in wanted]
     return pa.Table.from_arrays([_from_series(*pair) for pair in kept], names=[name for name, _ in kept])
+
+
+def _column_name(label: object) -> str:
+    return "/".join(str(part) for part in label if part != "") if isinstance(label, tuple) else str(label)
 
 
 def _from_series(name: str, series: ArrowData) -> ArrowData:

@@ -4,20 +4,22 @@ from __future__ import annotations
 
 import bisect
 import itertools
-import threading
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple, TypeAlias, TypeVar
+
+import pyarrow as pa
 
 from ..._base.errors import SourceError
 from ..._base.progress import Progress
 from ..._base.threads import run_in_order
+from ..._base.units import MiB
 from ..._storage.files import File
-from ..base import Source, SourceContext, SourceRows
+from ..base import Source, SourceContext, SourceRows, fingerprint_of
 from .features import ArrowData, Features, Hints, schema_of
 from .partitions import Partitions
-from .text import TextFault, TextFile
+from .text import TextFault, TextFile, count_lines, last_line_end
 
 T = TypeVar("T")
 # A number of rows, and the job that reads them.
@@ -43,7 +45,8 @@ class PieceSource(Source):
     def _count(self, piece_rows: Iterable[int]) -> None:
         self._starts = [0, *itertools.accumulate(piece_rows)]
         self.rows = self._starts[-1]
-        self._paused: dict[int, tuple[int, Part, Iterator[Part]]] = {}
+        # By the row where a call of `jobs` stopped: the last part's first row, that part, and those after it.
+        self._paused: dict[int, tuple[int, list[Part], Iterator[Part]]] = {}
 
     @abstractmethod
     def _parts(self, piece: int) -> Iterator[Part]:
@@ -52,42 +55,23 @@ class PieceSource(Source):
     def jobs(self, start: int, stop: int) -> Iterator[Callable[[], SourceRows]]:
         if start >= stop:
             return
-        if paused := self._paused.pop(start, None):
-            first, (count, job), parts = paused
-        else:
-            piece = bisect.bisect_right(self._starts, start) - 1
-            first, parts = self._starts[piece], self._parts(piece)
-            count, job = next(parts)
-        while True:
-            if first + count > stop and not isinstance(job, _Shared):
-                job = _Shared(job)
+        piece = bisect.bisect_right(self._starts, start) - 1
+        # Several shards may take rows from one part.
+        fresh = ((count, cache(job)) for count, job in self._parts(piece))
+        first, held, parts = self._paused.pop(start, (self._starts[piece], [], fresh))
+        for count, job in itertools.chain(held, parts):
             if first + count >= stop and stop < self.rows:
-                self._paused = {stop: (first, (count, job), parts)}
+                self._paused = {stop: (first, [(count, job)], parts)}
             low, high = max(start - first, 0), min(stop - first, count)
             if low < high:
                 yield job if high - low == count else partial(_sliced, job, slice(low, high))
             first += count
             if first >= stop:
                 return
-            count, job = next(parts)
+        raise SourceError(f"{self.name} has changed since its rows were counted.", "Convert it again.")
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_paused": {}}
-
-
-class _Shared:
-    """A job that runs once, though several shards take rows from it."""
-
-    def __init__(self, job: Callable[[], SourceRows]) -> None:
-        self._job = job
-        self._rows: SourceRows | None = None
-        self._lock = threading.Lock()
-
-    def __call__(self) -> SourceRows:
-        with self._lock:
-            if self._rows is None:
-                self._rows = self._job()
-            return self._rows
 
 
 def _sliced(job: Callable[[], SourceRows], rows: slice) -> SourceRows:
@@ -108,15 +92,19 @@ class TextPiece(NamedTuple):
 class TextSource(PieceSource):
     """Text files, which a first pass cuts into pieces that all threads examine."""
 
-    _texts: list[TextFile]
+    def __init__(self, texts: list[TextFile], partitions: Partitions, context: SourceContext) -> None:
+        files = [text.file for text in texts]
+        super().__init__(files_name(files), partitions, context)
+        self._texts, self.fingerprint = texts, fingerprint_of(files)
+
+    def _cut(self, file: int) -> Iterator[tuple[int, bytes]]:
+        """The offset and the bytes of each piece of a file."""
+        return self._texts[file].pieces(self._texts[file].start, MiB // 2, last_line_end)
 
     def _survey(
-        self,
-        cut: Callable[[int], Iterable[tuple[int, bytes]]],
-        examine: Callable[[int, bytes], tuple[int, T]],
-        context: SourceContext,
+        self, examine: Callable[[int, bytes], tuple[int, T]], context: SourceContext
     ) -> Iterator[tuple[TextPiece, bytes, T]]:
-        """`cut(file)` gives offsets and pieces. `examine(file, piece)` gives rows and findings, or a `TextFault`."""
+        """`examine(file, piece)` gives rows and findings, or raises `TextFault`."""
         texts, faults = self._texts, list[SourceError]()
 
         def run(file: int, offset: int, data: bytes) -> tuple[TextPiece, bytes, T]:
@@ -128,7 +116,8 @@ class TextSource(PieceSource):
 
         def jobs() -> Iterator[Callable[[], tuple[TextPiece, bytes, T]]]:
             try:
-                yield from (partial(run, file, *piece) for file in range(len(texts)) for piece in cut(file))
+                for file in range(len(texts)):
+                    yield from (partial(run, file, *piece) for piece in self._cut(file))
             except SourceError as error:
                 faults.append(error)  # It waits for the pieces before it, whose faults come first.
 
@@ -166,6 +155,23 @@ class TextSource(PieceSource):
         if len(table) != piece.rows:
             raise SourceError(f"{text.path} has changed since its rows were counted.", "Convert it again.")
         return self._features(table, text.path).rows
+
+
+class LinesSource(TextSource):
+    """Plain text, with a record for each line."""
+
+    def __init__(self, files: list[File], partitions: Partitions, context: SourceContext) -> None:
+        super().__init__(list(map(TextFile, files)), partitions, context)
+        partitions.choose(["text"], context.select, self.name)
+        for _ in self._survey(self._examine, context):
+            pass
+        self._settle_schema([pa.field("text", pa.string())])
+
+    def _examine(self, file: int, data: bytes) -> tuple[int, None]:
+        return count_lines(data) + (not data.endswith((b"\n", b"\r"))), None
+
+    def _parse(self, piece: TextPiece, data: bytes) -> ArrowData:
+        return pa.table({"text": pa.array(data.splitlines(), pa.string())})
 
 
 def files_name(files: Sequence[File]) -> str:

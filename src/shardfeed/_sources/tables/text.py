@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import codecs
-import contextlib
 import importlib
-import re
 import zipfile
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -21,7 +19,6 @@ from .encoding import detect
 # Past this, a quotation mark that never closes is likelier than a row, and would take all memory.
 LONGEST_ROW = 64 * MiB
 _CODEC_MODULES = {"gzip": "isal.igzip", "bz2": "bz2", "xz": "lzma"}
-_UTF8_LETTER = re.compile(rb"[\xc2-\xc5\xce-\xd1\xe0-\xf0][\x80-\xbf](?:(?<=[\xc2-\xd1].)|[\x80-\xbf])")
 
 
 class TextFault(Exception):
@@ -57,22 +54,18 @@ class TextFile:
     def seekable(self) -> bool:
         return not self._packing and self._encoding in (None, "utf-8")
 
-    @contextlib.contextmanager
-    def _inflated(self) -> Iterator[IO[bytes]]:
+    def _inflated_blocks(self, size: int) -> Iterator[bytes]:
         with self.file.open() as raw:
             try:
-                yield _inflater(raw, self._packing, self.path) if self._packing else raw
+                stream = _inflater(raw, self._packing, self.path) if self._packing else raw
+                while block := stream.read(size):
+                    # A character that is cut in two must not be the only one that the block is judged by.
+                    yield block if self._encoding or block.isascii() else block + stream.read(KiB)
             except (SourceError, MemoryError):
                 raise
             except Exception as error:  # Each codec has error types of its own.
                 problem = f"{self.path} is damaged or cut short ({self._packing or 'reading'}: {error})."
                 raise SourceError(problem, "Get a whole copy.") from error
-
-    def _inflated_blocks(self, size: int) -> Iterator[bytes]:
-        with self._inflated() as stream:
-            while block := stream.read(size):
-                # A character that is cut in two must not be the only one that the block is judged by.
-                yield block + stream.read(KiB) if self._encoding is None and not block.isascii() else block
 
     def blocks(self, size: int, start: int = 0) -> Iterator[bytes]:
         for block in self._utf8_blocks(size):
@@ -108,8 +101,6 @@ class TextFile:
         if (offset and not unsettled) or (block.isascii() and (offset or b"\0" not in block)):
             return
         found = detect(block, first=not offset)
-        if found.name == "cp1252" and _UTF8_LETTER.search(block):
-            found = found._replace(name="utf-8", doubtful=False)  # It holds both, which decoding refuses.
         if found.marked or self._encoding in (None, "utf-16"):
             self._encoding = found.name
         if unsettled and found.name != self._encoding:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import importlib
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 
 import numpy as np
@@ -22,6 +23,7 @@ from .columnar import PROBE_ROWS, Batches, gathered, job_rows, sip_rows
 from .features import ArrowData, Features
 
 _MOST_AT_ONCE = 64 * MiB
+_LATEST = 2**63 // 1000  # In microseconds, the last time that nanoseconds can hold.
 
 
 def batches_of(files: list[File], format: str, threads: int) -> Sequence[Batches]:
@@ -55,7 +57,7 @@ class ParquetFile(Batches):
             coerce_int96_timestamp_unit=int96_unit,
         )
         with _opened(file, self._reader) as reader:
-            self.schema = reader.schema_arrow
+            self.schema, self._groups = reader.schema_arrow, reader.num_row_groups
             self._int96 = [column.path for column in reader.schema if column.physical_type == "INT96"]
 
     def wraps(self) -> bool:
@@ -66,10 +68,7 @@ class ParquetFile(Batches):
             for batch in reader.iter_batches(columns=self._int96, use_threads=False):
                 for column in Features(batch).rows.columns.values():
                     times = np.asarray(column.values if isinstance(column, RaggedArray) else column)
-                    if (
-                        times.dtype == "datetime64[us]"
-                        and (np.abs(times.view(np.int64)) >= 2**63 // 1000).any()
-                    ):
+                    if times.dtype == "datetime64[us]" and (abs(times.view(np.int64)) > _LATEST).any():
                         return True
         return False
 
@@ -95,8 +94,11 @@ class ParquetFile(Batches):
         return counts, nullable
 
     def read(self, first: int, names: list[str], threaded: bool = False) -> Iterator[ArrowData]:
+        return self.read_groups(range(first, self._groups), names, threaded)
+
+    def read_groups(self, groups: Iterable[int], names: list[str], threaded: bool) -> Iterator[ArrowData]:
         with _opened(self._file, self._reader) as reader:
-            for group in range(first, reader.num_row_groups):
+            for group in groups:
                 yield from self._batches(reader, group, names, threaded)
 
     def _batches(
@@ -106,31 +108,26 @@ class ParquetFile(Batches):
         if not facts.num_rows:
             return
         probe = next(reader.iter_batches(PROBE_ROWS, [group], names, use_threads=False))
-        step = min(
-            job_rows(names, facts.total_byte_size, facts.num_rows), job_rows(names, probe.nbytes, len(probe))
-        )
-        chunks = [facts.column(at) for at in range(facts.num_columns)]
+        stated = job_rows(names, facts.total_byte_size, facts.num_rows)
+        step, read = min(stated, job_rows(names, probe.nbytes, len(probe))), tuple(f"{n}." for n in names)
         varied = [
-            one for one in chunks if one.physical_type == "BYTE_ARRAY" or one.num_values > facts.num_rows
+            chunk
+            for chunk in map(facts.column, range(facts.num_columns))
+            if f"{chunk.path_in_schema}.".startswith(read)
+            and (chunk.physical_type == "BYTE_ARRAY" or chunk.num_values > facts.num_rows)
         ]
-        read = tuple(f"{name}." for name in names)
-        varied = [one for one in varied if f"{one.path_in_schema}.".startswith(read)]
         # Nothing says where in a large group its long rows lie, and a dictionary holds a long value only once.
         large = sum(max(one.total_uncompressed_size, one.num_values) for one in varied) > _MOST_AT_ONCE
-        longest = self._longest_entry(
-            reader, group, [one.path_in_schema for one in varied if _has_large_dictionary(one)]
-        )
+        coded = [one.path_in_schema for one in varied if _has_large_dictionary(one)]
+        longest = self._longest_entry(reader, group, coded) if coded else 1
         safe = min(sip_rows(step) if large else step, max(1, _MOST_AT_ONCE // 2 // longest))
         batches = reader.iter_batches(safe, [group], names, use_threads=threaded and safe == step)
         yield from batches if safe == step else gathered(batches)
 
     def _longest_entry(self, reader: ArrowData, group: int, paths: list[str]) -> int:
         """The first row comes with the whole of its column's dictionary."""
-        if not paths:
-            return 1
-        with _opened(
-            self._file, partial(self._reader, metadata=reader.metadata, read_dictionary=paths)
-        ) as coded:
+        with_dictionaries = partial(self._reader, metadata=reader.metadata, read_dictionary=paths)
+        with _opened(self._file, with_dictionaries) as coded:
             arrays, longest = next(coded.iter_batches(1, [group], paths, use_threads=False)).columns, 1
         while arrays:
             array = arrays.pop()
@@ -145,6 +142,61 @@ def _has_large_dictionary(chunk: ArrowData) -> bool:
     packed = chunk.data_page_offset - (chunk.dictionary_page_offset or chunk.data_page_offset)
     unpacked = packed + chunk.total_uncompressed_size - chunk.total_compressed_size
     return bool(chunk.physical_type == "BYTE_ARRAY" and packed and unpacked > 16 * KiB)
+
+
+def parquet_fragments(dataset: ArrowData) -> Sequence[Batches]:
+    """The files of a `pyarrow.dataset`, whose scanner would hold whole row groups. None unless all are Parquet."""
+    arrow, condition = importlib.import_module("pyarrow.dataset"), None
+    try:
+        files = list(dataset.get_fragments())
+    except ValueError:
+        # It has a filter, which no public call gives back. If pyarrow keeps that elsewhere, its scanner serves.
+        options = getattr(dataset, "_scan_options", {})
+        if list(options) != ["filter"] or not hasattr(dataset, "_get_fragments"):
+            return []
+        condition = options["filter"]
+        files = list(dataset._get_fragments(condition))  # noqa: SLF001
+    if not all(isinstance(file, arrow.ParquetFileFragment) for file in files):
+        return []
+    return [_Fragment(file, dataset.schema, condition) for file in files]
+
+
+class _Fragment(Batches):
+    """The rows of a dataset's Parquet file that meet `condition`, in the dataset's `schema`."""
+
+    seekable = False
+
+    def __init__(self, file: ArrowData, schema: ArrowData, condition: ArrowData) -> None:
+        self._file, self.path, self.schema, self._condition = file, file.path, schema, condition
+
+    def read(self, first: int, names: list[str], threaded: bool = False) -> Iterator[ArrowData]:
+        try:
+            yield from itertools.islice(self._tables(names), first, None)
+        except (pa.ArrowException, OSError) as error:
+            raise SourceError(f"Cannot read {self.path}: {error}") from error
+
+    def _tables(self, names: list[str]) -> Iterator[ArrowData]:
+        file, condition = self._file, self._condition
+        keys = importlib.import_module("pyarrow.dataset").get_partition_keys(file.partition_expression)
+        # A condition's text has the names of its columns, unless it goes by their places.
+        text = "" if condition is None else str(condition)
+        types = pa.schema(
+            one for one in self.schema if one.name in names or one.name in text or "FieldPath" in text
+        )
+        groups = file.row_groups if condition is None else file.subset(condition, self.schema).row_groups
+        parquet = ParquetFile(file, file.format.read_options.coerce_int96_timestamp_unit)
+        stored = [name for name in types.names if name in parquet.schema.names and name not in keys]
+        for batch in parquet.read_groups(
+            [one.id for one in groups], stored or parquet.schema.names[:1], False
+        ):
+            columns = [
+                batch[one.name]
+                if one.name in stored
+                else pa.repeat(pa.scalar(keys.get(one.name), one.type), len(batch))
+                for one in types
+            ]
+            table = pa.table(columns, names=types.names).cast(types)
+            yield table if condition is None else table.filter(condition)
 
 
 class ArrowFile(Batches):

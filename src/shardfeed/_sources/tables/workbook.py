@@ -8,7 +8,8 @@ import datetime
 import io
 import itertools
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 from ..._base.errors import ShardfeedError, SourceError, listing, require, warn
 from ..._storage.files import File
@@ -48,29 +49,30 @@ class Workbook(TextFile):
                 with warnings.catch_warnings(action="ignore"):  # They are about styles.
                     book = openpyxl.load_workbook(stream, read_only=True, data_only=True)
                 with contextlib.closing(book):
-                    for sheet in book.worksheets:
-                        sheet.reset_dimensions()  # Some programs state too few, which would cut the table.
-                    sheets = [
-                        one
-                        for one in book.worksheets
-                        if one.sheet_state == "visible" and any(set(row) - {None} for row in one.values)
-                    ]
-                    if len(sheets) > 1 and not self._opened:
-                        warn(
-                            f"Only the first sheet of {self.path} is read, of {listing(one.title for one in sheets)}. "
-                            "For another, convert pandas.read_excel(path, sheet_name=...)."
-                        )
-                    self._opened = True
-                    for values in itertools.chain.from_iterable(one.values for one in sheets[:1]):
-                        filled = max(
-                            (at + 1 for at, value in enumerate(values) if value is not None), default=0
-                        )
-                        yield [_spelled(value) for value in values[:filled]]
+                    yield from map(_cells, self._first_sheet(book))
         except (ShardfeedError, Warning, MemoryError):
             raise
         except Exception as error:  # Those of zipfile, of the XML parser and of openpyxl.
             problem = f"Cannot read {self.path} as an Excel workbook ({error})."
             raise SourceError(problem, "Save it again as .xlsx without a password, or as CSV.") from error
+
+    def _first_sheet(self, book: Any) -> Iterable[Sequence[object]]:
+        sheets = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
+        for sheet in sheets:
+            sheet.reset_dimensions()  # Some programs state too few, which would cut the table.
+        sheets = [sheet for sheet in sheets if any(set(row) - {None} for row in sheet.values)]
+        if len(sheets) > 1 and not self._opened:
+            warn(
+                f"Only the first sheet of {self.path} is read, of {listing(one.title for one in sheets)}. "
+                "For another, convert pandas.read_excel(path, sheet_name=...)."
+            )
+        self._opened = True
+        return sheets[0].values if sheets else ()
+
+
+def _cells(values: Sequence[object]) -> list[str]:
+    filled = max((at + 1 for at, value in enumerate(values) if value is not None), default=0)
+    return list(map(_spelled, values[:filled]))
 
 
 def _spelled(value: object) -> str:

@@ -134,6 +134,10 @@ def test_coco(coco):
         ("categories", {"id": 1_000_001}, "id is outside 0 to 1,000,000"),
         ("images", {"id": 8}, "two images have one id"),
         ("annotations", {"category_id": 2}, "annotation 0 has an image or category that is not listed"),
+        ("categories", {"id": 1}, "'dog' and 'cat' have one id"),
+        ("categories", {"id": 3.5}, "id is outside 0 to 1,000,000: '3.5'"),
+        ("annotations", {"bbox": [None, 4, 4, 6]}, "7.jpg: .*null or not finite"),
+        ("annotations", {"area": float("inf")}, "7.jpg: .*null or not finite"),
         ("annotations", {"bbox": [1, 2]}, "7.jpg: one of its annotations is malformed"),
         ("annotations", {"segmentation": {"size": [20, 30], "counts": [2**40]}}, "runs do not cover"),
     ],
@@ -142,6 +146,21 @@ def test_faults_in_coco(coco, part, change, message):
     coco[part][0] |= change
     with pytest.raises(sf.SourceError, match=message):
         sf.convert(written(coco), "out")
+
+
+@pytest.mark.parametrize(("number", "encoding"), [(str, "cp1252"), (float, "utf-16"), (int, "utf-8-sig")])
+def test_coco_as_other_tools_write_it(coco, number, encoding):
+    coco["categories"][0]["name"] = "élan"
+    clean = sf.convert(path := written(coco), "clean")
+    text = json.dumps(json.loads(path.read_text(), parse_int=number), ensure_ascii=False)
+    path.write_text(text, encoding)
+    ds = sf.convert(path, "out")
+    assert list(ds.records()) == list(clean.records()) and ds.class_names == clean.class_names
+
+
+def test_coco_ids_that_are_no_int64_stay_text(coco):
+    coco["images"][1]["id"] = 2**64
+    assert sf.convert(written(coco), "out").read([0, 1])["image_id"].tolist() == ["7", str(2**64)]
 
 
 def test_other_fields_of_coco_are_named(coco):

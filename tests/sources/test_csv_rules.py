@@ -37,6 +37,8 @@ def table(words):
         "ação|coração|São Paulo",
         "Ærø|Þórður",
         "it’s £5|12 °C",
+        "«\u00a0un café\u00a0»|le marché est fermé…",
+        "5 µm²|€€€€",
     ],
 )
 def test_western_text_reads_however_late_it_comes(read, words):
@@ -65,6 +67,28 @@ def test_another_script_is_refused_until_it_is_named(read, encoding, words):
         read(content)
     assert read(content, encoding=encoding)["name"][8000:] == words.split()
     assert read(table(words.split()), header=True)["name"] == words.split()
+
+
+@pytest.mark.parametrize(
+    ("encoding", "word"),
+    [
+        ("cp1251", "Ярен"),
+        ("cp1251", "чи"),
+        ("cp1256", "قبل"),
+        ("gbk", "岛根县"),
+        ("big5", "傳入"),
+        ("shift_jis", "クネネ"),
+    ],
+)
+def test_one_word_in_another_script_is_refused(read, encoding, word):
+    with pytest.raises(sf.SourceError, match=r"line 2: .*--encoding"):
+        read(table([word]).encode(encoding))
+
+
+@pytest.mark.parametrize("words", [["määrän"], ["þú", "Þórður"]])
+def test_western_text_that_looks_odd_is_read_with_a_warning(read, words):
+    with pytest.warns(sf.ShardfeedWarning, match="read as Windows-1252"):
+        assert read(table(words).encode("cp1252"))["name"] == words
 
 
 def test_a_later_block_in_another_encoding_is_refused(read):
@@ -150,6 +174,10 @@ def test_delimiters_that_fit_equally(read):
     assert read("x y \n1 1.5 \n2 2.5 \n", delimiter="space") == {"x": [1, 2], "y": [1.5, 2.5]}
 
 
+def test_a_title_does_not_choose_the_delimiter(read):
+    assert read("Prices, in euros\nitem;n;price\n" + "tea;2;1,5\n" * 9)["price"] == [1.5] * 9
+
+
 def test_stray_quotes_do_not_swallow_rows(read):
     content = 'id\ttext\n1\t"It starts\n2\tplain\n3\tand ends"\n'
     with pytest.raises(sf.SourceError, match=r"line 2: .*3 lines.*--quote"):
@@ -206,6 +234,8 @@ def test_label_tables_of_ids(labels):
     assert labels("label,image_id\n1,0\n0,1\n") == [("0.png", 1), ("1.png", 0)]
     with pytest.raises(sf.SourceError, match=r"without an extension.*--root"):
         labels("id,breed\nc,pug\n")
+    with pytest.warns(sf.ShardfeedWarning, match="up to c, pug name no file, and are taken for its header"):
+        assert labels("c,pug\na,lab\n") == [("a.jpg", "lab")]
 
 
 def test_a_coordinate_is_no_label(labels):

@@ -154,12 +154,19 @@ def test_a_destination_inside_the_source_is_no_part_of_it(kind):
 def test_the_splits_of_an_image_folder_share_their_numbers():
     for folder in ("train/ant", "train/bee", "train/fly", "val/ant", "val/fly"):
         put(f"photos/{folder}/0.png")
-    with pytest.warns(sf.ShardfeedWarning, match="split="):
+    with pytest.raises(sf.SourceError, match=r"splits train, val.*split="):
         sf.convert("photos", "all")
     train, val = (sf.convert("photos", split, split=split) for split in ("train", "val"))
     assert train.class_names == val.class_names and [row["label"] for row in val] == [0, 2]
     with pytest.warns(sf.ShardfeedWarning, match=r"lacks classes.*bee"):
         sf.convert("photos/val", "alone")
+
+
+def test_the_splits_of_a_folder_of_sounds_need_a_choice():
+    put("in/train/yes/0.wav"), put("in/test/yes/0.wav")
+    with pytest.raises(sf.SourceError, match=r"splits test, train.*split="):
+        sf.convert("in", "all")
+    assert sf.convert("in", "out", split="test").class_names == {"label": ["yes"]}
 
 
 def test_a_label_file_that_is_not_used_is_named():

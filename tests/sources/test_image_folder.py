@@ -216,11 +216,34 @@ def test_folders_without_classes():
 
 def test_warnings_about_odd_folders():
     put_all("data/train/cat/a.jpg", "data/val/cat/a.jpg")
-    with pytest.warns(sf.ShardfeedWarning, match="If those are splits"):
-        converted("data")
+    for path in ("data/*", "data/t*"):
+        with pytest.warns(sf.ShardfeedWarning, match="If those are splits"):
+            converted(path)
     put("data/train/cat/clip.mp4", b"\0\0\0\x18ftypmp42")
     with pytest.warns(sf.ShardfeedWarning, match=r"Left out 1 file .* cat/clip\.mp4"):
         assert len(converted("data/train")) == 1
+
+
+@pytest.mark.parametrize(
+    "folders", [["train", "val"], ["seg_test", "seg_train", "extra"], ["train2017", "val2017"]]
+)
+def test_splits_are_not_taken_for_classes(folders):
+    put_all(*(f"data/{folder}/cat/a.jpg" for folder in folders))
+    with pytest.raises(sf.SourceError, match=r"holds the splits.*split=.*classes="):
+        converted("data")
+    assert named_labels(converted("data", classes=folders)) == sorted(folders)
+    assert named_labels(sf.convert("data", "one", split="train")) == ["cat"]
+    with pytest.warns(sf.ShardfeedWarning, match="converted together"):
+        assert len(converted("data", labels=False)) == len(converted("data/*", labels=False)) == len(folders)
+    put("data/train_more/cat/a.jpg")
+    with pytest.raises(sf.SourceError, match="several folders for the split"):
+        sf.convert("data", "two", split="train")
+
+
+def test_a_few_classes_may_be_named_like_splits():
+    classes = ["bus", "car", "test tube", "train", "tram"]
+    put_all(*(f"data/{name}/a.jpg" for name in classes))
+    assert named_labels(converted("data")) == classes
 
 
 def test_a_glob_and_one_file():

@@ -150,6 +150,36 @@ def test_an_arrow_dataset(read):
     assert [n for job in source.jobs(1499, 1501) for n in job().columns["n"]] == [1499, 1500]
 
 
+@pytest.mark.parametrize("form", ["parquet", "feather"])
+def test_a_filtered_dataset_gives_the_rows_of_its_scanner(read, form):
+    table, field = TABLE.append_column("day", [[1] * 1500 + [2] * 1500]), pyarrow.dataset.field
+    options = {"partitioning": ["day"], "partitioning_flavor": "hive", "use_threads": False}
+    pyarrow.dataset.write_dataset(table, "in", format=form, max_rows_per_group=400, **options)
+    dataset = pyarrow.dataset.dataset("in", format=form, partitioning="hive")
+    for condition in (
+        field("day") == 2,
+        field("s").is_null() & (field("n") > 900),
+        field(0) < 5,
+        field("n") < 0,
+    ):
+        rows = dataset.filter(condition)
+        assert read(rows, select=["l"]) == {"l": table.filter(condition)["l"].to_pylist()}
+    twice = dataset.filter(field("n") > 1497).filter(field("n") < 1501)
+    assert read(twice, select=["n", "day"]) == {"n": [1498, 1499, 1500], "day": [1, 1, 2]}
+
+
+@pytest.mark.slow
+def test_a_filtered_dataset_is_not_held_whole(tmp_path):
+    rows = pa.table({"n": range(1000), "b": [b"%10000d" % n for n in range(1000)]})
+    pq.write_table(
+        pa.concat_tables([rows] * 12), tmp_path / "t.parquet", use_dictionary=False, write_batch_size=64
+    )
+    dataset = pyarrow.dataset.dataset(tmp_path / "t.parquet").filter(pyarrow.dataset.field("n") > 0)
+    before, source = pa.total_allocated_bytes(), recognize(dataset, SourceContext())
+    held = [pa.total_allocated_bytes() - before for _ in source.jobs(0, source.rows)]
+    assert source.rows == 12 * 999 and max(held) < 40_000_000  # Its one row group has 120 MB.
+
+
 SAVE = {
     "parquet": lambda path: pq.write_table(pa.table({"text": ["a"]}), path),
     "feather": lambda path: pyarrow.feather.write_feather(pa.table({"text": ["a"]}), path),

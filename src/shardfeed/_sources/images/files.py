@@ -7,6 +7,7 @@ import os
 import re
 from array import array
 from collections.abc import Iterable, Iterator
+from unicodedata import normalize
 
 import numpy as np
 
@@ -19,6 +20,8 @@ from ..._storage.files import File, StorageOptions, Store, is_url, join, read_ac
 from ..._storage.names import is_litter
 from ..._storage.paths import store_for
 from .names import named_as_image, named_as_note
+
+Listing = Iterable[tuple[str, File | None]]  # Paths inside a folder, with None for a link to nothing.
 
 _MISSING = -1
 _DIGITS = re.compile(r"[0-9]+")
@@ -67,16 +70,14 @@ class ImageFiles:
         return self._names[self._ends[row] : self._ends[row + 1]].decode(errors="surrogateescape")
 
     def texts(self, rows: Iterable[int]) -> BytesArray:
-        names = BytesArray.from_list(as_text(self.name(row)) for row in rows)
-        return BytesArray(names.data, names.offsets, str)
+        return texts(as_text(self.name(row)) for row in rows)
 
     def _locate(self, name: str) -> tuple[Store, str]:
         if is_url(name):
             store, path = store_for(name, self._storage_options)
             # A store has its own connections, so URLs share one unless they carry credentials.
-            return self._stores.setdefault(
-                "/".join(name.split("/")[:3]), store
-            ) if path == name else store, path
+            host = "/".join(name.split("/")[:3])
+            return (self._stores.setdefault(host, store) if path == name else store), path
         if self.store.cost.waits:
             return self.store, join(self._root, name.removeprefix("./"))
         return self.store, os.path.join(self._root, os.path.expanduser(os.fsdecode(_name_bytes(name))))
@@ -85,7 +86,15 @@ class ImageFiles:
         store, path = self._locate(name)
         return as_text(store.display(path))
 
-    def find(self, name: str) -> File | None:
+    def lookup(self, name: str) -> tuple[str, File | None]:
+        """The name as it is on disk, and its file. Windows has backslashes, and macOS spells accents apart."""
+        slashed = name.replace("\\", "/")
+        for other in dict.fromkeys([name, slashed, normalize("NFC", slashed), normalize("NFD", slashed)]):
+            if (file := self._find(other)) is not None:
+                return other, file
+        return name, None
+
+    def _find(self, name: str) -> File | None:
         store, path = self._locate(name)
         try:
             return store.file(path)
@@ -131,6 +140,12 @@ def _name_bytes(name: str) -> bytes:
         return name.encode(errors="surrogateescape")
 
 
+def texts(values: Iterable[str]) -> BytesArray:
+    """A column of text, even if there is none."""
+    column = BytesArray.from_list(values)
+    return BytesArray(column.data, column.offsets, str)
+
+
 def as_text(name: str) -> str:
     """A file's name need not be UTF-8, but a text feature must be."""
     return name.encode(errors="surrogateescape").decode(errors="backslashreplace")
@@ -145,7 +160,7 @@ def _padded(digits: re.Match[str]) -> str:
     return digits[0].zfill(20)
 
 
-def walk(store: Store, folder: str) -> Iterator[tuple[str, File | None]] | None:
+def walk(store: Store, folder: str) -> Listing | None:
     """The visible files under a folder by their paths inside it, in order. None if it is no folder."""
     if not store.cost.waits:
         return _walk_local(store, folder, "", frozenset()) if os.path.isdir(folder) else None
@@ -170,9 +185,7 @@ def _entries(folder: str) -> dict[str, bool]:
         raise SourceError(f"Cannot list {folder}: {error.strerror}.") from error
 
 
-def _walk_local(
-    store: Store, folder: str, prefix: str, parents: frozenset[str]
-) -> Iterator[tuple[str, File | None]]:
+def _walk_local(store: Store, folder: str, prefix: str, parents: frozenset[str]) -> Listing:
     """`Store.list` would hold an object for every file at once."""
     if (real := os.path.realpath(folder)) in parents:
         return  # A link back to a folder above.
@@ -184,7 +197,7 @@ def _walk_local(
             yield prefix + name, store.file(join(folder, name))
 
 
-def only_images(found: Iterable[tuple[str, File | None]], where: str) -> Iterator[tuple[str, File | None]]:
+def only_images(found: Listing, where: str) -> Listing:
     """Files that are images by name or by content. Leaving out any but notes comes with a warning."""
     others = []
     for name, file in found:

@@ -6,8 +6,8 @@ import functools
 import itertools
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 from unicodedata import normalize
 
 from ..._arrays import Array
@@ -15,19 +15,17 @@ from ..._base.errors import SourceError, UsageError, listing, warn
 from ..._base.threads import run_in_order
 from ..._media.pillow import SIGNATURE_BYTES, format_of
 from ..._storage.files import File, Store, is_url, join
-from ..._storage.names import SPLIT_WORD, expect_split, is_litter, without_copies
+from ..._storage.names import SPLIT_WORD, expect_split, is_litter, split_named, without_copies
 from ..._storage.paths import glob_of, matches, store_for
 from ..base import SourceContext
 from .coco import Coco, is_coco
-from .files import ImageFiles, as_text, in_natural_order, only_images, subfolders, walk
+from .files import ImageFiles, Listing, as_text, in_natural_order, only_images, subfolders, walk
 from .labels import Labels, label_text
-from .masks import Annotations
 from .names import is_dataset_file, named_as_image
 from .options import ImageOptions
 
 _REQUESTS_AT_ONCE = 32
 
-Listing = Iterable[tuple[str, File | None]]
 Sieve = Callable[[Listing, str], Listing]
 
 
@@ -38,7 +36,7 @@ class Found(NamedTuple):
     classes: tuple[str, ...] | None = None
     # Rows that lie beside the class folders rather than in one.
     classless: frozenset[int] = frozenset()
-    annotations: Annotations | None = None
+    coco: Coco | None = None
 
 
 def find_images(options: ImageOptions, context: SourceContext, only: Sieve = only_images) -> Found:
@@ -55,50 +53,88 @@ def find_images(options: ImageOptions, context: SourceContext, only: Sieve = onl
     if options.root is not None or options.labels not in (None, False):
         raise UsageError(f"labels= and root= are for a list or a CSV of paths, and {where} is neither.")
     if context.split is not None:
-        tops = subfolders(store, path) or [name.partition("/")[0] for name in store.list(path, True) or ()]
-        splits = {top.lower(): top for top in tops if SPLIT_WORD.fullmatch(top.lower())}
-        expect_split(splits, context.split, where)
-        path = join(path, splits[context.split])
-        where = store.display(path)
-    folders: list[str] = []
-    if (found := walk(store, path)) is None:
-        path, found = _glob(store, path)
-    else:
-        written = f"{context.destination}/".removeprefix(f"{store.absolute(path)}/").partition("/")[0]
-        folders = [folder for folder in subfolders(store, path) if folder != written]
-        beside = (
-            _classes_beside(store, path, folders)
-            if options.classes is None and options.labels is None
-            else []
-        )
-        if beside and context.split is None:
-            warn(
-                f"{where} lacks classes that the splits beside it have ({listing(beside, 5)}), so its labels may "
-                "be numbered differently. Convert the folder above with split= (--split), or pass classes= (--classes)."
-            )
-        folders += beside if context.split else []
-    files = ImageFiles(store, path, context.storage_options)
-    found = without_copies(store, path, _without_datasets(found, folders))
-    result = _by_folder(where, files, only(found, where), folders, options)
-    unlabelled = options.labels is None and len(result.classes or ()) < 2 and only is only_images
+        path = _split_folder(store, path, context.split)
+    found = _in_folders(store, path, options, context, only)
+    unlabelled = options.labels is None and len(found.classes or ()) < 2 and only is only_images
     if unlabelled and (tables := glob_of(store, join(path, "*.[ct]sv"))):
         table = store.display(min(tables))
         warn(f"No labels are taken from {table}. For that, convert sf.ImageFolder({table!r}) (--store auto).")
-    return result
+    return found
 
 
-def _classes_beside(store: Store, path: str, classes: list[str]) -> list[str]:
-    """If this is a split's folder: the classes that it lacks, and that other splits of the same classes have."""
+def _in_folders(store: Store, path: str, options: ImageOptions, context: SourceContext, only: Sieve) -> Found:
+    """Each folder directly inside `path`, or at a pattern's first wildcard, is a class."""
+    where, folders, inside = store.display(path), list[str](), walk(store, path)
+    root, found = _glob(store, path) if inside is None else (path, inside)
+    if inside is not None:
+        written = f"{context.destination}/".removeprefix(f"{store.absolute(path)}/").partition("/")[0]
+        folders = [folder for folder in subfolders(store, path) if folder != written]
+        if options.classes is None and options.labels is None:
+            folders += _classes_beside(store, path, folders, context.split)
+    files, labels = ImageFiles(store, root, context.storage_options), Labels(are_names=True)
+    for name, file in only(without_copies(store, root, _without_datasets(found, folders)), where):
+        folder, nested, _ = name.partition("/")
+        files.add(name, file)
+        labels.add(as_text(folder) if nested else None)
+    if not len(files):
+        raise SourceError(f"{where} holds no images.", "Check the path.")
+    if options.classes is None:
+        _check_splits(where, labels.names, inside is None, options.labels is None)
+    if options.labels is False or not labels.names:
+        return _unlabelled(where, files, options)
+    # An empty folder keeps its number, so that the classes after it keep theirs.
+    for folder in folders:
+        labels.mention(as_text(folder))
+    numbers, classes = labels.resolve(options.classes, where)
+    return Found(where, files, numbers, classes, frozenset((numbers < 0).nonzero()[0].tolist()))
+
+
+def _check_splits(where: str, folders: Sequence[str], by_pattern: bool, labelled: bool) -> None:
+    """Splits are not mixed or taken for classes. A few folders with such names among many others are classes."""
+    splits = [folder for folder in folders if split_named(folder)]
+    if len({*map(split_named, splits)}) > 1 and 2 * len(splits) >= len(folders) and not by_pattern:
+        problem = f"{where} holds the splits {listing(splits)}."
+        advice = "Choose one with split= (--split), or use a pattern such as '*' to read them all together."
+        if labelled:
+            raise SourceError(problem, f"{advice} If they are classes, say so with classes= (--classes).")
+        warn(f"{problem} They are converted together. {advice}")
+    elif labelled and folders and all(SPLIT_WORD.fullmatch(folder.lower()) for folder in folders):
+        warn(
+            f"The classes of {where} are its folders: {listing(folders)}. If those are splits, convert each "
+            "by itself. If they are classes, say so with classes= (--classes)."
+        )
+
+
+def _split_folder(store: Store, path: str, split: str) -> str:
+    listed = subfolders(store, path) if os.path.isdir(path) else store.list(path, recursive=True) or ()
+    tops = sorted({name.partition("/")[0] for name in listed if "/" in name or not store.cost.waits})
+    expect_split({*map(split_named, tops)}, split, store.display(path))
+    if len(named := [top for top in tops if split_named(top) == split]) > 1:
+        problem = f"{store.display(path)} has several folders for the split {split!r}: {listing(named)}."
+        raise SourceError(problem, "Convert one by its own path.")
+    return join(path, named[0])
+
+
+def _classes_beside(store: Store, path: str, classes: list[str], split: str | None) -> list[str]:
+    """The classes that a split lacks and the splits beside it have. Without `split`, they only get a warning."""
     parent, _, name = store.absolute(path).rpartition("/")
-    if not SPLIT_WORD.fullmatch(name.lower()):
+    # Any folder may have such a word in its name, and its neighbours may not be ours to list.
+    if split is None and not SPLIT_WORD.fullmatch(name.lower()):
         return []
-    splits = [folder for folder in subfolders(store, parent or "/") if SPLIT_WORD.fullmatch(folder.lower())]
-    others = [{normalize("NFC", name) for name in subfolders(store, join(parent, split))} for split in splits]
-    classes = [normalize("NFC", name) for name in classes]
-    return sorted({name for theirs in others if theirs & set(classes) for name in theirs} - set(classes))
+    own = {normalize("NFC", name) for name in classes}
+    splits = filter(split_named, subfolders(store, parent or "/"))
+    others = [{normalize("NFC", name) for name in subfolders(store, join(parent, one))} for one in splits]
+    lacking = sorted({name for theirs in others if theirs & own for name in theirs} - own)
+    if lacking and split is None:
+        warn(
+            f"{store.display(path)} lacks classes that the splits beside it have ({listing(lacking, 5)}), so its "
+            "labels may be numbered differently. Convert the folder above with split= (--split), or pass classes= "
+            "(--classes)."
+        )
+    return lacking if split else []
 
 
-def _without_datasets(found: Listing, folders: list[str]) -> Iterator[tuple[str, File | None]]:
+def _without_datasets(found: Listing, folders: list[str]) -> Listing:
     """A dataset that was written among the images is no class, so its folder is taken out of `folders`."""
     for name, file in found:
         if not is_dataset_file(name):
@@ -107,12 +143,12 @@ def _without_datasets(found: Listing, folders: list[str]) -> Iterator[tuple[str,
             folders.remove(top)
 
 
-def _glob(store: Store, pattern: str) -> tuple[str, Iterator[tuple[str, File | None]]]:
+def _glob(store: Store, pattern: str) -> tuple[str, Listing]:
     """The folder before the first wildcard, and the files that match, by their paths inside it."""
     matched = glob_of(store, pattern) or matches(store, pattern)
-    fixed = re.split(r"[*?]" if matched[0].startswith(re.split(r"[*?]", pattern)[0]) else r"[*?[]", pattern)[
-        0
-    ]
+    fixed = re.split(r"[*?]", pattern)[0]
+    if not matched[0].startswith(fixed):  # Its brackets are wildcards too.
+        fixed = fixed.partition("[")[0]
     root = fixed[: fixed.rfind("/") + 1]
     found: dict[str, File | None] = {}
     for path in matched:
@@ -122,35 +158,6 @@ def _glob(store: Store, pattern: str) -> tuple[str, Iterator[tuple[str, File | N
         else:
             found.update((f"{name}/{inner}".lstrip("/"), file) for inner, file in walk(store, path) or ())
     return root or ".", ((name, found[name]) for name in in_natural_order(found) if not is_litter(name))
-
-
-def _by_folder(
-    where: str,
-    files: ImageFiles,
-    found: Iterable[tuple[str, File | None]],
-    folders: list[str],
-    options: ImageOptions,
-) -> Found:
-    labels, loose = Labels(are_names=True), 0
-    for name, file in found:
-        folder, nested, _ = name.partition("/")
-        files.add(name, file)
-        labels.add(as_text(folder) if nested else None)
-        loose += not nested
-    if not len(files):
-        raise SourceError(f"{where} holds no images. Check the path.")
-    if options.labels is False or loose == len(files):
-        return _unlabelled(where, files, options)
-    # An empty folder keeps its number, so that the classes after it keep theirs.
-    for folder in folders:
-        labels.mention(as_text(folder))
-    numbers, classes = labels.resolve(options.classes, where)
-    if options.classes is None and classes and all(SPLIT_WORD.fullmatch(name.lower()) for name in classes):
-        warn(
-            f"The classes of {where} are its folders: {listing(classes)}. If those are splits, choose one "
-            "with split= (--split). If they are classes, say so with classes= (--classes)."
-        )
-    return Found(where, files, numbers, classes, frozenset((numbers < 0).nonzero()[0].tolist()))
 
 
 def _unlabelled(where: str, files: ImageFiles, options: ImageOptions) -> Found:
@@ -180,13 +187,13 @@ def _one_file(store: Store, path: str, file: File, options: ImageOptions, contex
 
     @functools.cache
     def exists(cell: str) -> bool:
-        return any(_lookup(place, cell)[1] is not None for place in places)
+        return any(place.lookup(cell)[1] for place in places)
 
     from .table import read_table  # It loads Arrow.
 
     pairs = read_table(file, options.labels, exists)
     first = list(itertools.islice(pairs, 100))
-    files = next((place for place in places if any(_lookup(place, name)[1] for name, _ in first)), places[0])
+    files = _holding(places, [name for name, _ in first])
     return _listed(where, files, itertools.chain(first, pairs), options)
 
 
@@ -195,18 +202,13 @@ def _from_coco(
 ) -> Found:
     """Without a root, the pictures are where COCO itself or the common labelling tools put them."""
     if options.labels is not None or options.classes is not None or options.masks is not None:
-        raise UsageError(
-            f"{where} holds its own classes and masks, so labels=, classes= and masks= do not apply."
-        )
+        problem = f"{where} holds its own classes and masks."
+        raise UsageError(problem, "Leave out labels=, classes= and masks=.")
     split = name.rpartition(".")[0].rpartition("_")[2]
     folders = ["", "images", "data", f"../{split}", "../images", f"../images/{split}"]
-    places = (
-        [beside.within(folder) for folder in folders]
-        if options.root is None
-        else [_under(options.root, context)]
-    )
-    files = next((p for p in places if any(_lookup(p, path)[1] for path in coco.paths[:8])), places[0])
-    return _listed(where, files, ((path, None) for path in coco.paths), options)._replace(annotations=coco)
+    places = list(map(beside.within, folders)) if options.root is None else [_under(options.root, context)]
+    pairs = ((path, None) for path in coco.paths)
+    return _listed(where, _holding(places, coco.paths[:8]), pairs, options)._replace(coco=coco)
 
 
 def _pairs(options: ImageOptions) -> Iterator[tuple[str, str | None]]:
@@ -215,9 +217,8 @@ def _pairs(options: ImageOptions) -> Iterator[tuple[str, str | None]]:
         raise UsageError("With a list of paths, labels= must be a list with one label for each.")
     if isinstance(labels, list):
         if len(labels) != len(items):
-            raise UsageError(
-                f"There are {len(items):,} paths, but {len(labels):,} labels. They must pair up."
-            )
+            problem = f"There are {len(items):,} paths, but {len(labels):,} labels."
+            raise UsageError(problem, "They must pair up.")
         items = zip(items, labels, strict=True)
     paired = None
     for row, item in enumerate(items):
@@ -234,41 +235,34 @@ def _pairs(options: ImageOptions) -> Iterator[tuple[str, str | None]]:
         yield os.fsdecode(path), text
 
 
-def _is_path(value: Any) -> bool:
+def _is_path(value: object) -> bool:
     return isinstance(value, str | bytes | os.PathLike)
 
 
-def _lookup(files: ImageFiles, name: str) -> tuple[str, File | None]:
-    """The name as it is on disk, and its file. Windows has backslashes, and macOS spells accents apart."""
-    if (file := files.find(name)) is not None:
-        return name, file
-    slashed = name.replace("\\", "/")
-    for other in dict.fromkeys([slashed, normalize("NFC", slashed), normalize("NFD", slashed)]):
-        if other != name and (file := files.find(other)) is not None:
-            return other, file
-    return name, None
+def _holding(places: list[ImageFiles], names: list[str]) -> ImageFiles:
+    """The first place that has any of these files, or else the first."""
+    return next((place for place in places if any(place.lookup(name)[1] for name in names)), places[0])
 
 
 def _listed(
     where: str, files: ImageFiles, pairs: Iterator[tuple[str, str | None]], options: ImageOptions
 ) -> Found:
-    labels, labelled, any_found = Labels(are_names=False), False, False
+    labels, any_found = Labels(are_names=False), False
     while chunk := list(itertools.islice(pairs, 4096)):
-        lookups = [functools.partial(_lookup, files, name) for name, _ in chunk]
+        lookups = [functools.partial(files.lookup, name) for name, _ in chunk]
         remote = files.store.cost.waits or is_url(chunk[0][0])
         results = run_in_order(lookups, _REQUESTS_AT_ONCE) if remote else (lookup() for lookup in lookups)
         for (name, file), (_, label) in zip(results, chunk, strict=True):
             files.add(name, file)
             labels.add(label)
-            labelled |= label is not None
             any_found |= file is not None
     if not len(files):
         raise SourceError(f"There are no paths in {where}.")
     if not any_found:
         raise SourceError(
-            f"None of the files in {where} exists; the first is {files.display(files.name(0))}. "
-            "Pass root= (--root) with the folder that their paths start from."
+            f"None of the files in {where} exists; the first is {files.display(files.name(0))}.",
+            "Pass root= (--root) with the folder that their paths start from.",
         )
-    if not labelled:
+    if not labels.names:
         return _unlabelled(where, files, options)
     return Found(where, files, *labels.resolve(options.classes, where))

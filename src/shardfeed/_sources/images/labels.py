@@ -63,6 +63,10 @@ class Labels:
         self._codes = array("i")
         self._seen: dict[str, int] = {}
 
+    @property
+    def names(self) -> list[str]:
+        return list(self._seen)
+
     def mention(self, name: str) -> int:
         return self._seen.setdefault(_canonical(name), len(self._seen))
 
@@ -72,7 +76,7 @@ class Labels:
 
     def resolve(self, classes: tuple[str, ...] | None, where: str) -> tuple[Array, tuple[str, ...] | None]:
         """Each row's label, and the class names if there are any."""
-        seen, codes = list(self._seen), np.array(self._codes, np.int32)
+        seen, codes = self.names, np.array(self._codes, np.int32)
         whole = [] if self._are_names else list(map(_whole_number, seen))
         numeric = bool(whole) and None not in whole
         if numeric and not (classes and set(seen) <= set(classes)):
@@ -85,7 +89,8 @@ class Labels:
                 odd = [name for name, number in zip(seen, whole, strict=True) if number is None]
                 raise SourceError(
                     f"The labels in {where} look like numbers, but these are not whole numbers: "
-                    f"{listing(odd, 5)}. Mend them, or list all the classes with classes= (--classes)."
+                    f"{listing(odd, 5)}.",
+                    "Mend them, or list all the classes with classes= (--classes).",
                 )
             if not self._are_names:
                 _warn_of_slips(seen, where)
@@ -98,6 +103,7 @@ class Labels:
         if unknown := [seen[code] for code in used if seen[code] not in numbering]:
             raise SourceError(
                 f"{where} has classes that classes= (--classes) does not list: {listing(unknown)}. "
-                f"It lists: {listing(classes)}. Add them to it."
+                f"It lists: {listing(classes)}.",
+                "Add them to it.",
             )
         return np.array([*(numbering.get(name, -1) for name in seen), -1], np.int64)[codes], classes

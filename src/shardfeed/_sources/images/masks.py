@@ -1,10 +1,10 @@
-"""What is stored beside each picture, and the simplest of that: a mask from a file of its own."""
+"""A mask for each picture, from a file of its own."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
@@ -22,19 +22,6 @@ from .files import ImageFiles, only_images, walk
 
 # What masks' names commonly add to their pictures'.
 _ENDINGS = ("_mask", "-mask", ".mask", "_segmentation", "_seg", "_label", "_gt")
-
-
-class Annotations(Protocol):
-    """It pickles."""
-
-    schema: Schema
-    class_names: Mapping[str, tuple[str, ...]]
-    digest: bytes
-
-    def of(self, row: int, own: Size, size: Size) -> Mapping[str, object]:
-        """For a picture that is upright at its `own` size, and is to be read at `size`. Raises `BadImage`."""
-
-    def columns(self, records: Sequence[Mapping[str, Any]]) -> Batch: ...
 
 
 class MaskFiles:
@@ -56,12 +43,11 @@ class MaskFiles:
                 raise SourceError(f"masks= (--masks) names {store.display(folder)}, which is no folder.")
             self._pair(dict(only_images(listed, store.display(folder))), pictures)
         elif len(given) != len(pictures):
-            raise UsageError(
-                f"There are {len(pictures):,} pictures, but {len(given):,} masks. They must pair up."
-            )
+            problem = f"There are {len(pictures):,} pictures, but {len(given):,} masks."
+            raise UsageError(problem, "They must pair up.")
         else:
             for name in given:
-                self._files.add(name, self._files.find(name))
+                self._files.add(*self._files.lookup(name))
         self.schema: Schema = {"mask": Mask(size)}
         self.class_names: Mapping[str, tuple[str, ...]] = {}
         self.digest = self._files.digest
@@ -76,9 +62,8 @@ class MaskFiles:
             stems = [start + ending for start in (stem, os.path.basename(stem)) for ending in ("", *_ENDINGS)]
             names = next(filter(None, map(by_stem.get, stems)), [stem + ".png"])
             if len(names) > 1:
-                raise SourceError(
-                    f"{listing(names)} could each be the mask of {pictures.name(row)}.", "Keep one."
-                )
+                problem = f"{listing(names)} could each be the mask of {pictures.name(row)}."
+                raise SourceError(problem, "Keep one.")
             self._files.add(names[0], masks.get(names[0]))
             unused.pop(names[0], None)
         if len(unused) == len(masks):
@@ -92,6 +77,7 @@ class MaskFiles:
             )
 
     def of(self, row: int, own: Size, size: Size) -> Mapping[str, object]:
+        """For a picture that is upright at its `own` size, and is to be read at `size`. Raises `BadImage`."""
         try:
             data = self._files.read(row)
             if (found := saving.size_of(data, upright=True)) != own:

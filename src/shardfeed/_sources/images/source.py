@@ -21,6 +21,7 @@ from ..._media import STORED, BadImage, decode_image, saving
 from ..._media.pillow import count_pixels, format_of
 from ..._schema.specs import IMAGE_CHANNELS, Image, Raw, spec_for
 from ..base import JOB_BYTES, Source, SourceContext, SourceRows, fingerprint_of
+from .coco import Coco
 from .find import find_images
 from .masks import MaskFiles
 from .options import ImageOptions
@@ -37,7 +38,7 @@ _checking = threading.Lock()
 class ImageSource(Source):
     def __init__(self, options: ImageOptions, context: SourceContext) -> None:
         found = find_images(options, context)
-        self.name, self._files, self._labels, classes, self._classless, self._annotations = found
+        self.name, self._files, self._labels, classes, self._classless, coco = found
         self.rows = len(self._files)
         self._context = context
         self._spec = Image(options.size, options.mode, upright=True)
@@ -50,14 +51,14 @@ class ImageSource(Source):
         self._failure: str | None = None
 
         size, channels = None if options.keep_aspect else options.size, IMAGE_CHANNELS.get(options.mode, 3)
-        self._dtype = (
-            self._first_dtype() if self._store == "raw" and options.mode == STORED else np.dtype("uint8")
-        )
+        deep = self._store == "raw" and options.mode == STORED
+        self._dtype = self._first_dtype() if deep else np.dtype("uint8")
         self._shape = (*size, channels) if size and options.mode != STORED else None
         self.schema = {"image": Image(size, options.mode, upright=self._store == "original")}
         if self._store == "raw":
             ragged = Raw(self._dtype, shape_from="image/shape")
             self.schema["image"] = spec_for(self._dtype, self._shape) if self._shape else ragged
+        self._annotations: Coco | MaskFiles | None = coco
         if options.masks is not None:
             self._annotations = MaskFiles(options.masks, self._files, options.root, size, context)
         if self._labels is not None:
@@ -157,10 +158,9 @@ class ImageSource(Source):
         return np.dtype("uint8")
 
     def _size_for(self, data: bytes) -> tuple[int, int] | None:
-        size = self._spec.size
-        return (
-            saving.covering(saving.size_of(data, upright=True), size) if size and self._keep_aspect else size
-        )
+        if self._spec.size and self._keep_aspect:
+            return saving.covering(saving.size_of(data, upright=True), self._spec.size)
+        return self._spec.size
 
     def _annotated(self, row: int, data: bytes) -> Mapping[str, object]:
         if self._annotations is None:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from ..._base.errors import SourceError, UsageError, listing
+from ..._base.errors import SourceError, UsageError, listing, warn
 from ..._base.units import MiB, counted
 from ..._storage.files import File
 from ..tables.csv_dialect import Dialect, Row
@@ -26,9 +26,8 @@ _ENDINGS = ("", ".jpg", ".png", ".jpeg", ".JPG", ".JPEG", ".PNG", ".tif", ".tiff
 class _Layout(NamedTuple):
     dialect: Dialect
     start: int
-    merit: tuple[
-        int, bool
-    ]  # Names hold spaces, so a space parts cells only if that finds an earlier row or a file.
+    # Names hold spaces, so a space parts cells only if that finds an earlier row or a file.
+    merit: tuple[int, bool]
     path_column: int
     heading: list[str]
     width: int
@@ -48,6 +47,11 @@ def read_table(file: File, labels: object, exists: Callable[[str], bool]) -> Ite
         raise SourceError(
             problem,
             "Each row needs a path and a label. For ids without an extension, pass their folder as root= (--root).",
+        )
+    if layout.ending and layout.heading and not any(map(_is_heading, layout.heading)):
+        warn(
+            f"The rows of {file.path} up to {listing(layout.heading, 6)} name no file, and are taken for its "
+            "header. If they are data, restore their images. If not, head the column of ids 'id'."
         )
     column = None if labels is False else _label_column(layout, file.path, labels)
     for offset, data in text.pieces(layout.start, MiB, layout.dialect.last_row_end):
@@ -92,15 +96,13 @@ def _layout(dialect: Dialect, rows: list[Row], exists: Callable[[str], bool], en
             # A title is shorter than the rows.
             full = [n for n in range(at) if len(table[n]) >= min(len(cells), 2)]
             headings = [n for n in full if any(map(_is_heading, table[n]))] or full
-            heading, start = (
-                (table[headings[-1]], rows[headings[-1]].end) if headings else ([], rows[at].start)
-            )
+            heading = table[headings[-1]] if headings else []
+            start = rows[headings[-1]].end if headings else rows[at].start
             named = [n for n in found if n < len(heading) and _PATH_HEADINGS.fullmatch(heading[n].lower())]
             # A first row of one cell may only lack its label.
             width = max(len(cells), len(heading), len(table[at : at + 2][-1]) if len(cells) == 1 else 0)
-            return _Layout(
-                dialect, start, (-rows[at].line, bool(existing)), (named or found)[0], heading, width, ending
-            )
+            merit = -rows[at].line, bool(existing)
+            return _Layout(dialect, start, merit, (named or found)[0], heading, width, ending)
     return None
 
 

@@ -146,6 +146,7 @@ def test_floats_keep_every_bit(read, decimal):
     assert read("a;b\n" + "".join(f"{value!r};1\n" for value in values).replace(".", decimal))["a"] == values
 
 
+@pytest.mark.slow
 def test_a_wide_table_gives_each_column_its_own_type(convert, small_pieces):
     rows = [["1"] * 40 + ["0.5"] * 40 for _ in range(30)]
     rows[20][3], rows[21][5], rows[22][7], rows[23][50] = "2.5", "007", "", "NA"
@@ -255,6 +256,7 @@ def test_doubtful_content_is_kept_with_a_warning(read, content, message, values)
         assert read(content)["a"] == values
 
 
+@pytest.mark.slow
 def test_encodings(read, small_pieces):
     late = "name,n\n" + "plain,1\n" * 20_000
     assert read((late + "café €,1\n").encode("cp1252"), select=["name"])["name"][-1] == "café €"
@@ -312,6 +314,7 @@ def test_a_sparse_first_row_is_no_title(convert):
         convert("x,,,\n" + "x,1,y,2\n" * 3)
 
 
+@pytest.mark.slow
 def test_rows_longer_than_a_piece(read):
     long = "word, " * 900_000
     assert read(f'"{long}",1\nb,2\n', names=["text", "n"]) == {"text": [long, "b"], "n": [1, 2]}
@@ -374,6 +377,7 @@ def awkward(tmp_path):
     return texts
 
 
+@pytest.mark.slow
 def test_threads_pieces_and_compression_never_show(tmp_path, awkward, monkeypatch):
     outputs = []
     for file, threads, size in [("t.csv", 1, 10**6), ("t.csv", 4, 300), ("t.csv.gz", 3, 700)]:
@@ -385,6 +389,7 @@ def test_threads_pieces_and_compression_never_show(tmp_path, awkward, monkeypatc
     assert len(outputs[0]) > 1 and outputs[0] == outputs[1] == outputs[2]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("file", ["t.csv", "t.csv.gz"])
 def test_a_pickled_source_gives_any_range(tmp_path, awkward, small_pieces, file):
     source = sf.Csv(tmp_path / file).to_source(SourceContext(threads=2))

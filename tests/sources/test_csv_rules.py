@@ -156,6 +156,13 @@ def test_a_doubtful_title_is_mentioned(read):
     assert read("Title\n0,1,2\n.5,.6,.7\n", header=True) == {"0": [0.5], "1": [0.6], "2": [0.7]}
 
 
+def test_a_header_below_a_title_of_its_own_width_is_mentioned(read):
+    content = "Source,Survey\nBy,Ann\n\nname,city\nBob,Rome\nCy,Oslo\n"
+    with pytest.warns(sf.ShardfeedWarning, match="line 1 is taken for the header.*--skip-rows"):
+        read(content)
+    assert read(content, skip_rows=3) == {"name": ["Bob", "Cy"], "city": ["Rome", "Oslo"]}
+
+
 def test_row_names_as_r_writes_them(read):
     content = '"s1"\t"s2"\n"g0"\t0.5\t1\n"g1"\t1.5\t2\n'
     with pytest.warns(sf.ShardfeedWarning, match="row names"):

@@ -1,6 +1,7 @@
 """Converting image files, end to end."""
 
 import codecs
+import functools
 import glob
 import gzip
 import io
@@ -150,6 +151,7 @@ def test_lossless_stores_agree(messy):
     assert images[0] == images[1] == images[2]
 
 
+@pytest.mark.slow
 @with_a_deep_png
 def test_tensorflow_reads_it(messy):
     tf = pytest.importorskip("tensorflow")
@@ -262,9 +264,16 @@ def test_a_name_that_is_not_utf8():
     assert (column(ds, "path"), named_labels(ds)) == (["caf\\xe9/\\xff.jpg"], ["caf\\xe9"])
 
 
+@functools.cache
+def jpeg(seed):
+    photo(seed).save(stream := io.BytesIO(), "JPEG")
+    return stream.getvalue()
+
+
 @pytest.fixture
 def damaged():
-    put_all(*(f"pets/cat/{n}.jpg" for n in range(700)))
+    for n in range(700):
+        put(f"pets/cat/{n}.jpg", jpeg(n))
     whole, bad = Path("pets/cat/0.jpg").read_bytes(), [*range(0, 700, 23), 699]
     for n in bad[1:]:
         put(f"pets/cat/{n}.jpg", [whole[:-100], b"", b"<html>"][n % 3])
@@ -273,6 +282,7 @@ def damaged():
     return [f"cat/{n}.jpg" for n in bad]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("size", [None, 8])
 def test_all_unreadable_images_are_listed(damaged, size):
     with pytest.raises(sf.SourceError, match="--on-error skip") as caught:
@@ -281,6 +291,7 @@ def test_all_unreadable_images_are_listed(damaged, size):
     assert [line.split(": ")[0].rpartition("pets/")[2] for line in lines] == damaged
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("size", "store"), [(None, "auto"), (8, "auto"), (None, "raw"), (8, "raw")])
 def test_unreadable_images_are_skipped_on_request(damaged, size, store):
     with pytest.warns(sf.ShardfeedWarning, match=r"cat/23\.jpg"):
@@ -440,6 +451,7 @@ def test_small_files_with_many_pixels_get_short_jobs():
     assert all(job().columns["image"].values.nbytes <= JOB_BYTES for job in source.jobs(0, 6))
 
 
+@pytest.mark.slow
 def test_the_opencv_photographs():
     paths = sorted(OPENCV.rglob("*.jpg"))
     if not paths:
@@ -457,6 +469,7 @@ def test_the_opencv_photographs():
     assert np.mean(errors) < 2 and max(errors) < 6
 
 
+@pytest.mark.slow
 @with_a_deep_png
 def test_a_folder_and_a_table_in_a_bucket(messy):
     pytest.importorskip("moto")
@@ -471,6 +484,7 @@ def test_a_folder_and_a_table_in_a_bucket(messy):
             assert column(ds, "image") == local
 
 
+@pytest.mark.slow
 def test_the_secrets_in_a_url_are_not_stored(tmp_path):
     put_all("site/a.jpg")
     with WebServer(tmp_path / "site") as web:

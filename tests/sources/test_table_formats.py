@@ -102,6 +102,7 @@ def test_a_delimited_text_file_is_a_table_unless_named_otherwise(read):
     assert read("a.text", "a,b\n1,2\n") == {"text": ["a,b", "1,2"]}
 
 
+@pytest.mark.slow
 def test_a_workbook(read):
     book = pytest.importorskip("openpyxl").Workbook()
     rows = [["Sales, 2024"], [], ["name", "zip", "price", "ok", "day", 2020, 2021]]
@@ -131,6 +132,7 @@ def test_a_workbook(read):
 TABLE = pa.table({"n": range(3000), "s": ["a", None, "é"] * 1000, "l": [[1], [], [2, 3]] * 1000})
 
 
+@pytest.mark.slow
 def test_a_lazy_frame(read):
     polars = pytest.importorskip("polars")
     pq.write_table(TABLE, "t.parquet")
@@ -138,6 +140,7 @@ def test_a_lazy_frame(read):
     assert read(frame.with_columns(polars.col("s").cast(polars.Categorical))) == read(TABLE.slice(7))
 
 
+@pytest.mark.slow
 def test_an_arrow_dataset(read):
     pq.write_to_dataset(TABLE.append_column("day", [[1] * 1500 + [2] * 1500]), "in", partition_cols=["day"])
     dataset = pyarrow.dataset.dataset("in", partitioning="hive")

@@ -149,6 +149,7 @@ def test_tensors_keep_their_axes_and_nulls(read):
     assert read(pa.table({"t": tensors.take([None, 1])})) == {"t": [[], [turned[1].tolist()]]}
 
 
+@pytest.mark.slow
 def test_rays_tensors_become_shapes(read):
     tensors = pytest.importorskip("ray.data.extensions")
     varied = [np.arange(2.0 * width).reshape(2, width) for width in (1, 3, 2)]
@@ -208,6 +209,7 @@ def test_pandas(read):
     assert read(frame, select=["7"]) == {"7": [0.5, 1.5]}
 
 
+@pytest.mark.slow
 def test_polars(read):
     polars = pytest.importorskip("polars")
     frame = polars.DataFrame(
@@ -292,6 +294,7 @@ def test_other_files_are_not_tables(tmp_path, content):
     assert table_format(find_files(tmp_path / "file")[0]) is None
 
 
+@pytest.mark.slow
 def test_recognising_tables_imports_nothing_heavy():
     code = (
         "import sys; from shardfeed._sources.tables import Csv, is_table;"

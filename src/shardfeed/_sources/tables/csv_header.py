@@ -28,6 +28,7 @@ _COMMON_NAME = re.compile(
 
 # What shows a row to be a header: the values below it, its wording, or only its place.
 Verdict = Literal["values", "wording", "place", "unsure", "data"]
+_PLAINLY_HEADER = ("values", "wording")
 
 
 def find_header(
@@ -82,25 +83,32 @@ def _top(table: list[list[str]], after_blank: list[bool], searched: int) -> tupl
     judged = functools.cache(lambda at: _verdict(table[at:]))
     filled = [1 + sum(map(bool, row[1:])) for row in table]  # pandas leaves the first column unnamed.
     usual = statistics.median_low(filled[len(filled) // 2 :])
+    # In a file with a blank line after every row, none sets a row off.
+    set_off = [
+        blank and not all(after_blank[at + 1 : at + 3] or [False]) for at, blank in enumerate(after_blank)
+    ]
     top, doubtful = 0, False
     for at in range(1, searched):
-        set_off = after_blank[at] and not all(after_blank[at:][1:3] or [False])
-        as_full = set_off and filled[at] == filled[top] < len(table[at]) and at > top + 1
-        if not (filled[at] > filled[top] or as_full) or judged(at) == "data":
+        # Pairs such as `Source,Survey` can be as full as a header with gaps.
+        after_pairs = set_off[at] and at > top + 1 and filled[at] == filled[top] < len(table[at])
+        if not (filled[at] > filled[top] or after_pairs) or judged(at) == "data":
             continue
-        shown = judged(at) in ("values", "wording")
-        short = len(table[top]) < max(len(table[at]) - 1, 2)
-        like_a_row = judged(at) == "unsure" and judged(top) in ("data", "unsure")
-        small = 2 * filled[top] <= filled[at] and (shown or filled[top] < usual)
-        if as_full and not shown:
+        plain = judged(at) in _PLAINLY_HEADER
+        too_short = len(table[top]) < max(len(table[at]) - 1, 2)
+        half_empty = 2 * filled[top] <= filled[at] and (plain or filled[top] < usual)
+        both_like_data = judged(at) == "unsure" and judged(top) in ("data", "unsure")
+        if after_pairs and not plain:
             continue
-        if short or ((set_off or small) and not like_a_row):
+        if too_short or ((set_off[at] or half_empty) and not both_like_data):
             top = at
-        elif judged(at) == "values" or (shown and judged(top) not in ("values", "wording")):
+        elif judged(at) == "values" or (plain and judged(top) not in _PLAINLY_HEADER):
             top, doubtful = at, len(table[top]) >= len(table[at])
-    # Several rows with numbers above the header may be another table.
+    # Another table may lie above it or start below it, or it may itself be a title.
     doubtful |= sum(any(map(VALUE.fullmatch, row)) for row in table[:top]) > 2
-    return top, judged(top), doubtful or (judged(top) in ("values", "wording") and 2 * filled[top] < usual)
+    doubtful |= any(set_off[at] and judged(at) in _PLAINLY_HEADER for at in range(top + 1, searched - 1))
+    doubtful |= top + 3 < searched and set_off[top + 2] and judged(top + 2) != "data"
+    doubtful |= judged(top) in _PLAINLY_HEADER and 2 * filled[top] < usual
+    return top, judged(top), doubtful
 
 
 def _verdict(table: list[list[str]]) -> Verdict:

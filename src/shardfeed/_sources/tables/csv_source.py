@@ -21,7 +21,7 @@ from .features import FEATURE_OVERHEAD, ArrowData
 from .options import CsvOptions
 from .partitions import Partitions
 from .pieces import TextPiece, TextSource, files_name
-from .text import TextFault, count_lines
+from .text import TextFault, TextFile, count_lines
 from .workbook import csv_text
 
 # Each column of a piece costs some Python, so pieces of a wide table are larger than a job should be.
@@ -37,7 +37,7 @@ class CsvSource(TextSource):
     def __init__(
         self, files: list[File], options: CsvOptions, partitions: Partitions, context: SourceContext
     ) -> None:
-        texts, self._layouts, name = [], list[Layout](), files_name(files)
+        texts, self._layouts, name = list[TextFile](), list[Layout](), files_name(files)
         for text in (csv_text(file, options.encoding, nameable=True) for file in files):
             if layout := find_layout(text, options, self._layouts[0] if texts else None):
                 texts.append(text)

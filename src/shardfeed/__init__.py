@@ -11,14 +11,16 @@ import typing as _typing
 
 from ._arrays import BytesArray, RaggedArray, SparseArray
 from ._base.errors import CorruptRecordError, SchemaError, ShardfeedError, ShardfeedWarning, SourceError
-from ._dataset.dataset import Dataset, concat, mix
+from ._dataset.dataset import Dataset
 from ._dataset.opening import open
-from ._dataset.payloads import parse
 from ._loading.loader import Loader
 from ._schema.specs import Audio, Fixed, Hashed, Image, Mask, Raw, Sequence, Sparse, Spec, Tensor, VarLen
 
 if _typing.TYPE_CHECKING:
     from . import transforms
+    from ._dataset.combining import concat
+    from ._dataset.mixing import mix
+    from ._dataset.payloads import parse
     from ._sources.images import ImageFolder
     from ._sources.tables import Csv
     from ._writing.convert import convert
@@ -59,11 +61,14 @@ __all__ = [
     "transforms",
 ]
 
-# A training job only reads, and should not wait for the code that writes to be imported.
+# A training job should not wait for code that it does not use to be imported.
 _LAZY = {
     "Csv": "._sources.tables",
     "ImageFolder": "._sources.images",
     "Writer": "._writing.writer",
+    "concat": "._dataset.combining",
+    "mix": "._dataset.mixing",
+    "parse": "._dataset.payloads",
     "convert": "._writing.convert",
     "transforms": ".transforms",
 }

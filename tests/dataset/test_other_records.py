@@ -90,6 +90,8 @@ def test_views_and_loaders_of_messages(path, tmp_path):
     assert checked_ids(ds.filter(lambda batch: batch["kind"] == 2, "kind")) == list(range(1, 60, 2))
     assert ds.describe()["tracks/states/x"]["max"] == 59.25
     x, y = next(iter(ds.loader(3, x="tracks/states/x", y="kind:set")))
+    with pytest.raises(sf.SchemaError, match="No feature 'kind:set'"):
+        ds.windows(2).select("kind:set")
     assert (x.pad().shape, y.tolist()) == ((3, 2, 2), [True] * 3)
 
 

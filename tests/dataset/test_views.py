@@ -12,6 +12,8 @@ from hypothesis import strategies as st
 
 import shardfeed as sf
 
+SPARSE = sf.SparseArray(np.zeros(300, np.int64), np.ones(300, "float32"), np.arange(301), 5)
+
 
 def record(number):
     return {"id": number, "who": f"p{number % 17}", "list": [number] * (number % 4)}
@@ -96,6 +98,21 @@ def test_small_columns_are_scanned_once(tmp_path, monkeypatch):
     assert len(ds.filter(lambda batch: batch["score"] > 39, "score")) == 10
 
 
+def test_joined_arrays_are_read_as_they_are_now(ds):
+    joined = ds.join({"weight": (weights := np.zeros(300, "float32"))})
+    assert not joined.column("weight").any()
+    weights[:7] = 1
+    assert len(joined.filter(lambda batch: batch["weight"] > 0, "weight")) == 7
+
+
+def test_labels_that_cannot_hold_their_new_numbers_are_refused(tmp_path):
+    def labelled(folder, classes):
+        return sf.convert({"y": np.zeros(1, "int8")}, tmp_path / folder, class_names={"y": classes})
+
+    with pytest.raises(sf.SchemaError, match=r"'y' in .*few.* cannot take its classes' new numbers"):
+        sf.concat([labelled("few", ["199"]), labelled("many", list(map(str, range(200))))])
+
+
 @pytest.mark.parametrize(
     ("use", "message"),
     [
@@ -109,6 +126,7 @@ def test_small_columns_are_scanned_once(tmp_path, monkeypatch):
         (lambda ds: ds.filter(lambda batch: batch["id"] > 0, "who"), r"filter\(fn, 'who', 'id'\)"),
         (lambda ds: ds.split(0.5, 0.5, by="who", stratify="id"), "one of them"),
         (lambda ds: sf.mix([ds], redraw=True).split(0.5, 0.5), "then mix"),
+        (lambda ds: ds.join({"s": SPARSE}).loader(2, bucket_by="s"), "'s' is no list"),
         (lambda ds: sf.mix([ds], source="id"), "another name"),
         (lambda ds: list(ds.rename({"id": "a"}).records()), "sf.convert"),
     ],

@@ -1,39 +1,69 @@
-"""Several datasets' rows as one."""
+"""`concat`: several datasets' rows as one, which is also where `mix` starts."""
 
 from __future__ import annotations
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
-from .._arrays import Array, Batch, offsets_of
+from .._arrays import Array, Batch, Column, RaggedArray, offsets_of
 from .._arrays.joining import gather_rows
-from .._base.errors import SchemaError, ShardfeedError, UsageError, listing
+from .._base.errors import RowError, SchemaError, UsageError, listing
 from .._order.selection import Chain, Selection, Span, within
 from .._schema.codec import codec_of
 from .._schema.dtypes import KIND_DTYPES
-from .._schema.rows import ROW_FAULTS, Fetched, Footprint, RowFault, Rows, Sliceable, row_at_fault
-from .._schema.specs import Fixed, Spec, VarLen, features_line, shape_keys
+from .._schema.rows import ROW_FAULTS, Fetched, Footprint, Rows, Sliceable, row_at_fault
+from .._schema.specs import Spec, VarLen, features_line
 from .._tfrecord.shardset import ShardSet
+from .dataset import Dataset, rows_of
 from .fetched import Sourced, groups_of
 from .records import Records
-from .views import PartFault, Picked, Renumbered, combined_footprint, digest
+from .views import Forwarded, Picked, View, combined_footprint
 
+ClassNames = Mapping[str, tuple[str, ...]]
 _LONGEST_NAME = 400
+
+
+def concat(datasets: Iterable[Dataset]) -> Dataset:
+    """One dataset after another. Their schemas must agree."""
+    return Dataset(concat_rows(parts_of(datasets)))
+
+
+def concat_rows(parts: Sequence[Rows]) -> Rows:
+    whole, selections = together(parts)
+    return selected(whole, selections[0] if len(parts) == 1 else Chain(selections))
+
+
+def parts_of(datasets: Iterable[Dataset] | Mapping[Any, Dataset]) -> list[Rows]:
+    given = [datasets] if isinstance(datasets, Dataset) else datasets
+    parts = list(given.values() if isinstance(given, Mapping) else given)
+    if not all(isinstance(part, Dataset) for part in parts):
+        raise UsageError("Expected a list of Datasets. To combine files, pass their paths to sf.open.")
+    if not parts:
+        raise UsageError("Pass at least one dataset.")
+    return [rows_of(part) for part in parts]
 
 
 def together(parts: Sequence[Rows]) -> tuple[Rows, list[Selection]]:
     """What holds all the parts' rows, for `selected`, and each part's selection from that."""
-    if not parts:
-        raise UsageError("Pass at least one dataset.")
     filled = [part for part in parts if not isinstance(part, Records) or part.shards.records] or parts[:1]
     first, class_names = filled[0], dict(filled[0].class_names)
     for part in filled[1:]:
         _expect_same_schema(first, part)
         for name, classes in part.class_names.items():
-            class_names[name] = _wider_classes(name, class_names.get(name, classes), classes, first, part)
+            known = class_names.get(name, classes)
+            fewer, class_names[name] = sorted((known, classes), key=len)
+            remaining = iter(class_names[name])
+            if not all(label in remaining for label in fewer):
+                raise SchemaError(
+                    f"{name!r} has the classes {listing(known)} in {first.name}, but {listing(classes)} in "
+                    f"{part.name}, and neither list only adds to the other.",
+                    "Convert both with the same classes.",
+                )
     name = listing(dict.fromkeys(part.name for part in parts), 3)
     name = name if len(name) <= _LONGEST_NAME else name[:_LONGEST_NAME] + "..."
     parts = [part if _numbered_as(part, class_names) else Renumbered(part, class_names) for part in parts]
@@ -43,9 +73,8 @@ def together(parts: Sequence[Rows]) -> tuple[Rows, list[Selection]]:
         picks = [(p.base, p.selection) if isinstance(p, Picked) else (p, Span(range(len(p)))) for p in parts]
         bases = {id(base): base for base, selection in picks if selection.size} or {0: first}
         spans = _spans({key: len(base) for key, base in bases.items()})
-        return Stacked(list(bases.values()), name, class_names), [
-            within(spans[id(base)], selection) if selection.size else selection for base, selection in picks
-        ]
+        picked = [within(spans[id(base)], chosen) if chosen.size else chosen for base, chosen in picks]
+        return Stacked(list(bases.values()), name, class_names), picked
     assert isinstance(first, Records)
     sets = {id(part.shards): part.shards for part in records}
     spans = _spans({key: shards.records for key, shards in sets.items()})
@@ -63,10 +92,8 @@ def together(parts: Sequence[Rows]) -> tuple[Rows, list[Selection]]:
 
 
 def _spans(sizes: Mapping[int, int]) -> dict[int, Span]:
-    starts = offsets_of(list(sizes.values())).tolist()
-    return {
-        key: Span(range(start, stop)) for key, start, stop in zip(sizes, starts, starts[1:], strict=False)
-    }
+    bounds = itertools.pairwise(offsets_of(list(sizes.values())).tolist())
+    return {key: Span(range(*ends)) for key, ends in zip(sizes, bounds, strict=True)}
 
 
 def selected(whole: Rows, selection: Selection) -> Rows:
@@ -75,37 +102,7 @@ def selected(whole: Rows, selection: Selection) -> Rows:
     return Picked(whole, selection)
 
 
-def concat_rows(parts: Sequence[Rows]) -> Rows:
-    whole, selections = together(parts)
-    return selected(whole, selections[0] if len(parts) == 1 else Chain(selections))
-
-
-def concat_records(parts: Sequence[Records]) -> Records:
-    """For the folders that one call opens, which must number their classes alike."""
-    rows = concat_rows(parts)
-    if not isinstance(rows, Records):
-        raise SchemaError(
-            f"The folders in {rows.name} number their classes differently.",
-            "Open each by itself, and pass them to sf.concat, which renumbers the labels.",
-        )
-    return rows
-
-
-def _wider_classes(
-    name: str, known: tuple[str, ...], classes: tuple[str, ...], first: Rows, part: Rows
-) -> tuple[str, ...]:
-    fewer, more = sorted((known, classes), key=len)
-    remaining = iter(more)
-    if not all(label in remaining for label in fewer):
-        raise SchemaError(
-            f"{name!r} has the classes {listing(known)} in {first.name}, but {listing(classes)} in {part.name}, "
-            "and neither list only adds to the other.",
-            "Convert both with the same classes.",
-        )
-    return more
-
-
-def _numbered_as(part: Rows, class_names: Mapping[str, tuple[str, ...]]) -> bool:
+def _numbered_as(part: Rows, class_names: ClassNames) -> bool:
     own = part.class_names.items() if len(part) else ()
     return all(class_names[name][: len(classes)] == classes for name, classes in own)
 
@@ -117,83 +114,88 @@ def _expect_same_schema(first: Rows, other: Rows) -> None:
         )
     for one, another in ((first, other), (other, first)):
         if extra := [name for name in one.schema if name not in another.schema]:
-            raise SchemaError(
-                f"{one.name} has {listing(extra)}, and {another.name} has not. "
-                "Call select() on both with the features that they share."
-            )
+            problem = f"{one.name} has {listing(extra)}, and {another.name} has not."
+            raise SchemaError(problem, "Call select() on both with the features that they share.")
     for name, spec in first.schema.items():
         if other.schema[name] != spec:
-            raise SchemaError(
-                f"{name!r} is {spec!r} in {first.name}, but {other.schema[name]!r} in {other.name}. "
-                + _common_spec_advice(name, spec, other.schema[name])
-            )
+            problem = f"{name!r} is {spec!r} in {first.name}, but {other.schema[name]!r} in {other.name}."
+            raise SchemaError(problem, _common_spec_advice(name, spec, other.schema[name]))
 
 
-def _common_spec_advice(name: str, one: Spec, other: Spec) -> str:
-    if (
-        isinstance(one, Fixed | VarLen)
-        and isinstance(other, Fixed | VarLen)
-        and not shape_keys(one) + shape_keys(other)
-    ):
-        looser = VarLen(one.dtype if one.dtype == other.dtype else KIND_DTYPES[codec_of(one).kind])
-        if codec_of(one).kind == codec_of(other).kind:
-            return f"Open both with {features_line(name, looser)}."
+def _common_spec_advice(name: str, *specs: Spec) -> str:
+    one, other = codecs = list(map(codec_of, specs))
+    if one.kind == other.kind and all(codec.form == "values" and not codec.shape_keys for codec in codecs):
+        looser = VarLen(one.dtype if one.dtype == other.dtype else KIND_DTYPES[one.kind])
+        return f"Open both with {features_line(name, looser)}."
     return "Leave it out with select(), or write both into one dataset."
 
 
-class Stacked(Rows):
+class Renumbered(Forwarded):
+    """Labels as the numbers that their classes have in `class_names`, which holds more of them."""
+
+    def __init__(self, base: Rows, class_names: ClassNames) -> None:
+        self._numbers: dict[str, Array] = {}
+        for name, classes in base.class_names.items():
+            numbers = {label: number for number, label in enumerate(class_names[name])}
+            self._numbers[name] = np.array([numbers[label] for label in classes], np.int64)
+            codec = codec_of(base.schema[name])
+            if codec.item.media or (self._numbers[name].astype(codec.dtype) != self._numbers[name]).any():
+                problem = (
+                    f"{name!r} in {base.name} is {codec.spec!r}, which cannot take its classes' new numbers."
+                )
+                raise SchemaError(problem, "Convert both with the same classes.")
+        changes = sorted((name, numbers.tolist()) for name, numbers in self._numbers.items())
+        super().__init__("renumbered", [base], len(base), changes)
+        self.class_names = {name: class_names[name] for name in base.class_names}
+
+    def parse(self, fetched: Sliceable) -> Batch:
+        batch = self.base.parse(fetched)
+        return batch | {name: _renumbered(batch[name], self._numbers[name]) for name in self.class_names}
+
+
+def _renumbered(labels: Column, numbers: Array) -> Array | RaggedArray:
+    if isinstance(labels, RaggedArray):
+        return RaggedArray(_renumbered(labels.values, numbers), labels.offsets, labels.shapes)
+    labels = np.array(labels)
+    named = (labels >= 0) & (labels < len(numbers))  # Others, such as -1, mean "no label".
+    labels[named] = numbers[labels[named]]
+    return labels
+
+
+class Stacked(View):
     """The rows of views with one schema, one view after another."""
 
-    def __init__(self, parts: Sequence[Rows], name: str, class_names: Mapping[str, tuple[str, ...]]) -> None:
-        self.name, self.schema = name, parts[0].schema
-        self.class_names = {name: classes for name, classes in class_names.items() if name in self.schema}
-        self.skips_damage = any(part.skips_damage for part in parts)
+    def __init__(self, parts: Sequence[Rows], name: str, class_names: ClassNames) -> None:
         # Flat, so that a concat in a loop does not nest.
-        self.parts: list[Rows] = [
-            one for part in parts for one in (part.parts if isinstance(part, Stacked) else [part])
-        ]
-        self._starts = offsets_of([len(part) for part in self.parts])
-
-    def __len__(self) -> int:
-        return int(self._starts[-1])
-
-    @property
-    def bases(self) -> Sequence[Rows]:
-        return self.parts
-
-    @functools.cached_property
-    def fingerprint(self) -> str:
-        return digest("stacked", [part.fingerprint for part in self.parts])
+        parts = [one for part in parts for one in (part.bases if isinstance(part, Stacked) else [part])]
+        self._starts = offsets_of([len(part) for part in parts])
+        super().__init__("stacked", parts, int(self._starts[-1]))
+        self.name, self.class_names = name, class_names
 
     @functools.cached_property
     def footprint(self) -> Footprint:
-        total = sum(len(part) * part.footprint.row_bytes for part in self.parts)
-        return combined_footprint(self.parts, -(-total // max(len(self), 1)))
-
-    def for_epoch(self, epoch: int) -> Rows:
-        if not self.redraws:
-            return self
-        return Stacked([part.for_epoch(epoch) for part in self.parts], self.name, self.class_names)
-
-    def select(self, names: Iterable[str]) -> Rows:
-        names = self.known(names)
-        return Stacked([part.select(names) for part in self.parts], self.name, self.class_names)
+        total = sum(len(part) * part.footprint.row_bytes for part in self.bases)
+        return combined_footprint(self.bases, -(-total // max(len(self), 1)))
 
     def _locate(self, ids: Array) -> tuple[Array, Array]:
         """Each row's part, and its id there."""
         numbers = self._starts.searchsorted(ids, "right") - 1
         return numbers, ids - self._starts[numbers]
 
+    def _sources(self, ids: Array) -> Iterable[tuple[Rows, Array]]:
+        numbers, ids = self._locate(ids)
+        return ((self.bases[number], ids[rows]) for number, rows in groups_of(numbers))
+
     def sizes(self, ids: Array) -> Array:
         (numbers, ids), sizes = self._locate(ids), np.empty_like(ids)
         for number, rows in groups_of(numbers):
-            sizes[rows] = self.parts[number].sizes(ids[rows])
+            sizes[rows] = self.bases[number].sizes(ids[rows])
         return sizes
 
     def fetch(self, ids: Array, density: float = 1.0) -> Fetched:
         (numbers, ids), places, parts = self._locate(ids), np.empty_like(ids), {}
         for number, rows in list(groups_of(numbers)) or [(0, ids)]:
-            parts[number], places[rows] = self.parts[number].fetch(ids[rows], density), np.arange(len(rows))
+            parts[number], places[rows] = self.bases[number].fetch(ids[rows], density), np.arange(len(rows))
         return Sourced(parts, numbers, places)
 
     def parse(self, fetched: Sliceable) -> Batch:
@@ -202,20 +204,10 @@ class Stacked(Rows):
         batches = []
         for number, rows in placed.items():
             try:
-                batches.append(self.parts[number].parse(fetched.parts[number].take(fetched.places[rows])))
+                batches.append(self.bases[number].parse(fetched.parts[number].take(fetched.places[rows])))
             except ROW_FAULTS as fault:
-                raise PartFault(int(rows[row_at_fault(fault)]), number, fault, rows) from None
+                raise RowError(int(rows[row_at_fault(fault)]), "it cannot be parsed.") from None
         if len(batches) == 1:
             return {name: batches[0][name] for name in self.schema}
-        taken = [np.arange(len(rows)) for rows in placed.values()]
-        return {
-            name: gather_rows([one[name] for one in batches], taken, [*placed.values()])
-            for name in self.schema
-        }
-
-    def explain(self, fault: RowFault, ids: Array) -> ShardfeedError:
-        numbers, ids = self._locate(ids)
-        if isinstance(fault, PartFault):
-            return self.parts[fault.part].explain(fault.fault, ids[fault.rows])
-        number = int(numbers[row_at_fault(fault)])
-        return self.parts[number].explain(fault, np.where(numbers == number, ids, 0))
+        taken, places = [np.arange(len(rows)) for rows in placed.values()], list(placed.values())
+        return {name: gather_rows([one[name] for one in batches], taken, places) for name in self.schema}

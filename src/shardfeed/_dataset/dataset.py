@@ -1,4 +1,4 @@
-"""The Dataset: what users hold."""
+"""The Dataset: what users hold. Each view is imported when it is called, so that a program starts soon."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ import numpy as np
 
 from .. import _core
 from .._arrays import Array, Batch
-from .._base.errors import UsageError, listing, warn, whole_number
+from .._base.errors import UsageError, listing, whole_number
 from .._base.threads import run_in_order
 from .._base.units import MiB, counted, format_bytes, parse_bytes
 from .._loading.budget import even_ranges
@@ -21,12 +21,7 @@ from .._loading.options import Names, Options, Transform, one_size, output_names
 from .._order.selection import Listed, Mask, Span
 from .._schema.rows import Rows
 from .._schema.specs import Spec
-from .combining import concat_rows
-from .joining import columns_of, join
-from .mixing import mix_rows
 from .records import Records
-from .scans import filter_rows, lengths_of, read_column
-from .splitting import split_by_value, split_rows
 from .views import expect_fixed, pick, rename
 
 
@@ -57,10 +52,9 @@ class Dataset:
         if isinstance(records, Records) and records.opaque:
             lines.append(f"  not Examples: {listing([records.opaque])}")
         for name, spec in list(records.schema.items())[:30]:
-            classes = (
-                f", classes: {listing(records.class_names[name], 5)}" if name in records.class_names else ""
-            )
-            lines.append(f"  {listing([name])}: {spec!r}{classes}")
+            classes = records.class_names.get(name)
+            named = "" if classes is None else f", classes: {listing(classes, 5)}"
+            lines.append(f"  {listing([name])}: {spec!r}{named}")
         if len(records.schema) > 30:
             lines.append(f"  and {len(records.schema) - 30:,} more features")
         return "\n".join(lines)
@@ -143,10 +137,14 @@ class Dataset:
 
     def column(self, name: str) -> Any:
         """One feature of every row, in memory, as a batch would hold it."""
+        from .scans import read_column
+
         return read_column(self._rows, name)
 
     def filter(self, fn: Callable[[Any], Any], *names: str) -> Dataset:
         """The rows where `fn(batch)` is true. It is called now, with only `names` read if any are given."""
+        from .scans import filter_rows
+
         return Dataset(filter_rows(self._rows, fn, self._matching(names)))
 
     def rename(self, mapping: Mapping[str, str]) -> Dataset:
@@ -155,10 +153,9 @@ class Dataset:
 
     def join(self, other: Dataset | Mapping[str, Any]) -> Dataset:
         """Row `i` beside row `i` of another Dataset, or of arrays by name, of the same length."""
-        side = rows_of(other) if isinstance(other, Dataset) else columns_of(other, self._rows)
-        for rows in (self._rows, side):
-            expect_fixed(rows, "join")
-        return Dataset(join(self._rows, side))
+        from .joining import join
+
+        return Dataset(join(self._rows, rows_of(other) if isinstance(other, Dataset) else other))
 
     def steps(
         self,
@@ -174,15 +171,15 @@ class Dataset:
         `windows` gives a feature its offsets in time: it gains an axis, and a `NAME/mask` that is false outside
         the record. There, `edges` says to "repeat" the nearest step, give "zero", or "drop" the row.
         """
-        from .steps import steps_of
+        from .steps import Steps
 
-        return Dataset(steps_of(self._rows, along, windows, edges, stride))
+        return Dataset(Steps(self._rows, along, {} if windows is None else windows, edges, stride))
 
     def windows(self, length: int, *, stride: int = 1, within: str | None = None) -> Dataset:
         """A row for each run of `length` neighbouring rows, never across a change in the feature `within`."""
-        from .windows import windows_of
+        from .windows import Windows
 
-        return Dataset(windows_of(self._rows, length, stride, within))
+        return Dataset(Windows(self._rows, length, stride, within))
 
     def pack(
         self, features: str | Sequence[str], length: int, *, split: bool = False, seed: int = 0
@@ -192,10 +189,9 @@ class Dataset:
         A longer record is an error, unless `split` cuts records so that every row but the last is full.
         `seed` decides which records share a row.
         """
-        from .packing import pack
+        from .packing import Packed
 
-        length, seed = whole_number("length", length, 1), whole_number("seed", seed, 0)
-        return Dataset(pack(self._rows, self._matching([features]), length, bool(split), seed))
+        return Dataset(Packed(self._rows, self._matching([features]), length, bool(split), seed))
 
     def describe(
         self, *, top: int | None = 10, quantiles: Iterable[float] = (0.01, 0.5, 0.99)
@@ -220,25 +216,15 @@ class Dataset:
         `stratify` names a feature whose every value is shared out in those fractions; that reads it once.
         `by` names one whose every value goes to one part, so the fractions are met only as nearly as that allows.
         """
-        seed = whole_number("seed", seed, 0)
-        expect_fixed(self._rows, "split")
-        if by is not None and stratify is not None:
-            raise UsageError(
-                "by keeps each value in one part, and stratify shares each out.", "Pass one of them."
-            )
-        if by is None and self._rows.leak:
-            warn(self._rows.leak)
-        if by is None and self._rows.repeats:
-            warn("This dataset repeats records, so the parts of its split share some. Split first, then mix.")
-        parts = split_rows(self._rows, fractions, seed, stratify, by)
-        if len(self) and any(share and not len(part) for share, part in zip(fractions, parts, strict=True)):
-            warn(f"Splitting {counted(len(self), 'record')} by {fractions} leaves a part empty.")
-        return tuple(map(Dataset, parts))
+        from .splitting import split
+
+        return tuple(map(Dataset, split(self._rows, fractions, seed, stratify, by)))
 
     def groups(self, name: str) -> dict[Any, Dataset]:
         """A Dataset for each value of a feature, in order of value. `mix` can then balance them."""
-        expect_fixed(self._rows, "groups")
-        return {value: Dataset(part) for value, part in split_by_value(self._rows, name).items()}
+        from .splitting import groups
+
+        return {value: Dataset(part) for value, part in groups(self._rows, name).items()}
 
     def loader(
         self,
@@ -290,9 +276,15 @@ class Dataset:
             threads=threads,
             unit=unit,
             max_shapes=None if max_shapes is None else whole_number("max_shapes", max_shapes, 1),
-            measure=None if bucket_by is None else functools.partial(lengths_of, names=[bucket_by]),
+            measure=None if bucket_by is None else functools.partial(_lengths_of, names=[bucket_by]),
         )
         return Loader(self._rows, options, rank, world_size, group)
+
+
+def _lengths_of(rows: Rows, names: list[str]) -> Array:
+    from .scans import lengths_of
+
+    return lengths_of(rows, names)
 
 
 def rows_of(dataset: Dataset) -> Rows:
@@ -308,41 +300,3 @@ def records_of(dataset: Dataset) -> Records:
             "Use the dataset that it came from, or write it with sf.convert.",
         )
     return rows
-
-
-def _parts_of(datasets: Iterable[Dataset] | Mapping[Any, Dataset]) -> list[Rows]:
-    given = [datasets] if isinstance(datasets, Dataset) else datasets
-    parts = list(given.values() if isinstance(given, Mapping) else given)
-    if not all(isinstance(part, Dataset) for part in parts):
-        raise UsageError("Expected a list of Datasets. To combine files, pass their paths to sf.open.")
-    return [rows_of(part) for part in parts]
-
-
-def concat(datasets: Iterable[Dataset]) -> Dataset:
-    """One dataset after another. Their schemas must agree."""
-    return Dataset(concat_rows(_parts_of(datasets)))
-
-
-def mix(
-    datasets: Iterable[Dataset] | Mapping[Any, Dataset],
-    weights: Sequence[float] | Mapping[Any, float] | None = None,
-    *,
-    length: int | None = None,
-    seed: int = 0,
-    redraw: bool = False,
-    source: str | None = None,
-) -> Dataset:
-    """Datasets spread through each other in proportion to `weights`, which default to equal.
-
-    The default `length` is the shortest that holds every record, so the others repeat to fill their shares.
-    Where a share is not a whole number of repeats, `seed` picks the records for the rest, once. With `redraw`,
-    each epoch instead goes on through each dataset, and repeats nothing until that is used up.
-    `source` names a new feature: the number of each row's dataset, with a dict's keys as its class names.
-    """
-    if isinstance(weights, Mapping):
-        if not isinstance(datasets, Mapping) or datasets.keys() != weights.keys():
-            raise UsageError(f"Weights by key, {list(weights)}, need a dict of datasets with the same keys.")
-        weights = [weights[key] for key in datasets]
-    keys = list(datasets) if isinstance(datasets, Mapping) else None
-    seed = whole_number("seed", seed, 0)
-    return Dataset(mix_rows(_parts_of(datasets), weights, length, seed, bool(redraw), source, keys))

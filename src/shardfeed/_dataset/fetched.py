@@ -10,7 +10,7 @@ import numpy as np
 
 from .._arrays import Array, Batch, offsets_of
 from .._arrays.joining import gather_rows
-from .._schema.rows import Fetched
+from .._schema.rows import Fetched, joined
 
 Part = TypeVar("Part")
 
@@ -78,8 +78,8 @@ class Sourced(_Spread[Fetched]):
             for number, part in piece.parts.items():
                 parts.setdefault(number, []).append(part)
                 sizes[number] += len(part)
-        joined = {number: type(same[0]).join(same) for number, same in parts.items()}
-        return cls(joined, np.concatenate([piece.numbers for piece in pieces]), np.concatenate(places))
+        whole = {number: joined(same) for number, same in parts.items()}
+        return cls(whole, np.concatenate([piece.numbers for piece in pieces]), np.concatenate(places))
 
 
 @dataclass(frozen=True)
@@ -99,5 +99,4 @@ class Abreast:
 
     @classmethod
     def join(cls, pieces: Sequence[Self], /) -> Self:
-        sides = zip(*(piece.sides for piece in pieces), strict=True)
-        return cls(tuple(type(side[0]).join(side) for side in sides))
+        return cls(tuple(map(joined, zip(*(piece.sides for piece in pieces), strict=True))))

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import copy
+import functools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from fractions import Fraction
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -15,74 +15,85 @@ from .._base.keys import REDRAW, SPLIT, derive_key
 from .._base.units import KiB
 from .._order.selection import Chain, Cycle, Interleave, Runs, Sample, Selection, Span, within
 from .._schema.rows import Footprint, Rows
-from .combining import selected, together
+from .combining import parts_of, selected, together
+from .dataset import Dataset
 from .joining import Columns, Joined
 from .records import Records
-from .views import Picked, View, digest, expect_fixed
+from .views import Forwarded, Picked, expect_fixed
 
 # A source is gone through in runs of neighbours, so that an epoch reads little but its own share of it.
 _RUN_BYTES = 128 * KiB
 _FEWEST_RUNS = 64
 
 
-def mix_rows(
-    parts: Sequence[Rows],
-    weights: Sequence[float] | None,
-    length: int | None,
-    seed: int,
-    redraw: bool,
-    source: str | None,
-    keys: Sequence[Any] | None,
-) -> Rows:
+class Share(NamedTuple):
+    """What one dataset gives to an epoch."""
+
+    selection: Selection
+    rows: int
+    row_bytes: int
+
+
+def mix(
+    datasets: Iterable[Dataset] | Mapping[Any, Dataset],
+    weights: Sequence[float] | Mapping[Any, float] | None = None,
+    *,
+    length: int | None = None,
+    seed: int = 0,
+    redraw: bool = False,
+    source: str | None = None,
+) -> Dataset:
+    """Datasets spread through each other in proportion to `weights`, which default to equal.
+
+    The default `length` is the shortest that holds every record, so the others repeat to fill their shares.
+    Where a share is not a whole number of repeats, `seed` picks the records for the rest, once. With `redraw`,
+    each epoch instead goes on through each dataset, and repeats nothing until that is used up.
+    `source` names a new feature: the number of each row's dataset, with a dict's keys as its class names.
+    """
+    if isinstance(weights, Mapping):
+        if not isinstance(datasets, Mapping) or datasets.keys() != weights.keys():
+            raise UsageError(f"Weights by key, {list(weights)}, need a dict of datasets with the same keys.")
+        weights = [weights[key] for key in datasets]
+    seed, parts = whole_number("seed", seed, 0), parts_of(datasets)
     whole, selections = together(parts)
-    counts = _counts(parts, weights, length)
+    given = [1.0] * len(parts) if weights is None else np.ravel(weights).astype(float).tolist()
+    counts = _counts(parts, given, length)
     for part in parts:
         expect_fixed(part, "Each part of a mix")
     if source is not None and (not isinstance(source, str) or source in whole.schema):
         raise UsageError(f"source names a new feature, so it cannot be {source!r}.", "Pick another name.")
-    short = [
-        (part, count)
-        for part, count, weight in zip(parts, counts, _weights(parts, weights), strict=True)
-        if weight and count < len(part)
-    ]
+    short = {n: len(part) - counts[n] for n, part in enumerate(parts) if given[n] and counts[n] < len(part)}
     if short and not redraw:
-        unseen = sum(len(part) - count for part, count in short)
         warn(
-            f"Every epoch of this mix serves the same records, so {unseen:,} of those in "
-            f"{listing(dict.fromkeys(part.name for part, _ in short), 3)} are never seen. "
+            f"Every epoch of this mix serves the same records, so {sum(short.values()):,} of those in "
+            f"{listing(dict.fromkeys(parts[number].name for number in short), 3)} are never seen. "
             "Pass redraw=True to go on through them from epoch to epoch."
         )
     if isinstance(whole, Records) and not redraw and source is None:
-        return selected(
-            whole, _interleaved([_resized(*pair, seed) for pair in zip(selections, counts, strict=True)])
-        )
-    names = {} if source is None or keys is None else {source: tuple(map(str, keys))}
-    sources = None if source is None else Columns({source: np.arange(len(parts))}, names)
-    row_bytes = [part.footprint.row_bytes for part in parts]
-    return Mix(whole, selections, counts, row_bytes, seed, redraw, sources)
+        resized = [_resized(*pair, seed) for pair in zip(selections, counts, strict=True)]
+        return Dataset(selected(whole, _interleaved(resized)))
+    sources = None
+    if source is not None:
+        classes = {source: tuple(map(str, datasets))} if isinstance(datasets, Mapping) else {}
+        sources = Columns({source: np.arange(len(parts))}, classes)
+    shares = list(map(Share, selections, counts, (part.footprint.row_bytes for part in parts)))
+    return Dataset(Mix(whole, shares, seed, bool(redraw), sources))
 
 
-def _weights(parts: Sequence[Rows], weights: Sequence[float] | None) -> list[float]:
-    given = [1.0] * len(parts) if weights is None else np.ravel(weights).astype(float).tolist()
-    if len(given) != len(parts) or not all(0 <= weight < math.inf for weight in given) or not any(given):
-        raise UsageError(
-            f"Pass one weight for each of the {len(parts)} datasets, none negative, not {given}."
-        )
-    return given
-
-
-def _counts(parts: Sequence[Rows], weights: Sequence[float] | None, length: int | None) -> list[int]:
+def _counts(parts: Sequence[Rows], weights: list[float], length: int | None) -> list[int]:
     """How many rows each part gives to an epoch."""
-    given = _weights(parts, weights)
-    most = max(given)
-    shares = [Fraction(weight / most).limit_denominator(10**9) for weight in given]
+    if len(weights) != len(parts) or not all(0 <= one < math.inf for one in weights) or not any(weights):
+        raise UsageError(
+            f"Pass one weight for each of the {len(parts)} datasets, none negative, not {weights}."
+        )
+    most = max(weights)
+    shares = [Fraction(weight / most).limit_denominator(10**9) for weight in weights]
     total = sum(shares)
     shares = [share / total for share in shares]
     for part, share in zip(parts, shares, strict=True):
         if share and not len(part):
-            raise UsageError(
-                f"{part.name} has no records to fill its share of the mix.", "Give it a weight of 0."
-            )
+            problem = f"{part.name} has no records to fill its share of the mix."
+            raise UsageError(problem, "Give it a weight of 0.")
     if length is None:
         length = max(math.ceil(len(part) / share) for part, share in zip(parts, shares, strict=True) if share)
     length = whole_number("length", length, 0)
@@ -103,12 +114,10 @@ def _resized(selection: Selection, count: int, seed: int) -> Selection:
     return within(selection, Chain([*repeats, *sample]))
 
 
-def _redrawn(selection: Selection, count: int, epoch: int, row_bytes: int, key: int) -> Selection:
-    """The `epoch`th `count` rows of an endless stream that goes through them all, in a new order each time."""
-    size, run = (
-        selection.size,
-        max(min(_RUN_BYTES // max(row_bytes, 1), min(count, selection.size) // _FEWEST_RUNS), 1),
-    )
+def _redrawn(share: Share, epoch: int, key: int) -> Selection:
+    """The `epoch`th share of an endless stream that goes through them all, in a new order each time."""
+    selection, count, size = share.selection, share.rows, share.selection.size
+    run = max(min(_RUN_BYTES // max(share.row_bytes, 1), min(count, size) // _FEWEST_RUNS), 1)
     if not count:
         return Span(range(0))
     (first, start), (last, stop) = divmod(epoch * count, size), divmod((epoch + 1) * count, size)
@@ -129,77 +138,57 @@ def _interleaved(parts: Sequence[Selection]) -> Selection:
     return Interleave(_interleaved(parts[:half]), _interleaved(parts[half:])) if half else parts[0]
 
 
-class Mix(View):
+class Mix(Forwarded):
     """A mix that is more than a selection of stored records: of views, or redrawn, or with its sources."""
 
+    keeps_rows = True
+
     def __init__(
-        self,
-        whole: Rows,
-        selections: Sequence[Selection],
-        counts: Sequence[int],
-        row_bytes: Sequence[int],
-        seed: int,
-        redraw: bool,
-        sources: Columns | None,
+        self, whole: Rows, shares: list[Share], seed: int, redraw: bool, sources: Columns | None
     ) -> None:
-        self._whole, self._selections, self._counts, self._row_bytes = whole, selections, counts, row_bytes
-        self._seed, self._redraw, self._sources = seed, redraw, sources
-        self._epoch = 0
-        self._names: list[str] | None = None
-        super().__init__(self._drawn(regrouped=False))
-        self._fingerprint = digest("mix", self.base.fingerprint, seed, redraw)
+        self._whole, self._shares, self._seed, self._numbers = whole, shares, seed, sources
+        self._epoch: int | None = 0 if redraw else None
+        self._selected = False
+        drawn = self._drawn(_interleaved)
+        super().__init__("mix", [drawn], len(drawn), seed, redraw)
+        self.redraws = redraw
+        self.repeats |= any(share.rows > share.selection.size for share in shares)
 
-    def _drawn(self, regrouped: bool) -> Rows:
-        shares = enumerate(zip(self._selections, self._counts, self._row_bytes, strict=True))
+    def _drawn(self, arrange: Callable[[list[Selection]], Selection]) -> Rows:
         parts = [
-            _redrawn(selection, count, self._epoch, row_bytes, derive_key(REDRAW, self._seed, number))
-            if self._redraw
-            else _resized(selection, count, self._seed)
-            for number, (selection, count, row_bytes) in shares
+            _resized(share.selection, share.rows, self._seed)
+            if self._epoch is None
+            else _redrawn(share, self._epoch, derive_key(REDRAW, self._seed, number))
+            for number, share in enumerate(self._shares)
         ]
-        arrange = Chain if regrouped else _interleaved
         rows = selected(self._whole, arrange(parts))
-        if self._sources is not None:
-            numbers = [within(Span(range(n, n + 1)), Cycle(1, count)) for n, count in enumerate(self._counts)]
-            rows = Joined(
-                [rows, Picked(self._sources, arrange(numbers))], [*rows.schema, *self._sources.schema]
-            )
-        return rows if self._names is None else rows.select(self._names)
+        if self._numbers is not None:
+            numbers = [within(Span(range(n, n + 1)), Cycle(1, part.size)) for n, part in enumerate(parts)]
+            sources = Picked(self._numbers, arrange(numbers))
+            sources.repeats = False  # Only the numbers do, and they are no records.
+            rows = Joined([rows, sources])
+        return rows.select(self.schema) if self._selected else rows
 
-    def _with(self, **changes: Any) -> Rows:
-        twin: Mix = copy.copy(self)
-        vars(twin).update(changes)
-        vars(twin).pop("_unfinished", None)
-        View.__init__(twin, twin._drawn(regrouped=False))
-        return twin
-
-    @property
-    def fingerprint(self) -> str:
-        return self._fingerprint
-
-    @property
+    @functools.cached_property
     def footprint(self) -> Footprint:
-        if isinstance(self._whole, Records) and not self._redraw:
+        if isinstance(self._whole, Records) and not self.redraws:
             return self._whole.footprint  # Naming the sources leaves the order as it is without them.
-        row_bytes = -(-int(np.dot(self._counts, self._row_bytes)) // max(len(self), 1)) or 1
-        footprint = self.base.footprint
-        uneven = footprint.uneven or max(self._row_bytes) > 4 * row_bytes
-        return footprint._replace(row_bytes=row_bytes, uneven=uneven, regroups=True)
-
-    @property
-    def repeats(self) -> bool:
-        over = (count > one.size for count, one in zip(self._counts, self._selections, strict=True))
-        return any(over) or any(one.repeats for one in self._selections) or self._whole.repeats
-
-    @property
-    def redraws(self) -> bool:
-        return self._redraw
+        row_bytes = -(-sum(share.rows * share.row_bytes for share in self._shares) // max(len(self), 1)) or 1
+        uneven = self.base.footprint.uneven or any(one.row_bytes > 4 * row_bytes for one in self._shares)
+        return self.base.footprint._replace(row_bytes=row_bytes, uneven=uneven, regroups=True)
 
     def for_epoch(self, epoch: int) -> Rows:
-        return self._with(_epoch=epoch) if self._redraw else self
+        if not self.redraws:
+            return self
+        twin: Mix = self._over(())
+        twin._epoch = epoch
+        twin.bases = [twin._drawn(_interleaved)]
+        return twin
 
     def regrouped(self) -> Rows:
-        return self._drawn(regrouped=True)
+        return self._drawn(Chain)
 
-    def select(self, names: Iterable[str]) -> Rows:
-        return self._with(_names=self.known(names))
+    def select(self, names: Iterable[str]) -> Self:
+        twin: Self = super().select(names)
+        twin._selected = True
+        return twin

@@ -3,22 +3,20 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import itertools
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from .._arrays import RaggedArray
-from .._base.errors import CorruptRecordError, RowError, SchemaError, ShardfeedError, no_such_feature, warn
+from .._base.errors import CorruptRecordError, SchemaError, ShardfeedError, no_such_feature, warn
 from .._base.units import parse_bytes
 from .._catalog.discover import Discovery, discover
-from .._catalog.merging import readable_together
 from .._catalog.opening import Opened, Opener
-from .._catalog.peek import Peek
 from .._order.selection import Chain, Selection, Span
 from .._schema.codec import codec_of
-from .._schema.descriptors import MessageLike, descriptor_of
 from .._schema.dtypes import KIND_NAMES
 from .._schema.infer import Survey, name_payload
 from .._schema.messages import PAYLOAD_SCHEMA
@@ -35,10 +33,11 @@ from .._schema.specs import (
 from .._storage.files import PathLike, StorageOptions
 from .._tfrecord.indexing import IndexFolder
 from .._tfrecord.shardset import ShardSet
-from .combining import concat_records
 from .dataset import Dataset
-from .payloads import as_messages
 from .records import Records
+
+if TYPE_CHECKING:
+    from .._schema.descriptors import MessageLike
 
 
 def open(
@@ -72,6 +71,8 @@ def first_records(
     discovery: Discovery, count: int, skip_damage: bool, message: MessageLike | None = None
 ) -> tuple[Dataset, ShardfeedError | None]:
     """Up to `count` records, without indexing their files; and the fault that ended them early, if one did."""
+    from .._catalog.peek import Peek
+
     opener = Peek(IndexFolder.default(), skip_damage, wanted=count)
     return Dataset(open_records(discovery, opener, message=message))[:count], next(iter(opener.faults), None)
 
@@ -84,37 +85,47 @@ def open_records(
     message: MessageLike | None = None,
 ) -> Records:
     features = checked_features(features or {})
-    descriptor = None if message is None else descriptor_of(message)
     parts = []
-    groups = [
-        list(run) for _, run in itertools.groupby(opener.open(discovery), lambda one: id(one.found.manifest))
-    ]
+    runs = itertools.groupby(opener.open(discovery), lambda opened: id(opened.found.manifest))
+    groups = [list(run) for _, run in runs]
     for group in groups:
-        name = (
-            discovery.name if len(groups) == 1 else group[0].found.path.rpartition("/")[0] or discovery.name
-        )
+        name = (len(groups) > 1 and group[0].found.path.rpartition("/")[0]) or discovery.name
         if cache_bytes is not None:
             _add_cache(group, cache_bytes)
-        records = _described(name, group, as_stored=descriptor is not None)
-        records = records if descriptor is None else as_messages(records, descriptor)
+        records = _described(name, group, message)
         known = _keys(records)
         unseen = [key for item in features.items() for key in stored_keys(*item) if key not in known]
         if unseen and records.sampled and group[0].found.manifest is None:
-            warn(
-                f"{no_such_feature(unseen[0], records.schema, 'a sample of ' + records.name)} Checking every record."
-            )
+            missing = no_such_feature(unseen[0], records.schema, f"a sample of {records.name}")
+            warn(f"{missing} Checking every record.")
             again = Discovery(discovery.name, [opened.found for opened in group])
             for opened, surveyed in zip(group, opener.open(again, survey_all=True), strict=True):
                 opened.survey = surveyed.survey
-            records = _described(name, group)
-        parts.append(dataclasses.replace(records, skips_damage=opener.skip_damage))
+            records = _described(name, group, message)
+        parts.append(replace(records, skips_damage=opener.skip_damage))
+    if len(parts) > 1:
+        return _folders_as_one(parts, features)
+    return (
+        with_features(parts[0], features)
+        if parts
+        else Records(discovery.name, ShardSet([]), Span(range(0)), {}, {})
+    )
+
+
+def _folders_as_one(parts: list[Records], features: Schema) -> Records:
+    from .._catalog.merging import readable_together
+    from .combining import concat_rows
+
     # Folders of independent writers may differ by a key that one never saw, or a length that it saw constant.
-    common = readable_together([part.schema for part in parts if len(part)]) if len(parts) > 1 else {}
+    common = readable_together([part.schema for part in parts if len(part)])
     parts = [
-        dataclasses.replace(p, schema=p.schema | common, full_schema=p.full_schema | common) for p in parts
+        replace(part, schema=part.schema | common, full_schema=part.full_schema | common) for part in parts
     ]
-    parts = [with_features(part, features) for part in parts] if features else parts
-    return concat_records(parts) if parts else Records(discovery.name, ShardSet([]), Span(range(0)), {}, {})
+    rows = concat_rows([with_features(part, features) for part in parts])
+    if not isinstance(rows, Records):
+        advice = "Open each by itself, and pass them to sf.concat, which renumbers the labels."
+        raise SchemaError(f"The folders in {rows.name} number their classes differently.", advice)
+    return rows
 
 
 def _add_cache(group: list[Opened], cache_bytes: int) -> None:
@@ -122,16 +133,15 @@ def _add_cache(group: list[Opened], cache_bytes: int) -> None:
         if opened.shard.file.cost.waits:
             from .._storage.remote import with_cache
 
-            opened.shard = dataclasses.replace(opened.shard, file=with_cache(opened.shard.file, cache_bytes))
+            opened.shard = replace(opened.shard, file=with_cache(opened.shard.file, cache_bytes))
 
 
-def _described(name: str, group: list[Opened], as_stored: bool = False) -> Records:
-    """The records of shards that share one manifest, or have none. With `as_stored`, no schema is inferred."""
-    shards = ShardSet([opened.shard for opened in group])
-    bare = Records(name, shards, _selection(group), {}, {})
+def _described(name: str, group: list[Opened], message: MessageLike | None) -> Records:
+    """The records of shards that share one manifest, or have none."""
+    bare = Records(name, ShardSet([opened.shard for opened in group]), _selection(group), {}, {})
     if (manifest := group[0].found.manifest) is not None:
         schema = dict(PAYLOAD_SCHEMA) if manifest.opaque and not manifest.schema else manifest.schema
-        return dataclasses.replace(
+        records = replace(
             bare,
             schema=schema,
             full_schema=schema,
@@ -141,30 +151,33 @@ def _described(name: str, group: list[Opened], as_stored: bool = False) -> Recor
             shuffled_on_disk=manifest.shuffled,
             earlier_shards=manifest.earlier,
         )
-    if as_stored:
-        return bare
+    else:
+        records = _inferred(bare, group) if message is None else bare
+    if message is None:
+        return records
+    from .payloads import as_messages
+
+    return as_messages(records, message)
+
+
+def _inferred(bare: Records, group: list[Opened]) -> Records:
     surveys = [(opened, opened.survey) for opened in group if opened.survey and opened.survey.records]
     strangers = [opened for opened, survey in surveys if not survey.holds_examples]
     if strangers and len(strangers) == len(surveys):
         first = np.array([0])
         looks, schema = name_payload(next(bare.payloads(bare.fetch(first), first))), dict(PAYLOAD_SCHEMA)
-        return dataclasses.replace(bare, opaque=looks, schema=schema, full_schema=schema)
+        return replace(bare, opaque=looks, schema=schema, full_schema=schema)
     if strangers:
-        raise SchemaError(
-            f"{strangers[0].found.path} does not hold Examples, though other files in {name} do. "
-            "Open it on its own, and the others by a pattern that leaves it out."
-        )
-    survey = Survey.merged(survey for _, survey in surveys)
-    tfds = group[0].found.tfds
-    if tfds is not None and all(opened.found.tfds == tfds for opened in group):
-        schema = tfds.schema(survey, name)
-        class_names = {key: classes for key, classes in tfds.class_names.items() if key in schema}
-    else:
-        schema, class_names = survey.schema(), {}
-    sampled = survey.records < shards.records
-    return dataclasses.replace(
-        bare, schema=schema, full_schema=schema, class_names=class_names, sampled=sampled
-    )
+        problem = f"{strangers[0].found.path} does not hold Examples, though other files in {bare.name} do."
+        raise SchemaError(problem, "Open it on its own, and the others by a pattern that leaves it out.")
+    survey, tfds = Survey.merged(survey for _, survey in surveys), group[0].found.tfds
+    stored = survey.schema()
+    records = replace(bare, schema=stored, full_schema=stored, sampled=survey.records < bare.shards.records)
+    if tfds is None or any(opened.found.tfds != tfds for opened in group):
+        return records
+    schema = tfds.schema(survey, bare.name)
+    class_names = {key: classes for key, classes in tfds.class_names.items() if key in schema}
+    return replace(records, schema=schema, full_schema=stored | schema, class_names=class_names)
 
 
 def _selection(group: list[Opened]) -> Selection:
@@ -185,37 +198,33 @@ def _keys(records: Records) -> dict[str, Spec]:
 
 def with_features(records: Records, features: Schema) -> Records:
     """Apply the user's specs, and try them on the first record, so that a mistake shows before training."""
+    if not features:
+        return records
     schema, keys = dict(records.schema), _keys(records)
     for name, spec in features.items():
-        for key in stored_keys(name, spec) if records.shards.records and not records.sampled else ():
-            if key not in keys:
+        for key in stored_keys(name, spec):
+            if key not in keys and records.shards.records and not records.sampled:
                 raise no_such_feature(key, keys, records.name)
         if name in schema:
             _expect_same_place(records, name, spec)
         schema[name] = read_as(name, schema.get(name), spec, records.name)
-    result = dataclasses.replace(records, schema=schema, full_schema=records.full_schema | schema)
+    result = replace(records, schema=schema, full_schema=records.full_schema | schema)
     if len(result):
         with contextlib.suppress(CorruptRecordError):  # No fault of the specs, and reading will report it.
-            tried = result.select(features)
-            _try_first(_undecoded(tried) if records.skips_damage else tried)
+            _try_first(result.select(features))
     return result
 
 
 def _try_first(records: Records) -> None:
-    """An episode has hundreds of frames, and a few of them show a wrong spec as well as all would."""
-    first = np.array([0])
-    batch = records.parsed(first)
-    for name, column in batch.items():
-        if isinstance(column, RaggedArray) and codec_of(records.schema[name]).item.media:
+    batch = records.parsed(first := np.array([0]))
+    for name, spec in records.schema.items():
+        if codec_of(spec).item.media and records.skips_damage:
+            del batch[name]
+        elif codec_of(spec).item.media and isinstance(column := batch[name], RaggedArray):
+            # An episode has hundreds of frames, and a few of them show a wrong spec as well as all would.
             batch[name] = RaggedArray(column.values[:4], column.offsets.clip(0, 4))
-    try:
+    with records.explaining(first):
         records.decode(batch)
-    except RowError as fault:
-        raise records.explain(fault, first) from None
-
-
-def _undecoded(records: Records) -> Records:
-    return records.select(name for name, spec in records.schema.items() if not codec_of(spec).item.media)
 
 
 def _expect_same_place(records: Records, name: str, spec: Spec) -> None:
@@ -225,7 +234,7 @@ def _expect_same_place(records: Records, name: str, spec: Spec) -> None:
         line = features_line(name, wanted.inner.spec)
         raise SchemaError(f"{name!r} in {records.name} is not a feature list.", f"Pass {line}.")
     if stored.form == "steps" and wanted.form != "steps" and wanted.layout != "sparse":
-        context = dataclasses.replace(records, schema={name: VarLen(KIND_NAMES[wanted.kind])}, narrowed=True)
+        context = replace(records, schema={name: VarLen(KIND_NAMES[wanted.kind])}, narrowed=True)
         if not (len(records) and len(context.read(np.array([0]))[name][0])):
             line = features_line(name, Sequence(spec))
             raise SchemaError(f"{name!r} in {records.name} is a feature list.", f"Pass {line}.")

@@ -11,25 +11,24 @@ import functools
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .. import _core
-from .._arrays import Array, Batch, Column, RaggedArray, expand_ranges, offsets_of
-from .._arrays.joining import as_bytes
-from .._base.errors import SchemaError, ShardfeedError, UsageError
+from .._arrays import Array, Batch, Column, RaggedArray, as_bytes, as_lists, expand_ranges, offsets_of
+from .._base.errors import SchemaError, UsageError, whole_number
 from .._base.keys import PACK, derive_key
 from .._base.progress import Progress
 from .._base.threads import run_in_order
 from .._base.units import MiB
 from .._loading.budget import cuts_within
 from .._order.order import Layout, Order
-from .._schema.rows import Fetched, Footprint, RowFault, Rows, Sliceable, row_at_fault
-from .._schema.specs import Fixed, Schema, expect_distinct_keys, spec_for
+from .._schema.rows import Fetched, Footprint, Rows, Sliceable
+from .._schema.specs import Fixed, Schema, spec_for
 from .fetched import Parsed
 from .scans import Piece, cached, lengths_of
-from .views import digest, expect_fixed
+from .views import View, expect_fixed
 
 MOST_LENGTH = 2**27
 _RUNS_IN_A_POOL = 32
@@ -40,6 +39,7 @@ _POOLS_IN_A_PIECE = 64
 _POOLS_IN_A_BLOCK = 4
 _READ_BYTES = 8 * MiB
 _SPARSE = 0.9  # Over a network, this makes reads bridge the gaps in a pool that is wanted in part.
+_NUMBERINGS = "segment", "position"
 _NO_ROWS = np.zeros(0, np.int64)
 
 
@@ -60,37 +60,13 @@ class _Source(NamedTuple):
     pieces: Array
 
 
-def pack(rows: Rows, names: Sequence[str], length: int, split: bool, seed: int) -> Rows:
-    expect_fixed(rows, "pack")
-    if not names or length > MOST_LENGTH:
-        raise UsageError(f"pack needs at least one feature's name, and a length of at most {MOST_LENGTH:,}.")
-    base, schema = rows.select(names), Schema()
-    for name, column in base.read(np.arange(min(len(base), 1))).items():
-        values = _as_lists(name, column)[0]
-        schema[name] = spec_for(values.dtype, (length, *values.shape[1:]))
-    for name in list(schema):
-        for part in (f"{name}/segment", f"{name}/position"):
-            if schema.setdefault(part, numbers := Fixed("int32", (length,))) is not numbers:
-                raise SchemaError(
-                    f"Packing {name!r} makes {part!r}, which is packed too.", "Rename that first."
-                )
-    expect_distinct_keys(schema)
-    pieces = cached(base, ("pack", length, split, seed), lambda: _planned(base, length, split, seed))
-    fingerprint = digest("pack", base.fingerprint, list(base.schema), length, split, seed)
-    return Packed(base, schema, _assembled(pieces, len(base), split), length, fingerprint)
-
-
-def _as_lists(name: str, column: Column) -> tuple[Array, Array]:
+def _values_of(name: str, column: Column) -> tuple[Array, Array]:
     """The values, and each row's offset."""
-    if isinstance(column, RaggedArray) and isinstance(column.values, np.ndarray) and column.shapes is None:
-        return column.values, column.offsets
-    if isinstance(column, np.ndarray) and column.ndim > 1:
-        count, length, *inner = column.shape
-        return column.reshape(count * length, *inner), np.arange(count + 1) * length
-    raise SchemaError(
-        f"Cannot pack {name!r}, which is not a list of numbers in each record.",
-        "Pack token ids: turn text into those when converting.",
-    )
+    lists = as_lists(column) if isinstance(column, np.ndarray) and column.ndim > 1 else column
+    if not (isinstance(lists, RaggedArray) and isinstance(lists.values, np.ndarray) and lists.shapes is None):
+        problem = f"Cannot pack {name!r}, which is not a list of numbers in each record."
+        raise SchemaError(problem, "Pack token ids: turn text into those when converting.")
+    return lists.values, lists.offsets
 
 
 def _planned(base: Rows, length: int, split: bool, seed: int) -> Iterator[Piece]:
@@ -128,9 +104,8 @@ def _planned(base: Rows, length: int, split: bool, seed: int) -> Iterator[Piece]
 
     narrow, records, values = np.min_scalar_type(len(lengths)), 0, 0
     with Progress("Packing", len(lengths)) as bar:
-        for sequence, firsts in run_in_order(
-            functools.partial(plan, first) for first in range(0, pools, _POOLS_IN_A_PIECE)
-        ):
+        jobs = (functools.partial(plan, first) for first in range(0, pools, _POOLS_IN_A_PIECE))
+        for sequence, firsts in run_in_order(jobs):
             skips = _NO_ROWS
             if split:
                 offsets = offsets_of(lengths[sequence])
@@ -161,36 +136,40 @@ def _assembled(pieces: Iterable[Piece], records: int, split: bool) -> Plan:
     return Plan(sequence[:count], starts, cuts, len(starts) // pools)
 
 
-class Packed(Rows):
-    def __init__(self, base: Rows, schema: Schema, plan: Plan, length: int, fingerprint: str) -> None:
-        self.name, self.schema, self.class_names = base.name, schema, {}
-        self._base, self._plan, self._length, self._fingerprint = base, plan, length, fingerprint
-
-    def __len__(self) -> int:
-        return len(self._plan.firsts) - 1
-
-    @property
-    def bases(self) -> Sequence[Rows]:
-        return (self._base,)
-
-    @property
-    def leak(self) -> str:
-        cut = "The parts of a split of packed rows share the records that were cut. Split first, then pack."
-        return cut if len(self._plan.skips) else self._base.leak
-
-    @property
-    def fingerprint(self) -> str:
-        return self._fingerprint
+class Packed(View):
+    def __init__(self, rows: Rows, names: Sequence[str], length: int, split: bool, seed: int) -> None:
+        length, seed = whole_number("length", length, 1), whole_number("seed", seed, 0)
+        expect_fixed(rows, "pack")
+        if not names or length > MOST_LENGTH:
+            raise UsageError(
+                f"pack needs at least one feature's name, and a length of at most {MOST_LENGTH:,}."
+            )
+        base, schema, self._value_bytes = rows.select(names), Schema(), {}
+        for name, column in base.read(np.arange(min(len(base), 1))).items():
+            values = _values_of(name, column)[0]
+            schema[name] = spec_for(values.dtype, (length, *values.shape[1:]))
+            self._value_bytes[name] = values.itemsize * math.prod(values.shape[1:])
+        for name, part in itertools.product(base.schema, _NUMBERINGS):
+            if (made := f"{name}/{part}") in schema:
+                raise SchemaError(
+                    f"Packing {name!r} makes {made!r}, which is packed too.", "Rename that first."
+                )
+            schema[made] = Fixed("int32", (length,))
+        pieces = cached(base, ("pack", length, split, seed), lambda: _planned(base, length, split, seed))
+        self._plan, self._length = _assembled(pieces, len(base), split), length
+        super().__init__("pack", [base], len(self._plan.firsts) - 1, list(base.schema), length, split, seed)
+        self.schema, self.class_names = schema, {}
+        if split:
+            self.leak = (
+                "The parts of a split of packed rows share the records that were cut. Split first, then pack."
+            )
 
     @functools.cached_property
     def footprint(self) -> Footprint:
         # A fetched row is parsed already, so that a long record that was cut is parsed once for many rows.
-        first = self._base.read(np.arange(min(len(self._base), 1)))
-        lists = [_as_lists(name, column)[0] for name, column in first.items()]
-        value_bytes = sum(values.itemsize * math.prod(values.shape[1:]) for values in lists)
-        return self._base.footprint._replace(
-            row_bytes=self._length * value_bytes,
-            parsed_row_bytes=self._length * 8 * len(lists),
+        return self.base.footprint._replace(
+            row_bytes=self._length * sum(self._value_bytes[name] for name in self.base.schema),
+            parsed_row_bytes=self._length * 8 * len(self.base.schema),
             block_rows=max(_POOLS_IN_A_BLOCK * self._plan.pool_rows, 2),
             shuffled_on_disk=True,
             waste_bytes=0,
@@ -199,10 +178,11 @@ class Packed(Rows):
             regroups=False,
         )
 
-    def select(self, names: Iterable[str]) -> Rows:
-        schema = {name: self.schema[name] for name in self.known(names)}
-        packed = [name for name in self._base.schema if name in schema] or list(self._base.schema)[:1]
-        return Packed(self._base.select(packed), schema, self._plan, self._length, self._fingerprint)
+    def _bases_for(self, names: list[str]) -> Sequence[Rows]:
+        """The numberings need the lengths of some feature."""
+        return [
+            self.base.select([name for name in self.base.schema if name in names] or [*self.base.schema][:1])
+        ]
 
     def fetch(self, ids: Array, density: float = 1.0) -> Fetched:
         sequence, firsts, skips, _ = self._plan
@@ -215,17 +195,14 @@ class Packed(Rows):
         sizes, sources = self._pieces(members, begins, limits, density)
         before = offsets_of(sizes)
         places = before[:-1] + np.repeat(np.arange(len(ids)) * self._length - before[offsets[:-1]], counts)
-        batch: Batch = {"/pieces": RaggedArray(sizes, offsets), "/skipped": skipped}
-        for number, reads in enumerate(zip(*sources, strict=True)):
-            like = reads[0].values
-            width = like.itemsize * math.prod(like.shape[1:])
+        batch: Batch = {"pieces": RaggedArray(sizes, offsets), "skipped": skipped}
+        for name, reads in zip(self.base.schema, zip(*sources, strict=True), strict=True):
+            like, width = reads[0].values, self._value_bytes[name]
             out = _core.pooled_bytes(len(ids) * self._length * width)
             out.fill(0)
-            for values, starts, pieces in reads:
-                _core.copy_runs(
-                    as_bytes(values), starts * width, sizes[pieces] * width, out, places[pieces] * width
-                )
-            batch[f"{number}"] = out.view(like.dtype).reshape(len(ids), self._length, *like.shape[1:])
+            for values, starts, at in reads:
+                _core.copy_runs(as_bytes(values), starts * width, sizes[at] * width, out, places[at] * width)
+            batch[f"values/{name}"] = out.view(like.dtype).reshape(len(ids), self._length, *like.shape[1:])
         return Parsed.of(batch, len(ids))
 
     def _pieces(
@@ -233,45 +210,30 @@ class Packed(Rows):
     ) -> tuple[Array, list[list[_Source]]]:
         """The size of each piece of a record, from `begins` to `limits` or its end, and for each read its features."""
         records, which = np.unique(members, return_inverse=True)
-        base, sizes, sources = self._base, np.empty_like(members), []
-        cuts = cuts_within(base.sizes(records), _READ_BYTES) if len(records) else [0, 0]
+        base, sizes, sources = self.base, np.empty_like(members), []
+        record_bytes = base.sizes(records) + base.footprint.parsed_row_bytes
+        cuts = cuts_within(record_bytes, _READ_BYTES) if len(records) else [0, 0]
         for first, stop in itertools.pairwise(cuts):
             pieces = np.flatnonzero((which >= first) & (which < stop))
             rows, features = which[pieces] - first, []
             for name, column in base.read(records[first:stop], min(density, _SPARSE)).items():
-                values, offsets = _as_lists(name, column)
+                values, offsets = _values_of(name, column)
                 starts = offsets[rows] + begins[pieces]
                 ends = np.where(limits[pieces] < 0, offsets[rows + 1], offsets[rows] + limits[pieces])
                 sizes[pieces] = ends - starts
                 if 2 * sizes[pieces].sum() < len(values):  # Little of some long records: let the rest go.
-                    values, starts = (
-                        values[expand_ranges(starts, ends - starts)],
-                        offsets_of(ends - starts)[:-1],
-                    )
+                    values = values[expand_ranges(starts, ends - starts)]
+                    starts = offsets_of(ends - starts)[:-1]
                 features.append(_Source(values, starts, pieces))
             sources.append(features)
         return sizes, sources
 
     def parse(self, fetched: Sliceable) -> Batch:
-        assert isinstance(fetched, Parsed)
-        held, batch = fetched.batch(), {}
-        pieces, skipped = held["/pieces"], held["/skipped"]
-        assert (
-            isinstance(pieces, RaggedArray)
-            and isinstance(pieces.values, np.ndarray)
-            and isinstance(skipped, np.ndarray)
-        )
-        for number, name in enumerate(self._base.schema):
-            batch[name] = held[f"{number}"]
+        held: dict[str, Any] = super().parse(fetched)
+        batch, pieces = {name: held[f"values/{name}"] for name in self.base.schema}, held["pieces"]
         for name in self.schema:
             if name not in batch:
-                feature = name.rpartition("/")[0]
-                numbers = _core.number_pieces(pieces.values, pieces.offsets, skipped, self._length)
-                for part, data in zip(("segment", "position"), numbers, strict=True):
-                    batch[f"{feature}/{part}"] = data.view(np.int32).reshape(len(fetched), self._length)
+                numbers = _core.number_pieces(pieces.values, pieces.offsets, held["skipped"], self._length)
+                for part, data in zip(_NUMBERINGS, numbers, strict=True):
+                    batch[f"{name.rpartition('/')[0]}/{part}"] = data.view(np.int32).reshape(-1, self._length)
         return {name: batch[name] for name in self.schema}
-
-    def explain(self, fault: RowFault, ids: Array) -> ShardfeedError:
-        return SchemaError(
-            f"Packed row {ids[row_at_fault(fault)]:,} of {self.name}: {getattr(fault, 'problem', fault)}"
-        )

@@ -22,17 +22,13 @@ if TYPE_CHECKING:
     from google.protobuf.descriptor import Descriptor
 
 
-def as_messages(records: Records, descriptor: Descriptor) -> Records:
+def as_messages(records: Records, message: MessageLike) -> Records:
     """Tried on the first record, so that the wrong message shows before training."""
-    full = message_schema(descriptor)
-    result = dataclasses.replace(
-        records,
-        schema=_fields(full),
-        full_schema=full,
-        class_names={},
-        opaque=f"{descriptor.full_name} messages",
-        sampled=False,
+    full = message_schema(descriptor := descriptor_of(message))
+    plain = dataclasses.replace(
+        records, class_names={}, sampled=False, opaque=f"{descriptor.full_name} messages"
     )
+    result = dataclasses.replace(plain, schema=_fields(full), full_schema=full)
     first = np.arange(min(len(records), 1))
     try:
         payloads = list(records.payloads(records.fetch(first), first))

@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
-import dataclasses
+import contextlib
 import functools
 import hashlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .. import _core
-from .._arrays import Array, Batch
+from .._arrays import Array, Batch, column_bytes
 from .._base.cost import LONE_RECORD_BYTES, WIDEST_GAP_BYTES
-from .._base.errors import FeatureError, RowError, SchemaError, ShardfeedError
+from .._base.errors import CorruptRecordError, FeatureError, RowError, SchemaError, ShardfeedError
 from .._base.units import KiB
 from .._order.selection import Selection, Span, within
+from .._schema.decode import inflates
 from .._schema.messages import MessageParser, parser_for
 from .._schema.parse import Lifted, Parser
 from .._schema.rows import Footprint, RowFault, Rows, Sliceable, row_at_fault
@@ -27,14 +28,16 @@ from .._tfrecord.shardset import ShardSet
 # Reading through a gap this small costs less than another read.
 _LOCAL_GAP_BYTES = 4 * KiB
 _LEAST_BRIDGED_DENSITY, _MOST_BRIDGED_STRANDS = 0.8, 8
+_SAMPLE_ROWS = 4
 
 
 class Origin(NamedTuple):
-    """How the selection with this `signature` was made, so that it can be made again from earlier records."""
+    """The selection with this `signature` is `split(whole)[part]`, and can be made again from earlier records."""
 
     signature: str
     whole: Rows
-    remake: Callable[[Rows], Rows]
+    split: Callable[[Rows], list[Rows]]
+    part: int
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +56,7 @@ class Records(Rows):
     shuffled_on_disk: bool = False
     earlier_shards: tuple[int, ...] = ()  # How many shards there were before each append.
     origin: Origin | None = None
-    skips_damage: bool = False  # A loader then leaves out a row whose picture or sound cannot be decoded.
+    skips_damage: bool = False
 
     def __len__(self) -> int:
         return self.selection.size
@@ -66,55 +69,60 @@ class Records(Rows):
         """The mean size of a frame."""
         return -(-self.shards.data_bytes // max(self.shards.records, 1))
 
-    @property
+    @functools.cached_property
     def repeats(self) -> bool:
         return self.selection.repeats
 
+    @property
+    def _share(self) -> float:
+        return min(len(self) / max(self.shards.records, 1), 1)
+
     @functools.cached_property
     def footprint(self) -> Footprint:
-        share = 1 if self.selection.scattered else min(len(self) / max(self.shards.records, 1), 1)
-        return footprint_of(self.shards, share)._replace(
-            shuffled_on_disk=self.shuffled_on_disk, parsed_row_bytes=self.parser.parsed_row_bytes
-        )
+        stored = footprint_of(self.shards, 1 if self.selection.scattered else self._share)
+        parsed_bytes = self.parser.parsed_row_bytes + self._inflated_bytes()
+        return stored._replace(shuffled_on_disk=self.shuffled_on_disk, parsed_row_bytes=parsed_bytes)
+
+    def _inflated_bytes(self) -> int:
+        """Nothing stored tells the size of compressed tensors, so a few rows are measured."""
+        batches = sampled(self) if inflates(self.schema) else ()
+        return max((sum(map(column_bytes, batch.values())) for batch in batches), default=0)
 
     @functools.cached_property
     def fingerprint(self) -> str:
-        """The same for the same records in the same order, wherever they are stored."""
         contents = [(shard.records, shard.data_crc) for shard in self.shards.shards]
         return hashlib.sha256(f"({contents!r}, {self.selection.signature})".encode()).hexdigest()[:24]
 
     @functools.cached_property
     def parser(self) -> Parser | MessageParser:
-        return parser_for(
-            self.schema, self.full_schema, self.opaque, strict=self.sampled and not self.narrowed
-        )
+        return parser_for(self.schema, self.full_schema, self.opaque, self.sampled and not self.narrowed)
 
     def earlier(self) -> Iterator[Rows]:
         """A selection was made among all of today's records, so only the whole and its splits have such."""
         if self.origin is not None and self.origin.signature == self.selection.signature:
-            for rows in map(self.origin.remake, self.origin.whole.earlier()):
-                assert isinstance(rows, Records)
-                yield dataclasses.replace(
-                    self, shards=rows.shards, selection=rows.selection, earlier_shards=(), origin=None
+            for whole in self.origin.whole.earlier():
+                part = self.origin.split(whole)[self.origin.part]
+                assert isinstance(part, Records)
+                yield replace(
+                    self, shards=part.shards, selection=part.selection, earlier_shards=(), origin=None
                 )
         elif self.selection.signature == Span(range(self.shards.records)).signature:
             for count in reversed(self.earlier_shards):
                 shards = ShardSet(self.shards.shards[:count])
-                whole = Span(range(shards.records))
-                yield dataclasses.replace(self, shards=shards, selection=whole, earlier_shards=())
+                yield replace(self, shards=shards, selection=Span(range(shards.records)), earlier_shards=())
 
     def pick(self, inner: Selection) -> Records:
-        return dataclasses.replace(self, selection=within(self.selection, inner))
+        return replace(self, selection=within(self.selection, inner))
 
     def regrouped(self) -> Records:
-        return dataclasses.replace(self, selection=self.selection.regrouped())
+        return replace(self, selection=self.selection.regrouped())
 
     def select(self, names: Iterable[str]) -> Records:
-        # Whether a message's fields are set is in no batch until it is asked for.
-        offered = self if self.narrowed else dataclasses.replace(self, schema=self.full_schema | self.schema)
+        # Whether a message's fields are set, and TFDS's storage keys, are in no batch until they are asked for.
+        offered = self if self.narrowed else replace(self, schema=self.full_schema | self.schema)
         schema = {name: offered.schema[name] for name in offered.known(names)}
         class_names = {name: classes for name, classes in self.class_names.items() if name in schema}
-        return dataclasses.replace(self, schema=schema, class_names=class_names, narrowed=True)
+        return replace(self, schema=schema, class_names=class_names, narrowed=True)
 
     def _local_gap(self, density: float) -> int:
         """Through what a selection leaves out; not through others' shares, nor most of a mix's many parts."""
@@ -125,8 +133,7 @@ class Records(Rows):
         """Wide enough to bridge the records left out of a block, but not the way to another rank's."""
         if self.record_bytes >= LONE_RECORD_BYTES or not (density < 1 or self.selection.scattered):
             return 0
-        if self.selection.scattered:
-            density *= min(len(self) / max(self.shards.records, 1), 1)
+        density *= self._share if self.selection.scattered else 1
         return int(min(8 * self.record_bytes / max(density, 1e-9), WIDEST_GAP_BYTES))
 
     def sizes(self, positions: Array) -> Array:
@@ -135,7 +142,7 @@ class Records(Rows):
     def fetch(self, positions: Array, density: float = 1.0) -> _core.Frames:
         """The records at these positions, in this order. Their payloads are not yet checked."""
         ids = self.selection.ids(positions)
-        gap_bytes = self._remote_gap(density) if self.footprint.cost.metered else self._local_gap(density)
+        gap_bytes = self._remote_gap(density) if self.shards.cost.metered else self._local_gap(density)
         if not (ids[1:] < ids[:-1]).any():
             return self.shards.fetch(ids, gap_bytes)
         rising = ids.argsort()
@@ -174,3 +181,10 @@ class Records(Rows):
         feature = f"{error.name!r} in " if isinstance(error, FeatureError) else ""
         fault = error if isinstance(error, RowError) else RowError(row, "it is not a valid Example.")
         return SchemaError(f"{feature}{shard.file.path}, record {record}: {fault.problem}", fault.advice)
+
+
+def sampled(rows: Rows) -> Iterator[Batch]:
+    """A few rows from end to end, each parsed by itself. One with a fault is left for reading to report."""
+    for row in np.linspace(0, len(rows) - 1, min(len(rows), _SAMPLE_ROWS), dtype=np.int64):
+        with contextlib.suppress(SchemaError, CorruptRecordError):
+            yield rows.parsed(row[None])

@@ -7,15 +7,19 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
+import math
 import shutil
 import tempfile
 import zipfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import PurePosixPath
 from typing import IO, Any
 
 import numpy as np
 
-from .._arrays import Array, Batch, Column, RaggedArray
+from .. import _core
+from .._arrays import Array, Batch, BytesArray, Column, RaggedArray, SparseArray, as_bytes, first_true
 from .._arrays.joining import join_columns
 from .._base.errors import SchemaError, SourceError, UsageError
 from .._base.progress import Progress
@@ -25,7 +29,9 @@ from .._loading.budget import even_ranges
 from .._order.selection import Mask, packed_bits
 from .._schema.codec import codec_of
 from .._schema.decode import has_media
+from .._schema.dtypes import is_string
 from .._schema.rows import Rows
+from .._schema.spec import known_sizes
 from .._storage.cache import one_at_a_time
 from .._storage.files import File, join
 from .._tfrecord.indexing import IndexFolder
@@ -40,16 +46,8 @@ _PIECE_BYTES = 4 * MiB
 _MOST_DECODED_ROWS = 64
 # A copy of numbers that are more than this share of the data would save little reading.
 _MOST_CACHED_SHARE = 0.25
-_DAMAGE = (
-    zipfile.BadZipFile,
-    ValueError,
-    KeyError,
-    EOFError,
-    OSError,
-    SourceError,
-    NotImplementedError,
-    RuntimeError,
-)
+# What zipfile raises for a damaged file. RuntimeError stands for the features that it lacks.
+_DAMAGE = zipfile.BadZipFile, ValueError, KeyError, EOFError, OSError, RuntimeError, SourceError
 
 
 def scan(
@@ -69,7 +67,7 @@ def scan(
             bar.advance(count)
 
 
-def index_folder_of(rows: Rows) -> IndexFolder:
+def _index_folder_of(rows: Rows) -> IndexFolder:
     while rows.bases:
         rows = rows.bases[0]
     shards = rows.shards.shards if isinstance(rows, Records) else []
@@ -81,7 +79,7 @@ def cached(rows: Rows, question: object, answer: Callable[[], Iterable[Piece]]) 
 
     The question is plain values. With the fingerprint and the schema, it must decide the answer.
     """
-    indexes, key = index_folder_of(rows), digest(_VERSION, rows.fingerprint, rows.schema, question)
+    indexes, key = _index_folder_of(rows), digest(_VERSION, rows.fingerprint, rows.schema, question)
     store, path = indexes.store, join(indexes.folder, f"{key}.plan")
     with one_at_a_time(key):
         with contextlib.suppress(*_DAMAGE):
@@ -112,31 +110,26 @@ def _is_intact(file: File) -> bool:
 
 def _read(stream: IO[bytes]) -> Iterator[Piece]:
     with stream, zipfile.ZipFile(stream) as archive:
-        piece: Piece = {}
-        for member in archive.namelist()[1:]:
-            name = member.partition("/")[2].removesuffix(".npy")
-            if name in piece:
-                yield piece
-                piece = {}
-            with archive.open(member) as array:
-                piece[name] = np.lib.format.read_array(array, allow_pickle=False)
-        if piece:
-            yield piece
+        for _, members in itertools.groupby(
+            map(PurePosixPath, archive.namelist()[1:]), lambda path: path.parent
+        ):
+            yield {path.stem: np.lib.format.read_array(archive.open(str(path))) for path in members}
 
 
 def batches(rows: Rows, label: str) -> Iterator[Batch]:
     """As `scan`, but through the cache if the features are a few numbers from much larger records."""
     codecs = [codec_of(spec) for spec in rows.schema.values()]
-    if len(rows) and all(codec.layout == "dense" and not codec.media for codec in codecs):
-        first = rows.read(np.zeros(1, np.int64)).values()
-        numbers = [
-            column for column in first if isinstance(column, np.ndarray) and column.dtype.kind in "biuf"
-        ]
-        small = sum(column.nbytes for column in numbers) <= _MOST_CACHED_SHARE * rows.footprint.row_bytes
-        if len(numbers) == len(first) and small:
-            pieces = cached(rows, "columns", lambda: scan(rows, label, _by_number))
-            return (dict(zip(rows.schema, piece.values(), strict=True)) for piece in pieces)
-    return scan(rows, label)
+    dense = [codec for codec in codecs if codec.layout == "dense" and not codec.item.media]
+    sizes = [
+        codec.dtype.itemsize * math.prod(known_sizes(codec.shape or ()))
+        for codec in dense
+        if not is_string(codec.dtype) and codec.dtype.kind in "biuf"
+    ]
+    stored_bytes = rows.footprint.row_bytes if rows.footprint.shards else 0  # Joined arrays are at hand.
+    if not len(rows) or len(sizes) < len(codecs) or sum(sizes) >= _MOST_CACHED_SHARE * stored_bytes:
+        return scan(rows, label)
+    pieces = cached(rows, "columns", lambda: scan(rows, label, _by_number))
+    return (dict(zip(rows.schema, piece.values(), strict=True)) for piece in pieces)
 
 
 def _by_number(batch: Batch, start: int) -> Piece:
@@ -146,19 +139,15 @@ def _by_number(batch: Batch, start: int) -> Piece:
 
 def read_column(rows: Rows, name: str) -> Column:
     rows = rows.select([name])
-    if not len(rows):
-        empty: Column = rows.read(np.zeros(0, np.int64))[name]
-        return empty
-    whole: Column = join_columns([batch[name] for batch in batches(rows, f"Reading {name}")])
+    pieces = batches(rows, f"Reading {name}") if len(rows) else [rows.read(np.zeros(0, np.int64))]
+    whole: Column = join_columns([batch[name] for batch in pieces])
     return whole
 
 
 def filter_rows(rows: Rows, keep: Callable[[Batch], Any], names: Sequence[str]) -> Rows:
     if not callable(keep):
-        raise UsageError(
-            f"filter takes a function of a batch, not {keep!r:.60}.",
-            "For a mask that you have, write ds[mask].",
-        )
+        problem = f"filter takes a function of a batch, not {keep!r:.60}."
+        raise UsageError(problem, "For a mask that you have, write ds[mask].")
     expect_fixed(rows, "filter")
 
     def verdicts() -> Iterator[Array]:
@@ -168,12 +157,10 @@ def filter_rows(rows: Rows, keep: Callable[[Batch], Any], names: Sequence[str]) 
             try:
                 given = keep(batch)
             except KeyError as error:
-                if error.args[:1] and error.args[0] in rows.schema and error.args[0] not in batch:
-                    advice = f"Name it too: ds.filter(fn, {', '.join(map(repr, [*names, error.args[0]]))})."
-                    raise UsageError(
-                        f"The filter uses {error.args[0]!r}, which was not read.", advice
-                    ) from None
-                raise
+                if (name := next(iter(error.args), None)) in batch or name not in rows.schema:
+                    raise
+                advice = f"Name it too: ds.filter(fn, {', '.join(map(repr, [*names, name]))})."
+                raise UsageError(f"The filter uses {name!r}, which was not read.", advice) from None
             mask = np.asarray(given)
             if mask.dtype != bool or mask.shape != (count,):
                 raise SchemaError(
@@ -194,8 +181,7 @@ def lengths_of(rows: Rows, names: Sequence[str]) -> Array:
     def measure(batch: Batch, start: int) -> Piece:
         first, *others = (_lengths(name, batch[name]) for name in names)
         for name, lengths in zip(names[1:], others, strict=True):
-            if (lengths != first).any():
-                row = int((lengths != first).argmax())
+            if (row := first_true(lengths != first)) is not None:
                 raise SchemaError(
                     f"In row {start + row:,} of {rows.name}, {names[0]!r} has {first[row]:,} values and {name!r} "
                     f"has {lengths[row]:,}.",
@@ -215,8 +201,20 @@ def lengths_of(rows: Rows, names: Sequence[str]) -> Array:
 def _lengths(name: str, column: Column) -> Array:
     if isinstance(column, RaggedArray):
         return column.lengths
-    if len(column.shape) < 2:
-        raise SchemaError(
-            f"{name!r} has one value in each row, so it has no length.", "Name a feature that holds a list."
-        )
+    if isinstance(column, SparseArray) or len(column.shape) < 2:
+        raise SchemaError(f"{name!r} is no list, so it has no length.", "Name a feature that holds a list.")
     return np.full(len(column), column.shape[1])
+
+
+def row_hashes(name: str, column: Column) -> Array:
+    """64 bits for each row, equal for equal rows."""
+    values, offsets = column, np.arange(len(column) + 1)
+    if isinstance(column, RaggedArray):
+        values, offsets = column.values, column.offsets
+    if isinstance(values, BytesArray):
+        values = _core.hash_strings(values.data, values.offsets).reshape(values.shape)
+    if not isinstance(values, np.ndarray):
+        raise SchemaError(f"Cannot group by {name!r}: it is sparse, or holds lists of lists.", "Name an id.")
+    if values.dtype.kind == "f":
+        values = np.where(np.isnan(values), np.nan, values + 0.0)  # One NaN, and one zero.
+    return _core.hash_strings(as_bytes(values), offsets * (values.itemsize * math.prod(values.shape[1:])))

@@ -1,24 +1,23 @@
-"""Views of one dataset that change little: which rows, their features' names, or their classes' numbers."""
+"""What all views share, and those that change little: which rows there are, or their features' names."""
 
 from __future__ import annotations
 
 import copy
+import functools
 import hashlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, Self
+from typing import Self
 
-import numpy as np
-
-from .._arrays import Array, Batch, RaggedArray
+from .._arrays import Array, Batch
 from .._base.cost import dearest
-from .._base.errors import RowError, ShardfeedError, UsageError, listing, no_such_feature
+from .._base.errors import FeatureError, RowError, SchemaError, ShardfeedError, UsageError, listing
 from .._order.selection import Selection, within
-from .._schema.rows import Fetched, Footprint, RowFault, Rows, Sliceable
+from .._schema.rows import Fetched, Footprint, RowFault, Rows, Sliceable, row_at_fault
+from .fetched import Parsed
 from .records import Records
 
 
 def digest(*facts: object) -> str:
-    """A view's fingerprint, from those of its bases and all that decides its rows."""
     return hashlib.sha256(repr(facts).encode()).hexdigest()[:24]
 
 
@@ -49,91 +48,128 @@ def expect_fixed(rows: Rows, what: str) -> None:
         )
 
 
-class PartFault(RowError):
-    """A fault in one of a view's several bases, which is the one to explain it."""
-
-    def __init__(self, row: int, part: int, fault: RowFault, rows: Array) -> None:
-        super().__init__(row, "")
-        self.part, self.fault, self.rows = part, fault, rows
-
-
 class View(Rows):
-    """It is its `base`, except where a subclass says otherwise."""
+    """`size` rows that are made from `bases`, and by default are columns as soon as they are fetched.
 
-    def __init__(self, base: Rows) -> None:
-        self.base, self.name, self.schema, self.class_names = base, base.name, base.schema, base.class_names
-        self.skips_damage = base.skips_damage
+    Its `kind`, its bases and the plain values in `facts` must together decide its rows.
+    """
 
-    def over(self, base: Rows) -> Self:
-        """The same view of another base with the same features."""
-        twin = copy.copy(self)
-        twin.base = base
-        return twin
+    keeps_rows = False  # Each of its rows is that row of each base, with the same names and values.
+
+    def __init__(self, kind: str, bases: Sequence[Rows], size: int, *facts: object) -> None:
+        self.bases, self._size, self._identity = bases, size, (kind, bases, facts)
+        self.name, self.schema, self.class_names = self.base.name, self.base.schema, self.base.class_names
+        self.redraws = any(base.redraws for base in bases)
+        self.skips_damage = any(base.skips_damage for base in bases)
+        self.leak = next((base.leak for base in bases if base.leak), "")
 
     def __len__(self) -> int:
-        return len(self.base)
+        return self._size
 
     @property
-    def bases(self) -> Sequence[Rows]:
-        return (self.base,)
+    def base(self) -> Rows:
+        return self.bases[0]
 
     @property
+    def is_whole(self) -> bool:
+        """Whether nothing has been selected from it."""
+        return self.bases is self._identity[1]
+
+    @functools.cached_property
     def fingerprint(self) -> str:
-        return self.base.fingerprint
+        kind, bases, facts = self._identity
+        return digest(kind, *(base.fingerprint for base in bases), *facts)
 
-    @property
+    def _over(self, bases: Sequence[Rows]) -> Self:
+        """The same view of the same bases, with other features or in another order."""
+        twin = copy.copy(self)
+        twin.bases = bases
+        for cached in ("footprint", "_unfinished"):
+            vars(twin).pop(cached, None)
+        return twin
+
+    def for_epoch(self, epoch: int) -> Rows:
+        return self._over([base.for_epoch(epoch) for base in self.bases]) if self.redraws else self
+
+    def select(self, names: Iterable[str]) -> Self:
+        names = self.known(names)
+        twin = self._over(self._bases_for(names))
+        twin.schema = {name: self.schema[name] for name in names}
+        twin.class_names = {
+            name: classes for name, classes in self.class_names.items() if name in twin.schema
+        }
+        return twin
+
+    def _bases_for(self, names: list[str]) -> Sequence[Rows]:
+        """Its bases, with only what these features are made from."""
+        shares = ((base, [name for name in names if name in base.schema]) for base in self.bases)
+        return [base.select(share) for base, share in shares if share] or self.bases[:1]
+
+    def parse(self, fetched: Sliceable) -> Batch:
+        assert isinstance(fetched, Parsed)
+        return fetched.batch()
+
+    def _sources(self, ids: Array) -> Iterable[tuple[Rows, Array]]:
+        """The rows of its bases that these are made from, if one of those can be to blame for a fault."""
+        return ()
+
+    def explain(self, fault: RowFault, ids: Array) -> ShardfeedError:
+        """Read again, the rows that it is made from name their own file and record."""
+        ids = ids[row_at_fault(fault)][None]
+        try:
+            for base, rows in self._sources(ids):
+                base.read(rows)
+        except ShardfeedError as error:
+            return error
+        return error_in(self, fault, int(ids[0]))
+
+
+def error_in(rows: Rows, fault: RowFault, row: int) -> SchemaError:
+    feature = f"{fault.name!r} in " if isinstance(fault, FeatureError) else ""
+    fault = fault if isinstance(fault, RowError) else RowError(row, "it was damaged on its way here.")
+    return SchemaError(f"{feature}{rows.name}, row {row}: {fault.problem}", fault.advice)
+
+
+class Forwarded(View):
+    """Its one base fetches and parses the rows."""
+
+    @functools.cached_property
     def footprint(self) -> Footprint:
         return self.base.footprint
 
-    def base_ids(self, ids: Array) -> Array:
+    def _base_ids(self, ids: Array) -> Array:
         return ids
 
-    def for_epoch(self, epoch: int) -> Rows:
-        return self.over(self.base.for_epoch(epoch)) if self.redraws else self
-
     def regrouped(self) -> Rows:
-        return self.over(self.base.regrouped())
+        return self._over([self.base.regrouped()])
 
     def sizes(self, ids: Array) -> Array:
-        return self.base.sizes(self.base_ids(ids))
+        return self.base.sizes(self._base_ids(ids))
 
     def fetch(self, ids: Array, density: float = 1.0) -> Fetched:
-        return self.base.fetch(self.base_ids(ids), density)
+        return self.base.fetch(self._base_ids(ids), density)
 
     def fetch_for_batches(self, ids: Array) -> Sliceable | None:
-        return self.base.fetch_for_batches(self.base_ids(ids))
+        return self.base.fetch_for_batches(self._base_ids(ids))
 
     def parse(self, fetched: Sliceable) -> Batch:
         return self.base.parse(fetched)
 
     def explain(self, fault: RowFault, ids: Array) -> ShardfeedError:
-        return self.base.explain(fault, self.base_ids(ids))
+        return self.base.explain(fault, self._base_ids(ids))
 
 
-class Picked(View):
+class Picked(Forwarded):
     def __init__(self, base: Rows, selection: Selection) -> None:
-        super().__init__(base)
+        super().__init__("picked", [base], selection.size, selection.signature)
         self.selection = selection
+        self.repeats |= selection.repeats
 
-    def __len__(self) -> int:
-        return self.selection.size
-
-    @property
-    def fingerprint(self) -> str:
-        return digest("picked", self.base.fingerprint, self.selection.signature)
-
-    @property
-    def repeats(self) -> bool:
-        return self.selection.repeats or self.base.repeats
-
-    def base_ids(self, ids: Array) -> Array:
+    def _base_ids(self, ids: Array) -> Array:
         return self.selection.ids(ids)
 
     def regrouped(self) -> Rows:
         return Picked(self.base, self.selection.regrouped())
-
-    def select(self, names: Iterable[str]) -> Rows:
-        return Picked(self.base.select(names), self.selection)
 
     def fetch(self, ids: Array, density: float = 1.0) -> Fetched:
         share = min(len(self) / max(len(self.base), 1), 1) if self.selection.scattered else 1
@@ -141,89 +177,48 @@ class Picked(View):
 
 
 def pick(rows: Rows, selection: Selection) -> Rows:
+    """Picks are merged, so that making them in a loop builds no depth."""
     if isinstance(rows, Records):
         return rows.pick(selection)
     if isinstance(rows, Picked):
         return Picked(rows.base, within(rows.selection, selection))
     if isinstance(rows, Renamed):
-        return rows.over(pick(rows.base, selection))
+        return Renamed(pick(rows.base, selection), rows.old_names)
     return Picked(rows, selection)
 
 
-class Renamed(View):
-    """`old_names` has an entry for every feature."""
+class Renamed(Forwarded):
+    """`old_names` has the base's name for each feature, and keeps those that `select` has left out."""
 
-    def __init__(self, base: Rows, old_names: Mapping[str, str], changes: str) -> None:
-        super().__init__(base)
-        self.old_names, self._changes = old_names, changes
-        self.schema = {new: base.schema[old] for new, old in old_names.items()}
-        classes = base.class_names
+    def __init__(self, base: Rows, old_names: Mapping[str, str]) -> None:
+        changes = sorted((new, old) for new, old in old_names.items() if new != old)
+        super().__init__("renamed", [base], len(base), changes)
+        self.old_names, classes = old_names, base.class_names
+        new_names = {old: new for new, old in old_names.items()}
+        self.schema = {new_names[old]: spec for old, spec in base.schema.items()}
         self.class_names = {new: classes[old] for new, old in old_names.items() if old in classes}
 
-    @property
-    def fingerprint(self) -> str:
-        return digest("renamed", self.base.fingerprint, self._changes)
-
     def earlier(self) -> Iterator[Rows]:
-        return map(self.over, self.base.earlier())
+        return (Renamed(base, self.old_names) for base in self.base.earlier())
 
-    def select(self, names: Iterable[str]) -> Rows:
-        old_names = {name: self.old_names[name] for name in self.known(names)}
-        return Renamed(self.base.select(old_names.values()), old_names, self._changes)
+    def _bases_for(self, names: list[str]) -> Sequence[Rows]:
+        return [self.base.select(self.old_names[name] for name in names)]
 
     def parse(self, fetched: Sliceable) -> Batch:
         batch = self.base.parse(fetched)
-        return {new: batch[old] for new, old in self.old_names.items()}
+        return {name: batch[self.old_names[name]] for name in self.schema}
 
 
 def rename(rows: Rows, mapping: Mapping[str, str]) -> Rows:
     if not isinstance(mapping, Mapping) or not all(isinstance(new, str) for new in mapping.values()):
         raise UsageError(f"rename takes a dict from old names to new ones, not {mapping!r:.80}.")
-    for old in mapping:
-        if old not in rows.schema:
-            raise no_such_feature(str(old), rows.schema, rows.name)
+    rows.known(mapping)
     old_names: dict[str, str] = {}
     for old in rows.schema:
         new = mapping.get(old, old)
         if old_names.setdefault(new, old) != old:
-            raise UsageError(
-                f"{listing([old_names[new], old])} would both be called {new!r}.",
-                "Rename the other too, or leave it out with select().",
-            )
-    changes = digest(rows.fingerprint if isinstance(rows, Renamed) else "", sorted(mapping.items()))
+            problem = f"{listing([old_names[new], old])} would both be called {new!r}."
+            raise UsageError(problem, "Rename the other too, or leave it out with select().")
     if isinstance(rows, Renamed):
-        return Renamed(rows.base, {new: rows.old_names[old] for new, old in old_names.items()}, changes)
-    return Renamed(rows, old_names, changes)
-
-
-class Renumbered(View):
-    """Labels as the numbers that their classes have in `class_names`, which holds more of them."""
-
-    def __init__(self, base: Rows, class_names: Mapping[str, tuple[str, ...]]) -> None:
-        super().__init__(base)
-        self._classes = class_names
-        self.class_names = {name: class_names[name] for name in base.class_names}
-        self._numbers = {}
-        for name, classes in base.class_names.items():
-            numbers = {label: number for number, label in enumerate(class_names[name])}
-            self._numbers[name] = np.array([numbers[label] for label in classes], np.int64)
-
-    @property
-    def fingerprint(self) -> str:
-        return digest("renumbered", self.base.fingerprint, sorted(self._classes.items()))
-
-    def select(self, names: Iterable[str]) -> Rows:
-        return Renumbered(self.base.select(names), self._classes)
-
-    def parse(self, fetched: Sliceable) -> Batch:
-        batch = self.base.parse(fetched)
-        return batch | {name: _renumbered(batch[name], numbers) for name, numbers in self._numbers.items()}
-
-
-def _renumbered(labels: Any, numbers: Array) -> Any:
-    if isinstance(labels, RaggedArray):
-        return RaggedArray(_renumbered(labels.values, numbers), labels.offsets, labels.shapes)
-    named = (labels >= 0) & (labels < len(numbers))  # Others, such as -1, mean "no label".
-    labels = labels.copy()
-    labels[named] = numbers[labels[named]]
-    return labels
+        return Renamed(rows.base, {new: rows.old_names[old] for new, old in old_names.items()})
+    return Renamed(rows, old_names)

@@ -20,9 +20,13 @@ def unfinished(schema: Schema) -> Schema:
     return {name: schema[name] for name, item in items.items() if item.media or item.layout == "open"}
 
 
+def inflates(schema: Schema) -> bool:
+    return any(codec_of(spec).item.inflates for spec in schema.values())
+
+
 def has_media(schema: Schema) -> bool:
     """Whether a row's stored size says little of its size in a batch, as with pictures and compressed tensors."""
-    return any(item.media or item.inflates for item in (codec_of(spec).item for spec in schema.values()))
+    return inflates(schema) or any(codec_of(spec).item.media for spec in schema.values())
 
 
 def decode(schema: Schema, batch: Batch) -> Batch:

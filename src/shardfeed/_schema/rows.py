@@ -64,7 +64,10 @@ class Rows(ABC):
     name: str  # For messages.
     schema: Schema
     class_names: Mapping[str, tuple[str, ...]]
+    bases: Sequence[Rows] = ()  # What this is a view of.
+    redraws = False  # `for_epoch` gives other rows for each epoch.
     skips_damage = False  # A loader leaves out a row whose picture or sound cannot be decoded.
+    leak = ""  # The warning for a random split, if its parts would share what several rows are made from.
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -78,25 +81,10 @@ class Rows(ABC):
     @abstractmethod
     def footprint(self) -> Footprint: ...
 
-    @property
+    @functools.cached_property
     def repeats(self) -> bool:
         """Whether it goes round its records more than once."""
         return any(base.repeats for base in self.bases)
-
-    @property
-    def bases(self) -> Sequence[Rows]:
-        """What this is a view of."""
-        return ()
-
-    @property
-    def leak(self) -> str:
-        """The warning for a random split, if its parts would share what several rows are made from."""
-        return next(filter(None, (base.leak for base in self.bases)), "")
-
-    @property
-    def redraws(self) -> bool:
-        """Whether `for_epoch` gives other rows for each epoch."""
-        return any(base.redraws for base in self.bases)
 
     def for_epoch(self, epoch: int) -> Rows:
         return self

@@ -1,81 +1,136 @@
-"""`Dataset.steps`: checking its arguments, and choosing how each feature is reached."""
+"""`Dataset.steps`: a row for each step inside the records."""
 
 from __future__ import annotations
 
+import functools
+import hashlib
 import itertools
 import operator
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Self
 
 import numpy as np
 
-from ..._arrays import Array, offsets_of
-from ..._base.errors import (
-    FeatureError,
-    SchemaError,
-    UsageError,
-    listing,
-    no_such_feature,
-    warn,
-    whole_number,
-)
+from ..._arrays import Array, Batch, offsets_of
+from ..._base.errors import RowError, SchemaError, ShardfeedError, UsageError, listing, warn, whole_number
 from ..._base.units import KiB, MiB, format_bytes
 from ..._schema.codec import codec_of
-from ..._schema.parse import Parser
-from ..._schema.rows import Rows
-from ..._schema.spec import Schema
-from ..._schema.specs import Fixed
-from ..joining import Joined
-from ..mixing import Mix
+from ..._schema.rows import Footprint, RowFault, Rows, row_at_fault
+from ..._schema.specs import Fixed, Schema
+from ..fetched import Parsed
 from ..records import Records
-from ..views import Picked, Renamed, expect_fixed
-from .columns import agreed_steps, step_spec, window_spec
+from ..views import Picked, Renamed, View, error_in, expect_fixed
+from .columns import agreed_steps, alike_footprint, stacked, step_spec, window_spec, zeroed
 from .episodes import CutEpisodes, WholeEpisodes
-from .view import INDEX, MASK, RECORD, SMALL_RECORD_BYTES, Source, Steps
 
+RECORD, INDEX, MASK = "step/record", "step/index", "/mask"
 _EDGES = "repeat", "zero", "drop"
 _MOST_OFFSETS = 65536
 _LONGEST_RECORD = 2**31  # In steps, since a record holds at most so many bytes.
+# Up to this size, reading all of a record for one step of it costs about as little as reading pieces.
+_SMALL_RECORD_BYTES = 16 * KiB
+_MOST_WHOLE_BYTES = 32 * MiB  # Held at once by a fetch.
 # Reading this much for each step is worth a warning, unless the loader can hold all the data.
 _SLOW_BYTES, _SMALL_DATA_BYTES = 256 * KiB, 256 * MiB
 
 
-def steps_of(
-    rows: Rows,
-    along: str | Iterable[str],
-    windows: Mapping[str, Iterable[int]] | None,
-    edges: str,
-    stride: int,
-) -> Steps:
-    expect_fixed(rows, "steps")
-    if edges not in _EDGES:
-        raise UsageError(f"edges must be 'repeat', 'zero' or 'drop', not {edges!r}.")
-    stride = min(whole_number("stride", stride, 1), _LONGEST_RECORD)
-    specs = {name: step_spec(name, rows.schema[name]) for name in _names_along(rows, along)}
-    if not isinstance(windows, Mapping | None):
-        raise UsageError(
-            f"windows maps a feature to its offsets, as in {{'action': range(16)}}, not {windows!r}."
+class Steps(View):
+    """Row `starts[r] + k` is step `first + k * stride` of record `r`, which has `lengths[r]` steps."""
+
+    def __init__(
+        self,
+        base: Rows,
+        along: str | Iterable[str],
+        windows: Mapping[str, Iterable[int]],
+        edges: str,
+        stride: int,
+    ) -> None:
+        expect_fixed(base, "steps")
+        if edges not in _EDGES:
+            raise UsageError(f"edges must be 'repeat', 'zero' or 'drop', not {edges!r}.")
+        if not isinstance(windows, Mapping):
+            example = "{'action': range(16)}"
+            raise UsageError(f"windows maps a feature to its offsets, as in {example}, not {windows!r}.")
+        stride = min(whole_number("stride", stride, 1), _LONGEST_RECORD)
+        specs = {name: step_spec(name, base.schema[name]) for name in _names_along(base, along)}
+        self._windows = {name: _offsets(specs, name, windows[name]) for name in base.known(windows)}
+        schema = _schema(base, specs, self._windows, edges)
+        self._episodes, self._edges, self._stride = _episodes(base, specs), edges, stride
+        try:
+            self._lengths = agreed_steps(
+                {next(iter(one.along)): one.count() for one in self._episodes if one.along}
+            )
+        except RowError as fault:
+            raise error_in(base, fault, fault.row) from None
+        reach = np.concatenate([[0], *self._windows.values()]) if edges == "drop" else np.zeros(1, np.int64)
+        self._first = -(int(reach.min()) // stride) * stride
+        self._starts = offsets_of((-((self._first + reach.max() - self._lengths) // stride)).clip(0))
+        lengths = hashlib.sha256(self._lengths.data).hexdigest()
+        offsets = sorted((name, offsets.tolist()) for name, offsets in self._windows.items())
+        super().__init__("steps", [base], int(self._starts[-1]), lengths, offsets, edges, stride)
+        self.name, self.schema = f"the steps of {base.name}", schema
+        self.leak = (
+            "A random split of steps puts steps of the same episode into each part, so episodes leak. "
+            f"Split the episodes first, and then call steps() on each part; or pass by={RECORD!r}."
         )
-    offsets = {name: _offsets(rows, specs, name, given) for name, given in (windows or {}).items()}
-    schema = _schema(rows, specs, offsets, edges)
-    sources = _sources(rows, specs)
-    counts = {
-        next(ours for ours in names if ours in specs): episodes.count()
-        for episodes, names in sources
-        if episodes.along
-    }
-    try:
-        lengths = agreed_steps(counts)
-    except FeatureError as fault:
-        raise SchemaError(
-            f"{fault.name!r} in row {fault.row} of {rows.name}: {fault.problem}", fault.advice
-        ) from None
-    reach = np.concatenate([[0], *offsets.values()]) if edges == "drop" else np.zeros(1, np.int64)
-    first = -(int(reach.min()) // stride) * stride
-    starts = offsets_of((-((first + reach.max() - lengths) // stride)).clip(0))
-    name = f"the steps of {rows.name}"
-    return Steps(
-        name, schema, rows.class_names, rows, sources, offsets, edges, lengths, starts, first, stride
-    )
+
+    @functools.cached_property
+    def footprint(self) -> Footprint:
+        widths = {name: len(offsets) for name, offsets in self._windows.items()}
+        row_bytes = 16.0 + sum(width for name, width in widths.items() if name + MASK in self.schema)
+        for episodes in self._episodes:
+            row_bytes += sum(size * widths.get(name, 1) for name, size in episodes.item_bytes().items())
+        parts = [episodes.footprint for episodes in self._episodes] or [self.base.footprint]
+        direct = all(one.whole_bytes(by_step=True) <= _SMALL_RECORD_BYTES for one in self._episodes)
+        return alike_footprint(max(parts, key=lambda part: part.stored_bytes), int(row_bytes), direct)
+
+    def _bases_for(self, names: list[str]) -> Sequence[Rows]:
+        """It reads through its episodes."""
+        return self.bases
+
+    def select(self, names: Iterable[str]) -> Self:
+        twin: Self = super().select(names)
+        shares = ((one, [name for name in one.rows.schema if name in twin.schema]) for one in self._episodes)
+        twin._episodes = [episodes.select(share) for episodes, share in shares if share]
+        return twin
+
+    def _locate(self, ids: Array) -> tuple[Array, Array]:
+        records = self._starts.searchsorted(ids, "right") - 1
+        return records, self._first + (ids - self._starts[records]) * self._stride
+
+    def fetch(self, ids: Array, density: float = 1.0) -> Parsed:
+        records, steps = self._locate(ids)
+        most = max(int(_MOST_WHOLE_BYTES // max(sum(one.whole_bytes() for one in self._episodes), 1)), 1)
+        if len(ids) <= most:
+            return self._fetch(records, steps)
+        rising = records.argsort(kind="stable")
+        cuts = np.flatnonzero(np.diff(records[rising]))[most - 1 :: most] + 1
+        parts = [self._fetch(records[rows], steps[rows]) for rows in np.split(rising, cuts)]
+        return Parsed.join(parts).take(rising.argsort())
+
+    def _fetch(self, records: Array, steps: Array) -> Parsed:
+        batch: Batch = {RECORD: records, INDEX: steps}
+        nearest = {}
+        for name, offsets in self._windows.items():
+            if name in self.schema or name + MASK in self.schema:
+                nearest[name] = (steps[:, None] + offsets).clip(0, self._lengths[records, None] - 1)
+                batch[name + MASK] = nearest[name] == steps[:, None] + offsets
+        for episodes in self._episodes:
+            batch |= episodes.read(
+                records, {name: nearest.get(name, steps[:, None]) for name in episodes.along}
+            )
+        for name in filter(self.schema.__contains__, nearest):
+            column, inside = batch[name], np.ravel(batch[name + MASK])
+            if self._edges == "zero" and not inside.all():
+                column = zeroed(column, ~inside, codec_of(self.schema[name]).item)
+            batch[name] = stacked(column, len(self._windows[name]))
+        return Parsed.of({name: batch[name] for name in self.schema}, len(records))
+
+    def explain(self, fault: RowFault, ids: Array) -> ShardfeedError:
+        records, steps = self._locate(ids)
+        if isinstance(fault, RowError):
+            fault.problem = f"step {steps[row_at_fault(fault)]}: {fault.problem}"
+        return self.base.explain(fault, records)
 
 
 def _names_along(rows: Rows, along: str | Iterable[str]) -> list[str]:
@@ -90,15 +145,10 @@ def _names_along(rows: Rows, along: str | Iterable[str]) -> list[str]:
     names = list(along) if isinstance(along, Iterable) else []
     if not names or not all(isinstance(name, str) for name in names):
         raise UsageError(f"along is a prefix, such as 'steps', or a list of names, not {along!r}.")
-    for name in names:
-        if name not in rows.schema:
-            raise no_such_feature(name, rows.schema, rows.name)
-    return names
+    return rows.known(names)
 
 
-def _offsets(rows: Rows, specs: Schema, name: str, given: Iterable[int]) -> Array:
-    if name not in rows.schema:
-        raise no_such_feature(str(name), rows.schema, rows.name)
+def _offsets(specs: Schema, name: str, given: Iterable[int]) -> Array:
     if name not in specs:
         raise UsageError(f"{name!r} cannot have a window, as it does not vary by step.", "Add it to `along`.")
     try:
@@ -136,40 +186,32 @@ def _stored_parts(rows: Rows) -> Iterator[tuple[Records, dict[str, str]]]:
     """Stored records that are the same rows, each with the names that its features have here and there."""
     if isinstance(rows, Records):
         yield rows, {name: name for name in rows.schema}
-    elif isinstance(rows, Joined):
-        for side in rows.sides:
-            yield from _stored_parts(side)
-    elif isinstance(rows, Mix):
-        yield from _stored_parts(rows.base)
     elif isinstance(rows, Picked):
         yield from ((records.pick(rows.selection), names) for records, names in _stored_parts(rows.base))
     elif isinstance(rows, Renamed):
         for records, names in _stored_parts(rows.base):
             yield records, {new: names[old] for new, old in rows.old_names.items() if old in names}
+    elif isinstance(rows, View) and rows.keeps_rows:
+        yield from itertools.chain.from_iterable(map(_stored_parts, rows.bases))
 
 
-def _sources(rows: Rows, specs: Schema) -> tuple[Source, ...]:
+def _episodes(rows: Rows, specs: Schema) -> list[WholeEpisodes]:
     """Features that large Examples hold are read in pieces, whatever views lie between. The rest come whole."""
-    sources, others = [], list(rows.schema)
+    found: list[WholeEpisodes] = []
+    others = list(rows.schema)
     for records, names in _stored_parts(rows):
-        along = {theirs: specs[ours] for ours, theirs in names.items() if ours in specs}
-        if (
-            along
-            and len(rows)
-            and records.record_bytes > SMALL_RECORD_BYTES
-            and type(records.parser) is Parser
-        ):
-            sources.append(Source(CutEpisodes(records, along), names))
+        along = {name: specs[name] for name in names if name in specs}
+        if along and len(rows) and records.record_bytes > _SMALL_RECORD_BYTES and not records.opaque:
+            found.append(CutEpisodes(records, names, along))
             others = [name for name in others if name not in names]
     if others:
-        rest = rows.select(others) if sources else rows
         along = {name: specs[name] for name in others if name in specs}
-        sources.append(Source(WholeEpisodes(rest, along), {name: name for name in others}))
-    whole_bytes = sum(source.episodes.whole_bytes(by_step=True) for source in sources)
+        found.append(WholeEpisodes(rows.select(others) if found else rows, along))
+    whole_bytes = sum(episodes.whole_bytes(by_step=True) for episodes in found)
     if whole_bytes > _SLOW_BYTES and whole_bytes * len(rows) > _SMALL_DATA_BYTES:
         warn(
             f"Some features of {rows.name} cannot be read a step at a time, so shuffled steps will be slow: each "
             f"short run of them reads {format_bytes(int(whole_bytes))}. Give each tensor a shape in sf.open, "
             "call steps() before mixing, or select() fewer features."
         )
-    return tuple(sources)
+    return found

@@ -5,19 +5,57 @@ from __future__ import annotations
 import functools
 import io
 from collections.abc import Mapping
+from dataclasses import dataclass
 
 import numpy as np
 
-from ..._arrays import Array, Batch, BytesArray, Column, RaggedArray, offsets_of, shaped_rows
+from ..._arrays import (
+    Array,
+    Batch,
+    BytesArray,
+    Column,
+    RaggedArray,
+    SparseArray,
+    as_lists,
+    first_true,
+    offsets_of,
+    row_shape,
+    shaped_rows,
+)
 from ..._arrays.joining import join_columns
 from ..._base.errors import FeatureError, RowError, SchemaError
 from ..._base.units import counted
-from ..._schema.codec import AnyCodec, codec_of
+from ..._schema.codec import AnyCodec, Codec, codec_of
+from ..._schema.lists import faults_of
+from ..._schema.rows import Footprint
 from ..._schema.spec import Spec, known_sizes
 from ..._schema.specs import Tensor, spec_for
-from ..._schema.specs.window import Window
 
 _OTHER_NAMES = "If it does not vary by step, give `along` as a list of the names that do."
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Window(Spec):
+    """`length` values of `spec`, on an axis after the batch's. It describes a column, and reads no record."""
+
+    spec: Spec
+    length: int
+
+
+class WindowCodec(Codec[Window], of=Window, exported=False):
+    inner: AnyCodec
+    stored_shape, noun = None, "place"
+
+    def __init__(self, spec: Window) -> None:
+        self.spec, self.inner = spec, codec_of(spec.spec)
+        self.kind, self.dtype, self.layout = self.inner.kind, self.inner.dtype, self.inner.layout
+        self.shape = None if self.inner.shape is None else (spec.length, *self.inner.shape)
+
+
+def alike_footprint(base: Footprint, row_bytes: int, direct: bool) -> Footprint:
+    """For rows whose neighbours are much alike. They get an exact shuffle, unless each read is paid for."""
+    alike = base._replace(row_bytes=row_bytes, parsed_row_bytes=0, uneven=False, regroups=False)
+    return alike._replace(one_by_one=direct and not base.cost.metered, shuffled_on_disk=False)
 
 
 def step_spec(name: str, spec: Spec) -> Spec:
@@ -44,12 +82,9 @@ def window_spec(name: str, spec: Spec, length: int) -> Spec:
 
 def all_steps(column: Column, step: AnyCodec) -> tuple[Column, Array]:
     """A row for each step of each record, and the offsets that say which are whose."""
-    if isinstance(column, np.ndarray | BytesArray):
-        if len(column.shape) < 2 and len(column):
-            raise RowError(0, "it has no axis of steps.", _OTHER_NAMES)
-        rows, steps, *rest = column.shape if len(column.shape) > 1 else (0, 0)
-        return column.reshape((rows * steps, *rest)), np.arange(rows + 1) * steps
-    assert isinstance(column, RaggedArray)
+    if isinstance(column, SparseArray) or (len(column) and not row_shape(column)):
+        raise RowError(0, "it has no axis of steps.", _OTHER_NAMES)
+    column = as_lists(column)
     if column.shapes is None or column.shapes.shape[1] == 1:
         return column.values, column.offsets
     assert not isinstance(column.values, RaggedArray)
@@ -58,32 +93,29 @@ def all_steps(column: Column, step: AnyCodec) -> tuple[Column, Array]:
         return shaped_rows(column.values, shapes), offsets
     sizes = known_sizes(step.shape)
     wrong = (column.shapes[:, column.shapes.shape[1] - len(sizes) :] != sizes).any(axis=1)
-    if (wrong := wrong & (column.lengths > 0)).any():
-        found = tuple(column.shapes[wrong.argmax(), 1:].tolist())
-        raise RowError(int(wrong.argmax()), f"its steps have the shape {found}, not {step.shape}.")
+    if (row := first_true(wrong & (column.lengths > 0))) is not None:
+        raise RowError(
+            row, f"its steps have the shape {tuple(column.shapes[row, 1:].tolist())}, not {step.shape}."
+        )
     if step.layout == "dense":
         return column.values.reshape((len(shapes), *sizes)), offsets
-    return RaggedArray(
-        column.values.reshape((int(shapes[:, 0].sum()), *sizes)), offsets_of(shapes[:, 0])
-    ), offsets
+    values = column.values.reshape((int(shapes[:, 0].sum()), *sizes))
+    return RaggedArray(values, offsets_of(shapes[:, 0])), offsets
 
 
 def count_steps(batch: Batch, along: Mapping[str, Spec]) -> Array:
     """The steps of each record, on which the features must agree. `along` has the spec of a step of each."""
     counts = {}
     for name, spec in along.items():
-        try:
+        with faults_of(name):
             counts[name] = np.diff(all_steps(batch[name], codec_of(spec))[1])
-        except RowError as error:
-            raise FeatureError(name, error.row, error.problem, error.advice) from None
     return agreed_steps(counts)
 
 
 def agreed_steps(counts: Mapping[str, Array]) -> Array:
     first, expected = next(iter(counts.items()))
     for name, found in counts.items():
-        if (found != expected).any():
-            row = int((found != expected).argmax())
+        if (row := first_true(found != expected)) is not None:
             problem = f"it has {counted(int(found[row]), 'step')}, but {first!r} has {expected[row]:,}."
             advice = "If a step holds several values, give sf.open its shape: sf.VarLen(dtype, shape=...)."
             raise FeatureError(name, row, problem, f"{advice} {_OTHER_NAMES}")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import functools
 from collections.abc import Mapping
@@ -12,21 +13,24 @@ import numpy as np
 from ... import _core
 from ..._arrays import Array, Batch, RaggedArray, column_bytes, offsets_of
 from ..._base.errors import RowError
-from ..._schema.codec import codec_of
+from ..._schema.codec import AnyCodec, codec_of
+from ..._schema.decode import inflates
 from ..._schema.dtypes import dtype_name, is_string
 from ..._schema.parse import Parser
 from ..._schema.rows import ROW_FAULTS, Rows
 from ..._schema.spec import Schema, Spec
-from ..._schema.specs import Fixed, Hashed, Raw, Sequence, Tensor, VarLen
+from ..._schema.specs import Raw, VarLen
 from ..._tfrecord.footprint import footprint_of
 from ..._tfrecord.pieces import FEATURES, RAW, TENSOR, VALUES, WHOLE, Pieces, Track
-from ..records import Records
+from ..records import Records, sampled
 from ..scans import Piece, cached, scan
+from ..views import Renamed
 from .columns import all_steps, count_steps
 
-# For each feature: the steps to read, a line for each row; or None for a feature that is not by step.
-Wanted: TypeAlias = Mapping[str, Array | None]
-_SAMPLE_RECORDS = 4
+Wanted: TypeAlias = Mapping[
+    str, Array
+]  # For each feature that varies by step: the steps to read, a line a row.
+_FORMS = {"steps": FEATURES, "items": VALUES, "values": VALUES, "raw": RAW, "tensor": TENSOR}
 
 
 class WholeEpisodes:
@@ -40,10 +44,8 @@ class WholeEpisodes:
         rows, along = self.rows.select(self.along), self.along
 
         def counts(batch: Batch, start: int) -> Piece:
-            try:
+            with rows.explaining(start + np.arange(len(next(iter(batch.values()))))):
                 return {"steps": count_steps(batch, along)}
-            except RowError as fault:
-                raise rows.explain(fault, start + np.arange(fault.row + 1)) from None
 
         pieces = cached(rows, "steps", lambda: scan(rows, "Counting steps", counts, decoded=False))
         return np.concatenate([np.zeros(0, np.int64), *(piece["steps"] for piece in pieces)])
@@ -51,17 +53,23 @@ class WholeEpisodes:
     def select(self, names: list[str]) -> Self:
         narrow: Self = copy.copy(self)
         narrow.rows = self.rows if len(names) == len(self.rows.schema) else self.rows.select(names)
+        narrow.along = {name: spec for name, spec in self.along.items() if name in narrow.rows.schema}
         return narrow
 
     def whole_bytes(self, by_step: bool = False) -> float:
-        """What is read whole of each record, on average; or only of the features that vary `by_step`."""
-        return 0 if by_step and not self.along.keys() & self.rows.schema else self.rows.footprint.row_bytes
+        """What is held whole of each record, on average; or read whole of the features that vary `by_step`."""
+        footprint = self.rows.footprint
+        return (
+            bool(self.along) * footprint.row_bytes
+            if by_step
+            else footprint.row_bytes + footprint.parsed_row_bytes
+        )
 
     def item_bytes(self) -> dict[str, float]:
         """The mean size of a step of each feature, or of its whole value if it is not by step."""
         sizes, counts = dict.fromkeys(self.rows.schema, 0), dict.fromkeys(self.rows.schema, 0)
-        for record in range(0, len(self.rows), max(len(self.rows) // _SAMPLE_RECORDS, 1)):
-            for name, column in self.rows.parsed(np.array([record])).items():
+        for batch in sampled(self.rows):
+            for name, column in batch.items():
                 items = all_steps(column, codec_of(self.along[name]))[0] if name in self.along else column
                 sizes[name] += column_bytes(items)
                 counts[name] += len(items)
@@ -75,7 +83,7 @@ class WholeEpisodes:
     def _pick(self, whole: Batch, rows: Array, wanted: Wanted) -> Batch:
         batch = {}
         for name, column in whole.items():
-            if (steps := wanted[name]) is None:
+            if (steps := wanted.get(name)) is None:
                 batch[name] = column[rows]
             else:
                 values, offsets = all_steps(column, codec_of(self.along[name]))
@@ -84,31 +92,37 @@ class WholeEpisodes:
 
 
 class CutEpisodes(WholeEpisodes):
-    """Reads only the pieces that hold the wanted steps. A feature that cannot be cut is one piece."""
+    """Reads only the pieces that hold the wanted steps. A feature that cannot be cut is one piece.
 
-    rows: Records
+    `stored_names` are the features' names in `records`.
+    """
 
-    def __init__(self, rows: Records, along: Schema) -> None:
-        self.rows, self.along = rows, along
+    def __init__(self, records: Records, stored_names: Mapping[str, str], along: Schema) -> None:
+        self.rows, self.along = Renamed(records, stored_names), along
+        self._records, self._stored_names = records, stored_names
         self._piece_specs: Schema = {}
         self._tracks: dict[str, range] = {}
         tracks: list[Track] = []
-        for name, spec in sorted(rows.schema.items()):
-            codec, form = codec_of(spec), WHOLE
-            if name in along and (cut := _cut(spec)):
-                form, self._piece_specs[name] = cut
-            requests = codec.requests(name, rows.full_schema)[: None if form == WHOLE else 1]
+        rules = []
+        for stored, name in sorted((stored, name) for name, stored in stored_names.items()):
+            codec, form = codec_of(records.schema[stored]), WHOLE
+            if name in along:
+                # What decides the count of steps. The size of a picture does not, so it needs no new scan.
+                rules.append((stored, "items" if codec.inner else (dtype_name(codec.dtype), codec.shape)))
+                if codec.form and (piece := _piece_spec(codec)):
+                    form, self._piece_specs[name] = _FORMS[codec.form], piece
+            requests = codec.requests(stored, records.full_schema)[: None if form == WHOLE else 1]
             item_bytes = np.dtype(codec.dtype).itemsize if form == TENSOR else 1
             self._tracks[name] = range(len(tracks), len(tracks) + len(requests))
             tracks += [Track(one.key, one.is_list, form, one.kind, item_bytes) for one in requests]
-        ids = rows.selection.ids(np.arange(len(rows)))
-        numbers = np.unique(rows.shards.first_ids.searchsorted(ids, "right") - 1).tolist()
-        rule = repr([(name, _counting_rule(rows.schema[name])) for name in sorted(along)])
-        self._pieces = Pieces(rows.shards, numbers, tracks, functools.partial(_count, rows, along), rule)
+        ids = records.selection.ids(np.arange(len(records)))
+        numbers = np.unique(records.shards.first_ids.searchsorted(ids, "right") - 1).tolist()
+        count = functools.partial(_count, self.rows, along)
+        self._pieces = Pieces(records.shards, numbers, tracks, count, repr(rules))
         self.footprint = footprint_of(self._pieces.shards, 1)
 
     def count(self) -> Array:
-        ids = self.rows.selection.ids(np.arange(len(self.rows)))
+        ids = self._records.selection.ids(np.arange(len(self.rows)))
         for row in np.flatnonzero(self._pieces.steps[ids] < 0):
             if self._pieces.steps[ids[row]] < 0:
                 self._raise_fault(np.array([row]))
@@ -119,21 +133,23 @@ class CutEpisodes(WholeEpisodes):
     def _raise_fault(self, records: Array) -> None:
         """Whole records say best what is wrong with them."""
         for record in np.unique(records)[:, None]:
-            try:
-                count_steps(
-                    self.rows.parsed(record), {n: s for n, s in self.along.items() if n in self.rows.schema}
-                )
-            except RowError as fault:
-                raise self.rows.explain(fault, record) from None
+            with self.rows.explaining(record):
+                batch = self.rows.parsed(record)
+                if self.along:
+                    count_steps(batch, self.along)
 
     def _bytes(self, name: str) -> int:
         return sum(self._pieces.track_bytes[track] for track in self._tracks[name])
 
     def whole_bytes(self, by_step: bool = False) -> float:
-        names = self.rows.schema.keys() - self._piece_specs.keys()
-        return sum(map(self._bytes, names & self.along.keys() if by_step else names)) / self._pieces.records
+        names = (self.along if by_step else self.rows.schema).keys() - self._piece_specs.keys()
+        if not by_step and inflates({name: self.rows.schema[name] for name in names}):
+            return super().whole_bytes()
+        return sum(map(self._bytes, names)) / self._pieces.records
 
     def item_bytes(self) -> dict[str, float]:
+        if inflates(self.rows.schema):
+            return super().item_bytes()
         steps, records = max(self._pieces.total_steps, 1), self._pieces.records
         return {
             name: self._bytes(name) / (steps if name in self.along else records) for name in self.rows.schema
@@ -141,7 +157,7 @@ class CutEpisodes(WholeEpisodes):
 
     def read(self, records: Array, wanted: Wanted) -> Batch:
         try:
-            return self._read(self.rows.selection.ids(records), wanted)
+            return self._read(self._records.selection.ids(records), wanted)
         except ROW_FAULTS:
             self._raise_fault(records)
             raise
@@ -149,15 +165,14 @@ class CutEpisodes(WholeEpisodes):
     def _read(self, ids: Array, wanted: Wanted) -> Batch:
         pieces, asked, places = self._pieces, [], {}
         for name, steps in wanted.items():
-            if steps is not None and name in self._piece_specs:
+            if name in self._piece_specs:
                 track = self._tracks[name][0]
                 shifts = pieces.shifts[ids, track, None]
-                keys, inverse = np.unique(
-                    ((ids[:, None] << 32) + (steps >> shifts)).ravel(), return_inverse=True
-                )
+                pairs = (ids[:, None] << 32) + (steps >> shifts)
+                keys, inverse = np.unique(pairs.ravel(), return_inverse=True)
                 asked.append(np.stack([keys >> 32, np.full(len(keys), track), keys & 0xFFFFFFFF]))
                 places[name] = inverse, (steps - (steps >> shifts << shifts)).ravel()
-        whole = {name: self.rows.schema[name] for name in wanted if name not in places}
+        whole = {name: spec for name, spec in self.rows.schema.items() if name not in places}
         whole_tracks = np.array([track for name in whole for track in self._tracks[name]], np.int64)
         distinct, rows = np.unique(ids, return_inverse=True)
         asked.append(np.reshape(np.broadcast_arrays(distinct[:, None], whole_tracks, 0), (3, -1)))
@@ -170,51 +185,42 @@ class CutEpisodes(WholeEpisodes):
             counts = np.minimum(size, pieces.steps[owners] - numbers * size)
             own = offsets[bounds[number] : bounds[number + 1] + 1]
             frames = _core.frame_pieces(pieces.tracks[track], data, own, counts)
-            parser = Parser({name: self._piece_specs[name]}, {}, False)
             single = (counts == 1).all()  # Then the frames can be put in order, which copies nothing.
-            lists = parser.parse(frames.take(inverse) if single else frames)[name]
+            lists = self._parse({name: self._piece_specs[name]}, frames.take(inverse) if single else frames)[
+                name
+            ]
             assert isinstance(lists, RaggedArray)
             batch[name] = lists.values if single else lists.values[lists.offsets[inverse] + within]
         if whole:
-            frames = _core.frame_entries(
-                [pieces.tracks[t] for t in whole_tracks], data, offsets[bounds[-2] :]
-            )
-            batch |= self._pick(Parser(whole, self.rows.full_schema, False).parse(frames), rows, wanted)
+            tracks = [pieces.tracks[track] for track in whole_tracks]
+            frames = _core.frame_entries(tracks, data, offsets[bounds[-2] :])
+            batch |= self._pick(self._parse(whole, frames), rows, wanted)
         return batch
 
+    def _parse(self, schema: Schema, frames: _core.Frames) -> Batch:
+        stored = {self._stored_names[name]: spec for name, spec in schema.items()}
+        batch = Parser(stored, self._records.full_schema, False).parse(frames)
+        return dict(zip(schema, batch.values(), strict=True))
 
-def _cut(spec: Spec) -> tuple[int, Spec] | None:
-    """How a feature is cut, and the spec that reads a piece. One with other options than these is not cut."""
-    codec = codec_of(spec)
-    dtype, rest = codec.dtype, (codec.shape or ())[1:]
-    if isinstance(spec, Sequence):
-        return FEATURES, spec
-    if isinstance(spec, Hashed) or (codec.inner and spec == VarLen(codec.inner.spec)):
-        return VALUES, spec
-    if not codec.shape or 0 in rest or rest.count(None) > 1:
+
+def _piece_spec(codec: AnyCodec) -> Spec | None:
+    """What reads some steps of a feature, if it can be cut."""
+    spec: Spec = codec.spec
+    if codec.form in ("steps", "items"):
+        return spec
+    rest = (codec.shape or ())[1:]
+    if not codec.shape or codec.default is not None or 0 in rest or rest.count(None) > 1:
         return None
-    if isinstance(spec, Fixed) and spec == Fixed(dtype, codec.shape):
-        return VALUES, VarLen(dtype, shape=rest)
-    if isinstance(spec, VarLen) and spec == VarLen(dtype, shape=rest, shape_from=spec.shape_from):
-        return VALUES, VarLen(dtype, shape=rest)
-    if isinstance(spec, Raw) and spec == Raw(dtype, codec.shape, spec.shape_from):
-        return RAW, VarLen(Raw(dtype, rest))
-    if spec == Tensor(dtype, codec.shape) and not is_string(dtype):
-        return TENSOR, VarLen(Raw(dtype, rest))
-    return None
+    if codec.form == "values":
+        return VarLen(codec.dtype, shape=rest)
+    return None if is_string(codec.dtype) else VarLen(Raw(codec.dtype, rest))
 
 
-def _counting_rule(spec: Spec) -> object:
-    """What of a spec decides its count of steps. The size of a picture does not, so it needs no new scan."""
-    codec = codec_of(spec)
-    return "items" if codec.inner else (dtype_name(codec.dtype), codec.shape)
-
-
-def _count(rows: Records, along: Schema, frames: _core.Frames) -> Array:
+def _count(rows: Rows, along: Schema, frames: _core.Frames) -> Array:
     """-1 for a record that does not fit. That is an error only for a dataset that holds it."""
-    try:
-        return count_steps(rows.parse(frames), along)
-    except RowError:
-        if len(frames) == 1:
-            return np.array([-1])
+    if len(frames) == 1 or not inflates(rows.schema):
+        with contextlib.suppress(RowError):
+            return count_steps(rows.parse(frames), along)
+    if len(frames) == 1:
+        return np.array([-1])
     return np.concatenate([_count(rows, along, frames.slice(row, row + 1)) for row in range(len(frames))])

@@ -7,12 +7,13 @@ option(SHARDFEED_REQUIRE_LIBJPEG "Fail without libjpeg-turbo, as a wheel must bu
 set(CMAKE_CXX_STANDARD 17)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 
-find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module NumPy)
 find_package(nanobind CONFIG REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS native/*.cpp native/bindings/*.cpp)
 nanobind_add_module(_core NOMINSIZE NOSTRIP NB_SUPPRESS_WARNINGS ${sources})
 target_include_directories(_core PRIVATE native)
+target_link_libraries(_core PRIVATE Python::NumPy)
 target_compile_options(_core PRIVATE -Wall -Wextra -Wshadow -fno-strict-aliasing
                        $<$<BOOL:${SHARDFEED_WERROR}>:-Werror>)
 # Lets the compiler turn comparisons of floats into vector instructions. No result changes.

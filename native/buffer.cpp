@@ -15,7 +15,7 @@ namespace {
 #ifdef SHARDFEED_EXACT_BUFFERS  // Lets a sanitizer see every overrun.
 constexpr size_t kSmallestPooled = SIZE_MAX;
 #else
-constexpr size_t kSmallestPooled = 4096;
+constexpr size_t kSmallestPooled = 64;  // Aligned blocks are slow to come by, however small.
 #endif
 constexpr size_t kHugePage = 2 << 20;
 // What a loader of the default size frees at the end of one epoch, and needs again at the start of the next.

@@ -199,7 +199,7 @@ bool add_joined_strings(Tile& tile) {
 
 template <bool kHashed>
 void add_strings(Tile& tile) {
-  if (!add_joined_strings<kHashed>(tile)) add_any_strings<kHashed>(tile);
+  if (!vectorised([&] { return add_joined_strings<kHashed>(tile); })) add_any_strings<kHashed>(tile);
 }
 
 // `row` is as for `add_records`.

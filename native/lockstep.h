@@ -21,27 +21,26 @@ class Lockstep {
       WireReader in({payload.data + 1, payload.size - 1});
       const Bytes map = in.chunk();
       if (in.more()) return false;
-      rests_[i] = {map.begin(), map.end()};
+      at_[i] = map.begin(), ends_[i] = map.end();
     }
     return true;
   }
 
-  bool more() const { return rests_[0].at != rests_[0].end; }
+  bool more() const { return at_[0] != ends_[0]; }
 
-  bool all_ended() const {
-    return std::all_of(rests_, rests_ + count_, [](Rest rest) { return rest.at == rest.end; });
-  }
+  bool all_ended() const { return std::equal(at_, at_ + count_, ends_); }
 
   // Takes an entry from each record, and gives their key and values.
   bool next(Bytes& key, Bytes* values) {
     // The head of an entry is all before its value's length: a tag, the key with its length, and a tag.
-    const uint8_t* const head = rests_[0].at + (rests_[0].at[1] < 0x80 ? 2 : 3);
+    const uint8_t* const head = at_[0] + (at_[0][1] < 0x80 ? 2 : 3);
     const size_t head_size = head[1] + 3;
-    if (rests_[0].end - head < static_cast<ptrdiff_t>(head_size) || head[0] != kFirstChunk ||
-        head[1] >= 0x80 || head[head_size - 1] != kSecondChunk) {
+    if (ends_[0] - head < static_cast<ptrdiff_t>(head_size) || head[0] != kFirstChunk || head[1] >= 0x80 ||
+        head[head_size - 1] != kSecondChunk) {
       return false;
     }
     key = {head + 2, head[1]};
+    if (head_size <= 14 && head == at_[0] + 2 && take_short(head_size, values)) return true;
     if (head_size > 8) {
       const uint64_t first = load<uint64_t>(head), last = load<uint64_t>(head + head_size - 8);
       return take_each(head_size, values, [=](const uint8_t* at) {
@@ -55,19 +54,33 @@ class Lockstep {
   }
 
  private:
-  struct Rest {
-    const uint8_t *at, *end;
-  };
+  // For entries of under 128 bytes, of which the first 16 hold all before the value's length. Unless all are
+  // such, it takes none.
+  bool take_short(size_t head_size, Bytes* values) {
+    const Wide mask = ~Wide{0} >> (112 - 8 * head_size) & ~Wide{0x7F00};  // All but the entry's length.
+    const Wide start = (load<Wide>(at_[0]) & ~Wide{0xFF} & mask) | kFirstChunk;
+    const uint8_t* taken[kTileRows];
+    const size_t count = count_;
+    for (size_t i = 0; i < count; ++i) {
+      const uint8_t *const at = at_[i], *const value = at + 3 + head_size, *const end = at + 2 + at[1];
+      if ((load<Wide>(at) & mask) != start || value + value[-1] != end || end > ends_[i]) return false;
+      values[i] = {value, value[-1]};
+      taken[i] = end;
+      __builtin_prefetch(end + 64);
+    }
+    std::copy_n(taken, count, at_);
+    return true;
+  }
 
   // For entries of under 16 KiB, whose lengths take one byte or two.
   template <class HasHead>
   bool take_each(size_t head_size, Bytes* values, HasHead has_head) {
-    for (Rest *rest = rests_, *const last = rests_ + count_; rest != last; ++rest, ++values) {
-      const uint8_t* entry = rest->at + 2;
+    for (size_t i = 0, count = count_; i < count; ++i) {
+      const uint8_t* entry = at_[i] + 2;
       size_t size = entry[-1];
       if (entry[-2] != kFirstChunk) return false;
       if (size >= 0x80) size += (*entry++ << 7) - 0x80;
-      if (rest->end - entry < static_cast<ptrdiff_t>(size) || size <= head_size || !has_head(entry))
+      if (ends_[i] - entry < static_cast<ptrdiff_t>(size) || size <= head_size || !has_head(entry))
         return false;
       size_t value_size = size - head_size - 1;
       if (value_size < 0x80) {
@@ -77,14 +90,14 @@ class Lockstep {
         const size_t in_two_bytes = value_size >> 7 << 8 | 0x80 | (value_size & 0x7F);
         if (size >= 1 << 14 || load<uint16_t>(entry + head_size) != in_two_bytes) return false;
       }
-      rest->at = entry + size;
-      *values = {entry + size - value_size, value_size};
+      at_[i] = entry + size;
+      values[i] = {entry + size - value_size, value_size};
       __builtin_prefetch(entry + size + 64);
     }
     return true;
   }
 
-  Rest rests_[kTileRows];
+  const uint8_t *at_[kTileRows], *ends_[kTileRows];  // What is left of each record.
   size_t count_ = 0;
 };
 

@@ -36,29 +36,19 @@ inline std::string text(nb::handle value) {
 
 inline nb::bytes to_python(const std::string& bytes) { return nb::bytes(bytes.data(), bytes.size()); }
 
-// Lends bytes to NumPy for as long as an array refers to them. nanobind's own arrays cost more to make, and
-// would give int64 values the type `longlong`, which is not `numpy.int64` to `isinstance`.
+// Bytes that are lent to NumPy for as long as an array refers to them.
 struct Memory {
   Bytes bytes;
   Buffer own;
   std::shared_ptr<const Buffer> shared;  // Instead of `own`, for bytes that must not be written to.
-
-  static int lend(PyObject* self, Py_buffer* loan, int flags) {
-    const Memory& memory = *nb::inst_ptr<Memory>(self);
-    void* data = const_cast<uint8_t*>(memory.bytes.data);
-    return PyBuffer_FillInfo(loan, self, data, memory.bytes.size, memory.shared != nullptr, flags);
-  }
 };
 
-// Set when the module loads, and never released.
-inline struct Numpy {
-  nb::handle frombuffer, uint8, float32, int64;
-} numpy;
+// The size of a value tells its type: uint8, float32 or int64.
+nb::object flat_array(Memory memory, size_t value_bytes);
 
 template <class T>
 nb::object to_numpy(Memory memory) {
-  const nb::handle dtype = sizeof(T) == 1 ? numpy.uint8 : sizeof(T) == 4 ? numpy.float32 : numpy.int64;
-  return numpy.frombuffer(nb::cast(std::move(memory)), dtype);
+  return flat_array(std::move(memory), sizeof(T));
 }
 
 template <class T = int64_t>

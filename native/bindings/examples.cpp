@@ -24,7 +24,8 @@ class Answers {
         steps_[i] = {step_of(column.row_offsets),
                      column.alike_strings ? size : step_of(column.string_offsets)};
       } else if (column.alike_strings) {
-        Buffer& shared = shared_[size].offsets;
+        if (!shared_[size]) shared_[size] = std::make_shared<Buffer>();
+        Buffer& shared = *shared_[size];
         for (size_t n = shared.size() / 8; n <= column.alike_strings; ++n) shared.push<int64_t>(n * size);
       }
     }
@@ -51,23 +52,15 @@ class Answers {
   struct Steps {
     int64_t row = -1, string = -1;
   };
-  struct Shared {
-    Buffer offsets;
-    nb::object array;
-  };
 
   nb::object shared_offsets(const ParsedColumn& column) {
-    Shared& shared = shared_[column.alike_size];
-    if (!shared.array.is_valid()) {
-      auto owner = std::make_shared<const Buffer>(std::move(shared.offsets));
-      shared.array = to_numpy<int64_t>(Memory{owner->bytes(), {}, owner});
-    }
-    return shared.array[nb::slice(column.alike_strings + 1)];
+    const auto& offsets = shared_[column.alike_size];
+    return to_numpy<int64_t>(Memory{{offsets->data(), 8 * (column.alike_strings + 1)}, {}, offsets});
   }
 
   std::vector<ParsedColumn> columns_;
   std::vector<Steps> steps_;
-  std::map<size_t, Shared> shared_;  // By the strings' size.
+  std::map<size_t, std::shared_ptr<Buffer>> shared_;  // By the strings' size.
 };
 
 Buckets checked_buckets(uint64_t count, bool as_tensorflow) {

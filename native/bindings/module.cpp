@@ -1,8 +1,9 @@
-// The module `_core`, and what all its parts need: memory and faults.
+// The module `_core`, and the faults that all its parts throw.
 #include "convert.h"
 
 namespace shardfeed {
 
+void bind_arrays();
 void bind_framing(nb::module_& module);
 void bind_gather(nb::module_& module);
 void bind_parsing(nb::module_& module);
@@ -13,15 +14,6 @@ void bind_orders(nb::module_& module);
 void bind_pieces(nb::module_& module);
 
 namespace {
-
-void bind_memory(nb::module_& module) {
-  static PyType_Slot slots[] = {{Py_bf_getbuffer, reinterpret_cast<void*>(Memory::lend)}, {0, nullptr}};
-  nb::class_<Memory>(module, "_Memory", nb::type_slots(slots));
-  const auto library = nb::module_::import_("numpy");
-  auto dtype = [&](const char* name) { return library.attr("dtype")(name).release(); };
-  numpy = {nb::object(library.attr("frombuffer")).release(), dtype("uint8"), dtype("float32"),
-           dtype("int64")};
-}
 
 void bind_faults(nb::module_& module) {
   static const nb::handle type = PyErr_NewException("shardfeed._core.Fault", nullptr, nullptr);
@@ -42,7 +34,7 @@ void bind_faults(nb::module_& module) {
 NB_MODULE(_core, module) {
   // Daemon threads may still hold objects at exit, which is no leak.
   nb::set_leak_warnings(false);
-  shardfeed::bind_memory(module);
+  shardfeed::bind_arrays();
   shardfeed::bind_faults(module);
   shardfeed::bind_framing(module);
   shardfeed::bind_gather(module);

@@ -278,7 +278,7 @@ void keep_rows(const Request& request, ParsedColumn& column, size_t rows) {
 
 int64_t step_of(const Buffer& offsets) {
   const Ints all = {reinterpret_cast<const int64_t*>(offsets.data()), offsets.size() / 8};
-  if (all.size < 2) return -1;
+  if (all.size < 2 || all[all.size - 1] != all[1] * static_cast<int64_t>(all.size - 1)) return -1;
   int64_t differences = 0;
   for (size_t i = 1; i < all.size; ++i) differences |= (all[i] - all[i - 1]) ^ all[1];
   return differences ? -1 : all[1];

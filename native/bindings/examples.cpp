@@ -1,6 +1,6 @@
 // Parsing, surveying and encoding Examples.
 #include <algorithm>
-#include <map>
+#include <iterator>
 
 #include "convert.h"
 #include "encode.h"
@@ -11,56 +11,28 @@
 
 namespace shardfeed {
 
-// Offsets that follow from one size cost more to make than the values do. A brief request gets the size
-// instead. The other columns whose strings all have one size share their offsets, and so cannot change them.
-class Answers {
- public:
-  Answers(std::vector<ParsedColumn> columns, const std::vector<bool>& brief)
-      : columns_(std::move(columns)), steps_(columns_.size()) {
-    for (size_t i = 0; i < columns_.size(); ++i) {
-      const ParsedColumn& column = columns_[i];
-      const int64_t size = column.alike_size;
-      if (brief[i]) {
-        steps_[i] = {step_of(column.row_offsets),
-                     column.alike_strings ? size : step_of(column.string_offsets)};
-      } else if (column.alike_strings) {
-        if (!shared_[size]) shared_[size] = std::make_shared<Buffer>();
-        Buffer& shared = *shared_[size];
-        for (size_t n = shared.size() / 8; n <= column.alike_strings; ++n) shared.push<int64_t>(n * size);
-      }
-    }
-  }
+// Offsets that follow from one size cost more to make than the values do, so Python gets the size instead.
+struct Answer {
+  ParsedColumn column;
+  int64_t row_step, string_step;
 
-  nb::tuple to_python(size_t i, const Request& request) {
-    ParsedColumn& column = columns_[i];
-    const auto [row_step, string_step] = steps_[i];
+  explicit Answer(ParsedColumn parsed)
+      : column(std::move(parsed)),
+        row_step(step_of(column.row_offsets)),
+        string_step(column.alike_strings ? column.alike_size : step_of(column.string_offsets)) {}
+
+  nb::tuple to_python(const Request& request) {
     auto offsets = [](Buffer& buffer, int64_t step = -1) {
       return !buffer.size() || step >= 0 ? nb::none() : to_numpy(buffer);
     };
     nb::object values = column.string_offsets.size() ? to_numpy<uint8_t>(column.values)
                         : request.kind == kFloat     ? to_numpy<float>(column.values)
                                                      : to_numpy<int64_t>(column.values);
-    nb::object strings = column.alike_strings && string_step < 0
-                             ? shared_offsets(column)
-                             : offsets(column.string_offsets, string_step);
     const size_t rows = column.row_offsets.size() / 8 - 1;
-    return nb::make_tuple(values, rows, offsets(column.row_offsets, row_step), row_step, strings, string_step,
+    return nb::make_tuple(values, rows, offsets(column.row_offsets, row_step), row_step,
+                          offsets(column.string_offsets, string_step), string_step,
                           offsets(column.absent_rows), offsets(column.step_offsets));
   }
-
- private:
-  struct Steps {
-    int64_t row = -1, string = -1;
-  };
-
-  nb::object shared_offsets(const ParsedColumn& column) {
-    const auto& offsets = shared_[column.alike_size];
-    return to_numpy<int64_t>(Memory{{offsets->data(), 8 * (column.alike_strings + 1)}, {}, offsets});
-  }
-
-  std::vector<ParsedColumn> columns_;
-  std::vector<Steps> steps_;
-  std::map<size_t, std::shared_ptr<Buffer>> shared_;  // By the strings' size.
 };
 
 Buckets checked_buckets(uint64_t count, bool as_tensorflow) {
@@ -92,11 +64,14 @@ void bind_parsing(nb::module_& module) {
              }
              new (self) Parser(std::move(requests), strict);
            })
-      .def("parse", [](const Parser& parser, const Frames& frames, const std::vector<bool>& brief) {
-        expect(brief.size() == parser.requests().size(), "one flag for each request");
-        Answers answers = unlocked(true, [&] { return Answers(parser.parse(frames, true), brief); });
+      .def("parse", [](const Parser& parser, const Frames& frames) {
+        std::vector<Answer> answers = unlocked(true, [&] {
+          std::vector<ParsedColumn> columns = parser.parse(frames, true);
+          return std::vector<Answer>(std::move_iterator(columns.begin()), std::move_iterator(columns.end()));
+        });
         nb::list results;
-        for (size_t i = 0; i < brief.size(); ++i) results.append(answers.to_python(i, parser.requests()[i]));
+        for (size_t i = 0; i < answers.size(); ++i)
+          results.append(answers[i].to_python(parser.requests()[i]));
         return results;
       });
 

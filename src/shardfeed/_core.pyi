@@ -82,7 +82,7 @@ class Parser:
     def __init__(self, requests: list[Any], strict: bool, /) -> None:
         """Each request is a `shardfeed._schema.codec.Request`."""
 
-    def parse(self, frames: Frames, brief: Sequence[bool], /) -> list[tuple[Any, ...]]:
+    def parse(self, frames: Frames, /) -> list[tuple[Any, ...]]:
         """For each request, the fields of `shardfeed._schema.lists.Lists`."""
 
 class MessageParser:

@@ -20,19 +20,30 @@ class BytesArray(Indexed):
     """
 
     __module__ = "shardfeed"
-    __slots__ = ("data", "dtype", "offsets", "shape")
+    __slots__ = ("_offsets", "data", "dtype", "shape")
 
     def __init__(
         self,
         data: Array,
-        offsets: Array,
+        offsets: Array | range,
         dtype: type[bytes] | type[str] = bytes,
         shape: tuple[int, ...] | None = None,
     ) -> None:
         self.data = data
-        self.offsets = offsets
+        self._offsets = offsets
         self.dtype = dtype
         self.shape = (len(offsets) - 1,) if shape is None else shape
+
+    @property
+    def offsets(self) -> Array:
+        # Those of short strings of one size would outweigh the strings, so they stay a range until wanted.
+        if isinstance(even := self._offsets, range):
+            even = self._offsets = np.arange(even.start, even.stop, even.step)
+        return even
+
+    @offsets.setter
+    def offsets(self, offsets: Array) -> None:
+        self._offsets = offsets
 
     @classmethod
     def from_list(cls, values: Iterable[bytes | str]) -> BytesArray:
@@ -47,8 +58,10 @@ class BytesArray(Indexed):
         return self.shape[0]
 
     def reshape(self, shape: tuple[int, ...]) -> BytesArray:
-        count = len(self.offsets) - 1
-        return BytesArray(self.data, self.offsets, self.dtype, np.broadcast_to(0, count).reshape(shape).shape)
+        count = len(self._offsets) - 1
+        return BytesArray(
+            self.data, self._offsets, self.dtype, np.broadcast_to(0, count).reshape(shape).shape
+        )
 
     def _row(self, row: int) -> Any:
         if len(self.shape) > 1:

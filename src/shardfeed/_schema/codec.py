@@ -66,7 +66,6 @@ class Codec(Generic[S]):
     inner: AnyCodec | None = None  # For a list of items or steps: the codec of one.
     noun = "step"  # What that one is called.
     # Parsed.
-    brief = False  # The column holds no offsets, so the parser need not make any.
     bulk_bytes = 0  # If a row is just so many stored bytes, which can be read straight into a batch.
     inflates = False  # Parsing makes it larger, by a factor that nothing stored tells.
     # Decoded and shaped.

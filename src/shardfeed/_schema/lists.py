@@ -51,11 +51,17 @@ class Lists(NamedTuple):
         return self._replace(rows=rows, row_offsets=None, longest_row=length, absent_rows=None)
 
     def copy(self) -> Lists:
-        return self._replace(values=_pooled_copy(self.values, self.values.dtype))
+        offsets = None if self.string_offsets is None else self.string_offsets.copy()
+        values = _pooled_copy(self.values, self.values.dtype)
+        return self._replace(
+            values=values, row_offsets=self.offsets().copy(), longest_row=-1, string_offsets=offsets
+        )
 
     def typed(self, dtype: DType) -> Array | BytesArray:
         """All values, flat, as `dtype`. One that does not fit is an error."""
         if is_string(dtype):
+            if self.string_offsets is None and self.longest_string > 0:
+                return BytesArray(self.values, range(0, len(self.values) + 1, self.longest_string), dtype)
             return BytesArray(self.values, self.strings(), dtype)
         if self.values.dtype == dtype:
             return self.values

@@ -52,7 +52,6 @@ class Parser:
 
     def __init__(self, schema: Schema, known: Schema, strict: bool) -> None:
         self._requests: list[Request] = []
-        self._brief: list[bool] = []
         self._shared: set[int] = set()  # The places of answers that two features are built from.
         codecs = {name: codec_of(spec) for name, spec in schema.items()}
         # A sparse feature's two lists are often features too. They are then parsed once.
@@ -74,8 +73,6 @@ class Parser:
             self._shared.add(halves[for_any_spec])
             return halves[for_any_spec]
         self._requests.append(request)
-        # Offsets that the column will hold anyway are cheaper from C++ than from NumPy.
-        self._brief.append(codec.brief)
         return len(self._requests) - 1
 
     @property
@@ -109,7 +106,7 @@ class Parser:
             columns[self.bulk.name] = frames.arrays.view(codec.dtype).reshape(shape)
             return {name: columns[name] for name in self._schema}
         try:
-            parsed = list(map(Lists._make, self._parser.parse(frames, self._brief)))
+            parsed = list(map(Lists._make, self._parser.parse(frames)))
         except _core.Fault as fault:
             if fault.args[0] == "payload_crc":
                 raise

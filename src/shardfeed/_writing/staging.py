@@ -134,7 +134,7 @@ def stored_rows(records: Rows, positions: Array) -> SourceRows:
         requests = [
             (key_bytes(name), codec_of(spec).kind, False, False, 0) for name, spec in doubtful.items()
         ]
-        parsed = _core.Parser(requests, False).parse(frames, [True] * len(requests))
+        parsed = _core.Parser(requests, False).parse(frames)
         for name, lists in zip(doubtful, map(Lists._make, parsed), strict=True):
             if lists.absent_rows is not None:
                 rows.present[name] = np.ones(len(positions), bool)

@@ -30,7 +30,7 @@ class Fixed(Spec):
 
 
 class FixedCodec(Codec[Fixed], of=Fixed):
-    form, brief = "values", True
+    form = "values"
 
     def __init__(self, spec: Fixed) -> None:
         self.spec, self.dtype, self.kind, self.default = spec, spec.dtype, list_kind(spec.dtype), spec.default
@@ -135,7 +135,7 @@ class Raw(Spec):
 
 
 class RawCodec(Codec[Raw], of=Raw):
-    form, brief = "raw", True
+    form = "raw"
 
     def __init__(self, spec: Raw) -> None:
         self.spec, self.dtype, self.shape, self.default = spec, spec.dtype, spec.shape, spec.default

@@ -257,4 +257,4 @@ def test_json_with_too_many_keys(read):
 @pytest.mark.parametrize(("name", "start"), [("t.text", "a"), ("t.json", '[{"a": "')])
 def test_a_row_that_never_ends(read, name, start):
     with pytest.raises(sf.SourceError, match="runs on past 64 MiB"):
-        read(f"{name}.gz", gzip.compress(start.encode()) + gzip.compress(b"x" * 2**20) * 140)
+        read(f"{name}.gz", gzip.compress(start.encode()) + gzip.compress(b"x" * 2**20) * 66)

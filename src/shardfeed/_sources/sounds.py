@@ -46,9 +46,7 @@ class SoundSource(Source):
         for row, data in zip(rows, self._files.read_all(rows), strict=True):
             if isinstance(data, BadImage) or not _is_sound(data):
                 problem = data if isinstance(data, BadImage) else "it is no WAV, FLAC, Ogg or MP3 file"
-                raise SourceError(
-                    f"{self._files.display(self._files.name(row))}: {problem}.", "Mend or remove it."
-                )
+                raise SourceError(f"{self._files.path(row)}: {problem}.", "Mend or remove it.")
             sounds.append(data)
         columns: Batch = {"audio": BytesArray.from_list(sounds), "path": self._files.texts(rows)}
         return SourceRows(

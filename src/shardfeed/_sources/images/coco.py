@@ -15,8 +15,7 @@ from ..._base.stored import load_json
 from ..._base.units import MiB
 from ..._media import BadImage, cuts, saving
 from ..._media.picture import Size
-from ..._schema.specs import Schema, VarLen, spec_for
-from ..._schema.specs.mask import Mask
+from ..._schema.specs import Mask, Schema, VarLen, spec_for
 from ..._storage.files import File
 from ..tables.text import TextFile
 from .files import texts

@@ -55,7 +55,7 @@ class ImageFiles:
         if file is not None and file.cost.waits:
             self._remote[len(self)] = file
         if is_url(name):
-            name = self.display(name)  # Credentials must not end up in the records.
+            name = self._locate(name)[1]  # Credentials must not end up in the records.
         encoded = name.encode(errors="surrogateescape")
         self._names += encoded
         self._ends.append(len(self._names))
@@ -82,9 +82,9 @@ class ImageFiles:
             return self.store, join(self._root, name.removeprefix("./"))
         return self.store, os.path.join(self._root, os.path.expanduser(os.fsdecode(_name_bytes(name))))
 
-    def display(self, name: str) -> str:
-        store, path = self._locate(name)
-        return as_text(store.display(path))
+    def path(self, row: int) -> str:
+        """For messages."""
+        return as_text(self._locate(self.name(row))[1])
 
     def lookup(self, name: str) -> tuple[str, File | None]:
         """The name as it is on disk, and its file. Windows has backslashes, and macOS spells accents apart."""
@@ -98,7 +98,7 @@ class ImageFiles:
         store, path = self._locate(name)
         try:
             return store.file(path)
-        except (SourceError, ValueError):
+        except (SourceError, ValueError):  # A cell of a table may be no path at all.
             if store.cost.waits:
                 raise
             return None

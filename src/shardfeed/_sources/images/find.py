@@ -46,25 +46,24 @@ def find_images(options: ImageOptions, context: SourceContext, only: Sieve = onl
         files = _under(options.root or ".", context)
         return _listed("the list of images", files, _pairs(options), options)
     store, path = store_for(options.path, context.storage_options)
-    where = store.display(path)
     if (file := store.file(path)) is not None:
-        context.refuse_split(where)
+        context.refuse_split(path)
         return _one_file(store, path, file, options, context)
     if options.root is not None or options.labels not in (None, False):
-        raise UsageError(f"labels= and root= are for a list or a CSV of paths, and {where} is neither.")
+        raise UsageError(f"labels= and root= are for a list or a CSV of paths, and {path} is neither.")
     if context.split is not None:
         path = _split_folder(store, path, context.split)
     found = _in_folders(store, path, options, context, only)
     unlabelled = options.labels is None and len(found.classes or ()) < 2 and only is only_images
     if unlabelled and (tables := glob_of(store, join(path, "*.[ct]sv"))):
-        table = store.display(min(tables))
+        table = min(tables)
         warn(f"No labels are taken from {table}. For that, convert sf.ImageFolder({table!r}) (--store auto).")
     return found
 
 
 def _in_folders(store: Store, path: str, options: ImageOptions, context: SourceContext, only: Sieve) -> Found:
     """Each folder directly inside `path`, or at a pattern's first wildcard, is a class."""
-    where, folders, inside = store.display(path), list[str](), walk(store, path)
+    folders, inside = list[str](), walk(store, path)
     root, found = _glob(store, path) if inside is None else (path, inside)
     if inside is not None:
         written = f"{context.destination}/".removeprefix(f"{store.absolute(path)}/").partition("/")[0]
@@ -72,21 +71,21 @@ def _in_folders(store: Store, path: str, options: ImageOptions, context: SourceC
         if options.classes is None and options.labels is None:
             folders += _classes_beside(store, path, folders, context.split)
     files, labels = ImageFiles(store, root, context.storage_options), Labels(are_names=True)
-    for name, file in only(without_copies(store, root, _without_datasets(found, folders)), where):
+    for name, file in only(without_copies(store, root, _without_datasets(found, folders)), path):
         folder, nested, _ = name.partition("/")
         files.add(name, file)
         labels.add(as_text(folder) if nested else None)
     if not len(files):
-        raise SourceError(f"{where} holds no images.", "Check the path.")
+        raise SourceError(f"{path} holds no images.", "Check the path.")
     if options.classes is None:
-        _check_splits(where, labels.names, inside is None, options.labels is None)
+        _check_splits(path, labels.names, inside is None, options.labels is None)
     if options.labels is False or not labels.names:
-        return _unlabelled(where, files, options)
+        return _unlabelled(path, files, options)
     # An empty folder keeps its number, so that the classes after it keep theirs.
     for folder in folders:
         labels.mention(as_text(folder))
-    numbers, classes = labels.resolve(options.classes, where)
-    return Found(where, files, numbers, classes, frozenset((numbers < 0).nonzero()[0].tolist()))
+    numbers, classes = labels.resolve(options.classes, path)
+    return Found(path, files, numbers, classes, frozenset((numbers < 0).nonzero()[0].tolist()))
 
 
 def _check_splits(where: str, folders: Sequence[str], by_pattern: bool, labelled: bool) -> None:
@@ -108,9 +107,9 @@ def _check_splits(where: str, folders: Sequence[str], by_pattern: bool, labelled
 def _split_folder(store: Store, path: str, split: str) -> str:
     listed = subfolders(store, path) if os.path.isdir(path) else store.list(path, recursive=True) or ()
     tops = sorted({name.partition("/")[0] for name in listed if "/" in name or not store.cost.waits})
-    expect_split({*map(split_named, tops)}, split, store.display(path))
+    expect_split({*map(split_named, tops)}, split, path)
     if len(named := [top for top in tops if split_named(top) == split]) > 1:
-        problem = f"{store.display(path)} has several folders for the split {split!r}: {listing(named)}."
+        problem = f"{path} has several folders for the split {split!r}: {listing(named)}."
         raise SourceError(problem, "Convert one by its own path.")
     return join(path, named[0])
 
@@ -127,7 +126,7 @@ def _classes_beside(store: Store, path: str, classes: list[str], split: str | No
     lacking = sorted({name for theirs in others if theirs & own for name in theirs} - own)
     if lacking and split is None:
         warn(
-            f"{store.display(path)} lacks classes that the splits beside it have ({listing(lacking, 5)}), so its "
+            f"{path} lacks classes that the splits beside it have ({listing(lacking, 5)}), so its "
             "labels may be numbered differently. Convert the folder above with split= (--split), or pass classes= "
             "(--classes)."
         )
@@ -171,16 +170,15 @@ def _under(root: str, context: SourceContext) -> ImageFiles:
 
 
 def _one_file(store: Store, path: str, file: File, options: ImageOptions, context: SourceContext) -> Found:
-    where = store.display(path)
     folder, slash, name = path.rpartition("/")
     files = ImageFiles(store, folder + slash or ".", context.storage_options)
     if named_as_image(name) or format_of(file.read(0, SIGNATURE_BYTES)):
         files.add(name, file)
-        return _unlabelled(where, files, options)
+        return _unlabelled(path, files, options)
     if is_coco(file):
-        return _from_coco(where, files, Coco(file), name, options, context)
+        return _from_coco(path, files, Coco(file), name, options, context)
     if isinstance(options.labels, list):
-        raise UsageError(f"{where} holds the labels, so labels= can only name one of its columns.")
+        raise UsageError(f"{path} holds the labels, so labels= can only name one of its columns.")
     # Paths start from the table's own folder or, if none of the first is there, from the working one.
     places = [files] if store.cost.waits else [files, _under(".", context)]
     places = places if options.root is None else [_under(options.root, context)]
@@ -194,7 +192,7 @@ def _one_file(store: Store, path: str, file: File, options: ImageOptions, contex
     pairs = read_table(file, options.labels, exists)
     first = list(itertools.islice(pairs, 100))
     files = _holding(places, [name for name, _ in first])
-    return _listed(where, files, itertools.chain(first, pairs), options)
+    return _listed(path, files, itertools.chain(first, pairs), options)
 
 
 def _from_coco(
@@ -260,7 +258,7 @@ def _listed(
         raise SourceError(f"There are no paths in {where}.")
     if not any_found:
         raise SourceError(
-            f"None of the files in {where} exists; the first is {files.display(files.name(0))}.",
+            f"None of the files in {where} exists; the first is {files.path(0)}.",
             "Pass root= (--root) with the folder that their paths start from.",
         )
     if not labels.names:

@@ -13,8 +13,7 @@ from ..._base.errors import SourceError, UsageError, listing, warn
 from ..._base.units import counted
 from ..._media import IDS, BadImage, decode_image, saving
 from ..._media.picture import Size
-from ..._schema.specs import Schema
-from ..._schema.specs.mask import Mask
+from ..._schema.specs import Mask, Schema
 from ..._storage.files import File
 from ..._storage.paths import store_for
 from ..base import SourceContext
@@ -40,8 +39,8 @@ class MaskFiles:
         self._files = ImageFiles(store, folder, options)
         if isinstance(given, str):
             if (listed := walk(store, folder)) is None:
-                raise SourceError(f"masks= (--masks) names {store.display(folder)}, which is no folder.")
-            self._pair(dict(only_images(listed, store.display(folder))), pictures)
+                raise SourceError(f"masks= (--masks) names {folder}, which is no folder.")
+            self._pair(dict(only_images(listed, folder)), pictures)
         elif len(given) != len(pictures):
             problem = f"There are {len(pictures):,} pictures, but {len(given):,} masks."
             raise UsageError(problem, "They must pair up.")
@@ -89,7 +88,7 @@ class MaskFiles:
                 raise BadImage("its ids are outside 0 to 65,535")
             return {"mask": saving.as_png(ids if ids.dtype == np.uint8 else ids.astype(np.uint16))}
         except BadImage as error:
-            raise BadImage(f"its mask {self._files.display(self._files.name(row))}: {error}") from None
+            raise BadImage(f"its mask {self._files.path(row)}: {error}") from None
 
     def columns(self, records: Sequence[Mapping[str, Any]]) -> Batch:
         return {"mask": BytesArray.from_list(record["mask"] for record in records)}

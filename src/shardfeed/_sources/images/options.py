@@ -7,8 +7,7 @@ from collections.abc import Iterable, Mapping, Set
 from typing import Any
 
 from ..._base.errors import UsageError, whole_number
-from ..._schema.specs import Image
-from ..._schema.specs.image import IMAGE_MODES
+from ..._schema.specs import IMAGE_MODES, Image
 from ..._storage.files import PathLike
 from ..declared import class_list
 from .names import named_as_image
@@ -54,9 +53,8 @@ class ImageOptions:
         if self.quality > 100:
             raise UsageError(f"quality (--quality) must be from 1 to 100, not {quality}.")
         if store == "jpeg" and mode in ("RGBA", "stored"):
-            raise UsageError(
-                f"JPEG has no alpha channel, and only 8 bits. With {mode}, pass store='png' (--store png)."
-            )
+            advice = f"With {mode}, pass store='png' (--store png)."
+            raise UsageError("JPEG has no alpha channel, and only 8 bits.", advice)
         if keep_aspect and (size is None or store == "original"):
             raise UsageError("keep_aspect (--keep-aspect) needs a size, and a store other than 'original'.")
         if labels is False and classes is not None:
@@ -84,12 +82,8 @@ def _ordered(name: str, values: Any) -> list[Any]:
         return list(values.items())
     # A table iterates over its column names, and a set in an order that changes from run to run.
     unordered = isinstance(values, Set) and not hasattr(values, "mapping")
-    if (
-        unordered
-        or isinstance(values, str | Mapping)
-        or hasattr(values, "columns")
-        or not isinstance(values, Iterable)
-    ):
+    other = isinstance(values, str | Mapping) or hasattr(values, "columns")
+    if unordered or other or not isinstance(values, Iterable):
         raise UsageError(f"{name} must be a list, not the {type(values).__name__} {values!r:.80}.")
     return list(values)
 

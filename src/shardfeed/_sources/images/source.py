@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import hashlib
+import itertools
 import math
 import threading
 from collections.abc import Callable, Iterator, Mapping
@@ -12,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from ..._arrays import Array, Batch, BytesArray, shaped_rows
+from ..._arrays import Array, Batch, BytesArray, offsets_of, shaped_rows
 from ..._base.errors import SourceError
 from ..._base.progress import Progress
 from ..._base.threads import raise_if_stopped, run_in_order
@@ -20,7 +21,7 @@ from ..._base.units import counted
 from ..._media import STORED, BadImage, decode_image, saving
 from ..._media.pillow import count_pixels, format_of
 from ..._schema.specs import IMAGE_CHANNELS, Image, Raw, spec_for
-from ..base import JOB_BYTES, Source, SourceContext, SourceRows, fingerprint_of
+from ..base import JOB_BYTES, Source, SourceContext, SourceRows, fingerprint_of, job_spans
 from .coco import Coco
 from .find import find_images
 from .masks import MaskFiles
@@ -32,6 +33,7 @@ _RECORD_OVERHEAD = 100
 # Typical sizes of photographs, as a share of their pixels.
 _PACKED_SHARE = {"raw": 1.0, "png": 0.6, "jpeg": 0.2, "auto": 0.2}
 
+_CLASSLESS = "it is in no class's folder (for no classes, pass labels=False or --no-labels)"
 _checking = threading.Lock()
 
 
@@ -81,8 +83,8 @@ class ImageSource(Source):
             pixels = np.full(self.rows, math.prod(options.size)) if options.size else self._count_pixels()
             stored = (pixels * channels * _PACKED_SHARE[self._store]).astype(np.int64)
         self._record_bytes = float(stored.mean()) + _RECORD_OVERHEAD
-        # The bytes that the rows up to each one take, as files or as output.
-        self._load = np.cumsum(np.maximum(np.maximum(sizes, stored), _LEAST_ROW_BYTES))
+        # The bytes that the rows before each one take, as files or as output.
+        self._load = offsets_of(np.maximum(np.maximum(sizes, stored), _LEAST_ROW_BYTES))
 
     def record_bytes(self) -> float:
         return self._record_bytes
@@ -91,12 +93,10 @@ class ImageSource(Source):
         return (functools.partial(self._convert, rows) for rows in self._stretches(start, stop))
 
     def _stretches(self, start: int, stop: int) -> Iterator[range]:
-        while start < stop:
-            before = self._load[start - 1] if start else 0
-            end = int(np.searchsorted(self._load, before + JOB_BYTES, "right"))
-            end = min(max(end, start + 1), stop)
-            yield range(start, end)
-            start = end
+        load = self._load
+        return itertools.starmap(
+            range, job_spans(start, stop, int(load[-1]) // self.rows, lambda a, b: load[b] - load[a])
+        )
 
     def _count_pixels(self) -> Array:
         """A file's size does not tell how much memory its pixels take, but its header does."""
@@ -108,16 +108,13 @@ class ImageSource(Source):
             except (BadImage, SourceError):
                 return 0  # Converting it will say why.
 
-        def counts(start: int) -> list[int]:
-            return [count(row) for row in range(start, min(start + 64, self.rows))]
-
-        found: list[int] = []
-        jobs = (functools.partial(counts, start) for start in range(0, self.rows, 64))
+        found = np.zeros(self.rows, np.int64)
+        jobs = (functools.partial(count, row) for row in range(self.rows))
         with Progress("Measuring", self.rows, "images", self._context.progress) as progress:
-            for part in run_in_order(jobs, self._context.threads):
-                found += part
-                progress.advance(len(part))
-        return np.array(found, np.int64)
+            for row, pixels in enumerate(run_in_order(jobs, self._context.threads)):
+                found[row] = pixels
+                progress.advance(1)
+        return found
 
     def _each(self, rows: range, work: Callable[[bytes], Any]) -> tuple[dict[int, Any], list[str]]:
         """What `work` makes of each readable file, and its annotations, by row; and a line about each of the others."""
@@ -127,12 +124,10 @@ class ImageSource(Source):
                 if isinstance(data, BadImage):
                     raise data
                 if row in self._classless:
-                    raise BadImage(
-                        "it is in no class's folder (for no classes, pass labels=False or --no-labels)"
-                    )
+                    raise BadImage(_CLASSLESS)
                 results[row] = work(data), self._annotated(row, data)
             except BadImage as error:
-                faults.append(f"{self._files.display(self._files.name(row))}: {error}")
+                faults.append(f"{self._files.path(row)}: {error}")
         return results, faults
 
     def _convert(self, rows: range) -> SourceRows:
@@ -177,11 +172,10 @@ class ImageSource(Source):
         if self._store == "original":
             return self._checked(data)
         pixels = decode_image(data, self._size_for(data), self._spec.mode, upright=True)
-        if self._store == "raw" and not np.can_cast(pixels.dtype, self._dtype):
-            raise BadImage(
-                f"it holds {pixels.dtype}, and with store='raw' must fit the first image's {self._dtype}"
-            )
         if self._store == "raw":
+            if not np.can_cast(pixels.dtype, self._dtype):
+                wanted = f"with store='raw' must fit the first image's {self._dtype}"
+                raise BadImage(f"it holds {pixels.dtype}, and {wanted}")
             return pixels
         lossy = self._store == "jpeg"
         if self._store == "auto":

@@ -13,13 +13,12 @@ from ..._base.errors import SchemaError, SourceError, listing
 from ..._base.progress import Progress
 from ..._base.threads import run_in_order
 from ..base import JOB_BYTES, SourceContext, SourceRows
-from .features import FEATURE_OVERHEAD, ArrowData, Features
+from .features import FEATURE_OVERHEAD, STRING_TYPES, ArrowData, Features
 from .huggingface import declared_by
 from .partitions import Partitions
 from .pieces import Part, PieceSource
 
 PROBE_ROWS = 16
-_STRINGS = (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
 
 
 def job_rows(names: Sequence[str], size: int, rows: int) -> int:
@@ -50,7 +49,7 @@ def job_slices(batch: ArrowData) -> Iterator[ArrowData]:
     """Cut by the real bytes of its rows, which may be very uneven."""
     size = batch.nbytes - batch.slice(0, 0).nbytes  # Less what all rows share.
     for column in batch.columns:
-        if pa.types.is_dictionary(column.type) and column.type.value_type in _STRINGS:
+        if pa.types.is_dictionary(column.type) and column.type.value_type in STRING_TYPES:
             for chunk in getattr(column, "chunks", [column]):
                 size += pc.sum(pc.binary_length(chunk.dictionary).take(chunk.indices), min_count=0).as_py()
     step = job_rows(batch.schema.names, size, len(batch))
@@ -95,7 +94,7 @@ class ArrowSource(PieceSource):
             raise SchemaError(f"{name} has two columns named {twice!r}.", "Rename one.")
         self._types = _common_types(parts, wanted, context.select)
         self._hints, classes = declared_by(parts[0].schema, name)
-        self._pieces: list[tuple[int, int]] = []
+        self._pieces: list[tuple[int, int]] = []  # Each one's part, and its number in that.
         counts: list[int] = []
         jobs = (partial(part.survey, self._types.names, partial(self._nulls_in, part)) for part in parts)
         with Progress("Scanning", len(parts), "files", context.progress) as progress:

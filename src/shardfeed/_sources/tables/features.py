@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -25,9 +26,26 @@ FEATURE_OVERHEAD = 12
 _LEAVE_OUT = "Change it, or leave it out with select=[...] (--select)."
 _EXACT_FLOAT_DIGITS = 15
 _INT64_DIGITS = 18
+STRING_TYPES = (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
 _COMMON_TYPES = {kind.id for kind in (pa.int64(), pa.float64(), pa.float32(), pa.string())}
 # Asked of every column of every job.
 _spec_for = functools.lru_cache(256)(spec_for)
+
+
+class Selected:
+    """The columns that are a selected feature, hold one or lie inside one. With no selection, all."""
+
+    def __init__(self, select: Sequence[str] | None) -> None:
+        self._names = None if select is None else set(select)
+        self.holders = {holder for name in select or () for holder in _nesting(name)[:-1]}
+
+    def __contains__(self, name: str) -> bool:
+        return self._names is None or name in self.holders or not self._names.isdisjoint(_nesting(name))
+
+
+def _nesting(name: str) -> list[str]:
+    """`a`, `a/b` and `a/b/c` for `a/b/c`."""
+    return list(itertools.accumulate(name.split("/"), "{}/{}".format))
 
 
 class _Place(NamedTuple):
@@ -51,12 +69,12 @@ class Features:
         self.schema: Schema = {}
         self.rows = SourceRows()
         self.with_nulls: set[str] = set()
-        self._nullable, self._select, self._hints = nullable, select, hints or {}
+        self._nullable, self._selected, self._hints = nullable, Selected(select), hints or {}
         for name, column in zip(table.schema.names, table.columns, strict=True):
             self._add(name, column, _Place())
 
     def _add(self, name: str, array: ArrowData, place: _Place) -> None:
-        if not is_selected(name, self._select):
+        if name not in self._selected:
             return
         extension = getattr(array.type, "extension_name", None)
         if extension == "ray.data.arrow_pickled_object":
@@ -79,8 +97,8 @@ class Features:
 
     def _is_file(self, name: str, kind: ArrowData) -> bool:
         """Selecting `name/bytes` or `name/path` keeps the two as they are stored."""
-        apart = any(other.startswith(f"{name}/") for other in self._select or ())
-        return pa.types.is_struct(kind) and {field.name for field in kind} == {"bytes", "path"} and not apart
+        fields = {field.name for field in kind} if pa.types.is_struct(kind) else None
+        return fields == {"bytes", "path"} and name not in self._selected.holders
 
     def _add_file(self, name: str, array: ArrowData, place: _Place, spec: Spec) -> None:
         data, paths = pc.struct_field(array, "bytes"), pc.struct_field(array, "path")
@@ -118,9 +136,8 @@ class Features:
             self.with_nulls.add(name)
         if not array.null_count and name not in self._nullable:
             values = _values(name, array)
-            self._put(
-                name, values if place.offsets is None else RaggedArray(values, place.offsets), place.present
-            )
+            column = values if place.offsets is None else RaggedArray(values, place.offsets)
+            self._put(name, column, place.present)
             return
         valid = array.is_valid().to_numpy(zero_copy_only=False)
         values, kept = _values(name, array.drop_null()), offsets_of(valid)
@@ -140,30 +157,13 @@ class Features:
             self.rows.present[name] = present
 
 
-def schema_of(
-    fields: list[ArrowData], nullable: set[str], select: Sequence[str] | None, hints: Hints, where: str
-) -> Schema:
-    empty = pa.Table.from_arrays(
-        [pa.nulls(0, one.type) for one in fields], names=[one.name for one in fields]
-    )
-    if not (schema := Features(empty, nullable, select, hints).schema):
-        raise SchemaError(f"{where} has no columns to convert.")
-    return schema
-
-
-def is_selected(name: str, select: Sequence[str] | None) -> bool:
-    """Whether a selected feature is this column, lies inside it, or holds it."""
-    return select is None or any(
-        name == other or other.startswith(f"{name}/") or name.startswith(f"{other}/") for other in select
-    )
-
-
 def selected(names: Sequence[str], select: Sequence[str] | None, where: str) -> list[str]:
     """The columns to read. A wrong name is refused here, where those left unread can still be listed."""
+    known, wanted = Selected(names), Selected(select)
     for name in select or ():
-        if name not in names and not is_selected(name, names):
+        if name not in known:
             raise no_such_feature(name, names, where)
-    return [name for name in names if is_selected(name, select)]
+    return [name for name in names if name in wanted]
 
 
 def _in_shape(array: ArrowData, shape: tuple[int | None, ...]) -> ArrowData:
@@ -180,9 +180,7 @@ def _in_shape(array: ArrowData, shape: tuple[int | None, ...]) -> ArrowData:
     try:
         return array.cast(kind)
     except pa.ArrowException as error:
-        raise SchemaError(
-            f"A column's arrays lack their stated shape {shape}: {error}.", _LEAVE_OUT
-        ) from error
+        raise SchemaError(f"A column's arrays lack their shape {shape}: {error}.", _LEAVE_OUT) from error
 
 
 def _plain(array: ArrowData) -> ArrowData:
@@ -255,12 +253,11 @@ def _values(name: str, array: ArrowData) -> ArrowData:
         return values.reshape((len(array), kind.list_size, *values.shape[1:]))
     if types.is_integer(kind) or types.is_floating(kind) or types.is_boolean(kind):
         return array.to_numpy(zero_copy_only=False)
-    if kind in (pa.string(), pa.large_string(), pa.binary(), pa.large_binary()):
+    if kind in STRING_TYPES:
         data, offsets = string_buffers(array)
         dtype = str if kind in (pa.string(), pa.large_string()) else bytes
-        return BytesArray(
-            data[offsets[0] : offsets[-1]], np.subtract(offsets, offsets[0], dtype=np.int64), dtype
-        )
+        starts = np.subtract(offsets, offsets[0], dtype=np.int64)
+        return BytesArray(data[offsets[0] : offsets[-1]], starts, dtype)
     if types.is_decimal(kind):
         if kind.scale == 0 and kind.precision <= _INT64_DIGITS:
             return _values(name, array.cast(pa.string()).cast(pa.int64()))

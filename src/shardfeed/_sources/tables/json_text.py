@@ -66,7 +66,8 @@ class _JsonArray(TextFile):
             if mark == "," and (ended or len(held) > LONGEST_ROW):
                 found = "is not JSON, or is cut short" if ended else "is not JSON, or runs on past 64 MiB"
                 raise SourceError(f"{self.path}, item {count + 1:,}: this {found} ({problem}).", _FORMS)
-            more, wanted = [held], len(held) + 1  # Doubling keeps the attempts at a long item linear.
+            # Doubling keeps the attempts at a long item linear.
+            more, wanted = [held], min(len(held), LONGEST_ROW - len(held)) + 1
             while wanted > 0 and not ended:
                 more.append(next(blocks, ""))
                 wanted, ended = wanted - len(more[-1]), not more[-1]

@@ -20,7 +20,7 @@ from ..._base.units import KiB, MiB
 from ..._storage.files import File
 from ..base import SourceContext
 from .csv_values import EXACT_IN_FLOAT
-from .features import FEATURE_OVERHEAD, ArrowData, is_selected, owned_reader
+from .features import FEATURE_OVERHEAD, ArrowData, Selected, owned_reader
 from .json_text import Json, json_text, objects, refuse_depth
 from .partitions import Partitions
 from .pieces import Part, TextPiece, TextSource
@@ -94,12 +94,12 @@ def _examine(file: int, data: bytes) -> tuple[int, Tally]:
 class JsonLinesSource(TextSource):
     def __init__(self, files: list[File], partitions: Partitions, context: SourceContext) -> None:
         super().__init__(list(map(json_text, files)), partitions, context)
-        name, self._tally = self.name, Tally()
+        name, wanted, self._tally = self.name, Selected(context.select), Tally()
         self._firsts: dict[Path, dict[str, TextPiece]] = {}  # Where each path first had each thing.
         self._keys: dict[Path, list[str]] = {}
         for piece, _, tally in self._survey(_examine, context):
             for (path, found), count in tally.items():
-                if len(path) > 1 and not is_selected(_name(path), self._select):
+                if len(path) > 1 and _name(path) not in wanted:
                     continue
                 if path and path not in self._firsts and path[-1] is not None:
                     self._keys.setdefault(path[:-1], []).append(path[-1])

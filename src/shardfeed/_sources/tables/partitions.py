@@ -31,9 +31,8 @@ class Partitions:
             raw = [pairs.get(key, "__HIVE_DEFAULT_PARTITION__") for pairs in found]
             texts = [None if text == "__HIVE_DEFAULT_PARTITION__" else unquote(text) for text in raw]
             whole = all(text is None or re.fullmatch(r"0|-?[1-9][0-9]{0,17}", text) for text in texts)
-            self._columns[unquote(key)] = pa.array(texts, pa.string()).cast(
-                pa.int64() if whole else pa.string()
-            )
+            values = pa.array(texts, pa.string())
+            self._columns[unquote(key)] = values.cast(pa.int64()) if whole else values
 
     def choose(self, stored: list[str], select: Sequence[str] | None, where: str) -> list[str]:
         """Keeps those that are selected and not stored. Returns the stored columns to read: one at least."""

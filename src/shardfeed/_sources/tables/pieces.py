@@ -11,13 +11,13 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import pyarrow as pa
 
-from ..._base.errors import SourceError
+from ..._base.errors import SchemaError, SourceError
 from ..._base.progress import Progress
 from ..._base.threads import run_in_order
 from ..._base.units import MiB
 from ..._storage.files import File
 from ..base import Source, SourceContext, SourceRows, fingerprint_of
-from .features import ArrowData, Features, Hints, schema_of
+from .features import ArrowData, Features, Hints
 from .partitions import Partitions
 from .text import TextFault, TextFile, count_lines, last_line_end
 
@@ -37,7 +37,10 @@ class PieceSource(Source):
     def _settle_schema(self, fields: Iterable[ArrowData]) -> None:
         self._nullable |= self._partitions.nullable
         fields = [*fields, *self._partitions.fields]
-        self.schema = schema_of(fields, self._nullable, self._select, self._hints, self.name)
+        empty = pa.table([pa.nulls(0, one.type) for one in fields], names=[one.name for one in fields])
+        self.schema = Features(empty, self._nullable, self._select, self._hints).schema
+        if not self.schema:
+            raise SchemaError(f"{self.name} has no columns to convert.")
 
     def _features(self, table: ArrowData, path: str) -> Features:
         return Features(self._partitions.added(table, path), self._nullable, self._select, self._hints)

@@ -132,7 +132,7 @@ class TextFile:
                 problem = "the row that starts here runs on past 64 MiB."
                 raise self.error(start, TextFault(0, problem, "Look for a quotation mark left open."))
             start, held = start + end, held[end:]
-            wanted = max(size, 2 * len(held))
+            wanted = min(max(size, 2 * len(held)), LONGEST_ROW + 1)
         if held:
             yield start, bytes(held)
 

@@ -4,6 +4,7 @@ import asyncio
 import datetime
 import email.utils
 import gzip
+import json
 import pickle
 import re
 import time
@@ -11,7 +12,7 @@ import time
 import fsspec
 import numpy as np
 import pytest
-from servers import KEY, SECRET, Hub, Proxy, WebServer, gcs_server
+from servers import KEY, SECRET, Hub, Proxy, Server, WebServer, gcs_server
 
 import shardfeed as sf
 from shardfeed._storage.remote.runtime import runtime
@@ -127,6 +128,72 @@ def test_google_tokens_are_renewed_after_a_failure_and_after_a_401():
         assert dataset[6]["id"] == 6 and token.renewals == before + 2
         token.faults, token.expiry = [exceptions.RefreshError("revoked")] * 99, datetime.datetime(2000, 1, 1)
         with pytest.raises(sf.SourceError, match=r"could not be renewed \(revoked\)"):
+            dataset[7]
+
+
+class Issuer(Server):
+    """Hands out dummy keys, as a container's agent and as STS do. They end so soon that each use renews them."""
+
+    failures = issued = 0
+
+    def answer(self, handler):
+        if self.failures:
+            self.failures -= 1
+            error = b"<ErrorResponse><Error><Code>IDPCommunicationError</Code></Error></ErrorResponse>"
+            return handler.reply(400, error)
+        self.issued += 1
+        ending = datetime.datetime.now(datetime.UTC) + datetime.timedelta(minutes=5)
+        keys = {
+            "AccessKeyId": f"DUMMY{self.issued}",
+            "SecretAccessKey": SECRET,
+            "Expiration": ending.isoformat(),
+        }
+        if handler.command == "GET":
+            return handler.reply(200, json.dumps(keys | {"Token": "dummy"}).encode())
+        text = "".join(
+            f"<{name}>{value}</{name}>" for name, value in (keys | {"SessionToken": "dummy"}).items()
+        )
+        for name in ("Credentials", "AssumeRoleWithWebIdentityResult", "AssumeRoleWithWebIdentityResponse"):
+            text = f"<{name}>{text}</{name}>"
+        handler.reply(200, text.encode())
+
+
+@pytest.mark.parametrize("through_botocore", [False, True])
+@pytest.mark.parametrize("source", ["container", "role"])
+def test_s3_keys_are_renewed_after_a_failure_and_a_401_is_no_end(
+    s3, proxy, source, through_botocore, tmp_path, monkeypatch
+):
+    url = f"{s3.new_bucket()}/d"
+    sf.convert({"id": np.arange(9)}, url, storage_options=s3.options())
+    monkeypatch.setattr("shardfeed._storage.remote.s3._RESIGN_SECONDS", 0)
+    monkeypatch.setattr("botocore.utils.ContainerMetadataFetcher.SLEEP_TIME", 0)
+    (tmp_path / "token").write_text("dummy")
+    with Issuer() as issuer:
+        role = {
+            "ROLE_ARN": "arn:aws:iam::123456789012:role/dummy",
+            "WEB_IDENTITY_TOKEN_FILE": tmp_path / "token",
+        }
+        settings = role if source == "role" else {"CONTAINER_CREDENTIALS_FULL_URI": issuer.url}
+        for name, value in (settings | {"ENDPOINT_URL": issuer.url, "MAX_ATTEMPTS": 1}).items():
+            monkeypatch.setenv(f"AWS_{name}", str(value))
+        monkeypatch.delenv("AWS_ACCESS_KEY_ID")
+        monkeypatch.delenv("AWS_SECRET_ACCESS_KEY")
+        options = {"endpoint_url": proxy.url} | (
+            {"client_kwargs": {"verify": True}} if through_botocore else {}
+        )
+
+        issuer.failures = 4  # More than botocore itself tries.
+        dataset = sf.open(url, storage_options=options)
+        issuer.failures = 4
+        assert dataset[5]["id"] == 5 and not issuer.failures
+        assert f"DUMMY{issuer.issued}" in repr(proxy.requests[-1])
+        proxy.requests.clear()
+        proxy.fail(401)
+        assert dataset[6]["id"] == 6 and len(proxy.requests) == 2
+        proxy.fail(401, matching="HEAD .*shardfeed.json")
+        assert sf.open(url, storage_options=options).schema == dataset.schema
+        issuer.failures = 999
+        with pytest.raises(sf.SourceError, match=r"could not be renewed.*9 attempts"):
             dataset[7]
 
 

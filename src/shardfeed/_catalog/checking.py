@@ -59,7 +59,7 @@ def _check(found: Found, advance: Advance) -> Checked:
     if found.file is None:
         return Checked(0, _sentences(found, None))
     try:
-        summary, _ = scan_file(found.file, complete=True, advance=advance)
+        summary, _ = scan_file(found.file, complete=True, skip=True, advance=advance)
         faults = _sentences(found, summary)
         faults += _faults_in_contents(found, summary)
         faults += _faults_in_own_files(found, found.file, check_bytes=not faults)

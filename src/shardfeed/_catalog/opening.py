@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
@@ -19,7 +18,7 @@ from .._storage.files import File, PathLike, StorageOptions
 from .._storage.paths import store_for
 from .._tfrecord.damage import OTHER_RECORDS, Damage
 from .._tfrecord.index import FINE_DATASET_BYTES, Index
-from .._tfrecord.indexing import MOST_DAMAGE, IndexFolder
+from .._tfrecord.indexing import IndexFolder
 from .._tfrecord.scan import Summary, scan_file
 from .._tfrecord.shard import Shard
 from .discover import Discovery, Found
@@ -119,9 +118,7 @@ class Opener:
         found: dict[int, tuple[Summary, Index | None]]
         found = {id(file): (summary, None) for file, summary in zip(files, known, strict=True) if summary}
         todo = [file for file in files if id(file) not in found]
-        # Without skipping, the first damage will be raised, so a scan need not find it all.
-        most_damage = math.inf if self.skip_damage else MOST_DAMAGE
-        options = complete, total <= FINE_DATASET_BYTES, most_damage
+        options = complete, total <= FINE_DATASET_BYTES, self.skip_damage
         with Progress("Indexing", sum(file.size for file in todo), "bytes", self.progress) as bar:
             if self.executor.local:
                 builds = [functools.partial(self.indexes.build, file, *options, bar.advance) for file in todo]
@@ -133,7 +130,7 @@ class Opener:
             for file, (summary, index) in zip(todo, self.executor.run(scans), strict=True):
                 found[id(file)] = (
                     summary,
-                    None if self.indexes.save(file, summary, index, most_damage) else index,
+                    None if self.indexes.save(file, summary, index, self.skip_damage) else index,
                 )
                 bar.advance(file.size)
         return found

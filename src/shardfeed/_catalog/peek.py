@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass, field, replace
 
 from .._base.errors import ShardfeedError, warn
@@ -38,8 +37,8 @@ class Peek(Opener):
         return opened
 
     def _start_of(self, found: Found, file: File, wanted: int) -> Opened:
-        frames, most_damage = plain_frames(file), math.inf if self.skip_damage else 1
-        summary, index = scan_frames(frames, True, True, most_damage, enough_records=wanted)
+        frames = plain_frames(file)
+        summary, index = scan_frames(frames, True, True, self.skip_damage, enough_records=wanted)
         for damage in summary.damage:
             if self.skip_damage:
                 warn(f"Skipped {damage.describe(file.path)}")

@@ -90,9 +90,9 @@ class Store(ABC):
 
     cost: ReadCost = DISK
 
-    @abstractmethod
     def absolute(self, path: str) -> str:
         """A form of `path` that means the same in another process."""
+        return path
 
     def display(self, path: str) -> str:
         """A form of `path` that is safe in a message."""

@@ -13,8 +13,6 @@ from . import copies
 from .index import MALFORMED, Index, read_header, read_index
 from .scan import Advance, Summary, scan_file, unreported
 
-MOST_DAMAGE = 100  # One flipped bit in a gzip file can spoil every later record.
-
 
 @dataclass(frozen=True)
 class IndexFolder:
@@ -46,7 +44,7 @@ class IndexFolder:
         return None
 
     def build(
-        self, file: File, complete: bool, fine: bool, most_damage: float, advance: Advance = unreported
+        self, file: File, complete: bool, fine: bool, skip: bool, advance: Advance = unreported
     ) -> tuple[Summary, Index, bool]:
         """`scan_file`, unless another process has just done that. Also says whether the index is stored."""
         with cache.one_at_a_time(cache.cache_key(file)):
@@ -55,12 +53,12 @@ class IndexFolder:
             if summary and index and index.spans(summary.records, summary.data_bytes):
                 advance(file.size)
                 return summary, index, True
-            summary, index = scan_file(file, complete, fine, most_damage, advance, True)
+            summary, index = scan_file(file, complete, fine, skip, advance, True)
             file.read(0, 1)  # Raises if the file changed during the scan.
-            return summary, index, self.save(file, summary, index, most_damage)
+            return summary, index, self.save(file, summary, index, skip)
 
-    def save(self, file: File, summary: Summary, index: Index, most_damage: float) -> bool:
-        if len(summary.damage) >= most_damage:
+    def save(self, file: File, summary: Summary, index: Index, skip: bool) -> bool:
+        if summary.damage and not skip:
             return False  # The scan did not finish.
         try:
             self.store.write_whole(self._path(file), index.to_bytes(summary.to_json()))

@@ -19,7 +19,7 @@ def holds_other_records(file: LocalFile, data_crc: int) -> bool:
     with cache.one_at_a_time(key):
         if os.path.exists(note := os.path.join(cache.cache_folder("checked"), key)):
             return False
-        summary, _ = scan_file(file, most_damage=1)
+        summary, _ = scan_file(file)
         if summary.data_crc32c != data_crc and not summary.damage:
             return True
         with contextlib.suppress(SourceError):

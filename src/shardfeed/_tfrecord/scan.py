@@ -77,11 +77,11 @@ def scan_frames(
     frames: File,
     complete: bool,
     fine: bool,
-    most_damage: float,
+    skip: bool,
     advance: Advance = unreported,
     enough_records: float = math.inf,
 ) -> tuple[Summary, Index]:
-    """With `complete`, every record is surveyed. It stops at the place of damage that makes `most_damage`."""
+    """With `complete`, every record is surveyed. Without `skip`, it stops at the first damage."""
     builder, survey, crc, damage = IndexBuilder(fine), _core.Survey(), 0, []
     for found in walk(frames):
         if isinstance(found, Damage):
@@ -96,7 +96,7 @@ def scan_frames(
             crc = _core.crc32c(found.data, crc)
             builder.add(found.starts + found.offset, found.offset + len(found.data))
             advance(len(found.data))
-        if len(damage) >= most_damage or builder.records >= enough_records:
+        if (damage and not skip) or builder.records >= enough_records:
             break
     index = builder.finish()
     facts = builder.records, builder.end, crc, index.frame_bytes
@@ -107,12 +107,12 @@ def scan_file(
     file: File,
     complete: bool = False,
     fine: bool = False,
-    most_damage: float = math.inf,
+    skip: bool = False,
     advance: Advance = unreported,
     keep_copy: bool = False,
 ) -> tuple[Summary, Index]:
     """`scan_frames` for a file that may be compressed. `advance` is told of the file's own bytes."""
-    scan = functools.partial(scan_frames, complete=complete, fine=fine, most_damage=most_damage)
+    scan = functools.partial(scan_frames, complete=complete, fine=fine, skip=skip)
     if (compression := compression_of(file)) is None:
         return scan(file, advance=advance)
     told, copy = 0, None

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import math
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -16,7 +15,7 @@ from .._storage.local import LocalFile, changed_error
 from . import copies
 from .damage import OTHER_RECORDS, Damage
 from .index import FINE_DATASET_BYTES, Index, read_index
-from .indexing import MOST_DAMAGE, IndexFolder
+from .indexing import IndexFolder
 from .inflate import DamagedStream, InflatingFile, inflate_quickly
 from .replaced import holds_other_records, tally_of
 from .scan import Summary
@@ -156,11 +155,8 @@ class Shard:
         # A scan will tell damage from another shard of the same size.
         index = self._fitting(self.indexes.index(file, self.data_crc)) if odd else self.stored_index()
         if index is None:
-            fine, most_damage = (
-                self.data_bytes <= FINE_DATASET_BYTES,
-                math.inf if self.damage else MOST_DAMAGE,
-            )
-            summary, index, _ = self.indexes.build(file, False, fine, most_damage)
+            fine = self.data_bytes <= FINE_DATASET_BYTES
+            summary, index, _ = self.indexes.build(file, False, fine, skip=bool(self.damage))
             if new := set(summary.damage) - set(self.damage):
                 raise min(new).error(file.path)
             if summary.data_crc32c != self.data_crc or not self._fitting(index):

@@ -12,16 +12,8 @@ from ..local import PARTIAL_PREFIX
 from .failures import Changed, Failure, meaning
 from .ranges import Entry, plain_etag
 
-_VERSION_FIELDS = (
-    "generation",
-    "etag",
-    "ETag",
-    "mtime",
-    "last_modified",
-    "LastModified",
-    "modify",
-    "created",
-)
+_TIME_FIELDS = "mtime", "last_modified", "LastModified", "modify", "created"
+_VERSION_FIELDS = "generation", "etag", "ETag", *_TIME_FIELDS
 
 
 class Backend:

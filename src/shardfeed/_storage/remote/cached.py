@@ -3,29 +3,29 @@
 from __future__ import annotations
 
 import contextlib
-import io
 import os
+import threading
 import time
 import weakref
 from collections.abc import Mapping, Sequence
-from typing import Any, BinaryIO, cast
+from typing import Any, cast
 
 from ..._base.errors import warn
-from ..._base.units import KiB, parse_bytes
 from ..cache import Ledger, cache_folder, cache_key
 from ..files import File, read_across
-from .claims import Claim
 from .pages import LARGEST_FILE, PAGE, add, look_up
-from .stream import ReadAhead
+from .stream import DistantFile
 
 # How long a full cache is left alone before looking for room again, which takes a walk through it.
 _FULL_SECONDS = 30
 _open_files: weakref.WeakValueDictionary[int, CachedFile] = weakref.WeakValueDictionary()
 _found_full: dict[tuple[str, int], float] = {}
+# For each (copy, page) that is on its way, what tells of its arrival. So neighbouring reads fetch it only once.
+_fetching: dict[tuple[str, int], threading.Event] = {}
+os.register_at_fork(after_in_child=_fetching.clear)
 
 
-def with_cache(file: File, cache_bytes: int | str) -> File:
-    cap = parse_bytes("cache_bytes", cache_bytes)
+def with_cache(file: File, cap: int) -> File:
     if file.size > LARGEST_FILE:
         return file
     # Without an ETag or a time, nothing says that the next run's file is the same.
@@ -33,14 +33,11 @@ def with_cache(file: File, cache_bytes: int | str) -> File:
     return CachedFile(file, cap, key, time.time())
 
 
-class CachedFile(File):
+class CachedFile(DistantFile):
     def __init__(self, source: File, cap: int, key: str, opened: float) -> None:
         self.path, self.size, self.identity = source.path, source.size, source.identity
-        self.source = source
-        self.cost = source.cost.through_cache(cap, PAGE)
-        self._cap = cap
-        self._key = key
-        self._opened = opened
+        self.source, self.cost = source, source.cost.through_cache(cap, PAGE)
+        self._cap, self._key, self._opened = cap, key, opened
         self._folder = cache_folder("remote")
         self.copy = os.path.join(self._folder, f"{key}.pages")
         _open_files[id(self)] = self
@@ -51,9 +48,6 @@ class CachedFile(File):
 
     def read(self, offset: int, length: int) -> bytes:
         return self.read_ranges([(self, offset, length)])[0]
-
-    def open(self) -> BinaryIO:
-        return io.BufferedReader(ReadAhead(self), 64 * KiB)
 
     def forget(self) -> None:
         with contextlib.suppress(OSError), Ledger.held(self._folder) as ledger:
@@ -69,10 +63,15 @@ class CachedFile(File):
             if (end := min(offset + length, file.size)) > offset
         }
         while wanted:
-            with Claim() as claim:
+            claim = _Claim()
+            try:
                 for number, data in _read_unclaimed(wanted, claim).items():
                     results[number] = data
                     del wanted[number]
+            finally:
+                claim.release()
+            for arrival in claim.awaited:
+                arrival.wait()
         return results
 
     def held(self, ranges: Sequence[tuple[int, int]]) -> list[tuple[bytes, bytes]]:
@@ -108,7 +107,29 @@ class CachedFile(File):
         _found_full[self._folder, self._cap] = time.time()
 
 
-def _read_unclaimed(wanted: Mapping[int, tuple[CachedFile, int, int]], claim: Claim) -> dict[int, bytes]:
+class _Claim:
+    """The pages that one thread is fetching. It may wait for others' only once it has released them."""
+
+    def __init__(self) -> None:
+        self._arrival, self._pages = threading.Event(), set[tuple[str, int]]()
+        self.awaited: set[threading.Event] = set()
+
+    def take(self, copy: str, pages: range) -> bool:
+        """False if one of them is already on its way."""
+        for page in pages:
+            if (arrival := _fetching.setdefault((copy, page), self._arrival)) is not self._arrival:
+                self.awaited.add(arrival)
+                return False
+            self._pages.add((copy, page))
+        return True
+
+    def release(self) -> None:
+        for page in self._pages:
+            del _fetching[page]
+        self._arrival.set()
+
+
+def _read_unclaimed(wanted: Mapping[int, tuple[CachedFile, int, int]], claim: _Claim) -> dict[int, bytes]:
     """Each (file, start, end) that needs no page which another read is fetching, by its number."""
     by_file: dict[CachedFile, list[int]] = {}
     for number, (file, _, _) in wanted.items():

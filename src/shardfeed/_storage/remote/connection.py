@@ -83,16 +83,12 @@ class Connection:
                     raise changed_error(path)
                 if not isinstance(outcome, Failure):
                     return outcome
-                attempts += 1
                 # Throttling is a matter of time, unless the user has set a number of attempts.
-                faults += outcome.status not in (429, 503) or bool(
-                    os.environ.get("SHARDFEED_REMOTE_ATTEMPTS")
-                )
+                throttled = outcome.status in (429, 503) and not os.environ.get("SHARDFEED_REMOTE_ATTEMPTS")
+                attempts, faults = attempts + 1, faults + (not throttled)
                 most = min(setting("ATTEMPTS", 9), _ATTEMPTS_AFTER_401 if outcome.status == 401 else math.inf)
-                pause = min(FIRST_PAUSE * 2 ** min(attempts - 1, 16), _LONGEST_PAUSE) * _jitter.uniform(
-                    0.5, 1
-                )
-                waited += (pause := max(pause, outcome.wait))
+                backoff = min(FIRST_PAUSE * 2 ** min(attempts - 1, 16), _LONGEST_PAUSE)
+                waited += (pause := max(backoff * _jitter.uniform(0.5, 1), outcome.wait))
                 if not outcome.transient or faults >= most or waited > self._patience():
                     raise self._error(f"Cannot {action} {path}", outcome, attempts)
                 if outcome.wait:

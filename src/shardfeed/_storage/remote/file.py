@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import contextlib
-import io
 import tempfile
 from collections.abc import Awaitable, Iterator, Sequence
 from typing import BinaryIO, cast
 
 from ..._base.cost import NETWORK
 from ..._base.relay import ACTIVE_RELAY
-from ..._base.units import KiB
 from ..files import File
 from ..local import Output, explained
 from .backend import Backend
@@ -19,10 +17,10 @@ from .failures import Failure
 from .ranges import Entry
 from .runtime import together, wait_for
 from .secrets import query_digest
-from .stream import ReadAhead
+from .stream import DistantFile
 
 
-class RemoteFile(File):
+class RemoteFile(DistantFile):
     cost = NETWORK
 
     def __init__(self, connection: Connection, path: str, url: str, entry: Entry, endpoint: str) -> None:
@@ -48,12 +46,8 @@ class RemoteFile(File):
         if (relay := ACTIVE_RELAY.get()) is None:
             return fetch()
         key = repr([(file.identity, offset, length) for file, offset, length in ranges])
-        return relay.read(
-            key, [max(min(length, file.size - offset), 0) for file, offset, length in ranges], fetch
-        )
-
-    def open(self) -> BinaryIO:
-        return io.BufferedReader(ReadAhead(self), 64 * KiB)
+        lengths = [max(min(length, file.size - offset), 0) for file, offset, length in ranges]
+        return relay.read(key, lengths, fetch)
 
     async def fetch(self, offset: int, length: int) -> bytes:
         """`read`, on the event loop."""

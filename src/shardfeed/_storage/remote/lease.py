@@ -10,6 +10,7 @@ import contextlib
 import copy
 import hashlib
 import json
+import operator
 import os
 import threading
 import time
@@ -119,9 +120,8 @@ class Lease:
 
     def _write(self, version: str) -> None:
         content = json.dumps(self._note).encode()
-        if not self._connection.call(
-            "write to", self._folder, lambda b: b.swap(self._path, content, version)
-        ):
+        swap = operator.methodcaller("swap", self._path, content, version)
+        if not self._connection.call("write to", self._folder, swap):
             with upload(self._connection, self._path) as stream:
                 stream.write(content)
 
@@ -133,11 +133,10 @@ class Lease:
             if entry is None:
                 return "", None
             try:
-                return entry.version, await backend.read(
-                    self._path, entry, 0, entry.size
-                ) if entry.size else b""
+                content = await backend.read(self._path, entry, 0, entry.size) if entry.size else b""
             except Changed:
                 raise Failure("its lock keeps changing", transient=True) from None
+            return entry.version, content
 
         version, content = self._connection.call("write to", self._folder, request)
         try:

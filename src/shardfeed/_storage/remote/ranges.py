@@ -62,10 +62,8 @@ def check_reply(status: int, headers: Mapping[str, str], version: str, entry: En
         raise Changed
     if status not in (200, 206):
         raise refusal(status, headers)
-    if (version and entry.version not in ("", version)) or total_size(status, headers) not in (
-        None,
-        entry.size,
-    ):
+    other_version = version and entry.version not in ("", version)
+    if other_version or total_size(status, headers) not in (None, entry.size):
         raise Changed
     sent = _CONTENT_RANGE.fullmatch(headers.get("content-range", ""))
     if sent is None and status == 200:

@@ -9,18 +9,10 @@ import urllib.request
 from typing import Any
 
 from ..._base.units import MiB
+from . import ranges
 from .backend import Backend
 from .failures import Changed, Failure, meaning, refusal, timeout_seconds
-from .ranges import (
-    Entry,
-    check_reply,
-    checked_body,
-    exact_url,
-    first_bytes,
-    new_session,
-    plain_etag,
-    range_headers,
-)
+from .ranges import Entry, plain_etag
 from .runtime import MOST_REQUESTS
 from .secrets import without_credentials
 
@@ -38,6 +30,25 @@ def _check_listing(parsed: dict[str, Any], **_: object) -> None:
     """s3fs would take an empty reply for the last page."""
     if "Error" not in parsed and "IsTruncated" not in parsed:
         raise Failure("the listing was cut short", transient=True)
+
+
+def _is_renewal(error: Exception) -> bool:
+    """Whether it was STS or single sign-on that refused, while botocore was fetching new keys."""
+    operation: str = getattr(error.__cause__ or error, "operation_name", "")
+    return operation.startswith(("AssumeRole", "GetRoleCredentials"))
+
+
+def _refusal(reply: dict[str, Any]) -> Failure:
+    about, code = reply.get("ResponseMetadata", {}), str(reply["Error"].get("Code", ""))
+    status = about.get("HTTPStatusCode", 0)
+    failure = refusal(status, about.get("HTTPHeaders", {}), "" if code.isdecimal() else code)
+    if code in ("ExpiredToken", "TokenRefreshRequired"):
+        failure.transient, failure.status = True, 401
+    # An upload is gone if only the reply to its last step was lost.
+    failure.transient |= code in _TRANSIENT_CODES or code == "NoSuchUpload"
+    # S3 says what is absent only to those who may list. Bad credentials have codes of their own.
+    failure.withheld = code == "AccessDenied"
+    return failure
 
 
 class S3(Backend):
@@ -66,7 +77,7 @@ class S3(Backend):
         endpoint = without_credentials(self._client.meta.endpoint_url).rstrip("/")
         # Amazon's bucket names are the same in every region.
         self.endpoint = "" if endpoint.endswith(".amazonaws.com") else endpoint
-        self._session = new_session()
+        self._session = ranges.new_session()
         self._signed: dict[str, Any] = {}
         self._signed_at = time.monotonic()
         self._refused_buckets: set[str] = set()
@@ -98,12 +109,8 @@ class S3(Backend):
             return Failure("the reply was cut short", transient=True)
         if isinstance(error, exceptions.ConnectionError | exceptions.HTTPClientError):
             return Failure(str(error), transient=not isinstance(error, exceptions.SSLError))
-        renewals = (
-            exceptions.CredentialRetrievalError,
-            exceptions.TokenRetrievalError,
-            exceptions.MetadataRetrievalError,
-        )
-        if isinstance(error, renewals):
+        retrievals = exceptions.CredentialRetrievalError | exceptions.TokenRetrievalError
+        if isinstance(error, retrievals | exceptions.MetadataRetrievalError) or _is_renewal(error):
             return Failure(f"its credentials could not be renewed ({error})", transient=True)
         return meaning(error)
 
@@ -114,19 +121,9 @@ class S3(Backend):
             return await getattr(self.fs, f"_{method}")(*arguments, **options)
         except OSError as error:  # s3fs makes these of botocore's exceptions.
             reply = getattr(error.__cause__, "response", None)
-            if not isinstance(reply, dict) or reply["Error"].get("Code") == "NoSuchKey":
+            if not isinstance(reply, dict) or reply["Error"].get("Code") == "NoSuchKey" or _is_renewal(error):
                 raise
-        about, code = reply.get("ResponseMetadata", {}), str(reply["Error"].get("Code", ""))
-        failure = refusal(
-            about.get("HTTPStatusCode", 0), about.get("HTTPHeaders", {}), "" if code.isdecimal() else code
-        )
-        if code in ("ExpiredToken", "TokenRefreshRequired"):
-            failure.transient, failure.status = True, 401
-        # An upload is gone if only the reply to its last step was lost.
-        failure.transient |= code in _TRANSIENT_CODES or code == "NoSuchUpload"
-        # S3 says what is absent only to those who may list. Bad credentials have codes of their own.
-        failure.withheld = code == "AccessDenied"
-        raise failure
+        raise _refusal(reply)
 
     async def stat(self, url: str) -> Entry | None:
         bucket, key = _address(url).values()
@@ -149,19 +146,20 @@ class S3(Backend):
     async def read(self, url: str, entry: Entry, offset: int, length: int) -> bytes:
         import aiohttp
 
-        address, headers = _address(url), range_headers(offset, length)
+        address, headers = _address(url), ranges.range_headers(offset, length)
         if time.monotonic() - self._signed_at > _RESIGN_SECONDS:
             self._signed, self._refused_buckets, self._signed_at = {}, set(), time.monotonic()
         if not self._needs_botocore and address["Bucket"] not in self._refused_buckets:
             if (signed := self._signed.get(url)) is None:
-                signed = self._signed[url] = exact_url(await self.call("url", url, 900, **self.fs.req_kw))
+                signed = self._signed[url] = ranges.exact_url(
+                    await self.call("url", url, 900, **self.fs.req_kw)
+                )
             with contextlib.suppress(aiohttp.ClientSSLError):
                 async with self._session.get(signed, headers=headers, allow_redirects=False) as reply:
                     # Another region, or a policy against signed URLs, are for botocore to deal with.
                     if reply.status not in (301, 302, 307, 400, 401, 403):
-                        return await checked_body(
-                            reply, plain_etag(reply.headers.get("etag")), entry, offset, length
-                        )
+                        version = plain_etag(reply.headers.get("etag"))
+                        return await ranges.checked_body(reply, version, entry, offset, length)
             self._refused_buckets.add(address["Bucket"])
         try:
             reply = await self.call("call_s3", "get_object", Range=headers["Range"], **address)
@@ -170,11 +168,9 @@ class S3(Backend):
         except Failure as failure:
             raise Changed if failure.status in (404, 416) else failure from None
         with contextlib.closing(reply["Body"]) as stream:
-            about = reply["ResponseMetadata"]
-            check_reply(
-                about["HTTPStatusCode"], about["HTTPHeaders"], plain_etag(reply.get("ETag")), entry, offset
-            )
-            return await first_bytes(stream, length)
+            about, version = reply["ResponseMetadata"], plain_etag(reply.get("ETag"))
+            ranges.check_reply(about["HTTPStatusCode"], about["HTTPHeaders"], version, entry, offset)
+            return await ranges.first_bytes(stream, length)
 
     def entry_of(self, info: dict[str, Any]) -> Entry | None:
         return super().entry_of(info | {"LastModified": None})  # A read is checked against the ETag alone.

@@ -33,9 +33,6 @@ class RemoteStore(Store):
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_leases": []}
 
-    def absolute(self, path: str) -> str:
-        return path
-
     def _url(self, path: str) -> str:
         """What to ask the store for."""
         return path
@@ -72,9 +69,10 @@ class RemoteStore(Store):
             if self._is_dataset(folder):
                 return None
             raise
-        return (
-            {n: file for n, file in entries.items() if file and file.name != LOCK_NAME} if entries else None
-        )
+        return self._listed(folder, entries) if entries else None
+
+    def _listed(self, folder: str, entries: dict[str, File | None]) -> dict[str, File] | None:
+        return {name: file for name, file in entries.items() if file and file.name != LOCK_NAME}
 
     async def _entries(self, folder: str, recursive: bool, depth: int = 0) -> dict[str, File | None]:
         """A folder's files, and `name/` with None for such folders in it as the store tells of.
@@ -82,9 +80,8 @@ class RemoteStore(Store):
         fsspec's own `walk` and `glob` are no use here: they leave out a folder whose listing fails.
         """
         if depth > _DEEPEST_FOLDER:
-            raise SourceError(
-                f"{folder} lies over {_DEEPEST_FOLDER} folders deep.", "Does a link lead in a circle?"
-            )
+            problem = f"{folder} lies over {_DEEPEST_FOLDER} folders deep."
+            raise SourceError(problem, "Does a link lead in a circle?")
 
         async def request(backend: Backend) -> dict[str, File | None]:
             entries = await backend.listing(self._url(join(folder, "")), recursive and backend.flat)

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import io
 import os
 import threading
 from collections import deque
 from functools import partial
+from typing import BinaryIO
 
 from ..._base.threads import Task
 from ..._base.units import KiB, MiB
@@ -16,7 +18,12 @@ _LARGEST_PIECE = 4 * MiB
 _MOST_AHEAD = 16 * MiB
 
 
-class ReadAhead(Stream):
+class DistantFile(File):
+    def open(self) -> BinaryIO:
+        return io.BufferedReader(_ReadAhead(self), 64 * KiB)
+
+
+class _ReadAhead(Stream):
     def __init__(self, file: File) -> None:
         super().__init__(file)
         self._start_afresh()

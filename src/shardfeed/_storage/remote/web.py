@@ -13,19 +13,11 @@ from urllib.parse import quote, unquote, urljoin, urlsplit
 from ..._base.errors import SourceError, listing, warn
 from ..._base.units import MiB
 from ..files import MANIFEST, File, join
+from . import ranges
 from .backend import Backend
 from .connection import Connection
-from .failures import Changed, Failure, Withheld, refusal
-from .ranges import (
-    Entry,
-    checked_body,
-    exact_url,
-    first_bytes,
-    new_session,
-    plain_etag,
-    range_headers,
-    total_size,
-)
+from .failures import Changed, Failure, refusal
+from .ranges import Entry
 from .runtime import together, wait_for
 from .store import RemoteStore
 
@@ -36,7 +28,7 @@ _FOR_ANY_SITE = {"ssl", "proxy", "proxy_auth", "proxy_headers", "timeout"}
 
 
 def _version(headers: Mapping[str, str]) -> str:
-    return plain_etag(headers.get("etag")) or headers.get("last-modified", "")
+    return ranges.plain_etag(headers.get("etag")) or headers.get("last-modified", "")
 
 
 class Web(Backend):
@@ -46,7 +38,7 @@ class Web(Backend):
         from fsspec.implementations.http import HTTPFileSystem
 
         async def get_client(loop: object = None, **options: Any) -> Any:
-            return new_session(**options)
+            return ranges.new_session(**options)
 
         self.fs = HTTPFileSystem(**{"get_client": get_client} | self.options | {"asynchronous": True})
         self._session = await self.fs.set_session()
@@ -60,15 +52,15 @@ class Web(Backend):
         await self._session.close()
 
     def _get(self, url: str, headers: dict[str, str]) -> Any:
-        exact = exact_url(quote(url, safe="%/:?=&@[]+,;!$'()*~"))
+        exact = ranges.exact_url(quote(url, safe="%/:?=&@[]+,;!$'()*~"))
         return self._session.get(exact, headers=self._headers | headers, **self._arguments)
 
     async def stat(self, url: str) -> Entry | None:
         # Not HEAD, which a URL that was signed for GET does not allow.
-        async with self._get(url, range_headers(0, _PEEK_BYTES)) as reply:
+        async with self._get(url, ranges.range_headers(0, _PEEK_BYTES)) as reply:
             if reply.status in (404, 410) or (reply.status < 400 and reply.url.path.endswith("/")):
                 return None
-            size = total_size(reply.status, reply.headers)
+            size = ranges.total_size(reply.status, reply.headers)
             if reply.status == 416:
                 return Entry(size or 0, _version(reply.headers))
             if reply.status not in (200, 206):
@@ -76,7 +68,7 @@ class Web(Backend):
                 failure.withheld = not failure.transient or reply.status == 401
                 raise failure
             # A folder's index, or the page that some servers give for every path. Some call any file HTML.
-            start = await first_bytes(reply.content, _PEEK_BYTES)
+            start = await ranges.first_bytes(reply.content, _PEEK_BYTES)
             if reply.content_type == "text/html" and b"<" in start and b"\0" not in start:
                 return None
             if size is None:
@@ -91,7 +83,7 @@ class Web(Backend):
 
     async def read(self, url: str, entry: Entry, offset: int, length: int) -> bytes:
         """A redirect is followed once, and its target asked directly for as long as that works."""
-        key, headers = (url, entry), range_headers(offset, length)
+        key, headers = (url, entry), ranges.range_headers(offset, length)
         while True:
             # On a server that is known to redirect, a file's other reads wait for the first one's answer.
             if key not in self._targets and urlsplit(url).netloc in self.redirecting:
@@ -102,7 +94,9 @@ class Web(Backend):
                 return await self._read_and_follow(url, entry, offset, length)
             try:
                 async with target(headers) as reply:
-                    return await checked_body(reply, self.version_of(reply, True), entry, offset, length)
+                    return await ranges.checked_body(
+                        reply, self.version_of(reply, True), entry, offset, length
+                    )
             except (Changed, Failure, OSError) as error:  # Its signature has run out, say.
                 if isinstance(error, Failure) and error.transient and error.status != 401:
                     raise
@@ -110,8 +104,8 @@ class Web(Backend):
                 del self._targets[key]
 
     async def _read_and_follow(self, url: str, entry: Entry, offset: int, length: int) -> bytes:
-        async with self._get(url, range_headers(offset, length)) as reply:
-            data = await checked_body(reply, self.version_of(reply, False), entry, offset, length)
+        async with self._get(url, ranges.range_headers(offset, length)) as reply:
+            data = await ranges.checked_body(reply, self.version_of(reply, False), entry, offset, length)
         self._note_target(url, entry, reply)
         return data
 
@@ -138,11 +132,11 @@ class Web(Backend):
                 raise failure
             if reply.status != 200 or reply.content_type != "text/html":
                 return {}
-            text = (await first_bytes(reply.content, _LARGEST_INDEX_PAGE)).decode(errors="replace")
+            text = (await ranges.first_bytes(reply.content, _LARGEST_INDEX_PAGE)).decode(errors="replace")
             base = str(reply.url.with_query(None).with_user(None))
-        here = urlsplit(base)
+        here, links = urlsplit(base), _LINK.findall(page.decode(errors="replace"))
         prefix = unquote(here.path).rstrip("/") + "/"
-        targets = (urlsplit(urljoin(base, html.unescape("".join(link)))) for link in _LINK.findall(text))
+        targets = (urlsplit(urljoin(base, html.unescape("".join(link)))) for link in links)
         names = (
             unquote(target.path).removeprefix(prefix) for target in targets if target.netloc == here.netloc
         )
@@ -162,13 +156,8 @@ class WebStore(RemoteStore):
     def _child(self, folder: str, name: str) -> str:
         return join(folder, name.replace("%", "%25").replace("?", "%3F").replace("#", "%23"))
 
-    def list(self, folder: str, recursive: bool = False) -> dict[str, File] | None:
-        try:
-            names = [name for name in wait_for(self._entries(folder, recursive)) if not name.endswith("/")]
-        except Withheld:
-            if self._is_dataset(folder):
-                return None
-            raise
+    def _listed(self, folder: str, entries: dict[str, File | None]) -> dict[str, File] | None:
+        names = [name for name in entries if not name.endswith("/")]
         if not names or (MANIFEST not in names and self.file(join(folder, MANIFEST)) is not None):
             return None  # Whatever page the folder has, it is not a listing.
         # A listed file that is refused is an error: leaving it out would drop its records.

@@ -69,6 +69,13 @@ def test_bad_zlib_data_is_named(tmp_path, data, words):
         ds.read([0, 1])
 
 
+def test_a_zlib_tensor_that_is_measured_before_it_is_held_comes_whole(tmp_path, monkeypatch):
+    monkeypatch.setattr("shardfeed._schema.specs.tfds._TRUSTED_BYTES", 100)
+    rows = [np.random.default_rng(size).bytes(size) for size in (100, 101, 102, 5000)]
+    ds = sf.open(folder_of(tmp_path, tensor([-1], "zlib"), [{"v": zlib.compress(row)} for row in rows]))
+    assert [record["v"].tobytes() for record in ds] == rows
+
+
 @pytest.mark.parametrize("lengths", [[1], [2, 2], [-1, 4], [2**63 - 1, 2**63 - 1, 5]])
 def test_lengths_that_do_not_fit_their_values_are_named(tmp_path, lengths):
     rows = [{"v/ragged_flat_values": [1, 2, 3], "v/ragged_row_lengths_0": row} for row in ([1, 2], lengths)]

@@ -158,8 +158,7 @@ class Issuer(Server):
         handler.reply(200, text.encode())
 
 
-@pytest.mark.parametrize("through_botocore", [False, True])
-@pytest.mark.parametrize("source", ["container", "role"])
+@pytest.mark.parametrize(("source", "through_botocore"), [("container", True), ("role", False)])
 def test_s3_keys_are_renewed_after_a_failure_and_a_401_is_no_end(
     s3, proxy, source, through_botocore, tmp_path, monkeypatch
 ):

@@ -72,7 +72,7 @@ def tensor_of(shape):
     return b"\x08\x01" + field(2, dimensions) + field(5, bytes(4))
 
 
-@refused_with("2 GiB|too large")
+@refused_with("claims over 2 GiB")
 def a_serialized_tensor():
     return reading(tensor_of([2**29 + 1]), sf.Tensor("float32"))
 
@@ -254,12 +254,12 @@ def a_row_of_csv():
 
 @refused_with("64 MiB")
 def a_row_of_json_lines():
-    return converting("a.jsonl", b'{"a": "x"}\n{"a": "' + b"x" * 80 * MiB + b'"}\n')
+    return converting("a.jsonl", b'{"a": "x"}\n{"a": "' + b"x" * 200 * MiB + b'"}\n')
 
 
 @refused_with("64 MiB")
 def a_row_of_text():
-    return converting("a.txt", b"short\n" + b"x" * 80 * MiB + b"\n")
+    return converting("a.txt", b"short\n" + b"x" * 200 * MiB + b"\n")
 
 
 @refused_with(r"\.npy")
@@ -292,7 +292,7 @@ def the_index_page_of_a_web_folder():
     return lambda: sf.open(Endless().__enter__().url + "/folder")
 
 
-@refused_with("lists of lists")
+@refused_with("nested more deeply")
 def lists_in_a_view_that_is_converted():
     levels = {"M0": ["repeated M1 a = 1"], "M1": ["repeated M2 b = 1"], "M2": ["repeated int32 c = 1"]}
     path = write(Path("a.tfrecord"), [field(1, field(1, b"\x08\x07"))])

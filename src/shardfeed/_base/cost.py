@@ -25,8 +25,8 @@ class ReadCost(NamedTuple):
         return self.requests > 1
 
     def through_cache(self, cache_bytes: int, page_bytes: int) -> ReadCost:
-        blocks = {"block_bytes": DISK.block_bytes, "fewest_blocks": DISK.fewest_blocks}
-        return self._replace(cache_bytes=cache_bytes, page_bytes=page_bytes, **blocks)  # type: ignore[arg-type]
+        cached = self._replace(cache_bytes=cache_bytes, page_bytes=page_bytes)
+        return cached._replace(block_bytes=DISK.block_bytes, fewest_blocks=DISK.fewest_blocks)
 
 
 # A local read should still be in the processor's cache when its frames are walked.

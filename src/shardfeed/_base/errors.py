@@ -102,8 +102,8 @@ def require(module: str, extra: str, purpose: str) -> ModuleType:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:
         raise MissingExtraError(
-            f"{purpose} needs the package {module.partition('.')[0]!r}. "
-            f"Install it with: pip install 'shardfeed[{extra}]'"
+            f"{purpose} needs the package {module.partition('.')[0]!r}.",
+            f"Install it with: pip install 'shardfeed[{extra}]'",
         ) from error
 
 

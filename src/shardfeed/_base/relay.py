@@ -39,9 +39,8 @@ class Relay(NamedTuple):
                 file.seek(_COUNT_BYTES)
                 file.writelines(pieces)
                 file.flush()
-            os.pwrite(
-                handle, (count + 1).to_bytes(_COUNT_BYTES), 0
-            )  # Last, so that half a file counts as none.
+            # Last, so that half a file counts as none.
+            os.pwrite(handle, (count + 1).to_bytes(_COUNT_BYTES), 0)
             if count + 1 == self.readers:
                 os.unlink(path)
         return fetch() if pieces is None else pieces

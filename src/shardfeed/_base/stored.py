@@ -17,9 +17,7 @@ def load_json(text: str | bytes) -> Any:
         raise too_deep from None
     level = [value]
     for _ in range(DEEPEST_JSON + 1):
-        inner = [
-            item.values() if type(item) is dict else item for item in level if type(item) in (dict, list)
-        ]
+        inner = [one.values() if type(one) is dict else one for one in level if type(one) in (dict, list)]
         if not inner:
             return value
         level = [item for items in inner for item in items]

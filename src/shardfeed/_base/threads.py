@@ -5,6 +5,7 @@ from __future__ import annotations
 import atexit
 import contextlib
 import functools
+import itertools
 import math
 import os
 import queue
@@ -14,7 +15,6 @@ import time
 import weakref
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
-from pathlib import Path
 from typing import Any, Generic, Self, TypeVar
 
 from .errors import UsageError, whole_number
@@ -24,7 +24,7 @@ T = TypeVar("T")
 # Past this, the GIL and the consumer are the limit, and more threads only hold more memory.
 _MOST_DEFAULT_THREADS = 16
 _EXIT_PATIENCE_SECONDS = 2.0
-_CGROUPS, _OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
+_CGROUPS, _OWN_CGROUPS = "/sys/fs/cgroup", "/proc/self/cgroup"
 
 
 def thread_count(threads: int | None, processes: int = 1) -> int:
@@ -41,20 +41,22 @@ def own_cores() -> int:
 @functools.cache
 def _quota() -> float:
     """In cores: the tightest limit on this process's control groups, of either version, and on those above them."""
-    folders = [_CGROUPS, _CGROUPS / "cpu"]
+    folders, limits = ["", "cpu"], [math.inf]
     with contextlib.suppress(OSError, ValueError):
-        for line in _OWN_CGROUPS.read_text().splitlines():
+        for line in _text(_OWN_CGROUPS).splitlines():
             _, controllers, group = line.split(":", 2)
             if not controllers or "cpu" in controllers.split(","):
-                below = Path(group.lstrip("/"))
-                folders += [_CGROUPS / controllers / part for part in (below, *below.parents)]
-    limits = [math.inf]
-    for folder in folders:
-        for names in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):
-            with contextlib.suppress(OSError, ValueError):  # Where there is no limit, it reads "max" or -1.
-                quota, period = map(int, " ".join((folder / name).read_text() for name in names).split())
-                limits.append(quota / period if quota > 0 else math.inf)
+                folders += itertools.accumulate(group.split("/"), os.path.join, initial=controllers)
+    for folder, names in itertools.product(folders, (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"])):
+        with contextlib.suppress(OSError, ValueError):  # Where there is no limit, it reads "max" or -1.
+            quota, period = map(int, " ".join(_text(f"{_CGROUPS}/{folder}/{name}") for name in names).split())
+            limits.append(quota / period if quota > 0 else math.inf)
     return min(limits)
+
+
+def _text(path: str) -> str:
+    with open(path) as file:
+        return file.read()
 
 
 class Stopped(Exception):

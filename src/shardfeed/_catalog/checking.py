@@ -42,10 +42,8 @@ def verify(
     """`bar` counts the files' own bytes."""
     advance = bar.advance if executor.local else unreported
     # A task for a cluster should not carry the whole manifest.
-    tasks = [
-        functools.partial(_check, dataclasses.replace(found, manifest=None, tfds=None), advance)
-        for found in files
-    ]
+    bare = (dataclasses.replace(found, manifest=None, tfds=None) for found in files)
+    tasks = [functools.partial(_check, found, advance) for found in bare]
     for found, checked in zip(files, executor.run(tasks), strict=True):
         if found.file is not None:
             bar.advance(0 if executor.local else found.file.size)
@@ -86,10 +84,8 @@ def _faults_in_own_files(found: Found, file: File, check_bytes: bool) -> Iterato
     if (entry := found.entry) is None:
         return
     # The frames' checksum has covered a plain file. A compressed one can change and still inflate the same.
-    if check_bytes and (
-        file.size != entry.file_bytes
-        or (entry.crc32c != entry.data_crc32c and file_crc(file) != entry.crc32c)
-    ):
+    packed = entry.crc32c != entry.data_crc32c
+    if check_bytes and (file.size != entry.file_bytes or (packed and file_crc(file) != entry.crc32c)):
         yield f"{found.path} has intact records, but not the size and checksum that the manifest gives."
     if entry.index is not None and found.index_file is None:
         yield f"The index {entry.index} of {found.path} is missing."
@@ -117,18 +113,17 @@ def repair(discovery: Discovery, store: Store, path: str, overwrite: bool, bar: 
 
 
 def _refuse_output(discovery: Discovery, store: Store, path: str, overwrite: bool) -> None:
-    name = store.display(path)
     if (target := store.file(path)) is None:
         if path.endswith("/") or store.list(path) is not None:
-            raise UsageError(f"{name} is a folder. Give -o the name of a new file.")
+            raise UsageError(f"{path} is a folder. Give -o the name of a new file.")
         if os.path.exists(path):
-            raise UsageError(f"{name} is not a regular file. Give -o the name of a new file.")
+            raise UsageError(f"{path} is not a regular file. Give -o the name of a new file.")
         return
     inputs = (file for found in discovery.files for file in (found.file, found.index_file) if file)
     if target.name == MANIFEST or any(_is_same(file, target) for file in inputs):
-        raise UsageError(f"{name} is part of the input, which repair never changes. Give -o a new name.")
+        raise UsageError(f"{path} is part of the input, which repair never changes. Give -o a new name.")
     if not overwrite:
-        raise UsageError(f"{name} exists already. Give -o a new name, or pass --overwrite.")
+        raise UsageError(f"{path} exists already. Give -o a new name, or pass --overwrite.")
 
 
 def _is_same(one: File, other: File) -> bool:

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple, Self
 
 from .. import _core
 from .._base.errors import SchemaError, SourceError, UsageError, listing, warn
-from .._base.units import MiB, parse_bytes
+from .._base.units import parse_bytes
 from .._schema.messages import PAYLOAD_SCHEMA
 from .._schema.specs import Schema
 from .._storage.files import File, PathLike, StorageOptions, Store, join
@@ -26,9 +26,7 @@ from .._tfrecord.sink import ShardFolder, checked_compression
 from .doubts import seal
 from .manifest import MANIFEST, OWN_FILE, WORK_FOLDER, Manifest
 from .merging import expect_fit, merged_classes, misfit_error, reads
-from .unfinished import COMMIT, PLAN, STAGING, clear_work, finish_commit, read_note
-
-_WORK_VERSION = 1
+from .unfinished import COMMIT, PLAN, STAGING, WORK_VERSION, clear_work, finish_commit, read_note
 
 
 @dataclasses.dataclass(frozen=True)
@@ -62,12 +60,12 @@ class Target:
 
     @property
     def name(self) -> str:
-        return self.store.display(self.folder)
+        return self.folder
 
     def manifest(self) -> Manifest | None:
         path = join(self.folder, MANIFEST)
         text = self.store.read_whole(path)
-        return None if text is None else Manifest.from_bytes(text, self.store.display(path))
+        return None if text is None else Manifest.from_bytes(text, path)
 
     def base(self, features: Schema) -> Manifest | None:
         """The dataset that is appended to, if any, with the specs that `features` gives it."""
@@ -148,10 +146,9 @@ class Destination:
         self.store.write_whole(join(self.work, name), json.dumps(note).encode(), durable)
 
     def _plan_note(self, old: Manifest | None) -> dict[str, Any]:
-        note: dict[str, Any] = {"version": _WORK_VERSION, "plan": self._plan, "replacing": old is not None}
-        note |= (
-            {"after": len(old.shards)} if old and self.target.append and (old.records or old.schema) else {}
-        )
+        note: dict[str, Any] = {"version": WORK_VERSION, "plan": self._plan, "replacing": old is not None}
+        if old and self.target.append and (old.records or old.schema):
+            note["after"] = len(old.shards)
         return note | ({"parts": self._parts} if self._parts else {})
 
     def is_begun(self) -> bool:
@@ -185,9 +182,7 @@ class Destination:
         if same and earlier == note:
             return
         if not target.overwrite and self._has_progress(earlier):
-            afresh = (
-                f"remove {store.display(self.work)}" if target.append else "pass overwrite=True (--overwrite)"
-            )
+            afresh = f"remove {self.work}" if target.append else "pass overwrite=True (--overwrite)"
             raise SourceError(
                 f"{self.name} holds an unfinished conversion, but the source or the options have changed since.",
                 f"Run the first command again to finish it, or {afresh} to start afresh.",
@@ -274,11 +269,10 @@ class Destination:
         entries = [entry.numbered(n) for n, (_, entry) in enumerate(shards, len(base.shards) if base else 0)]
         manifest = dataclasses.replace(manifest, shards=entries)
         note = {
+            "version": WORK_VERSION,
             "old": self._old.files if self._old and not base else [],
             "new": manifest.files,
-            "from": [
-                join(path, name)[len(self.work) + 1 :] for path, entry in shards for name in entry.files
-            ],
+            "from": [join(path, name)[len(self.work) + 1 :] for path, one in shards for name in one.files],
             "manifest": (self._extended(base, manifest) if base else manifest).to_bytes().decode(),
         }
         self._save(COMMIT, note, durable=True)
@@ -307,7 +301,6 @@ class Destination:
 
 def file_crc(file: File) -> int:
     crc = 0
-    with file.open() as stream:
-        while data := stream.read(MiB):
-            crc = _core.crc32c(data, crc)
+    for block in file.blocks():
+        crc = _core.crc32c(block, crc)
     return crc

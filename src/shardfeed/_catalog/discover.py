@@ -8,6 +8,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from .._base.errors import SourceError, UsageError, listing, warn
 from .._base.threads import run_in_order
@@ -15,6 +16,7 @@ from .._storage.files import File, PathLike, StorageOptions, Store, join
 from .._storage.names import (
     SERIES,
     expect_split,
+    gap_in_series,
     is_backup,
     picks_numbers,
     series_gaps,
@@ -25,9 +27,14 @@ from .._storage.paths import is_hidden, matches, path_list, store_for, visible_f
 from .._tfrecord.shard import ShardEntry
 from .._tfrecord.sniff import LFS_POINTER, sniff
 from .manifest import MANIFEST, WORK_FOLDER, Manifest
-from .tfds import INFO, UNFINISHED, TfdsInfo, read_tfds
 from .unfinished import COMMIT, read_note, refuse_unfinished, unfinished_error
 
+if TYPE_CHECKING:
+    from .tfds import TfdsInfo
+
+INFO = "dataset_info.json"
+# The folder or file of a TFDS build that was killed, or is still going.
+UNFINISHED = re.compile(r"(^|/)incomplete\.(\w{6}_|[0-9a-f]{32})|\.incomplete\w{6}/")
 _SHARD_NAME = re.compile(r"tfrec|\.records?\b|\d-of-\d|^part-", re.IGNORECASE)
 _SIDE_FILE = re.compile(
     r"\.(idx|tfindex|index|json|txt|md|csv|pbtxt|ya?ml|py|md5|sha256|crc)$", re.IGNORECASE
@@ -59,7 +66,7 @@ def discover(
     paths: PathLike | Iterable[PathLike], split: str | None = None, storage_options: StorageOptions = None
 ) -> Discovery:
     given = [store_for(path, storage_options) for path in path_list(paths)]
-    finder = _Finder(Discovery(listing((store.display(path) for store, path in given), 3)), split)
+    finder = _Finder(Discovery(listing([path for _, path in given], 3)), split)
     for store, path in given:
         if not finder.add(store, path):
             finder.add_matches(store, path)
@@ -108,7 +115,7 @@ class _Finder:
         inside = [shard[len(path.rstrip("/")) :] for shard in shards]
         if partition := next(filter(None, (re.search(r"/([^/=]+)=[^/]*/", name) for name in inside)), None):
             warn(
-                f"The folders in {store.display(path)} are partitions by {partition[1]!r}. That column is in "
+                f"The folders in {path} are partitions by {partition[1]!r}. That column is in "
                 "their names and not in the records, so it is not among the features."
             )
         self.found.gaps += series_gaps(store, shards)
@@ -126,15 +133,13 @@ class _Finder:
         paths = matches(store, pattern)
         if not UNFINISHED.search(pattern + "/"):
             paths = [path for path in paths if not UNFINISHED.search(path + "/")] or paths
-        files = {
-            path: file for path, file in zip(paths, _files(store, paths), strict=True) if file is not None
-        }
+        files = _files_at(store, paths)
         if not files:
             for folder in paths:
                 self.add(store, folder)
             return
-        if "**" not in pattern and (folders := [store.display(path) for path in paths if path not in files]):
-            warn(f"{store.display(pattern)} also matches folders, which are left out: {listing(folders, 3)}.")
+        if "**" not in pattern and (folders := [path for path in paths if path not in files]):
+            warn(f"{pattern} also matches folders, which are left out: {listing(folders, 3)}.")
         shards = self._shards_among(store, pattern, _finished(files, None))
         if not picks_numbers(pattern):
             self.found.gaps += series_gaps(store, shards)
@@ -149,7 +154,7 @@ class _Finder:
             manifest = self._descriptions(store, folder)[0]
             for entry in manifest.shards if manifest else ():
                 if (path := join(folder, entry.name)) not in shards and store.file(path) is None:
-                    self.found.gaps.append(f"{store.display(path)} is missing, though its manifest lists it.")
+                    self.found.gaps.append(f"{path} is missing, though its manifest lists it.")
 
     def _descriptions(self, store: Store, folder: str) -> tuple[Manifest | None, TfdsInfo | None]:
         folder = folder.rstrip("/") or "/"
@@ -158,62 +163,51 @@ class _Finder:
             text = store.read_whole(path)
             if text is None and refuse_unfinished(store, folder):
                 text = store.read_whole(path)
-            manifest = None if text is None else Manifest.from_bytes(text, store.display(path))
-            self._beside[folder] = manifest, None if manifest else read_tfds(store, folder)
+            manifest = None if text is None else Manifest.from_bytes(text, path)
+            self._beside[folder] = manifest, None if manifest else _tfds_in(store, folder)
         return self._beside[folder]
 
     def _add_own(self, store: Store, folder: str, manifest: Manifest) -> None:
         names = manifest.files
-        files: Mapping[str, File | None] = store.list(folder) or {}
-        if not files:  # A web server may not list folders.
-            files = dict(zip(names, _files(store, [join(folder, name) for name in names]), strict=True))
+        if not (files := store.list(folder)):  # A web server may not list folders.
+            files = {file.name: file for file in _files_at(store, [join(folder, n) for n in names]).values()}
         strangers = sorted(n for n in files.keys() - set(names) if ".tfrecord" in n and not is_hidden(n))
         if strangers and not set(strangers) <= set(read_note(store, folder, COMMIT).get("new", ())):
-            warn(
-                f"The manifest in {store.display(folder)} does not list {listing(strangers, 3)}, so that is not read."
-            )
+            _warn_of_unlisted("The manifest", folder, strangers)
         for entry in manifest.shards:
-            path, index_file = store.display(join(folder, entry.name)), files.get(entry.index or "")
-            self.found.files.append(
-                Found(path, files.get(entry.name), manifest, entry, index_file, None, entry.records)
-            )
+            path, index_file = join(folder, entry.name), files.get(entry.index or "")
+            found = Found(path, files.get(entry.name), manifest, entry, index_file, None, entry.records)
+            self.found.files.append(found)
 
     def _add_tfds(self, store: Store, folder: str, files: Mapping[str, File]) -> bool:
         """If these are the files of one TFDS dataset, add those that its description names."""
         described = {}
         for root in (_parent(path) for path, file in files.items() if file.name == INFO):
             tfds = self._descriptions(store, root)[1]
-            if tfds and any(
-                join(root, shard.name) in files for part in tfds.splits.values() for shard in part
-            ):
+            if tfds and any(join(root, name) in files for name in tfds.split_by_shard):
                 described[root] = tfds
-        _expect_one_version(store.display(folder), list(map(store.display, described)))
+        _expect_one_version(folder, list(described))
         if not described:
             return False
-        ((root, tfds),), where = described.items(), store.display(folder)
-        splits = {join(root, shard.name): name for name, part in tfds.splits.items() for shard in part}
+        ((root, tfds),) = described.items()
+        splits = {join(root, name): split for name, split in tfds.split_by_shard.items()}
         others = [p for p, f in files.items() if p not in splits and _is_named_like_shard(f)]
         if not all(path.startswith(join(root, "")) for path in others):
             return False
         if others:
-            warn(
-                f"{INFO} in {where} does not list {listing((files[p].name for p in others), 3)}, so that is not read."
-            )
+            _warn_of_unlisted(INFO, folder, [files[path].name for path in others])
         names = sorted({splits[path] for path in splits if path in files})
         absent = [name for name, part in tfds.splits.items() if part and name not in names]
         chosen = tfds.split_names(self.split) if self.split is not None else None
-        self._check_splits(where, chosen, names, absent)
-        missing = []
-        for shard, kept in tfds.pieces(self.split or names[0]):
+        self._check_splits(folder, chosen, names, absent)
+        missing, pieces = [], list(tfds.pieces(self.split or names[0]))
+        for shard, kept in pieces:
             if (file := files.get(path := join(root, shard.name))) is None:
-                missing.append(store.display(path))
+                missing.append(path)
             else:
                 self.found.files.append(Found(file.path, file, None, None, None, tfds, shard.records, kept))
         if missing:
-            total = len(list(tfds.pieces(self.split or names[0])))
-            self.found.gaps.append(
-                f"{len(missing):,} of {total:,} shards are missing, starting with {missing[0]}."
-            )
+            self.found.gaps.append(gap_in_series(len(missing), len(pieces), missing[0]))
         return True
 
     def _described(self, store: Store, path: str, file: File) -> Found:
@@ -254,12 +248,10 @@ class _Finder:
             elif kind.other_format is None:
                 shards.add(path)
         if not shards:
-            others = [
-                f" {files[p].path} is {k.other_format}. {k.advice}"
-                for p, k in kinds.items()
-                if k.other_format
-            ]
-            raise SourceError(f"There are no TFRecord files in {store.display(where)}.{''.join(others[:1])}")
+            others = (
+                f"{p} is {kind.other_format}. {kind.advice}" for p, kind in kinds.items() if kind.other_format
+            )
+            raise SourceError(f"There are no TFRecord files in {where}.", next(others, ""))
         return {path: file for path, file in files.items() if path in shards}
 
     def _chosen_split(self, store: Store, folder: str, shards: dict[str, File]) -> dict[str, File]:
@@ -268,19 +260,19 @@ class _Finder:
         described: dict[str, TfdsInfo] = {}
         for path, file in shards.items():
             if (tfds := self._descriptions(store, _parent(path))[1]) is not None:
-                described[store.display(_parent(path))] = tfds
+                described[_parent(path)] = tfds
                 splits[tfds.split_of(file.name)][path] = file
             else:
                 splits[split_named(path[len(folder.rstrip("/")) :])][path] = file
-        where, names = store.display(folder), sorted(name for name in splits if name is not None)
-        _expect_one_version(where, list(described))
+        names = sorted(name for name in splits if name is not None)
+        _expect_one_version(folder, list(described))
         absent = [name for tfds in described.values() for name in tfds.splits if name not in splits]
         if self.split is not None and re.search(r"[\[+]", self.split):
             problem = (
-                f"split={self.split!r} slices or joins the splits of a TFDS folder, and {where} is none."
+                f"split={self.split!r} slices or joins the splits of a TFDS folder, and {folder} is none."
             )
             raise UsageError(problem, "Open each split, and use ds[start:stop] or sf.concat.")
-        self._check_splits(where, None if self.split is None else [self.split], names, absent)
+        self._check_splits(folder, None if self.split is None else [self.split], names, absent)
         return shards if self.split is None else splits[self.split]
 
     def _check_splits(
@@ -297,6 +289,18 @@ class _Finder:
             expect_split(names, name, where)
         if absent and chosen is None:
             warn(f"{where} lists the split {listing(absent)}, but has files only for {listing(names)}.")
+
+
+def _warn_of_unlisted(description: str, folder: str, names: list[str]) -> None:
+    warn(f"{description} in {folder} does not list {listing(names, 3)}, so that is not read.")
+
+
+def _tfds_in(store: Store, folder: str) -> TfdsInfo | None:
+    if (described := store.file(join(folder, INFO))) is None:
+        return None
+    from .tfds import read_tfds
+
+    return read_tfds(store, folder, described)
 
 
 def _expect_one_version(where: str, folders: list[str]) -> None:
@@ -325,6 +329,7 @@ def _parent(path: str) -> str:
     return folder or slash or "."
 
 
-def _files(store: Store, paths: list[str]) -> list[File | None]:
+def _files_at(store: Store, paths: list[str]) -> dict[str, File]:
     jobs = [functools.partial(store.file, path) for path in paths]
-    return list(run_in_order(jobs, store.cost.requests)) if store.cost.waits else [job() for job in jobs]
+    files = run_in_order(jobs, store.cost.requests) if store.cost.waits else [job() for job in jobs]
+    return {path: file for path, file in zip(paths, files, strict=True) if file is not None}

@@ -14,12 +14,8 @@ from .._schema.codec import codec_of
 from .._schema.dtypes import key_name
 from .._schema.infer import Survey
 from .._schema.specs import Fixed, Schema, Spec, stored_keys
-from .._storage.files import Store, join
+from .._storage.files import File, Store, join
 from .tfds_features import TfdsFeature, read_features
-
-INFO = "dataset_info.json"
-# The folder or file of a build that was killed, or is still going.
-UNFINISHED = re.compile(r"(^|/)incomplete\.(\w{6}_|[0-9a-f]{32})|\.incomplete\w{6}/")
 
 _TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
 _PART = re.compile(r"([\w-]+)(?:\[([^\]]+)\])?")
@@ -36,6 +32,10 @@ class TfdsInfo:
     splits: dict[str, list[TfdsShard]]
     features: list[TfdsFeature]
     class_names: dict[str, tuple[str, ...]]
+
+    @property
+    def split_by_shard(self) -> dict[str, str]:
+        return {shard.name: split for split, shards in self.splits.items() for shard in shards}
 
     def split_of(self, file_name: str) -> str | None:
         """By the name alone, for files that were renamed or fetched in another way."""
@@ -111,36 +111,31 @@ def _bears_out(survey: Survey, name: str, spec: Spec) -> bool:
     """Whether the records hold what the description says."""
     codec = codec_of(spec)
     for request in codec.requests(name, {}):
-        facts = survey.facts.get((key_name(request.key), False))
+        key = key_name(request.key)
+        facts = survey.facts.get((key, False))
         if facts is not None and facts.longest_row and facts.kind != request.kind:
             return False
-        there = (
-            facts is not None if codec.stored_shape is None else survey.is_always_there(key_name(request.key))
-        )
+        there = facts is not None if codec.stored_shape is None else survey.is_always_there(key)
         if not there and codec.default is None:
             return False
     return True
 
 
-def read_tfds(store: Store, folder: str) -> TfdsInfo | None:
-    """None if the folder is not TFDS's. Hugging Face uses the same file name."""
-    path = join(folder, INFO)
-    if (text := store.read_whole(path)) is None:
-        return None
+def read_tfds(store: Store, folder: str, described: File) -> TfdsInfo | None:
+    """None if that dataset_info.json is not TFDS's. Hugging Face uses the same file name."""
+    path = described.path
     try:
-        info = load_json(text)
+        info = load_json(described.read(0, described.size))
         if not isinstance(info.get("splits"), list):
             return None
         if (file_format := info.get("fileFormat", "tfrecord")) != "tfrecord":
-            problem = f"{store.display(folder)} is a TFDS dataset in the {file_format} format."
+            problem = f"{folder} is a TFDS dataset in the {file_format} format."
             raise SourceError(problem, "Prepare it again with file_format='tfrecord'.")
         splits = {split["name"]: _shards(info.get("name", ""), split) for split in info["splits"]}
         path = join(folder, "features.json")
         features = list(read_features(load_json(text))) if (text := store.read_whole(path)) else []
     except (ValueError, LookupError, TypeError, AttributeError) as error:
-        raise SourceError(
-            f"Cannot understand {store.display(path)} ({error!r}).", "Fetch it again."
-        ) from None
+        raise SourceError(f"Cannot understand {path} ({error!r}).", "Fetch it again.") from None
     class_names = {}
     for feature in features:
         if feature.labels_file and (labels := store.read_whole(join(folder, feature.labels_file))):

@@ -13,6 +13,7 @@ from .._storage.files import Store, join
 from .manifest import MANIFEST, OWN_FILE, WORK_FOLDER
 
 PLAN, COMMIT, STAGING, PARTS = "plan.json", "commit.json", "new", "parts"
+WORK_VERSION = 1  # The plan's note holds it for all the others.
 
 
 def read_note(store: Store, folder: str, name: str) -> dict[str, Any]:
@@ -21,6 +22,9 @@ def read_note(store: Store, folder: str, name: str) -> dict[str, Any]:
         note = load_json(store.read_whole(join(folder, WORK_FOLDER, name)) or b"{}")
     except ValueError:
         return {}
+    if isinstance(note, dict) and (version := note.get("version", WORK_VERSION)) != WORK_VERSION:
+        problem = f"The unfinished work in {folder} has format version {version!r:.20}"
+        raise SourceError(f"{problem}, and this shardfeed reads up to {WORK_VERSION}.", "Upgrade shardfeed.")
     return note if isinstance(note, dict) else {}
 
 
@@ -72,7 +76,7 @@ def clear_work(store: Store, folder: str) -> None:
 
 def refuse_unfinished(store: Store, folder: str) -> bool:
     """For a folder without a manifest. Returns True if it has one now, because a commit was finished."""
-    if store.file(join(folder, WORK_FOLDER, COMMIT)) is not None:
+    if read_note(store, folder, COMMIT):
         with contextlib.suppress(SourceError), store.lock(folder):
             return finish_commit(store, folder)
     if store.file(join(folder, WORK_FOLDER, PLAN)) is not None:
@@ -81,7 +85,7 @@ def refuse_unfinished(store: Store, folder: str) -> bool:
 
 
 def unfinished_error(store: Store, folder: str) -> SourceError:
-    start = f"The dataset in {store.display(folder)} is unfinished:"
+    start = f"The dataset in {folder} is unfinished:"
     if not (count := read_note(store, folder, PLAN).get("parts")):
         problem = f"{start} its conversion is still running, or was interrupted."
         return SourceError(problem, "Wait for it, or run the same command again to finish it.")

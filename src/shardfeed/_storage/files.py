@@ -9,11 +9,12 @@ import io
 import os
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, BinaryIO, TypeAlias
 
 from .._base.cost import DISK, ReadCost
+from .._base.units import MiB
 
 PathLike: TypeAlias = "str | os.PathLike[str]"
 StorageOptions: TypeAlias = Mapping[str, Any] | None
@@ -45,6 +46,12 @@ class File(ABC):
         """`read` for each (file of this class, offset, length), all at once where that is faster."""
         return [file.read(offset, length) for file, offset, length in requests]
 
+    def blocks(self) -> Iterator[bytes]:
+        """All of the file, in order."""
+        with self.open() as stream:
+            while block := stream.read(MiB):
+                yield block
+
     def forget(self) -> None:  # noqa: B027 (most files cache nothing)
         """Drop any cached bytes, because a record failed its checksum."""
 
@@ -72,7 +79,7 @@ class Stream(io.RawIOBase):
         return position
 
     def readall(self) -> bytes:
-        return b"".join(iter(lambda: self.read(16 << 20), b""))
+        return b"".join(iter(lambda: self.read(16 * MiB), b""))
 
     def readinto(self, buffer: Any) -> int:
         target = memoryview(buffer).cast("B")

@@ -8,7 +8,6 @@ from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
 from .._base.errors import SourceError, listing, warn
-from .._base.units import MiB
 from .files import File, Store, join
 
 MaybeFile = TypeVar("MaybeFile", File, "File | None")
@@ -35,28 +34,22 @@ def without_copies(
     """Leaves out backups, and files that are named as a copy of their neighbour and have its bytes."""
     left_out, doubtful = [], []
     for name, file in found:
-        if _BACKUP.search(name):
-            left_out.append(name)
+        copy = file and _COPY.fullmatch(name)
+        original = store.file(_under(root, copy[1] + copy[5])) if copy else None
+        if is_backup(name) or (file and original and _same_bytes(file, original)):
+            left_out.append(_under(root, name))
             continue
-        if (
-            file
-            and (copy := _COPY.fullmatch(name))
-            and (original := store.file(_under(root, copy[1] + copy[5])))
-        ):
-            starts = range(0, file.size, 4 * MiB)
-            if file.size == original.size and all(
-                file.read(n, 4 * MiB) == original.read(n, 4 * MiB) for n in starts
-            ):
-                left_out.append(name)
-                continue
-            doubtful.append(name)
+        if original:
+            doubtful.append(_under(root, name))
         yield name, file
-    for names, verdict in (
-        (left_out, "Left out as backups or copies"),
-        (doubtful, "Named as copies, but different, so kept"),
-    ):
-        if names:
-            warn(f"{verdict}: {listing((store.display(_under(root, name)) for name in names), 5)}.")
+    if left_out:
+        warn(f"Left out as backups or copies: {listing(left_out, 5)}.")
+    if doubtful:
+        warn(f"Named as copies, but different, so kept: {listing(doubtful, 5)}.")
+
+
+def _same_bytes(one: File, other: File) -> bool:
+    return one.size == other.size and all(map(bytes.__eq__, one.blocks(), other.blocks()))
 
 
 def is_backup(name: str) -> bool:
@@ -104,6 +97,10 @@ def series_gaps(store: Store, paths: Iterable[str]) -> list[str]:
         expected = range(first, first + int(total))
         if missing := len(expected) - sum(number in expected for number in numbers):
             gap = next(number for number in expected if number not in numbers)
-            example = store.display(f"{prefix}{gap:0{widths[prefix]}d}-of-{total}{suffix}")
-            gaps.append(f"{missing:,} of {len(expected):,} shards are missing, starting with {example}.")
+            example = f"{prefix}{gap:0{widths[prefix]}d}-of-{total}{suffix}"
+            gaps.append(gap_in_series(missing, len(expected), example))
     return gaps
+
+
+def gap_in_series(missing: int, total: int, first: str) -> str:
+    return f"{missing:,} of {total:,} shards are missing, starting with {first}."

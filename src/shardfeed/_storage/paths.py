@@ -60,7 +60,7 @@ def matches(store: Store, path: str) -> list[str]:
     if not found:
         problem = "Nothing matches" if pattern else "There is no file or folder at"
         where = "" if store.cost.waits or os.path.isabs(path) else f" (from {os.getcwd()})"
-        raise SourceError(f"{problem} {store.display(path)}{where}.", "Check the path.")
+        raise SourceError(f"{problem} {path}{where}.", "Check the path.")
     return sorted(found, key=natural_key)
 
 
@@ -77,24 +77,11 @@ def visible_files(listed: dict[str, File]) -> dict[str, File]:
     return {name: listed[name] for name in sorted(listed, key=natural_key) if not is_hidden(name)}
 
 
-def find_files(paths: PathLike | Iterable[PathLike], storage_options: StorageOptions = None) -> list[File]:
-    """The files that paths, globs and folders name: lists in the order given, the rest in natural order."""
-    files: list[File] = []
-    for given in path_list(paths):
-        store, path = store_for(given, storage_options)
-        found = _files_at(store, path)
-        if found is None:
-            # `**` matches a folder as well as what it holds.
-            groups = [_files_at(store, match) or [] for match in matches(store, path)]
-            found = list({file.identity: file for group in groups for file in group}.values())
-        if not found:
-            raise SourceError(f"{store.display(path)} holds no files.", "Check the path.")
-        files += found
-    return files
-
-
-def _files_at(store: Store, path: str) -> list[File] | None:
+def find_files(given: PathLike, storage_options: StorageOptions = None) -> list[File]:
+    """The file at a path, or those that a pattern matches, in natural order."""
+    store, path = store_for(given, storage_options)
     if (file := store.file(path)) is not None:
         return [file]
-    listed = store.list(path, recursive=True)
-    return None if listed is None else list(visible_files(listed).values())
+    if files := [file for match in matches(store, path) if (file := store.file(match)) is not None]:
+        return files
+    raise SourceError(f"{path} matches only folders.", "Check the path.")

@@ -10,7 +10,6 @@ import contextlib
 import dataclasses
 import functools
 import hashlib
-import os
 import struct
 from collections.abc import Callable, Iterable, Sequence
 from typing import BinaryIO, NamedTuple
@@ -26,6 +25,8 @@ from .._base.units import MiB
 from .._storage import cache
 from .._storage.files import File, Store, join, read_across
 from .._storage.local import LocalFile, LocalStore, changed_error
+from .index import Index
+from .scan import Advance, unreported
 from .shardset import ShardSet
 
 WHOLE, VALUES, FEATURES, RAW, TENSOR = range(5)
@@ -128,34 +129,32 @@ class Pieces:
         self._files[number] = file, _core.crc32c(tail)
         return numbers[2 * count :]
 
-    def _provide(
-        self, number: int, afresh: bool, advance: Callable[[int], None] = lambda _: None
-    ) -> tuple[LocalFile, bytes]:
+    def _provide(self, number: int, afresh: bool, advance: Advance = unreported) -> tuple[LocalFile, bytes]:
         """Fetch or build an index, unless another process just has."""
         store, shared, paths = self._paths(number)
         with cache.one_at_a_time(self._key(number)):
             if not afresh and (found := self._find(number)):
                 return found
             remote = None if afresh or shared in paths else store.file(shared)
-            if remote is not None and self._tail(number, remote):
-                _copy(remote, LocalStore(), paths[0])
-            else:
-                with contextlib.ExitStack() as stack:
-                    try:
-                        stream = stack.enter_context(LocalStore().create(path := paths[0]))
-                    except SourceError:  # Someone else's index_dir may be read-only.
-                        stream = stack.enter_context(LocalStore().create(path := paths[-1]))
+            fetched = remote if remote is not None and self._tail(number, remote) else None
+            with contextlib.ExitStack() as stack:
+                try:
+                    stream = stack.enter_context(LocalStore().create(path := paths[0]))
+                except SourceError:  # Someone else's index_dir may be read-only.
+                    stream = stack.enter_context(LocalStore().create(path := paths[-1]))
+                if fetched:
+                    _copy(fetched, stream)
+                else:
                     self._scan(number, stream, advance)
-                paths = [path]
-            file = LocalStore().file(paths[0])
+            file = LocalStore().file(path)
             if file is None or (tail := self._tail(number, file)) is None:
-                raise changed_error(paths[0])
-            if not isinstance(store, LocalStore) and (remote is None or not self._tail(number, remote)):
-                with contextlib.suppress(SourceError):
-                    _copy(file, store, shared)
+                raise changed_error(path)
+            if shared not in paths and not fetched:
+                with contextlib.suppress(SourceError), store.create(shared) as stream:
+                    _copy(file, stream)
             return file, tail
 
-    def _scan(self, number: int, stream: BinaryIO, advance: Callable[[int], None]) -> None:
+    def _scan(self, number: int, stream: BinaryIO, advance: Advance) -> None:
         shard, first = self.shards.shards[number], int(self.shards.first_ids[number])
         steps, blocks = np.zeros((2, shard.records), "<i8")
         shifts = np.zeros((shard.records, len(self.tracks)), np.uint8)
@@ -234,11 +233,9 @@ class Pieces:
         sizes = np.full(len(which), _ENTRY.itemsize)
         entries = _read_ranges(maps, files, which, entry_offsets, sizes)[0].view(_ENTRY)
         starts, beside, sizes = entries["place"] >> 1, entries["place"] & 1, entries["size"].astype(np.int64)
-        limits = [
-            [self.shards.shards[n].data_bytes for n in touched.tolist()],
-            [file.size for file in indexes],
-        ]
-        _expect((starts >= 0) & (starts + sizes <= np.array(limits)[beside, which]))
+        shard_sizes = [self.shards.shards[number].data_bytes for number in touched.tolist()]
+        limits = np.array([shard_sizes, [file.size for file in indexes]])
+        _expect((starts >= 0) & (starts + sizes <= limits[beside, which]))
         needed, places = np.unique(which[beside == 0], return_inverse=True)
         which[beside == 0] = len(maps) + places
         for opened in self.shards.opened(touched[needed].tolist()):
@@ -257,9 +254,7 @@ def _expect(intact: Array) -> None:
 @functools.lru_cache(maxsize=16384)
 def _map_of(path: str, size: int, modified_ns: int) -> _core.ShardMap:
     """All that the core needs to read a file that holds no records."""
-    return _core.ShardMap(
-        np.zeros(1, np.int64), np.zeros(1, np.int64), 0, os.fsencode(path), size, modified_ns
-    )
+    return Index.uniform(0, 0).mapped(path, size, modified_ns)
 
 
 def _read_ranges(
@@ -290,7 +285,6 @@ def _read_ranges(
     return data, offsets
 
 
-def _copy(file: File, store: Store, path: str) -> None:
-    with store.create(path) as stream:
-        for offset in range(0, file.size, _SCAN_BYTES):
-            stream.write(file.read(offset, _SCAN_BYTES))
+def _copy(file: File, stream: BinaryIO) -> None:
+    for block in file.blocks():
+        stream.write(block)

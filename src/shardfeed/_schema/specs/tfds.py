@@ -13,7 +13,7 @@ import numpy as np
 
 from ..._arrays import Array, BytesArray, Column, RaggedArray, first_true, offsets_of, shaped_rows
 from ..._base.errors import RowError, UsageError
-from ..._base.units import GiB
+from ..._base.units import GiB, KiB, MiB
 from ..codec import AnyCodec, Codec, Request, S, Stored, codec_of
 from ..dtypes import INT64, DType, NumberType, as_dtype, key_bytes, list_kind
 from ..lists import Lists, by_shape
@@ -22,6 +22,7 @@ from .media import FileCodec
 from .plain import Fixed, Raw, VarLen, expect_length, lists_of
 
 _MOST_INFLATED_BYTES = 2 * GiB
+_TRUSTED_BYTES = 64 * MiB  # A larger tensor is measured before it is held.
 
 
 class _ReadOnly(Codec[S]):
@@ -82,13 +83,29 @@ def _inflated(lists: Lists, most_bytes: int) -> Lists:
     strings = []
     for row, string in enumerate(BytesArray(lists.values, lists.strings())):
         try:
-            strings.append((stream := zlib.decompressobj()).decompress(string, most_bytes + 1))
+            data = (stream := zlib.decompressobj()).decompress(string, min(most_bytes, _TRUSTED_BYTES) + 1)
+            if _TRUSTED_BYTES < len(data) <= most_bytes and _ends_within(string, most_bytes):
+                data += stream.decompress(stream.unconsumed_tail)
         except zlib.error:
             raise RowError(row, "it is not intact zlib data.") from None
-        if len(strings[-1]) > most_bytes or not stream.eof:
+        if len(data) > most_bytes or not stream.eof:
             raise RowError(row, f"its zlib data is cut short, or holds over {most_bytes:,} bytes.")
+        strings.append(data)
     joined = BytesArray.from_list(strings)
     return lists._replace(values=joined.data, string_offsets=joined.offsets)
+
+
+def _ends_within(string: bytes, most_bytes: int) -> bool:
+    """It keeps nothing, so that a refusal takes no memory."""
+    from isal import isal_zlib
+
+    stream, size, step = isal_zlib.decompressobj(), 0, KiB
+    with contextlib.suppress(isal_zlib.error):  # The caller meets that damage too.
+        for start in range(0, len(string), step):
+            size += len(stream.decompress(string[start : start + step]))
+            if size > most_bytes or stream.eof:
+                break
+    return size <= most_bytes
 
 
 @dataclass(frozen=True, eq=False, repr=False)

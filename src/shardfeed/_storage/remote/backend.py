@@ -40,7 +40,8 @@ class Backend:
     async def close(self) -> None:
         """fsspec's blocking file systems close themselves."""
 
-    def explain(self, error: Exception) -> Failure:
+    @staticmethod
+    def explain(error: Exception) -> Failure:
         return meaning(error)
 
     async def call(self, method: str, *arguments: Any, **options: Any) -> Any:

@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 from ..._base.errors import ShardfeedError, SourceError, warn
 from ..local import changed_error
 from .backend import Backend
-from .failures import Changed, Failure, Withheld, meaning, setting
+from .failures import Changed, Failure, Withheld, setting
 from .runtime import Runtime, runtime, wait_for
 from .secrets import from_environment, scrub, to_environment
 
@@ -107,9 +107,8 @@ class Connection:
     async def _attempt(
         self, current: Runtime, request: Callable[[Backend], Awaitable[T]]
     ) -> T | Failure | Changed:
-        backend = current.backends.get(self._key())
         try:
-            backend = backend or await self._connect(current)
+            backend = current.backends.get(self._key()) or await self._connect(current)
             backend.asked_since = max(backend.asked_since, self._made)
             return await request(backend)
         except ShardfeedError:
@@ -117,7 +116,7 @@ class Connection:
         except (Changed, Failure) as error:
             return error
         except Exception as error:
-            return backend.explain(error) if backend else meaning(error)
+            return self.kind.explain(error)
 
     def call(self, action: str, path: str, request: Callable[[Backend], Awaitable[T]]) -> T:
         """`ask`, from any other thread."""

@@ -30,7 +30,8 @@ class Gcs(Backend):
     async def close(self) -> None:
         await self._session.close()
 
-    def explain(self, error: Exception) -> Failure:
+    @staticmethod
+    def explain(error: Exception) -> Failure:
         from gcsfs.retry import HttpError
 
         if isinstance(error, HttpError) and str(error.code).isdecimal():

@@ -95,7 +95,8 @@ class S3(Backend):
         await self._session.close()
         await self._client.close()
 
-    def explain(self, error: Exception) -> Failure:
+    @staticmethod
+    def explain(error: Exception) -> Failure:
         from botocore import exceptions, parsers
 
         if isinstance(error, exceptions.NoCredentialsError):

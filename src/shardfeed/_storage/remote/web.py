@@ -132,7 +132,9 @@ class Web(Backend):
                 raise failure
             if reply.status != 200 or reply.content_type != "text/html":
                 return {}
-            text = (await ranges.first_bytes(reply.content, _LARGEST_INDEX_PAGE)).decode(errors="replace")
+            page = await ranges.first_bytes(reply.content, _LARGEST_INDEX_PAGE + 1)
+            if len(page) > _LARGEST_INDEX_PAGE:
+                raise Failure("its page is over 256 MiB, which is the limit. Pass a list of the files' URLs")
             base = str(reply.url.with_query(None).with_user(None))
         here, links = urlsplit(base), _LINK.findall(page.decode(errors="replace"))
         prefix = unquote(here.path).rstrip("/") + "/"

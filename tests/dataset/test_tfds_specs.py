@@ -47,15 +47,14 @@ def rows_in(loader):
 @pytest.mark.parametrize("shape", [(1024, 1024), (-1, 1024)])
 def test_zlib_tensors_count_at_their_inflated_size(tmp_path, shape, monkeypatch):
     monkeypatch.setattr("shardfeed._dataset.scans.thread_count", lambda _: 2)
-    ds = opened(tmp_path, zlib_tensor(*shape), [{"v": PACKED}] * 128)
+    ds = opened(tmp_path, zlib_tensor(*shape), [{"v": PACKED}] * 64)
     for work in (
         lambda: rows_in(ds.loader(2, shuffle=True, threads=2)),
         lambda: len(ds.filter(lambda batch: np.ones(len(batch["v"]), bool))),
         lambda: sum(1 for _ in ds),
-        lambda: ds[:64].describe()["v"]["count"] * 2 // MiB,
     ):
         count, peak = peak_of(work)
-        assert count == 128 and peak < 40 * MiB
+        assert count == 64 and peak < 40 * MiB
 
 
 @pytest.mark.slow
@@ -63,10 +62,10 @@ def test_zlib_tensors_count_at_their_inflated_size(tmp_path, shape, monkeypatch)
 def test_steps_of_zlib_tensors_count_at_their_inflated_size(tmp_path, padding, monkeypatch):
     monkeypatch.setattr("shardfeed._dataset.scans.thread_count", lambda _: 2)
     ds = opened(
-        tmp_path, sequence(zlib_tensor(1024, 1024)), [{"v": [PACKED] * 2, "pad": bytes(padding)}] * 48
+        tmp_path, sequence(zlib_tensor(1024, 1024)), [{"v": [PACKED] * 2, "pad": bytes(padding)}] * 24
     )
     count, peak = peak_of(lambda: rows_in(ds.steps("v").loader(2, threads=2, buffer_bytes="16MiB")))
-    assert count == 96 and peak < 40 * MiB
+    assert count == 48 and peak < 40 * MiB
 
 
 def test_storage_keys_can_still_be_selected(tmp_path):

@@ -115,9 +115,10 @@ class _Claim:
         self.awaited: set[threading.Event] = set()
 
     def take(self, copy: str, pages: range) -> bool:
-        """False if one of them is already on its way."""
+        """False if one of them is already on its way, for this thread or another."""
         for page in pages:
-            if (arrival := _fetching.setdefault((copy, page), self._arrival)) is not self._arrival:
+            arrival = _fetching.setdefault((copy, page), self._arrival)
+            if arrival is not self._arrival or (copy, page) in self._pages:
                 self.awaited.add(arrival)
                 return False
             self._pages.add((copy, page))

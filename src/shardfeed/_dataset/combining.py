@@ -140,9 +140,7 @@ class Renumbered(Forwarded):
             self._numbers[name] = np.array([numbers[label] for label in classes], np.int64)
             codec = codec_of(base.schema[name])
             if codec.item.media or (self._numbers[name].astype(codec.dtype) != self._numbers[name]).any():
-                problem = (
-                    f"{name!r} in {base.name} is {codec.spec!r}, which cannot take its classes' new numbers."
-                )
+                problem = f"{name!r} in {base.name} cannot take its classes' new numbers as {codec.spec!r}."
                 raise SchemaError(problem, "Convert both with the same classes.")
         changes = sorted((name, numbers.tolist()) for name, numbers in self._numbers.items())
         super().__init__("renumbered", [base], len(base), changes)

@@ -18,11 +18,10 @@ from .._base.units import MiB, counted, format_bytes, parse_bytes
 from .._loading.budget import even_ranges
 from .._loading.loader import Loader
 from .._loading.options import Names, Options, Transform, one_size, output_names, transform_list
-from .._order.selection import Listed, Mask, Span
+from .._order.selection import Listed, Mask, Selection, Span
 from .._schema.rows import Rows
 from .._schema.specs import Spec
 from .records import Records
-from .views import expect_fixed, pick, rename
 
 
 class Dataset:
@@ -71,14 +70,19 @@ class Dataset:
     def __getitem__(self, key: Any) -> Any:
         """One record as a dict; or, for a slice, a list of ids or a boolean mask, a Dataset."""
         if isinstance(key, slice):
-            return Dataset(pick(self._rows, Span(range(len(self))[key])))
+            return self._picked(Span(range(len(self))[key]))
         if isinstance(key, str):
             raise UsageError(f"A Dataset is indexed by record. For one feature, use ds.select({key!r}).")
         if np.ndim(key) == 0:
             return {name: column[0] for name, column in self.read([operator.index(key)]).items()}
         if np.asarray(key).dtype == bool and np.shape(key) == (len(self),):
-            return Dataset(pick(self._rows, Mask(np.packbits(key, bitorder="little"))))
-        return Dataset(pick(self._rows, Listed(self._positions(key))))
+            return self._picked(Mask(np.packbits(key, bitorder="little")))
+        return self._picked(Listed(self._positions(key)))
+
+    def _picked(self, selection: Selection) -> Dataset:
+        from .views import pick
+
+        return Dataset(pick(self._rows, selection))
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         """Each record as a dict. A loader is far faster."""
@@ -96,8 +100,8 @@ class Dataset:
             raise UsageError(
                 f"Record ids are a list of integers, not {given.dtype} values of shape {given.shape}."
             )
-        for extreme in (int(given.min()), int(given.max())) if given.size else ():
-            if not -len(self) <= extreme < len(self):
+        for extreme in (int(given.min(initial=0)), int(given.max(initial=0))):
+            if given.size and not -len(self) <= extreme < len(self):
                 raise IndexError(f"There is no record {extreme} in {self._rows.name}: it has {len(self):,}.")
         positions = given.astype(np.int64)
         positions[positions < 0] += len(self)
@@ -149,6 +153,8 @@ class Dataset:
 
     def rename(self, mapping: Mapping[str, str]) -> Dataset:
         """The same rows, with features renamed from old to new."""
+        from .views import rename
+
         return Dataset(rename(self._rows, mapping))
 
     def join(self, other: Dataset | Mapping[str, Any]) -> Dataset:
@@ -258,7 +264,7 @@ class Dataset:
         `buffer_bytes` bounds the records held for shuffling.
         """
         if bucket_by is not None:
-            expect_fixed(self._rows, "bucket_by")
+            self._rows.expect_fixed("bucket_by")
         elif max_shapes is not None:
             raise UsageError("max_shapes limits the shapes of buckets.", "Name the feature with bucket_by.")
         unit, size = one_size(

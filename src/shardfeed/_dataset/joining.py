@@ -15,10 +15,10 @@ from .._arrays.plain import as_column
 from .._base.cost import DISK
 from .._base.errors import SchemaError, ShardfeedError, UsageError, listing
 from .._base.units import MiB
-from .._schema.rows import Fetched, Footprint, RowFault, Rows, Sliceable, row_at_fault
+from .._schema.rows import Fetched, Footprint, RowFault, Rows, Sliceable, fault_at, row_at_fault
 from .._schema.specs import Spec, sparse_spec, spec_for
 from .fetched import Abreast, Parsed
-from .views import View, combined_footprint, digest, error_in, expect_fixed
+from .views import View, combined_footprint, digest
 
 
 class Columns(Rows):
@@ -56,7 +56,7 @@ class Columns(Rows):
         return fetched.batch()
 
     def explain(self, fault: RowFault, ids: Array) -> ShardfeedError:
-        return error_in(self, fault, int(ids[row_at_fault(fault)]))
+        return fault_at(f"{self.name}, row {ids[row_at_fault(fault)]}", fault)
 
 
 def _spec_of(name: str, column: Column) -> Spec:
@@ -65,9 +65,7 @@ def _spec_of(name: str, column: Column) -> Spec:
     if not isinstance(column, RaggedArray):
         return spec_for(column.dtype, column.shape[1:])
     if isinstance(column.values, RaggedArray):
-        raise SchemaError(
-            f"{name!r} holds lists of lists of differing length.", "Pad or flatten the inner ones."
-        )
+        raise SchemaError(f"{name!r} holds ragged lists of lists.", "Pad or flatten the inner ones.")
     if column.shapes is not None:
         return spec_for(column.dtype, (None,) * column.shapes.shape[1], f"{name}/shape")
     return spec_for(column.dtype, (None, *column.values.shape[1:]))
@@ -142,7 +140,7 @@ def join(rows: Rows, other: Rows | Mapping[str, Any]) -> Rows:
         raise SchemaError(problem, "Call rename() or select() on one of them first.")
     sides: list[Rows] = []
     for side in (rows, other):
-        expect_fixed(side, "join")
+        side.expect_fixed("join")
         # Flat, so that joining in a loop does not nest. A selection from a join keeps its own fingerprint.
         sides += side.bases if isinstance(side, Joined) and side.is_whole else [side]
     return Joined(sides)

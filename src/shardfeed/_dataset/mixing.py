@@ -19,7 +19,7 @@ from .combining import parts_of, selected, together
 from .dataset import Dataset
 from .joining import Columns, Joined
 from .records import Records
-from .views import Forwarded, Picked, expect_fixed
+from .views import Forwarded, Picked
 
 # A source is gone through in runs of neighbours, so that an epoch reads little but its own share of it.
 _RUN_BYTES = 128 * KiB
@@ -59,7 +59,7 @@ def mix(
     given = [1.0] * len(parts) if weights is None else np.ravel(weights).astype(float).tolist()
     counts = _counts(parts, given, length)
     for part in parts:
-        expect_fixed(part, "Each part of a mix")
+        part.expect_fixed("Each part of a mix")
     if source is not None and (not isinstance(source, str) or source in whole.schema):
         raise UsageError(f"source names a new feature, so it cannot be {source!r}.", "Pick another name.")
     short = {n: len(part) - counts[n] for n, part in enumerate(parts) if given[n] and counts[n] < len(part)}

@@ -20,16 +20,8 @@ from .._schema.codec import codec_of
 from .._schema.dtypes import KIND_NAMES
 from .._schema.infer import Survey, name_payload
 from .._schema.messages import PAYLOAD_SCHEMA
-from .._schema.specs import (
-    Schema,
-    Sequence,
-    Spec,
-    VarLen,
-    checked_features,
-    features_line,
-    read_as,
-    stored_keys,
-)
+from .._schema.spec import Schema, Spec, features_line
+from .._schema.specs import Sequence, VarLen, checked_features, read_as, stored_keys
 from .._storage.files import PathLike, StorageOptions
 from .._tfrecord.indexing import IndexFolder
 from .._tfrecord.shardset import ShardSet
@@ -105,11 +97,9 @@ def open_records(
         parts.append(replace(records, skips_damage=opener.skip_damage))
     if len(parts) > 1:
         return _folders_as_one(parts, features)
-    return (
-        with_features(parts[0], features)
-        if parts
-        else Records(discovery.name, ShardSet([]), Span(range(0)), {}, {})
-    )
+    if not parts:
+        return Records(discovery.name, ShardSet([]), Span(range(0)), {}, {})
+    return with_features(parts[0], features)
 
 
 def _folders_as_one(parts: list[Records], features: Schema) -> Records:
@@ -118,9 +108,7 @@ def _folders_as_one(parts: list[Records], features: Schema) -> Records:
 
     # Folders of independent writers may differ by a key that one never saw, or a length that it saw constant.
     common = readable_together([part.schema for part in parts if len(part)])
-    parts = [
-        replace(part, schema=part.schema | common, full_schema=part.full_schema | common) for part in parts
-    ]
+    parts = [_with_schema(part, common) for part in parts]
     rows = concat_rows([with_features(part, features) for part in parts])
     if not isinstance(rows, Records):
         advice = "Open each by itself, and pass them to sf.concat, which renumbers the labels."
@@ -140,11 +128,8 @@ def _described(name: str, group: list[Opened], message: MessageLike | None) -> R
     """The records of shards that share one manifest, or have none."""
     bare = Records(name, ShardSet([opened.shard for opened in group]), _selection(group), {}, {})
     if (manifest := group[0].found.manifest) is not None:
-        schema = dict(PAYLOAD_SCHEMA) if manifest.opaque and not manifest.schema else manifest.schema
         records = replace(
-            bare,
-            schema=schema,
-            full_schema=schema,
+            _with_schema(bare, manifest.schema or (PAYLOAD_SCHEMA if manifest.opaque else {})),
             class_names=manifest.class_names,
             opaque=manifest.opaque,
             sampled=manifest.sampled,
@@ -165,19 +150,18 @@ def _inferred(bare: Records, group: list[Opened]) -> Records:
     strangers = [opened for opened, survey in surveys if not survey.holds_examples]
     if strangers and len(strangers) == len(surveys):
         first = np.array([0])
-        looks, schema = name_payload(next(bare.payloads(bare.fetch(first), first))), dict(PAYLOAD_SCHEMA)
-        return replace(bare, opaque=looks, schema=schema, full_schema=schema)
+        looks = name_payload(next(bare.payloads(bare.fetch(first), first)))
+        return replace(_with_schema(bare, PAYLOAD_SCHEMA), opaque=looks)
     if strangers:
         problem = f"{strangers[0].found.path} does not hold Examples, though other files in {bare.name} do."
         raise SchemaError(problem, "Open it on its own, and the others by a pattern that leaves it out.")
     survey, tfds = Survey.merged(survey for _, survey in surveys), group[0].found.tfds
-    stored = survey.schema()
-    records = replace(bare, schema=stored, full_schema=stored, sampled=survey.records < bare.shards.records)
+    records = replace(_with_schema(bare, survey.schema()), sampled=survey.records < bare.shards.records)
     if tfds is None or any(opened.found.tfds != tfds for opened in group):
         return records
     schema = tfds.schema(survey, bare.name)
     class_names = {key: classes for key, classes in tfds.class_names.items() if key in schema}
-    return replace(records, schema=schema, full_schema=stored | schema, class_names=class_names)
+    return replace(_with_schema(records, schema), schema=schema, class_names=class_names)
 
 
 def _selection(group: list[Opened]) -> Selection:
@@ -190,6 +174,10 @@ def _selection(group: list[Opened]) -> Selection:
         spans.append(range(start, stop))
         first += opened.shard.records
     return Span(spans[0]) if len(spans) == 1 else Chain(list(map(Span, spans)))
+
+
+def _with_schema(records: Records, specs: Schema) -> Records:
+    return replace(records, schema=records.schema | specs, full_schema=records.full_schema | specs)
 
 
 def _keys(records: Records) -> dict[str, Spec]:
@@ -208,7 +196,7 @@ def with_features(records: Records, features: Schema) -> Records:
         if name in schema:
             _expect_same_place(records, name, spec)
         schema[name] = read_as(name, schema.get(name), spec, records.name)
-    result = replace(records, schema=schema, full_schema=records.full_schema | schema)
+    result = _with_schema(records, schema)
     if len(result):
         with contextlib.suppress(CorruptRecordError):  # No fault of the specs, and reading will report it.
             _try_first(result.select(features))

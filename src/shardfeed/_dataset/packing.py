@@ -28,7 +28,7 @@ from .._schema.rows import Fetched, Footprint, Rows, Sliceable
 from .._schema.specs import Fixed, Schema, spec_for
 from .fetched import Parsed
 from .scans import Piece, cached, lengths_of
-from .views import View, expect_fixed
+from .views import View
 
 MOST_LENGTH = 2**27
 _RUNS_IN_A_POOL = 32
@@ -139,7 +139,7 @@ def _assembled(pieces: Iterable[Piece], records: int, split: bool) -> Plan:
 class Packed(View):
     def __init__(self, rows: Rows, names: Sequence[str], length: int, split: bool, seed: int) -> None:
         length, seed = whole_number("length", length, 1), whole_number("seed", seed, 0)
-        expect_fixed(rows, "pack")
+        rows.expect_fixed("pack")
         if not names or length > MOST_LENGTH:
             raise UsageError(
                 f"pack needs at least one feature's name, and a length of at most {MOST_LENGTH:,}."
@@ -151,18 +151,14 @@ class Packed(View):
             self._value_bytes[name] = values.itemsize * math.prod(values.shape[1:])
         for name, part in itertools.product(base.schema, _NUMBERINGS):
             if (made := f"{name}/{part}") in schema:
-                raise SchemaError(
-                    f"Packing {name!r} makes {made!r}, which is packed too.", "Rename that first."
-                )
+                raise SchemaError(f"Packing {name!r} makes {made!r}, which is packed too.", "Rename that.")
             schema[made] = Fixed("int32", (length,))
         pieces = cached(base, ("pack", length, split, seed), lambda: _planned(base, length, split, seed))
         self._plan, self._length = _assembled(pieces, len(base), split), length
         super().__init__("pack", [base], len(self._plan.firsts) - 1, list(base.schema), length, split, seed)
         self.schema, self.class_names = schema, {}
         if split:
-            self.leak = (
-                "The parts of a split of packed rows share the records that were cut. Split first, then pack."
-            )
+            self.leak = "The parts of a random split share the records that pack cut. Split first, then pack."
 
     @functools.cached_property
     def footprint(self) -> Footprint:
@@ -180,9 +176,8 @@ class Packed(View):
 
     def _bases_for(self, names: list[str]) -> Sequence[Rows]:
         """The numberings need the lengths of some feature."""
-        return [
-            self.base.select([name for name in self.base.schema if name in names] or [*self.base.schema][:1])
-        ]
+        packed = [name for name in self.base.schema if name in names]
+        return [self.base.select(packed or list(self.base.schema)[:1])]
 
     def fetch(self, ids: Array, density: float = 1.0) -> Fetched:
         sequence, firsts, skips, _ = self._plan

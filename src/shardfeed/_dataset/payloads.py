@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from .. import _core
-from .._arrays import Batch, BytesArray
-from .._base.errors import CorruptRecordError, FeatureError, RowError, SchemaError, UsageError, warn
+from .._arrays import Batch, BytesArray, as_bytes
+from .._base.errors import CorruptRecordError, RowError, SchemaError, UsageError, warn
 from .._schema.decode import decode
 from .._schema.descriptors import IS_SET, MessageLike, descriptor_of, message_schema
 from .._schema.infer import Survey, name_payload, too_many_features
 from .._schema.messages import parser_for
+from .._schema.rows import fault_at
 from .._schema.specs import Schema, Spec, checked_features, read_as
 from .records import Records
 
@@ -25,10 +26,10 @@ if TYPE_CHECKING:
 def as_messages(records: Records, message: MessageLike) -> Records:
     """Tried on the first record, so that the wrong message shows before training."""
     full = message_schema(descriptor := descriptor_of(message))
-    plain = dataclasses.replace(
-        records, class_names={}, sampled=False, opaque=f"{descriptor.full_name} messages"
+    kind = f"{descriptor.full_name} messages"
+    result = replace(
+        records, schema=_fields(full), full_schema=full, class_names={}, opaque=kind, sampled=False
     )
-    result = dataclasses.replace(plain, schema=_fields(full), full_schema=full)
     first = np.arange(min(len(records), 1))
     try:
         payloads = list(records.payloads(records.fetch(first), first))
@@ -66,18 +67,16 @@ def parse(
     """
     frames, given = _framed(payloads), checked_features(features or {})
     try:
-        if message is not None:
-            schema = _fields(message_schema(descriptor_of(message)))
-            schema |= {
-                name: read_as(name, schema.get(name), spec, "the message") for name, spec in given.items()
-            }
-        else:
+        if message is None:
             schema = _inferred(frames) | given
-        parsed = parser_for(schema, schema, None if message is None else "messages").parse(frames)
-        return decode(schema, {name: column[:] for name, column in parsed.items()})  # As `Rows.cut` does.
-    except RowError as error:
-        feature = f"{error.name!r} in " if isinstance(error, FeatureError) else ""
-        raise SchemaError(f"{feature}payload {error.row}: {error.problem}", error.advice) from None
+        else:
+            schema = _fields(message_schema(descriptor_of(message)))
+            for name, spec in given.items():
+                schema[name] = read_as(name, schema.get(name), spec, "the message")
+        parser = parser_for(schema, schema, None if message is None else "messages")
+        return decode(schema, parser.parse(frames))
+    except RowError as fault:
+        raise fault_at(f"payload {fault.row}", fault) from None
 
 
 def _framed(payloads: Iterable[bytes] | BytesArray) -> _core.Frames:
@@ -88,9 +87,7 @@ def _framed(payloads: Iterable[bytes] | BytesArray) -> _core.Frames:
             raise UsageError(f"Expected a list of payloads, each of bytes, not {payloads!r:.80}.")
         payloads = BytesArray.from_list(listed)
     try:
-        return _core.frame_payloads(
-            np.ascontiguousarray(payloads.data), np.ascontiguousarray(payloads.offsets)
-        )
+        return _core.frame_payloads(as_bytes(payloads.data), np.ascontiguousarray(payloads.offsets))
     except _core.Fault as fault:
         raise SchemaError(f"Payload {fault.args[1]} has over 2 GiB, which is protobuf's limit.") from None
 

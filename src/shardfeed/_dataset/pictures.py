@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 from collections.abc import Callable, Iterator
 
@@ -37,12 +36,8 @@ def media_in(schema: Schema, sample: Batch) -> Schema:
 
 def undecodable(rows: Rows, threads: int, advance: Callable[[int], None]) -> tuple[list[str], Iterator[str]]:
     """The features that hold pictures or sound, and a line about each string of theirs that is at fault."""
-    names = [
-        name
-        for name, spec in rows.schema.items()
-        if (item := codec_of(spec).item).media or item.dtype is bytes
-    ]
-    rows = rows.select(names)
+    items = {name: codec_of(spec).item for name, spec in rows.schema.items()}
+    rows = rows.select(name for name, item in items.items() if item.media or item.dtype is bytes)
     media: Schema = {}
     for row in np.unique(np.linspace(0, len(rows) - 1, min(_SAMPLE_ROWS, len(rows)), dtype=np.int64)):
         media |= media_in(rows.schema, _parsed(rows, row[None])[0])
@@ -53,10 +48,7 @@ def undecodable(rows: Rows, threads: int, advance: Callable[[int], None]) -> tup
         if lines and len(ids) > 1:
             return [line for one in ids[:, None] for line in check(one)]
         for name, column in parsed.items():
-            spec = media[name]
-            codec = codec_of(
-                dataclasses.replace(spec, size=_CHECKED_SIZE) if isinstance(spec, Image) else spec
-            )
+            codec = codec_of(codec_of(media[name]).resized(_CHECKED_SIZE))
             (strings, owners), start = _strings(column), 0
             while start < len(strings):
                 try:

@@ -14,13 +14,13 @@ import numpy as np
 from .. import _core
 from .._arrays import Array, Batch, column_bytes
 from .._base.cost import LONE_RECORD_BYTES, WIDEST_GAP_BYTES
-from .._base.errors import CorruptRecordError, FeatureError, RowError, SchemaError, ShardfeedError
+from .._base.errors import CorruptRecordError, SchemaError, ShardfeedError
 from .._base.units import KiB
 from .._order.selection import Selection, Span, within
 from .._schema.decode import inflates
 from .._schema.messages import MessageParser, parser_for
 from .._schema.parse import Lifted, Parser
-from .._schema.rows import Footprint, RowFault, Rows, Sliceable, row_at_fault
+from .._schema.rows import Footprint, RowFault, Rows, Sliceable, fault_at, row_at_fault
 from .._schema.specs import Schema
 from .._tfrecord.footprint import footprint_of
 from .._tfrecord.shardset import ShardSet
@@ -103,9 +103,7 @@ class Records(Rows):
             for whole in self.origin.whole.earlier():
                 part = self.origin.split(whole)[self.origin.part]
                 assert isinstance(part, Records)
-                yield replace(
-                    self, shards=part.shards, selection=part.selection, earlier_shards=(), origin=None
-                )
+                yield replace(self, shards=part.shards, selection=part.selection, earlier_shards=())
         elif self.selection.signature == Span(range(self.shards.records)).signature:
             for count in reversed(self.earlier_shards):
                 shards = ShardSet(self.shards.shards[:count])
@@ -178,9 +176,7 @@ class Records(Rows):
         if isinstance(error, _core.Fault) and error.args[0] == "payload_crc":
             return self.shards.payload_error(record_id)
         shard, record = self.shards.locate(record_id)
-        feature = f"{error.name!r} in " if isinstance(error, FeatureError) else ""
-        fault = error if isinstance(error, RowError) else RowError(row, "it is not a valid Example.")
-        return SchemaError(f"{feature}{shard.file.path}, record {record}: {fault.problem}", fault.advice)
+        return fault_at(f"{shard.file.path}, record {record}", error)
 
 
 def sampled(rows: Rows) -> Iterator[Batch]:

@@ -27,7 +27,7 @@ from .._base.threads import Pool, thread_count
 from .._base.units import MiB
 from .._loading.budget import even_ranges
 from .._order.selection import Mask, packed_bits
-from .._schema.codec import codec_of
+from .._schema.codec import AnyCodec, codec_of
 from .._schema.decode import has_media
 from .._schema.dtypes import is_string
 from .._schema.rows import Rows
@@ -36,7 +36,7 @@ from .._storage.cache import one_at_a_time
 from .._storage.files import File, join
 from .._tfrecord.indexing import IndexFolder
 from .records import Records
-from .views import digest, expect_fixed, pick
+from .views import digest, pick
 
 Piece = dict[str, Array]
 
@@ -110,26 +110,31 @@ def _is_intact(file: File) -> bool:
 
 def _read(stream: IO[bytes]) -> Iterator[Piece]:
     with stream, zipfile.ZipFile(stream) as archive:
-        for _, members in itertools.groupby(
-            map(PurePosixPath, archive.namelist()[1:]), lambda path: path.parent
-        ):
+        paths = map(PurePosixPath, archive.namelist()[1:])
+        for _, members in itertools.groupby(paths, lambda path: path.parent):
             yield {path.stem: np.lib.format.read_array(archive.open(str(path))) for path in members}
 
 
 def batches(rows: Rows, label: str) -> Iterator[Batch]:
     """As `scan`, but through the cache if the features are a few numbers from much larger records."""
-    codecs = [codec_of(spec) for spec in rows.schema.values()]
-    dense = [codec for codec in codecs if codec.layout == "dense" and not codec.item.media]
-    sizes = [
-        codec.dtype.itemsize * math.prod(known_sizes(codec.shape or ()))
-        for codec in dense
-        if not is_string(codec.dtype) and codec.dtype.kind in "biuf"
-    ]
-    stored_bytes = rows.footprint.row_bytes if rows.footprint.shards else 0  # Joined arrays are at hand.
-    if not len(rows) or len(sizes) < len(codecs) or sum(sizes) >= _MOST_CACHED_SHARE * stored_bytes:
+    row_bytes = sum(_number_bytes(codec_of(spec)) for spec in rows.schema.values())
+    stored = rows.footprint.shards and len(rows)  # Joined arrays are at hand, and may have been changed.
+    if not stored or row_bytes > _MOST_CACHED_SHARE * rows.footprint.row_bytes:
         return scan(rows, label)
     pieces = cached(rows, "columns", lambda: scan(rows, label, _by_number))
     return (dict(zip(rows.schema, piece.values(), strict=True)) for piece in pieces)
+
+
+def _number_bytes(codec: AnyCodec) -> float:
+    """Of a row, if it is a fixed count of plain numbers."""
+    if (
+        codec.layout != "dense"
+        or codec.item.media
+        or is_string(codec.dtype)
+        or codec.dtype.kind not in "biuf"
+    ):
+        return math.inf
+    return codec.dtype.itemsize * math.prod(known_sizes(codec.shape or ()))
 
 
 def _by_number(batch: Batch, start: int) -> Piece:
@@ -148,7 +153,7 @@ def filter_rows(rows: Rows, keep: Callable[[Batch], Any], names: Sequence[str]) 
     if not callable(keep):
         problem = f"filter takes a function of a batch, not {keep!r:.60}."
         raise UsageError(problem, "For a mask that you have, write ds[mask].")
-    expect_fixed(rows, "filter")
+    rows.expect_fixed("filter")
 
     def verdicts() -> Iterator[Array]:
         start = 0

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from .. import _core
-from .._arrays import Array, Batch, Column, RaggedArray, SparseArray
+from .._arrays import Array, Batch, BytesArray, Column, RaggedArray
 from .._base.errors import SchemaError, UsageError, warn, whole_number
 from .._base.keys import SPLIT, derive_key
 from .._base.units import counted
@@ -22,7 +22,7 @@ from .._schema.rows import Rows
 from .fetched import groups_of
 from .records import Origin, Records
 from .scans import Piece, cached, row_hashes, scan
-from .views import expect_fixed, pick
+from .views import pick
 
 _MOST_GROUPS = 65536
 _STEP = 1 << 20  # A multiple of 8, so that masks can be packed a step at a time.
@@ -32,7 +32,7 @@ def split(
     rows: Rows, fractions: Sequence[float], seed: int, stratify: str | None, by: str | None
 ) -> list[Rows]:
     seed = whole_number("seed", seed, 0)
-    expect_fixed(rows, "split")
+    rows.expect_fixed("split")
     if by is not None and stratify is not None:
         raise UsageError(
             "by keeps each value in one part, and stratify shares each out.", "Pass one of them."
@@ -52,9 +52,8 @@ def split(
         warn(f"Splitting {counted(len(rows), 'record')} by {fractions} leaves a part empty.")
     for number, part in enumerate(parts):
         if isinstance(part, Records) and part.earlier_shards:
-            parts[number] = dataclasses.replace(
-                part, origin=Origin(part.selection.signature, rows, cut, number)
-            )
+            origin = Origin(part.selection.signature, rows, cut, number)
+            parts[number] = dataclasses.replace(part, origin=origin)
     return parts
 
 
@@ -128,9 +127,8 @@ def _apart(cuts: list[Fraction], seed: int, name: str, records: Rows) -> list[Ro
     bounds = [0]
     for number, cut in enumerate(cuts[1:]):
         # However large some values' rows are, each part that is to have any gets a value while they last.
-        bound = min(
-            int(middles.searchsorted(float(cut * len(records)))), len(values) - sum(wanted[number + 1 :])
-        )
+        fair = int(middles.searchsorted(float(cut * len(records))))
+        bound = min(fair, len(values) - sum(wanted[number + 1 :]))
         bounds.append(min(max(bound, bounds[-1] + 1), len(values)) if wanted[number] else bounds[-1])
     parts = np.empty(len(values), np.min_scalar_type(len(wanted)))
     parts[dealt] = np.repeat(np.arange(len(wanted)), np.diff(bounds))
@@ -143,7 +141,7 @@ def _owned_by(owner: int, owners: list[Array], records: Rows) -> Rows:
 
 
 def groups(records: Rows, name: str) -> dict[Any, Rows]:
-    expect_fixed(records, "groups")
+    records.expect_fixed("groups")
     values, codes = _group_codes(records, name)
     rising = sorted(range(len(values)), key=lambda code: (values[code] is None, values[code]))
     return {values[code]: _owned_by(code, codes, records) for code in rising}
@@ -167,7 +165,8 @@ def _group_codes(records: Rows, name: str) -> tuple[list[Any], list[Array]]:
 def _distinct(name: str, column: Column) -> tuple[list[Any], Array]:
     """As they first occur. A missing value or NaN is None, and a row of several values is a tuple."""
     optional = isinstance(column, RaggedArray) and column.shapes is None and column.lengths.max() <= 1
-    if not optional and isinstance(column, RaggedArray | SparseArray):
+    one_string = isinstance(column, BytesArray) and len(column.shape) == 1
+    if not (optional or one_string or isinstance(column, np.ndarray)):
         raise SchemaError(
             f"Cannot group by {name!r}: it needs one value, or one row of numbers, in each record."
         )

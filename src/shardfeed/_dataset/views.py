@@ -10,9 +10,9 @@ from typing import Self
 
 from .._arrays import Array, Batch
 from .._base.cost import dearest
-from .._base.errors import FeatureError, RowError, SchemaError, ShardfeedError, UsageError, listing
+from .._base.errors import ShardfeedError, UsageError, listing
 from .._order.selection import Selection, within
-from .._schema.rows import Fetched, Footprint, RowFault, Rows, Sliceable, row_at_fault
+from .._schema.rows import Fetched, Footprint, RowFault, Rows, Sliceable, fault_at, row_at_fault
 from .fetched import Parsed
 from .records import Records
 
@@ -38,14 +38,6 @@ def combined_footprint(parts: Sequence[Rows], row_bytes: int) -> Footprint:
         parsed_row_bytes=max(one.parsed_row_bytes for one in prints),
         uneven=any(one.uneven or one.row_bytes > 4 * row_bytes for one in prints),
     )
-
-
-def expect_fixed(rows: Rows, what: str) -> None:
-    if rows.redraws:
-        raise UsageError(
-            f"{what} needs rows that stay the same, and a mix with redraw=True has others in each epoch.",
-            "Apply it to each dataset first, and then mix.",
-        )
 
 
 class View(Rows):
@@ -95,9 +87,7 @@ class View(Rows):
         names = self.known(names)
         twin = self._over(self._bases_for(names))
         twin.schema = {name: self.schema[name] for name in names}
-        twin.class_names = {
-            name: classes for name, classes in self.class_names.items() if name in twin.schema
-        }
+        twin.class_names = {name: self.class_names[name] for name in names if name in self.class_names}
         return twin
 
     def _bases_for(self, names: list[str]) -> Sequence[Rows]:
@@ -121,13 +111,7 @@ class View(Rows):
                 base.read(rows)
         except ShardfeedError as error:
             return error
-        return error_in(self, fault, int(ids[0]))
-
-
-def error_in(rows: Rows, fault: RowFault, row: int) -> SchemaError:
-    feature = f"{fault.name!r} in " if isinstance(fault, FeatureError) else ""
-    fault = fault if isinstance(fault, RowError) else RowError(row, "it was damaged on its way here.")
-    return SchemaError(f"{feature}{rows.name}, row {row}: {fault.problem}", fault.advice)
+        return fault_at(f"{self.name}, row {ids[0]}", fault)
 
 
 class Forwarded(View):

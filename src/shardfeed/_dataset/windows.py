@@ -14,14 +14,14 @@ from .._schema.rows import Footprint, Rows
 from .fetched import Parsed
 from .scans import Piece, cached, row_hashes, scan
 from .steps.columns import alike_footprint, stacked, window_spec
-from .views import View, expect_fixed
+from .views import View
 
 
 class Windows(View):
     """Row `starts[g] + k` is the `length` rows of `base` from `firsts[g] + k * stride`, all in one group."""
 
     def __init__(self, base: Rows, length: int, stride: int, within: str | None) -> None:
-        expect_fixed(base, "windows")
+        base.expect_fixed("windows")
         self._length = length = whole_number("length", length, 1)
         self._stride = stride = min(whole_number("stride", stride, 1), len(base) + 1)
         schema = {name: window_spec(name, spec, length) for name, spec in base.schema.items()}
@@ -66,9 +66,7 @@ class Windows(View):
 def _changes(rows: Rows, name: str) -> Iterator[Piece]:
     """The rows whose value differs from the one before."""
     last, start = np.zeros(0, np.int64), 0
-    for hashes in scan(
-        rows, f"Reading {name}", lambda batch, _: row_hashes(name, batch[name]), decoded=False
-    ):
-        hashes = np.concatenate([last, hashes])
+    for batch in scan(rows, f"Reading {name}", decoded=False):
+        hashes = np.concatenate([last, row_hashes(name, batch[name])])
         yield {"rows": start + 1 + np.flatnonzero(hashes[1:] != hashes[:-1])}
         last, start = hashes[-1:], start + len(hashes) - 1

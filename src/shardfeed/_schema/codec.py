@@ -18,9 +18,7 @@ if TYPE_CHECKING:
 
 S = TypeVar("S", bound=Spec)
 AnyCodec: TypeAlias = "Codec[Any]"
-Stored: TypeAlias = tuple[
-    str, int, Array | BytesArray | RaggedArray
-]  # A key, its kind of list, and its values.
+Stored: TypeAlias = tuple[str, int, Array | BytesArray | RaggedArray]  # A key, its list's kind, its values.
 # How an array lies in its key: as the list's "values", as one string of "raw" bytes or of a "tensor", as a list of
 # "items" that are each read alone, or as the "steps" of a feature list.
 Form: TypeAlias = Literal["values", "raw", "tensor", "items", "steps"]

@@ -82,9 +82,7 @@ class MessageParser:
         if place == len(self._nodes):
             self._nodes.append(node)
         elif self._nodes[place] != node:
-            raise SchemaError(
-                f"Two routes disagree on the field {step.number}.", "Make both from one message."
-            )
+            raise SchemaError(f"Two features disagree on the field {step.number}.", "Read one message.")
         return place
 
     def parse(self, frames: _core.Frames) -> Batch:

@@ -13,7 +13,7 @@ import numpy as np
 from .. import _core
 from .._arrays import Array, Batch
 from .._base.cost import ReadCost
-from .._base.errors import RowError, ShardfeedError, UsageError, no_such_feature
+from .._base.errors import FeatureError, RowError, SchemaError, ShardfeedError, UsageError, no_such_feature
 from .decode import decode, unfinished
 from .spec import Schema
 
@@ -89,6 +89,11 @@ class Rows(ABC):
     def for_epoch(self, epoch: int) -> Rows:
         return self
 
+    def expect_fixed(self, what: str) -> None:
+        if self.redraws:
+            problem = f"{what} needs rows that stay the same, and those of a mix with redraw=True do not."
+            raise UsageError(problem, "Apply it to each dataset first, and then mix.")
+
     def regrouped(self) -> Rows:
         """The same rows in an order that is cheaper to read in blocks, for a shuffle to start from."""
         return self
@@ -127,7 +132,9 @@ class Rows(ABC):
         """Check the rows and make columns. Pictures and sound stay encoded. Raises one of `ROW_FAULTS`."""
 
     def cut(self, parsed: Batch, bounds: list[int]) -> list[Batch]:
-        """A batch for each stretch of the rows. Parsed columns may share offsets, and these have their own."""
+        """The batches that `parse` would have given for each stretch of the rows."""
+        if len(bounds) == 2:
+            return [parsed]
         columns = parsed.items()
         return [{name: column[rows] for name, column in columns} for rows in map(slice, bounds, bounds[1:])]
 
@@ -162,11 +169,18 @@ class Rows(ABC):
 
     def read(self, ids: Array, density: float = 1.0) -> Batch:
         with self.explaining(ids):
-            return self.decode(self.cut(self.parse(self.fetch(ids, density)), [0, len(ids)])[0])
+            return self.decode(self.parse(self.fetch(ids, density)))
 
 
 def joined(pieces: Sequence[Fetched]) -> Fetched:
     return pieces[0] if len(pieces) == 1 else type(pieces[0]).join(pieces)
+
+
+def fault_at(where: str, fault: RowFault) -> SchemaError:
+    """The user's error. `where` names the row."""
+    feature = f"{fault.name!r} in " if isinstance(fault, FeatureError) else ""
+    fault = fault if isinstance(fault, RowError) else RowError(0, "it is not a valid Example.")
+    return SchemaError(f"{feature}{where}: {fault.problem}", fault.advice)
 
 
 def row_at_fault(fault: RowFault) -> int:

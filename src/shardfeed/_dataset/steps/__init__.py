@@ -15,11 +15,11 @@ from ..._arrays import Array, Batch, offsets_of
 from ..._base.errors import RowError, SchemaError, ShardfeedError, UsageError, listing, warn, whole_number
 from ..._base.units import KiB, MiB, format_bytes
 from ..._schema.codec import codec_of
-from ..._schema.rows import Footprint, RowFault, Rows, row_at_fault
+from ..._schema.rows import Footprint, RowFault, Rows, fault_at, row_at_fault
 from ..._schema.specs import Fixed, Schema
 from ..fetched import Parsed
 from ..records import Records
-from ..views import Picked, Renamed, View, error_in, expect_fixed
+from ..views import Picked, Renamed, View
 from .columns import agreed_steps, alike_footprint, stacked, step_spec, window_spec, zeroed
 from .episodes import CutEpisodes, WholeEpisodes
 
@@ -45,7 +45,7 @@ class Steps(View):
         edges: str,
         stride: int,
     ) -> None:
-        expect_fixed(base, "steps")
+        base.expect_fixed("steps")
         if edges not in _EDGES:
             raise UsageError(f"edges must be 'repeat', 'zero' or 'drop', not {edges!r}.")
         if not isinstance(windows, Mapping):
@@ -56,12 +56,11 @@ class Steps(View):
         self._windows = {name: _offsets(specs, name, windows[name]) for name in base.known(windows)}
         schema = _schema(base, specs, self._windows, edges)
         self._episodes, self._edges, self._stride = _episodes(base, specs), edges, stride
+        counts = {next(iter(one.along)): one.count() for one in self._episodes if one.along}
         try:
-            self._lengths = agreed_steps(
-                {next(iter(one.along)): one.count() for one in self._episodes if one.along}
-            )
+            self._lengths = agreed_steps(counts)
         except RowError as fault:
-            raise error_in(base, fault, fault.row) from None
+            raise fault_at(f"row {fault.row} of {base.name}", fault) from None
         reach = np.concatenate([[0], *self._windows.values()]) if edges == "drop" else np.zeros(1, np.int64)
         self._first = -(int(reach.min()) // stride) * stride
         self._starts = offsets_of((-((self._first + reach.max() - self._lengths) // stride)).clip(0))
@@ -116,9 +115,8 @@ class Steps(View):
                 nearest[name] = (steps[:, None] + offsets).clip(0, self._lengths[records, None] - 1)
                 batch[name + MASK] = nearest[name] == steps[:, None] + offsets
         for episodes in self._episodes:
-            batch |= episodes.read(
-                records, {name: nearest.get(name, steps[:, None]) for name in episodes.along}
-            )
+            wanted = {name: nearest.get(name, steps[:, None]) for name in episodes.along}
+            batch |= episodes.read(records, wanted)
         for name in filter(self.schema.__contains__, nearest):
             column, inside = batch[name], np.ravel(batch[name + MASK])
             if self._edges == "zero" and not inside.all():

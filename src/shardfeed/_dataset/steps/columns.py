@@ -9,20 +9,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..._arrays import (
-    Array,
-    Batch,
-    BytesArray,
-    Column,
-    RaggedArray,
-    SparseArray,
-    as_lists,
-    first_true,
-    offsets_of,
-    row_shape,
-    shaped_rows,
-)
+from ..._arrays import Array, Batch, BytesArray, Column, RaggedArray, SparseArray, first_true, offsets_of
 from ..._arrays.joining import join_columns
+from ..._arrays.ragged import as_lists, row_shape, shaped_rows
 from ..._base.errors import FeatureError, RowError, SchemaError
 from ..._base.units import counted
 from ..._schema.codec import AnyCodec, Codec, codec_of
@@ -94,9 +83,8 @@ def all_steps(column: Column, step: AnyCodec) -> tuple[Column, Array]:
     sizes = known_sizes(step.shape)
     wrong = (column.shapes[:, column.shapes.shape[1] - len(sizes) :] != sizes).any(axis=1)
     if (row := first_true(wrong & (column.lengths > 0))) is not None:
-        raise RowError(
-            row, f"its steps have the shape {tuple(column.shapes[row, 1:].tolist())}, not {step.shape}."
-        )
+        found = tuple(column.shapes[row, 1:].tolist())
+        raise RowError(row, f"its steps have the shape {found}, not {step.shape}.")
     if step.layout == "dense":
         return column.values.reshape((len(shapes), *sizes)), offsets
     values = column.values.reshape((int(shapes[:, 0].sum()), *sizes))

@@ -27,9 +27,8 @@ from ..scans import Piece, cached, scan
 from ..views import Renamed
 from .columns import all_steps, count_steps
 
-Wanted: TypeAlias = Mapping[
-    str, Array
-]  # For each feature that varies by step: the steps to read, a line a row.
+# For each feature that varies by step: the steps to read, a line for each row.
+Wanted: TypeAlias = Mapping[str, Array]
 _FORMS = {"steps": FEATURES, "items": VALUES, "values": VALUES, "raw": RAW, "tensor": TENSOR}
 
 
@@ -58,12 +57,9 @@ class WholeEpisodes:
 
     def whole_bytes(self, by_step: bool = False) -> float:
         """What is held whole of each record, on average; or read whole of the features that vary `by_step`."""
-        footprint = self.rows.footprint
-        return (
-            bool(self.along) * footprint.row_bytes
-            if by_step
-            else footprint.row_bytes + footprint.parsed_row_bytes
-        )
+        if by_step:
+            return self.rows.footprint.row_bytes if self.along else 0
+        return self.rows.footprint.row_bytes + self.rows.footprint.parsed_row_bytes
 
     def item_bytes(self) -> dict[str, float]:
         """The mean size of a step of each feature, or of its whole value if it is not by step."""
@@ -186,9 +182,8 @@ class CutEpisodes(WholeEpisodes):
             own = offsets[bounds[number] : bounds[number + 1] + 1]
             frames = _core.frame_pieces(pieces.tracks[track], data, own, counts)
             single = (counts == 1).all()  # Then the frames can be put in order, which copies nothing.
-            lists = self._parse({name: self._piece_specs[name]}, frames.take(inverse) if single else frames)[
-                name
-            ]
+            frames = frames.take(inverse) if single else frames
+            lists = self._parse({name: self._piece_specs[name]}, frames)[name]
             assert isinstance(lists, RaggedArray)
             batch[name] = lists.values if single else lists.values[lists.offsets[inverse] + within]
         if whole:

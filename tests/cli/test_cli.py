@@ -21,7 +21,8 @@ from PIL import Image
 
 import shardfeed as sf
 from shardfeed import _cli, _core
-from shardfeed._cli.bench import _decoding_images, limiting_stage
+from shardfeed._dataset.dataset import records_of
+from shardfeed._inspection.bench import decoding_images, limiting_stage
 
 COMMAND = [sys.executable, "-m", "shardfeed"]
 HOSTILE = "a\x1b[2J\x9b\u202e\r\nb"
@@ -299,7 +300,7 @@ def test_contact_sheet_and_bench_turn_photographs_as_their_spec_says(run):
         assert (
             np.asarray(Image.open("sheet.png"))[[12, 88], [88, 12], 1] < 50
         ).tolist() == red_at_top_and_left
-    assert _decoding_images(turned, (8, 8)).schema["image"] == sf.Image((8, 8), upright=True)
+    assert decoding_images(records_of(turned), (8, 8)).schema["image"] == sf.Image((8, 8), upright=True)
 
 
 def test_convert_takes_quotation_marks_as_text_with_quote_none(run):

@@ -14,77 +14,6 @@ from .._dataset.dataset import Dataset
 from .._dataset.opening import open as open_dataset
 
 
-def add_data_arguments(parser: argparse.ArgumentParser) -> None:
-    """With `add_message`, all that `open_data` needs."""
-    add_paths(parser)
-    add_on_damage(parser)
-    add_index_dir(parser)
-
-
-def open_data(args: argparse.Namespace) -> Dataset:
-    return open_dataset(
-        args.paths,
-        message=args.message,
-        on_damage=args.on_damage or "raise",
-        split=args.split,
-        storage_options=args.storage_options,
-        index_dir=args.index_dir,
-    )
-
-
-def add_paths(parser: argparse.ArgumentParser) -> None:
-    """All that `find_data` needs."""
-    parser.add_argument("paths", nargs="+", metavar="PATH", help="TFRecords: a folder, file, glob or URL")
-    add_split(parser)
-    add_storage_options(parser)
-
-
-def find_data(args: argparse.Namespace) -> Discovery:
-    """The files, without reading through any of them."""
-    return discover(args.paths, args.split, args.storage_options)
-
-
-def add_split(parser: argparse._ActionsContainer) -> None:
-    parser.add_argument("--split", metavar="NAME", help="the part to read, in a folder with several")
-
-
-def add_on_damage(parser: argparse._ActionsContainer) -> None:
-    parser.add_argument(
-        "--on-damage", choices=("raise", "skip"), help="stop at a damaged record (the default), or skip it"
-    )
-
-
-def add_message(parser: argparse._ActionsContainer) -> None:
-    meaning = "read records as the protobuf NAME, from a descriptor set"
-    parser.add_argument("--message", nargs=2, metavar=("FILE", "NAME"), help=meaning)
-
-
-def add_index_dir(parser: argparse._ActionsContainer) -> None:
-    parser.add_argument(
-        "--index-dir", metavar="DIR", help="a folder or URL for indexes, in place of the user's cache"
-    )
-
-
-def add_storage_options(parser: argparse._ActionsContainer) -> None:
-    parser.add_argument(
-        "--storage-options",
-        type=_json_object,
-        metavar="JSON",
-        help="""settings for URLs, such as '{"anon": true}'""",
-    )
-
-
-def add_threads(parser: argparse._ActionsContainer) -> None:
-    parser.add_argument("--threads", type=at_least(1), metavar="N", help="by default, one for each core")
-
-
-def add_engine(parser: argparse._ActionsContainer) -> None:
-    parser.add_argument(
-        "--engine", choices=("local", "ray"), default="local", help="work here (the default), or on Ray"
-    )
-    add_threads(parser)
-
-
 def add_list(group: argparse._ActionsContainer, flag: str, item: str, meaning: str) -> None:
     group.add_argument(flag, type=_items, action="extend", metavar=f"{item},...", help=meaning)
 
@@ -121,3 +50,41 @@ def _json_object(text: str) -> dict[str, Any]:
         # The text is not repeated, as it may hold a key.
         raise argparse.ArgumentTypeError("""expected a JSON object, such as '{"anon": true}'""")
     return options
+
+
+_SHARED: dict[str, dict[str, Any]] = {
+    "paths": {"nargs": "+", "metavar": "PATH", "help": "TFRecords: a folder, file, glob or URL"},
+    "--split": {"metavar": "NAME", "help": "the part to read, in a folder with several"},
+    "--storage-options": {
+        "type": _json_object,
+        "metavar": "JSON",
+        "help": """settings for URLs, such as '{"anon": true}'""",
+    },
+    "--on-damage": {"choices": ("raise", "skip"), "help": "stop at a damaged record (the default), or skip it"},
+    "--index-dir": {"metavar": "DIR", "help": "a folder or URL for indexes, in place of the user's cache"},
+    "--message": {
+        "nargs": 2,
+        "metavar": ("FILE", "NAME"),
+        "help": "read records as the protobuf NAME, from a descriptor set",
+    },
+    "--engine": {"choices": ("local", "ray"), "default": "local", "help": "work here (the default), or on Ray"},
+    "--threads": {"type": at_least(1), "metavar": "N", "help": "by default, one for each core"},
+}
+TO_FIND = ("paths", "--split", "--storage-options")
+TO_OPEN = (*TO_FIND, "--on-damage", "--index-dir", "--message")
+
+
+def add_shared(group: argparse._ActionsContainer, *flags: str) -> None:
+    for flag in flags:
+        group.add_argument(flag, **_SHARED[flag])
+
+
+def find_data(args: argparse.Namespace) -> Discovery:
+    """The files that the arguments `TO_FIND` name, without reading through any of them."""
+    return discover(args.paths, args.split, args.storage_options)
+
+
+def open_data(args: argparse.Namespace) -> Dataset:
+    """From the arguments `TO_OPEN`."""
+    options = {name: getattr(args, name) for name in ("message", "split", "storage_options", "index_dir")}
+    return open_dataset(args.paths, on_damage=args.on_damage or "raise", **options)

@@ -8,7 +8,7 @@ import csv
 import glob
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from .._base.errors import UsageError, warn
@@ -32,16 +32,9 @@ from .._tfrecord.sink import DEFAULT_SHARD_BYTES
 from .._writing.convert import Conversion, checked_select
 from .._writing.engines import executor_for
 from .._writing.shrinking import Shrunk, holds_records
-from .arguments import (
-    add_engine,
-    add_list,
-    add_on_damage,
-    add_split,
-    add_storage_options,
-    at_least,
-    image_size,
-)
-from .terminal import safe, shortened, table, tell
+from .arguments import add_list, add_shared, at_least, image_size
+from .._inspection.text import aligned, plain
+from .terminal import tell
 
 SUMMARY = "Convert arrays, images, tables or TFRecords to a folder of TFRecord shards."
 EXAMPLE = """
@@ -51,26 +44,6 @@ shardfeed convert 'logs/*.csv' data/ --select price,label --cast price=float32
 shardfeed convert image=x.npy label=y.npy data/
 """
 
-# The options that only one kind of source takes.
-_OPTIONS = {
-    "CSV files": (
-        *("names", "header", "types", "defaults", "missing"),
-        *("delimiter", "decimal", "quote", "encoding", "skip_rows"),
-    ),
-    "images": (
-        "size",
-        "classes",
-        "store",
-        "mode",
-        "quality",
-        "on_error",
-        "labels",
-        "root",
-        "masks",
-        "keep_aspect",
-    ),
-    "TFRecords": ("on_damage",),
-}
 _MOST_FEATURES_SHOWN = 30
 
 
@@ -84,17 +57,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--seed", type=at_least(0), metavar="N", help="picks that order (default: 0)")
     add("--overwrite", action="store_true", help="replace the dataset in DEST")
     add("--append", action="store_true", help="add to the dataset in DEST")
-    add_split(parser)
     add_list(parser, "--select", "NAME", "the features to keep")
     add_list(parser, "--cast", "NAME=TYPE", "store a feature as another type")
     add("--feature", action="append", metavar="NAME=SPEC", help="declare a spec, such as photo='Image()'")
     add("--class-names", action="append", metavar="NAME=A,B,...", help="name a label's classes, in order")
     add("--transform", metavar="FILE", help="apply the transforms that transforms.to_json saved")
-    add_engine(parser)
-    add_storage_options(parser)
-    _add_image_arguments(parser.add_argument_group("for images"))
-    _add_csv_arguments(parser.add_argument_group("for CSV files (each is worked out if not given)"))
-    add_on_damage(parser.add_argument_group("for TFRecords"))
+    add_shared(parser, "--split", "--engine", "--threads", "--storage-options")
+    for kind, add_group in _SOURCE_OPTIONS.items():
+        add_group(parser.add_argument_group(f"for {kind}"))
 
 
 def _add_image_arguments(group: argparse._ActionsContainer) -> None:
@@ -113,6 +83,7 @@ def _add_image_arguments(group: argparse._ActionsContainer) -> None:
 
 
 def _add_csv_arguments(group: argparse._ActionsContainer) -> None:
+    group.description = "Each is worked out if it is not given."
     add = group.add_argument
     add_list(group, "--names", "NAME", "the column names")
     add("--header", action=argparse.BooleanOptionalAction, help="whether the first row holds names")
@@ -126,18 +97,34 @@ def _add_csv_arguments(group: argparse._ActionsContainer) -> None:
     add("--skip-rows", type=at_least(0), metavar="N", help="the lines above the table")
 
 
-def _by_name(option: str, items: list[str]) -> dict[str, str]:
+# The options that only one kind of source takes.
+_SOURCE_OPTIONS: dict[str, Callable[[argparse._ActionsContainer], None]] = {
+    "CSV files": _add_csv_arguments,
+    "images": _add_image_arguments,
+    "TFRecords": lambda group: add_shared(group, "--on-damage"),
+}
+
+
+def _given(args: argparse.Namespace, kind: str) -> dict[str, Any]:
+    """The options for one kind of source that were given."""
+    _SOURCE_OPTIONS[kind](parser := argparse.ArgumentParser())
+    names = vars(parser.parse_args([]))
+    return {name: getattr(args, name) for name in names if getattr(args, name) is not None}
+
+
+def _by_name(option: str, items: list[str] | None, free_values: bool = False) -> dict[str, str]:
+    """A name may hold '=', or with `free_values` a value may."""
     pairs: dict[str, str] = {}
-    for item in items:
-        name, _, value = item.rpartition("=")
-        if not name:
+    for item in items or ():
+        name, sign, value = item.partition("=") if free_values else item.rpartition("=")
+        if not (name and sign):
             raise UsageError(f"--{option} takes a name, '=' and a value, and {item!r} is not that.")
         if pairs.setdefault(name, value) != value:
             raise UsageError(f"--{option} gives {name!r} both {pairs[name]!r} and {value!r}.")
     return pairs
 
 
-def _features(items: list[str]) -> dict[str, Spec]:
+def _spec(name: str, text: str) -> Spec:
     """A spec is written as it prints. The text is parsed, and never run."""
 
     def value(node: ast.expr) -> Any:
@@ -146,22 +133,25 @@ def _features(items: list[str]) -> dict[str, Spec]:
         kind = SPEC_TYPES[ast.unparse(node.func).removeprefix("sf.")]
         return kind(*map(value, node.args), **{str(word.arg): value(word.value) for word in node.keywords})
 
-    features = {}
-    for name, _, text in (item.partition("=") for item in items):
-        try:
-            features[name] = value(ast.parse(text, mode="eval").body)
-        except (SyntaxError, KeyError, TypeError, ValueError, RecursionError) as error:
-            advice = (
-                error.problem
-                if isinstance(error, UsageError)
-                else "Write it as `shardfeed inspect` shows specs."
-            )
-            raise UsageError(f"--feature gives {name!r} the spec {text!r}, which is none.", advice) from None
-    return features
+    advice = "Write it as `shardfeed inspect` shows specs."
+    try:
+        if isinstance(spec := value(ast.parse(text, mode="eval").body), Spec):
+            return spec
+    except UsageError as error:
+        advice = error.problem
+    except (SyntaxError, KeyError, TypeError, ValueError, RecursionError, MemoryError):
+        pass
+    raise UsageError(f"--feature gives {name!r} the spec {text!r:.200}, which is none.", advice)
 
 
-def _class_names(items: list[str]) -> dict[str, list[str]]:
-    return {name: next(csv.reader([text]), []) for name, _, text in (item.partition("=") for item in items)}
+def _declared(args: argparse.Namespace) -> Declared:
+    specs = _by_name("feature", args.feature, free_values=True)
+    classes = _by_name("class-names", args.class_names, free_values=True)
+    return Declared.of(
+        _by_name("cast", args.cast),
+        {name: _spec(name, text) for name, text in specs.items()},
+        {name: next(csv.reader([text]), []) for name, text in classes.items()},
+    )
 
 
 def _transforms(path: str | None, storage_options: StorageOptions) -> Sequence[Transform]:
@@ -190,26 +180,15 @@ def run(args: argparse.Namespace) -> int:
             raise UsageError(problem, "Add a destination, or pick an empty folder.")
     if args.seed is not None and not (args.shuffle or args.transform):
         warn("--seed has no effect without --shuffle.")
+    options, split = args.storage_options, None if args.on_damage else args.split
     conversion = Conversion(
-        Target.of(
-            args.dest, args.storage_options, args.shard_bytes, args.compression, args.overwrite, args.append
-        ),
-        SourceContext(
-            args.storage_options,
-            thread_count(args.threads),
-            None,
-            checked_select(args.select),
-            None if args.on_damage else args.split,
-        ),
-        Declared.of(
-            _by_name("cast", args.cast or []),
-            _features(args.feature or []),
-            _class_names(args.class_names or []),
-        ),
+        Target.of(args.dest, options, args.shard_bytes, args.compression, args.overwrite, args.append),
+        SourceContext(options, thread_count(args.threads), None, checked_select(args.select), split),
+        _declared(args),
         executor_for(args.engine),
         args.shuffle,
         args.seed or 0,
-        _transforms(args.transform, args.storage_options),
+        _transforms(args.transform, options),
     )
     try:
         dataset = conversion.run(_source(args))
@@ -217,18 +196,14 @@ def run(args: argparse.Namespace) -> int:
         tell("The same command carries on from the finished shards.")
         raise
     if conversion.skipped:
-        warn("\n  ".join([f"Skipped {len(conversion.skipped):,}:", *map(safe, conversion.skipped)]))
+        warn("\n  ".join([f"Skipped {len(conversion.skipped):,}:", *map(plain, conversion.skipped)]))
     print(_summary(dataset, conversion, dest, time.monotonic() - started))
-    print(_reader(dataset, dest, bool(args.storage_options)))
+    print(_reader(dataset, dest, bool(options)))
     return 0
 
 
 def _source(args: argparse.Namespace) -> Any:
-    given: dict[str, dict[str, Any]] = {
-        kind: options
-        for kind, names in _OPTIONS.items()
-        if (options := {name: getattr(args, name) for name in names if getattr(args, name) is not None})
-    }
+    given = {kind: options for kind in _SOURCE_OPTIONS if (options := _given(args, kind))}
     resizing = given.get("images", {})
     if "size" in resizing and holds_records(args.sources[0], args.storage_options):
         if others := resizing.keys() - {"size", "keep_aspect", "quality", "on_error"}:
@@ -261,9 +236,8 @@ def _named_arrays(sources: list[str]) -> dict[str, Any]:
     for name, _, path in (source.partition("=") for source in named):
         paths.setdefault(name, []).append(path)
     several = [path for group in paths.values() for path in group if len(paths) < len(named)]
-    if not all(
-        path.lower().endswith(".npy") for path in several
-    ):  # They would be taken for an array of strings.
+    # They would be taken for an array of strings.
+    if not all(path.lower().endswith(".npy") for path in several):
         raise UsageError("To give one NAME several times, every PATH must end in .npy.")
     return {name: group[0] if len(group) == 1 else group for name, group in paths.items()}
 
@@ -271,10 +245,10 @@ def _named_arrays(sources: list[str]) -> dict[str, Any]:
 def _summary(dataset: Dataset, conversion: Conversion, dest: str, seconds: float) -> str:
     shards = records_of(dataset).shards.shards
     size = f"{counted(len(shards), 'shard')}, {format_bytes(sum(shard.file.size for shard in shards))}"
-    lines = [f"Wrote {counted(len(dataset), 'record')} to {safe(dest)} ({size}) in {seconds:.1f} s."]
+    lines = [f"Wrote {counted(len(dataset), 'record')} to {plain(dest)} ({size}) in {seconds:.1f} s."]
     if conversion.records_before:
         added = counted(len(dataset) - conversion.records_before, "record")
-        lines = [f"Added {added} to {safe(dest)} in {seconds:.1f} s. It now has {len(dataset):,} ({size})."]
+        lines = [f"Added {added} to {plain(dest)} in {seconds:.1f} s. It now has {len(dataset):,} ({size})."]
     if conversion.resumed:
         lines.append(f"Kept {counted(conversion.resumed, 'shard')} from an earlier run.")
     if conversion.skipped:
@@ -283,10 +257,10 @@ def _summary(dataset: Dataset, conversion: Conversion, dest: str, seconds: float
         name: f"{len(names):,} classes: {', '.join(names)}" for name, names in dataset.class_names.items()
     }
     rows = [
-        ("", name, repr(spec), shortened(classes.get(name, ""), 60)) for name, spec in dataset.schema.items()
+        ("", name, repr(spec), plain(classes.get(name, ""), 60)) for name, spec in dataset.schema.items()
     ]
     if rows:
-        lines += ["", table(rows[:_MOST_FEATURES_SHOWN], header=False)]
+        lines += ["", *aligned(rows[:_MOST_FEATURES_SHOWN])]
     if len(rows) > _MOST_FEATURES_SHOWN:
         lines.append(f"  and {len(rows) - _MOST_FEATURES_SHOWN:,} more features")
     return "\n".join(lines)

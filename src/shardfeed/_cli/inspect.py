@@ -11,14 +11,15 @@ from .._base.units import counted, format_bytes
 from .._dataset.dataset import records_of
 from .._inspection.code_shardfeed import shardfeed_code, without_query
 from .._inspection.code_tf import tensorflow_code
-from .._inspection.findings import COLUMNS, Findings, class_rows
+from .._inspection.findings import COLUMNS, Findings
 from .._inspection.labels import Label
 from .._inspection.text import percent
 from .._schema.messages import PAYLOAD_SCHEMA
 from .._storage.files import is_url
 from .._storage.paths import store_for
-from .arguments import add_data_arguments, add_message, at_least, open_data
-from .terminal import bold, safe, shortened, table, tell, yellow
+from .arguments import TO_OPEN, add_shared, at_least, open_data
+from .._inspection.text import plain
+from .terminal import bold, table, tell, yellow
 
 SUMMARY = "Say what is in TFRecords: their count, size, features and classes."
 EXAMPLE = "shardfeed inspect data/\nshardfeed inspect 'train-*.tfrecord' --code tf > reader.py"
@@ -36,15 +37,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def add_sample_arguments(parser: argparse.ArgumentParser) -> None:
     """All that `examine` needs."""
-    add_data_arguments(parser)
-    add_message(parser)
-    parser.add_argument("--label", metavar="NAME", help="the feature with the classes (default: by its name)")
-    parser.add_argument(
-        "--sample",
-        type=at_least(1),
-        metavar="N",
-        help="records to look at (default: up to 100,000 or 64 MiB)",
-    )
+    add_shared(parser, *TO_OPEN)
+    add = parser.add_argument
+    add("--label", metavar="NAME", help="the feature with the classes (default: by its name)")
+    add("--sample", type=at_least(1), metavar="N", help="records to look at (default: up to 100,000 or 64 MiB)")
 
 
 def examine(args: argparse.Namespace) -> Findings:
@@ -61,7 +57,7 @@ def run(args: argparse.Namespace) -> int:
         if any(_printable(url, args).partition("://")[2] != url.partition("://")[2] for url in urls):
             tell("Add the login or query of your URLs. They are not printed, as they may hold keys.")
         for warning in findings.warnings:
-            tell(f"warning: {safe(warning)}")
+            tell(f"warning: {plain(warning)}")
     else:
         print("\n\n".join(_sections(findings)))
     return 0
@@ -89,9 +85,9 @@ def _sections(findings: Findings) -> Iterator[str]:
     size = f"{counted(len(records), 'record')} in {counted(len(findings.shards), 'shard')}"
     packing = f"{findings.compression}, {format_bytes(records.shards.data_bytes)} inflated"
     packing = "not compressed" if findings.compression == "none" else packing
-    yield f"{bold(safe(records.name))}\n{size}, {format_bytes(findings.file_bytes)} ({packing})"
+    yield f"{bold(plain(records.name))}\n{size}, {format_bytes(findings.file_bytes)} ({packing})"
     if records.opaque and records.schema == PAYLOAD_SCHEMA:
-        start = f"These are not Examples: they look like {safe(records.opaque)}. For instance:"
+        start = f"These are not Examples: they look like {plain(records.opaque)}. For instance:"
         yield "\n  ".join([start, *findings.first_payloads()])
     if findings.features:
         rows = map(findings.cells, findings.features)
@@ -99,11 +95,11 @@ def _sections(findings: Findings) -> Iterator[str]:
         yield from (_balance(label) for label in findings.labels if label.has_classes)
         yield from filter(None, [findings.episode_note, findings.basis])
     if findings.warnings:
-        yield "\n".join(f"{yellow('warning:')} {safe(warning)}" for warning in findings.warnings)
+        yield "\n".join(f"{yellow('warning:')} {plain(warning)}" for warning in findings.warnings)
 
 
 def _balance(label: Label) -> str:
-    classes = class_rows(label, _MOST_CLASSES)
+    classes = label.class_rows(_MOST_CLASSES)
     largest = max(count for _, count in classes)
     rows = [
         [text, f"{count:,}", percent(count / len(label.codes)), "#" * round(_BAR_CELLS * count / largest)]
@@ -112,4 +108,4 @@ def _balance(label: Label) -> str:
     if others := len(label.values) - len(classes):
         rest = len(label.codes) - sum(count for _, count in classes)
         rows.append([f"{others:,} rarer", f"{rest:,}", percent(rest / len(label.codes)), ""])
-    return table([[shortened(label.name, 60), "count", "share", ""], *rows], right=[1, 2])
+    return table([[plain(label.name, 60), "count", "share", ""], *rows], right=[1, 2])

@@ -9,15 +9,15 @@ from .._base.progress import Progress
 from .._base.units import counted
 from .._catalog.checking import repair
 from .._storage.paths import store_for
-from .arguments import add_paths, find_data
-from .terminal import safe
+from .arguments import TO_FIND, add_shared, find_data
+from .._inspection.text import plain
 
 SUMMARY = "Write all intact records to a new file."
 EXAMPLE = "shardfeed repair damaged.tfrecord -o repaired.tfrecord"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_paths(parser)
+    add_shared(parser, *TO_FIND)
     parser.add_argument(
         "-o", "--output", required=True, metavar="OUT", help="the new file; gzip if its name ends in .gz"
     )
@@ -30,7 +30,7 @@ def run(args: argparse.Namespace) -> int:
     with Progress("Repairing", None) as bar:
         saved = repair(discovery, store, path, args.overwrite, bar)
     for fault in saved.faults:
-        warn(safe(fault))
+        warn(plain(fault))
     outcome = f"The input has {counted(len(saved.faults), 'fault')}." if saved.faults else "None was damaged."
-    print(f"Wrote {counted(saved.records, 'record')} to {safe(store.display(path))}. {outcome}")
+    print(f"Wrote {counted(saved.records, 'record')} to {plain(store.display(path))}. {outcome}")
     return 0

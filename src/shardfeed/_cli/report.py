@@ -9,7 +9,7 @@ from .._base.units import counted
 from .._inspection.report import report_page
 from .._storage.paths import store_for
 from .inspect import add_sample_arguments, examine
-from .terminal import safe
+from .._inspection.text import plain
 
 SUMMARY = "Write one HTML page with the schema, histograms, classes, images and warnings."
 EXAMPLE = "shardfeed report data/ -o report.html"
@@ -30,5 +30,5 @@ def run(args: argparse.Namespace) -> int:
     findings = examine(args)
     store.write_whole(path, report_page(findings).encode())
     warnings = f", with {counted(len(findings.warnings), 'warning')}" if findings.warnings else ""
-    print(f"Wrote {safe(store.display(path))}{warnings}.")
+    print(f"Wrote {plain(store.display(path))}{warnings}.")
     return 0

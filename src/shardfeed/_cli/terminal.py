@@ -3,53 +3,24 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import sys
-import unicodedata
 from collections.abc import Collection, Sequence
 from typing import TextIO
 
-
-def safe(text: str) -> str:
-    """One line, with control, invisible and direction-changing characters written as escapes."""
-    if text.isprintable():
-        return text
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+from .._inspection.text import aligned, plain
 
 
 def safe_lines(text: str) -> str:
-    """`safe`, for a message whose line breaks are our own."""
-    return "\n".join(map(safe, text.split("\n")))
+    """`plain`, for a message whose line breaks are our own."""
+    return "\n".join(map(plain, text.split("\n")))
 
 
-def width(text: str) -> int:
-    """In a terminal's cells."""
-    if text.isascii():
-        return len(text)
-    return sum(0 if unicodedata.combining(c) else 1 + (unicodedata.east_asian_width(c) in "WF") for c in text)
-
-
-def shortened(text: str, most: int) -> str:
-    if width(text) <= most:
-        return text
-    text = text[: most - 3]
-    while width(text) > most - 3:
-        text = text[:-1]
-    return text + "..."
-
-
-def table(rows: Sequence[Sequence[object]], *, header: bool = True, right: Collection[int] = ()) -> str:
-    """Aligned columns of cells made `safe`. The columns numbered in `right` are aligned to the right."""
-    cells = [[safe(str(cell)) for cell in row] for row in rows]
-    widths = [max(map(width, column)) for column in zip(*cells, strict=True)]
-    lines = []
-    for row in cells:
-        gaps = [" " * (most - width(cell)) for cell, most in zip(row, widths, strict=True)]
-        padded = (gaps[n] + cell if n in right else cell + gaps[n] for n, cell in enumerate(row))
-        lines.append("  ".join(padded).rstrip())
-    if header and lines:
-        lines[0] = bold(lines[0])
-    return "\n".join(lines)
+def table(rows: Sequence[Sequence[str]], right: Collection[int] = ()) -> str:
+    """With its first row as the header."""
+    header, *lines = aligned(rows, right)
+    return "\n".join([bold(header), *lines])
 
 
 def tell(message: str) -> None:
@@ -59,24 +30,11 @@ def tell(message: str) -> None:
             print(message, file=sys.stderr, flush=True)
 
 
-def _styled(code: int, text: str, stream: TextIO | None) -> str:
+def _styled(code: int, text: str, stream: TextIO | None = None) -> str:
+    """It has effect only if `stream` (by default, standard output) is a terminal."""
     stream = stream or sys.stdout
     wanted = not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
     return f"\x1b[{code}m{text}\x1b[0m" if wanted and stream is not None and stream.isatty() else text
 
 
-def bold(text: str, stream: TextIO | None = None) -> str:
-    """Like the colours, it has effect only if `stream` (by default, standard output) is a terminal."""
-    return _styled(1, text, stream)
-
-
-def red(text: str, stream: TextIO | None = None) -> str:
-    return _styled(31, text, stream)
-
-
-def green(text: str, stream: TextIO | None = None) -> str:
-    return _styled(32, text, stream)
-
-
-def yellow(text: str, stream: TextIO | None = None) -> str:
-    return _styled(33, text, stream)
+bold, red, green, yellow = (functools.partial(_styled, code) for code in (1, 31, 32, 33))

@@ -10,23 +10,24 @@ from .._base.progress import Progress
 from .._base.threads import thread_count
 from .._base.units import counted, format_bytes
 from .._catalog.checking import verify
-from .._catalog.discover import Discovery
 from .._catalog.opening import Opener
-from .._dataset.opening import open_records
+from .._dataset.dataset import records_of
 from .._dataset.pictures import undecodable
 from .._writing.engines import executor_for
-from .arguments import add_engine, add_index_dir, add_paths, find_data
-from .terminal import green, red, safe, tell
+from .arguments import TO_FIND, add_shared, find_data, open_data
+from .._inspection.text import plain
+from .terminal import green, red, tell
 
 SUMMARY = "Read every byte again, check every checksum, and list every fault."
 EXAMPLE = "shardfeed verify data/"
 
+_DAMAGE_ADVICE = "Fetch those files again if you can. If not, `shardfeed repair FILE -o OUT` saves what is intact."
+_DECODING_ADVICE = "With sf.open(..., on_damage='skip'), a loader leaves those out of their batches."
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_paths(parser)
+    add_shared(parser, *TO_FIND, "--index-dir", "--engine", "--threads")
     parser.add_argument("--decode", action="store_true", help="also decode every picture and sound")
-    add_index_dir(parser)
-    add_engine(parser)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -41,36 +42,27 @@ def run(args: argparse.Namespace) -> int:
                 faults += checked.faults
     finally:  # What a long run has found is worth having even if it is interrupted.
         for fault in faults:
-            print(safe(fault))
+            print(plain(fault))
+    undecoded = _decode(args, bool(faults)) if args.decode else 0
     files = f"{counted(len(discovery.files), 'file')} ({format_bytes(size)})"
-    if args.decode and (count := _decode(discovery, args, bool(faults))) and not faults:
-        print(
-            f"{red(counted(count, 'fault'))} in decoding {counted(records, 'intact record')} in {files}.",
-            flush=True,
-        )
-        tell("With sf.open(..., on_damage='skip'), a loader leaves those out of their batches.")
-        return 1
-    if not faults:
+    if not faults and not undecoded:
         print(f"{green('OK')}: {counted(records, 'record')} in {files}.")
         return 0
-    print(
-        f"{red(counted(len(faults), 'fault'))}: {counted(records, 'intact record')} in {files}.", flush=True
-    )
-    tell("Fetch those files again if you can. If not, `shardfeed repair FILE -o OUT` saves what is intact.")
+    count, intact = red(counted(len(faults) or undecoded, "fault")), counted(records, "intact record")
+    print(f"{count}{':' if faults else ' in decoding'} {intact} in {files}.", flush=True)
+    tell(_DAMAGE_ADVICE if faults else _DECODING_ADVICE)
     return 1
 
 
-def _decode(discovery: Discovery, args: argparse.Namespace, damaged: bool) -> int:
+def _decode(args: argparse.Namespace, damaged: bool) -> int:
     """Prints each fault, and gives their number."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ShardfeedWarning)  # Damaged records have just been listed.
-        rows = open_records(
-            discovery, Opener.of("skip" if damaged else "raise", args.index_dir, args.storage_options)
-        )
+    args.message, args.on_damage = None, "skip" if damaged else "raise"
+    # Damaged records have just been listed.
+    with warnings.catch_warnings(action="ignore", category=ShardfeedWarning):
+        rows = records_of(open_data(args))
         with Progress("Decoding", len(rows), "records") as bar:
             names, found = undecodable(rows, thread_count(args.threads), bar.advance)
             faults = list(found)
-    print(
-        *map(safe, faults), f"Decoded: {safe(listing(names))}." if names else "Nothing to decode.", sep="\n"
-    )
+    for line in [*faults, f"Decoded: {listing(names)}." if names else "Nothing to decode."]:
+        print(plain(line))
     return len(faults)

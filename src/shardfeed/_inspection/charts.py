@@ -79,21 +79,15 @@ def histogram(values: Array, low: float, high: float) -> Markup:
 def bars(rows: Sequence[tuple[str, int]], total: int, colours: Sequence[str] | None = None) -> Markup:
     """One named bar a line. With `colours` it is wide, and serves as a legend."""
     width, letters, right = (_WIDE, 26, 110) if colours else (_NARROW, 16, 42)
-    left = 7 * min(max(len(name) for name, _ in rows), letters) + 8
+    left = 7 * min(max(len(name) for name, _ in rows), letters) + 12
     largest, shapes = max(count for _, count in rows), []
     for place, (name, count) in enumerate(rows):
         y, length = place * _LINE, max((width - left - right) * count / largest, 1.0)
         share = percent(count / total)
+        colour = colours[place] if colours else COLOURS[0]
         shapes += [
             _text(plain(name, letters), left - 8, y + 13, "end"),
-            _box(
-                left,
-                y + 1,
-                length,
-                _LINE - 5,
-                colours[place] if colours else COLOURS[0],
-                f"{name}: {count:,}",
-            ),
+            _box(left, y + 1, length, _LINE - 5, colour, f"{name}: {count:,}"),
             _text(f"{count:,} ({share})" if colours else share, left + length + 6, y + 13),
         ]
     return _svg(width, len(rows) * _LINE, "The share of each value", shapes)
@@ -110,10 +104,7 @@ def bands(places: Array, codes: Array, names: Sequence[str], records: int, heigh
         _box(at * step, tops[at, code], step, shares[at, code] * height, COLOURS[code], names[code])
         for at, code in zip(*shares.nonzero(), strict=True)
     ]
-    axis = _axis(_WIDE, height, "0", f"{records - 1:,}", "record")
-    return _svg(
-        _WIDE, height + 20, "Classes by position", tag("g", boxes, shape_rendering="crispEdges"), axis
-    )
+    return _by_position("Classes", records, height, tag("g", boxes, shape_rendering="crispEdges"))
 
 
 def dots(places: Array, codes: Array, lowest: str, highest: str, records: int, height: int) -> Markup:
@@ -123,7 +114,9 @@ def dots(places: Array, codes: Array, lowest: str, highest: str, records: int, h
     ys = height - 4 - codes[picked] / max(codes.max(), 1) * (height - 8)
     points = (tag("circle", cx=x, cy=y, r=2) for x, y in zip(xs, ys, strict=True))
     ends = [_text(highest, 4, 12), _text(lowest, 4, height - 6)]
+    return _by_position("Labels", records, height, tag("g", points, fill=COLOURS[0], opacity=0.5), *ends)
+
+
+def _by_position(what: str, records: int, height: int, *shapes: Markup) -> Markup:
     axis = _axis(_WIDE, height, "0", f"{records - 1:,}", "record")
-    return _svg(
-        _WIDE, height + 20, "Labels by position", tag("g", points, fill=COLOURS[0], opacity=0.5), ends, axis
-    )
+    return _svg(_WIDE, height + 20, f"{what} by position", shapes, axis)

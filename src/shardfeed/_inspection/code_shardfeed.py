@@ -5,13 +5,16 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from .._schema.specs import spec_code, stored_keys
-from .boxes import Boxes
-from .features import Feature
+from .._schema.specs import Shape, spec_code, stored_keys
+from .features import BATCH_SIZE, Feature
 from .findings import Findings
-from .uses import BATCH_SIZE, find_tokens
+from .uses import lists_by_length
 
+SIZE_REMARK = "  # Set the true size: this is the least that fits."
+_CROP_SIDE = 224
 _LONGEST_PACK = 8192
+# Integers that are worth packing: lists of this mean length, with this share of padding.
+_FEWEST_TOKENS, _WASTEFUL = 16, 0.2
 
 
 def shardfeed_code(findings: Findings, paths: list[str], options: dict[str, Any]) -> str:
@@ -25,7 +28,7 @@ def shardfeed_code(findings: Findings, paths: list[str], options: dict[str, Any]
     for name, spec in findings.sparse.items():
         # An index outside the sample may be larger, so only the user can give the size then.
         off = "" if findings.sample.complete else "# "
-        specs.append(f"{off}{name!r}: {spec_code(spec)},  # Set the true size: this is the least that fits.")
+        specs.append(f"{off}{name!r}: {spec_code(spec)},{SIZE_REMARK}")
     arguments = [f"{paths[0] if len(paths) == 1 else paths!r},"]
     arguments += ["features={", *(f"    {line}" for line in specs), "},"] if specs else []
     arguments += [f"{name}={value!r}," for name, value in options.items() if value is not None]
@@ -37,14 +40,14 @@ def shardfeed_code(findings: Findings, paths: list[str], options: dict[str, Any]
     if unreadable:
         lines += [f"unreadable = {unreadable!r}  # `shardfeed inspect` says why."]
         lines += ["ds = ds.select(*(name for name in ds.schema if name not in unreadable))"]
-    setup, loader = _loading(findings)
-    if "transform=" in loader:
+    setup, rows, options_code = _loading(findings)
+    if options_code:
         lines.insert(1, "from shardfeed import transforms as T")
     lines += [
         "print(ds)",
         "",
         *setup,
-        f"for batch in {loader}:  # To train, add {'shuffle=True, ' * ('shuffle' not in loader)}x= and y=.",
+        f"for batch in {rows}.loader({BATCH_SIZE}{options_code}):  # To train, add shuffle=True, x= and y=.",
         "    for name, column in batch.items():",
         '        print(repr(name), column.dtype, getattr(column, "shape", "ragged"))',
         "    break",
@@ -52,49 +55,60 @@ def shardfeed_code(findings: Findings, paths: list[str], options: dict[str, Any]
     return "\n".join(lines)
 
 
-def _loading(findings: Findings) -> tuple[list[str], str]:
-    """The view or the recipe that suits the data, and the call that makes its loader."""
-    features = [feature for feature in findings.features if feature.column is not None]
+def _loading(findings: Findings) -> tuple[list[str], str, str]:
+    """Lines for the view or the transforms that suit the data, what to load, and the loader's further arguments."""
     if findings.episodes:
-        view = f"steps = ds.steps({findings.episodes.along!r})  # A row for each step. windows= adds its neighbours."
-        return [view], f"steps.loader({BATCH_SIZE})"
-    if recipe := _recipe(features, findings.boxes):
-        return [
-            "recipe = [",
-            *(f"    {step}," for step in recipe),
-            "]",
-        ], f"ds.loader({BATCH_SIZE}, transform=recipe)"
+        view = f"steps = ds.steps({findings.episodes.along!r})"
+        return [f"{view}  # A row for each step. windows= adds its neighbours."], "steps", ""
+    if recipe := _recipe(findings):
+        return ["recipe = [", *(f"    {step}," for step in recipe), "]"], "ds", ", transform=recipe"
     sparse = [key for name, spec in findings.sparse.items() for key in stored_keys(name, spec)]
-    if tokens := find_tokens(features, sparse):
-        names = [feature.name for feature in tokens]
-        if any(label.name not in names for label in findings.labels):  # Packing would leave it out.
-            return [], f"ds.loader({BATCH_SIZE}, shuffle=True, bucket_by={names[0]!r})"
-        length = min(1 << (int(tokens[0].lengths.max()) - 1).bit_length(), _LONGEST_PACK)
-        fits = findings.sample.complete and tokens[0].lengths.max() <= length
-        view = f"packed = ds.pack({names!r}, {length}{'' if fits else ', split=True'})  # Several records in each row."
-        return [view], f"packed.loader({BATCH_SIZE})"
-    return [], f"ds.loader({BATCH_SIZE})"
+    groups = lists_by_length([feature for feature in findings.features if feature.name not in sparse])
+    if not (tokens := [feature for group in groups for feature in group if _holds_tokens(feature)]):
+        return [], "ds", ""
+    names, longest = [feature.name for feature in tokens], max(tokens, key=lambda f: f.stats["count"])
+    # Packing takes lists of one length, and leaves out all else. Names and numbers that are no labels may go.
+    needed = {f.name for f in findings.features if f.shape} | {label.name for label in findings.labels}
+    if len(groups) > 1 or needed - set(names):
+        pad = f"pad = T.Pad({names!r}, mask=True)  # A batch holds records of about one length."
+        return [pad], "ds", f", bucket_by={longest.name!r}, transform=pad"
+    length = min(1 << (longest.stats["max_length"] - 1).bit_length(), _LONGEST_PACK)
+    fits = findings.sample.complete and longest.stats["max_length"] <= length
+    view = f"packed = ds.pack({names!r}, {length}{'' if fits else ', split=True'})"
+    return [f"{view}  # Several records in each row, and only these features."], "packed", ""
 
 
-def _recipe(features: list[Feature], boxes: Boxes) -> list[str]:
-    """For pictures that vary in size, and so need one to make a dense batch."""
-    picture = next((f for f in features if f.images and f.codec.media == "picture" and not f.is_mask), None)
-    if (
-        picture is None
-        or picture.codec.layout != "open"
-        or None not in picture.shape[:2]
-        or boxes.form == "sizes"
-    ):
+def _holds_tokens(feature: Feature) -> bool:
+    is_long = feature.shape == (None,) and feature.lengths.mean() >= _FEWEST_TOKENS
+    return is_long and "int" in feature.dtype and (feature.padding_share or 0) >= _WASTEFUL
+
+
+def _recipe(findings: Findings) -> list[str]:
+    """For records of one picture, if all their masks and boxes can follow it."""
+    pictures = [feature for feature in findings.features if feature.shows_pictures and not feature.is_mask]
+    masks, boxes = [feature for feature in findings.features if feature.is_mask], findings.boxes
+    if len(pictures) != 1 or (boxes and boxes.form == "sizes"):
         return []
-    masks = [feature.name for feature in features if feature.is_mask]
-    followers = f", masks={masks!r}" if masks else ""
-    if boxes.form == "shares":  # No transform takes these, and only a stretch leaves them true.
-        return [f"T.Resize({picture.name!r}, (224, 224){followers})"]
-    followers += f", boxes={boxes.keys!r}" if boxes.keys else ""
-    return [
-        f"T.RandomResizedCrop({picture.name!r}, 224{followers})",
-        f"T.RandomFlip({picture.name!r}{followers})",
-    ]
+    name, size = pictures[0].name, _own_size(pictures[0])
+    is_still = pictures[0].shape[2:] in ((1,), (3,), (4,))
+    if size is None or not is_still or any(_own_size(mask) != size for mask in masks):
+        return []
+    followers = f", masks={[mask.name for mask in masks]!r}" if masks else ""
+    needs_crop = any(side is None or side > _CROP_SIDE for side in size)
+    if boxes and boxes.form == "shares":  # No transform takes these, and only a stretch leaves them true.
+        return [f"T.Resize({name!r}, {(_CROP_SIDE, _CROP_SIDE)}{followers})"] if needs_crop else []
+    followers += f", boxes={list(boxes.lists)!r}" if boxes else ""
+    flip = f"T.RandomFlip({name!r}{followers})"
+    if needs_crop:
+        return [f"T.RandomResizedCrop({name!r}, {_CROP_SIDE}{followers})", flip]
+    return [flip] if followers else []
+
+
+def _own_size(feature: Feature) -> Shape | None:
+    """The height and width of its pictures, unless its spec resizes them or leaves them encoded."""
+    if feature.images:
+        return feature.images.shape[:2] if feature.codec.item.layout == "open" else None
+    return feature.shape[-2:] if feature.is_mask and feature.shape[2:] != (1,) else feature.shape[:2]
 
 
 def remark(feature: Feature) -> str:

@@ -15,12 +15,13 @@ from .._schema.spec import Spec, known_sizes
 from .._schema.specs import Fixed, Raw, Sparse, VarLen, stored_keys
 from .._storage.local import LocalFile
 from .._tfrecord.shard import Shard
-from .code_shardfeed import remark, without_query
+from .code_shardfeed import SIZE_REMARK, remark, without_query
 from .features import Feature
 from .findings import Findings
 from .text import shared_start
 
 _DECODED_FORMATS = {"JPEG", "PNG", "GIF", "BMP"}
+_ONLY_IN_COLOUR = {"GIF", "BMP"}
 _MOST_LISTED_FILES = 8
 _HELPERS = {
     "shaped": '''def shaped(values, shape, otherwise):
@@ -116,20 +117,14 @@ class _Reader:
         for feature in findings.features:
             keys = stored_keys(feature.name, feature.spec)
             needs_tfds = feature.name not in keys and feature.codec.layout != "sparse"
-            if (
-                feature.column is None
-                or needs_tfds
-                or findings.records.opaque
-                or not all(map(_is_utf8, keys))
-            ):
+            is_foreign = needs_tfds or findings.records.opaque or not all(map(_is_utf8, keys))
+            if feature.column is None or is_foreign:
                 self.left_out.append(feature.name)
             else:
                 self.outputs[feature.name] = f"{self._feature(feature)},{_remark(feature)}"
-        for name, spec in findings.sparse.items() if findings.sample.complete else ():
-            if spec.index_key in self.outputs:
-                self.outputs[name] = (
-                    f"{self._sparse(spec)},  # Set the true size: this is the least that fits."
-                )
+        for name, spec in findings.sparse.items():
+            if findings.sample.complete and spec.index_key in self.outputs:
+                self.outputs[name] = f"{self._sparse(spec)},{SIZE_REMARK}"
 
     def result(self) -> list[str]:
         changed = {name: code for name, code in self.outputs.items() if code != f"record[{name!r}],"}
@@ -144,7 +139,7 @@ class _Reader:
         name, codec = feature.name, feature.codec
         if codec.layout == "sparse":
             return self._sparse(codec.spec)
-        if codec.inner and codec.requests(name, {})[0].is_list:
+        if codec.inner and codec.form == "steps":
             self.lists[name] = _parsing(codec.inner, "FixedLenSequenceFeature", ", allow_missing=True")
             return self._each(feature, f"lists[{name!r}]")
         stored = self._parsed(name, codec)
@@ -225,9 +220,7 @@ def _item(feature: Feature, stored: str) -> str:
         return f"tf.io.decode_image({stored}, 1, expand_animations=False)[..., 0]"
     seen = feature.shape[1:] if feature.codec.inner else feature.shape
     code = feature.codec.item.tensorflow_code(stored, seen if feature.stats["count"] else None)
-    if feature.images and {"BMP", "GIF"} & set(
-        feature.images.formats
-    ):  # TensorFlow has these only in colour.
+    if feature.images and _ONLY_IN_COLOUR & set(feature.images.formats):
         colour = f"tf.io.decode_image({stored}, 3, expand_animations=False)"
         return code.replace(colour.replace(", 3,", ", channels=1,"), f"tf.image.rgb_to_grayscale({colour})")
     return code

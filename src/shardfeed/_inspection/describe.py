@@ -20,7 +20,7 @@ from .._schema.codec import AnyCodec, codec_of
 from .._schema.rows import Rows
 from .sample import read_encoded
 from .tally import Tally, flat_values
-from .text import number, plain, value_text
+from .text import aligned, number, value_text
 
 _BATCH_BYTES = 4 * MiB
 # Each column of each batch costs some Python, so a wide table is read in fewer batches.
@@ -40,12 +40,8 @@ class Description(dict[str, dict[str, Any]]):
         for name, facts in self.items():
             distinct = number(facts["distinct"]) + ("" if facts["exact"] else "+")
             top = ", ".join(f"{value_text(value, 16)} ({count:,})" for value, count in facts["top"][:2])
-            rows.append([plain(name), *(number(facts[key]) for key in keys), distinct, top])
-        widths = [max(map(len, cells)) for cells in zip(*rows, strict=True)]
-        lines = (
-            [name.ljust(widths[0]), *map(str.rjust, cells, widths[1:]), top] for name, *cells, top in rows
-        )
-        return "\n".join("  ".join(line).rstrip() for line in lines)
+            rows.append([name, *(number(facts[key]) for key in keys), distinct, top])
+        return "\n".join(aligned(rows, right=range(1, len(keys) + 2)))
 
 
 def describe(rows: Rows, top: int | None, quantiles: Iterable[float]) -> Description:
@@ -58,15 +54,11 @@ def describe(rows: Rows, top: int | None, quantiles: Iterable[float]) -> Descrip
     with Progress("Describing", len(rows)) as progress, Pool(min(thread_count(None), 2)) as pool:
         for ids, batch in _batches(rows):
             for name, tally in tallies.items():
-                if not items[name].media:
+                if items[name].media:
+                    with rows.explaining(ids):
+                        _add_decoded(tally, name, items[name], batch[name], pool)
+                else:
                     tally.add(batch[name])
-                    continue
-                try:
-                    _add_decoded(tally, items[name], batch[name], pool)
-                except RowError as error:
-                    raise rows.explain(
-                        FeatureError(name, error.row, error.problem, error.advice), ids
-                    ) from None
             progress.advance(len(ids))
             del batch
     return Description({name: tally.result(top) for name, tally in tallies.items()})
@@ -87,7 +79,7 @@ def _batches(rows: Rows) -> Iterator[tuple[Array, Batch]]:
             yield waiting[0][0], waiting.popleft()[2].result()
 
 
-def _add_decoded(tally: Tally, item: AnyCodec, column: Column, pool: Pool) -> None:
+def _add_decoded(tally: Tally, name: str, item: AnyCodec, column: Column, pool: Pool) -> None:
     """A few pictures or sounds at a time, however many a record holds."""
     strings, counts, _ = flat_values(column)
     assert isinstance(strings, BytesArray)
@@ -98,8 +90,8 @@ def _add_decoded(tally: Tally, item: AnyCodec, column: Column, pool: Pool) -> No
         try:
             return item.decode(strings[first : first + step])
         except RowError as error:
-            error.row = row_of(offsets_of(counts), first + error.row)
-            raise
+            row = row_of(offsets_of(counts), first + error.row)
+            raise FeatureError(name, row, error.problem, error.advice) from None
 
     jobs = (functools.partial(decode, first) for first in range(0, len(strings), step))
     for values, lengths, width in map(flat_values, pool.map(jobs, ahead=2)):

@@ -9,12 +9,12 @@ from .._base.errors import listing
 from .._base.units import GiB, MiB, counted, format_bytes
 from .._dataset.records import Records
 from .._schema.specs import spec_code, stored_keys
-from .boxes import Boxes
-from .features import Feature, find_features, find_sparse
+from .._tfrecord.shard import Shard
+from .features import BATCH_SIZE, Feature, find_features
 from .labels import Label, find_labels
 from .sample import Sample, spread_positions
-from .text import percent, plain, span, value_text
-from .uses import BATCH_SIZE, find_episodes, padding_share
+from .text import distinct_text, percent, plain, span, value_text
+from .uses import find_boxes, find_episodes, find_sparse
 
 COLUMNS = ("feature", "type", "shape", "missing", "range", "notes")
 _UNBALANCED = 10
@@ -29,7 +29,7 @@ class Findings:
         self.labels = find_labels(records, self.features, label)
         self.sparse = find_sparse(self.features)
         self.episodes = find_episodes(self.features)
-        self.boxes = Boxes({feature.name: feature for feature in self.features}, records.class_names)
+        self.boxes = find_boxes(self.features)
         self.file_bytes = sum(shard.file.size for shard in self.shards)
         self.compression = ", ".join(sorted({shard.compression or "none" for shard in self.shards})) or "none"
         self.warnings = [*self._record_warnings(), *self._label_warnings(), *self._feature_warnings()]
@@ -40,8 +40,8 @@ class Findings:
         """What the figures were taken from."""
         sample = f"a sample of {counted(len(self.sample), 'record')}, evenly spread"
         basis = f"Figures are from {'all records' if self.sample.complete else sample}."
-        if any(map(padding_share, self.features)):
-            basis += f" Padding is the share of a shuffled batch of {BATCH_SIZE}."
+        if any(map(self._padding_note, self.features)):
+            basis += f" Padding is what a list would waste in shuffled batches of {BATCH_SIZE}."
         return basis
 
     @property
@@ -70,28 +70,39 @@ class Findings:
         extent = span(stats["min"], stats["max"])
         remarks = [feature.holds]
         if feature.holds == "text":
-            extent = counted(stats["distinct"], "value") + ("" if stats["exact"] else " or more")
+            extent = distinct_text(stats)
             examples = " or ".join(value_text(value, 16) for value, _ in stats["top"][:2])
             remarks = [f"text, such as {examples}" if examples else "long text"]
         elif stats["min_bytes"] is not None:
-            extent = " to ".join(
-                dict.fromkeys(format_bytes(stats[key]) for key in ("min_bytes", "max_bytes"))
-            )
+            extent = span(stats["min_bytes"], stats["max_bytes"], format_bytes)
         if feature.shape in ((None,), (0,)) and (stats["max_length"] or 0) <= 1:
             shape = "0 or 1" if stats["count"] else "?"
-        elif feature.codec.layout == "sparse" or (None in feature.shape and not feature.images):
-            remarks.append(f"{span(stats['min_length'], stats['max_length'])} values a record")
-        is_step = self.episodes is not None and feature.name in self.episodes.names
-        if not is_step and (padding := padding_share(feature)):
-            remarks.append(f"{percent(padding)} padding")
-        if feature.name in self.boxes.keys:
-            remarks.append("boxes")
+        else:
+            remarks += [self._length_note(feature), self._padding_note(feature)]
+        if feature.is_mask and not feature.images:
+            remarks.insert(0, "masks")
         if feature.codec.layout == "sparse":
             remarks.insert(0, "sparse")
         if any(feature.name in stored_keys(*pair) for pair in self.sparse.items()):
             remarks.insert(0, "likely sparse")
         cells = [plain(feature.name), feature.dtype, f"[{shape}]" if shape else "scalar"]
         return [*cells, "" if share is None else percent(share), extent, "; ".join(filter(None, remarks))]
+
+    def _is_step(self, feature: Feature) -> bool:
+        """The episodes' note gives the lengths of these, and `steps` needs no padding."""
+        return self.episodes is not None and feature.name in self.episodes.names
+
+    def _length_note(self, feature: Feature) -> str:
+        least, most = feature.stats["min_length"], feature.stats["max_length"]
+        if self.boxes and feature.name in self.boxes.lists:
+            width = 4 // len(self.boxes.lists)
+            return f"{span(least // width, most // width)} box{'es' * (most > width)} a record"
+        varies = feature.codec.layout == "sparse" or (None in feature.shape and not feature.images)
+        return f"{span(least, most)} values a record" if varies and not self._is_step(feature) else ""
+
+    def _padding_note(self, feature: Feature) -> str:
+        share = None if self._is_step(feature) else feature.padding_share
+        return f"{percent(share)} padding" if share else ""
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -107,33 +118,22 @@ class Findings:
             "episodes": self.episodes
             and {"along": self.episodes.along, "mean_steps": self.episodes.steps.mean()},
             "labels": {label.name: _label_json(label) for label in self.labels},
-            "shards": [
-                {
-                    "path": s.file.path,
-                    "records": s.records,
-                    "bytes": s.file.size,
-                    "compression": s.compression,
-                }
-                for s in self.shards
-            ],
+            "shards": list(map(_shard_json, self.shards)),
             "warnings": self.warnings,
         }
 
     def _feature_json(self, feature: Feature) -> dict[str, Any]:
         if feature.column is None:
             return {"spec": None, "problem": feature.problem}
+        figures = {k: v for k, v in feature.stats.items() if not k.endswith(("_by_column", "quantiles"))}
         return {
             "spec": spec_code(feature.spec),
             "dtype": feature.dtype,
             "shape": list(feature.shape),
             "holds": feature.holds or None,
-            "padding_share": padding_share(feature),
+            "padding_share": feature.padding_share,
             "missing_share": self.missing_share(feature),
-            **{
-                key: value
-                for key, value in feature.stats.items()
-                if not key.endswith(("_by_column", "quantiles"))
-            },
+            **figures,
             "problem": feature.problem,
         }
 
@@ -193,15 +193,9 @@ class Findings:
             )
 
 
-def class_rows(label: Label, most: int) -> list[tuple[str, int]]:
-    """Each class with its count, or the commonest if there are too many."""
-    rows = [(class_text(label, code), count) for code, count in enumerate(label.counts.tolist())]
-    return rows if len(rows) <= most else sorted(rows, key=lambda row: -row[1])[:most]
-
-
-def class_text(label: Label, code: int) -> str:
-    name = label.names[code]
-    return value_text(label.values[code]) + (f" {plain(name, 24)}" if name else "")
+def _shard_json(shard: Shard) -> dict[str, Any]:
+    file = shard.file
+    return {"path": file.path, "records": shard.records, "bytes": file.size, "compression": shard.compression}
 
 
 def _label_json(label: Label) -> dict[str, Any]:

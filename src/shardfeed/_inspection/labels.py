@@ -15,7 +15,7 @@ from .._base.errors import UsageError, no_such_feature
 from .._dataset.records import Records
 from .features import Feature
 from .tally import real_numbers
-from .text import class_name
+from .text import class_name, plain, value_text
 
 _LABEL_NAME = re.compile(r"(?<![a-z])(labels?|class(es)?|targets?|category)(?![a-z])|^y$", re.IGNORECASE)
 # What stands beside a picture or an array of labels.
@@ -46,14 +46,23 @@ class Label:
         repeats = 2 * len(self.values) <= len(self.codes) and len(self.values) <= _MOST_CLASSES
         return repeats and not isinstance(self.values[0], float)
 
-    @property
-    def one_a_record(self) -> bool:
-        return bool((np.diff(self.rows) > 0).all())
+    def caption(self, code: int) -> str:
+        return self.names[code] or value_text(self.values[code])
+
+    def class_text(self, code: int) -> str:
+        """The value as well as its name."""
+        name = self.names[code]
+        return value_text(self.values[code]) + (f" {plain(name, 24)}" if name else "")
+
+    def class_rows(self, most: int) -> list[tuple[str, int]]:
+        """Each class with its count, or the commonest if there are too many."""
+        rows = [(self.class_text(code), count) for code, count in enumerate(self.counts.tolist())]
+        return rows if len(rows) <= most else sorted(rows, key=lambda row: -row[1])[:most]
 
     @property
     def order(self) -> str | None:
         """Either "sorted", or "grouped" if equal labels come in runs, where chance would not explain that."""
-        if not self.one_a_record:
+        if not np.diff(self.rows).all():  # A record has several.
             return None
         counts, total, steps = self.counts, len(self.codes), np.diff(self.codes)
         if (steps >= 0).all() or (steps <= 0).all():

@@ -32,7 +32,7 @@ def _content(child: Any) -> str:
         return child or ""
     if isinstance(child, Iterable) and not isinstance(child, str):
         return "".join(map(_content, child))
-    return html.escape(plain(child))
+    return html.escape(plain(str(child)))
 
 
 def table(header: Iterable[Any], rows: Iterable[Iterable[Any]], **cell_attributes: Any) -> Markup:

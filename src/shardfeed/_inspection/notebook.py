@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from .._arrays import Array, BytesArray
+from .._arrays import Array
 from .._base.errors import ShardfeedError
 from .._base.units import MiB, counted, format_bytes
 from .._dataset.records import Records
@@ -14,14 +14,14 @@ from .._schema.rows import Rows
 from .features import Feature, examine, find_features
 from .markup import table, tag
 from .sample import Sample, read_encoded
-from .tally import flat_values
-from .text import class_name, number, value_text
-from .thumbnails import shows_pictures, thumbnail
+from .text import plain
+from .thumbnails import thumbnail
+from .values import as_cell
 
 _MOST_RECORDS = 5
 _MOST_BYTES = 16 * MiB
 _MOST_FEATURES = 30
-_MOST_VALUES = 3
+_CELL_WIDTH = 40
 
 
 def notebook_view(rows: Rows) -> str:
@@ -43,7 +43,8 @@ def notebook_view(rows: Rows) -> str:
     if len(rows.schema) > len(lines):
         notes.append(f"And {counted(len(rows.schema) - len(lines), 'more feature')}: see schema.")
     cells = table(header, lines, style="text-align:left;padding:2px 8px")
-    return _view(title, cells, (tag("p", note) for note in notes))
+    # A notebook would typeset a value with two dollar signs as mathematics.
+    return tag("div", title, cells, (tag("p", note) for note in notes), class_="tex2jax_ignore mathjax_ignore")
 
 
 def _first_rows(rows: Rows) -> tuple[Array, list[Feature]]:
@@ -56,26 +57,9 @@ def _first_rows(rows: Rows) -> tuple[Array, list[Feature]]:
     return ids, [examine(Feature(name, spec, batch[name])) for name, spec in rows.schema.items()]
 
 
-def _view(*parts: object) -> str:
-    # A notebook would typeset a value with two dollar signs as mathematics.
-    return tag("div", parts, class_="tex2jax_ignore mathjax_ignore")
-
-
 def _preview(feature: Feature, row: int, classes: Sequence[str]) -> str:
     if feature.column is None:
         return "?"
-    if shows_pictures(feature) and (picture := thumbnail(feature, row)):
+    if feature.shows_pictures and (picture := thumbnail(feature, row)):
         return tag("div", picture, style="display:grid;grid-template:64px/64px")
-    values = flat_values(feature.column[row : row + 1])[0]
-    if isinstance(values, BytesArray) and feature.holds != "text":
-        return format_bytes(len(values.data)) if len(values) else ""
-    texts = [_value(value, classes) for value in values[:_MOST_VALUES].tolist()]
-    return ", ".join(texts) + (f", ... ({len(values):,} values)" if len(values) > _MOST_VALUES else "")
-
-
-def _value(value: object, classes: Sequence[str]) -> str:
-    if (name := class_name(value, classes)) is not None:
-        return f"{value} {value_text(name)}"
-    if isinstance(value, int | float):
-        return number(value)
-    return value_text(value.decode(errors="surrogateescape") if isinstance(value, bytes) else str(value))
+    return plain(as_cell(feature.column[row], classes), _CELL_WIDTH)

@@ -1,4 +1,4 @@
-"""From a stored value to pixels to show. `shardfeed head` uses this too, so it imports little."""
+"""From a stored value to pixels to show."""
 
 from __future__ import annotations
 
@@ -27,12 +27,12 @@ def is_picture_shape(shape: Shape) -> bool:
     return len(shape) == 2 and all(side is None or side >= _SMALLEST_SIDE for side in shape)
 
 
-def as_pixels(value: object, spec: Spec | None = None) -> Array | None:
+def as_pixels(value: object, spec: Spec) -> Array | None:
     """uint8 (height, width, channels), or None if a record's value is no picture. Of a list, the first."""
     while isinstance(value, BytesArray | RaggedArray) and len(value):
         value = value[0]
     if isinstance(value, bytes):
-        item = codec_of(spec or Image()).item
+        item = codec_of(spec).item
         pixels = (item if item.media else codec_of(Image())).preview(value)
     elif (pixels := real_numbers(value)) is not None and not is_picture_shape(pixels.shape):
         return None

@@ -9,17 +9,19 @@ from typing import Any
 import numpy as np
 
 from .._arrays import Array, BytesArray
+from .._base.errors import listing
 from .._base.units import counted, format_bytes
+from .._schema.messages import PAYLOAD_SCHEMA
 from . import charts
 from .encoded import spread_rows
-from .features import Feature
-from .findings import COLUMNS, Findings, class_rows, class_text
+from .features import BATCH_SIZE, Feature
+from .findings import COLUMNS, Findings
 from .labels import Label
 from .markup import Markup, table, tag
 from .tally import real_numbers
-from .text import number, percent, value_text
-from .thumbnails import shows_frames, shows_pictures, thumbnail
-from .uses import BATCH_SIZE, first_axis, padding_share
+from .text import distinct_text, number, percent, span, value_text
+from .thumbnails import thumbnail
+from .uses import lists_by_length
 
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 _MOST_CLASSES = 20
@@ -48,7 +50,7 @@ def report_page(findings: Findings) -> str:
         _totals(findings),
         (tag("p", tag("b", "Warning "), warning, class_="warning") for warning in findings.warnings),
         tag("p", findings.episode_note) if findings.episodes else None,
-        _payloads(findings) if records.opaque else None,
+        _payloads(findings) if records.opaque and records.schema == PAYLOAD_SCHEMA else None,
         _schema(findings) if findings.features else None,
         (_label(findings, label) for label in findings.labels),
         _pictures(findings),
@@ -56,9 +58,8 @@ def report_page(findings: Findings) -> str:
         _values(findings),
         _shards(findings) if findings.shards else None,
     ]
-    return (
-        "<!DOCTYPE html>\n" + tag("html", tag("head", head), tag("body", tag("main", body)), lang="en") + "\n"
-    )
+    page = tag("html", tag("head", head), tag("body", tag("main", body)), lang="en")
+    return f"<!DOCTYPE html>\n{page}\n"
 
 
 def _section(title: Any, *content: Any, note: str = "") -> Markup:
@@ -82,9 +83,8 @@ def _totals(findings: Findings) -> Markup:
 
 def _payloads(findings: Findings) -> Markup:
     note = f"These are not Examples: they look like {findings.records.opaque}."
-    return _section(
-        "Records", tag("pre", (tag("div", line) for line in findings.first_payloads())), note=note
-    )
+    lines = (tag("div", line) for line in findings.first_payloads())
+    return _section("Records", tag("pre", lines), note=note)
 
 
 def _schema(findings: Findings) -> Markup:
@@ -96,84 +96,70 @@ def _label(findings: Findings, label: Label) -> Markup:
     figures, height, classes = [], 170, len(label.values)
     coloured = classes <= len(charts.COLOURS)
     if label.has_classes:
-        rows = class_rows(label, _MOST_CLASSES)
+        rows = label.class_rows(_MOST_CLASSES)
         colours = charts.COLOURS if coloured else [charts.COLOURS[0]] * len(rows)
         chart, height = charts.bars(rows, len(label.codes), colours), min(max(21 * len(rows) - 22, 90), 400)
         shown = f"the commonest {len(rows)} of " if len(rows) < classes else ""
         figures.append(_figure("Class balance", chart, f"{shown}{classes:,} class{'es' * (classes > 1)}"))
     places, records = findings.sample.positions[label.rows], len(findings.records)
     if coloured:
-        names = [class_text(label, code) for code in range(classes)]
+        names = [label.class_text(code) for code in range(classes)]
         chart = charts.bands(places, label.codes, names, records, height)
     else:
-        chart = charts.dots(places, label.codes, class_text(label, 0), class_text(label, -1), records, height)
+        chart = charts.dots(places, label.codes, label.class_text(0), label.class_text(-1), records, height)
     note = {"sorted": "sorted", "grouped": "partly sorted", None: ""}[label.order]
     figures.append(_figure("Label against position", chart, note))
     return _section("Labels", tag("div", figures, class_="pair"), note=f"in {label.name!r}")
 
 
 def _pictures(findings: Findings) -> Iterator[Markup]:
-    features = sorted(filter(shows_pictures, findings.features), key=lambda feature: feature.is_mask)
-    stills = [feature for feature in features if not feature.is_mask and not shows_frames(feature)]
+    features = sorted((f for f in findings.features if f.shows_pictures), key=lambda f: f.is_mask)
+    stills = [feature for feature in features if not feature.is_mask and not feature.shows_frames]
     for feature in features[:_MOST_PICTURE_FEATURES]:
         if not len(present := np.flatnonzero(feature.lengths)):
             continue
         note = f"in {feature.name!r}"
         if feature.is_mask and stills:
-            yield _section(
-                "Masks", _grid(findings, present, stills[0], feature), note=f"{note}, over {stills[0].name!r}"
-            )
-        elif shows_frames(feature):
-            strips = (
-                _strip(findings, feature, row) for row in present[spread_rows(len(present), _STRIPS)].tolist()
-            )
-            yield _section("Sample frames", strips, note=note)
+            note += f", over {stills[0].name!r}"
+            yield _section("Masks", _grid(findings, present, stills[0], feature), note=note)
+        elif feature.shows_frames:
+            rows = present[spread_rows(len(present), _STRIPS)].tolist()
+            yield _section("Sample frames", (_strip(findings, feature, row) for row in rows), note=note)
         else:
             yield _section("Sample images", _grid(findings, present, feature, None), note=note)
 
 
 def _grid(findings: Findings, present: Array, feature: Feature, mask: Feature | None) -> Markup:
-    large, figures = findings.boxes.keys or mask, []
+    large, labels, figures = findings.boxes or mask, findings.labels, []
     for row in present[spread_rows(len(present), _PICTURES_WITH_BOXES if large else _PICTURES)].tolist():
-        picture = thumbnail(feature, row, boxes=findings.boxes, mask=mask)
-        figures.append(_framed(picture, _caption(findings, row), f"#{findings.sample.positions[row]}"))
+        picture = thumbnail(feature, row, mask=mask, boxes=findings.boxes, labels=labels)
+        codes = dict.fromkeys(labels[0].codes[labels[0].rows == row].tolist() if labels else ())
+        caption = ", ".join(labels[0].caption(code) for code in codes)
+        figures.append(_framed(picture, caption, tag("small", f"#{findings.sample.positions[row]}")))
     return tag("div", figures, class_="pictures large" if large else "pictures")
 
 
 def _strip(findings: Findings, feature: Feature, row: int) -> Markup:
     """One record from its first frame to its last."""
-    count, position = (
-        0 if feature.column is None else len(feature.column[row]),
-        findings.sample.positions[row],
-    )
-    figures = (
-        _framed(thumbnail(feature, row, frame), f"{frame + 1:,} of {count:,}", f"#{position}")
-        for frame in spread_rows(count, _FRAMES)
-    )
-    return tag("div", figures, class_="pictures strip")
+    count = 0 if feature.first_axis is None else int(feature.first_axis[row])
+    frames = (_framed(thumbnail(feature, row, at), tag("small", at)) for at in spread_rows(count, _FRAMES))
+    title = f"#{findings.sample.positions[row]}"
+    return _figure(title, tag("div", frames, class_="strip"), counted(count, "frame"))
 
 
-def _framed(picture: Markup | None, caption: str, note: str) -> Markup:
-    return tag("figure", tag("div", picture or "unreadable"), tag("figcaption", caption, tag("small", note)))
+def _framed(picture: Markup | None, *caption: str) -> Markup:
+    return tag("figure", tag("div", picture or "unreadable"), tag("figcaption", caption))
 
 
 def _lengths(findings: Findings) -> Markup | None:
-    same = findings.episodes.names[1:] if findings.episodes else ()
     figures = []
-    for feature in findings.features[:_MOST_CHARTS]:
-        lengths, padding = first_axis(feature), padding_share(feature)
-        if lengths is not None and padding is not None and feature.name not in same:
-            chart = charts.histogram(lengths, int(lengths.min()), int(lengths.max()))
-            note = f"{percent(padding)} of a shuffled batch of {BATCH_SIZE} would be padding"
-            figures.append(_figure(feature.name, chart, note))
+    for group in lists_by_length(findings.features)[:_MOST_CHARTS]:
+        lengths, padding = group[0].first_axis, group[0].padding_share
+        assert lengths is not None and padding is not None
+        chart = charts.histogram(lengths, int(lengths.min()), int(lengths.max()))
+        note = f"{percent(padding)} of a shuffled batch of {BATCH_SIZE} would be padding"
+        figures.append(_figure(listing((feature.name for feature in group), 2), chart, note))
     return _section("Lengths", tag("div", figures, class_="charts")) if figures else None
-
-
-def _caption(findings: Findings, row: int) -> str:
-    for label in findings.labels[:1]:
-        codes = dict.fromkeys(label.codes[label.rows == row].tolist())
-        return ", ".join(label.names[code] or value_text(label.values[code]) for code in codes)
-    return ""
 
 
 def _values(findings: Findings) -> Markup | None:
@@ -187,8 +173,7 @@ def _distribution(feature: Feature) -> Markup | None:
     stats, values = feature.stats, feature.values
     if feature.holds == "text" and stats["top"]:
         rows = [(value_text(value, 60), count) for value, count in stats["top"][:5]]
-        note = counted(stats["distinct"], "value") + ("" if stats["exact"] else " or more")
-        return _figure(feature.name, charts.bars(rows, stats["count"]), note)
+        return _figure(feature.name, charts.bars(rows, stats["count"]), distinct_text(stats))
     if isinstance(values, BytesArray):
         chart = charts.histogram(np.diff(values.offsets), stats["min_bytes"], stats["max_bytes"])
         return _figure(feature.name, chart, "size in bytes")
@@ -205,25 +190,19 @@ def _distribution(feature: Feature) -> Markup | None:
 def _shards(findings: Findings) -> Markup:
     shards = findings.shards
     sizes = [shard.file.size for shard in shards]
-    note = " to ".join(dict.fromkeys(map(format_bytes, (min(sizes), max(sizes))))) + " each"
+    note = f"{span(min(sizes), max(sizes), format_bytes)} each"
     if len(shards) <= _MOST_LISTED_SHARDS:
-        shares = [size / (findings.file_bytes or 1) for size in sizes]
-        rows = [
-            [
-                shard.file.name,
-                f"{shard.records:,}",
-                format_bytes(shard.file.size),
-                [tag("meter", value=share), percent(share)],
-            ]
-            for shard, share in zip(shards, shares, strict=True)
-        ]
+        rows = []
+        for shard, size in zip(shards, sizes, strict=True):
+            share = size / (findings.file_bytes or 1)
+            meter = [tag("meter", value=share), percent(share)]
+            rows.append([shard.file.name, f"{shard.records:,}", format_bytes(size), meter])
         content = tag("div", table(["file", "records", "size", "share"], rows), class_="table")
         return _section("Shard sizes", content, note=note if len(shards) > 1 else "")
     if len(shards) > _MOST_SHARD_BARS:
         note += f"; {_MOST_SHARD_BARS} of the {len(shards):,} are drawn"
     drawn = [shards[place] for place in spread_rows(len(shards), _MOST_SHARD_BARS)]
     hints = [f"{s.file.name}: {counted(s.records, 'record')}, {format_bytes(s.file.size)}" for s in drawn]
-    chart = charts.columns(
-        [s.file.size for s in drawn], hints, drawn[0].file.name, drawn[-1].file.name, wide=True
-    )
+    heights = [shard.file.size for shard in drawn]
+    chart = charts.columns(heights, hints, drawn[0].file.name, drawn[-1].file.name, wide=True)
     return _section("Shard sizes", tag("figure", chart), note=note)

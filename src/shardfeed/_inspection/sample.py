@@ -6,7 +6,6 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from .. import _core
 from .._arrays import Array, Batch, Column, expand_ranges
 from .._base.units import MiB
 from .._dataset.records import Records
@@ -53,10 +52,7 @@ def _spread(records: Records, count: int) -> Array:
 
 def read_encoded(rows: Rows, ids: Array) -> Batch:
     """As `rows.read`, but pictures and sound stay as they are stored."""
-    try:
-        return _settled(rows.schema, rows.parse(rows.fetch(ids)))
-    except ROW_FAULTS as fault:
-        raise rows.explain(fault, ids) from None
+    return _settled(rows.schema, rows.parsed(ids))
 
 
 def encoded_rows(rows: Rows) -> Iterator[dict[str, object]]:
@@ -77,10 +73,8 @@ class Sample:
         self.records, self.positions, self.strangers = records, positions, positions[:0]
         self.complete = len(positions) == len(records)
         self.frames = records.fetch(positions)
-        try:
+        with records.explaining(positions):
             self.frames.check()
-        except _core.Fault as fault:
-            raise records.explain(fault, positions) from None
         self.survey = Survey() if records.opaque else Survey.of(self.frames)
         if self.survey.strangers:
             odd = np.array([Survey.of(self.frames.slice(n, n + 1)).strangers > 0 for n in range(len(self))])
@@ -100,9 +94,8 @@ class Sample:
         return None
 
     def _read(self, schema: Schema) -> Batch:
-        return _settled(
-            schema, parser_for(schema, self.records.full_schema, self.records.opaque).parse(self.frames)
-        )
+        parser = parser_for(schema, self.records.full_schema, self.records.opaque)
+        return _settled(schema, parser.parse(self.frames))
 
     def read_fitting(self, schema: Schema) -> Batch:
         """The features whose specs fit. Reading each alone would walk a wide record once for each."""

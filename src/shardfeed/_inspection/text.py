@@ -3,23 +3,48 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+import unicodedata
+from collections.abc import Callable, Collection, Mapping, Sequence
 from numbers import Integral
 from typing import Any
 
+from .._base.units import counted
 
-def plain(value: Any, most: int | None = None) -> str:
-    """With escapes for whatever does not print, and cut to about `most` characters."""
-    text = str(value)
-    if most is not None and len(text) > most:
-        text = text[: most - 3] + "..."
-    return text if text.isprintable() else "".join(map(_character, text))
+
+def plain(text: str, most: int | None = None) -> str:
+    """With escapes for whatever does not print, and then cut to `most` cells of a terminal."""
+    text = text if most is None else text[: 2 * most]  # An accent may take no cell.
+    text = text if text.isprintable() else "".join(map(_character, text))
+    if most is None or width(text) <= most:
+        return text
+    while width(text) > most - 3:
+        text = text[:-1]
+    return text + "..."
 
 
 def _character(character: str) -> str:
     if "\udc80" <= character <= "\udcff":  # A byte that was not UTF-8.
         return f"\\x{ord(character) & 0xFF:02x}"
     return character if character.isprintable() else repr(character)[1:-1]
+
+
+def width(text: str) -> int:
+    """In a terminal's cells."""
+    if text.isascii():
+        return len(text)
+    return sum(0 if unicodedata.combining(c) else 1 + (unicodedata.east_asian_width(c) in "WF") for c in text)
+
+
+def aligned(rows: Sequence[Sequence[str]], right: Collection[int] = ()) -> list[str]:
+    """Lines of `plain` cells in columns. Those numbered in `right` are aligned to the right."""
+    cells = [list(map(plain, row)) for row in rows]
+    widths = [max(map(width, column)) for column in zip(*cells, strict=True)]
+    lines = []
+    for row in cells:
+        gaps = [" " * (most - width(cell)) for cell, most in zip(row, widths, strict=True)]
+        padded = (gaps[n] + cell if n in right else cell + gaps[n] for n, cell in enumerate(row))
+        lines.append("  ".join(padded).rstrip())
+    return lines
 
 
 def shared_start(texts: list[str]) -> str:
@@ -34,8 +59,12 @@ def number(value: float | None) -> str:
     return f"{value:,.0f}" if 1e4 <= abs(value) < 1e12 else f"{value:.4g}"
 
 
-def span(low: float | None, high: float | None) -> str:
-    return number(low) if low == high else f"{number(low)} to {number(high)}"
+def span(low: Any, high: Any, text: Callable[[Any], str] = number) -> str:
+    return " to ".join(dict.fromkeys([text(low), text(high)]))
+
+
+def distinct_text(stats: Mapping[str, Any]) -> str:
+    return counted(stats["distinct"], "value") + ("" if stats["exact"] else " or more")
 
 
 def percent(share: float) -> str:
@@ -46,7 +75,7 @@ def percent(share: float) -> str:
 
 
 def value_text(value: Any, most: int = 24) -> str:
-    return (plain(value, most) or '""') if isinstance(value, str | bool) else number(value)
+    return (plain(str(value), most) or '""') if isinstance(value, str | bool) else number(value)
 
 
 def class_name(value: Any, classes: Sequence[str] | None) -> str | None:

@@ -4,51 +4,42 @@ from __future__ import annotations
 
 import base64
 import io
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from .._arrays import Array, BytesArray
 from .._schema.codec import codec_of
 from .._schema.specs import Mask
-from .boxes import Boxes
 from .charts import COLOURS
 from .features import Feature
+from .labels import Label
 from .markup import Markup, tag
-from .pixels import as_pixels, is_picture_shape, pillow_image
+from .pixels import as_pixels, pillow_image
 from .tally import real_numbers
+from .uses import Boxes
 
 _MOST_SIDE = 256
 # Up to here a picture is shown enlarged, where JPEG's losses would show.
 _LOSSLESS_SIDE = 96
-_MOST_INSTANCES = 100
+_MOST_OBJECTS = 100
 # For each id. 0 is the background, and is clear.
 _MASK_COLOURS = np.array(
     [[*bytes.fromhex(COLOURS[n % len(COLOURS)][1:]), 255 * (n > 0)] for n in range(256)], "uint8"
 )
 
 
-def shows_pictures(feature: Feature) -> bool:
-    """Encoded images, or arrays with the shape of one. A list of vectors that varies in length is none."""
-    if feature.images or feature.is_mask or feature.column is None:
-        return feature.column is not None
-    shape = feature.shape[1:] if shows_frames(feature) else feature.shape
-    plausible = len(shape) == 3 or feature.dtype == "uint8" or (None not in shape and len(set(shape)) == 1)
-    return plausible and is_picture_shape(shape) and real_numbers(feature.values) is not None
-
-
-def shows_frames(feature: Feature) -> bool:
-    """Whether a record has a list of them."""
-    if feature.images and feature.column is not None:
-        return bool(feature.lengths.max() > 1)
-    return len(feature.shape) == 4 and feature.dtype == "uint8"
-
-
 def thumbnail(
-    feature: Feature, row: int, frame: int = 0, boxes: Boxes | None = None, mask: Feature | None = None
+    feature: Feature,
+    row: int,
+    frame: int = 0,
+    mask: Feature | None = None,
+    boxes: Boxes | None = None,
+    labels: Sequence[Label] = (),
 ) -> Markup | None:
     """SVG that fills its container. None if the row has no picture. Of a list, it shows one `frame`."""
     value = None if feature.column is None else feature.column[row]
-    if value is not None and shows_frames(feature):
+    if value is not None and feature.shows_frames:
         value = value[frame] if len(value) else None
     if (pixels := _coloured(value) if feature.is_mask else as_pixels(value, feature.spec)) is None:
         return None
@@ -56,22 +47,29 @@ def thumbnail(
     shapes = [_image(pixels if feature.is_mask else pixels[..., :3], width, height)]
     if mask is not None and mask.column is not None and (colours := _coloured(mask.column[row])) is not None:
         shapes.append(tag("g", _image(colours, width, height), opacity=0.6))
-    found = boxes.of(row, *pixels.shape[:2]) if boxes else []
-    names = sorted({box.name for box in found})
-    for left, top, right, bottom, name in found:
-        colour = COLOURS[(1 + names.index(name)) % len(COLOURS)]
-        x, y, across, down = left * width, top * height, abs(right - left) * width, abs(bottom - top) * height
-        shapes.append(tag("rect", class_="box", x=x, y=y, width=across, height=down, stroke=colour))
-        shapes.append(tag("text", name, class_="box", x=x + 1.5, y=y + 7))
+    if boxes:
+        shapes += _outlines(boxes.corners(row, *pixels.shape[:2]) * ([width, height] * 2), labels, row)
     return tag("svg", shapes, viewBox=f"0 0 {width:.5g} {height:.5g}", role="img", aria_label=feature.name)
+
+
+def _outlines(corners: Array, labels: Sequence[Label], row: int) -> Iterator[Markup]:
+    """A label that has a value for each box names them, and gives each class its colour in the charts."""
+    label = next((label for label in labels if (label.rows == row).sum() == len(corners)), None)
+    codes = label.codes[label.rows == row].tolist() if label else [1] * len(corners)
+    for box, code in zip(corners[:_MOST_OBJECTS].tolist(), codes, strict=False):
+        if np.isfinite(box).all():
+            (left, right), (top, bottom) = sorted(box[::2]), sorted(box[1::2])
+            colour = COLOURS[code % len(COLOURS)]
+            yield tag("rect", class_="box", x=left, y=top, width=right - left, height=bottom - top, stroke=colour)
+            yield tag("text", label and label.caption(code), class_="box", x=left + 1.5, y=top + 7)
 
 
 def _coloured(value: object) -> Array | None:
     """RGBA: a colour for each id of a mask, or for each of a list of masks."""
-    if isinstance(value, BytesArray):
+    if isinstance(value, BytesArray) or (isinstance(value, np.ndarray) and value.shape[2:] > (1,)):
         ids = None
-        for number, data in enumerate(value[:_MOST_INSTANCES], 1):
-            if (one := _ids(data)) is not None and (ids is None or ids.shape == one.shape):
+        for number, mask in enumerate(value[:_MOST_OBJECTS], 1):
+            if (one := _ids(mask)) is not None and (ids is None or ids.shape == one.shape):
                 ids = np.where(one > 0, np.uint8(number), np.uint8(0) if ids is None else ids)
     else:
         ids = _ids(value)

@@ -1,18 +1,23 @@
-"""What the records seem to be for: episodes to step through, or lists to pad or pack."""
+"""What the records seem to be for: episodes to step through, boxes on a picture, or sparse rows."""
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
-from .._arrays import Array, RaggedArray
+from .._arrays import Array
+from .._schema.dtypes import BYTES
+from .._schema.specs import Sparse
 from .features import Feature
+from .tally import real_numbers
 
-BATCH_SIZE = 32
-_FEWEST_TOKENS = 16
-_WASTEFUL = 0.2
+_SIDE_KEYS = [f"image/object/bbox/{side}" for side in ("xmin", "ymin", "xmax", "ymax")]
+_BOX_NAME = re.compile(r"(?<![a-z])b?box(es)?$", re.IGNORECASE)
+_INDEX_WORD = re.compile(r"(idx|idxs|index|indexes|indices|ids)$", re.IGNORECASE)
+_VALUE_WORDS = ("values", "value", "vals", "val", "weights")
 
 
 class Episodes(NamedTuple):
@@ -21,42 +26,79 @@ class Episodes(NamedTuple):
     steps: Array  # Of each record.
 
 
-def first_axis(feature: Feature) -> Array | None:
-    """Each record's length, if the feature is a list."""
-    column = feature.column
-    if isinstance(column, RaggedArray):
-        return column.lengths
-    if column is None or feature.codec.layout == "sparse" or len(column.shape) < 2:
-        return None
-    return np.full(len(column), column.shape[1])
+class Boxes(NamedTuple):
+    """`form` is "sides" for the Object Detection API's four lists, and otherwise says what one list holds.
 
+    That is TFDS's "shares" as (top, left, bottom, right), pixel "corners", or COCO's corner and "sizes".
+    """
 
-def padding_share(feature: Feature) -> float | None:
-    """How much of a shuffled batch would be padding, if the feature is a list that varies in length."""
-    lengths = first_axis(feature)
-    is_picture = feature.is_mask or (len(feature.shape) > 2 and feature.codec.inner is None)
-    if lengths is None or is_picture or lengths.max(initial=0) < 2 or not np.ptp(lengths):
-        return None
-    size = min(BATCH_SIZE, len(lengths))
-    batches = np.random.default_rng(0).permutation(lengths)[: len(lengths) // size * size].reshape(-1, size)
-    return float(1 - batches.mean() / max(batches.max(axis=1).mean(), 1 / len(lengths)))
+    lists: dict[str, Feature]
+    form: Literal["sides", "shares", "corners", "sizes"]
+
+    def corners(self, row: int, height: int, width: int) -> Array:
+        """(left, top, right, bottom) for each box of a record, as shares of its picture's size."""
+        edges = np.array([feature.row_values(row) for feature in self.lists.values()], float).T.reshape(-1, 4)
+        if self.form == "shares":
+            return edges[:, [1, 0, 3, 2]]
+        if self.form == "sizes":
+            edges[:, 2:] += edges[:, :2]
+        return edges if self.form == "sides" else edges / [width, height, width, height]
 
 
 def find_episodes(features: Sequence[Feature]) -> Episodes | None:
     """RLDS's `steps`, or else a SequenceExample's feature lists, if they agree in length."""
     steps = [feature for feature in features if feature.name.startswith("steps/")]
-    members = steps or [f for f in features if f.codec.inner and f.codec.noun == "step"]
-    lengths = [found for found in map(first_axis, members) if found is not None]
+    members = steps or [feature for feature in features if feature.codec.form == "steps"]
+    lengths = [feature.first_axis for feature in members if feature.first_axis is not None]
     if not members or len(lengths) < len(members) or np.ptp(lengths, axis=0).any() or not lengths[0].any():
         return None
     names = [feature.name for feature in members]
     return Episodes("steps" if steps else names, names, lengths[0])
 
 
-def find_tokens(features: Sequence[Feature], others: Sequence[str]) -> list[Feature]:
-    """Long lists of integers that are wasteful to pad, with those of the same lengths. None are `others`."""
-    lists = [f for f in features if f.shape == (None,) and "int" in f.dtype and f.name not in others]
-    for feature in sorted(lists, key=lambda feature: -feature.stats["count"]):
-        if feature.lengths.mean() >= _FEWEST_TOKENS and (padding_share(feature) or 0) >= _WASTEFUL:
-            return [other for other in lists if np.array_equal(other.lengths, feature.lengths)]
-    return []
+def find_boxes(features: Sequence[Feature]) -> Boxes | None:
+    """The four lists, or a feature named like `boxes` with four numbers for each."""
+    numbers = {f.name: f for f in features if len(f.values) and real_numbers(f.values) is not None}
+    sides = {key: numbers[key] for key in _SIDE_KEYS if key in numbers}
+    if len(sides) == 4 and not np.ptp([side.lengths for side in sides.values()], axis=0).any():
+        return Boxes(sides, "sides")
+    for name, feature in numbers.items():
+        if _BOX_NAME.search(name) and not (feature.lengths % 4).any():
+            if (feature.stats["max"] or 0) <= 1.01:
+                return Boxes({name: feature}, "shares")
+            edges = np.reshape(feature.values, (-1, 4))
+            return Boxes({name: feature}, "sizes" if (edges[:, 2:] < edges[:, :2]).any() else "corners")
+    return None
+
+
+def lists_by_length(features: Sequence[Feature]) -> list[list[Feature]]:
+    """The lists that need padding, with those that have the same length in each record together."""
+    groups: dict[bytes, list[Feature]] = {}
+    for feature in features:
+        if feature.first_axis is not None and feature.padding_share:
+            groups.setdefault(feature.first_axis.astype(np.int64).tobytes(), []).append(feature)
+    return list(groups.values())
+
+
+def find_sparse(features: Sequence[Feature]) -> dict[str, Sparse]:
+    """Lists that pair up as indices and values, under a new name. The size is the least that fits."""
+    lists = {
+        feature.name: feature
+        for feature in features
+        if feature.codec.kind != BYTES
+        and feature.codec.inner is None
+        and feature.codec.layout != "sparse"
+        and len(feature.shape) == 1
+    }
+    found = {}
+    for name, indices in lists.items():
+        if not _INDEX_WORD.search(name) or indices.dtype != "int64" or not indices.stats["count"]:
+            continue
+        partners = (lists.get(_INDEX_WORD.sub(word, name)) for word in _VALUE_WORDS)
+        if (values := next(filter(None, partners), None)) is None or indices.stats["min"] < 0:
+            continue
+        if np.array_equal(indices.lengths, values.lengths):
+            stem = _INDEX_WORD.sub("", name).rstrip("/_.-") or "sparse"
+            if all(feature.name != stem for feature in features) and indices.stats["max"] < 2**62:
+                found[stem] = Sparse(name, values.name, values.dtype, indices.stats["max"] + 1)
+    return found

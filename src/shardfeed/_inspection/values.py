@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import base64
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
 from .._arrays import BytesArray, RaggedArray, SparseArray
 from .._base.magic import format_of
 from .._base.units import format_bytes
+from .text import class_name
 
 _MOST_LISTED = 6
 _MOST_CHARACTERS = 200
@@ -35,14 +37,16 @@ def as_json(value: object) -> object:
     return str(value)
 
 
-def as_cell(value: object) -> str:
+def as_cell(value: object, classes: Sequence[str] | None = None) -> str:
+    if (name := class_name(value, classes)) is not None:
+        return f"{value} ({name})"
     if isinstance(value, SparseArray):
         shown = zip(value.indices[:_MOST_LISTED], value.values[:_MOST_LISTED], strict=True)
         return _listed("{}", [f"{index}: {as_cell(item)}" for index, item in shown], len(value.indices))
     if isinstance(value, np.ndarray) and value.ndim > 1 and value.size > _MOST_LISTED:
         return f"<{value.dtype} {'x'.join(map(str, value.shape))}>"
     if isinstance(value, np.ndarray | BytesArray | RaggedArray):
-        return _listed("[]", [as_cell(item) for item in value[:_MOST_LISTED]], len(value))
+        return _listed("[]", [as_cell(item, classes) for item in value[:_MOST_LISTED]], len(value))
     if isinstance(value, bytes):
         if (text := _as_text(value)) is None:
             return f"<{format_of(value) or 'binary'}, {format_bytes(len(value))}>"

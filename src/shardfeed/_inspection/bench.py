@@ -1,0 +1,152 @@
+"""Timing a loader, and each of its stages apart from the others."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import functools
+import itertools
+import time
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from .. import _core
+from .._arrays import Array, expand_ranges
+from .._base.errors import SourceError, UsageError
+from .._base.threads import Pool
+from .._base.units import MiB
+from .._dataset.dataset import Dataset
+from .._dataset.pictures import media_in
+from .._dataset.records import Records
+from .._loading.feed import WAITING_THREADS
+from .._loading.layout import choose_layout, fits, is_large
+from .._loading.loader import Loader
+from .._order.order import EXACT, Order
+from .._schema.codec import codec_of
+from .features import with_item
+
+_PIECE_BYTES = 4 * MiB
+_SAMPLE_PIECES = 8
+# An image takes long enough that a whole piece of them could overrun the time allowed.
+_IMAGES_IN_A_JOB = 8
+# A loader this far below what its stages allow is spending its time between them.
+_BATCHING_SHARE = 0.3
+
+Pieces = list[tuple[Array, _core.Frames]]  # Positions, and the records there.
+
+
+def decoding_images(records: Records, size: tuple[int, int] | None) -> Records:
+    """Training has to decode images, whether or not the schema knows them for that."""
+    if not len(records):
+        raise SourceError(f"{records.name} has no records to measure.")
+    schema = dict(records.schema)
+    media = media_in(schema, records.parsed(np.array([0])))
+    for name, item in media.items():
+        spec = with_item(schema[name], item) or schema[name]
+        schema[name] = spec if size is None else codec_of(spec).resized(size)
+    if size is not None and all(codec_of(item).media == "sound" for item in media.values()):
+        raise UsageError(f"--size is for encoded images, and {records.name} has none.")
+    return dataclasses.replace(records, schema=schema)
+
+
+def measure(
+    records: Records, batch_size: int | None, threads: int, buffer_bytes: int, seconds: float
+) -> dict[str, Any]:
+    """The figures of `shardfeed bench --json`. Rates are in records a second."""
+    media = [name for name, spec in records.schema.items() if codec_of(spec).item.media]
+    batch_size = batch_size or (1024 if records.record_bytes < 4096 and not media else 64)
+    share, source = seconds / (4 + bool(media)), "network" if records.footprint.cost.metered else "disk"
+    # With a fixed order, each measurement would find its records in the page cache from the one before.
+    seed, sample = time.time_ns() % 2**32, Pieces()
+    read_once = fits(records, buffer_bytes) and not is_large(records)
+    order = Order(len(records), choose_layout(records, buffer_bytes, 1), seed + 1, 0)
+    readers = WAITING_THREADS if records.footprint.cost.waits else threads
+    stages = {source: _rate(_reading(records, order, read_once, sample), readers, share)}
+    stages["parsing"] = _rate(_parsing(records, sample, decode=False), threads, share)
+    if media:
+        stages["decoding"] = _rate(_parsing(records.select(media), sample, decode=True), threads, share)
+    sample.clear()
+    loader = Dataset(records).loader(
+        batch_size, shuffle=True, seed=seed, rank=0, world_size=1, threads=threads, buffer_bytes=buffer_bytes
+    )
+    batch_rate, first_batch = _time_loader(loader, 2 * share)
+    rate = batch_rate * len(records) / len(loader)
+    return {
+        "records": len(records),
+        "record_bytes": records.record_bytes,
+        "batch_size": batch_size,
+        "threads": threads,
+        "records_per_second": rate,
+        "first_batch_seconds": first_batch,
+        "stages": stages,
+        "read_once": read_once,
+        "limit": limiting_stage({n: r for n, r in stages.items() if n != source or not read_once}, rate),
+    }
+
+
+def limiting_stage(stages: dict[str, float], loader_rate: float) -> str:
+    together = 1 / sum(1 / rate for rate in stages.values())
+    return "batching" if loader_rate < _BATCHING_SHARE * together else min(stages, key=stages.__getitem__)
+
+
+def _reading(records: Records, order: Order, read_once: bool, sample: Pieces) -> Iterator[Callable[[], int]]:
+    """The reads of one epoch, as a second would only measure the page cache. The first ones fill `sample`."""
+
+    def read(positions: Array) -> int:
+        frames = records.fetch(positions)
+        if len(sample) < _SAMPLE_PIECES:
+            sample.append((positions, frames))
+        return len(frames)
+
+    step = max(_PIECE_BYTES // records.record_bytes, 1)
+    if order.layout == EXACT and not read_once:
+        for start in range(0, len(records), step):
+            yield functools.partial(read, order.rows(np.arange(start, min(start + step, len(records)))))
+        return
+    for window in range(order.layout.windows):
+        rows = expand_ranges(*order.blocks(window))
+        yield from (functools.partial(read, rows[at : at + step]) for at in range(0, len(rows), step))
+
+
+def _parsing(records: Records, sample: Pieces, decode: bool) -> Iterator[Callable[[], int]]:
+    """Endless jobs that turn the sample into features."""
+
+    def parse(positions: Array, frames: _core.Frames) -> int:
+        with records.explaining(positions):
+            parsed = records.parse(frames)
+            if decode:
+                records.decode(parsed)
+        return len(frames)
+
+    step = _IMAGES_IN_A_JOB if decode else _PIECE_BYTES
+    return itertools.cycle(
+        functools.partial(parse, positions[start:], frames.slice(start, min(start + step, len(frames))))
+        for positions, frames in sample
+        for start in range(0, len(frames), step)
+    )
+
+
+def _rate(jobs: Iterator[Callable[[], int]], threads: int, seconds: float) -> float:
+    """Each job gives its count of records. The first runs however short the time."""
+    started, first = time.perf_counter(), next(jobs)
+    in_time = itertools.takewhile(lambda _: time.perf_counter() - started < seconds, jobs)
+    with Pool(threads) as pool:
+        done = sum(pool.map(itertools.chain([first], in_time), ahead=threads))
+    return done / (time.perf_counter() - started)
+
+
+def _time_loader(loader: Loader, seconds: float) -> tuple[float, float]:
+    """Batches a second after the first, and the wait for that one."""
+    begun, first, batches = time.perf_counter(), None, 0
+    while True:
+        with contextlib.closing(iter(loader)) as epoch:  # type: ignore[type-var]
+            for _ in epoch:
+                now = time.perf_counter()
+                if first is None:
+                    first = now
+                    continue
+                batches += 1
+                if now - first >= seconds:
+                    return batches / (now - first), first - begun

@@ -122,6 +122,9 @@ def test_version_and_unknown_command(run):
         ("convert t.csv out --cast a", 2, "'='"),
         ("convert t.csv out --cast a=int8,a=int16", 2, "both"),
         ("convert t.csv out --cast a=fish", 2, "fish"),
+        ("convert t.csv out --feature a=3", 2, "which is none"),
+        ("convert t.csv out --feature a=Image() --feature a=Mask()", 2, "both"),
+        ("convert t.csv out --class-names a", 2, "'='"),
         ("convert t.csv out --select c", 1, "No feature 'c'"),
         ("convert t.csv out --size 10x", 2, "HEIGHTxWIDTH"),
         ("convert t.csv out --size 10 --delimiter ;", 2, "one kind of source"),
@@ -420,12 +423,20 @@ def test_bench_decodes_images_that_the_schema_calls_bytes(run):
     assert "decoding alone" in out and "Limited by" in out
 
 
+def test_bench_resizes_lists_of_images(run):
+    Image.new("RGB", (40, 30)).save(encoded := io.BytesIO(), "JPEG")
+    dataset = sf.convert([{"frames": [encoded.getvalue()] * n} for n in (2, 3)], "data")
+    assert decoding_images(records_of(dataset), (8, 8)).schema == {"frames": sf.VarLen(sf.Image((8, 8)))}
+    assert "decoding alone" in run("bench", "data", "--seconds", 0.05, "--size", "8x8").out
+
+
 def test_the_limit_is_the_slowest_stage_unless_the_loader_is_far_slower():
     assert limiting_stage({"disk": 100, "parsing": 900, "decoding": 400}, 80) == "disk"
     assert limiting_stage({"disk": 9000, "parsing": 900, "decoding": 400}, 300) == "decoding"
     assert limiting_stage({"disk": 9000, "parsing": 9000}, 300) == "batching"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("ending", "status", "message"), [("pipe", 141, b""), ("ctrl-c", 130, b"Interrupted.\n")]
 )
@@ -446,6 +457,7 @@ def test_ending_early_prints_no_traceback(frames, ending, status, message):
         assert (process.stderr.read(), process.wait()) == (message, status)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("no_color", ["", "1"])
 def test_colour_is_for_a_terminal_that_wants_it(frames, no_color):
     Path("a.tfrecord").write_bytes(frames[0])

@@ -128,12 +128,14 @@ def test_chromium_draws_the_boxes_where_they_belong(tf, tmp_path, report):
     browse(tmp_path, f"--screenshot={tmp_path / 'shot.png'}", "--window-size=1200,1400")
     shot = np.asarray(Image.open(tmp_path / "shot.png").convert("RGB"))
 
-    def extent(colour):
-        ys, xs = (shot == colour).all(axis=2).nonzero()
+    def extent(colour, part):
+        ys, xs = (part == colour).all(axis=2).nonzero()
         return [xs.min(), xs.max(), ys.min(), ys.max()]
 
-    assert extent(ImageColor.getrgb(COLOURS[1])) == pytest.approx(extent((0, 255, 0)), abs=3)
-    assert np.ptp(extent((255, 0, 255))[:2]) > 150
+    left, right, top, bottom = extent((255, 0, 255), shot)
+    picture = shot[top:bottom, left:right]  # The charts have the class's colour too.
+    outline = extent(ImageColor.getrgb(COLOURS[0]), picture)
+    assert outline == pytest.approx(extent((0, 255, 0), picture), abs=3) and right - left > 150
 
 
 @needs_browser

@@ -117,11 +117,47 @@ def test_padding_is_priced_and_tokens_are_packed(look):
 def test_labelled_lists_are_bucketed_and_even_ones_left_alone(look):
     rows = [example({"ids": np.arange(n), "label": n % 3}) for n in [20, 100] * 32]
     batch = look(rows)[2]["batch"]
-    assert len(set(batch["ids"].lengths)) == 1 and len(batch["label"]) == 32
+    assert batch["ids"].shape in ((32, 20), (32, 100)) and batch["ids/mask"].all() and len(batch["label"]) == 32
     facts, page, names = look([example({"ids": np.arange(50)})] * 4)
     assert (
         facts["features"]["ids"]["padding_share"] is None and "Lengths" not in page and "packed" not in names
     )
+
+
+def test_pairs_of_lists_are_not_packed_as_one_would_be_left_out(look):
+    rows = [example({"source": np.arange(n), "reply": np.arange(n + 3)}) for n in [20, 100] * 32]
+    batch = look(rows)[2]["batch"]
+    assert batch["source/mask"].all() and batch["source"].shape[1] + 3 == batch["reply"].shape[1]
+
+
+def test_lists_of_one_length_share_a_chart(look):
+    page = look([example({"ids": np.arange(n), "types": np.ones(n, int)}) for n in (20, 100)])[1]
+    assert page.count("would be padding") == 1 and "ids, types" in page
+
+
+def test_a_class_has_one_colour_on_every_picture(look):
+    rows = [
+        {"image": photo(0), "boxes": np.float32([[1, 2, 30, 20]] * len(labels)), "labels": np.array(labels)}
+        for labels in ([5, 7], [7], [9, 7, 5])
+    ]
+    page = look(rows)[1]
+    outlines = set(re.findall(r'stroke="(#\w+)"></rect><text class="box"[^>]*>(\d)<', page))
+    assert outlines == set(re.findall(r'fill="(#\w+)"><title>(\d): ', page)) and len(outlines) == 3
+    assert "1 to 3 boxes a record" in page
+
+
+def test_arrays_of_masks_follow_arrays_of_pixels(look):
+    rows = [
+        {"image": np.full((40 + n, 80, 3), 9, "uint8"), "masks": np.stack([ids(n)] * (1 + n))} for n in range(3)
+    ]
+    _, page, names = look(rows)
+    assert names["batch"]["image"].shape == (3, 224, 224, 3) and names["batch"]["masks"][2].shape == (3, 224, 224)
+    assert np.array_equal(drawn(page)[4][..., 3] > 0, ids(0) > 0)
+
+
+@pytest.mark.parametrize("other", [{"depth": photo(5)}, {"mask": encoded(ids(0)[:, :60])}])
+def test_no_recipe_moves_a_picture_away_from_what_belongs_to_it(look, other):
+    assert "recipe" not in look([example({"image": photo(n)} | other) for n in range(2)])[2]
 
 
 def test_sound_is_recognised(look):

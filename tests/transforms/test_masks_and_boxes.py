@@ -78,6 +78,13 @@ def test_everything_follows_the_picture(scenes, recipe):
     assert seen > 20
 
 
+def test_lists_of_masks_are_padded_after_a_resize(scenes):
+    recipe = [T.Resize("image", (8, 9), masks="instances"), T.Pad("instances", mask=True)]
+    (batch,) = scenes.loader(24, transform=recipe)
+    assert batch["instances"].shape == (24, 3, 8, 9)
+    assert np.array_equal(batch["instances"].any(axis=(2, 3)), batch["instances/mask"])
+
+
 def test_padding_takes_the_fill():
     batch = {"image": np.ones((1, 1, 1), np.uint8), "mask": np.int16([[[3]]])}
     padded = T.CenterCrop("image", (1, 3), masks="mask", mask_fill=-100)(batch)

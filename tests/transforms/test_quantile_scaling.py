@@ -48,3 +48,10 @@ def test_what_cannot_be_scaled(episodes):
     for clip in (0, -1, float("nan"), (-1, 1), "1"):
         with pytest.raises(ValueError, match="clip must be a number above 0"):
             T.Standardize("x", 0, clip=clip)
+
+
+@pytest.mark.parametrize("quantiles", [None, (0.1, 0.9)])
+def test_a_column_with_no_finite_value_cannot_be_fitted(tmp_path, quantiles):
+    ds = sf.convert({"x": np.array([[1, np.nan], [2, np.nan]])}, tmp_path / "data")
+    with pytest.raises(sf.SchemaError, match="needs finite numbers"):
+        T.Standardize.fit(ds, "x", by_column=True, quantiles=quantiles)

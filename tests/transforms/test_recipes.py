@@ -287,6 +287,12 @@ def test_per_record():
     assert isinstance(batch["tags"], sf.RaggedArray) and batch["tags"].tolist() == [[0], [1]]
 
 
+def test_per_record_can_reorder_lists_of_pictures_that_differ_in_size():
+    pictures = [[np.full((n, n + 1), n) for n in sizes] for sizes in ([1, 2], [3, 4, 5])]
+    backwards = T.PerRecord(lambda record, rng: {"image": record["image"][::-1]})
+    assert one(backwards, pictures).tolist() == [[p.tolist() for p in row[::-1]] for row in pictures]
+
+
 @pytest.mark.parametrize(
     ("run", "message"),
     [

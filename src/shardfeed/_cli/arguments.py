@@ -60,14 +60,21 @@ _SHARED: dict[str, dict[str, Any]] = {
         "metavar": "JSON",
         "help": """settings for URLs, such as '{"anon": true}'""",
     },
-    "--on-damage": {"choices": ("raise", "skip"), "help": "stop at a damaged record (the default), or skip it"},
+    "--on-damage": {
+        "choices": ("raise", "skip"),
+        "help": "stop at a damaged record (the default), or skip it",
+    },
     "--index-dir": {"metavar": "DIR", "help": "a folder or URL for indexes, in place of the user's cache"},
     "--message": {
         "nargs": 2,
         "metavar": ("FILE", "NAME"),
         "help": "read records as the protobuf NAME, from a descriptor set",
     },
-    "--engine": {"choices": ("local", "ray"), "default": "local", "help": "work here (the default), or on Ray"},
+    "--engine": {
+        "choices": ("local", "ray"),
+        "default": "local",
+        "help": "work here (the default), or on Ray",
+    },
     "--threads": {"type": at_least(1), "metavar": "N", "help": "by default, one for each core"},
 }
 TO_FIND = ("paths", "--split", "--storage-options")

@@ -18,10 +18,11 @@ from .._catalog.destination import Target
 from .._catalog.manifest import MANIFEST, WORK_FOLDER
 from .._dataset.dataset import Dataset, records_of
 from .._dataset.opening import open as open_dataset
+from .._inspection.text import aligned, plain
 from .._loading.options import Transform, transform_list
 from .._schema.spec import SPEC_TYPES
 from .._schema.specs import Spec
-from .._schema.specs.image import IMAGE_MODES
+from .._schema.specs import IMAGE_MODES
 from .._sources.base import SourceContext
 from .._sources.declared import Declared
 from .._sources.images import STORES, ImageFolder
@@ -33,7 +34,6 @@ from .._writing.convert import Conversion, checked_select
 from .._writing.engines import executor_for
 from .._writing.shrinking import Shrunk, holds_records
 from .arguments import add_list, add_shared, at_least, image_size
-from .._inspection.text import aligned, plain
 from .terminal import tell
 
 SUMMARY = "Convert arrays, images, tables or TFRecords to a folder of TFRecord shards."
@@ -165,16 +165,15 @@ def _transforms(path: str | None, storage_options: StorageOptions) -> Sequence[T
 
 def run(args: argparse.Namespace) -> int:
     started = time.monotonic()
-    store, folder = store_for(args.dest, args.storage_options)
-    dest = store.display(folder)
-    if store.file(folder) is not None:
+    store, dest = store_for(args.dest, args.storage_options)
+    if store.file(dest) is not None:
         raise UsageError(
             f"The last argument is the folder to write, and {dest} is a file. Add a destination."
         )
-    beside = {os.path.dirname(os.path.abspath(path)) for path in [*args.sources, folder]}
+    beside = {os.path.dirname(os.path.abspath(path)) for path in [*args.sources, dest]}
     if len(args.sources) > 1 and len(beside) == 1 and all(map(os.path.isdir, args.sources)):
         # `convert days/*` would write into the last of the days.
-        names = store.list(folder, recursive=True) or {}
+        names = store.list(dest, recursive=True) or {}
         if names and not any(name == MANIFEST or name.startswith(WORK_FOLDER) for name in names):
             problem = f"The last argument is the folder to write, and {dest} looks like one more source."
             raise UsageError(problem, "Add a destination, or pick an empty folder.")
@@ -256,9 +255,7 @@ def _summary(dataset: Dataset, conversion: Conversion, dest: str, seconds: float
     classes = {
         name: f"{len(names):,} classes: {', '.join(names)}" for name, names in dataset.class_names.items()
     }
-    rows = [
-        ("", name, repr(spec), plain(classes.get(name, ""), 60)) for name, spec in dataset.schema.items()
-    ]
+    rows = [("", name, repr(spec), plain(classes.get(name, ""), 60)) for name, spec in dataset.schema.items()]
     if rows:
         lines += ["", *aligned(rows[:_MOST_FEATURES_SHOWN])]
     if len(rows) > _MOST_FEATURES_SHOWN:

@@ -72,7 +72,9 @@ def _check_sheet_arguments(args: argparse.Namespace, count: int) -> None:
 
 def _show(records: Records, args: argparse.Namespace) -> None:
     if records.opaque and records.schema == PAYLOAD_SCHEMA:
-        warn(f"These records are not Examples: they look like {records.opaque}. Each is shown as its payload.")
+        warn(
+            f"These records are not Examples: they look like {records.opaque}. Each is shown as its payload."
+        )
     if args.json:
         for record in encoded_rows(records):
             print(json.dumps({name: as_json(value) for name, value in record.items()}))
@@ -82,10 +84,14 @@ def _show(records: Records, args: argparse.Namespace) -> None:
         sheet, image, label = contact_sheet(records, args.image, args.label, file_format)
         store.write_whole(path, sheet)
         labelled = "" if label is None else f", labelled by {label!r},"
-        print(f"Saved {counted(len(records), 'image')} from {image!r}{labelled} to {plain(store.display(path))}.")
+        print(
+            f"Saved {counted(len(records), 'image')} from {image!r}{labelled} to {plain(path)}."
+        )
     else:
         classes = records.class_names
-        cells = [{n: as_cell(v, classes.get(n)) for n, v in record.items()} for record in encoded_rows(records)]
+        cells = [
+            {n: as_cell(v, classes.get(n)) for n, v in record.items()} for record in encoded_rows(records)
+        ]
         print(_laid_out(cells, shutil.get_terminal_size((120, 24)).columns))
 
 

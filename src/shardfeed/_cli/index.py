@@ -7,9 +7,9 @@ import dataclasses
 
 from .._base.units import counted
 from .._catalog.opening import Opener
+from .._inspection.text import plain
 from .._writing.engines import executor_for
 from .arguments import TO_FIND, add_shared, find_data
-from .._inspection.text import plain
 
 SUMMARY = "Build the indexes of other people's TFRecords now, so that opening them later is quick."
 EXAMPLE = (
@@ -33,5 +33,5 @@ def run(args: argparse.Namespace) -> int:
     if all(each.survey is None for each in opened):
         print(f"Nothing to do: the {what} come with their own indexes.")
     else:
-        print(f"Indexed {what}. The indexes are in {plain(indexes.store.display(indexes.folder))}.")
+        print(f"Indexed {what}. The indexes are in {plain(indexes.folder)}.")
     return 0

@@ -13,12 +13,11 @@ from .._inspection.code_shardfeed import shardfeed_code, without_query
 from .._inspection.code_tf import tensorflow_code
 from .._inspection.findings import COLUMNS, Findings
 from .._inspection.labels import Label
-from .._inspection.text import percent
+from .._inspection.text import percent, plain
 from .._schema.messages import PAYLOAD_SCHEMA
 from .._storage.files import is_url
 from .._storage.paths import store_for
 from .arguments import TO_OPEN, add_shared, at_least, open_data
-from .._inspection.text import plain
 from .terminal import bold, table, tell, yellow
 
 SUMMARY = "Say what is in TFRecords: their count, size, features and classes."
@@ -40,7 +39,12 @@ def add_sample_arguments(parser: argparse.ArgumentParser) -> None:
     add_shared(parser, *TO_OPEN)
     add = parser.add_argument
     add("--label", metavar="NAME", help="the feature with the classes (default: by its name)")
-    add("--sample", type=at_least(1), metavar="N", help="records to look at (default: up to 100,000 or 64 MiB)")
+    add(
+        "--sample",
+        type=at_least(1),
+        metavar="N",
+        help="records to look at (default: up to 100,000 or 64 MiB)",
+    )
 
 
 def examine(args: argparse.Namespace) -> Findings:

@@ -7,9 +7,9 @@ import argparse
 from .._base.errors import UsageError
 from .._base.units import counted
 from .._inspection.report import report_page
+from .._inspection.text import plain
 from .._storage.paths import store_for
 from .inspect import add_sample_arguments, examine
-from .._inspection.text import plain
 
 SUMMARY = "Write one HTML page with the schema, histograms, classes, images and warnings."
 EXAMPLE = "shardfeed report data/ -o report.html"
@@ -26,9 +26,9 @@ def run(args: argparse.Namespace) -> int:
     store, path = store_for(args.output, args.storage_options)
     # `-o *.tfrecord` must not cost the user a shard.
     if not path.lower().endswith((".html", ".htm")) and (old := store.file(path)) is not None and old.size:
-        raise UsageError(f"{store.display(path)} exists and is not an .html file. Give -o another name.")
+        raise UsageError(f"{path} exists and is not an .html file. Give -o another name.")
     findings = examine(args)
     store.write_whole(path, report_page(findings).encode())
     warnings = f", with {counted(len(findings.warnings), 'warning')}" if findings.warnings else ""
-    print(f"Wrote {plain(store.display(path))}{warnings}.")
+    print(f"Wrote {plain(path)}{warnings}.")
     return 0

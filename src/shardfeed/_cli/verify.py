@@ -13,15 +13,17 @@ from .._catalog.checking import verify
 from .._catalog.opening import Opener
 from .._dataset.dataset import records_of
 from .._dataset.pictures import undecodable
+from .._inspection.text import plain
 from .._writing.engines import executor_for
 from .arguments import TO_FIND, add_shared, find_data, open_data
-from .._inspection.text import plain
 from .terminal import green, red, tell
 
 SUMMARY = "Read every byte again, check every checksum, and list every fault."
 EXAMPLE = "shardfeed verify data/"
 
-_DAMAGE_ADVICE = "Fetch those files again if you can. If not, `shardfeed repair FILE -o OUT` saves what is intact."
+_DAMAGE_ADVICE = (
+    "Fetch those files again if you can. If not, `shardfeed repair FILE -o OUT` saves what is intact."
+)
 _DECODING_ADVICE = "With sf.open(..., on_damage='skip'), a loader leaves those out of their batches."
 
 

@@ -17,6 +17,7 @@ from .._base.threads import Pool, Task, thread_count
 from .._base.units import MiB
 from .._loading.budget import even_ranges
 from .._schema.codec import AnyCodec, codec_of
+from .._schema.lists import faults_of
 from .._schema.rows import Rows
 from .sample import read_encoded
 from .tally import Tally, flat_values
@@ -55,8 +56,8 @@ def describe(rows: Rows, top: int | None, quantiles: Iterable[float]) -> Descrip
         for ids, batch in _batches(rows):
             for name, tally in tallies.items():
                 if items[name].media:
-                    with rows.explaining(ids):
-                        _add_decoded(tally, name, items[name], batch[name], pool)
+                    with rows.explaining(ids), faults_of(name):
+                        _add_decoded(tally, items[name], batch[name], pool)
                 else:
                     tally.add(batch[name])
             progress.advance(len(ids))
@@ -79,7 +80,7 @@ def _batches(rows: Rows) -> Iterator[tuple[Array, Batch]]:
             yield waiting[0][0], waiting.popleft()[2].result()
 
 
-def _add_decoded(tally: Tally, name: str, item: AnyCodec, column: Column, pool: Pool) -> None:
+def _add_decoded(tally: Tally, item: AnyCodec, column: Column, pool: Pool) -> None:
     """A few pictures or sounds at a time, however many a record holds."""
     strings, counts, _ = flat_values(column)
     assert isinstance(strings, BytesArray)
@@ -90,8 +91,8 @@ def _add_decoded(tally: Tally, name: str, item: AnyCodec, column: Column, pool: 
         try:
             return item.decode(strings[first : first + step])
         except RowError as error:
-            row = row_of(offsets_of(counts), first + error.row)
-            raise FeatureError(name, row, error.problem, error.advice) from None
+            error.row = row_of(offsets_of(counts), first + error.row)
+            raise
 
     jobs = (functools.partial(decode, first) for first in range(0, len(strings), step))
     for values, lengths, width in map(flat_values, pool.map(jobs, ahead=2)):

@@ -44,7 +44,9 @@ def notebook_view(rows: Rows) -> str:
         notes.append(f"And {counted(len(rows.schema) - len(lines), 'more feature')}: see schema.")
     cells = table(header, lines, style="text-align:left;padding:2px 8px")
     # A notebook would typeset a value with two dollar signs as mathematics.
-    return tag("div", title, cells, (tag("p", note) for note in notes), class_="tex2jax_ignore mathjax_ignore")
+    return tag(
+        "div", title, cells, (tag("p", note) for note in notes), class_="tex2jax_ignore mathjax_ignore"
+    )
 
 
 def _first_rows(rows: Rows) -> tuple[Array, list[Feature]]:

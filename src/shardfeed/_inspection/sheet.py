@@ -23,7 +23,9 @@ _MOST_COLUMNS = 8
 _LABEL_NAMES = ("label", "image/class/text", "image/object/class/text", "class", "target", "y", "labels")
 
 
-def contact_sheet(rows: Rows, image: str | None, label: str | None, file_format: str) -> tuple[bytes, str, str | None]:
+def contact_sheet(
+    rows: Rows, image: str | None, label: str | None, file_format: str
+) -> tuple[bytes, str, str | None]:
     """The file, and the features that it shows as pictures and as labels. Those not given are picked."""
     rows.known(filter(None, (image, label)))
     records, schema = list(encoded_rows(rows)), rows.schema

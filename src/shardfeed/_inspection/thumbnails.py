@@ -60,7 +60,9 @@ def _outlines(corners: Array, labels: Sequence[Label], row: int) -> Iterator[Mar
         if np.isfinite(box).all():
             (left, right), (top, bottom) = sorted(box[::2]), sorted(box[1::2])
             colour = COLOURS[code % len(COLOURS)]
-            yield tag("rect", class_="box", x=left, y=top, width=right - left, height=bottom - top, stroke=colour)
+            yield tag(
+                "rect", class_="box", x=left, y=top, width=right - left, height=bottom - top, stroke=colour
+            )
             yield tag("text", label and label.caption(code), class_="box", x=left + 1.5, y=top + 7)
 
 

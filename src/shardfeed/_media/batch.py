@@ -67,6 +67,11 @@ def decode_image(
     return np.ascontiguousarray(turned(pixels, picture.orientation))
 
 
+def header(data: Data, upright: bool) -> tuple[Size, int]:
+    """Its size as stored, and its orientation."""
+    return (jpeg.header if data[:3] == jpeg.START else pillow.header)(data, upright)
+
+
 def joined(frames: Sequence[Array]) -> Array:
     """Flat, in a type that holds them all."""
     return np.concatenate([frame.reshape(-1) for frame in frames] or [np.empty(0, np.uint8)])
@@ -89,6 +94,8 @@ class Encoded:
     ) -> None:
         self._data, self._offsets = np.ascontiguousarray(strings.data), np.ascontiguousarray(strings.offsets)
         self.mode, self._upright, self._fault = mode, upright, fault
+        self.channels = CHANNELS.get(mode, 1)
+        self.dtype = np.dtype(np.uint8)  # Masks may turn out wider.
 
     def __len__(self) -> int:
         return len(self._offsets) - 1
@@ -107,30 +114,25 @@ class Encoded:
         fields = _core.jpeg_headers(self._data, self._offsets).reshape(-1, 4)
         pixels = fields[:, 0] * fields[:, 1]
         known = (fields[:, 3] == 1) & (pixels > 0) & (pixels <= MOST_PIXELS)
-        return (
-            np.where(known[:, None], fields[:, :2], 1),
-            np.where(known & self._upright, fields[:, 2], 1),
-            known,
-        )
+        orientations = np.where(known & self._upright, fields[:, 2], 1)
+        return np.where(known[:, None], fields[:, :2], 1), orientations, known
 
     def decoded(self, frame: int, size: Size | None = None) -> Array:
         with self._file(frame) as data:
             return decode_image(data, size, self.mode, self._upright)
 
-    def unmirrored(self, frame: int) -> Array:
+    def frames(self) -> Iterator[Array]:
         """What the axes from `whole` apply to."""
-        down, across = cuts.REVERSALS[self._headers[1][frame]]
-        return self.decoded(frame)[:: -1 if down else 1, :: -1 if across else 1]
+        for frame, (down, across) in enumerate(cuts.REVERSALS[self._headers[1]]):
+            yield self.decoded(frame)[:: -1 if down else 1, :: -1 if across else 1]
 
     def stretched(self, size: Size) -> Array:
-        sizes, orientations, is_jpeg = self._headers
+        sizes, orientations, _ = self._headers
         axes = cuts.whole(sizes, orientations)
         axes[..., cuts.STEP], axes[..., cuts.LENGTH] = axes[..., cuts.LENGTH] / size, size
-        canvas = Canvas(axes, CHANNELS[self.mode])
-        batch = canvas.bytes.reshape(len(self), *size, CHANNELS[self.mode])
-        for frame in self._paint_jpegs(
-            canvas, jpeg.shrinks(sizes, axes[..., cuts.STEP].min(axis=1)), is_jpeg
-        ):
+        canvas = Canvas(axes, self.channels)
+        batch = canvas.bytes.reshape(len(self), *size, self.channels)
+        for frame in self._paint_jpegs(canvas, jpeg.shrinks(sizes, axes[..., cuts.STEP].min(axis=1))):
             batch[frame] = self.decoded(frame, size)
         return batch
 
@@ -139,18 +141,16 @@ class Encoded:
         sizes, orientations, is_jpeg = self._headers
         for frame in np.flatnonzero(~is_jpeg).tolist():
             with self._file(frame) as data:
-                read = jpeg.header if data[:3] == jpeg.START else pillow.header
-                sizes[frame], orientations[frame] = read(data, self._upright)
+                sizes[frame], orientations[frame] = header(data, self._upright)
         return cuts.whole(sizes, orientations)
 
     def painted(self, axes: Array, levels: Levels | None = None) -> Array:
         """The batch's bytes, for axes that came from `whole`."""
         sizes, orientations, is_jpeg = self._headers
-        shrinks = np.where(
-            is_jpeg, jpeg.shrinks(sizes, axes[..., cuts.STEP].min(axis=1) / _LEAST_STEP_LEFT), 1
-        )
-        canvas = Canvas(axes, CHANNELS[self.mode], levels)
-        for frame in self._paint_jpegs(canvas, shrinks, is_jpeg):
+        room = axes[..., cuts.STEP].min(axis=1) / _LEAST_STEP_LEFT
+        shrinks = np.where(is_jpeg, jpeg.shrinks(sizes, room), 1)
+        canvas = Canvas(axes, self.channels, levels)
+        for frame in self._paint_jpegs(canvas, shrinks):
             with self._file(frame) as data:
                 if is_jpeg[frame]:
                     picture = jpeg.decode(data, self.mode, self._upright, shrink=int(shrinks[frame]))
@@ -159,11 +159,17 @@ class Encoded:
                 if picture.pixels.shape[:2] != tuple(-(-sizes[frame] // shrinks[frame])):
                     raise BadImage("its headers disagree about its size")
             _warn_of_loss(picture, self.mode)
-            canvas.paint_one(frame, picture.pixels, orientations[frame] > 4, shrinks[frame])
+            pixels, size = (
+                np.ascontiguousarray(picture.pixels).reshape(-1),
+                np.array(picture.pixels.shape[:2]),
+            )
+            canvas.paint(
+                pixels, 0, len(pixels), size, orientations[frame] > 4, shrinks[frame], slice(frame, frame + 1)
+            )
         return canvas.bytes
 
-    def _paint_jpegs(self, canvas: Canvas, shrinks: Array, is_jpeg: Array) -> list[int]:
-        starts, stops = self._offsets[:-1], self._offsets[1:]
-        return canvas.paint_jpegs(
-            self._data, starts, np.where(is_jpeg, stops, starts), self._headers[1] > 4, shrinks
-        )
+    def _paint_jpegs(self, canvas: Canvas, shrinks: Array) -> list[int]:
+        """Gives the frames that are left."""
+        (_, orientations, is_jpeg), starts = self._headers, self._offsets[:-1]
+        stops = np.where(is_jpeg, self._offsets[1:], starts)
+        return canvas.paint(self._data, starts, stops, None, orientations > 4, shrinks)

@@ -42,26 +42,20 @@ class Canvas:
         self._places = offsets_of(axes[..., LENGTH].astype(np.int64).prod(axis=1) * pixel_bytes * item_bytes)
         self.bytes = _core.pooled_bytes(int(self._places[-1]))
 
-    def paint(self, data: Array, offsets: Array, sizes: Array) -> None:
-        """Every frame, from decoded ones that lie end to end."""
-        sources = self._sources(offsets[:-1], offsets[1:], 0, 1)
-        sources[:, HEIGHT], sources[:, WIDTH] = sizes.T
-        _core.paint(data, False, self._pixel_bytes, sources, self._axes, *self._levels, self.bytes)
-
-    def paint_jpegs(
-        self, data: Array, starts: Array, stops: Array, transposed: Array, shrinks: Array
+    def paint(
+        self,
+        data: Array,
+        starts: Array | int,
+        stops: Array | int,
+        sizes: Array | None,
+        transposed: Array | int = 0,
+        shrinks: Array | int = 1,
+        frames: slice = slice(None),
     ) -> list[int]:
-        """Every frame that the core can decode. Gives the others."""
-        sources = self._sources(starts, stops, transposed, shrinks)
-        return _core.paint(data, True, self._pixel_bytes, sources, self._axes, *self._levels, self.bytes)
-
-    def paint_one(self, frame: int, pixels: Array, transposed: bool, shrink: int) -> None:
-        source = np.array([(0, pixels.size, *pixels.shape[:2], transposed, shrink, self._places[frame])])
-        axes, data = self._axes[frame : frame + 1], np.ascontiguousarray(pixels).reshape(-1)
-        _core.paint(data, False, self._pixel_bytes, source, axes, *self._levels, self.bytes)
-
-    def _sources(self, starts: Array, stops: Array, transposed: Array | int, shrinks: Array | int) -> Array:
-        sources = np.zeros((len(starts), 7), np.int64)
-        sources[:, START], sources[:, STOP], sources[:, PLACE] = starts, stops, self._places[:-1]
+        """From decoded frames of these `sizes` in `data`, or else from JPEGs. Gives those that it could not decode."""
+        axes = self._axes[frames]
+        sources = np.zeros((len(axes), 7), np.int64)
+        sources[:, START], sources[:, STOP], sources[:, PLACE] = starts, stops, self._places[:-1][frames]
         sources[:, TRANSPOSED], sources[:, SHRINK] = transposed, shrinks
-        return sources
+        sources[:, HEIGHT : WIDTH + 1] = 0 if sizes is None else sizes
+        return _core.paint(data, sizes is None, self._pixel_bytes, sources, axes, *self._levels, self.bytes)

@@ -19,8 +19,8 @@ from .._base.errors import FeatureError, RowError, SchemaError
 from . import cuts
 from .batch import IDS, Encoded, joined
 from .cuts import Move
-from .painting import Canvas, Levels
-from .picture import CHANNELS, MOST_PIXELS
+from .painting import Levels
+from .picture import MOST_PIXELS
 from .stack import Nesting, Stack, unstacked
 
 
@@ -49,11 +49,9 @@ class Pending:
         """None unless the column is strings, of any shape or in lists. Raises `FeatureError`."""
         if isinstance(column, BytesArray):
             strings, nesting = column, Nesting.regular(column.shape, mode != IDS)
-        elif (
-            isinstance(column, RaggedArray)
-            and isinstance(column.values, BytesArray)
-            and len(column.values.shape) == 1
-        ):
+        elif isinstance(column, RaggedArray) and isinstance(column.values, BytesArray):
+            if len(column.values.shape) > 1:
+                return None
             strings, nesting = column.values, Nesting(column.offsets, None, mode != IDS)
         else:
             return None
@@ -68,15 +66,6 @@ class Pending:
 
     def __len__(self) -> int:
         return len(self.nesting.offsets) - 1
-
-    @property
-    def channels(self) -> int:
-        return self.source.channels if isinstance(self.source, Stack) else CHANNELS.get(self.source.mode, 1)
-
-    @property
-    def dtype(self) -> np.dtype[np.generic]:
-        """Before any levels. Masks that are still encoded may turn out wider."""
-        return self.source.values.dtype if isinstance(self.source, Stack) else np.dtype(np.uint8)
 
     @property
     def frame_sizes(self) -> Array:
@@ -97,9 +86,8 @@ class Pending:
         return sizes
 
     def fits(self, row_sizes: Array) -> bool:
-        return len(self) == len(row_sizes) and np.array_equal(
-            row_sizes.repeat(self.counts, 0), self.frame_sizes
-        )
+        same_rows = len(self) == len(row_sizes)
+        return same_rows and np.array_equal(row_sizes.repeat(self.counts, 0), self.frame_sizes)
 
     def moved(self, move: Move, is_mask: bool = False, fill: float = 0) -> Pending:
         """`move` is for rows. A mask's values are never blended, and `fill` is what it is padded with."""
@@ -108,10 +96,8 @@ class Pending:
         is_mask |= self.is_mask
         frames = move.repeated(self.counts)
         resizes, pads = move.size is not None, frames.sticks_out(self.frame_sizes)
-        # Of two equally near pixels, a mirrored mask would take the other.
-        clash = ((self.resized or self.padded) and (resizes or pads)) or (
-            resizes and is_mask and self.mirrored
-        )
+        clash = (self.resized or self.padded) and (resizes or pads)
+        clash |= resizes and is_mask and self.mirrored  # Of two equally near pixels, it would take the other.
         start = self.settled() if clash or self.levels or (self.resized and is_mask != self.is_mask) else self
         return replace(
             start,
@@ -127,7 +113,9 @@ class Pending:
 
     def leveled(self, levels: Levels) -> Pending:
         """`levels` has one mean and deviation, or one for each channel."""
-        mean, std = (np.broadcast_to(moment, self.channels).astype(np.float32) for moment in levels[:2])
+        mean, std = (
+            np.broadcast_to(moment, self.source.channels).astype(np.float32) for moment in levels[:2]
+        )
         return replace(self, levels=levels._replace(mean=mean, std=std), changed=True)
 
     def jittered(self, dtype: type[np.generic], adjustments: Array, amounts: Array) -> Pending:
@@ -142,52 +130,32 @@ class Pending:
     def settled(self) -> Pending:
         """The same pictures in new memory, with nothing left to do. Raises `FeatureError`."""
         sizes = self.frame_sizes
-        stack = Stack(self._values(), sizes, self.channels)
+        stack = Stack(self._values(), sizes, self.source.channels)
         return Pending(stack, self.nesting, cuts.whole(sizes), self.blank, self.is_mask)
 
     def finished(self) -> Array | RaggedArray:
         values = self.source.values if isinstance(self.source, Stack) and not self.changed else self._values()
-        shapes = np.column_stack([self.frame_sizes, np.full(len(self.axes), self.channels)])
+        shapes = np.column_stack([self.frame_sizes, np.full(len(self.axes), self.source.channels)])
         first = self.levels is not None and self.levels.channels_first
         order = [2, 0, 1] if first else [0, 1, 2] if self.nesting.has_channels else [0, 1]
-        blank = tuple((*self.blank, self.channels)[axis] for axis in order)
+        blank = tuple((*self.blank, self.source.channels)[axis] for axis in order)
         return self.nesting.column(values, shapes[:, order], blank)
 
     def _values(self) -> Array:
-        source, levels, dtype = self.source, self.levels, self.dtype
+        source, levels = self.source, self.levels
+        dtype = levels.dtype if levels else source.dtype
         if (largest := int(self.frame_sizes.prod(axis=1).max(initial=0))) > MOST_PIXELS:
             raise SchemaError(f"a picture would have {largest:,} pixels, and the limit is {MOST_PIXELS:,}.")
-        # The core copies pixels of any type, but computes only with up to four bytes.
-        computes = dtype == np.uint8 and self.channels <= 4
-        in_core = (
-            (computes or not (self.resized or levels))
-            and not (self.is_mask and self.resized)
-            and not self.fill
-        )
-        if isinstance(source, Encoded) and source.mode != IDS and in_core:
-            painted = source.painted(self.axes, levels)
-        elif isinstance(source, Stack) and in_core and source.values.size:
-            canvas = Canvas(self.axes, self.channels * dtype.itemsize, levels)
-            canvas.paint(source.values.view(np.uint8), source.offsets * dtype.itemsize, source.sizes)
-            painted = canvas.bytes
-        else:
-            return self._values_one_by_one()
-        return painted.view(levels.dtype if levels else dtype)
-
-    def _values_one_by_one(self) -> Array:
-        source, frames = self.source, [np.empty(0, self.levels.dtype if self.levels else self.dtype)]
-        offsets = source.offsets if isinstance(source, Stack) else None
-        for frame, axes in enumerate(self.axes):
-            if isinstance(source, Encoded):
-                pixels = source.unmirrored(frame)
-            else:
-                assert offsets is not None
-                pixels = source.values[offsets[frame] : offsets[frame + 1]].reshape(
-                    *source.sizes[frame], source.channels
-                )
-            blends = self.resized and not self.is_mask
-            pixels = cuts.blended(pixels, axes) if blends else cuts.nearest(pixels, axes, self.fill)
-            frames.append(self.levels.applied(pixels) if self.levels else pixels)
+        # The core copies pixels of any type, but computes only with up to four bytes, blends, and pads with 0.
+        computes = source.dtype == np.uint8 and source.channels <= 4
+        can_change = (computes or not (self.resized or levels)) and not (self.is_mask and self.resized)
+        can_read = source.mode != IDS if isinstance(source, Encoded) else source.values.size
+        if can_read and can_change and not self.fill:
+            return source.painted(self.axes, levels).view(dtype)
+        frames, blends = [np.empty(0, dtype)], self.resized and not self.is_mask
+        for pixels, axes in zip(source.frames(), self.axes, strict=True):
+            moved = cuts.blended(pixels, axes) if blends else cuts.nearest(pixels, axes, self.fill)
+            frames.append(levels.applied(moved) if levels else moved)
         return joined(frames)
 
 
@@ -230,6 +198,5 @@ def in_the_batch() -> Iterator[None]:
     try:
         yield
     except FeatureError as error:
-        raise SchemaError(
-            f"{error.name!r} in row {error.row} of the batch: {error.problem}", error.advice
-        ) from None
+        where = f"{error.name!r} in row {error.row} of the batch"
+        raise SchemaError(f"{where}: {error.problem}", error.advice) from None

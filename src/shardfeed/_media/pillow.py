@@ -23,7 +23,7 @@ SIGNATURE_BYTES = magic.MAGIC_BYTES
 
 # Handing pixels to NumPy copies them twice, so larger images are shrunk first.
 _MOST_COPIED_PIXELS = 1 << 22
-_BITS_PER_SAMPLE_TAG, _SAMPLES_PER_PIXEL_TAG = 258, 277
+_BITS_PER_SAMPLE_TAG, SAMPLES_PER_PIXEL_TAG = 258, 277
 _PNG_METADATA = re.compile(rb"eXIf|Xtexif|Raw profile type exif|XML:com.adobe.xmp")
 
 
@@ -87,7 +87,7 @@ def depth_of(image: Any, data: Data) -> tuple[int, int]:
     if image.format == "PNG":
         return {0: 1, 2: 3, 3: 1, 4: 2, 6: 4}[data[25]], data[24]
     if image.format == "TIFF":
-        return image.tag_v2.get(_SAMPLES_PER_PIXEL_TAG, 1), max(image.tag_v2.get(_BITS_PER_SAMPLE_TAG, [1]))
+        return image.tag_v2.get(SAMPLES_PER_PIXEL_TAG, 1), max(image.tag_v2.get(_BITS_PER_SAMPLE_TAG, [1]))
     if image.format == "JPEG2000" and (found := re.search(rb"\xff\x4f\xff\x51.{37}(.)(.)", data, re.DOTALL)):
         return ord(found[1]), (ord(found[2]) & 0x7F) + 1
     if image.format == "AVIF" and (found := re.search(rb"pixi\0{4}.(.)", data[:4096], re.DOTALL)):
@@ -154,12 +154,9 @@ def explained(name: str) -> Iterator[None]:
     except (BadImage, MemoryError, MissingExtraError):
         raise
     except Exception as error:  # Pillow's decoders raise a dozen types.
-        hint = (
-            ", though mode='stored' reads more kinds"
-            if name == "TIFF" and isinstance(error, SyntaxError)
-            else ""
-        )
-        raise BadImage(f"the {name} cannot be decoded ({error or type(error).__name__}){hint}") from None
+        problem = f"the {name} cannot be decoded ({str(error) or type(error).__name__})"
+        is_rare_tiff = name == "TIFF" and isinstance(error, SyntaxError)
+        raise BadImage(problem + ", though mode='stored' reads more kinds" * is_rare_tiff) from None
 
 
 def opened(stream: BinaryIO, name: str) -> Any:

@@ -9,8 +9,8 @@ import numpy as np
 import simplejpeg
 
 from .._arrays import Array
-from . import jpeg, pillow
-from .batch import IDS, STORED, decode_image
+from . import pillow
+from .batch import IDS, STORED, decode_image, header
 from .picture import BadImage, Data, Size, stored_size
 
 _LONGEST_JPEG_SIDE = 65_500
@@ -44,8 +44,7 @@ def png_of(picture: Any) -> bytes:
 
 def size_of(data: Data, upright: bool) -> Size:
     """From the header."""
-    size, orientation = (jpeg.header if data[:3] == jpeg.START else pillow.header)(data, upright)
-    return stored_size(size, orientation)
+    return stored_size(*header(data, upright))
 
 
 def covering(own: Size, size: Size) -> Size:

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._arrays import Array, BytesArray, RaggedArray, offsets_of, row_shapes, shaped_rows
 from .._base.errors import SchemaError
+from .painting import Canvas, Levels
 
 
 class Nesting(NamedTuple):
@@ -45,6 +47,25 @@ class Stack(NamedTuple):
     @property
     def offsets(self) -> Array:
         return offsets_of(self.sizes.prod(axis=1) * self.channels)
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.values.dtype
+
+    def frames(self) -> Iterator[Array]:
+        for start, (height, width) in zip(self.offsets.tolist(), self.sizes.tolist(), strict=False):
+            yield self.values[start : start + height * width * self.channels].reshape(
+                height, width, self.channels
+            )
+
+    def painted(self, axes: Array, levels: Levels | None) -> Array:
+        """The batch's bytes."""
+        canvas, offsets = (
+            Canvas(axes, self.channels * self.dtype.itemsize, levels),
+            self.offsets * self.dtype.itemsize,
+        )
+        canvas.paint(self.values.view(np.uint8), offsets[:-1], offsets[1:], self.sizes)
+        return canvas.bytes
 
 
 def unstacked(column: object, has_channels: bool | None = None) -> tuple[Stack, Nesting, tuple[int, ...]]:

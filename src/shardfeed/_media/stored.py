@@ -13,7 +13,7 @@ from .._base.errors import require
 from . import jpeg, pillow
 from .picture import MOST_PIXELS, BadImage, Data, Picture, check_pixels, turned
 
-_ORIENTATION_TAG, _SAMPLES_PER_PIXEL_TAG, _EXTRA_SAMPLES_TAG, _SAMPLE_FORMAT_TAG = 274, 277, 338, 339
+_ORIENTATION_TAG, _EXTRA_SAMPLES_TAG, _SAMPLE_FORMAT_TAG = 274, 338, 339
 _UNSIGNED = _PREMULTIPLIED = 1
 _MOST_TIFF_BYTES = 8 * MOST_PIXELS
 
@@ -93,7 +93,7 @@ def _pillow_keeps(tiff: Data) -> bool:
     tags = ImageFileDirectory_v2(bytes(tiff[: 16 if ord("+") in tiff[2:4] else 8]))
     stream.seek(tags.next)
     tags.load(stream)
-    if tags.get(_SAMPLES_PER_PIXEL_TAG, 1) > 4:
+    if tags.get(pillow.SAMPLES_PER_PIXEL_TAG, 1) > 4:
         return False
     stream.seek(0)
     with contextlib.suppress(SyntaxError, ValueError):

@@ -6,11 +6,11 @@ import contextlib
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeAlias, TypeVar
+from typing import Any, ClassVar, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 
-from .._arrays import Batch, BytesArray, Column, RaggedArray
+from .._arrays import Array, Batch, BytesArray, Column, RaggedArray
 from .._arrays.plain import as_column
 from .._base.errors import SchemaError, UsageError, no_such_feature
 from .._media.pending import Draft, Pending, drafted, finished, in_the_batch
@@ -71,6 +71,8 @@ class BuiltInTransform:
 class BatchTransform(BuiltInTransform):
     features: Any
 
+    _takes_pictures: ClassVar[bool] = False  # So that they can stay `Pending`.
+
     def __post_init__(self) -> None:
         self._set(features=feature_names(self.features))
         self._check_options()
@@ -82,23 +84,20 @@ class BatchTransform(BuiltInTransform):
     def _check_options(self) -> None:
         """Check the fields, and make them hashable values that JSON can hold."""
 
+    @property
+    def takes_pending(self) -> tuple[str, ...]:
+        return self.features if self._takes_pictures else ()
+
     def draft(self, batch: Mapping[str, Column | Pending], rng: Rng) -> Draft:
-        result, shared = dict(batch), dict[str, Any]()
+        result = dict(batch)
         for name in self.features:
             with self._reading(batch, name) as column:
-                result[name] = self._pending(column, rng, shared)
+                result[name] = self._column(column if self._takes_pictures else as_values(column))
         return result
 
-    def _pending(self, column: Any, rng: Rng, shared: dict[str, Any]) -> Any:
-        """`_column`, for one that may be `Pending` or plain."""
-        return self._column(
-            column.finished() if isinstance(column, Pending) else as_column(column), rng, shared
-        )
-
-    def _column(self, column: Any, rng: Rng, shared: dict[str, Any]) -> Any:
-        """`shared` carries random choices from one feature of a batch to the next."""
+    def _column(self, column: Any) -> Any:
         if isinstance(column, RaggedArray):
-            return RaggedArray(self._column(column.values, rng, shared), column.offsets, column.shapes)
+            return RaggedArray(self._column(column.values), column.offsets, column.shapes)
         return self._values(column)
 
     def _values(self, values: Any) -> Any:
@@ -122,15 +121,15 @@ def feature_names(given: object, least: int = 1) -> tuple[str, ...]:
 
 def number_range(name: str, given: object, least: float, greatest: float = math.inf) -> tuple[float, float]:
     pair = np.asarray(given)
-    if (
-        pair.shape != (2,)
-        or pair.dtype.kind not in "iuf"
-        or not least <= pair[0] <= pair[1] <= min(greatest, 1e30)
-    ):
-        raise UsageError(
-            f"{name} must be a range within {least:g} to {greatest:g}, the lower end first, not {given!r:.80}."
-        )
+    is_pair = pair.shape == (2,) and pair.dtype.kind in "iuf"
+    if not (is_pair and least <= pair[0] <= pair[1] <= min(greatest, 1e30)):
+        limits = f"{least:g} to {greatest:g}"
+        raise UsageError(f"{name} must be a range within {limits}, the lower end first, not {given!r:.80}.")
     return float(pair[0]), float(pair[1])
+
+
+def as_values(column: object) -> Array | BytesArray | RaggedArray:
+    return column.finished() if isinstance(column, Pending) else as_column(column)
 
 
 def as_pictures(column: object) -> Pending:

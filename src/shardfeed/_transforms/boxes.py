@@ -26,29 +26,25 @@ def box_groups(names: Sequence[str], known: Collection[str]) -> list[tuple[str, 
     return list(groups)
 
 
-def moved_corners(column: Numbers | BytesArray, move: Move, sizes: Array) -> Numbers:
-    """Each four values are (left, top, right, bottom), in pixels."""
-    values, rows = _flat(column, len(sizes), 4)
-    corners, rows = values.reshape(-1, 4), rows[::4]
-    if values.size and values.max() <= 1 and (values % 1).any():
-        warn("No box reaches past its picture's first pixel. boxes= takes pixels, so scale fractions first.")
-    return _refilled(column, _moved(corners, rows, move, sizes))
-
-
-def moved_sides(columns: Sequence[Numbers | BytesArray], move: Move, sizes: Array) -> list[Numbers]:
-    """The lists hold fractions of the width and height."""
-    sides, rows = zip(*(_flat(column, len(sizes), 1) for column in columns), strict=True)
-    if not all(np.array_equal(own, rows[0]) for own in rows):
+def moved_boxes(columns: Sequence[Numbers | BytesArray], move: Move, sizes: Array) -> list[Numbers]:
+    """One list of (left, top, right, bottom) in pixels, or four of fractions of the width and height."""
+    if len(columns) == 1:
+        values, owners = _flat(columns[0], len(sizes), 4)
+        if values.size and values.max() <= 1 and (values % 1).any():
+            warn(
+                "No box reaches past its picture's first pixel. boxes= takes pixels, so scale fractions first."
+            )
+        return [_refilled(columns[0], _moved(values.reshape(-1, 4), owners[::4], move, sizes))]
+    sides, (rows, *others) = zip(*(_flat(column, len(sizes), 1) for column in columns), strict=True)
+    if not all(np.array_equal(own, rows) for own in others):
         raise SchemaError("the four lists of its boxes differ in length.")
     fractions = np.column_stack(sides)
-    if (fractions > 2).any():
-        raise SchemaError(
-            f"its four lists should hold fractions of the image's size, but one has {fractions.max()}."
-        )
+    if (most := np.nanmax(fractions, initial=0)) > 2:
+        raise SchemaError(f"its four lists should hold fractions of the image's size, but one has {most}.")
     before, after = (
-        np.tile(np.broadcast_to(each, sizes.shape)[rows[0], ::-1], 2) for each in (sizes, move.result)
+        np.broadcast_to(each, sizes.shape)[rows][:, [1, 0, 1, 0]] for each in (sizes, move.result)
     )
-    moved = _moved(fractions * before, rows[0], move, sizes) / after
+    moved = _moved(fractions * before, rows, move, sizes) / after
     return [_refilled(column, side) for column, side in zip(columns, moved.T, strict=True)]
 
 

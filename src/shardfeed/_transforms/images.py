@@ -9,14 +9,13 @@ from typing import Any, ClassVar
 import numpy as np
 
 from .._arrays import Array, Column, RaggedArray
-from .._arrays.plain import as_column
 from .._base.draws import draws_by_row, row_uniforms
 from .._base.errors import SchemaError, UsageError, whole_number
 from .._media.cuts import Move
 from .._media.pending import Draft, Pending
-from .._schema.specs.image import checked_size
-from .base import OPTIONAL, BatchTransform, Rng, as_pictures, feature_names, number_range
-from .boxes import box_groups, moved_corners, moved_sides
+from .._schema.specs import checked_size
+from .base import OPTIONAL, BatchTransform, Rng, as_pictures, as_values, feature_names, number_range
+from .boxes import box_groups, moved_boxes
 
 # Rows of boxes, with a label or a score, are no wider.
 _MOST_BOX_WIDTH = 6
@@ -36,9 +35,7 @@ class Geometric(BatchTransform):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        masks, boxes = (
-            feature_names(() if names is None else names, 0) for names in (self.masks, self.boxes)
-        )
+        masks, boxes = (feature_names(() if each is None else each, 0) for each in (self.masks, self.boxes))
         feature_names((*self.features, *masks, *boxes))
         fill = self.mask_fill.item() if isinstance(self.mask_fill, np.generic) else self.mask_fill
         if not isinstance(fill, int | float) or not np.isfinite(fill):
@@ -76,17 +73,9 @@ class Geometric(BatchTransform):
             with self._reading(batch, name) as column:
                 result[name] = _as_masks(column, sizes, first).moved(move, True, self.mask_fill)
         for group in box_groups(self.boxes, batch):
-            columns = []
-            for name in group:
-                with self._reading(batch, name) as column:
-                    columns.append(as_column(column))
-            with self._reading(batch, group[0]):
-                moved = (
-                    moved_sides(columns, move, sizes)
-                    if len(group) > 1
-                    else [moved_corners(columns[0], move, sizes)]
-                )
-            result.update(zip(group, moved, strict=True))
+            with self._reading(batch, next((name for name in group if name not in batch), group[0])):
+                columns = [as_values(batch[name]) for name in group]
+                result.update(zip(group, moved_boxes(columns, move, sizes), strict=True))
         return result
 
 
@@ -131,9 +120,8 @@ class RandomCrop(Geometric):
         slack = sizes + 2 * self.padding - self.size
         if (short := (slack < 0).any(axis=1)).any():
             found = tuple(sizes[short.argmax()].tolist())
-            raise SchemaError(
-                f"cannot cut {self.size} from an image of {found}.", "Resize it, or add padding."
-            )
+            advice = "Resize it, or add padding."
+            raise SchemaError(f"cannot cut {self.size} from an image of {found}.", advice)
         if rng is None:
             corners = slack // 2
         elif draws_by_row(rng):
@@ -168,11 +156,9 @@ class Resize(Geometric):
         self._set(size=checked_size(self.size) if np.ndim(self.size) else whole_number("size", self.size, 1))
 
     def _move(self, sizes: Array, rng: Rng) -> Move:
-        if isinstance(self.size, tuple):
-            return Move(np.zeros_like(sizes), sizes, np.array(self.size))
-        return Move(
-            np.zeros_like(sizes), sizes, sizes * self.size // sizes.min(axis=1, keepdims=True).clip(1)
-        )
+        shorter = sizes.min(axis=1, keepdims=True).clip(1)
+        size = np.array(self.size) if isinstance(self.size, tuple) else sizes * self.size // shorter
+        return Move(np.zeros_like(sizes), sizes, size)
 
 
 @dataclass(frozen=True)
@@ -195,15 +181,12 @@ class RandomResizedCrop(Geometric):
 
     def _move(self, sizes: Array, rng: Rng) -> Move:
         heights, widths = sizes.T
-        central = np.column_stack(
-            [np.minimum(heights, widths / self.ratio[0]), np.minimum(widths, heights * self.ratio[1])]
-        )
+        central = np.minimum(sizes, np.column_stack([widths / self.ratio[0], heights * self.ratio[1]]))
         extents = np.rint(central).astype(np.int64).clip(1)
         if rng is None:
             return Move((sizes - extents) // 2, extents, np.array(self.size))
-        places, shares, shapes = np.split(
-            row_uniforms(rng, len(sizes), 2 + 2 * _ATTEMPTS), [2, 2 + _ATTEMPTS], 1
-        )
+        draws = row_uniforms(rng, len(sizes), 2 + 2 * _ATTEMPTS)
+        places, shares, shapes = np.split(draws, [2, 2 + _ATTEMPTS], 1)
         areas = (heights * widths)[:, None] * np.interp(shares, (0, 1), self.scale)
         ratios = np.exp(np.interp(shapes, (0, 1), np.log(self.ratio)))
         tries = np.rint(np.sqrt(np.dstack([areas / ratios, areas * ratios]))).astype(np.int64)
@@ -211,16 +194,15 @@ class RandomResizedCrop(Geometric):
         found = fits.any(axis=1, keepdims=True)
         extents = np.where(found, tries[np.arange(len(sizes)), fits.argmax(axis=1)], extents)
         slack = sizes - extents
-        return Move(
-            np.where(found, (places * (slack + 1)).astype(np.int64), slack // 2), extents, np.array(self.size)
-        )
+        corners = np.where(found, (places * (slack + 1)).astype(np.int64), slack // 2)
+        return Move(corners, extents, np.array(self.size))
 
 
 def _expect_no_boxes(pictures: Pending, sizes: Array, alike: bool) -> None:
     """Boxes and points have the axes of a narrow image. Any two of three signs give them away."""
     narrow = bool(len(sizes) and not pictures.nesting.has_channels and (sizes[:, 1] <= _MOST_BOX_WIDTH).all())
     listed = pictures.nesting.only_heights_vary
-    numbers = pictures.dtype != np.uint8 and not pictures.is_mask
+    numbers = pictures.source.dtype != np.uint8 and not pictures.is_mask
     if numbers and narrow + listed + (not alike) >= 2:
         raise SchemaError(
             f"expected images, but rows of {sizes[0, 1]} columns look like boxes or points.",
@@ -230,11 +212,9 @@ def _expect_no_boxes(pictures: Pending, sizes: Array, alike: bool) -> None:
 
 def _as_masks(column: Column | Pending, sizes: Array, picture: str) -> Pending:
     """One mask with channels and a list of masks have as many axes. The pictures' sizes tell them apart."""
-    if isinstance(column, Pending):
-        if column.fits(sizes):
-            return column
-        column = column.finished()
-    column = as_column(column)
+    if isinstance(column, Pending) and column.fits(sizes):
+        return column
+    column = as_values(column)
     last_is_short = isinstance(column, np.ndarray) and column.shape[-1] <= 4
     for has_channels in (last_is_short, not last_is_short):
         try:

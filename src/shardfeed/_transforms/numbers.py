@@ -10,11 +10,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from .._arrays import Array, RaggedArray
+from .._arrays import Array, BytesArray, RaggedArray
 from .._base.errors import SchemaError, UsageError, warn, whole_number
 from .._media.painting import Levels
 from .._media.pending import Pending
-from .base import OPTIONAL, BatchTransform, Describable, Rng, expect_kind, number_range
+from .base import OPTIONAL, BatchTransform, Describable, as_values, expect_kind, number_range
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,8 @@ class Standardize(BatchTransform):
     std: Any = 1.0
     _: KW_ONLY
     clip: float | None = field(default=None, metadata=OPTIONAL)
+
+    _takes_pictures = True
 
     def _check_options(self) -> None:
         mean, std = moments(self.mean, self.std)
@@ -55,11 +57,12 @@ class Standardize(BatchTransform):
         if levels:
             low, high = (np.array(ends and ends[str(level)], float) for level in levels)
             mean, std = low / 2 + high / 2, high / 2 - low / 2
-        if mean is None or std is None or not np.isfinite([mean, std]).all():
+        mean, std = np.array([mean, std], float)  # None becomes NaN.
+        if not np.isfinite([mean, std]).all():
             needs = "finite numbers" + " in columns of a fixed count" * by_column
             raise SchemaError(f"Standardize needs {needs}, which {feature!r} does not hold.")
         # Rounding can leave a constant column with a deviation just above zero.
-        flat = np.asarray(std) <= 1e-14 * np.abs(mean)
+        flat = std <= 1e-14 * np.abs(mean)
         if flat.any():
             where = f" in {flat.sum():,} of its {flat.size:,} columns" if by_column else ""
             where += " between those quantiles" * bool(levels)
@@ -71,29 +74,28 @@ class Standardize(BatchTransform):
         mean, std = np.broadcast_arrays(self.mean, self.std)
         return mean, std
 
-    @property
-    def takes_pending(self) -> tuple[str, ...]:
-        return tuple(self.features)
-
-    def _pending(self, column: Any, rng: Rng, shared: dict[str, Any]) -> Any:
-        """The core does the same sums for pictures, in one pass."""
+    def _column(self, column: Any) -> Any:
         mean, std = self._moments
         is_dense_bytes = isinstance(column, np.ndarray) and column.dtype == np.uint8 and column.size
         if is_dense_bytes and column.ndim > 3 and column.shape[-1] <= 4:
             column = Pending.decoded(column)
-        plain = isinstance(column, Pending) and column.levels is None and column.nesting.has_channels
-        if plain and not self.clip and column.dtype == np.uint8 and mean.shape in ((), (column.channels,)):
-            return column.leveled(Levels(mean, std, np.dtype(np.float32)))
-        return super()._pending(column, rng, shared)
+        # The core does the same sums for pictures, in one pass.
+        if isinstance(column, Pending) and column.levels is None and column.nesting.has_channels:
+            fits = column.source.dtype == np.uint8 and mean.shape in ((), (column.source.channels,))
+            if fits and not self.clip:
+                return column.leveled(Levels(mean, std, np.dtype(np.float32)))
+        return self._nested(as_values(column))
 
-    def _column(self, column: Any, rng: Rng, shared: dict[str, Any]) -> Any:
+    def _nested(self, column: Array | BytesArray | RaggedArray) -> Array | RaggedArray:
+        if not isinstance(column, RaggedArray):
+            return self._values(column)
         width = self._moments[0].shape
-        if width and isinstance(column, RaggedArray) and column.shapes is not None:
-            if (column.shapes[:, -1] != width[0]).any():
-                raise SchemaError(f"it has {width[0]:,} means, but some rows have another last axis.")
-            values = self._values(np.reshape(column.values, (-1, *width)))
-            return RaggedArray(values.ravel(), column.offsets, column.shapes)
-        return super()._column(column, rng, shared)
+        if not width or column.shapes is None:
+            return RaggedArray(self._nested(column.values), column.offsets, column.shapes)
+        if (column.shapes[:, -1] != width[0]).any():
+            raise SchemaError(f"it has {width[0]:,} means, but some rows have another last axis.")
+        values = self._values(np.reshape(column.values, (-1, *width)))
+        return RaggedArray(values.ravel(), column.offsets, column.shapes)
 
     def _values(self, values: Any) -> Array:
         expect_kind(values, "iubf", "numbers", "")
@@ -108,11 +110,8 @@ class Standardize(BatchTransform):
         exact = np.result_type(values.dtype, np.float32)
         shape = values.shape
         if mean.ndim and values.ndim > 2:  # NumPy is slow over a short last axis, such as colours.
-            values, mean, std = (
-                values.reshape(*shape[:-2], -1),
-                np.tile(mean, shape[-2]),
-                np.tile(std, shape[-2]),
-            )
+            values = values.reshape(*shape[:-2], -1)
+            mean, std = np.tile(mean, shape[-2]), np.tile(std, shape[-2])
         centred = np.subtract(values, mean.astype(exact), dtype=exact)
         centred /= std.astype(exact)
         if self.clip:
@@ -130,11 +129,11 @@ class OneHot(BatchTransform):
     def _check_options(self) -> None:
         self._set(size=whole_number("size", self.size, 1))
 
-    def _column(self, column: Any, rng: Rng, shared: dict[str, Any]) -> Any:
+    def _column(self, column: Any) -> Any:
         if isinstance(column, RaggedArray) and column.shapes is not None:
             shapes = np.column_stack([column.shapes, np.full(len(column), self.size)])
             return RaggedArray(self._values(column.values).ravel(), column.offsets * self.size, shapes)
-        return super()._column(column, rng, shared)
+        return super()._column(column)
 
     def _values(self, values: Any) -> Array:
         expect_kind(values, "iub", "integers", " Lookup and Hash turn strings into integers.")

@@ -9,11 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from .._arrays import Array, RaggedArray
-from .._arrays.plain import as_column
+from .._arrays import Array, Column, RaggedArray, as_lists
 from .._base.errors import SchemaError, UsageError, whole_number
-from .._media.pending import Draft
-from .base import OPTIONAL, BatchTransform, Rng
+from .._media.pending import Draft, Pending
+from .base import OPTIONAL, BatchTransform, Rng, as_values
 
 
 @dataclass(frozen=True)
@@ -37,53 +36,41 @@ class Pad(BatchTransform):
         if not isinstance(value, int | float | str | bytes | None):
             raise UsageError(f"value must be one number or string, not {value!r:.80}.")
         length = None if self.length is None else whole_number("length", self.length, 0)
-        self._set(length=length, value=value, truncate=bool(self.truncate))
-        self._set(
-            left=bool(self.left), multiple=whole_number("multiple", self.multiple, 1), mask=bool(self.mask)
-        )
+        self._set(length=length, value=value, multiple=whole_number("multiple", self.multiple, 1))
+        self._set(truncate=bool(self.truncate), left=bool(self.left), mask=bool(self.mask))
 
     def at_width(self, width: int | None) -> Pad:
         """For a loader with `max_shapes`, which decides the length unless the user has."""
         return self if self.length is not None else dataclasses.replace(self, length=width)
 
-    def draft(self, batch: Mapping[str, Any], rng: Rng) -> Draft:
-        result = super().draft(batch, rng)
-        if self.mask:
-            for name in self.features:
+    def draft(self, batch: Mapping[str, Column | Pending], rng: Rng) -> Draft:
+        result = dict(batch)
+        for name in self.features:
+            with self._reading(batch, name) as given:
+                column = as_values(given)
+                if not isinstance(column, RaggedArray) and len(column.shape) < 2 and len(column):
+                    raise SchemaError("expected a list for each record, but found one value for each.")
+                result[name] = padded = self._padded(lists := as_lists(column))
+            if self.mask:
                 if f"{name}/mask" in batch:
                     raise SchemaError(f"Pad's mask would replace {name + '/mask'!r}.", "Rename that first.")
-                result[f"{name}/mask"] = self._mask(_as_lists(as_column(batch[name])))
+                places = np.arange(padded.shape[1])
+                result[f"{name}/mask"] = (places[::-1] if self.left else places) < lists.lengths[:, None]
         return result
 
-    def _length(self, column: RaggedArray) -> int:
-        length = int(column.lengths.max(initial=0)) if self.length is None else self.length
-        return length + -length % self.multiple
-
-    def _mask(self, column: RaggedArray) -> Array:
-        places = np.arange(self._length(column))
-        return (places[::-1] if self.left else places) < column.lengths[:, None]
-
-    def _column(self, column: Any, rng: Rng, shared: dict[str, Any]) -> Any:
-        column = _as_lists(column)
+    def _padded(self, column: RaggedArray) -> Array:
         text = isinstance(column.dtype, type)
         if self.value is not None and text != isinstance(self.value, str | bytes) and len(column.values):
             raise SchemaError(f"cannot pad {'strings' if text else 'numbers'} with {self.value!r}.")
         if not isinstance(self.value, int | None) and not len(column.values) and column.dtype == np.int64:
-            column = RaggedArray(as_column([self.value])[:0], column.offsets)  # Empty lists have no type.
-        padded: Array = column.pad(length := self._length(column), self.value, truncate=self.truncate)
+            column = RaggedArray(as_values([self.value])[:0], column.offsets)  # Empty lists have no type.
+        length = int(column.lengths.max(initial=0)) if self.length is None else self.length
+        length += -length % self.multiple
+        padded: Array = column.pad(length, self.value, truncate=self.truncate)
         if not self.left or not length:
             return padded
         turned = (np.arange(length) + column.lengths.clip(max=length)[:, None]) % length
         return padded[np.arange(len(padded))[:, None], turned]
-
-
-def _as_lists(column: Any) -> RaggedArray:
-    if isinstance(column, RaggedArray):
-        return column
-    if len(column.shape) < 2 and len(column):
-        raise SchemaError("expected a list for each record, but found one value for each.")
-    count, width, *inner = (*column.shape, 0) if len(column.shape) < 2 else column.shape
-    return RaggedArray(column.reshape((count * width, *inner)), np.arange(count + 1) * width)
 
 
 def cumulative_lengths(segment: Any) -> Array:

@@ -8,18 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from .._arrays import BytesArray, Column, RaggedArray, row_shapes
+from .._arrays import BytesArray, Column, RaggedArray, as_lists, row_shapes
 from .._arrays.plain import as_column
 from .._base.draws import row_keys
 from .._base.errors import FeatureError, RowError, SchemaError, UsageError, listing
 from .._media.pending import Draft, Pending, finished
 from .._schema.codec import AnyCodec, codec_of
 from .._schema.decode import decode_column
-from .._schema.lists import Lists, faults_by_row
-from .._schema.pending import pending
-from .._schema.spec import Spec
-from .._schema.specs import spec_from_json
-from .base import BatchTransform, BuiltInTransform, Rng
+from .._schema.lists import Lists, faults_by_row, faults_of
+from .._schema.specs import Spec, spec_from_json
+from .base import BatchTransform, BuiltInTransform, Rng, as_values
 
 
 @dataclass(frozen=True)
@@ -35,44 +33,33 @@ class Decode(BatchTransform):
         self._set(spec=codec_of(spec).item.spec)
 
     def draft(self, batch: Mapping[str, Column | Pending], rng: Rng) -> Draft:
-        result = dict(batch)
+        result, codec = dict(batch), codec_of(self.spec)
         for name in self.features:
             with self._reading(batch, name) as given:
-                column = as_column(given.finished() if isinstance(given, Pending) else given)
-                if not isinstance(column.dtype, type):
-                    if len(column):
-                        raise SchemaError(
-                            f"expected bytes, but found {column.dtype}.", "Read it as sf.Fixed('bytes')."
-                        )
+                column = as_values(given)
+                if not len(column) and column.dtype == np.int64:  # An empty list has no type.
                     column = BytesArray.from_list([])
-                held = pending(name, self.spec, column)
-                try:
-                    result[name] = _decoded(codec_of(self.spec), column) if held is None else held
-                except RowError as error:
-                    raise FeatureError(name, error.row, error.problem, error.advice) from None
+                if not isinstance(column.dtype, type):
+                    advice = "Read it as sf.Fixed('bytes')."
+                    raise SchemaError(f"expected bytes, but found {column.dtype}.", advice)
+                held = codec.pending(name, column)
+                with faults_of(name):
+                    result[name] = _decoded(codec, column) if held is None else held
         return result
 
 
-def _decoded(codec: AnyCodec, column: Any) -> Column:
+def _decoded(codec: AnyCodec, column: Any) -> Any:
     if codec.media:
         return decode_column(codec, column)
-    if isinstance(column, RaggedArray):
-        with faults_by_row(column.offsets, "item"):
-            items: Any = _decoded(codec, column.values)
-        return RaggedArray(items, column.offsets)
-    if len(column.shape) > 1:
-        rows, steps, *rest = column.shape
-        lists = _decoded(
-            codec, RaggedArray(column.reshape((rows * steps, *rest)), np.arange(rows + 1) * steps)
-        )
-        assert isinstance(lists, RaggedArray)
-        dense = lists.values
-        return dense.reshape(rows, steps, *dense.shape[1:]) if isinstance(dense, np.ndarray) else lists
-    data, offsets = (
-        column.data[column.offsets[0] : column.offsets[-1]].copy(),
-        column.offsets - column.offsets[0],
-    )
-    return decode_column(codec, codec.build(Lists.of_strings(data, offsets)))
+    if isinstance(column, BytesArray) and len(column.shape) == 1:
+        data = column.data[column.offsets[0] : column.offsets[-1]].copy()
+        return decode_column(codec, codec.build(Lists.of_strings(data, column.offsets - column.offsets[0])))
+    lists = as_lists(column)
+    with faults_by_row(lists.offsets, "item"):
+        items = _decoded(codec, lists.values)
+    if isinstance(column, BytesArray) and isinstance(items, np.ndarray):
+        return items.reshape(*column.shape[:2], *items.shape[1:])
+    return RaggedArray(items, lists.offsets)
 
 
 @dataclass(frozen=True)
@@ -89,9 +76,7 @@ class PerRecord(BuiltInTransform):
             raise UsageError(f"PerRecord takes a function of (record, rng), not {self.fn!r:.80}.")
 
     def draft(self, batch: Mapping[str, Column | Pending], rng: Rng) -> Draft:
-        columns = {
-            name: as_column(c) if isinstance(c, list | tuple) else c for name, c in finished(batch).items()
-        }
+        columns = {n: as_column(c) if isinstance(c, list | tuple) else c for n, c in finished(batch).items()}
         count = len(next(iter(columns.values()), ()))
         if any(len(column) != count for column in columns.values()):
             raise SchemaError(f"PerRecord needs as many rows of each feature, and got {listing(columns)}.")
@@ -104,7 +89,7 @@ class PerRecord(BuiltInTransform):
         for record in made:
             if not isinstance(record, Mapping) or record.keys() != made[0].keys():
                 raise SchemaError(
-                    f"PerRecord's function must return dicts with the same keys, not {record!r:.80}."
+                    f"PerRecord's function must return dicts of the same keys, not {record!r:.80}."
                 )
         result: Draft = {}
         for name in made[0] if made else columns:
@@ -120,19 +105,22 @@ def _own(value: object) -> object:
     return value.copy() if isinstance(value, np.ndarray) else value
 
 
+def _plain(value: Any) -> Any:
+    """As `as_column` takes a row. A Pillow image or a tensor becomes an array."""
+    if isinstance(value, RaggedArray):
+        return list(map(_plain, value))
+    is_array = hasattr(value, "__array_interface__") or hasattr(value, "__array__")
+    return np.asarray(value)[()] if is_array else value
+
+
 def _stacked(values: Sequence[Any], before: Column | None) -> Column:
     """Dense if the rows are alike, unless they have the shapes that they had in a ragged column."""
-    plain = [
-        np.asarray(v) if hasattr(v, "__array_interface__") or hasattr(v, "__array__") else v for v in values
-    ]
-    column = as_column([v[()] if isinstance(v, np.ndarray) and not v.ndim else v for v in plain])
-    if not (
-        isinstance(column, np.ndarray)
-        and isinstance(before, RaggedArray)
-        and isinstance(before.values, np.ndarray)
+    column = as_column(list(map(_plain, values)))
+    if not isinstance(column, np.ndarray) or not isinstance(before, RaggedArray):
+        return column
+    if not isinstance(before.values, np.ndarray) or not np.array_equal(
+        row_shapes(before), row_shapes(column)
     ):
         return column
-    if not np.array_equal(row_shapes(before), row_shapes(column)):
-        return column
-    values_end_to_end = column.reshape(before.offsets[-1] - before.offsets[0], *before.values.shape[1:])
-    return RaggedArray(values_end_to_end, before.offsets - before.offsets[0], before.shapes)
+    offsets = before.offsets - before.offsets[0]
+    return RaggedArray(column.reshape(offsets[-1], *before.values.shape[1:]), offsets, before.shapes)

@@ -1,0 +1,57 @@
+"""The JSON of every transform and option that tests/samples/1 lacks. It must open, and do the same, for good."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+
+import shardfeed as sf
+from shardfeed import transforms as T
+
+SAMPLES = Path(__file__).parents[1] / "samples"
+FOLLOWERS = {"masks": "mask", "boxes": "boxes", "mask_fill": 255}
+STORED = [
+    T.Decode("image", sf.Image(mode="RGB", upright=True)),
+    T.Decode("mask", sf.Mask()),
+    T.Resize("image", 8, **FOLLOWERS),
+    T.RandomResizedCrop("image", (4, 6), (0.5, 1), (1, 1.5), **FOLLOWERS),
+    T.CenterCrop("image", (2, 8), **FOLLOWERS),
+    T.RandomCrop("image", (2, 8), **FOLLOWERS),
+    T.RandomFlip("image", **FOLLOWERS),
+    T.ColorJitter("image", 0.5, (0.75, 1.5), hue=0.125),
+    T.Normalize("image", (0.5, 0.25, 0), 0.5, channels_first=True, dtype="float16"),
+    T.Decode("action", sf.Raw("int16", 2)),
+    T.Standardize("action", (1, 2), 2, clip=1),
+    T.Hash("words", 1000, method="tensorflow"),
+    T.Pad("words", left=True, multiple=2, mask=True, value=-1),
+]
+
+
+def stored_text():
+    return (SAMPLES / "transforms-1/recipes.json").read_text()
+
+
+def test_it_holds_what_it_was_made_from_and_is_still_written_so():
+    assert T.from_json(stored_text()) == STORED
+    assert json.loads(T.to_json(STORED)) == json.loads(stored_text())
+
+
+def test_every_transform_has_a_sample():
+    sampled = T.from_json(stored_text()) + T.from_json((SAMPLES / "1/transforms.json").read_text())
+    classes = {name for name in T.__all__ if name[0].isupper()} - {"PerRecord"}
+    assert {type(transform).__name__ for transform in sampled} == classes
+
+
+def test_it_does_what_it_did():
+    batch = {
+        "image": [b"P6 6 4 255 " + bytes([255, 0, 0] * 24)],
+        "mask": [b"P5 6 4 255 " + bytes([0, 0, 0, 7, 7, 7] * 4)],
+        "boxes": [[3, 0, 6, 4]],
+        "action": [np.int16([2, 9]).tobytes()],
+        "words": [["Hello", "TensorFlow", "2.x"]],
+    }
+    found = {name: column[0].tolist() for name, column in T.apply(T.from_json(stored_text()), batch).items()}
+    assert [plane[0] for plane in found["image"]] == [[-1, *[1] * 6, -1], [-0.5] * 8, [0] * 8]
+    assert found["mask"] == [[255, 0, 0, 0, 7, 7, 7, 255]] * 2 and found["boxes"] == [4, 0, 7, 2]
+    assert found["action"] == [0.5, 1] and found["words/mask"] == [False, True, True, True]
+    assert found["words"] == [-1, 151, 254, 357]

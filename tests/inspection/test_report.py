@@ -148,7 +148,7 @@ def test_chromium_shows_hostile_names_as_text(cases, tmp_path, report):
 
 def test_the_notebook_view_shows_the_first_records_of_the_selection(cases):
     page = Page(sf.open(cases["folder"].path)[2:4].select("image", "label")._repr_html_())
-    assert len(page.all("image")) == 2 and "0 a\n1 b" in page.text and "path" not in page.text.split()
+    assert len(page.all("image")) == 2 and "0 (a)\n1 (b)" in page.text and "path" not in page.text.split()
     assert "170 more features" in sf.open(cases["wide"].path)._repr_html_()
 
 

@@ -117,7 +117,9 @@ def test_padding_is_priced_and_tokens_are_packed(look):
 def test_labelled_lists_are_bucketed_and_even_ones_left_alone(look):
     rows = [example({"ids": np.arange(n), "label": n % 3}) for n in [20, 100] * 32]
     batch = look(rows)[2]["batch"]
-    assert batch["ids"].shape in ((32, 20), (32, 100)) and batch["ids/mask"].all() and len(batch["label"]) == 32
+    assert (
+        batch["ids"].shape in ((32, 20), (32, 100)) and batch["ids/mask"].all() and len(batch["label"]) == 32
+    )
     facts, page, names = look([example({"ids": np.arange(50)})] * 4)
     assert (
         facts["features"]["ids"]["padding_share"] is None and "Lengths" not in page and "packed" not in names
@@ -148,10 +150,15 @@ def test_a_class_has_one_colour_on_every_picture(look):
 
 def test_arrays_of_masks_follow_arrays_of_pixels(look):
     rows = [
-        {"image": np.full((40 + n, 80, 3), 9, "uint8"), "masks": np.stack([ids(n)] * (1 + n))} for n in range(3)
+        {"image": np.full((40 + n, 80, 3), 9, "uint8"), "masks": np.stack([ids(n)] * (1 + n))}
+        for n in range(3)
     ]
     _, page, names = look(rows)
-    assert names["batch"]["image"].shape == (3, 224, 224, 3) and names["batch"]["masks"][2].shape == (3, 224, 224)
+    assert names["batch"]["image"].shape == (3, 224, 224, 3) and names["batch"]["masks"][2].shape == (
+        3,
+        224,
+        224,
+    )
     assert np.array_equal(drawn(page)[4][..., 3] > 0, ids(0) > 0)
 
 

@@ -21,8 +21,7 @@ from .._dataset.opening import open as open_dataset
 from .._inspection.text import aligned, plain
 from .._loading.options import Transform, transform_list
 from .._schema.spec import SPEC_TYPES
-from .._schema.specs import Spec
-from .._schema.specs import IMAGE_MODES
+from .._schema.specs import IMAGE_MODES, Spec
 from .._sources.base import SourceContext
 from .._sources.declared import Declared
 from .._sources.images import STORES, ImageFolder

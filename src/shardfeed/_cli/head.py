@@ -84,9 +84,7 @@ def _show(records: Records, args: argparse.Namespace) -> None:
         sheet, image, label = contact_sheet(records, args.image, args.label, file_format)
         store.write_whole(path, sheet)
         labelled = "" if label is None else f", labelled by {label!r},"
-        print(
-            f"Saved {counted(len(records), 'image')} from {image!r}{labelled} to {plain(path)}."
-        )
+        print(f"Saved {counted(len(records), 'image')} from {image!r}{labelled} to {plain(path)}.")
     else:
         classes = records.class_names
         cells = [

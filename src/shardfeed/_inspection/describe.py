@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from .._arrays import Array, Batch, BytesArray, Column, offsets_of, row_of
-from .._base.errors import FeatureError, RowError, UsageError, whole_number
+from .._base.errors import RowError, UsageError, whole_number
 from .._base.progress import Progress
 from .._base.threads import Pool, Task, thread_count
 from .._base.units import MiB

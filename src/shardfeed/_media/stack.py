@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -49,8 +49,9 @@ class Stack(NamedTuple):
         return offsets_of(self.sizes.prod(axis=1) * self.channels)
 
     @property
-    def dtype(self) -> np.dtype[Any]:
-        return self.values.dtype
+    def dtype(self) -> np.dtype[np.generic]:
+        dtype: np.dtype[np.generic] = self.values.dtype
+        return dtype
 
     def frames(self) -> Iterator[Array]:
         for start, (height, width) in zip(self.offsets.tolist(), self.sizes.tolist(), strict=False):

@@ -66,11 +66,11 @@ class Pad(BatchTransform):
             column = RaggedArray(as_values([self.value])[:0], column.offsets)  # Empty lists have no type.
         length = int(column.lengths.max(initial=0)) if self.length is None else self.length
         length += -length % self.multiple
-        padded: Array = column.pad(length, self.value, truncate=self.truncate)
+        padded = column.pad(length, self.value, truncate=self.truncate)
         if not self.left or not length:
             return padded
         turned = (np.arange(length) + column.lengths.clip(max=length)[:, None]) % length
-        return padded[np.arange(len(padded))[:, None], turned]
+        return np.asarray(padded[np.arange(len(padded))[:, None], turned])
 
 
 def cumulative_lengths(segment: Any) -> Array:

@@ -11,7 +11,7 @@ import numpy as np
 from .._arrays import BytesArray, Column, RaggedArray, as_lists, row_shapes
 from .._arrays.plain import as_column
 from .._base.draws import row_keys
-from .._base.errors import FeatureError, RowError, SchemaError, UsageError, listing
+from .._base.errors import SchemaError, UsageError, listing
 from .._media.pending import Draft, Pending, finished
 from .._schema.codec import AnyCodec, codec_of
 from .._schema.decode import decode_column

@@ -19,6 +19,7 @@ from .._order.order import EXACT, Order
 from .._schema.dtypes import key_bytes
 from .._schema.specs import shape_keys, stored_keys
 from .._sources.base import Source, SourceRows, fingerprint_of, job_spans
+from .shards import made_ahead
 
 # These decide a shuffled conversion's bytes, so they are the same on every machine and store.
 _BUFFER_BYTES = 256 * MiB
@@ -44,6 +45,8 @@ class DatasetSource(Source):
         self.fingerprint = fingerprint_of([], records.fingerprint, self._keys, seed)
         self._order: Order | None = None
         self._window: Window | None = None
+        self._windows: Iterator[Window] | None = None
+        self._reads_ahead = True
         if seed is not None:
             layout = EXACT
             if not fits(records, _BUFFER_BYTES) and records.record_bytes < _BLOCK_BYTES:
@@ -51,7 +54,8 @@ class DatasetSource(Source):
             self._order = Order(self.rows, layout, seed, 0)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_window": None}
+        """A cluster's task reads one piece, so it has no use for the window after that."""
+        return {**vars(self), "_window": None, "_windows": None, "_reads_ahead": False}
 
     def record_bytes(self) -> float | None:
         return self._records.record_bytes if self._keys is None else None
@@ -73,16 +77,15 @@ class DatasetSource(Source):
         order = self._order
         if order is None or (order.layout == EXACT and is_large(self._records)):
             return None
-        if self._window is None or not self._window.start <= position < self._window.stop:
-            # A window is laid out to take half the buffer. The jobs of the last one may still hold that.
-            most_bytes = _BUFFER_BYTES * (1 if order.lone else 0.6)
-            with Pool(thread_count(None)) as pool:
-                self._window = Window(
-                    self._records, order, order.window_at(position), None, pool.threads, most_bytes
+        number = order.window_at(position)
+        if self._window is None or self._window.number != number:
+            if self._windows is None or self._window is None or self._window.number + 1 != number:
+                windows = map(
+                    functools.partial(_loaded, self._records, order), range(number, order.layout.windows)
                 )
-                self._window.load(pool)
-                if self._window.loaded is not None:
-                    self._window.loaded.result()
+                self._windows = made_ahead(windows) if self._reads_ahead else windows
+            self._window = None  # Its memory is needed for the one after next.
+            self._window = next(self._windows)
         return self._window
 
     def _stored(self, positions: Array) -> Array:
@@ -101,3 +104,15 @@ class DatasetSource(Source):
         except _core.Fault as fault:
             raise self._records.explain(fault, self._stored(positions)) from None
         return SourceRows(frames=frames)
+
+
+def _loaded(records: Records, order: Order, number: int) -> Window:
+    """It is laid out to take half the buffer. If its rows are far larger than the mean, each job reads its own."""
+    with Pool(thread_count(None)) as pool:
+        window = Window(
+            records, order, number, None, pool.threads, _BUFFER_BYTES * (1 if order.lone else 0.6)
+        )
+        window.load(pool)
+        if window.loaded is not None:
+            window.loaded.result()
+    return window

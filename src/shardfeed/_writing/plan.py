@@ -11,6 +11,7 @@ import dataclasses
 import functools
 from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -27,13 +28,18 @@ from .._tfrecord.damage import Damage
 from .._tfrecord.scan import walk
 from .._tfrecord.sink import ShardFolder
 from .encoder import Encoded, Encoder
-from .shards import Packed, ShardWriter, packed, regrouped
+from .shards import Packed, ShardWriter, made_ahead, packed, regrouped
 
 _MOST_PERMUTED_BYTES = 192 * MiB
 _UNLIMITED = 2**62
 
-# A piece's number, its frames, and the list that holds its skipped rows once those have all come.
-Piece = tuple[int, Iterable[Packed], list[str]]
+
+class _Stretch(NamedTuple):
+    """Frames that follow those of the stretch before."""
+
+    frames: Iterable[Packed]
+    skipped: list[str]
+    next_piece: int | None  # If it ends a piece.
 
 
 @dataclass(frozen=True)
@@ -59,8 +65,10 @@ class Plan:
     ) -> Generator[Written, None, None]:
         """The shards that follow those that are `done`."""
         with Pool(threads) as pool:
-            pieces = self._pieces(range(done.next_piece, self.pieces), pool, advance)
-            yield from self._into_shards(pieces, len(done.entries), pool)
+            stretches = self._stretches(range(done.next_piece, self.pieces), pool, advance)
+            if self.permute_seed is not None:
+                stretches = made_ahead(stretches)
+            yield from self._into_shards(stretches, len(done.entries), pool)
 
     def spread(self, done: Written, executor: Executor, scratch: str) -> Generator[Written, None, None]:
         """As `write`, with a task for each piece. Each writes its own shard, for as long as those fit."""
@@ -82,8 +90,8 @@ class Plan:
         aside = dataclasses.replace(self.folder, path=scratch, compression=None, durable=False)
         tasks = [functools.partial(self._write_alone, n, aside, n) for n in range(piece, self.pieces)]
         with Pool(1) as pool, contextlib.closing(executor.run(tasks)) as results:
-            pieces = ((each.next_piece - 1, _read_back(aside, each), each.skipped) for each in results)
-            yield from self._into_shards(pieces, shard, pool)
+            stretches = (_Stretch(_read_back(aside, each), each.skipped, each.next_piece) for each in results)
+            yield from self._into_shards(stretches, shard, pool)
 
     def _write_rest(self, done: Written) -> list[Written]:
         return list(self.write(done, 1, lambda _: None))
@@ -91,44 +99,45 @@ class Plan:
     def _write_alone(self, piece: int, folder: ShardFolder, shard: int) -> Written:
         """As one task of a cluster, which gives each task one core."""
         with Pool(1) as pool, ShardWriter(folder, pool, _UNLIMITED, shard) as shards:
-            ((_, frames, skipped),) = self._pieces(range(piece, piece + 1), pool, lambda _: None)
-            for part in frames:
-                shards.add(*part)
+            skipped = []
+            for stretch in self._stretches(range(piece, piece + 1), pool, lambda _: None):
+                for part in stretch.frames:
+                    shards.add(*part)
+                skipped += stretch.skipped
             return Written(shards.finish(), skipped, piece + 1)
 
-    def _pieces(self, numbers: range, pool: Pool, advance: Callable[[int], None]) -> Iterator[Piece]:
-        """Each must be used up before the next. The threads work on across the end of one."""
+    def _stretches(self, numbers: range, pool: Pool, advance: Callable[[int], None]) -> Iterator[_Stretch]:
+        """The threads work on across the end of a piece."""
         spans = (self.rows_of(number, number + 1) for number in numbers)
         results = self.encoder.run(spans, pool, numbers.start * self.piece_rows)
 
-        def parts(count: int, skipped: list[str]) -> Iterator[Encoded]:
-            while count:
+        def parts(left: int) -> Iterator[Encoded]:
+            while left:
                 encoded = next(results)
-                count -= encoded.rows
-                skipped += encoded.skipped
+                left -= encoded.rows
                 advance(encoded.rows)
                 yield encoded
 
         for number in numbers:
-            each = parts(len(self.rows_of(number, number + 1)), skipped := list[str]())
+            left = len(self.rows_of(number, number + 1))
             if self.permute_seed is None:
-                yield number, (encoded.packed for encoded in each), skipped
+                yield from (_Stretch([encoded.packed], encoded.skipped, None) for encoded in parts(left))
+                yield _Stretch([], [], number + 1)
             else:
-                key = derive_key(RUNS, self.permute_seed, number)
-                yield number, _permuted((encoded.frames for encoded in each), key, pool), skipped
+                yield from _permuted(parts(left), left, derive_key(RUNS, self.permute_seed, number), number)
 
-    def _into_shards(self, pieces: Iterable[Piece], first_shard: int, pool: Pool) -> Iterator[Written]:
+    def _into_shards(self, stretches: Iterable[_Stretch], first_shard: int, pool: Pool) -> Iterator[Written]:
         told, skipped = 0, list[str]()
         with ShardWriter(self.folder, pool, self._shard_bytes[-1], first_shard) as shards:
-            for number, frames, skipped_here in pieces:
+            for frames, skipped_here, next_piece in stretches:
                 for part in frames:
                     shards.add(*part)
                 skipped += skipped_here
-                last = number + 1 == self.pieces
-                if shards.open_bytes >= self._shard_bytes.start or last:
+                last = next_piece == self.pieces
+                if next_piece is not None and (shards.open_bytes >= self._shard_bytes.start or last):
                     shards.cut()
                     entries = shards.finish() if last and not first_shard else shards.entries
-                    yield Written(entries[told:], skipped, number + 1)
+                    yield Written(entries[told:], skipped, next_piece)
                     told, skipped = len(entries), []
 
 
@@ -143,16 +152,27 @@ def _read_back(folder: ShardFolder, written: Written) -> Iterator[Packed]:
     folder.store.delete(join(folder.path, entry.name))
 
 
-def _permuted(parts: Iterator[_core.Frames], key: int, pool: Pool) -> Iterator[Packed]:
+def _permuted(parts: Iterator[Encoded], rows: int, key: int, piece: int) -> Iterator[_Stretch]:
     """All at once, unless the records are so much larger than foreseen that they have to go in groups."""
-    for group in regrouped(parts, _MOST_PERMUTED_BYTES):
-        count = len(group)
-        step = max(JOB_BYTES * count // int(group.offsets()[-1]), 1)
-        spans = (range(count)[start : start + step] for start in range(0, count, step))
-        yield from pool.map(functools.partial(_permuted_part, group, span, key) for span in spans)
+    skipped: list[str] = []
+
+    def frames() -> Iterator[_core.Frames]:
+        for encoded in parts:
+            skipped.extend(encoded.skipped)
+            yield encoded.frames
+
+    for group in regrouped(frames(), _MOST_PERMUTED_BYTES):
+        rows -= len(group)
+        if rows == len(skipped):
+            yield _Stretch(_in_random_order(group, key), skipped, piece + 1)
+            return
+        yield _Stretch(_in_random_order(group, key), [], None)
         key = derive_key(key)
-        del group  # Its memory is needed for the next.
+    yield _Stretch([], skipped, piece + 1)
 
 
-def _permuted_part(group: _core.Frames, places: range, key: int) -> Packed:
-    return packed(group.take(_core.permute(np.arange(places.start, places.stop), len(group), key)))
+def _in_random_order(group: _core.Frames, key: int) -> Iterator[Packed]:
+    count = len(group)
+    step = max(JOB_BYTES * count // int(group.offsets()[-1]), 1)
+    for start in range(0, count, step):
+        yield packed(group.take(_core.permute(np.arange(start, min(start + step, count)), count, key)))

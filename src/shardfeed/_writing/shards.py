@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable, Iterable, Iterator
-from typing import Self
+from typing import Self, TypeVar
 
 from .. import _core
 from .._arrays import Array, column_bytes, row_of
@@ -15,6 +16,7 @@ from .._schema.specs import Schema
 from .._sources.base import JOB_BYTES, SourceRows, job_spans
 from .._tfrecord.sink import ShardEntry, ShardFolder, ShardSink
 
+T = TypeVar("T")
 Packed = tuple[Array, Array]  # Frames end to end, and where each starts and the last ends.
 
 
@@ -103,3 +105,10 @@ def regrouped(parts: Iterable[_core.Frames], most_bytes: int) -> Iterator[_core.
                 group, room = [], most_bytes
     if group:
         yield _core.Frames.join(group)
+
+
+def made_ahead(items: Iterator[T]) -> Iterator[T]:
+    """A thread makes each while the one before is used. A shuffle would otherwise read and write in turns."""
+    with Pool(1, patience=5) as scout:
+        made = scout.map(itertools.repeat(functools.partial(next, items, None)), ahead=1)
+        yield from iter(made.__next__, None)

@@ -119,3 +119,28 @@ def test_no_flipped_bit_in_an_npz_changes_the_data(tmp_path, save):
             continue
         assert {name: column.tolist() for name, column in batch.items()} == {"a": [0, 1, 2], "b": [0, 1, 2]}
     assert refused > 40
+
+
+@pytest.mark.parametrize("layout", ["csr", "coo"])
+def test_a_damaged_sparse_npz_is_refused(tmp_path, layout):
+    matrix = scipy.sparse.random(50, 9, 0.5, layout, random_state=0)
+    scipy.sparse.save_npz(path := tmp_path / "m.npz", matrix, compressed=False)
+    with np.load(path) as loaded:
+        members, good = dict(loaded), path.read_bytes()
+    at = good.index(matrix.data.tobytes())
+    path.write_bytes(good[:at] + bytes([good[at] ^ 1]) + good[at + 1 :])
+    np.savez(tmp_path / "lacking.npz", **{name: members[name] for name in ("format", "shape", "data")})
+    np.savez(tmp_path / "shapeless.npz", **members | {"shape": 3})
+    for name in ("m.npz", "lacking.npz", "shapeless.npz"):
+        with pytest.raises(sf.SourceError, match=f"Cannot read .*{name}"):
+            sf.convert(tmp_path / name, tmp_path / name[:-4])
+
+
+@pytest.mark.parametrize(
+    "shape", [b"(-3,)", b"(3, 0, 99999999999999999999)", b"(3,", b"'ab'", b"(9999999999,)"]
+)
+def test_an_impossible_shape_in_an_npy_header(tmp_path, shape):
+    header = b"{'descr': '<i8', 'fortran_order': False, 'shape': %b}" % shape
+    (tmp_path / "a.npy").write_bytes(b"\x93NUMPY\x01\x00" + bytes([len(header), 0]) + header)
+    with pytest.raises(sf.SourceError, match=r"Cannot read .*a\.npy"):
+        sf.convert(tmp_path / "a.npy", tmp_path / "d")

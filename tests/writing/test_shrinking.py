@@ -63,3 +63,14 @@ def test_records_without_pictures(photo, capsys):
     sf.convert({"x": np.arange(3)}, "d")
     assert main(["convert", "d", "small", "--size", "8"]) == 2
     assert "no feature of" in capsys.readouterr().err
+
+
+def test_casts_and_classes_apply_as_without_a_size(photo, capsys):
+    pq.write_table(pa.table({"n": [1, 2], "kind": ["b", "a"], "photo": [photo] * 2}), "t.parquet")
+    options = ["--size", "8", "--cast", "n=float32"]
+    assert main(["convert", "t.parquet", "a", *options, "--class-names", "kind=a,b"]) == 0
+    found = sf.open("a").read([0, 1])
+    assert (found["n"].tolist(), found["n"].dtype, found["kind"].tolist()) == ([1, 2], "float32", [1, 0])
+    assert opened(found["photo"][0]).size == (8, 8)
+    assert main(["convert", "a", "b", *options]) == 2 and "keep their bytes" in capsys.readouterr().err
+    assert main(["convert", "a", "b", "--size", "8", "--quality", "101"]) == 2

@@ -193,3 +193,16 @@ def test_datasets_of_varying_shapes_combine(tmp_path):
         for n, shapes in enumerate([[(1, 2), (3, 4)], [(5, 6), (7, 8)]])
     ]
     assert [record["a"].shape for record in sf.concat(parts)] == [(1, 2), (3, 4), (5, 6), (7, 8)]
+
+
+def test_a_list_of_dicts_is_never_stored_as_nothing(tmp_path):
+    batch = {"id": [1, 2], "meta": [{"a": 1}, {"a": 2}]}
+    with pytest.raises(sf.SchemaError, match=r"'meta'.*dict objects"):
+        sf.convert(batch, tmp_path)
+    with sf.Writer(tmp_path) as writer, pytest.raises(sf.SchemaError, match=r"'meta'.*dict objects"):
+        writer.write_batch(batch)
+
+
+def test_a_sparse_row_with_an_index_outside_it_is_refused(tmp_path):
+    with sf.Writer(tmp_path) as writer, pytest.raises(sf.SchemaError, match="index from 0 to 3"):
+        writer.write({"a": sf.SparseArray(np.array([4]), np.ones(1), np.array([0, 1]), 4)})

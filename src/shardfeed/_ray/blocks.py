@@ -8,27 +8,24 @@ import numpy as np
 import pyarrow as pa
 from ray.data.extensions import ArrowTensorArray, ArrowVariableShapedTensorArray
 
-from .._arrays import Array, RaggedArray, SparseArray, arrow_column, row_shapes, shaped_rows
+from .._arrays import Array, RaggedArray, SparseArray, arrow_column, as_lists, row_shapes, shaped_rows
 from .._base.errors import SchemaError
 from .._schema.codec import codec_of
-from .._schema.rows import ROW_FAULTS, Rows
+from .._schema.rows import Rows
 from .._schema.specs import Spec, shape_keys
 from .._writing.staging import stored_rows
 
 
 def read_block(records: Rows, positions: Array) -> Any:
     rows, arrays = stored_rows(records, positions), {}
-    try:
+    with records.explaining(positions):
         rows.columns = records.decode(rows.columns)
-    except ROW_FAULTS as error:
-        raise records.explain(error, positions) from None
     for name, spec in records.schema.items():
         try:
             arrays[name] = _array(spec, rows.columns[name])
         except pa.ArrowNotImplementedError:
-            raise SchemaError(
-                f"{name!r} in {records.name} is {spec!r}, which Arrow cannot hold. select() the others."
-            ) from None
+            problem = f"{name!r} in {records.name} is {spec!r}, which Arrow cannot hold."
+            raise SchemaError(problem, "select() the others.") from None
         if (present := rows.present.get(name)) is not None:
             arrays[name] = arrays[name].take(pa.array(np.arange(len(present)), mask=~present))
     return pa.table(arrays)
@@ -41,15 +38,11 @@ def _array(spec: Spec, column: Any) -> Any:
     numeric = not isinstance(column.dtype, type) and column.dtype.kind in "iufb"
     if isinstance(column, np.ndarray) and numeric and column.ndim > 1 and column.size:
         return ArrowTensorArray.from_numpy(column)
-    if (
-        isinstance(column, RaggedArray)
-        and numeric
-        and column.shapes is not None
-        and column.shapes.shape[1] > 1
-    ):
+    shapes = column.shapes if isinstance(column, RaggedArray) else None
+    if numeric and shapes is not None and shapes.shape[1] > 1:
         flat = RaggedArray(column.values, column.offsets).to_arrow()
         kind = ArrowVariableShapedTensorArray.from_numpy([column[0]]).type
-        storage = pa.StructArray.from_arrays([flat, arrow_column(column.shapes)], ["data", "shape"])
+        storage = pa.StructArray.from_arrays([flat, arrow_column(shapes)], ["data", "shape"])
         return kind.wrap_array(storage.cast(kind.storage_type))
     return arrow_column(column)
 
@@ -57,9 +50,7 @@ def _array(spec: Spec, column: Any) -> Any:
 def _with_own_shapes(spec: Spec, column: Any) -> Any:
     """A batch is dense when its rows happen to share a shape, which the next block's may not."""
     if inner := codec_of(spec).inner:
-        if not isinstance(column, RaggedArray):  # A window.
-            rows, length, *rest = column.shape
-            column = RaggedArray(column.reshape((rows * length, *rest)), np.arange(rows + 1) * length)
+        column = as_lists(column)  # A window is dense.
         return RaggedArray(_with_own_shapes(inner.spec, column.values), column.offsets)
     ragged = isinstance(column, RaggedArray)
     if isinstance(column, SparseArray) or (not ragged and len(column.shape) == 1):

@@ -14,6 +14,7 @@ from ray.data.block import BlockMetadata
 
 from .._base.units import MiB
 from .._schema.rows import Rows
+from .._sources.base import row_spans
 from .blocks import read_block
 
 _BLOCK_BYTES = 32 * MiB
@@ -30,9 +31,7 @@ class ShardfeedDatasource(Datasource):  # type: ignore[misc]
         super().__init__()
         # One copy for all tasks, since it lists every shard.
         self._records, self._count = ray.put(records), len(records)
-        spots = np.unique(
-            np.linspace(0, len(records) - 1, min(len(records), _SAMPLE_RECORDS)).astype(np.int64)
-        )
+        spots = np.linspace(0, len(records) - 1, min(len(records), _SAMPLE_RECORDS)).astype(np.int64)
         sample = read_block(records, spots)
         self._schema = sample.schema
         self._row_bytes = max(sample.nbytes // max(len(spots), 1), 1)  # Images grow when they are decoded.
@@ -47,8 +46,7 @@ class ShardfeedDatasource(Datasource):  # type: ignore[misc]
         return int(self._count * self._row_bytes)
 
     def get_read_tasks(self, parallelism: int, per_task_row_limit: int | None = None, **_: Any) -> list[Any]:
-        count, step = max(min(parallelism, self._count), 1), max(_BLOCK_BYTES // self._work_bytes, 1)
-        tasks = []
+        count, tasks = max(min(parallelism, self._count), 1), []
         for start, stop in itertools.pairwise(self._count * n // count for n in range(count + 1)):
             if per_task_row_limit is not None:
                 stop = min(stop, start + per_task_row_limit)
@@ -56,12 +54,12 @@ class ShardfeedDatasource(Datasource):  # type: ignore[misc]
             metadata = BlockMetadata(
                 num_rows=stop - start, size_bytes=size, exec_stats=None, input_files=None
             )
-            read = functools.partial(_blocks, self._records, start, stop, step)
+            read = functools.partial(_blocks, self._records, start, stop, self._row_bytes)
             tasks.append(ReadTask(read, metadata, schema=self._schema))
         return tasks
 
 
-def _blocks(reference: Any, start: int, stop: int, step: int) -> Iterator[Any]:
+def _blocks(reference: Any, start: int, stop: int, row_bytes: int) -> Iterator[Any]:
     records = ray.get(reference)
-    for first in range(start, stop, step):
-        yield read_block(records, np.arange(first, min(first + step, stop)))
+    for ids in row_spans(records, start, stop, row_bytes, _BLOCK_BYTES):
+        yield read_block(records, ids)

@@ -9,9 +9,12 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from .._arrays import Array, Batch, Column
 from .._base.errors import ShardfeedError, SourceError, UsageError
 from .._base.units import MiB
+from .._schema.rows import Rows
 from .._schema.specs import Schema
 from .._storage.files import File, StorageOptions, Store
 
@@ -139,16 +142,29 @@ class SourceOptions(ABC):
 
 
 def job_spans(
-    start: int, stop: int, row_bytes: int, size: Callable[[int, int], int]
+    start: int, stop: int, row_bytes: int, size: Callable[[int, int], int], job_bytes: int | None = None
 ) -> Iterator[tuple[int, int]]:
     """Stretches of about `JOB_BYTES` at the mean `row_bytes`, and shorter where `size` finds the rows larger."""
-    longest = step = max(JOB_BYTES // (row_bytes + 32), 1)
+    job_bytes = job_bytes or JOB_BYTES
+    longest = step = max(job_bytes // (row_bytes + 32), 1)
     while start < stop:
         step = min(2 * step, longest, stop - start)
-        while step > 1 and size(start, start + step) > 2 * JOB_BYTES:
+        while step > 1 and size(start, start + step) > 2 * job_bytes:
             step //= 2
         yield start, start + step
         start += step
+
+
+def row_spans(
+    rows: Rows, start: int, stop: int, decoded_bytes: int = 0, job_bytes: int | None = None
+) -> Iterator[Array]:
+    """The ids of each of `job_spans`, for rows that will be parsed."""
+    footprint = rows.footprint
+    row_bytes = max(footprint.row_bytes + footprint.parsed_row_bytes, decoded_bytes)
+    spans = job_spans(
+        start, stop, row_bytes, lambda *span: int(rows.sizes(np.arange(*span)).sum()), job_bytes
+    )
+    return (np.arange(*span) for span in spans)
 
 
 def fingerprint_of(files: Iterable[File], *options: Any) -> str:

@@ -18,7 +18,7 @@ from .._base.magic import MAGIC_BYTES, PICTURES, format_of
 from .._media.saving import png_of
 from .._schema.codec import AnyCodec, codec_of
 from .._schema.dtypes import DType, as_dtype
-from .._schema.specs import Fixed, Raw, Schema, Sparse, Spec, VarLen, features_line, may_be_absent, spec_for
+from .._schema.specs import Raw, Schema, Sparse, Spec, features_line, may_be_absent
 from .values import BadValue, as_numpy
 
 
@@ -62,9 +62,8 @@ class Declared:
         features = {name: _lossless(spec) for name, spec in self.features.items()}
         for name, spec in {**(self.existing or {}), **features}.items():
             codec = codec_of(spec)
-            plain = isinstance(spec, Fixed | VarLen | Raw | Sparse) and not codec.inner
-            pictures = codec.item.media and (isinstance(spec, VarLen) or not codec.inner)
-            if not (plain or pictures) or len(codec.shape_keys) > 1:
+            media = codec.item.media and (codec.form == "items" or not codec.inner)
+            if not (codec.plain or codec.layout == "sparse" or media) or len(codec.shape_keys) > 1:
                 raise UsageError(
                     f"{name!r} cannot be written as {spec!r}.",
                     f"Write it as it is stored, and pass {features_line(name, spec)} to sf.open.",
@@ -168,13 +167,15 @@ def stored_type(codec: AnyCodec) -> DType:
 def _lossless(spec: Spec) -> Spec:
     """A list holds neither float64 nor uint64, so those are stored as raw bytes."""
     codec = codec_of(spec)
-    if not isinstance(spec, Fixed | VarLen | Sparse) or str(codec.dtype) not in ("float64", "uint64"):
+    if str(codec.dtype) not in ("float64", "uint64"):
         return spec
     if isinstance(spec, Sparse):
         return Sparse(spec.index_key, spec.value_key, spec.dtype, spec.size, raw=True)
-    if isinstance(spec, Fixed):
-        return Raw(spec.dtype, spec.shape, default=spec.default)
-    return spec if codec.inner else spec_for(codec.dtype, (None, *spec.shape), spec.shape_from)
+    return (
+        Raw(codec.dtype, codec.shape, *codec.shape_keys, default=codec.default)
+        if codec.form == "values"
+        else spec
+    )
 
 
 def class_list(option: str, classes: Iterable[Any]) -> tuple[str, ...]:

@@ -25,6 +25,7 @@ from .base import SourceContext
 _NOTE = re.compile(
     r"(readme|licen[sc]e|copying|notice|changelog)(\.(md|txt|rst))?|_success|_(common_)?metadata", re.I
 )
+_LAKE_MARK = re.compile(r"(^|/)(_delta_log(?=/)|\.hoodie(?=/)|metadata(?=/[^/]*\.metadata\.json))")
 _LAKES = {
     "_delta_log": ("a Delta table", "deltalake.DeltaTable(path).to_pyarrow_dataset()"),
     ".hoodie": ("a Hudi table", "a snapshot from hudi's read_snapshot(), as an Arrow table"),
@@ -51,16 +52,14 @@ def list_paths(paths: PathLike | Iterable[PathLike], context: SourceContext) -> 
     listed = [_listed(*store_for(path, context.storage_options), context) for path in path_list(paths)]
     # A shell expands `*` to notes and litter too, so a name in a list says no more than one in a folder.
     kept = [
-        one._replace(
-            files={p: f for p, f in one.files.items() if not (_NOTE.fullmatch(f.name) or _is_junk(one, f))}
-        )
-        for one in listed
+        one._replace(files={p: f for p, f in one.files.items() if not _is_junk(one, f)}) for one in listed
     ]
     return kept if any(one.files for one in kept) else listed
 
 
 def _is_junk(listed: Listed, file: File) -> bool:
-    return listed.kind == "file" and not file.name.startswith(".") and is_litter(file.name)
+    named_litter = listed.kind == "file" and not file.name.startswith(".") and is_litter(file.name)
+    return named_litter or bool(_NOTE.fullmatch(file.name))
 
 
 def _listed(store: Store, path: str, context: SourceContext) -> Listed:
@@ -79,13 +78,11 @@ def _listed(store: Store, path: str, context: SourceContext) -> Listed:
                 files[join(match, name)] = found[name]
             elif "/_" in f"/{name}" and not is_litter(name) and not is_hidden(name.rpartition("/")[0]):
                 hidden.append(join(match, name))
-        _refuse_lake(store, match, found)
-    unwanted = _bookkeeping(files)
-    files = {
-        p: f for p, f in files.items() if p not in unwanted and not context.is_written(store, p)
-    } or files
+        _refuse_lake(match, found)
+    unwanted = _bookkeeping(files) | {name for name in files if context.is_written(store, name)}
+    files = {name: file for name, file in files.items() if name not in unwanted} or files
     if not files:
-        raise SourceError(f"{store.display(path)} holds no files.", "Check the path.")
+        raise SourceError(f"{path} holds no files.", "Check the path.")
     return Listed(store, path, "pattern" if inside is None else "folder", files, hidden)
 
 
@@ -101,14 +98,12 @@ def _bookkeeping(paths: Iterable[str]) -> set[str]:
     }
 
 
-def _refuse_lake(store: Store, folder: str, names: Iterable[str]) -> None:
+def _refuse_lake(folder: str, names: Iterable[str]) -> None:
     for name in names:
-        if found := re.search(
-            r"(^|/)(_delta_log(?=/)|\.hoodie(?=/)|metadata(?=/[^/]*\.metadata\.json))", name
-        ):
+        if found := _LAKE_MARK.search(name):
             kind, way = _LAKES[found[2]]
             raise SourceError(
-                f"{store.display(join(folder, name[: found.start()]))} is {kind}, whose folder keeps rows that "
+                f"{join(folder, name[: found.start()])} is {kind}, whose folder keeps rows that "
                 "were deleted or replaced.",
                 f"Pass {way} to sf.convert.",
             )
@@ -121,40 +116,37 @@ def _refuse_lake_above(store: Store, path: str) -> None:
         names = []
         with contextlib.suppress(SourceError):  # It may lie beyond what may be listed.
             names = [join(mark, name) for name in store.list(join(table, mark)) or ()]
-        _refuse_lake(store, table, names)
+        _refuse_lake(table, names)
 
 
 def guarded(listed: list[Listed], context: SourceContext) -> list[File]:
-    """Files that are named one by one are taken as they are."""
     if all(one.kind == "file" for one in listed):
-        context.refuse_split(listed[0].store.display(listed[0].path))
-    return [
-        file
-        for one in listed
-        for file in (one.files if one.kind == "file" else _checked(one, context)).values()
-    ]
+        context.refuse_split(listed[0].path)
+    return [file for one in listed for file in _checked(one, context).values()]
 
 
 def _checked(listed: Listed, context: SourceContext) -> dict[str, File]:
     store, path, kind, files, hidden = listed
+    if kind == "file":  # Files that are named one by one are taken as they are.
+        return files
     if not all(map(is_backup, files)):
         files = dict(without_copies(store, "", files.items()))
     if (first := next((name for name in files if name.endswith(".parquet")), None)) is not None:
         _refuse_lake_above(store, first)
     if kind == "folder" or context.split is not None:
         splits: dict[str | None, dict[str, File]] = defaultdict(dict)
+        root = path if kind == "folder" else re.split(r"[*?[]", path)[0].rpartition("/")[0]
         for name, file in files.items():
-            inner = name[len(re.split(r"[*?[]", path)[0].rpartition("/")[0] if kind != "folder" else path) :]
+            inner = name[len(root) :]
             # A partition such as `split=test/` becomes a column, so nothing is mixed up.
             splits[split_named(inner if context.split else re.sub(r"[^/]*=[^/]*/", "", inner))][name] = file
-        expect_split(splits, context.split, store.display(path))
+        expect_split(splits, context.split, path)
         files = files if context.split is None else splits[context.split]
     if (kind == "folder" or not picks_numbers(path)) and (gaps := series_gaps(store, files)):
-        raise SourceError(
-            " ".join(gaps[:3]), "Fetch what is missing. To convert only what is there, list the files."
-        )
+        advice = "Fetch what is missing. To convert only what is there, list the files."
+        raise SourceError(" ".join(gaps[:3]), advice)
     endings = {name.rpartition(".")[2] for name in files}
-    if passed := [store.display(name) for name in hidden if name.rpartition(".")[2] in endings]:
+    if passed := [name for name in hidden if name.rpartition(".")[2] in endings]:
         warn(
             f"Left out {listing(passed, 5)}, as a leading '_' marks what is not data. Rename or list any that is."
         )

@@ -33,6 +33,7 @@ from .engines import executor_for
 from .plan import Plan
 from .recognize import recognize, stored_records
 from .records import RecordWriter
+from .shrinking import Shrunk
 from .transformed import Transformed
 
 # Shuffling on disk takes two passes. The first writes runs of this size, each permuted in memory. The second
@@ -112,12 +113,14 @@ class Conversion:
         target.refuse_existing()  # Before a survey of the source that may take long.
         try:
             context = dataclasses.replace(self.context, destination=target.store.absolute(target.folder))
-            self._convert(recognize(given, context, {} if self.transforms else self.declared.features))
+            shrunk = given if isinstance(given, Shrunk) else None
+            features = {} if self.transforms else self.declared.features
+            self._convert(recognize(shrunk.given if shrunk else given, context, features), shrunk)
         finally:
             _core.empty_pool()
         return open_dataset(target.folder, storage_options=self.context.storage_options)
 
-    def _convert(self, source: Source | Iterable[Any]) -> None:
+    def _convert(self, source: Source | Iterable[Any], shrunk: Shrunk | None) -> None:
         if not self.executor.local and not isinstance(source, Source):
             raise UsageError("An iterable can only be consumed in one process.", "Use engine='local' for it.")
         if not self.executor.local and self.transforms:
@@ -125,6 +128,8 @@ class Conversion:
             raise UsageError("A conversion with a transform runs in one process.", advice)
         first = Declared() if self.transforms else self.declared
         encoder = Encoder(source, self.context.select, first) if isinstance(source, Source) else None
+        if shrunk is not None and encoder is not None:
+            shrunk.apply(encoder)
         plan = None if self.transforms or encoder is None else self._fingerprint(encoder)
         copied = isinstance(source, DatasetSource) and not self.transforms
         features = (self.declared if copied else self.declared.for_writing()).features
@@ -158,8 +163,9 @@ class Conversion:
         target, seed = self.target, self.seed if self.shuffle else None
         options: list[object] = [target.shard_bytes, target.compression, seed, encoder.schema]
         options.append(dict(encoder.source.class_names))
-        if target.append or self.declared.class_names:  # Otherwise it is the plan of a release without these.
-            options.append((target.append, encoder.class_names))
+        # Without these, it can carry on from what the first release began.
+        if target.append or self.declared.class_names or encoder.rewrite:
+            options.append((target.append, encoder.class_names, encoder.rewrite))
         return fingerprint_of([], FORMAT_VERSION, encoder.source.fingerprint, *options)
 
     def _aside(self, final: Destination, name: str) -> Target:

@@ -45,6 +45,9 @@ class Encoded(NamedTuple):
 class Encoder:
     """It pickles."""
 
+    # A last change to the frames. It adds the reason for each row that it leaves out to the list.
+    rewrite: Callable[[_core.Frames, list[str]], _core.Frames] | None = None
+
     def __init__(self, source: Source, select: Sequence[str] | None, declared: Declared) -> None:
         self.source, self._copied = source, isinstance(source, DatasetSource)
         if declared.cast and self._copied:
@@ -105,7 +108,9 @@ class Encoder:
     def _encode(self, job: Callable[[], SourceRows]) -> Encoded:
         rows = job()
         frames = self._frames(rows) if rows.frames is None else rows.frames
-        return Encoded(frames, packed(frames), rows.skipped)
+        skipped = list(rows.skipped)
+        frames = frames if self.rewrite is None else self.rewrite(frames, skipped)
+        return Encoded(frames, packed(frames), skipped)
 
     def _frames(self, rows: SourceRows) -> _core.Frames:
         declared = self._declared
@@ -148,7 +153,8 @@ class Encoder:
     def record_bytes(self) -> float:
         """An estimate, from the same rows whatever the machine."""
         source, known = self.source, self.source.record_bytes()
-        if known is not None and not self._declared.cast and self.schema.keys() == source.schema.keys():
+        changed = self._declared.cast or self.rewrite or self.schema.keys() != source.schema.keys()
+        if known is not None and not changed:
             return known
         if not source.rows:
             return 1.0

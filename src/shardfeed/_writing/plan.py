@@ -124,7 +124,8 @@ class Plan:
                 yield from (_Stretch([encoded.packed], encoded.skipped, None) for encoded in parts(left))
                 yield _Stretch([], [], number + 1)
             else:
-                yield from _permuted(parts(left), left, derive_key(RUNS, self.permute_seed, number), number)
+                key = derive_key(RUNS, self.permute_seed, number)
+                yield from _permuted(parts(left), left, key, number + 1, pool)
 
     def _into_shards(self, stretches: Iterable[_Stretch], first_shard: int, pool: Pool) -> Iterator[Written]:
         told, skipped = 0, list[str]()
@@ -144,7 +145,7 @@ class Plan:
 def _read_back(folder: ShardFolder, written: Written) -> Iterator[Packed]:
     entry = written.entries[0]
     if (file := folder.store.file(join(folder.path, entry.name))) is None or file.size != entry.file_bytes:
-        raise SourceError(f"{folder.store.display(folder.path)} has changed while it was being written.")
+        raise SourceError(f"{folder.path} has changed while it was being written.")
     for run in walk(file):
         if isinstance(run, Damage):
             raise run.error(file.path)
@@ -152,7 +153,9 @@ def _read_back(folder: ShardFolder, written: Written) -> Iterator[Packed]:
     folder.store.delete(join(folder.path, entry.name))
 
 
-def _permuted(parts: Iterator[Encoded], rows: int, key: int, piece: int) -> Iterator[_Stretch]:
+def _permuted(
+    parts: Iterator[Encoded], rows: int, key: int, next_piece: int, pool: Pool
+) -> Iterator[_Stretch]:
     """All at once, unless the records are so much larger than foreseen that they have to go in groups."""
     skipped: list[str] = []
 
@@ -163,16 +166,20 @@ def _permuted(parts: Iterator[Encoded], rows: int, key: int, piece: int) -> Iter
 
     for group in regrouped(frames(), _MOST_PERMUTED_BYTES):
         rows -= len(group)
+        permuted = pool.map(_permuting_jobs(group, key))
         if rows == len(skipped):
-            yield _Stretch(_in_random_order(group, key), skipped, piece + 1)
+            yield _Stretch(permuted, skipped, next_piece)
             return
-        yield _Stretch(_in_random_order(group, key), [], None)
+        yield _Stretch(permuted, [], None)
         key = derive_key(key)
-    yield _Stretch([], skipped, piece + 1)
+    yield _Stretch([], skipped, next_piece)
 
 
-def _in_random_order(group: _core.Frames, key: int) -> Iterator[Packed]:
+def _permuting_jobs(group: _core.Frames, key: int) -> Iterator[Callable[[], Packed]]:
     count = len(group)
     step = max(JOB_BYTES * count // int(group.offsets()[-1]), 1)
-    for start in range(0, count, step):
-        yield packed(group.take(_core.permute(np.arange(start, min(start + step, count)), count, key)))
+
+    def job(start: int) -> Packed:
+        return packed(group.take(_core.permute(np.arange(start, min(start + step, count)), count, key)))
+
+    return (functools.partial(job, start) for start in range(0, count, step))

@@ -44,10 +44,7 @@ _LOAD = "Load it with {}, and pass the arrays to sf.convert."
 _OTHERS = {
     r"pt|pth|ckpt": ("a PyTorch file", _LOAD.format("torch.load")),
     r"safetensors": ("a safetensors file", _LOAD.format("safetensors.numpy.load_file")),
-    r"pkl|pickle|joblib": (
-        "a pickle, and loading one can run code",
-        "If you trust it, load it and convert that.",
-    ),
+    r"pkl|pickle|joblib": ("a pickle, which can run code", "If you trust it, load it and convert that."),
     r"mat": ("a MATLAB file", _LOAD.format("scipy.io.loadmat")),
     r"xls|ods": ("a spreadsheet of another kind than .xlsx", "Save it as .xlsx or CSV."),
     r"feather": ("a Feather file of version 1", "Pass pyarrow.feather.read_table(path) to sf.convert."),
@@ -63,9 +60,7 @@ def recognize(given: Any, context: SourceContext, features: Schema | None = None
         first = list(itertools.islice(given, 1))
         given = [*first, *given] if _is_paths(first) else itertools.chain(first, given)
     if _is_paths(given):
-        return _from_paths(
-            path_list(sorted(given) if isinstance(given, set) else given), context, features or {}
-        )
+        return _from_paths(path_list(sorted(given) if isinstance(given, set) else given), context, features)
     context.refuse_split(f"a {type(given).__name__}")
     if isinstance(given, Dataset):
         if not isinstance(rows := rows_of(given), Records):
@@ -118,14 +113,12 @@ def _from_mapping(arrays: dict[str, Any], context: SourceContext) -> Source:
     """A value may be the path of an .npy file. A list of such paths is one array only if all values are paths."""
     if any(isinstance(value, Dataset) for value in arrays.values()):
         return ViewSource(rows_of(_joined(arrays)), context.select)
-    only_paths = all(
-        _is_paths(value) and path_list(value)[0].lower().endswith(".npy") for value in arrays.values()
-    )
-    files = {
-        name: source_files(value, context)
-        for name, value in arrays.items()
-        if only_paths or isinstance(value, str | os.PathLike)
-    }
+    named = {name: value for name, value in arrays.items() if _is_paths(value)}
+    if len(named) < len(arrays) or not all(
+        path_list(each)[0].lower().endswith(".npy") for each in named.values()
+    ):
+        named = {name: value for name, value in named.items() if isinstance(value, str | os.PathLike)}
+    files = {name: source_files(value, context) for name, value in named.items()}
     opened = {name: NpyFiles(map(open_npy, group)) for name, group in files.items()}
     source = ArraySource("the arrays", [("the arrays", arrays | opened)], context.select)
     if len(files) == len(arrays):
@@ -146,9 +139,9 @@ def _joined(columns: dict[str, Any]) -> Dataset:
     return (joined.join(arrays) if arrays else joined).select(*columns)
 
 
-def _from_paths(paths: Sequence[str], context: SourceContext, features: Schema) -> Source:
+def _from_paths(paths: Sequence[str], context: SourceContext, features: Schema | None) -> Source:
     places = [store_for(path, context.storage_options) for path in paths]
-    name = listing((store.display(path) for store, path in places), 3)
+    name = listing((path for _, path in places), 3)
     store, first = places[0]
     if store.file(first) is None and "*" not in first:
         if store.file(join(first, MANIFEST)) is not None or refuse_unfinished(store, first):
@@ -160,9 +153,7 @@ def _from_paths(paths: Sequence[str], context: SourceContext, features: Schema) 
     listed = list_paths(paths, context)
     everything = {path: file for one in listed for path, file in one.files.items()}
     by_name = {f"{number}/{file.name}": file for number, file in enumerate(everything.values())}
-    if len(paths) == 1 and (
-        media := _from_media(paths[0], by_name if listed[0].kind != "file" else {}, context)
-    ):
+    if len(paths) == 1 and listed[0].kind != "file" and (media := _from_media(paths[0], by_name, context)):
         return media
     if len(by_name) > 1 and (looks_like_images(by_name) or looks_like_sounds(by_name)):
         advice = "Convert the folder that holds them, or put the pattern in quotes, or pass a list to sf.ImageFolder."
@@ -216,9 +207,7 @@ def _unreadable(file: File) -> SourceError:
     known = sniff(file)
     what, advice = known.other_format or "of an unknown format", known.advice
     if (magic := format_of(file.read(0, 512))) != "lfs":
-        named = (
-            other for ending, other in _OTHERS.items() if re.search(rf"\.({ending})$", file.name.lower())
-        )
+        named = (other for end, other in _OTHERS.items() if re.search(rf"\.({end})$", file.name, re.I))
         what, advice = next(named, (what, advice if magic in _NOT_FOR_CONVERT else ""))
     return SourceError(
         f"Cannot convert {file.path}: it is {what if file.size else 'empty'}.",
@@ -228,7 +217,7 @@ def _unreadable(file: File) -> SourceError:
     )
 
 
-def stored_records(paths: Sequence[str], context: SourceContext, features: Schema) -> Records:
+def stored_records(paths: Sequence[str], context: SourceContext, features: Schema | None) -> Records:
     opener = Opener(IndexFolder.default(), executor=Executor(context.threads), progress=context.progress)
     discovery = discover(paths, context.split, context.storage_options)
     store = store_for(paths[0], context.storage_options)[0]

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 from .. import _core
 from .._arrays import BytesArray
@@ -17,17 +16,14 @@ from .._dataset.pictures import media_in
 from .._media import BadImage, saving
 from .._schema.codec import codec_of
 from .._schema.dtypes import key_bytes
-from .._schema.encode import encode
 from .._schema.parse import Parser
-from .._schema.specs import Image, Sequence, Spec, VarLen
-from .._schema.specs.mask import Mask
-from .._sources.base import Source, SourceContext, SourceOptions, SourceRows, fingerprint_of
+from .._schema.specs import Schema
 from .._sources.images.files import walk
 from .._sources.images.names import named_as_image, named_as_note
 from .._storage.files import StorageOptions, join
 from .._storage.paths import matches, store_for
 from .._tfrecord.sniff import sniff
-from .recognize import recognize
+from .encoder import Encoder
 
 Change = Callable[[bytes], bytes]
 
@@ -35,6 +31,7 @@ _MASK_NAME = re.compile(r"mask|segment|(^|[/_])seg($|[/_])|label|annotation|trim
 _PLACE_NAME = re.compile(r"(?<!b)box|bbox(?!/)|keypoint|landmark|polygon", re.IGNORECASE)
 _SAMPLE_ROWS = 16
 _VARINT, _DELIMITED = 0, 2
+_BYTES_AFTER = {_VARINT: 0, 1: 8, 5: 4}  # What is left of a field of each wire type, after its numbers.
 
 
 def holds_records(path: str, storage_options: StorageOptions) -> bool:
@@ -47,89 +44,75 @@ def holds_records(path: str, storage_options: StorageOptions) -> bool:
         file = next((file for name, file in listed if file and not named_as_note(name)), None)
     if file is None or not file.size or named_as_image(file.name):
         return False
-    return format_of(file.read(0, 512)) in ("parquet", "arrow", "arrow_stream", "tar") or bool(
-        sniff(file).is_tfrecord
-    )
+    tables = "parquet", "arrow", "arrow_stream", "tar"
+    return format_of(file.read(0, 512)) in tables or bool(sniff(file).is_tfrecord)
 
 
 @dataclass(frozen=True)
-class Shrunk(SourceOptions):
-    """`size` is what pictures are stretched to or, with `keep_aspect`, what they just cover."""
+class Shrunk:
+    """A source to convert. `size` is what pictures are stretched to or, with `keep_aspect`, what they just cover."""
 
-    given: object
+    given: object = field(repr=False)
     size: tuple[int, int]
     keep_aspect: bool = False
     quality: int = 95
     on_error: str = "raise"
 
-    def to_source(self, context: SourceContext) -> Source:
-        source = recognize(self.given, context)
-        assert isinstance(source, Source)
-        return _ShrunkSource(source, self, context)
+    def __post_init__(self) -> None:
+        if not 0 < self.quality <= 100:
+            raise UsageError(f"--quality must be from 1 to 100, not {self.quality}.")
 
-
-class _ShrunkSource(Source):
-    def __init__(self, source: Source, options: Shrunk, context: SourceContext) -> None:
-        self._source, self._options = source, dataclasses.replace(options, given=None)
-        self.name, self.rows, self.class_names = source.name, source.rows, source.class_names
-        self.seekable, self.sampled = source.seekable, source.sampled
-        self._schema = {
-            name: spec for name, spec in source.schema.items() if name in (context.select or [name])
+    def apply(self, encoder: Encoder) -> None:
+        """The pictures are resized last, so that casts and classes have been applied."""
+        schema, source = encoder.schema, encoder.source
+        first = next(encoder.run([range(min(source.rows, _SAMPLE_ROWS))], None, 0), None)
+        sample = Parser(schema, schema, strict=False).parse(first.frames) if first else {}
+        pictures = {
+            name: spec for name, spec in media_in(schema, sample).items() if codec_of(spec).media != "sound"
         }
-        self.fingerprint = source.fingerprint and fingerprint_of([], source.fingerprint, self._options)
-        first = next(source.jobs(0, min(source.rows, _SAMPLE_ROWS)), None)
-        sample = (
-            Parser(self._schema, source.schema, strict=False).parse(self._frames(first())) if first else {}
-        )
-        found = media_in(self._schema, sample).items()
-        self._pictures = {name: spec for name, spec in found if isinstance(spec, Image | Mask)}
-        if not self._pictures:
-            raise UsageError(f"--size resizes encoded pictures, and no feature of {self.name} holds any.")
-        size = None if options.keep_aspect else options.size
-        self.schema = {name: _at_size(spec, size) for name, spec in source.schema.items()}
-        if places := [name for name in self._schema if _PLACE_NAME.search(name)]:
+        if not pictures:
+            raise UsageError(f"--size resizes encoded pictures, and no feature of {source.name} holds any.")
+        if places := [name for name in schema if _PLACE_NAME.search(name)]:
             warn(
                 f"--size leaves {listing(places, 5)} as they are. Places in pixels no longer fit the pictures."
             )
+        size = None if self.keep_aspect else self.size
+        encoder.schema = {name: codec_of(spec).resized(size) for name, spec in schema.items()}  # type: ignore[arg-type]
+        encoder.rewrite = _Shrinker(replace(self, given=None), source.name, pictures)
 
-    def jobs(self, start: int, stop: int) -> Iterator[Callable[[], SourceRows]]:
-        return (functools.partial(self._rows, job) for job in self._source.jobs(start, stop))
 
-    def check(self) -> None:
-        self._source.check()
+@dataclass(frozen=True)
+class _Shrinker:
+    options: Shrunk
+    where: str
+    pictures: Schema
 
-    def _frames(self, rows: SourceRows) -> _core.Frames:
-        return (
-            encode(self._schema, rows.columns, rows.present, len(rows))
-            if rows.frames is None
-            else rows.frames
-        )
-
-    def _rows(self, job: Callable[[], SourceRows]) -> SourceRows:
-        rows, payloads = job(), []
-        for payload in self._frames(rows).payloads():
+    def __call__(self, frames: _core.Frames, skipped: list[str]) -> _core.Frames:
+        payloads = []
+        for payload in frames.payloads():
             try:
                 payloads.append(self._record(payload))
             except BadImage as error:
-                if self._options.on_error != "skip":
+                if self.options.on_error != "skip":
                     advice = (
                         "`shardfeed verify --decode` lists all such, and --on-error skip leaves them out."
                     )
                     raise SourceError(
-                        f"A picture in {self.name} cannot be resized: {error}.", advice
+                        f"A picture in {self.where} cannot be resized: {error}.", advice
                     ) from None
-                rows.skipped.append(f"a record of {self.name}: {error}")
+                skipped.append(f"a record of {self.where}: {error}")
         strings = BytesArray.from_list(payloads)
-        return SourceRows(frames=_core.frame_payloads(strings.data, strings.offsets), skipped=rows.skipped)
+        return _core.frame_payloads(strings.data, strings.offsets)
 
     def _record(self, payload: bytes) -> bytes:
-        options, sides = self._options, dict[bytes, Change]()
+        options, sides = self.options, dict[bytes, Change]()
 
-        def shrink(name: str, spec: Image | Mask, data: bytes) -> bytes:
+        def shrink(name: str, data: bytes) -> bytes:
             if not data:  # It stands for no picture.
                 return data
-            upright = isinstance(spec, Image) and spec.upright
-            is_mask = isinstance(spec, Mask) or (data[:2] != b"\xff\xd8" and bool(_MASK_NAME.search(name)))
+            spec = self.pictures[name]
+            upright, named = getattr(spec, "upright", False), bool(_MASK_NAME.search(name))
+            is_mask = codec_of(spec).media == "mask" or (named and format_of(data) != "JPEG")
             try:
                 own = saving.size_of(data, upright)
                 size = saving.covering(own, options.size) if options.keep_aspect else options.size
@@ -142,16 +125,10 @@ class _ShrunkSource(Source):
             return data
 
         changes: dict[bytes, Change] = {
-            key_bytes(name): functools.partial(_within, (1, 1), functools.partial(shrink, name, spec))
-            for name, spec in self._pictures.items()
+            key_bytes(name): functools.partial(_within, (1, 1), functools.partial(shrink, name))
+            for name in self.pictures
         }
         return _with_features(_with_features(payload, changes), sides)
-
-
-def _at_size(spec: Spec, size: tuple[int, int] | None) -> Spec:
-    if (inner := codec_of(spec).inner) is not None and inner.item.media:
-        return (Sequence if isinstance(spec, Sequence) else VarLen)(_at_size(inner.spec, size))
-    return dataclasses.replace(spec, size=size) if isinstance(spec, Image | Mask) else spec
 
 
 def _with_features(example: bytes, changes: dict[bytes, Change]) -> bytes:
@@ -200,13 +177,9 @@ def _fields(message: bytes) -> Iterator[tuple[int, bytes, bytes]]:
 
     while at < len(message):
         start, tag = at, number()
-        size = (
+        if tag & 7 == _VARINT:
             number()
-            if tag & 7 == _DELIMITED
-            else 0 * number()
-            if tag & 7 == _VARINT
-            else {1: 8, 5: 4}.get(tag & 7)
-        )
+        size = number() if tag & 7 == _DELIMITED else _BYTES_AFTER.get(tag & 7)
         if size is None or at + size > len(message):
             raise BadImage("its record is not a valid Example")
         at += size

@@ -21,12 +21,12 @@ from .._catalog.manifest import Manifest
 from .._catalog.merging import merged_spec, reads, specs_by_name
 from .._dataset.records import Records
 from .._order.selection import Span
-from .._schema.codec import codec_of
+from .._schema.codec import Request, codec_of
 from .._schema.dtypes import key_bytes
 from .._schema.lists import Lists
-from .._schema.rows import ROW_FAULTS, Rows
-from .._schema.specs import Raw, Schema, VarLen, expect_distinct_keys, spec_for
-from .._sources.base import JOB_BYTES, SourceRows
+from .._schema.rows import Rows
+from .._schema.specs import Schema, expect_distinct_keys, spec_for
+from .._sources.base import SourceRows, row_spans
 from .._storage.files import join
 from .._tfrecord.indexing import IndexFolder
 from .._tfrecord.shard import Shard
@@ -109,32 +109,25 @@ def _with_shapes(shard: Staged, schema: Schema) -> list[Staged]:
     folder, entry, wanted = shard.folder, shard.entry, shard.schema | _shapes_lacking(shard, schema)
     file, *index = (folder.store.file(join(folder.path, name)) for name in entry.files)
     if file is None:
-        raise SourceError(f"{folder.store.display(folder.path)} has gone while it was being written.")
+        raise SourceError(f"{folder.path} has gone while it was being written.")
     stored = Shard.described(file, folder.compression, entry, IndexFolder.default())
     shards = ShardSet([dataclasses.replace(stored, index_file=next(iter(index), None))])
     records = Records(file.path, shards, Span(range(entry.records)), shard.schema, shard.schema)
-    steps = np.array_split(np.arange(entry.records), min(entry.data_bytes // JOB_BYTES + 1, entry.records))
-    return stage(folder, ((wanted, stored_rows(records, step)) for step in steps))
+    return stage(folder, ((wanted, stored_rows(records, ids)) for ids in row_spans(records, 0, len(records))))
 
 
 def stored_rows(records: Rows, positions: Array) -> SourceRows:
     """A parsed batch, and what a batch does not tell: which empty rows are absent rather than empty."""
-    try:
+    with records.explaining(positions):
         rows = SourceRows(records.parse(frames := records.fetch(positions)))
-    except ROW_FAULTS as error:
-        raise records.explain(error, positions) from None
-    doubtful = {
-        name: spec
-        for name, spec in records.schema.items()
-        if isinstance(spec, VarLen | Raw)
-        and isinstance(column := rows.columns[name], RaggedArray)
-        and not np.diff(column.offsets).all()
-    }
+    doubtful = {}
+    for name, column in rows.columns.items():
+        codec = codec_of(records.schema[name])
+        one_list = codec.plain or (codec.form == "items" and codec.inner)
+        if one_list and isinstance(column, RaggedArray) and not np.diff(column.offsets).all():
+            doubtful[name] = Request(key_bytes(name), codec.kind)
     if doubtful and isinstance(records, Records) and isinstance(frames, _core.Frames):
-        requests = [
-            (key_bytes(name), codec_of(spec).kind, False, False, 0) for name, spec in doubtful.items()
-        ]
-        parsed = _core.Parser(requests, False).parse(frames)
+        parsed = _core.Parser(list(doubtful.values()), False).parse(frames)
         for name, lists in zip(doubtful, map(Lists._make, parsed), strict=True):
             if lists.absent_rows is not None:
                 rows.present[name] = np.ones(len(positions), bool)

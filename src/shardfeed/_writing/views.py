@@ -7,12 +7,12 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from .._arrays import BytesArray, Column, RaggedArray, SparseArray
+from .._arrays import Array, BytesArray, Column, RaggedArray, SparseArray
 from .._base.errors import SchemaError
 from .._schema.codec import codec_of
 from .._schema.rows import Rows
 from .._schema.specs import Raw, Spec, VarLen, sparse_spec, spec_for
-from .._sources.base import Source, SourceRows, fingerprint_of, job_spans
+from .._sources.base import Source, SourceRows, fingerprint_of, row_spans
 
 
 class ViewSource(Source):
@@ -50,16 +50,10 @@ class ViewSource(Source):
         raise SchemaError(problem, "Name the other features with select=.")
 
     def jobs(self, start: int, stop: int) -> Iterator[Callable[[], SourceRows]]:
-        spans = job_spans(start, stop, self._view.footprint.row_bytes, self._size)
-        return (functools.partial(self._rows, *span) for span in spans)
+        return (functools.partial(self._rows, ids) for ids in row_spans(self._view, start, stop))
 
-    def _size(self, start: int, stop: int) -> int:
-        stored = int(self._view.sizes(np.arange(start, stop)).sum())
-        return stored + (stop - start) * self._view.footprint.parsed_row_bytes
-
-    def _rows(self, start: int, stop: int) -> SourceRows:
-        batch = self._view.parsed(np.arange(start, stop))
-        return SourceRows({name: _flat(column) for name, column in batch.items()})
+    def _rows(self, ids: Array) -> SourceRows:
+        return SourceRows({name: _flat(column) for name, column in self._view.parsed(ids).items()})
 
 
 def _flat(column: Column) -> Column:

@@ -1,7 +1,7 @@
 """`convert --shuffle` on some data and on ten times that.
 
 At the smaller size the page cache would hide the disk, and at the larger it cannot. So each starts from a cold
-source, and is timed until its output is on the disk.
+source, and is timed until its output is on the disk. A plain copy of the source shows how the machine itself scales.
 """
 
 from __future__ import annotations
@@ -32,26 +32,35 @@ def converting(source: str) -> Callable[[], int]:
     return run
 
 
-def _timed(source: Path, rounds: int) -> list[float]:
+def copying(source: str) -> Callable[[], int]:
+    def run() -> int:
+        (FOLDER / "out").mkdir()
+        evict([shutil.copy(source, FOLDER / "out")])
+        return 1
+
+    run.prepare = lambda: evict([source])
+    return run
+
+
+def _timed(function: str, source: Path, rounds: int) -> list[float]:
     """The median seconds, CPU seconds and peak bytes."""
     results = []
     for _ in range(rounds):
-        results.append(once("shuffling.converting", source=str(source)))
+        results.append(once(f"shuffling.{function}", source=str(source)))
         shutil.rmtree(FOLDER / "out")
     return [statistics.median(one[key] for one in results) for key in ("seconds", "cpu", "peak")]
 
 
 def section() -> None:
     FOLDER.mkdir(parents=True, exist_ok=True)
-    print_header("Shuffling on disk", ["Rows", "Seconds", "CPU seconds", "Peak MiB", "Times as long"])
-    arrays, source, first = dense_arrays(ROWS), FOLDER / "a.npz", None
+    print_header("Shuffling on disk", ["Work", "Rows", "Seconds", "CPU seconds", "Peak MiB", "Times as long"])
+    arrays, source, first = dense_arrays(ROWS), FOLDER / "a.npz", {}
     try:
         for times, rounds in ((1, 3), (10, 1)):
             np.savez(source, **{name: np.tile(array, (times, 1)) for name, array in arrays.items()})
-            seconds, cpu, peak = _timed(source, rounds)
-            first = first or seconds
-            print_row(
-                [f"{ROWS * times:,}", *(f"{n:.1f}" for n in (seconds, cpu, peak / 2**20, seconds / first))]
-            )
+            for function in ("converting", "copying"):
+                seconds, cpu, peak = _timed(function, source, rounds)
+                figures = seconds, cpu, peak / 2**20, seconds / first.setdefault(function, seconds)
+                print_row([function, f"{ROWS * times:,}", *(f"{n:.1f}" for n in figures)])
     finally:
         shutil.rmtree(FOLDER, ignore_errors=True)

@@ -22,7 +22,9 @@ def main(other: str, *names: str) -> None:
             function, arguments = "ours.read", {"workload": workload, "batch_size": size}
             prepare(workload)
         pythons = {"other": other, "this": sys.executable}
-        results = in_turn({key: Contender(function, python, **arguments) for key, python in pythons.items()})
+        contenders = {key: Contender(function, python, **arguments) for key, python in pythons.items()}
+        # A round of writing is short, and takes twice as long whenever the page cache needs fresh pages.
+        results = in_turn(contenders, 21 if name == "write" else 5)
         before, now = map(rate, results.values())
         print_row([name, rounded(before), rounded(now), f"{now / before:.2f}x"])
 

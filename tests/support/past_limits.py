@@ -9,6 +9,7 @@ import os
 import resource
 import struct
 import sys
+import tarfile
 import zlib
 from pathlib import Path
 
@@ -64,6 +65,36 @@ def a_record_that_is_read():
 def a_record_that_is_written():
     array = zeros_on_disk(2**31)
     return lambda: sf.convert({"x": array[None]}, "out")
+
+
+@refused_with("Record 0 .* 2 GiB")
+def a_record_from_an_iterable():
+    array = zeros_on_disk(2**31)
+    return lambda: sf.convert([{"x": array}], "out")
+
+
+@refused_with("'0' in a.tar .* 2 GiB")
+def a_record_in_a_tar():
+    member = tarfile.TarInfo("0.bin")
+    member.size = 2**31
+    zeros_on_disk(2**31 + 2048)
+    with open("zeros", "r+b") as file:
+        file.write(member.tobuf())
+    os.rename("zeros", "a.tar")
+    return lambda: sf.convert("a.tar", "out")
+
+
+@refused_with("100,000 different features")
+def features_that_are_written():
+    records = ({f"{n} {k}": 1 for k in range(50_001)} for n in range(100))
+    return lambda: sf.convert(records, "out")
+
+
+@refused_with("cannot be read row by row")
+def a_sparse_npz_that_is_not_csr():
+    values = zeros_on_disk(201 * MiB)
+    np.savez_compressed("a.npz", format="coo", shape=[1, 1], data=values)
+    return lambda: sf.convert("a.npz", "out")
 
 
 def tensor_of(shape):

@@ -25,8 +25,8 @@ from .._catalog.destination import Written
 from .._sources.base import JOB_BYTES
 from .._storage.files import join
 from .._tfrecord.damage import Damage
-from .._tfrecord.scan import walk
 from .._tfrecord.sink import ShardFolder
+from .._tfrecord.walk import walk
 from .encoder import Encoded, Encoder
 from .shards import Packed, ShardWriter, made_ahead, packed, regrouped
 

@@ -14,7 +14,8 @@ from .._base.threads import Pool
 from .._schema.encode import encode
 from .._schema.specs import Schema
 from .._sources.base import JOB_BYTES, SourceRows, job_spans
-from .._tfrecord.sink import ShardEntry, ShardFolder, ShardSink
+from .._tfrecord.shard import ShardEntry
+from .._tfrecord.sink import ShardFolder, ShardSink
 
 T = TypeVar("T")
 Packed = tuple[Array, Array]  # Frames end to end, and where each starts and the last ends.

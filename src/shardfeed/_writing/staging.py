@@ -29,9 +29,9 @@ from .._schema.specs import Schema, expect_distinct_keys, spec_for
 from .._sources.base import SourceRows, row_spans
 from .._storage.files import join
 from .._tfrecord.indexing import IndexFolder
-from .._tfrecord.shard import Shard
+from .._tfrecord.shard import Shard, ShardEntry
 from .._tfrecord.shardset import ShardSet
-from .._tfrecord.sink import ShardEntry, ShardFolder
+from .._tfrecord.sink import ShardFolder
 from .shards import ShardWriter, encoding_jobs
 
 

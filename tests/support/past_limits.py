@@ -86,14 +86,13 @@ def a_record_in_a_tar():
 
 @refused_with("100,000 different features")
 def features_that_are_written():
-    records = ({f"{n} {k}": 1 for k in range(50_001)} for n in range(100))
-    return lambda: sf.convert(records, "out")
+    return lambda: sf.convert([dict.fromkeys(map(str, range(100_001)), 1)], "out")
 
 
 @refused_with("cannot be read row by row")
 def a_sparse_npz_that_is_not_csr():
     values = zeros_on_disk(201 * MiB)
-    np.savez_compressed("a.npz", format="coo", shape=[1, 1], data=values)
+    np.savez("a.npz", format="coo", shape=[1, 1], data=values)
     return lambda: sf.convert("a.npz", "out")
 
 

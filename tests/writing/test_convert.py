@@ -18,6 +18,7 @@ import scipy.sparse
 from framing import example, folder_bytes, ids_of, numbered, write
 
 import shardfeed as sf
+from shardfeed import _cli
 from shardfeed._sources import npy
 from shardfeed._writing import convert as conversion
 from shardfeed._writing import datasets, plan
@@ -250,7 +251,7 @@ def test_existing_records_keep_their_bytes(tmp_path):
     assert (list(text.records()), "plain text" in repr(text)) == ([b"hello", b"world"], True)
 
 
-@pytest.mark.parametrize("bounded", [False, True])
+@pytest.mark.parametrize("bounded", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_shuffle_on_disk(tmp_path, monkeypatch, bounded):
     if bounded:
         monkeypatch.setattr(conversion, "_RUN_BYTES", 100_000)
@@ -288,7 +289,11 @@ def test_conversions_killed_at_random_moments_end_with_the_same_bytes(tmp_path, 
         id=np.arange(150_000),
         x=np.random.default_rng(0).integers(0, 9, (150_000, 80), "u1"),
     )
-    subprocess.run(command(tmp_path / "a.npz", tmp_path / "whole", *options), check=True, capture_output=True)
+
+    def finish(dest):
+        assert _cli.main(list(map(str, command(tmp_path / "a.npz", dest, *options)[3:]))) == 0
+
+    finish(tmp_path / "whole")
     dest, chance, interrupted = tmp_path / "broken", random.Random(0), 0
     if "--overwrite" in options:
         sf.convert({"id": np.arange(9)}, dest)
@@ -318,7 +323,7 @@ def test_conversions_killed_at_random_moments_end_with_the_same_bytes(tmp_path, 
                 path: path.stat().st_mtime_ns for path in sorted(dest.glob("*.tfrecord*"))[:1]
             }
     else:
-        subprocess.run(command(tmp_path / "a.npz", dest, *options), check=True, capture_output=True)
+        finish(dest)
     assert interrupted
     assert folder_bytes(dest) == folder_bytes(tmp_path / "whole")
     assert all(path.stat().st_mtime_ns == modified for path, modified in finished.items())

@@ -29,6 +29,7 @@ class Elsewhere(Executor):
     local = False
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(8))
 def test_shards_stay_near_their_size_on_any_engine(tmp_path, monkeypatch, seed):
     values = [bytes([n % 256]) * size for n, size in enumerate(skewed(seed))]
@@ -42,6 +43,15 @@ def test_shards_stay_near_their_size_on_any_engine(tmp_path, monkeypatch, seed):
     assert ds.read(range(len(ds)))["v"].tolist() == values
     monkeypatch.setattr(convert, "executor_for", lambda _: Elsewhere(2))
     sf.convert(source, tmp_path / "b", **options)
+    assert folder_bytes(tmp_path / "a") == folder_bytes(tmp_path / "b")
+
+
+def test_an_uneven_shuffle_is_the_same_on_any_engine(tmp_path, monkeypatch):
+    monkeypatch.setattr(convert, "_RUN_BYTES", 30_000)
+    source = {"v": [bytes([n % 256]) * size for n, size in enumerate(skewed(1)[::3])]}
+    sf.convert(source, tmp_path / "a", shuffle=True, shard_bytes=50_000)
+    monkeypatch.setattr(convert, "executor_for", lambda _: Elsewhere(2))
+    sf.convert(source, tmp_path / "b", shuffle=True, shard_bytes=50_000)
     assert folder_bytes(tmp_path / "a") == folder_bytes(tmp_path / "b")
 
 
@@ -65,6 +75,7 @@ def test_an_uneven_conversion_resumes_to_the_same_bytes(tmp_path, monkeypatch, s
     assert runs > 2 and folder_bytes(tmp_path / "d") == folder_bytes(tmp_path / "whole")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("compressed", [False, True])
 def test_a_skewed_sparse_file_is_read_in_small_jobs(tmp_path, monkeypatch, compressed):
     monkeypatch.setattr(base, "JOB_BYTES", 50_000)
@@ -105,6 +116,7 @@ def test_impossible_numbers_in_a_manifest(tmp_path, key, value):
             sf.open(tmp_path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
 def test_no_flipped_bit_in_an_npz_changes_the_data(tmp_path, save):
     arrays = {"a": np.arange(3), "b": np.arange(3.0)}

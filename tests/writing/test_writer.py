@@ -6,6 +6,7 @@ import shardfeed as sf
 from shardfeed._storage.local import LocalStore
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("compression", [None, "gzip"])
 def test_records_and_batches_give_the_same_bytes(tmp_path, compression):
     rng = np.random.default_rng(0)
@@ -38,6 +39,7 @@ def test_arrays_may_be_reused_between_writes(tmp_path):
     assert sf.open(tmp_path).read(range(3))["x"][:, 0].tolist() == [0, 1, 2]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["float32", "float64", "uint8", "int64"])
 @pytest.mark.parametrize("late", [False, True])
 def test_shapes_and_absences_that_show_early_or_late(tmp_path, tf, dtype, late):

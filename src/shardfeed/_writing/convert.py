@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
-import itertools
-from collections.abc import Callable, Iterable, Mapping, Sequence, Sized
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
 from .. import _core
-from .._base.errors import SourceError, UsageError, no_such_feature, warn, whole_number
+from .._base.errors import UsageError, warn, whole_number
 from .._base.executor import Executor
 from .._base.progress import Progress
 from .._base.threads import Pool, thread_count
@@ -24,7 +22,6 @@ from .._loading.options import Transform, transform_list
 from .._schema.specs import Spec
 from .._sources.base import Source, SourceContext, fingerprint_of
 from .._sources.declared import Declared
-from .._sources.values import as_record, flattened
 from .._storage.files import PathLike, StorageOptions, join
 from .._tfrecord.sink import DEFAULT_SHARD_BYTES
 from .datasets import DatasetSource
@@ -138,13 +135,9 @@ class Conversion:
                 return
             self.records_before = final.base.records if final.base else 0
             if not isinstance(source, Source):
-                write = functools.partial(
-                    self._write_records, source, first, None if self.transforms else final.base
-                )
-                encoder = self._pass(write, final, "records" if self.shuffle or self.transforms else None)
+                encoder = self._pass(source, final, last=not (self.shuffle or self.transforms))
             if encoder is not None and self.transforms:
-                write = functools.partial(self._write_transformed, encoder, final.base)
-                encoder = self._pass(write, final, "transformed" if self.shuffle else None)
+                encoder = self._pass(encoder, final, last=not self.shuffle)
             if encoder is None:
                 return
             if final.base is not None:
@@ -171,14 +164,22 @@ class Conversion:
     def _aside(self, final: Destination, name: str) -> Target:
         return Target(final.store, join(final.work, name), _RUN_BYTES)
 
-    def _pass(
-        self, write: Callable[[Destination, Pool], None], final: Destination, aside: str | None
-    ) -> Encoder | None:
-        """Write records whose number is not known beforehand: for good, or `aside` as the source of the next pass."""
-        place = nullcontext(final) if aside is None else Destination(self._aside(final, aside), None)
-        with place as destination, Pool(self.context.threads) as pool:
-            write(destination, pool)
-        return None if aside is None else self._reread(destination)
+    def _pass(self, given: Iterable[Any] | Encoder, final: Destination, last: bool) -> Encoder | None:
+        """Write an iterable, or a transform's results. Unless that is all, they are the source of the next pass."""
+        context, name = self.context, "transformed" if isinstance(given, Encoder) else "records"
+        place = nullcontext(final) if last else Destination(self._aside(final, name), None)
+        with place as destination, Pool(context.threads) as pool:
+            if isinstance(given, Encoder):
+                transformed = Transformed(given, self.transforms, self.seed)
+                self.skipped = transformed.write(
+                    destination, pool, self.declared, final.base, context.progress
+                )
+            else:
+                declared, base = (Declared(), None) if self.transforms else (self.declared, final.base)
+                with RecordWriter(destination.shard_folder, pool, declared, base) as writer:
+                    writer.accept_all(given, context)
+                    writer.commit(destination.commit)
+        return None if last else self._reread(destination)
 
     def _reread(self, written: Destination, seed: int | None = None) -> Encoder:
         records = stored_records([written.folder], SourceContext(self.context.storage_options), {})
@@ -190,7 +191,8 @@ class Conversion:
         plan = Plan(encoder, folder, piece_rows, None if destination is final else self.seed)
         self.resumed += len(done.entries)
         label = "Shuffling" if self.shuffle and destination is final else "Converting"
-        with self._progress(len(plan.rows_of(done.next_piece, plan.pieces)), label) as bar:
+        rows = len(plan.rows_of(done.next_piece, plan.pieces))
+        with Progress(label, rows, show=self.context.progress) as bar:
             if self.executor.local:
                 results = plan.write(done, self.context.threads, bar.advance)
             else:
@@ -207,55 +209,3 @@ class Conversion:
         self.skipped = final.note_skipped(skipped or self.skipped)
         facts = encoder.class_names, self.shuffle, source.opaque, source.sampled
         destination.commit(Manifest(encoder.schema, entries, folder.compression, *facts))
-
-    def _progress(self, rows: int | None, label: str = "Converting") -> Progress:
-        return Progress(label, rows, show=self.context.progress)
-
-    def _write_records(
-        self,
-        records: Iterable[Any],
-        declared: Declared,
-        base: Manifest | None,
-        destination: Destination,
-        pool: Pool,
-    ) -> None:
-        count, seen, select = 0, dict[str, None](), self.context.select
-        total = len(records) if isinstance(records, Sized) else None
-        with (
-            RecordWriter(destination.shard_folder, pool, declared, base) as writer,
-            self._progress(total) as bar,
-        ):
-            for record in map(as_record, records):
-                if select is not None and isinstance(record, Mapping):
-                    features = flattened(record)
-                    seen |= dict.fromkeys(features)
-                    record = {name: features[name] for name in select if name in features}
-                writer.accept(record)
-                if writer.is_full:
-                    writer.flush()
-                count += 1
-                bar.advance(1)
-            if not count and total is None:
-                raise SourceError("The iterable gave no records.", "A generator can be consumed only once.")
-            for name in select or ():
-                if seen and name not in seen:
-                    raise no_such_feature(name, seen, "the records")
-            writer.commit(destination.commit)
-
-    def _write_transformed(
-        self, encoder: Encoder, base: Manifest | None, destination: Destination, pool: Pool
-    ) -> None:
-        transformed = Transformed(encoder, self.transforms, self.seed)
-        with self._progress(encoder.source.rows) as bar:
-            batches = transformed.batches(pool, bar.advance)
-            first = list(itertools.islice(batches, 1))
-            declared = transformed.declared(self.declared, first[0][1]) if first else self.declared
-            # A picture goes back to its bytes only if it is to be stored as a picture.
-            media = {name for name, codec in declared.codecs.items() if codec.item.media}
-            with RecordWriter(destination.shard_folder, pool, declared, base) as writer:
-                for batch, stored in itertools.chain(first, batches):
-                    writer.accept_batch(batch | {name: stored[name] for name in media & stored.keys()})
-                    writer.flush()
-                encoder.source.check()
-                self.skipped = transformed.skipped
-                writer.commit(destination.commit)

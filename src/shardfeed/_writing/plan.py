@@ -81,8 +81,7 @@ class Plan:
         tasks = [functools.partial(self._write_alone, n, self.folder, n - piece + shard) for n in numbers]
         with contextlib.closing(executor.run(tasks)) as results:
             for written in results:
-                size, last = written.entries[0].data_bytes, written.next_piece == self.pieces
-                if size not in self._shard_bytes and not (last and 0 < size < self._shard_bytes.stop):
+                if not self._stands(written):
                     break
                 piece, shard = piece + 1, shard + 1
                 yield written
@@ -92,6 +91,12 @@ class Plan:
         with Pool(1) as pool, contextlib.closing(executor.run(tasks)) as results:
             stretches = (_Stretch(_read_back(aside, each), each.skipped, each.next_piece) for each in results)
             yield from self._into_shards(stretches, shard, pool)
+
+    def _stands(self, written: Written) -> bool:
+        """Whether one process would have made this shard too. How a shuffle's runs are cut never shows."""
+        size, last = written.entries[0].data_bytes, written.next_piece == self.pieces
+        fits = 0 < size < self._shard_bytes.stop if last else size in self._shard_bytes
+        return fits or self.permute_seed is not None
 
     def _write_rest(self, done: Written) -> list[Written]:
         return list(self.write(done, 1, lambda _: None))

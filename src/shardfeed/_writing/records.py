@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping, Sized
 from typing import Any
 
 from .. import _core
 from .._arrays import BytesArray
-from .._base.errors import SchemaError, no_such_feature, warn
+from .._base.errors import SchemaError, SourceError, no_such_feature, warn
+from .._base.progress import Progress
 from .._base.threads import Pool
 from .._catalog.manifest import Manifest
 from .._catalog.merging import merged_classes
 from .._schema.infer import Survey, name_payload, too_many_features
 from .._schema.specs import expect_distinct_keys
-from .._sources.base import JOB_BYTES, SourceRows
+from .._sources.base import JOB_BYTES, SourceContext, SourceRows
 from .._sources.builder import Builder, too_large
 from .._sources.declared import Declared
+from .._sources.values import as_record, flattened
 from .._tfrecord.sink import ShardFolder
 from .shards import ShardWriter, encoding_jobs, packed
 
@@ -55,6 +57,25 @@ class RecordWriter(ShardWriter):
         """Nothing may be pending."""
         self._expect_one_kind(self._looks)
         self._batch, self._batch_rows = self.builder.add_batch(batch)
+
+    def accept_all(self, records: Iterable[Any], context: SourceContext) -> None:
+        seen, select = dict[str, None](), context.select
+        total = len(records) if isinstance(records, Sized) else None
+        with Progress("Converting", total, show=context.progress) as bar:
+            for record in map(as_record, records):
+                if select is not None and isinstance(record, Mapping):
+                    features = flattened(record)
+                    seen |= dict.fromkeys(features)
+                    record = {name: features[name] for name in select if name in features}
+                self.accept(record)
+                if self.is_full:
+                    self.flush()
+                bar.advance(1)
+        if total is None and not (self.builder.count or self._looks):
+            raise SourceError("The iterable gave no records.", "A generator can be consumed only once.")
+        for name in select or ():
+            if seen and name not in seen:
+                raise no_such_feature(name, seen, "the records")
 
     def _expect_one_kind(self, others: object) -> None:
         if others:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
@@ -12,14 +13,18 @@ from .._arrays import Batch, Column, RaggedArray
 from .._base.draws import BatchRng
 from .._base.errors import RowError, SchemaError
 from .._base.keys import TRANSFORM, derive_key
+from .._base.progress import Progress
 from .._base.threads import Pool
 from .._base.units import MiB
+from .._catalog.destination import Destination
+from .._catalog.manifest import Manifest
 from .._loading.options import Transform
 from .._schema.codec import codec_of
 from .._schema.decode import decode, has_media
 from .._schema.messages import parser_for
 from .._sources.declared import Declared
 from .encoder import Encoder
+from .records import RecordWriter
 from .shards import regrouped
 
 # These decide the batches, and so what a transform draws. A cell is one feature of one row.
@@ -34,13 +39,32 @@ class Transformed:
         self._schema = schema = encoder.schema
         self._parser = parser_for(schema, schema, encoder.source.opaque)
         self._media = {name: spec for name, spec in schema.items() if codec_of(spec).item.media}
-        self.skipped: list[str] = []
+        self._skipped: list[str] = []
 
-    def batches(self, pool: Pool, advance: Callable[[int], None]) -> Iterator[tuple[Batch, Batch]]:
-        """Each result, and the stored form of its pictures and labels that are unchanged."""
-        return pool.map(self._jobs(self._frames(pool, advance)), pool.threads)
+    def write(
+        self,
+        destination: Destination,
+        pool: Pool,
+        given: Declared,
+        base: Manifest | None,
+        progress: bool | None,
+    ) -> list[str]:
+        """Gives the rows that the source skipped."""
+        with Progress("Converting", self._encoder.source.rows, show=progress) as bar:
+            results = pool.map(self._jobs(self._frames(pool, bar.advance)), pool.threads)
+            first = list(itertools.islice(results, 1))
+            declared = self._declared(given, first[0][1]) if first else given
+            # A picture goes back to its bytes only if it is to be stored as a picture.
+            media = {name for name, codec in declared.codecs.items() if codec.item.media}
+            with RecordWriter(destination.shard_folder, pool, declared, base) as writer:
+                for batch, unchanged in itertools.chain(first, results):
+                    writer.accept_batch(batch | {name: unchanged[name] for name in media & unchanged.keys()})
+                    writer.flush()
+                self._encoder.source.check()
+                writer.commit(destination.commit)
+        return self._skipped
 
-    def declared(self, given: Declared, unchanged: Batch) -> Declared:
+    def _declared(self, given: Declared, unchanged: Batch) -> Declared:
         """The first batch shows which pictures and labels the transform leaves alone."""
         media = {
             name: spec for name, spec in self._media.items() if name in unchanged and name not in given.cast
@@ -50,7 +74,7 @@ class Transformed:
 
     def _frames(self, pool: Pool, advance: Callable[[int], None]) -> Iterator[_core.Frames]:
         for encoded in self._encoder.run([range(self._encoder.source.rows)], pool, 0):
-            self.skipped += encoded.skipped
+            self._skipped += encoded.skipped
             advance(encoded.rows)
             yield encoded.frames
 
@@ -65,6 +89,7 @@ class Transformed:
             first += len(group)
 
     def _apply(self, frames: _core.Frames, first: int) -> tuple[Batch, Batch]:
+        """The result, and the stored form of its pictures and labels that are unchanged."""
         try:
             parsed = self._parser.parse(frames)
             batch = decode(self._schema, parsed)

@@ -18,6 +18,7 @@ from framing import example, frame, ids_of, numbered, write
 import shardfeed as sf
 from shardfeed._catalog import opening
 from shardfeed._loading import layout
+from shardfeed._storage.local import LocalStore
 from shardfeed._tfrecord import indexing
 
 REAL = Path(__file__).parents[3] / "shared/real"
@@ -59,6 +60,29 @@ def test_a_gap_in_a_series_and_a_choice_of_splits(tmp_path):
     assert all_ids(sf.open(tmp_path / "train-00002-of-00003")) == [4, 5]
 
 
+def test_a_series_of_impossible_length_is_a_gap_like_any_other(tmp_path):
+    write(tmp_path / f"a-0-of-{10**30}", numbered(1))
+    with pytest.raises(sf.SourceError, match="999 of 1,000"):
+        sf.open(tmp_path)
+
+
+@pytest.mark.parametrize("pattern", ["*/a", "**/a", "**"])
+def test_a_pattern_names_the_folders_that_it_cannot_look_into(tmp_path, monkeypatch, pattern):
+    for name, mode in {"open": 0o755, "closed": 0, "lost+found": 0}.items():
+        write(tmp_path / name / "a", numbered(1)).parent.chmod(mode)
+    tmp_path.chmod(0o755)
+    monkeypatch.chdir(tmp_path)
+    user = os.geteuid()
+    os.seteuid(user or 65534)  # Root may look anywhere.
+    try:
+        with pytest.warns(sf.ShardfeedWarning, match="Cannot look into closed/, so"):
+            assert "open/a" in LocalStore().glob(pattern)
+    finally:
+        os.seteuid(user)
+        for folder in tmp_path.iterdir():
+            folder.chmod(0o755)
+
+
 def test_spark_partitions_are_read_and_their_column_is_mentioned(tmp_path):
     write(tmp_path / "day=1/part-00000-ab-c000.tfrecord", numbered(2))
     write(tmp_path / "day=2/part-00000-cd-c000.tfrecord", numbered(2, 2))
@@ -67,6 +91,7 @@ def test_spark_partitions_are_read_and_their_column_is_mentioned(tmp_path):
         assert all_ids(sf.open(tmp_path)) == [0, 1, 2, 3]
 
 
+@pytest.mark.slow
 def test_compression_is_told_by_content(tmp_path, tf):
     plain = [b"".join(map(frame, numbered(50, 50 * n))) for n in range(4)]
     (tmp_path / "0.tfrecord.gz").write_bytes(plain[0])
@@ -89,6 +114,7 @@ def test_a_first_length_that_looks_like_a_magic_number(tmp_path, size):
 
 
 @pytest.mark.parametrize("large_stream", [False, True])
+@pytest.mark.slow
 def test_compressed_shards_without_room_in_the_cache(tmp_path, monkeypatch, cache_folder, large_stream):
     rng = np.random.default_rng(0)
     records = [example({"id": i, "pad": rng.bytes(100 + i % 50)}) for i in range(12_000)]
@@ -142,6 +168,7 @@ def test_a_damaged_missing_or_unwritable_cache_does_no_harm(tmp_path, cache_fold
     assert all_ids(sf.open(path)) == list(range(300))
 
 
+@pytest.mark.slow
 def test_5000_shards_from_three_processes_with_256_handles(tmp_path):
     for number in range(5000):
         write(tmp_path / f"part-{number:05d}", numbered(number % 3, 3 * number))
@@ -156,6 +183,7 @@ def test_5000_shards_from_three_processes_with_256_handles(tmp_path):
     assert [int(run.communicate()[0]) for run in runs] == [expected] * 3
 
 
+@pytest.mark.slow
 def test_a_shard_over_4_gib(tmp_path):
     size = 64 * 2**20
     zeros = frame(bytes(size))
@@ -211,6 +239,7 @@ def test_a_record_outside_the_sample_gets_a_line_that_works(tmp_path, monkeypatc
         assert sf.open(path, features).read(range(510))[name][500].tolist() == expected
 
 
+@pytest.mark.slow
 def test_too_many_features(tmp_path):
     with pytest.raises(sf.SchemaError, match="100,000 different features"):
         sf.open(write(tmp_path / "a", [example(dict.fromkeys(map(str, range(100_001))))]))
@@ -272,6 +301,7 @@ def test_tfds_class_names_splits_and_counts(tmp_path):
         ("events.out.tfevents", "TensorBoard events"),
     ],
 )
+@pytest.mark.slow
 def test_real_files(tf, name, opaque):
     path = REAL / name
     files = [str(file) for file in path.glob("*tfrecord*")] if path.is_dir() else [str(path)]

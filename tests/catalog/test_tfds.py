@@ -181,6 +181,7 @@ def assert_same(ds, expected):
         assert column.dtype in (str, bytes) if dtype == "string" else column.dtype == dtype, name
 
 
+@pytest.mark.slow
 def test_every_kind_is_what_tfds_gives(everything, tmp_path):
     folder, expected = everything
     ds = sf.open(folder)
@@ -206,6 +207,7 @@ def test_steps_of_every_kind(everything):
     assert "steps/depth" in steps._repr_html_()
 
 
+@pytest.mark.slow
 def test_the_commands_take_every_kind(everything, tmp_path, capsys):
     folder, expected = everything
     facts = json.loads(run(capsys, "inspect", folder, "--json"))["features"]
@@ -266,6 +268,7 @@ def numbers(tfds, builder, split):
         "train[1shard]", "train[:-1shard]", "test + train[:3]", "train[:10%]+train[20%:30%]+train[-80%:]",
     ],
 )  # fmt: skip
+@pytest.mark.slow
 def test_slices_hold_the_records_that_tfds_gives(tfds, numbered, split, capsys):
     expected = numbers(tfds, numbered, split)
     assert [row["n"] for row in sf.open(numbered.data_path.parent, split=split)] == expected
@@ -273,6 +276,7 @@ def test_slices_hold_the_records_that_tfds_gives(tfds, numbered, split, capsys):
     assert [json.loads(line)["n"] for line in lines] == expected[:40]
 
 
+@pytest.mark.slow
 def test_a_template_of_its_own_and_leftovers(tfds, numbered, tmp_path):
     folder = shutil.copytree(numbered.data_path, tmp_path / "toy" / "1.0.0")
     for leftover in "incomplete.AB12CD_1.1.0", "1.1.0.incompleteAB12CD":

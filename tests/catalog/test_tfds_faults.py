@@ -117,6 +117,14 @@ def test_a_slice_needs_only_its_shards_and_keeps_its_edges(counted):
         sf.open(counted)
 
 
+@pytest.mark.parametrize("length", ["-5", str(2**70), float("inf"), None])
+def test_impossible_lengths_of_shards(counted, length):
+    splits = [{"name": "train", "shardLengths": ["5", length]}]
+    (counted / "dataset_info.json").write_text(json.dumps({"name": "toy", "splits": splits}))
+    with pytest.raises(sf.SourceError, match=r"Cannot understand .*dataset_info\.json"):
+        sf.open(counted, split="train[:50%]")
+
+
 def test_slices_and_counts_of_shards_convert(counted, tmp_path_factory):
     out = tmp_path_factory.mktemp("out")
     assert main(["convert", str(counted), str(out / "slice"), "--split", "train[3:7]"]) == 0

@@ -45,6 +45,7 @@ def test_every_flipped_bit_is_located_and_costs_one_record(tmp_path):
         assert kept(path) == RECORDS[:record] + RECORDS[record + 1 :]
 
 
+@pytest.mark.slow
 def test_every_cut_inside_a_record_is_located(tmp_path):
     for size in set(range(len(CONTENT))) - set(STARTS):
         path = tmp_path / str(size)

@@ -41,6 +41,7 @@ def epoch(folder, **options):
 
 
 @pytest.mark.parametrize("options", [{}, {"shuffle": True}, {"shuffle": True, "buffer_bytes": "2MiB"}])
+@pytest.mark.slow
 def test_the_order_and_the_values_are_the_same(folder, options, monkeypatch):
     direct = epoch(folder, **options)
     monkeypatch.setenv("SHARDFEED_DIRECT", "0")
@@ -48,6 +49,7 @@ def test_the_order_and_the_values_are_the_same(folder, options, monkeypatch):
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning", "ignore:.*fork:RuntimeWarning")
+@pytest.mark.slow
 def test_long_and_short_reads_mix_also_after_a_fork(folder):
     rows, dataset = np.r_[3, 1000:4000, 4500, 4500, 9000:ROWS], sf.open(folder)
     assert np.array_equal(dataset.read(rows)["x"], X[rows])

@@ -7,6 +7,7 @@ import struct
 
 import numpy as np
 import pytest
+from framing import example, write
 
 import shardfeed as sf
 from shardfeed import _core
@@ -26,6 +27,7 @@ def flipped(tmp_path):
     return tmp_path / "a.gz"
 
 
+@pytest.mark.slow
 def test_a_swarm_of_damage_is_inflated_about_once_and_raised_early(flipped, monkeypatch):
     inflated, step = [], inflate._Cursor.step
     monkeypatch.setattr(inflate._Cursor, "step", lambda *given: inflated.append(step(*given)) or inflated[-1])
@@ -52,6 +54,7 @@ def test_a_scan_stops_with_its_pool_as_after_ctrl_c(flipped):
 
 @pytest.mark.filterwarnings("ignore:.*does not fit")
 @pytest.mark.parametrize("room", ["1GB", "8KB"])
+@pytest.mark.slow
 def test_many_compressed_shards_do_not_each_search_the_cache(tmp_path, monkeypatch, cache_folder, room):
     sf.convert({"id": np.arange(5)}, tmp_path / "one")
     (tmp_path / "d").mkdir()
@@ -120,6 +123,7 @@ IN_A_SUMMARY = [
 
 
 @pytest.mark.parametrize("ours", [True, False])
+@pytest.mark.slow
 def test_an_impossible_index_is_built_again(tmp_path, cache_folder, ours):
     sf.convert({"id": np.arange(1000)}, tmp_path)
     if not ours:
@@ -133,3 +137,17 @@ def test_an_impossible_index_is_built_again(tmp_path, cache_folder, ours):
         rewrite(path, change)
         dataset = sf.open(tmp_path)
         assert np.array_equal(dataset.read(range(len(dataset)))["id"], np.arange(1000)), number
+
+
+@pytest.mark.parametrize(("place", "value"), [(0, 2**60), (1, -7), (2, -1), (3, 2**62)])
+def test_an_impossible_index_of_steps_is_built_again(tmp_path, cache_folder, place, value):
+    path = write(tmp_path / "a", [example({"v": np.arange(count)}) for count in (20_000, 30_000)])
+    sf.open(path).steps(["v"])[0]
+    [index] = (cache_folder / "indexes").glob("*.pieces")
+    good = index.read_bytes()
+    content, tail = bytearray(good), len(good) - 16 - (2 * 17 + 8)
+    assert struct.unpack_from("<2q", content, tail) == (20_000, 30_000)
+    struct.pack_into("<q", content, tail + 8 * place, value)
+    index.write_bytes(content[:-4] + struct.pack("<I", _core.crc32c(index.stem.encode() + content[tail:-16])))
+    assert sf.open(path).steps(["v"]).read([19_999, 20_001])["v"].tolist() == [19_999, 1]
+    assert index.read_bytes() == good

@@ -11,7 +11,7 @@ import pytest
 import shardfeed as sf
 from shardfeed._catalog import doubts
 from shardfeed._storage.paths import find_files
-from shardfeed._tfrecord import replaced
+from shardfeed._tfrecord import shard
 
 ROWS = 4000
 
@@ -19,10 +19,8 @@ ROWS = 4000
 @pytest.fixture
 def checks(monkeypatch):
     """The files that are read once more."""
-    seen, scan = [], replaced.scan_file
-    monkeypatch.setattr(
-        replaced, "scan_file", lambda file, **how: seen.append(file.name) or scan(file, **how)
-    )
+    seen, scan = [], shard.scan_file
+    monkeypatch.setattr(shard, "scan_file", lambda file, **how: seen.append(file.name) or scan(file, **how))
     return seen
 
 

@@ -6,17 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 from .._base.errors import SchemaError, listing
 from .._schema.codec import AnyCodec, codec_of
-from .._schema.specs import (
-    Fixed,
-    Raw,
-    Schema,
-    Spec,
-    VarLen,
-    features_line,
-    may_be_absent,
-    nullable_spec,
-    spec_for,
-)
+from .._schema.specs import Schema, Spec, VarLen, features_line, may_be_absent, nullable_spec, spec_for
 
 ClassNames = Mapping[str, tuple[str, ...]]
 
@@ -43,8 +33,7 @@ def reads(spec: Spec, written: Spec | None) -> bool:
 
 def stored_alike(one: AnyCodec, other: AnyCodec) -> bool:
     """Whether both are arrays of one type, in one kind of list, so that only their shapes can differ."""
-    plain = all(isinstance(codec.spec, Fixed | VarLen | Raw) and not codec.inner for codec in (one, other))
-    return plain and (one.kind, str(one.dtype)) == (other.kind, str(other.dtype))
+    return one.plain and other.plain and (one.kind, str(one.dtype)) == (other.kind, str(other.dtype))
 
 
 def _always_has_shapes(codec: AnyCodec) -> bool:

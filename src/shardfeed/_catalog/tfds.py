@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from .._base.errors import SourceError, UsageError, listing, warn
-from .._base.stored import load_json
+from .._base.stored import load_json, stored_count
 from .._schema.codec import codec_of
 from .._schema.dtypes import key_name
 from .._schema.infer import Survey
@@ -134,7 +134,7 @@ def read_tfds(store: Store, folder: str, described: File) -> TfdsInfo | None:
         splits = {split["name"]: _shards(info.get("name", ""), split) for split in info["splits"]}
         path = join(folder, "features.json")
         features = list(read_features(load_json(text))) if (text := store.read_whole(path)) else []
-    except (ValueError, LookupError, TypeError, AttributeError) as error:
+    except (ValueError, LookupError, TypeError, AttributeError, OverflowError) as error:
         raise SourceError(f"Cannot understand {path} ({error!r}).", "Fetch it again.") from None
     class_names = {}
     for feature in features:
@@ -145,7 +145,10 @@ def read_tfds(store: Store, folder: str, described: File) -> TfdsInfo | None:
 
 
 def _shards(dataset: str, split: dict[str, Any]) -> list[TfdsShard]:
-    lengths, shards = list(map(int, split.get("shardLengths", ()))), []
+    lengths = [
+        stored_count("a shard's length", int(length), 2**48) for length in split.get("shardLengths", ())
+    ]
+    shards = []
     total = f"{len(lengths):05d}"
     parts = {"DATASET": dataset, "SPLIT": split["name"], "FILEFORMAT": "tfrecord", "NUM_SHARDS": total}
     for number, records in enumerate(lengths):

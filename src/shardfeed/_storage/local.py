@@ -11,10 +11,11 @@ import stat
 from collections.abc import Iterator, Sequence
 from typing import BinaryIO
 
-from .._base.errors import SourceError
+from .._base.errors import SourceError, listing, warn
 from .._base.locks import locked
 from .cache import discard
 from .files import File, Store
+from .names import is_litter
 
 # Not `*.tfrecord*`, so that no reader's glob picks up half a shard.
 PARTIAL_PREFIX = ".shardfeed-partial-"
@@ -117,6 +118,13 @@ class LocalStore(Store):
         return files
 
     def glob(self, pattern: str) -> Sequence[str]:
+        # `glob` passes over a folder that it cannot list, and so over the shards in it.
+        slashes = [at for at, letter in enumerate(pattern) if letter == "/" and glob.has_magic(pattern[:at])]
+        ways = [pattern[: at + 1] for at in slashes] + [f"{pattern}/"] * pattern.endswith("**")
+        folders = {folder for way in ways for folder in glob.glob(way, recursive=True)}
+        closed = [one for one in sorted(folders) if not os.access(one, os.R_OK | os.X_OK, effective_ids=True)]
+        if closed := [folder for folder in closed if not is_litter(os.path.basename(folder[:-1]))]:
+            warn(f"Cannot look into {listing(closed, 3)}, so what {pattern} matches there is left out.")
         return glob.glob(pattern, recursive=True)
 
     @contextlib.contextmanager

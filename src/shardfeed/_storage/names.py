@@ -95,10 +95,10 @@ def series_gaps(store: Store, paths: Iterable[str]) -> list[str]:
     for (prefix, total, suffix), numbers in series.items():
         first = 1 if int(total) in numbers and 0 not in numbers else 0  # Some writers count from 1.
         expected = range(first, first + int(total))
-        if missing := len(expected) - sum(number in expected for number in numbers):
+        if missing := int(total) - sum(number in expected for number in numbers):
             gap = next(number for number in expected if number not in numbers)
             example = f"{prefix}{gap:0{widths[prefix]}d}-of-{total}{suffix}"
-            gaps.append(gap_in_series(missing, len(expected), example))
+            gaps.append(gap_in_series(missing, int(total), example))
     return gaps
 
 

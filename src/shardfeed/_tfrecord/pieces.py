@@ -105,10 +105,15 @@ class Pieces:
         return folder.store, shared, [shared, own] if isinstance(folder.store, LocalStore) else [own]
 
     def _tail(self, number: int, file: File) -> bytes | None:
-        """None if the file is damaged or of an unknown version. An index can always be built again."""
-        size = self.shards.shards[number].records * (16 + len(self.tracks)) + 8 * len(self.tracks)
+        """None if the file is damaged, impossible or of an unknown version. An index can always be built again."""
+        count = self.shards.shards[number].records
+        size = count * (16 + len(self.tracks)) + 8 * len(self.tracks)
         ending = file.read(max(file.size - size - _FOOTER.size, 0), size + _FOOTER.size)
-        return ending[:size] if ending[size:] == self._footer(number, ending[:size]) else None
+        if ending[size:] != self._footer(number, tail := ending[:size]):
+            return None
+        steps, blocks = np.frombuffer(tail, "<i8", 2 * count).reshape(2, count)
+        possible = (steps >= -1) & (steps <= _core.MOST_PAYLOAD_BYTES) & (blocks >= 0) & (blocks <= file.size)
+        return tail if possible.all() else None
 
     def _footer(self, number: int, tail: bytes) -> bytes:
         return _FOOTER.pack(_MAGIC, _VERSION, _core.crc32c(self._key(number).encode() + tail))

@@ -2,23 +2,26 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
+import functools
+import os
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from .. import _core
 from .._arrays import Array
+from .._base.errors import SourceError
 from .._base.units import MiB
 from .._storage import cache
 from .._storage.files import File
-from .._storage.local import LocalFile, changed_error
+from .._storage.local import LocalFile, LocalStore, changed_error
 from . import copies
 from .damage import OTHER_RECORDS, Damage
 from .index import FINE_DATASET_BYTES, Index, read_index
 from .indexing import IndexFolder
 from .inflate import DamagedStream, InflatingFile, inflate_quickly
-from .replaced import holds_other_records, tally_of
-from .scan import Summary
+from .scan import Summary, scan_file
 
 # How a shard that may have been replaced is held against its CRC: before it is read, or as it is.
 Doubt = Literal["check", "tally"]
@@ -133,7 +136,7 @@ class Shard:
         touched = now.changed_ns != file.changed_ns
         # The `ending` of a gzip shard holds the CRC of all that is in it.
         doubted = self.doubt == "check" and not self.compression
-        if (touched or doubted) and holds_other_records(now, self.data_crc):
+        if (touched or doubted) and _holds_other_records(now, self.data_crc):
             raise changed_error(file.path) if touched else OTHER_RECORDS.error(file.path)
         return now
 
@@ -141,10 +144,10 @@ class Shard:
         """A tally that differs fails the read as a change does, so the shard is opened again, here."""
         mapped = index.mapped(file.absolute, file.size, file.modified_ns, file.changed_ns)
         if self.doubt == "tally":
-            tally = tally_of(file.identity, file.size, self.data_crc)
+            tally = _tally_of(file.identity, file.size, self.data_crc)
             if not tally.differs():
                 mapped.report_to(tally)
-            elif holds_other_records(file, self.data_crc):
+            elif _holds_other_records(file, self.data_crc):
                 raise OTHER_RECORDS.error(file.path)
         return mapped
 
@@ -178,3 +181,26 @@ class Shard:
             except DamagedStream:
                 copy = None  # The slow way finds the record at which it broke.
         return copy if copy is not None and copy.size >= self.data_bytes else slow
+
+
+def _holds_other_records(file: LocalFile, data_crc: int) -> bool:
+    """It reads the file, once on each machine. False for a damaged one, since reading will name the record."""
+    key = f"{cache.cache_key(file)}-{data_crc:08x}"
+    with cache.one_at_a_time(key):
+        if os.path.exists(note := os.path.join(cache.cache_folder("checked"), key)):
+            return False
+        summary, _ = scan_file(file)
+        if summary.data_crc32c != data_crc and not summary.damage:
+            return True
+        with contextlib.suppress(SourceError):
+            LocalStore().write_whole(note, b"")
+    return False
+
+
+@functools.lru_cache(maxsize=1 << 16)
+def _tally_of(identity: str, size: int, data_crc: int) -> _core.Tally:
+    """All of a process's Datasets share it, so that a training part and a held-out part add up to the file."""
+    return _core.Tally(size, data_crc)
+
+
+os.register_at_fork(after_in_child=_tally_of.cache_clear)  # A thread of the parent's may have held one.

@@ -13,8 +13,8 @@ from typing import Any, cast
 from ..._base.errors import warn
 from ..cache import Ledger, cache_folder, cache_key
 from ..files import File, read_across
+from .file import DistantFile
 from .pages import LARGEST_FILE, PAGE, add, look_up
-from .stream import DistantFile
 
 # How long a full cache is left alone before looking for room again, which takes a walk through it.
 _FULL_SECONDS = 30

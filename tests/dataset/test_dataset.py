@@ -1,6 +1,7 @@
 """Indexing, splitting and combining, and the array types."""
 
 import collections
+import dataclasses
 import pickle
 
 import numpy as np
@@ -181,3 +182,18 @@ def test_mix_takes_weights_by_key_and_its_split_warns(ds):
 
 def test_the_seed_decides_where_lone_records_of_a_stratified_split_go(ds):
     assert len({tuple(ids(ds[:100].split(0.8, 0.2, seed=seed, stratify="id")[1])) for seed in range(3)}) == 3
+
+
+def test_specs_are_immutable_values():
+    for spec in (
+        sf.Image(4),
+        sf.Hashed(9, method="tensorflow"),
+        sf.Sequence(sf.Raw("uint8", 3)),
+        sf.Audio(8000),
+    ):
+        assert pickle.loads(pickle.dumps(spec)) == dataclasses.replace(spec) == spec
+        name = dataclasses.fields(spec)[0].name
+        with pytest.raises(dataclasses.FrozenInstanceError):
+            setattr(spec, name, None)
+        with pytest.raises(dataclasses.FrozenInstanceError):
+            delattr(spec, name)

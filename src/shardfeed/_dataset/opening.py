@@ -19,7 +19,6 @@ from .._order.selection import Chain, Selection, Span
 from .._schema.codec import codec_of
 from .._schema.dtypes import KIND_NAMES
 from .._schema.infer import Survey, name_payload
-from .._schema.messages import PAYLOAD_SCHEMA
 from .._schema.spec import Schema, Spec, features_line
 from .._schema.specs import Sequence, VarLen, checked_features, read_as, stored_keys
 from .._storage.files import PathLike, StorageOptions
@@ -129,7 +128,7 @@ def _described(name: str, group: list[Opened], message: MessageLike | None) -> R
     bare = Records(name, ShardSet([opened.shard for opened in group]), _selection(group), {}, {})
     if (manifest := group[0].found.manifest) is not None:
         records = replace(
-            _with_schema(bare, manifest.schema or (PAYLOAD_SCHEMA if manifest.opaque else {})),
+            _with_schema(bare, manifest.schema),
             class_names=manifest.class_names,
             opaque=manifest.opaque,
             sampled=manifest.sampled,
@@ -138,11 +137,15 @@ def _described(name: str, group: list[Opened], message: MessageLike | None) -> R
         )
     else:
         records = _inferred(bare, group) if message is None else bare
-    if message is None:
-        return records
-    from .payloads import as_messages
+    if message is not None:
+        from .payloads import as_messages
 
-    return as_messages(records, message)
+        return as_messages(records, message)
+    if records.opaque and not records.schema:
+        from .._schema.messages import PAYLOAD_SCHEMA
+
+        return _with_schema(records, PAYLOAD_SCHEMA)
+    return records
 
 
 def _inferred(bare: Records, group: list[Opened]) -> Records:
@@ -150,8 +153,7 @@ def _inferred(bare: Records, group: list[Opened]) -> Records:
     strangers = [opened for opened, survey in surveys if not survey.holds_examples]
     if strangers and len(strangers) == len(surveys):
         first = np.array([0])
-        looks = name_payload(next(bare.payloads(bare.fetch(first), first)))
-        return replace(_with_schema(bare, PAYLOAD_SCHEMA), opaque=looks)
+        return replace(bare, opaque=name_payload(next(bare.payloads(bare.fetch(first), first))))
     if strangers:
         problem = f"{strangers[0].found.path} does not hold Examples, though other files in {bare.name} do."
         raise SchemaError(problem, "Open it on its own, and the others by a pattern that leaves it out.")

@@ -7,7 +7,7 @@ import functools
 import hashlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -18,12 +18,14 @@ from .._base.errors import CorruptRecordError, SchemaError, ShardfeedError
 from .._base.units import KiB
 from .._order.selection import Selection, Span, within
 from .._schema.decode import inflates
-from .._schema.messages import MessageParser, parser_for
 from .._schema.parse import Lifted, Parser
 from .._schema.rows import Footprint, RowFault, Rows, Sliceable, fault_at, row_at_fault
 from .._schema.specs import Schema
 from .._tfrecord.footprint import footprint_of
 from .._tfrecord.shardset import ShardSet
+
+if TYPE_CHECKING:
+    from .._schema.messages import MessageParser
 
 # Reading through a gap this small costs less than another read.
 _LOCAL_GAP_BYTES = 4 * KiB
@@ -95,7 +97,11 @@ class Records(Rows):
 
     @functools.cached_property
     def parser(self) -> Parser | MessageParser:
-        return parser_for(self.schema, self.full_schema, self.opaque, self.sampled and not self.narrowed)
+        if not self.opaque:
+            return Parser(self.schema, self.full_schema, strict=self.sampled and not self.narrowed)
+        from .._schema.messages import MessageParser
+
+        return MessageParser(self.schema)
 
     def earlier(self) -> Iterator[Rows]:
         """A selection was made among all of today's records, so only the whole and its splits have such."""

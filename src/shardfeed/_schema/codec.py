@@ -120,8 +120,8 @@ class Codec(Generic[S]):
         """What reads this spec's values where the user asks for `wanted`. Raises `Misread`."""
         return wanted
 
-    def resized(self, size: tuple[int, int]) -> Spec:
-        """The spec that gives its pictures, if it has any, this height and width."""
+    def resized(self, size: tuple[int, int] | None) -> Spec:
+        """The spec that gives its pictures, if it has any, this height and width. None leaves each as it is."""
         return self.spec
 
     def pending(self, name: str, column: Column) -> Pending | None:

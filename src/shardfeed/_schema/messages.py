@@ -129,8 +129,6 @@ def _values(spec: Spec, data: Array, strings: Array | None) -> Column:
     return codec.build(Lists.of_strings(data, strings))
 
 
-def parser_for(
-    schema: Schema, known: Schema, opaque: str | None, strict: bool = False
-) -> Parser | MessageParser:
-    """`opaque` is what the records are, if they are not Examples. The rest is as for `Parser`."""
-    return MessageParser(schema) if opaque else Parser(schema, known, strict)
+def parser_for(schema: Schema, known: Schema, opaque: str | None) -> Parser | MessageParser:
+    """`opaque` is what the records are, if they are not Examples."""
+    return MessageParser(schema) if opaque else Parser(schema, known, strict=False)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import math
 from collections.abc import Iterable
-from typing import Any, ClassVar, SupportsIndex, TypeAlias, TypeGuard
+from typing import Any, ClassVar, SupportsIndex, TypeAlias, TypeGuard, dataclass_transform
 
 import numpy as np
 
@@ -20,11 +20,21 @@ Default: TypeAlias = Scalar | list[Scalar] | None
 SPEC_TYPES: dict[str, type[Spec]] = {}  # Each codec enters its own.
 
 
+@dataclass_transform(eq_default=False, frozen_default=True)
 class Spec:
     """The base of all specs. A spec's `repr` is the code that makes it, less the `sf.`."""
 
     __module__ = "shardfeed"
     __dataclass_fields__: ClassVar[dict[str, dataclasses.Field[Any]]]
+
+    def __init_subclass__(cls) -> None:
+        # Only its fields are wanted. Generating methods for each would slow every program's start.
+        dataclasses.dataclass(cls, init=False, repr=False, eq=False)
+
+    def __setattr__(self, name: str, value: object = None) -> None:
+        raise dataclasses.FrozenInstanceError(f"A spec cannot be changed. Make another with a new {name!r}.")
+
+    __delattr__ = __setattr__
 
     def _set(self, **fields: object) -> None:
         vars(self).update(fields)

@@ -77,7 +77,7 @@ class Shrunk:
                 f"--size leaves {listing(places, 5)} as they are. Places in pixels no longer fit the pictures."
             )
         size = None if self.keep_aspect else self.size
-        encoder.schema = {name: codec_of(spec).resized(size) for name, spec in schema.items()}  # type: ignore[arg-type]
+        encoder.schema = {name: codec_of(spec).resized(size) for name, spec in schema.items()}
         encoder.rewrite = _Shrinker(replace(self, given=None), source.name, pictures)
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import io
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -23,12 +22,14 @@ from ..._schema.specs import Tensor, spec_for
 _OTHER_NAMES = "If it does not vary by step, give `along` as a list of the names that do."
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Window(Spec):
     """`length` values of `spec`, on an axis after the batch's. It describes a column, and reads no record."""
 
     spec: Spec
     length: int
+
+    def __init__(self, spec: Spec, length: int) -> None:
+        self._set(spec=spec, length=length)
 
 
 class WindowCodec(Codec[Window], of=Window, exported=False):

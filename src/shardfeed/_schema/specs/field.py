@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import re
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from ..._base.errors import SchemaError, UsageError
@@ -35,7 +34,6 @@ class Step(NamedTuple):
         return self.mark == "*" or self.type == "map"
 
 
-@dataclass(frozen=True, eq=False, repr=False, init=False)
 class Field(Spec):
     """A field of a record that is not an Example. Only `sf.open(path, message=...)` makes these.
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY
 
 import numpy as np
 
@@ -14,7 +14,6 @@ from ..lists import Lists
 from ..spec import Schema, Spec
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Hashed(Spec):
     """Strings as bucket ids: the XXH64 of the bytes, with seed 0, modulo `buckets`.
 
@@ -25,13 +24,12 @@ class Hashed(Spec):
     _: KW_ONLY
     method: str | None = None
 
-    def __post_init__(self) -> None:
-        self._set(buckets=whole_number("buckets", self.buckets, 1))
-        if self.buckets >= 2**63:
-            raise UsageError(f"buckets must fit an int64, and {self.buckets} does not.")
-        if self.method not in (None, "xxh64", "tensorflow"):
-            raise UsageError(f"method must be 'xxh64' or 'tensorflow', not {self.method!r}.")
-        self._set(method=None if self.method == "xxh64" else self.method)
+    def __init__(self, buckets: int, *, method: str | None = None) -> None:
+        if whole_number("buckets", buckets, 1) >= 2**63:
+            raise UsageError(f"buckets must fit an int64, and {buckets} does not.")
+        if method not in (None, "xxh64", "tensorflow"):
+            raise UsageError(f"method must be 'xxh64' or 'tensorflow', not {method!r}.")
+        self._set(buckets=int(buckets), method=None if method == "xxh64" else method)
 
 
 class HashedCodec(Codec[Hashed], of=Hashed):

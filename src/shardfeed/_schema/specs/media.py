@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import KW_ONLY, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -29,7 +29,6 @@ class FileCodec(Codec[S]):
         return lists.typed(bytes)
 
 
-@dataclass(frozen=True, eq=False, repr=False, init=False)
 class Image(Spec):
     """An encoded image, as uint8 (height, width, channels). `size` is (height, width).
 
@@ -66,7 +65,7 @@ class ImageCodec(FileCodec[Image], of=Image):
         """Another size must not turn photographs over."""
         return replace(wanted, upright=True) if self.spec.upright and isinstance(wanted, Image) else wanted
 
-    def resized(self, size: tuple[int, int]) -> Spec:
+    def resized(self, size: tuple[int, int] | None) -> Spec:
         return replace(self.spec, size=size)
 
     def pending(self, name: str, column: Column) -> Pending | None:
@@ -105,7 +104,6 @@ class ImageCodec(FileCodec[Image], of=Image):
         return f"tf.cast(tf.round(tf.image.resize({image}, {list(size)}, antialias=True)), tf.uint8)"
 
 
-@dataclass(frozen=True, eq=False, repr=False, init=False)
 class Mask(Spec):
     """A palette or grey picture as its ids: uint8 (height, width), or a wider type if the file has one.
 
@@ -125,7 +123,7 @@ class MaskCodec(FileCodec[Mask], of=Mask):
         self.spec, self.shape = spec, spec.size or (None, None)
         self.layout = "open" if spec.size is None else "dense"
 
-    def resized(self, size: tuple[int, int]) -> Spec:
+    def resized(self, size: tuple[int, int] | None) -> Spec:
         return Mask(size)
 
     def pending(self, name: str, column: Column) -> Pending | None:
@@ -148,7 +146,6 @@ class MaskCodec(FileCodec[Mask], of=Mask):
             return None
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Audio(Spec):
     """A WAV, FLAC, Ogg or MP3 file, as float32 (frames, channels) from -1 to 1. A batch is ragged.
 
@@ -158,8 +155,9 @@ class Audio(Spec):
     rate: int | None = None
     channels: int | None = None
 
-    def __post_init__(self) -> None:
-        self._set(**{name: whole_number(name, v, 1) for name, v in vars(self).items() if v is not None})
+    def __init__(self, rate: int | None = None, channels: int | None = None) -> None:
+        self._set(rate=None if rate is None else whole_number("rate", rate, 1))
+        self._set(channels=None if channels is None else whole_number("channels", channels, 1))
 
 
 class AudioCodec(FileCodec[Audio], of=Audio):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY
 
 import numpy as np
 
@@ -16,7 +16,6 @@ from ..lists import Lists, by_shape, faults_by_row, wrong_size
 from ..spec import Default, Schema, Shape, ShapeLike, Spec, checked_default, checked_shape, known_sizes
 
 
-@dataclass(frozen=True, eq=False, repr=False, init=False)
 class Fixed(Spec):
     """A list with the same number of values in every record. `default` stands in where it is absent."""
 
@@ -48,7 +47,6 @@ class FixedCodec(Codec[Fixed], of=Fixed):
         return Fixed(dtype, self.spec.shape)
 
 
-@dataclass(frozen=True, eq=False, repr=False, init=False)
 class VarLen(Spec):
     """A list of any length, or an absent one.
 
@@ -96,11 +94,10 @@ class VarLenCodec(Codec[VarLen], of=VarLen):
             return RaggedArray(lists.typed(self.dtype), lists.offsets())
         return by_shape(lists.typed(self.dtype), lists.offsets(), self.shape, others)
 
-    def resized(self, size: tuple[int, int]) -> Spec:
+    def resized(self, size: tuple[int, int] | None) -> Spec:
         return self.spec if self.inner is None else VarLen(self.inner.resized(size))
 
 
-@dataclass(frozen=True, eq=False, repr=False, init=False)
 class Raw(Spec):
     """An array's `tobytes()`, little-endian.
 
@@ -193,16 +190,15 @@ class RawCodec(Codec[Raw], of=Raw):
         return f"tf.reshape({values}, {[-1 if size is None else size for size in self.shape]})"
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Sequence(Spec):
     """A feature list of a SequenceExample, whose every step is read by `spec`."""
 
     spec: Spec
 
-    def __post_init__(self) -> None:
-        step = self.spec
-        if not isinstance(step, Spec) or isinstance(step, Sequence) or len(codec_of(step).keys("")) > 1:
-            raise UsageError(f"A Sequence's steps need a spec that reads one feature, not {step!r}.")
+    def __init__(self, spec: Spec) -> None:
+        if not isinstance(spec, Spec) or isinstance(spec, Sequence) or len(codec_of(spec).keys("")) > 1:
+            raise UsageError(f"A Sequence's steps need a spec that reads one feature, not {spec!r}.")
+        self._set(spec=spec)
 
 
 class SequenceCodec(Codec[Sequence], of=Sequence):
@@ -228,7 +224,7 @@ class SequenceCodec(Codec[Sequence], of=Sequence):
     def retyped(self, key: str, dtype: DType) -> Spec:
         return Sequence(VarLen(dtype))
 
-    def resized(self, size: tuple[int, int]) -> Spec:
+    def resized(self, size: tuple[int, int] | None) -> Spec:
         return Sequence(self.inner.resized(size))
 
 

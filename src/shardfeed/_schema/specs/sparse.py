@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY
 
 import numpy as np
 
@@ -17,7 +17,6 @@ from ..spec import Schema, ShapeLike, Spec
 from .plain import Raw
 
 
-@dataclass(frozen=True, eq=False, repr=False, init=False)
 class Sparse(Spec):
     """Parallel lists of indices and values: one row of a matrix with `size` columns.
 

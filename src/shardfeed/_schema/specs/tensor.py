@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from ... import _core
 from ..._arrays import Array, BytesArray, Column, RaggedArray, first_true, offsets_of, shaped_rows
 from ..._base.errors import RowError
@@ -16,7 +14,6 @@ from .plain import Fixed, expect_length
 _TYPE_CODES = {name: code for code, name in TENSORFLOW_TYPES.items()} | {"str": 7}
 
 
-@dataclass(frozen=True, eq=False, repr=False, init=False)
 class Tensor(Spec):
     """The output of `tf.io.serialize_tensor`. A None in `shape` makes the batch ragged."""
 

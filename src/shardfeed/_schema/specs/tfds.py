@@ -6,7 +6,6 @@ import contextlib
 import math
 import zlib
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
@@ -31,7 +30,6 @@ class _ReadOnly(Codec[S]):
         raise UsageError(problem, "Give it another spec to write it.")
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class TfdsTensor(Spec):
     """A list ("none"), raw "bytes", or those under "zlib". With several unknown dimensions it has two keys."""
 
@@ -39,9 +37,9 @@ class TfdsTensor(Spec):
     shape: Shape
     encoding: Literal["none", "bytes", "zlib"]
 
-    def __post_init__(self) -> None:
-        listed = self.encoding == "none"
-        self._set(dtype=as_dtype(self.dtype), shape=checked_shape(self.shape, 1 if listed else None))
+    def __init__(self, dtype: object, shape: Shape, encoding: str) -> None:
+        unknown = 1 if encoding == "none" else None
+        self._set(dtype=as_dtype(dtype), shape=checked_shape(shape, unknown), encoding=encoding)
 
 
 class TfdsTensorCodec(_ReadOnly[TfdsTensor], of=TfdsTensor, exported=False):
@@ -108,7 +106,6 @@ def _ends_within(string: bytes, most_bytes: int) -> bool:
     return size <= most_bytes
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class TfdsFile(Spec):
     """A picture of any depth and channels, where a float32 is four 8-bit channels; or a sound's integers."""
 
@@ -116,8 +113,8 @@ class TfdsFile(Spec):
     shape: Shape
     holds: Literal["picture", "sound"]
 
-    def __post_init__(self) -> None:
-        self._set(dtype=as_dtype(self.dtype), shape=checked_shape(self.shape))
+    def __init__(self, dtype: object, shape: Shape, holds: str) -> None:
+        self._set(dtype=as_dtype(dtype), shape=checked_shape(shape), holds=holds)
 
 
 class TfdsFileCodec(FileCodec[TfdsFile], of=TfdsFile, exported=False):
@@ -177,12 +174,14 @@ class TfdsFileCodec(FileCodec[TfdsFile], of=TfdsFile, exported=False):
         return f"tf.io.decode_image({stored}, {self.shape[2] or 0}, tf.{self.dtype}, expand_animations=False)"
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class TfdsLists(Spec):
     """Lists `depth` deep of `spec`. Each of its keys is flat, with a key for the lengths at each inner level."""
 
     spec: Spec
     depth: int
+
+    def __init__(self, spec: Spec, depth: int) -> None:
+        self._set(spec=spec, depth=depth)
 
 
 def lists_spec(item: Spec, depth: int) -> Spec:

@@ -1,3 +1,0 @@
-"""`Mask`."""
-
-from .media import Mask as Mask

@@ -3,6 +3,7 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
+pytest.register_assert_rewrite("trainer_properties")
 os.environ.update(
     NO_ALBUMENTATIONS_UPDATE="1",  # Or importing it asks the network for its newest version.
     TF_CPP_MIN_LOG_LEVEL="3",

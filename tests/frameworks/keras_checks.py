@@ -10,11 +10,14 @@ import warnings
 import keras
 import numpy as np
 import pytest
+import recipes
 import scipy.sparse
+import trainer_properties
 from keras import ops
 
 import shardfeed as sf
 
+gc.freeze()  # So that collecting does not go through all that the frameworks have imported.
 BACKEND = keras.backend.backend()
 RECORDS, BATCH, STEPS = 37, 8, 5
 IDS = np.arange(RECORDS)
@@ -241,6 +244,51 @@ def test_a_backup_resumes_at_the_very_batch(ds, model, tmp_path, save_freq, step
     assert not loader_threads()
     assert seen(model) == expected(ds, 0, 3 * (steps or STEPS))
     assert not (tmp_path / "backup").exists()
+
+
+class Seen(keras.callbacks.Callback):
+    """Passes on the ids of each step. It comes before the backup, which a crash forestalls."""
+
+    def __init__(self, step):
+        super().__init__()
+        self.step, self.before = step, 0
+
+    def on_train_batch_begin(self, batch, logs=None):
+        self.before = int(self.model.layers[0].count.numpy())
+
+    def on_train_batch_end(self, batch, logs=None):
+        layer = self.model.layers[0]
+        self.step(layer.log.numpy()[self.before : int(layer.count.numpy())])
+
+
+def test_the_manuals_recipe_as_each_of_two_ranks_and_then_alone(ds, model, tmp_path, monkeypatch):
+    """These ranks share nothing but their checkpoints, so they take turns. test_trainers.py has a real pair."""
+
+    def train(loader, step):
+        seen(model)
+        model._initial_epoch = None
+        changes = [("[backup]", "[seen, backup], verbose=0")]
+        recipes.run_recipe("Keras backups", changes, loader=loader, model=model, seen=Seen(step))
+
+    monkeypatch.chdir(tmp_path)
+    part, reports = ds[: trainer_properties.RECORDS], []
+    for rank, ranks in ("02", "12", "01"):
+        for name, value in {
+            "RANK": rank,
+            "WORLD_SIZE": ranks,
+            "TEST_RANK": rank,
+            "TEST_RANKS": ranks,
+        }.items():
+            monkeypatch.setenv(name, value)
+        reports.append(recipes.scenarios("keras", train, part, x="id", y="label"))
+    for expect in trainer_properties.PROPERTIES:
+        expect(part, *reports)
+
+
+@pytest.mark.skipif(BACKEND != "tensorflow", reason="only TensorFlow changes malloc")
+def test_large_blocks_still_come_from_the_heap(ds, model):
+    model.fit(shuffled(ds).keras(), verbose=0)
+    assert not recipes.mapped_blocks()
 
 
 def test_steps_per_execution(ds):

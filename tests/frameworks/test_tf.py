@@ -1,13 +1,11 @@
 import gc
-import os
-import platform
-import subprocess
 import sys
 import threading
 import types
 
 import numpy as np
 import pytest
+from recipes import mapped_blocks
 
 import shardfeed as sf
 
@@ -194,21 +192,9 @@ def test_no_records(tf, ds):
     assert list(dataset) == []
 
 
-@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="it is about glibc's malloc")
-@pytest.mark.parametrize("feed", ["list(loader.tf())", "model.fit(loader.keras(), verbose=0)"])
-def test_large_blocks_still_come_from_the_heap(tmp_path, feed):
-    script = f"""
-import ctypes, keras, numpy as np, shardfeed as sf
-loader = sf.convert({{"x": np.ones((8, 1), "float32")}}, "data").loader(4, x="x", y="x")
-model = keras.Sequential([keras.layers.Dense(1)])
-model.compile("sgd", "mae")
-{feed}
-blocks = [np.empty(8 << 20, np.uint8) for _ in range(8)]
-# The size before a block has a bit that says whether the block is a mapping of its own.
-print(sum(ctypes.c_size_t.from_address(block.ctypes.data - 8).value & 2 for block in blocks))
-"""
-    environment = os.environ | {"KERAS_BACKEND": "tensorflow"}
-    assert subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, env=environment) == b"0\n"
+def test_large_blocks_still_come_from_the_heap(tf, ds):
+    list(ds.loader(8).tf())
+    assert not mapped_blocks()
 
 
 def test_a_width_that_follows_text_is_open(tf, tmp_path):

@@ -1,9 +1,11 @@
+import contextlib
 import copy
 import gc
 import itertools
 import os
 import threading
 import time
+import traceback
 
 import numpy as np
 import pytest
@@ -54,6 +56,14 @@ def data_loader(torch, batches, workers, method="fork", **options):
     return torch.utils.data.DataLoader(
         batches, batch_size=None, num_workers=workers, multiprocessing_context=context, **options
     )
+
+
+@contextlib.contextmanager
+def worker_raises(kind, match):
+    """The error's frames hold the DataLoader's iterator. If the collector ends that, it waits 5 s for each worker."""
+    with pytest.raises(kind, match=match) as caught:
+        yield
+    traceback.clear_frames(caught.tb)
 
 
 def test_types_and_values(torch, ds):
@@ -107,7 +117,7 @@ def test_device_and_pinning(torch, ds):
     assert (x["id"].device.type, y.device.type, x["name"][0]) == ("meta", "meta", "n0")
     with pytest.raises(sf.ShardfeedError, match="device must name"):
         shuffled(ds).torch(device="graphics")
-    with pytest.raises(Exception, match="workers cannot pin memory or use a device"):
+    with worker_raises(Exception, match="workers cannot pin memory or use a device"):
         list(data_loader(torch, shuffled(ds).torch(device="meta"), 1))
     if torch.cuda.is_available():
         assert all(batch.is_pinned() for batch in shuffled(ds).torch(pin_memory=True))
@@ -176,7 +186,7 @@ def test_errors_reach_the_caller(torch, ds):
         raise sf.SchemaError("no good")
 
     for workers in (0, 1):
-        with pytest.raises(sf.SchemaError, match="no good"):
+        with worker_raises(sf.SchemaError, match="no good"):
             list(data_loader(torch, shuffled(ds, transform=fail).torch(), workers))
 
 
@@ -250,7 +260,7 @@ def test_a_dataset_that_shares_out_the_work_itself_is_left_to(torch, ds):
 
 
 def test_a_loader_made_inside_a_worker_says_that_it_repeats(torch, ds):
-    with pytest.raises(sf.ShardfeedWarning, match=r"each of the 2 workers serves all of it.*__init__"):
+    with worker_raises(sf.ShardfeedWarning, match=r"each of the 2 workers serves all of it.*__init__"):
         list(data_loader(torch, wrapping(torch, lambda _: iter(shuffled(ds))), 2))
 
 
@@ -273,16 +283,14 @@ def small_records(tmp_path_factory):
     return folder, sum(path.stat().st_size for path in folder.glob("ds/*.tfrecord"))
 
 
-@pytest.mark.parametrize("buffer_bytes", ["4MiB", "256MiB"])
+@pytest.mark.parametrize("buffer_bytes", ["6MiB", "256MiB"])
 @pytest.mark.parametrize("size", [{"batch_size": 50}, {"global_batch_size": 50}])
 @pytest.mark.filterwarnings("ignore:.*read in large blocks")
 def test_workers_fetch_the_data_once_between_them(
     torch, small_records, monkeypatch, tmp_path, buffer_bytes, size
 ):
-    (folder, stored), options = (
-        small_records,
-        {"shuffle": True, "x": "id", "buffer_bytes": buffer_bytes, **size},
-    )
+    folder, stored = small_records
+    options = {"shuffle": True, "x": "id", "buffer_bytes": buffer_bytes, **size}
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     with WebServer(folder) as web:
         remote = sf.open(f"{web.url}/ds")

@@ -1,18 +1,20 @@
-"""Trainers against properties. Each runs the manual's recipe on two processes, and then resumes on one."""
+"""Trainers against properties. Each runs the manual's recipe on two processes, and then resumes on one.
+
+keras_checks.py has the row for Keras, on each backend.
+"""
 
 import functools
-import json
 from pathlib import Path
 
 import numpy as np
 import pytest
-from recipes import BATCH, EPOCHS, STEPS, STOPS, launch
+from recipes import BATCH, STEPS, launch
+from trainer_properties import PROPERTIES, RECORDS, flat, joined, own_batches
 
 import shardfeed as sf
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 
-RECORDS = 29  # The ranks' last batches differ in size.
 IDS = list(range(RECORDS))
 TORCH = [
     "a loop",
@@ -34,56 +36,36 @@ TORCH = [
 ]
 TRAINERS = {
     **dict.fromkeys(TORCH, "torch"),
-    **{f"Keras on {backend}": f"Keras on {backend}" for backend in ("tensorflow", "jax", "torch")},
     "tf.distribute": "tensorflow",
     "tf.distribute, split": "tensorflow",
     "JAX": "jax",
 }
-
-
-def in_a_pod(rank, ports):
-    meeting = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(ports[0]), "ACCELERATE_USE_CPU": "true"}
-    return {"LOCAL_RANK": str(rank), "RANK": "0", "WORLD_SIZE": "1", **meeting} if len(ports) > 1 else {}
-
-
-def in_a_cluster(rank, ports):
-    cluster = {"worker": [f"127.0.0.1:{port}" for port in ports]}
-    config = {"cluster": cluster, "task": {"type": "worker", "index": rank}}
-    return {"TF_CONFIG": json.dumps(config)} if len(ports) > 1 else {}
-
-
-def with_devices(rank, ports):
-    return {"XLA_FLAGS": "--xla_force_host_platform_device_count=2", "TEST_ADDRESS": f"127.0.0.1:{ports[0]}"}
-
-
-def with_backend(backend, rank, ports):
-    return {"KERAS_BACKEND": backend}
-
-
 LAUNCHES = {
-    "torch": ("torch_trainers.py", in_a_pod, RECORDS),
-    "tensorflow": ("tf_distribute.py", in_a_cluster, RECORDS),
-    "jax": ("jax_processes.py", with_devices, 2 * BATCH * STEPS),  # A global array has equal parts.
-    **{
-        f"Keras on {backend}": ("keras_trainer.py", functools.partial(with_backend, backend), RECORDS)
-        for backend in ("tensorflow", "jax", "torch")
-    },
+    "torch": ("torch_trainers.py", RECORDS),
+    "tensorflow": ("tf_distribute.py", RECORDS),
+    "jax": ("jax_processes.py", 2 * BATCH * STEPS),  # A global array has equal parts.
 }
 
 
 @pytest.fixture(scope="module")
-def launched(tmp_path_factory):
+def line(tmp_path_factory):
+    """One rank has 25 records and the other 24, so with batches of 8 a plain split would give 4 steps against 3."""
+    x, path = np.random.default_rng(0).normal(size=(49, 2)).astype("float32"), tmp_path_factory.mktemp("line")
+    sf.convert({"id": np.arange(len(x)), "x": x, "y": x @ np.array([2, -1], "float32")}, path)
+    return path
+
+
+@pytest.fixture(scope="module")
+def launched(tmp_path_factory, line):
     """The data, and what each of two ranks reported, and then the lone process."""
 
     @functools.cache
     def outcome(name):
-        program, environment, records = LAUNCHES[name]
-        folder, path = tmp_path_factory.mktemp("run"), Path(__file__).parent / "programs" / program
+        (program, records), folder = LAUNCHES[name], tmp_path_factory.mktemp("run")
         ds = sf.convert([{"id": i, "tokens": np.arange(i % 7 + 1)} for i in range(records)], folder / "ds")
+        (folder / "line").symlink_to(line)
         try:
-            if name.startswith("Keras"):
-                return ds, *launch(path, folder, 1, environment)[0]
-            return ds, *launch(path, folder, 2, environment), *launch(path, folder, 1, environment)
+            return ds, *launch(Path(__file__).parent / "programs" / program, folder)
         except AssertionError as error:
             return error
 
@@ -95,46 +77,11 @@ def launched(tmp_path_factory):
     return reports
 
 
-@pytest.fixture(params=TRAINERS)
-def runs(request, launched):
-    ds, *reports = launched(TRAINERS[request.param])
-    return ds, *(report[request.param] for report in reports)
-
-
-def flat(batches):
-    return [i for batch in batches for i in batch]
-
-
-def joined(first, second):
-    return [mine + theirs for mine, theirs in zip(first, second, strict=True)]
-
-
-def own_batches(ds, epochs=EPOCHS, **options):
-    loader = ds.loader(shuffle=True, x="id", **options)
-    return [batch.tolist() for _ in range(epochs) for batch in loader]
-
-
-def test_each_epoch_has_every_record_once_in_a_new_order(runs):
-    ds, first, second, _ = runs
-    steps = joined(first["whole"], second["whole"])
-    epochs = [flat(steps[start : start + STEPS]) for start in range(0, len(steps), STEPS)]
-    assert [sorted(epoch) for epoch in epochs] == [list(range(len(ds)))] * EPOCHS
-    assert len(set(map(tuple, epochs))) == EPOCHS
-
-
-@pytest.mark.parametrize("when", STOPS)
-def test_resuming_gives_the_batches_of_an_unbroken_run(runs, when):
-    for rank in runs[1:3]:
-        before, after = rank[when]
-        assert len(before) == STOPS[when]
-        assert before + after == rank["whole"]
-
-
-def test_one_process_carries_on_the_global_batches_of_two(runs):
-    ds, first, second, alone = runs
-    before = joined(first["resized"], second["resized"])
-    assert len(before) == STOPS["mid-epoch"]
-    assert before + alone["resized"] == own_batches(ds, global_batch_size=2 * BATCH)
+@pytest.mark.parametrize("expect", PROPERTIES)
+@pytest.mark.parametrize("trainer", TRAINERS)
+def test_each_trainer_has_each_property(launched, trainer, expect):
+    ds, *reports = launched(TRAINERS[trainer])
+    expect(ds, *(report[trainer] for report in reports))
 
 
 def test_pytorchs_trainers_give_each_rank_the_loaders_own_batches(launched):
@@ -142,11 +89,26 @@ def test_pytorchs_trainers_give_each_rank_the_loaders_own_batches(launched):
     for rank, report in enumerate(reports):
         wanted = own_batches(ds, batch_size=BATCH, rank=rank, world_size=2)
         assert [name for name in TORCH if report[name]["whole"] != wanted] == []
-        by_epoch = report["Lightning, saved by epoch"]
-        assert flat(by_epoch["epoch's end"]) == wanted
-        assert by_epoch["mid-epoch"][1] == wanted[STEPS:]
+        by_epoch = [wanted[: STEPS + 1], wanted[STEPS : 2 * STEPS], wanted[2 * STEPS :]]
+        assert report["Lightning, saved by epoch"] == by_epoch
         assert report["skipped"] == wanted[STEPS + 1 :]
         assert report["length"] == STEPS
+
+
+def test_one_model_on_two_ranks_sees_every_record_once_in_equally_many_steps_and_resumes(launched, line):
+    first, second = (report["DistributedDataParallel"] for report in launched("torch")[1:3])
+    for mine, theirs in zip(first["epochs"], second["epochs"], strict=True):
+        assert len(mine) == len(theirs) == 4
+        assert sorted(flat(mine) + flat(theirs)) == list(range(49))
+    assert len({tuple(flat(epoch)) for epoch in first["epochs"]}) == 8
+    assert first["weights"] == second["weights"] == pytest.approx([2, -1], abs=0.01)
+    assert first["state"] == second["state"]
+    for found in (first, second):
+        assert found["resumed"] == found["epochs"][5][2:]
+    alone = sf.open(line).loader(5, shuffle=True)
+    alone.load_state_dict(first["state"])
+    rest = flat(batch["id"].tolist() for batch in alone)
+    assert sorted(rest) == sorted(flat(first["resumed"] + second["resumed"]))
 
 
 def test_accelerate_and_the_trainer_evaluate_every_record_in_order(launched):
@@ -179,6 +141,15 @@ def test_accelerate_splits_the_batches_of_a_loader_that_serves_every_record(laun
     assert shares == [[0, 1, 4, 5], [2, 3, 6, 7]]
 
 
+def test_with_split_batches_a_loader_serves_every_record_from_its_place(launched):
+    ds, first, second, _ = launched("torch")
+    assert first["split resumed"][0] == second["split resumed"][0] == 2
+    assert (
+        joined(first["split resumed"][1], second["split resumed"][1])
+        == own_batches(ds[:8], 4, batch_size=4)[5:]
+    )
+
+
 def test_a_group_or_a_mesh_names_the_ranks(launched):
     for report, share in zip(launched("torch")[1:3], ([[0, 1]], [[2, 3]]), strict=True):
         assert report["groups"] == {"dp": [[0, 1, 2, 3]], "tp": share, "both": share, "group": share}
@@ -195,6 +166,16 @@ def test_jax_takes_its_ranks_from_the_sharding(launched):
         assert "Leave rank and world_size out" in report["ranks"]
         assert "'tokens' has the shape" in report["widths"] and "fixed length" in report["widths"]
         assert report["padded"] == [[4, 7]] * 2
+        assert "'rows' has the shape (2,), (" in report["listed"]
+        assert "last batches differ" in report["uneven"] and "drop_last=True" in report["uneven"]
+
+
+def test_under_keras_distribution_two_processes_share_the_records_once(launched):
+    ds, *reports, _ = launched("jax")
+    for rank, found in enumerate(report["keras"] for report in reports):
+        assert (found["steps"], found["epoch"]) == (STEPS, 2)
+        np.testing.assert_allclose(found["losses"], np.mean(np.arange(len(ds)) ** 2), 1e-5)
+        assert f"rank={rank} and world_size=2" in found["unshared"]
 
 
 def test_a_state_that_a_strategy_has_read_ahead_of_says_so(launched):

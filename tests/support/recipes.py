@@ -1,23 +1,26 @@
 """Runs the recipes of docs/training.md on real processes, which meet on the loopback interface."""
 
 import contextlib
-import functools
+import ctypes
 import json
 import os
+import platform
 import re
+import signal
 import socket
 import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 import shardfeed as sf
 
 MANUAL = Path(__file__).parents[2] / "docs/training.md"
 EPOCHS, BATCH, STEPS = 3, 4, 4
-# How many steps a run takes before it crashes.
-STOPS = {"mid-epoch": STEPS + 1, "epoch's end": 2 * STEPS}
+# How many steps each run takes before it crashes: the first in mid-epoch, and the second at that epoch's end.
+STOPS = STEPS + 1, STEPS - 1
 
 
 class Crash(Exception):
@@ -37,17 +40,20 @@ class Steps:
 
 
 def run_recipe(title, changes=(), **names):
-    code = re.search(rf"^### {title}\n.*?```python\n(.*?)```", MANUAL.read_text(), re.DOTALL | re.MULTILINE)[
-        1
-    ]
+    code = re.search(rf"(?sm)^### {title}\n.*?```python\n(.*?)```", MANUAL.read_text())[1]
     for old, new in changes:
         assert old in code
         code = code.replace(old, new)
     exec(code, {"os": os, "json": json, "Path": Path, "EPOCHS": EPOCHS, "EVERY": 1, **names})
 
 
-def scenarios(name, train, ds, barrier=lambda: None, own_folder=True, batch_size=BATCH, **options):
-    """What `train(loader, step)` saw in each run. On one process, it only resumes what two left unfinished."""
+def scenarios(
+    name, train, ds, barrier=lambda: None, own_folder=True, batch_size=BATCH, stops=None, **options
+):
+    """What `train(loader, step)` saw in each run, or only in those with these `stops`.
+
+    On one process, it only resumes what two left unfinished.
+    """
     rank, alone = int(os.environ["TEST_RANK"]), os.environ["TEST_RANKS"] == "1"
 
     def run(folder, stop=None, **size):
@@ -59,11 +65,12 @@ def scenarios(name, train, ds, barrier=lambda: None, own_folder=True, batch_size
         barrier()
         return step.seen
 
-    resized = functools.partial(run, "resized", global_batch_size=2 * BATCH)
+    if stops is not None:
+        return [] if alone else [run("parts", stop) for stop in (*stops, None)]
+    found = {"resized": run("resized", None if alone else STOPS[0], global_batch_size=2 * BATCH)}
     if alone:
-        return {"resized": resized()}
-    found = {"whole": run("whole"), "resized": resized(STOPS["mid-epoch"])}
-    return found | {when: [run(when, stop), run(when)] for when, stop in STOPS.items()}
+        return found
+    return found | {"whole": run("whole"), "parts": [run("parts", stop) for stop in (*STOPS, None)]}
 
 
 def free_ports(count):
@@ -72,10 +79,9 @@ def free_ports(count):
         return [one.getsockname()[1] for one in sockets]
 
 
-def launch(program, folder, ranks, environment=lambda rank, ports: {}):
-    """What each rank of a program passed to `report`."""
-    ports = free_ports(ranks)
-    common = {name: value for name, value in os.environ.items() if not name.lower().endswith("_proxy")} | {
+def launch(program, folder):
+    """What a program passed to `report` as each of two ranks, and then alone. It must call `fork_ranks`."""
+    variables = {name: value for name, value in os.environ.items() if not name.lower().endswith("_proxy")} | {
         "PYTHONPATH": os.pathsep.join([str(Path(__file__).parent), os.environ.get("PYTHONPATH", "")]),
         "GLOO_SOCKET_IFNAME": next(name for _, name in socket.if_nameindex() if name.startswith("lo")),
         "OMP_NUM_THREADS": "1",
@@ -83,30 +89,45 @@ def launch(program, folder, ranks, environment=lambda rank, ports: {}):
         "HF_HUB_DISABLE_TELEMETRY": "1",
         "HF_HOME": str(folder / "hub"),
         "KERAS_HOME": str(folder / "keras"),
-        "TEST_RANKS": str(ranks),
     }
-    logs, processes = [folder / f"{rank}.log" for rank in range(ranks)], []
+    with (folder / "log").open("w") as log:
+        options = {"cwd": folder, "env": variables, "stdout": log, "stderr": log}
+        process = subprocess.Popen([sys.executable, program], start_new_session=True, **options)
     try:
-        for rank, log in enumerate(logs):
-            with log.open("w") as output:
-                variables = common | environment(rank, ports) | {"TEST_RANK": str(rank)}
-                command = [sys.executable, program]
-                processes.append(
-                    subprocess.Popen(command, cwd=folder, env=variables, stdout=output, stderr=output)
-                )
-        while None in (codes := [process.poll() for process in processes]) and not any(codes):
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                processes[codes.index(None)].wait(1)
+        assert process.wait() == 0, (folder / "log").read_text()[-10_000:]
     finally:
-        for process in processes:
-            process.kill()
-            process.wait()
-    assert not any(codes), "\n".join(log.read_text()[-5000:] for log in logs)
-    return [json.loads((folder / f"{rank}.json").read_text()) for rank in range(ranks)]
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)  # A rank whose partner has failed would wait for it.
+        process.wait()
+    return [json.loads((folder / f"{seat}.json").read_text()) for seat in ("0 of 2", "1 of 2", "0 of 1")]
+
+
+def fork_ranks():
+    """Returns a rank and all the ranks' ports in each of two processes, and later in a lone one.
+
+    They are forked, so that they share the program's imports, which take longer than its work.
+    """
+    for ranks in (2, 1):
+        ports = free_ports(ranks)
+        for rank in range(ranks):
+            if not os.fork():
+                os.environ.update(TEST_RANK=str(rank), TEST_RANKS=str(ranks))
+                return rank, ports
+        for _ in range(ranks):
+            assert os.wait()[1] == 0, "A rank failed."
+    os._exit(0)
 
 
 def report(found):
-    Path(f"{os.environ['TEST_RANK']}.json").write_text(json.dumps(found))
+    Path(f"{os.environ['TEST_RANK']} of {os.environ['TEST_RANKS']}.json").write_text(json.dumps(found))
+
+
+def mapped_blocks():
+    """How many of some large blocks `malloc` maps afresh. The size before each has a bit that says so."""
+    if platform.libc_ver()[0] != "glibc":
+        pytest.skip("it is about glibc's malloc")
+    blocks = [np.empty(24 << 20, np.uint8) for _ in range(40)]  # More than the heap has room for.
+    return sum(bool(ctypes.c_size_t.from_address(block.ctypes.data - 8).value & 2) for block in blocks)
 
 
 def refusal(action):

@@ -27,7 +27,8 @@ class BatchRng(np.random.Generator):
         self.by_row = by_row
         self._epoch_key, self._positions = epoch_key, positions
         self._transform = self._calls = 0
-        self.rows, self.permuted_sizes = len(positions), set[int]()
+        self.rows = len(positions)
+        self.permuted_sizes: set[int] = set()
         self._fresh = self.bit_generator.state if by_row else None
 
     def _derived(self, stream: int, positions: NDArray[np.int64]) -> BatchRng:

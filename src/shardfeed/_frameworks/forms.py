@@ -119,9 +119,8 @@ def _probes(pipeline: Pipeline, rows: Array, varies: bool) -> list[tuple[Pipelin
     if any(codec.layout == "ragged" or codec.dtype is str for codec in codecs):
         for length in _PROBED_LENGTHS:
             first: Transform = functools.partial(_of_length, length)
-            altered = Options(
-                1, options.buffer_bytes, transforms=(first, *options.transforms), outputs=options.outputs
-            )
+            transforms = first, *options.transforms
+            altered = Options(1, options.buffer_bytes, transforms=transforms, outputs=options.outputs)
             probes.append((Pipeline(pipeline.rows, altered), rows[:1]))
     return probes
 

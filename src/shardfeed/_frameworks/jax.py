@@ -4,20 +4,21 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import dataclasses
 import functools
 from collections import deque
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from typing import Any
 
 import jax
 import numpy as np
 
 from .._arrays import Array, SparseArray
-from .._base.errors import SchemaError, UsageError, warn, whole_number
+from .._base.errors import SchemaError, UsageError, listing, warn, whole_number
 from .._loading.cursor import Cursor
 from .._order.place import Place
 from .forms import survey
-from .leaves import coordinates, is_text, map_columns, map_nested, named_columns, narrowed
+from .leaves import coordinates, is_text, map_columns, map_leaves, narrowed
 
 _REMEDY = "set JAX_ENABLE_X64=1"
 
@@ -77,7 +78,7 @@ class JaxBatches:
                 f"A batch of {uneven[0]:,} records cannot be split evenly over {pieces} devices.",
                 f"Use a batch_size that is a multiple of {pieces}, with drop_last=True.",
             )
-        if self._global and len(set(sizes)) > 1:
+        if self._global and sizes[0] != sizes[1]:
             raise UsageError(
                 "The ranks' last batches differ in size, so they cannot make one array.",
                 "Pass drop_last=True.",
@@ -85,17 +86,19 @@ class JaxBatches:
 
     def _placed(self) -> Generator[Any, None, None]:
         """Transfers start `prefetch` batches early, and the loader moves only for those handed out."""
-        names, progress = self._cursor.options.outputs, self._cursor.claim()
-        prepare = functools.partial(self._prepare, jax.dtypes.canonicalize_dtype(np.int64) != np.int64)
-        finish = functools.partial(map_columns, names, prepare)
+        prepare = functools.partial(self._prepare, narrows())
+        finish, progress = (
+            functools.partial(map_columns, self._cursor.options.outputs, prepare),
+            self._cursor.claim(),
+        )
         waiting: deque[Any] = deque()
         failure = None
         with contextlib.closing(self._cursor.serve(finish, copy.copy(progress))) as batches:
             try:
                 for batch in batches:
                     if self._may_differ:
-                        _expect_same_shapes(named_columns(names, batch))
-                    waiting.append(map_columns(names, self._put, batch))
+                        _expect_same_shapes(batch)
+                    waiting.append(map_leaves(self._placed_column, _Ready, batch))
                     if len(waiting) > self._prefetch:
                         progress.step += 1
                         yield waiting.popleft()
@@ -108,46 +111,37 @@ class JaxBatches:
             raise failure
 
     def _prepare(self, narrow: bool, name: str, column: Any) -> Any:
-        if isinstance(column, list):
-            return _Items(map_nested(functools.partial(self._prepare, narrow), name, item) for item in column)
-        if is_text(column):
+        """On the loader's threads. What cannot become an array stays on the host."""
+        if is_text(column) or not isinstance(column, np.ndarray | SparseArray):
             return column
-        if isinstance(column, SparseArray):
-            values = self._prepare(narrow, name, column.values)
-            return Entries(name, column, values, by_row=self._sharded)
-        if not (narrow and isinstance(column, np.ndarray)):
-            return column
-        values = narrowed(name, column, "JAX", _REMEDY)
-        inexact = values is not column and values.dtype.kind in "fc" and name not in self._rounded
-        if inexact and not np.array_equal(values, column, equal_nan=True):
+        wide: Any = column.values if isinstance(column, SparseArray) else column
+        values = narrowed(name, wide, "JAX", _REMEDY) if narrow else wide
+        inexact = values is not wide and values.dtype.kind in "fc" and name not in self._rounded
+        if inexact and not np.array_equal(values, wide, equal_nan=True):
             self._rounded.add(name)
             warn(
-                f"JAX rounds {name!r} from {column.dtype} to {values.dtype}. "
-                f"Cast it in a transform, or {_REMEDY}."
+                f"JAX rounds {name!r} from {wide.dtype} to {values.dtype}. Cast it in a transform, or {_REMEDY}."
             )
-        return values
+        if isinstance(column, SparseArray):
+            return sparse_entries(name, column, values, by_row=self._sharded)
+        return _Ready(name, values)
 
-    def _put(self, name: str, column: Any) -> Any:
-        if isinstance(column, _Items):
-            return [map_nested(self._put, name, item) for item in column]
-        if isinstance(column, Entries):
-            return column.to_bcoo(functools.partial(self._put, name))
-        if not isinstance(column, np.ndarray) or is_text(column):
-            return column
+    def _placed_column(self, column: _Ready) -> Any:
         try:
-            if self._global:
-                shape = (
-                    *(rows * self._cursor.epochs.world_size for rows in column.shape[:1]),
-                    *column.shape[1:],
-                )
-                return jax.make_array_from_process_local_data(self._target, column, shape)
-            return jax.device_put(column, self._target)
+            return column.placed(self._put)
         except (TypeError, ValueError) as error:
-            raise SchemaError(f"JAX cannot place {name!r}, {column.dtype} {column.shape}: {error}") from error
+            found = f"{column.values.dtype} {column.values.shape}"
+            raise SchemaError(f"JAX cannot place {column.name!r}, {found}: {error}") from error
+
+    def _put(self, values: Array) -> Any:
+        if not self._global:
+            return jax.device_put(values, self._target)
+        rows = [rows * self._cursor.epochs.world_size for rows in values.shape[:1]]
+        return jax.make_array_from_process_local_data(self._target, values, (*rows, *values.shape[1:]))
 
 
-class _Items(deque[Any]):
-    """A list's items once they are prepared. As a list, they might be taken for the rows of one array."""
+def narrows() -> bool:
+    return bool(jax.dtypes.canonicalize_dtype(np.int64) != np.int64)
 
 
 def _may_differ(cursor: Cursor) -> bool:
@@ -160,56 +154,66 @@ def _may_differ(cursor: Cursor) -> bool:
         return True
 
 
-def _expect_same_shapes(columns: list[tuple[str, Any]]) -> None:
+def _expect_same_shapes(batch: Any) -> None:
     """JAX does not check, and each process would go on with its own idea of the array."""
     from jax.experimental.multihost_utils import process_allgather
 
-    shapes = {name: c.shape for name, c in columns if isinstance(c, np.ndarray | Entries) and not is_text(c)}
-    hashes = process_allgather(np.array([hash(shape) % 2**31 for shape in shapes.values()], np.int32))
-    for name, column in zip(shapes, np.transpose(hashes), strict=True):
-        if len(set(column.tolist())) > 1:
+    columns: list[_Ready] = []
+    map_leaves(columns.append, _Ready, batch)
+    # By name, since a list can have more arrays on one rank than on another, and each must send as much.
+    shapes: dict[str, list[tuple[int, ...]]] = {}
+    for column in columns:
+        shapes.setdefault(column.name, []).append(column.values.shape)
+    hashes = process_allgather(np.array([hash(tuple(found)) % 2**31 for found in shapes.values()], np.int32))
+    for (name, found), everywhere in zip(shapes.items(), np.transpose(hashes), strict=True):
+        if len(set(everywhere.tolist())) > 1:
             raise SchemaError(
-                f"{name!r} has the shape {shapes[name]} here, but not on every rank, so JAX cannot make one array.",
+                f"{name!r} has the shape {listing(map(str, found))} here, but not on every rank, so JAX cannot make "
+                "one array.",
                 "Pad it to a fixed length, or pass world_size=1 so that every process reads the whole batch.",
             )
 
 
-class Entries:
-    """A sparse column as BCOO wants it. Padding to a power of two spares `jit` a compilation for each batch.
+@dataclasses.dataclass
+class _Ready:
+    """A column that only has to be sent to its devices. A sparse one has `indices` and its own `shape`."""
+
+    name: str
+    values: Array
+    indices: Array | None = None
+    shape: tuple[int, ...] = ()
+
+    def placed(self, put: Callable[[Array], Any]) -> Any:
+        if self.indices is None:
+            return put(self.values)
+        from jax.experimental.sparse import BCOO
+
+        values = put(self.values)
+        rows = len(values) if values.ndim > 1 else self.shape[0]
+        return BCOO((values, put(self.indices)), shape=(rows, self.shape[1]))
+
+
+def sparse_entries(name: str, column: SparseArray, values: Array, by_row: bool = False) -> _Ready:
+    """As BCOO wants them. Padding to a power of two spares `jit` a compilation for each batch.
 
     `by_row` keeps each row's entries apart, so that the rows can be split over devices.
     """
-
-    def __init__(self, name: str, column: SparseArray, values: Array, by_row: bool = False) -> None:
-        if column.size >= 2**31:
-            raise SchemaError(
-                f"{name!r} has {column.size:,} columns, more than JAX's sparse indices reach.",
-                "Map them to a smaller range in a transform.",
-            )
-        rows, indices = coordinates(column)
-        most = int(np.diff(column.offsets).max(initial=0)) if by_row else len(values)
-        room = 1 << max(most - 1, 0).bit_length()
-        self._size, self._by_row = column.size, by_row
-        self._rows = len(column)
-        self._values: Array
-        self._indices: Array
-        # An index just past the end marks padding.
-        if by_row:
-            where = rows, np.arange(len(values)) - column.offsets[rows]
-            self._values = np.zeros((len(column), room), values.dtype)
-            self._indices = np.full((len(column), room, 1), column.size, np.int32)
-            self._values[where], self._indices[where] = values, indices[:, None]
-        else:
-            self._values = np.zeros(room, values.dtype)
-            self._indices = np.full((room, 2), column.shape, np.int32)
-            self._values[:most], self._indices[:most, 0], self._indices[:most, 1] = values, rows, indices
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return tuple(self._values.shape)
-
-    def to_bcoo(self, put: Any) -> Any:
-        from jax.experimental.sparse import BCOO
-
-        values, indices = put(self._values), put(self._indices)
-        return BCOO((values, indices), shape=(len(values) if self._by_row else self._rows, self._size))
+    if column.size >= 2**31:
+        raise SchemaError(
+            f"{name!r} has {column.size:,} columns, more than JAX's sparse indices reach.",
+            "Map them to a smaller range in a transform.",
+        )
+    rows, columns = coordinates(column)
+    most = int(np.diff(column.offsets).max(initial=0)) if by_row else len(values)
+    room = 1 << max(most - 1, 0).bit_length()
+    padded = np.zeros((len(column), room) if by_row else room, values.dtype)
+    # An index just past the end marks padding.
+    indices: Array
+    if by_row:
+        where = rows, np.arange(len(values)) - column.offsets[rows]
+        indices = np.full((*padded.shape, 1), column.size, np.int32)
+        padded[where], indices[where] = values, columns[:, None]
+    else:
+        indices = np.full((room, 2), column.shape, np.int32)
+        padded[:most], indices[:most, 0], indices[:most, 1] = values, rows, columns
+    return _Ready(name, padded, indices, column.shape)

@@ -17,21 +17,35 @@ _NARROWER = {"int64": "int32", "uint64": "uint32", "float64": "float32", "comple
 _NARROWER_DTYPES = {np.dtype(wide): np.dtype(narrow) for wide, narrow in _NARROWER.items()}
 
 
-def map_columns(names: Outputs, convert: Convert, batch: Any) -> Any:
-    """The same batch, with `convert(name, column)` for each column."""
+def map_columns(names: Outputs, convert: Convert, batch: Any, into_lists: bool = True) -> Any:
+    """The same batch, with `convert(name, column)` for each column, also inside lists that make no array."""
     if len(names) > 1:
-        return tuple([map_nested(convert, name, part) for name, part in zip(names, batch, strict=True)])
-    return map_nested(convert, names[0] if names else "batch", batch)
+        return tuple(
+            [_mapped(convert, into_lists, name, part) for name, part in zip(names, batch, strict=True)]
+        )
+    return _mapped(convert, into_lists, names[0] if names else "batch", batch)
 
 
-def map_nested(convert: Convert, name: Any, value: Any) -> Any:
+def _mapped(convert: Convert, into_lists: bool, name: Any, value: Any) -> Any:
     if type(value) is np.ndarray and value.dtype.isnative and not value.dtype.hasobject:
         return convert(name, value)
     if isinstance(value, Mapping):
-        return {key: map_nested(convert, key, item) for key, item in value.items()}
+        return {key: _mapped(convert, into_lists, key, item) for key, item in value.items()}
     if isinstance(value, tuple):
-        return tuple([map_nested(convert, f"{name}[{i}]", item) for i, item in enumerate(value)])
-    return convert(name, _as_column(value))
+        return tuple([_mapped(convert, into_lists, f"{name}[{i}]", item) for i, item in enumerate(value)])
+    column = _as_column(value)
+    if into_lists and isinstance(column, list):
+        return [_mapped(convert, into_lists, name, item) for item in column]
+    return convert(name, column)
+
+
+def map_leaves(change: Callable[[Any], Any], kind: type, value: Any) -> Any:
+    """For what `map_columns` gave: the same, with `change` applied to all that is of this kind."""
+    if isinstance(value, dict):
+        return {key: map_leaves(change, kind, item) for key, item in value.items()}
+    if isinstance(value, tuple | list):
+        return type(value)(map_leaves(change, kind, item) for item in value)
+    return change(value) if isinstance(value, kind) else value
 
 
 def _as_column(value: Any) -> Any:
@@ -59,7 +73,7 @@ def _starts_with_text(value: Any) -> bool:
 
 def named_columns(names: Outputs, batch: Any) -> list[tuple[str, Any]]:
     found: list[tuple[str, Any]] = []
-    map_columns(names, lambda name, column: found.append((name, column)), batch)
+    map_columns(names, lambda name, column: found.append((name, column)), batch, into_lists=False)
     return found
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import itertools
 import os
-import sys
 import weakref
 from collections.abc import Generator, Iterator
 from typing import Any
@@ -17,6 +16,7 @@ from .._arrays import Array, RaggedArray, SparseArray, offsets_of
 from .._base.errors import UsageError, warn
 from .._loading.cursor import Cursor
 from .._loading.pipeline import Pipeline
+from .._loading.ranks import keras_distribution
 from .forms import Form, changed, expect_same_names, form_of, survey
 from .leaves import coordinates, map_columns, named_columns
 from .quirks.tensorflow import input_context, restore_malloc, untuned_options
@@ -29,7 +29,8 @@ class Signature:
         self._outputs = pipeline.options.outputs
         self.sample, self.forms = survey(pipeline)
         self._names = [name for name, _ in named_columns(self._outputs, self.sample)]
-        self.dtypes = [dtype for form in self.forms for dtype, _ in _part_specs(form)]
+        self._specs = [spec for form in self.forms for spec in _part_specs(form)]
+        self.dtypes = [dtype for dtype, _ in self._specs]
 
     def columns(self, batch: Any) -> list[Any]:
         """Its columns, once they are known to be as declared."""
@@ -43,29 +44,37 @@ class Signature:
                 raise changed(name, form, found)
         return [column for _, column in named]
 
-    def nest(self, columns: list[Any]) -> Any:
-        remaining = iter(columns)
-        return map_columns(self._outputs, lambda *_: next(remaining), self.sample)
+    def _nest(self, columns: Iterator[Any]) -> Any:
+        return map_columns(self._outputs, lambda *_: next(columns), self.sample)
 
     def take_apart(self, batch: Any) -> list[Array]:
-        columns = self.columns(batch)
-        return [
-            part for form, column in zip(self.forms, columns, strict=True) for part in _parts(form, column)
-        ]
+        return [part for parts in map(_parts, self.forms, self.columns(batch)) for part in parts]
 
     def put_together(self, parts: list[Any]) -> Any:
+        for part, (_, shape) in zip(parts, self._specs, strict=True):
+            part.set_shape(shape)
         remaining = iter(parts)
-        columns = []
-        for form in self.forms:
-            mine = []
-            for (_, shape), part in zip(_part_specs(form), remaining, strict=False):
-                part.set_shape(shape)
-                mine.append(part)
-            columns.append(_assemble(form, mine))
-        return self.nest(columns)
+        return self._nest(
+            _assemble(form, [next(remaining) for _ in _part_specs(form)]) for form in self.forms
+        )
+
+    def for_keras(self, batch: Any) -> Any:
+        """Dense numbers stay arrays, which Keras converts itself."""
+        return self._nest(map(_for_keras, self.forms, self.columns(batch)))
+
+    def sample_for_keras(self, number: int) -> Any:
+        """Keras fixes each size that its first two batches share, so these share none that varies."""
+        columns = self.columns(self.sample)
+        for i, form in enumerate(self.forms):
+            if form.kind == "dense" and None in form.shape[1:]:
+                shape = [len(columns[i]), *(number + 1 if size is None else size for size in form.shape[1:])]
+                columns[i] = np.full(shape, b"" if form.dtype.hasobject else 0, form.dtype)
+        return self._nest(map(_for_keras, self.forms, columns))
 
 
-def as_tensor(form: Form, column: Any) -> Any:
+def _for_keras(form: Form, column: Any) -> Any:
+    if form.kind == "dense" and not form.dtype.hasobject:
+        return column
     specs, parts = _part_specs(form), _parts(form, column)
     return _assemble(form, [tf.constant(part, dtype) for (dtype, _), part in zip(specs, parts, strict=True)])
 
@@ -111,10 +120,10 @@ def _sparse_parts(column: SparseArray) -> list[Array]:
     (rows, indices), values = coordinates(column), _plain(column.values)
     same_row = rows[1:] == rows[:-1]
     if (same_row & (indices[1:] <= indices[:-1])).any():
-        fits = len(column) * column.size < 2**63
-        order = (
-            np.argsort(rows * column.size + indices, kind="stable") if fits else np.lexsort((indices, rows))
-        )
+        if len(column) * column.size < 2**63:
+            order = np.argsort(rows * column.size + indices, kind="stable")
+        else:
+            order = np.lexsort((indices, rows))
         indices, values = indices[order], values[order]
         repeats = same_row & (indices[1:] == indices[:-1])
         if repeats.any():
@@ -186,19 +195,12 @@ def dataset(cursor: Cursor) -> Any:
     # Ranks have their shares already. Otherwise tf.distribute takes each worker's part of every batch.
     policies = tf.data.experimental.AutoShardPolicy
     options.experimental_distribute.auto_shard_policy = policies.OFF if world_size > 1 else policies.DATA
-    if world_size > 1:
-        _warn_if_keras_would_shard()
-    return batches.with_options(options)
-
-
-def _warn_if_keras_would_shard() -> None:
-    module = sys.modules.get("keras.distribution")
-    distribution = None if module is None else module.distribution()
-    if getattr(distribution, "auto_shard_dataset", False) and getattr(distribution, "num_processes", 1) > 1:
+    if world_size > 1 and getattr(keras_distribution(), "auto_shard_dataset", False):
         warn(
             "keras.distribution shards a tf.data.Dataset, and this one is a rank's share already, so a model "
             "would miss records. Use loader.keras(), or set the distribution's auto_shard_dataset to False."
         )
+    return batches.with_options(options)
 
 
 def _of_length(steps: Any, length: int) -> Any:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator, Mapping
+import operator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -13,11 +14,10 @@ import torch
 from .._arrays import RaggedArray, SparseArray
 from .._base.errors import SchemaError, UsageError, warn
 from .._loading.cursor import Batches, Cursor
-from .._loading.ledger import Ledger
 from .._loading.options import Outputs
 from .._loading.ranks import current_worker
-from .leaves import coordinates, is_text, map_columns, map_nested
-from .quirks.accelerate import Takeover, length_for, wrapper_of
+from .leaves import coordinates, is_text, map_columns, map_leaves
+from .quirks import accelerate
 from .quirks.torch import batches_got, stacks_batches
 from .quirks.trainers import before_epoch, before_length, own_batches
 
@@ -36,28 +36,16 @@ class TorchBatches(torch.utils.data.IterableDataset):  # type: ignore[misc]
         self._cursor = cursor
         cursor.ledger.expected, cursor.count_batches = True, batches_got
 
-    @property
-    def ledger(self) -> Ledger:
-        return self._cursor.ledger
-
     def __len__(self) -> int:
-        if (wrapper := wrapper_of(self, self._cursor, "__len__")) is not None:
-            return length_for(wrapper, self._cursor)
         before_length(self, self._cursor)
-        return self._cursor.settle().steps
+        length = accelerate.length_for(self, self._cursor)
+        return self._cursor.settle().steps if length is None else length
 
     def set_epoch(self, epoch: int) -> None:
         """The same as `Loader.set_epoch`, for trainers that call it. Epochs advance without it."""
-        wrapper = wrapper_of(self, self._cursor, "__iter__")
-        if wrapper is None:
+        alike = functools.partial(TorchBatches, pin_memory=self._pin, device=self._device)
+        if not accelerate.begin_loop(self, self._cursor, alike):
             self._cursor.set_epoch(epoch)
-        # Accelerate is starting a loop. Its own count of epochs begins at 0 in every process, so it is ignored.
-        elif "__iter__" not in vars(wrapper.base_dataloader):
-            Takeover(
-                wrapper,
-                self._cursor,
-                functools.partial(TorchBatches, pin_memory=self._pin, device=self._device),
-            )
 
     def state_dict(self) -> dict[str, Any]:
         """The loader's, for trainers that save it."""
@@ -87,13 +75,10 @@ class TorchBatches(torch.utils.data.IterableDataset):  # type: ignore[misc]
 
     def _moved(self, batches: Batches) -> Batches:
         """On the caller's thread, so that the copies are on the caller's stream."""
-
-        def move(tensor: Any) -> Any:
-            return tensor.to(self._device, non_blocking=self._pin)
-
+        move = operator.methodcaller("to", self._device, non_blocking=self._pin)
         with contextlib.closing(batches):
             for batch in batches:
-                yield _map_tensors(move, batch)
+                yield map_leaves(move, torch.Tensor, batch)
 
 
 class _Pass:
@@ -121,29 +106,19 @@ class _Pass:
             self.close()
 
 
-def _map_tensors(change: Callable[[Any], Any], value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _map_tensors(change, item) for key, item in value.items()}
-    if isinstance(value, tuple | list):
-        return type(value)(_map_tensors(change, item) for item in value)
-    return change(value) if isinstance(value, torch.Tensor) else value
-
-
 def _as_tensors(names: Outputs, pinning: int | None, batch: Any) -> Any:
-    batch = map_columns(names, functools.partial(as_tensor, offsets={}), batch)
+    batch = map_columns(names, functools.partial(as_tensor, {}), batch)
     if pinning is None:
         return batch
     with torch.cuda.device(pinning):
-        return _map_tensors(lambda tensor: tensor.pin_memory(), batch)
+        return map_leaves(lambda tensor: tensor.pin_memory(), torch.Tensor, batch)
 
 
-def as_tensor(name: str, column: Any, offsets: dict[bytes, Any] | None = None) -> Any:
+def as_tensor(offsets: dict[bytes, Any], name: str, column: Any) -> Any:
     """It shares the column's memory, unless PyTorch cannot use that as it is. Text becomes lists.
 
     Nested tensors combine only if they have the very same offsets, so those of a batch are kept in `offsets`.
     """
-    if isinstance(column, list):
-        return [map_nested(functools.partial(as_tensor, offsets=offsets), name, item) for item in column]
     if is_text(column):
         return column.tolist()
     if isinstance(column, np.ndarray):
@@ -160,18 +135,18 @@ def as_tensor(name: str, column: Any, offsets: dict[bytes, Any] | None = None) -
                 ) from None
             return torch.from_numpy(column.view(f"i{column.itemsize}")).view(dtype)
         except ValueError:  # Strides that are not whole items, as in a field of a structured array.
-            return as_tensor(name, column.copy())
+            return as_tensor(offsets, name, column.copy())
     if isinstance(column, SparseArray):
-        indices, values = torch.from_numpy(np.stack(coordinates(column))), as_tensor(name, column.values)
+        indices, values = torch.from_numpy(np.stack(coordinates(column))), as_tensor({}, name, column.values)
         return torch.sparse_coo_tensor(indices, values, column.shape, check_invariants=False)
     if not isinstance(column, RaggedArray):
         return column
     if column.shapes is not None or isinstance(column.values, RaggedArray):
-        return [as_tensor(name, row) for row in column]
-    lengths, offsets = column.lengths, {} if offsets is None else offsets
+        return [as_tensor({}, name, row) for row in column]
+    lengths = column.lengths
     return torch.nested.nested_tensor_from_jagged(
-        as_tensor(name, column.values),
-        offsets.setdefault(column.offsets.tobytes(), as_tensor(name, column.offsets)),
+        as_tensor(offsets, name, column.values),
+        offsets.setdefault(column.offsets.tobytes(), as_tensor(offsets, name, column.offsets)),
         min_seqlen=int(lengths.min()) if len(lengths) else 0,
         max_seqlen=int(lengths.max(initial=0)),
     )

@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from .. import _core
-from .._arrays import Array, row_of
-from .._arrays.joining import as_bytes
+from .._arrays import Array, as_bytes, row_of
 from .._base.errors import SchemaError, UsageError
 from .._base.keys import BUCKETS, derive_key
 from .._order.buckets import ListedOrder, Steps, find_buckets, leftover_steps, plan_steps, topped_up

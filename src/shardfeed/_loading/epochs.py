@@ -6,8 +6,6 @@ import itertools
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from .._arrays import Array
 from .._base.errors import UsageError, warn
 from .._base.units import counted
@@ -93,13 +91,13 @@ class Epochs:
         epochs: Epochs = self._before(place.appends)
         return epochs._last_step(place)
 
-    def batch_sizes(self, place: Place) -> list[tuple[int, ...]]:
+    def batch_sizes(self, place: Place) -> list[list[int]]:
         """For the first rank and the last, between which all lie, every size of batch that can occur."""
         epochs: Epochs = self._before(place.appends)
         runs = [epochs._run(place, rank) for rank in (0, self.world_size - 1)]
         steps = runs[0].steps
-        telling = np.array(steps if self.options.measure else [*steps[:1], *steps[-2:]], np.int64)
-        return [tuple(run.spans(telling)[1].tolist()) for run in runs]
+        telling = [steps] if self.options.measure else [steps[:1], steps[-2:]]
+        return [[size for some in telling for size in run.spans(some)[1].tolist()] for run in runs]
 
     def plan(self, place: Place, worker: int = 0, workers: int = 1) -> Plan:
         """Every `workers`th batch from `place` to the epoch's end."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -33,7 +34,7 @@ class Stages:
         finish: Finish | None = None,
     ) -> None:
         self._rows, self._ids_at, self._width_at, self._finish = rows, ids_at, width_at, finish
-        self._outputs, self._transforms = options.outputs, None
+        self._output, self._transforms = _output_maker(options), None
         if options.transforms:
             from .transforming import Transforms  # It brings the decoders and NumPy's random module.
 
@@ -47,11 +48,11 @@ class Stages:
         batches: Iterator[Any] = iter(rows.cut(rows.parse(fetched), bounds))
         if rows.decodes or self._transforms:
             batches = map(functools.partial(self._made, fetched, positions), batches, bounds, bounds[1:])
-        if self._outputs:
+        if self._output is not None:
             batches = map(self._output, batches)
         return batches if self._finish is None else map(self._finish, batches)
 
-    def _made(self, fetched: Sliceable, positions: Array, parsed: Batch, start: int, stop: int) -> Batch:
+    def _made(self, fetched: Sliceable, positions: Array, parsed: Batch, start: int, stop: int) -> Any:
         rows, positions = self._rows, positions[start:stop]
         width = None if self._width_at is None else self._width_at(int(positions[0]))
         kept: slice | Array = slice(None)
@@ -68,23 +69,26 @@ class Stages:
                 # The others keep their positions, and so their draws, and the epoch keeps its steps.
                 tried = np.arange(stop - start)[kept]
                 fault.row = int(tried[fault.row])
-                if not _skips_damage(rows):
+                if not rows.skips_damage:
                     raise
                 warn(f"Left out of its batch: {rows.explain(fault, self._ids_at(positions)).problem}")
                 kept = tried[tried != fault.row]
                 parsed = again()
 
-    def _output(self, batch: Batch) -> Any:
+
+def _output_maker(options: Options) -> Callable[[Batch], Any] | None:
+    outputs = options.outputs
+
+    def output(batch: Batch) -> Any:
         try:
             parts = [
-                batch[names] if isinstance(names, str) else {n: batch[n] for n in names}
-                for names in self._outputs
+                batch[names] if isinstance(names, str) else {n: batch[n] for n in names} for names in outputs
             ]
         except KeyError as error:
             raise no_such_feature(error.args[0], batch, "the transformed batch") from None
         return parts[0] if len(parts) == 1 else tuple(parts)
 
-
-def _skips_damage(rows: Rows) -> bool:
-    """Whether any records behind these rows were opened with on_damage="skip"."""
-    return rows.skips_damage or any(map(_skips_damage, rows.bases))
+    if not outputs:
+        return None
+    plain = not options.transforms and all(isinstance(names, str) for names in outputs)
+    return operator.itemgetter(*outputs) if plain else output

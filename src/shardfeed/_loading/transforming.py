@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import itertools
+import contextlib
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -11,9 +11,9 @@ import numpy as np
 from .._arrays import Array, Batch, BytesArray, RaggedArray, SparseArray
 from .._arrays.joining import join_columns
 from .._base.draws import BatchRng
-from .._base.errors import SchemaError, UsageError
+from .._base.errors import FeatureError, SchemaError, UsageError
 from .._base.keys import TRANSFORM, derive_key
-from .._media.pending import Draft, drafted, finished, in_the_batch, is_built_in
+from .._media.pending import Draft, finished, in_the_batch, is_built_in
 from .._schema.codec import codec_of
 from .._schema.rows import Rows
 from .options import Options, Transform
@@ -30,14 +30,14 @@ class Transforms:
         self._all: list[Any] = [
             _ByRow(one) if options.is_global and not is_built_in(one) else one for one in options.transforms
         ]
+        self._built_in = [*map(is_built_in, self._all), False]
         # Until the first of the user's functions, pictures can stay encoded, and rows stay what they were.
-        leading = list(itertools.takewhile(is_built_in, self._all))
-        self._leading = len(leading)
-        wanted = {name for one in leading for name in one.takes_pending}
+        self._leading = self._built_in.index(False)
+        wanted = {name for one in self._all[: self._leading] for name in one.takes_pending}
         self._held_back = {name: codec_of(spec).item for name, spec in rows.schema.items() if name in wanted}
-        self.may_redo = options.is_global and len(leading) < len(self._all)
+        self.may_redo = options.is_global and self._leading < len(self._all)
 
-    def apply(self, parsed: Batch, positions: Array, width: int | None, again: Callable[[], Batch]) -> Batch:
+    def apply(self, parsed: Batch, positions: Array, width: int | None, again: Callable[[], Batch]) -> Any:
         """`positions` are the rows' places in the epoch. `again` parses them afresh. `Pad` pads to `width`."""
         transforms = self._all
         if width is not None:
@@ -52,21 +52,24 @@ class Transforms:
             except _MustRedo:
                 parsed = again()
 
-    def _transformed(self, transforms: list[Any], parsed: Batch, rng: BatchRng) -> Batch:
+    def _transformed(self, transforms: list[Any], parsed: Batch, rng: BatchRng) -> Any:
         batch: Any = self._draft(parsed) if self._held_back else self._rows.decode(parsed)
-        for number, built_in in enumerate(transforms[: self._leading]):
+        for number, transform in enumerate(transforms):
             rng.begin(number)
-            batch = built_in.draft(batch, rng)
-        batch = finished(batch) if self._leading else batch
-        with in_the_batch():
-            for number, transform in enumerate(transforms[self._leading :], self._leading):
-                rng.begin(number)
-                batch = drafted(transform, batch, rng)
-                if batch is None or (self._options.outputs and not isinstance(batch, Mapping)):
-                    raise SchemaError(
-                        f"A transform must return the batch, a dict, but {transform!r} returned {batch!r:.80}."
-                    )
-            return finished(batch)
+            try:
+                if self._built_in[number] and isinstance(batch, Mapping):
+                    draft = transform.draft(batch, rng)
+                    batch = draft if self._built_in[number + 1] else finished(draft)
+                else:
+                    batch = transform(batch, rng)
+            except FeatureError:
+                with contextlib.nullcontext() if number < self._leading else in_the_batch():
+                    raise
+            if batch is None or (self._options.outputs and not isinstance(batch, Mapping)):
+                raise SchemaError(
+                    f"A transform must return the batch, a dict, but {transform!r} returned {batch!r:.80}."
+                )
+        return batch
 
     def _draft(self, parsed: Batch) -> Draft:
         held = {name: codec.pending(name, parsed[name]) for name, codec in self._held_back.items()}

@@ -43,11 +43,12 @@ class Share:
                 f"batches of at most {stint.batch_size} without repeating one.",
                 "Use fewer ranks or a larger batch, or pass drop_last=True.",
             )
-        self.start, self.end = _part_start(total, ranks, rank), _part_start(total, ranks, rank + 1)
+        self.start = _part_start(total, ranks, rank)
+        self._latest_start = _part_start(total, ranks, rank + 1) - self.steps
 
     def edges(self, steps: int | Array) -> Array:
         """Where these steps start. A short rank takes from its last full batch, rather than lack a step."""
-        edges: Array = np.minimum(self.start + steps * self._batch_size, self.end - self.steps + steps)
+        edges: Array = np.minimum(self.start + steps * self._batch_size, self._latest_start + steps)
         return edges
 
 
@@ -79,13 +80,14 @@ class Run(NamedTuple):
     """
 
     left: Ranges
-    edges: Callable[[Array], Array]
+    edges: Callable[[int | Array], Array]
     steps: range
     number: int
     slices: int
 
-    def spans(self, steps: Array) -> tuple[Array, Array]:
+    def spans(self, some: range) -> tuple[Array, Array]:
         """Where its batches at these steps start among `left`, and their sizes."""
+        steps = np.arange(some.start, some.stop, some.step)
         starts = self.edges(steps)
         sizes = self.edges(steps + 1) - starts
         if self.slices == 1:
@@ -93,26 +95,24 @@ class Run(NamedTuple):
         before = _part_start(sizes, self.slices, self.number)
         return starts + before, _part_start(sizes, self.slices, self.number + 1) - before
 
-    def _spans_of(self, first: int, stop: int) -> tuple[Array, Array]:
-        some = self.steps[first:stop]
-        return self.spans(np.arange(some.start, some.stop, some.step))
-
     def batches(self, first: int, stop: int) -> tuple[Array, list[int]]:
         """The rising positions of the batches from `first` to `stop`, and the batches' bounds among those."""
-        starts, sizes = self._spans_of(first, stop)
-        bounds = offsets_of(sizes).tolist()
-        adjacent = self.slices == self.steps.step == 1 and len(starts)
-        indices = np.arange(starts[0], starts[0] + bounds[-1]) if adjacent else expand_ranges(starts, sizes)
-        return self.left.at(indices), bounds
+        some = self.steps[first:stop]
+        if self.slices == some.step == 1:  # They touch each other, and every call counts for small chunks.
+            edges = self.edges(np.arange(some.start, some.stop + 1)).tolist()
+            return self.left.at(np.arange(edges[0], edges[-1])), [edge - edges[0] for edge in edges]
+        starts, sizes = self.spans(some)
+        return self.left.at(expand_ranges(starts, sizes)), offsets_of(sizes).tolist()
 
     def _started_before(self, position: int) -> int:
-        """How many of its batches."""
-        index = self.left.count_below(position)
-        return bisect.bisect_left(self.steps, index, key=lambda step: int(self.spans(np.array(step))[0]))
+        """How many of its steps."""
+        return bisect.bisect_left(
+            self.steps, self.left.count_below(position), key=lambda step: int(self.edges(step))
+        )
 
     def count_between(self, start: int, stop: int) -> int:
         """How many of its positions lie from `start` to `stop`, to within a batch."""
-        return int(self._spans_of(self._started_before(start), self._started_before(stop))[1].sum())
+        return int(self.spans(self.steps[self._started_before(start) : self._started_before(stop)])[1].sum())
 
     def positions_between(self, start: int, stop: int) -> Array:
         positions, _ = self.batches(max(self._started_before(start) - 1, 0), self._started_before(stop))

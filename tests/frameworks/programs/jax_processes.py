@@ -1,5 +1,6 @@
-"""JAX on processes that have two devices each."""
+"""JAX on processes that have two devices each, by itself and under keras.distribution."""
 
+import importlib
 import os
 
 import jax
@@ -10,11 +11,14 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 import shardfeed as sf
 from shardfeed import transforms as T
 
-RANK, RANKS = int(os.environ["TEST_RANK"]), int(os.environ["TEST_RANKS"])
+os.environ.update(XLA_FLAGS="--xla_force_host_platform_device_count=2", KERAS_BACKEND="jax")
+keras = importlib.import_module("keras")
+RANK, PORTS = recipes.fork_ranks()
+RANKS = len(PORTS)
 ds = sf.open(os.path.abspath("ds"))
 early = ds[:16].loader(4, x="id")
 if RANKS > 1:
-    address = os.environ["TEST_ADDRESS"]
+    address = f"127.0.0.1:{PORTS[0]}"
     jax.config.update("jax_cpu_collectives_implementation", "gloo")
     jax.distributed.initialize(
         address, RANKS, RANK, coordinator_bind_address=address, cluster_detection_method="deactivate"
@@ -49,4 +53,28 @@ if RANKS > 1:
     found["padded"] = [
         b.shape for b in ds[:8].loader(2, x="tokens", transform=T.Pad("tokens", 7)).jax(by_rows)
     ]
+    one_each = NamedSharding(Mesh(devices[::2], "data"), PartitionSpec("data"))
+    found["uneven"] = recipes.refusal(lambda: ds[:-1].loader(4, x="id").jax(one_each))
+    listed = ds[:8].loader(
+        2, x="rows", transform=lambda batch, _: {"rows": [np.ones(2), np.ones(4 + 2 * RANK)]}
+    )
+    found["listed"] = recipes.refusal(lambda: list(listed.jax(by_rows)))
+
+    def squares(batch, rng):
+        return {"x": np.ones((len(batch["id"]), 1), "float32"), "y": batch["id"] ** 2}
+
+    keras.distribution.set_distribution(keras.distribution.DataParallel())
+    model = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1, kernel_initializer="zeros")])
+    model.compile(keras.optimizers.SGD(0.0), "mae")
+    options = {"x": "x", "y": "y", "transform": squares}
+    loader = ds.loader(4, shuffle=True, **options)
+    history = model.fit(loader.keras(), epochs=2, verbose=0)
+    found["keras"] = {
+        "steps": history.params["steps"],
+        "epoch": loader.epoch,
+        "losses": [*history.history["loss"], model.evaluate(loader.keras(), verbose=0)],
+        "unshared": recipes.refusal(
+            lambda: model.fit(ds.loader(4, world_size=1, **options).keras(), verbose=0)
+        ),
+    }
 recipes.report(found)

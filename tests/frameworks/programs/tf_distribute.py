@@ -1,6 +1,7 @@
-"""MultiWorkerMirroredStrategy, in the cluster that TF_CONFIG describes."""
+"""MultiWorkerMirroredStrategy."""
 
 import functools
+import json
 import os
 import warnings
 
@@ -10,6 +11,10 @@ import tensorflow as tf
 
 import shardfeed as sf
 
+rank, ports = recipes.fork_ranks()
+if len(ports) > 1:
+    cluster = {"worker": [f"127.0.0.1:{port}" for port in ports]}
+    os.environ["TF_CONFIG"] = json.dumps({"cluster": cluster, "task": {"type": "worker", "index": rank}})
 strategy, ds = tf.distribute.MultiWorkerMirroredStrategy(), sf.open(os.path.abspath("ds"))
 
 
@@ -29,10 +34,11 @@ split = [
 found["tf.distribute, split"] = recipes.scenarios(
     "split", functools.partial(train, changes=split), ds, batch_size=2 * recipes.BATCH, x="id"
 )
-loader = ds[:28].loader(1, x="id")
-next(batches := iter(strategy.distribute_datasets_from_function(lambda _: loader.tf())))
-with warnings.catch_warnings(record=True) as caught:
-    warnings.simplefilter("always", sf.ShardfeedWarning)
-    loader.state_dict()
-found["warned"] = [str(warning.message) for warning in caught]
+if len(ports) > 1:
+    loader = ds[:28].loader(1, x="id")
+    next(batches := iter(strategy.distribute_datasets_from_function(lambda _: loader.tf())))
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", sf.ShardfeedWarning)
+        loader.state_dict()
+    found["warned"] = [str(warning.message) for warning in caught]
 recipes.report(found)

@@ -10,17 +10,22 @@ import numpy as np
 import recipes
 import torch
 import torch.distributed as dist
-import transformers
+import torch_ddp
 from accelerate import Accelerator, DataLoaderConfiguration, skip_first_batches
 from torch.utils.data import DataLoader
 from torchdata.stateful_dataloader import StatefulDataLoader
+from transformers import Trainer, TrainingArguments
 from transformers.trainer_utils import get_last_checkpoint
 
 import shardfeed as sf
 
-RANK, RANKS = int(os.environ["TEST_RANK"]), int(os.environ["TEST_RANKS"])
 WORKERS = "DataLoader(loader.torch(), batch_size=None, num_workers=2)"
 gc.freeze()  # So that collecting between runs, and looking through the heap, are quick.
+RANK, PORTS = recipes.fork_ranks()
+RANKS = len(PORTS)
+if RANKS > 1:  # As in a pod, whose RANK is not that of the process.
+    os.environ.update(LOCAL_RANK=str(RANK), RANK="0", WORLD_SIZE="1", ACCELERATE_USE_CPU="true")
+    os.environ.update(MASTER_ADDR="127.0.0.1", MASTER_PORT=str(PORTS[0]))
 ds, found = sf.open(os.path.abspath("ds")), {}
 run_recipe = functools.partial(
     recipes.run_recipe, torch=torch, DataLoader=DataLoader, StatefulDataLoader=StatefulDataLoader
@@ -98,23 +103,21 @@ def trainer_options(**options):
     return {"use_cpu": True, "report_to": [], "disable_tqdm": True, "ddp_backend": backend, **options}
 
 
-class Unprepared(transformers.Trainer):
+class Unprepared(Trainer):
     def get_train_dataloader(self):
         return DataLoader(self.train_dataset, batch_size=None)
 
 
-def in_trainer(loader, step, changes, kind=transformers.Trainer, **options):
+def in_trainer(loader, step, changes, kind=Trainer, **options):
     os.makedirs("run", exist_ok=True)
-    names = {"Trainer": kind, "TrainingArguments": transformers.TrainingArguments}
+    names = {"Trainer": kind, "TrainingArguments": TrainingArguments}
     names |= {"get_last_checkpoint": get_last_checkpoint, "options": trainer_options(**options)}
     run_recipe("The Transformers Trainer", changes, loader=loader, model=Model(step), **names)
 
 
 def trainer(step, collator=None, **options):
-    arguments = transformers.TrainingArguments(
-        "out", save_strategy="no", num_train_epochs=1, **trainer_options()
-    )
-    return transformers.Trainer(Model(step), arguments, collator, **options)
+    arguments = TrainingArguments("out", save_strategy="no", num_train_epochs=1, **trainer_options())
+    return Trainer(Model(step), arguments, collator, **options)
 
 
 class Mine(torch.utils.data.IterableDataset):
@@ -147,8 +150,10 @@ shared("Lightning, workers", in_lightning, ("loader.torch()", WORKERS))
 shared("Lightning, StatefulDataLoader", in_lightning, ("loader.torch()", f"Stateful{WORKERS}"))
 shared("Lightning, scheduled", functools.partial(in_lightning, kind=Scheduled))
 at_ends = ("every_n_train_steps=EVERY, ", "")
-shared("Lightning, saved by epoch", in_lightning, ("loader.torch()", WORKERS), at_ends)
+shared("Lightning, saved by epoch", in_lightning, ("loader.torch()", WORKERS), at_ends, stops=(5, 4))
 
+if RANKS > 1:
+    found["DistributedDataParallel"] = torch_ddp.train_and_resume(RANK)
 check("a loop", in_loop)
 check("workers", in_loop, ("loader.torch() ", WORKERS))
 stateful = functools.partial(in_loop, title="StatefulDataLoader", Mine=Mine)
@@ -204,8 +209,13 @@ if RANKS > 1:
     )
     found["collator"] = recipes.refusal(mistaken.train)
 
-    split = accelerator(split_batches=True).prepare(DataLoader(ds.loader(2).torch()))
-    found["split"] = recipes.refusal(lambda: list(split))
+    split = DataLoader(ds.loader(2, rank=RANK, world_size=2).torch())
+    found["split"] = recipes.refusal(lambda: list(accelerator(split_batches=True).prepare(split)))
+    saved, loader = (ds[:8].select("id").loader(4, shuffle=True, world_size=size) for size in (1, None))
+    saved.set_epoch(2, step=1)
+    loader.load_state_dict(saved.state_dict())
+    split = accelerator(split_batches=True).prepare(DataLoader(loader.torch(), collate_fn=lambda one: one[0]))
+    found["split resumed"] = [len(split), ids(split) + ids(split)]
     whole = DataLoader(ds[:8].select("id").loader(1, world_size=1).torch(), batch_size=4)
     found["split whole"] = ids(accelerator(split_batches=True).prepare(whole))
 

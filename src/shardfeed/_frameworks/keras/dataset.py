@@ -10,16 +10,8 @@ import keras
 
 from ..._base.errors import UsageError, warn
 from ..._loading.cursor import Cursor
-from ..quirks.keras import (
-    Call,
-    current_call,
-    fix_prefetch,
-    has_several_workers,
-    is_training,
-    keras_is_asking,
-    learning_shapes,
-    weight_keeper,
-)
+from ..quirks import keras as quirks
+from ..quirks.keras import Call, current_call, keras_is_asking
 from ..quirks.keras_backup import steps_restored
 from .inputs import Inputs
 from .passes import Follower, Indexer, Pass, Stream
@@ -79,7 +71,7 @@ class KerasBatches(keras.utils.PyDataset):  # type: ignore[misc]
             self._end_pass(call)  # An error may have left one behind.
             self._inputs.expect_fit_for(call)
             _expect_one_split(self._cursor, call)
-            fix_prefetch(self)
+            quirks.fix_prefetch(self)
         if self._pass is not None:
             return self._pass.count * self._shards
         steps = call.steps if call is not None and call.method == "fit" and call.epoch is None else None
@@ -112,7 +104,7 @@ class KerasBatches(keras.utils.PyDataset):  # type: ignore[misc]
             return
         self._pass, self._method = current, None
         if call is not None and call.callbacks is not None:
-            self._method, current.before_error = call.method, weight_keeper(call.model)
+            self._method, current.before_error = call.method, quirks.weight_keeper(call.model)
             _follower(call).current = current
 
     def on_epoch_end(self) -> None:
@@ -122,7 +114,7 @@ class KerasBatches(keras.utils.PyDataset):  # type: ignore[misc]
         current, self._begun = self._pass, None
         if current is None:
             return
-        nested = call is not None and call.method != "fit" and is_training()
+        nested = call is not None and call.method != "fit" and quirks.is_training()
         if call is not None and nested and self._method == "fit" and current.reached < current.count:
             raise UsageError(
                 "fit() is in the middle of an epoch of these batches.",
@@ -167,12 +159,11 @@ class KerasBatches(keras.utils.PyDataset):  # type: ignore[misc]
 
     def _for_keras(self, index: int, current: Pass | None) -> Any:
         cursor, step = self._cursor, index // self._shards
-        if current is None and learning_shapes():
+        if current is None and quirks.learning_shapes():
             return self._inputs.peek(index)
         if current is None or current.taken >= current.count:
-            return self._indexer.batch(
-                cursor, cursor.epochs.at(cursor.place().epoch, step % len(self)), alone=True
-            )
+            place = cursor.epochs.at(cursor.place().epoch, step % len(self))
+            return self._indexer.batch(cursor, place, alone=True)
         if current.cursor is None and step != current.taken:
             return self._indexer.batch(current.stream.twin, cursor.epochs.at(0, step), alone=True)
         batch = current.take()
@@ -196,7 +187,7 @@ def _refuse_workers(wanted: bool) -> None:
 
 
 def _expect_one_split(cursor: Cursor, call: Call) -> None:
-    if cursor.epochs.world_size > 1 and has_several_workers(call.model):
+    if cursor.epochs.world_size > 1 and quirks.has_several_workers(call.model):
         raise UsageError(
             "tf.distribute splits each batch among its workers, and this loader has only one rank's share, "
             "so records would be dropped.",

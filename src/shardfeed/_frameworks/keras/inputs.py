@@ -10,7 +10,7 @@ import numpy as np
 from ..._arrays import RaggedArray, SparseArray
 from ..._base.errors import SchemaError, UsageError, listing
 from ..._loading.pipeline import Pipeline
-from ..leaves import is_text, map_columns, map_nested, named_columns, narrowed
+from ..leaves import is_text, map_columns, named_columns, narrowed
 from ..quirks.keras import Call
 
 _TEXT_LAYERS = ("StringLookup", "TextVectorization", "Hashing", "HashedCrossing", "FeatureSpace")
@@ -36,35 +36,13 @@ class Inputs:
     def __call__(self, batch: Any) -> tuple[Any, ...]:
         if self._signature is None:
             return _as_tuple(map_columns(self._outputs, self._convert, batch))
-        return self._for_tensorflow(self._signature.columns(batch))
-
-    def _for_tensorflow(self, columns: list[Any]) -> tuple[Any, ...]:
-        from ..tensorflow import as_tensor
-
-        assert self._signature is not None
-        tensors = [
-            column if form.kind == "dense" and not form.dtype.hasobject else as_tensor(form, column)
-            for form, column in zip(self._signature.forms, columns, strict=True)
-        ]
-        return _as_tuple(self._signature.nest(tensors))
+        return _as_tuple(self._signature.for_keras(batch))
 
     def peek(self, index: int) -> tuple[Any, ...]:
-        """A batch for Keras to learn types and shapes from.
-
-        On TensorFlow it fixes each size that its first two share, so these share none that varies.
-        """
-        if self._signature is None:
-            return self._first
-        columns = self._signature.columns(self._signature.sample)
-        for i, form in enumerate(self._signature.forms):
-            if form.kind == "dense" and None in form.shape[1:]:
-                shape = [len(columns[i]), *(index + 1 if size is None else size for size in form.shape[1:])]
-                columns[i] = np.full(shape, b"" if form.dtype.hasobject else 0, form.dtype)
-        return self._for_tensorflow(columns)
+        """A batch for Keras to learn types and shapes from."""
+        return self._first if self._signature is None else _as_tuple(self._signature.sample_for_keras(index))
 
     def _convert(self, name: str, column: Any) -> Any:
-        if isinstance(column, list):
-            return [map_nested(self._convert, name, item) for item in column]
         if isinstance(column, RaggedArray):
             raise SchemaError(
                 f"{name!r} has rows of different lengths, and Keras on {self._backend} has no ragged inputs.",
@@ -72,23 +50,21 @@ class Inputs:
             )
         if isinstance(column, SparseArray):
             return self._sparse(name, column, self._convert(name, column.values))
-        if not isinstance(column, np.ndarray):
-            return column
-        if self._narrows:
-            column = narrowed(name, column, f"Keras on {self._backend}", "use the tensorflow backend")
+        if self._narrows and isinstance(column, np.ndarray):
+            return narrowed(name, column, f"Keras on {self._backend}", "use the tensorflow backend")
         return column
 
     def _sparse(self, name: str, column: SparseArray, values: Any) -> Any:
         if self._backend == "jax":
             import jax
 
-            from ..jax import Entries
+            from ..jax import sparse_entries
 
-            return Entries(name, column, values).to_bcoo(jax.device_put)
+            return sparse_entries(name, column, values).placed(jax.device_put)
         if self._backend == "torch":
             from ..torch import as_tensor
 
-            return as_tensor(name, SparseArray(column.indices, values, column.offsets, column.size))
+            return as_tensor({}, name, SparseArray(column.indices, values, column.offsets, column.size))
         raise SchemaError(
             f"{name!r} is sparse, and Keras on {self._backend} has no sparse inputs.",
             "Call .to_dense() on it in a transform.",
@@ -118,25 +94,21 @@ def _as_tuple(batch: Any) -> tuple[Any, ...]:
 
 
 def _narrows(backend: str) -> bool:
-    if backend == "tensorflow":
-        return False
-    if getattr(keras.config, "x64_mode", lambda: "off")() != "off":
+    if backend == "tensorflow" or getattr(keras.config, "x64_mode", lambda: "off")() != "off":
         return False
     if backend == "jax":
-        import jax
+        from ..jax import narrows
 
-        return bool(jax.dtypes.canonicalize_dtype(np.int64) != np.int64)
+        return narrows()
     return True
 
 
 def _takes_text(model: Any) -> bool:
     """A subclassed model declares no inputs, so it gets the benefit of the doubt."""
     inputs = getattr(model, "inputs", None)
-    if inputs and any(tensor.dtype == "string" for tensor in inputs):
-        return True
     if not inputs and not isinstance(model, keras.Sequential):
         return True
-    return _has_text_layer(model)
+    return any(tensor.dtype == "string" for tensor in inputs or ()) or _has_text_layer(model)
 
 
 def _has_text_layer(layer: Any) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
+import functools
 import threading
 import weakref
 from collections import deque
@@ -58,20 +58,12 @@ class Indexer:
                 self._stream = self._stream or Stream(cursor.twin(place), self._finish)
                 batch = self._stream.take()
             else:
-                self._stop()
-                one = cursor.pipeline.chunks(place, self._finish, 0, cursor.epochs.steps)
-                with contextlib.closing(one) as chunks:
-                    chunk = next(chunks)
-                if chunk.error is not None:
-                    raise chunk.error
-                batch = chunk.batches[0]
+                if self._stream is not None:
+                    self._stream.close()
+                self._stream = None
+                (batch,) = cursor.twin(place).serve(self._finish, stride=cursor.epochs.steps)
             self._following = cursor.pipeline, place.at_step(place.step + 1)
             return batch
-
-    def _stop(self) -> None:
-        stream, self._stream = self._stream, None
-        if stream is not None:
-            stream.close()
 
 
 class Pass:
@@ -92,40 +84,39 @@ class Pass:
 
     def take(self) -> Any:
         self.taken += 1
-        self._make_safely(self.taken)
+        self._make(self.taken)
         return self._ready.popleft()
 
     def reach(self, steps: int) -> None:
         """Keras is about to use the first `steps`. An error raised here keeps its type, unlike in tf.data."""
         steps = min(steps, self.count)
-        self._make_safely(steps)
+        self._make(steps)
         if self.cursor is not None and steps > self.reached:
             self.cursor.skip(steps - self.reached)
         self.reached = max(steps, self.reached)
 
-    def _make_safely(self, count: int) -> None:
+    def _make(self, count: int) -> None:
         try:
-            self._make(count)
+            while self._made < count:
+                with self._lock:
+                    if self._made < count:
+                        self._make_one()
         except BaseException:
             self.before_error()
             raise
 
-    def _make(self, count: int) -> None:
-        while self._made < count:
-            with self._lock:
-                if self._made >= count:
-                    return
-                if self._error is not None:
-                    raise self._error
-                try:
-                    self._ready.append(self.stream.take())
-                except Exception as error:
-                    self._error = error
-                    raise
-                finally:
-                    if self.over:  # A prefetching thread came late.
-                        self.stream.close()
-                self._made += 1
+    def _make_one(self) -> None:
+        if self._error is not None:
+            raise self._error
+        try:
+            self._ready.append(self.stream.take())
+        except Exception as error:
+            self._error = error
+            raise
+        finally:
+            if self.over:  # A prefetching thread came late.
+                self.stream.close()
+        self._made += 1
 
     def stop_threads(self) -> None:
         with self._lock:
@@ -156,7 +147,7 @@ class Follower(keras.callbacks.Callback):  # type: ignore[misc]
         self._stride = getattr(model, "steps_per_execution", 1)
         callbacks.callbacks = [*callbacks.callbacks, self]
 
-    def _step(self, method: str, batch: int) -> None:
+    def _step(self, method: str, batch: int, logs: Any = None) -> None:
         if method == self.method and self.current is not None:
             if self._on_tensorflow and not batch:
                 from ..quirks.tensorflow import restore_malloc
@@ -164,7 +155,7 @@ class Follower(keras.callbacks.Callback):  # type: ignore[misc]
                 restore_malloc()
             self.current.reach(batch + self._stride)
 
-    def _end(self, method: str) -> None:
+    def _end(self, method: str, logs: Any = None) -> None:
         if method == self.method and (callbacks := self._callbacks()) is not None:
             callbacks.callbacks = [other for other in callbacks.callbacks if other is not self]
             if self.current is not None:
@@ -182,20 +173,9 @@ class Follower(keras.callbacks.Callback):  # type: ignore[misc]
         if self._on_tensorflow and current.cursor is not None:
             current.cursor.pipeline.feed.release()
 
-    def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
-        self._step("fit", batch)
-
-    def on_test_batch_begin(self, batch: int, logs: Any = None) -> None:
-        self._step("evaluate", batch)
-
-    def on_predict_batch_begin(self, batch: int, logs: Any = None) -> None:
-        self._step("predict", batch)
-
-    def on_train_end(self, logs: Any = None) -> None:
-        self._end("fit")
-
-    def on_test_end(self, logs: Any = None) -> None:
-        self._end("evaluate")
-
-    def on_predict_end(self, logs: Any = None) -> None:
-        self._end("predict")
+    on_train_batch_begin = functools.partialmethod(_step, "fit")
+    on_test_batch_begin = functools.partialmethod(_step, "evaluate")
+    on_predict_batch_begin = functools.partialmethod(_step, "predict")
+    on_train_end = functools.partialmethod(_end, "fit")
+    on_test_end = functools.partialmethod(_end, "evaluate")
+    on_predict_end = functools.partialmethod(_end, "predict")

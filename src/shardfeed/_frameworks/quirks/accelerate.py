@@ -7,6 +7,7 @@ gives this rank's own batch. With a version that is not known here, `trainers.be
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import itertools
 import weakref
@@ -29,23 +30,53 @@ _WORKER_OPTIONS = (
 _TICKET_SHAPE = (1 << 24, 0)
 
 
-def wrapper_of(batches: object, cursor: Cursor, method: str) -> Any:
-    """Accelerate's wrapper around these batches, if that method of it is running."""
-    if not has_version("accelerate", (1,), (2,)):
+def length_for(batches: object, cursor: Cursor) -> int | None:
+    """If Accelerate is asking: the length that it and its DataLoader will divide down to the loader's steps."""
+    wrapper = _wrapper_of(batches, "__len__")
+    if wrapper is None or _splits_batches(wrapper, cursor):
         return None
-    wrappers = (owner_of([frame], method) for frame in frames_in("accelerate.data_loader"))
-    for wrapper in wrappers:
-        if type(wrapper).__name__ in ("DataLoaderDispatcher", "DataLoaderShard"):
-            if cursor.ranks.alone and getattr(wrapper, "split_batches", False):
-                return None  # Rank 0 reads everything and Accelerate cuts it up, which is right as it is.
-            return wrapper if getattr(wrapper.dataset, "dataset", wrapper.dataset) is batches else None
+    processes, turns = _arrange(wrapper, cursor)
+    return int(-(-cursor.epochs.steps // (turns or 1)) * processes * (wrapper.batch_size or 1))
+
+
+def begin_loop(batches: object, cursor: Cursor, batches_of: Callable[[Cursor], Any]) -> bool:
+    """Whether Accelerate is starting a loop, whose epoch is then settled. It counts from 0 in every process."""
+    wrapper = _wrapper_of(batches, "__iter__")
+    if wrapper is None:
+        return False
+    if _splits_batches(wrapper, cursor):
+        if cursor.progress.loaded and not cursor.progress.claimed:
+            wrapper.iteration = cursor.place().epoch
+        cursor.set_epoch(wrapper.iteration)
+    elif "__iter__" not in vars(wrapper.base_dataloader):
+        _Takeover(wrapper, cursor, batches_of)
+    return True
+
+
+def _wrapper_of(batches: object, method: str) -> Any:
+    """Accelerate's wrapper around these batches, if that method of it is running."""
+    if has_version("accelerate", (1,), (2,)):
+        for wrapper in (owner_of([frame], method) for frame in frames_in("accelerate.data_loader")):
+            if type(wrapper).__name__ in ("DataLoaderDispatcher", "DataLoaderShard"):
+                return wrapper if getattr(wrapper.dataset, "dataset", wrapper.dataset) is batches else None
     return None
 
 
-def length_for(wrapper: Any, cursor: Cursor) -> int:
-    """The length that Accelerate and its DataLoader will divide down to the loader's steps."""
-    processes, turns = _arrange(wrapper, cursor)
-    return int(-(-cursor.epochs.steps // (turns or 1)) * processes * (wrapper.batch_size or 1))
+def _splits_batches(wrapper: Any, cursor: Cursor) -> bool:
+    """Whether Accelerate cuts each batch up among the ranks. It is left to, and the loader serves every record."""
+    if not getattr(wrapper if hasattr(wrapper, "slice_fn") else wrapper.dataset, "split_batches", False):
+        return False
+    cursor.ranks.tell((0, 1))
+    if cursor.settle().world_size > 1:
+        raise UsageError(
+            "Accelerate's split_batches would cut up batches that are one rank's already.",
+            "Leave it out, and pass global_batch_size= to ds.loader.",
+        )
+    cursor.runs_ahead = (
+        "With split_batches, Accelerate reads ahead, so resuming from this state would skip some batches. "
+        "Leave it out, and pass global_batch_size= to ds.loader."
+    )
+    return True
 
 
 def _arrange(wrapper: Any, cursor: Cursor) -> tuple[int, int]:
@@ -60,11 +91,6 @@ def _arrange(wrapper: Any, cursor: Cursor) -> tuple[int, int]:
     if processes == 1:
         cursor.settle()
         return 1, 0
-    if getattr(wrapper if dispatches else dealer, "split_batches", False):
-        raise UsageError(
-            "Accelerate's split_batches would cut up batches that are one rank's already.",
-            "Leave it out, and pass global_batch_size= to ds.loader.",
-        )
     if not dispatches:
         dealer.batch_size = dealer.batch_size or 1  # It multiplies by this, even if it is None.
     if mesh is not None:
@@ -87,13 +113,14 @@ def _arrange(wrapper: Any, cursor: Cursor) -> tuple[int, int]:
     return processes, 0
 
 
+@dataclasses.dataclass
 class _Epoch:
     """What Accelerate iterates over. It alone holds the batches, so their threads stop when the loop is left."""
 
-    def __init__(
-        self, progress: Progress, items: Iterator[Any], batches: Iterator[Any] | None = None
-    ) -> None:
-        self.progress, self.items, self.batches, self.slices = progress, items, batches, 0
+    progress: Progress
+    items: Iterator[Any]
+    batches: Iterator[Any] | None = None
+    slices: int = 0
 
     def __iter__(self) -> _Epoch:
         return self
@@ -102,7 +129,7 @@ class _Epoch:
         return next(self.items)
 
 
-class Takeover:
+class _Takeover:
     """A twin's batches, through a DataLoader like the one that was given. The loader moves as the loop gets them."""
 
     def __init__(self, wrapper: Any, cursor: Cursor, batches_of: Callable[[Cursor], Any]) -> None:
@@ -192,9 +219,8 @@ class Takeover:
         progress.step = min(progress.step + (self._turns or 1), progress.steps)
         if epoch.batches is None:
             size = find_batch_size(batch)
-            return self._cut(
-                batch, rows if rows.stop <= size else torch.arange(rows.start, rows.stop) % size, **ranks
-            )
+            filled = rows if rows.stop <= size else torch.arange(rows.start, rows.stop) % size
+            return self._cut(batch, filled, **ranks)
         own = next(epoch.batches, None)
         if progress.step == progress.steps:
             next(epoch.batches, None)  # The Trainer never asks for the end.
@@ -222,10 +248,7 @@ def _collated(collate: Callable[[Any], Any], batch_size: int | None, batch: Any)
 
 def _records(batch: Any) -> list[Any]:
     if isinstance(batch, Mapping):
-        return [
-            dict(zip(batch, values, strict=True))
-            for values in zip(*map(_records, batch.values()), strict=True)
-        ]
+        return [dict(zip(batch, values, strict=True)) for values in _records(tuple(batch.values()))]
     if isinstance(batch, tuple):
         return list(zip(*map(_records, batch), strict=True))
     return list(batch.unbind() if isinstance(batch, torch.Tensor) else batch)

@@ -23,7 +23,7 @@ def batches_got(ledger: Ledger, latest: Pass) -> int | None:
         getattr(found, "_num_yielded", None)
         for found in gc.get_referrers(*kinds)
         if type(found) in kinds
-        and getattr(getattr(found, "_dataset", None), "ledger", None) is ledger
+        and getattr(getattr(getattr(found, "_dataset", None), "_cursor", None), "ledger", None) is ledger
         and all(getattr(found, name, None) == value for name, value in wanted.items())
         and getattr(found, "_in_order", True)
         and not getattr(found, "_shutdown", False)

@@ -148,6 +148,17 @@ def test_fractions_as_corners_are_warned_of():
         T.RandomFlip("image", boxes="x")({"image": IMAGES, "x": [[0.1, 0.2, 0.5, 0.6]] * 2})
 
 
+@pytest.mark.filterwarnings("error")
+def test_a_box_that_was_cropped_away_is_not_taken_for_fractions():
+    recipe = [T.CenterCrop("image", 10, boxes="x"), T.RandomFlip("image", boxes="x")]
+    assert T.apply(recipe, {"image": IMAGES[:1], "x": [[2, 3, 9, 20.5]]})["x"].tolist() == [[0, 0, 0, 0.5]]
+
+
+def test_plain_lists_in_which_no_picture_has_a_mask():
+    recipe = [T.Decode("x", sf.Mask()), T.Resize("image", 4, masks="x")]
+    assert T.apply(recipe, {"image": IMAGES, "x": [[], []]})["x"].shape == (2, 0, 4, 4)
+
+
 def test_two_cameras_of_different_sizes_flip_together():
     wide, small = np.arange(2000.0).reshape(20, 10, 10), np.arange(1600.0).reshape(20, 10, 8)
     found = T.RandomFlip(["a", "b"])({"a": wide, "b": small}, np.random.default_rng(0))

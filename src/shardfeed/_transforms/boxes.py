@@ -30,11 +30,13 @@ def moved_boxes(columns: Sequence[Numbers | BytesArray], move: Move, sizes: Arra
     """One list of (left, top, right, bottom) in pixels, or four of fractions of the width and height."""
     if len(columns) == 1:
         values, owners = _flat(columns[0], len(sizes), 4)
-        if values.size and values.max() <= 1 and (values % 1).any():
+        corners = values.reshape(-1, 4)
+        # One that an earlier crop left out has no area, and may lie anywhere on an edge.
+        if (corners[:, 2:] > corners[:, :2]).all(axis=1).any() and values.max() <= 1 and (values % 1).any():
             warn(
                 "No box reaches past its picture's first pixel. boxes= takes pixels, so scale fractions first."
             )
-        return [_refilled(columns[0], _moved(values.reshape(-1, 4), owners[::4], move, sizes))]
+        return [_refilled(columns[0], _moved(corners, owners[::4], move, sizes))]
     sides, (rows, *others) = zip(*(_flat(column, len(sizes), 1) for column in columns), strict=True)
     if not all(np.array_equal(own, rows) for own in others):
         raise SchemaError("the four lists of its boxes differ in length.")

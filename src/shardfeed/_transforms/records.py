@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from .._arrays import BytesArray, Column, RaggedArray, as_lists, row_shapes
+from .._arrays import Array, BytesArray, Column, RaggedArray, as_lists, row_shapes
 from .._arrays.plain import as_column
 from .._base.draws import row_keys
 from .._base.errors import SchemaError, UsageError, listing
@@ -36,16 +36,21 @@ class Decode(BatchTransform):
         result, codec = dict(batch), codec_of(self.spec)
         for name in self.features:
             with self._reading(batch, name) as given:
-                column = as_values(given)
-                if not len(column) and column.dtype == np.int64:  # An empty list has no type.
-                    column = BytesArray.from_list([])
-                if not isinstance(column.dtype, type):
-                    advice = "Read it as sf.Fixed('bytes')."
-                    raise SchemaError(f"expected bytes, but found {column.dtype}.", advice)
+                column = _as_strings(as_values(given))
                 held = codec.pending(name, column)
                 with faults_of(name):
                     result[name] = _decoded(codec, column) if held is None else held
         return result
+
+
+def _as_strings(column: Array | BytesArray | RaggedArray) -> BytesArray | RaggedArray:
+    if isinstance(column, RaggedArray):
+        return RaggedArray(_as_strings(column.values), column.offsets, column.shapes)
+    if isinstance(column, BytesArray):
+        return column
+    if column.size:
+        raise SchemaError(f"expected bytes, but found {column.dtype}.", "Read it as sf.Fixed('bytes').")
+    return BytesArray.from_list([]).reshape(column.shape)  # Empty lists have no type.
 
 
 def _decoded(codec: AnyCodec, column: Any) -> Any:

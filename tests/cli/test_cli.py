@@ -139,6 +139,7 @@ def test_mistakes_get_one_message(run, arguments, status, words):
     assert "hunter2" not in result.err
 
 
+@pytest.mark.slow
 def test_convert_gives_the_bytes_that_python_gives_and_code_that_reads_them(run):
     np.savez("a.npz", x=np.arange(6000.0).reshape(-1, 3), y=np.arange(2000), z=np.arange(2000))
     options = (
@@ -206,6 +207,7 @@ def test_convert_one_split_of_damaged_tfrecords(run, frames):
     assert ids("out") == [n for n in range(100) if n != 50]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("pack", [bytes, gzip.compress, zlib.compress])
 def test_head_reads_only_the_start(run, frames, cache_folder, pack):
     Path("a.tfrecord").write_bytes(pack(b"".join(frames) * 2000)[:-5])
@@ -333,6 +335,7 @@ def test_verify_lists_every_fault_of_a_dataset(run, compression):
     assert "index part-00000.index" in run("verify", "data", status=1).out
 
 
+@pytest.mark.slow
 def test_verify_sees_a_gzip_header_that_changed(run):
     shard = own_dataset(compression="gzip")[0]
     shard.write_bytes(flipped(shard.read_bytes(), 5))

@@ -142,6 +142,7 @@ def test_quantiles_are_numpys(described):
             described({"x": values}, quantiles=wrong)
 
 
+@pytest.mark.slow
 def test_quantiles_of_much_sorted_data_are_near_in_rank(tmp_path):
     ramp = np.linspace(0, 1, 1_500_000, dtype="float32")
     rows = [{"x": np.c_[part, -part]} for part in np.split(ramp, np.arange(1, 1500) ** 2 // 2)]
@@ -158,6 +159,7 @@ def test_quantiles_go_on_when_the_last_axis_changes(described):
     assert (facts["quantiles"]["0.5"], facts["quantiles_by_column"]) == (8, None)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shape", [(4_000_000,), (1_000_000, 4)])
 def test_a_huge_record_is_described_a_block_at_a_time(tmp_path, shape):
     values = np.random.default_rng(0).random((1, *shape), "float32")
@@ -181,6 +183,18 @@ def test_lists_of_pictures_are_described_by_their_pixels(tmp_path):
     sf.convert(rows, tmp_path / "data", overwrite=True)
     with pytest.raises(sf.SchemaError, match=r"'frames' in .*record 2: "):
         sf.open(tmp_path / "data", {"frames": sf.VarLen(sf.Image())}).describe()
+
+
+def test_large_pictures_in_small_files_are_decoded_one_at_a_time(tmp_path, monkeypatch):
+    from shardfeed import _media
+
+    small, large = (encoded(np.zeros((side, side), "uint8")) for side in (8, 1500))
+    sf.convert([{"x": small}] * 8 + [{"x": large}] * 3, tmp_path / "data")
+    calls, decode = [], _media.decode_images
+    monkeypatch.setattr(_media, "decode_images", lambda s, *more: calls.append(len(s)) or decode(s, *more))
+    ds = sf.open(tmp_path / "data", {"x": sf.Mask()})
+    calls.clear()
+    assert ds.describe()["x"]["count"] == 8 * 64 + 3 * 1500**2 and sorted(calls) == [1, 1, 1, 8]
 
 
 def test_views_are_described_and_shown_in_a_notebook(tmp_path):

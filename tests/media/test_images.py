@@ -53,6 +53,7 @@ def oddly_sampled_jpeg():
     return bytes(data[: data.index(b"\xff\xda") + 14]) + int(bits, 2).to_bytes(len(bits) // 8) + b"\xff\xd9"
 
 
+@pytest.mark.slow
 def test_resize_is_pillows_bilinear():
     rng, wrong = np.random.default_rng(0), []
     for _ in range(300):
@@ -158,6 +159,7 @@ def test_every_small_size_decodes():
             assert errors(decoded(data, size), by_pillow(data, size)).max() <= 1
 
 
+@pytest.mark.slow
 def test_large_images_of_other_formats_are_resized_alike():
     data = saved(photo(2100, 2100), "BMP")
     assert errors(decoded(data, (30, 40)), by_pillow(data, (30, 40))).max() <= 1
@@ -189,6 +191,7 @@ def test_broken_exif_leaves_the_picture_as_stored():
     assert np.array_equal(decoded(data), decoded(saved(photo())))
 
 
+@pytest.mark.slow
 def test_batches():
     files = [saved(photo(200 + n, 900 - n, n), "PNG" if n % 5 == 0 else "JPEG") for n in range(12)]
     strings = BytesArray.from_list([b"unused", *files])[1:]
@@ -236,6 +239,7 @@ def test_flipped_bits_in_a_png_are_refused():
             decoded(data[:at] + bytes([data[at] ^ 4]) + data[at + 1 :])
 
 
+@pytest.mark.slow
 def test_mangled_files_give_pixels_or_a_row_error():
     rng, refused = np.random.default_rng(0), 0
     for variety in ("baseline", "progressive", "cmyk", "odd sampling", "palette", "GIF", "BMP", "PPM"):

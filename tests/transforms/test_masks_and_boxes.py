@@ -50,6 +50,7 @@ def scenes(tmp_path_factory):
     return sf.open(folder, {"image": sf.Image(), "mask": sf.Mask(), "instances": sf.VarLen(sf.Mask())})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("recipe", RECIPES.values(), ids=RECIPES)
 def test_everything_follows_the_picture(scenes, recipe):
     assert T.from_json(T.to_json(recipe)) == recipe

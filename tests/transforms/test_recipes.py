@@ -63,6 +63,7 @@ def one(transform, column, rng=None):
     return transform({"image": column}, rng)["image"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("recipe", RECIPES.values(), ids=RECIPES)
 def test_fusing_changes_nothing_but_rounding(recipe):
     for seed in range(3):

@@ -116,6 +116,7 @@ def test_buckets_never_change():
         assert one(T.Hash("x", buckets), ["", "a", "abc"]).tolist() == [d % buckets for d in digests]
 
 
+@pytest.mark.slow
 @given(
     st.lists(st.binary(max_size=80), max_size=8) | st.lists(st.text(), max_size=8), st.integers(1, 2**63 - 1)
 )
@@ -130,6 +131,7 @@ def test_buckets_match_the_spec(dataset, tmp_path):
     assert T.Hash("tags", 977)(dataset.read(range(12)))["tags"].tolist() == hashed.tolist()
 
 
+@pytest.mark.slow
 @given(st.data(), st.sampled_from([st.text("ab\0é", max_size=3), st.integers(-3, 3)]))
 def test_lookup_matches_a_dict(data, word):
     words = data.draw(st.lists(word, min_size=1, max_size=6, unique=True))
@@ -165,6 +167,7 @@ def test_fitting(dataset):
         T.Standardize.fit(dataset, "city")
 
 
+@pytest.mark.slow
 def test_fitting_never_drops_words_silently(tmp_path):
     many = sf.convert({"x": np.arange(150_000)}, tmp_path / "many")
     with pytest.raises(sf.SchemaError, match="too many different words"):

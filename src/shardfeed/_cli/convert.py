@@ -206,8 +206,6 @@ def _source(args: argparse.Namespace) -> Any:
     if "size" in resizing and holds_records(args.sources[0], args.storage_options):
         if others := resizing.keys() - {"size", "keep_aspect", "quality", "on_error"}:
             raise UsageError(f"--{min(others)} is for image files, and not for the pictures inside records.")
-        if not 0 < resizing.get("quality", 1) <= 100:
-            raise UsageError(f"--quality must be from 1 to 100, not {resizing['quality']}.")
         return Shrunk(_source(argparse.Namespace(**vars(args) | dict.fromkeys(resizing))), **resizing)
     uses = [f"--{next(iter(options)).replace('_', '-')} is for {kind}" for kind, options in given.items()]
     if arrays := _named_arrays(args.sources):

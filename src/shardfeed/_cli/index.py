@@ -25,9 +25,8 @@ def run(args: argparse.Namespace) -> int:
     opener = Opener.of(args.on_damage or "raise", args.index_dir, args.storage_options)
     # Opening can do without storing an index. Here, storing it is the whole point.
     indexes = dataclasses.replace(opener.indexes, required=True)
-    opened = Opener(indexes, opener.skip_damage, executor_for(args.engine, args.threads)).open(
-        find_data(args)
-    )
+    opener = dataclasses.replace(opener, indexes=indexes, executor=executor_for(args.engine, args.threads))
+    opened = opener.open(find_data(args))
     records = sum(each.shard.records for each in opened)
     what = f"{counted(records, 'record')} in {counted(len(opened), 'file')}"
     if all(each.survey is None for each in opened):

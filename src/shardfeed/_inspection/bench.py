@@ -21,7 +21,7 @@ from .._dataset.dataset import Dataset
 from .._dataset.pictures import media_in
 from .._dataset.records import Records
 from .._loading.feed import WAITING_THREADS
-from .._loading.layout import choose_layout, fits, is_large
+from .._loading.layout import choose_layout, is_read_once
 from .._loading.loader import Loader
 from .._order.order import EXACT, Order
 from .._schema.codec import codec_of
@@ -60,7 +60,7 @@ def measure(
     share, source = seconds / (4 + bool(media)), "network" if records.footprint.cost.metered else "disk"
     # With a fixed order, each measurement would find its records in the page cache from the one before.
     seed, sample = time.time_ns() % 2**32, Pieces()
-    read_once = fits(records, buffer_bytes) and not is_large(records)
+    read_once = is_read_once(records, buffer_bytes)
     order = Order(len(records), choose_layout(records, buffer_bytes, 1), seed + 1, 0)
     readers = WAITING_THREADS if records.footprint.cost.waits else threads
     stages = {source: _rate(_reading(records, order, read_once, sample), readers, share)}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections import deque
 from collections.abc import Iterable, Iterator
 from numbers import Real
@@ -15,7 +16,7 @@ from .._base.errors import RowError, UsageError, whole_number
 from .._base.progress import Progress
 from .._base.threads import Pool, Task, thread_count
 from .._base.units import MiB
-from .._loading.budget import even_ranges
+from .._loading.budget import cuts_within, even_ranges
 from .._schema.codec import AnyCodec, codec_of
 from .._schema.lists import faults_of
 from .._schema.rows import Rows
@@ -28,8 +29,8 @@ _BATCH_BYTES = 4 * MiB
 _WIDE_BATCH_BYTES, _WIDE_FEATURES = 16 * MiB, 32
 _MOST_BATCH_RECORDS = 1 << 16
 _AHEAD_BYTES = 48 * MiB
-# Decoded together. A file's size says little about that of its pixels, so there is a limit on both.
-_STORED_BYTES, _MOST_DECODED = MiB // 2, 8
+# Decoded together. Where no header tells a file's decoded size, it is taken to grow so many times.
+_DECODED_BYTES, _MOST_DECODED, _GROWTH = 4 * MiB, 8, 8
 
 
 class Description(dict[str, dict[str, Any]]):
@@ -57,7 +58,7 @@ def describe(rows: Rows, top: int | None, quantiles: Iterable[float]) -> Descrip
             for name, tally in tallies.items():
                 if items[name].media:
                     with rows.explaining(ids), faults_of(name):
-                        _add_decoded(tally, items[name], batch[name], pool)
+                        _add_decoded(tally, name, items[name], batch[name], pool)
                 else:
                     tally.add(batch[name])
             progress.advance(len(ids))
@@ -80,21 +81,23 @@ def _batches(rows: Rows) -> Iterator[tuple[Array, Batch]]:
             yield waiting[0][0], waiting.popleft()[2].result()
 
 
-def _add_decoded(tally: Tally, item: AnyCodec, column: Column, pool: Pool) -> None:
+def _add_decoded(tally: Tally, name: str, item: AnyCodec, column: Column, pool: Pool) -> None:
     """A few pictures or sounds at a time, however many a record holds."""
     strings, counts, _ = flat_values(column)
     assert isinstance(strings, BytesArray)
-    sizes = [np.zeros(0, np.int64)]
-    step = min(max(_STORED_BYTES * len(strings) // max(len(strings.data), 1), 1), _MOST_DECODED)
+    sizes, weights = [np.zeros(0, np.int64)], np.diff(strings.offsets) * _GROWTH
+    if (pictures := item.pending(name, column)) is not None:
+        weights = pictures.frame_sizes.prod(axis=1) * pictures.source.channels
+    cuts = cuts_within(weights.clip(_DECODED_BYTES // _MOST_DECODED), _DECODED_BYTES)
 
-    def decode(first: int) -> Column:
+    def decode(first: int, stop: int) -> Column:
         try:
-            return item.decode(strings[first : first + step])
+            return item.decode(strings[first:stop])
         except RowError as error:
             error.row = row_of(offsets_of(counts), first + error.row)
             raise
 
-    jobs = (functools.partial(decode, first) for first in range(0, len(strings), step))
+    jobs = (functools.partial(decode, *run) for run in itertools.pairwise(cuts))
     for values, lengths, width in map(flat_values, pool.map(jobs, ahead=2)):
         tally.add_values(values, width)
         sizes.append(lengths)

@@ -284,12 +284,12 @@ def a_row_of_csv():
 
 @refused_with("64 MiB")
 def a_row_of_json_lines():
-    return converting("a.jsonl", b'{"a": "x"}\n{"a": "' + b"x" * 200 * MiB + b'"}\n')
+    return converting("a.jsonl", b'{"a": "x"}\n{"a": "' + b"x" * 66 * MiB + b'"}\n')
 
 
 @refused_with("64 MiB")
 def a_row_of_text():
-    return converting("a.txt", b"short\n" + b"x" * 200 * MiB + b"\n")
+    return converting("a.txt", b"short\n" + b"x" * 66 * MiB + b"\n")
 
 
 @refused_with(r"\.npy")

@@ -45,6 +45,7 @@ def test_indexing(ds):
         ds.select("lable")
 
 
+@pytest.mark.slow
 @given(outer=st.slices(SIZE), inner=st.slices(100))
 def test_slices_of_slices(ds, outer, inner):
     assert ids(ds[outer][inner]) == list(range(SIZE)[outer][inner])
@@ -80,6 +81,7 @@ def test_bad_splits(ds):
         ds[:3].split(0.9, 0.1)
 
 
+@pytest.mark.slow
 def test_views_shuffle_in_windows(ds):
     train, held_out = ds.split(0.7, 0.3, stratify="label")
     for view in (

@@ -212,6 +212,7 @@ def test_parse_says_what_is_wrong(payloads, features, problem):
         sf.parse(payloads, features)
 
 
+@pytest.mark.slow
 def test_absent_keys_count_toward_a_chunk(tmp_path):
     path = write(tmp_path / "a", [example({"id": n, f"k{n % 300}": 1}) for n in range(20_000)])
     ids = [batch["id"] for batch in sf.open(path).loader(256, threads=1)]

@@ -31,6 +31,7 @@ def check(batch, tokens):
     assert np.array_equal(batch["tokens/segment"], changes.cumsum(axis=1) * used)
 
 
+@pytest.mark.slow
 @settings(max_examples=30)
 @given(st.lists(st.integers(0, 40), min_size=1, max_size=60), st.integers(1, 50), st.booleans())
 def test_no_token_is_lost_or_repeated(tmp_path_factory, lengths, length, split):
@@ -56,6 +57,7 @@ def test_log_normal_lengths_fill_their_rows(tmp_path, sigma, arrange):
     assert lengths.sum() / (len(ds.pack("x", 2048)) * 2048) > 0.995
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("split", [False, True])
 def test_shuffled_epochs_on_ranks_beyond_the_buffer(tmp_path, split):
     ds, tokens = documents(np.random.default_rng(2).integers(1, 30, 140_000), tmp_path, shard_bytes="4MB")

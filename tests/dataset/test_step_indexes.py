@@ -83,6 +83,7 @@ def test_skipped_damage_leaves_the_other_episodes(tmp_path):
     assert_rows(ds.steps("steps").read(slice(None)), expected_steps(data[:3] + data[4:], ALONG))
 
 
+@pytest.mark.slow
 def test_no_damage_to_an_index_changes_what_is_read(tmp_path, cache_folder):
     warnings.filterwarnings("ignore", ".*an index of steps, is damaged")
     data = episodes([9, 5], 3000)
@@ -105,6 +106,7 @@ def test_no_damage_to_an_index_changes_what_is_read(tmp_path, cache_folder):
         assert path.read_bytes() in (good, good + good)
 
 
+@pytest.mark.slow
 def test_an_index_that_is_damaged_or_goes_in_use_is_built_again(tmp_path, cache_folder):
     data = episodes()
     for path in write_rlds(tmp_path, data).iterdir():

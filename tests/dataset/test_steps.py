@@ -47,6 +47,7 @@ def check(steps, expected):
     assert_rows(steps.read([]), [])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("edges", ["repeat", "zero", "drop"])
 @pytest.mark.parametrize("stride", [1, 4])
 def test_steps_are_what_a_loop_gives(rlds, edges, stride, cache_folder):
@@ -66,6 +67,7 @@ def test_the_schema_and_the_shapes(rlds):
     assert steps[0]["steps/image"].shape == (2, 12, 16, 3) and "steps/action/mask" in repr(steps)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("edges", ["repeat", "zero"])
 def test_pictures_of_no_stated_size_come_dense(rlds, edges):
     ds = sf.open(rlds[1], RLDS | {"steps/image": sf.VarLen(sf.Image())})
@@ -98,7 +100,8 @@ def test_sequence_examples(tmp_path, width, edges, cache_folder):
     assert len(indexes(cache_folder)) == (width == 3000)
 
 
-@pytest.mark.parametrize("nodes", [1, 300])
+@pytest.mark.slow
+@pytest.mark.parametrize("nodes", [1, 100])
 @pytest.mark.parametrize(
     ("spec", "lengths"),
     [
@@ -114,7 +117,7 @@ def test_sequence_examples(tmp_path, width, edges, cache_folder):
         (lambda nodes: sf.Fixed("float32", (30, nodes, 2), default=0), [30, 30]),
     ],
 )
-def test_tensors_whose_first_axis_is_time(tmp_path, spec, lengths, nodes):
+def test_tensors_whose_first_axis_is_time(tmp_path, spec, lengths, nodes, cache_folder):
     spec, rng = spec(nodes), np.random.default_rng(0)
     varies = spec.shape is not None and spec.shape[1] is None
     fields = [rng.random((n, nodes + varies * i, 2), np.float32) for i, n in enumerate(lengths)]
@@ -125,6 +128,7 @@ def test_tensors_whose_first_axis_is_time(tmp_path, spec, lengths, nodes):
         steps = ds.steps("v", windows, edges="zero")
         check(steps, expected_steps([{"v": one} for one in fields], ["v"], windows, "zero"))
         assert isinstance(steps.read([0, 1])["v"], sf.RaggedArray if varies else np.ndarray)
+    assert len(indexes(cache_folder)) == (nodes == 100)
 
 
 def test_odd_encodings_are_cut_too(tmp_path):
@@ -142,6 +146,7 @@ def test_odd_encodings_are_cut_too(tmp_path):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["gzip", "zlib", "our gzip"])
 def test_compressed_shards(tmp_path, kind):
     data = episodes()
@@ -182,6 +187,7 @@ def test_steps_of_other_views(rlds, cache_folder):
     check(both.steps("steps", windows), expected_steps(chosen * 2, along, windows))
 
 
+@pytest.mark.slow
 def test_an_epoch_is_a_true_shuffle_that_ranks_share_and_resume(tmp_path):
     ds = sf.open(write_rlds(tmp_path, episodes([40] * 16)), RLDS)
     steps = ds.steps("steps", {"steps/action": range(4)}).select("step/*", "steps/action", "steps/blob")
@@ -221,6 +227,7 @@ def test_a_global_batch_is_the_same_on_any_world(rlds):
     assert batches(1) == batches(2) == batches(4) and len(batches(1)) == len(steps) // 8
 
 
+@pytest.mark.slow
 def test_mixed_steps_keep_their_values(tmp_path):
     data = [episodes([30, 20], seed=1), episodes([25], 0, seed=2)]
     parts = [
@@ -251,6 +258,7 @@ def test_a_random_split_warns_and_the_cures_do_not(rlds):
     assert one and other and not one & other
 
 
+@pytest.mark.slow
 def test_steps_can_be_written_and_described(rlds, tmp_path):
     windows = {"steps/image": [-1, 0], "steps/action": range(3)}
     steps = sf.open(rlds[1], RLDS).steps("steps", windows, edges="zero")
@@ -272,6 +280,7 @@ def test_picture_recipes_take_windows_of_frames(rlds):
     assert np.array_equal(batch["steps/image"], steps.read(range(4))["steps/image"][:, :, 2:10, 4:12])
 
 
+@pytest.mark.slow
 def test_features_that_disagree_are_refused_unless_their_record_is_left_out(rlds, tmp_path):
     data = [dict(one) for one in rlds[0]]
     data[4]["steps/count"] = data[4]["steps/count"][:-1]

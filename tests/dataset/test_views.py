@@ -59,6 +59,7 @@ def stacked(ds, rows, kind, n):
 KINDS = st.sampled_from(["slice", "reverse", "filter", "rename", "concat", "join arrays", "join"])
 
 
+@pytest.mark.slow
 @given(st.lists(st.tuples(KINDS, st.integers(0, 9)), max_size=5), st.sampled_from([4096, 2**28]))
 def test_stacked_views_equal_a_list(ds, views, buffer_bytes):
     rows = list(map(record, range(300)))
@@ -214,6 +215,7 @@ def test_classes_that_only_add_are_combined(tmp_path):
         sf.concat([later, between])
 
 
+@pytest.mark.slow
 def test_views_stacked_in_a_loop_need_no_depth(ds):
     chain = functools.reduce(
         lambda whole, n: sf.concat([whole, ds[n % 300 : n % 300 + 1]]), range(1, 1500), ds[:1]

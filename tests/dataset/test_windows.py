@@ -53,6 +53,7 @@ def test_shapes_and_specs(ds):
     assert batch["tags"].pad().shape == (3, 5, 3)
 
 
+@pytest.mark.slow
 def test_changes_are_found_across_the_pieces_of_a_scan(tmp_path):
     sites = np.arange(600_000) // 99_991
     ds = sf.convert({"site": sites, "t": np.arange(len(sites))}, tmp_path / "a")

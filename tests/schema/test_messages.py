@@ -115,6 +115,7 @@ def expect_same(batch, messages):
             assert comparable(in_key_order(batch, name)) == comparable(expected), name
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("syntax", ["proto2", "proto3"])
 def test_any_valid_encoding_reads_as_in_protobuf(tmp_path, syntax):
     top, rng = everything(syntax), random.Random(0)
@@ -132,6 +133,7 @@ def test_any_valid_encoding_reads_as_in_protobuf(tmp_path, syntax):
         )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("syntax", ["proto2", "proto3"])
 def test_damaged_messages_read_as_in_protobuf_or_are_refused(syntax):
     top, rng = everything(syntax), random.Random(1)
@@ -186,6 +188,7 @@ def test_nesting_past_32_fields_stays_bytes():
     assert name == "/".join("m" * 32) and column[0] == payload[64:]
 
 
+@pytest.mark.slow
 def test_too_many_columns_unfold_less_and_then_are_refused():
     bushy = class_of(file_of("proto3", {"E": [f"E e{n} = {n}" for n in range(1, 13)]}), "E")
     assert max(name.count("/") for name in sf.parse([], message=bushy)) == 2

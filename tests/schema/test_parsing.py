@@ -70,6 +70,7 @@ def odd_example(draw):
     return out
 
 
+@pytest.mark.slow
 @given(records=st.lists(odd_example(), min_size=1, max_size=4))
 def test_any_legal_encoding_reads_as_protobuf_reads_it(tf, tmp_path_factory, records):
     records = [example({"bytes": b"", "float32": 0.0, "int64": 0})] * 4 + records
@@ -82,6 +83,7 @@ def test_any_legal_encoding_reads_as_protobuf_reads_it(tf, tmp_path_factory, rec
         assert batch[dtype].tolist() == [proto_values(features[dtype]) for features in parsed]
 
 
+@pytest.mark.slow
 @given(data=st.data(), dtype=DTYPES)
 def test_what_we_encode_is_what_protobuf_would(tf, tmp_path_factory, data, dtype):
     rows = data.draw(st.lists(st.lists(VALUES[dtype], max_size=40), min_size=1, max_size=5))
@@ -97,6 +99,7 @@ def test_what_we_encode_is_what_protobuf_would(tf, tmp_path_factory, data, dtype
         assert message.SerializeToString() == record
 
 
+@pytest.mark.slow
 @given(data=st.data(), dtype=DTYPES, shape=st.sampled_from([(), (1,), (3,), (2, 2)]))
 def test_fixed_and_var_len_agree_with_tensorflow(tf, tmp_path_factory, data, dtype, shape):
     size = int(np.prod(shape))
@@ -114,6 +117,7 @@ def test_fixed_and_var_len_agree_with_tensorflow(tf, tmp_path_factory, data, dty
     assert ours.pad().tolist() == tf.sparse.to_dense(theirs).numpy().tolist()
 
 
+@pytest.mark.slow
 @given(rows=st.lists(st.dictionaries(st.integers(0, 49), FLOATS, max_size=8), min_size=1, max_size=6))
 def test_sparse_agrees_with_tensorflow(tf, tmp_path_factory, rows):
     records = [payload(i=typed(list(row), "int64"), v=typed(list(row.values()), "float32")) for row in rows]
@@ -129,6 +133,7 @@ def test_sparse_agrees_with_tensorflow(tf, tmp_path_factory, rows):
     )
 
 
+@pytest.mark.slow
 @given(data=st.data(), dtype=DTYPES)
 def test_sequences_agree_with_tensorflow(tf, tmp_path_factory, data, dtype):
     def steps(least, most):
@@ -164,6 +169,7 @@ TENSOR_TYPES = (
 )
 
 
+@pytest.mark.slow
 @given(dtype=st.sampled_from(TENSOR_TYPES.split()), shapes=st.data(), rank=st.integers(0, 3))
 def test_tensors_and_raw_bytes_agree_with_tensorflow(tf, tmp_path_factory, dtype, shapes, rank):
     sizes = shapes.draw(st.lists(st.tuples(*[st.integers(0, 3)] * rank), min_size=1, max_size=4))
@@ -193,6 +199,7 @@ def test_tensors_and_raw_bytes_agree_with_tensorflow(tf, tmp_path_factory, dtype
         np.testing.assert_array_equal(batch["r"][row], array.ravel(), strict=True)
 
 
+@pytest.mark.slow
 def test_string_tensors(tf, tmp_path):
     path = write(
         tmp_path / "a", [example({"t": tf.io.serialize_tensor([[b"a\0", b""], [b"c", b"d"]]).numpy()})]
@@ -280,6 +287,7 @@ def test_sparse_lengths_that_cancel_over_a_batch_are_caught(tmp_path):
         b"\x1a\x7f",
     ],
 )
+@pytest.mark.slow
 def test_what_protobuf_refuses_we_refuse(tf, tmp_path, broken):
     good = 1.0 if broken[0] == 0x12 else 1
     with pytest.raises(Exception, match="rror parsing"):

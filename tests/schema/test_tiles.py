@@ -67,6 +67,7 @@ def test_changing_a_sparse_feature_leaves_its_lists_alone(tmp_path):
     assert (batch["i"].tolist(), batch["v"].tolist()) == ([[1, 5], [], [2]], [[7, 8], [], [9]])
 
 
+@pytest.mark.slow
 def test_records_that_stop_being_alike_lose_nothing(tmp_path):
     """Each change comes after several tiles, and in the last key, when the other columns are already filled."""
     usual = {

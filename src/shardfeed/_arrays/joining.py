@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from .. import _core
-from . import Array, BytesArray, Column, RaggedArray, SparseArray, offsets_of, row_shapes, shaped_rows
-from . import as_bytes as as_bytes
+from . import Array, BytesArray, Column, RaggedArray, SparseArray, as_bytes, offsets_of
+from .ragged import row_shapes, shaped_rows
 
 
 def join_columns(columns: Sequence[Any]) -> Any:

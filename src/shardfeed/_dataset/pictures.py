@@ -11,6 +11,7 @@ from .._arrays import Array, Batch, BytesArray, RaggedArray
 from .._base.errors import FeatureError, RowError
 from .._base.threads import run_in_order
 from .._base.units import MiB
+from .._loading.budget import even_ranges
 from .._media.pillow import format_of
 from .._schema.codec import codec_of
 from .._schema.rows import ROW_FAULTS, Rows
@@ -41,7 +42,7 @@ def undecodable(rows: Rows, threads: int, advance: Callable[[int], None]) -> tup
     media: Schema = {}
     for row in np.unique(np.linspace(0, len(rows) - 1, min(_SAMPLE_ROWS, len(rows)), dtype=np.int64)):
         media |= media_in(rows.schema, _parsed(rows, row[None])[0])
-    rows, step = rows.select(media), max(_JOB_BYTES // max(rows.footprint.row_bytes, 1), 1)
+    rows = rows.select(media)
 
     def check(ids: Array) -> list[str]:
         parsed, lines = _parsed(rows, ids)
@@ -61,8 +62,8 @@ def undecodable(rows: Rows, threads: int, advance: Callable[[int], None]) -> tup
         advance(len(ids))
         return lines
 
-    starts = range(0, len(rows) if media else 0, step)
-    jobs = (functools.partial(check, np.arange(start, min(start + step, len(rows)))) for start in starts)
+    spans = even_ranges(rows, _JOB_BYTES, len(rows)) if media else ()
+    jobs = (functools.partial(check, np.arange(span.start, span.stop)) for span in spans)
     return list(media), (line for lines in run_in_order(jobs, threads) for line in lines)
 
 

@@ -100,6 +100,7 @@ def test_stored_text_stays_readable():
     [
         ('{"format": 2, "transforms": []}', "newer"),
         ('{"format": 1, "transforms": [{"type": "Blur"}]}', "newer"),
+        ('{"format": 1, "transforms": [{"type": "lookup"}]}', "no transform 'lookup'.* Lookup"),
         ('{"format": 1, "transforms": [{"type": "Hash"}]}', "to_json"),
         ("transforms.json", "to_json"),
         ("[]", "to_json"),

@@ -18,14 +18,15 @@ from .._base.errors import SourceError, UsageError
 from .._base.threads import Pool
 from .._base.units import MiB
 from .._dataset.dataset import Dataset
-from .._dataset.pictures import media_in
 from .._dataset.records import Records
 from .._loading.feed import WAITING_THREADS
 from .._loading.layout import choose_layout, is_read_once
 from .._loading.loader import Loader
 from .._order.order import EXACT, Order
 from .._schema.codec import codec_of
+from .._schema.specs import Image
 from .features import with_item
+from .pixels import as_pixels
 
 _PIECE_BYTES = 4 * MiB
 _SAMPLE_PIECES = 8
@@ -41,12 +42,12 @@ def decoding_images(records: Records, size: tuple[int, int] | None) -> Records:
     """Training has to decode images, whether or not the schema knows them for that."""
     if not len(records):
         raise SourceError(f"{records.name} has no records to measure.")
-    schema = dict(records.schema)
-    media = media_in(schema, records.parsed(np.array([0])))
-    for name, item in media.items():
-        spec = with_item(schema[name], item) or schema[name]
+    schema, first = {}, records.parsed(np.array([0]))
+    for name, spec in records.schema.items():
+        if (as_images := with_item(spec, Image())) and as_pixels(first[name], spec) is not None:
+            spec = as_images
         schema[name] = spec if size is None else codec_of(spec).resized(size)
-    if size is not None and all(codec_of(item).media == "sound" for item in media.values()):
+    if size is not None and all(codec_of(spec).item.media in (None, "sound") for spec in schema.values()):
         raise UsageError(f"--size is for encoded images, and {records.name} has none.")
     return dataclasses.replace(records, schema=schema)
 

@@ -8,7 +8,7 @@ import math
 from collections.abc import Iterable
 from typing import Any
 
-from .._base.errors import SourceError, UsageError
+from .._base.errors import SourceError, UsageError, listing
 from .._base.stored import load_json
 from .._schema.specs import Spec, spec_to_json
 from .base import OPTIONAL
@@ -44,8 +44,13 @@ def from_json(text: str | bytes) -> list[Any]:
     """The list of transforms that `to_json` stored."""
     try:
         stored = load_json(text)
-        if stored["format"] > _FORMAT or any(fields["type"] not in _TYPES for fields in stored["transforms"]):
-            raise SourceError("These transforms come from a newer shardfeed. Upgrade to read them.")
+        if stored["format"] > _FORMAT:
+            raise SourceError("These transforms come from a newer shardfeed.", "Upgrade to read them.")
+        if unknown := [fields["type"] for fields in stored["transforms"] if fields["type"] not in _TYPES]:
+            raise SourceError(
+                f"There is no transform {unknown[0]!r:.60}. Those that can be stored are {listing(sorted(_TYPES))}.",
+                "If it comes from a newer shardfeed, upgrade.",
+            )
         return [_TYPES[fields.pop("type")](**_restored(fields)) for fields in stored["transforms"]]
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise SourceError(

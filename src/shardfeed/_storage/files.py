@@ -93,16 +93,12 @@ class Stream(io.RawIOBase):
 
 
 class Store(ABC):
-    """A file system. It pickles. Its failures are `SourceError`s that name the path."""
+    """A file system. It pickles. Its paths hold no credentials, and its failures are `SourceError`s that name them."""
 
     cost: ReadCost = DISK
 
     def absolute(self, path: str) -> str:
         """A form of `path` that means the same in another process."""
-        return path
-
-    def display(self, path: str) -> str:
-        """A form of `path` that is safe in a message."""
         return path
 
     @abstractmethod

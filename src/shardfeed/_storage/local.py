@@ -6,7 +6,6 @@ import contextlib
 import errno
 import glob
 import os
-import shutil
 import stat
 from collections.abc import Iterator, Sequence
 from typing import BinaryIO
@@ -156,6 +155,8 @@ class LocalStore(Store):
             os.unlink(path)
 
     def delete_folder(self, folder: str) -> None:
+        import shutil  # It takes milliseconds, which readers need not spend.
+
         with explained("remove", folder), contextlib.suppress(FileNotFoundError):
             shutil.rmtree(folder)
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import os
-import shutil
 import time
 from collections.abc import Iterable
 
@@ -74,7 +73,8 @@ def _claim(path: str, size: int, needed: int, spare: int) -> int:
     limit = parse_bytes(setting, os.environ.get(setting) or _DEFAULT_BYTES, 0)
     with Ledger.held(folder) as ledger:
         # Never more than half of what the disk has for us.
-        cap = min(limit, (shutil.disk_usage(folder).free + ledger.used) // 2)
+        disk = os.statvfs(folder)
+        cap = min(limit, (disk.f_bavail * disk.f_frsize + ledger.used) // 2)
         if ledger.used + needed - size > cap:
             ledger.make_room(cap, needed - size, time.time() - _IN_USE_SECONDS)
         if (grown := min(needed + spare, size + cap - ledger.used)) < needed:

@@ -20,8 +20,7 @@ from .damage import Damage
 from .index import Index, IndexBuilder
 from .inflate import DamagedStream, InflatingFile, inflate_quickly
 from .sniff import compression_of
-from .walk import FRAMING_BYTES
-from .walk import walk as walk
+from .walk import FRAMING_BYTES, walk
 
 Advance = Callable[[int], None]
 

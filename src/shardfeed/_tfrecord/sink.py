@@ -18,8 +18,7 @@ from .._base.threads import Pool, Task
 from .._base.units import MiB
 from .._storage.files import Store, join
 from .index import FINE_DATASET_BYTES, SEGMENT_BYTES, Index, IndexBuilder, first_in_cell
-from .shard import ShardEntry as ShardEntry
-from .shard import shard_name
+from .shard import ShardEntry, shard_name
 
 DEFAULT_SHARD_BYTES = 256 * MiB
 

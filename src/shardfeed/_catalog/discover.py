@@ -118,7 +118,7 @@ class _Finder:
                 f"The folders in {path} are partitions by {partition[1]!r}. That column is in "
                 "their names and not in the records, so it is not among the features."
             )
-        self.found.gaps += series_gaps(store, shards)
+        self.found.gaps += series_gaps(shards)
         added = set()
         for folder, group in itertools.groupby(shards, _parent):
             if (manifest := self._descriptions(store, folder)[0]) is not None:
@@ -142,7 +142,7 @@ class _Finder:
             warn(f"{pattern} also matches folders, which are left out: {listing(folders, 3)}.")
         shards = self._shards_among(store, pattern, _finished(files, None))
         if not picks_numbers(pattern):
-            self.found.gaps += series_gaps(store, shards)
+            self.found.gaps += series_gaps(shards)
             self._note_unmatched(store, pattern, shards)
         self.found.files += [self._described(store, path, file) for path, file in shards.items()]
 

@@ -142,7 +142,7 @@ def _checked(listed: Listed, context: SourceContext) -> dict[str, File]:
             splits[split_named(inner if context.split else re.sub(r"[^/]*=[^/]*/", "", inner))][name] = file
         expect_split(splits, context.split, path)
         files = files if context.split is None else splits[context.split]
-    if (kind == "folder" or not picks_numbers(path)) and (gaps := series_gaps(store, files)):
+    if (kind == "folder" or not picks_numbers(path)) and (gaps := series_gaps(files)):
         advice = "Fetch what is missing. To convert only what is there, list the files."
         raise SourceError(" ".join(gaps[:3]), advice)
     endings = {name.rpartition(".")[2] for name in files}

@@ -83,7 +83,7 @@ def picks_numbers(pattern: str) -> bool:
     return re.search(r"\d[*?[]|\[\d|[*?]\d+-of-", pattern.rpartition("/")[2]) is not None
 
 
-def series_gaps(store: Store, paths: Iterable[str]) -> list[str]:
+def series_gaps(paths: Iterable[str]) -> list[str]:
     """A sentence for each `-of-N` series that lacks files."""
     gaps = []
     series: dict[tuple[str, str, str], set[int]] = defaultdict(set)

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <vector>
 
 #include "hash.h"
 
@@ -17,20 +18,43 @@ class Feistel {
   // The network's steps are independent across positions, so it takes several at once to fill the pipeline.
   static constexpr size_t kLanes = 8;
 
-  Feistel(uint64_t size, uint64_t key) : radix_(radix_for(size)), divisor_(radix_) {
+  // For many `positions`, what each round adds for each digit is worked out once.
+  Feistel(uint64_t size, uint64_t key, size_t positions) : radix_(radix_for(size)), divisor_(radix_) {
     for (uint64_t& round_key : keys_) round_key = key = mix(key);
+    if (radix_ > kMostTabled || positions < 8 * radix_) return;
+    table_.reserve(kRounds * radix_);
+    for (size_t round = 0; round < kRounds; ++round) {
+      for (uint64_t digit = 0; digit < radix_; ++digit) table_.push_back(addend(round, digit));
+    }
   }
 
   template <size_t kCount>
   void apply(uint64_t* values) const {
+    if (table_.empty())
+      return run<kCount>(values, [&](size_t round, uint64_t digit) { return addend(round, digit); });
+    run<kCount>(values,
+                [&](size_t round, uint64_t digit) { return (table_.data() + round * radix_)[digit]; });
+  }
+
+ private:
+  static constexpr size_t kRounds = 8;
+  static constexpr uint64_t kMostTabled = 8192;  // A larger table would not stay in the processor's cache.
+
+  uint64_t addend(size_t round, uint64_t digit) const {
+    const Wide product = Wide{digit ^ keys_[round]} * 0x9FB21C651E98DF25;
+    const uint64_t noise = (static_cast<uint64_t>(product) ^ product >> 64) * 0xD6E8FEB86659FD93;
+    return (noise >> 32) * radix_ >> 32;
+  }
+
+  template <size_t kCount, class Addend>
+  void run(uint64_t* values, Addend addend_for) const {
     uint64_t high[kCount], low[kCount];
     for (size_t i = 0; i < kCount; ++i)
       high[i] = divisor_.quotient(values[i]), low[i] = values[i] - high[i] * radix_;
-    for (uint64_t key : keys_) {
+#pragma GCC unroll 2
+    for (size_t round = 0; round < kRounds; ++round) {
       for (size_t i = 0; i < kCount; ++i) {
-        const Wide product = Wide{low[i] ^ key} * 0x9FB21C651E98DF25;
-        const uint64_t noise = (static_cast<uint64_t>(product) ^ product >> 64) * 0xD6E8FEB86659FD93;
-        const uint64_t sum = high[i] + ((noise >> 32) * radix_ >> 32);
+        const uint64_t sum = high[i] + addend_for(round, low[i]);
         high[i] = low[i];
         low[i] = std::min(sum, sum - radix_);
       }
@@ -38,7 +62,6 @@ class Feistel {
     for (size_t i = 0; i < kCount; ++i) values[i] = high[i] * radix_ + low[i];
   }
 
- private:
   static uint64_t radix_for(uint64_t size) {
     uint64_t low = 8;  // Tiny radixes mix badly.
     for (uint64_t high = 1 << 30; low < high;) {
@@ -50,14 +73,15 @@ class Feistel {
 
   uint64_t radix_;
   Divisor divisor_;
-  std::array<uint64_t, 8> keys_;
+  std::array<uint64_t, kRounds> keys_;
+  std::vector<uint16_t> table_;
 };
 
 }  // namespace
 
 void permute(Ints positions, uint64_t size, uint64_t key, int64_t* out) {
   expect(size <= kMostRecords, "too many records");
-  const Feistel network(size, key);
+  const Feistel network(size, key, positions.size);
   for (size_t first = 0; first < positions.size; first += Feistel::kLanes) {
     const size_t count = std::min(Feistel::kLanes, positions.size - first);
     uint64_t values[Feistel::kLanes] = {};

@@ -203,7 +203,32 @@ def transfers() -> None:
         print_row([name, f"{batches * host.nbytes / 1e9:.1f}", f"{batches / link:.0%}"])
 
 
-SECTIONS = {"threads": threads, "training": training, "keras": keras_cnn, "transfers": transfers}
+def decoding() -> None:
+    """The recipe with torchvision's JPEG decoder, which on a GPU is nvJPEG, beside ours on the processor."""
+    from torchvision.io import ImageReadMode, decode_jpeg
+    from torchvision.transforms import v2
+
+    recipe = v2.Compose([v2.RandomResizedCrop(224), v2.RandomHorizontalFlip()])
+
+    def on_device(files: sf.BytesArray) -> torch.Tensor:
+        encoded = torch.from_numpy(files.data).split(np.diff(files.offsets).tolist())
+        return torch.stack([recipe(one) for one in decode_jpeg(list(encoded), ImageReadMode.RGB, DEVICE)])
+
+    print_header("Crops a second, on the device", ["Threads", "Decoded by shardfeed", "By torchvision"])
+    for count in dict.fromkeys((CORES, max(CORES // 4, 1))):
+        crops = fed(pictures(image=sf.Image()), PICTURE_BATCH, transform=CROP, x="image", threads=count)
+        files = pictures().loader(PICTURE_BATCH, shuffle=True, drop_last=True, x="image", threads=count)
+        rates = per_second(crops), per_second(files, on_device)
+        print_row([count, *(rounded(PICTURE_BATCH * rate) for rate in rates)])
+
+
+SECTIONS = {
+    "threads": threads,
+    "training": training,
+    "keras": keras_cnn,
+    "transfers": transfers,
+    "decoding": decoding,
+}
 
 
 def main(names: list[str]) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import functools
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -13,25 +12,23 @@ from .. import _core
 from .._arrays import Array, Batch, BytesArray, Column, RaggedArray, SparseArray, as_bytes, column_bytes
 from .._arrays.plain import as_column
 from .._base.cost import DISK
-from .._base.errors import SchemaError, ShardfeedError, UsageError, listing
+from .._base.errors import SchemaError, UsageError, listing
 from .._base.units import MiB
-from .._schema.rows import Fetched, Footprint, RowFault, Rows, Sliceable, fault_at, row_at_fault
+from .._schema.rows import Fetched, Footprint, Rows, Sliceable
 from .._schema.specs import Spec, sparse_spec, spec_for
 from .fetched import Abreast, Parsed
 from .views import View, combined_footprint, digest
 
 
-class Columns(Rows):
+class Columns(View):
     """Columns in memory, of one length. They are not copied."""
 
     name = "the joined arrays"
 
     def __init__(self, columns: Batch, class_names: Mapping[str, tuple[str, ...]]) -> None:
+        super().__init__("columns", (), len(next(iter(columns.values()))))
         self._columns, self.class_names = columns, class_names
         self.schema = {name: _spec_of(name, column) for name, column in columns.items()}
-
-    def __len__(self) -> int:
-        return len(next(iter(self._columns.values())))
 
     @functools.cached_property
     def fingerprint(self) -> str:
@@ -42,21 +39,8 @@ class Columns(Rows):
         row_bytes = sum(column_bytes(self._columns[name]) for name in self.schema) // max(len(self), 1)
         return Footprint(max(row_bytes, 1), DISK, 0, 0, shuffled_on_disk=True)
 
-    def select(self, names: Iterable[str]) -> Rows:
-        chosen = copy.copy(self)
-        vars(chosen).pop("footprint", None)
-        chosen.schema = {name: self.schema[name] for name in self.known(names)}
-        return chosen
-
     def fetch(self, ids: Array, density: float = 1.0) -> Fetched:
         return Parsed.of({name: self._columns[name][ids] for name in self.schema}, len(ids))
-
-    def parse(self, fetched: Sliceable) -> Batch:
-        assert isinstance(fetched, Parsed)
-        return fetched.batch()
-
-    def explain(self, fault: RowFault, ids: Array) -> ShardfeedError:
-        return fault_at(f"{self.name}, row {ids[row_at_fault(fault)]}", fault)
 
 
 def _spec_of(name: str, column: Column) -> Spec:

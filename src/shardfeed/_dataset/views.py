@@ -50,7 +50,8 @@ class View(Rows):
 
     def __init__(self, kind: str, bases: Sequence[Rows], size: int, *facts: object) -> None:
         self.bases, self._size, self._identity = bases, size, (kind, bases, facts)
-        self.name, self.schema, self.class_names = self.base.name, self.base.schema, self.base.class_names
+        if bases:
+            self.name, self.schema, self.class_names = self.base.name, self.base.schema, self.base.class_names
         self.redraws = any(base.redraws for base in bases)
         self.skips_damage = any(base.skips_damage for base in bases)
         self.leak = next((base.leak for base in bases if base.leak), "")

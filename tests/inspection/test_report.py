@@ -154,7 +154,7 @@ def test_the_notebook_view_shows_the_first_records_of_the_selection(cases):
 
 def test_the_notebook_view_keeps_to_the_specs_given(cases):
     ds = sf.open(cases["signs"].path, {"image/filename": sf.Hashed(1)})
-    assert "Hashed(1)\n0\n0" in Page(ds._repr_html_()).text
+    assert "Hashed(1)\n[0]\n[0]" in Page(ds._repr_html_()).text
 
 
 def test_the_notebook_view_survives_lost_files(tmp_path):

@@ -475,6 +475,20 @@ def test_someones_dataset_around_ours_gets_the_batch_that_it_asks_for(ds, model,
     assert [ids for index, ids in asked if ids != expected(ds, index, index + 1)] == []
 
 
+def test_predicting_through_someones_dataset_moves_nothing(ds, model):
+    loader = ds.loader(BATCH, x="id")
+    inner, fresh = loader.keras(), loader.state_dict()
+
+    class Mine(keras.utils.PyDataset):
+        num_batches, on_epoch_begin, on_epoch_end = STEPS, inner.on_epoch_begin, inner.on_epoch_end
+
+        def __getitem__(self, index):
+            return inner[index]
+
+    assert model.predict(Mine(), verbose=0)[:, 0].tolist() == IDS.tolist()
+    assert loader.state_dict() == fresh
+
+
 @pytest.mark.parametrize("renamed", ["epoch", "callbacks", "steps_per_epoch", "fit"])
 def test_a_fit_that_has_changed_still_gets_every_record_and_is_warned_of(ds, model, monkeypatch, renamed):
     fit = inspect.unwrap(keras.Model.fit)

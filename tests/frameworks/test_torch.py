@@ -2,10 +2,12 @@ import contextlib
 import copy
 import gc
 import itertools
+import json
 import os
 import threading
 import time
 import traceback
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -173,6 +175,21 @@ def test_a_state_taken_after_the_workers_are_gone_says_that_it_goes_back(torch, 
     next(iter(data_loader(torch, loader.torch(), 1)))
     with pytest.warns(sf.ShardfeedWarning, match="where that pass began"):
         assert loader.state_dict() == shuffled(ds).state_dict()
+
+
+def test_the_stored_states_of_a_worker_and_of_an_iterator(torch):
+    samples = Path(__file__).parents[1] / "samples"
+    stored, ds = json.loads((samples / "2/torch.json").read_text()), sf.open(samples / "1/plain")
+
+    def load(_):
+        torch.utils.data.get_worker_info().dataset.load_state_dict(stored["worker"])
+
+    assert epoch(data_loader(torch, shuffled(ds).torch(), 3, worker_init_fn=load)) == stored["rest"]
+    ended = iter(shuffled(ds).torch())
+    with pytest.raises(sf.ShardfeedError, match="Upgrade"):
+        ended.load_state_dict(stored["iterator"] | {"format_version": 2})
+    ended.load_state_dict(stored["iterator"])
+    assert list(ended) == []
 
 
 def test_a_copy_goes_its_own_way(torch, ds):

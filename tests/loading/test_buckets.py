@@ -2,6 +2,7 @@
 
 import itertools
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -89,6 +90,16 @@ def test_a_resume_gives_the_same_batches(ds):
     for loader in after:
         loader.load_state_dict(before[0].state_dict())
     assert steps_of(after) == expected[77:]
+
+
+@pytest.mark.parametrize(
+    "case", json.loads((Path(__file__).parents[1] / "samples/2/buckets.json").read_text())
+)
+def test_stored_states_give_their_batches(tmp_path, case):
+    ds = sf.convert({"tokens": [np.full(1 + n * n % 11, n) for n in range(40)]}, tmp_path)
+    loader = loaders(ds, 2, transform=T.Pad("tokens"), x="tokens", **case["options"])[1]
+    loader.load_state_dict(case["state"])
+    assert [[batch.shape[1], batch[:, 0].tolist()] for batch in loader] == case["rest"]
 
 
 def test_global_batches_are_the_same_on_any_world_size(ds):

@@ -117,6 +117,7 @@ def test_a_state_from_a_larger_buffer_keeps_its_order_within_this_one(tmp_path, 
         {"stints": [[2, 1, 0, 1]] * 1001},
         {"epoch": float("inf")},
         {"epoch": -1},
+        {"format_version": 0},
         {"layout": [10**12, 1, 0]},
         {"layout": None},
     ],
@@ -124,5 +125,13 @@ def test_a_state_from_a_larger_buffer_keeps_its_order_within_this_one(tmp_path, 
 )
 def test_impossible_states_are_refused(tmp_path, sizes, change):
     loader = sf.convert({"x": np.ones((100, 9))}, tmp_path).loader(shuffle=True, **sizes)
+    with pytest.raises(sf.ShardfeedError, match="not a loader's state"):
+        loader.load_state_dict(loader.state_dict() | change)
+
+
+@pytest.mark.parametrize(("stretches", "steps"), [(4600, 1), (2, 4651)])
+def test_more_stretches_or_steps_than_global_batches_have_are_refused(skewed, stretches, steps):
+    loader = skewed.loader(global_batch_size=2, shuffle=True, drop_last=True)
+    change = {"layout": [1, stretches, 0], "stints": [[1, 2, 1, steps]]}
     with pytest.raises(sf.ShardfeedError, match="not a loader's state"):
         loader.load_state_dict(loader.state_dict() | change)

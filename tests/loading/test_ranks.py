@@ -65,6 +65,15 @@ def test_a_state_loaded_before_the_group_keeps_its_place(ds, join_group):
     assert epoch(loader) == epoch(batches)
 
 
+def test_a_place_that_later_ranks_cannot_share_is_refused_every_time(ds, join_group):
+    loader = shuffled(ds)
+    loader.set_epoch(0, step=9)
+    join_group(0, 5)
+    for _ in range(2):
+        with pytest.raises(sf.ShardfeedError, match="4 records cannot be shared"):
+            epoch(loader)
+
+
 def test_an_iterator_that_is_never_read_uses_nothing_up(ds):
     unbroken, loader = shuffled(ds), shuffled(ds)
     batches = iter(unbroken)

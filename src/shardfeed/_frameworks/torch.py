@@ -97,11 +97,15 @@ class _Pass:
         self._over = progress.step >= progress.steps
         return batch
 
-    def state_dict(self) -> dict[str, bool]:
-        return {"over": self._over}
+    def state_dict(self) -> dict[str, int]:
+        return {"format_version": 1, "over": self._over}
 
-    def load_state_dict(self, state: Mapping[str, bool]) -> None:
-        self._over = state["over"]
+    def load_state_dict(self, state: Mapping[str, int]) -> None:
+        if state["format_version"] != 1:
+            raise UsageError(
+                f"This iterator's state has format version {state['format_version']}.", "Upgrade shardfeed."
+            )
+        self._over = bool(state["over"])
         if self._over:
             self.close()
 

@@ -62,13 +62,13 @@ class Cursor:
         (rank, world_size), before = self.ranks.now(), self.epochs
         size = self.options.batch_size * self.ranks.joined
         resized = (world_size, size) != (before.world_size, before.options.batch_size)
-        if resized or rank != before.rank:
-            upcoming = self.upcoming()
-            self.pipeline = Pipeline(
-                before.rows, dataclasses.replace(self.options, batch_size=size), rank, world_size
-            )
-        if resized:
-            place, old = self.epochs.from_state(before.to_state(upcoming)), self.progress
+        if not resized and rank == before.rank:
+            return before
+        pipeline = Pipeline(before.rows, dataclasses.replace(self.options, batch_size=size), rank, world_size)
+        # First, so that a place which the new ranks cannot share is refused every time.
+        place = pipeline.epochs.from_state(before.to_state(self.upcoming())) if resized else None
+        self.pipeline, old = pipeline, self.progress
+        if place is not None:
             self.progress = self._progress_at(place, loaded=old.loaded, placed_by=old.placed_by)
             self.epochs.warn_of_surprises()
         return self.epochs
@@ -133,11 +133,9 @@ class Cursor:
         """A cursor at `place` that shares this one's buffers and stats, but moves on its own."""
         twin, epochs = copy.copy(self), self.epochs
         twin.ranks, twin.options = Ranks(epochs.rank, epochs.world_size), epochs.options
-        if not shuffle and epochs.options.shuffle:
-            twin.options = dataclasses.replace(epochs.options, shuffle=False)
-            twin.pipeline = Pipeline(
-                epochs.rows, twin.options, epochs.rank, epochs.world_size, self.pipeline.feed
-            )
+        if not shuffle:
+            twin.options, feed = dataclasses.replace(epochs.options, shuffle=False), self.pipeline.feed
+            twin.pipeline = Pipeline(epochs.rows, twin.options, epochs.rank, epochs.world_size, feed)
         twin.restore(place)
         return twin
 

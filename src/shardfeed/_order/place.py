@@ -72,7 +72,12 @@ def read_state(state: Mapping[str, Any]) -> tuple[Identity, Place]:
         for ranks, batch, drop_last, steps in state["stints"]:
             sizes = _count("ranks", ranks), _count("batch", batch, 2**40)
             stints.append(Stint(*sizes, bool(drop_last), _count("steps", steps, size)))
-        positive = [windows, stretches, *(min(one.world_size, one.batch_size, one.steps) for one in stints)]
+        positive = [
+            version,
+            windows,
+            stretches,
+            *(min(one.world_size, one.batch_size, one.steps) for one in stints),
+        ]
         if 0 in positive or windows * stretches > size or sum(one.world_size for one in stints) > MOST_RANKS:
             raise ValueError("its numbers are out of range")
         layout = Layout(windows, stretches, bool(in_sequence))
@@ -89,13 +94,13 @@ def _count(name: str, value: Any, most: int = 2**62) -> int:
 
 
 def expect_same(saved: Identity, own: Identity, in_mid_epoch: bool) -> None:
-    if saved.data != own.data:
+    if (saved.data, saved.records) != (own.data, own.records):
         raise UsageError(
             f"This state comes from other data ({saved.records:,} records, against {own.records:,} here), or "
             "from another split, slice or view of it.",
             "Open the same records, or start afresh without the state.",
         )
-    if saved[:-1] != own[:-1]:
+    if (saved.shuffle, saved.seed) != (own.shuffle, own.seed):
         raise UsageError(
             f"This state was saved with shuffle={saved.shuffle} and seed={saved.seed}, and this loader has "
             f"shuffle={own.shuffle} and seed={own.seed}.",

@@ -17,7 +17,7 @@ from .._base.errors import SchemaError, SourceError, listing, no_such_feature
 from .._base.magic import MAGIC_BYTES, format_of
 from .._base.units import KiB
 from .._schema.codec import codec_of
-from .._schema.dtypes import dtype_name
+from .._schema.dtypes import dtype_name, is_string
 from .._schema.specs import spec_for
 from .._storage.files import File
 from .base import JOB_BYTES, Part, Source, SourceRows, fingerprint_of, job_spans
@@ -119,7 +119,8 @@ class _Surveyed(Part):
             raise SchemaError(f"{name!r} in {where}: {error}") from None
         self.schema = {name: self._kind.unwritten().spec(name)}
         if isinstance(self._column, Values):
-            self._offsets = offsets_of(np.fromiter(map(value_bytes, self._column.data), np.int64))
+            size = len if is_string(self._kind.dtype) and not self._kind.shape else value_bytes
+            self._offsets = offsets_of(np.fromiter(map(size, self._column.data), np.int64))
         self.rows = len(given)
         self.row_bytes = self.size(0, self.rows) // max(self.rows, 1)
 

@@ -15,7 +15,17 @@ from .._schema.infer import too_many_features
 from .._schema.specs import Schema
 from .base import JOB_BYTES, SourceRows
 from .declared import Declared, stored_type
-from .kinds import ABSENT, Kind, Values, batch_column, cast_value, column_kind, record_value, value_bytes
+from .kinds import (
+    ABSENT,
+    UNSEEN,
+    Kind,
+    Values,
+    batch_column,
+    cast_value,
+    column_kind,
+    record_value,
+    value_bytes,
+)
 from .values import BadValue, flattened
 
 _MOST_PENDING_RECORDS = 4096
@@ -28,7 +38,7 @@ class Builder:
 
     def __init__(self, declared: Declared) -> None:
         self.count = self.pending = self._pending_bytes = 0
-        self._declared = declared
+        self._declared, self._checked = declared, bool(declared.codecs or declared.class_names)
         self._kinds: dict[str, Kind] = {}
         self._steady: set[str] = set()  # The features that every record has named.
         self._values: dict[str, Values] = defaultdict(Values)
@@ -56,8 +66,9 @@ class Builder:
         record |= {name: None for name in declared.codecs if name not in record}
         for name, given in record.items():
             try:
-                data, kind = record_value(declared.value(name, given))
-                declared.expect_shape(name, None if data is None else kind.shape, kind.sparse)
+                data, kind = record_value(declared.value(name, given) if self._checked else given)
+                if self._checked:
+                    declared.expect_shape(name, None if data is None else kind.shape, kind.sparse)
                 if data is not None:
                     values[name], kinds[name] = self._admit(name, data, kind)
                 elif declared.existing is None or name in declared.codecs:
@@ -125,7 +136,7 @@ class Builder:
         return column, present, kind
 
     def _admit(self, name: str, data: Any, kind: Kind) -> tuple[Any, Kind]:
-        declared, seen = self._declared, self._kinds.get(name, ABSENT if self.count else Kind())
+        declared, seen = self._declared, self._kinds.get(name, ABSENT if self.count else UNSEEN)
         if kind.dtype is not None and name in declared.cast:
             data, kind = (
                 cast_value(data, declared.cast[name]),
@@ -159,6 +170,6 @@ def _least_bytes(data: Any) -> int:
 
 
 def _copied(data: Any) -> Any:
-    if isinstance(data, BytesArray | SparseArray):
-        return data[np.arange(len(data))]
-    return data.copy() if isinstance(data, np.ndarray) else data
+    if isinstance(data, np.ndarray):
+        return data.copy()
+    return data[np.arange(len(data))] if isinstance(data, (BytesArray, SparseArray)) else data

@@ -29,6 +29,7 @@ from .values import (
     text_column,
 )
 
+_STRINGS = str, bytes
 _INT64, _FLOAT64 = np.dtype("int64"), np.dtype("float64")
 
 
@@ -78,6 +79,8 @@ class Kind(NamedTuple):
 
     def admit(self, data: Any, kind: Kind, earlier: Sequence[Any] | None) -> tuple[Any, Kind]:
         """A value in this type, and the kind that covers it too. `earlier` is None once any is written."""
+        if kind.dtype is self.dtype and kind == self:
+            return data, self
         if self.dtype is None or kind.dtype is None or kind.dtype == self.dtype:
             return data, self.merged(kind)
         # Python's 0 and then 0.5 are one feature, as long as the 0 can still change.
@@ -89,12 +92,16 @@ class Kind(NamedTuple):
         return data, self.merged(kind)
 
 
-ABSENT = Kind(length_varies=True)
+UNSEEN, ABSENT = Kind(), Kind(length_varies=True)
 _TEXT, _BYTES, _INT, _FLOAT = Kind(str), Kind(bytes), Kind(_INT64, loose=True), Kind(_FLOAT64, loose=True)
 
 
 def record_value(given: Any) -> tuple[Any, Kind]:
     """One record's value as a scalar, an array or a sparse row, which may share the caller's memory."""
+    if type(given) is float or (type(given) is int and -(2**63) <= given < 2**63):
+        return given, _FLOAT if type(given) is float else _INT
+    if type(given) is np.ndarray and given.dtype.kind in "iufb" and given.dtype.isnative:
+        return given, Kind(given.dtype, given.shape)
     if given is None or (isinstance(given, list | tuple) and not given):
         return None, ABSENT
     if isinstance(given, str):
@@ -103,8 +110,6 @@ def record_value(given: Any) -> tuple[Any, Kind]:
         return given, _TEXT
     if isinstance(given, bytes | bytearray | memoryview):
         return bytes(given), _BYTES
-    if type(given) is float or (type(given) is int and -(2**63) <= given < 2**63):
-        return given, _FLOAT if type(given) is float else _INT
     if type(given) is int and not 0 <= given < 2**64:
         raise BadValue("it is an integer of more than 64 bits. Store it as text.")
     if isinstance(given, RaggedArray):
@@ -184,10 +189,11 @@ def _exactly(data: Any, dtype: DType) -> Any:
 
 
 def value_bytes(data: Any) -> int:
+    if isinstance(data, _STRINGS):
+        return len(data)
     if isinstance(data, SparseArray):
         return 16 * len(data.indices)
-    data = data.data if isinstance(data, BytesArray) else data
-    return len(data) if isinstance(data, str | bytes) else int(getattr(data, "nbytes", 8))
+    return len(data.data) if isinstance(data, BytesArray) else int(getattr(data, "nbytes", 8))
 
 
 @dataclass
@@ -207,7 +213,7 @@ class Values:
         """From what a list holds for each record. Arrays and strings are not copied."""
         if set(map(type, items)) in ({str}, {bytes}):
             return cls(list(items), range(len(items))), Kind(type(items[0]))
-        values, seen = cls(), Kind()
+        values, seen = cls(), UNSEEN
         for row, item in enumerate(items):
             try:
                 data, seen = seen.admit(*record_value(item), values.data)

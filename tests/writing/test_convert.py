@@ -434,3 +434,9 @@ def test_raw_bytes_of_ours_are_not_read_as_other_numbers(tmp_path):
         with pytest.raises(sf.SchemaError, match="float64"):
             sf.open(tmp_path, {"image": spec})
     assert sf.open(tmp_path, {"image": sf.Fixed("float64", (2, 2))})[0]["image"].shape == (2, 2)
+
+
+def test_an_npy_file_from_python_2(tmp_path):
+    header = b"{'descr': '|u1', 'fortran_order': False, 'shape': (2L, 1L), }\n"
+    (tmp_path / "a.npy").write_bytes(b"\x93NUMPY\x01\x00" + bytes([len(header), 0]) + header + b"\x07\x08")
+    assert everything(sf.convert(tmp_path / "a.npy", tmp_path / "d"))["a"].tolist() == [[7], [8]]

@@ -6,6 +6,7 @@ import ast
 import contextlib
 import math
 import os
+import re
 import struct
 import tempfile
 import threading
@@ -148,7 +149,8 @@ class NpyArray:
             if format_of(start) != "npy" or size > _MOST_HEADER_BYTES:
                 raise ValueError("it does not start as an .npy file does")
             text = content.read(len(start), size).decode("utf-8" if start[6] > 2 else "latin-1")
-            header = ast.literal_eval(text)
+            others, key, shape = text.rpartition("'shape':")
+            header = ast.literal_eval(others + key + re.sub(r"(?<=\d)L", "", shape))  # Python 2 wrote 3L.
             self.dtype: np.dtype[Any] = np.lib.format.descr_to_dtype(header["descr"])
             self.shape: tuple[int, ...] = tuple(map(int, header["shape"]))
             np.broadcast_to(0, self.shape)  # Refuses a shape that no array can have.

@@ -96,6 +96,39 @@ def test_packs_mix_by_tokens(tmp_path):
     assert np.bincount(batch["from"]).tolist() == [75, 25]
 
 
+def sorted_packs(folder, **options):
+    """Three sources of 6,000 rows, whose tokens are 1, 2 and 3."""
+    lengths = np.random.default_rng(0).integers(1, 32, 12_000)
+    offsets = np.concatenate([[0], lengths.cumsum()])
+    for token in (1, 2, 3):
+        sf.convert(
+            {"t": sf.RaggedArray(np.full(offsets[-1], token), offsets)}, f"{folder}/{token}", overwrite=True
+        )
+    return [sf.open(f"{folder}/{token}", **options).pack("t", 32, split=True) for token in (1, 2, 3)]
+
+
+@pytest.mark.parametrize("size", ["batch_size", "global_batch_size"])
+@pytest.mark.parametrize(
+    "combine",
+    [sf.concat, sf.mix, lambda parts: sf.mix(parts, [3, 2, 1], length=9000, redraw=True)],
+    ids=["concat", "mix", "redrawn"],
+)
+def test_every_batch_beyond_the_buffer_samples_all_the_packed_sources(tmp_path, combine, size):
+    loader = combine(sorted_packs(tmp_path)).loader(
+        **{size: 32}, shuffle=True, drop_last=True, buffer_bytes="1MiB"
+    )
+    counts = np.array([np.bincount(batch["t"][:, 0], minlength=4)[1:] for batch in loader])
+    shares = counts.mean(0) / 32
+    assert (counts.var(0) / (32 * shares * (1 - shares))).mean() < 1.2
+
+
+def test_an_order_that_scatters_remote_packed_rows_says_so(tmp_path):
+    parts, options = sorted_packs(f"memory://{tmp_path.name}"), {"shuffle": True, "buffer_bytes": "2MiB"}
+    sf.mix(parts).loader(32, **options)
+    with pytest.warns(sf.ShardfeedWarning, match="a few at a time"):
+        sf.mix(parts).loader(global_batch_size=32, drop_last=True, **options)
+
+
 def test_bad_uses(tmp_path):
     ds, _ = documents([3, 9, 2], tmp_path)
     with pytest.raises(sf.SchemaError, match=r"Row 1 of .* 9 values of 'tokens'.* split=True"):

@@ -16,7 +16,7 @@ from .._base.errors import RowError, SchemaError, UsageError, listing
 from .._order.selection import Chain, Selection, Span, within
 from .._schema.codec import codec_of
 from .._schema.dtypes import KIND_DTYPES
-from .._schema.rows import ROW_FAULTS, Fetched, Footprint, Rows, Sliceable, row_at_fault
+from .._schema.rows import ROW_FAULTS, SHORT_BLOCK_ROWS, Fetched, Footprint, Rows, Sliceable, row_at_fault
 from .._schema.specs import Spec, VarLen, features_line
 from .._tfrecord.shardset import ShardSet
 from .dataset import Dataset, rows_of
@@ -173,7 +173,11 @@ class Stacked(View):
     @functools.cached_property
     def footprint(self) -> Footprint:
         total = sum(len(part) * part.footprint.row_bytes for part in self.bases)
-        return combined_footprint(self.bases, -(-total // max(len(self), 1)))
+        footprint = combined_footprint(self.bases, -(-total // max(len(self), 1)))
+        if len(self.bases) == 1:
+            return footprint
+        # A few long blocks sample all of one packed view, but would leave whole views out of a window.
+        return footprint._replace(block_rows=min(footprint.block_rows, SHORT_BLOCK_ROWS))
 
     def _locate(self, ids: Array) -> tuple[Array, Array]:
         """Each row's part, and its id there."""

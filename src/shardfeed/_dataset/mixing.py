@@ -14,7 +14,7 @@ from .._base.errors import UsageError, listing, warn, whole_number
 from .._base.keys import REDRAW, SPLIT, derive_key
 from .._base.units import KiB
 from .._order.selection import Chain, Cycle, Interleave, Runs, Sample, Selection, Span, within
-from .._schema.rows import Footprint, Rows
+from .._schema.rows import SHORT_BLOCK_ROWS, Footprint, Rows
 from .combining import parts_of, selected, together
 from .dataset import Dataset
 from .joining import Columns, Joined
@@ -24,6 +24,7 @@ from .views import Forwarded, Picked
 # A source is gone through in runs of neighbours, so that an epoch reads little but its own share of it.
 _RUN_BYTES = 128 * KiB
 _FEWEST_RUNS = 64
+_FEWEST_LONG_RUNS = 4  # Those of packed rows are each a sample of their whole source.
 
 
 class Share(NamedTuple):
@@ -32,6 +33,7 @@ class Share(NamedTuple):
     selection: Selection
     rows: int
     row_bytes: int
+    block_rows: int
 
 
 def mix(
@@ -76,7 +78,10 @@ def mix(
     if source is not None:
         classes = {source: tuple(map(str, datasets))} if isinstance(datasets, Mapping) else {}
         sources = Columns({source: np.arange(len(parts))}, classes)
-    shares = list(map(Share, selections, counts, (part.footprint.row_bytes for part in parts)))
+    shares = [
+        Share(selection, count, part.footprint.row_bytes, part.footprint.block_rows)
+        for selection, count, part in zip(selections, counts, parts, strict=True)
+    ]
     return Dataset(Mix(whole, shares, seed, bool(redraw), sources))
 
 
@@ -118,6 +123,7 @@ def _redrawn(share: Share, epoch: int, key: int) -> Selection:
     """The `epoch`th share of an endless stream that goes through them all, in a new order each time."""
     selection, count, size = share.selection, share.rows, share.selection.size
     run = max(min(_RUN_BYTES // max(share.row_bytes, 1), min(count, size) // _FEWEST_RUNS), 1)
+    run = max(run, min(share.block_rows, size // _FEWEST_LONG_RUNS))
     if not count:
         return Span(range(0))
     (first, start), (last, stop) = divmod(epoch * count, size), divmod((epoch + 1) * count, size)
@@ -175,7 +181,12 @@ class Mix(Forwarded):
             return self._whole.footprint  # Naming the sources leaves the order as it is without them.
         row_bytes = -(-sum(share.rows * share.row_bytes for share in self._shares) // max(len(self), 1)) or 1
         uneven = self.base.footprint.uneven or any(one.row_bytes > 4 * row_bytes for one in self._shares)
-        return self.base.footprint._replace(row_bytes=row_bytes, uneven=uneven, regroups=True)
+        footprint = self.base.footprint._replace(row_bytes=row_bytes, uneven=uneven, regroups=True)
+        block_rows = min((share.block_rows for share in self._shares if share.rows), default=1)
+        if block_rows <= SHORT_BLOCK_ROWS:
+            return footprint
+        # Left interleaved, even a few long blocks hold every source in its proportion.
+        return footprint._replace(block_rows=block_rows, regroups=False)
 
     def for_epoch(self, epoch: int) -> Rows:
         if not self.redraws:

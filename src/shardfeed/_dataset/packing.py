@@ -24,7 +24,7 @@ from .._base.threads import run_in_order
 from .._base.units import MiB
 from .._loading.budget import cuts_within
 from .._order.order import Layout, Order
-from .._schema.rows import Fetched, Footprint, Rows, Sliceable
+from .._schema.rows import SHORT_BLOCK_ROWS, Fetched, Footprint, Rows, Sliceable
 from .._schema.specs import Fixed, Schema, spec_for
 from .fetched import Parsed
 from .scans import Piece, cached, lengths_of
@@ -166,7 +166,7 @@ class Packed(View):
         return self.base.footprint._replace(
             row_bytes=self._length * sum(self._value_bytes[name] for name in self.base.schema),
             parsed_row_bytes=self._length * 8 * len(self.base.schema),
-            block_rows=max(_POOLS_IN_A_BLOCK * self._plan.pool_rows, 2),
+            block_rows=max(_POOLS_IN_A_BLOCK * self._plan.pool_rows, SHORT_BLOCK_ROWS),
             shuffled_on_disk=True,
             waste_bytes=0,
             one_by_one=False,

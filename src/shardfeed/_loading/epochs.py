@@ -15,7 +15,7 @@ from .._order.schedule import Run, Share, Stint, expect_steps, positions_left
 from .._schema.rows import Rows
 from .layout import MOST_STRETCHES, choose_layout, is_read_once, lane_layout
 from .options import Options
-from .surprises import warn_of_blocks, warn_of_traffic
+from .surprises import warn_of_blocks, warn_of_short_blocks, warn_of_traffic
 
 
 class Plan(NamedTuple):
@@ -71,6 +71,8 @@ class Epochs:
         if len(rows) and not self.steps:
             warn(f"With drop_last=True, the {len(rows):,} records of {rows.name} make no whole batch.")
         warn_of_traffic(rows, self.world_size)
+        if self.options.shuffle:
+            warn_of_short_blocks(rows, self.start.layout)
         if self.options.shuffle and not self.batching:
             warn_of_blocks(rows, self.start.layout, self.batch_size)
 

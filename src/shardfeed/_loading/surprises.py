@@ -15,6 +15,7 @@ from .._schema.rows import Rows
 _MOST_TRAFFIC = _MOST_MIXING_SCORE = 1.2
 _MOST_INDEX_TRAFFIC = 0.2
 _WELL_MIXED_STRETCHES = 1024
+_MOST_CUTS = 8  # Of a run that is cheap to read.
 
 
 @runtime_checkable
@@ -53,6 +54,25 @@ def _traffic(rows: Rows) -> float:
     # A read goes through the short gaps, and starts afresh on a mark after the others.
     long = math.exp(-WIDEST_GAP_BYTES / between)
     return 1 + (between - long * (between + WIDEST_GAP_BYTES - rows.footprint.waste_bytes)) / size
+
+
+def warn_of_short_blocks(rows: Rows, layout: Layout) -> None:
+    """For a shuffled epoch, whose blocks may cut up the runs in which packed rows are cheap."""
+    cost, blocks = rows.footprint.cost, layout.windows * layout.stretches
+    if (
+        cost.metered
+        and not cost.cache_bytes
+        and layout != EXACT
+        and _cheap_run(rows) * blocks > _MOST_CUTS * len(rows)
+    ):
+        warn(
+            f"This order takes the packed rows of {rows.name} a few at a time, so an epoch fetches several times "
+            "their size. Convert them to a dataset of their own, or pass cache_bytes to sf.open."
+        )
+
+
+def _cheap_run(rows: Rows) -> int:
+    return max([rows.footprint.block_rows, *map(_cheap_run, rows.bases)])
 
 
 def warn_of_blocks(rows: Rows, layout: Layout, batch_size: int) -> None:

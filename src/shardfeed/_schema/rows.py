@@ -36,6 +36,10 @@ class Fetched(Sliceable, Protocol):
     def join(cls, parts: Sequence[Self], /) -> Self: ...
 
 
+# As `block_rows`: blocks may be as short as need be, but even large rows are still read through windows.
+SHORT_BLOCK_ROWS = 2
+
+
 class Footprint(NamedTuple):
     """What the choice of an order knows of some rows."""
 

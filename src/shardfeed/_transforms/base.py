@@ -35,10 +35,6 @@ class BuiltInTransform:
     """It works on drafts, in which pictures may be `Pending`. A run of these then makes one pass over them."""
 
     @property
-    def draws_by_row(self) -> bool:
-        return self.built_in
-
-    @property
     def built_in(self) -> bool:
         """Not a subclass that does something else when it is called."""
         return type(self).__call__ is BuiltInTransform.__call__

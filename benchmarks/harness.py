@@ -137,6 +137,15 @@ def peak_bytes() -> int:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 
+def _settle() -> None:
+    """Wait while this process still reads ahead, which would take cores from the next contender's round."""
+    for _ in range(60):
+        before = time.process_time()
+        time.sleep(0.05)
+        if time.process_time() - before < 0.005:
+            return
+
+
 def _serve(function: str, arguments: str) -> None:
     replies = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # Whatever a library prints must not look like a reply.
@@ -153,6 +162,7 @@ def _serve(function: str, arguments: str) -> None:
             "peak": peak_bytes(),
         }
         measured |= result if isinstance(result, dict) else {"records": result}
+        _settle()
         print(json.dumps(measured), file=replies, flush=True)
     os._exit(0)
 

@@ -23,6 +23,7 @@ import shardfeed as sf
 from shardfeed._base.threads import Pool
 from shardfeed._catalog.doubts import seal
 from shardfeed._catalog.manifest import MANIFEST, Manifest
+from shardfeed._dataset.dataset import rows_of
 from shardfeed._storage.local import LocalStore
 from shardfeed._tfrecord.sink import ShardFolder, ShardSink
 
@@ -223,7 +224,7 @@ def billion() -> None:
 
 def _link_shards(folder: Path, count: int) -> None:
     """It is written again as the last shard, to get the coarse index that a large dataset's shards have."""
-    records = sf.open(folder)._records
+    records = rows_of(sf.open(folder))
     frames = records.fetch(np.arange(100_000))
     sink = ShardSink(ShardFolder(LocalStore(), str(DATA), 20_000_000, None, False), count - 1, Pool(1))
     sink.add(frames.packed(), frames.offsets())

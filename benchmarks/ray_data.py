@@ -22,7 +22,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from tests.ray_cluster import local_cluster
+from tests.support.ray_cluster import local_cluster
 
 import shardfeed as sf
 from shardfeed.ray import read, write

@@ -51,6 +51,7 @@ def test_slices_of_slices(ds, outer, inner):
     assert ids(ds[outer][inner]) == list(range(SIZE)[outer][inner])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fractions", [(0.9, 0.1), (0.4, 0.6), (1 / 3,) * 3, (0.9998, 0.0, 0.0002), (1,)])
 @pytest.mark.parametrize("stratify", [None, "label", "name"])
 def test_splits_are_fixed_disjoint_and_complete(ds, fractions, stratify):

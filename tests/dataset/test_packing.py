@@ -107,6 +107,7 @@ def sorted_packs(folder, **options):
     return [sf.open(f"{folder}/{token}", **options).pack("t", 32, split=True) for token in (1, 2, 3)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("size", ["batch_size", "global_batch_size"])
 @pytest.mark.parametrize(
     "combine",

@@ -73,6 +73,7 @@ def test_a_mix_of_many_reads_little_more_than_it_serves(tmp_path, redraw):
     assert bytes_read(lambda: list(loader)) <= 1.5 * stored
 
 
+@pytest.mark.slow
 @given(
     st.integers(200, 400),
     st.lists(st.tuples(st.integers(1, 6), st.integers(2, 5), st.booleans(), st.integers(1, 2)), max_size=3),

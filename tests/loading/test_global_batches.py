@@ -53,6 +53,7 @@ def test_every_lane_layout_is_one_permutation_on_all_world_sizes(each, ranks, ba
         assert order.rows(positions).tolist() == whole[positions].tolist()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("rows", "options"),
     [
@@ -116,6 +117,7 @@ def noisy(batch, rng):
     return {**batch, "noise": rng.normal(size=len(batch["id"])), "one": rng.integers(1 << 30)}
 
 
+@pytest.mark.slow
 def test_random_transforms_belong_to_the_row(tmp_path):
     pixels = np.arange(96 * 5 * 5).reshape(96, 5, 5).astype("float32")
     ds = sf.convert({"id": np.arange(96), "image": pixels}, tmp_path)

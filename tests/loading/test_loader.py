@@ -45,6 +45,7 @@ def worker_threads():
     return [thread for thread in threading.enumerate() if thread.name == "shardfeed"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("size", [0, 1, 2, 65_537, 262_145])
 @pytest.mark.parametrize("buffer_bytes", ["256MiB", WINDOWED, 100_000])
 def test_an_epoch_holds_every_record_once(big, size, buffer_bytes):
@@ -84,6 +85,7 @@ def test_small_permutations_are_uniform(size):
     assert ((counts - counts.mean()) ** 2 / counts.mean()).mean() < 1 + 5 * (2 / len(counts)) ** 0.5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("classes", [10, 100, 1000])
 @pytest.mark.parametrize("buffer_bytes", ["256MiB", 1_000_000])
 def test_sorted_labels_are_mixed_from_start_to_end(big, classes, buffer_bytes):
@@ -127,6 +129,7 @@ def test_outputs_and_transforms(tmp_path):
             ds.loader(2, **options)
 
 
+@pytest.mark.slow
 def test_batches_are_never_recycled(big):
     loader = big.loader(4096, shuffle=True, buffer_bytes=WINDOWED)
     held = [(batch["id"], batch["id"].copy()) for batch in loader]
@@ -191,6 +194,7 @@ def noisy(batch, rng):
     return {"id": batch["id"] + rng.random(len(batch["id"]))}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("buffer_bytes", ["256MiB", WINDOWED])
 @pytest.mark.parametrize("stops", [[0], [7], [20], [21], [22], [5, 0, 9], [21, 21]])
 def test_resuming_gives_the_batches_of_an_unbroken_run(ds, buffer_bytes, stops):
@@ -226,6 +230,7 @@ def test_resuming_in_a_new_process_from_a_copy_of_the_data(tmp_path):
     assert json.loads(output) == ids_of(batches)
 
 
+@pytest.mark.slow
 @given(
     stints=st.lists(
         st.tuples(st.integers(1, 5), st.integers(50, 400), st.integers(0, 6)), min_size=1, max_size=3
@@ -278,6 +283,7 @@ def test_a_state_from_elsewhere_is_refused(ds, big, tmp_path):
             ds.loader(10, shuffle=True).load_state_dict(broken)
 
 
+@pytest.mark.slow
 def test_leaving_a_loop_stops_the_threads_and_the_next_loop_is_the_next_epoch(ds):
     gc.collect()
     before, calls = worker_threads(), []
@@ -305,6 +311,7 @@ def test_an_exception_in_a_transform_arrives_at_its_batch(ds):
     assert (seen, worker_threads()) == (list(range(130)), before)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ending", ["interrupt", "abandon"])
 def test_a_process_ends_cleanly_in_the_middle_of_an_epoch(tmp_path, ending):
     sf.convert({"id": np.arange(100_000)}, tmp_path)

@@ -25,11 +25,13 @@ def build_and_run(tmp_path, compiler, flags, runner=()):
     return result.stdout.splitlines()
 
 
+@pytest.mark.slow
 def test_core_under_the_sanitizers(tmp_path):
     flags = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-DSHARDFEED_EXACT_BUFFERS"]
     assert build_and_run(tmp_path, "clang++", flags)[-1] == "0 failures"
 
 
+@pytest.mark.slow
 def test_core_on_armv8(tmp_path):
     native = platform.machine() in ("aarch64", "arm64")
     compiler, runner = ("c++", ()) if native else ("aarch64-linux-gnu-g++", ("qemu-aarch64",))

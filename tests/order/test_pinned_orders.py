@@ -54,6 +54,7 @@ def coarse_blocks_are_expected():
     warnings.filterwarnings("ignore", ".*(large blocks|scattered|from their start)", sf.ShardfeedWarning)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("data", DATA)
 @pytest.mark.parametrize("store", ["local", "remote", "cached"])
 def test_layouts(root, server, store, data):
@@ -68,6 +69,7 @@ def test_layouts(root, server, store, data):
     assert digest(layouts) == PINNED[f"layouts of {store} {data}"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ranks", [1, 2, 3])
 @pytest.mark.parametrize("store", ["local", "remote"])
 def test_block_orders(root, server, store, ranks):

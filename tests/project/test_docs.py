@@ -20,6 +20,7 @@ def code_of(page):
     return "\n".join(code for skipped, code in blocks if not skipped)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", [page for page in PAGES if code_of(page)], ids=lambda page: page.name)
 def test_code_blocks_run(page, tmp_path):
     (tmp_path / "page.py").write_text(code_of(page))

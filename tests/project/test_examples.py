@@ -11,6 +11,8 @@ import numpy as np
 import pytest
 from servers import s3_server
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).resolve().parents[2]
 EXAMPLES = ROOT / "examples"
 ESTIMATOR_PYTHON = ROOT / ".venv-estimator" / "bin" / "python"

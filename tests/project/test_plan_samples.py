@@ -43,6 +43,7 @@ def rest_of(ds, name, state):
     return hashlib.sha256(json.dumps(list(itertools.chain(resumed, resumed))).encode()).hexdigest()[:16]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", LOADERS)
 def test_states_give_their_orders(ds, name):
     case = json.loads((SAMPLES / "2/states.json").read_text())[name]

@@ -52,6 +52,7 @@ def test_reading_and_converting_arrays_import_nothing_heavy(tmp_path):
     }
 
 
+@pytest.mark.slow
 def test_the_oldest_dependencies_that_we_allow(tmp_path):
     python = ROOT / ".venv-estimator/bin/python"
     if not python.exists():

@@ -7,6 +7,7 @@ from framing import entry, example, field, write
 import shardfeed as sf
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(12))
 def test_lists_of_every_size_side_by_side(tmp_path, seed):
     rng = np.random.default_rng(seed)

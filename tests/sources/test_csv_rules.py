@@ -46,6 +46,7 @@ def test_western_text_reads_however_late_it_comes(read, words):
     assert read(table(words).encode("cp1252"))["name"] == words
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("encoding", "words"),
     [

@@ -218,6 +218,7 @@ def members(n):
         yield f"./dir.v1/{n:04}.txt", "é".encode()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("mode", "ending"), [("w", "tar"), ("w:gz", "tar.gz")])
 def test_webdataset_tars(mode, ending):
     for number, rows in enumerate([range(300), range(0), range(300, 310)]):

@@ -35,6 +35,7 @@ def read(tmp_path, monkeypatch):
     return run
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("indent", [None, 1])
 @pytest.mark.parametrize("encode", [str.encode, lambda text: gzip.compress(text.encode("utf-16"))])
 def test_a_json_array(read, monkeypatch, indent, encode):
@@ -192,6 +193,7 @@ SAVE = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", SAVE)
 def test_partitions_are_columns_in_every_format(tmp_path, read, form):
     def save(folder):
@@ -221,6 +223,7 @@ def test_sparks_timestamps_do_not_wrap(tmp_path, year, unit):
     assert values.dtype == f"datetime64[{unit}]" and values.astype("datetime64[us]").tolist() == times
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", ["table", "dictionary", "parquet", "nested parquet", "feather"])
 def test_jobs_stay_small_among_uneven_rows(tmp_path, form):
     column = pa.array([b"small"] * 50_000 + [b"x" * 500_000] * 60)

@@ -38,6 +38,7 @@ def labels(dataset):
     return sum(int(batch["y"].sum()) for batch in dataset.loader(64, shuffle=True))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("large", [False, True])
 @pytest.mark.parametrize("put", [shutil.copy, shutil.copy2, os.replace])
 @pytest.mark.parametrize("name", ["part-00003.tfrecord", "shardfeed.json"])
@@ -67,6 +68,7 @@ def copied_with_one_swap(old, new, target, put, manifest_last):
     return target
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("manifest_last", [False, True])
 @pytest.mark.parametrize("form", ["equal", "varying", "large", "gzip"])
 def test_one_swap_among_fresh_copies_is_noticed_within_an_epoch_and_a_true_copy_passes(
@@ -96,6 +98,7 @@ def test_one_swap_among_fresh_copies_is_noticed_within_an_epoch_and_a_true_copy_
         epoch(copied_with_one_swap(old, new, tmp_path / "mixed", shutil.copy, manifest_last))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(4))
 def test_overlapping_reads_in_any_order_tell_a_swap_at_the_last_record(versions, seed, tmp_path, monkeypatch):
     monkeypatch.setattr(doubts, "_CHECK_ALL_BYTES", 0)
@@ -134,6 +137,7 @@ def swap(path, content, in_place):
     os.replace(target, path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("in_place", [False, True])
 @pytest.mark.parametrize("form", ["ours", "theirs", "gzip without a copy"])
 def test_a_swap_during_a_run_is_noticed_and_a_chmod_is_no_swap(

@@ -51,6 +51,7 @@ def big_endian(array):
     return array.byteswap().view(array.dtype.newbyteorder(">"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("save", [None, np.savez, np.savez_compressed])
 @pytest.mark.parametrize("layout", [np.asarray, np.asfortranarray, big_endian])
 def test_every_dtype_and_shape_comes_back_bit_for_bit(tmp_path, monkeypatch, save, layout):
@@ -69,6 +70,7 @@ def test_every_dtype_and_shape_comes_back_bit_for_bit(tmp_path, monkeypatch, sav
         )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("compression", [None, "gzip"])
 def test_stock_tensorflow_reads_every_value(tmp_path, tf, compression):
     arrays = {
@@ -198,6 +200,7 @@ def test_damaged_numpy_files_are_refused(tmp_path, save):
         sf.convert(tmp_path / "b.npz", tmp_path / "b")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["float32", "float64", "uint8"])
 @pytest.mark.parametrize(
     ("layout", "compressed"), [("csr", True), ("csr", False), ("coo", True), ("csc", None)]

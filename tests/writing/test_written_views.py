@@ -48,6 +48,7 @@ def plain(value):
     return [plain(row) for row in value] if isinstance(value, sf.RaggedArray) else np.asarray(value).tolist()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", VIEWS)
 def test_a_view_is_written_as_it_reads(tmp_path, kind):
     view = VIEWS[kind](stored(tmp_path / "a"))

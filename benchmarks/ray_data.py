@@ -22,10 +22,10 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from tests.support.ray_cluster import local_cluster
 
 import shardfeed as sf
 from shardfeed.ray import read, write
+from tests.support.ray_cluster import local_cluster
 
 FLOATS, INTEGERS = 32, 16
 HEADING = """\

@@ -1,5 +1,5 @@
 // Making arrays through NumPy's own C interface. A wide batch has hundreds, and both `numpy.frombuffer` and
-// nanobind take several times as long. nanobind's int64 would not be `numpy.int64` to `isinstance`, either.
+// nanobind add objects to each. nanobind's int64 would not be `numpy.int64` to `isinstance`, either.
 #include "convert.h"
 
 #define NPY_NO_DEPRECATED_API NPY_1_7_API_VERSION

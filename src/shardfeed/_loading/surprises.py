@@ -12,7 +12,8 @@ from .._order.order import EXACT, Layout
 from .._order.selection import Selection
 from .._schema.rows import Rows
 
-_MOST_TRAFFIC = _MOST_MIXING_SCORE = 1.2
+_MOST_TRAFFIC = 1.2
+_MOST_MIXING_SCORE = 1.2
 _MOST_INDEX_TRAFFIC = 0.2
 _WELL_MIXED_STRETCHES = 1024
 _MOST_CUTS = 8  # Of a run that is cheap to read.

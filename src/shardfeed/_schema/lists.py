@@ -51,11 +51,12 @@ class Lists(NamedTuple):
         return self._replace(rows=rows, row_offsets=None, longest_row=length, absent_rows=None)
 
     def copy(self) -> Lists:
-        offsets = None if self.string_offsets is None else self.string_offsets.copy()
-        values = _pooled_copy(self.values, self.values.dtype)
-        return self._replace(
-            values=values, row_offsets=self.offsets().copy(), longest_row=-1, string_offsets=offsets
+        """Offsets that follow from one size are made afresh for each use, so they need no copy."""
+        rows, strings = (
+            None if one is None else one.copy() for one in (self.row_offsets, self.string_offsets)
         )
+        values = _pooled_copy(self.values, self.values.dtype)
+        return self._replace(values=values, row_offsets=rows, string_offsets=strings)
 
     def typed(self, dtype: DType) -> Array | BytesArray:
         """All values, flat, as `dtype`. One that does not fit is an error."""

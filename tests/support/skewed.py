@@ -77,6 +77,7 @@ def count_only_memory_in_use():
     libc, no_huge_pages, trim_threshold, mmap_threshold = ctypes.CDLL(None), 41, -1, -3
     assert libc.prctl(no_huge_pages, 1, 0, 0, 0) == 0
     assert libc.mallopt(trim_threshold, 0) and libc.mallopt(mmap_threshold, 4096)
+    pa.set_memory_pool(pa.system_memory_pool())  # Arrow's own gives memory back a second late.
 
 
 def main(kind, shuffle, seed):

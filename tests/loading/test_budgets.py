@@ -136,3 +136,12 @@ def test_more_stretches_or_steps_than_global_batches_have_are_refused(skewed, st
     change = {"layout": [1, stretches, 0], "stints": [[1, 2, 1, steps]]}
     with pytest.raises(sf.ShardfeedError, match="not a loader's state"):
         loader.load_state_dict(loader.state_dict() | change)
+
+
+def test_a_chunk_of_small_integers_is_sized_for_what_they_are_parsed_to(tmp_path):
+    lengths = np.random.default_rng(0).integers(50, 150, 20_000)
+    tokens = sf.RaggedArray(np.ones(lengths.sum(), np.int64), np.cumsum([0, *lengths]))
+    loader = sf.convert({"tokens": tokens}, tmp_path / "d").loader(32, buffer_bytes="8MiB", threads=1)
+    values = (batch["tokens"].values for batch in loader)
+    # A batch is a view of its chunk, which gets a quarter of this buffer and may take twice that.
+    assert MiB < max(one.base.nbytes for one in values if isinstance(one.base, np.ndarray)) <= 4 * MiB

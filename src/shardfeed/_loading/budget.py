@@ -8,6 +8,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from .._arrays import Array
+from .._schema.codec import codec_of
+from .._schema.dtypes import INT64
 from .._schema.rows import Rows
 
 # What a row in memory costs beyond its bytes.
@@ -17,6 +19,15 @@ ROW_OVERHEAD_BYTES = 24
 def mean_bytes(rows: Rows) -> int:
     """Of a row that has been fetched and parsed."""
     return rows.footprint.row_bytes + rows.footprint.parsed_row_bytes + ROW_OVERHEAD_BYTES
+
+
+def widening_bytes(rows: Rows) -> int:
+    """What lists of any number of integers may add to that. Each is stored in a byte or a few, and parsed to eight."""
+    codecs = map(codec_of, rows.schema.values())
+    widens = any(
+        codec.layout == "sparse" or (codec.layout == "ragged" and codec.kind == INT64) for codec in codecs
+    )
+    return 3 * rows.footprint.row_bytes if widens else 0
 
 
 def cuts_within(sizes: Array, most_bytes: int) -> list[int]:

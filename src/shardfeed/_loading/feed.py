@@ -17,7 +17,7 @@ from .._base.threads import Pool, Stopped
 from .._base.units import MiB
 from .._schema.decode import has_media
 from .._schema.rows import ROW_FAULTS
-from .budget import cuts_within, mean_bytes
+from .budget import cuts_within, mean_bytes, widening_bytes
 from .epochs import Epochs, Plan
 from .ranks import threads_here
 from .stages import Stages
@@ -66,7 +66,10 @@ class Feed:
         batch_bytes = epochs.batch_size * mean_bytes(rows)
         chunk_bytes = min(_CHUNK_BYTES, options.buffer_bytes // (4 * threads))
         most_batches = _TRANSFORMED_CHUNK_BATCHES if options.transforms else _MOST_CHUNK_BATCHES
-        size = 1 if has_media(rows.schema) else max(min(chunk_bytes // batch_bytes, most_batches), 1)
+        # Smaller chunks would mean more requests where each chunk fetches its own rows.
+        widened = 0 if rows.footprint.cost.metered and not plan.windowed else widening_bytes(rows)
+        fitting = chunk_bytes // (batch_bytes + epochs.batch_size * widened)
+        size = 1 if has_media(rows.schema) else max(min(fitting, most_batches), 1)
         lone = plan.order is not None and plan.order.lone
         with contextlib.ExitStack() as stack:
             pool = stack.enter_context(Pool(threads, _PATIENCE_SECONDS))

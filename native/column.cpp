@@ -1,7 +1,10 @@
 #include "column.h"
 
 #include <algorithm>
+#include <functional>
+#include <numeric>
 
+#include "even_strings.h"
 #include "hash.h"
 
 namespace shardfeed {
@@ -197,8 +200,31 @@ bool add_joined_strings(Tile& tile) {
   return true;
 }
 
+// Goes on with a column that `add_strings_of_one_size` began, without joining the lists first.
+bool add_even_strings([[maybe_unused]] Tile& tile) {
+#if defined(__x86_64__)
+  ParsedColumn& column = tile.column;
+  const size_t rows = tile.features.size, before = column.alike_strings, size = column.alike_size;
+  if (!before || !rows || !has_avx512()) return false;
+  uint8_t* const text = column.values.room(64 * rows);
+  if (!copy_even_strings(tile.features, size, tile.request.absent_is_empty, text, before, tile.ends))
+    return false;
+  const size_t after = tile.ends[rows - 1], bytes = (after - before) * size;
+  // Without the lengths between them, two halves of a character would pass as UTF-8. So only ASCII does.
+  if (tile.request.utf8 && std::accumulate(text, text + bytes, uint8_t{0}, std::bit_or<uint8_t>()) >= 0x80)
+    return false;
+  for (size_t i = 0; i < rows; i += 8) prefetch_ahead(tile.ends + i);
+  column.values.advance(bytes);
+  column.alike_strings = after;
+  return true;
+#else
+  return false;
+#endif
+}
+
 template <bool kHashed>
 void add_strings(Tile& tile) {
+  if (!kHashed && add_even_strings(tile)) return;
   if (!vectorised([&] { return add_joined_strings<kHashed>(tile); })) add_any_strings<kHashed>(tile);
 }
 
@@ -274,6 +300,33 @@ void keep_rows(const Request& request, ParsedColumn& column, size_t rows) {
   }
   Buffer& absent = column.absent_rows;
   while (absent.size() && last_of(absent) >= rows) absent.keep(absent.size() - 8);
+}
+
+void copy_new_values(const ParsedColumn& column, ParsedColumn& copy) {
+  copy.values.reserve(column.values.usable());
+  const size_t size = column.values.size() / 64 * 64 - copy.values.size();
+  const uint8_t* const from = column.values.data() + copy.values.size();
+  uint8_t* const to = copy.values.room(size);
+#if defined(__x86_64__)
+  // Whole lines go past the cache, so that what they replace is not fetched first.
+  for (size_t at = 0; at < size; at += 16)
+    _mm_stream_si128(reinterpret_cast<__m128i*>(to + at), load<__m128i>(from + at));
+#else
+  std::memcpy(to, from, size);
+#endif
+  copy.values.advance(size);
+}
+
+void copy_the_rest(const ParsedColumn& column, ParsedColumn& copy) {
+#if defined(__x86_64__)
+  _mm_sfence();  // Other threads must see those lines.
+#endif
+  for (auto part : {&ParsedColumn::values, &ParsedColumn::string_offsets, &ParsedColumn::row_offsets,
+                    &ParsedColumn::step_offsets, &ParsedColumn::absent_rows}) {
+    const size_t done = (copy.*part).size(), size = (column.*part).size();
+    if (size > done) (copy.*part).append({(column.*part).data() + done, size - done});
+  }
+  copy.alike_strings = column.alike_strings, copy.alike_size = column.alike_size;
 }
 
 int64_t step_of(const Buffer& offsets) {

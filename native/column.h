@@ -53,6 +53,11 @@ void list_string_offsets(ParsedColumn& column);
 // Drops all but the first rows, and whatever a fault left behind. Not for a feature list.
 void keep_rows(const Request& request, ParsedColumn& column, size_t rows);
 
+// A column is copied a tile at a time, while its new values are still in the cache. `copy` starts without any
+// offsets, and is whole only after `copy_the_rest`.
+void copy_new_values(const ParsedColumn& column, ParsedColumn& copy);
+void copy_the_rest(const ParsedColumn& column, ParsedColumn& copy);
+
 // The one distance between all neighbouring offsets, or -1 if there is none.
 int64_t step_of(const Buffer& offsets);
 

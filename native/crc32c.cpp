@@ -2,8 +2,10 @@
 
 #include <array>
 
+#include "avx512.h"
+#include "simd.h"
+
 #if defined(__x86_64__)
-#include <nmmintrin.h>
 #define CRC_NAME "sse4.2"
 #define CRC_TARGET __attribute__((target("sse4.2")))
 #define CRC_STEP8 _mm_crc32_u64
@@ -41,13 +43,18 @@ constexpr uint32_t product(uint32_t one, uint32_t other) {
   return sum;
 }
 
+constexpr uint32_t x_to_the(size_t exponent) {
+  uint32_t power = 1u << 31;
+  for (size_t i = 0; i < exponent; ++i) power = times_x(power);
+  return power;
+}
+
 // What a CRC register becomes after some zero bytes. That is linear, so each of its bytes has a table.
 class Advance {
  public:
   explicit Advance(size_t zero_bytes) {
     std::array<uint32_t, 32> bits{};
-    uint32_t power = 1u << 31;
-    for (size_t i = 0; i < 8 * zero_bytes; ++i) power = times_x(power);
+    uint32_t power = x_to_the(8 * zero_bytes);
     for (size_t bit = 32; bit-- > 0; power = times_x(power)) bits[bit] = power;
     for (size_t byte = 0; byte < 4; ++byte) {
       for (unsigned value = 1; value < 256; ++value) {
@@ -116,6 +123,36 @@ CRC_TARGET uint32_t hardware(uint32_t crc, const uint8_t* data, size_t size) {
   return ~(size < 3 * 128 ? one_lane(~crc, data, size) : long_input(~crc, data, size));
 }
 
+#if defined(__x86_64__)
+// 64 bytes that add to a CRC what `earlier` and `later` add, if those start `kDistance` bytes apart.
+template <size_t kDistance>
+AVX512 INLINE __m512i folded(__m512i earlier, __m512i later) {
+  constexpr int64_t kLow = x_to_the(8 * kDistance + 31), kHigh = x_to_the(8 * kDistance - 33);
+  const __m512i factors = _mm512_set4_epi64(kHigh, kLow, kHigh, kLow);
+  return _mm512_clmulepi64_epi128(earlier, factors, 0x00) ^ _mm512_clmulepi64_epi128(earlier, factors, 0x11) ^
+         later;
+}
+
+AVX512 __attribute__((noinline)) uint32_t by_folding(uint32_t state, const uint8_t* data, size_t size) {
+  __m512i sums[4];
+  for (size_t i = 0; i < 4; ++i) sums[i] = _mm512_loadu_si512(data + 64 * i);
+  sums[0] ^= _mm512_maskz_set1_epi32(1, state);
+  size_t at = 256;
+  for (; at + 256 <= size; at += 256) {
+    for (size_t i = 0; i < 4; ++i) sums[i] = folded<256>(sums[i], _mm512_loadu_si512(data + at + 64 * i));
+  }
+  __m512i sum = folded<128>(folded<64>(sums[0], sums[1]), folded<64>(sums[2], sums[3]));
+  for (; at + 64 <= size; at += 64) sum = folded<64>(sum, _mm512_loadu_si512(data + at));
+  uint8_t last[64];
+  _mm512_storeu_si512(last, sum);
+  return one_lane(one_lane(0, last, 64), data + at, size - at);
+}
+
+CRC_TARGET uint32_t avx512(uint32_t crc, const uint8_t* data, size_t size) {
+  return ~(size < 3 * 128 ? one_lane(~crc, data, size) : by_folding(~crc, data, size));
+}
+#endif
+
 bool has_hardware() {
 #if defined(__x86_64__)
   __builtin_cpu_init();
@@ -136,6 +173,9 @@ std::vector<CrcMethod> crc_methods() {
   std::vector<CrcMethod> methods = {{"portable", portable}};
 #ifdef CRC_NAME
   if (has_hardware()) methods.push_back({CRC_NAME, hardware});
+#endif
+#if defined(__x86_64__)
+  if (has_avx512()) methods.push_back({"avx512", avx512});
 #endif
   return methods;
 }

@@ -27,7 +27,11 @@ Rising::Rising(Ints values) {
   }
 }
 
-size_t Rising::last_at_most(int64_t value) const {
+size_t Rising::last_at_most(int64_t value, size_t guess) const {
+  if (value >= (*this)[guess]) {
+    if (value < (*this)[guess + 1]) return guess;
+    if (value < (*this)[guess + 2]) return guess + 1;
+  }
   auto find = [value](const auto& all) {
     return std::upper_bound(all.begin(), all.end(), value) - all.begin();
   };
@@ -78,12 +82,11 @@ void frame_sizes(const std::vector<const ShardMap*>& shards, Ints first_ids, Int
       const size_t after = std::upper_bound(first_ids.begin(), first_ids.end(), ids[row]) - first_ids.begin();
       expect(after > 0 && ids[row] - first_ids[after - 1] < shards[after - 1]->count(),
              "ids miss the shards");
-      shard = shards[after - 1], first_id = first_ids[after - 1], from = to = 0;
+      shard = shards[after - 1], first_id = first_ids[after - 1], from = to = 0, mark = 0;
     }
     const int64_t record = ids[row] - first_id;
     if (record < from || record >= to) {
-      const bool next = to > 0 && record >= to && record < shard->records[mark + 2];
-      mark = next ? mark + 1 : shard->records.last_at_most(record);
+      mark = shard->records.last_at_most(record, mark);
       from = shard->records[mark], to = shard->records[mark + 1];
       small = shard->frame_size(mark, false), last = shard->frame_size(mark, true);
     }
@@ -101,16 +104,16 @@ Gather::Gather(std::vector<const ShardMap*> shards, Ints first_ids, Ints ids, in
     const ShardMap& shard = *shards_[number];
     const int64_t first_id = first_ids[number], count = shard.count();
     Read read = {number, 0, 0, row, row, 0, 0, 0};
+    size_t mark = 0;
     for (; row < ids.size; ++row) {
       expect(ids[row] >= first_id && (row == 0 || ids[row] >= ids[row - 1]), "ids fall or miss the shards");
       const int64_t record = ids[row] - first_id;
       if (record < read.end_record) continue;
       if (record >= count) break;
-      size_t mark = 0;
       int64_t first_record = record, end_record = record + 1;
       int64_t offset = record * shard.frame_bytes, end = offset + shard.frame_bytes;
       if (!shard.frame_bytes) {
-        mark = shard.records.last_at_most(record);
+        mark = shard.records.last_at_most(record, mark);
         first_record = shard.records[mark], end_record = shard.records[mark + 1];
         offset = shard.offsets[mark], end = shard.offsets[mark + 1];
         if (record + 1 < end_record && shard.ends_large(mark)) --end_record, end = offset + shard.spacing;

@@ -16,7 +16,9 @@ class Rising {
   explicit Rising(Ints values);
   size_t size() const { return narrow_.size() + wide_.size(); }
   int64_t operator[](size_t i) const { return wide_.empty() ? narrow_[i] : wide_[i]; }
-  size_t last_at_most(int64_t value) const;
+  // The last number must be above `value`. It is quick if the answer is `guess`, which is not the last place,
+  // or the next.
+  size_t last_at_most(int64_t value, size_t guess) const;
   size_t memory() const { return 4 * narrow_.size() + 8 * wide_.size(); }
 
  private:

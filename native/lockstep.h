@@ -56,19 +56,28 @@ class Lockstep {
  private:
   // For entries of under 128 bytes, of which the first 16 hold all before the value's length. Unless all are
   // such, it takes none.
-  bool take_short(size_t head_size, Bytes* values) {
-    const Wide mask = ~Wide{0} >> (112 - 8 * head_size) & ~Wide{0x7F00};  // All but the entry's length.
-    const Wide start = (load<Wide>(at_[0]) & ~Wide{0xFF} & mask) | kFirstChunk;
-    const uint8_t* taken[kTileRows];
-    const size_t count = count_;
-    for (size_t i = 0; i < count; ++i) {
-      const uint8_t *const at = at_[i], *const value = at + 3 + head_size, *const end = at + 2 + at[1];
-      if ((load<Wide>(at) & mask) != start || value + value[-1] != end || end > ends_[i]) return false;
-      values[i] = {value, value[-1]};
-      taken[i] = end;
-      __builtin_prefetch(end + 64);
+  __attribute__((noinline)) bool take_short(size_t head_size, Bytes* values) {
+    using Sixteen = uint64_t __attribute__((vector_size(16)));
+    const Sixteen first = load<Sixteen>(at_[0]);
+    const uint8_t **const from = at_, **const to = spare_;
+    // Nothing is read past a record's slack, whatever its bytes, so all may be judged together at the end.
+    Sixteen differences = {};
+    size_t odd = at_[0][0] ^ kFirstChunk, lengths = 0;
+    ptrdiff_t left = 0;
+    for (size_t i = 0, count = count_; i < count; ++i) {
+      const uint8_t *const at = from[i], *const value = at + 3 + head_size;
+      const size_t size = value[-1], length = at[1];
+      differences |= load<Sixteen>(at) ^ first;
+      odd |= (length - size) ^ (head_size + 1), lengths |= length;
+      left |= ends_[i] - (value + size);
+      values[i] = {value, size};
+      to[i] = value + size;
+      __builtin_prefetch(value + size + 64);
     }
-    std::copy_n(taken, count, at_);
+    const Wide differing = Wide{differences[1]} << 64 | differences[0];
+    const Wide judged = ~Wide{0} >> (112 - 8 * head_size) & ~Wide{0xFF00};  // All but the entry's length.
+    if (differing & judged || odd || lengths >= 0x80 || left < 0) return false;
+    std::swap(at_, spare_);
     return true;
   }
 
@@ -97,7 +106,8 @@ class Lockstep {
     return true;
   }
 
-  const uint8_t *at_[kTileRows], *ends_[kTileRows];  // What is left of each record.
+  const uint8_t* places_[2][kTileRows];
+  const uint8_t **at_ = places_[0], **spare_ = places_[1], *ends_[kTileRows];  // What is left of each record.
   size_t count_ = 0;
 };
 

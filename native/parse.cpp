@@ -9,17 +9,21 @@ namespace {
 
 // Records are parsed a tile at a time: first find their features, then fill one column after another.
 // A column's buffers and branches then stay warm, and the tile is still in the cache.
-constexpr size_t kTileBytes = 192 << 10;
+constexpr size_t kTileBytes = 256 << 10;
 // A record is asked for this long before its turn, which is about the time that memory takes to answer.
 constexpr size_t kRecordsAhead = 8;
+// From this size on, that is not soon enough, and a record is asked for during the tile before its own.
+constexpr size_t kLargeRecordBytes = 1024;
 
 void reserve_ahead(ParsedColumn& column, double growth) {
   const bool steady = step_of(column.row_offsets) >= 0 &&
                       (!column.string_offsets.size() || step_of(column.string_offsets) >= 0);
-  for (Buffer* buffer : {&column.values, &column.string_offsets}) {
-    const double forecast = buffer->size() * growth * (steady ? 1 : 1.25);
-    if (buffer->size()) buffer->reserve(static_cast<size_t>(forecast) + 1024);
-  }
+  auto reserve = [=](Buffer& buffer, size_t spare) {
+    buffer.reserve(static_cast<size_t>(buffer.size() * growth * (steady ? 1 : 1.25)) + spare);
+  };
+  // A tile asks for the most room that it might need, which must not make the last one copy the column.
+  if (column.values.size()) reserve(column.values, column.alike_strings ? 64 * kTileRows : 1024);
+  if (column.string_offsets.size() > 8) reserve(column.string_offsets, 1024);
 }
 
 }  // namespace
@@ -32,7 +36,9 @@ double growth_after(const Frames& frames, size_t done) {
   return std::min(static_cast<double>(frames.size()) / done, 2.0 * total / (bytes + 1));
 }
 
-Parser::Parser(std::vector<Request> requests, bool strict) : requests_(std::move(requests)), strict_(strict) {
+Parser::Parser(std::vector<Request> requests, bool strict, std::vector<size_t> copied)
+    : requests_(std::move(requests)), strict_(strict), copied_(std::move(copied)) {
+  for (size_t number : copied_) expect(number < requests_.size(), "no such request");
   for (const Request& request : requests_) {
     expect(request.kind >= kBytes && request.kind <= kInt64, "unknown kind");
     keys_[request.is_list].add(request.key);
@@ -61,8 +67,8 @@ void Parser::locate(Bytes payload, Bytes* found, size_t stride, Scraps& scraps) 
 }
 
 // Returns false, with the columns as they were, unless all goes well. The other way then finds any fault.
-bool Parser::add_in_lockstep(Span<Bytes> payloads, std::vector<ParsedColumn>& columns,
-                             Workspace& workspace) const {
+bool Parser::add_in_lockstep(Span<Bytes> payloads, std::vector<ParsedColumn>& columns, Workspace& workspace,
+                             Lookahead ahead) const {
   const size_t rows_before = columns[0].row_offsets.size() / 8 - 1;
   std::vector<bool> seen(readers_.size());
   Bytes key, values[kTileRows];
@@ -78,6 +84,7 @@ bool Parser::add_in_lockstep(Span<Bytes> payloads, std::vector<ParsedColumn>& co
     if (!records.begin(payloads)) return false;
     while (records.more()) {
       if (!records.next(key, values)) return false;
+      ahead.advance(payloads.size * (values[0].end() - key.data + 4));
       const int slot = keys_[0].find(key);
       if (slot == KeyTable::kMissing ? strict_ : seen[slot]) return false;
       if (slot != KeyTable::kMissing) add(slot);
@@ -116,10 +123,11 @@ void Parser::add_by_keys(Span<Bytes> payloads, std::vector<ParsedColumn>& column
 std::vector<ParsedColumn> Parser::parse(const Frames& frames, bool count_alike) const {
   const size_t records = frames.size();
   std::vector<ParsedColumn> columns;
-  columns.reserve(requests_.size());
+  columns.reserve(requests_.size() + copied_.size());
   for (const Request& request : requests_) columns.push_back(empty_column(request, records));
+  std::vector<ParsedColumn> copies(copied_.size());
   const size_t most_rows = std::clamp<size_t>(kTileBytes / (readers_.size() + 1), 1, kTileRows);
-  bool alike = !columns.empty() && keys_[1].keys().empty();
+  bool alike = !columns.empty() && keys_[1].keys().empty(), large = false;
   Bytes payloads[kTileRows];
   std::vector<Bytes> found;
   Workspace workspace;
@@ -128,22 +136,29 @@ std::vector<ParsedColumn> Parser::parse(const Frames& frames, bool count_alike) 
     for (size_t first = 0, count = 0; first < records; first += count) {
       size_t bytes = 0;
       for (count = 0; first + count < records && count < most_rows && bytes < kTileBytes; ++count) {
-        frames.prefetch(first + count + kRecordsAhead);
+        if (!alike || !large) frames.prefetch(first + count + kRecordsAhead);
         payloads[count] = frames.checked(row = first + count);
         bytes += payloads[count].size;
       }
       workspace.scraps.clear();
+      large = bytes >= kLargeRecordBytes * count && count > kRecordsAhead;
+      const Lookahead ahead(frames, first + count, large ? count : 0);
       // Records that were not alike once are likely to cost both ways again.
-      alike = alike && add_in_lockstep({payloads, count}, columns, workspace);
+      alike = alike && add_in_lockstep({payloads, count}, columns, workspace, ahead);
       if (!alike) add_by_keys({payloads, count}, columns, workspace, found, row = first);
       if (first == 0 && count < records) {
         const double growth = growth_after(frames, count);
         for (ParsedColumn& column : columns) reserve_ahead(column, growth);
       }
+      for (size_t i = 0; i < copies.size(); ++i) copy_new_values(columns[copied_[i]], copies[i]);
     }
   } catch (Fault& fault) {
     fault.row = row;
     throw;
+  }
+  for (size_t i = 0; i < copies.size(); ++i) {
+    copy_the_rest(columns[copied_[i]], copies[i]);
+    columns.push_back(std::move(copies[i]));
   }
   if (!count_alike) std::for_each(columns.begin(), columns.end(), list_string_offsets);
   return columns;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "column.h"
-#include "framing.h"
+#include "lookahead.h"
 
 namespace shardfeed {
 
@@ -13,10 +13,13 @@ double growth_after(const Frames& frames, size_t done);
 // Immutable, so many threads can share one.
 class Parser {
  public:
-  // With `strict`, a key that no request names is a fault.
-  Parser(std::vector<Request> requests, bool strict);
+  // With `strict`, a key that no request names is a fault. The requests whose numbers are in `copied` each
+  // get a further column after all the others.
+  Parser(std::vector<Request> requests, bool strict, std::vector<size_t> copied = {});
 
-  const std::vector<Request>& requests() const { return requests_; }
+  const Request& request_of(size_t column) const {
+    return requests_[column < requests_.size() ? column : copied_[column - requests_.size()]];
+  }
 
   // Checks each record's CRC. Faults: "payload_crc", "malformed", "unknown_key" (name: the key),
   // "wrong_kind" (name: the key; number: the kind found) and "not_utf8" (name: the key).
@@ -24,13 +27,15 @@ class Parser {
   std::vector<ParsedColumn> parse(const Frames& frames, bool count_alike = false) const;
 
  private:
-  bool add_in_lockstep(Span<Bytes> payloads, std::vector<ParsedColumn>& columns, Workspace& workspace) const;
+  bool add_in_lockstep(Span<Bytes> payloads, std::vector<ParsedColumn>& columns, Workspace& workspace,
+                       Lookahead ahead) const;
   void add_by_keys(Span<Bytes> payloads, std::vector<ParsedColumn>& columns, Workspace& workspace,
                    std::vector<Bytes>& found, size_t& row) const;
   void locate(Bytes payload, Bytes* found, size_t stride, Scraps& scraps) const;
 
   std::vector<Request> requests_;
   bool strict_;
+  std::vector<size_t> copied_;
   KeyTable keys_[2];  // Of features, and of feature lists.
   // For each slot, the requests that read it. A slot is a key's number, with lists after features.
   std::vector<std::vector<size_t>> readers_;

@@ -2,9 +2,7 @@
 
 #include <algorithm>
 
-#if defined(__x86_64__)
-#include <emmintrin.h>
-#endif
+#include "avx512.h"
 
 namespace shardfeed {
 namespace {
@@ -55,6 +53,31 @@ INLINE void decode_short(const uint8_t* run, const Block* blocks, size_t count, 
   }
 }
 
+#if defined(__x86_64__)
+// The same for `count` varints, 16 at a time: so many always lie within 64 bytes. It may write 7 too many.
+AVX512 void decode_short_avx512(const uint8_t* run, size_t count, uint64_t* out) {
+  // Each of 16 words is filled from one start, with the four bytes from there on.
+  const __m512i word = _mm512_mullo_epi32(
+      _mm512_set_epi32(15, 14, 13, 12, 11, 10, 9, 8, 7, 6, 5, 4, 3, 2, 1, 0), _mm512_set1_epi32(0x01010101));
+  const __m512i within = _mm512_set1_epi32(0x03020100), places = _mm512_slli_epi32(word, 2) | within;
+  for (size_t done = 0; done < count; done += 16) {
+    const __m512i bytes = _mm512_loadu_si512(run);
+    const uint64_t lasts = ~_mm512_movepi8_mask(bytes);
+    run += _tzcnt_u64(_pdep_u64(1 << 15, lasts)) + 1;
+    const __m512i starts = _mm512_permutexvar_epi8(word, _mm512_maskz_compress_epi8(lasts << 1 | 1, places));
+    const __m512i words = _mm512_permutexvar_epi8(_mm512_add_epi8(starts, within), bytes);
+    const __m512i stops = ~words & _mm512_set1_epi8(-128);
+    const __m512i own =
+        words & _mm512_set1_epi8(127) & (stops ^ _mm512_sub_epi32(stops, _mm512_set1_epi32(1)));
+    const __m512i pairs = _mm512_maddubs_epi16(_mm512_set1_epi16(INT16_MIN + 1), own);  // Times 1 and 128.
+    const __m512i values = _mm512_madd_epi16(pairs, _mm512_set1_epi32(1 << 30 | 1));    // Times 1 and 16,384.
+    _mm512_storeu_si512(out + done, _mm512_cvtepu32_epi64(_mm512_castsi512_si256(values)));
+    if (done + 8 < count)
+      _mm512_storeu_si512(out + done + 8, _mm512_cvtepu32_epi64(_mm512_extracti64x4_epi64(values, 1)));
+  }
+}
+#endif
+
 INLINE void decode_long(const uint8_t* run, const Block* blocks, size_t count, uint64_t* out) {
   for (size_t number = 0; number < count; ++number) {
     for (uint64_t starts = blocks[number].starts; starts; starts &= starts - 1) {
@@ -91,6 +114,10 @@ INLINE void decode_any(Bytes run, Block* blocks, Buffer& values, int64_t* ends, 
   auto* const out = reinterpret_cast<uint64_t*>(values.room(8 * total));
   if (total == run.size) {
     std::copy(run.begin(), run.end(), out);
+#if defined(__x86_64__)
+  } else if (!over_four && has_avx512()) {
+    decode_short_avx512(run.data, total, out);
+#endif
   } else if (!over_four) {
     decode_short(run.data, blocks, count, out);
   } else {

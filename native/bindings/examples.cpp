@@ -21,7 +21,7 @@ struct Answer {
         row_step(step_of(column.row_offsets)),
         string_step(column.alike_strings ? column.alike_size : step_of(column.string_offsets)) {}
 
-  nb::tuple to_python(const Request& request) {
+  nb::object to_python(const Request& request, PyTypeObject* type) {
     auto offsets = [](Buffer& buffer, int64_t step = -1) {
       return !buffer.size() || step >= 0 ? nb::none() : to_numpy(buffer);
     };
@@ -29,9 +29,19 @@ struct Answer {
                         : request.kind == kFloat     ? to_numpy<float>(column.values)
                                                      : to_numpy<int64_t>(column.values);
     const size_t rows = column.row_offsets.size() / 8 - 1;
-    return nb::make_tuple(values, rows, offsets(column.row_offsets, row_step), row_step,
-                          offsets(column.string_offsets, string_step), string_step,
-                          offsets(column.absent_rows), offsets(column.step_offsets));
+    nb::object fields[] = {values,
+                           nb::int_(rows),
+                           offsets(column.row_offsets, row_step),
+                           nb::int_(row_step),
+                           offsets(column.string_offsets, string_step),
+                           nb::int_(string_step),
+                           offsets(column.absent_rows),
+                           offsets(column.step_offsets)};
+    nb::object answer = nb::steal(type->tp_alloc(type, std::size(fields)));
+    if (!answer) throw nb::python_error();
+    for (size_t i = 0; i < std::size(fields); ++i)
+      PyTuple_SET_ITEM(answer.ptr(), i, fields[i].release().ptr());
+    return answer;
   }
 };
 
@@ -53,7 +63,7 @@ nb::object hash_each(Bytes data, Ints offsets, Hash hash) {
 void bind_parsing(nb::module_& module) {
   nb::class_<Parser>(module, "Parser")
       .def("__init__",
-           [](Parser* self, nb::list given, bool strict) {
+           [](Parser* self, nb::list given, bool strict, std::vector<size_t> copied) {
              std::vector<Request> requests;
              for (nb::handle request : given) {
                auto flag = [&](size_t place) {
@@ -62,16 +72,18 @@ void bind_parsing(nb::module_& module) {
                requests.push_back({text(request[0]), static_cast<Kind>(nb::cast<uint8_t>(request[1])),
                                    flag(2), flag(3), nb::cast<uint64_t>(request[4]), flag(5), flag(6)});
              }
-             new (self) Parser(std::move(requests), strict);
+             new (self) Parser(std::move(requests), strict, std::move(copied));
            })
-      .def("parse", [](const Parser& parser, const Frames& frames) {
+      .def("parse", [](const Parser& parser, const Frames& frames, nb::type_object tuple_type) {
+        auto* const type = reinterpret_cast<PyTypeObject*>(tuple_type.ptr());
+        expect(PyType_IsSubtype(type, &PyTuple_Type), "answers are tuples");
         std::vector<Answer> answers = unlocked(true, [&] {
           std::vector<ParsedColumn> columns = parser.parse(frames, true);
           return std::vector<Answer>(std::move_iterator(columns.begin()), std::move_iterator(columns.end()));
         });
         nb::list results;
         for (size_t i = 0; i < answers.size(); ++i)
-          results.append(answers[i].to_python(parser.requests()[i]));
+          results.append(answers[i].to_python(parser.request_of(i), type));
         return results;
       });
 

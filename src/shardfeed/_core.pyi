@@ -1,10 +1,11 @@
 """The C++ core. The headers in native/ hold the contracts."""
 
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
+_Tuple = TypeVar("_Tuple", bound=tuple[Any, ...])
 _Array: TypeAlias = np.ndarray[Any, Any]
 _Bytes: TypeAlias = bytes | bytearray | memoryview | _Array
 
@@ -79,11 +80,11 @@ class Gather:
     def lift(self, rows: _Array, key: bytes, kind: int, array_bytes: int, /) -> tuple[_Array, Frames]: ...
 
 class Parser:
-    def __init__(self, requests: list[Any], strict: bool, /) -> None:
-        """Each request is a `shardfeed._schema.codec.Request`."""
+    def __init__(self, requests: list[Any], strict: bool, copied: list[int], /) -> None:
+        """Each request is a `shardfeed._schema.codec.Request`. Those in `copied` are answered again at the end."""
 
-    def parse(self, frames: Frames, /) -> list[tuple[Any, ...]]:
-        """For each request, the fields of `shardfeed._schema.lists.Lists`."""
+    def parse(self, frames: Frames, answer: type[_Tuple], /) -> list[_Tuple]:
+        """For each request, an `answer` with the fields of `shardfeed._schema.lists.Lists`."""
 
 class MessageParser:
     def __init__(self, fields: list[Any], /) -> None:

@@ -201,6 +201,7 @@ std::vector<std::string> sample_inputs() {
       field(1,
             field(1, field(1, "text") + field(2, field(1, field(1, "h\xc3\xa9")) + field(1, field(1, "x"))))),
       field(1, field(1, field(1, "s") + field(2, field(1, field(1, "ab") + field(1, std::string(20, 'c')))))),
+      field(1, field(1, field(1, "s") + field(2, field(1, field(1, "ab") + field(1, "cd"))))),
       "\x08\x02\x11"s + "12345678" + field(4, field(1, "k") + "\x10\x01") + field(4, field(1, "k")) +
           field(5, "\x08\x01"s + field(3, std::string(40, '\1'))) + field(6, "text") + field(5, "") +
           "\x3b\x08\x01\x3c"s + field(8, field(3, "\x96\x01")) + field(9, "1234"),

@@ -2,6 +2,7 @@
 // libFuzzer; core_test.cpp drives it with seeded mutations, so that CI needs no fuzzer.
 #include <cstdio>
 #include <cstdlib>
+#include <optional>
 
 #include "encode.h"
 #include "gather.h"
@@ -80,6 +81,27 @@ void fuzz_example(Bytes payload) {
   }
 }
 
+// A later tile goes on from what the first one found. It must give what it gives alone, and so must a copy.
+void check_later_tile(const Request& request, const Frames& first, const Frames& second) {
+  auto values = [&](const Frames& frames) {
+    try {
+      const auto columns = Parser({request}, false, {0}).parse(frames);
+      require(same(columns[0].values, columns[1].values) &&
+                  same(columns[0].row_offsets, columns[1].row_offsets) &&
+                  same(columns[0].string_offsets, columns[1].string_offsets),
+              "a copied column");
+      return std::optional(string_of(columns[0].values.bytes()));
+    } catch (const Fault&) {
+      return std::optional<std::string>();
+    }
+  };
+  if (values(first).value_or("").empty()) return;
+  const std::vector<int64_t> rows(kTileRows, 0);
+  const Frames tile = first.take(ints_of(rows)), both = Frames::join({&tile, &second});
+  const auto head = values(tile), tail = values(second);
+  require(values(both) == (tail ? std::optional(*head + *tail) : std::nullopt), "a later tile");
+}
+
 // Beside a neighbour with one bit changed, a record must give what it gives when no other is like it.
 void fuzz_neighbours(Bytes payload) {
   if (!payload.size) return;
@@ -102,6 +124,7 @@ void fuzz_neighbours(Bytes payload) {
     const std::string by_keys = outcome({request, {"no such list", kFloat, true}});
     require(by_keys == "fault" || outcome({request}) == by_keys, "lockstep");
   }
+  check_later_tile({"s", kBytes, false, payload.size % 2 == 0}, first, second);
 }
 
 void fuzz_tensor(Bytes bytes) {

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from framing import entry, example, field, write
+from framing import entry, example, feature, field, write
 
 import shardfeed as sf
 
@@ -52,6 +52,63 @@ def test_a_bad_list_is_blamed_on_its_own_record(tmp_path, good, bad, spec):
     payloads[77] = field(1, entry("x", bad))
     with pytest.raises(sf.SchemaError, match="record 77:"):
         sf.open(write(tmp_path / "a", payloads), {"x": spec}).read(slice(None))
+
+
+@pytest.mark.parametrize("size", [0, 1, 2, 8, 13, 29, 30, 32, 33])
+def test_strings_of_one_size_in_lists_of_any_length(tmp_path, size):
+    rng = np.random.default_rng(size)
+    most = [*[2] * 130, *[61 // (size + 2)] * 130, *[70 // (size + 2)] * 130]
+    rows = [
+        [rng.bytes(size) for _ in range(rng.integers(1 if n < 200 else 0, most[n] + 1))] for n in range(390)
+    ]
+    lists = [field(1, b"".join(field(1, text) for text in row)) for row in rows]
+    payloads = [
+        field(1, entry("x", one if row or n % 2 else b""))
+        for n, (row, one) in enumerate(zip(rows, lists, strict=True))
+    ]
+    column = sf.open(write(tmp_path / "a", payloads), {"x": sf.VarLen(bytes)}).read(slice(None))["x"]
+    assert column.tolist() == rows
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", [bytes, str])
+def test_any_change_to_a_list_of_even_strings_reads_as_protobuf_reads_it(tf, dtype):
+    from google.protobuf.message import DecodeError
+
+    good = feature([b"ab", b"cd", b"ef"])
+    changes = [
+        good[:at] + bytes([byte]) + good[at + 1 :]
+        for at in range(len(good))
+        for byte in (0, 1, 3, 6, 10, 18, 195)
+    ]
+    for changed in [*changes, good[:-1], good + b"\n", feature([b"a\xc3", b"\xa9b"])]:
+        payloads = [field(1, entry("x", changed if row == 70 else good)) for row in range(80)]
+        try:
+            parsed = tf.train.Feature.FromString(changed)
+            expected = [text.decode() if dtype is str else text for text in parsed.bytes_list.value]
+            readable = parsed.WhichOneof("kind") in ("bytes_list", None)
+        except (DecodeError, UnicodeDecodeError):
+            readable = False
+        if readable:
+            assert sf.parse(payloads, {"x": sf.VarLen(dtype)})["x"][70].tolist() == expected
+        else:
+            with pytest.raises(sf.SchemaError, match="70"):
+                sf.parse(payloads, {"x": sf.VarLen(dtype)})
+
+
+@pytest.mark.parametrize("dtype", ["int64", "float32", "bytes"])
+def test_a_sparse_feature_and_its_lists_are_whole_over_many_tiles(tmp_path, dtype):
+    rng = np.random.default_rng(0)
+    # The lists grow, so that the first tile's forecast falls short.
+    indices = [rng.integers(0, 2**27, rng.integers(1, 3 + row // 4)) for row in range(500)]
+    values = [
+        [b"%08x" % n for n in row] if dtype == "bytes" else (row % 999).astype(dtype) for row in indices
+    ]
+    path = write(tmp_path / "a", [example({"i": i, "v": v}) for i, v in zip(indices, values, strict=True)])
+    batch = sf.open(path, {"x": sf.Sparse("i", "v", dtype, 2**27)}).read(slice(None))
+    assert batch["i"].tolist() == [list(row) for row in indices]
+    assert batch["v"].tolist() == [list(row) for row in values]
+    assert batch["x"].tolist() == [list(zip(i, v, strict=True)) for i, v in zip(indices, values, strict=True)]
 
 
 def test_changing_a_sparse_feature_leaves_its_lists_alone(tmp_path):

@@ -25,21 +25,21 @@ class BytesArray(Indexed):
     def __init__(
         self,
         data: Array,
-        offsets: Array | range,
+        offsets: Array | int,
         dtype: type[bytes] | type[str] = bytes,
         shape: tuple[int, ...] | None = None,
     ) -> None:
         self.data = data
         self._offsets = offsets
         self.dtype = dtype
-        self.shape = (len(offsets) - 1,) if shape is None else shape
+        self.shape = (len(self.offsets) - 1,) if shape is None else shape
 
     @property
     def offsets(self) -> Array:
-        # Those of short strings of one size would outweigh the strings, so they stay a range until wanted.
-        if isinstance(even := self._offsets, range):
-            even = self._offsets = np.arange(even.start, even.stop, even.step)
-        return even
+        # Those of short strings of one size would outweigh the strings, so that size stands in until then.
+        if isinstance(offsets := self._offsets, int):
+            offsets = self._offsets = np.arange(math.prod(self.shape) + 1) * offsets
+        return offsets
 
     @offsets.setter
     def offsets(self, offsets: Array) -> None:
@@ -58,7 +58,7 @@ class BytesArray(Indexed):
         return self.shape[0]
 
     def reshape(self, shape: tuple[int, ...]) -> BytesArray:
-        count = len(self._offsets) - 1
+        count = math.prod(self.shape)
         return BytesArray(
             self.data, self._offsets, self.dtype, np.broadcast_to(0, count).reshape(shape).shape
         )

@@ -50,19 +50,11 @@ class Lists(NamedTuple):
         """The same values, cut anew."""
         return self._replace(rows=rows, row_offsets=None, longest_row=length, absent_rows=None)
 
-    def copy(self) -> Lists:
-        """Offsets that follow from one size are made afresh for each use, so they need no copy."""
-        rows, strings = (
-            None if one is None else one.copy() for one in (self.row_offsets, self.string_offsets)
-        )
-        values = _pooled_copy(self.values, self.values.dtype)
-        return self._replace(values=values, row_offsets=rows, string_offsets=strings)
-
     def typed(self, dtype: DType) -> Array | BytesArray:
         """All values, flat, as `dtype`. One that does not fit is an error."""
         if is_string(dtype):
-            if self.string_offsets is None and self.longest_string > 0:
-                return BytesArray(self.values, range(0, len(self.values) + 1, self.longest_string), dtype)
+            if self.string_offsets is None and (size := self.longest_string) > 0:
+                return BytesArray(self.values, size, dtype, (len(self.values) // size,))
             return BytesArray(self.values, self.strings(), dtype)
         if self.values.dtype == dtype:
             return self.values

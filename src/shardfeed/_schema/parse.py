@@ -52,28 +52,36 @@ class Parser:
 
     def __init__(self, schema: Schema, known: Schema, strict: bool) -> None:
         self._requests: list[Request] = []
-        self._shared: set[int] = set()  # The places of answers that two features are built from.
-        codecs = {name: codec_of(spec) for name, spec in schema.items()}
-        # A sparse feature's two lists are often features too. They are then parsed once.
+        self._copied: list[int] = []  # Their copies end the answers, so the first has the place -1.
+        # Parsing a chunk empties the processor's cache, so hundreds of like columns had better share a codec.
+        alike: dict[str, AnyCodec] = {}
+        codecs = {name: alike.setdefault(repr(spec), codec_of(spec)) for name, spec in schema.items()}
         halves: dict[Request, int] = {}
         places = {
             name: [self._ask(request, codec, halves) for request in codec.requests(name, known)]
             for name, codec in sorted(codecs.items(), key=lambda item: item[1].layout != "sparse")
         }
-        self._features = [(name, codec, places[name]) for name, codec in codecs.items()]
-        self._parser = _core.Parser(list(self._requests), strict)
+        self._features = [(name, codec, tuple(places[name])) for name, codec in codecs.items()]
+        self._parser = _core.Parser(self._requests, strict, self._copied[::-1])
         self._schema, self._known, self._strict = schema, known, strict
 
     def _ask(self, request: Request, codec: AnyCodec, halves: dict[Request, int]) -> int:
-        """The place of the answer to a request."""
+        """The place of the answer to a request.
+
+        A sparse feature's two lists are often features too. They are then parsed once, and copied, so that
+        changing one column leaves the other alone.
+        """
         for_any_spec = request._replace(absent_is_empty=False)
         if codec.layout == "sparse":
             halves.setdefault(request := for_any_spec, len(self._requests))
         elif for_any_spec in halves:
-            self._shared.add(halves[for_any_spec])
-            return halves[for_any_spec]
+            self._copied.append(halves[for_any_spec])
+            return -len(self._copied)
         self._requests.append(request)
         return len(self._requests) - 1
+
+    def _request_at(self, place: int) -> Request:
+        return self._requests[place if place >= 0 else self._copied[~place]]
 
     @property
     def parsed_row_bytes(self) -> int:
@@ -83,11 +91,12 @@ class Parser:
 
     @functools.cached_property
     def bulk(self) -> Bulk | None:
-        keys = [self._requests[place].key for _, _, places in self._features for place in places]
+        keys = [self._request_at(place).key for _, _, places in self._features for place in places]
         bulks = [
             Bulk(name, key, codec.kind, codec.bulk_bytes)
             for name, codec, places in self._features
-            if codec.bulk_bytes >= _LEAST_BULK_BYTES and keys.count(key := self._requests[places[0]].key) == 1
+            if codec.bulk_bytes >= _LEAST_BULK_BYTES
+            and keys.count(key := self._request_at(places[0]).key) == 1
         ]
         return max(bulks, key=lambda bulk: bulk.array_bytes, default=None)
 
@@ -106,18 +115,18 @@ class Parser:
             columns[self.bulk.name] = frames.arrays.view(codec.dtype).reshape(shape)
             return {name: columns[name] for name in self._schema}
         try:
-            parsed = list(map(Lists._make, self._parser.parse(frames)))
+            parsed = self._parser.parse(frames, Lists)
         except _core.Fault as fault:
             if fault.args[0] == "payload_crc":
                 raise
             raise self._explain(frames, *fault.args) from None
         batch: Batch = {}
         for name, codec, places in self._features:
-            answers = [parsed[place] for place in places]
-            if codec.layout == "sparse":  # A program may change it, and must find its two lists as they were.
-                answers = [parsed[at].copy() if at in self._shared else parsed[at] for at in places]
             try:
-                batch[name] = codec.build(*answers)
+                if len(places) == 1:  # The usual case is quicker so, which wide records feel.
+                    batch[name] = codec.build(parsed[places[0]])
+                else:
+                    batch[name] = codec.build(*(parsed[place] for place in places))
             except RowError as error:
                 if isinstance(error, Misfit):
                     error.advice = f"To read it, pass {features_line(name, error.better)} to sf.open."
@@ -136,7 +145,7 @@ class Parser:
         name, codec, wanted = next(
             (name, codec, request.kind)
             for name, codec, places in self._features
-            for request in map(self._requests.__getitem__, places)
+            for request in map(self._request_at, places)
             if request.key == key and (code != "wrong_kind" or request.kind != number)
         )
         dtype: DType

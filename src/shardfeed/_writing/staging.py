@@ -127,8 +127,8 @@ def stored_rows(records: Rows, positions: Array) -> SourceRows:
         if one_list and isinstance(column, RaggedArray) and not np.diff(column.offsets).all():
             doubtful[name] = Request(key_bytes(name), codec.kind)
     if doubtful and isinstance(records, Records) and isinstance(frames, _core.Frames):
-        parsed = _core.Parser(list(doubtful.values()), False).parse(frames)
-        for name, lists in zip(doubtful, map(Lists._make, parsed), strict=True):
+        parsed = _core.Parser(list(doubtful.values()), False, []).parse(frames, Lists)
+        for name, lists in zip(doubtful, parsed, strict=True):
             if lists.absent_rows is not None:
                 rows.present[name] = np.ones(len(positions), bool)
                 rows.present[name][lists.absent_rows] = False

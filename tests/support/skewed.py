@@ -41,11 +41,12 @@ def source_of(kind, sizes, folder):
         return {"id": ids, "v": [b"x" * size for size in sizes]}
     if kind == "arrays":
         return {"id": ids, "v": arrays}
-    if kind == "hdf5":
+    if kind.startswith("hdf5"):
+        values = arrays if kind == "hdf5-lists" else [b"x" * size for size in sizes]
+        dtype = h5py.vlen_dtype("u1") if kind == "hdf5-lists" else h5py.string_dtype()
         with h5py.File(f"{folder}.h5", "w") as file:
             file["id"] = ids
-            strings = np.array([b"x" * size for size in sizes], object)
-            file.create_dataset("v", data=strings, dtype=h5py.string_dtype())
+            file.create_dataset("v", data=np.array(values, object), dtype=dtype)
         return h5py.File(f"{folder}.h5")
     stored = sf.convert({"id": ids, "v": arrays}, folder)
     return stored if kind == "dataset" else stored.rename({"v": "w"})

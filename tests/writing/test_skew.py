@@ -1,16 +1,20 @@
 """A conversion's memory and shards, whatever the sizes of its records."""
 
 import json
+import pickle
 import platform
 import subprocess
 import sys
 
+import h5py
+import numpy as np
 import pytest
 import skewed
 from framing import folder_bytes
 from skewed import MiB
 
 import shardfeed as sf
+from shardfeed._sources.arrays import ArraySource
 from shardfeed._writing import plan
 
 
@@ -20,7 +24,7 @@ from shardfeed._writing import plan
     ("kind", "shuffle", "seed"),
     [
         *(("arrays", False, 0), ("dataset", False, 1), ("iterable", False, 2), ("table", False, 3)),
-        *(("view", False, 4), ("hdf5", False, 0)),
+        *(("view", False, 4), ("hdf5", False, 0), ("hdf5-lists", False, 2)),
         *(("strings", True, 5), ("dataset", True, 6), ("iterable", True, 8)),
     ],
 )
@@ -30,7 +34,7 @@ def test_memory_and_shards_keep_their_bounds(tmp_path, kind, shuffle, seed):
     peak = int(subprocess.run(command, cwd=tmp_path, stdout=subprocess.PIPE, check=True).stdout)
     # The manual's bound: six chunks, a shuffle's room, and what is freed between two writes.
     bound = (6 * 20 + 512 * shuffle + 128) * MiB / 16
-    own_cache = 32 * MiB if kind == "hdf5" else 0
+    own_cache = 32 * MiB if kind.startswith("hdf5") else 0
     assert 0 < peak < bound + own_cache < skewed.TOTAL_BYTES
     shards = json.loads((tmp_path / "d/shardfeed.json").read_text())["shards"]
     *others, last = (shard["data_bytes"] / skewed.SHARD_BYTES for shard in shards)
@@ -39,6 +43,23 @@ def test_memory_and_shards_keep_their_bounds(tmp_path, kind, shuffle, seed):
     ids = ds.column("id").tolist()
     assert sorted(ids) == list(range(len(sizes))) and (ids != sorted(ids)) == shuffle
     assert len(ds[ids.index(sizes.index(max(sizes)))]["w" if kind == "view" else "v"]) == max(sizes)
+
+
+@pytest.mark.parametrize("dtype", ["int32", "uint8", "float64", "bool"])
+@pytest.mark.parametrize("lengths", [[3] * 40, [3] * 39 + [4], [0] * 20 + [2] * 20, [0] * 3, [1]])
+def test_lists_in_hdf5_are_written_as_they_would_be_from_memory(tmp_path, dtype, lengths):
+    lists = [(np.arange(length) + row).astype(dtype) for row, length in enumerate(lengths)]
+    sf.convert({"v": lists}, tmp_path / "memory")
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        column = file.create_dataset("v", (len(lists),), h5py.vlen_dtype(np.dtype(dtype)))
+        for row, one in enumerate(lists):
+            column[row] = one
+        sf.convert(file, tmp_path / "file")
+        # As a cluster's workers get it.
+        sent = pickle.loads(pickle.dumps(ArraySource("a", [("a", {"v": column})], None)))
+    assert folder_bytes(tmp_path / "file") == folder_bytes(tmp_path / "memory")
+    (job,) = sent.jobs(0, len(lists))
+    assert job().columns["v"].tolist() == [one.tolist() for one in lists]
 
 
 def test_one_giant_at_the_start_does_not_make_a_job_of_every_few_rows(tmp_path, monkeypatch):

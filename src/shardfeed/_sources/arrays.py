@@ -21,13 +21,14 @@ from .._schema.dtypes import dtype_name, is_string
 from .._schema.specs import spec_for
 from .._storage.files import File
 from .base import JOB_BYTES, Part, Source, SourceRows, fingerprint_of, job_spans
-from .kinds import Values, batch_column, value_bytes
+from .kinds import UNSEEN, Values, batch_column, value_bytes
 from .npy import NpyArray, open_npy, open_npz
 from .sparse import CsrRows, is_sparse_npz, sparse_from_npz
 from .values import BadValue, array_column, as_numpy, is_scipy_sparse, is_table_part
 
 # What a row is reckoned at, at least, if its size shows only once it is read.
 _UNKNOWN_ROW_BYTES = 4 * KiB
+_SURVEYED_ROWS = 16  # Read at once, before anything is known of their sizes.
 
 
 class NpyFiles(list[NpyArray]):
@@ -90,10 +91,14 @@ class _Sliced(Part):
             self._array.check()
 
 
+def _h5py_item(dtype: np.dtype[Any]) -> Any:
+    """What the values of varying length are made of."""
+    return dtype.metadata.get("vlen") if dtype.metadata else None
+
+
 def _h5py_string(dtype: np.dtype[Any]) -> type | None:
     """It gives both kinds as bytes."""
-    kind = dtype.metadata.get("vlen") if dtype.metadata else None
-    return kind if kind is str or kind is bytes else None
+    return kind if (kind := _h5py_item(dtype)) is str or kind is bytes else None
 
 
 def _fields(dtype: np.dtype[Any], path: tuple[str, ...] = ()) -> Iterator[tuple[str, ...]]:
@@ -145,6 +150,38 @@ class _Surveyed(Part):
         return fetched
 
 
+class _StoredLists(Part):
+    """An h5py column of lists. They are read twice, a few at a time, since only their lengths tell the spec."""
+
+    thread_safe = False
+
+    def __init__(self, name: str, array: Any, where: str) -> None:
+        self._name, self._array, self.where, self.rows = name, array, where, len(array)
+        self._kind, self._offsets = UNSEEN, np.zeros(self.rows + 1, np.int64)
+        for start in range(0, self.rows, _SURVEYED_ROWS):
+            lists = array[start : start + _SURVEYED_ROWS].tolist()
+            self._kind = self._kind.merged(Values.of(lists)[1])
+            self._offsets[start + 1 : start + 1 + len(lists)] = [one.nbytes for one in lists]
+        np.cumsum(self._offsets, out=self._offsets)
+        self.schema = {name: self._kind.unwritten().spec(name)}
+        self.row_bytes = self.size(0, self.rows) // self.rows
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another process cannot have the open file."""
+        return _Surveyed, (self._name, self._array[:], self.where)
+
+    def size(self, start: int, stop: int) -> int:
+        return int(self._offsets[stop] - self._offsets[start])
+
+    def fetch(self, start: int, stop: int) -> Any:
+        return self._array[start:stop].tolist()
+
+    def columns(self, fetched: Any) -> SourceRows:
+        rows = SourceRows()
+        rows.put(self._name, *Values.of(fetched)[0].column(self._kind, 0, len(fetched)))
+        return rows
+
+
 def _parts(name: str, value: Any, where: str, bare: bool) -> list[Part]:
     if isinstance(value, NpyFiles):
         return [_Sliced(name, array, array.name, bare) for array in value]
@@ -154,7 +191,10 @@ def _parts(name: str, value: Any, where: str, bare: bool) -> list[Part]:
         return [value]
     dtype = getattr(value, "dtype", None)
     if isinstance(dtype, np.dtype) and dtype.kind == "O" and not isinstance(value, NpyArray):
-        sliced = _h5py_string(dtype) is not None and not isinstance(value, np.ndarray)
+        stored, item = not isinstance(value, np.ndarray), _h5py_item(dtype)
+        if stored and isinstance(item, np.dtype) and item.kind in "iufb" and value.ndim == 1 and len(value):
+            return [_StoredLists(name, value, where)]
+        sliced = stored and _h5py_string(dtype) is not None
     else:
         sliced = hasattr(value, "shape") and not isinstance(value, BytesArray | RaggedArray | SparseArray)
     if sliced and not is_table_part(value):

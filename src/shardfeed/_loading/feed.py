@@ -80,7 +80,9 @@ class Feed:
             early = 0
             # A worker reads only its own batches' rows, which it can do only without holding all the others.
             if plan.windowed and not (lone and plan.run.steps.step > 1 and waiting is None):
-                supply = WindowSupply(plan, pool, waiting, options.buffer_bytes, self._held)
+                # With threads of their own, reads fill the gaps where parsing waits for the GIL, and the reverse.
+                loading = pool if options.threads else stack.enter_context(Pool(threads, _PATIENCE_SECONDS))
+                supply = WindowSupply(plan, loading, waiting, options.buffer_bytes, self._held)
             elif waiting is not None:
                 ahead = min(_WAITING_AHEAD_BYTES, options.buffer_bytes // 2)
                 early = ahead // (max(size * batch_bytes, 2 * chunk_bytes * rows.footprint.uneven))

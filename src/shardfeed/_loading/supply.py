@@ -155,7 +155,7 @@ class WindowSupply:
             positions = positions[end:]
         window, served = parts[-1]
         if self._next is not None:
-            # On shared threads, loading is spread between the batches, which would otherwise queue behind it.
+            # On shared cores, loading is spread between the batches, which would otherwise wait behind it.
             done = (int(served[-1]) + 1 - window.start) / (window.stop - window.start)
             self._next.load(self._pool, 1.0 if self._eager else self._pace * done - 0.1)
         return functools.partial(self._take, parts)

@@ -183,6 +183,14 @@ def a_tiff_as_it_is_stored():
     return reading(Path("a.tif").read_bytes(), sf.Image(mode="stored"))
 
 
+@refused_with("a.png.*too long for a JPEG")
+def a_side_of_a_jpeg_that_is_written():
+    Path("photos/cat").mkdir(parents=True)
+    Path("photos/cat/a.png").write_bytes(picture("PNG"))
+    assert len(sf.convert(sf.ImageFolder("photos", (1, 65_500), store="jpeg"), "fits")) == 1
+    return lambda: sf.convert(sf.ImageFolder("photos", (1, 65_501), store="jpeg"), "out")
+
+
 @refused_with("1,000,000")
 def the_id_of_a_coco_category():
     Path("a.png").write_bytes(picture("PNG"))

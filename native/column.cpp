@@ -67,7 +67,9 @@ void add_integers(Tile& tile) {
   joined.keep(0);
   join_numbers<kInt64>(tile, joined);
   try {
-    tile.workspace.varints.decode(joined.bytes(), tile.column.values, tile.ends, tile.features.size);
+    const uint64_t ceiling =
+        tile.workspace.varints.decode(joined.bytes(), tile.column.values, tile.ends, tile.features.size);
+    tile.column.ceiling = std::max(tile.column.ceiling, ceiling);
   } catch (const Fault& fault) {
     tile.at_fault = std::upper_bound(tile.ends, tile.ends + tile.features.size, fault.number) - tile.ends;
     throw;
@@ -326,7 +328,8 @@ void copy_the_rest(const ParsedColumn& column, ParsedColumn& copy) {
     const size_t done = (copy.*part).size(), size = (column.*part).size();
     if (size > done) (copy.*part).append({(column.*part).data() + done, size - done});
   }
-  copy.alike_strings = column.alike_strings, copy.alike_size = column.alike_size;
+  copy.alike_strings = column.alike_strings, copy.alike_size = column.alike_size,
+  copy.ceiling = column.ceiling;
 }
 
 int64_t step_of(const Buffer& offsets) {

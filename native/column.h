@@ -30,6 +30,7 @@ struct ParsedColumn {
   Buffer absent_rows;     // Where the key is missing or has no kind.
   // While all strings have one size, they may be counted here instead of in `string_offsets`.
   size_t alike_strings = 0, alike_size = 0;
+  uint64_t ceiling = 0;  // Seen as unsigned, no value of an int64 list is above it.
 };
 
 // Memory that one parse uses again for each tile and column.

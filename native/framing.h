@@ -63,6 +63,15 @@ class Frames {
     asm volatile("");  // GCC drops a function that does nothing but prefetch.
   }
 
+  // Finding a page can take as long as fetching from it. Asked for together, many are found at once.
+  void prefetch_ends(size_t first_row, size_t count) const {
+    for (size_t row = first_row; row < first_row + count && row < size(); ++row) {
+      __builtin_prefetch((*this)[row].begin());
+      __builtin_prefetch((*this)[row].end());
+    }
+    asm volatile("");
+  }
+
   // The frames end to end, as a file holds them, and what keeps those bytes alive.
   std::pair<Bytes, std::shared_ptr<const Buffer>> packed() const;
 

@@ -134,6 +134,7 @@ std::vector<ParsedColumn> Parser::parse(const Frames& frames, bool count_alike) 
   size_t row = 0;
   try {
     for (size_t first = 0, count = 0; first < records; first += count) {
+      if (!large) frames.prefetch_ends(first + kRecordsAhead, count);
       size_t bytes = 0;
       for (count = 0; first + count < records && count < most_rows && bytes < kTileBytes; ++count) {
         if (!alike || !large) frames.prefetch(first + count + kRecordsAhead);

@@ -7,8 +7,12 @@
 namespace shardfeed {
 
 #if defined(__x86_64__)
+#define AVX2 __attribute__((target("avx2,bmi,bmi2")))
+
+inline bool has_avx2() { return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("bmi2"); }
+
 template <class Loop>
-__attribute__((target("avx2,bmi,bmi2"), flatten)) auto with_avx2(const Loop& loop) {
+AVX2 __attribute__((flatten)) auto with_avx2(const Loop& loop) {
   return loop();
 }
 #endif
@@ -17,7 +21,7 @@ __attribute__((target("avx2,bmi,bmi2"), flatten)) auto with_avx2(const Loop& loo
 template <class Loop>
 auto vectorised(const Loop& loop) {
 #if defined(__x86_64__)
-  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("bmi2")) return with_avx2(loop);
+  if (has_avx2()) return with_avx2(loop);
 #endif
   return loop();
 }

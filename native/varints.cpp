@@ -1,6 +1,7 @@
 #include "varints.h"
 
 #include <algorithm>
+#include <array>
 
 #include "avx512.h"
 
@@ -26,23 +27,47 @@ INLINE uint64_t high_bits(const uint8_t* at) {
   return bits;
 }
 
+// Puts the four bytes at each of a block's `starts` into `words`, and up to eight more words behind those.
+INLINE void pick_words(const uint8_t* block, uint64_t starts, uint32_t* words) {
+  // Eight at a time, wanted or not, so that the loop's length varies less.
+  for (; starts; words += 8) {
+    for (size_t i = 0; i < 8; ++i, starts &= starts - 1)
+      words[i] = load<uint32_t>(block + (starts ? __builtin_ctzll(starts) : 0));
+  }
+}
+
+#if defined(__x86_64__)
+// For each way that varints can start within eight bytes, the shuffle that picks their words.
+alignas(32) constexpr auto kPicks = [] {
+  std::array<std::array<uint32_t, 8>, 256> picks{};
+  for (uint32_t starts = 0; starts < 256; ++starts) {
+    for (uint32_t place = 0, word = 0; place < 8; ++place) {
+      if (starts >> place & 1) picks[starts][word++] = 0x03020100 + 0x01010101 * place;
+    }
+  }
+  return picks;
+}();
+
+AVX2 void pick_words_avx2(const uint8_t* block, uint64_t starts, uint32_t* words) {
+  for (; starts; starts >>= 8, block += 8) {
+    const __m256i bytes = _mm256_broadcastsi128_si256(load<__m128i>(block));
+    const auto* const pick = reinterpret_cast<const __m256i*>(kPicks[starts & 255].data());
+    _mm256_storeu_si256(reinterpret_cast<__m256i*>(words), _mm256_shuffle_epi8(bytes, *pick));
+    words += __builtin_popcount(starts & 255);
+  }
+}
+#endif
+
 // For varints of up to four bytes. One loop picks up their words, and the next becomes vector instructions.
+template <auto kPickWords>
 INLINE void decode_short(const uint8_t* run, const Block* blocks, size_t count, uint64_t* out) {
   constexpr size_t kGroup = 16;
   uint32_t words[64 * kGroup + 8];
   for (size_t first = 0; first < count; first += kGroup) {
     size_t size = 0;
     for (size_t number = first; number < std::min(first + kGroup, count); ++number) {
-      uint64_t starts = blocks[number].starts;
-      const size_t end = size + __builtin_popcountll(starts);
-      // Eight at a time, wanted or not, so that the loop's length varies less.
-      for (; size < end; size += 8) {
-        for (size_t i = 0; i < 8; ++i, starts &= starts - 1) {
-          const size_t start = starts ? __builtin_ctzll(starts) : 64;
-          words[size + i] = load<uint32_t>(run + 64 * number + start % 64);
-        }
-      }
-      size = end;
+      kPickWords(run + 64 * number, blocks[number].starts, words + size);
+      size += __builtin_popcountll(blocks[number].starts);
     }
     uint64_t* const to = out + blocks[first].before;
     for (size_t i = 0; i < size; ++i) {
@@ -96,8 +121,16 @@ INLINE void decode_long(const uint8_t* run, const Block* blocks, size_t count, u
   }
 }
 
+// Their upper halves are zero, and vector instructions compare halves more quickly.
+INLINE uint32_t largest_short(const uint64_t* values, size_t count) {
+  const auto* const halves = reinterpret_cast<const uint32_t*>(values);
+  uint32_t largest = 0;
+  for (size_t i = 0; i < 2 * count; ++i) largest = std::max(largest, halves[i]);
+  return largest;
+}
+
 // `blocks` has one more than `run` fills.
-INLINE void decode_any(Bytes run, Block* blocks, Buffer& values, int64_t* ends, size_t end_count) {
+INLINE uint64_t decode_any(Bytes run, Block* blocks, Buffer& values, int64_t* ends, size_t end_count) {
   const size_t count = run.size / 64 + 1;
   size_t total = 0;
   uint64_t last = 0, over_four = 0;
@@ -117,9 +150,11 @@ INLINE void decode_any(Bytes run, Block* blocks, Buffer& values, int64_t* ends, 
 #if defined(__x86_64__)
   } else if (!over_four && has_avx512()) {
     decode_short_avx512(run.data, total, out);
+  } else if (!over_four && has_avx2()) {
+    decode_short<pick_words_avx2>(run.data, blocks, count, out);
 #endif
   } else if (!over_four) {
-    decode_short(run.data, blocks, count, out);
+    decode_short<pick_words>(run.data, blocks, count, out);
   } else {
     decode_long(run.data, blocks, count, out);
   }
@@ -129,13 +164,14 @@ INLINE void decode_any(Bytes run, Block* blocks, Buffer& values, int64_t* ends, 
     const Block& block = blocks[end / 64];
     ends[i] = known + block.before + __builtin_popcountll(block.starts & ((uint64_t{1} << end % 64) - 1));
   }
+  return total == run.size ? 127 : over_four ? UINT64_MAX : largest_short(out, total);
 }
 
 }  // namespace
 
-void VarintDecoder::decode(Bytes run, Buffer& values, int64_t* ends, size_t end_count) {
+uint64_t VarintDecoder::decode(Bytes run, Buffer& values, int64_t* ends, size_t end_count) {
   if (blocks_.size() <= run.size / 64) blocks_.resize(run.size / 64 + 1);
-  vectorised([&] { decode_any(run, blocks_.data(), values, ends, end_count); });
+  return vectorised([&] { return decode_any(run, blocks_.data(), values, ends, end_count); });
 }
 
 }  // namespace shardfeed

@@ -15,7 +15,8 @@ class VarintDecoder {
   // Appends each varint of `run` to `values`, in 64 bits. `run` must end with a varint's last byte, and be
   // followed by Buffer::kSlack readable bytes. Throws "malformed" (number: where) for one of over 10 bytes.
   // Each of `ends` is a place in `run` between two varints, and becomes the count of all values before it.
-  void decode(Bytes run, Buffer& values, int64_t* ends, size_t end_count);
+  // Returns a number that no new value exceeds, which is often the largest.
+  uint64_t decode(Bytes run, Buffer& values, int64_t* ends, size_t end_count);
 
   // For 64 bytes: a bit where each varint starts, and how many started before.
   struct Block {

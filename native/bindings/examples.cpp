@@ -36,7 +36,8 @@ struct Answer {
                            offsets(column.string_offsets, string_step),
                            nb::int_(string_step),
                            offsets(column.absent_rows),
-                           offsets(column.step_offsets)};
+                           offsets(column.step_offsets),
+                           request.kind == kInt64 ? nb::cast(column.ceiling) : nb::none()};
     nb::object answer = nb::steal(type->tp_alloc(type, std::size(fields)));
     if (!answer) throw nb::python_error();
     for (size_t i = 0; i < std::size(fields); ++i)

@@ -105,7 +105,8 @@ void test_varints() {
       ends.push_back(run.size());
     }
     values.push<uint64_t>(7);
-    decoder.decode(run.bytes(), values, ends.data(), ends.size());
+    const uint64_t ceiling = decoder.decode(run.bytes(), values, ends.data(), ends.size());
+    for (uint64_t number : numbers) CHECK(number <= ceiling);
     CHECK(values.size() == 8 + 8 * numbers.size());
     for (size_t i = 0; i < numbers.size(); ++i)
       CHECK(load<uint64_t>(values.data() + 8 + 8 * i) == numbers[i]);

@@ -167,3 +167,24 @@ def test_each_column_has_offsets_of_its_own_to_change(tmp_path):
         assert batch["a"].values.offsets.tolist() == [0, 2, 4, 6]
         batch["a"].values.offsets[:] = 0
         assert batch["b"].tolist() == [[b"34"] * 2, [b"34"] * 4]
+
+
+@pytest.mark.parametrize(
+    ("spec", "largest"),
+    [(sf.Sparse("i", "i", "int64", size), size - 1) for size in (100, 128, 1000, 2**28, 2**40)]
+    + [(sf.VarLen(dtype), np.iinfo(dtype).max) for dtype in ("int8", "uint8", "int16", "uint16", "int32")],
+    ids=repr,
+)
+def test_one_integer_out_of_range_is_found_in_any_tile(tmp_path, spec, largest):
+    name = "s" if isinstance(spec, sf.Sparse) else "i"
+
+    def read(row, value):
+        lists = [[1, 2, value if number == row else 3] for number in range(200)]
+        path = write(tmp_path / f"{row}_{value}/a", [example({"i": values}) for values in lists])
+        return sf.open(path, {name: spec}).read(slice(None))[name].values.tolist()
+
+    for row in (1, 63, 64, 199):
+        assert read(row, largest)[3 * row + 2] == largest
+        for value in (largest + 1, -(2**62)):
+            with pytest.raises(sf.ShardfeedError, match=f"record {row}: the (index|value) {value} "):
+                read(row, value)

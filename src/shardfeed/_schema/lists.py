@@ -28,6 +28,7 @@ class Lists(NamedTuple):
     longest_string: int
     absent_rows: Array | None
     step_offsets: Array | None  # For a feature list: which rows belong to each record.
+    ceiling: int | None = None  # Seen as unsigned, no integer among the values is above it.
 
     @classmethod
     def of_strings(cls, data: Array, offsets: Array) -> Lists:
@@ -50,6 +51,10 @@ class Lists(NamedTuple):
         """The same values, cut anew."""
         return self._replace(rows=rows, row_offsets=None, longest_row=length, absent_rows=None)
 
+    def are_below(self, limit: int) -> bool:
+        """Whether the values are known to be integers from 0 to below `limit`. It saves a pass over them."""
+        return self.ceiling is not None and self.ceiling < min(limit, 2**63)
+
     def typed(self, dtype: DType) -> Array | BytesArray:
         """All values, flat, as `dtype`. One that does not fit is an error."""
         if is_string(dtype):
@@ -60,6 +65,8 @@ class Lists(NamedTuple):
             return self.values
         if dtype == np.uint64:
             return self.values.view(dtype)  # TFDS and others store the bit pattern.
+        if dtype.kind in "iu" and self.are_below(np.iinfo(dtype.name).max + 1):
+            return _pooled_copy(self.values, dtype)
         values, misfit = narrowed(self.values, dtype)
         if misfit is not None:
             problem = f"the value {self.values[misfit]} does not fit {dtype}."

@@ -70,7 +70,11 @@ class SparseCodec(Codec[Sparse], of=Sparse):
                 "To see both, read each as a VarLen.",
             )
         # Seen as unsigned, a negative index is a huge one.
-        if len(indices) and int(indices.view(np.uint64).max()) >= spec.size:
+        if (
+            not lists.are_below(spec.size)
+            and len(indices)
+            and int(indices.view(np.uint64).max()) >= spec.size
+        ):
             first = int(((indices < 0) | (indices >= spec.size)).argmax())
             problem = f"the index {indices[first]} is outside 0 to {spec.size - 1}."
             advice = "Check the size, and whether the indices count from 1."

@@ -86,23 +86,20 @@ Filled fill_rows(Ints lengths, int64_t row_length, uint64_t key) {
   return out;
 }
 
-void number_pieces(Ints lengths, Ints offsets, Ints skips, int64_t row_length, Buffer& segments,
-                   Buffer& positions) {
+void number_pieces(Ints lengths, Ints offsets, int64_t row_length, Buffer& segments, Buffer& positions) {
   expect_offsets(offsets, lengths.size);
-  expect(offsets.size == skips.size + 1 && row_length > 0 && row_length <= kMostInt32 &&
-             skips.size <= kMostInt32 / 2,
-         "a skip for each row, and rows that fit int32");
-  const size_t bytes = 4 * skips.size * row_length;
+  expect(offsets.size > 0 && offsets.size <= kMostInt32 / 2 && row_length > 0 && row_length <= kMostInt32,
+         "rows that fit int32");
+  const size_t rows = offsets.size - 1, bytes = 4 * rows * row_length;
   auto* segment = reinterpret_cast<int32_t*>(segments.room(bytes));
   auto* position = reinterpret_cast<int32_t*>(positions.room(bytes));
-  for (size_t row = 0; row < skips.size; ++row, segment += row_length, position += row_length) {
-    int64_t at = 0, first = skips[row];
-    for (int64_t piece = offsets[row]; piece < offsets[row + 1]; ++piece, first = 0) {
+  for (size_t row = 0; row < rows; ++row, segment += row_length, position += row_length) {
+    int64_t at = 0;
+    for (int64_t piece = offsets[row]; piece < offsets[row + 1]; ++piece) {
       const int64_t length = lengths[piece];
-      expect(length > 0 && length <= row_length - at && first >= 0 && first <= kMostInt32 - length,
-             "pieces that fit their row");
+      expect(length > 0 && length <= row_length - at, "pieces that fit their row");
       std::fill_n(segment + at, length, static_cast<int32_t>(piece - offsets[row] + 1));
-      std::iota(position + at, position + at + length, static_cast<int32_t>(first));
+      std::iota(position + at, position + at + length, 0);
       at += length;
     }
     std::fill(segment + at, segment + row_length, 0);

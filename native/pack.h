@@ -14,10 +14,9 @@ struct Filled {
 // one or two more fill it as well as any can, and ends with those.
 Filled fill_rows(Ints lengths, int64_t row_length, uint64_t key);
 
-// Row r holds the pieces `offsets[r]` to `offsets[r + 1]`, and its first begins `skips[r]` into its record.
+// Row r holds the pieces `offsets[r]` to `offsets[r + 1]`. Positions count from 0 in each piece.
 // Appends `row_length` int32s a row to each of `segments` and `positions`, with zeros after the pieces.
-void number_pieces(Ints lengths, Ints offsets, Ints skips, int64_t row_length, Buffer& segments,
-                   Buffer& positions);
+void number_pieces(Ints lengths, Ints offsets, int64_t row_length, Buffer& segments, Buffer& positions);
 
 // Copies `sizes[i]` bytes from `starts[i]` in `source` to `places[i]` in `target`.
 void copy_runs(Bytes source, Ints starts, Ints sizes, uint8_t* target, size_t target_size, Ints places);

@@ -27,14 +27,12 @@ void bind_orders(nb::module_& module) {
     Filled filled = unlocked(true, [&] { return fill_rows(view(lengths), row_length, key); });
     return nb::make_tuple(to_numpy(filled.items), to_numpy(filled.starts));
   });
-  module.def("number_pieces",
-             [](In<int64_t> lengths, In<int64_t> offsets, In<int64_t> skips, int64_t row_length) {
-               Buffer segments, positions;
-               unlocked(8 * skips.size() * row_length >= kManyBytes, [&] {
-                 number_pieces(view(lengths), view(offsets), view(skips), row_length, segments, positions);
-               });
-               return nb::make_tuple(to_numpy<uint8_t>(segments), to_numpy<uint8_t>(positions));
-             });
+  module.def("number_pieces", [](In<int64_t> lengths, In<int64_t> offsets, int64_t row_length) {
+    Buffer segments, positions;
+    unlocked(8 * offsets.size() * row_length >= kManyBytes,
+             [&] { number_pieces(view(lengths), view(offsets), row_length, segments, positions); });
+    return nb::make_tuple(to_numpy<uint8_t>(segments), to_numpy<uint8_t>(positions));
+  });
   using Out = nb::ndarray<uint8_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
   // A converted target would be a copy that nobody sees.
   module.def(

@@ -26,7 +26,7 @@ if _typing.TYPE_CHECKING:
     from ._writing.convert import convert
     from ._writing.writer import Writer
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "Audio",

@@ -163,9 +163,7 @@ def copy_runs(source: _Bytes, starts: _Array, sizes: _Array, target: _Array, pla
 def fill_rows(lengths: _Array, row_length: int, key: int, /) -> tuple[_Array, _Array]:
     """(the items, row by row; where each row starts among them)."""
 
-def number_pieces(
-    lengths: _Array, offsets: _Array, skips: _Array, row_length: int, /
-) -> tuple[_Array, _Array]:
+def number_pieces(lengths: _Array, offsets: _Array, row_length: int, /) -> tuple[_Array, _Array]:
     """The bytes of each place's int32 segment and position."""
 
 def permute(positions: _Array, size: int, key: int, /) -> _Array: ...

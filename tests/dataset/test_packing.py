@@ -26,7 +26,9 @@ def check(batch, tokens):
     used = batch["tokens/segment"] > 0
     assert np.array_equal(np.sort(batch["tokens"][used]), tokens)
     assert not batch["tokens"][~used].any() and not batch["tokens/position"][~used].any()
-    assert np.array_equal(batch["tokens/position"][used], batch["tokens"][used] & 0xFFFF)
+    in_document = batch["tokens"] & 0xFFFF
+    in_piece = in_document - np.where(batch["tokens/segment"] == 1, in_document[:, :1], 0)
+    assert np.array_equal(batch["tokens/position"][used], in_piece[used])
     changes = np.diff(batch["tokens"] >> 16, prepend=-1) != 0
     assert np.array_equal(batch["tokens/segment"], changes.cumsum(axis=1) * used)
 
@@ -128,6 +130,37 @@ def test_an_order_that_scatters_remote_packed_rows_says_so(tmp_path):
     sf.mix(parts).loader(32, **options)
     with pytest.warns(sf.ShardfeedWarning, match="a few at a time"):
         sf.mix(parts).loader(global_batch_size=32, drop_last=True, **options)
+
+
+@pytest.mark.parametrize("split", [False, True])
+def test_each_feature_has_its_own_padding(tmp_path, split):
+    ds, _ = documents([3, 2], tmp_path)
+    (row,) = ds.pack(["tokens", "weight"], 8, split=split, pad={"tokens": -100})
+    assert row["tokens"][5:].tolist() == [-100] * 3 and row["weight"][5:].tolist() == [0] * 3
+    assert row["tokens/segment"][5:].tolist() == [0] * 3
+
+
+def test_a_padding_widens_integers_or_is_refused(tmp_path):
+    ds = sf.convert({"tokens": [np.full(n, 65535, "uint16") for n in (1, 2)]}, tmp_path)
+    packed = ds.pack("tokens", 4, pad={"tokens": -100})
+    assert packed[0]["tokens"].tolist() == [65535, 65535, 65535, -100]
+    assert packed[0]["tokens"].dtype == packed.schema["tokens"].dtype == "int32"
+    assert ds.pack("tokens", 4, pad={"tokens": 7})[0]["tokens"].dtype == "uint16"
+    with pytest.raises(sf.SchemaError, match=r"uint16, so it cannot be padded with 0\.5"):
+        ds.pack("tokens", 4, pad={"tokens": 0.5})
+    with pytest.raises(ValueError, match="pad maps some of the packed features"):
+        ds.pack("tokens", 4, pad={"labels": 0})
+    with pytest.raises(ValueError, match="must be one number"):
+        ds.pack("tokens", 4, pad={"tokens": "0"})
+
+
+def test_truncating_drops_only_the_ends_of_long_records(tmp_path):
+    ds, tokens = documents([3, 300, 5, 8, 9, 0], tmp_path)
+    batch = ds.pack(["tokens", "weight"], 8, truncate=True).read(slice(None))
+    check(batch, tokens[tokens & 0xFFFF < 8])
+    assert len(batch["tokens"]) == 4
+    with pytest.raises(ValueError, match="Pass one of them"):
+        ds.pack("tokens", 8, truncate=True, split=True)
 
 
 def test_bad_uses(tmp_path):

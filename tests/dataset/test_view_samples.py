@@ -1,9 +1,6 @@
-"""A manifest with the specs that samples/1 lacks, and a cached plan of each kind. Never change these samples."""
+"""A manifest with the specs that samples/1 lacks. Never change these samples."""
 
-import shutil
 from pathlib import Path
-
-import pytest
 
 import shardfeed as sf
 
@@ -26,15 +23,3 @@ def test_stored_specs_read_their_values():
         "zlib": [1, 1],
         "lists": [[1], [7, 8]],
     }
-
-
-def test_stored_plans_need_no_scan(cache_folder, monkeypatch):
-    ds = sf.open(SAMPLE / "data")
-    shutil.copytree(SAMPLE / "plans", cache_folder / "indexes", dirs_exist_ok=True)
-    monkeypatch.setattr("shardfeed._dataset.scans.Pool", lambda _: pytest.fail("It scanned."))
-    assert ds.column("id").tolist() == [0, 1, 2, 3]
-    ids = [part.select("id").read([0, 1])["id"].tolist() for part in ds.split(0.5, 0.5, by="site")]
-    assert sorted(ids) == [[0, 1], [2, 3]]
-    assert ds.windows(2, within="site").select("id").read(slice(None))["id"].tolist() == [[0, 1], [2, 3]]
-    assert len(ds.steps("tokens")) == 10
-    assert len(ds.pack("tokens", 5, seed=1)) == 2  # A new plan, from the stored lengths.

@@ -278,7 +278,7 @@ def test_a_state_from_elsewhere_is_refused(ds, big, tmp_path):
     for options in ({}, {"shuffle": True, "seed": 1}):
         with pytest.raises(sf.ShardfeedError, match="saved with shuffle=True and seed=0"):
             ds.loader(10, **options).load_state_dict(state)
-    for broken in ({}, None, {**state, "format_version": 2}, {**state, "layout": [0, 0, 0]}):
+    for broken in ({}, None, {**state, "format_version": 99}, {**state, "layout": [0, 0, 0]}):
         with pytest.raises(sf.ShardfeedError, match="state"):
             ds.loader(10, shuffle=True).load_state_dict(broken)
 

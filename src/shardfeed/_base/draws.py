@@ -18,8 +18,7 @@ _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 class BatchRng(np.random.Generator):
     """The `rng` that a loader gives its transforms: a Generator for the batch that also knows its rows.
 
-    `positions` are the rows' places in the epoch. With `by_row`, the batch's own stream is not the same on
-    every world size, so even the transforms that were released with it must draw by `row_uniforms`.
+    `positions` are the rows' places in the epoch.
     """
 
     def __init__(self, stream: int, epoch_key: int, positions: NDArray[np.int64], by_row: bool) -> None:
@@ -79,10 +78,6 @@ def row_uniforms(rng: np.random.Generator, rows: int, count: int) -> NDArray[np.
     """`count` numbers from 0 up to 1 for each row. They do not depend on NumPy's version."""
     bits = _scrambled(row_keys(rng, rows)[:, None] + np.arange(1, count + 1, dtype=np.uint64) * _GOLDEN)
     return (bits >> np.uint64(11)) * 2.0**-53
-
-
-def draws_by_row(rng: np.random.Generator) -> bool:
-    return isinstance(rng, BatchRng) and rng.by_row
 
 
 def _scrambled(values: Keys) -> Keys:

@@ -188,16 +188,27 @@ class Dataset:
         return Dataset(Windows(self._rows, length, stride, within))
 
     def pack(
-        self, features: str | Sequence[str], length: int, *, split: bool = False, seed: int = 0
+        self,
+        features: str | Sequence[str],
+        length: int,
+        *,
+        split: bool = False,
+        truncate: bool = False,
+        pad: Mapping[str, float] | None = None,
+        seed: int = 0,
     ) -> Dataset:
         """Rows of `length` values, each made from several records: `NAME`, `NAME/segment` and `NAME/position`.
 
-        A longer record is an error, unless `split` cuts records so that every row but the last is full.
-        `seed` decides which records share a row.
+        A longer record is an error, unless `truncate` drops its end, or `split` cuts records so that every row
+        but the last is full. `pad` gives a feature's padding, in place of 0. `seed` decides which records share
+        a row.
         """
-        from .packing import Packed
+        from .packing import Packed, Packing
 
-        return Dataset(Packed(self._rows, self._matching([features]), length, bool(split), seed))
+        names, paddings = self._matching([features]), {} if pad is None else pad
+        return Dataset(
+            Packed(self._rows, Packing(names, length, bool(split), bool(truncate), paddings, seed))
+        )
 
     def describe(
         self, *, top: int | None = 10, quantiles: Iterable[float] = (0.01, 0.5, 0.99)
@@ -240,9 +251,10 @@ class Dataset:
         batch_tokens: int | None = None,
         bucket_by: str | None = None,
         max_shapes: int | None = None,
-        shuffle: bool = False,
+        shuffle: bool | None = None,
         seed: int = 0,
         drop_last: bool = False,
+        equal_steps: bool = True,
         x: Names = None,
         y: Names = None,
         sample_weight: str | None = None,
@@ -258,15 +270,19 @@ class Dataset:
         `batch_size` is one rank's. `global_batch_size` is that of all ranks together, and makes each step the
         same on any number of them. `bucket_by` names a list, and puts rows of about one length in a batch.
         `batch_tokens` then bounds rows times the longest row, and `max_shapes` the shapes that `Pad` makes.
+        `shuffle` defaults to shuffling where Keras, Lightning or the Transformers Trainer is training, and to
+        stored order elsewhere. With `equal_steps=False`, ranks may differ by a step, as evaluation allows.
         `transform(batch, rng)`, or each of a list of them, runs on the threads before `x` and `y` are taken.
         `rank` and `world_size` default to those of a framework that is set up, or to torchrun's variables.
         Under model parallelism, `group` is the torch process group, or device mesh, of the data-parallel ranks.
         `buffer_bytes` bounds the records held for shuffling.
         """
-        if bucket_by is not None:
-            self._rows.expect_fixed("bucket_by")
-        elif max_shapes is not None:
+        rows = self._rows
+        if max_shapes is not None and bucket_by is None:
             raise UsageError("max_shapes limits the shapes of buckets.", "Name the feature with bucket_by.")
+        if max_shapes is not None and batch_tokens is not None:
+            # Epochs of other rows are brought to one count of steps by halving some, which makes more shapes.
+            rows = rows.settled("max_shapes with batch_tokens")
         unit, size = one_size(
             {"batch_size": batch_size, "global_batch_size": global_batch_size, "batch_tokens": batch_tokens},
             bucket_by,
@@ -274,9 +290,10 @@ class Dataset:
         options = Options(
             size,
             parse_bytes("buffer_bytes", buffer_bytes),
-            shuffle=bool(shuffle),
+            shuffle=None if shuffle is None else bool(shuffle),
             seed=whole_number("seed", seed, 0),
             drop_last=bool(drop_last),
+            equal_steps=bool(equal_steps),
             transforms=transform_list(transform),
             outputs=output_names(x, y, sample_weight),
             threads=threads,
@@ -284,7 +301,7 @@ class Dataset:
             max_shapes=None if max_shapes is None else whole_number("max_shapes", max_shapes, 1),
             measure=None if bucket_by is None else functools.partial(_lengths_of, names=[bucket_by]),
         )
-        return Loader(self._rows, options, rank, world_size, group)
+        return Loader(rows, options, rank, world_size, group)
 
 
 def _lengths_of(rows: Rows, names: list[str]) -> Array:

@@ -10,14 +10,14 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .. import _core
 from .._arrays import Array, Batch, Column, RaggedArray, as_bytes, as_lists, expand_ranges, offsets_of
-from .._base.errors import SchemaError, UsageError, whole_number
+from .._base.errors import SchemaError, UsageError, listing, whole_number
 from .._base.keys import PACK, derive_key
 from .._base.progress import Progress
 from .._base.threads import run_in_order
@@ -41,6 +41,17 @@ _READ_BYTES = 8 * MiB
 _SPARSE = 0.9  # Over a network, this makes reads bridge the gaps in a pool that is wanted in part.
 _NUMBERINGS = "segment", "position"
 _NO_ROWS = np.zeros(0, np.int64)
+
+
+class Packing(NamedTuple):
+    """The arguments of `pack`."""
+
+    names: Sequence[str]
+    length: int
+    split: bool
+    truncate: bool
+    pad: Mapping[str, Any]
+    seed: int
 
 
 class Plan(NamedTuple):
@@ -69,17 +80,37 @@ def _values_of(name: str, column: Column) -> tuple[Array, Array]:
     return lists.values, lists.offsets
 
 
-def _planned(base: Rows, length: int, split: bool, seed: int) -> Iterator[Piece]:
-    lengths, key = lengths_of(base, list(base.schema)), derive_key(PACK, seed)
+def _padding(name: str, value: Any, stored: np.dtype[Any]) -> Array:
+    """The value in the feature's type, or in a wider integer if need be, as -100 beside uint16 tokens needs."""
+    given = np.asarray(value)
+    if given.ndim or given.dtype.kind not in "biuf":
+        raise UsageError(f"The padding of {name!r} must be one number, not {value!r:.60}.")
+    wider = np.promote_types(stored, np.min_scalar_type(given))
+    for dtype in (stored, wider) if wider.kind in "iu" else (stored,):
+        with np.errstate(all="ignore"):
+            padding = given.astype(dtype)
+        is_only_rounded = dtype.kind == "f" and np.isfinite(padding) == np.isfinite(given)
+        if is_only_rounded or padding.item() == given.item():
+            return padding
+    raise SchemaError(
+        f"{name!r} holds {stored}, so it cannot be padded with {value!r}.", "Pick another value."
+    )
+
+
+def _planned(base: Rows, packing: Packing) -> Iterator[Piece]:
+    length, split = packing.length, packing.split
+    lengths, key = lengths_of(base, list(base.schema)), derive_key(PACK, packing.seed)
     if not len(lengths):
         return
+    if packing.truncate and int(lengths.max()) > length:
+        np.minimum(lengths, length, out=lengths)
     if not split and int(lengths.max()) > length:
         row = int((lengths > length).argmax())
         raise SchemaError(
             f"Row {row:,} of {base.name} has {lengths[row]:,} values of {next(iter(base.schema))!r}, more than the "
             f"{length:,} to pack into. "
             f"{np.count_nonzero(lengths > length):,} rows are too long, up to {lengths.max():,}.",
-            "Pass split=True to cut them, or a larger length, or filter them out.",
+            "Pass split=True to go on in the next row, truncate=True to drop their ends, or a larger length.",
         )
     wanted = _POOL_ROWS * length * len(lengths) // max(int(lengths.sum(dtype=np.int64)), 1)
     pools = max(len(lengths) // min(max(wanted, _FEWEST_POOL_RECORDS), _MOST_POOL_RECORDS), 1)
@@ -137,25 +168,38 @@ def _assembled(pieces: Iterable[Piece], records: int, split: bool) -> Plan:
 
 
 class Packed(View):
-    def __init__(self, rows: Rows, names: Sequence[str], length: int, split: bool, seed: int) -> None:
-        length, seed = whole_number("length", length, 1), whole_number("seed", seed, 0)
+    def __init__(self, rows: Rows, packing: Packing) -> None:
+        length, seed = whole_number("length", packing.length, 1), whole_number("seed", packing.seed, 0)
+        self._packing = packing = packing._replace(length=length, seed=seed)
+        split = packing.split
         rows.expect_fixed("pack")
-        if not names or length > MOST_LENGTH:
+        if not packing.names or length > MOST_LENGTH:
             raise UsageError(
                 f"pack needs at least one feature's name, and a length of at most {MOST_LENGTH:,}."
             )
-        base, schema, self._value_bytes = rows.select(names), Schema(), {}
+        if split and packing.truncate:
+            raise UsageError(
+                "split keeps the end of a long record, and truncate drops it.", "Pass one of them."
+            )
+        if not isinstance(packing.pad, Mapping) or not set(packing.pad) <= set(packing.names):
+            raise UsageError(
+                f"pad maps some of the packed features ({listing(packing.names)}) to numbers, as in "
+                f"{{{packing.names[-1]!r}: -100}}, and is {packing.pad!r:.80}."
+            )
+        base, schema, self._value_bytes, self._paddings = rows.select(packing.names), Schema(), {}, {}
         for name, column in base.read(np.arange(min(len(base), 1))).items():
             values = _values_of(name, column)[0]
-            schema[name] = spec_for(values.dtype, (length, *values.shape[1:]))
-            self._value_bytes[name] = values.itemsize * math.prod(values.shape[1:])
+            self._paddings[name] = padding = _padding(name, packing.pad.get(name, 0), values.dtype)
+            schema[name] = spec_for(padding.dtype, (length, *values.shape[1:]))
+            self._value_bytes[name] = padding.itemsize * math.prod(values.shape[1:])
         for name, part in itertools.product(base.schema, _NUMBERINGS):
             if (made := f"{name}/{part}") in schema:
                 raise SchemaError(f"Packing {name!r} makes {made!r}, which is packed too.", "Rename that.")
             schema[made] = Fixed("int32", (length,))
-        pieces = cached(base, ("pack", length, split, seed), lambda: _planned(base, length, split, seed))
+        facts = [length, split, seed, *(["truncated"] if packing.truncate else [])]
+        pieces = cached(base, ("pack", facts), lambda: _planned(base, packing))
         self._plan, self._length = _assembled(pieces, len(base), split), length
-        super().__init__("pack", [base], len(self._plan.firsts) - 1, list(base.schema), length, split, seed)
+        super().__init__("pack", [base], len(self._plan.firsts) - 1, list(base.schema), *facts)
         self.schema, self.class_names = schema, {}
         if split:
             self.leak = "The parts of a random split share the records that pack cut. Split first, then pack."
@@ -190,11 +234,11 @@ class Packed(View):
         sizes, sources = self._pieces(members, begins, limits, density)
         before = offsets_of(sizes)
         places = before[:-1] + np.repeat(np.arange(len(ids)) * self._length - before[offsets[:-1]], counts)
-        batch: Batch = {"pieces": RaggedArray(sizes, offsets), "skipped": skipped}
+        batch: Batch = {"pieces": RaggedArray(sizes, offsets)}
         for name, reads in zip(self.base.schema, zip(*sources, strict=True), strict=True):
             like, width = reads[0].values, self._value_bytes[name]
             out = _core.pooled_bytes(len(ids) * self._length * width)
-            out.fill(0)
+            out.view(like.dtype).fill(self._paddings[name])
             for values, starts, at in reads:
                 _core.copy_runs(as_bytes(values), starts * width, sizes[at] * width, out, places[at] * width)
             batch[f"values/{name}"] = out.view(like.dtype).reshape(len(ids), self._length, *like.shape[1:])
@@ -215,11 +259,14 @@ class Packed(View):
                 values, offsets = _values_of(name, column)
                 starts = offsets[rows] + begins[pieces]
                 ends = np.where(limits[pieces] < 0, offsets[rows + 1], offsets[rows] + limits[pieces])
+                ends = np.minimum(ends, starts + self._length)  # Only a truncated record is longer.
                 sizes[pieces] = ends - starts
                 if 2 * sizes[pieces].sum() < len(values):  # Little of some long records: let the rest go.
                     values = values[expand_ranges(starts, ends - starts)]
                     starts = offsets_of(ends - starts)[:-1]
-                features.append(_Source(values, starts, pieces))
+                features.append(
+                    _Source(values.astype(self._paddings[name].dtype, copy=False), starts, pieces)
+                )
             sources.append(features)
         return sizes, sources
 
@@ -228,7 +275,7 @@ class Packed(View):
         batch, pieces = {name: held[f"values/{name}"] for name in self.base.schema}, held["pieces"]
         for name in self.schema:
             if name not in batch:
-                numbers = _core.number_pieces(pieces.values, pieces.offsets, held["skipped"], self._length)
+                numbers = _core.number_pieces(pieces.values, pieces.offsets, self._length)
                 for part, data in zip(_NUMBERINGS, numbers, strict=True):
                     batch[f"{name.rpartition('/')[0]}/{part}"] = data.view(np.int32).reshape(-1, self._length)
         return {name: batch[name] for name in self.schema}

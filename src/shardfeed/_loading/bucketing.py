@@ -10,7 +10,15 @@ from .. import _core
 from .._arrays import Array, as_bytes, row_of
 from .._base.errors import SchemaError, UsageError
 from .._base.keys import BUCKETS, derive_key
-from .._order.buckets import ListedOrder, Steps, find_buckets, leftover_steps, plan_steps, topped_up
+from .._order.buckets import (
+    ListedOrder,
+    Steps,
+    find_buckets,
+    leftover_steps,
+    plan_steps,
+    topped_up,
+    with_step_count,
+)
 from .._order.order import Layout, Order, Ranges
 from .._order.place import Place
 from .._order.schedule import Run, Stint, expect_steps
@@ -22,6 +30,8 @@ from .options import Options
 _PIECE_ROWS = 1 << 20
 # Beside the buckets' own shapes: an epoch's last batch, and the one that it may take rows from.
 _ODD_SHAPES = 2
+# Of rows that are redrawn: the epochs that are looked at to find a count of steps that holds any epoch.
+_SURVEYED_EPOCHS = 8
 
 
 class BucketEpochs(Epochs):
@@ -29,7 +39,7 @@ class BucketEpochs(Epochs):
 
     def __init__(self, rows: Rows, options: Options, rank: int, world_size: int) -> None:
         assert options.measure is not None
-        lengths, most = options.measure(rows), options.max_shapes
+        lengths, most = options.measure(rows.pool), options.max_shapes
         if options.by_tokens and lengths.max(initial=0) > options.batch_size:
             row = int((lengths > options.batch_size).argmax())
             raise SchemaError(
@@ -46,9 +56,13 @@ class BucketEpochs(Epochs):
                 "max_shapes decides the widths that rows are padded to.", "Add a T.Pad to the transforms."
             )
         self._buckets = find_buckets(lengths, most and most - odd)
-        self._counts = np.bincount(self._buckets.numbers, minlength=len(self._buckets.widths))
+        self._step_counts_differ = rows.redraws and options.by_tokens
+        self._counts = [
+            np.bincount(self._numbers(rows, epoch), minlength=len(self._buckets.widths))
+            for epoch in range(_SURVEYED_EPOCHS if self._step_counts_differ else 1)
+        ]
         checksum = _core.crc32c(as_bytes(self._buckets.numbers))
-        self.batching = f"{options.unit}, bucket_by ({len(self._counts)} buckets, {checksum:08x})"
+        self.batching = f"{options.unit}, bucket_by ({len(self._buckets.widths)} buckets, {checksum:08x})"
         self._planned: tuple[Place, int, Steps] | None = None
         super().__init__(rows, options, rank, world_size)
         if options.by_tokens:
@@ -56,6 +70,16 @@ class BucketEpochs(Epochs):
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_planned": None}
+
+    def _numbers(self, rows: Rows, epoch: int) -> Array:
+        """The bucket of each row of that epoch."""
+        if not rows.redraws:
+            return self._buckets.numbers
+        numbers = np.empty(len(rows), self._buckets.numbers.dtype)
+        for start in range(0, len(rows), _PIECE_ROWS):
+            ids = np.arange(start, min(start + _PIECE_ROWS, len(rows)))
+            numbers[ids] = self._buckets.numbers[rows.pool_ids(epoch, ids)]
+        return numbers
 
     def _layout(self) -> Layout:
         return portable_layout(self.rows, self.options.buffer_bytes)
@@ -74,10 +98,19 @@ class BucketEpochs(Epochs):
             return len(self._steps_of(place)[1].buckets)
         if self.whole_batches:
             return len(self.rows) // (stint.batch_size * stint.world_size)
-        capacities = self._capacities(stint)
-        sizes, _ = leftover_steps(self._counts, capacities)
-        steps = int((self._counts // capacities).sum()) + len(sizes)
-        return steps - self._lacks_rows(stint, len(self.rows), steps, sizes[-1] if sizes else 0)
+        return self._whole_epoch_steps(stint)
+
+    def _whole_epoch_steps(self, stint: Stint) -> int:
+        """Trainers ask for the length once, so epochs whose tokens differ all get a count that has room to spare."""
+        capacities, totals = self._capacities(stint), []
+        for counts in self._counts:
+            sizes, _ = leftover_steps(counts, capacities)
+            steps = int((counts // capacities).sum()) + len(sizes)
+            totals.append(steps - self._lacks_rows(stint, len(self.rows), steps, sizes[-1] if sizes else 0))
+        if not self._step_counts_differ:
+            return totals[0]
+        spare = max(totals) - min(totals) + 1
+        return min(max(totals) + spare, len(self.rows) // stint.world_size)
 
     def _lacks_rows(self, stint: Stint, rows: int, steps: int, last: int) -> bool:
         """Whether the last step must be dropped, since nothing can give all its ranks a row."""
@@ -101,9 +134,11 @@ class BucketEpochs(Epochs):
         place = place.at_step(0)
         if (planned := self._planned) is not None and planned[0] == place:
             return planned[1:]
-        arriving = self._arrivals(place)
+        arriving, numbers = self._arrivals(place), self._numbers(self.rows, place.epoch)
         for stint in place.stints:
-            steps = self._stint_steps(arriving, stint, place.epoch)
+            steps = self._stint_steps(arriving, numbers, stint, place.epoch)
+            if self._step_counts_differ and len(arriving) == len(self.rows):
+                steps = with_step_count(steps, self._whole_epoch_steps(stint), stint.world_size)
             expect_steps(stint.steps, len(steps.buckets))
             if stint.steps:
                 left = np.ones(len(self.rows), bool)
@@ -113,11 +148,11 @@ class BucketEpochs(Epochs):
         self._planned = place, served, steps
         return served, steps
 
-    def _stint_steps(self, arriving: Array, stint: Stint, epoch: int) -> Steps:
+    def _stint_steps(self, arriving: Array, numbers: Array, stint: Stint, epoch: int) -> Steps:
         if stint.drop_last and not self.options.by_tokens:
             arriving = arriving[: len(arriving) - len(arriving) % (stint.batch_size * stint.world_size)]
         key = derive_key(BUCKETS, self.options.seed, epoch) if self.options.shuffle else None
-        steps = plan_steps(arriving, self._buckets.numbers[arriving], self._capacities(stint), key)
+        steps = plan_steps(arriving, numbers[arriving], self._capacities(stint), key)
         count = len(steps.buckets)
         if count and self._lacks_rows(stint, len(arriving), count, int(steps.starts[-1] - steps.starts[-2])):
             steps = Steps(steps.sequence[: steps.starts[-2]], steps.starts[:-1], steps.buckets[:-1])
@@ -134,7 +169,7 @@ class BucketEpochs(Epochs):
         def width_at(position: int) -> int:
             return int(self._buckets.widths[steps.buckets[row_of(steps.starts, position - first)]])
 
-        rows = self.served
+        rows = self.served.for_epoch(place.epoch)
         window_rows = None if self._holds_all() else window_capacity(rows, self.options.buffer_bytes)
         order = ListedOrder(steps.sequence, first, len(rows), window_rows)
         return Plan(rows, run, order, not is_large(rows), width_at if self.options.max_shapes else None)

@@ -10,7 +10,15 @@ from .._arrays import Array
 from .._base.errors import UsageError, warn
 from .._base.units import counted
 from .._order.order import EXACT, BlockOrder, Layout, Order
-from .._order.place import Identity, Place, expect_same, not_a_state, read_state, to_state
+from .._order.place import (
+    Identity,
+    Place,
+    expect_same,
+    is_from_release_0_1,
+    not_a_state,
+    read_state,
+    to_state,
+)
 from .._order.schedule import Run, Share, Stint, expect_steps, positions_left
 from .._schema.rows import Rows
 from .layout import MOST_STRETCHES, choose_layout, is_read_once, lane_layout
@@ -116,7 +124,19 @@ class Epochs:
         versions = enumerate(itertools.chain([self.rows], self.rows.earlier()))
         appends = next((number for number, rows in versions if rows.fingerprint == saved.data), 0)
         epochs: Epochs = self._before(appends)
-        expect_same(saved, epochs._identity(), in_mid_epoch=bool(place.stints))
+        own = epochs._identity()
+        if epochs.rows.corrected and is_from_release_0_1(state):
+            expect_same(saved._replace(data=own.data, records=own.records), own, in_mid_epoch=False)
+            warn(
+                f"The rows of {self.rows.name} have changed since an earlier release saved this state (from "
+                f"{saved.records:,} rows to {len(self.rows):,}), as splits no longer leak and mixes redraw. "
+                "The loader goes on at the same epoch and step."
+            )
+            if (saved.records, saved.batching) != (own.records, own.batching):
+                step = sum(stint.steps for stint in place.stints)
+                return self.at(place.epoch, step) if step < self.steps else self.at(place.epoch + 1)
+        else:
+            expect_same(saved, own, in_mid_epoch=bool(place.stints))
         if not place.stints:
             return self.at(place.epoch)
         place = place._replace(stints=epochs._continued(place), appends=appends)
@@ -142,7 +162,9 @@ class Epochs:
 
     def _identity(self) -> Identity:
         options = self.options
-        return Identity(self.rows.fingerprint, len(self.rows), options.shuffle, options.seed, self.batching)
+        return Identity(
+            self.rows.fingerprint, len(self.rows), bool(options.shuffle), options.seed, self.batching
+        )
 
     def _layout(self) -> Layout:
         return choose_layout(self.rows, self.options.buffer_bytes, self.world_size)

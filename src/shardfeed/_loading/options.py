@@ -24,9 +24,10 @@ class Options:
 
     batch_size: int  # In the `unit`: one rank's rows, all ranks' rows, or one rank's tokens.
     buffer_bytes: int
-    shuffle: bool = False
+    shuffle: bool | None = False
     seed: int = 0
     drop_last: bool = False
+    equal_steps: bool = True
     transforms: tuple[Transform, ...] = ()
     outputs: Outputs = ()
     threads: int | None = None

@@ -14,6 +14,7 @@ import numpy as np
 
 from .. import _core
 from .._arrays import Array, expand_ranges, offsets_of
+from .._base.errors import UsageError
 from .order import BlockOrder
 
 # Each bucket's longest row is at most a 25th longer than its shortest, which pads a batch by about 2%.
@@ -117,6 +118,24 @@ def topped_up(steps: Steps, fewest: int) -> Steps:
             buckets[-1] = max(buckets[-1], buckets[donor])
     sequence = np.concatenate([np.delete(steps.sequence, moved), steps.sequence[moved]])
     return Steps(sequence, offsets_of(sizes), buckets)
+
+
+def with_step_count(steps: Steps, count: int, fewest: int) -> Steps:
+    """Exactly `count` steps of at least `fewest` rows, made by halving the largest.
+
+    Steps beyond the count are dropped. So this is only for rows that are redrawn, which come round again.
+    """
+    starts, buckets = steps.starts[: count + 1], steps.buckets[:count]
+    while len(buckets) < count:
+        sizes = np.diff(starts)
+        halved = (-sizes).argsort(kind="stable")[: count - len(buckets)]
+        halved = np.sort(halved[sizes[halved] >= 2 * fewest])
+        if not len(halved):
+            problem = f"These rows cannot fill {count:,} steps on {fewest} ranks."
+            raise UsageError(problem, "Pass a larger batch_tokens, or batch_size in its place.")
+        starts = np.insert(starts, halved + 1, starts[halved] + sizes[halved] // (2 * fewest) * fewest)
+        buckets = np.insert(buckets, halved + 1, buckets[halved])
+    return Steps(steps.sequence[: starts[-1]], starts, buckets)
 
 
 class ListedOrder(BlockOrder):

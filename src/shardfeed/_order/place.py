@@ -10,8 +10,8 @@ from .._base.stored import stored_count
 from .order import Layout
 from .schedule import Stint
 
-# Version 2 adds `batching`. A loader that needs none writes version 1, which earlier releases can read.
-_STATE_VERSION = 2
+_STATE_VERSION = 3
+_LAST_VERSION_OF_0_1 = 2
 MOST_RANKS = 1 << 20  # In all the stints of one state together.
 MOST_STINTS = 1000
 
@@ -22,7 +22,7 @@ class Place(NamedTuple):
     epoch: int
     layout: Layout
     stints: tuple[Stint, ...]
-    appends: int = 0  # How many appends ago the dataset was as this epoch found it.
+    appends: int = 0  # Which of `Rows.earlier`, counted from 1, this epoch began with. 0 is today's rows.
 
     @property
     def step(self) -> int:
@@ -43,14 +43,18 @@ class Identity(NamedTuple):
 
 
 def to_state(identity: Identity, place: Place) -> dict[str, Any]:
-    state = {
-        "format_version": _STATE_VERSION if identity.batching else 1,
+    return {
+        "format_version": _STATE_VERSION,
         **identity._asdict(),
         "epoch": place.epoch,
         "layout": [int(value) for value in place.layout],
         "stints": [[int(value) for value in stint] for stint in place.stints if stint.steps],
     }
-    return {key: value for key, value in state.items() if value != ""}
+
+
+def is_from_release_0_1(state: Mapping[str, Any]) -> bool:
+    """Whether a state that `read_state` took was saved before splits and mixes were corrected."""
+    return bool(state["format_version"] <= _LAST_VERSION_OF_0_1)
 
 
 def not_a_state(reason: object) -> UsageError:

@@ -71,6 +71,8 @@ class Rows(ABC):
     bases: Sequence[Rows] = ()  # What this is a view of.
     redraws = False  # `for_epoch` gives other rows for each epoch.
     skips_damage = False  # A loader leaves out a row whose picture or sound cannot be decoded.
+    # These are not the rows that release 0.1 gave for the same calls, so its states cannot be matched to them.
+    corrected = False
     leak = ""  # The warning for a random split, if its parts would share what several rows are made from.
 
     @abstractmethod
@@ -93,6 +95,19 @@ class Rows(ABC):
     def for_epoch(self, epoch: int) -> Rows:
         return self
 
+    @property
+    def pool(self) -> Rows:
+        """Fixed rows, among which are those of every epoch."""
+        return self
+
+    def pool_ids(self, epoch: int, ids: Array) -> Array:
+        """Where these rows of that epoch are in the `pool`."""
+        return ids
+
+    def settled(self, what: str) -> Rows:
+        """Rows that stay the same in every epoch, for `what` needs such. It stops rather than lose a record."""
+        return self
+
     def expect_fixed(self, what: str) -> None:
         if self.redraws:
             problem = f"{what} needs rows that stay the same, and those of a mix with redraw=True do not."
@@ -112,7 +127,10 @@ class Rows(ABC):
         return list(dict.fromkeys(names))
 
     def earlier(self) -> Iterator[Rows]:
-        """The same rows as they were before each append, the newest first."""
+        """Forms of these rows in which a saved state may have begun its epoch, and so must finish it.
+
+        They are the rows before each append, the newest first, and a mix as release 0.1 drew it.
+        """
         return iter(())
 
     def sizes(self, ids: Array) -> Array:

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from .._arrays import Array, Column, RaggedArray
-from .._base.draws import draws_by_row, row_uniforms
+from .._base.draws import row_uniforms
 from .._base.errors import SchemaError, UsageError, whole_number
 from .._media.cuts import Move
 from .._media.pending import Draft, Pending
@@ -95,7 +95,7 @@ class RandomFlip(Geometric):
     def _move(self, sizes: Array, rng: Rng) -> Move:
         mirrored = np.zeros(sizes.shape, bool)
         if rng is not None:
-            chances = row_uniforms(rng, len(sizes), 1)[:, 0] if draws_by_row(rng) else rng.random(len(sizes))
+            chances = row_uniforms(rng, len(sizes), 1)[:, 0]
             mirrored[:, 0 if self.vertical else 1] = chances < 0.5
         return Move(np.zeros_like(sizes), sizes, None, mirrored)
 
@@ -122,12 +122,9 @@ class RandomCrop(Geometric):
             found = tuple(sizes[short.argmax()].tolist())
             advice = "Resize it, or add padding."
             raise SchemaError(f"cannot cut {self.size} from an image of {found}.", advice)
-        if rng is None:
-            corners = slack // 2
-        elif draws_by_row(rng):
+        corners = slack // 2
+        if rng is not None:
             corners = (row_uniforms(rng, len(sizes), 2) * (slack + 1)).astype(np.int64)
-        else:
-            corners = rng.integers(slack + 1)
         return Move(corners - self.padding, np.array(self.size))
 
 

@@ -78,7 +78,7 @@ def test_bad_splits(ds):
     for fractions in ((), (0.8,), (80, 20), (1.1, -0.1)):
         with pytest.raises(ValueError, match="add up to 1"):
             ds.split(*fractions)
-    with pytest.warns(sf.ShardfeedWarning, match="leaves a part empty"):
+    with pytest.raises(sf.ShardfeedError, match=r"Part 2 of 2 .* would have 0 rows.* too few"):
         ds[:3].split(0.9, 0.1)
 
 
@@ -122,8 +122,7 @@ def test_mix_keeps_its_weights_everywhere_and_drops_nothing(ds):
 def test_mix_balances_classes(ds):
     groups = ds.groups("name")
     assert {name: len(group) for name, group in groups.items()} == {"a": 27_000, "b": 2_000, "c": 993, "d": 7}
-    with pytest.warns(sf.ShardfeedWarning, match="redraw=True"):
-        balanced = ids(sf.mix(groups, length=6000))
+    balanced = ids(sf.mix(groups, length=6000))
     assert np.bincount(LABELS[balanced]).tolist() == [1500] * 4
     assert len(set(balanced)) == 1500 + 1500 + 993 + 7
 
@@ -173,14 +172,12 @@ def test_sparse_array():
     assert sparse.to_arrow().to_pylist()[1] == {"indices": [1, 1], "values": [3, 4]}
 
 
-def test_mix_takes_weights_by_key_and_its_split_warns(ds):
+def test_mix_takes_weights_by_key(ds):
     groups = ds[26_990:27_005].groups("label")
     mixed = sf.mix(groups, {1: 3, 0: 1})
     assert np.bincount(LABELS[ids(mixed)]).tolist() == [10, 30]
     with pytest.raises(ValueError, match="same keys"):
         sf.mix(groups, {0: 1})
-    with pytest.warns(sf.ShardfeedWarning, match="Split first"):
-        mixed.split(0.5, 0.5)
 
 
 def test_the_seed_decides_where_lone_records_of_a_stratified_split_go(ds):

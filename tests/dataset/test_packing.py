@@ -35,7 +35,7 @@ def check(batch, tokens):
 
 @pytest.mark.slow
 @settings(max_examples=30)
-@given(st.lists(st.integers(0, 40), min_size=1, max_size=60), st.integers(1, 50), st.booleans())
+@given(st.lists(st.integers(0, 40), min_size=1, max_size=60).filter(any), st.integers(1, 50), st.booleans())
 def test_no_token_is_lost_or_repeated(tmp_path_factory, lengths, length, split):
     ds, tokens = documents(lengths, tmp_path_factory.mktemp("text"))
     length = length if split else max(length, *lengths)
@@ -169,6 +169,8 @@ def test_bad_uses(tmp_path):
         ds.pack("tokens", 8)
     with pytest.raises(sf.SchemaError, match=r"row 2 of .* 'tokens' has 2 values and 'other' has 1"):
         ds.join({"other": [[1] * 3, [1] * 9, [1]]}).pack(["tokens", "other"], 9)
+    with pytest.raises(sf.SchemaError, match="0 records, and no value of 'tokens' to pack"):
+        ds[:0].pack("tokens", 8)
     with pytest.raises(sf.SchemaError, match="not a list of numbers"):
         ds.pack("id", 8)
 

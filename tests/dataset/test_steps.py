@@ -166,11 +166,13 @@ def test_steps_of_other_views(rlds, cache_folder):
     ds = sf.open(folder, RLDS)
     part = ds.split(0.5, 0.5)[0]
     mixed = sf.mix([ds[:2], ds[2:]], source="from")
-    for view in (part, ds[::-1], ds.filter(lambda b: b["id"] != 4, "id"), sf.concat([part, ds]), mixed):
+    for view in (part, ds[::-1], ds.filter(lambda b: b["id"] != 4, "id"), sf.concat([part, ds]), mixed[:]):
         chosen = [data[i] for i in view.column("id")]
         check(view.select(*ds.schema).steps("steps", WINDOWS), expected_steps(chosen, ALONG, WINDOWS))
     assert len(indexes(cache_folder)) == 2 * large  # They share the shards' indexes.
-    steps = mixed.steps("steps").select("from", "id").read(slice(None))
+    steps = mixed.steps("steps").select("from", "id", "step/record").read(slice(None))
+    assert np.array_equal(mixed.column("id")[steps["step/record"]], steps["id"])
+    assert sorted(steps["id"]) == sorted(mixed[:].steps("steps").column("id"))
     assert (steps["from"] == (steps["id"] >= 2)).all()
 
     rewards = [np.arange(one["steps_taken"], dtype=np.float32) for one in data]
@@ -245,13 +247,11 @@ def test_mixed_steps_keep_their_values(tmp_path):
     assert len(seen) == 100 and set(seen) == expected.keys()
 
 
-def test_a_random_split_warns_and_the_cures_do_not(rlds):
+def test_a_split_keeps_each_episode_on_one_side(rlds):
     steps = sf.open(rlds[1], RLDS).steps("steps")
     for view in (steps, steps[1:], steps.select("id"), sf.mix([steps, steps])):
-        with pytest.warns(
-            sf.ShardfeedWarning, match=r"episodes leak. Split the episodes first.*by='step/record'"
-        ):
-            view.split(0.5, 0.5)
+        one, other = (part.column("id").tolist() for part in view.split(0.5, 0.5))
+        assert not set(one) & set(other) and set(one + other) == set(view.column("id").tolist())
     one, other = (
         set(part.column("step/record").tolist()) for part in steps.split(0.5, 0.5, by="step/record")
     )
@@ -336,12 +336,11 @@ def test_names_that_are_taken_and_datasets_with_no_steps(rlds):
     ds = sf.open(rlds[1], RLDS)
     with pytest.raises(sf.SchemaError, match=r"adds step/index, .* Rename"):
         ds.rename({"id": "step/index"}).steps("steps")
-    for empty in (
-        ds[:0].steps("steps"),
-        ds[1:2].steps("steps"),
-        ds.steps("steps", {"steps/say": [999]}, edges="drop"),
-    ):
-        assert len(empty) == 0 and list(empty.loader(4, shuffle=True)) == [] and "0 records" in repr(empty)
+    for empty in (ds[:0], ds[1:2]):
+        with pytest.raises(sf.SchemaError, match="and no step along 'steps'"):
+            empty.steps("steps")
+    with pytest.raises(sf.SchemaError, match="edges='drop' leaves no row"):
+        ds.steps("steps", {"steps/say": [999]}, edges="drop")
 
 
 @pytest.mark.skipif(not BRIDGE.exists(), reason="The real episodes are not here.")

@@ -1,9 +1,10 @@
 import pickle
+import re
 
 import numpy as np
 import pytest
 from episodes import RLDS, assert_rows, episodes, png, write_rlds
-from framing import example, write
+from framing import damage, example, write
 
 import shardfeed as sf
 
@@ -39,9 +40,15 @@ def expected_windows(rows, length, stride=1, runs=None):
 @pytest.mark.parametrize(("length", "stride"), [(1, 1), (4, 1), (3, 5), (45, 1), (46, 1), (2, 10**30)])
 def test_windows_are_what_a_loop_gives(ds, length, stride, within):
     expected = expected_windows(ROWS, length, stride, within and [(0, 9), (9, 11), (11, 41), (41, 45)])
+    if not expected:
+        with pytest.raises(
+            sf.SchemaError, match=f"no window of {length}: .* has {30 if within else 45} rows"
+        ):
+            ds.windows(length, stride=stride, within=within)
+        return
     windows = ds.windows(length, stride=stride, within=within).select("t", "name", "x", "tags", "picture")
     assert len(windows) == len(expected)
-    ids = np.random.default_rng(0).integers(0, len(expected) or 1, 2 * len(expected))
+    ids = np.random.default_rng(0).integers(0, len(expected), 2 * len(expected))
     assert_rows(windows.read(ids), [expected[i] for i in ids])
 
 
@@ -93,12 +100,87 @@ def test_windows_of_other_views(ds, tmp_path):
     assert clips["steps/image"].shape == (2, 5, 2, 12, 16, 3)
 
 
-def test_a_random_split_warns(ds):
-    windows = ds.windows(3, within="site")
-    with pytest.warns(sf.ShardfeedWarning, match=r"leak. Split the rows first"):
-        windows.split(0.5, 0.5)
-    one, other = (set(part.column("site").ravel().tolist()) for part in windows.split(0.5, 0.5, by="site"))
-    assert one and other and not one & other
+@pytest.fixture
+def table(tmp_path):
+    """Ten sensors, with a hundred readings each."""
+    return sf.convert({"sensor": np.arange(1000) // 100, "t": np.arange(1000)}, tmp_path / "table")
+
+
+def times(windows):
+    """All that they hold, once each window is known to be consecutive."""
+    column = windows.column("t")
+    assert (np.diff(column) == 1).all()
+    return set(column.ravel().tolist())
+
+
+@pytest.mark.parametrize("options", [{}, {"by": "sensor"}])
+def test_a_split_keeps_each_series_on_one_side(table, options):
+    train, val = table.windows(24, within="sensor").split(0.8, 0.2, **options)
+    assert (len(times(train)), len(times(val)), len(times(train) | times(val))) == (800, 200, 1000)
+
+
+def test_windows_that_do_not_overlap_are_split_singly(table):
+    train, val = table.windows(10, stride=10).split(0.8, 0.2)
+    assert (len(train), len(val)) == (80, 20) and not times(train) & times(val)
+
+
+def test_one_series_must_be_split_by_time(table):
+    windows, shifted = table.windows(24), [table[n:].windows(10, stride=10) for n in (0, 5)]
+    for view in (windows, windows[5:], sf.concat(shifted), table[table.column("t") != 990].windows(4)):
+        with pytest.raises(sf.ShardfeedError, match=r"by time first, as ds\[:n\] and ds\[n:\]"):
+            view.split(0.5, 0.5)
+    assert not times(table[:800].windows(24)) & times(table[800:].windows(24))
+
+
+def test_a_gap_ends_a_series(table, tmp_path):
+    filtered = table.filter(lambda batch: batch["t"] % 50 > 0, "t")
+    assert len(filtered.windows(10)) == 20 * 40 and len(times(filtered.windows(10))) == 980
+    assert len(times(sf.concat([table[500:], table[:500]]).windows(10))) == 1000
+    assert len(sf.concat([table[:500], table[500:]]).windows(10)) == 991
+    other = sf.convert({"sensor": np.zeros(50, int), "t": np.arange(5000, 5050)}, tmp_path / "other")
+    assert len(times(sf.concat([table, other]).windows(10))) == 1050
+    train, _ = table.split(0.5, 0.5, by="sensor")
+    assert len(times(train.windows(10))) == 500
+
+
+def test_a_skipped_record_is_a_gap_and_an_append_is_none(tmp_path):
+    sf.convert({"t": np.arange(1000, 1100)}, tmp_path)
+    assert len(sf.convert({"t": np.arange(1100, 1200)}, tmp_path, append=True).windows(10)) == 191
+    damage(tmp_path / "part-00000.tfrecord", 50, of=100)
+    with pytest.warns(sf.ShardfeedWarning, match="Skipped"):
+        windows = sf.open(tmp_path, on_damage="skip").windows(10)
+    assert len(windows) == 41 + 140 and len(times(windows)) == 199
+
+
+def test_no_window_crosses_the_end_of_an_episode(tmp_path):
+    episodes = sf.convert({"steps/t": [np.arange(n) + 100 * n for n in (5, 6, 7)]}, tmp_path / "episodes")
+    steps = episodes.steps("steps").rename({"steps/t": "t"})
+    for rows in (steps, steps.select("t"), sf.convert(steps, tmp_path / "steps")):
+        assert len(rows.windows(3)) == 3 + 4 + 5 and len(times(rows.windows(3))) == 18
+
+
+def test_rows_that_are_no_neighbours_are_refused(table, tmp_path):
+    refusals = [
+        (table.split(0.8, 0.2)[0], "as a random split or a filter does"),
+        (table[np.random.default_rng(0).permutation(1000)], "skips or reorders"),
+        (sf.convert(table, tmp_path / "shuffled", shuffle=True), "without shuffle=True"),
+        (sf.mix([table[:500], table[500:]]), "on each dataset first"),
+    ]
+    for rows, message in refusals:
+        with pytest.raises(sf.ShardfeedError, match=message):
+            rows.windows(24)
+
+
+@pytest.mark.parametrize("as_text", [False, True])
+def test_the_advice_for_sensors_that_take_turns_works(tmp_path, as_text):
+    sensors = np.random.default_rng(0).integers(3, size=600)
+    ds = sf.convert({"sensor": sensors.astype(str) if as_text else sensors, "t": np.arange(600)}, tmp_path)
+    with pytest.raises(sf.SchemaError, match="take turns") as caught:
+        ds.windows(24, within="sensor")
+    together = eval(re.search(r"ds\[.*\]", caught.value.advice)[0], {"ds": ds, "np": np})
+    series = [np.flatnonzero(sensors == number) for number in range(3)]
+    expected = np.concatenate([np.lib.stride_tricks.sliding_window_view(one, 24) for one in series])
+    assert np.array_equal(together.windows(24, within="sensor").column("t"), expected)
 
 
 def test_faults_name_the_row(tmp_path):

@@ -1,5 +1,6 @@
 """States that release 0.1 saved in mid-epoch, with what each had left to serve. Never change these samples."""
 
+import contextlib
 import hashlib
 import json
 from pathlib import Path
@@ -103,10 +104,32 @@ def saved():
 def test_a_state_serves_what_it_had_left(ds, saved, view, order):
     case, ranks = saved[f"{view}, {order}"], loaders(ds, view, order)
     for loader in ranks:
-        loader.load_state_dict(case["state"])
+        changed = pytest.warns(sf.ShardfeedWarning, match="have changed")
+        with changed if view in REDRAWN_NOW else contextlib.nullcontext():
+            loader.load_state_dict(case["state"])
     # A run may be stopped again before that epoch ends.
     again = loaders(ds, view, order)
     for loader in again:
         loader.load_state_dict(json.loads(json.dumps(ranks[0].state_dict())))
     assert digest_of_rest(ranks) == digest_of_rest(again) == case["rest"]
     assert ranks[0].epoch == 2
+
+
+@pytest.mark.parametrize("view", CORRECTED_VIEWS)
+def test_the_state_of_a_corrected_view_goes_on_at_its_step_and_says_so(ds, saved, view):
+    loader, _ = loaders(ds, view, "blocks")
+    with pytest.warns(sf.ShardfeedWarning, match="have changed"):
+        loader.load_state_dict(saved[f"{view}, blocks"]["state"])
+    assert loader.epoch == 1 and len(list(loader)) == len(loader) - STEPS_TAKEN
+
+
+@pytest.mark.parametrize("view", ["split", "default mix", "redrawn", "fixed mix", "steps apart"])
+def test_the_state_of_other_rows_is_still_refused(ds, saved, view):
+    with pytest.raises(sf.ShardfeedError, match="other data"):
+        loaders(ds, view, "exact")[0].load_state_dict(saved["even mix, exact"]["state"])
+
+
+def test_a_corrected_view_takes_no_state_of_this_release_but_its_own(ds):
+    train, val = ds[:200].steps("tokens").split(0.5, 0.5)
+    with pytest.raises(sf.ShardfeedError, match="other data"):
+        val.loader(9).load_state_dict(train.loader(9).state_dict())

@@ -68,3 +68,11 @@ def ids_of(batches):
 
 def folder_bytes(folder):
     return {path.name: path.read_bytes() for path in sorted(folder.iterdir())}
+
+
+def damage(shard, record, of, at=-6):
+    """Flip the byte `at` in one of a shard's `of` equally large records: by default, in its payload."""
+    data = bytearray(shard.read_bytes())
+    size = len(data) // of
+    data[record * size + at % size] ^= 0xFF
+    shard.write_bytes(data)

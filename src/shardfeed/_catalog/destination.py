@@ -10,7 +10,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Self
 
 from .. import _core
@@ -112,6 +112,8 @@ class Destination:
         self.work = join(self.folder, WORK_FOLDER)
         self.complete = False  # An earlier run of this plan got as far as committing.
         self.base: Manifest | None = None  # What is appended to.
+        # Says, for the features that were written, whether several records were made from one.
+        self.overlaps: Callable[[Schema], bool] = lambda _: False
         self._old: Manifest | None = None
         self._plan, self._features, self._parts = plan, features or {}, parts
         self._exit = contextlib.ExitStack()
@@ -237,7 +239,7 @@ class Destination:
             # A power cut can empty a local file that was renamed into place. An object store cannot.
             if not self.store.cost.waits and file_crc(files[entry.name]) != entry.crc32c:
                 break
-            if (following := receipt.get("next", len(entries))) is not None:
+            if (following := receipt["next"]) is not None:
                 skipped += receipt["skipped"]
                 kept, next_piece = len(entries), following
         return Written(entries[:kept], skipped, next_piece)
@@ -251,7 +253,7 @@ class Destination:
     def commit(self, manifest: Manifest, folders: Sequence[str] = ()) -> None:
         """`folders` says where in the work folder each shard lies, if not in `shard_folder`."""
         self._sweep()
-        self._publish(manifest, folders)
+        self._publish(dataclasses.replace(manifest, overlapping=self.overlaps(manifest.schema)), folders)
         if self.base is None and not self.store.cost.waits:  # An append vouches for no earlier shard.
             seal(self.folder)
 
@@ -295,6 +297,7 @@ class Destination:
             class_names=merged_classes(base.class_names, added.class_names, self.name),
             shuffled=base.shuffled and added.shuffled,
             sampled=base.sampled or added.sampled,
+            overlapping=base.overlapping or added.overlapping,
             earlier=(*base.earlier, len(base.shards)),
         )
 

@@ -34,6 +34,7 @@ class Manifest:
     opaque: str | None = None  # What the records are, if they are not Examples.
     sampled: bool = False  # The schema was inferred from a sample, so records may hold more.
     earlier: tuple[int, ...] = ()  # How many shards it had before each append.
+    overlapping: bool = False  # Several of its records were made from one record of another dataset.
 
     @property
     def records(self) -> int:
@@ -61,6 +62,8 @@ class Manifest:
         }
         if self.earlier:
             content["earlier"] = list(self.earlier)
+        if self.overlapping:
+            content["overlapping"] = True
         return json.dumps({**content, "crc32c": _checksum(content)}, indent=1).encode() + b"\n"
 
     @classmethod
@@ -80,6 +83,7 @@ class Manifest:
             schema = {fields.pop("name"): spec_from_json(fields) for fields in content["schema"]}
             class_names = {name: tuple(names) for name, names in content["class_names"].items()}
             flags = {key: content[key] for key in ("shuffled", "opaque", "sampled")}
+            flags["overlapping"] = bool(content.get("overlapping"))
             earlier = tuple(stored_count("earlier", n, len(shards)) for n in content.get("earlier", ()))
             manifest = cls(schema, shards, content["compression"], class_names, **flags, earlier=earlier)
             _expect_possible(manifest, stored_count("records", content["records"]))

@@ -13,7 +13,7 @@ from .._storage.files import Store, join
 from .manifest import MANIFEST, OWN_FILE, WORK_FOLDER
 
 PLAN, COMMIT, STAGING, PARTS = "plan.json", "commit.json", "new", "parts"
-WORK_VERSION = 1  # The plan's note holds it for all the others.
+WORK_VERSION = 1  # The plan's note holds it for all the others. Only this version's work is carried on.
 
 
 def read_note(store: Store, folder: str, name: str) -> dict[str, Any]:
@@ -41,15 +41,14 @@ def missing_parts(store: Store, folder: str, count: int) -> list[int]:
 def finish_commit(store: Store, folder: str) -> bool:
     """Move complete new shards into place, if there are any. The caller holds the lock. Safe to repeat."""
     work, note = join(folder, WORK_FOLDER), read_note(store, folder, COMMIT)
-    if not note or not all(OWN_FILE.fullmatch(name) for name in note["old"] + note["new"]):
+    if "from" not in note or not all(OWN_FILE.fullmatch(name) for name in note["old"] + note["new"]):
         return False
     if note["old"]:
         store.delete(join(folder, MANIFEST))
     waiting = store.list(work, recursive=True) or {}
-    places = note.get("from") or [join(STAGING, name) for name in note["new"]]
     moves = [
         functools.partial(store.move, join(work, place), join(folder, name))
-        for place, name in zip(places, note["new"], strict=True)
+        for place, name in zip(note["from"], note["new"], strict=True)
         if place in waiting
     ]
     list(run_in_order(moves, store.cost.requests))

@@ -1,41 +1,23 @@
-"""`concat`: several datasets' rows as one, which is also where `mix` starts."""
+"""`concat`: one dataset after another."""
 
 from __future__ import annotations
 
-import dataclasses
-import functools
-import itertools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any
 
-import numpy as np
-
-from .._arrays import Array, Batch, Column, RaggedArray, offsets_of
-from .._arrays.joining import gather_rows
-from .._base.errors import RowError, SchemaError, UsageError, listing
-from .._order.selection import Chain, Selection, Span, within
-from .._schema.codec import codec_of
-from .._schema.dtypes import KIND_DTYPES
-from .._schema.rows import ROW_FAULTS, SHORT_BLOCK_ROWS, Fetched, Footprint, Rows, Sliceable, row_at_fault
-from .._schema.specs import Spec, VarLen, features_line
-from .._tfrecord.shardset import ShardSet
+from .._base.errors import UsageError
+from .._schema.rows import Rows
+from .blends import Blend, blocks_of
 from .dataset import Dataset, rows_of
-from .fetched import Sourced, groups_of
-from .records import Records
-from .views import Forwarded, Picked, View, combined_footprint
-
-ClassNames = Mapping[str, tuple[str, ...]]
-_LONGEST_NAME = 400
+from .stacking import concat_rows
 
 
 def concat(datasets: Iterable[Dataset]) -> Dataset:
     """One dataset after another. Their schemas must agree."""
-    return Dataset(concat_rows(parts_of(datasets)))
-
-
-def concat_rows(parts: Sequence[Rows]) -> Rows:
-    whole, selections = together(parts)
-    return selected(whole, selections[0] if len(parts) == 1 else Chain(selections))
+    parts = parts_of(datasets)
+    if any(isinstance(part, Blend) and not part.is_fixed for part in parts):
+        return Dataset(Blend([block for part in parts for block in blocks_of(part)]).as_corrected())
+    return Dataset(concat_rows([part.as_listed() for part in parts]))
 
 
 def parts_of(datasets: Iterable[Dataset] | Mapping[Any, Dataset]) -> list[Rows]:
@@ -46,170 +28,3 @@ def parts_of(datasets: Iterable[Dataset] | Mapping[Any, Dataset]) -> list[Rows]:
     if not parts:
         raise UsageError("Pass at least one dataset.")
     return [rows_of(part) for part in parts]
-
-
-def together(parts: Sequence[Rows]) -> tuple[Rows, list[Selection]]:
-    """What holds all the parts' rows, for `selected`, and each part's selection from that."""
-    filled = [part for part in parts if not isinstance(part, Records) or part.shards.records] or parts[:1]
-    first, class_names = filled[0], dict(filled[0].class_names)
-    for part in filled[1:]:
-        _expect_same_schema(first, part)
-        for name, classes in part.class_names.items():
-            known = class_names.get(name, classes)
-            fewer, class_names[name] = sorted((known, classes), key=len)
-            remaining = iter(class_names[name])
-            if not all(label in remaining for label in fewer):
-                raise SchemaError(
-                    f"{name!r} has the classes {listing(known)} in {first.name}, but {listing(classes)} in "
-                    f"{part.name}, and neither list only adds to the other.",
-                    "Convert both with the same classes.",
-                )
-    name = listing(dict.fromkeys(part.name for part in parts), 3)
-    name = name if len(name) <= _LONGEST_NAME else name[:_LONGEST_NAME] + "..."
-    parts = [part if _numbered_as(part, class_names) else Renumbered(part, class_names) for part in parts]
-    records = [part for part in parts if isinstance(part, Records)]
-    if len(records) < len(parts):
-        # Parts that are picked from one view are fetched and parsed together.
-        picks = [(p.base, p.selection) if isinstance(p, Picked) else (p, Span(range(len(p)))) for p in parts]
-        bases = {id(base): base for base, selection in picks if selection.size} or {0: first}
-        spans = _spans({key: len(base) for key, base in bases.items()})
-        picked = [within(spans[id(base)], chosen) if chosen.size else chosen for base, chosen in picks]
-        return Stacked(list(bases.values()), name, class_names), picked
-    assert isinstance(first, Records)
-    sets = {id(part.shards): part.shards for part in records}
-    spans = _spans({key: shards.records for key, shards in sets.items()})
-    whole = dataclasses.replace(
-        first,
-        name=name,
-        shards=ShardSet.joined(list(sets.values())),
-        class_names=class_names,
-        sampled=any(part.sampled for part in records),
-        skips_damage=any(part.skips_damage for part in records),
-        narrowed=any(part.narrowed for part in records),
-        shuffled_on_disk=all(part.shuffled_on_disk for part in records),
-    )
-    return whole, [within(spans[id(part.shards)], part.selection) for part in records]
-
-
-def _spans(sizes: Mapping[int, int]) -> dict[int, Span]:
-    bounds = itertools.pairwise(offsets_of(list(sizes.values())).tolist())
-    return {key: Span(range(*ends)) for key, ends in zip(sizes, bounds, strict=True)}
-
-
-def selected(whole: Rows, selection: Selection) -> Rows:
-    if isinstance(whole, Records):
-        return dataclasses.replace(whole, selection=selection)
-    return Picked(whole, selection)
-
-
-def _numbered_as(part: Rows, class_names: ClassNames) -> bool:
-    own = part.class_names.items() if len(part) else ()
-    return all(class_names[name][: len(classes)] == classes for name, classes in own)
-
-
-def _expect_same_schema(first: Rows, other: Rows) -> None:
-    if isinstance(first, Records) and isinstance(other, Records) and bool(first.opaque) != bool(other.opaque):
-        raise SchemaError(
-            f"Only one of {first.name} and {other.name} holds Examples, so they cannot be combined."
-        )
-    for one, another in ((first, other), (other, first)):
-        if extra := [name for name in one.schema if name not in another.schema]:
-            problem = f"{one.name} has {listing(extra)}, and {another.name} has not."
-            raise SchemaError(problem, "Call select() on both with the features that they share.")
-    for name, spec in first.schema.items():
-        if other.schema[name] != spec:
-            problem = f"{name!r} is {spec!r} in {first.name}, but {other.schema[name]!r} in {other.name}."
-            raise SchemaError(problem, _common_spec_advice(name, spec, other.schema[name]))
-
-
-def _common_spec_advice(name: str, *specs: Spec) -> str:
-    one, other = codecs = list(map(codec_of, specs))
-    if one.kind == other.kind and all(codec.form == "values" and not codec.shape_keys for codec in codecs):
-        looser = VarLen(one.dtype if one.dtype == other.dtype else KIND_DTYPES[one.kind])
-        return f"Open both with {features_line(name, looser)}."
-    return "Leave it out with select(), or write both into one dataset."
-
-
-class Renumbered(Forwarded):
-    """Labels as the numbers that their classes have in `class_names`, which holds more of them."""
-
-    def __init__(self, base: Rows, class_names: ClassNames) -> None:
-        self._numbers: dict[str, Array] = {}
-        for name, classes in base.class_names.items():
-            numbers = {label: number for number, label in enumerate(class_names[name])}
-            self._numbers[name] = np.array([numbers[label] for label in classes], np.int64)
-            codec = codec_of(base.schema[name])
-            if codec.item.media or (self._numbers[name].astype(codec.dtype) != self._numbers[name]).any():
-                problem = f"{name!r} in {base.name} cannot take its classes' new numbers as {codec.spec!r}."
-                raise SchemaError(problem, "Convert both with the same classes.")
-        changes = sorted((name, numbers.tolist()) for name, numbers in self._numbers.items())
-        super().__init__("renumbered", [base], len(base), changes)
-        self.class_names = {name: class_names[name] for name in base.class_names}
-
-    def parse(self, fetched: Sliceable) -> Batch:
-        batch = self.base.parse(fetched)
-        return batch | {name: _renumbered(batch[name], self._numbers[name]) for name in self.class_names}
-
-
-def _renumbered(labels: Column, numbers: Array) -> Array | RaggedArray:
-    if isinstance(labels, RaggedArray):
-        return RaggedArray(_renumbered(labels.values, numbers), labels.offsets, labels.shapes)
-    labels = np.array(labels)
-    named = (labels >= 0) & (labels < len(numbers))  # Others, such as -1, mean "no label".
-    labels[named] = numbers[labels[named]]
-    return labels
-
-
-class Stacked(View):
-    """The rows of views with one schema, one view after another."""
-
-    def __init__(self, parts: Sequence[Rows], name: str, class_names: ClassNames) -> None:
-        # Flat, so that a concat in a loop does not nest.
-        parts = [one for part in parts for one in (part.bases if isinstance(part, Stacked) else [part])]
-        self._starts = offsets_of([len(part) for part in parts])
-        super().__init__("stacked", parts, int(self._starts[-1]))
-        self.name, self.class_names = name, class_names
-
-    @functools.cached_property
-    def footprint(self) -> Footprint:
-        total = sum(len(part) * part.footprint.row_bytes for part in self.bases)
-        footprint = combined_footprint(self.bases, -(-total // max(len(self), 1)))
-        if len(self.bases) == 1:
-            return footprint
-        # A few long blocks sample all of one packed view, but would leave whole views out of a window.
-        return footprint._replace(block_rows=min(footprint.block_rows, SHORT_BLOCK_ROWS))
-
-    def _locate(self, ids: Array) -> tuple[Array, Array]:
-        """Each row's part, and its id there."""
-        numbers = self._starts.searchsorted(ids, "right") - 1
-        return numbers, ids - self._starts[numbers]
-
-    def _sources(self, ids: Array) -> Iterable[tuple[Rows, Array]]:
-        numbers, ids = self._locate(ids)
-        return ((self.bases[number], ids[rows]) for number, rows in groups_of(numbers))
-
-    def sizes(self, ids: Array) -> Array:
-        (numbers, ids), sizes = self._locate(ids), np.empty_like(ids)
-        for number, rows in groups_of(numbers):
-            sizes[rows] = self.bases[number].sizes(ids[rows])
-        return sizes
-
-    def fetch(self, ids: Array, density: float = 1.0) -> Fetched:
-        (numbers, ids), places, parts = self._locate(ids), np.empty_like(ids), {}
-        for number, rows in list(groups_of(numbers)) or [(0, ids)]:
-            parts[number], places[rows] = self.bases[number].fetch(ids[rows], density), np.arange(len(rows))
-        return Sourced(parts, numbers, places)
-
-    def parse(self, fetched: Sliceable) -> Batch:
-        assert isinstance(fetched, Sourced)
-        placed = dict(groups_of(fetched.numbers)) or {next(iter(fetched.parts)): fetched.places}
-        batches = []
-        for number, rows in placed.items():
-            try:
-                batches.append(self.bases[number].parse(fetched.parts[number].take(fetched.places[rows])))
-            except ROW_FAULTS as fault:
-                raise RowError(int(rows[row_at_fault(fault)]), "it cannot be parsed.") from None
-        if len(batches) == 1:
-            return {name: batches[0][name] for name in self.schema}
-        taken, places = [np.arange(len(rows)) for rows in placed.values()], list(placed.values())
-        return {name: gather_rows([one[name] for one in batches], taken, places) for name in self.schema}

@@ -147,18 +147,18 @@ class Dataset:
 
     def filter(self, fn: Callable[[Any], Any], *names: str) -> Dataset:
         """The rows where `fn(batch)` is true. It is called now, with only `names` read if any are given."""
-        from .scans import filter_rows
+        from .filtering import filter_rows
 
         return Dataset(filter_rows(self._rows, fn, self._matching(names)))
 
     def rename(self, mapping: Mapping[str, str]) -> Dataset:
         """The same rows, with features renamed from old to new."""
-        from .views import rename
+        from .blends import rename
 
         return Dataset(rename(self._rows, mapping))
 
     def join(self, other: Dataset | Mapping[str, Any]) -> Dataset:
-        """Row `i` beside row `i` of another Dataset, or of arrays by name, of the same length."""
+        """Row `i` beside row `i` of another Dataset, or of arrays by name, of the same length. Arrays are copied."""
         from .joining import join
 
         return Dataset(join(self._rows, rows_of(other) if isinstance(other, Dataset) else other))
@@ -177,12 +177,12 @@ class Dataset:
         `windows` gives a feature its offsets in time: it gains an axis, and a `NAME/mask` that is false outside
         the record. There, `edges` says to "repeat" the nearest step, give "zero", or "drop" the row.
         """
-        from .steps import Steps
+        from .remaking import steps_of
 
-        return Dataset(Steps(self._rows, along, {} if windows is None else windows, edges, stride))
+        return Dataset(steps_of(self._rows, along, {} if windows is None else windows, edges, stride))
 
     def windows(self, length: int, *, stride: int = 1, within: str | None = None) -> Dataset:
-        """A row for each run of `length` neighbouring rows, never across a change in the feature `within`."""
+        """A row for each run of `length` neighbouring rows, never across a gap or a change in the feature `within`."""
         from .windows import Windows
 
         return Dataset(Windows(self._rows, length, stride, within))
@@ -203,11 +203,12 @@ class Dataset:
         but the last is full. `pad` gives a feature's padding, in place of 0. `seed` decides which records share
         a row.
         """
-        from .packing import Packed, Packing
+        from .packing import Packing
+        from .remaking import pack_of
 
         names, paddings = self._matching([features]), {} if pad is None else pad
         return Dataset(
-            Packed(self._rows, Packing(names, length, bool(split), bool(truncate), paddings, seed))
+            pack_of(self._rows, Packing(names, length, bool(split), bool(truncate), paddings, seed))
         )
 
     def describe(
@@ -228,8 +229,10 @@ class Dataset:
     def split(
         self, *fractions: float, seed: int = 0, stratify: str | None = None, by: str | None = None
     ) -> tuple[Dataset, ...]:
-        """Disjoint random parts that hold every record, each in its stored order. The same for the same seed.
+        """Random parts that share no stored record and together hold them all, each in its stored order.
 
+        Steps, packed rows and mixes are cut by the records that they are made of. The same seed gives the same
+        parts, and a record keeps its part when the dataset grows.
         `stratify` names a feature whose every value is shared out in those fractions; that reads it once.
         `by` names one whose every value goes to one part, so the fractions are met only as nearly as that allows.
         """
@@ -237,11 +240,33 @@ class Dataset:
 
         return tuple(map(Dataset, split(self._rows, fractions, seed, stratify, by)))
 
+    def folds(
+        self, k: int, *, seed: int = 0, stratify: str | None = None, by: str | None = None
+    ) -> list[tuple[Dataset, Dataset]]:
+        """`k` pairs of (train, validation) for cross-validation. Each record is validated in one of them.
+
+        The validation parts are those of a `split` into `k` equal fractions, with the same options.
+        """
+        from .splitting import folds
+
+        return [(Dataset(train), Dataset(held)) for train, held in folds(self._rows, k, seed, stratify, by)]
+
     def groups(self, name: str) -> dict[Any, Dataset]:
         """A Dataset for each value of a feature, in order of value. `mix` can then balance them."""
-        from .splitting import groups
+        from .grouping import groups
 
         return {value: Dataset(part) for value, part in groups(self._rows, name).items()}
+
+    def sample(
+        self, weights: str | Sequence[float] | Array, *, length: int | None = None, seed: int = 0
+    ) -> Dataset:
+        """`length` rows, drawn in proportion to `weights`, anew in each epoch. By default, as many as there are.
+
+        `weights` names a feature, or has a number for each row. A row with a weight of 0 never comes.
+        """
+        from .sampling import sample
+
+        return Dataset(sample(self._rows, weights, length, seed))
 
     def loader(
         self,
@@ -316,7 +341,7 @@ def rows_of(dataset: Dataset) -> Rows:
 
 def records_of(dataset: Dataset) -> Records:
     """For work that needs the stored records themselves."""
-    rows = rows_of(dataset)
+    rows = rows_of(dataset).as_listed()
     if not isinstance(rows, Records):
         raise UsageError(
             f"This view of {rows.name} makes its rows as they are read, so they are not stored records.",

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 import functools
+import mmap
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -14,14 +16,15 @@ from .._arrays.plain import as_column
 from .._base.cost import DISK
 from .._base.errors import SchemaError, UsageError, listing
 from .._base.units import MiB
-from .._schema.rows import Fetched, Footprint, Rows, Sliceable
+from .._schema.rows import Fetched, Footprint, Ingredients, Rows, Sliceable
 from .._schema.specs import Spec, sparse_spec, spec_for
 from .fetched import Abreast, Parsed
-from .views import View, combined_footprint, digest
+from .records import digest
+from .views import View, combined_footprint
 
 
 class Columns(View):
-    """Columns in memory, of one length. They are not copied."""
+    """Columns in memory, of one length. Nothing may change them."""
 
     name = "the joined arrays"
 
@@ -33,6 +36,10 @@ class Columns(View):
     @functools.cached_property
     def fingerprint(self) -> str:
         return digest([(name, _spec_of(name, one), _checksum(one)) for name, one in self._columns.items()])
+
+    @functools.cached_property
+    def identity(self) -> str:
+        return digest(self.fingerprint, self.schema)
 
     @functools.cached_property
     def footprint(self) -> Footprint:
@@ -65,6 +72,16 @@ def _checksum(column: Any) -> int:
     return crc
 
 
+def _unchanging(column: Column) -> Column:
+    """A copy, unless nobody can write to it, as with an array that `np.load` has mapped for reading."""
+    array: Any = column
+    while isinstance(array, np.ndarray) and not array.flags.writeable:
+        array = array.base
+    if isinstance(array, mmap.mmap | bytes) and memoryview(array).readonly:
+        return column
+    return np.array(column) if isinstance(column, np.ndarray) else copy.deepcopy(column)
+
+
 def _columns_of(arrays: Mapping[str, Any], rows: Rows) -> Columns:
     """A user's arrays, which are to stand beside `rows`."""
     if not isinstance(arrays, Mapping) or not arrays or not all(isinstance(name, str) for name in arrays):
@@ -72,7 +89,7 @@ def _columns_of(arrays: Mapping[str, Any], rows: Rows) -> Columns:
     columns = {}
     for name, given in arrays.items():
         try:
-            columns[name] = given if isinstance(given, SparseArray) else as_column(given)
+            columns[name] = _unchanging(given if isinstance(given, SparseArray) else as_column(given))
         except SchemaError as error:
             raise SchemaError(f"Cannot join {name!r}: {error.problem}", error.advice) from None
         _expect_same_length(rows, repr(name), len(columns[name]))
@@ -99,8 +116,12 @@ class Joined(View):
     def footprint(self) -> Footprint:
         return combined_footprint(self.bases, sum(side.footprint.row_bytes for side in self.bases))
 
-    def _sources(self, ids: Array) -> Iterable[tuple[Rows, Array]]:
-        return ((side, ids) for side in self.bases)
+    @property
+    def made_from(self) -> Sequence[Rows]:
+        return self._all_bases
+
+    def made_of(self, ids: Array) -> Iterable[Ingredients]:
+        return (Ingredients(side, ids, np.arange(len(ids))) for side in self.made_from)
 
     def sizes(self, ids: Array) -> Array:
         return functools.reduce(np.add, (side.sizes(ids) for side in self.bases))
@@ -117,14 +138,14 @@ class Joined(View):
 
 
 def join(rows: Rows, other: Rows | Mapping[str, Any]) -> Rows:
-    other = other if isinstance(other, Rows) else _columns_of(other, rows)
+    rows = rows.settled("join")
+    other = other.settled("join") if isinstance(other, Rows) else _columns_of(other, rows)
     _expect_same_length(rows, other.name, len(other))
     if shared := [name for name in other.schema if name in rows.schema]:
         problem = f"Both {rows.name} and {other.name} have {listing(shared)}."
         raise SchemaError(problem, "Call rename() or select() on one of them first.")
     sides: list[Rows] = []
     for side in (rows, other):
-        side.expect_fixed("join")
         # Flat, so that joining in a loop does not nest. A selection from a join keeps its own fingerprint.
         sides += side.bases if isinstance(side, Joined) and side.is_whole else [side]
     return Joined(sides)

@@ -14,6 +14,7 @@ from .._arrays import RaggedArray
 from .._base.errors import CorruptRecordError, SchemaError, ShardfeedError, no_such_feature, warn
 from .._base.units import parse_bytes
 from .._catalog.discover import Discovery, discover
+from .._catalog.history import History, history_of
 from .._catalog.opening import Opened, Opener
 from .._order.selection import Chain, Selection, Span
 from .._schema.codec import codec_of
@@ -77,9 +78,8 @@ def open_records(
 ) -> Records:
     features = checked_features(features or {})
     parts = []
-    runs = itertools.groupby(opener.open(discovery), lambda opened: id(opened.found.manifest))
-    groups = [list(run) for _, run in runs]
-    for group in groups:
+    groups = _datasets_in(discovery, opener.open(discovery))
+    for group, history in groups:
         name = (len(groups) > 1 and group[0].found.path.rpartition("/")[0]) or discovery.name
         if cache_bytes is not None:
             _add_cache(group, cache_bytes)
@@ -93,7 +93,10 @@ def open_records(
             for opened, surveyed in zip(group, opener.open(again, survey_all=True), strict=True):
                 opened.survey = surveyed.survey
             records = _described(name, group, message)
-        parts.append(replace(records, skips_damage=opener.skip_damage))
+        as_written = Span(range(history.written)) if len(records) == records.shards.records else None
+        parts.append(
+            replace(records, skips_damage=opener.skip_damage, histories=(history,), as_written=as_written)
+        )
     if len(parts) > 1:
         return _folders_as_one(parts, features)
     if not parts:
@@ -101,9 +104,21 @@ def open_records(
     return with_features(parts[0], features)
 
 
+def _datasets_in(discovery: Discovery, all_opened: list[Opened]) -> list[tuple[list[Opened], History]]:
+    """Runs of shards that share one manifest, or have none."""
+    opened = {id(one.found): one for one in all_opened}
+    shards = {key: one.shard for key, one in opened.items()}
+    runs = [list(run) for _, run in itertools.groupby(discovery.files, lambda found: id(found.manifest))]
+    groups = [[opened[id(found)] for found in run if id(found) in opened] for run in runs]
+    has_gaps = bool(discovery.gaps) or not all(groups)
+    return [
+        (group, history_of(run, shards, has_gaps)) for run, group in zip(runs, groups, strict=True) if group
+    ]
+
+
 def _folders_as_one(parts: list[Records], features: Schema) -> Records:
     from .._catalog.merging import readable_together
-    from .combining import concat_rows
+    from .stacking import concat_rows
 
     # Folders of independent writers may differ by a key that one never saw, or a length that it saw constant.
     common = readable_together([part.schema for part in parts if len(part)])
@@ -133,7 +148,6 @@ def _described(name: str, group: list[Opened], message: MessageLike | None) -> R
             opaque=manifest.opaque,
             sampled=manifest.sampled,
             shuffled_on_disk=manifest.shuffled,
-            earlier_shards=manifest.earlier,
         )
     else:
         records = _inferred(bare, group) if message is None else bare

@@ -24,7 +24,7 @@ from .._base.threads import run_in_order
 from .._base.units import MiB
 from .._loading.budget import cuts_within
 from .._order.order import Layout, Order
-from .._schema.rows import SHORT_BLOCK_ROWS, Fetched, Footprint, Rows, Sliceable
+from .._schema.rows import SHORT_BLOCK_ROWS, Fetched, Footprint, Ingredients, Rows, Sliceable
 from .._schema.specs import Fixed, Schema, spec_for
 from .fetched import Parsed
 from .scans import Piece, cached, lengths_of
@@ -170,9 +170,8 @@ def _assembled(pieces: Iterable[Piece], records: int, split: bool) -> Plan:
 class Packed(View):
     def __init__(self, rows: Rows, packing: Packing) -> None:
         length, seed = whole_number("length", packing.length, 1), whole_number("seed", packing.seed, 0)
-        self._packing = packing = packing._replace(length=length, seed=seed)
+        self.unpacked, self.packing = rows, (packing := packing._replace(length=length, seed=seed))
         split = packing.split
-        rows.expect_fixed("pack")
         if not packing.names or length > MOST_LENGTH:
             raise UsageError(
                 f"pack needs at least one feature's name, and a length of at most {MOST_LENGTH:,}."
@@ -201,8 +200,7 @@ class Packed(View):
         self._plan, self._length = _assembled(pieces, len(base), split), length
         super().__init__("pack", [base], len(self._plan.firsts) - 1, list(base.schema), *facts)
         self.schema, self.class_names = schema, {}
-        if split:
-            self.leak = "The parts of a random split share the records that pack cut. Split first, then pack."
+        self.settings = {name: padding.item() for name, padding in self._paddings.items()}
 
     @functools.cached_property
     def footprint(self) -> Footprint:
@@ -223,12 +221,24 @@ class Packed(View):
         packed = [name for name in self.base.schema if name in names]
         return [self.base.select(packed or list(self.base.schema)[:1])]
 
-    def fetch(self, ids: Array, density: float = 1.0) -> Fetched:
+    def _members(self, ids: Array) -> tuple[Array, Array, Array, Array]:
+        """The rows' records, and for each row: its count of them, and the values that it skips and keeps.
+
+        It skips values of its first record, and keeps values of its last: 0 stands for all.
+        """
         sequence, firsts, skips, _ = self._plan
         starts = firsts[ids].astype(np.int64)
         skipped, kept = (skips[at].astype(np.int64) if len(skips) else 0 * ids for at in (ids, ids + 1))
         counts = firsts[ids + 1].astype(np.int64) - starts + (kept > 0)
-        offsets, members = offsets_of(counts), sequence[expand_ranges(starts, counts)].astype(np.int64)
+        return sequence[expand_ranges(starts, counts)].astype(np.int64), counts, skipped, kept
+
+    def made_of(self, ids: Array) -> Iterable[Ingredients]:
+        members, counts, _, _ = self._members(ids)
+        return [Ingredients(self.base, members, np.repeat(np.arange(len(ids)), counts))]
+
+    def fetch(self, ids: Array, density: float = 1.0) -> Fetched:
+        members, counts, skipped, kept = self._members(ids)
+        offsets = offsets_of(counts)
         begins, limits = np.zeros_like(members), np.full_like(members, -1)
         begins[offsets[:-1]], limits[offsets[1:][kept > 0] - 1] = skipped, kept[kept > 0]
         sizes, sources = self._pieces(members, begins, limits, density)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import hashlib
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -16,11 +16,12 @@ from .._arrays import Array, Batch, column_bytes
 from .._base.cost import LONE_RECORD_BYTES, WIDEST_GAP_BYTES
 from .._base.errors import CorruptRecordError, SchemaError, ShardfeedError
 from .._base.units import KiB
+from .._catalog.history import History
 from .._order.selection import Selection, Span, within
 from .._schema.decode import inflates
 from .._schema.parse import Lifted, Parser
 from .._schema.rows import Footprint, RowFault, Rows, Sliceable, fault_at, row_at_fault
-from .._schema.specs import Schema
+from .._schema.specs import Schema, stored_keys
 from .._tfrecord.footprint import footprint_of
 from .._tfrecord.shardset import ShardSet
 
@@ -33,13 +34,17 @@ _LEAST_BRIDGED_DENSITY, _MOST_BRIDGED_STRANDS = 0.8, 8
 _SAMPLE_ROWS = 4
 
 
-class Origin(NamedTuple):
-    """The selection with this `signature` is `split(whole)[part]`, and can be made again from earlier records."""
+def digest(*facts: object) -> str:
+    return hashlib.sha256(repr(facts).encode()).hexdigest()[:24]
+
+
+class SplitPart(NamedTuple):
+    """The selection with this `signature` is `split(whole)[number]`, and can be made again from earlier records."""
 
     signature: str
     whole: Rows
-    split: Callable[[Rows], list[Rows]]
-    part: int
+    split: Callable[[Rows], Sequence[Rows | None]]
+    number: int
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,9 +61,16 @@ class Records(Rows):
     sampled: bool = False  # The schema came from a sample, so records may hold more.
     narrowed: bool = False  # The user named the features to read.
     shuffled_on_disk: bool = False
-    earlier_shards: tuple[int, ...] = ()  # How many shards there were before each append.
-    origin: Origin | None = None
     skips_damage: bool = False
+    histories: tuple[History, ...] = ()  # One for each opened dataset in `shards`.
+    # Where records were lost: the selection as it would be with them, by their numbers as written. None if unknown.
+    as_written: Selection | None = None
+    split_part: SplitPart | None = None
+    corrected: bool = False
+
+    def __post_init__(self) -> None:
+        if self.selection.is_abridged:
+            object.__setattr__(self, "corrected", True)
 
     def __len__(self) -> int:
         return self.selection.size
@@ -70,10 +82,6 @@ class Records(Rows):
     def record_bytes(self) -> int:
         """The mean size of a frame."""
         return -(-self.shards.data_bytes // max(self.shards.records, 1))
-
-    @functools.cached_property
-    def repeats(self) -> bool:
-        return self.selection.repeats
 
     @property
     def _share(self) -> float:
@@ -92,8 +100,23 @@ class Records(Rows):
 
     @functools.cached_property
     def fingerprint(self) -> str:
-        contents = [(shard.records, shard.data_crc) for shard in self.shards.shards]
-        return hashlib.sha256(f"({contents!r}, {self.selection.signature})".encode()).hexdigest()[:24]
+        return _fingerprint([(shard.records, shard.data_crc) for shard in self.shards.shards], self.selection)
+
+    @functools.cached_property
+    def identity(self) -> str:
+        return self._identity(self.fingerprint)
+
+    def identity_as_written(self) -> str:
+        """The identity that it had before any record was lost."""
+        assert self.as_written is not None
+        contents = [(shard.records, shard.crc) for history in self.histories for shard in history.shards]
+        return self._identity(_fingerprint(contents, self.as_written))
+
+    def _identity(self, fingerprint: str) -> str:
+        keys = [key for name, spec in self.schema.items() for key in stored_keys(name, spec) if key != name]
+        return digest(
+            fingerprint, self.schema, [self.full_schema.get(key) for key in keys], bool(self.opaque)
+        )
 
     @functools.cached_property
     def parser(self) -> Parser | MessageParser:
@@ -105,18 +128,25 @@ class Records(Rows):
 
     def earlier(self) -> Iterator[Rows]:
         """A selection was made among all of today's records, so only the whole and its splits have such."""
-        if self.origin is not None and self.origin.signature == self.selection.signature:
-            for whole in self.origin.whole.earlier():
-                part = self.origin.split(whole)[self.origin.part]
-                assert isinstance(part, Records)
-                yield replace(self, shards=part.shards, selection=part.selection, earlier_shards=())
-        elif self.selection.signature == Span(range(self.shards.records)).signature:
-            for count in reversed(self.earlier_shards):
-                shards = ShardSet(self.shards.shards[:count])
-                yield replace(self, shards=shards, selection=Span(range(shards.records)), earlier_shards=())
+        if (part := self.split_part) is not None and part.signature == self.selection.signature:
+            for whole in part.whole.earlier():
+                if isinstance(before := part.split(whole)[part.number], Records):
+                    yield replace(
+                        before, schema=self.schema, class_names=self.class_names, narrowed=self.narrowed
+                    )
+        elif (
+            len(self.histories) == 1
+            and self.selection.signature == Span(range(self.shards.records)).signature
+        ):
+            for history in map(self.histories[0].before, self.histories[0].earlier()):
+                shards = ShardSet(self.shards.shards[: sum(shard.is_present for shard in history.shards)])
+                everything, as_written = Span(range(shards.records)), Span(range(history.written))
+                yield replace(
+                    self, shards=shards, selection=everything, histories=(history,), as_written=as_written
+                )
 
     def pick(self, inner: Selection) -> Records:
-        return replace(self, selection=within(self.selection, inner))
+        return replace(self, selection=within(self.selection, inner), as_written=None)
 
     def regrouped(self) -> Records:
         return replace(self, selection=self.selection.regrouped())
@@ -183,6 +213,11 @@ class Records(Rows):
             return self.shards.payload_error(record_id)
         shard, record = self.shards.locate(record_id)
         return fault_at(f"{shard.file.path}, record {record}", error)
+
+
+def _fingerprint(contents: list[tuple[int, int]], selection: Selection) -> str:
+    """`contents` are each shard's count of records and CRC."""
+    return hashlib.sha256(f"({contents!r}, {selection.signature})".encode()).hexdigest()[:24]
 
 
 def sampled(rows: Rows) -> Iterator[Batch]:

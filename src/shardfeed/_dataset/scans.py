@@ -21,12 +21,11 @@ import numpy as np
 from .. import _core
 from .._arrays import Array, Batch, BytesArray, Column, RaggedArray, SparseArray, as_bytes, first_true
 from .._arrays.joining import join_columns
-from .._base.errors import SchemaError, SourceError, UsageError
+from .._base.errors import SchemaError, SourceError
 from .._base.progress import Progress
 from .._base.threads import Pool, thread_count
 from .._base.units import MiB
 from .._loading.budget import even_ranges
-from .._order.selection import Mask, packed_bits
 from .._schema.codec import AnyCodec, codec_of
 from .._schema.decode import has_media
 from .._schema.dtypes import is_string
@@ -35,8 +34,7 @@ from .._schema.spec import known_sizes
 from .._storage.cache import one_at_a_time
 from .._storage.files import File, join
 from .._tfrecord.indexing import IndexFolder
-from .records import Records
-from .views import digest, pick
+from .records import Records, digest
 
 Piece = dict[str, Array]
 
@@ -77,14 +75,13 @@ def _index_folder_of(rows: Rows) -> IndexFolder:
 def cached(rows: Rows, question: object, answer: Callable[[], Iterable[Piece]]) -> Iterator[Piece]:
     """The pieces that `answer` gives, from the index folder if any process has put the `question` before.
 
-    The question is plain values. With the fingerprint and the schema, it must decide the answer.
+    The question is plain values. With the rows' identity, it must decide the answer.
     """
-    indexes, key = _index_folder_of(rows), digest(_VERSION, rows.fingerprint, rows.schema, question)
+    indexes, key = _index_folder_of(rows), _key(rows.identity, question)
     store, path = indexes.store, join(indexes.folder, f"{key}.plan")
     with one_at_a_time(key):
-        with contextlib.suppress(*_DAMAGE):
-            if (file := store.file(path)) is not None and _is_intact(file):
-                return _read(file.open())
+        if (known := _stored_answer(indexes, key)) is not None:
+            return known
         # The answer waits on disk, so that it holds no memory, and a cache that is full loses nothing.
         spool = tempfile.TemporaryFile()  # noqa: SIM115 (`_read` closes it)
         _write(spool, answer())
@@ -92,6 +89,23 @@ def cached(rows: Rows, question: object, answer: Callable[[], Iterable[Piece]]) 
         with contextlib.suppress(*(() if indexes.required else (SourceError,))), store.create(path) as stream:
             shutil.copyfileobj(spool, stream, _PIECE_BYTES)
     return _read(spool)
+
+
+def cached_as_written(records: Records, question: object) -> Iterator[Piece] | None:
+    """The answer that was given before any of these records were lost, if there was one."""
+    return _stored_answer(_index_folder_of(records), _key(records.identity_as_written(), question))
+
+
+def _key(identity: str, question: object) -> str:
+    return digest(_VERSION, identity, question)
+
+
+def _stored_answer(indexes: IndexFolder, key: str) -> Iterator[Piece] | None:
+    with contextlib.suppress(*_DAMAGE):
+        file = indexes.store.file(join(indexes.folder, f"{key}.plan"))
+        if file is not None and _is_intact(file):
+            return _read(file.open())
+    return None
 
 
 def _write(stream: IO[bytes], pieces: Iterable[Piece]) -> None:
@@ -118,7 +132,7 @@ def _read(stream: IO[bytes]) -> Iterator[Piece]:
 def batches(rows: Rows, label: str) -> Iterator[Batch]:
     """As `scan`, but through the cache if the features are a few numbers from much larger records."""
     row_bytes = sum(_number_bytes(codec_of(spec)) for spec in rows.schema.values())
-    stored = rows.footprint.shards and len(rows)  # Joined arrays are at hand, and may have been changed.
+    stored = rows.footprint.shards and len(rows)  # Joined arrays are at hand.
     if not stored or row_bytes > _MOST_CACHED_SHARE * rows.footprint.row_bytes:
         return scan(rows, label)
     pieces = cached(rows, "columns", lambda: scan(rows, label, _by_number))
@@ -147,36 +161,6 @@ def read_column(rows: Rows, name: str) -> Column:
     pieces = batches(rows, f"Reading {name}") if len(rows) else [rows.read(np.zeros(0, np.int64))]
     whole: Column = join_columns([batch[name] for batch in pieces])
     return whole
-
-
-def filter_rows(rows: Rows, keep: Callable[[Batch], Any], names: Sequence[str]) -> Rows:
-    if not callable(keep):
-        problem = f"filter takes a function of a batch, not {keep!r:.60}."
-        raise UsageError(problem, "For a mask that you have, write ds[mask].")
-    rows.expect_fixed("filter")
-
-    def verdicts() -> Iterator[Array]:
-        start = 0
-        for batch in batches(rows.select(names) if names else rows, "Filtering"):
-            count = len(next(iter(batch.values())))
-            try:
-                given = keep(batch)
-            except KeyError as error:
-                if (name := next(iter(error.args), None)) in batch or name not in rows.schema:
-                    raise
-                advice = f"Name it too: ds.filter(fn, {', '.join(map(repr, [*names, name]))})."
-                raise UsageError(f"The filter uses {name!r}, which was not read.", advice) from None
-            mask = np.asarray(given)
-            if mask.dtype != bool or mask.shape != (count,):
-                raise SchemaError(
-                    f"The filter gave {mask.dtype} of shape {mask.shape} for rows {start:,} to {start + count - 1:,} "
-                    f"of {rows.name}, and should give bool of shape ({count},).",
-                    "It gets a whole batch: return one truth for each row, as batch['score'] > 0.5 does.",
-                )
-            yield mask
-            start += count
-
-    return pick(rows, Mask(packed_bits(verdicts())))
 
 
 def lengths_of(rows: Rows, names: Sequence[str]) -> Array:

@@ -4,21 +4,18 @@ from __future__ import annotations
 
 import copy
 import functools
-import hashlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Self
+
+import numpy as np
 
 from .._arrays import Array, Batch
 from .._base.cost import dearest
 from .._base.errors import ShardfeedError, UsageError, listing
 from .._order.selection import Selection, within
-from .._schema.rows import Fetched, Footprint, RowFault, Rows, Sliceable, fault_at, row_at_fault
+from .._schema.rows import Fetched, Footprint, Ingredients, RowFault, Rows, Sliceable, fault_at, row_at_fault
 from .fetched import Parsed
-from .records import Records
-
-
-def digest(*facts: object) -> str:
-    return hashlib.sha256(repr(facts).encode()).hexdigest()[:24]
+from .records import Records, digest
 
 
 def combined_footprint(parts: Sequence[Rows], row_bytes: int) -> Footprint:
@@ -43,18 +40,19 @@ def combined_footprint(parts: Sequence[Rows], row_bytes: int) -> Footprint:
 class View(Rows):
     """`size` rows that are made from `bases`, and by default are columns as soon as they are fetched.
 
-    Its `kind`, its bases and the plain values in `facts` must together decide its rows.
+    Its `kind`, its bases and the plain values in `facts` must together decide which rows it has. With its schema and
+    its `settings`, they must decide their values too.
     """
 
     keeps_rows = False  # Each of its rows is that row of each base, with the same names and values.
+    settings: object = None
 
     def __init__(self, kind: str, bases: Sequence[Rows], size: int, *facts: object) -> None:
-        self.bases, self._size, self._identity = bases, size, (kind, bases, facts)
+        self.bases, self._all_bases, self._size, self._kind, self._facts = bases, bases, size, kind, facts
         if bases:
             self.name, self.schema, self.class_names = self.base.name, self.base.schema, self.base.class_names
-        self.redraws = any(base.redraws for base in bases)
         self.skips_damage = any(base.skips_damage for base in bases)
-        self.leak = next((base.leak for base in bases if base.leak), "")
+        self.corrected = any(base.corrected for base in bases)
 
     def __len__(self) -> int:
         return self._size
@@ -66,23 +64,25 @@ class View(Rows):
     @property
     def is_whole(self) -> bool:
         """Whether nothing has been selected from it."""
-        return self.bases is self._identity[1]
+        return self.bases is self._all_bases
 
     @functools.cached_property
     def fingerprint(self) -> str:
-        kind, bases, facts = self._identity
-        return digest(kind, *(base.fingerprint for base in bases), *facts)
+        return digest(self._kind, *(base.fingerprint for base in self._all_bases), *self._facts)
+
+    @functools.cached_property
+    def identity(self) -> str:
+        return digest(
+            self._kind, [base.identity for base in self.bases], self._facts, self.settings, self.schema
+        )
 
     def _over(self, bases: Sequence[Rows]) -> Self:
         """The same view of the same bases, with other features or in another order."""
-        twin = copy.copy(self)
-        twin.bases = bases
-        for cached in ("footprint", "_unfinished"):
-            vars(twin).pop(cached, None)
-        return twin
-
-    def for_epoch(self, epoch: int) -> Rows:
-        return self._over([base.for_epoch(epoch) for base in self.bases]) if self.redraws else self
+        view = copy.copy(self)
+        view.bases = bases
+        for cached in ("footprint", "identity", "_unfinished"):
+            vars(view).pop(cached, None)
+        return view
 
     def select(self, names: Iterable[str]) -> Self:
         names = self.known(names)
@@ -100,16 +100,12 @@ class View(Rows):
         assert isinstance(fetched, Parsed)
         return fetched.batch()
 
-    def _sources(self, ids: Array) -> Iterable[tuple[Rows, Array]]:
-        """The rows of its bases that these are made from, if one of those can be to blame for a fault."""
-        return ()
-
     def explain(self, fault: RowFault, ids: Array) -> ShardfeedError:
         """Read again, the rows that it is made from name their own file and record."""
         ids = ids[row_at_fault(fault)][None]
         try:
-            for base, rows in self._sources(ids):
-                base.read(rows)
+            for base, base_ids, _ in self.made_of(ids):
+                base.read(base_ids)
         except ShardfeedError as error:
             return error
         return fault_at(f"{self.name}, row {ids[0]}", fault)
@@ -124,6 +120,9 @@ class Forwarded(View):
 
     def _base_ids(self, ids: Array) -> Array:
         return ids
+
+    def made_of(self, ids: Array) -> Iterable[Ingredients]:
+        return [Ingredients(self.base, self._base_ids(ids), np.arange(len(ids)))]
 
     def regrouped(self) -> Rows:
         return self._over([self.base.regrouped()])
@@ -148,7 +147,7 @@ class Picked(Forwarded):
     def __init__(self, base: Rows, selection: Selection) -> None:
         super().__init__("picked", [base], selection.size, selection.signature)
         self.selection = selection
-        self.repeats |= selection.repeats
+        self.corrected |= selection.is_abridged
 
     def _base_ids(self, ids: Array) -> Array:
         return self.selection.ids(ids)
@@ -163,6 +162,7 @@ class Picked(Forwarded):
 
 def pick(rows: Rows, selection: Selection) -> Rows:
     """Picks are merged, so that making them in a loop builds no depth."""
+    rows = rows.as_listed()
     if isinstance(rows, Records):
         return rows.pick(selection)
     if isinstance(rows, Picked):
@@ -194,7 +194,8 @@ class Renamed(Forwarded):
         return {name: batch[self.old_names[name]] for name in self.schema}
 
 
-def rename(rows: Rows, mapping: Mapping[str, str]) -> Rows:
+def old_names_after(rows: Rows, mapping: Mapping[str, str]) -> dict[str, str]:
+    """For each feature's new name, the one that it has now."""
     if not isinstance(mapping, Mapping) or not all(isinstance(new, str) for new in mapping.values()):
         raise UsageError(f"rename takes a dict from old names to new ones, not {mapping!r:.80}.")
     rows.known(mapping)
@@ -204,6 +205,10 @@ def rename(rows: Rows, mapping: Mapping[str, str]) -> Rows:
         if old_names.setdefault(new, old) != old:
             problem = f"{listing([old_names[new], old])} would both be called {new!r}."
             raise UsageError(problem, "Rename the other too, or leave it out with select().")
+    return old_names
+
+
+def renamed(rows: Rows, old_names: Mapping[str, str]) -> Rows:
     if isinstance(rows, Renamed):
         return Renamed(rows.base, {new: rows.old_names[old] for new, old in old_names.items()})
     return Renamed(rows, old_names)

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -13,27 +14,56 @@ from .. import _core
 from .._arrays import Array, offsets_of
 from .._base.keys import derive_key
 
+# A longer signature is replaced by its hash. States of release 0.1 hashed the whole text, however long.
+_LONGEST_SIGNATURE = 1 << 16
+_ABRIDGED = "abridged"
+# Each level of nesting can double the calls that `ids` makes, and adds to the recursion of a pickle.
+_DEEPEST = 12
+_PIECE_ROWS = 1 << 18  # A multiple of 8, so that masks can be packed a piece at a time.
+
+
+def pieces_of(size: int) -> Iterator[Array]:
+    """The positions up to `size`, in arrays of bounded length."""
+    return (np.arange(start, min(start + _PIECE_ROWS, size)) for start in range(0, size, _PIECE_ROWS))
+
 
 class Selection(ABC):
     size: int
     scattered: bool = True  # Whether it leaves out records between those that it keeps.
-    repeats: bool = False  # Whether it goes round its records more than once.
     strands: int = 1  # How many runs of records take turns among neighbouring positions.
-    # The `repr` of plain values that decide `ids`. Saved loader states depend on it. It is text, so that
-    # selections that were stacked in a loop need no recursion.
+    depth: int = 0  # How many concats and mixes are nested in it.
+    # The `repr` of plain values that decide `ids`. Saved loader states depend on it.
     signature: str
 
     @abstractmethod
     def ids(self, positions: Array) -> Array:
         """For contiguous int64 positions, all in range."""
 
+    def rises(self) -> bool:
+        """Whether each id is known to be above the one before, so that none comes twice."""
+        return False
+
     def regrouped(self) -> Selection:
         """The same records, with its strands one after another."""
         return self
 
+    def all_ids(self) -> Iterator[Array]:
+        return map(self.ids, pieces_of(self.size))
+
+    @property
+    def is_abridged(self) -> bool:
+        """Whether its signature is not the text that release 0.1 gave it."""
+        return _ABRIDGED in self.signature
+
+
+def abridged(*facts: object) -> str:
+    """A signature of fixed size."""
+    return repr((_ABRIDGED, hashlib.sha256(repr(facts).encode()).hexdigest()))
+
 
 def _signed(kind: str, *parts: Selection) -> str:
-    return f"({kind!r}, {', '.join(part.signature for part in parts)})"
+    signature = f"({kind!r}, {', '.join(part.signature for part in parts)})"
+    return signature if len(signature) <= _LONGEST_SIGNATURE else abridged(signature)
 
 
 class Span(Selection):
@@ -45,35 +75,74 @@ class Span(Selection):
         scaled = positions if self.span.step == 1 else positions * self.span.step
         return scaled + self.span.start if self.span.start else scaled
 
+    def rises(self) -> bool:
+        return self.span.step > 0
+
+
+NOTHING = Span(range(0))
+
+
+class Spans(Selection):
+    """Runs of consecutive ids, end to end."""
+
+    scattered = False
+
+    def __init__(self, starts: Array, lengths: Array) -> None:
+        self._starts, self._lengths = starts[lengths > 0], lengths[lengths > 0]
+        self._offsets = offsets_of(self._lengths)
+        self.size = int(self._offsets[-1])
+        self.signature = repr(
+            ("spans", hashlib.sha256(np.append(self._starts, self._offsets).data).hexdigest())
+        )
+
+    def ids(self, positions: Array) -> Array:
+        runs = self._offsets.searchsorted(positions, "right") - 1
+        ids: Array = self._starts[runs] + positions - self._offsets[runs]
+        return ids
+
+    def rises(self) -> bool:
+        return bool((self._starts[1:] >= (self._starts + self._lengths)[:-1]).all())
+
 
 class Within(Selection):
-    """`inner` picks among the positions of `outer`. `stages` are all such, from the outermost in."""
+    """Each of its `stages` picks among the positions of the one before."""
 
-    def __init__(self, outer: Selection, inner: Selection) -> None:
-        self.stages: tuple[Selection, ...] = (*_stages(outer), *_stages(inner))
-        self.size, self.signature = inner.size, _signed("within", outer, inner)
-        self.scattered, self.repeats = outer.scattered or inner.scattered, outer.repeats or inner.repeats
-        self.strands = max(outer.strands, inner.strands)
+    def __init__(self, stages: Sequence[Selection], signature: str) -> None:
+        self.stages, self.size, self.signature = tuple(stages), stages[-1].size, signature
+        self.scattered = any(stage.scattered for stage in stages)
+        self.strands = max(stage.strands for stage in stages)
+        self.depth = max(stage.depth for stage in stages)
 
     def ids(self, positions: Array) -> Array:
         for stage in reversed(self.stages):
             positions = stage.ids(positions)
         return positions
 
+    def rises(self) -> bool:
+        return all(stage.rises() for stage in self.stages)
+
     def regrouped(self) -> Selection:
-        return functools.reduce(Within, [*self.stages[:-1], self.stages[-1].regrouped()])
+        return Within([*self.stages[:-1], self.stages[-1].regrouped()], abridged("regrouped", self.signature))
 
 
 def _stages(selection: Selection) -> tuple[Selection, ...]:
     return selection.stages if isinstance(selection, Within) else (selection,)
 
 
+def _is_plain_span(selection: Selection) -> bool:
+    return isinstance(selection, Span) and selection.span.step == 1
+
+
 def within(outer: Selection, inner: Selection) -> Selection:
+    """What `inner` picks among the positions of `outer`."""
     if isinstance(outer, Span) and isinstance(inner, Span):
         first = outer.span.start + inner.span.start * outer.span.step
         step = outer.span.step * inner.span.step
         return Span(range(first, first + step * inner.size, step))
-    return Within(outer, inner)
+    *stages, last = _stages(outer)
+    if isinstance(last, Chain) and isinstance(inner, Span) and _is_plain_span(inner) and inner.size:
+        return Within([*stages, last.sliced(inner.span)], _signed("within", outer, inner))
+    return Within([*stages, last, *_stages(inner)], _signed("within", outer, inner))
 
 
 class Sample(Selection):
@@ -86,6 +155,9 @@ class Sample(Selection):
     def ids(self, positions: Array) -> Array:
         return _core.subset(positions, *self._arguments)
 
+    def rises(self) -> bool:
+        return True
+
 
 class Mask(Selection):
     """The positions whose bit is set, the lowest bit of each byte first."""
@@ -97,53 +169,99 @@ class Mask(Selection):
         self._words = groups.ravel().view(np.int64)
         self._before = offsets_of(ones[groups].sum(axis=1, dtype=np.int64))
         self.size = int(self._before[-1])
-        self.signature = repr(("mask", hashlib.sha256(self._words.data).hexdigest()))
+        self.signature = mask_signature(bits)
 
     def ids(self, positions: Array) -> Array:
         return _core.select_bits(positions, self._words, self._before)
 
+    def rises(self) -> bool:
+        return True
 
-def packed_bits(pieces: Iterable[Array]) -> Array:
-    """For a `Mask`, from its truths in pieces of any length."""
+
+def mask_signature(bits: Array) -> str:
+    hashed = hashlib.sha256(np.ascontiguousarray(bits).data)
+    hashed.update(bytes(-len(bits) % 64))
+    return repr(("mask", hashed.hexdigest()))
+
+
+def mask_of(pieces: Iterable[Array]) -> Mask:
+    """From its truths, in pieces of any length."""
     packed, rest = [], np.zeros(0, bool)
     for piece in pieces:
         whole, rest = np.split(np.concatenate([rest, piece]), [(len(rest) + len(piece)) // 8 * 8])
         packed.append(np.packbits(whole, bitorder="little"))
-    return np.concatenate([*packed, np.packbits(rest, bitorder="little")])
+    return Mask(np.concatenate([*packed, np.packbits(rest, bitorder="little")]))
+
+
+def truths_of(size: int, selections: Iterable[Selection]) -> Array:
+    """For each of `size` ids, whether one of these selections has it."""
+    truths = np.zeros(size, bool)
+    for selection in selections:
+        for ids in selection.all_ids():
+            truths[ids] = True
+    return truths
 
 
 class Listed(Selection):
-    def __init__(self, ids: Array) -> None:
-        self._ids, self.size = np.array(ids, np.int64), len(ids)
-        self.signature = repr(("listed", hashlib.sha256(self._ids.data).hexdigest()))
+    """It keeps the array that it is given, which may be of any integer type."""
+
+    def __init__(self, ids: Array, signature: str | None = None) -> None:
+        self._ids, self.size = ids, len(ids)
+        self.signature = signature or repr(("listed", hashlib.sha256(ids.astype(np.int64).data).hexdigest()))
 
     def ids(self, positions: Array) -> Array:
-        return self._ids[positions]
+        return self._ids[positions].astype(np.int64, copy=False)
+
+    def rises(self) -> bool:
+        return bool((self._ids[1:] > self._ids[:-1]).all())
+
+
+def shallow(selection: Selection) -> Selection:
+    """The same selection, written out if a loop has nested it deeply."""
+    if selection.depth <= _DEEPEST:
+        return selection
+    return Listed(np.concatenate([np.zeros(0, np.int64), *selection.all_ids()]), selection.signature)
 
 
 class Chain(Selection):
-    """One part after another. A part that is itself a chain is spliced in, so that a loop builds no depth."""
+    """One part after another. Chains within it are spliced in, so that cutting and joining in a loop adds no depth.
+
+    The position `starts[i] + k` has the id `parts[i].ids(skips[i] + k) + shifts[i]`.
+    """
 
     def __init__(self, parts: Sequence[Selection]) -> None:
         self.parts: list[Selection] = []
-        sizes, shifts = [], []
+        sizes, skips, shifts = [], [], []
         for part in parts:
             *outer, inner = _stages(part)
-            spans = [one.span for one in outer if isinstance(one, Span) and one.span.step == 1]
-            if isinstance(inner, Chain) and len(spans) == len(outer):
+            if isinstance(inner, Chain) and all(map(_is_plain_span, outer)):
                 self.parts += inner.parts
                 sizes.append(np.diff(inner.starts))
-                shifts.append(inner.shifts + sum(span.start for span in spans))
+                skips.append(inner.skips)
+                shifts.append(inner.shifts + sum(one.span.start for one in outer if isinstance(one, Span)))
             else:
                 self.parts.append(part)
                 sizes.append(np.array([part.size]))
+                skips.append(np.zeros(1, np.int64))
                 shifts.append(np.zeros(1, np.int64))
         self.starts: Array = offsets_of(np.concatenate(sizes))
+        self.skips: Array = np.concatenate(skips)
         self.shifts: Array = np.concatenate(shifts)
         self.size, self.signature = int(self.starts[-1]), _signed("chain", *parts)
         self.scattered = any(part.scattered for part in parts)
-        self.repeats = any(part.repeats for part in parts)
         self.strands = max(part.strands for part in parts)
+        self.depth = 1 + max(part.depth for part in self.parts)
+
+    def sliced(self, span: range) -> Chain:
+        """The chain of these consecutive positions."""
+        first = int(self.starts.searchsorted(span.start, "right")) - 1
+        stop = int(self.starts.searchsorted(span.stop))
+        part = copy.copy(self)
+        part.parts, part.shifts = self.parts[first:stop], self.shifts[first:stop]
+        part.skips = self.skips[first:stop] + (span.start - self.starts[first:stop]).clip(0)
+        part.starts = self.starts[first : stop + 1].clip(span.start, span.stop) - span.start
+        part.size, part.signature = len(span), abridged(self.signature, span)
+        return part
 
     def ids(self, positions: Array) -> Array:
         if (positions[1:] < positions[:-1]).any():
@@ -151,19 +269,24 @@ class Chain(Selection):
             ids = np.empty_like(positions)
             ids[rising] = self.ids(positions[rising])
             return ids
-        bounds = positions.searchsorted(self.starts)
+        bounds, moves = positions.searchsorted(self.starts), self.skips - self.starts[:-1]
         pieces = [
-            self.parts[part].ids(positions[bounds[part] : bounds[part + 1]] - self.starts[part])
-            + self.shifts[part]
+            self.parts[part].ids(positions[bounds[part] : bounds[part + 1]] + moves[part]) + self.shifts[part]
             for part in np.flatnonzero(np.diff(bounds))
         ]
         return np.concatenate(pieces) if pieces else positions
+
+    def rises(self) -> bool:
+        joints = self.starts[(self.starts > 0) & (self.starts < self.size)]
+        return all(part.rises() for part in self.parts) and bool(
+            (self.ids(joints) > self.ids(joints - 1)).all()
+        )
 
 
 class Cycle(Selection):
     """The positions up to `period`, again and again."""
 
-    scattered, repeats = False, True
+    scattered = False
 
     def __init__(self, period: int, size: int) -> None:
         self._period, self.size, self.signature = period, size, repr(("cycle", period, size))
@@ -192,10 +315,10 @@ class Runs(Selection):
 class Interleave(Selection):
     """Two parts, each in its own order, spread evenly through each other."""
 
-    def __init__(self, first: Selection, second: Selection) -> None:
+    def __init__(self, first: Selection, second: Selection, depth: int) -> None:
         self._first, self._second, self.size = first, second, first.size + second.size
-        self.scattered, self.repeats = first.scattered or second.scattered, first.repeats or second.repeats
-        self.strands, self.signature = first.strands + second.strands, _signed("interleave", first, second)
+        self.scattered, self.strands = first.scattered or second.scattered, first.strands + second.strands
+        self.depth, self.signature = depth, _signed("interleave", first, second)
 
     def ids(self, positions: Array) -> Array:
         if not len(positions):
@@ -209,3 +332,18 @@ class Interleave(Selection):
 
     def regrouped(self) -> Selection:
         return Chain([self._first.regrouped(), self._second.regrouped()])
+
+
+def interleaved(parts: Sequence[Selection]) -> Selection:
+    """Any number of parts, spread evenly through each other."""
+    parts = [part for part in parts if part.size] or [NOTHING]
+    if not (half := len(parts) // 2):
+        return parts[0]
+    depth = 1 + max(part.depth for part in parts)
+    return Interleave(interleaved(parts[:half]), interleaved(parts[half:]), depth)
+
+
+def composed(size: int, stages: Iterable[Selection]) -> Selection:
+    """What is left of `size` positions when each stage has picked from the one before."""
+    whole: Selection = Span(range(size))
+    return functools.reduce(within, stages, whole)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import functools
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -56,7 +57,15 @@ class Footprint(NamedTuple):
     block_rows: int = 1  # Rows are cheap only in runs of at least so many.
     parsed_row_bytes: int = 0  # What a row takes once parsed, beyond its stored bytes.
     uneven: bool = False  # Some rows may be far larger than the mean, so budgets must ask for their `sizes`.
-    regroups: bool = False  # No released order ties these rows down, so a shuffle starts from `regrouped`.
+    regroups: bool = False  # Neighbouring rows lie far apart, so a shuffle starts from `regrouped`.
+
+
+class Ingredients(NamedTuple):
+    """Of the rows that were asked about, number `rows[i]` is made from the row `ids[i]` of `base`."""
+
+    base: Rows
+    ids: Array
+    rows: Array
 
 
 class Rows(ABC):
@@ -73,7 +82,6 @@ class Rows(ABC):
     skips_damage = False  # A loader leaves out a row whose picture or sound cannot be decoded.
     # These are not the rows that release 0.1 gave for the same calls, so its states cannot be matched to them.
     corrected = False
-    leak = ""  # The warning for a random split, if its parts would share what several rows are made from.
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -81,16 +89,32 @@ class Rows(ABC):
     @property
     @abstractmethod
     def fingerprint(self) -> str:
-        """The same for the same rows in the same order, wherever they are stored and whatever is selected."""
+        """What a saved state knows these rows by: which they are, and their order, but not their features."""
+
+    @property
+    @abstractmethod
+    def identity(self) -> str:
+        """A hash of all that decides its values, wherever they are stored. It keys whatever is kept of them."""
 
     @property
     @abstractmethod
     def footprint(self) -> Footprint: ...
 
-    @functools.cached_property
-    def repeats(self) -> bool:
-        """Whether it goes round its records more than once."""
-        return any(base.repeats for base in self.bases)
+    @property
+    def made_from(self) -> Sequence[Rows]:
+        """Its `bases`, with those that `select` has left unread."""
+        return self.bases
+
+    def made_of(self, ids: Array) -> Iterable[Ingredients]:
+        """The rows of `made_from` that these rows are made of. Followed down to stored records, it is their origin.
+
+        What an earlier of these rows has too may be left out, as long as one such is kept to tie the two.
+        """
+        return ()
+
+    def places(self, ids: Array) -> Array | None:
+        """For a view that makes series of its own: a number for each row, such that neighbours' differ by one."""
+        return None
 
     def for_epoch(self, epoch: int) -> Rows:
         return self
@@ -104,14 +128,19 @@ class Rows(ABC):
         """Where these rows of that epoch are in the `pool`."""
         return ids
 
-    def settled(self, what: str) -> Rows:
-        """Rows that stay the same in every epoch, for `what` needs such. It stops rather than lose a record."""
+    def as_listed(self) -> Rows:
+        """The rows that `ds[i]` gives, kept the same in every epoch. Of a mix, they are its first epoch's."""
         return self
 
-    def expect_fixed(self, what: str) -> None:
-        if self.redraws:
-            problem = f"{what} needs rows that stay the same, and those of a mix with redraw=True do not."
-            raise UsageError(problem, "Apply it to each dataset first, and then mix.")
+    def settled(self, what: str) -> Rows:
+        """`as_listed`, for `what` cannot redraw. It stops rather than hide a record that a later epoch has."""
+        return self
+
+    def as_corrected(self) -> Self:
+        """The same rows, marked as `corrected`."""
+        marked = copy.copy(self)
+        vars(marked)["corrected"] = True
+        return marked
 
     def regrouped(self) -> Rows:
         """The same rows in an order that is cheaper to read in blocks, for a shuffle to start from."""

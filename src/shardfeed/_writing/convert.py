@@ -3,21 +3,23 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
-from .. import _core
+from .. import __version__, _core
 from .._base.errors import UsageError, warn, whole_number
 from .._base.executor import Executor
 from .._base.progress import Progress
 from .._base.threads import Pool, thread_count
 from .._base.units import MiB, counted
 from .._catalog.destination import Destination, Target
-from .._catalog.manifest import FORMAT_VERSION, Manifest
-from .._dataset.dataset import Dataset
+from .._catalog.manifest import Manifest
+from .._dataset.dataset import Dataset, rows_of
 from .._dataset.opening import open as open_dataset
+from .._dataset.splitting import would_overlap
 from .._loading.options import Transform, transform_list
 from .._schema.specs import Spec
 from .._sources.base import Source, SourceContext, fingerprint_of
@@ -32,6 +34,7 @@ from .recognize import recognize, stored_records
 from .records import RecordWriter
 from .shrinking import Shrunk
 from .transformed import Transformed
+from .views import ViewSource
 
 # Shuffling on disk takes two passes. The first writes runs of this size, each permuted in memory. The second
 # fills each window with a block from every stretch of those, and permutes again.
@@ -108,6 +111,8 @@ class Conversion:
     def run(self, given: Any) -> Dataset:
         target = self.target
         target.refuse_existing()  # Before a survey of the source that may take long.
+        if isinstance(given, Dataset):
+            given = Dataset(rows_of(given).settled("convert"))
         try:
             context = dataclasses.replace(self.context, destination=target.store.absolute(target.folder))
             shrunk = given if isinstance(given, Shrunk) else None
@@ -133,6 +138,8 @@ class Conversion:
         with Destination(self.target, plan, features) as final:
             if final.complete:
                 return
+            if isinstance(source, DatasetSource | ViewSource):
+                final.overlaps = functools.partial(would_overlap, source.view)
             self.records_before = final.base.records if final.base else 0
             if not isinstance(source, Source):
                 encoder = self._pass(source, final, last=not (self.shuffle or self.transforms))
@@ -154,12 +161,10 @@ class Conversion:
         if encoder.source.fingerprint is None:
             return None
         target, seed = self.target, self.seed if self.shuffle else None
-        options: list[object] = [target.shard_bytes, target.compression, seed, encoder.schema]
-        options.append(dict(encoder.source.class_names))
-        # Without these, it can carry on from what the first release began.
-        if target.append or self.declared.class_names or encoder.rewrite:
-            options.append((target.append, encoder.class_names, encoder.rewrite))
-        return fingerprint_of([], FORMAT_VERSION, encoder.source.fingerprint, *options)
+        layout = target.shard_bytes, target.compression, target.append, seed
+        features = encoder.schema, dict(encoder.source.class_names), encoder.class_names, encoder.rewrite
+        # Another release may make other bytes from the same source, so it does not carry this one's work on.
+        return fingerprint_of([], __version__, encoder.source.fingerprint, layout, features)
 
     def _aside(self, final: Destination, name: str) -> Target:
         return Target(final.store, join(final.work, name), _RUN_BYTES)

@@ -42,7 +42,7 @@ class DatasetSource(Source):
         }
         keys = [key_bytes(key) for name, spec in records.schema.items() for key in stored_keys(name, spec)]
         self._keys = keys if records.narrowed and not records.opaque else None
-        self.fingerprint = fingerprint_of([], records.fingerprint, self._keys, seed)
+        self.fingerprint = fingerprint_of([], records.identity, self._keys, seed)
         self._order: Order | None = None
         self._window: Window | None = None
         self._windows: Iterator[Window] | None = None
@@ -52,6 +52,10 @@ class DatasetSource(Source):
             if not fits(records, _BUFFER_BYTES) and records.record_bytes < _BLOCK_BYTES:
                 layout = window_layout(records, _BUFFER_BYTES, 1, _BLOCK_BYTES, _STRETCHES, _STRETCHES)
             self._order = Order(self.rows, layout, seed, 0)
+
+    @property
+    def view(self) -> Records:
+        return self._records
 
     def __getstate__(self) -> dict[str, Any]:
         """A cluster's task reads one piece, so it has no use for the window after that."""

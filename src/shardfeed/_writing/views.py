@@ -17,14 +17,15 @@ from .._sources.base import Source, SourceRows, fingerprint_of, row_spans
 
 class ViewSource(Source):
     def __init__(self, view: Rows, select: Sequence[str] | None) -> None:
-        self._view = view = view if select is None else view.select(select)
+        view = view.settled("convert")
+        self.view = view = view if select is None else view.select(select)
         self.name, self.rows, self.class_names = view.name, len(view), view.class_names
         sample = view.parsed(np.arange(min(len(view), 1)))
         self.schema = {name: self._stored_spec(name, sample[name]) for name in view.schema}
-        self.fingerprint = fingerprint_of([], view.fingerprint, view.schema)
+        self.fingerprint = fingerprint_of([], view.identity)
 
     def _stored_spec(self, name: str, column: Column) -> Spec:
-        item = (codec := codec_of(self._view.schema[name])).item
+        item = (codec := codec_of(self.view.schema[name])).item
         if isinstance(column, SparseArray):
             return sparse_spec(name, column.dtype, column.size)
         values = column.values if isinstance(column, RaggedArray) else column
@@ -40,7 +41,7 @@ class ViewSource(Source):
             return spec_for(values.dtype, values.shape[1:])
         else:
             key = None if column.shapes is None else f"{name}/shape"
-            while key in self._view.schema:
+            while key in self.view.schema:
                 key = f"{key}_"
             if codec.layout == "open" and not codec.inner and isinstance(values, np.ndarray):
                 return Raw(values.dtype, shape_from=key)
@@ -50,10 +51,10 @@ class ViewSource(Source):
         raise SchemaError(problem, "Name the other features with select=.")
 
     def jobs(self, start: int, stop: int) -> Iterator[Callable[[], SourceRows]]:
-        return (functools.partial(self._rows, ids) for ids in row_spans(self._view, start, stop))
+        return (functools.partial(self._rows, ids) for ids in row_spans(self.view, start, stop))
 
     def _rows(self, ids: Array) -> SourceRows:
-        return SourceRows({name: _flat(column) for name, column in self._view.parsed(ids).items()})
+        return SourceRows({name: _flat(column) for name, column in self.view.parsed(ids).items()})
 
 
 def _flat(column: Column) -> Column:

@@ -14,8 +14,9 @@ import numpy as np
 from ..._arrays import Array, Batch, offsets_of
 from ..._base.errors import RowError, SchemaError, ShardfeedError, UsageError, listing, warn, whole_number
 from ..._base.units import KiB, MiB, format_bytes
+from ..._order.selection import Selection, Spans
 from ..._schema.codec import codec_of
-from ..._schema.rows import Footprint, RowFault, Rows, fault_at, row_at_fault
+from ..._schema.rows import Footprint, Ingredients, RowFault, Rows, fault_at, row_at_fault
 from ..._schema.specs import Fixed, Schema
 from ..fetched import Parsed
 from ..records import Records
@@ -35,7 +36,10 @@ _SLOW_BYTES, _SMALL_DATA_BYTES = 256 * KiB, 256 * MiB
 
 
 class Steps(View):
-    """Row `starts[r] + k` is step `first + k * stride` of record `r`, which has `lengths[r]` steps."""
+    """Row `starts[r] + k` is step `first + k * stride` of record `r`, which has `lengths[r]` steps.
+
+    Its `step/record` is `r`, or else `record_numbers[r]`.
+    """
 
     def __init__(
         self,
@@ -44,8 +48,8 @@ class Steps(View):
         windows: Mapping[str, Iterable[int]],
         edges: str,
         stride: int,
+        record_numbers: Array | None = None,
     ) -> None:
-        base.expect_fixed("steps")
         if edges not in _EDGES:
             raise UsageError(f"edges must be 'repeat', 'zero' or 'drop', not {edges!r}.")
         if not isinstance(windows, Mapping):
@@ -68,9 +72,10 @@ class Steps(View):
         offsets = sorted((name, offsets.tolist()) for name, offsets in self._windows.items())
         super().__init__("steps", [base], int(self._starts[-1]), lengths, offsets, edges, stride)
         self.name, self.schema = f"the steps of {base.name}", schema
-        self.leak = (
-            "A random split of steps puts steps of the same episode into each part, so episodes leak. "
-            f"Split the episodes first, and then call steps() on each part; or pass by={RECORD!r}."
+        self._record_numbers = record_numbers
+        self.settings = (
+            list(specs),
+            record_numbers is not None and hashlib.sha256(record_numbers.data).hexdigest(),
         )
 
     @functools.cached_property
@@ -97,6 +102,22 @@ class Steps(View):
         records = self._starts.searchsorted(ids, "right") - 1
         return records, self._first + (ids - self._starts[records]) * self._stride
 
+    def made_of(self, ids: Array) -> Iterable[Ingredients]:
+        return [Ingredients(self.base, self._locate(ids)[0], np.arange(len(ids)))]
+
+    def places(self, ids: Array) -> Array:
+        places: Array = ids + self._locate(ids)[0]
+        return places
+
+    def counts(self) -> Array:
+        """How many rows each record gives."""
+        return np.diff(self._starts)
+
+    def rows_of(self, records: Selection) -> Selection:
+        """All the rows that these records give."""
+        ids = np.concatenate([np.zeros(0, np.int64), *records.all_ids()])
+        return Spans(self._starts[ids], self._starts[ids + 1] - self._starts[ids])
+
     def fetch(self, ids: Array, density: float = 1.0) -> Parsed:
         records, steps = self._locate(ids)
         most = max(int(_MOST_WHOLE_BYTES // max(sum(one.whole_bytes() for one in self._episodes), 1)), 1)
@@ -108,7 +129,8 @@ class Steps(View):
         return Parsed.join(parts).take(rising.argsort())
 
     def _fetch(self, records: Array, steps: Array) -> Parsed:
-        batch: Batch = {RECORD: records, INDEX: steps}
+        numbers = records if self._record_numbers is None else self._record_numbers[records]
+        batch: Batch = {RECORD: numbers, INDEX: steps}
         nearest = {}
         for name, offsets in self._windows.items():
             if name in self.schema or name + MASK in self.schema:
@@ -210,6 +232,6 @@ def _episodes(rows: Rows, specs: Schema) -> list[WholeEpisodes]:
         warn(
             f"Some features of {rows.name} cannot be read a step at a time, so shuffled steps will be slow: each "
             f"short run of them reads {format_bytes(int(whole_bytes))}. Give each tensor a shape in sf.open, "
-            "call steps() before mixing, or select() fewer features."
+            "call steps() on each dataset before combining them, or select() fewer features."
         )
     return found

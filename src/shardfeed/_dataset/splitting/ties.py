@@ -1,0 +1,264 @@
+"""Cutting rows that must stay together: those that share a value of `by`, or a stored record.
+
+Each value, and each record, is a node. A row joins its nodes into one group, and groups are dealt to the parts.
+For papers by [Ada], [Ada, Bo] and [Cy], the nodes Ada and Bo make a group of two rows, and Cy a group of one.
+
+The members of a split `by` a feature of one conversion's records are promised for good.
+"""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ... import _core
+from ..._arrays import Array, offsets_of
+from ..._base.errors import UsageError
+from ..._order.selection import pieces_of
+from ..fetched import groups_of
+from ..origins import Numbering
+from .leaves import Leaf
+from .positions import masks_of
+from .rule import Rule, Stages
+
+_UNDEALT = -1
+
+
+class Forest:
+    """Groups of nodes. Each node leads to a lower one, and the lowest is its group's root."""
+
+    def __init__(self, size: int) -> None:
+        self._parents = np.arange(size, dtype=np.min_scalar_type(size))
+
+    def roots(self, nodes: Array) -> Array:
+        parents = self._parents
+        roots = parents[nodes]
+        while ((above := parents[roots]) != roots).any():
+            parents[roots] = parents[above]  # Skipping a level at each step keeps long chains cheap.
+            roots = parents[roots]
+        parents[nodes] = roots
+        return roots.astype(np.int64)
+
+    def join(self, first: Array, second: Array) -> None:
+        """Put each pair of nodes into one group."""
+        while len(first):
+            first, second = self.roots(first), self.roots(second)
+            apart = first != second
+            first, second = np.minimum(first, second)[apart], np.maximum(first, second)[apart]
+            np.minimum.at(self._parents, second, first.astype(self._parents.dtype))
+
+
+class _Rows(NamedTuple):
+    """Some rows of a leaf. Row `i` has the node `nodes[i]`, and row `owners[j]` also has `others[j]`."""
+
+    positions: Array
+    nodes: Array
+    owners: Array
+    others: Array
+
+
+class _Cohort(NamedTuple):
+    """What its rows hold, in pieces: `counts` of each node and class, and the pairs of nodes that they join."""
+
+    keys: list[Array]
+    counts: list[Array]
+    pairs: list[tuple[Array, Array]]
+
+
+def cut_tied_rows(
+    leaves: Sequence[Leaf], numbering: Numbering, rule: Rule, shares_records: bool
+) -> tuple[list[list[Stages]], int, bool]:
+    """Also gives the count of groups, and whether those are other than the values of `by`."""
+    groups = _Groups(leaves, numbering, rule, shares_records)
+    groups.deal()
+    cuts = [masks_of(groups.parts_of(leaf), len(rule.shares)) for leaf in leaves]
+    return cuts, groups.count, groups.has_joined_values or rule.by is None
+
+
+class _Groups:
+    """The nodes are the different values of `by`, in order of their hashes, and then the records' numbers."""
+
+    def __init__(
+        self, leaves: Sequence[Leaf], numbering: Numbering, rule: Rule, shares_records: bool
+    ) -> None:
+        self._leaves, self._numbering, self._rule, self._shares_records = (
+            leaves,
+            numbering,
+            rule,
+            shares_records,
+        )
+        pieces = (piece for leaf in leaves if rule.by is not None for piece in leaf.values(rule.by))
+        self._values = np.unique(
+            np.concatenate([np.zeros(0, np.int64), *(np.unique(one["hashes"]) for one in pieces)])
+        )
+        size = len(self._values) + (numbering.size if shares_records else 0)
+        self._forest = Forest(size)
+        self._parts = np.full(size, _UNDEALT, np.min_scalar_type(-len(rule.shares)))  # Of each root.
+        self._classes: dict[int, int] = {}  # From the hash of each value of `stratify` to a number.
+        self.count = 0
+
+    @property
+    def has_joined_values(self) -> bool:
+        return any((self._forest.roots(nodes) != nodes).any() for nodes in pieces_of(len(self._values)))
+
+    def parts_of(self, leaf: Leaf) -> Iterator[Array]:
+        """In pieces, the part of each row."""
+        return (self._parts[self._forest.roots(rows.nodes)] for rows in self._rows(leaf, with_others=False))
+
+    def _rows(self, leaf: Leaf, with_others: bool) -> Iterator[_Rows]:
+        if self._rule.by is None:
+            for positions in pieces_of(leaf.size):
+                origin, nodes = leaf.origin(positions), np.empty_like(positions)
+                nodes[origin.rows] = origin.numbers
+                yield _Rows(positions, nodes, *origin)
+            return
+        start = 0
+        for piece in leaf.values(self._rule.by):
+            nodes = self._values.searchsorted(piece["hashes"])
+            owners = others = nodes[:0]
+            if (counts := piece.get("counts")) is not None:
+                owners, others = np.repeat(np.arange(len(counts)), counts), nodes
+                nodes = nodes[offsets_of(counts)[:-1]]
+            positions, start = np.arange(start, start + len(nodes)), start + len(nodes)
+            if self._shares_records and with_others:
+                origin = leaf.origin(positions)
+                owners, others = (
+                    np.append(owners, origin.rows),
+                    np.append(others, origin.numbers + len(self._values)),
+                )
+            yield _Rows(positions, nodes, owners, others)
+
+    def _classes_of(self, leaf: Leaf) -> Array | None:
+        if self._rule.stratify is None:
+            return None
+        codes, hashes = leaf.classes(self._rule.stratify)
+        numbers = [self._classes.setdefault(one, len(self._classes)) for one in hashes.tolist()]
+        classes: Array = np.array(numbers, np.min_scalar_type(len(self._classes)))[codes]
+        return classes
+
+    def _survey(self) -> dict[int, _Cohort]:
+        """The first cohort's nodes are joined at once. An append's wait until the earlier groups are dealt."""
+        cohorts = collections.defaultdict[int, _Cohort](lambda: _Cohort([], [], []))
+        for leaf in self._leaves:
+            classes = self._classes_of(leaf)
+            for rows in self._rows(leaf, with_others=True):
+                numbers = np.zeros(len(rows.nodes), np.uint8)
+                if self._numbering.has_appends:
+                    numbers = leaf.cohorts(rows.positions)
+                for number, pairs in groups_of(numbers[rows.owners]):
+                    pair = rows.nodes[rows.owners[pairs]], rows.others[pairs]
+                    cohorts[number].pairs.append(pair) if number else self._forest.join(*pair)
+                keys = self._forest.roots(rows.nodes)
+                if classes is not None:
+                    keys += classes[rows.positions].astype(np.int64) * len(self._parts)
+                for number, own in groups_of(numbers):
+                    found, counts = np.unique(keys[own], return_counts=True)
+                    cohorts[number].keys.append(found)
+                    cohorts[number].counts.append(counts.astype(np.uint32))
+        return dict(sorted(cohorts.items()))
+
+    def deal(self) -> None:
+        first_count, turn = 0, 0
+        for number, cohort in self._survey().items():
+            for pair in cohort.pairs:
+                self._join_dealt(*pair)
+            count_before = self.count
+            for salt, roots, counts in self._strata(cohort):
+                new = self._parts[roots] == _UNDEALT
+                if not new.any():
+                    continue
+                targets = self._targets(roots[~new], counts[~new], int(counts[new].sum()))
+                if not new.all():
+                    roots, counts = roots[new], counts[new]
+                self.count += len(roots)
+                if not number and not (salt and self._rule.is_too_few(len(roots))):
+                    self._parts[roots] = _in_turn(counts, targets, self._rule.key(len(roots), *salt))
+                elif number and self._rule.by is not None and self._numbering.datasets > 1:
+                    # Appends to two datasets may bring the same value, and nothing tells which came first.
+                    self._parts[roots] = _by_hash(self._values[roots], targets, self._rule.key(first_count))
+                else:
+                    phase, turn = self._rule.phase(turn, first_count), turn + 1
+                    self._parts[roots] = _on_a_wheel(counts, targets, self._rule.key(len(roots), turn), phase)
+            first_count = first_count if number else self.count - count_before
+
+    def _join_dealt(self, first: Array, second: Array) -> None:
+        """A group that has its part passes that on to whatever an append joins to it."""
+        roots = self._forest.roots(np.append(first, second))
+        roots = np.unique(roots[self._parts[roots] != _UNDEALT])
+        parts = self._parts[roots]
+        self._forest.join(first, second)
+        self._parts[joined := self._forest.roots(roots)] = parts
+        if (self._parts[joined] != parts).any():
+            what = "records" if self._rule.by is None else f"values of {self._rule.by!r}"
+            raise UsageError(
+                f"An append to {self._leaves[0].rows.name} ties together {what} that were in different parts.",
+                "Filter out those appended rows, or convert all the data afresh and train from the start.",
+            )
+
+    def _strata(self, cohort: _Cohort) -> Iterator[tuple[tuple[int, ...], Array, Array]]:
+        """For each class, the rarest first: what sets its draws apart, its groups' roots, and their rows of it."""
+        classes, nodes = np.divmod(np.concatenate(cohort.keys), len(self._parts))
+        cohort.keys.clear()
+        nodes = self._forest.roots(nodes)
+        nodes += classes * len(self._parts)
+        del classes
+        keys = np.unique(nodes)
+        counts = np.bincount(keys.searchsorted(nodes), np.concatenate(cohort.counts))
+        del nodes
+        if self._rule.stratify is None:
+            yield (), keys, counts
+            return
+        classes, roots = np.divmod(keys, len(self._parts))
+        hashes = [one % 2**64 for one in self._classes]
+        strata = [(counts[own].sum(), hashes[number], own) for number, own in groups_of(classes)]
+        for _, salt, own in sorted(strata, key=lambda stratum: stratum[:2]):
+            yield (salt,), roots[own], counts[own]
+
+    def _targets(self, dealt: Array, counts: Array, rows: int) -> Array:
+        """Where each part should end among `rows` more rows, given the groups that are dealt, with their counts."""
+        if not len(dealt):
+            return np.array([float(cut * rows) for cut in self._rule.cuts[1:]])
+        has = np.bincount(self._parts[dealt], counts, len(self._rule.shares))
+        lacks = (np.array(self._rule.shares, float) * (has.sum() + rows) - has).clip(0)
+        targets: Array = lacks.cumsum() / lacks.sum() * rows
+        return targets
+
+
+def _shuffled_middles(counts: Array, key: int) -> tuple[Array, Array]:
+    """The groups in a random order, and the middle of each one's rows when they are laid end to end."""
+    order = _core.permute(np.arange(len(counts)), len(counts), key)
+    counts = counts[order]
+    return order, counts.cumsum() - counts / 2
+
+
+def _in_turn(counts: Array, targets: Array, key: int) -> Array:
+    """Each group's part. They fill the parts one after another."""
+    (order, middles), bounds = _shuffled_middles(counts, key), [0]
+    wanted = (np.diff(targets, prepend=0) > 0).tolist()
+    for number, target in enumerate(targets):
+        # However large some groups are, each part that is to have any gets one while they last.
+        bound = min(int(middles.searchsorted(target)), len(counts) - sum(wanted[number + 1 :]))
+        bounds.append(min(max(bound, bounds[-1] + 1), len(counts)) if wanted[number] else bounds[-1])
+    parts = np.empty(len(counts), np.min_scalar_type(len(targets)))
+    parts[order] = np.repeat(np.arange(len(targets)), np.diff(bounds))
+    return parts
+
+
+def _on_a_wheel(counts: Array, targets: Array, key: int, phase: float) -> Array:
+    """As `_in_turn`, but starting at `phase` and going round, so that even a lone group has a fair chance."""
+    order, middles = _shuffled_middles(counts, key)
+    parts = np.empty(len(counts), np.int64)
+    parts[order] = _part_at((middles / targets[-1] + phase) % 1, targets)
+    return parts
+
+
+def _by_hash(hashes: Array, targets: Array, key: int) -> Array:
+    return _part_at(_core.permute(hashes & (2**52 - 1), 2**52, key) / 2**52, targets)
+
+
+def _part_at(fractions: Array, targets: Array) -> Array:
+    parts: Array = (targets / targets[-1]).searchsorted(fractions, "right")
+    return parts

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import bisect
 import collections
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -33,19 +34,19 @@ class History:
     is_shuffled: bool = False
     is_overlapping: bool = False  # As in the manifest.
 
-    @property
+    @functools.cached_property
     def written(self) -> int:
         return sum(shard.records for shard in self.shards)
 
-    @property
+    @functools.cached_property
     def readable(self) -> int:
         return sum(len(run) for shard in self.shards for run in shard.kept)
 
-    @property
+    @functools.cached_property
     def has_losses(self) -> bool:
         return not self.is_counted or self.readable < self.written
 
-    @property
+    @functools.cached_property
     def has_appends(self) -> bool:
         return any(shard.append for shard in self.shards)
 

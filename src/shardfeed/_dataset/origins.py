@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .._arrays import Array, offsets_of
-from .._catalog.history import ShardKey
+from .._catalog.history import History, ShardKey
 from .._order.selection import Selection, Span, Spans, pieces_of
 from .._schema.rows import Rows
 from .joining import Columns, Joined
@@ -48,40 +48,53 @@ class Origin(NamedTuple):
     numbers: Array
 
 
-class Numbering:
-    """Numbers from 0 to `size` for the records under some views. A shard that two datasets hold counts once.
+class NumberedShards:
+    """Shard `i` has the numbers from `starts[i]` on, and is in `cohorts[i]`. One that two datasets hold counts once.
 
     Neighbours as written get consecutive numbers, and a number is left out between two datasets.
-    A `cohort` is 0 for the records of every dataset's first conversion, and each append has a higher one.
+    The cohort is 0 for every dataset's first conversion, and each append has a higher one.
     """
 
-    def __init__(self, roots: Iterable[Rows]) -> None:
-        self.records = records_in(roots)
-        self.histories = list({id(one): one for rows in self.records for one in rows.histories}.values())
-        self._firsts: dict[ShardKey, int] = {}
-        self._history_firsts: dict[int, list[int]] = {}
-        self._tables: dict[tuple[int, str], Selection] = {}
-        self._episodes: dict[int, Array] = {}
-        self.size, self.datasets, self.has_shared_shards = 0, 0, False
-        cohorts, appends = [], dict[tuple[int, int], int]()
-        for history in self.histories:
+    def __init__(self, histories: Sequence[History]) -> None:
+        self.size, self.datasets, self.has_shared = 0, 0, False
+        self.starts_in: dict[int, list[int]] = {}  # For each history, by its `id`.
+        starts, cohorts, appends = dict[ShardKey, int](), [], dict[tuple[int, int], int]()
+        for history in histories:
             size_before, keys = self.size, history.keys()
             for key, shard in zip(keys, history.shards, strict=True):
-                if key in self._firsts:
-                    self.has_shared_shards = True
+                if key in starts:
+                    self.has_shared = True
                     continue
-                self._firsts[key], self.size = self.size, self.size + shard.records
+                starts[key], self.size = self.size, self.size + shard.records
                 append = self.datasets, shard.append
                 cohorts.append(appends.setdefault(append, len(appends) + 1) if shard.append else 0)
-            self._history_firsts[id(history)] = [self._firsts[key] for key in keys]
+            self.starts_in[id(history)] = [starts[key] for key in keys]
             if self.size > size_before:
                 self.size, self.datasets = self.size + 1, self.datasets + 1
-        self._shard_starts, self._shard_cohorts = np.array([*self._firsts.values()]), np.array(cohorts)
-        self.has_appends = bool(appends)
+        self.starts, self.cohorts = np.array([*starts.values()]), np.array(cohorts)
         self.dataset_of_cohort = {cohort: dataset for (dataset, _), cohort in appends.items()}
 
+
+class Numbering:
+    """Numbers from 0 up to `size` for the records under some views."""
+
+    def __init__(self, roots: Iterable[Rows]) -> None:
+        self.histories = list({id(one): one for rows in records_in(roots) for one in rows.histories}.values())
+        self.has_appends = any(history.has_appends for history in self.histories)
+        self._tables: dict[tuple[int, str], Selection] = {}
+        self._episodes: dict[int, Array] = {}
+
+    @functools.cached_property
+    def shards(self) -> NumberedShards:
+        """The usual split needs no numbers, and so does no work for each shard."""
+        return NumberedShards(self.histories)
+
+    @property
+    def size(self) -> int:
+        return self.shards.size
+
     def cohorts(self, numbers: Array) -> Array:
-        cohorts: Array = self._shard_cohorts[self._shard_starts.searchsorted(numbers, "right") - 1]
+        cohorts: Array = self.shards.cohorts[self.shards.starts.searchsorted(numbers, "right") - 1]
         return cohorts
 
     def of_ids(self, records: Records) -> Selection:
@@ -97,7 +110,7 @@ class Numbering:
             runs = [
                 (first + run.start, len(run))
                 for history in records.histories
-                for first, shard in zip(self._history_firsts[id(history)], history.shards, strict=True)
+                for first, shard in zip(self.shards.starts_in[id(history)], history.shards, strict=True)
                 for run in (shard.kept if which == "readable" else [range(shard.records)])
             ]
             self._tables[key] = Spans(*np.array(runs, np.int64).reshape(-1, 2).T)
@@ -133,7 +146,8 @@ class Numbering:
         """Whether any record is in two of these rows."""
         plain = [records for rows in parts for records in _rising_records(rows)]
         histories = [id(one) for records in plain if records is not None for one in records.histories]
-        if None not in plain and len(set(histories)) == len(histories) and not self.has_shared_shards:
+        is_each_once = None not in plain and len(set(histories)) == len(histories)
+        if is_each_once and (len(histories) < 2 or not self.shards.has_shared):
             return False
         seen = np.zeros(self.size, bool)
         for rows in parts:

@@ -93,7 +93,7 @@ def _cohorts_of(leaf: Leaf) -> Cohorts:
     if not leaf.is_in_stored_order:
         return _cohorts_in(leaf.size, leaf.cohorts)
     # Cohorts never fall here, so one search finds where they all end, however many rows there are.
-    numbers = np.arange(len(numbering.dataset_of_cohort) + 1)
+    numbers = np.arange(len(numbering.shards.dataset_of_cohort) + 1)
     ends, beyond = np.zeros_like(numbers), np.full_like(numbers, leaf.size)
     while (searching := ends < beyond).any():
         middles = (ends + beyond) // 2
@@ -137,7 +137,7 @@ def _cut_cohorts(
     for number, positions in cohorts.items():
         phase = first_phase
         if number:
-            turns[dataset := numbering.dataset_of_cohort[number]] += 1
+            turns[dataset := numbering.shards.dataset_of_cohort[number]] += 1
             phase = rule.phase(turns[dataset], first_size)
         if classes is None:
             cut = _at_random(positions.size, rule, phase)

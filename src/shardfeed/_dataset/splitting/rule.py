@@ -43,7 +43,11 @@ class Rule:
 
     def bounds(self, count: int, phase: float = 0.5) -> list[int]:
         """Where each part starts among `count` rows, and where the last ends. The default rounds to the nearest."""
-        return [math.floor(cut * count + Fraction(phase)) for cut in self.cuts]
+        top, bottom = phase.as_integer_ratio()
+        return [
+            (cut.numerator * count * bottom + top * cut.denominator) // (cut.denominator * bottom)
+            for cut in self.cuts
+        ]
 
     def is_too_few(self, count: int) -> bool:
         """Whether rounding to the nearest could leave a part without any of `count` things."""

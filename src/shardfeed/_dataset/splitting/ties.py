@@ -91,9 +91,8 @@ class _Groups:
             shares_records,
         )
         pieces = (piece for leaf in leaves if rule.by is not None for piece in leaf.values(rule.by))
-        self._values = np.unique(
-            np.concatenate([np.zeros(0, np.int64), *(np.unique(one["hashes"]) for one in pieces)])
-        )
+        found = (_distinct(piece["hashes"]) for piece in pieces)
+        self._values = _distinct(np.concatenate([np.zeros(0, np.int64), *found]))
         size = len(self._values) + (numbering.size if shares_records else 0)
         self._forest = Forest(size)
         self._parts = np.full(size, _UNDEALT, np.min_scalar_type(-len(rule.shares)))  # Of each root.
@@ -117,7 +116,9 @@ class _Groups:
             return
         start = 0
         for piece in leaf.values(self._rule.by):
-            nodes = self._values.searchsorted(piece["hashes"])
+            # Searching in rising order stays in the processor's cache, which more than pays for the sort.
+            rising, nodes = piece["hashes"].argsort(), np.empty_like(piece["hashes"])
+            nodes[rising] = self._values.searchsorted(piece["hashes"][rising])
             owners = others = nodes[:0]
             if (counts := piece.get("counts")) is not None:
                 owners, others = np.repeat(np.arange(len(counts)), counts), nodes
@@ -150,7 +151,10 @@ class _Groups:
                     numbers = leaf.cohorts(rows.positions)
                 for number, pairs in groups_of(numbers[rows.owners]):
                     pair = rows.nodes[rows.owners[pairs]], rows.others[pairs]
-                    cohorts[number].pairs.append(pair) if number else self._forest.join(*pair)
+                    if number:
+                        cohorts[number].pairs.append(pair)
+                    else:
+                        self._forest.join(*pair)
                 keys = self._forest.roots(rows.nodes)
                 if classes is not None:
                     keys += classes[rows.positions].astype(np.int64) * len(self._parts)
@@ -176,7 +180,7 @@ class _Groups:
                 self.count += len(roots)
                 if not number and not (salt and self._rule.is_too_few(len(roots))):
                     self._parts[roots] = _in_turn(counts, targets, self._rule.key(len(roots), *salt))
-                elif number and self._rule.by is not None and self._numbering.datasets > 1:
+                elif number and self._rule.by is not None and self._numbering.shards.datasets > 1:
                     # Appends to two datasets may bring the same value, and nothing tells which came first.
                     self._parts[roots] = _by_hash(self._values[roots], targets, self._rule.key(first_count))
                 else:
@@ -205,7 +209,7 @@ class _Groups:
         nodes = self._forest.roots(nodes)
         nodes += classes * len(self._parts)
         del classes
-        keys = np.unique(nodes)
+        keys = _distinct(nodes.copy())
         counts = np.bincount(keys.searchsorted(nodes), np.concatenate(cohort.counts))
         del nodes
         if self._rule.stratify is None:
@@ -225,6 +229,13 @@ class _Groups:
         lacks = (np.array(self._rule.shares, float) * (has.sum() + rows) - has).clip(0)
         targets: Array = lacks.cumsum() / lacks.sum() * rows
         return targets
+
+
+def _distinct(values: Array) -> Array:
+    """It sorts `values` in place. For many different ones, `np.unique` is several times slower."""
+    values.sort()
+    distinct: Array = values[np.append(True, values[1:] != values[:-1])[: len(values)]]
+    return distinct
 
 
 def _shuffled_middles(counts: Array, key: int) -> tuple[Array, Array]:

@@ -29,7 +29,7 @@ for folder, camera in zip(folders, [args.camera, args.other_camera], strict=True
         parts.append(part.steps(["image", "action"], {"image": [-1, 0], "action": range(4)}))
 scale = T.Standardize.fit(sf.concat(train), "action", by_column=True, quantiles=(0.01, 0.99), clip=1)
 recipe = [scale, T.Normalize("image", 0.5, 0.5, channels_first=True)]
-train_batches = sf.mix(train, [0.6, 0.4], redraw=True).loader(64, shuffle=True, transform=recipe).torch()
+train_batches = sf.mix(train, [0.6, 0.4]).loader(64, shuffle=True, transform=recipe).torch()
 test_batches = sf.concat(test).loader(64, transform=recipe).torch()
 
 torch.manual_seed(0)

@@ -4,10 +4,8 @@ import gzip
 import json
 import os
 import pickle
-import re
 import subprocess
 import sys
-import warnings
 import zlib
 from pathlib import Path
 
@@ -16,7 +14,6 @@ import pytest
 from framing import example, frame, ids_of, numbered, write
 
 import shardfeed as sf
-from shardfeed._catalog import opening
 from shardfeed._loading import layout
 from shardfeed._storage.local import LocalStore
 from shardfeed._tfrecord import indexing
@@ -227,16 +224,23 @@ def test_inference_drops_and_fills_nothing(tmp_path):
     ("odd", "name", "expected"),
     [({"a": [1, 2]}, "a", [1, 2]), ({}, "a", []), ({"a": 1, "new": 0.5}, "new", [0.5])],
 )
-def test_a_record_outside_the_sample_gets_a_line_that_works(tmp_path, monkeypatch, odd, name, expected):
-    monkeypatch.setattr(opening, "SURVEY_ALL_BYTES", 0)
-    path = write(tmp_path / "a", [example({"a": 1})] * 500 + [example(odd)] + [example({"a": 1})] * 9)
-    batches = iter(sf.open(path).loader(100))
-    assert [len(next(batches)["a"]) for _ in range(5)] == [100] * 5
-    with pytest.raises(sf.SchemaError, match="record 500") as caught:
-        next(batches)
-    features = eval(re.search(r"features=(\{.*\})", str(caught.value))[1], {"sf": sf})
-    with warnings.catch_warnings(action="ignore"):
-        assert sf.open(path, features).read(range(510))[name][500].tolist() == expected
+def test_one_odd_record_of_a_large_file_is_in_the_schema(tmp_path, odd, name, expected):
+    usual = example({"a": 1})
+    path = write(tmp_path / "a", [usual] * 500 + [example(odd)] + [usual] * 9)
+    with open(path, "ab") as file:
+        file.write(frame(example({"a": 1, "large": bytes(70 * 2**20)})))
+    assert sf.open(path).read(range(510))[name][500].tolist() == expected
+
+
+@pytest.mark.parametrize("odd", [example({"a": 0.5, "b": 1}), b"\xff"])
+def test_a_record_that_cannot_fit_stops_a_loader_before_its_first_batch(tmp_path, odd):
+    usual = example({"a": 1, "b": 1})
+    ds = sf.open(write(tmp_path / "a", [usual] * 500 + [odd] + [usual] * 9))
+    for view in (ds, ds[400:].rename({"a": "c"}), sf.mix([ds[:10], ds[10:]], length=10)):
+        with pytest.raises(sf.SchemaError, match="record 500"):
+            view.loader(100)
+    assert len(list(ds[:500].loader(100))) == 5
+    assert odd == b"\xff" or len(list(ds.loader(100, x="b"))) == 6
 
 
 @pytest.mark.slow

@@ -129,9 +129,13 @@ def test_a_message_overrules_what_the_records_look_like(tmp_path):
     assert sf.open(files, message=kind).column("n").tolist() == [0, 5]
 
 
-def test_the_wrong_message_warns(tmp_path):
-    with pytest.warns(sf.ShardfeedWarning, match="has no field of test.Scene"):
-        sf.open(write(tmp_path / "a", [field(9, b"other")]), message=Scene)
+def test_a_message_that_matches_no_field_is_refused(path, tmp_path):
+    others = [b"", field(9, b"other"), field(9, b"more")]
+    with pytest.raises(sf.SchemaError, match=r"hold no field of test\.Scene \(2 tried\)"):
+        sf.open(write(tmp_path / "a", others), message=Scene)
+    with pytest.raises(sf.SchemaError, match=r"hold no field of test\.Scene"):
+        sf.parse(others, message=Scene)
+    assert len(sf.open(write(tmp_path / "b", [*others, *sf.open(path).records()]), message=Scene)) > 3
 
 
 def test_a_descriptor_set_serves_for_a_class(path, described, tmp_path):

@@ -2,10 +2,9 @@ import os
 
 import numpy as np
 import pytest
-from inspection_cases import HOSTILE, NAMES, encoded, example, inspected, make_cases, run, write
+from inspection_cases import HOSTILE, NAMES, encoded, inspected, make_cases, run, write
 
 import shardfeed as sf
-from shardfeed._catalog import opening
 from shardfeed._cli import main
 from shardfeed._dataset.dataset import records_of
 from shardfeed._inspection import sample
@@ -157,19 +156,6 @@ def test_a_sample_never_repeats_a_record(tmp_path, count):
         and (np.diff(positions) > 0).all()
         and 0 <= positions[0] <= positions[-1] < 10_000
     )
-
-
-@pytest.mark.slow
-def test_code_mends_a_schema_that_was_inferred_from_too_little(tf, tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr(opening, "SURVEY_ALL_BYTES", 0)
-    rows = [example(tf, {"x": 1})] * 5000
-    rows[4001] = {"x": [1, 2], "rare": 3}
-    path = write(tf, tmp_path / "data", rows)
-    assert sf.open(path).schema == {"x": sf.Fixed("int64")}
-    program = run(capsys, "inspect", path, "--code", "shardfeed")
-    with pytest.warns(sf.ShardfeedWarning, match="Checking every record"):
-        exec(program, names := {})
-    assert {name: value.tolist() for name, value in names["ds"][4001].items()} == {"x": [1, 2], "rare": [3]}
 
 
 def test_damage_is_an_error_or_a_warning(tmp_path, capsys):

@@ -47,7 +47,7 @@ def verify(
     for found, checked in zip(files, executor.run(tasks), strict=True):
         if found.file is not None:
             bar.advance(0 if executor.local else found.file.size)
-            cached = indexes.summary(found.file, complete=False) if checked.faults else None
+            cached = indexes.summary(found.file) if checked.faults else None
             if cached is not None and cached.records != checked.records:
                 indexes.forget(found.file)  # It decayed after it was indexed.
         yield checked
@@ -57,7 +57,7 @@ def _check(found: Found, advance: Advance) -> Checked:
     if found.file is None:
         return Checked(0, _sentences(found, None))
     try:
-        summary, _ = scan_file(found.file, complete=True, skip=True, advance=advance)
+        summary, _ = scan_file(found.file, skip=True, advance=advance)
         faults = _sentences(found, summary)
         faults += _faults_in_contents(found, summary)
         faults += _faults_in_own_files(found, found.file, check_bytes=not faults)

@@ -12,7 +12,7 @@ from .._base.errors import CorruptRecordError, ShardfeedError, SourceError, Usag
 from .._base.executor import Executor
 from .._base.progress import Progress
 from .._base.threads import run_in_order
-from .._base.units import MiB, counted
+from .._base.units import counted
 from .._schema.infer import Survey
 from .._storage.files import File, PathLike, StorageOptions
 from .._storage.paths import store_for
@@ -23,9 +23,6 @@ from .._tfrecord.scan import Summary, scan_file
 from .._tfrecord.shard import Shard
 from .discover import Discovery, Found
 from .doubts import doubts_about
-
-# Up to this size, the schema comes from every record. Beyond it, from a sample of each shard.
-SURVEY_ALL_BYTES = 64 * MiB
 
 
 @dataclass
@@ -67,7 +64,7 @@ class Opener:
     def on(self, executor: Executor) -> Self:
         return dataclasses.replace(self, executor=executor)
 
-    def open(self, discovery: Discovery, survey_all: bool = False) -> list[Opened]:
+    def open(self, discovery: Discovery) -> list[Opened]:
         if discovery.gaps and not self.skip_damage:
             raise SourceError(
                 " ".join(discovery.gaps[:3]),
@@ -77,7 +74,7 @@ class Opener:
             warn(gap)
         # Skipping has to know all damage beforehand, or lengths and positions could not be promised.
         unknown = [found for found in discovery.files if self.skip_damage or not _matches_manifest(found)]
-        summaries = self.summaries([found.file for found in unknown if found.file is not None], survey_all)
+        summaries = self.summaries([found.file for found in unknown if found.file is not None])
         opened, lost, faults = [], 0, []
         doubts = doubts_about(found.file for found in discovery.files if id(found.file) not in summaries)
         for found in discovery.files:
@@ -109,16 +106,15 @@ class Opener:
             shard, index_file=found.index_file, ending=bytes.fromhex(found.entry.ending)
         )
 
-    def summaries(self, files: Sequence[File], survey_all: bool) -> dict[int, tuple[Summary, Index | None]]:
+    def summaries(self, files: Sequence[File]) -> dict[int, tuple[Summary, Index | None]]:
         """By each file's `id`. An index comes too if there was nowhere to store it."""
         total = sum(file.size for file in files)
-        complete = survey_all or total <= SURVEY_ALL_BYTES
-        lookups = [functools.partial(self.indexes.summary, file, complete) for file in files]
+        lookups = [functools.partial(self.indexes.summary, file) for file in files]
         known = run_in_order(lookups, self.indexes.store.cost.requests)
         found: dict[int, tuple[Summary, Index | None]]
         found = {id(file): (summary, None) for file, summary in zip(files, known, strict=True) if summary}
         todo = [file for file in files if id(file) not in found]
-        options = complete, total <= FINE_DATASET_BYTES, self.skip_damage
+        options = total <= FINE_DATASET_BYTES, self.skip_damage
         with Progress("Indexing", sum(file.size for file in todo), "bytes", self.progress) as bar:
             if self.executor.local:
                 builds = [functools.partial(self.indexes.build, file, *options, bar.advance) for file in todo]

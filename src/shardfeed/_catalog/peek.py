@@ -20,7 +20,7 @@ class Peek(Opener):
     wanted: int = 0
     faults: list[ShardfeedError] = field(default_factory=list)  # What ended the records early.
 
-    def open(self, discovery: Discovery, survey_all: bool = False) -> list[Opened]:
+    def open(self, discovery: Discovery) -> list[Opened]:
         for gap in discovery.gaps:
             warn(gap)
         opened, wanted = [], self.wanted
@@ -38,7 +38,7 @@ class Peek(Opener):
 
     def _start_of(self, found: Found, file: File, wanted: int) -> Opened:
         frames = plain_frames(file)
-        summary, index = scan_frames(frames, True, True, self.skip_damage, enough_records=wanted)
+        summary, index = scan_frames(frames, True, self.skip_damage, enough_records=wanted)
         for damage in summary.damage:
             if self.skip_damage:
                 warn(f"Skipped {damage.describe(file.path)}")

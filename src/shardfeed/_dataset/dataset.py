@@ -326,7 +326,18 @@ class Dataset:
             max_shapes=None if max_shapes is None else whole_number("max_shapes", max_shapes, 1),
             measure=None if bucket_by is None else functools.partial(_lengths_of, names=[bucket_by]),
         )
+        if rows.may_misfit:
+            _expect_fit(rows, options)
         return Loader(rows, options, rank, world_size, group)
+
+
+def _expect_fit(rows: Rows, options: Options) -> None:
+    from .scans import expect_fit
+
+    named = [name for names in options.outputs for name in ([names] if isinstance(names, str) else names)]
+    served = rows.select(named) if named and not options.transforms else rows
+    if served.may_misfit:
+        expect_fit(served.pool)
 
 
 def _lengths_of(rows: Rows, names: list[str]) -> Array:

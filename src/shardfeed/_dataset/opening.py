@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from .._arrays import RaggedArray
-from .._base.errors import CorruptRecordError, SchemaError, ShardfeedError, no_such_feature, warn
+from .._base.errors import CorruptRecordError, SchemaError, ShardfeedError, no_such_feature
 from .._base.units import parse_bytes
 from .._catalog.discover import Discovery, discover
 from .._catalog.history import History, history_of
@@ -84,15 +84,6 @@ def open_records(
         if cache_bytes is not None:
             _add_cache(group, cache_bytes)
         records = _described(name, group, message)
-        known = _keys(records)
-        unseen = [key for item in features.items() for key in stored_keys(*item) if key not in known]
-        if unseen and records.sampled and group[0].found.manifest is None:
-            missing = no_such_feature(unseen[0], records.schema, f"a sample of {records.name}")
-            warn(f"{missing} Checking every record.")
-            again = Discovery(discovery.name, [opened.found for opened in group])
-            for opened, surveyed in zip(group, opener.open(again, survey_all=True), strict=True):
-                opened.survey = surveyed.survey
-            records = _described(name, group, message)
         as_written = Span(range(history.written)) if len(records) == records.shards.records else None
         parts.append(
             replace(records, skips_damage=opener.skip_damage, histories=(history,), as_written=as_written)
@@ -172,7 +163,7 @@ def _inferred(bare: Records, group: list[Opened]) -> Records:
         problem = f"{strangers[0].found.path} does not hold Examples, though other files in {bare.name} do."
         raise SchemaError(problem, "Open it on its own, and the others by a pattern that leaves it out.")
     survey, tfds = Survey.merged(survey for _, survey in surveys), group[0].found.tfds
-    records = replace(_with_schema(bare, survey.schema()), sampled=survey.records < bare.shards.records)
+    records = replace(_with_schema(bare, survey.schema()), misfits=survey.misfits())
     if tfds is None or any(opened.found.tfds != tfds for opened in group):
         return records
     schema = tfds.schema(survey, bare.name)

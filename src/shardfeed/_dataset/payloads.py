@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+import contextlib
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -10,7 +11,7 @@ import numpy as np
 
 from .. import _core
 from .._arrays import Batch, BytesArray, as_bytes
-from .._base.errors import CorruptRecordError, RowError, SchemaError, UsageError, warn
+from .._base.errors import CorruptRecordError, RowError, SchemaError, UsageError
 from .._schema.decode import decode
 from .._schema.descriptors import IS_SET, MessageLike, descriptor_of, message_schema
 from .._schema.infer import Survey, name_payload, too_many_features
@@ -22,22 +23,38 @@ from .records import Records
 if TYPE_CHECKING:
     from google.protobuf.descriptor import Descriptor
 
+_TRIED_RECORDS = 32
+
 
 def as_messages(records: Records, message: MessageLike) -> Records:
-    """Tried on the first record, so that the wrong message shows before training."""
+    """Tried on records from end to end, so that the wrong message shows before training."""
     full = message_schema(descriptor := descriptor_of(message))
+    _expect_known_fields(_tried_payloads(records), descriptor, f"The records of {records.name}")
     kind = f"{descriptor.full_name} messages"
-    result = replace(
+    return replace(
         records, schema=_fields(full), full_schema=full, class_names={}, opaque=kind, sampled=False
     )
-    first = np.arange(min(len(records), 1))
-    try:
-        payloads = list(records.payloads(records.fetch(first), first))
-    except CorruptRecordError:  # No fault of the message, and reading will report it.
-        return result
-    if any(payloads) and not _holds_any(payloads[0], descriptor):
-        warn(f"The first record of {records.name} has no field of {descriptor.full_name}. Check message=.")
-    return result
+
+
+def _tried_payloads(records: Records) -> Iterator[bytes]:
+    for position in np.linspace(0, len(records) - 1, min(len(records), _TRIED_RECORDS), dtype=np.int64):
+        with contextlib.suppress(CorruptRecordError):  # No fault of the message, and reading will report it.
+            yield from records.payloads(records.fetch(position[None]), position[None])
+
+
+def _expect_known_fields(payloads: Iterable[bytes], descriptor: Descriptor, subject: str) -> None:
+    """An empty payload is any message with all its defaults, and so tells nothing."""
+    tried = 0
+    for payload in filter(None, payloads):
+        if _holds_any(payload, descriptor):
+            return
+        tried += 1
+    if tried:
+        raise SchemaError(
+            f"{subject} hold no field of {descriptor.full_name} ({tried:,} tried), so they would read as nothing but "
+            "defaults.",
+            "Pass the message that they were written as, or leave message= out.",
+        )
 
 
 def _fields(full: Schema) -> Schema:
@@ -70,7 +87,9 @@ def parse(
         if message is None:
             schema = _inferred(frames) | given
         else:
-            schema = _fields(message_schema(descriptor_of(message)))
+            schema = _fields(message_schema(descriptor := descriptor_of(message)))
+            each = (frames.slice(row, row + 1).payloads()[0] for row in range(len(frames)))
+            _expect_known_fields(each, descriptor, "These payloads")
             for name, spec in given.items():
                 schema[name] = read_as(name, schema.get(name), spec, "the message")
         parser = parser_for(schema, schema, None if message is None else "messages")

@@ -58,7 +58,8 @@ class Records(Rows):
     full_schema: Schema  # Before any `select`.
     class_names: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     opaque: str | None = None  # What the records are, if they are not Examples.
-    sampled: bool = False  # The schema came from a sample, so records may hold more.
+    sampled: bool = False  # A manifest says that the schema came from a sample, so records may hold more.
+    misfits: frozenset[str] = frozenset()  # Features that some record is known not to fit.
     narrowed: bool = False  # The user named the features to read.
     shuffled_on_disk: bool = False
     skips_damage: bool = False
@@ -125,6 +126,10 @@ class Records(Rows):
         from .._schema.messages import MessageParser
 
         return MessageParser(self.schema)
+
+    @property
+    def may_misfit(self) -> bool:
+        return not self.misfits.isdisjoint(self.schema)
 
     def earlier(self) -> Iterator[Rows]:
         """A selection was made among all of today's records, so only the whole and its splits have such."""

@@ -163,6 +163,12 @@ def read_column(rows: Rows, name: str) -> Column:
     return whole
 
 
+def expect_fit(rows: Rows) -> None:
+    """Parse all the rows now, so that one that does not fit its spec stops a run before it has begun."""
+    for _ in cached(rows, "fit", lambda: scan(rows, "Checking the schema", lambda *_: {}, decoded=False)):
+        pass
+
+
 def lengths_of(rows: Rows, names: Sequence[str]) -> Array:
     """The length that these features share in each row, in the narrowest type that holds them all."""
     rows = rows.select(names)

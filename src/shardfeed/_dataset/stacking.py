@@ -97,6 +97,7 @@ def together(parts: Sequence[Rows]) -> tuple[Rows, list[Selection]]:
         shards=ShardSet.joined(list(sets.values())),
         class_names=class_names,
         sampled=any(part.sampled for part in records),
+        misfits=frozenset().union(*(part.misfits for part in records)),
         skips_damage=any(part.skips_damage for part in records),
         narrowed=any(part.narrowed for part in records),
         shuffled_on_disk=all(part.shuffled_on_disk for part in records),

@@ -91,6 +91,13 @@ class Survey:
         facts = self.facts.get((name, False))
         return facts is not None and not facts.null_rows and facts.records == self.records - self.strangers
 
+    def misfits(self) -> frozenset[str]:
+        """The features that no one spec reads in every record: their kind varies, or a record is no Example."""
+        kinds = {
+            name: (one.bytes_rows, one.float_rows, one.int64_rows) for (name, _), one in self.facts.items()
+        }
+        return frozenset(name for name, rows in kinds.items() if self.strangers or sum(rows) > max(rows))
+
     def schema(self, loose: bool = False) -> Schema:
         """Sorted by name, since a map's order means nothing. `loose` specs take lists of any length."""
         schema: Schema = {}

@@ -112,6 +112,11 @@ class Rows(ABC):
         """
         return ()
 
+    @property
+    def may_misfit(self) -> bool:
+        """Whether opening found records that do not fit one of its features, which these rows may include."""
+        return any(base.may_misfit for base in self.bases)
+
     def places(self, ids: Array) -> Array | None:
         """For a view that makes series of its own: a number for each row, such that neighbours' differ by one."""
         return None

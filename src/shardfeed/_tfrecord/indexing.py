@@ -29,12 +29,12 @@ class IndexFolder:
     def _path(self, file: File) -> str:
         return join(self.folder, cache.cache_key(file) + ".index")
 
-    def summary(self, file: File, complete: bool) -> Summary | None:
-        """What is known already. With `complete`, only if its survey covered every record."""
+    def summary(self, file: File) -> Summary | None:
+        """What is known already. An index whose survey left records out is as good as none."""
         with contextlib.suppress(SourceError, *MALFORMED):
             if (stored := self.store.file(self._path(file))) and (header := read_header(stored)):
                 summary = Summary.from_json(header, file.size)
-                return None if complete and summary.survey.records < summary.records else summary
+                return None if summary.survey.records < summary.records else summary
         return None
 
     def index(self, file: File, data_crc: int) -> Index | None:
@@ -44,16 +44,16 @@ class IndexFolder:
         return None
 
     def build(
-        self, file: File, complete: bool, fine: bool, skip: bool, advance: Advance = unreported
+        self, file: File, fine: bool, skip: bool, advance: Advance = unreported
     ) -> tuple[Summary, Index, bool]:
         """`scan_file`, unless another process has just done that. Also says whether the index is stored."""
         with cache.one_at_a_time(cache.cache_key(file)):
-            summary = self.summary(file, complete)
+            summary = self.summary(file)
             index = summary and self.index(file, summary.data_crc32c)
             if summary and index and index.spans(summary.records, summary.data_bytes):
                 advance(file.size)
                 return summary, index, True
-            summary, index = scan_file(file, complete, fine, skip, advance, True)
+            summary, index = scan_file(file, fine, skip, advance, True)
             file.read(0, 1)  # Raises if the file changed during the scan.
             return summary, index, self.save(file, summary, index, skip)
 

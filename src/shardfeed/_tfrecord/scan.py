@@ -25,7 +25,6 @@ from .walk import FRAMING_BYTES, walk
 Advance = Callable[[int], None]
 
 MOST_INFLATION = 1032  # Deflate's limit.
-_SURVEY_ONE_IN = 32
 
 
 @dataclasses.dataclass(frozen=True)
@@ -74,22 +73,19 @@ def unreported(amount: int) -> None:
 
 def scan_frames(
     frames: File,
-    complete: bool,
     fine: bool,
     skip: bool,
     advance: Advance = unreported,
     enough_records: float = math.inf,
 ) -> tuple[Summary, Index]:
-    """With `complete`, every record is surveyed. Without `skip`, it stops at the first damage."""
+    """Every record is surveyed. Without `skip`, it stops at the first damage."""
     builder, survey, crc, damage = IndexBuilder(fine), _core.Survey(), 0, []
     for found in walk(frames):
         if isinstance(found, Damage):
             damage.append(found)
         else:
             try:
-                survey.add_frames(
-                    found.data, found.starts, builder.records, 1 if complete else _SURVEY_ONE_IN
-                )
+                survey.add_frames(found.data, found.starts, 0, 1)
             except _core.Fault:
                 raise too_many_features(f"{frames.path} holds") from None
             crc = _core.crc32c(found.data, crc)
@@ -104,14 +100,13 @@ def scan_frames(
 
 def scan_file(
     file: File,
-    complete: bool = False,
     fine: bool = False,
     skip: bool = False,
     advance: Advance = unreported,
     keep_copy: bool = False,
 ) -> tuple[Summary, Index]:
     """`scan_frames` for a file that may be compressed. `advance` is told of the file's own bytes."""
-    scan = functools.partial(scan_frames, complete=complete, fine=fine, skip=skip)
+    scan = functools.partial(scan_frames, fine=fine, skip=skip)
     if (compression := compression_of(file)) is None:
         return scan(file, advance=advance)
     told, copy = 0, None

@@ -159,7 +159,7 @@ class Shard:
         index = self._fitting(self.indexes.index(file, self.data_crc)) if odd else self.stored_index()
         if index is None:
             fine = self.data_bytes <= FINE_DATASET_BYTES
-            summary, index, _ = self.indexes.build(file, False, fine, skip=bool(self.damage))
+            summary, index, _ = self.indexes.build(file, fine, skip=bool(self.damage))
             if new := set(summary.damage) - set(self.damage):
                 raise min(new).error(file.path)
             if summary.data_crc32c != self.data_crc or not self._fitting(index):

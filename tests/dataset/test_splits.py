@@ -210,6 +210,20 @@ def test_a_record_that_is_joined_to_several_rows_stays_on_one_side(ds, tmp_path)
         assert (len(train), len(val), len(train | val)) == (320, 80, 400)
 
 
+def test_a_dataset_that_was_joined_to_itself_in_a_loop_splits_as_it_did(ds):
+    joined = ds.select("id")
+    for number in range(40):
+        joined = joined.join(joined.select("id").rename({"id": f"copy{number}"}))
+    assert members(joined.split(0.8, 0.2)) == members(ds.split(0.8, 0.2))
+
+
+def test_a_mix_of_packs_is_stratified_by_its_sources(ds):
+    mixed = sf.mix([part.pack("tokens", 9) for part in (ds[:2100], ds[2100:])], source="from")
+    assert all(
+        abs(part.column("from").mean() - 0.5) < 0.01 for part in mixed.split(0.8, 0.2, stratify="from")
+    )
+
+
 def test_each_part_of_a_mix_has_its_weights_and_all_its_records(ds):
     balanced = sf.mix(ds.groups("label"), source="from").rename({"label": "y"})
     for options in ({}, {"stratify": "y"}, {"by": "patient"}, {"stratify": "from"}):

@@ -256,6 +256,13 @@ class Blend(Forwarded):
         spans = [Span(range(*ends)) for ends in itertools.pairwise(self.starts)]
         return blend._arranged(blend._draws(spans), interleaved).ids(ids)
 
+    def is_source_feature(self, name: str | None) -> bool:
+        """Whether this is the feature that `mix(source=)` added."""
+        return (
+            self._numbers is not None
+            and (self._old_names or {}).get(name or "", name) in self._numbers.schema
+        )
+
     def has_plain_names(self, names: Iterable[str | None]) -> bool:
         """Whether its datasets have these features, under these names."""
         return self._old_names is None and all(name in self._whole.schema for name in names)

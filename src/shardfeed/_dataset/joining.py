@@ -19,8 +19,8 @@ from .._base.units import MiB
 from .._schema.rows import Fetched, Footprint, Ingredients, Rows, Sliceable
 from .._schema.specs import Spec, sparse_spec, spec_for
 from .fetched import Abreast, Parsed
-from .records import digest
-from .views import View, combined_footprint
+from .records import Records, digest
+from .views import Picked, Renamed, View, combined_footprint
 
 
 class Columns(View):
@@ -109,6 +109,7 @@ class Joined(View):
 
     def __init__(self, sides: Sequence[Rows]) -> None:
         super().__init__("joined", sides, len(sides[0]))
+        self._origins = _distinct_origins(sides)
         self.schema = {name: spec for side in sides for name, spec in side.schema.items()}
         self.class_names = {name: classes for side in sides for name, classes in side.class_names.items()}
 
@@ -118,10 +119,13 @@ class Joined(View):
 
     @property
     def made_from(self) -> Sequence[Rows]:
-        return self._all_bases
+        return self._origins
 
     def made_of(self, ids: Array) -> Iterable[Ingredients]:
         return (Ingredients(side, ids, np.arange(len(ids))) for side in self.made_from)
+
+    def _suspects(self, ids: Array) -> Iterable[tuple[Rows, Array]]:
+        return ((side, ids) for side in self.bases)
 
     def sizes(self, ids: Array) -> Array:
         return functools.reduce(np.add, (side.sizes(ids) for side in self.bases))
@@ -135,6 +139,20 @@ class Joined(View):
         for side, rows in zip(self.bases, fetched.sides, strict=True):
             batch |= side.parse(rows)
         return {name: batch[name] for name in self.schema}
+
+
+def _distinct_origins(sides: Iterable[Rows]) -> list[Rows]:
+    """What the sides' rows come from, each once, so that joining a dataset to itself in a loop adds nothing."""
+    found: dict[object, Rows] = {}
+    for side in sides:
+        while isinstance(side, Renamed):
+            side = side.base
+        for one in side.made_from if isinstance(side, Joined) else [side]:
+            if not isinstance(one.base if isinstance(one, Picked) else one, Columns):
+                found.setdefault(
+                    (id(one.shards), id(one.selection)) if isinstance(one, Records) else id(one), one
+                )
+    return list(found.values())
 
 
 def join(rows: Rows, other: Rows | Mapping[str, Any]) -> Rows:

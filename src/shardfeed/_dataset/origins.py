@@ -14,7 +14,7 @@ from .._arrays import Array, offsets_of
 from .._catalog.history import History, ShardKey
 from .._order.selection import Selection, Span, Spans, pieces_of
 from .._schema.rows import Rows
-from .joining import Columns, Joined
+from .joining import Joined
 from .labels import value_hashes
 from .records import Records
 from .scans import cached
@@ -177,8 +177,7 @@ def _rising_records(rows: Rows) -> list[Records | None]:
     if isinstance(rows, Picked) and not rows.selection.rises():
         return [None]
     if isinstance(rows, Forwarded | Joined):
-        stored = (base for base in rows.made_from if not isinstance(base, Columns))
-        return [records for base in stored for records in _rising_records(base)]
+        return [records for base in rows.made_from for records in _rising_records(base)]
     return [None]
 
 

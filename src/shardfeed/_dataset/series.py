@@ -123,6 +123,6 @@ class _Places:
             return own + _VIEW_PLACES * self._views.setdefault(rows.fingerprint, len(self._views) + 1)
         places = np.empty_like(ids)
         # Of the sides of a join, the first decides.
-        for base, base_ids, made in reversed([one for one in rows.made_of(ids) if records_in([one.base])]):
+        for base, base_ids, made in reversed(list(rows.made_of(ids))):
             places[made] = self.of(base, base_ids)
         return places

@@ -100,11 +100,15 @@ class View(Rows):
         assert isinstance(fetched, Parsed)
         return fetched.batch()
 
+    def _suspects(self, ids: Array) -> Iterable[tuple[Rows, Array]]:
+        """The rows of its bases that can be to blame for a fault in these."""
+        return ((base, base_ids) for base, base_ids, _ in self.made_of(ids))
+
     def explain(self, fault: RowFault, ids: Array) -> ShardfeedError:
         """Read again, the rows that it is made from name their own file and record."""
         ids = ids[row_at_fault(fault)][None]
         try:
-            for base, base_ids, _ in self.made_of(ids):
+            for base, base_ids in self._suspects(ids):
                 base.read(base_ids)
         except ShardfeedError as error:
             return error

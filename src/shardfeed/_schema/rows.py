@@ -102,7 +102,7 @@ class Rows(ABC):
 
     @property
     def made_from(self) -> Sequence[Rows]:
-        """Its `bases`, with those that `select` has left unread."""
+        """The `bases` that its rows have their origin in, whether or not `select` has left them to be read."""
         return self.bases
 
     def made_of(self, ids: Array) -> Iterable[Ingredients]:

@@ -20,6 +20,7 @@ from ..._base.units import counted
 from ..._order.selection import NOTHING
 from ..._schema.rows import Rows
 from ..._schema.specs import Schema
+from ..blends import Blend
 from ..origins import Numbering, views_in
 from ..records import Records, SplitPart
 from ..steps import INDEX, RECORD, Steps
@@ -61,6 +62,8 @@ class _Cut:
     """`stages[i][p]` selects the rows of leaf `i` that are in part `p`."""
 
     def __init__(self, rows: Rows, rule: Rule) -> None:
+        if isinstance(rows, Blend) and rule.by is None and rows.is_source_feature(rule.stratify):
+            rule = dataclasses.replace(rule, stratify=None)  # Each of its datasets is shared out anyway.
         self._rows, self._rule = rows, rule
         views = leaves_of(rows, rule)
         numbering = Numbering(views)

@@ -19,7 +19,7 @@ from ..._base.errors import UsageError
 from ..._order.selection import Selection, composed, mask_of, pieces_of, truths_of, within
 from ..._schema.rows import Rows
 from ..blends import Blend, Share
-from ..joining import Columns, Joined
+from ..joining import Joined
 from ..labels import class_codes, gathered, value_hashes
 from ..origins import Numbering, Origin, records_in, views_in
 from ..packing import Packed
@@ -151,15 +151,7 @@ class Leaf:
 
 
 def _has_several_records_a_row(view: Rows) -> bool:
-    if isinstance(view, Joined):
-        return (
-            sum(
-                not all(isinstance(one, Columns | Picked) for one in views_in([side]))
-                for side in view.made_from
-            )
-            > 1
-        )
-    return isinstance(view, Packed | Windows)
+    return isinstance(view, Packed | Windows) or (isinstance(view, Joined) and len(view.made_from) > 1)
 
 
 def _classes(rows: Rows) -> Iterator[Piece]:

@@ -79,6 +79,26 @@ uint8_t* put_cell(uint8_t* to, const SourceColumn& column, Cell cell) {
   return to;
 }
 
+// The entry of a feature list, from that of a feature with strings. `scraps` holds its bytes.
+Bytes as_feature_list(Entry entry, Scraps& scraps) {
+  std::vector<Bytes> strings;
+  size_t steps = 0;
+  for_each_chunk(read_feature(entry.value, scraps).list, [&](Bytes string) {
+    strings.push_back(string);
+    steps += chunk_size(chunk_size(chunk_size(string.size)));
+  });
+  const size_t size = chunk_size(entry.key.size) + chunk_size(steps);
+  Buffer list;
+  uint8_t* to = put_chunk_head(put_chunk(list.room(size), 1, entry.key), 2, steps);
+  for (Bytes string : strings) {
+    to = put_chunk_head(to, 1, chunk_size(chunk_size(string.size)));
+    to = put_chunk_head(to, kBytes, chunk_size(string.size));
+    to = put_chunk(to, 1, string);
+  }
+  list.advance(size);
+  return scraps.emplace_back(std::move(list)).bytes();
+}
+
 }  // namespace
 
 void FrameWriter::add(const Entries& entries) {
@@ -130,6 +150,36 @@ Frames keep_keys(const Frames& frames, const std::vector<std::string>& keys) {
       throw;
     }
     writer.add(kept);
+  }
+  return writer.finish();
+}
+
+Frames with_features(const Frames& frames, const Frames& changes, const std::vector<std::string>& list_keys) {
+  expect(frames.size() == changes.size(), "a row of changes for each record");
+  KeyTable lists;
+  for (const std::string& key : list_keys) lists.add(key);
+  FrameWriter writer(frames.size(), 0);
+  Entries entries;
+  for (size_t row = 0; row < frames.size(); ++row) {
+    Scraps scraps;
+    KeyTable changed[2];  // Of the features, and of the feature lists.
+    entries.clear();
+    try {
+      for_each_entry(changes.checked(row), [&](bool, Bytes bytes) {
+        const Entry entry = read_entry(bytes, scraps);
+        const bool is_list = lists.find(entry.key) != KeyTable::kMissing;
+        changed[is_list].add({entry.key.begin(), entry.key.end()});
+        entries.add(is_list, is_list ? as_feature_list(entry, scraps) : bytes);
+      });
+      for_each_entry(frames.checked(row), [&](bool is_list, Bytes bytes) {
+        if (changed[is_list].find(read_entry(bytes, scraps).key) == KeyTable::kMissing)
+          entries.add(is_list, bytes);
+      });
+    } catch (Fault& fault) {
+      fault.row = row;
+      throw;
+    }
+    writer.add(entries);
   }
   return writer.finish();
 }

@@ -7,6 +7,12 @@
 
 namespace shardfeed {
 
+static std::vector<std::string> texts(nb::list given) {
+  std::vector<std::string> names;
+  for (nb::handle name : given) names.push_back(text(name));
+  return names;
+}
+
 void bind_framing(nb::module_& module) {
   module.attr("MOST_PAYLOAD_BYTES") = kMostPayloadBytes;
   module.def("empty_pool", empty_pool);
@@ -77,10 +83,14 @@ void bind_framing(nb::module_& module) {
              }
              return payloads;
            })
-      .def("keep_keys", [](const Frames& frames, nb::list keys) {
-        std::vector<std::string> names;
-        for (nb::handle key : keys) names.push_back(text(key));
-        return unlocked(true, [&] { return keep_keys(frames, names); });
+      .def("keep_keys",
+           [](const Frames& frames, nb::list keys) {
+             const std::vector<std::string> names = texts(keys);
+             return unlocked(true, [&] { return keep_keys(frames, names); });
+           })
+      .def("with_features", [](const Frames& frames, const Frames& changes, nb::list list_keys) {
+        const std::vector<std::string> names = texts(list_keys);
+        return unlocked(true, [&] { return with_features(frames, changes, names); });
       });
 }
 

@@ -56,6 +56,17 @@ void check_round_trip(const Request& request, const ParsedColumn& column) {
           "round trip");
 }
 
+// Strings that are put into emptied records read the same. As a feature list, they make valid records.
+template <class Column>
+void check_with_features(Request request, const Frames& frames, const Column& expected) {
+  const Frames emptied = keep_keys(frames, {}), changes = keep_keys(frames, {request.key});
+  const auto plain = Parser({request}, false).parse(with_features(emptied, changes, {}));
+  require(same(plain[0].values, expected.values), "with_features");
+  Survey survey;
+  survey.add(with_features(emptied, changes, {request.key})[0]);
+  require(!survey.strangers, "a feature list");
+}
+
 void fuzz_example(Bytes payload) {
   const Frames frames = framed(payload);
   Survey survey;
@@ -75,6 +86,7 @@ void fuzz_example(Bytes payload) {
       if (!request.buckets) check_round_trip(request, columns[0]);
       const auto kept = Parser({request}, false).parse(keep_keys(frames, {request.key}));
       require(same(kept[0].values, columns[0].values), "keep_keys");
+      if (request.kind == kBytes && !request.is_list) check_with_features(request, frames, columns[0]);
     } catch (const Fault& fault) {
       require(fault.row >= 0 && fault.row < 3, "a fault's row");
     }

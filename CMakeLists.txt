@@ -20,20 +20,26 @@ target_compile_options(_core PRIVATE -Wall -Wextra -Wshadow -fno-strict-aliasing
 set_source_files_properties(native/jitter.cpp PROPERTIES COMPILE_OPTIONS -fno-trapping-math)
 
 # Without libjpeg-turbo, JPEGs are decoded whole by simplejpeg, to the same pixels.
+# Releases before 2.0.3 count as missing, since they crop some progressive files wrongly.
 find_package(JPEG)
 if(JPEG_FOUND)
-  include(CheckCXXSymbolExists)
+  include(CheckCXXSourceCompiles)
   set(CMAKE_REQUIRED_LIBRARIES JPEG::JPEG)
-  check_cxx_symbol_exists(jpeg_crop_scanline "cstdio;jpeglib.h" JPEG_IS_TURBO)
+  check_cxx_source_compiles([[
+    #include <cstdio>
+    #include <jpeglib.h>
+    static_assert(LIBJPEG_TURBO_VERSION_NUMBER >= 2000003, "");
+    int main() { jpeg_crop_scanline(nullptr, nullptr, nullptr); }
+  ]] JPEG_IS_RECENT_TURBO)
 endif()
-if(JPEG_FOUND AND JPEG_IS_TURBO)
+if(JPEG_FOUND AND JPEG_IS_RECENT_TURBO)
   target_link_libraries(_core PRIVATE JPEG::JPEG)
   target_compile_definitions(_core PRIVATE SHARDFEED_LIBJPEG)
   set_target_properties(_core PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
 elseif(SHARDFEED_REQUIRE_LIBJPEG)
-  message(FATAL_ERROR "libjpeg-turbo's headers were not found.")
+  message(FATAL_ERROR "The headers of libjpeg-turbo 2.0.3 or later were not found.")
 else()
-  message(WARNING "libjpeg-turbo's headers were not found, so JPEGs will be decoded more slowly.")
+  message(WARNING "The headers of libjpeg-turbo 2.0.3 or later were not found, so JPEGs will be decoded more slowly.")
 endif()
 
 install(TARGETS _core LIBRARY DESTINATION shardfeed)

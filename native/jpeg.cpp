@@ -13,6 +13,9 @@
 
 #include "huffman.h"
 
+// Older releases give wrong rows after skipping some in a progressive file.
+static_assert(LIBJPEG_TURBO_VERSION_NUMBER >= 2000003, "libjpeg-turbo 2.0.3 or later is needed");
+
 #define QUOTED(text) #text
 #define AS_TEXT(macro) QUOTED(macro)
 
@@ -89,6 +92,19 @@ struct JpegDecoder::State {
   }
   static constexpr size_t kMisaligned = 8;
 
+  // libjpeg estimates the lowest frequencies that a progressive file lacks from each block's neighbours,
+  // and takes the edge of a region for that of the picture. So such a file has to be decoded whole.
+  bool lacks_scans() const {
+    constexpr int kEstimatedCoefficients = 10;
+    for (int component = 0; info.coef_bits && component < info.num_components; ++component) {
+      const int* missing_bits = info.coef_bits[component];
+      if (std::any_of(missing_bits, missing_bits + kEstimatedCoefficients,
+                      [](int bits) { return bits != 0; }))
+        return true;
+    }
+    return false;
+  }
+
   // The usual way, for progressive files and others with several scans. `region` grows to what was decoded.
   bool decode_all(const JpegHeader& header, size_t shrink, size_t channels, Region& region) {
     supplying = false;
@@ -98,6 +114,7 @@ struct JpegDecoder::State {
       // Such a file is read to its end at the start, so damage is seen wherever the region lies.
       if (!jpeg_has_multiple_scans(&info)) fail();
       jpeg_start_decompress(&info);
+      if (lacks_scans()) fail();
       JDIMENSION left = region.left, width = region.right - region.left;
       jpeg_crop_scanline(&info, &left, &width);
       region.left = left;

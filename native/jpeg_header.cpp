@@ -13,6 +13,7 @@ enum Marker : uint8_t {
   kExtended = 0xC1,
   kProgressive = 0xC2,
   kHuffman = 0xC4,
+  kEnd = 0xD9,
   kScan = 0xDA,
   kRestarts = 0xDD,
   kJfif = 0xE0,
@@ -100,6 +101,26 @@ bool assign_tables(Bytes scan, Bytes frame, const Tables& tables, std::vector<Jp
   return true;
 }
 
+// `rest` starts with the data of the first scan. Coded data holds no markers but those for restarts.
+size_t count_scans(Bytes rest) {
+  const std::string_view text = text_of(rest);
+  size_t scans = 1;
+  for (size_t at = 0; scans <= kMostScans;) {
+    at = text.find('\xff', at);
+    if (at == text.npos || at + 4 > rest.size || rest[at + 1] == kEnd) break;
+    scans += rest[at + 1] == kScan;
+    at += has_length(rest[at + 1]) ? 2 + two_bytes(rest.data + at + 2) : 1;
+  }
+  return scans;
+}
+
+// Huffman coding spends at least a bit on each block of 8 by 8 pixels. Arithmetic coding can do with less,
+// so small pictures, which cost little to try, are left to the decoder.
+bool can_hold(size_t bytes, size_t pixels) {
+  constexpr size_t kPixelsInABlock = 64, kFewPixels = size_t{1} << 20;
+  return pixels <= kFewPixels || pixels / kPixelsInABlock / 8 <= bytes;
+}
+
 }  // namespace
 
 int orientation_of(Bytes exif, Bytes xmp) {
@@ -136,11 +157,13 @@ JpegHeader::JpegHeader(Bytes data) : file(data) {
       segments.push_back(segment);
     }
   }
-  whole = true;
+  whole = can_hold(scan.size, height * width);
   orientation = orientation_of(exif, xmp);
   components = components_of(frame_body);
-  ordinary = tidy && height && width && coding <= kProgressive && !components.empty();
+  ordinary = whole && tidy && height && width && coding <= kProgressive && !components.empty();
   one_scan = ordinary && coding <= kExtended && assign_tables(body, frame_body, tables, components);
+  scans = one_scan ? 1 : count_scans(scan);
+  ordinary &= scans <= kMostScans;
 }
 
 }  // namespace shardfeed

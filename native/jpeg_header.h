@@ -13,6 +13,9 @@ struct JpegComponent {
   Bytes dc, ac;                 // Its Huffman tables, as stored: 16 counts, then the symbols.
 };
 
+// Each scan is a pass over the whole picture, and a few bytes can ask for one. Encoders write about ten.
+constexpr size_t kMostScans = 100;
+
 struct JpegHeader {
   // Finds what it can in any bytes. Those must outlive it.
   explicit JpegHeader(Bytes data);
@@ -23,7 +26,8 @@ struct JpegHeader {
   Bytes file;
   size_t height = 0, width = 0;  // Both 0 if there is no frame header.
   int orientation = 1;
-  bool whole = false;       // It reaches the start of a scan.
+  size_t scans = 0;         // Counted up to one more than kMostScans.
+  bool whole = false;       // It reaches the start of a scan, and has enough bytes left for its size.
   bool ordinary = false;    // Whole, with no stray bytes: 8-bit grey or colour, sampled in a common way.
   bool one_scan = false;    // Ordinary, and all of it is in one Huffman-coded scan.
   size_t restart_mcus = 0;  // Between restart markers, if there are any.

@@ -43,10 +43,11 @@ Bytes part_of(Bytes data, int64_t start, int64_t stop) {
 nb::object jpeg_headers(In<uint8_t> data, In<int64_t> offsets) {
   expect(offsets.size() > 0, "offsets");
   const size_t count = offsets.size() - 1;
-  return new_ints(4 * count, [&](int64_t* out) {
-    for (size_t i = 0; i < count; ++i, out += 4) {
+  return new_ints(5 * count, [&](int64_t* out) {
+    for (size_t i = 0; i < count; ++i, out += 5) {
       const JpegHeader header(part_of(view(data), offsets(i), offsets(i + 1)));
       out[0] = header.height, out[1] = header.width, out[2] = header.orientation, out[3] = header.whole;
+      out[4] = header.scans;
     }
   });
 }
@@ -100,6 +101,7 @@ void jitter(Out<Value> values, In<int64_t> offsets, size_t channels, Table<int64
 
 void bind_images(nb::module_& module) {
   module.attr("LIBJPEG") = libjpeg_version() ? nb::cast(libjpeg_version()) : nb::none();
+  module.attr("MOST_SCANS") = kMostScans;
   module.def("jpeg_headers", jpeg_headers);
   module.def("orientation", [](nb::bytes exif, nb::bytes xmp) {
     return orientation_of(bytes_of(text(exif)), bytes_of(text(xmp)));

@@ -14,7 +14,21 @@ from ._base.errors import CorruptRecordError, SchemaError, ShardfeedError, Shard
 from ._dataset.dataset import Dataset
 from ._dataset.opening import open
 from ._loading.loader import Loader
-from ._schema.specs import Audio, Fixed, Hashed, Image, Mask, Raw, Sequence, Sparse, Spec, Tensor, VarLen
+from ._schema.specs import (
+    Audio,
+    Boxes,
+    Fixed,
+    Hashed,
+    Image,
+    Json,
+    Mask,
+    Raw,
+    Sequence,
+    Sparse,
+    Spec,
+    Tensor,
+    VarLen,
+)
 
 if _typing.TYPE_CHECKING:
     from . import transforms
@@ -30,6 +44,7 @@ __version__ = "0.2.0"
 
 __all__ = [
     "Audio",
+    "Boxes",
     "BytesArray",
     "CorruptRecordError",
     "Csv",
@@ -38,6 +53,7 @@ __all__ = [
     "Hashed",
     "Image",
     "ImageFolder",
+    "Json",
     "Loader",
     "Mask",
     "RaggedArray",

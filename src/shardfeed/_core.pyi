@@ -11,6 +11,7 @@ _Bytes: TypeAlias = bytes | bytearray | memoryview | _Array
 
 MOST_PAYLOAD_BYTES: int
 MOST_FEATURES: int
+MOST_SCANS: int
 DEEPEST_FIELD: int
 
 class Fault(Exception):
@@ -42,6 +43,7 @@ class Frames:
     def packed(self) -> _Array: ...
     def payloads(self) -> list[bytes]: ...
     def keep_keys(self, keys: list[bytes], /) -> Frames: ...
+    def with_features(self, changes: Frames, list_keys: list[bytes], /) -> Frames: ...
 
 class Tally:
     def __init__(self, file_bytes: int, expected_crc: int, /) -> None: ...
@@ -132,7 +134,7 @@ def resize(jobs: Sequence[tuple[_Array, float, float, _Array]], /) -> None:
 LIBJPEG: str | None  # The version of libjpeg-turbo that the core was built with.
 
 def jpeg_headers(data: _Bytes, offsets: _Array, /) -> _Array:
-    """For each string: height, width (0 without a frame header), orientation, and 1 if the header is whole."""
+    """For each string: height, width (0 without a frame header), orientation, 1 if it may be whole, and scans."""
 
 def orientation(exif: bytes, xmp: bytes, /) -> int: ...
 def paint(

@@ -7,6 +7,7 @@ is. Its first argument names the feature to replace, or several to treat alike.
 from ._transforms.base import apply
 from ._transforms.colours import ColorJitter, Normalize
 from ._transforms.images import CenterCrop, RandomCrop, RandomFlip, RandomResizedCrop, Resize
+from ._transforms.language import CausalLM
 from ._transforms.numbers import OneHot, Standardize
 from ._transforms.padding import Pad, attention_mask, cumulative_lengths
 from ._transforms.records import Decode, PerRecord
@@ -14,6 +15,7 @@ from ._transforms.stored import from_json, to_json
 from ._transforms.words import Hash, Lookup
 
 __all__ = [
+    "CausalLM",
     "CenterCrop",
     "ColorJitter",
     "Decode",

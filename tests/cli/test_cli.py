@@ -299,7 +299,11 @@ def test_contact_sheet_and_bench_turn_photographs_as_their_spec_says(run):
     exif[0x0112] = 6
     Image.new("RGB", (40, 20), "red").save("photos/red/0.jpg", exif=exif)
     turned = sf.convert("photos", "turned")
-    sf.convert([{"image": Path("photos/red/0.jpg").read_bytes()}], "stored")
+    sf.convert(
+        [{"image": Path("photos/red/0.jpg").read_bytes()}],
+        "stored",
+        features={"image": sf.Image(upright=False)},
+    )
     for folder, red_at_top_and_left in (("turned", [True, False]), ("stored", [False, True])):
         run("head", folder, "--sheet", "sheet.png")
         assert (

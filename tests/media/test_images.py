@@ -8,10 +8,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from pictures import as_seen
 from PIL import Image as Pillow
 from PIL import ImageFile, ImageOps
 
-from shardfeed import ShardfeedWarning, _core
+from shardfeed import _core
 from shardfeed._arrays import BytesArray
 from shardfeed._base.errors import RowError
 from shardfeed._media import decode_images
@@ -34,8 +35,12 @@ def decoded(data, size=None, mode="RGB"):
     return decode_images(BytesArray.from_list([data]), size, mode, upright=True)[0]
 
 
+def without_alpha(data):
+    return decode_images(BytesArray.from_list([data]), None, "RGB", drops_alpha=True)[0]
+
+
 def by_pillow(data, size=None, mode="RGB"):
-    image = ImageOps.exif_transpose(Pillow.open(io.BytesIO(data))).convert("RGBA").convert(mode)
+    image = as_seen(ImageOps.exif_transpose(Pillow.open(io.BytesIO(data))), mode)
     return np.atleast_3d(image if size is None else image.resize(size[::-1], BILINEAR))
 
 
@@ -125,17 +130,15 @@ def test_pixels_are_tensorflows():
     files = [tf.io.encode_png(deep[..., :channels]).numpy() for channels in (1, 2, 3, 4)]
     for channels, data in enumerate(files, 1):
         assert np.array_equal(decoded(data, mode="stored"), deep[..., :channels])
-        with pytest.warns(ShardfeedWarning, match="all but 8 of its 16 bits"):
-            assert np.array_equal(decoded(data), tf.io.decode_png(data, 3))
+        assert np.array_equal(without_alpha(data), tf.io.decode_png(data, 3))
     for data in [VARIETIES[name]() for name in ("png", "palette", "alpha", "grey alpha")]:
-        assert np.array_equal(decoded(data), tf.io.decode_png(data, 3))
+        assert np.array_equal(without_alpha(data), tf.io.decode_png(data, 3))
 
 
 @pytest.mark.parametrize("kind", ["PNG", "TIFF", "PPM"])
 def test_sixteen_bits_are_scaled_not_clipped(kind):
     deep = np.arange(0, 65536, 16, np.uint16).reshape(64, 64)
-    with pytest.warns(ShardfeedWarning, match="drops all but 8 of its 16 bits. mode='stored'"):
-        assert np.array_equal(decoded(saved(Pillow.fromarray(deep), kind), mode="L")[..., 0], deep >> 8)
+    assert np.array_equal(decoded(saved(Pillow.fromarray(deep), kind), mode="L")[..., 0], deep >> 8)
 
 
 @pytest.mark.parametrize("shape", [(375, 500), (601, 803), (1203, 1607), (151, 2000)])
@@ -210,7 +213,9 @@ def test_no_images():
 
 
 @pytest.mark.parametrize("size", [None, (8, 8)])
-@pytest.mark.parametrize("variety", ["baseline", "progressive", "cmyk", "odd sampling", "png", "WEBP"])
+@pytest.mark.parametrize(
+    "variety", ["baseline", "progressive", "cmyk", "odd sampling", "png", "WEBP", "PPM", "JPEG2000"]
+)
 def test_every_cut_is_refused(variety, size, monkeypatch):
     monkeypatch.setattr(ImageFile, "LOAD_TRUNCATED_IMAGES", True)  # As many training scripts do.
     data = VARIETIES[variety]()
@@ -223,6 +228,36 @@ def test_every_cut_is_refused(variety, size, monkeypatch):
 def test_a_cut_with_an_end_marker_is_refused(variety):
     with pytest.raises(RowError, match=r"premature end|cut short"):
         decoded(VARIETIES[variety]()[:-30] + b"\xff\xd9")
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        *(VARIETIES[kind]() for kind in ("GIF", "BMP", "TIFF", "PPM", "JPEG2000")),
+        saved(photo(), "TIFF", compression="tiff_lzw"),
+        b"P2 30 30 255 " + b"17 " * 900,
+    ],
+    ids=["GIF", "BMP", "TIFF", "PPM", "JPEG2000", "LZW", "PGM as text"],
+)
+@pytest.mark.parametrize("mode", ["RGB", "stored"])
+@pytest.mark.filterwarnings("ignore:.*(EXIF|Truncated)")
+def test_pillows_flag_changes_nothing_and_is_left_alone(data, mode, monkeypatch):
+    whole = decoded(data, mode=mode)
+    monkeypatch.setattr(ImageFile, "LOAD_TRUNCATED_IMAGES", True)
+    assert np.array_equal(decoded(data, mode=mode), whole)
+    for share in (0.3, 0.6, 0.9):
+        with pytest.raises(RowError):
+            decoded(data[: int(len(data) * share)], mode=mode)
+    assert ImageFile.LOAD_TRUNCATED_IMAGES is True
+
+
+def test_a_png_with_too_few_rows_is_refused_whatever_the_flag(monkeypatch):
+    monkeypatch.setattr(ImageFile, "LOAD_TRUNCATED_IMAGES", True)
+    data = saved(photo(), "PNG")
+    start = data.index(b"IDAT")
+    pixels = data[start : start + 2000]
+    with pytest.raises(RowError, match="truncated"):
+        decoded(data[: start - 4] + (1996).to_bytes(4) + pixels + zlib.crc32(pixels).to_bytes(4) + data[-12:])
 
 
 def test_zeroed_and_doubled_scan_data_is_refused():
@@ -306,3 +341,34 @@ def test_the_pixel_limit(kind):
 def test_pillows_own_lower_limit_does_not_apply(monkeypatch):
     monkeypatch.setattr(Pillow, "MAX_IMAGE_PIXELS", 100)
     assert decoded(saved(photo(), "PNG")).shape == (75, 100, 3)
+
+
+@pytest.mark.parametrize("size", [None, (8, 8)])
+def test_a_jpeg_too_short_for_its_size_is_refused_by_its_header(size, monkeypatch):
+    monkeypatch.delattr("simplejpeg.decode_jpeg")
+    with pytest.raises(RowError, match="cut short"):
+        decoded(claiming("JPEG", 16_000, 16_000), size)
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "BMP"])
+def test_no_huge_batch_is_made_for_files_that_cannot_fill_it(kind, monkeypatch):
+    data, asked, pooled_bytes = claiming(kind, 3000, 3000) + bytes(20_000), [], _core.pooled_bytes
+    monkeypatch.setattr(_core, "pooled_bytes", lambda count: asked.append(count) or pooled_bytes(count))
+    with pytest.raises(RowError):
+        decode_images(BytesArray.from_list([data] * 64))
+    assert max(asked, default=0) < 2**20
+
+
+def with_scans(count):
+    """A progressive JPEG that makes its last pass again and again."""
+    whole = saved(Pillow.new("L", (64, 64)), progressive=True)
+    scan = bytearray(whole[whole.rindex(b"\xff\xda") : -2])
+    scan[9] = 0  # As a first pass, which libjpeg takes any number of times.
+    return whole[:-2] + bytes(scan) * (count - whole.count(b"\xff\xda")) + whole[-2:]
+
+
+@pytest.mark.parametrize("size", [None, (8, 8)])
+def test_the_limit_of_scans(size):
+    assert not decoded(with_scans(100) + with_scans(100), size).any()
+    with pytest.raises(RowError, match="over 100 scans"):
+        decoded(with_scans(101), size)

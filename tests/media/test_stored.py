@@ -7,7 +7,7 @@ import zlib
 import numpy as np
 import pytest
 import tifffile
-from pictures import opened, saved
+from pictures import opened, photograph, saved
 from PIL import Image as Pillow
 from PIL import ImageOps, PngImagePlugin
 
@@ -87,28 +87,67 @@ def test_a_size_keeps_the_depth():
     assert found.shape == (3, 3, 3) and (found == 4001).all()
 
 
+def frames(kind):
+    first, *others = (Pillow.new("RGB", (8, 9), (40 * number, 0, 0)) for number in range(1, 4))
+    return saved(first, kind, save_all=True, append_images=others, lossless=True)
+
+
+DEEP, FOUR_BANDS = noise(np.uint16, 3), noise(np.uint8, 4)
+
+
 @pytest.mark.parametrize(
-    ("data", "mode", "lost"),
+    ("data", "problem", "left"),
     [
-        (png(noise(np.uint16, 3), 16), "RGB", "all but 8 of its 16 bits"),
-        (tiff(noise(np.uint16, 3), photometric="rgb"), "RGB", "all but 8 of its 16 bits"),
-        (
-            tiff(noise(np.uint8, 4), photometric="rgb", extrasamples=["unspecified"]),
-            "RGBA",
-            "last of its 4 bands",
-        ),
-        (
-            tiff(noise(np.uint8, 4), photometric="rgb", extrasamples=["unassalpha"]),
-            "RGB",
-            "last of its 4 bands",
-        ),
+        (png(DEEP, 16), "16 bits in each band", DEEP >> 8),
+        (tiff(DEEP, photometric="rgb"), "16 bits in each band", DEEP >> 8),
+        (tiff(FOUR_BANDS, photometric="rgb", extrasamples=["unspecified"]), "4 bands", FOUR_BANDS[..., :3]),
+        (tiff(FOUR_BANDS, photometric="rgb", extrasamples=["unassalpha"]), "4 bands", FOUR_BANDS[..., :3]),
+        *((frames(kind), "several frames", [40, 0, 0]) for kind in ("TIFF", "GIF", "PNG", "WEBP")),
     ],
-    ids=["png", "tiff", "fourth band", "fourth band as alpha"],
+    ids=["png", "tiff", "fourth band", "fourth band as alpha", "stack", "gif", "apng", "webp"],
 )
-@pytest.mark.parametrize("size", [None, 4])
-def test_other_modes_warn_of_what_they_drop(data, mode, lost, size):
-    with pytest.warns(sf.ShardfeedWarning, match=lost):
-        read(data, sf.Image(size, mode))
+def test_nothing_is_dropped_unless_a_mode_is_named(data, problem, left):
+    for size in (None, 4):
+        with pytest.raises(sf.SchemaError, match=problem):
+            read(data, sf.Image(size))
+    assert (read(data, sf.Image(mode="RGB")) == left).all()
+
+
+def test_a_thumbnail_is_no_second_frame():
+    pixels = noise(np.uint8, 3)
+    with tifffile.TiffWriter(stream := io.BytesIO()) as file:
+        file.write(pixels, photometric="rgb")
+        file.write(pixels[::2, ::2], photometric="rgb", subfiletype=1)
+    assert np.array_equal(read(stream.getvalue(), sf.Image()), pixels)
+
+
+@pytest.mark.parametrize("kind", ["PNG", "WEBP", "TIFF", "GIF"])
+@pytest.mark.parametrize("mode", [None, "RGB", "L"])
+def test_a_black_drawing_on_nothing_is_seen_on_white(kind, mode):
+    pixels = np.zeros((16, 16, 4), np.uint8)
+    pixels[:8, :, 3] = 255
+    data = saved(pixels, kind, lossless=True)
+    assert (read(data, sf.Image(mode=mode))[:, 0, 0] == [0] * 8 + [255] * 8).all()
+    assert (read(data, sf.Image((4, 4), mode))[[0, 3]].mean(axis=(1, 2)) == [0, 255]).all()
+    assert not read(data, sf.Image(mode=mode, alpha="drop")).any()
+
+
+@pytest.mark.parametrize(
+    ("kind", "options"), [("JPEG", {}), ("WEBP", {}), ("TIFF", {"compression": "jpeg"})], ids=str
+)
+def test_a_lossy_file_is_no_mask(kind, options):
+    with pytest.raises(sf.SchemaError, match=f"lossy {kind}"):
+        read(saved(noise(np.uint8, 1)[..., 0], kind, **options), sf.Mask())
+
+
+@pytest.mark.parametrize("mode", ["L", "RGB"])
+def test_crops_of_an_unfinished_progressive_jpeg_are_those_of_the_whole(mode):
+    scans = saved(photograph().resize((96, 96)).convert(mode), progressive=True).split(b"\xff\xda")
+    for count in range(2, len(scans)):
+        # The tables for the next scan follow each one's data.
+        data = b"\xff\xda".join([*scans[: count - 1], scans[count - 1].split(b"\xff\xc4")[0]]) + b"\xff\xd9"
+        recipe = [T.Decode("x", sf.Image()), T.CenterCrop("x", 32)]
+        assert np.array_equal(T.apply(recipe, {"x": [data]})["x"][0], read(data, sf.Image())[32:64, 32:64])
 
 
 def test_a_mask_is_its_ids():
@@ -138,6 +177,6 @@ def test_orientation_outside_the_exif_chunk(place):
     else:
         info.add_text("Raw profile type exif", f"\nexif\n32\n{exif.tobytes().hex()}\n", zip=True)
     data = saved(noise(np.uint8, 3), place.split()[0], pnginfo=info, xmp=xmp)
-    found = read(data, sf.Image(upright=True))
+    found = read(data, sf.Image())
     assert found.shape == (8, 9, 3) and np.array_equal(found, ImageOps.exif_transpose(opened(data)))
-    assert read(data, sf.Image()).shape == (9, 8, 3)
+    assert read(data, sf.Image(upright=False)).shape == (9, 8, 3)

@@ -68,14 +68,29 @@ def test_masks_that_are_missing_misfit_or_spare(pairs):
 
 
 @pytest.mark.parametrize("store", ["auto", "png", "raw"])
-def test_sixteen_bits_are_kept_or_warned_of(store):
+def test_sixteen_bits_are_kept_unless_a_mode_is_named(store):
     deep = np.arange(4096, dtype=np.uint16).reshape(64, 64)
     put("scans/0.png", deep)
+    assert np.array_equal(sf.convert(sf.ImageFolder("scans", store=store), "a")[0]["image"][..., 0], deep)
     assert np.array_equal(
-        sf.convert(sf.ImageFolder("scans", mode="stored", store=store), "a")[0]["image"][..., 0], deep
+        sf.convert(sf.ImageFolder("scans", mode="L", store=store), "b")[0]["image"][..., 0], deep >> 8
     )
-    with pytest.warns(sf.ShardfeedWarning, match="16 bits"):
-        sf.convert(sf.ImageFolder("scans", mode="L", store=store), "b")
+    put("scans/1.png", IDS)
+    with pytest.raises(
+        sf.SourceError, match=r"1\.png: it has 1 band of 8 bits, and the first picture has 1 band of 16"
+    ):
+        sf.convert(sf.ImageFolder("scans", store=store), "c")
+
+
+def test_another_size_keeps_the_depth():
+    put("scans/0.png", np.full((8, 8), 4001, np.uint16))
+    sf.convert("scans", "out")
+    assert sf.open("out", {"image": sf.Image(2)})[0]["image"].tolist() == [[[4001]] * 2] * 2
+
+
+def test_a_mask_that_is_a_jpeg_is_refused():
+    with pytest.raises(sf.SourceError, match=r"m\.jpg: it is a lossy JPEG"):
+        sf.convert(sf.ImageFolder([(put("a.png", IDS), put("m.jpg", IDS))]), "out")
 
 
 BLOCK = np.zeros((20, 30), np.uint8)
@@ -121,10 +136,22 @@ def test_coco(coco):
     assert [ds.class_names["labels"][n] for n in batch["labels"][0]] == ["cat", "dog", "dog"]
     assert batch["iscrowd"].tolist() == [[False, True, False], []] and batch["area"][0].tolist() == [24] * 3
     assert batch["masks"].tolist() == [[BLOCK.tolist()] * 3, []]
-    (halved,) = ds.loader(2, transform=T.Resize("image", 10, masks="masks", boxes="boxes"))
+    (halved,) = ds.loader(2, transform=T.Resize("image", 10))
     stored = sf.convert(sf.ImageFolder(written(coco), (10, 15), root="coco/val2017"), "small").read([0, 1])
     assert stored["boxes"].tolist() == halved["boxes"].tolist() == [[[1, 2, 3, 5]] * 3, []]
     assert stored["masks"].tolist() == halved["masks"].tolist() == [[BLOCK[::2, ::2].tolist()] * 3, []]
+
+
+@pytest.mark.parametrize("store", ["auto", "original"])
+@pytest.mark.parametrize("stored_size", [None, (10, 15)])
+def test_coco_follows_the_size_that_it_is_opened_at(coco, store, stored_size):
+    sf.convert(sf.ImageFolder(written(coco), stored_size, store=store), "out")
+    ds = sf.open("out", {"image": sf.Image((40, 30))})
+    for view in (ds, ds.select("boxes", "masks"), sf.convert(ds, "copy"), sf.convert(ds.rename({}), "view")):
+        batch = view.read([0, 1])
+        assert batch["boxes"].tolist() == [[[2, 8, 6, 20]] * 3, []]
+        assert batch["masks"].tolist() == [[BLOCK.repeat(2, axis=0).tolist()] * 3, []]
+    assert sf.open("view", {"image": sf.Image((20, 60))})[0]["boxes"].tolist() == [[4, 4, 12, 10]] * 3
 
 
 @pytest.mark.parametrize(

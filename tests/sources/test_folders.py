@@ -266,7 +266,7 @@ def test_a_folder_of_sounds():
     put("in/no/b.WAV", sound(2))
     put("in/LICENSE", b"Free.")
     ds = sf.convert("in", "out")
-    assert ds.schema["audio"] == sf.Audio() and ds.class_names == {"label": ["no", "yes"]}
+    assert ds.schema["audio"] == sf.Audio(8000) and ds.class_names == {"label": ["no", "yes"]}
     assert [(row["path"], row["label"], row["audio"].ravel().tolist()) for row in ds] == [
         ("no/b.WAV", 0, [0.5] * 2),
         ("yes/a.wav", 1, [0.5] * 5),
@@ -276,5 +276,5 @@ def test_a_folder_of_sounds():
         0,
     ]
     put("in/no/c.wav", b"<html>")
-    with pytest.raises(sf.SourceError, match=r"c\.wav: it is no WAV"):
+    with pytest.raises(sf.SchemaError, match=r"c\.wav: the sound cannot be decoded"):
         sf.convert("in", "again")

@@ -132,3 +132,14 @@ def test_files_must_agree_on_their_classes(hf):
     pq.write_table(sound_table(hf, ["no", "yes"]), "b.parquet")
     with pytest.raises(sf.SchemaError, match="classes of 'label' differently"):
         sf.convert("*.parquet", "out")
+
+
+def test_palette_masks_and_deep_modes_keep_their_values(hf):
+    ids, depth = PIXELS[0, ..., 0] % 3, PIXELS[0, ..., 0] * np.uint16(99)
+    mask = Image.fromarray(ids)
+    mask.putpalette([0, 0, 0, 128, 0, 0, 0, 128, 0])
+    pictures = {"image": Image.fromarray(PIXELS[0]), "truth": mask, "depth": Image.fromarray(depth)}
+    features = hf.Features(image=hf.Image(), truth=hf.Image(), depth=hf.Image(mode="F"))
+    ds = sf.convert(hf.Dataset.from_list([pictures], features), "out")
+    assert ds.schema["truth"] == sf.Mask() and np.array_equal(ds[0]["truth"], ids)
+    assert np.array_equal(ds[0]["depth"][..., 0], depth)

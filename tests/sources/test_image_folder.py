@@ -13,6 +13,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from pictures import as_seen
 from PIL import Image as Pillow
 from PIL import ImageOps
 from servers import WebServer, s3_server
@@ -64,16 +65,13 @@ def expected(path, size=None, mode="RGB"):
     image = ImageOps.exif_transpose(Pillow.open(path))
     if image.mode.startswith("I"):
         image = Pillow.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-    image = image.convert("RGBA").convert(mode)
+    image = as_seen(image, mode)
     return np.atleast_3d(image if size is None else image.resize(size[::-1], Pillow.Resampling.BILINEAR))
 
 
 def error(ours, theirs):
     assert ours.shape == theirs.shape and ours.dtype == np.uint8
     return np.abs(ours.astype(int) - theirs).mean()
-
-
-with_a_deep_png = pytest.mark.filterwarnings("ignore:.*all but 8 of its 16 bits")
 
 
 @pytest.fixture
@@ -107,7 +105,6 @@ def messy():
 @pytest.mark.parametrize("mode", ["RGB", "L"])
 @pytest.mark.parametrize("size", [None, (30, 40)])
 @pytest.mark.parametrize("store", ["auto", "original", "jpeg", "png", "raw"])
-@with_a_deep_png
 def test_a_messy_folder(messy, store, size, mode):
     converted("pets", size, store=store, mode=mode)
     ds = sf.open("out")
@@ -121,7 +118,6 @@ def test_a_messy_folder(messy, store, size, mode):
 
 
 @pytest.mark.parametrize("store", ["auto", "original", "png", "raw"])
-@with_a_deep_png
 def test_alpha_is_kept_on_request(messy, store):
     ds = converted("pets", (30, 40), store=store, mode="RGBA")
     assert error(ds[5]["image"], expected("pets/chien é/alpha.PNG", (30, 40), "RGBA")) == 0
@@ -133,29 +129,29 @@ def stored(folder="out"):
     return column(ds, "image")
 
 
-@with_a_deep_png
 def test_what_is_stored(messy):
-    converted("pets")
+    converted("pets", mode="RGB")
     assert stored() == [Path("pets", name).read_bytes() for name in messy]
-    converted("pets", 20)
+    converted("pets", 20, mode="RGB")
     kinds = [Pillow.open(io.BytesIO(data)).format for data in stored()]
     assert kinds == ["JPEG", "JPEG", "PNG", "PNG", "PNG", "PNG", "JPEG", "JPEG", "JPEG"]
     fine = sum(map(len, stored()))
-    converted("pets", 20, store="jpeg", quality=10)
+    converted("pets", 20, store="jpeg", quality=10, mode="RGB")
     assert sum(map(len, stored())) < fine
 
 
-@with_a_deep_png
 def test_lossless_stores_agree(messy):
-    images = [column(converted("pets", (9, 7), store=store), "image") for store in ("original", "png", "raw")]
+    images = [
+        column(converted("pets", (9, 7), store=store, mode="RGB"), "image")
+        for store in ("original", "png", "raw")
+    ]
     assert images[0] == images[1] == images[2]
 
 
 @pytest.mark.slow
-@with_a_deep_png
 def test_tensorflow_reads_it(messy):
     tf = pytest.importorskip("tensorflow")
-    ds = converted("pets", (30, 40))
+    ds = converted("pets", (30, 40), mode="RGB")
     kinds = {"image": tf.string, "label": tf.int64, "path": tf.string}
     features = {name: tf.io.FixedLenFeature((), kind) for name, kind in kinds.items()}
     records = tf.data.TFRecordDataset(sorted(glob.glob("out/*.tfrecord")))
@@ -166,9 +162,11 @@ def test_tensorflow_reads_it(messy):
         assert (example["path"].numpy().decode(), int(example["label"])) == (name, ds[row]["label"])
 
 
-@with_a_deep_png
 def test_convert_recognises_a_folder(messy):
-    assert column(sf.convert("pets", "out"), "path") == messy
+    with pytest.raises(sf.SourceError, match=r"1 image of the 9 .*\n.*16.png: it has 16 bits .* mode='RGB'"):
+        sf.convert("pets", "out")
+    os.remove("pets/cat/deep/16.png")
+    assert column(sf.convert("pets", "out"), "path") == [name for name in messy if "deep" not in name]
 
 
 def test_looks_like_images():
@@ -425,9 +423,8 @@ def opened(*arguments, **options):
     return sf.ImageFolder(*arguments, **options).to_source(SourceContext())
 
 
-@with_a_deep_png
 def test_the_source_pickles_and_works_from_another_folder(messy):
-    source = pickle.loads(pickle.dumps(opened("pets", 8)))
+    source = pickle.loads(pickle.dumps(opened("pets", 8, mode="RGB")))
     os.chdir("pets/cat")
     assert [name for job in source.jobs(2, 7) for name in job().columns["path"]] == messy[2:7]
 
@@ -470,9 +467,10 @@ def test_the_opencv_photographs():
 
 
 @pytest.mark.slow
-@with_a_deep_png
 def test_a_folder_and_a_table_in_a_bucket(messy):
     pytest.importorskip("moto")
+    os.remove("pets/cat/deep/16.png")
+    messy.remove("cat/deep/16.png")
     local = column(converted("pets", 8), "image")
     with s3_server() as s3:
         bucket = s3.new_bucket()

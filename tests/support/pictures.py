@@ -29,3 +29,11 @@ def turned(orientation):
     exif = Pillow.Exif()
     exif[0x0112] = orientation
     return exif
+
+
+def as_seen(image, mode):
+    """In this mode, over a white page unless that has alpha."""
+    image = image.convert("RGBA")
+    if mode != "RGBA":
+        image = Pillow.alpha_composite(Pillow.new("RGBA", image.size, "white"), image)
+    return image.convert(mode)

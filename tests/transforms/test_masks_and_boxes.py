@@ -144,8 +144,8 @@ def test_mistakes(options, column, message):
         T.RandomFlip(**{"features": "image", **options})({"image": IMAGES, "x": column})
 
 
-def test_fractions_as_corners_are_warned_of():
-    with pytest.warns(sf.ShardfeedWarning, match="takes pixels"):
+def test_boxes_that_may_be_fractions_are_refused():
+    with pytest.raises(sf.SchemaError, match="may be fractions"):
         T.RandomFlip("image", boxes="x")({"image": IMAGES, "x": [[0.1, 0.2, 0.5, 0.6]] * 2})
 
 

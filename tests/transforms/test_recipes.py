@@ -299,7 +299,7 @@ def test_per_record_can_reorder_lists_of_pictures_that_differ_in_size():
     [
         (lambda: one(T.Resize("image", 4), [b"\xff"]), "put T.Decode first"),
         (lambda: one(DECODE, [[1]]), "expected bytes"),
-        (lambda: one(T.Normalize("image", MEAN, STD), np.zeros((1, 3, 5, 5), np.uint8)), "has 5 channels"),
+        (lambda: one(T.Normalize("image", MEAN, STD), np.zeros((1, 6, 6, 5), np.uint8)), "have 5 channels"),
         (lambda: one(T.Normalize("image", 0, 1), np.full((1, 2, 2), 300)), "from 0 to 255"),
         (lambda: one(T.ColorJitter("image", 1), np.full((1, 2, 2), 9.0), np.random.default_rng()), "0 to 1"),
         (lambda: one(T.Resize("image", 20_000), np.zeros((1, 2, 2))), "the limit is 268,435,456"),

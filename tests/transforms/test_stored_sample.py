@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 import numpy as np
+from pictures import saved
 
 import shardfeed as sf
 from shardfeed import transforms as T
@@ -11,8 +12,8 @@ from shardfeed import transforms as T
 SAMPLES = Path(__file__).parents[1] / "samples"
 FOLLOWERS = {"masks": "mask", "boxes": "boxes", "mask_fill": 255}
 STORED = [
-    T.Decode("image", sf.Image(mode="RGB", upright=True)),
-    T.Decode("mask", sf.Mask()),
+    T.Decode("image", sf.Image(mode="RGB", upright=True, alpha="drop")),
+    T.Decode("mask", sf.Mask(upright=False)),
     T.Resize("image", 8, **FOLLOWERS),
     T.RandomResizedCrop("image", (4, 6), (0.5, 1), (1, 1.5), **FOLLOWERS),
     T.CenterCrop("image", (2, 8), **FOLLOWERS),
@@ -25,19 +26,39 @@ STORED = [
     T.Hash("words", 1000, method="tensorflow"),
     T.Pad("words", left=True, multiple=2, mask=True, value=-1),
 ]
+STORED_IN_FORMAT_2 = [
+    T.Decode("image", sf.Image()),
+    T.Decode("mask", sf.Mask(of="image")),
+    T.RandomFlip("image"),
+    T.Resize("planes", 8, masks=(), boxes=(), channels_first=True),
+    T.Decode("messages", sf.Json()),
+    T.CausalLM("tokens", labels="labels", flat=True),
+]
 
 
 def stored_text():
     return (SAMPLES / "transforms-1/recipes.json").read_text()
 
 
-def test_it_holds_what_it_was_made_from_and_is_still_written_so():
-    assert T.from_json(stored_text()) == STORED
-    assert json.loads(T.to_json(STORED)) == json.loads(stored_text())
+def test_it_holds_what_it_was_made_from():
+    assert T.from_json(stored_text()) == STORED == T.from_json(T.to_json(STORED))
+
+
+def test_format_2_holds_what_it_was_made_from_and_is_still_written_so():
+    text = (SAMPLES / "transforms-2/recipes.json").read_text()
+    assert T.from_json(text) == STORED_IN_FORMAT_2
+    assert json.loads(T.to_json(STORED_IN_FORMAT_2)) == json.loads(text)
+
+
+def test_format_1_decodes_a_transparent_picture_as_it_did():
+    clear_red = {"image": [saved(np.uint8([[[255, 0, 0, 0]]]), "PNG")]}
+    assert T.from_json(stored_text())[0](clear_red)["image"].tolist() == [[[[255, 0, 0]]]]
+    assert STORED_IN_FORMAT_2[0](clear_red)["image"].tolist() == [[[[255, 255, 255]]]]
 
 
 def test_every_transform_has_a_sample():
     sampled = T.from_json(stored_text()) + T.from_json((SAMPLES / "1/transforms.json").read_text())
+    sampled += STORED_IN_FORMAT_2
     classes = {name for name in T.__all__ if name[0].isupper()} - {"PerRecord"}
     assert {type(transform).__name__ for transform in sampled} == classes
 

@@ -98,7 +98,7 @@ def test_stored_text_stays_readable():
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ('{"format": 2, "transforms": []}', "newer"),
+        ('{"format": 3, "transforms": []}', "newer"),
         ('{"format": 1, "transforms": [{"type": "Blur"}]}', "newer"),
         ('{"format": 1, "transforms": [{"type": "lookup"}]}', "no transform 'lookup'.* Lookup"),
         ('{"format": 1, "transforms": [{"type": "Hash"}]}', "to_json"),

@@ -1,10 +1,12 @@
 """`convert --size` on records that hold pictures."""
 
+import shutil
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from pictures import opened, photograph, saved
+from pictures import opened, photograph, saved, turned
 from PIL import Image as Pillow
 
 import shardfeed as sf
@@ -74,3 +76,78 @@ def test_casts_and_classes_apply_as_without_a_size(photo, capsys):
     assert opened(found["photo"][0]).size == (8, 8)
     assert main(["convert", "a", "b", *options]) == 2 and "keep their bytes" in capsys.readouterr().err
     assert main(["convert", "a", "b", "--size", "8", "--quality", "101"]) == 2
+
+
+@pytest.mark.parametrize("options", [["40x30"], ["40", "--keep-aspect"]])
+@pytest.mark.parametrize(
+    "stored", [np.int32([[12, 8, 60, 40]]), np.float32([[12, 8, 60, 40]]), [12.0, 8, 60, 40] * 2]
+)
+def test_boxes_follow_once_they_are_declared(photo, capsys, options, stored):
+    sf.convert([{"image": photo, "boxes": stored}, {"image": photo}], "d")
+    assert main(["convert", "d", "small", "--size", *options]) == 1
+    assert '--feature "boxes=Boxes()"' in capsys.readouterr().err
+    assert main(["convert", "d", "small", "--size", *options, "--feature", "boxes=Boxes()"]) == 0
+    expected = [3, 4, 15, 20] if len(options) == 1 else [6, 4, 30, 20]
+    assert sf.open("small").column("boxes").tolist() == [[expected] * (np.size(stored) // 4), []]
+    assert main(["convert", "small", "smaller", "--size", "20x15"]) == 0
+    assert sf.open("smaller")[0]["boxes"][0].tolist() == [1.5, 2, 7.5, 10]
+
+
+def test_boxes_are_scaled_once_where_the_picture_has_a_declared_size(photo):
+    features = {"image": sf.Image((8, 12)), "boxes": sf.Boxes()}
+    sf.convert([{"image": photo, "boxes": [[12, 8, 60, 40]]}], "d", features=features)
+    assert main(["convert", "d", "small", "--size", "40x30"]) == 0
+    assert sf.open("small")[0]["boxes"].tolist() == [[3, 4, 15, 20]]
+    assert sf.open("small", {"image": sf.Image((80, 120))})[0]["boxes"].tolist() == [[12, 8, 60, 40]]
+
+
+def test_fractions_and_other_numbers_stay(photo):
+    numbers = {"bbox/xmin": [0.25, 0.5], "bbox/label": [7, 9], "box_office": [1e6], "keypoints": [30.0, 40.0]}
+    ds = sf.convert([{"image": photo, **numbers}], "d")
+    assert main(["convert", "d", "small", "--size", "8"]) == 1
+    assert (
+        main(["convert", "d", "small", "--size", "8", "--feature", f"keypoints={ds.schema['keypoints']}"])
+        == 0
+    )
+    assert {name: sf.open("small")[0][name].tolist() for name in numbers} == numbers
+
+
+def test_a_mask_in_an_array_is_not_left_behind(photo, capsys):
+    sf.convert([{"image": photo, "mask": IDS}], "d")
+    assert main(["convert", "d", "small", "--size", "8"]) == 1
+    assert "looks like a mask in an array" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("has_palette", [False, True])
+def test_ids_are_kept_whatever_the_feature_is_called(photo, has_palette):
+    mask = Pillow.fromarray(IDS)
+    if has_palette:
+        mask.putpalette(np.random.default_rng(0).bytes(768))
+    sf.convert([{"image": photo, "target": saved(mask, "PNG")}], "d")
+    assert main(["convert", "d", "small", "--size", "8x12"]) == 0
+    assert np.array_equal(sf.open("small", {"target": sf.Mask()})[0]["target"], IDS[5::10, 5::10])
+
+
+def test_rotation_is_applied_as_reading_would(photo):
+    sf.convert([{"image": saved(opened(photo), exif=turned(6))}], "d")
+    shutil.copy("d/part-00000.tfrecord", "theirs.tfrecord")
+    for source, shape in (("d", (60, 40, 3)), ("theirs.tfrecord", (40, 60, 3))):
+        assert main(["convert", source, "small", "--size", "40", "--keep-aspect", "--overwrite"]) == 0
+        assert sf.open("small", {"image": sf.Image()})[0]["image"].shape == shape
+
+
+@pytest.mark.slow
+def test_feature_lists_stay_feature_lists(photo, tf):
+    example = tf.train.SequenceExample()
+    example.context.feature["note"].float_list.value.append(0.5)
+    for number in range(3):
+        example.feature_lists.feature_list["frames"].feature.add().bytes_list.value.append(photo)
+        example.feature_lists.feature_list["n"].feature.add().int64_list.value.append(number)
+    sf.convert([example], "d")
+    assert main(["convert", "d", "small", "--size", "8x12"]) == 0
+    found = tf.train.SequenceExample.FromString(next(sf.open("small").records()))
+    steps = found.feature_lists.feature_list["frames"].feature
+    assert [opened(*step.bytes_list.value).size for step in steps] == [(12, 8)] * 3
+    for one in (found, example):
+        del one.feature_lists.feature_list["frames"]
+    assert found == example

@@ -13,14 +13,17 @@ from .. import _core
 from .._base.errors import SourceError
 from .._base.magic import format_of
 from .._base.stored import load_json, stored_count
+from .._schema.codec import codec_of
 from .._schema.specs import Schema, spec_from_json, spec_to_json
+from .._schema.specs.media import upright_by_default
 from .._storage.files import MANIFEST as MANIFEST
 from .._tfrecord.scan import MOST_INFLATION
 from .._tfrecord.shard import ShardEntry
 from .._tfrecord.walk import FRAMING_BYTES
+from .versions import needs_format_2, with_roles_of_format_1
 
 WORK_FOLDER = ".shardfeed-unfinished"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 OWN_FILE = re.compile(r"part-\d{5,}\.(tfrecord|tfrecord\.gz|index)")
 
 
@@ -34,6 +37,7 @@ class Manifest:
     opaque: str | None = None  # What the records are, if they are not Examples.
     sampled: bool = False  # The schema was inferred from a sample, so records may hold more.
     earlier: tuple[int, ...] = ()  # How many shards it had before each append.
+    foreign: bool = False  # Its records are other people's, so their pictures are read as they are stored.
     overlapping: bool = False  # Several of its records were made from one record of another dataset.
 
     @property
@@ -50,18 +54,25 @@ class Manifest:
 
     def to_bytes(self) -> bytes:
         content: dict[str, Any] = {
-            "format_version": FORMAT_VERSION,
+            "format_version": FORMAT_VERSION if needs_format_2(self.schema) else 1,
             "records": self.records,
             "compression": self.compression,
             "shuffled": self.shuffled,
             "opaque": self.opaque,
             "sampled": self.sampled,
-            "schema": [{"name": name, **spec_to_json(spec)} for name, spec in self.schema.items()],
+            "schema": [
+                {"name": name, **spec_to_json(upright_by_default(spec, not self.foreign))}
+                for name, spec in self.schema.items()
+            ],
             "class_names": {name: list(names) for name, names in self.class_names.items()},
             "shards": [vars(shard) for shard in self.shards],
         }
         if self.earlier:
             content["earlier"] = list(self.earlier)
+        if self.foreign and any(
+            codec_of(spec).dtype is bytes or codec_of(spec).item.media for spec in self.schema.values()
+        ):
+            content["foreign"] = True
         if self.overlapping:
             content["overlapping"] = True
         return json.dumps({**content, "crc32c": _checksum(content)}, indent=1).encode() + b"\n"
@@ -81,9 +92,10 @@ class Manifest:
             if not all(OWN_FILE.fullmatch(name) for shard in shards for name in shard.files):
                 raise ValueError("it names a file that is not a shard")
             schema = {fields.pop("name"): spec_from_json(fields) for fields in content["schema"]}
+            schema = with_roles_of_format_1(schema) if version == 1 else schema
             class_names = {name: tuple(names) for name, names in content["class_names"].items()}
             flags = {key: content[key] for key in ("shuffled", "opaque", "sampled")}
-            flags["overlapping"] = bool(content.get("overlapping"))
+            flags |= {key: bool(content.get(key)) for key in ("foreign", "overlapping")}
             earlier = tuple(stored_count("earlier", n, len(shards)) for n in content.get("earlier", ()))
             manifest = cls(schema, shards, content["compression"], class_names, **flags, earlier=earlier)
             _expect_possible(manifest, stored_count("records", content["records"]))

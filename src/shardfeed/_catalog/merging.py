@@ -3,10 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 
 from .._base.errors import SchemaError, listing
 from .._schema.codec import AnyCodec, codec_of
-from .._schema.specs import Schema, Spec, VarLen, features_line, may_be_absent, nullable_spec, spec_for
+from .._schema.roles import follower_in
+from .._schema.specs import (
+    Audio,
+    Boxes,
+    Schema,
+    Spec,
+    VarLen,
+    features_line,
+    may_be_absent,
+    nullable_spec,
+    spec_for,
+)
+from .._schema.specs.media import at_rate, lacks_rate
 
 ClassNames = Mapping[str, tuple[str, ...]]
 
@@ -19,6 +32,15 @@ def reads(spec: Spec, written: Spec | None) -> bool:
     narrow = codec_of(written)
     if spec == written or (isinstance(spec, VarLen) and spec.dtype == written):
         return True
+    if isinstance(wide.item.spec, Audio) and isinstance(narrow.item.spec, Audio):
+        # A spec with no rate is from before rates were recorded, and opening finds it out.
+        return any(map(lacks_rate, (spec, written))) and at_rate(spec, 1) == at_rate(written, 1)
+    if (
+        isinstance(spec, Boxes)
+        and isinstance(written, Boxes)
+        and replace(spec, stored=None) != replace(written, stored=None)
+    ):
+        return False
     if not stored_alike(wide, narrow) or narrow.shape_keys not in ((), wide.shape_keys):
         return False
     if wide.shape is None or narrow.shape is None:
@@ -46,7 +68,7 @@ def merged_spec(name: str, written: Collection[Spec | None]) -> Spec | None:
     It may need a key for the shape that some of them lack, which `reads` tells.
     """
     specs = [spec for spec in written if spec is not None]
-    for spec in specs:
+    for spec in sorted(specs, key=lambda one: follower_in(one) is None):
         if all(reads(spec, other) for other in written):
             return spec
     first, *others = codecs = [codec_of(spec) for spec in specs]
@@ -60,7 +82,8 @@ def merged_spec(name: str, written: Collection[Spec | None]) -> Spec | None:
     key = f"{name}/shape" if 0 in rest or any(codec.shape_keys for codec in codecs) else None
     spec = spec_for(first.dtype, (None, *rest), key) if shapes[0] else nullable_spec(first.dtype)
     # Other people's lists may hold a type that we would store as bytes.
-    return spec if codec_of(spec).kind == first.kind else VarLen(first.dtype, shape=rest, shape_from=key)
+    spec = spec if codec_of(spec).kind == first.kind else VarLen(first.dtype, shape=rest, shape_from=key)
+    return first.with_role(spec)
 
 
 def specs_by_name(schemas: Sequence[Schema]) -> dict[str, list[Spec | None]]:

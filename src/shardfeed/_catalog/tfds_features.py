@@ -12,7 +12,7 @@ from .._base.stored import load_json
 from .._media import CHANNELS
 from .._schema.dtypes import DType, as_dtype, is_string
 from .._schema.spec import Scalar, Shape, Spec
-from .._schema.specs import Fixed, Image, Raw, VarLen
+from .._schema.specs import Boxes, Fixed, Image, Raw, VarLen
 from .._schema.specs.tfds import TfdsFile, TfdsTensor, lists_spec
 
 # TFDS's classes, by the key that holds their details in the newer form.
@@ -73,7 +73,7 @@ def read_features(
             yield from read_features({"text": {}}, (*path, key), (*lengths, None) if varies else lengths)
     else:
         try:
-            yield TfdsFeature(path, python_class, _spec(kind, details, lengths))
+            yield TfdsFeature(path, python_class, _with_role(_spec(kind, details, lengths), kind))
         except (UsageError, MissingExtraError):  # A dtype or a shape that no spec takes.
             yield TfdsFeature(path, python_class, None)
 
@@ -118,9 +118,15 @@ def _spec(kind: str | None, details: dict[str, Any], lengths: Shape) -> Spec | N
     return lists_spec(TfdsTensor(dtype, shape, encoding), len(lengths)) if known else None
 
 
+def _with_role(spec: Spec | None, kind: str | None) -> Spec | None:
+    return (
+        Boxes(spec, order="yxyx", units="fractions") if spec is not None and kind == "boundingBox" else spec
+    )
+
+
 def _image(dtype: DType, shape: Shape) -> Spec:
     if dtype == "uint8" and shape[2] in _MODES:
-        return Image(None if None in shape[:2] else shape[:2], _MODES[shape[2]])
+        return Image(None if None in shape[:2] else shape[:2], _MODES[shape[2]], upright=False, alpha="drop")
     return TfdsFile(np.dtype(dtype), shape, "picture")
 
 

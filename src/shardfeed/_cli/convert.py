@@ -73,7 +73,7 @@ def _add_image_arguments(group: argparse._ActionsContainer) -> None:
     add("--masks", metavar="DIR", help="a folder of masks that have the images' names")
     add_list(group, "--classes", "NAME", "the class names, in the order of their labels")
     add("--store", choices=STORES, help="auto keeps a file's own bytes unless it is resized")
-    add("--mode", choices=IMAGE_MODES, help="default: RGB")
+    add("--mode", choices=IMAGE_MODES, help="default: RGB, or stored if the first image is deeper")
     add("--quality", type=at_least(1), metavar="N", help="of re-encoded JPEG (default: 95)")
     add("--on-error", choices=("raise", "skip"), help="fail on unreadable images (the default), or skip them")
     add("--labels", metavar="COLUMN", help="the label column, in a CSV of paths and labels")

@@ -18,10 +18,13 @@ from .._catalog.history import History, history_of
 from .._catalog.opening import Opened, Opener
 from .._order.selection import Chain, Selection, Span
 from .._schema.codec import codec_of
+from .._schema.decode import first_files
 from .._schema.dtypes import KIND_NAMES
 from .._schema.infer import Survey, name_payload
+from .._schema.roles import expect_known_pictures, following_sizes
 from .._schema.spec import Schema, Spec, features_line
 from .._schema.specs import Sequence, VarLen, checked_features, read_as, stored_keys
+from .._schema.specs.media import at_rate, lacks_rate, upright_by_default
 from .._storage.files import PathLike, StorageOptions
 from .._tfrecord.indexing import IndexFolder
 from .._tfrecord.shardset import ShardSet
@@ -30,6 +33,12 @@ from .records import Records
 
 if TYPE_CHECKING:
     from .._schema.descriptors import MessageLike
+
+_ROWS_FOR_A_RATE = 4
+
+
+class ForeignRecords(Records):
+    """Other people's records, or a copy of them. Their pictures are read as they are stored, as in TensorFlow."""
 
 
 def open(
@@ -131,8 +140,10 @@ def _add_cache(group: list[Opened], cache_bytes: int) -> None:
 
 def _described(name: str, group: list[Opened], message: MessageLike | None) -> Records:
     """The records of shards that share one manifest, or have none."""
-    bare = Records(name, ShardSet([opened.shard for opened in group]), _selection(group), {}, {})
-    if (manifest := group[0].found.manifest) is not None:
+    manifest = group[0].found.manifest
+    kind = ForeignRecords if manifest is None or manifest.foreign else Records
+    bare = kind(name, ShardSet([opened.shard for opened in group]), _selection(group), {}, {})
+    if manifest is not None:
         records = replace(
             _with_schema(bare, manifest.schema),
             class_names=manifest.class_names,
@@ -193,21 +204,45 @@ def _keys(records: Records) -> dict[str, Spec]:
 
 def with_features(records: Records, features: Schema) -> Records:
     """Apply the user's specs, and try them on the first record, so that a mistake shows before training."""
-    if not features:
-        return records
-    schema, keys = dict(records.schema), _keys(records)
+    given, keys = Schema(), _keys(records) if features else {}
     for name, spec in features.items():
         for key in stored_keys(name, spec):
             if key not in keys and records.shards.records and not records.sampled:
                 raise no_such_feature(key, keys, records.name)
-        if name in schema:
+        if name in records.schema:
             _expect_same_place(records, name, spec)
-        schema[name] = read_as(name, schema.get(name), spec, records.name)
+        given[name] = read_as(name, records.schema.get(name), spec, records.name)
+    expect_known_pictures(features, records.full_schema | given, records.name)
+    schema = records.schema
+    if isinstance(records, ForeignRecords):
+        schema, given = (
+            {name: upright_by_default(spec, False) for name, spec in each.items()} for each in (schema, given)
+        )
+    schema = following_sizes(schema, given)
     result = _with_schema(records, schema)
-    if len(result):
+    result = _with_schema(result, _with_rates(result))
+    if len(result) and features:
         with contextlib.suppress(CorruptRecordError):  # No fault of the specs, and reading will report it.
             _try_first(result.select(features))
     return result
+
+
+def _with_rates(records: Records) -> Schema:
+    """Sound whose spec has no rate takes that of its first file, and any other is then refused."""
+    specs = {name: spec for name, spec in records.schema.items() if lacks_rate(spec)}
+    if not specs:
+        return {}
+    from .._media.samples import BadSound
+    from .._media.sound import rate_of
+
+    first_rows = np.arange(min(len(records), _ROWS_FOR_A_RATE))
+    for name, spec in specs.items():
+        with contextlib.suppress(ShardfeedError):  # Reading reports damage, and a missing extra.
+            for data in first_files(records.select([name]).parsed(first_rows)[name]).values():
+                with contextlib.suppress(BadSound):
+                    specs[name] = at_rate(spec, rate_of(data), resample=False)
+                    break
+    return specs
 
 
 def _try_first(records: Records) -> None:

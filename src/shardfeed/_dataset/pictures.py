@@ -7,13 +7,14 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from .._arrays import Array, Batch, BytesArray, RaggedArray
+from .._arrays import Array, Batch
 from .._base.errors import FeatureError, RowError
 from .._base.threads import run_in_order
 from .._base.units import MiB
 from .._loading.budget import even_ranges
 from .._media.pillow import format_of
 from .._schema.codec import codec_of
+from .._schema.decode import strings_of
 from .._schema.rows import ROW_FAULTS, Rows
 from .._schema.specs import Image, Schema
 
@@ -30,8 +31,8 @@ def media_in(schema: Schema, sample: Batch) -> Schema:
         item = codec_of(spec).item
         if item.media:
             found[name] = item.spec
-        elif item.dtype is bytes and name in sample and any(map(format_of, _strings(sample[name])[0])):
-            found[name] = Image()
+        elif item.dtype is bytes and name in sample and any(map(format_of, strings_of(sample[name])[0])):
+            found[name] = Image(mode="stored")
     return found
 
 
@@ -50,7 +51,7 @@ def undecodable(rows: Rows, threads: int, advance: Callable[[int], None]) -> tup
             return [line for one in ids[:, None] for line in check(one)]
         for name, column in parsed.items():
             codec = codec_of(codec_of(media[name]).resized(_CHECKED_SIZE))
-            (strings, owners), start = _strings(column), 0
+            (strings, owners), start = strings_of(column), 0
             while start < len(strings):
                 try:
                     codec.decode(strings[start : start + _SAMPLE_ROWS])
@@ -72,14 +73,3 @@ def _parsed(rows: Rows, ids: Array) -> tuple[Batch, list[str]]:
         return rows.parse(rows.fetch(ids)), []
     except ROW_FAULTS as fault:
         return {}, [rows.explain(fault, ids).problem]
-
-
-def _strings(column: object) -> tuple[BytesArray, Array]:
-    """All of a column's strings, and the row of each."""
-    if isinstance(column, RaggedArray):
-        strings, owners = _strings(column.values)
-        return strings, np.searchsorted(column.offsets, owners, "right") - 1
-    if not isinstance(column, BytesArray):
-        return BytesArray.from_list([]), np.zeros(0, np.int64)
-    count = len(column.offsets) - 1
-    return column.reshape((count,)), np.arange(count) // max(count // max(len(column), 1), 1)

@@ -13,6 +13,7 @@ from .._arrays import Array, Batch
 from .._base.cost import dearest
 from .._base.errors import ShardfeedError, UsageError, listing
 from .._order.selection import Selection, within
+from .._schema.roles import renamed_schema
 from .._schema.rows import Fetched, Footprint, Ingredients, RowFault, Rows, Sliceable, fault_at, row_at_fault
 from .fetched import Parsed
 from .records import Records, digest
@@ -184,7 +185,7 @@ class Renamed(Forwarded):
         super().__init__("renamed", [base], len(base), changes)
         self.old_names, classes = old_names, base.class_names
         new_names = {old: new for new, old in old_names.items()}
-        self.schema = {new_names[old]: spec for old, spec in base.schema.items()}
+        self.schema = renamed_schema(base.schema, new_names)
         self.class_names = {new: classes[old] for new, old in old_names.items() if old in classes}
 
     def earlier(self) -> Iterator[Rows]:

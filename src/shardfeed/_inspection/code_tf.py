@@ -13,6 +13,7 @@ from .._schema.codec import AnyCodec, codec_of
 from .._schema.dtypes import BYTES, KIND_DTYPES, is_string, tensorflow_type
 from .._schema.spec import Spec, known_sizes
 from .._schema.specs import Fixed, Raw, Sparse, VarLen, stored_keys
+from .._schema.specs.media import is_upright
 from .._storage.local import LocalFile
 from .._tfrecord.shard import Shard
 from .code_shardfeed import SIZE_REMARK, remark, without_query
@@ -207,7 +208,7 @@ def _stays_encoded(feature: Feature) -> bool:
 def _remark(feature: Feature) -> str:
     if _stays_encoded(feature):
         return "  # Still encoded, as TensorFlow has no decoder for some of these images."
-    if getattr(feature.codec.item.spec, "upright", False):
+    if is_upright(feature.codec.item.spec):
         return "  # TensorFlow ignores EXIF rotation, which shardfeed applies here." + remark(feature)
     return remark(feature)
 

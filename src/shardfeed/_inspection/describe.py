@@ -19,9 +19,10 @@ from .._base.units import MiB
 from .._loading.budget import cuts_within, even_ranges
 from .._schema.codec import AnyCodec, codec_of
 from .._schema.lists import faults_of
+from .._schema.roles import padding_marks
 from .._schema.rows import Rows
 from .sample import read_encoded
-from .tally import Tally, flat_values
+from .tally import Tally, flat_values, without_padding
 from .text import aligned, number, value_text
 
 _BATCH_BYTES = 4 * MiB
@@ -53,14 +54,16 @@ def describe(rows: Rows, top: int | None, quantiles: Iterable[float]) -> Descrip
         raise UsageError(f"quantiles must be a list of numbers from 0 to 1, not {quantiles!r}.")
     tallies = {name: Tally([float(level or 0) for level in levels]) for name in rows.schema}
     items = {name: codec_of(spec).item for name, spec in rows.schema.items()}
+    marks = padding_marks(rows.schema)
     with Progress("Describing", len(rows)) as progress, Pool(min(thread_count(None), 2)) as pool:
         for ids, batch in _batches(rows):
             for name, tally in tallies.items():
+                is_real = np.asarray(batch[marks[name]]) != 0 if name in marks else None
                 if items[name].media:
                     with rows.explaining(ids), faults_of(name):
-                        _add_decoded(tally, name, items[name], batch[name], pool)
+                        _add_decoded(tally, name, items[name], without_padding(batch[name], is_real), pool)
                 else:
-                    tally.add(batch[name])
+                    tally.add(batch[name], is_real)
             progress.advance(len(ids))
             del batch
     return Description({name: tally.result(top) for name, tally in tallies.items()})

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import io
 import warnings
 from collections.abc import Iterable
@@ -9,33 +10,44 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._arrays import BytesArray
+from .._arrays import Array, BytesArray
+from .._base.errors import MissingExtraError
 from .._base.magic import MAGIC_BYTES, PICTURES, format_of
 from .._media import CHANNELS
+from .._media.contents import depth_to_keep
+from .._media.samples import BadSound
+from .._media.sound import read_sound, sound_format
 from .._schema.dtypes import TENSORFLOW_TYPES
 from .._schema.specs import Shape
 
 _MOST_LOOKED_AT = 256
 _MOST_HEADERS = 2000
 _TEXT_BYTES = 512
-_FILES = {
-    "npy": ".npy files", "wav": "WAV audio", "flac": "FLAC audio", "ogg": "Ogg files", "gzip": "gzip data",
-    "zip": "zip files",
-}  # fmt: skip
-SOUND_FILES = [_FILES[name] for name in ("wav", "flac", "ogg")]
+_FILES = {"npy": ".npy files", "gzip": "gzip data", "zip": "zip files"}
+_SOUND_NAMES = {"wav": "WAV", "flac": "FLAC", "ogg": "Ogg", "mp3": "MP3"}
 
 
 class Images(NamedTuple):
     formats: tuple[str, ...]
     others: int  # Strings that are no image, or whose header is broken.
-    mode: str | None  # None if they have more than 8 bits a channel.
+    mode: str | None  # None if they have more bits or bands than 8-bit colour.
     shape: Shape
     bands: frozenset[str]  # The files' modes, as Pillow names them.
+    sizes: Array  # The height and width of each that was looked at, as stored.
 
     @property
     def may_be_ids(self) -> bool:
         """PNG files of one band keep every value."""
         return self.formats == ("PNG",) and self.bands <= {"P", "L", "1", "I", "I;16"}
+
+
+class Sounds(NamedTuple):
+    formats: tuple[str, ...]
+    # Of each that was looked at and is whole. Without the audio extra there are none.
+    seconds: Array
+    rates: Array
+    channels: Array
+    damaged: int
 
 
 def spread_rows(count: int, most: int = _MOST_LOOKED_AT) -> list[int]:
@@ -64,12 +76,13 @@ def find_images(strings: BytesArray) -> Images | None:
         return None
     formats = [format_of(head_of(strings, row, MAGIC_BYTES)) for row in range(len(strings))]
     formats = [name if name in PICTURES else None for name in formats]
-    modes, sizes, others = set(), [], formats.count(None)
+    modes, sizes, others, is_deep = set(), [], formats.count(None), False
     for row in spread_rows(len(strings), _MOST_HEADERS):
         if (name := formats[row]) is not None:
             try:
                 with warnings.catch_warnings(action="ignore"):
                     image = Image.open(io.BytesIO(strings[row]), formats=[name])
+                is_deep |= depth_to_keep(strings[row]) is not None
             except Exception:  # Pillow has no one error for a bad header.
                 others += 1
             else:
@@ -77,12 +90,36 @@ def find_images(strings: BytesArray) -> Images | None:
                 sizes.append(image.size[::-1])
     if not sizes:
         return None
-    deep = any(mode[0] in "IF" for mode in modes)
-    mode = "RGBA" if modes & {"RGBA", "LA"} else "L" if deep or modes <= {"L", "1"} else "RGB"
+    is_grey = all(mode[0] in "1LIF" for mode in modes)
+    mode = "RGBA" if modes & {"RGBA", "LA"} else "L" if is_grey else "RGB"
     shape = (*common_shape(sizes), CHANNELS[mode])
     return Images(
-        tuple(sorted(filter(None, set(formats)))), others, None if deep else mode, shape, frozenset(modes)
+        tuple(sorted(filter(None, set(formats)))),
+        others,
+        None if is_deep else mode,
+        shape,
+        frozenset(modes),
+        np.array(sizes),
     )
+
+
+def find_sounds(strings: BytesArray) -> Sounds | None:
+    """None unless most strings are sounds. Their lengths come from decoding, as headers may not state them."""
+    files = [strings[row] for row in spread_rows(len(strings))]
+    formats = list(map(sound_format, files))
+    if 2 * formats.count(None) >= len(files):
+        return None
+    figures, damaged = [], 0
+    with contextlib.suppress(MissingExtraError):
+        for data in files:
+            try:
+                sound = read_sound(data)
+                figures.append((sound.seconds, sound.rate, sound.samples.shape[1]))
+            except BadSound:
+                damaged += 1
+    seconds, rates, channels = np.reshape(figures, (-1, 3)).T
+    names = tuple(sorted({_SOUND_NAMES[name] for name in formats if name}))
+    return Sounds(names, seconds, rates.astype(np.int64), channels.astype(np.int64), damaged)
 
 
 def tensor_type(strings: BytesArray) -> str | None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import re
 import warnings
 from dataclasses import dataclass
 from typing import Any
@@ -14,6 +13,7 @@ from .._arrays import Array, BytesArray, Column, RaggedArray, SparseArray
 from .._schema.codec import AnyCodec, codec_of
 from .._schema.dtypes import KIND_DTYPES, KIND_NAMES, dtype_name
 from .._schema.specs import Audio, Fixed, Image, Mask, Sequence, Shape, Spec, Tensor, VarLen, stored_keys
+from .._sources.media import holds_ids, is_named_as_mask
 from . import encoded
 from .pixels import is_picture_shape
 from .raw import guess_raw
@@ -22,10 +22,6 @@ from .tally import Tally, flat_values, real_numbers
 
 BATCH_SIZE = 32  # For what padding costs, and in printed programs.
 _MOST_LISTED = 10
-_MASK_NAME = re.compile(
-    r"(?<![a-z])(mask|seg|segmentation|label|annotation|trimap)s?(?![a-z])", re.IGNORECASE
-)
-_MOST_IDS = 32
 _ID_TYPES = [np.dtype(code) for code in "?bBhHiIlL"]
 
 
@@ -38,6 +34,7 @@ class Feature:
     column: Column | None = None
     holds: str = ""  # What its bytes are.
     images: encoded.Images | None = None
+    sounds: encoded.Sounds | None = None
     problem: str | None = None
     is_mask: bool = False
 
@@ -158,7 +155,7 @@ def find_features(sample: Sample) -> list[Feature]:
 
 def _is_mask(feature: Feature, beside_pictures: bool) -> bool:
     """By its spec or name, or by having few values where another feature holds the pictures."""
-    named = _MASK_NAME.search(feature.name) is not None
+    named = is_named_as_mask(feature.name)
     if feature.codec.item.media == "mask":
         return feature.column is not None
     if feature.images is None:
@@ -169,11 +166,8 @@ def _is_mask(feature: Feature, beside_pictures: bool) -> bool:
         return len(feature.shape) <= 3 and is_picture_shape(sides)
     if not feature.images.may_be_ids or feature.problem:
         return False
-    rows = encoded.spread_rows(len(feature.values), 8)
-    previews = (codec_of(Mask()).preview(feature.values[row]) for row in rows)
-    return named or (
-        beside_pictures and all(ids is not None and 1 < len(np.unique(ids)) <= _MOST_IDS for ids in previews)
-    )
+    files = [feature.values[row] for row in encoded.spread_rows(len(feature.values), 8)]
+    return named or (beside_pictures and holds_ids(feature.name, files, fewest=2))
 
 
 def _misfit(sample: Sample, name: str, spec: Spec, loose: Spec | None) -> Feature:
@@ -206,9 +200,15 @@ def examine(feature: Feature, sample: Sample | None = None) -> Feature:
         elif images.mode is None:
             feature.holds += ", over 8 bits deep"
         else:
-            item = Image(mode=images.mode)
-    elif (kind := encoded.file_type(strings)) in encoded.SOUND_FILES:
-        feature.holds, item = kind, Audio()
+            item = Image(mode=None if images.mode == "RGB" else images.mode)
+    elif sounds := encoded.find_sounds(strings):
+        feature.holds, feature.sounds = f"{'/'.join(sounds.formats)} audio", sounds
+        rates = np.unique(sounds.rates).tolist()
+        item = Audio(rates[-1] if len(rates) > 1 else None)
+        if sounds.damaged:
+            feature.problem = (
+                f"{name!r} holds sound, but {sounds.damaged:,} of the files looked at cannot be decoded."
+            )
     elif feature.codec.item.media:
         feature.holds = f"encoded {feature.codec.item.media}s"
     elif dtype := encoded.tensor_type(strings):
@@ -217,7 +217,7 @@ def examine(feature: Feature, sample: Sample | None = None) -> Feature:
         return feature if dtype == "bfloat16" else _reread(feature, sample, Tensor(dtype), feature.holds)
     elif encoded.is_text(strings):
         feature.holds = "text"
-    elif kind:
+    elif kind := encoded.file_type(strings):
         feature.holds = kind
     else:
         feature.holds = "binary data"

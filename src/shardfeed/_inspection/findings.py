@@ -11,6 +11,7 @@ from .._dataset.records import Records
 from .._schema.specs import spec_code, stored_keys
 from .._tfrecord.shard import Shard
 from .features import BATCH_SIZE, Feature, find_features
+from .files import file_figures, file_note
 from .labels import Label, find_labels
 from .sample import Sample, spread_positions
 from .text import distinct_text, percent, plain, span, value_text
@@ -68,7 +69,7 @@ class Findings:
             return [plain(feature.name), "?", "", "", "", "unreadable"]
         shape = ", ".join("?" if size is None else str(size) for size in feature.shape)
         extent = span(stats["min"], stats["max"])
-        remarks = [feature.holds]
+        remarks = [feature.holds, file_note(feature)]
         if feature.holds == "text":
             extent = distinct_text(stats)
             examples = " or ".join(value_text(value, 16) for value, _ in stats["top"][:2])
@@ -97,7 +98,9 @@ class Findings:
         if self.boxes and feature.name in self.boxes.lists:
             width = 4 // len(self.boxes.lists)
             return f"{span(least // width, most // width)} box{'es' * (most > width)} a record"
-        varies = feature.codec.layout == "sparse" or (None in feature.shape and not feature.images)
+        varies = feature.codec.layout == "sparse" or (
+            None in feature.shape and not feature.images and not feature.codec.item.media
+        )
         return f"{span(least, most)} values a record" if varies and not self._is_step(feature) else ""
 
     def _padding_note(self, feature: Feature) -> str:
@@ -131,6 +134,7 @@ class Findings:
             "dtype": feature.dtype,
             "shape": list(feature.shape),
             "holds": feature.holds or None,
+            **file_figures(feature),
             "padding_share": feature.padding_share,
             "missing_share": self.missing_share(feature),
             **figures,

@@ -15,6 +15,7 @@ from .._schema.messages import PAYLOAD_SCHEMA
 from . import charts
 from .encoded import spread_rows
 from .features import BATCH_SIZE, Feature
+from .files import measures
 from .findings import COLUMNS, Findings
 from .labels import Label
 from .markup import Markup, table, tag
@@ -165,6 +166,16 @@ def _lengths(findings: Findings) -> Markup | None:
 def _values(findings: Findings) -> Markup | None:
     filled = [feature for feature in findings.features if feature.stats["count"]]
     figures = list(filter(None, map(_distribution, filled[:_MOST_CHARTS])))
+    for feature in filled[:_MOST_CHARTS]:
+        for _, words, values in measures(feature):
+            if np.ptp(values):
+                figures.append(
+                    _figure(
+                        feature.name,
+                        charts.histogram(values, values.min().item(), values.max().item()),
+                        words,
+                    )
+                )
     note = f"The first {_MOST_CHARTS} features." if len(filled) > _MOST_CHARTS else ""
     return _section("Histograms", tag("div", figures, class_="charts"), note=note) if figures else None
 

@@ -51,7 +51,7 @@ def _spread(records: Records, count: int) -> Array:
 
 
 def read_encoded(rows: Rows, ids: Array) -> Batch:
-    """As `rows.read`, but pictures and sound stay as they are stored."""
+    """As `rows.read`, but pictures, sound and JSON stay as they are stored."""
     return _settled(rows.schema, rows.parsed(ids))
 
 
@@ -63,7 +63,7 @@ def encoded_rows(rows: Rows) -> Iterator[dict[str, object]]:
 
 
 def _settled(schema: Schema, parsed: Batch) -> Batch:
-    return decode({name: spec for name, spec in schema.items() if not codec_of(spec).item.media}, parsed)
+    return decode({name: spec for name, spec in schema.items() if not codec_of(spec).item.is_encoded}, parsed)
 
 
 class Sample:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from .._arrays import Array, BytesArray, Column, RaggedArray, SparseArray, offsets_of
+from .._arrays import Array, BytesArray, Column, RaggedArray, SparseArray, as_lists, offsets_of
 from .counts import Counts
 from .moments import Moments
 from .quantiles import Quantiles
@@ -30,6 +30,15 @@ def flat_values(column: Column) -> tuple[Array | BytesArray, Array, int | None]:
         return values, lengths, width
     lengths = np.broadcast_to(math.prod(column.shape[1:]), len(column))
     return column.reshape((math.prod(column.shape),)), lengths, (None, *column.shape[1:])[-1]
+
+
+def without_padding(column: Column, is_real: Array | None) -> Column:
+    if is_real is None or isinstance(column, SparseArray):
+        return column
+    lists = as_lists(column)
+    if lists.shapes is not None or (lists.lengths != is_real.shape[1]).any():
+        return column
+    return RaggedArray(lists.values[is_real.ravel()], offsets_of(is_real.sum(axis=1)))
 
 
 def real_numbers(values: object) -> Array | None:
@@ -55,8 +64,19 @@ class Tally:
         self._by_column = True
         self._counts = Counts()
 
-    def add(self, column: Column) -> None:
-        values, lengths, width = flat_values(column)
+    def add(self, column: Column, is_real: Array | None = None) -> None:
+        """`is_real` is (rows, places on the first axis), and false on padding, which is left out."""
+        if (
+            is_real is not None
+            and isinstance(column, np.ndarray)
+            and column.ndim == 2
+            and is_real.shape == column.shape
+        ):
+            # These places are the columns too, and each keeps its own figures.
+            self.add_lengths(is_real.sum(axis=1))
+            self.add_values(column.ravel(), column.shape[1], is_real.ravel())
+            return
+        values, lengths, width = flat_values(without_padding(column, is_real))
         self.add_lengths(lengths)
         self.add_values(values, width)
 
@@ -64,9 +84,9 @@ class Tally:
         self._totals["missing"] += int((lengths == 0).sum())
         self._widen("_length", lengths)
 
-    def add_values(self, values: Array | BytesArray, width: int | None) -> None:
+    def add_values(self, values: Array | BytesArray, width: int | None, is_real: Array | None = None) -> None:
         """A block at a time, as the work takes many times the room of the values."""
-        self._totals["count"] += len(values)
+        self._totals["count"] += len(values) if is_real is None else int(is_real.sum())
         width = width if width and width <= _MOST_COLUMNS else None
         step = _BLOCK_VALUES - _BLOCK_VALUES % (width or 1)
         for start in range(0, len(values), step):
@@ -75,14 +95,16 @@ class Tally:
                 self._widen("_bytes", np.diff(block.offsets))
                 self._counts.add_strings(block)
             elif (numbers := real_numbers(block)) is not None:
-                self._add_numbers(numbers, width)
+                self._add_numbers(numbers, width, None if is_real is None else is_real[start : start + step])
 
-    def _add_numbers(self, values: Array, width: int | None) -> None:
-        finite = values
-        if values.dtype.kind == "f" and not (kept := np.isfinite(values)).all():
-            finite, nans = values[kept], int(np.isnan(values).sum())
+    def _add_numbers(self, values: Array, width: int | None, is_real: Array | None) -> None:
+        finite = real = values if is_real is None else values[is_real]
+        if real.dtype.kind == "f" and not (kept := np.isfinite(real)).all():
+            finite, nans = real[kept], int(np.isnan(real).sum())
             self._totals["nan"] += nans
-            self._totals["inf"] += len(values) - len(finite) - nans
+            self._totals["inf"] += len(real) - len(finite) - nans
+        if is_real is not None:
+            values = np.where(is_real, values, np.nan)
         self._widen("", finite.view(np.uint8) if finite.dtype == bool else finite)
         self._counts.add_numbers(finite)
         if self._by_column and (width is None or (self._moments and self._moments.width != width)):

@@ -9,13 +9,23 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from .._arrays import Array
+from .._schema import specs
 from .._schema.dtypes import BYTES
+from .._schema.roles import follower_in
 from .._schema.specs import Sparse
 from .features import Feature
 from .tally import real_numbers
 
+Form = Literal["sides", "shares", "corners", "sizes"]
+
 _SIDE_KEYS = [f"image/object/bbox/{side}" for side in ("xmin", "ymin", "xmax", "ymax")]
 _BOX_NAME = re.compile(r"(?<![a-z])b?box(es)?$", re.IGNORECASE)
+_FORMS: dict[tuple[str, str], Form] = {
+    ("xyxy", "pixels"): "corners",
+    ("xywh", "pixels"): "sizes",
+    ("yxyx", "fractions"): "shares",
+    ("xyxy", "fractions"): "sides",
+}
 _INDEX_WORD = re.compile(r"(idx|idxs|index|indexes|indices|ids)$", re.IGNORECASE)
 _VALUE_WORDS = ("values", "value", "vals", "val", "weights")
 
@@ -33,7 +43,7 @@ class Boxes(NamedTuple):
     """
 
     lists: dict[str, Feature]
-    form: Literal["sides", "shares", "corners", "sizes"]
+    form: Form
 
     def corners(self, row: int, height: int, width: int) -> Array:
         """(left, top, right, bottom) for each box of a record, as shares of its picture's size."""
@@ -62,6 +72,11 @@ def find_boxes(features: Sequence[Feature]) -> Boxes | None:
     sides = {key: numbers[key] for key in _SIDE_KEYS if key in numbers}
     if len(sides) == 4 and not np.ptp([side.lengths for side in sides.values()], axis=0).any():
         return Boxes(sides, "sides")
+    for name, feature in numbers.items():
+        if isinstance(spec := follower_in(feature.spec), specs.Boxes) and (
+            form := _FORMS.get((spec.order or "xyxy", spec.units or "pixels"))
+        ):
+            return Boxes({name: feature}, form)
     for name, feature in numbers.items():
         if _BOX_NAME.search(name) and not (feature.lengths % 4).any():
             if (feature.stats["max"] or 0) <= 1.01:

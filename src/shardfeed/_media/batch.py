@@ -10,26 +10,33 @@ import numpy as np
 
 from .. import _core
 from .._arrays import Array, BytesArray, RaggedArray, shaped_rows
-from .._base.errors import RowError, warn
+from .._base.errors import RowError
+from .._base.units import GiB
 from . import cuts, jpeg, pillow, stored
 from .painting import Canvas, Levels
-from .picture import CHANNELS, MOST_PIXELS, BadImage, Data, Picture, Size, stored_size, turned
+from .picture import CHANNELS, MOST_PIXELS, PLAIN, BadImage, Data, Size, stored_size, turned
 
 STORED, IDS = "stored", "ids"  # The modes in which values are neither converted nor scaled.
 
 # Decoding at a smaller scale averages squares, which aliases. With this much shrinking still to do, the result
 # stays within a grey level of resizing the whole picture.
 _LEAST_STEP_LEFT = 3
+# Photographs have far fewer pixels for each byte of their files. A header that claims more may be damaged.
+_MOST_TRUSTED_PIXELS_A_BYTE, _MOST_TRUSTED_BATCH_BYTES = 32, GiB
 
 
 def decode_images(
-    strings: BytesArray, size: Size | None = None, mode: str = "RGB", upright: bool = False
+    strings: BytesArray,
+    size: Size | None = None,
+    mode: str = PLAIN,
+    upright: bool = False,
+    drops_alpha: bool = False,
 ) -> Array | RaggedArray:
     """(n, height, width, channels) with a `size`, and otherwise rows with their own shapes.
 
     `IDS` has no channel axis. `STORED` always gives rows, whose channels may differ.
     """
-    files = Encoded(strings, mode, upright)
+    files = Encoded(strings, mode, upright, drops_alpha)
     if mode not in CHANNELS:
         pictures = [files.decoded(frame, size) for frame in range(len(files))]
         shapes = np.array([pixels.shape for pixels in pictures], np.int64).reshape(-1, 3)
@@ -44,7 +51,7 @@ def decode_images(
 
 
 def decode_image(
-    data: Data, size: Size | None = None, mode: str = "RGB", upright: bool = False, *, warns: bool = True
+    data: Data, size: Size | None = None, mode: str = PLAIN, upright: bool = False, drops_alpha: bool = False
 ) -> Array:
     """The pixels that `decode_images` gives for one image, always with a channel axis. Raises `BadImage`."""
     if mode not in CHANNELS:
@@ -57,9 +64,7 @@ def decode_image(
     if data[:3] == jpeg.START:
         picture = jpeg.decode(data, mode, upright, size=size)
     else:
-        picture = pillow.decode(data, mode, upright, size)
-    if warns:
-        _warn_of_loss(picture, mode)
+        picture = pillow.decode(data, mode, upright, size, drops_alpha)
     pixels = picture.pixels
     if size is not None:
         pixels = np.empty((*stored_size(size, picture.orientation), CHANNELS[mode]), np.uint8)
@@ -72,14 +77,14 @@ def header(data: Data, upright: bool) -> tuple[Size, int]:
     return (jpeg.header if data[:3] == jpeg.START else pillow.header)(data, upright)
 
 
+def sizes_of(strings: BytesArray, upright: bool) -> Array:
+    """The height and width that each file decodes to, from the headers alone. Raises `RowError`."""
+    return Encoded(strings, PLAIN, upright).whole()[..., cuts.LENGTH].astype(np.int64)
+
+
 def joined(frames: Sequence[Array]) -> Array:
     """Flat, in a type that holds them all."""
     return np.concatenate([frame.reshape(-1) for frame in frames] or [np.empty(0, np.uint8)])
-
-
-def _warn_of_loss(picture: Picture, mode: str) -> None:
-    if picture.loss:
-        warn(f"Reading a picture in mode {mode!r} drops {picture.loss}. mode='stored' keeps all of it.")
 
 
 class Encoded:
@@ -90,10 +95,11 @@ class Encoded:
         strings: BytesArray,
         mode: str,
         upright: bool,
+        drops_alpha: bool = False,
         fault: Callable[[int, str, str], RowError] = RowError,
     ) -> None:
         self._data, self._offsets = np.ascontiguousarray(strings.data), np.ascontiguousarray(strings.offsets)
-        self.mode, self._upright, self._fault = mode, upright, fault
+        self.mode, self._upright, self._drops_alpha, self._fault = mode, upright, drops_alpha, fault
         self.channels = CHANNELS.get(mode, 1)
         self.dtype = np.dtype(np.uint8)  # Masks may turn out wider.
 
@@ -111,7 +117,7 @@ class Encoded:
     @functools.cached_property
     def _headers(self) -> tuple[Array, Array, Array]:
         """Sizes as stored, orientations, and which frames are JPEGs. The others stand as single pixels."""
-        fields = _core.jpeg_headers(self._data, self._offsets).reshape(-1, 4)
+        fields = _core.jpeg_headers(self._data, self._offsets).reshape(-1, 5)
         pixels = fields[:, 0] * fields[:, 1]
         known = (fields[:, 3] == 1) & (pixels > 0) & (pixels <= MOST_PIXELS)
         orientations = np.where(known & self._upright, fields[:, 2], 1)
@@ -119,7 +125,7 @@ class Encoded:
 
     def decoded(self, frame: int, size: Size | None = None) -> Array:
         with self._file(frame) as data:
-            return decode_image(data, size, self.mode, self._upright)
+            return decode_image(data, size, self.mode, self._upright, self._drops_alpha)
 
     def frames(self) -> Iterator[Array]:
         """What the axes from `whole` apply to."""
@@ -149,16 +155,16 @@ class Encoded:
         sizes, orientations, is_jpeg = self._headers
         room = axes[..., cuts.STEP].min(axis=1) / _LEAST_STEP_LEFT
         shrinks = np.where(is_jpeg, jpeg.shrinks(sizes, room), 1)
+        self._try_doubtful_files(axes)
         canvas = Canvas(axes, self.channels, levels)
         for frame in self._paint_jpegs(canvas, shrinks):
             with self._file(frame) as data:
                 if is_jpeg[frame]:
                     picture = jpeg.decode(data, self.mode, self._upright, shrink=int(shrinks[frame]))
                 else:
-                    picture = pillow.decode(data, self.mode, self._upright)
+                    picture = pillow.decode(data, self.mode, self._upright, None, self._drops_alpha)
                 if picture.pixels.shape[:2] != tuple(-(-sizes[frame] // shrinks[frame])):
                     raise BadImage("its headers disagree about its size")
-            _warn_of_loss(picture, self.mode)
             pixels, size = (
                 np.ascontiguousarray(picture.pixels).reshape(-1),
                 np.array(picture.pixels.shape[:2]),
@@ -167,6 +173,13 @@ class Encoded:
                 pixels, 0, len(pixels), size, orientations[frame] > 4, shrinks[frame], slice(frame, frame + 1)
             )
         return canvas.bytes
+
+    def _try_doubtful_files(self, axes: Array) -> None:
+        """Before memory is taken for a very large batch, each file that seems too small is decoded alone."""
+        pixels = axes[..., cuts.LENGTH].prod(axis=1)
+        if pixels.sum() * self.channels > _MOST_TRUSTED_BATCH_BYTES:
+            for frame in np.flatnonzero(pixels > _MOST_TRUSTED_PIXELS_A_BYTE * np.diff(self._offsets)):
+                self.decoded(int(frame), (1, 1))
 
     def _paint_jpegs(self, canvas: Canvas, shrinks: Array) -> list[int]:
         """Gives the frames that are left."""

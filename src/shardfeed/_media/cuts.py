@@ -28,6 +28,11 @@ class Move(NamedTuple):
     size: Array | None = None  # None leaves the window at its own size.
     mirrored: Array | None = None
 
+    @classmethod
+    def stretch(cls, sizes: Array, size: Array) -> Move:
+        """All of each picture, at a new size."""
+        return cls(np.zeros_like(sizes), sizes, size)
+
     @property
     def result(self) -> Array:
         return self.extent if self.size is None else self.size

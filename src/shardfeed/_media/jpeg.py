@@ -17,14 +17,14 @@ from .. import _core
 from .._arrays import Array
 from .._base.units import MiB
 from . import pillow
-from .picture import CHANNELS, BadImage, Data, Picture, Size, check_pixels, stored_size
+from .picture import CHANNELS, PLAIN, BadImage, Data, Picture, Size, check_pixels, stored_size
 
 START = b"\xff\xd8\xff"
 _END = b"\xff\xd9"
 _JFIF, _ADOBE, _SCAN = 0xE0, 0xEE, 0xDA
 _SEQUENTIAL_FRAMES = (0xC0, 0xC1)
 _SEGMENT = re.compile(rb"\xff[\xc0-\xcf\xda-\xfe]")
-_COLORSPACES = {"L": "GRAY", "RGB": "RGB", "RGBA": "RGBA"}
+_COLORSPACES = {PLAIN: "RGB", "L": "GRAY", "RGB": "RGB", "RGBA": "RGBA"}
 _CUT_SHORT = "the JPEG is cut short"
 
 # Below this, several of libjpeg's scales give the same size, so the size does not say which it took.
@@ -36,14 +36,17 @@ _MOST_POOLED_BYTES = 4 * MiB
 
 def header(data: Data, upright: bool) -> tuple[Size, int]:
     """Its size as stored, and its orientation."""
-    height, width, orientation, whole = _core.jpeg_headers(
+    height, width, orientation, whole, scans = _core.jpeg_headers(
         np.frombuffer(data, np.uint8), np.array([0, len(data)])
     ).tolist()
+    if height or width:
+        check_pixels(height, width)
     if not whole:
         raise BadImage(_CUT_SHORT)
     if not height and not width:
         raise BadImage("the JPEG is damaged: it has no frame header")
-    check_pixels(height, width)
+    if scans > _core.MOST_SCANS:
+        raise BadImage(f"the JPEG has over {_core.MOST_SCANS} scans, which is the limit")
     return (height, width), orientation if upright else 1
 
 

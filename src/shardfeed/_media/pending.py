@@ -21,7 +21,7 @@ from .batch import IDS, Encoded, joined
 from .cuts import Move
 from .painting import Levels
 from .picture import MOST_PIXELS
-from .stack import Nesting, Stack, unstacked
+from .stack import Nesting, Stack, unstacked, with_channels_last
 
 
 @dataclass(frozen=True)
@@ -40,12 +40,19 @@ class Pending:
     mirrored: bool = False
 
     @classmethod
-    def decoded(cls, column: object, has_channels: bool | None = None) -> Pending:
-        stack, nesting, blank = unstacked(column, has_channels)
+    def decoded(
+        cls, column: object, has_channels: bool | None = None, channels_first: bool = False
+    ) -> Pending:
+        stack, nesting, blank = unstacked(
+            with_channels_last(column) if channels_first else column, has_channels
+        )
+        nesting = nesting._replace(channels_first=channels_first)
         return cls(stack, nesting, cuts.whole(stack.sizes), blank)
 
     @classmethod
-    def encoded(cls, name: str, column: Column, mode: str, upright: bool) -> Pending | None:
+    def encoded(
+        cls, name: str, column: Column, mode: str, upright: bool, drops_alpha: bool = False
+    ) -> Pending | None:
         """None unless the column is strings, of any shape or in lists. Raises `FeatureError`."""
         if isinstance(column, BytesArray):
             strings, nesting = column, Nesting.regular(column.shape, mode != IDS)
@@ -61,7 +68,7 @@ class Pending:
             which = "" if nesting.lead == (len(column),) else f"frame {frame - nesting.offsets[row]}: "
             return FeatureError(name, row, which + problem, advice)
 
-        files = Encoded(strings, mode, upright, in_its_row)
+        files = Encoded(strings, mode, upright, drops_alpha, in_its_row)
         return cls(files, nesting, files.whole(), (0, 0), is_mask=mode == IDS)
 
     def __len__(self) -> int:
@@ -137,6 +144,9 @@ class Pending:
         values = self.source.values if isinstance(self.source, Stack) and not self.changed else self._values()
         shapes = np.column_stack([self.frame_sizes, np.full(len(self.axes), self.source.channels)])
         first = self.levels is not None and self.levels.channels_first
+        if self.nesting.channels_first and not first:
+            frames = Stack(values, self.frame_sizes, self.source.channels).frames()
+            values, first = joined([values[:0], *(np.moveaxis(frame, 2, 0) for frame in frames)]), True
         order = [2, 0, 1] if first else [0, 1, 2] if self.nesting.has_channels else [0, 1]
         blank = tuple((*self.blank, self.source.channels)[axis] for axis in order)
         return self.nesting.column(values, shapes[:, order], blank)

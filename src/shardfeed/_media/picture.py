@@ -12,11 +12,17 @@ Data: TypeAlias = bytes | memoryview
 # 16,384 squared. The largest camera sensors give 200 million.
 MOST_PIXELS = 1 << 28
 
-CHANNELS = {"L": 1, "RGB": 3, "RGBA": 4}
+# The mode for a user who named none. It gives RGB, and refuses a file that holds more than that can show.
+PLAIN = "plain"
+CHANNELS = {PLAIN: 3, "L": 1, "RGB": 3, "RGBA": 4}
 
 
 class BadImage(Exception):
     """Its message is a clause, such as "it is empty". Whoever knows where the image is from adds that."""
+
+
+class WouldLoseValues(BadImage):
+    """The file is whole, but holds more than the way of reading it keeps."""
 
 
 class Picture(NamedTuple):
@@ -29,7 +35,6 @@ class Picture(NamedTuple):
     height: float
     width: float
     orientation: int
-    loss: str = ""  # What the file holds and the pixels do not, in words.
 
 
 def check_pixels(height: int, width: int) -> None:

@@ -6,6 +6,7 @@ import contextlib
 import io
 import re
 import struct
+import types
 import zlib
 from collections.abc import Iterator
 from typing import Any, BinaryIO
@@ -16,14 +17,14 @@ from .. import _core
 from .._arrays import Array
 from .._base import magic
 from .._base.errors import MissingExtraError
-from .picture import BadImage, Data, Picture, Size, check_pixels, stored_size
+from . import modes
+from .picture import PLAIN, BadImage, Data, Picture, Size, WouldLoseValues, check_pixels, stored_size
 
 ODD_SAMPLING = "Could not determine subsampling"
 SIGNATURE_BYTES = magic.MAGIC_BYTES
 
 # Handing pixels to NumPy copies them twice, so larger images are shrunk first.
 _MOST_COPIED_PIXELS = 1 << 22
-_BITS_PER_SAMPLE_TAG, SAMPLES_PER_PIXEL_TAG = 258, 277
 _PNG_METADATA = re.compile(rb"eXIf|Xtexif|Raw profile type exif|XML:com.adobe.xmp")
 
 
@@ -45,27 +46,46 @@ def header(data: Data, upright: bool) -> tuple[Size, int]:
         return (image.height, image.width), orientation_of(image, upright)
 
 
-def decode(data: Data, mode: str, upright: bool, size: Size | None = None) -> Picture:
+def decode(
+    data: Data, mode: str, upright: bool, size: Size | None = None, drops_alpha: bool = False
+) -> Picture:
     """The first frame. With `size`, it may come back resized already."""
     from PIL import Image
 
     name = known_format(data)
     with explained(name):
         image = loaded(data, name)
-        orientation, loss = orientation_of(image, upright), _loss(image, data, mode)
-        image = _in_mode(image, mode)
+        if mode == PLAIN:
+            modes.expect_plain(image, data)
+        orientation = orientation_of(image, upright)
+        image = modes.in_mode(image, mode, drops_alpha)
         # Pillow also weights colours by their alpha, so that hidden ones do not bleed into the picture.
         if size is not None and (mode == "RGBA" or image.height * image.width > _MOST_COPIED_PIXELS):
             image = image.resize(stored_size(size, orientation)[::-1], Image.Resampling.BILINEAR)
-        return Picture(pixels_of(image), image.height, image.width, orientation, loss)
+        return Picture(pixels_of(image), image.height, image.width, orientation)
 
 
 def loaded(data: Data, name: str) -> Any:
     image = opened(io.BytesIO(data), name)
     if name == "PNG":
         _check_png(memoryview(data))
-    image.load()
+    _load_strictly(image)
     return image
+
+
+def _load_strictly(image: Any) -> None:
+    """Other libraries set LOAD_TRUNCATED_IMAGES, with which Pillow fills in whatever it cannot decode.
+
+    The flag belongs to the whole process, so it is left alone: Pillow's loop runs on a copy of its globals.
+    """
+    from PIL import ImageFile
+
+    uses_that_loop = image.tile and not getattr(image, "use_load_libtiff", False)
+    if ImageFile.LOAD_TRUNCATED_IMAGES and uses_that_loop:
+        load = ImageFile.ImageFile.load
+        names = {**load.__globals__, "LOAD_TRUNCATED_IMAGES": False}
+        types.FunctionType(load.__code__, names, closure=load.__closure__)(image)
+    image.load()
 
 
 def orientation_of(image: Any, upright: bool) -> int:
@@ -81,46 +101,13 @@ def orientation_of(image: Any, upright: bool) -> int:
     )
 
 
-def depth_of(image: Any, data: Data) -> tuple[int, int]:
-    """The bands in the file, and the bits in each. Pillow's mode may have fewer of either."""
-    bands = len(image.getbands())
-    if image.format == "PNG":
-        return {0: 1, 2: 3, 3: 1, 4: 2, 6: 4}[data[25]], data[24]
-    if image.format == "TIFF":
-        return image.tag_v2.get(SAMPLES_PER_PIXEL_TAG, 1), max(image.tag_v2.get(_BITS_PER_SAMPLE_TAG, [1]))
-    if image.format == "JPEG2000" and (found := re.search(rb"\xff\x4f\xff\x51.{37}(.)(.)", data, re.DOTALL)):
-        return ord(found[1]), (ord(found[2]) & 0x7F) + 1
-    if image.format == "AVIF" and (found := re.search(rb"pixi\0{4}.(.)", data[:4096], re.DOTALL)):
-        return bands, ord(found[1])
-    if image.format == "PPM" and image.mode != "1":
-        return bands, ppm_top(data).bit_length()
-    return bands, 8
-
-
-def ppm_top(data: Data) -> int:
-    """The value that stands for white."""
-    return int(re.sub(rb"#.*", b"", data[:4096]).split(maxsplit=4)[3])
-
-
-def _loss(image: Any, data: Data, mode: str) -> str:
-    bands, bits = depth_of(image, data)
-    # Formats for any number of bands often call near infrared alpha. An opaque band holds nothing.
-    other_alpha = image.format in ("TIFF", "JPEG2000") and image.mode.endswith("A") and mode != "RGBA"
-    extra = bands > len(image.getbands()) or (
-        other_alpha and image.getchannel("A").getextrema() != (255, 255)
-    )
-    return " and ".join(
-        [f"the last of its {bands} bands"] * extra + [f"all but 8 of its {bits} bits"] * (bits > 8)
-    )
-
-
 def decode_odd_jpeg(unended: bytes, mode: str, shrink: int) -> Array:
     """A JPEG, less its end marker, with chroma sampling that libjpeg-turbo's simple interface refuses."""
 
     def decoded(ending: bytes) -> Array:
         image = opened(io.BytesIO(unended + ending + b"\xff\xd9"), "JPEG")
         image.draft(None, (image.width // shrink, image.height // shrink))
-        return pixels_of(_in_mode(image, mode))
+        return pixels_of(modes.in_mode(image, mode))
 
     with explained("JPEG"):
         pixels = decoded(b"")
@@ -155,8 +142,9 @@ def explained(name: str) -> Iterator[None]:
         raise
     except Exception as error:  # Pillow's decoders raise a dozen types.
         problem = f"the {name} cannot be decoded ({str(error) or type(error).__name__})"
-        is_rare_tiff = name == "TIFF" and isinstance(error, SyntaxError)
-        raise BadImage(problem + ", though mode='stored' reads more kinds" * is_rare_tiff) from None
+        if name == "TIFF" and isinstance(error, SyntaxError):
+            raise WouldLoseValues(f"{problem}, though mode='stored' reads more kinds") from None
+        raise BadImage(problem) from None
 
 
 def opened(stream: BinaryIO, name: str) -> Any:
@@ -186,25 +174,6 @@ def _check_png(data: memoryview) -> None:
             raise BadImage("the PNG is cut short")
         if kind == b"IDAT" and zlib.crc32(data[start : at - 4]) != int.from_bytes(data[at - 4 : at]):
             raise BadImage("the PNG is damaged: its pixels do not match their checksum")
-
-
-def _in_mode(image: Any, mode: str) -> Any:
-    from PIL import Image
-
-    if image.mode.startswith("I;16") or (image.mode == "I" and image.format in ("PNG", "PPM")):
-        # Pillow would clip these at 255.
-        bits = image.tag_v2[_BITS_PER_SAMPLE_TAG][0] if image.format == "TIFF" else 16
-        deep, clear = np.asarray(image), image.info.get("transparency")
-        image = Image.fromarray((deep >> (bits - 8)).astype(np.uint8))
-        if clear is not None:
-            image.putalpha(Image.fromarray(deep != clear))
-    elif image.mode in ("I", "F"):
-        raise BadImage(
-            "its values are signed, 32-bit or floating-point, with no set range, so it needs mode='stored'"
-        )
-    elif image.mode == "P" and "transparency" in image.info:
-        image = image.convert("RGBA")
-    return image if image.mode == mode else image.convert(mode)
 
 
 def pixels_of(image: Any) -> Array:

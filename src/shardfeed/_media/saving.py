@@ -9,7 +9,7 @@ import numpy as np
 import simplejpeg
 
 from .._arrays import Array
-from . import pillow
+from . import modes, pillow, stored
 from .batch import IDS, STORED, decode_image, header
 from .picture import BadImage, Data, Size, stored_size
 
@@ -61,10 +61,21 @@ def resized(data: Data, size: Size, upright: bool, is_mask: bool, quality: int) 
     if name == "JPEG" and not is_mask:
         return as_jpeg(decode_image(data, size, "L" if image.mode == "L" else "RGB", upright), quality)
     if not is_mask:
-        return as_png(decode_image(data, size, STORED, upright))
+        return as_png(decode_image(data, size, _mode_that_keeps(image, data), upright))
     from PIL.Image import Resampling
+    from PIL.ImageOps import exif_transpose
 
+    stored.expect_mask(data)
     if image.mode not in ("P", "RGB", "RGBA"):
-        return as_png(np.ascontiguousarray(decode_image(data, size, IDS)))
+        return as_png(np.ascontiguousarray(decode_image(data, size, IDS, upright)))
     with pillow.explained(name):
-        return png_of(pillow.loaded(data, name).resize(size[::-1], Resampling.NEAREST))
+        image = pillow.loaded(data, name)
+        return png_of((exif_transpose(image) if upright else image).resize(size[::-1], Resampling.NEAREST))
+
+
+def _mode_that_keeps(image: Any, data: Data) -> str:
+    """A PNG would show four inks as colour and alpha. And "RGBA" keeps hidden colours from bleeding into the rest."""
+    if image.mode in ("CMYK", "YCbCr"):
+        return "RGB"
+    is_drawing = image.format != "TIFF" and image.mode in ("RGBA", "P") and image.has_transparency_data
+    return "RGBA" if is_drawing and modes.depth_of(image, data)[1] <= 8 else STORED

@@ -12,6 +12,8 @@ from .._arrays import Array, BytesArray, RaggedArray, offsets_of, row_shapes, sh
 from .._base.errors import SchemaError
 from .painting import Canvas, Levels
 
+_MOST_COLOUR_CHANNELS = 4
+
 
 class Nesting(NamedTuple):
     """How frames make up the rows of a column."""
@@ -20,6 +22,7 @@ class Nesting(NamedTuple):
     lead: tuple[int, ...] | None  # The column's axes before a frame's, or None if rows differ in frames.
     has_channels: bool
     only_heights_vary: bool = False
+    channels_first: bool = False  # In the column. Frames in hand always have them last.
 
     @classmethod
     def regular(cls, lead: tuple[int, ...], has_channels: bool) -> Nesting:
@@ -67,6 +70,40 @@ class Stack(NamedTuple):
         )
         canvas.paint(self.values.view(np.uint8), offsets[:-1], offsets[1:], self.sizes)
         return canvas.bytes
+
+
+def are_channels_first(column: object) -> bool | None:
+    """Whether a column's pictures are (channels, height, width), or None if their shape reads both ways."""
+    while isinstance(column, RaggedArray) and isinstance(column.values, RaggedArray):
+        column = column.values
+    if not isinstance(column, np.ndarray | RaggedArray):
+        return False
+    shapes = np.array([column.shape[1:]]) if isinstance(column, np.ndarray) else row_shapes(column)
+    only_heights_vary = isinstance(column, RaggedArray) and column.shapes is None and shapes.shape[1] == 3
+    if shapes.shape[1] < 3 or only_heights_vary:
+        return False
+    first, middle, last = shapes[:, -3:].T
+    can_be_first, can_be_last = (first == first[:1]).all(), (last == last[:1]).all()
+    if not (can_be_first and can_be_last):
+        return bool(can_be_first and not can_be_last and (last > _MOST_COLOUR_CHANNELS).any())
+    if (last <= _MOST_COLOUR_CHANNELS).all() or (first == middle).all():
+        return False
+    if (first <= _MOST_COLOUR_CHANNELS).all() or (middle == last).all():
+        return True
+    return False if (last < np.minimum(first, middle)).all() else None
+
+
+def with_channels_last(column: object) -> Array | RaggedArray:
+    """From pictures of (channels, height, width), of any sizes and in lists of any length."""
+    if isinstance(column, np.ndarray) and column.ndim > 3:
+        return np.moveaxis(column, -3, -1)
+    if isinstance(column, RaggedArray) and column.shapes is None:
+        return RaggedArray(with_channels_last(column.values), column.offsets)
+    if isinstance(column, RaggedArray) and column.shapes is not None and column.shapes.shape[1] > 2:
+        rows = [np.moveaxis(row, -3, -1).reshape(-1) for row in column]
+        shapes = np.column_stack([column.shapes[:, :-3], column.shapes[:, -2:], column.shapes[:, -3]])
+        return shaped_rows(np.concatenate([np.asarray(column.values)[:0], *rows]), shapes)
+    raise SchemaError("expected images as (batch[, time], channels, height, width), but found too few axes.")
 
 
 def unstacked(column: object, has_channels: bool | None = None) -> tuple[Stack, Nesting, tuple[int, ...]]:

@@ -10,10 +10,11 @@ import numpy as np
 
 from .._arrays import Array
 from .._base.errors import require
-from . import jpeg, pillow
-from .picture import MOST_PIXELS, BadImage, Data, Picture, check_pixels, turned
+from . import jpeg, modes, pillow
+from .picture import MOST_PIXELS, BadImage, Data, Picture, WouldLoseValues, check_pixels, turned
 
 _ORIENTATION_TAG, _EXTRA_SAMPLES_TAG, _SAMPLE_FORMAT_TAG = 274, 338, 339
+_COMPRESSION_TAG, _JPEG_COMPRESSIONS = 259, (6, 7)
 _UNSIGNED = _PREMULTIPLIED = 1
 _MOST_TIFF_BYTES = 8 * MOST_PIXELS
 
@@ -27,7 +28,7 @@ def decode(data: Data, upright: bool, palette_ids: bool = False) -> Picture:
         if name == "TIFF" and not _pillow_keeps(data):
             return _picture(_tiff(data), 1)
         image = pillow.loaded(data, name)
-        orientation, (bands, bits) = pillow.orientation_of(image, upright), pillow.depth_of(image, data)
+        orientation, (bands, bits) = pillow.orientation_of(image, upright), modes.depth_of(image, data)
         if image.mode in ("P", "PA"):
             kept = image if palette_ids else image.convert("RGBA" if image.has_transparency_data else "RGB")
             return _picture(pillow.pixels_of(kept), orientation)
@@ -45,6 +46,7 @@ def decode(data: Data, upright: bool, palette_ids: bool = False) -> Picture:
 
 
 def decode_ids(data: Data, upright: bool) -> Picture:
+    expect_mask(data)
     picture = decode(data, upright, palette_ids=True)
     pixels = picture.pixels
     # Grey is often saved as three equal bands, or with alpha.
@@ -53,6 +55,30 @@ def decode_ids(data: Data, upright: bool) -> Picture:
     if pixels.dtype.kind not in "iu":
         raise BadImage(f"it holds {pixels.dtype} values, and a mask holds whole numbers")
     return picture._replace(pixels=pixels[..., :1])
+
+
+def expect_mask(data: Data) -> None:
+    """Refuses, by its header, a file whose values cannot be all of a mask's ids."""
+    name = pillow.known_format(data)
+    is_lossy = name in ("JPEG", "AVIF", "HEIF") or (name == "WEBP" and b"VP8 " in bytes(data[:64]))
+    if name == "TIFF":
+        with pillow.explained(name):
+            is_lossy = next(modes.tiff_pages(data)).get(_COMPRESSION_TAG) in _JPEG_COMPRESSIONS
+    if is_lossy:
+        raise WouldLoseValues(
+            f"it is a lossy {name}, which blurs a mask's ids into others: save masks as PNG, or read this as "
+            "sf.Image(mode='L') and apply a threshold"
+        )
+    if has_later_frames(data):
+        raise WouldLoseValues("it has several frames, and a mask has one: save each as a file of its own")
+
+
+def has_later_frames(data: Data) -> bool:
+    name = pillow.known_format(data)
+    with pillow.explained(name):
+        if name == "TIFF":
+            return modes.has_later_pages(data)
+        return name != "JPEG" and modes.has_later_frames(pillow.opened(io.BytesIO(data), name), data)
 
 
 def _picture(pixels: Array, orientation: int) -> Picture:
@@ -72,7 +98,7 @@ def _unscaled(pixels: Array, image: Any, data: Data, bits: int) -> Array:
     top = 255 if bits <= 8 else 65535
     if image.format == "JPEG2000":
         return pixels >> (top.bit_length() - bits)
-    most = pillow.ppm_top(data) if image.format == "PPM" else 2**bits - 1
+    most = modes.ppm_top(data) if image.format == "PPM" else 2**bits - 1
     return np.rint(pixels * (most / top)).astype(pixels.dtype)
 
 
@@ -86,19 +112,13 @@ def _deep_png(data: Data, high: Array, bands: int) -> Array:
 
 
 def _pillow_keeps(tiff: Data) -> bool:
-    from PIL.TiffImagePlugin import ImageFileDirectory_v2
-
-    stream = io.BytesIO(tiff)
     # Opening a file of many bands would log an error.
-    tags = ImageFileDirectory_v2(bytes(tiff[: 16 if ord("+") in tiff[2:4] else 8]))
-    stream.seek(tags.next)
-    tags.load(stream)
-    if tags.get(pillow.SAMPLES_PER_PIXEL_TAG, 1) > 4:
+    tags = next(modes.tiff_pages(tiff))
+    if tags.get(modes.SAMPLES_PER_PIXEL_TAG, 1) > 4:
         return False
-    stream.seek(0)
     with contextlib.suppress(SyntaxError, ValueError):
-        image = pillow.opened(stream, "TIFF")
-        bands, bits = pillow.depth_of(image, tiff)
+        image = pillow.opened(io.BytesIO(tiff), "TIFF")
+        bands, bits = modes.depth_of(image, tiff)
         unsigned = tags.get(_SAMPLE_FORMAT_TAG, [_UNSIGNED])[0] == _UNSIGNED
         if image.mode in ("I", "F"):
             return bits == 32 and bands == 1 and not unsigned

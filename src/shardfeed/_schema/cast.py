@@ -20,13 +20,13 @@ C = TypeVar("C", bound=Column)
 def cast_spec(name: str, spec: Spec, dtype: DType) -> Spec:
     """How a feature is stored once its values have another type."""
     codec = codec_of(spec)
-    if codec.inner or codec.media or is_string(codec.dtype) != is_string(dtype):
+    if codec.inner or codec.is_encoded or is_string(codec.dtype) != is_string(dtype):
         raise UsageError(f"Cannot cast {name!r}, which is {spec!r}, to {dtype_name(dtype)}.")
     if codec.shape is None or len(codec.shape_keys) > 1:
         raise UsageError(f"Cannot cast {name!r}: open it with a shape, rather than as {spec!r}.")
     if codec.layout == "sparse":
         return sparse_spec(name, dtype, *known_sizes(codec.shape))
-    return spec_for(dtype, codec.shape, *codec.shape_keys)
+    return codec.with_role(spec_for(dtype, codec.shape, *codec.shape_keys))
 
 
 def cast_column(column: C, dtype: DType) -> C:

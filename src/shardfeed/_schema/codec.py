@@ -11,7 +11,7 @@ from .._arrays import Array, BytesArray, Column, RaggedArray, row_shapes
 from .._base.errors import RowError, ShardfeedError
 from .dtypes import BYTES, INT64, KIND_DTYPES, DType, key_bytes, key_name, tensorflow_type
 from .lists import Lists
-from .spec import SPEC_TYPES, Default, Schema, Shape, Spec
+from .spec import SPEC_TYPES, Default, Schema, Shape, Spec, changed
 
 if TYPE_CHECKING:
     from .._media.pending import Pending
@@ -68,6 +68,7 @@ class Codec(Generic[S]):
     inflates = False  # Parsing makes it larger, by a factor that nothing stored tells.
     # Decoded and shaped.
     media: Literal["picture", "mask", "sound"] | None = None  # If parsing leaves it encoded.
+    is_json = False  # Parsing leaves it as text.
     dtype: DType = bytes
     shape: Shape | None = ()  # Of one row, or None if even the rank is unknown.
     layout: Layout = "dense"
@@ -84,6 +85,11 @@ class Codec(Generic[S]):
     def item(self) -> AnyCodec:
         """The innermost codec, which is this one unless it is a list of others."""
         return self if self.inner is None else self.inner.item
+
+    @property
+    def is_encoded(self) -> bool:
+        """Whether parsing gives strings, which `decode` turns into its values."""
+        return self.media is not None or self.is_json
 
     @property
     def plain(self) -> bool:
@@ -120,16 +126,28 @@ class Codec(Generic[S]):
         """What reads this spec's values where the user asks for `wanted`. Raises `Misread`."""
         return wanted
 
+    def reading(self, stored: Spec) -> Spec:
+        """This spec, with what it leaves open settled by the one that the feature has."""
+        return self.spec
+
     def resized(self, size: tuple[int, int] | None) -> Spec:
         """The spec that gives its pictures, if it has any, this height and width. None leaves each as it is."""
+        return changed(self.spec, lambda one: codec_of(one).at_size(size))
+
+    def at_size(self, size: tuple[int, int] | None) -> Spec:
+        """As `resized`, for this spec alone and not those inside it."""
         return self.spec
+
+    def with_role(self, plain: Spec) -> Spec:
+        """A spec for the same values in another shape or type, given this one's role if it has one."""
+        return plain
 
     def pending(self, name: str, column: Column) -> Pending | None:
         """A parsed column of these items, if decoding can wait until it is known which pixels are wanted."""
         return None
 
     def decode(self, strings: BytesArray) -> Array | RaggedArray:
-        """For `media`: a row for each of these flat strings. Raises `RowError`."""
+        """If it `is_encoded`: a row for each of these flat strings. Raises `RowError`."""
         raise NotImplementedError
 
     def preview(self, data: bytes) -> Array | None:

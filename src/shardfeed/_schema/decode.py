@@ -1,4 +1,4 @@
-"""The stage after parsing: pictures and sound are decoded, and open shapes are settled."""
+"""The stage after parsing: pictures, sound and JSON are decoded, and open shapes are settled."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ import numpy as np
 
 from .._arrays import Array, Batch, BytesArray, Column, RaggedArray, as_lists, dense_if_uniform
 from .codec import AnyCodec, codec_of
+from .dtypes import is_string
 from .lists import faults_by_row, faults_of
 from .spec import Schema
 
@@ -17,7 +18,7 @@ C = TypeVar("C", bound=Column)
 def unfinished(schema: Schema) -> Schema:
     """The features that `decode` has work for."""
     items = {name: codec_of(spec).item for name, spec in schema.items()}
-    return {name: schema[name] for name, item in items.items() if item.media or item.layout == "open"}
+    return {name: schema[name] for name, item in items.items() if item.is_encoded or item.layout == "open"}
 
 
 def inflates(schema: Schema) -> bool:
@@ -43,13 +44,13 @@ def decode(schema: Schema, batch: Batch) -> Batch:
 
 def decode_column(codec: AnyCodec, column: C) -> C | Array | BytesArray | RaggedArray:
     """Encoded strings may have any shape, or be in lists: each gives way to what it holds."""
-    if isinstance(column, RaggedArray) and (codec.inner or (codec.media and column.dtype is bytes)):
+    if isinstance(column, RaggedArray) and (codec.inner or (codec.is_encoded and is_string(column.dtype))):
         with faults_by_row(column.offsets, codec.noun):
             values = decode_column(codec.inner or codec, column.values)
         lists = RaggedArray(values, column.offsets, column.shapes)
         return dense_if_uniform(lists) if codec.inner and codec.layout == "open" else lists
     item = codec.item
-    if not (item.media and isinstance(column, BytesArray)):
+    if not (item.is_encoded and isinstance(column, BytesArray)):
         return dense_if_uniform(column) if codec.layout == "open" else column
     if len(column.shape) == 1:
         decoded = item.decode(column)
@@ -60,3 +61,22 @@ def decode_column(codec: AnyCodec, column: C) -> C | Array | BytesArray | Ragged
     if isinstance(flat, np.ndarray):
         return flat.reshape(*column.shape[:2], *flat.shape[1:])
     return RaggedArray(flat, lists.offsets)
+
+
+def strings_of(column: object) -> tuple[BytesArray, Array]:
+    """All of a column's strings, and the row of each."""
+    if isinstance(column, RaggedArray):
+        strings, owners = strings_of(column.values)
+        return strings, np.searchsorted(column.offsets, owners, "right") - 1
+    if not isinstance(column, BytesArray):
+        return BytesArray.from_list([]), np.zeros(0, np.int64)
+    count = len(column.offsets) - 1
+    return column.reshape((count,)), np.arange(count) // max(count // max(len(column), 1), 1)
+
+
+def first_files(column: object) -> dict[int, bytes]:
+    """By row, the first string of each that has one that is not empty."""
+    strings, rows = strings_of(column)
+    filled = np.flatnonzero(np.diff(strings.offsets))
+    owners, firsts = np.unique(rows[filled], return_index=True)
+    return {row: strings[int(at)] for row, at in zip(owners.tolist(), filled[firsts], strict=True)}

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Iterable
+import operator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, ClassVar, SupportsIndex, TypeAlias, TypeGuard, dataclass_transform
 
 import numpy as np
@@ -44,13 +45,41 @@ class Spec:
 
     # Comparing the code copes with defaults that are arrays or NaN.
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Spec) and repr(self) == repr(other)
+        if not isinstance(other, Spec) or self._essence() != other._essence():
+            return False
+        return not any(map(operator.methodcaller("_contradicts", other), nested_specs(self)))
 
     def __hash__(self) -> int:
-        return hash(repr(self))
+        return hash(self._essence())
+
+    def _essence(self) -> str:
+        return repr(changed(self, operator.methodcaller("_comparable")))
+
+    def _comparable(self) -> Spec:
+        """The spec with its defaults spelt out, and without the fields that need not match for it to be equal."""
+        return self
+
+    def _contradicts(self, other: Spec) -> bool:
+        """Whether both set one of those fields, and differently."""
+        return False
 
 
 Schema: TypeAlias = dict[str, Spec]
+
+
+def nested_specs(spec: Spec) -> Iterator[Spec]:
+    """A spec, the one inside it if it is a list or the like, and so on."""
+    yield spec
+    for value in vars(spec).values():
+        if isinstance(value, Spec):
+            yield from nested_specs(value)
+
+
+def changed(spec: Spec, change: Callable[[Spec], Spec]) -> Spec:
+    """With `change` applied to each of its `nested_specs`, the innermost first."""
+    inner = {name: changed(value, change) for name, value in vars(spec).items() if isinstance(value, Spec)}
+    is_same = all(value is getattr(spec, name) for name, value in inner.items())
+    return change(spec if is_same else dataclasses.replace(spec, **inner))
 
 
 def spec_code(spec: Spec, prefix: str = "sf.") -> str:

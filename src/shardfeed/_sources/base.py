@@ -64,6 +64,7 @@ class SourceContext:
     # The conversion itself selects and casts. A source may use `select` to leave columns unread.
     select: tuple[str, ...] | None = None
     split: str | None = None
+    json_names: frozenset[str] = frozenset()  # Features that are kept whole, as the text of their JSON.
     destination: str = ""  # If it lies inside the source's folder, it is no part of the source.
 
     def refuse_split(self, source: str) -> None:
@@ -92,6 +93,10 @@ class Source(ABC):
     # As in the manifest, for a source whose rows are records already.
     opaque: str | None = None
     sampled: bool = False
+    foreign: bool = False
+    # Whether it has read each of its pictures and sounds, or takes them from a dataset.
+    checks_files: bool = False
+    naming_feature: str | None = None  # Text that tells a person which row is meant, such as a file's path.
 
     @abstractmethod
     def jobs(self, start: int, stop: int) -> Iterator[Callable[[], SourceRows]]:

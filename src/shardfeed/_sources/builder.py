@@ -10,7 +10,8 @@ import numpy as np
 
 from .. import _core
 from .._arrays import Array, BytesArray, Column, SparseArray
-from .._base.errors import SchemaError
+from .._base.errors import RowError, SchemaError
+from .._schema.decode import first_files, strings_of
 from .._schema.infer import too_many_features
 from .._schema.specs import Schema
 from .base import JOB_BYTES, SourceRows
@@ -26,6 +27,7 @@ from .kinds import (
     record_value,
     value_bytes,
 )
+from .media import FileChecks
 from .values import BadValue, flattened
 
 _MOST_PENDING_RECORDS = 4096
@@ -39,6 +41,7 @@ class Builder:
     def __init__(self, declared: Declared) -> None:
         self.count = self.pending = self._pending_bytes = 0
         self._declared, self._checked = declared, bool(declared.codecs or declared.class_names)
+        self._files = FileChecks({name: codec.spec for name, codec in declared.codecs.items()})
         self._kinds: dict[str, Kind] = {}
         self._steady: set[str] = set()  # The features that every record has named.
         self._values: dict[str, Values] = defaultdict(Values)
@@ -50,7 +53,9 @@ class Builder:
 
     def schema(self) -> Schema:
         learnt = {name: kind.spec(name) for name, kind in self._kinds.items()}
-        return learnt | {name: codec.spec for name, codec in self._declared.codecs.items()}
+        return learnt | self._files.settled(
+            {name: codec.spec for name, codec in self._declared.codecs.items()}
+        )
 
     def untyped(self) -> list[str]:
         """The features that have had no value."""
@@ -62,13 +67,14 @@ class Builder:
         if not isinstance(record, Mapping):
             found = type(record).__name__
             raise SchemaError(f"Record {self.count} is a {found}, but a record is a dict of features.")
-        declared, values, kinds, record = self._declared, {}, {}, flattened(record)
+        declared, values, kinds, record = self._declared, {}, {}, flattened(record, self._declared.json_names)
         record |= {name: None for name in declared.codecs if name not in record}
         for name, given in record.items():
             try:
                 data, kind = record_value(declared.value(name, given) if self._checked else given)
                 if self._checked:
                     declared.expect_shape(name, None if data is None else kind.shape, kind.sparse)
+                    self._check_files(name, data)
                 if data is not None:
                     values[name], kinds[name] = self._admit(name, data, kind)
                 elif declared.existing is None or name in declared.codecs:
@@ -82,6 +88,7 @@ class Builder:
         ):
             raise too_large(f"Record {self.count}", size)
         self._accept(kinds, 1)
+        self._learn_from_files(values)
         for name, data in values.items():
             self._values[name].add(self.pending, _copied(data))
         self.pending, self._pending_bytes = self.pending + 1, self._pending_bytes + size
@@ -98,13 +105,14 @@ class Builder:
 
     def add_batch(self, batch: Any) -> tuple[SourceRows, int]:
         """The batch as columns, and its length. Nothing may be pending."""
-        if not isinstance(batch, Mapping) or not (features := flattened(batch)):
+        if not isinstance(batch, Mapping) or not (features := flattened(batch, self._declared.json_names)):
             raise SchemaError(f"A batch is a dict of arrays, one for each feature, not {batch!r:.80}.")
         rows, kinds, lengths, where = SourceRows(), {}, {}, f"the batch from record {self.count}"
         for name, given in features.items():
             try:
                 column, present, kind = self._column(name, given)
                 lengths[name] = len(column)
+                self._check_files(name, column)
                 column, kinds[name] = self._admit(name, column, kind)
             except BadValue as error:
                 raise SchemaError(f"{name!r} in {where}: {error}") from None
@@ -118,10 +126,26 @@ class Builder:
                 raise SchemaError(f"{name!r} is declared, but {where} has no values of it.")
         if count or not self.count:
             self._accept(kinds, count)
+            self._learn_from_files(rows.columns)
         return rows, count
 
+    def _check_files(self, name: str, data: Any) -> None:
+        if name in self._files.names and data is not None:
+            try:
+                self._files.check(name, [data] if isinstance(data, bytes) else strings_of(data)[0])
+            except RowError as error:
+                raise BadValue(f"{error.problem} {error.advice}") from None
+
+    def _learn_from_files(self, accepted: Mapping[str, Any]) -> None:
+        for name in self._files.without_rate & accepted.keys():
+            data = accepted[name]
+            self._files.learn({name: {0: data} if isinstance(data, bytes) else first_files(data)})
+
     def _column(self, name: str, given: Any) -> tuple[Column, Array | None, Kind]:
-        declared, listed = self._declared, isinstance(given, list | tuple)
+        declared = self._declared
+        if name in declared.json_names and isinstance(given, np.ndarray):
+            given = given.tolist()
+        listed = isinstance(given, list | tuple)
         if listed and declared.changes(name):
             given = [declared.value(name, item) for item in given]
         column, present, kind = batch_column(given)

@@ -8,18 +8,31 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from .._arrays import Array, BytesArray, Column, RaggedArray, SparseArray, offsets_of, row_shapes
-from .._base.errors import UsageError, listing
+from .._base.errors import SchemaError, UsageError, listing
 from .._base.magic import MAGIC_BYTES, PICTURES, format_of
+from .._base.stored import load_json
 from .._media.saving import png_of
 from .._schema.codec import AnyCodec, codec_of
 from .._schema.dtypes import DType, as_dtype
-from .._schema.specs import Raw, Schema, Sparse, Spec, features_line, may_be_absent
-from .values import BadValue, as_numpy
+from .._schema.specs import Audio, Raw, Schema, Sparse, Spec, features_line, may_be_absent, spec_for
+from .._schema.specs.boxes import ResizedBoxes
+from .._schema.specs.json import json_of
+from .._schema.specs.media import is_upright, lacks_rate
+from .values import BadValue, as_numpy, text_column
+
+
+class Inherited(Protocol):
+    """What a transform's results keep of the meaning that its input had."""
+
+    foreign: bool
+
+    def specs_for(self, batch: Mapping[str, Any]) -> Schema: ...
+    def class_names(self) -> Mapping[str, tuple[str, ...]]: ...
 
 
 @dataclass(frozen=True)
@@ -30,10 +43,24 @@ class Declared:
     features: Schema = field(default_factory=dict)
     class_names: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     existing: Schema | None = None
+    inherited: Inherited | None = None
 
     @functools.cached_property
     def codecs(self) -> dict[str, AnyCodec]:
         return {name: codec_of(spec) for name, spec in {**(self.existing or {}), **self.features}.items()}
+
+    @functools.cached_property
+    def json_names(self) -> frozenset[str]:
+        return frozenset(name for name, codec in self.codecs.items() if codec.is_json)
+
+    @property
+    def stated(self) -> Schema:
+        """The specs that replace those of a dataset that is appended to. One with no rate takes the dataset's."""
+        return {
+            name: spec
+            for name, spec in self.features.items()
+            if not (isinstance(spec, Audio) and lacks_rate(spec))
+        }
 
     @functools.cached_property
     def _numbers(self) -> dict[str, dict[str, int]]:
@@ -57,13 +84,23 @@ class Declared:
             {name: class_list("class_names", each) for name, each in (class_names or {}).items()},
         )
 
+    def with_defaults(self, features: Schema, class_names: Mapping[str, tuple[str, ...]]) -> Declared:
+        """With these too, for the features of which nothing is declared."""
+        features = {name: spec for name, spec in features.items() if name not in self.cast}
+        return dataclasses.replace(
+            self, features=features | self.features, class_names={**class_names, **self.class_names}
+        )
+
     def for_writing(self) -> Declared:
         """For values that are yet to be encoded: with specs that keep them whole, and the casts to those."""
         features = {name: _lossless(spec) for name, spec in self.features.items()}
         for name, spec in {**(self.existing or {}), **features}.items():
             codec = codec_of(spec)
             media = codec.item.media and (codec.form == "items" or not codec.inner)
-            if not (codec.plain or codec.layout == "sparse" or media) or len(codec.shape_keys) > 1:
+            if (
+                not (codec.plain or codec.layout == "sparse" or media or codec.is_json)
+                or len(codec.shape_keys) > 1
+            ):
                 raise UsageError(
                     f"{name!r} cannot be written as {spec!r}.",
                     f"Write it as it is stored, and pass {features_line(name, spec)} to sf.open.",
@@ -73,22 +110,28 @@ class Declared:
 
     def changes(self, name: str) -> bool:
         """Whether `value` has anything to do."""
-        return name in self._numbers or (name in self.codecs and bool(self.codecs[name].item.media))
+        return name in self._numbers or (name in self.codecs and self.codecs[name].item.is_encoded)
 
     def value(self, name: str, given: Any) -> Any:
-        """One record's value, with pictures encoded and class names numbered."""
+        """One record's value, with pictures and JSON encoded and class names numbered."""
         if given is None or not self.changes(name):
             return given
+        if name in self.json_names:
+            return _json_text(given)
         if (codec := self.codecs.get(name)) is None or not codec.item.media:
             return self._numbered(name, given)
         if not codec.inner:
             return _encoded(codec, given)
-        several = isinstance(given, list | tuple | BytesArray | RaggedArray) or np.ndim(given) > 3
+        several = isinstance(given, list | tuple | BytesArray | RaggedArray) or np.ndim(given) > len(
+            codec.item.shape or ()
+        )
         return [_encoded(codec.item, item) for item in (given if several else [given])]
 
     def column(self, name: str, column: Column, present: Array | None) -> Column:
         """As `value`, for many records."""
         codec = self.codecs.get(name)
+        if name in self.json_names:
+            return _json_column(name, column, present)
         if codec is not None and codec.item.media:
             if present is not None and not codec.inner:
                 self.expect_shape(name, () if present.all() else None)
@@ -167,12 +210,14 @@ def stored_type(codec: AnyCodec) -> DType:
 def _lossless(spec: Spec) -> Spec:
     """A list holds neither float64 nor uint64, so those are stored as raw bytes."""
     codec = codec_of(spec)
+    if isinstance(spec, ResizedBoxes):
+        return _lossless(codec.with_role(spec_for(codec.dtype, (None, 4))))
     if str(codec.dtype) not in ("float64", "uint64"):
         return spec
     if isinstance(spec, Sparse):
         return Sparse(spec.index_key, spec.value_key, spec.dtype, spec.size, raw=True)
     return (
-        Raw(codec.dtype, codec.shape, *codec.shape_keys, default=codec.default)
+        codec.with_role(Raw(codec.dtype, codec.shape, *codec.shape_keys, default=codec.default))
         if codec.form == "values"
         else spec
     )
@@ -189,6 +234,40 @@ def class_list(option: str, classes: Iterable[Any]) -> tuple[str, ...]:
     return names
 
 
+def json_texts(name: str, values: Iterable[Any]) -> BytesArray:
+    """Python's values, as the column that an `sf.Json` stores."""
+    try:
+        return text_column(list(map(_json_text, values)), str)
+    except BadValue as error:
+        raise SchemaError(f"{name!r} cannot be stored as JSON: {error}") from None
+
+
+def _json_text(value: Any) -> str:
+    try:
+        return json_of(value)
+    except ValueError as error:
+        raise BadValue(f"{error}. Give it only dicts, lists, text, numbers and None.") from None
+
+
+def _json_column(name: str, column: Column, present: Array | None) -> Column:
+    """A column of strings holds the text of each value already, as in a CSV file."""
+    texts = column.values if isinstance(column, RaggedArray) and present is not None else column
+    if (
+        isinstance(texts, BytesArray)
+        and len(texts.shape) == 1
+        and (present is None or len(texts) == present.sum())
+    ):
+        for text in texts:
+            try:
+                load_json(text)
+            except ValueError as error:
+                raise BadValue(f"{text!r:.60} is not JSON ({error}). Store it as plain text.") from None
+        return column
+    if isinstance(column, SparseArray):
+        raise BadValue("it is sparse, which JSON cannot be.")
+    return json_texts(name, column.tolist())
+
+
 def _encoded(codec: AnyCodec, given: Any) -> bytes:
     """Pixels are stored as PNG, which loses nothing."""
     if isinstance(given, BytesArray) and given.shape == (1,):
@@ -198,8 +277,20 @@ def _encoded(codec: AnyCodec, given: Any) -> bytes:
             raise BadValue(f"these bytes are no picture, which {codec.spec!r} needs. For pixels, use sf.Raw.")
         return bytes(given)
     if hasattr(given, "getbands") and codec.media != "sound":
+        from PIL.ImageOps import exif_transpose
+
+        # The PNG will not carry the rotation that the photograph did.
+        given = exif_transpose(given) if is_upright(codec.spec) else given
         return png_of(given if given.mode not in ("CMYK", "YCbCr") else given.convert("RGB"))
     pixels = np.asarray(as_numpy(given))
+    if codec.media == "mask" and pixels.dtype.kind in "iub" and pixels.ndim == 2 and pixels.size:
+        if pixels.min() < 0 or pixels.max() > 65535:
+            raise BadValue(
+                f"its ids are from {pixels.min()} to {pixels.max()}, and a mask's from 0 to 65,535."
+            )
+        return png_of(
+            pixels.astype(np.uint8 if pixels.max() < 256 and pixels.dtype != np.uint16 else np.uint16)
+        )
     if codec.media == "sound" or pixels.dtype != np.uint8 or pixels.shape[2:] not in ((), (1,), (3,), (4,)):
         pictures = "" if codec.media == "sound" else ", a Pillow image, or uint8 (height, width, channels)"
         raise BadValue(

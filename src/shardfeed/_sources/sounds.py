@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import functools
-import re
 from collections.abc import Callable, Iterable, Iterator
 
 from .._arrays import Batch, BytesArray
 from .._base.errors import SourceError, listing, warn
-from .._base.magic import MAGIC_BYTES, SOUNDS, format_of
 from .._base.units import counted
 from .._media import BadImage
 from .._schema.specs import Audio, spec_for
@@ -20,6 +18,8 @@ from .images.names import named_as_note, named_as_sound
 
 
 class SoundSource(Source):
+    naming_feature = "path"
+
     def __init__(self, path: str, context: SourceContext) -> None:
         found = find_images(ImageFolder(path), context, _only_sounds)
         self.name, self._files, self._labels = found.name, found.files, found.labels
@@ -44,22 +44,13 @@ class SoundSource(Source):
     def _read(self, rows: range) -> SourceRows:
         sounds = []
         for row, data in zip(rows, self._files.read_all(rows), strict=True):
-            if isinstance(data, BadImage) or not _is_sound(data):
-                problem = data if isinstance(data, BadImage) else "it is no WAV, FLAC, Ogg or MP3 file"
-                raise SourceError(f"{self._files.path(row)}: {problem}.", "Mend or remove it.")
+            if isinstance(data, BadImage):
+                raise SourceError(f"{self._files.path(row)}: {data}.", "Mend or remove it.")
             sounds.append(data)
         columns: Batch = {"audio": BytesArray.from_list(sounds), "path": self._files.texts(rows)}
         return SourceRows(
             columns | ({} if self._labels is None else {"label": self._labels[rows.start : rows.stop]})
         )
-
-
-def _is_sound(data: bytes) -> bool:
-    """An MP3 starts with a tag or with a frame."""
-    return (
-        format_of(data[:MAGIC_BYTES]) in SOUNDS
-        or re.match(rb"ID3|\xff[\xe0-\xff]|RF64|RIFX", data) is not None
-    )
 
 
 def _only_sounds(found: Iterable[tuple[str, File | None]], where: str) -> Iterator[tuple[str, File | None]]:

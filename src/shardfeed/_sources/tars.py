@@ -18,7 +18,8 @@ from .._base.errors import SchemaError, SourceError
 from .._base.magic import format_of
 from .._base.progress import Progress
 from .._base.threads import raise_if_stopped, run_in_order
-from .._schema.specs import Audio, Image, Spec, VarLen, spec_for
+from .._schema.codec import codec_of
+from .._schema.specs import Audio, Fixed, Image, Spec, VarLen, spec_for
 from .._storage.files import File
 from .._storage.names import is_litter
 from .base import JOB_BYTES, Source, SourceContext, SourceRows, fingerprint_of, reading
@@ -43,6 +44,8 @@ class _Survey(NamedTuple):
 
 
 class TarSource(Source):
+    naming_feature = "__key__"
+
     def __init__(self, name: str, files: Sequence[File], context: SourceContext) -> None:
         self.name, self._files, self._surveys = name, files, list[_Survey]()
         with Progress("Surveying", sum(file.size for file in files), "bytes", context.progress) as bar:
@@ -60,7 +63,10 @@ class TarSource(Source):
         self.schema = {"__key__": spec_for(str)}
         self.schema |= {ext: self._spec(ext, count == self.rows) for ext, count in counts.items()}
         wanted = {ext: spec for ext, spec in self.schema.items() if ext in (context.select or self.schema)}
-        self._declared = Declared(features=wanted).for_writing()
+        # Files are plain bytes here. The conversion checks them, by the specs that they end up with.
+        self._declared = Declared(
+            features={ext: _as_bytes(spec) for ext, spec in wanted.items()}
+        ).for_writing()
         self._place: tuple[int, Iterator[Sample]] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
@@ -110,6 +116,13 @@ class TarSource(Source):
                 advice = "Mend it, or leave that member out with select= (--select)."
                 raise SourceError(f"{key!r} in {self.name} cannot be stored: {error}", advice) from None
         return builder.take()
+
+
+def _as_bytes(spec: Spec) -> Spec:
+    codec = codec_of(spec)
+    if not codec.item.media:
+        return spec
+    return VarLen(bytes) if codec.inner else Fixed(bytes)
 
 
 def _value(extension: str, data: bytes) -> Any:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -77,15 +77,16 @@ def is_group(value: Any) -> bool:
     return isinstance(value, Mapping) or (hasattr(value, "keys") and not hasattr(value, "shape"))
 
 
-def flattened(mapping: Any, prefix: str = "") -> dict[str, Any]:
-    """Nested mappings become names with slashes, as is the custom in TFRecords."""
+def flattened(mapping: Any, whole: Collection[str] = (), prefix: str = "") -> dict[str, Any]:
+    """Nested mappings become names with slashes, as is the custom in TFRecords, but for those kept `whole`."""
     flat: dict[str, Any] = {}
     for key in mapping.keys():  # noqa: SIM118 (zarr groups differ in what iterating gives)
         if not isinstance(key, str):
             raise SourceError(f"A feature's name must be a string, not {key!r}.")
         value = mapping[key]
         nested = not isinstance(value, _PLAIN) and not is_scipy_sparse(value) and is_group(value)
-        leaves = flattened(value, f"{prefix}{key}/") if nested else {prefix + key: value}
+        nested = nested and prefix + key not in whole
+        leaves = flattened(value, whole, f"{prefix}{key}/") if nested else {prefix + key: value}
         for name, leaf in leaves.items():
             if name in flat:
                 raise SourceError(f"Two features would both be called {name!r}.", "Rename one.")

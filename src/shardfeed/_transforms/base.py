@@ -14,6 +14,10 @@ from .._arrays import Array, Batch, BytesArray, Column, RaggedArray
 from .._arrays.plain import as_column
 from .._base.errors import SchemaError, UsageError, no_such_feature
 from .._media.pending import Draft, Pending, drafted, finished, in_the_batch
+from .._media.stack import are_channels_first
+from .._schema.binding import bound
+from .._schema.roles import padding_marks
+from .._schema.specs import Spec
 
 T = TypeVar("T")
 Rng: TypeAlias = "np.random.Generator | None"
@@ -25,10 +29,18 @@ OPTIONAL = {"optional": True}
 class Describable(Protocol):
     """What fitting needs of a Dataset."""
 
-    def select(self, name: str, /) -> Describable: ...
+    @property
+    def schema(self) -> dict[str, Spec]: ...
+    def select(self, *names: str) -> Describable: ...
     def describe(
         self, *, top: int | None = ..., quantiles: Iterable[float] = ...
     ) -> Mapping[str, Mapping[str, Any]]: ...
+
+
+def with_its_padding_mark(dataset: Describable, feature: str) -> Describable:
+    """Only this feature, and what `describe` needs to leave out its padding."""
+    mark = padding_marks(dataset.schema).get(feature) if isinstance(feature, str) else None
+    return dataset.select(feature) if mark is None else dataset.select(feature, mark)
 
 
 class BuiltInTransform:
@@ -50,7 +62,11 @@ class BuiltInTransform:
         if not isinstance(batch, Mapping):
             raise UsageError(f"A transform takes a dict of features, not a {type(batch).__name__}.")
         with in_the_batch():
-            return finished(self.draft(batch, rng))
+            return finished(self.in_callers_schema().draft(batch, rng))
+
+    def in_callers_schema(self) -> BuiltInTransform:
+        """For a call from a user's function that a loader runs."""
+        return self
 
     @contextlib.contextmanager
     def _reading(self, batch: Mapping[str, T], name: str) -> Iterator[T]:
@@ -128,15 +144,24 @@ def as_values(column: object) -> Array | BytesArray | RaggedArray:
     return column.finished() if isinstance(column, Pending) else as_column(column)
 
 
-def as_pictures(column: object) -> Pending:
-    return column if isinstance(column, Pending) else Pending.decoded(as_column(column))
+def as_pictures(column: object, channels_first: bool | None = None) -> Pending:
+    """By default an array's shape tells where its channels are. They are last if it reads both ways."""
+    if isinstance(column, Pending):
+        return column
+    column = as_column(column)
+    first = are_channels_first(column) if channels_first is None else channels_first
+    return Pending.decoded(column, channels_first=bool(first))
 
 
 def apply(
-    transforms: Iterable[Callable[[Any, Any], Batch]], batch: Mapping[str, Any], rng: Rng = None
+    transforms: Iterable[Callable[[Any, Any], Batch]],
+    batch: Mapping[str, Any],
+    rng: Rng = None,
+    *,
+    schema: Mapping[str, Spec] | None = None,
 ) -> Batch:
-    """Run transforms one after another, as a loader does."""
+    """Run transforms one after another, as a loader does. A dataset's `schema` tells which are masks and boxes."""
     with in_the_batch():
-        for transform in transforms:
+        for transform in bound(list(transforms), None if schema is None else dict(schema)):
             batch = drafted(transform, batch, rng)
         return dict(finished(batch))

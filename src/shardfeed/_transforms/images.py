@@ -2,20 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import copy
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from .._arrays import Array, Column, RaggedArray
+from .._arrays import Array, Column
 from .._base.draws import row_uniforms
 from .._base.errors import SchemaError, UsageError, whole_number
+from .._media.boxes import moved_boxes, moved_sides
 from .._media.cuts import Move
-from .._media.pending import Draft, Pending
-from .._schema.specs import checked_size
+from .._media.pending import Draft, Pending, is_built_in
+from .._media.stack import are_channels_first
+from .._schema.binding import bound
+from .._schema.roles import unclear_picture
+from .._schema.specs import Boxes, Mask, Schema, checked_size
 from .base import OPTIONAL, BatchTransform, Rng, as_pictures, as_values, feature_names, number_range
-from .boxes import box_groups, moved_boxes
+from .following import Roles, as_masks, box_groups
+from .records import Decode
 
 # Rows of boxes, with a label or a score, are no wider.
 _MOST_BOX_WIDTH = 6
@@ -24,59 +30,119 @@ _ATTEMPTS = 10
 
 @dataclass(frozen=True)
 class Geometric(BatchTransform):
-    """`masks` and `boxes` name the features that follow the first picture."""
+    """A dataset's `sf.Mask` and `sf.Boxes` features follow their picture, unless `masks` or `boxes` names others.
+
+    `channels_first` says where an array has its channels, if its shape does not.
+    """
 
     _: KW_ONLY
-    masks: Any = field(default=(), metadata=OPTIONAL)
-    boxes: Any = field(default=(), metadata=OPTIONAL)
+    masks: Any = field(default=None, metadata=OPTIONAL)
+    boxes: Any = field(default=None, metadata=OPTIONAL)
     mask_fill: float = field(default=0, metadata=OPTIONAL)
+    channels_first: bool | None = field(default=None, metadata=OPTIONAL)
 
     _picks_a_place: ClassVar[bool] = False  # At random, so that all its pictures must have one size.
+    _sets_a_size: ClassVar[bool] = False  # And draws nothing, so that a mask can be given the same by itself.
+    _roles: ClassVar[Roles | None] = None  # A bound copy has its own.
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        masks, boxes = (feature_names(() if each is None else each, 0) for each in (self.masks, self.boxes))
-        feature_names((*self.features, *masks, *boxes))
+        masks, boxes = (None if each is None else feature_names(each, 0) for each in (self.masks, self.boxes))
+        feature_names((*self.features, *(masks or ()), *(boxes or ())))
         fill = self.mask_fill.item() if isinstance(self.mask_fill, np.generic) else self.mask_fill
         if not isinstance(fill, int | float) or not np.isfinite(fill):
             raise UsageError(f"mask_fill must be a number, not {fill!r:.80}.")
-        self._set(masks=masks, boxes=boxes, mask_fill=fill)
+        first = None if self.channels_first is None else bool(self.channels_first)
+        self._set(masks=masks, boxes=boxes, mask_fill=fill, channels_first=first)
+
+    def bound_to(self, schema: Schema, recipe: Sequence[Any], place: int) -> Self:
+        """A copy that knows the roles in a batch of this schema, as step `place` of the recipe gets it."""
+        boxes_were_moved = False
+        for earlier in recipe[:place]:
+            if isinstance(earlier, Decode):
+                schema = schema | dict.fromkeys(earlier.features, earlier.spec)
+            elif isinstance(earlier, Geometric) and earlier.features == self.features:
+                boxes_were_moved = earlier.boxes == self.boxes
+            elif not is_built_in(earlier):
+                boxes_were_moved = False
+        movers = [step for step in recipe if isinstance(step, Geometric)]
+        alike = [step for step in movers if self._sets_a_size and type(step) is type(self)]
+        own_sized = {step.features[0] for step in alike}
+        twin = copy.copy(self)
+        vars(twin)["_roles"] = Roles.of(schema, movers, own_sized, boxes_were_moved)
+        return twin
+
+    def in_callers_schema(self) -> Any:
+        return bound([self])[0] if self._roles is None else self
 
     @property
     def takes_pending(self) -> tuple[str, ...]:
-        return (*self.features, *self.masks)
+        followers = self._roles.followers if self._roles else {}
+        masks = [name for name, follower in followers.items() if isinstance(follower, Mask)]
+        return (*self.features, *(masks if self.masks is None else self.masks))
 
     def _move(self, sizes: Array, rng: Rng) -> Move:
         """For pictures of these heights and widths."""
         raise NotImplementedError
 
     def draft(self, batch: Mapping[str, Column | Pending], rng: Rng) -> Draft:
-        result, pictures, all_sizes = dict(batch), {}, {}
+        result, roles = dict(batch), self._roles or Roles()
+        pictures, sizes = {}, {}
         for name in self.features:
             with self._reading(batch, name) as column:
-                pictures[name] = as_pictures(column)
-                all_sizes[name] = pictures[name].row_sizes()
-        first, sizes = self.features[0], all_sizes[self.features[0]]
-        alike = all(np.array_equal(own, sizes) for own in all_sizes.values())
-        for name, own in all_sizes.items():
+                pictures[name] = self._pictures(column)
+                sizes[name] = pictures[name].row_sizes()
+        moves, first = self._moves(pictures, sizes, rng), self.features[0]
+        for name, own in pictures.items():
             with self._reading(batch, name):
+                is_mask = own.is_mask or isinstance(roles.followers.get(name), Mask)
+                result[name] = own.moved(moves[name], is_mask, self.mask_fill if is_mask else 0)
+        for name, picture in roles.following(Mask, self, batch).items():
+            with self._reading(batch, name) as column:
+                masks = as_masks(column, sizes[picture or first], picture or first)
+                result[name] = masks.moved(moves[picture or first], True, self.mask_fill)
+        boxes = roles.following(Boxes, self, batch)
+        for group, name in box_groups(boxes, batch).items():
+            if boxes[name] is None and not _are_alike(sizes):
+                raise unclear_picture(name, roles.followers[name], self.features)
+            move, own_sizes = moves[boxes[name] or first], sizes[boxes[name] or first]
+            with self._reading(batch, next((side for side in group if side not in batch), group[0])):
+                columns = [as_values(batch[side]) for side in group]
+                if len(group) == 1:
+                    result[name] = moved_boxes(columns[0], move, own_sizes, *roles.box_form(name))
+                else:
+                    result.update(zip(group, moved_sides(columns, move, own_sizes), strict=True))
+        return result
+
+    def _pictures(self, column: Column | Pending) -> Pending:
+        if not isinstance(column, Pending):
+            column = as_values(column)
+            if self.channels_first is None and are_channels_first(column) is None:
+                raise SchemaError(
+                    f"the shape {np.shape(column[0])} of its first row could have its channels at either end.",
+                    "Pass channels_first=True or False.",
+                )
+        return as_pictures(column, self.channels_first)
+
+    def _moves(
+        self, pictures: Mapping[str, Pending], sizes: Mapping[str, Array], rng: Rng
+    ) -> dict[str, Move]:
+        """One random choice serves all the features."""
+        first, alike, moves = self.features[0], _are_alike(sizes), dict[str, Move]()
+        for name, own in sizes.items():
+            with self._reading(pictures, name):
                 # Where sizes must agree, that is the plainer complaint.
                 _expect_no_boxes(pictures[name], own, alike or self._picks_a_place)
-                if len(own) != len(sizes) or (self._picks_a_place and not np.array_equal(own, sizes)):
+                same = np.array_equal(own, sizes[first])
+                if len(own) != len(sizes[first]) or (self._picks_a_place and not same):
                     raise SchemaError(f"its images differ in size or number from those of {first!r}.")
                 if name == first:
-                    move = self._move(sizes, rng)
-                same = np.array_equal(own, sizes)
-                own_move = move if same else self._move(own, None)._replace(mirrored=move.mirrored)
-                result[name] = pictures[name].moved(own_move, fill=self.mask_fill * pictures[name].is_mask)
-        for name in self.masks:
-            with self._reading(batch, name) as column:
-                result[name] = _as_masks(column, sizes, first).moved(move, True, self.mask_fill)
-        for group in box_groups(self.boxes, batch):
-            with self._reading(batch, next((name for name in group if name not in batch), group[0])):
-                columns = [as_values(batch[name]) for name in group]
-                result.update(zip(group, moved_boxes(columns, move, sizes), strict=True))
-        return result
+                    moves[name] = self._move(own, rng)
+                elif same:
+                    moves[name] = moves[first]
+                else:
+                    moves[name] = self._move(own, None)._replace(mirrored=moves[first].mirrored)
+        return moves
 
 
 @dataclass(frozen=True)
@@ -134,6 +200,8 @@ class CenterCrop(Geometric):
 
     size: Any
 
+    _sets_a_size = True
+
     def _check_options(self) -> None:
         self._set(size=checked_size(self.size))
 
@@ -149,13 +217,15 @@ class Resize(Geometric):
 
     size: Any
 
+    _sets_a_size = True
+
     def _check_options(self) -> None:
         self._set(size=checked_size(self.size) if np.ndim(self.size) else whole_number("size", self.size, 1))
 
     def _move(self, sizes: Array, rng: Rng) -> Move:
         shorter = sizes.min(axis=1, keepdims=True).clip(1)
         size = np.array(self.size) if isinstance(self.size, tuple) else sizes * self.size // shorter
-        return Move(np.zeros_like(sizes), sizes, size)
+        return Move.stretch(sizes, size)
 
 
 @dataclass(frozen=True)
@@ -207,21 +277,6 @@ def _expect_no_boxes(pictures: Pending, sizes: Array, alike: bool) -> None:
         )
 
 
-def _as_masks(column: Column | Pending, sizes: Array, picture: str) -> Pending:
-    """One mask with channels and a list of masks have as many axes. The pictures' sizes tell them apart."""
-    if isinstance(column, Pending) and column.fits(sizes):
-        return column
-    column = as_values(column)
-    last_is_short = isinstance(column, np.ndarray) and column.shape[-1] <= 4
-    for has_channels in (last_is_short, not last_is_short):
-        try:
-            masks = Pending.decoded(column, has_channels)
-        except SchemaError:
-            continue
-        if masks.fits(sizes):
-            return masks
-    found = f"the shape {column.shape}" if not isinstance(column, RaggedArray) else repr(column)
-    raise SchemaError(
-        f"expected a mask, or a list of them, of the size of each image in {picture!r}, but found {found}.",
-        "Read encoded masks as sf.Mask(), with the size that the images are read at.",
-    )
+def _are_alike(sizes: Mapping[str, Array]) -> bool:
+    first, *others = sizes.values()
+    return all(np.array_equal(own, first) for own in others)

@@ -14,7 +14,15 @@ from .._arrays import Array, BytesArray, RaggedArray
 from .._base.errors import SchemaError, UsageError, warn, whole_number
 from .._media.painting import Levels
 from .._media.pending import Pending
-from .base import OPTIONAL, BatchTransform, Describable, as_values, expect_kind, number_range
+from .base import (
+    OPTIONAL,
+    BatchTransform,
+    Describable,
+    as_values,
+    expect_kind,
+    number_range,
+    with_its_padding_mark,
+)
 
 
 @dataclass(frozen=True)
@@ -49,10 +57,11 @@ class Standardize(BatchTransform):
     ) -> Self:
         """From one pass over a dataset. `by_column` takes each place on the last axis by itself.
 
+        Padding that a `NAME/mask` or `NAME/segment` marks is left out.
         With two `quantiles`, such as (0.01, 0.99), those become -1 and 1, whatever the outliers beyond them.
         """
         levels = () if quantiles is None else number_range("quantiles", quantiles, 0, 1)
-        facts = dataset.select(feature).describe(quantiles=levels)[feature]
+        facts = with_its_padding_mark(dataset, feature).describe(quantiles=levels)[feature]
         mean, std, ends = (facts.get(key + "_by_column" * by_column) for key in ("mean", "std", "quantiles"))
         if levels:
             low, high = (np.array(ends and ends[str(level)], float) for level in levels)
@@ -82,7 +91,7 @@ class Standardize(BatchTransform):
         # The core does the same sums for pictures, in one pass.
         if isinstance(column, Pending) and column.levels is None and column.nesting.has_channels:
             fits = column.source.dtype == np.uint8 and mean.shape in ((), (column.source.channels,))
-            if fits and not self.clip:
+            if fits and not self.clip and not column.nesting.channels_first:
                 return column.leveled(Levels(mean, std, np.dtype(np.float32)))
         return self._nested(as_values(column))
 

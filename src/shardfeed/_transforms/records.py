@@ -54,7 +54,7 @@ def _as_strings(column: Array | BytesArray | RaggedArray) -> BytesArray | Ragged
 
 
 def _decoded(codec: AnyCodec, column: Any) -> Any:
-    if codec.media:
+    if codec.is_encoded:
         return decode_column(codec, column)
     if isinstance(column, BytesArray) and len(column.shape) == 1:
         data = column.data[column.offsets[0] : column.offsets[-1]].copy()

@@ -14,14 +14,18 @@ from .._schema.specs import Spec, spec_to_json
 from .base import OPTIONAL
 from .colours import ColorJitter, Normalize
 from .images import CenterCrop, RandomCrop, RandomFlip, RandomResizedCrop, Resize
+from .language import CausalLM
 from .numbers import OneHot, Standardize
 from .padding import Pad
 from .records import Decode
 from .words import Hash, Lookup
 
-_FORMAT = 1
+# Format 2 differs from format 1 only in what `Decode` does with a picture by default.
+_FORMAT = 2
 _PICTURES = CenterCrop, ColorJitter, Normalize, RandomCrop, RandomFlip, RandomResizedCrop, Resize
-_TYPES = {kind.__name__: kind for kind in (Decode, Hash, Lookup, OneHot, Pad, Standardize, *_PICTURES)}
+_TYPES = {
+    kind.__name__: kind for kind in (CausalLM, Decode, Hash, Lookup, OneHot, Pad, Standardize, *_PICTURES)
+}
 
 
 def to_json(transforms: Any) -> str:
@@ -37,7 +41,8 @@ def to_json(transforms: Any) -> str:
             f.name: _stored(value) for f, value in values if f.metadata != OPTIONAL or value != f.default
         }
         stored.append({"type": type(transform).__name__, **fields})
-    return json.dumps({"format": _FORMAT, "transforms": stored}, allow_nan=False)
+    version = _FORMAT if any(fields["type"] == Decode.__name__ for fields in stored) else 1
+    return json.dumps({"format": version, "transforms": stored}, allow_nan=False)
 
 
 def from_json(text: str | bytes) -> list[Any]:
@@ -51,11 +56,22 @@ def from_json(text: str | bytes) -> list[Any]:
                 f"There is no transform {unknown[0]!r:.60}. Those that can be stored are {listing(sorted(_TYPES))}.",
                 "If it comes from a newer shardfeed, upgrade.",
             )
+        if stored["format"] == 1:
+            for fields in stored["transforms"]:
+                _say_defaults_of_format_1(fields.get("spec", {}))
         return [_TYPES[fields.pop("type")](**_restored(fields)) for fields in stored["transforms"]]
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise SourceError(
             f"Expected the text that to_json gives, but found {text!r:.60} ({error})."
         ) from None
+
+
+def _say_defaults_of_format_1(spec: dict[str, Any]) -> None:
+    """A model that was trained on these numbers must be served with them."""
+    if spec.get("type") == "Image":
+        spec["alpha"] = "drop"
+    if spec.get("type") == "Mask":
+        spec["upright"] = False
 
 
 def _stored(value: Any) -> Any:

@@ -14,7 +14,7 @@ from .. import _core
 from .._arrays import Array, BytesArray
 from .._base.errors import SchemaError, UsageError, warn
 from .._schema.specs import Hashed
-from .base import OPTIONAL, BatchTransform, Describable, expect_kind
+from .base import OPTIONAL, BatchTransform, Describable, expect_kind, with_its_padding_mark
 
 
 @dataclass(frozen=True, repr=False)
@@ -50,7 +50,7 @@ class Lookup(BatchTransform):
         cls, dataset: Describable, feature: str, *, top: int | None = None, on_unknown: str = "raise"
     ) -> Self:
         """From one pass over a dataset: all its words, or the `top` commonest, with the commonest first."""
-        facts = dataset.select(feature).describe(top=top)[feature]
+        facts = with_its_padding_mark(dataset, feature).describe(top=top)[feature]
         if not facts.get("top"):
             raise SchemaError(f"Lookup needs strings or integers, which {feature!r} does not hold.")
         if not facts["exact"]:

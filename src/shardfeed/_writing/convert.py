@@ -21,7 +21,9 @@ from .._dataset.dataset import Dataset, rows_of
 from .._dataset.opening import open as open_dataset
 from .._dataset.splitting import would_overlap
 from .._loading.options import Transform, transform_list
-from .._schema.specs import Spec
+from .._schema.binding import bound
+from .._schema.roles import as_drawn
+from .._schema.specs import Json, Spec
 from .._sources.base import Source, SourceContext, fingerprint_of
 from .._sources.declared import Declared
 from .._storage.files import PathLike, StorageOptions, join
@@ -29,6 +31,7 @@ from .._tfrecord.sink import DEFAULT_SHARD_BYTES
 from .datasets import DatasetSource
 from .encoder import Encoder
 from .engines import executor_for
+from .meaning import Meaning
 from .plan import Plan
 from .recognize import recognize, stored_records
 from .records import RecordWriter
@@ -114,7 +117,8 @@ class Conversion:
         if isinstance(given, Dataset):
             given = Dataset(rows_of(given).settled("convert"))
         try:
-            context = dataclasses.replace(self.context, destination=target.store.absolute(target.folder))
+            folder, json_names = target.store.absolute(target.folder), self.declared.json_names
+            context = dataclasses.replace(self.context, destination=folder, json_names=json_names)
             shrunk = given if isinstance(given, Shrunk) else None
             features = {} if self.transforms else self.declared.features
             self._convert(recognize(shrunk.given if shrunk else given, context, features), shrunk)
@@ -128,13 +132,12 @@ class Conversion:
         if not self.executor.local and self.transforms:
             advice = "Use engine='local', or map_batches between shardfeed.ray's read and write."
             raise UsageError("A conversion with a transform runs in one process.", advice)
-        first = Declared() if self.transforms else self.declared
-        encoder = Encoder(source, self.context.select, first) if isinstance(source, Source) else None
+        encoder = self._encoder(source) if isinstance(source, Source) else None
         if shrunk is not None and encoder is not None:
-            shrunk.apply(encoder)
+            shrunk.apply(encoder, self.declared.features)
         plan = None if self.transforms or encoder is None else self._fingerprint(encoder)
         copied = isinstance(source, DatasetSource) and not self.transforms
-        features = (self.declared if copied else self.declared.for_writing()).features
+        features = (self.declared if copied else self.declared.for_writing()).stated
         with Destination(self.target, plan, features) as final:
             if final.complete:
                 return
@@ -157,6 +160,15 @@ class Conversion:
                 encoder = self._reread(runs, self.seed)
             self._write(encoder, final, final)
 
+    def _encoder(self, source: Source) -> Encoder:
+        if not self.transforms:
+            return Encoder(source, self.context.select, self.declared)
+        return Encoder(source, self.context.select, self._before_transforms(source.schema))
+
+    def _before_transforms(self, names: Iterable[str]) -> Declared:
+        """What is declared is for their results. But JSON that is kept whole must be so from the start."""
+        return Declared(features=dict.fromkeys(sorted(self.declared.json_names.intersection(names)), Json()))
+
     def _fingerprint(self, encoder: Encoder) -> str | None:
         if encoder.source.fingerprint is None:
             return None
@@ -175,12 +187,15 @@ class Conversion:
         place = nullcontext(final) if last else Destination(self._aside(final, name), None)
         with place as destination, Pool(context.threads) as pool:
             if isinstance(given, Encoder):
-                transformed = Transformed(given, self.transforms, self.seed)
-                self.skipped = transformed.write(
-                    destination, pool, self.declared, final.base, context.progress
+                meaning = Meaning(given.schema, given.class_names, given.source.foreign)
+                transforms = meaning.watching(bound(self.transforms, given.schema))
+                self.skipped = Transformed(given, transforms, self.seed).write(
+                    destination, pool, meaning.added_to(self.declared), final.base, context.progress
                 )
             else:
-                declared, base = (Declared(), None) if self.transforms else (self.declared, final.base)
+                declared, base = self.declared, final.base
+                if self.transforms:
+                    declared, base = self._before_transforms(declared.features), None
                 with RecordWriter(destination.shard_folder, pool, declared, base) as writer:
                     writer.accept_all(given, context)
                     writer.commit(destination.commit)
@@ -213,4 +228,7 @@ class Conversion:
         source.check()
         self.skipped = final.note_skipped(skipped or self.skipped)
         facts = encoder.class_names, self.shuffle, source.opaque, source.sampled
-        destination.commit(Manifest(encoder.schema, entries, folder.compression, *facts))
+        manifest = Manifest(
+            as_drawn(encoder.schema), entries, folder.compression, *facts, foreign=source.foreign
+        )
+        destination.commit(manifest)

@@ -12,6 +12,7 @@ from .. import _core
 from .._arrays import Array
 from .._base.threads import Pool, thread_count
 from .._base.units import KiB, MiB
+from .._dataset.opening import ForeignRecords
 from .._dataset.records import Records
 from .._loading.layout import fits, is_large, window_layout
 from .._loading.supply import Window
@@ -30,12 +31,15 @@ _STRETCHES = 512
 class DatasetSource(Source):
     """With a `seed`, it gives the records in a loader's kind of shuffled order."""
 
+    checks_files = True
+
     def __init__(
         self, records: Records, select: Sequence[str] | None = None, seed: int | None = None
     ) -> None:
         self._records = records = records if select is None else records.select(select)
         self.name, self.rows, self.class_names = records.name, len(records), records.class_names
         self.opaque, self.sampled = records.opaque, records.sampled and not records.narrowed
+        self.foreign = isinstance(records, ForeignRecords)
         shapes = [key for spec in records.schema.values() for key in shape_keys(spec)]
         self.schema = records.schema | {
             key: records.full_schema[key] for key in shapes if key in records.full_schema

@@ -18,17 +18,21 @@ from .._catalog.manifest import Manifest
 from .._catalog.merging import expect_fit, merged_classes, stored_alike
 from .._schema.cast import cast_column, cast_spec
 from .._schema.codec import codec_of
+from .._schema.decode import first_files, strings_of
 from .._schema.dtypes import as_dtype
 from .._schema.encode import encode
-from .._schema.specs import Schema, expect_distinct_keys, spec_for
+from .._schema.roles import as_drawn, expect_known_pictures
+from .._schema.specs import Image, Json, Schema, Spec, expect_distinct_keys, spec_for
 from .._sources.base import Source, SourceRows
 from .._sources.builder import too_large
 from .._sources.declared import Declared
+from .._sources.media import FileChecks
 from .._sources.values import BadValue
 from .datasets import DatasetSource
 from .shards import Packed, packed
 
 _SAMPLE_SPOTS, _SAMPLE_JOBS, _SAMPLE_BYTES = 16, 64, 256 * KiB
+_SAMPLE_FILES = 16
 _GIANT_BYTES, _GIANT_RATIO = 64 * KiB, 1024
 
 
@@ -60,6 +64,8 @@ class Encoder:
         classes = {**source.class_names, **declared.class_names}
         self.class_names = {name: each for name, each in classes.items() if name in self.schema}
         self._declared = Declared() if self._copied else declared.for_writing()
+        if self._copied:  # Text that is JSON keeps its bytes too.
+            self.schema |= {name: Json() for name in declared.json_names if name in self.schema}
         self._renumbered: dict[str, list[int]] = {}
         for name in declared.class_names.keys() & source.class_names.keys() & self.schema.keys():
             # The same names in another order renumber the labels. Other names only rename the classes.
@@ -67,6 +73,29 @@ class Encoder:
                 self._renumber(name, source.class_names[name], declared.class_names[name])
         if not self._copied:
             self._declare(self._declared)
+        # Files that a source has checked are checked again only if they are to be read in another way.
+        unchecked = self._declared.features.keys() if source.checks_files else self.schema.keys()
+        self._files = FileChecks({name: spec for name, spec in self.schema.items() if name in unchecked})
+        if self._files.names:
+            self._learn_from_files()
+
+    def _learn_from_files(self) -> None:
+        sample: dict[str, dict[int, bytes]] = {name: {} for name in self._files.names}
+        start = 0
+        for job in self.source.jobs(0, min(self.source.rows, _SAMPLE_FILES)):
+            rows = job()
+            for name, files in sample.items():
+                files |= {start + row: data for row, data in first_files(rows.columns.get(name)).items()}
+            start += len(rows)
+        items = {
+            name: codec_of(spec).item.spec
+            for name, spec in self.schema.items()
+            if name not in self._declared.features
+        }
+        self._files.learn(
+            sample, [name for name, item in items.items() if isinstance(item, Image) and item.mode is None]
+        )
+        self.schema = self._files.settled(self.schema)
 
     def _renumber(self, name: str, old: tuple[str, ...], new: tuple[str, ...]) -> None:
         if self._copied:
@@ -85,7 +114,8 @@ class Encoder:
         for name in declared.features.keys() - schema.keys():
             if not declared.may_be_absent(name):
                 raise no_such_feature(name, schema, self.source.name)
-        schema |= declared.features
+        schema |= {name: _keeping_roles(spec, schema.get(name)) for name, spec in declared.features.items()}
+        expect_known_pictures(declared.features, self.source.schema, self.source.name)
         expect_distinct_keys(schema)
         if (size := sum(codec_of(spec).bulk_bytes for spec in schema.values())) > _core.MOST_PAYLOAD_BYTES:
             raise too_large(f"A row of {self.source.name}", size)
@@ -102,7 +132,7 @@ class Encoder:
                 classes = tuple(dict.fromkeys([*base.class_names[name], *self.class_names[name]]))
                 self._renumber(name, self.class_names[name], classes)
         if not self.source.opaque:  # Their schemas are compared as they are stored, at the end.
-            expect_fit(base.schema, self.schema, where)
+            expect_fit(base.schema, as_drawn(self.schema), where)
         merged_classes(base.class_names, self.class_names, where)
 
     def _encode(self, job: Callable[[], SourceRows]) -> Encoded:
@@ -122,8 +152,19 @@ class Encoder:
                 raise RowError(error.row, f"{name!r}: {error.problem}", error.advice) from None
             except BadValue as error:
                 raise SchemaError(f"{name!r} in {self.source.name}: {error}") from None
+        for name in filter(columns.__contains__, self._files.names):
+            self._check_files(name, columns[name], rows)
         schema = {name: self.schema[name] for name in columns}
         return encode(schema, columns, rows.present, len(rows))
+
+    def _check_files(self, name: str, column: Column, rows: SourceRows) -> None:
+        strings, owners = strings_of(column)
+        try:
+            self._files.check(name, strings)
+        except RowError as error:
+            row, naming = int(owners[error.row]), rows.columns.get(self.source.naming_feature or "")
+            which = "" if naming is None else f" of {naming[row]}"
+            raise RowError(row, f"{name!r}{which}: {error.problem}", error.advice) from None
 
     def _fitted(self, name: str, column: Column, rows: SourceRows) -> Column:
         declared, present = self._declared, rows.present.get(name)
@@ -175,6 +216,12 @@ class Encoder:
             for part in itertools.islice(self.run([span], None, span.start), _SAMPLE_JOBS):
                 size, count = size + len(part.packed[0]), count + len(part.frames)
         return max(size, 1) / max(count, 1)
+
+
+def _keeping_roles(declared: Spec, own: Spec | None) -> Spec:
+    """What a source knows of its pictures, masks and boxes stands, wherever the declared spec leaves it open."""
+    is_same_kind = own is not None and type(codec_of(own).item.spec) is type(codec_of(declared).item.spec)
+    return codec_of(declared).reading(own) if own is not None and is_same_kind else declared
 
 
 def _renumbered(column: Column, numbers: list[int]) -> Any:

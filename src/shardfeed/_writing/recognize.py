@@ -24,6 +24,7 @@ from .._dataset.records import Records
 from .._schema.specs import Schema
 from .._sources.arrays import ArraySource, NpyFiles, open_numpy_files
 from .._sources.base import Source, SourceContext, SourceOptions, fingerprint_of
+from .._sources.declared import json_texts
 from .._sources.finding import guarded, list_paths, source_files
 from .._sources.images import ImageFolder, looks_like_images
 from .._sources.images.coco import is_coco
@@ -73,7 +74,7 @@ def recognize(given: Any, context: SourceContext, features: Schema | None = None
     if is_scipy_sparse(given) or (hasattr(given, "shape") and hasattr(given, "dtype")):
         return ArraySource("the array", [("the array", {"data": given})], context.select, bare=True)
     if is_group(given):
-        return _from_mapping(flattened(given), context)
+        return _from_mapping(flattened(given, context.json_names), context)
     if isinstance(given, Iterable):
         return given
     if hasattr(given, "__len__") and hasattr(given, "__getitem__"):
@@ -113,6 +114,7 @@ def _from_mapping(arrays: dict[str, Any], context: SourceContext) -> Source:
     """A value may be the path of an .npy file. A list of such paths is one array only if all values are paths."""
     if any(isinstance(value, Dataset) for value in arrays.values()):
         return ViewSource(rows_of(_joined(arrays)), context.select)
+    arrays |= {name: json_texts(name, arrays[name]) for name in context.json_names & arrays.keys()}
     named = {name: value for name, value in arrays.items() if _is_paths(value)}
     if len(named) < len(arrays) or not all(
         path_list(each)[0].lower().endswith(".npy") for each in named.values()

@@ -14,6 +14,7 @@ from .._base.threads import Pool
 from .._catalog.manifest import Manifest
 from .._catalog.merging import merged_classes
 from .._schema.infer import Survey, name_payload, too_many_features
+from .._schema.roles import expect_known_pictures
 from .._schema.specs import expect_distinct_keys
 from .._sources.base import JOB_BYTES, SourceContext, SourceRows
 from .._sources.builder import Builder, too_large
@@ -31,7 +32,14 @@ class RecordWriter(ShardWriter):
         self._declared = declared
         if base is not None and not base.opaque:
             classes = merged_classes(base.class_names, declared.class_names, "what is appended to")
-            self._declared = dataclasses.replace(declared, existing=base.schema, class_names=classes)
+            features = {
+                name: spec
+                for name, spec in declared.features.items()
+                if name in declared.stated or name not in base.schema
+            }
+            self._declared = dataclasses.replace(
+                declared, features=features, existing=base.schema, class_names=classes
+            )
         self.builder = Builder(self._declared.for_writing())
         self._batch: SourceRows | None = None
         self._batch_rows = 0
@@ -56,6 +64,10 @@ class RecordWriter(ShardWriter):
     def accept_batch(self, batch: Any) -> None:
         """Nothing may be pending."""
         self._expect_one_kind(self._looks)
+        if (inherited := self._declared.inherited) is not None and not self.builder.count:
+            specs = inherited.specs_for(batch) if self._declared.existing is None else {}
+            self._declared = self._declared.with_defaults(specs, {})
+            self.builder = Builder(self._declared.for_writing())
         self._batch, self._batch_rows = self.builder.add_batch(batch)
 
     def accept_all(self, records: Iterable[Any], context: SourceContext) -> None:
@@ -64,7 +76,7 @@ class RecordWriter(ShardWriter):
         with Progress("Converting", total, show=context.progress) as bar:
             for record in map(as_record, records):
                 if select is not None and isinstance(record, Mapping):
-                    features = flattened(record)
+                    features = flattened(record, self._declared.json_names)
                     seen |= dict.fromkeys(features)
                     record = {name: features[name] for name in select if name in features}
                 self.accept(record)
@@ -112,9 +124,15 @@ class RecordWriter(ShardWriter):
             survey = Survey.from_core(self._survey)
             examples = survey.holds_examples and not survey.strangers
             schema, opaque = (survey.schema() | declared.features, None) if examples else ({}, self._looks)
-        class_names = {name: classes for name, classes in declared.class_names.items() if name in schema}
+        expect_known_pictures(declared.features, schema, "what was written")
+        inherited = declared.inherited
+        known = {**(inherited.class_names() if inherited else {}), **declared.class_names}
+        class_names = {name: classes for name, classes in known.items() if name in schema}
+        foreign = inherited.foreign if inherited else self._looks is not None
         save(
-            manifest := Manifest(schema, self.finish(), self._folder.compression, class_names, opaque=opaque)
+            manifest := Manifest(
+                schema, self.finish(), self._folder.compression, class_names, opaque=opaque, foreign=foreign
+            )
         )
         for option, names in (("cast", declared.cast), ("class_names", declared.class_names)):
             for name in sorted(names.keys() - manifest.schema.keys()):

@@ -1,37 +1,42 @@
-"""Records with their pictures resized. All else in them keeps its bytes, whether or not the schema knows of it."""
+"""`--size` for pictures inside records: a transform of the features that it concerns, which the core writes back.
+
+All else in a record keeps its bytes, whether or not the schema knows of it.
+"""
 
 from __future__ import annotations
 
-import functools
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 
+import numpy as np
+
 from .. import _core
-from .._arrays import BytesArray
-from .._base.errors import SourceError, UsageError, listing, warn
+from .._arrays import Array, Batch, RaggedArray
+from .._base.errors import SchemaError, SourceError, UsageError
 from .._base.magic import format_of
 from .._catalog.manifest import MANIFEST
 from .._dataset.pictures import media_in
-from .._media import BadImage, saving
 from .._schema.codec import codec_of
-from .._schema.dtypes import key_bytes
+from .._schema.decode import first_files
+from .._schema.dtypes import INT64, key_bytes
+from .._schema.encode import encode
 from .._schema.parse import Parser
-from .._schema.specs import Schema
+from .._schema.roles import as_drawn, follower_in, unclear_picture
+from .._schema.specs import Boxes, Fixed, Image, Mask, Schema, Sequence, Spec, VarLen, read_as, spec_for
 from .._sources.images.files import walk
 from .._sources.images.names import named_as_image, named_as_note
+from .._sources.media import holds_ids, is_named_as_mask
 from .._storage.files import StorageOptions, join
 from .._storage.paths import matches, store_for
 from .._tfrecord.sniff import sniff
 from .encoder import Encoder
+from .resizing import Resizing
 
-Change = Callable[[bytes], bytes]
-
-_MASK_NAME = re.compile(r"mask|segment|(^|[/_])seg($|[/_])|label|annotation|trimap|panoptic", re.IGNORECASE)
-_PLACE_NAME = re.compile(r"(?<!b)box|bbox(?!/)|keypoint|landmark|polygon", re.IGNORECASE)
+_PLACE_NAME = re.compile(
+    r"(?<![a-z])(b?box(es)?|keypoints?|landmarks?|polygons?|[xy]_?(min|max))(_[xywh]{2,4})?$", re.IGNORECASE
+)
 _SAMPLE_ROWS = 16
-_VARINT, _DELIMITED = 0, 2
-_BYTES_AFTER = {_VARINT: 0, 1: 8, 5: 4}  # What is left of a field of each wire type, after its numbers.
 
 
 def holds_records(path: str, storage_options: StorageOptions) -> bool:
@@ -62,129 +67,153 @@ class Shrunk:
         if not 0 < self.quality <= 100:
             raise UsageError(f"--quality must be from 1 to 100, not {self.quality}.")
 
-    def apply(self, encoder: Encoder) -> None:
+    def apply(self, encoder: Encoder, declared: Schema) -> None:
         """The pictures are resized last, so that casts and classes have been applied."""
-        schema, source = encoder.schema, encoder.source
-        first = next(encoder.run([range(min(source.rows, _SAMPLE_ROWS))], None, 0), None)
-        sample = Parser(schema, schema, strict=False).parse(first.frames) if first else {}
-        pictures = {
-            name: spec for name, spec in media_in(schema, sample).items() if codec_of(spec).media != "sound"
+        source, schema = encoder.source, as_drawn(encoder.schema)
+        # Beside a --transform, the declared specs have not reached the source.
+        for name in filter(lambda name: follower_in(declared[name]), declared.keys() & schema.keys()):
+            schema[name] = read_as(name, schema[name], declared[name], source.name)
+        files = _file_specs(encoder, schema)
+        pictures = [name for name, spec in files.items() if isinstance(spec, Image)]
+        boxes = {
+            name: _picture_of(name, schema, pictures) for name in schema if _holds_pixel_boxes(schema[name])
         }
-        if not pictures:
-            raise UsageError(f"--size resizes encoded pictures, and no feature of {source.name} holds any.")
-        if places := [name for name in schema if _PLACE_NAME.search(name)]:
-            warn(
-                f"--size leaves {listing(places, 5)} as they are. Places in pixels no longer fit the pictures."
-            )
         size = None if self.keep_aspect else self.size
-        encoder.schema = {name: codec_of(spec).resized(size) for name, spec in schema.items()}
-        encoder.rewrite = _Shrinker(replace(self, given=None), source.name, pictures)
+        places = _unexplained_places(schema, {*declared, *files}, source.name)
+        resizing = Resizing(
+            self.size,
+            self.keep_aspect,
+            self.quality,
+            files,
+            {name: (schema[name], picture) for name, picture in boxes.items()},
+            _sides(schema, pictures),
+            places,
+        )
+        read = {name: _as_lists(name, schema[name]) for name in files} | {
+            name: schema[name] for name in [*boxes, *places]
+        }
+        read |= dict.fromkeys(resizing.sides, VarLen("int64"))
+        scaled = {
+            name: _scaled_spec(schema[name], size if isinstance(schema[picture], Image) else None)
+            for name, picture in boxes.items()
+        }
+        encoder.schema = {name: codec_of(spec).resized(size) for name, spec in schema.items()} | scaled
+        written = dict.fromkeys(files, VarLen(bytes)) | dict.fromkeys(resizing.sides, VarLen("int64"))
+        encoder.rewrite = _Rewrite(resizing, read, written | scaled, source.name, self.on_error == "skip")
+
+
+def _file_specs(encoder: Encoder, schema: Schema) -> dict[str, Image | Mask]:
+    """How each feature that holds pictures is read. For plain bytes, the first records tell."""
+    source = encoder.source
+    first = next(encoder.run([range(min(source.rows, _SAMPLE_ROWS))], None, 0), None)
+    sample = Parser(schema, schema, strict=False).parse(first.frames) if first else {}
+    files: dict[str, Image | Mask] = {}
+    for name, spec in media_in(schema, sample).items():
+        if not codec_of(schema[name]).item.media:
+            is_mask = holds_ids(name, first_files(sample[name]).values())
+            files[name] = (Mask if is_mask else Image)(upright=not source.foreign)
+        elif isinstance(spec, Image | Mask):
+            is_mask = is_named_as_mask(name) and holds_ids(name, first_files(sample.get(name)).values())
+            files[name] = Mask(upright=spec.upright) if is_mask else spec
+        elif codec_of(spec).media == "picture":
+            files[name] = Image(upright=False)
+    if not files:
+        raise UsageError(f"--size resizes encoded pictures, and no feature of {source.name} holds any.")
+    return files
+
+
+def _as_lists(name: str, spec: Spec) -> Spec:
+    """The spec that gives each record's files in a list, however many it has."""
+    codec = codec_of(spec)
+    if codec.form != "steps":
+        return VarLen(bytes)
+    if codec.inner is None or codec.inner.stored_shape != ():
+        raise UsageError(f"--size needs one picture in each step of {name!r}.", "Leave it out with --select.")
+    return Sequence(Fixed(bytes))
+
+
+def _holds_pixel_boxes(spec: Spec) -> bool:
+    return isinstance(boxes := follower_in(spec), Boxes) and boxes.units != "fractions"
+
+
+def _picture_of(name: str, schema: Schema, pictures: list[str]) -> str:
+    boxes = schema[name]
+    if not isinstance(boxes, Boxes) or not codec_of(boxes).plain or codec_of(boxes).shape is None:
+        raise UsageError(f"--size cannot write {name!r}, which is {boxes!r}.", "Leave it out with --select.")
+    if boxes.of is None and len(pictures) > 1:
+        raise unclear_picture(name, boxes, pictures)
+    if not pictures or boxes.of not in (None, *pictures):
+        raise UsageError(f"--size needs the picture that {name!r} lies on.", "Add it to --select.")
+    return boxes.of or pictures[0]
+
+
+def _scaled_spec(spec: Spec, size: tuple[int, int] | None) -> Spec:
+    """Whole numbers become floats."""
+    codec = codec_of(spec)
+    assert isinstance(spec, Boxes) and codec.shape is not None
+    dtype = "float64" if codec.dtype == np.float64 else "float32"
+    return replace(spec, stored=spec_for(dtype, codec.shape, *codec.shape_keys), drawn_at=size)
+
+
+def _sides(schema: Schema, pictures: list[str]) -> dict[str, tuple[str, int]]:
+    """The `height` and `width` beside each picture, with that picture and their axis."""
+    sides: dict[str, tuple[str, int]] = {}
+    for picture in pictures:
+        for axis, word in enumerate(("height", "width")):
+            name = picture[: picture.rfind("/") + 1] + word
+            if (
+                name in schema
+                and codec_of(schema[name]).kind == INT64
+                and codec_of(schema[name]).form == "values"
+            ):
+                sides.setdefault(name, (picture, axis))
+    return sides
+
+
+def _unexplained_places(schema: Schema, explained: Collection[str], where: str) -> tuple[str, ...]:
+    """The numbers that are named as places on a picture, and whose spec does not say how they would follow it."""
+    places = []
+    for name, spec in schema.items():
+        codec = codec_of(spec)
+        is_numbers = not isinstance(codec.dtype, type) and codec.layout != "sparse" and not codec.item.media
+        if name in explained or follower_in(spec) or not is_numbers:
+            continue
+        if _PLACE_NAME.search(name):
+            places.append(name)
+        elif is_named_as_mask(name) and len(codec.shape or ()) > 1:
+            raise SchemaError(
+                f"{name!r} in {where} looks like a mask in an array, which --size would leave at its old size.",
+                f"Use --transform with T.Resize(masks={name!r}). "
+                f'To keep it as it is, add --feature "{name}={spec!r}".',
+            )
+    return tuple(places)
 
 
 @dataclass(frozen=True)
-class _Shrinker:
-    options: Shrunk
+class _Rewrite:
+    """Runs the transform on records. It adds the reason for each row that it leaves out to `skipped`."""
+
+    resizing: Resizing
+    read: Schema
+    written: Schema
     where: str
-    pictures: Schema
+    skips: bool
 
     def __call__(self, frames: _core.Frames, skipped: list[str]) -> _core.Frames:
-        payloads = []
-        for payload in frames.payloads():
-            try:
-                payloads.append(self._record(payload))
-            except BadImage as error:
-                if self.options.on_error != "skip":
-                    advice = (
-                        "`shardfeed verify --decode` lists all such, and --on-error skip leaves them out."
-                    )
-                    raise SourceError(
-                        f"A picture in {self.where} cannot be resized: {error}.", advice
-                    ) from None
-                skipped.append(f"a record of {self.where}: {error}")
-        strings = BytesArray.from_list(payloads)
-        return _core.frame_payloads(strings.data, strings.offsets)
-
-    def _record(self, payload: bytes) -> bytes:
-        options, sides = self.options, dict[bytes, Change]()
-
-        def shrink(name: str, data: bytes) -> bytes:
-            if not data:  # It stands for no picture.
-                return data
-            spec = self.pictures[name]
-            upright, named = getattr(spec, "upright", False), bool(_MASK_NAME.search(name))
-            is_mask = codec_of(spec).media == "mask" or (named and format_of(data) != "JPEG")
-            try:
-                own = saving.size_of(data, upright)
-                size = saving.covering(own, options.size) if options.keep_aspect else options.size
-                data = data if size == own else saving.resized(data, size, upright, is_mask, options.quality)
-            except BadImage as error:
-                raise BadImage(f"in {name!r}, {error}") from None
-            folder = name[: name.rfind("/") + 1]
-            for word, old, new in zip(("height", "width"), own, size, strict=True):
-                sides[key_bytes(folder + word)] = functools.partial(_with_number, old, new)
-            return data
-
-        changes: dict[bytes, Change] = {
-            key_bytes(name): functools.partial(_within, (1, 1), functools.partial(shrink, name))
-            for name in self.pictures
-        }
-        return _with_features(_with_features(payload, changes), sides)
+        faults: dict[int, str] = {}
+        changes = self.resizing(Parser(self.read, self.read, strict=False).parse(frames), faults)
+        if faults and not self.skips:
+            advice = "`shardfeed verify --decode` lists all such, and --on-error skip leaves them out."
+            raise SourceError(f"A picture in {self.where} cannot be resized: {faults[min(faults)]}.", advice)
+        skipped += [f"a record of {self.where}: {faults[row]}" for row in sorted(faults)]
+        lists = [key_bytes(name) for name in changes if codec_of(self.read[name]).form == "steps"]
+        frames = frames.with_features(
+            encode(self.written, changes, _present(changes, self.written), len(frames)), lists
+        )
+        return frames.take(np.setdiff1d(np.arange(len(frames)), list(faults))) if faults else frames
 
 
-def _with_features(example: bytes, changes: dict[bytes, Change]) -> bytes:
-    """Each change is to the Feature of that key, or to each Feature of the list of that key."""
-
-    def entry(path: tuple[int, ...], message: bytes) -> bytes:
-        key = next((body for tag, _, body in _fields(message) if tag == 1 << 3 | _DELIMITED), b"")
-        return _within(path, changes[key], message) if key in changes else message
-
-    example = _within((1, 1), functools.partial(entry, (2,)), example)
-    return _within((2, 1), functools.partial(entry, (2, 1)), example)
-
-
-def _with_number(old: int, new: int, feature: bytes) -> bytes:
-    """Only if it held the picture's old size. It may be the height of something else."""
-    return _within((3, 1), lambda packed: _varint(new) if packed == _varint(old) else packed, feature)
-
-
-def _within(path: tuple[int, ...], change: Change, message: bytes) -> bytes:
-    """A protobuf message with a change to every field that these numbers lead to."""
-    if not path:
-        return change(message)
-    parts = []
-    for tag, whole, body in _fields(message):
-        if tag == path[0] << 3 | _DELIMITED:
-            changed = _within(path[1:], change, body)
-            parts += [_varint(tag), _varint(len(changed)), changed]
-        else:
-            parts.append(whole)
-    return b"".join(parts)
-
-
-def _fields(message: bytes) -> Iterator[tuple[int, bytes, bytes]]:
-    """Each field's tag, all its bytes, and its content."""
-    at = 0
-
-    def number() -> int:
-        nonlocal at
-        value = 0
-        for place, byte in enumerate(message[at : at + 10]):
-            value |= (byte & 0x7F) << 7 * place
-            if byte < 0x80:
-                at += place + 1
-                return value
-        raise BadImage("its record is not a valid Example")
-
-    while at < len(message):
-        start, tag = at, number()
-        if tag & 7 == _VARINT:
-            number()
-        size = number() if tag & 7 == _DELIMITED else _BYTES_AFTER.get(tag & 7)
-        if size is None or at + size > len(message):
-            raise BadImage("its record is not a valid Example")
-        at += size
-        yield tag, message[start:at], message[at - size : at]
-
-
-def _varint(value: int) -> bytes:
-    return bytes([value]) if value < 0x80 else bytes([value & 0x7F | 0x80]) + _varint(value >> 7)
+def _present(columns: Batch, written: Schema) -> dict[str, Array]:
+    """A feature with no values in a record stays as it was there. Boxes do not, as their type may have changed."""
+    lists = {name: one for name, one in columns.items() if not isinstance(written[name], Boxes)}
+    return {name: np.diff(one.offsets) > 0 for name, one in lists.items() if isinstance(one, RaggedArray)}

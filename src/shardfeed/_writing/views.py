@@ -9,19 +9,26 @@ import numpy as np
 
 from .._arrays import Array, BytesArray, Column, RaggedArray, SparseArray
 from .._base.errors import SchemaError
+from .._dataset.opening import ForeignRecords
 from .._schema.codec import codec_of
 from .._schema.rows import Rows
+from .._schema.spec import nested_specs
 from .._schema.specs import Raw, Spec, VarLen, sparse_spec, spec_for
+from .._schema.specs.marked import MarkedCodec
 from .._sources.base import Source, SourceRows, fingerprint_of, row_spans
 
 
 class ViewSource(Source):
+    checks_files = True
+
     def __init__(self, view: Rows, select: Sequence[str] | None) -> None:
         view = view.settled("convert")
         self.view = view = view if select is None else view.select(select)
         self.name, self.rows, self.class_names = view.name, len(view), view.class_names
         sample = view.parsed(np.arange(min(len(view), 1)))
-        self.schema = {name: self._stored_spec(name, sample[name]) for name in view.schema}
+        stored = {name: self._stored_spec(name, sample[name]) for name in view.schema}
+        self.schema = {name: _with_role(view.schema[name], spec) for name, spec in stored.items()}
+        self.foreign = _has_foreign_records(view)
         self.fingerprint = fingerprint_of([], view.identity)
 
     def _stored_spec(self, name: str, column: Column) -> Spec:
@@ -34,7 +41,7 @@ class ViewSource(Source):
             # A list of lists is a list of strings, each the bytes of one.
             if isinstance(values.values, np.ndarray) and values.shapes is None:
                 return VarLen(Raw(values.dtype, (None, *values.values.shape[1:])))
-        elif item.media and values.dtype is bytes:
+        elif item.is_encoded and isinstance(values, BytesArray):
             if len(values.shape) == 1 or (values is column and len(values.shape) == 2):
                 return item.spec if values is column and len(values.shape) == 1 else VarLen(item.spec)
         elif not isinstance(column, RaggedArray):
@@ -55,6 +62,15 @@ class ViewSource(Source):
 
     def _rows(self, ids: Array) -> SourceRows:
         return SourceRows({name: _flat(column) for name, column in self.view.parsed(ids).items()})
+
+
+def _with_role(read: Spec, stored: Spec) -> Spec:
+    marked = (codec for codec in map(codec_of, nested_specs(read)) if isinstance(codec, MarkedCodec))
+    return next(marked, codec_of(stored)).with_role(stored)
+
+
+def _has_foreign_records(rows: Rows) -> bool:
+    return isinstance(rows, ForeignRecords) or any(map(_has_foreign_records, rows.bases))
 
 
 def _flat(column: Column) -> Column:

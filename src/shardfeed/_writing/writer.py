@@ -50,9 +50,9 @@ class Writer:
         target = Target.of(dest, storage_options, shard_bytes, compression, overwrite, append)
         declared = Declared.of(cast, features, class_names).for_writing()
         place = (
-            Destination(target, None, declared.features)
+            Destination(target, None, declared.stated)
             if part is None
-            else Part(target, part, declared.features)
+            else Part(target, part, declared.stated)
         )
         with contextlib.ExitStack() as stack:
             pool = stack.enter_context(Pool(thread_count(threads)))

@@ -52,21 +52,20 @@ def step_spec(name: str, spec: Spec) -> Spec:
     """The spec of one step of a feature."""
     codec = codec_of(spec)
     if codec.inner is not None:
-        step: Spec = codec.inner.spec
-        return step
+        return codec.with_role(codec.inner.spec)
     if codec.shape == () or codec.media or codec.layout == "sparse":
         raise SchemaError(f"{name!r} is {spec!r}, which has no axis of steps.", _OTHER_NAMES)
     if codec.shape is None or None in codec.shape[2:]:
-        return Tensor(codec.dtype, codec.shape and codec.shape[1:])
-    return spec_for(codec.dtype, codec.shape[1:])
+        return codec.with_role(Tensor(codec.dtype, codec.shape and codec.shape[1:]))
+    return codec.with_role(spec_for(codec.dtype, codec.shape[1:]))
 
 
 def window_spec(name: str, spec: Spec, length: int) -> Spec:
     codec = codec_of(spec)
     if codec.layout == "sparse":
         raise SchemaError(f"{name!r} is sparse, so it cannot have a window.", "Leave it out with select().")
-    if codec.layout == "dense" and not codec.item.media:
-        return spec_for(codec.dtype, (length, *known_sizes(codec.shape or ())))
+    if codec.layout == "dense" and not codec.item.is_encoded:
+        return codec.with_role(spec_for(codec.dtype, (length, *known_sizes(codec.shape or ()))))
     return Window(spec, length)
 
 
@@ -129,7 +128,7 @@ def zeroed(column: Column, outside: Array, item: AnyCodec) -> Array | BytesArray
         return RaggedArray(values, column.offsets, column.shapes)
     assert isinstance(column, BytesArray)
     flat, outside = column.reshape((-1,)), outside.repeat(np.prod(column.shape[1:], dtype=int))
-    blanks = [b""] * int(outside.sum())
+    blanks = [b"null" if item.is_json else b""] * int(outside.sum())
     if item.media and item.layout == "dense":
         blanks = [_black_picture(known_sizes(item.shape or ()))] * len(blanks)
     elif item.media:

@@ -12,15 +12,17 @@ from ..._base.errors import SchemaError, SourceError, UsageError
 from ..codec import Misread, codec_of
 from ..dtypes import DType, as_dtype, dtype_name, is_string
 from ..spec import SPEC_TYPES, Schema, Shape, Spec, features_line, spec_code
+from .boxes import Boxes
 from .hashed import Hashed
+from .json import Json
 from .media import IMAGE_CHANNELS, IMAGE_MODES, Audio, Image, Mask, checked_size
 from .plain import Fixed, Raw, Sequence, VarLen
 from .sparse import Sparse
 from .tensor import Tensor
 
 __all__ = [
-    "IMAGE_CHANNELS", "IMAGE_MODES", "Audio", "Fixed", "Hashed", "Image", "Mask", "Raw", "Schema", "Sequence",
-    "Shape", "Sparse", "Spec", "Tensor", "VarLen", "checked_size", "features_line", "spec_code",
+    "IMAGE_CHANNELS", "IMAGE_MODES", "Audio", "Boxes", "Fixed", "Hashed", "Image", "Json", "Mask", "Raw",
+    "Schema", "Sequence", "Shape", "Sparse", "Spec", "Tensor", "VarLen", "checked_size", "features_line", "spec_code",
 ]  # fmt: skip
 
 
@@ -117,7 +119,7 @@ def expect_distinct_keys(schema: Schema) -> None:
 def read_as(name: str, stored: Spec | None, wanted: Spec, where: str) -> Spec:
     """The spec that reads a feature as the user wants, given the one that it has."""
     try:
-        return wanted if stored is None else codec_of(stored).read_as(wanted)
+        return wanted if stored is None else codec_of(stored).read_as(codec_of(wanted).reading(stored))
     except Misread as error:
         raise SchemaError(f"{name!r} in {where} {error.problem}", error.advice) from None
 

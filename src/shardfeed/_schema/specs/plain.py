@@ -94,8 +94,8 @@ class VarLenCodec(Codec[VarLen], of=VarLen):
             return RaggedArray(lists.typed(self.dtype), lists.offsets())
         return by_shape(lists.typed(self.dtype), lists.offsets(), self.shape, others)
 
-    def resized(self, size: tuple[int, int] | None) -> Spec:
-        return self.spec if self.inner is None else VarLen(self.inner.resized(size))
+    def reading(self, stored: Spec) -> Spec:
+        return self.spec if self.inner is None else VarLen(self.inner.reading(codec_of(stored).item.spec))
 
 
 class Raw(Spec):
@@ -171,7 +171,11 @@ class RawCodec(Codec[Raw], of=Raw):
             return wanted
         if other.dtype == dtype:
             # That such values are raw bytes is our own choice, which the user need not know of.
-            return wanted if other.form == "raw" else Raw(dtype, other.shape, default=other.default)
+            return (
+                wanted
+                if other.form == "raw"
+                else other.with_role(Raw(dtype, other.shape, default=other.default))
+            )
         # A fixed size that differs gets the reader's own message.
         sized = other.form == "raw" and other.layout == "dense" and other.shape == self.shape
         if dtype.kind == "V" or (sized and other.dtype.itemsize != dtype.itemsize):
@@ -224,8 +228,8 @@ class SequenceCodec(Codec[Sequence], of=Sequence):
     def retyped(self, key: str, dtype: DType) -> Spec:
         return Sequence(VarLen(dtype))
 
-    def resized(self, size: tuple[int, int] | None) -> Spec:
-        return Sequence(self.inner.resized(size))
+    def reading(self, stored: Spec) -> Spec:
+        return Sequence(self.inner.reading(stored.spec)) if isinstance(stored, Sequence) else self.spec
 
 
 def lists_of(inner: AnyCodec, lists: Lists, offsets: Array, noun: str, *others: Lists) -> RaggedArray:

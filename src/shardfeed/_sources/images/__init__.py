@@ -16,6 +16,7 @@ class ImageFolder(ImageOptions, SourceOptions):
     `masks` adds the feature `mask`: it is a folder whose files have the images' names, or a list of paths.
     A list of (image, mask) paths does the same.
 
+    Without a `mode`, images are RGB. If the first has more bits or bands, all must, and are kept as "stored".
     `store` is "original" (the files' own bytes), "jpeg" (at `quality`), "png" or "raw" (pixels). "auto" keeps
     the originals unless they must be resized, and then stores JPEG as JPEG and everything else as PNG.
 

@@ -15,7 +15,7 @@ from ..._base.stored import load_json
 from ..._base.units import MiB
 from ..._media import BadImage, cuts, saving
 from ..._media.picture import Size
-from ..._schema.specs import Mask, Schema, VarLen, spec_for
+from ..._schema.specs import Boxes, Mask, Schema, VarLen, spec_for
 from ..._storage.files import File
 from ..tables.text import TextFile
 from .files import texts
@@ -64,9 +64,7 @@ class Coco:
             warn(f"Left out these fields of the annotations in {file.path}: {listing(others)}.")
         self._numbered = all(isinstance(key, int) for key in self._ids)
         self.schema: Schema = {"image_id": spec_for("int64" if self._numbered else str)}
-        self.schema |= {
-            name: spec_for(dtype, (None, 4) if name == "boxes" else (None,)) for name, dtype in _LISTS.items()
-        }
+        self.schema |= {name: spec_for(dtype, (None,)) for name, dtype in _LISTS.items()} | {"boxes": Boxes()}
         if any(annotation.get("segmentation") for annotation in annotations):
             self.schema["masks"] = VarLen(Mask())
         names = (categories.get(number, f"({number})") for number in range(max(categories, default=-1) + 1))

@@ -23,7 +23,7 @@ class ImageOptions:
         *,
         classes: Iterable[Any] | None = None,
         store: str = "auto",
-        mode: str = "RGB",
+        mode: str | None = None,
         quality: int = 95,
         on_error: str = "raise",
         labels: Any = None,
@@ -41,7 +41,7 @@ class ImageOptions:
         elif masks is not None:
             self.masks = list(map(os.fsdecode, _ordered("masks", masks)))
         self.keep_aspect = bool(keep_aspect)
-        self.mode = _choice("mode", mode, IMAGE_MODES)
+        self.mode = None if mode is None else _choice("mode", mode, IMAGE_MODES)
         self.size = Image(size).size
         self.classes = None if classes is None else _class_names(classes)
         self.store = _choice("store", store, STORES)

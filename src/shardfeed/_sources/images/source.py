@@ -9,6 +9,7 @@ import itertools
 import math
 import threading
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -18,9 +19,11 @@ from ..._base.errors import SourceError
 from ..._base.progress import Progress
 from ..._base.threads import raise_if_stopped, run_in_order
 from ..._base.units import counted
-from ..._media import STORED, BadImage, decode_image, saving
+from ..._media import CHANNELS, PLAIN, STORED, BadImage, contents, decode_image, saving
+from ..._media.contents import Depth
 from ..._media.pillow import count_pixels, format_of
-from ..._schema.specs import IMAGE_CHANNELS, Image, Raw, spec_for
+from ..._schema.spec import changed
+from ..._schema.specs import Boxes, Image, Mask, Raw, Spec, spec_for
 from ..base import JOB_BYTES, Source, SourceContext, SourceRows, fingerprint_of, job_spans
 from .coco import Coco
 from .find import find_images
@@ -38,25 +41,29 @@ _checking = threading.Lock()
 
 
 class ImageSource(Source):
+    checks_files, naming_feature = True, "path"
+
     def __init__(self, options: ImageOptions, context: SourceContext) -> None:
         found = find_images(options, context)
         self.name, self._files, self._labels, classes, self._classless, coco = found
         self.rows = len(self._files)
         self._context = context
-        self._spec = Image(options.size, options.mode, upright=True)
+        self._kept_depth = self._first_depth() if options.mode is None and options.store != "jpeg" else None
+        mode = STORED if self._kept_depth else options.mode
+        self._spec, self._mode = Image(options.size, mode, upright=True), mode or PLAIN
         self._keep_aspect = options.keep_aspect
-        unchanged = options.size is None or (options.mode == STORED and not options.keep_aspect)
+        unchanged = options.size is None or (mode == STORED and not options.keep_aspect)
         self._store = "original" if options.store == "auto" and unchanged else options.store
         self._quality = options.quality
         self._skip = options.on_error == "skip"
         self._passed = np.zeros(self.rows, bool)
         self._failure: str | None = None
 
-        size, channels = None if options.keep_aspect else options.size, IMAGE_CHANNELS.get(options.mode, 3)
-        deep = self._store == "raw" and options.mode == STORED
+        size, channels = None if options.keep_aspect else options.size, CHANNELS.get(self._mode, 3)
+        deep = self._store == "raw" and mode == STORED
         self._dtype = self._first_dtype() if deep else np.dtype("uint8")
-        self._shape = (*size, channels) if size and options.mode != STORED else None
-        self.schema = {"image": Image(size, options.mode, upright=self._store == "original")}
+        self._shape = (*size, channels) if size and mode != STORED else None
+        self.schema = {"image": Image(size, mode, upright=self._store == "original")}
         if self._store == "raw":
             ragged = Raw(self._dtype, shape_from="image/shape")
             self.schema["image"] = spec_for(self._dtype, self._shape) if self._shape else ragged
@@ -71,7 +78,7 @@ class ImageSource(Source):
         settings = self._spec, self._store, self._quality, self._skip
         further: list[object] = ["keep_aspect"] * options.keep_aspect
         if self._annotations is not None:
-            self.schema |= self._annotations.schema
+            self.schema |= {name: self._following(spec) for name, spec in self._annotations.schema.items()}
             self.class_names = {**self.class_names, **self._annotations.class_names}
             further.append(self._annotations.digest)
         self.fingerprint = fingerprint_of([], self._files.digest, labels, classes, settings, *further)
@@ -85,6 +92,22 @@ class ImageSource(Source):
         self._record_bytes = float(stored.mean()) + _RECORD_OVERHEAD
         # The bytes that the rows before each one take, as files or as output.
         self._load = offsets_of(np.maximum(np.maximum(sizes, stored), _LEAST_ROW_BYTES))
+
+    def _following(self, spec: Spec) -> Spec:
+        """Annotations are stored at the size that the images are read at. Raw pixels show no role, so are named."""
+
+        def placed(one: Spec) -> Spec:
+            if not isinstance(one, Mask | Boxes):
+                return one
+            if self._store == "raw":
+                return replace(one, of="image")
+            return (
+                replace(one, drawn_at=self._spec.size)
+                if isinstance(one, Boxes) and not self._keep_aspect
+                else one
+            )
+
+        return changed(spec, placed)
 
     def record_bytes(self) -> float:
         return self._record_bytes
@@ -145,6 +168,13 @@ class ImageSource(Source):
         columns["path"] = self._files.texts(stored)
         return SourceRows(columns, skipped=faults)
 
+    def _first_depth(self) -> Depth | None:
+        """That of the first image that can be read, if it has more bits or bands than RGB shows."""
+        for row in range(self.rows):
+            with contextlib.suppress(BadImage):
+                return contents.depth_to_keep(self._files.read(row))
+        return None
+
     def _first_dtype(self) -> np.dtype[Any]:
         for row in range(self.rows):
             with contextlib.suppress(BadImage):
@@ -165,13 +195,18 @@ class ImageSource(Source):
 
     def _checked(self, data: bytes) -> bytes:
         """At the smallest scale, a JPEG is still read to its end, but its pixels cost little."""
-        decode_image(data, (1, 1), self._spec.mode)
+        self._decoded(data, (1, 1))
         return data
+
+    def _decoded(self, data: bytes, size: tuple[int, int] | None) -> Array:
+        if self._kept_depth:
+            contents.expect_depth(data, self._kept_depth)
+        return decode_image(data, size, self._mode, upright=True)
 
     def _stored(self, data: bytes) -> bytes | Array:
         if self._store == "original":
             return self._checked(data)
-        pixels = decode_image(data, self._size_for(data), self._spec.mode, upright=True)
+        pixels = self._decoded(data, self._size_for(data))
         if self._store == "raw":
             if not np.can_cast(pixels.dtype, self._dtype):
                 wanted = f"with store='raw' must fit the first image's {self._dtype}"
@@ -179,7 +214,7 @@ class ImageSource(Source):
             return pixels
         lossy = self._store == "jpeg"
         if self._store == "auto":
-            lossy = format_of(data) == "JPEG" and self._spec.mode in ("RGB", "L")
+            lossy = format_of(data) == "JPEG" and self._mode in (PLAIN, "RGB", "L")
         return saving.as_jpeg(pixels, self._quality) if lossy else saving.as_png(pixels)
 
     def _column(self, images: list[Any]) -> Any:

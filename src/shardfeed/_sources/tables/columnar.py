@@ -93,7 +93,8 @@ class ArrowSource(PieceSource):
             twice = max(wanted, key=wanted.count)
             raise SchemaError(f"{name} has two columns named {twice!r}.", "Rename one.")
         self._types = _common_types(parts, wanted, context.select)
-        self._hints, classes = declared_by(parts[0].schema, name)
+        hints, classes = declared_by(parts[0].schema, name)
+        self._hints = hints | self._hints
         self._pieces: list[tuple[int, int]] = []  # Each one's part, and its number in that.
         counts: list[int] = []
         jobs = (partial(part.survey, self._types.names, partial(self._nulls_in, part)) for part in parts)

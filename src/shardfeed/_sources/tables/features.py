@@ -13,8 +13,9 @@ import pyarrow.compute as pc
 
 from ..._arrays import Array, BytesArray, RaggedArray, offsets_of, row_shape, shaped_rows
 from ..._base.errors import SchemaError, no_such_feature
-from ..._schema.specs import Schema, Spec, VarLen, nullable_spec, spec_for
+from ..._schema.specs import Json, Schema, Spec, VarLen, nullable_spec, spec_for
 from ..base import SourceRows
+from ..declared import json_texts
 
 ArrowData: TypeAlias = Any  # An array, table or type of pyarrow's, which ships no annotations.
 
@@ -83,7 +84,9 @@ class Features:
         array, hint = _plain(array), self._hints.get(name)
         if isinstance(hint, tuple):
             array = _in_shape(array, hint)
-        if rank and place.offsets is None:
+        if isinstance(hint, Json) and place.offsets is None:
+            self._add_json(name, array)
+        elif rank and place.offsets is None:
             self._add_shaped(name, array, rank)
         elif isinstance(hint, Spec) and self._is_file(name, array.type):
             self._add_file(name, array, place, hint)
@@ -94,6 +97,15 @@ class Features:
             self._add_dense(name, array, place)
         else:
             self._add_list(name, array, place)
+
+    def _add_json(self, name: str, array: ArrowData) -> None:
+        """A column of strings holds the text of each value already."""
+        is_text = array.type in STRING_TYPES
+        self._put(
+            name,
+            _values(name, array.fill_null("null")) if is_text else json_texts(name, array.to_pylist()),
+            None,
+        )
 
     def _is_file(self, name: str, kind: ArrowData) -> bool:
         """Selecting `name/bytes` or `name/path` keeps the two as they are stored."""

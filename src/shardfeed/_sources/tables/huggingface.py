@@ -7,7 +7,7 @@ from typing import Any
 
 from ..._base.errors import warn
 from ..._base.stored import load_json
-from ..._schema.specs import IMAGE_CHANNELS, Audio, Image
+from ..._schema.specs import IMAGE_CHANNELS, Audio, Image, Mask, Spec
 from .features import ArrowData, Hints
 
 
@@ -21,8 +21,7 @@ def declared_by(schema: ArrowData, where: str) -> tuple[Hints, dict[str, tuple[s
             if feature["_type"] == "ClassLabel" and feature.get("names"):
                 class_names[name] = tuple(map(str, feature["names"]))
             elif feature["_type"] == "Image":
-                mode = feature.get("mode")
-                hints[name] = Image(None, mode if mode in IMAGE_CHANNELS else "RGB", upright=True)
+                hints[name] = _picture_spec(feature.get("mode"))
             elif feature["_type"] == "Audio":
                 channels = feature.get("num_channels") or (1 if feature.get("mono") else None)
                 hints[name] = Audio(feature.get("sampling_rate"), channels)
@@ -32,6 +31,15 @@ def declared_by(schema: ArrowData, where: str) -> tuple[Hints, dict[str, tuple[s
         warn(f"{where} has Hugging Face metadata that cannot be read ({error}), so its columns stay plain.")
         return {}, {}
     return hints, class_names
+
+
+def _picture_spec(mode: str | None) -> Spec:
+    """For one of Pillow's modes, which `datasets` converts each picture to."""
+    if mode == "P":
+        return Mask()
+    if mode is not None and mode.startswith(("I", "F")):
+        return Image(mode="stored", upright=True)
+    return Image(mode=mode if mode in IMAGE_CHANNELS else None, upright=True)
 
 
 def _leaves(feature: Any, name: str) -> Iterator[tuple[str, dict[str, Any]]]:

@@ -6,7 +6,7 @@ import itertools
 import json
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from functools import partial
 from typing import TypeAlias
 
@@ -17,6 +17,9 @@ import pyarrow.json
 
 from ..._base.errors import SchemaError, SourceError, warn
 from ..._base.units import KiB, MiB
+from ..._schema.specs import Json as JsonSpec
+from ..._schema.specs import features_line
+from ..._schema.specs.json import json_of
 from ..._storage.files import File
 from ..base import SourceContext
 from .csv_values import EXACT_IN_FLOAT
@@ -80,13 +83,29 @@ def _tally_array(tally: Tally, array: ArrowData, path: Path = ()) -> bool:
     return True
 
 
-def _examine(file: int, data: bytes) -> tuple[int, Tally]:
+def _with_json_as_text(record: dict[str, Json], names: Collection[str], prefix: str = "") -> dict[str, Json]:
+    """The values that are kept whole become one string each, so that their keys make no features."""
+    for key, value in record.items():
+        if prefix + key in names:
+            record[key] = json_of(value)
+        elif isinstance(value, dict):
+            _with_json_as_text(value, names, f"{prefix}{key}/")
+    return record
+
+
+def _records(data: bytes, json_names: Collection[str]) -> Iterator[tuple[int, dict[str, Json]]]:
+    for line, record in objects(data):
+        yield line, _with_json_as_text(record, json_names) if json_names else record
+
+
+def _examine(json_names: Collection[str], file: int, data: bytes) -> tuple[int, Tally]:
     refuse_depth(data)
-    tally, table = Tally(), _arrow_table(data, None)
+    tally = Tally()
+    table: ArrowData = None if json_names else _arrow_table(data, None)
     keyed = table is not None and table.num_columns
     if not (keyed and _tally_array(tally, table.to_struct_array().combine_chunks())):
         tally.clear()
-        for _, value in objects(data):
+        for _, value in _records(data, json_names):
             _tally_value(tally, value)
     return tally[(), "an object"], tally
 
@@ -97,7 +116,8 @@ class JsonLinesSource(TextSource):
         name, wanted, self._tally = self.name, Selected(context.select), Tally()
         self._firsts: dict[Path, dict[str, TextPiece]] = {}  # Where each path first had each thing.
         self._keys: dict[Path, list[str]] = {}
-        for piece, _, tally in self._survey(_examine, context):
+        self._json_names = context.json_names
+        for piece, _, tally in self._survey(partial(_examine, self._json_names), context):
             for (path, found), count in tally.items():
                 if len(path) > 1 and _name(path) not in wanted:
                     continue
@@ -108,7 +128,8 @@ class JsonLinesSource(TextSource):
             if sum(map(len, self._keys.values())) > _MOST_KEYS:
                 raise SchemaError(
                     f"{name} has over {_MOST_KEYS:,} different keys, and each would be a feature.",
-                    "Store objects whose keys are data as lists, or leave them out with select=[...] (--select).",
+                    "Keep an object whose keys are data whole, with features={NAME: sf.Json()} (--feature), or leave "
+                    "it out with select=[...] (--select).",
                 )
         if not self.rows:
             raise SourceError(f"{name} is empty: it has no rows.", "Check how it was saved.")
@@ -139,7 +160,11 @@ class JsonLinesSource(TextSource):
         if len(nouns) > 1:
             problem = f"{self._place(path, nouns[1])}: found {nouns[1]}, where earlier there is {nouns[0]}."
             if {"a list", "an object"} & found:
-                raise SchemaError(problem, "Make them alike, or leave it out with select=[...] (--select).")
+                whole = features_line(_name(path[: path.index(None)] if None in path else path), JsonSpec())
+                raise SchemaError(
+                    problem,
+                    f"Keep it whole with {whole} (--feature), or leave it out with select=[...] (--select).",
+                )
             warn(f"{problem} All its values become text. Write a missing value as null.")
         if nouns == ["an object"]:
             return pa.struct([(key, self._settle((*path, key), slots)) for key in self._keys.get(path, ())])
@@ -157,7 +182,7 @@ class JsonLinesSource(TextSource):
     def _place(self, path: Path, noun: str) -> str:
         piece, tally = self._firsts[path][noun], Tally()
         text = self._texts[piece.file]
-        for line, value in objects(next(text.readers([(piece.offset, piece.length)]))()):
+        for line, value in _records(next(text.readers([(piece.offset, piece.length)]))(), self._json_names):
             _tally_value(tally, value)
             if tally[path, noun]:
                 return text.place(piece.offset, line, repr(_name(path)))
@@ -175,10 +200,10 @@ class JsonLinesSource(TextSource):
                 yield rows, partial(self._read, smaller, partial(bytes, part))
 
     def _parse(self, piece: TextPiece, data: bytes) -> ArrowData:
-        if (table := _arrow_table(data, self._types)) is not None:
+        if not self._json_names and (table := _arrow_table(data, self._types)) is not None:
             return table
         kind = pa.struct(list(self._types))
-        rows = [_as_type(value, kind) for _, value in objects(data)]
+        rows = [_as_type(value, kind) for _, value in _records(data, self._json_names)]
         return pa.RecordBatch.from_struct_array(pa.array(rows, kind))
 
 

@@ -6,7 +6,7 @@ import importlib
 import os
 import tempfile
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 
 import numpy as np
@@ -15,6 +15,7 @@ import pyarrow as pa
 from ..._base.errors import SchemaError, SourceError, UsageError, listing
 from ..._storage.paths import find_files
 from ..base import Source, SourceContext
+from ..declared import json_texts
 from .columnar import PROBE_ROWS, ArrowSource, Batches, gathered, job_rows, job_slices, sip_rows
 from .features import ArrowData, selected
 from .huggingface import declared_by
@@ -52,7 +53,7 @@ def open_in_memory(value: ArrowData, kind: str, context: SourceContext) -> Sourc
         case "datasets.Dataset":
             part: Batches = _HuggingFace(value)
         case "pandas.DataFrame":
-            part = _Table(_from_pandas(value, context.select), "the DataFrame")
+            part = _Table(_from_pandas(value, context), "the DataFrame")
         case "polars.DataFrame":
             part = _Table(value.to_arrow(), "the DataFrame")
         case _:
@@ -129,7 +130,7 @@ def _spooled(name: str, write: Callable[[str], object], context: SourceContext) 
     return source
 
 
-def _from_pandas(frame: ArrowData, select: Sequence[str] | None) -> ArrowData:
+def _from_pandas(frame: ArrowData, context: SourceContext) -> ArrowData:
     columns = [(_column_name(label), series) for label, series in frame.items()]
     index, taken, levels = frame.index, dict(columns), []
     # An unnamed index of integers only numbers the rows of some earlier frame.
@@ -139,13 +140,23 @@ def _from_pandas(frame: ArrowData, select: Sequence[str] | None) -> ArrowData:
             values = index.get_level_values(level).to_series()
             if name not in taken or not np.array_equal(values.to_numpy(), taken[name].to_numpy()):
                 levels.append((name, values))
-    wanted = set(selected([name for name, _ in levels + columns], select, "the DataFrame"))
+    wanted = set(selected([name for name, _ in levels + columns], context.select, "the DataFrame"))
     kept = [(name, series) for name, series in levels + columns if name in wanted]
-    return pa.Table.from_arrays([_from_series(*pair) for pair in kept], names=[name for name, _ in kept])
+    arrays = [
+        (_as_json if name in context.json_names else _from_series)(name, series) for name, series in kept
+    ]
+    return pa.Table.from_arrays(arrays, names=[name for name, _ in kept])
 
 
 def _column_name(label: object) -> str:
     return "/".join(str(part) for part in label if part != "") if isinstance(label, tuple) else str(label)
+
+
+def _as_json(name: str, series: ArrowData) -> ArrowData:
+    """Arrow would give each object the keys of all the others. A column of only text is JSON already."""
+    values = [None if missing else value for value, missing in zip(series, series.isna(), strict=True)]
+    is_text = all(isinstance(value, str | None) for value in values)
+    return pa.array(values, pa.large_string()) if is_text else json_texts(name, values).to_arrow()
 
 
 def _from_series(name: str, series: ArrowData) -> ArrowData:

@@ -15,6 +15,7 @@ from ..._base.errors import SchemaError, SourceError
 from ..._base.progress import Progress
 from ..._base.threads import run_in_order
 from ..._base.units import MiB
+from ..._schema.specs import Json
 from ..._storage.files import File
 from ..base import Source, SourceContext, SourceRows, fingerprint_of
 from .features import ArrowData, Features, Hints
@@ -32,7 +33,7 @@ class PieceSource(Source):
     def __init__(self, name: str, partitions: Partitions, context: SourceContext) -> None:
         self.name, self._partitions, self._select = name, partitions, context.select
         self._nullable: set[str] = set()
-        self._hints: Hints = {}
+        self._hints: Hints = dict.fromkeys(context.json_names, Json())
 
     def _settle_schema(self, fields: Iterable[ArrowData]) -> None:
         self._nullable |= self._partitions.nullable

@@ -2,52 +2,67 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from .._arrays import Array, BytesArray, RaggedArray
-from .._base.errors import SchemaError, UsageError, listing, warn
-from .._media.cuts import Move
+from .._base.errors import SchemaError
+from .cuts import Move
 
 Numbers = Array | RaggedArray
-_SIDES = ("xmin", "ymin", "xmax", "ymax")
+# Fractions of a picture's size may stick out of it a little.
+_LARGEST_FRACTION = 2
 
 
-def box_groups(names: Sequence[str], known: Collection[str]) -> list[tuple[str, ...]]:
-    """A feature of corners by itself, or the Object Detection API's four lists, which their prefix can name."""
-    groups: dict[tuple[str, ...], None] = {}
-    for name in names:
-        prefix = name[:-4] if name.endswith(_SIDES) else name.removesuffix("/") + "/"
-        sides = tuple(prefix + side for side in _SIDES)
-        if name in sides and not set(sides) <= set(names):
-            raise UsageError(f"boxes has {name!r}, so it needs all of {listing(sides)}.")
-        groups[sides if name in sides or (name not in known and sides[0] in known) else (name,)] = None
-    return list(groups)
+def moved_boxes(
+    column: Numbers | BytesArray, move: Move, sizes: Array, order: str | None = None, units: str | None = None
+) -> Numbers:
+    """Four numbers for each box, on pictures of these `sizes`. `order` and `units` are those of `sf.Boxes`."""
+    values, owners = _flat(column, len(sizes), 4)
+    boxes, rows = values.reshape(-1, 4).astype(np.float64), owners[::4]
+    if units is None and look_like_fractions(boxes):
+        raise SchemaError(
+            "no box reaches past its picture's second pixel, so they may be fractions of its size and not pixels.",
+            "Scale them to pixels, or say which they are: sf.Boxes(units='fractions') or 'pixels', in features=.",
+        )
+    if order == "xywh":
+        boxes[:, 2:] += boxes[:, :2]
+    places = [1, 0, 3, 2] if order == "yxyx" else [0, 1, 2, 3]
+    moving = _moved_fractions if units == "fractions" else _moved
+    boxes = moving(boxes[:, places], rows, move, sizes)[:, places]
+    if order == "xywh":
+        boxes[:, 2:] -= boxes[:, :2]
+    return _refilled(column, boxes)
 
 
-def moved_boxes(columns: Sequence[Numbers | BytesArray], move: Move, sizes: Array) -> list[Numbers]:
-    """One list of (left, top, right, bottom) in pixels, or four of fractions of the width and height."""
-    if len(columns) == 1:
-        values, owners = _flat(columns[0], len(sizes), 4)
-        corners = values.reshape(-1, 4)
-        # One that an earlier crop left out has no area, and may lie anywhere on an edge.
-        if (corners[:, 2:] > corners[:, :2]).all(axis=1).any() and values.max() <= 1 and (values % 1).any():
-            warn(
-                "No box reaches past its picture's first pixel. boxes= takes pixels, so scale fractions first."
-            )
-        return [_refilled(columns[0], _moved(corners, owners[::4], move, sizes))]
+def moved_sides(columns: Sequence[Numbers | BytesArray], move: Move, sizes: Array) -> list[Numbers]:
+    """Four lists of fractions: the left, top, right and bottom sides."""
     sides, (rows, *others) = zip(*(_flat(column, len(sizes), 1) for column in columns), strict=True)
     if not all(np.array_equal(own, rows) for own in others):
         raise SchemaError("the four lists of its boxes differ in length.")
-    fractions = np.column_stack(sides)
-    if (most := np.nanmax(fractions, initial=0)) > 2:
-        raise SchemaError(f"its four lists should hold fractions of the image's size, but one has {most}.")
+    moved = _moved_fractions(np.column_stack(sides), rows, move, sizes)
+    return [_refilled(column, side) for column, side in zip(columns, moved.T, strict=True)]
+
+
+def may_be_fractions(values: Array) -> bool:
+    return not (values >= _LARGEST_FRACTION).any()
+
+
+def look_like_fractions(boxes: Array) -> bool:
+    """A box that a crop has left out has no area, and may lie anywhere on an edge, so it shows nothing."""
+    has_area = (boxes[:, 2:] != boxes[:, :2]).all(axis=1)
+    return bool((boxes[has_area] % 1 > 0).any()) and may_be_fractions(boxes)
+
+
+def _moved_fractions(fractions: Array, rows: Array, move: Move, sizes: Array) -> Array:
+    if (most := np.nanmax(fractions, initial=0)) > _LARGEST_FRACTION:
+        raise SchemaError(f"its boxes should hold fractions of the image's size, but one has {most}.")
     before, after = (
         np.broadcast_to(each, sizes.shape)[rows][:, [1, 0, 1, 0]] for each in (sizes, move.result)
     )
-    moved = _moved(fractions * before, rows, move, sizes) / after
-    return [_refilled(column, side) for column, side in zip(columns, moved.T, strict=True)]
+    moved: Array = _moved(fractions * before, rows, move, sizes) / after
+    return moved
 
 
 def _moved(corners: Array, rows: Array, move: Move, sizes: Array) -> Array:
@@ -55,7 +70,7 @@ def _moved(corners: Array, rows: Array, move: Move, sizes: Array) -> Array:
     if (backwards := (points[:, 0] > points[:, 1]).any(axis=1)).any():
         raise SchemaError(
             f"expected boxes as (left, top, right, bottom), but found {corners[backwards.argmax()].tolist()}.",
-            "If the last two are a width and a height, add the first two to them.",
+            "If the last two are a width and a height, read them as sf.Boxes(order='xywh').",
         )
     mirrored = np.zeros(2, bool) if move.mirrored is None else move.mirrored
     corner, extent, size, mirrored = (

@@ -1,0 +1,128 @@
+"""Which masks and boxes follow the pictures that a transform moves, and how their columns are laid out."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+import numpy as np
+
+from .._arrays import Array, Column, RaggedArray
+from .._base.errors import SchemaError, UsageError, listing
+from .._media.pending import Pending
+from .._schema.roles import Follower, followers_in, pictures_in, unclear_picture
+from .._schema.specs import Boxes, Mask, Schema
+from .base import as_values
+
+_SIDES = ("xmin", "ymin", "xmax", "ymax")
+
+
+class Mover(Protocol):
+    """A transform that moves pixels. None for `masks` or `boxes` leaves those to their roles."""
+
+    @property
+    def features(self) -> tuple[str, ...]: ...
+    @property
+    def masks(self) -> tuple[str, ...] | None: ...
+    @property
+    def boxes(self) -> tuple[str, ...] | None: ...
+
+
+@dataclass(frozen=True)
+class Roles:
+    """What one transform of a recipe knows about the batches that it will get."""
+
+    followers: Mapping[str, Follower] = field(default_factory=dict)
+    pictures: tuple[str, ...] = ()  # Those of the schema, and the arrays that the recipe moves.
+    owners: Mapping[str, str] = field(
+        default_factory=dict
+    )  # The picture of each follower, where that was said.
+    left_to_others: Collection[str] = ()  # Masks that the recipe gives a size of their own.
+    boxes_were_moved: bool = False  # Then they were seen to be pixels, however small a crop has left them.
+
+    @classmethod
+    def of(
+        cls, schema: Schema, movers: Sequence[Mover], left_to_others: Collection[str], boxes_were_moved: bool
+    ) -> Roles:
+        followers = followers_in(schema)
+        moved = [name for mover in movers for name in mover.features]
+        pictures = tuple(
+            name for name in dict.fromkeys([*pictures_in(schema), *moved]) if name not in followers
+        )
+        owners = {name: follower.of for name, follower in followers.items() if follower.of}
+        for mover in movers:
+            named = [*mover.features[1:], *(mover.masks or ()), *(mover.boxes or ())]
+            if mover.features[0] in pictures:
+                owners = dict.fromkeys(named, mover.features[0]) | owners
+        return cls(followers, pictures, owners, left_to_others, boxes_were_moved)
+
+    def following(self, kind: type[Follower], mover: Mover, batch: Collection[str]) -> dict[str, str | None]:
+        """The masks or the boxes that follow, each with its picture, or None where it could be any that is moved."""
+        named = mover.masks if kind is Mask else mover.boxes
+        if named is not None:
+            owners = {name: self.owners.get(name) for name in named}
+            return {
+                name: owner if owner in mover.features else mover.features[0]
+                for name, owner in owners.items()
+            }
+        moved = [name for name in mover.features if name not in self.followers]
+        taken = {*mover.features, *(mover.masks or ()), *(mover.boxes or ()), *self.left_to_others}
+        found: dict[str, str | None] = {}
+        for name, follower in self.followers.items():
+            if not (moved and isinstance(follower, kind) and name in batch and name not in taken):
+                continue
+            if name in self.owners:
+                found |= {name: self.owners[name]} if self.owners[name] in moved else {}
+            elif others := [
+                picture for picture in self.pictures if picture in batch and picture not in moved
+            ]:
+                option = "masks" if kind is Mask else "boxes"
+                otherwise = (
+                    f" Or tell {type(mover).__name__}: {option}={name!r} to move it, or {option}=() not to."
+                )
+                raise unclear_picture(name, follower, [*moved, *others], otherwise)
+            else:
+                found[name] = moved[0] if len(moved) == 1 else None
+        return found
+
+    def box_form(self, name: str) -> tuple[str | None, str | None]:
+        """The order and the units of a feature's boxes."""
+        boxes = self.followers.get(name)
+        order, units = (boxes.order, boxes.units) if isinstance(boxes, Boxes) else (None, None)
+        return order, units or ("pixels" if self.boxes_were_moved else None)
+
+
+def box_groups(names: Collection[str], known: Collection[str]) -> dict[tuple[str, ...], str]:
+    """A feature of corners by itself, or the Object Detection API's four lists, which their prefix can name.
+
+    Each group comes with one of the `names` that stood for it.
+    """
+    groups: dict[tuple[str, ...], str] = {}
+    for name in names:
+        prefix = name[:-4] if name.endswith(_SIDES) else name.removesuffix("/") + "/"
+        sides = tuple(prefix + side for side in _SIDES)
+        if name in sides and not set(sides) <= set(names):
+            raise UsageError(f"boxes has {name!r}, so it needs all of {listing(sides)}.")
+        groups[sides if name in sides or (name not in known and sides[0] in known) else (name,)] = name
+    return groups
+
+
+def as_masks(column: Column | Pending, sizes: Array, picture: str) -> Pending:
+    """One mask with channels and a list of masks have as many axes. The pictures' sizes tell them apart."""
+    if isinstance(column, Pending) and column.fits(sizes):
+        return column
+    column = as_values(column)
+    last_is_short = isinstance(column, np.ndarray) and column.shape[-1] <= 4
+    for has_channels in (last_is_short, not last_is_short):
+        try:
+            masks = Pending.decoded(column, has_channels)
+        except SchemaError:
+            continue
+        if masks.fits(sizes):
+            return masks
+    found = f"the shape {column.shape}" if not isinstance(column, RaggedArray) else repr(column)
+    raise SchemaError(
+        f"expected a mask, or a list of them, of the size of each image in {picture!r}, but found {found}.",
+        "Read encoded masks as sf.Mask(), with no size of their own. If it is not to follow, pass masks=().",
+    )

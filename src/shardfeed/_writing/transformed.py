@@ -70,7 +70,7 @@ class Transformed:
             name: spec for name, spec in self._media.items() if name in unchanged and name not in given.cast
         }
         classes = {name: each for name, each in self._encoder.class_names.items() if name in unchanged}
-        return Declared(given.cast, media | given.features, {**classes, **given.class_names})
+        return given.with_defaults(media, classes)
 
     def _frames(self, pool: Pool, advance: Callable[[int], None]) -> Iterator[_core.Frames]:
         for encoded in self._encoder.run([range(self._encoder.source.rows)], pool, 0):

@@ -19,6 +19,7 @@ from .._loading.budget import even_ranges
 from .._loading.loader import Loader
 from .._loading.options import Names, Options, Transform, one_size, output_names, transform_list
 from .._order.selection import Listed, Mask, Selection, Span
+from .._schema.binding import bound
 from .._schema.rows import Rows
 from .._schema.specs import Spec
 from .records import Records
@@ -319,7 +320,7 @@ class Dataset:
             seed=whole_number("seed", seed, 0),
             drop_last=bool(drop_last),
             equal_steps=bool(equal_steps),
-            transforms=transform_list(transform),
+            transforms=bound(transform_list(transform), rows.schema),
             outputs=output_names(x, y, sample_weight),
             threads=threads,
             unit=unit,

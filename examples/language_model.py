@@ -41,8 +41,7 @@ class Model(torch.nn.Module):
     def forward(self, batch):
         """The scores and the targets, wherever the next token belongs to the same document."""
         tokens, segment = batch["tokens"].long(), batch["tokens/segment"]
-        # A document that was cut goes on counting its positions in the next row.
-        hidden = self.tokens(tokens) + self.places(batch["tokens/position"] % LENGTH)
+        hidden = self.tokens(tokens) + self.places(batch["tokens/position"])
         scores = self.out(self.layer(hidden, ~batch["visible"]))
         known = (segment[:, 1:] == segment[:, :-1]) & (segment[:, 1:] > 0)
         return scores[:, :-1][known], tokens[:, 1:][known]

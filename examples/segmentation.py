@@ -17,10 +17,9 @@ folder = args.data or picture_standins.shapes(args.work, args.rows)
 
 source = sf.ImageFolder(f"{folder}/images", masks=f"{folder}/masks")
 train, test = sf.convert(source, args.work / "shards", overwrite=True).split(0.8, 0.2)
-follow = {"masks": "mask", "mask_fill": IGNORED}
 normalize = T.Normalize("image", 0.5, 0.25, channels_first=True)
-augment = [T.RandomResizedCrop("image", 64, (0.4, 1), **follow), T.RandomFlip("image", **follow), normalize]
-centre = [T.Resize("image", 64, **follow), T.CenterCrop("image", (64, 96), **follow), normalize]
+augment = [T.RandomResizedCrop("image", 64, (0.4, 1)), T.RandomFlip("image"), normalize]
+centre = [T.Resize("image", 64), T.CenterCrop("image", (64, 96), mask_fill=IGNORED), normalize]
 train_batches = train.loader(16, shuffle=True, transform=augment, x="image", y="mask").torch()
 test_batches = test.loader(16, transform=centre, x="image", y="mask").torch()
 

@@ -70,6 +70,15 @@ def test_language_model(run):
     assert score >= 60 and "Resumed on 2 ranks, and finished 3 epochs" in output
 
 
+def test_chat_finetuning_ends_alike_whether_or_not_it_is_stopped(run):
+    offline = {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
+    score, resumed = run("chat_finetuning.py", "--rows", 300, "--epochs", 6, **offline)
+    assert score >= 80 and "stand-in" in resumed and "Stopped after 10 of" in resumed and "Resumed" in resumed
+    _, unbroken = run("chat_finetuning.py", "--rows", 300, "--epochs", 6, "--stop", 0, **offline)
+    assert "Stopped" not in unbroken
+    assert re.findall(r"Held-out loss: (.*)", resumed) == re.findall(r"Held-out loss: (.*)", unbroken) != []
+
+
 def test_buckets(run):
     score, output = run("buckets.py", "--rows", 3000, "--epochs", 2)
     assert score >= 95 and float(re.findall(r"([\d.]+)% padding", output)[0]) < 8

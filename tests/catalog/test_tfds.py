@@ -296,3 +296,23 @@ def test_a_template_of_its_own_and_leftovers(tfds, numbered, tmp_path):
     (folder / "dataset_info.json").write_text(json.dumps(info))
     expected = numbers(tfds, tfds.builder_from_directory(folder), "train[5%:]")
     assert [row["n"] for row in sf.open(tmp_path / "toy", split="train[5%:]")] == expected
+
+
+def test_masks_and_boxes_follow_their_picture(tfds, tmp_path):
+    f, ids = tfds.features, np.zeros((8, 8, 1), np.uint8)
+    ids[2:4, 4:] = 1
+    masks = {
+        "labels": f.LabeledImage(labels=["sky", "sea"]),
+        "coloured": f.Image(shape=(8, 8, 1), use_colormap=True),
+    }
+    features = {"image": f.Image(), "objects": f.Sequence({"bbox": f.BBoxFeature()}), **masks}
+    row = {
+        "image": ids.repeat(3, 2),
+        "objects": [{"bbox": f.BBox(0.25, 0.5, 0.5, 1.0)}],
+        "labels": ids,
+        "coloured": ids,
+    }
+    ds = sf.open(build(tfds, tmp_path, features, {"train": [row]}).data_dir)
+    (batch,) = ds.loader(1, transform=sf.transforms.CenterCrop("image", 4))
+    assert batch["labels"].tolist() == batch["coloured"].tolist() == [ids[2:6, 2:6].tolist()]
+    assert batch["objects/bbox"].tolist() == [[[0, 0.5, 0.5, 1]]]

@@ -113,3 +113,10 @@ def test_the_advice_for_mixed_values_works(capsys):
 def test_what_would_not_come_back_is_refused(source, message):
     with pytest.raises(sf.SchemaError, match=message):
         sf.convert(source, "out", features=WHOLE)
+
+
+def test_a_conversions_transform_gets_it_whole_and_need_not_give_it_back():
+    count = T.PerRecord(lambda record, rng: {"keys": len(record["v"])})
+    for form in ("lines", "records"):
+        ds = sf.convert(FORMS[form]([CALL]), "out", features=WHOLE, transform=count, overwrite=True)
+        assert list(ds) == [{"keys": 3}]

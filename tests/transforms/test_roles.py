@@ -198,6 +198,27 @@ def test_boxes_that_may_be_fractions_stop_a_size_too():
         sf.open("data", {"image": sf.Image(8)})[0]
 
 
+def test_an_array_is_not_read_as_a_masks_file():
+    sf.convert([scene(0)], "data")
+    with pytest.raises(sf.SchemaError, match=r"'mask' in data is Raw.* an array.*masks="):
+        sf.open("data", {"mask": sf.Mask()})
+
+
+def test_a_conversions_transform_keeps_roles_and_the_classes_of_labels_that_it_leaves(scenes):
+    ds = sf.convert(scenes.join({"label": np.arange(16) % 3}), "labelled", class_names={"label": list("abc")})
+    small = sf.convert(ds, "small", transform=T.Resize("image", 24))
+    assert_in_place(first_batch(small, T.RandomFlip("image")))
+
+    def every_other(batch, rng):
+        return {name: column[::2] for name, column in batch.items()}
+
+    def and_relabelled(batch, rng):
+        return every_other(batch | {"label": 2 - batch["label"]}, rng)
+
+    assert sf.convert(ds, "half", transform=every_other).class_names == ds.class_names
+    assert sf.convert(ds, "other", transform=and_relabelled).class_names == {}
+
+
 def test_a_sliver_that_a_crop_leaves_is_not_taken_for_fractions():
     recipe = [T.CenterCrop("image", 10), T.RandomFlip("image")]
     batch = {"image": np.zeros((1, 50, 50, 3), np.uint8), "b": [[[2, 3, 20.5, 20.5]]]}

@@ -11,9 +11,9 @@ from .._base.errors import MissingExtraError, UsageError
 from .._base.stored import load_json
 from .._media import CHANNELS
 from .._schema.dtypes import DType, as_dtype, is_string
-from .._schema.spec import Scalar, Shape, Spec
+from .._schema.spec import Scalar, Shape, Spec, changed
 from .._schema.specs import Boxes, Fixed, Image, Raw, VarLen
-from .._schema.specs.tfds import TfdsFile, TfdsTensor, lists_spec
+from .._schema.specs.tfds import TfdsFile, TfdsMask, TfdsTensor, lists_spec
 
 # TFDS's classes, by the key that holds their details in the newer form.
 _CLASSES = {
@@ -73,7 +73,11 @@ def read_features(
             yield from read_features({"text": {}}, (*path, key), (*lengths, None) if varies else lengths)
     else:
         try:
-            yield TfdsFeature(path, python_class, _with_role(_spec(kind, details, lengths), kind))
+            spec = _spec(kind, details, lengths)
+            holds_ids = (
+                python_class == "LabeledImage" or details.get("useColormap") or details.get("use_colormap")
+            )
+            yield TfdsFeature(path, python_class, spec and _with_role(spec, kind, bool(holds_ids)))
         except (UsageError, MissingExtraError):  # A dtype or a shape that no spec takes.
             yield TfdsFeature(path, python_class, None)
 
@@ -118,10 +122,13 @@ def _spec(kind: str | None, details: dict[str, Any], lengths: Shape) -> Spec | N
     return lists_spec(TfdsTensor(dtype, shape, encoding), len(lengths)) if known else None
 
 
-def _with_role(spec: Spec | None, kind: str | None) -> Spec | None:
-    return (
-        Boxes(spec, order="yxyx", units="fractions") if spec is not None and kind == "boundingBox" else spec
-    )
+def _with_role(spec: Spec, kind: str | None, holds_ids: bool) -> Spec:
+    def as_mask(one: Spec) -> Spec:
+        return TfdsMask(one.size, upright=False) if isinstance(one, Image) and one.mode == "L" else one
+
+    if kind == "boundingBox":
+        return Boxes(spec, order="yxyx", units="fractions")
+    return changed(spec, as_mask) if holds_ids else spec
 
 
 def _image(dtype: DType, shape: Shape) -> Spec:

@@ -13,7 +13,8 @@ from .._schema.codec import AnyCodec, codec_of
 from .._schema.dtypes import BYTES, KIND_DTYPES, is_string, tensorflow_type
 from .._schema.spec import Spec, known_sizes
 from .._schema.specs import Fixed, Raw, Sparse, VarLen, stored_keys
-from .._schema.specs.media import is_upright
+from .._schema.specs.boxes import ResizedBoxes
+from .._schema.specs.media import Mask, is_upright
 from .._storage.local import LocalFile
 from .._tfrecord.shard import Shard
 from .code_shardfeed import SIZE_REMARK, remark, without_query
@@ -208,9 +209,12 @@ def _stays_encoded(feature: Feature) -> bool:
 def _remark(feature: Feature) -> str:
     if _stays_encoded(feature):
         return "  # Still encoded, as TensorFlow has no decoder for some of these images."
-    if is_upright(feature.codec.item.spec):
-        return "  # TensorFlow ignores EXIF rotation, which shardfeed applies here." + remark(feature)
-    return remark(feature)
+    item, remarks = feature.codec.item.spec, []
+    if isinstance(item, ResizedBoxes) or (isinstance(item, Mask) and item.size):
+        remarks.append("This is at its stored size. shardfeed resizes it with its picture.")
+    if feature.images and is_upright(item):
+        remarks.append("TensorFlow ignores EXIF rotation, which shardfeed applies here.")
+    return "".join(f"  # {one}" for one in remarks) + remark(feature)
 
 
 def _item(feature: Feature, stored: str) -> str:
@@ -218,7 +222,8 @@ def _item(feature: Feature, stored: str) -> str:
     if _stays_encoded(feature):
         return stored
     if feature.images and feature.codec.item.media == "mask":
-        return f"tf.io.decode_image({stored}, 1, expand_animations=False)[..., 0]"
+        has_channel = len(feature.codec.item.shape or ()) > 2
+        return f"tf.io.decode_image({stored}, 1, expand_animations=False){'' if has_channel else '[..., 0]'}"
     seen = feature.shape[1:] if feature.codec.inner else feature.shape
     code = feature.codec.item.tensorflow_code(stored, seen if feature.stats["count"] else None)
     if feature.images and _ONLY_IN_COLOUR & set(feature.images.formats):

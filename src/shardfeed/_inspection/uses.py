@@ -44,10 +44,12 @@ class Boxes(NamedTuple):
 
     lists: dict[str, Feature]
     form: Form
+    drawn_at: tuple[int, int] | None = None  # The size that pixels count in, if not the file's own.
 
     def corners(self, row: int, height: int, width: int) -> Array:
         """(left, top, right, bottom) for each box of a record, as shares of its picture's size."""
         edges = np.array([feature.row_values(row) for feature in self.lists.values()], float).T.reshape(-1, 4)
+        height, width = self.drawn_at or (height, width)
         if self.form == "shares":
             return edges[:, [1, 0, 3, 2]]
         if self.form == "sizes":
@@ -76,7 +78,7 @@ def find_boxes(features: Sequence[Feature]) -> Boxes | None:
         if isinstance(spec := follower_in(feature.spec), specs.Boxes) and (
             form := _FORMS.get((spec.order or "xyxy", spec.units or "pixels"))
         ):
-            return Boxes({name: feature}, form)
+            return Boxes({name: feature}, form, getattr(feature.spec, "size", spec.drawn_at))
     for name, feature in numbers.items():
         if _BOX_NAME.search(name) and not (feature.lengths % 4).any():
             if (feature.stats["max"] or 0) <= 1.01:

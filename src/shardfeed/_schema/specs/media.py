@@ -9,7 +9,8 @@ import numpy as np
 
 from ..._arrays import Array, BytesArray, Column, RaggedArray
 from ..._base.errors import UsageError, whole_number
-from ..codec import Codec, S
+from ..codec import Codec, Misread, S, codec_of
+from ..dtypes import is_string
 from ..lists import Lists
 from ..spec import Shape, ShapeLike, Spec, changed, is_several, nested_specs
 from .plain import expect_length
@@ -201,6 +202,11 @@ class MaskCodec(FileCodec[Mask], of=Mask):
         self.layout = "open" if spec.size is None else "dense"
 
     def reading(self, stored: Spec) -> Spec:
+        if (codec := codec_of(stored)).plain and not is_string(codec.dtype):
+            problem = f"is {stored!r}, an array, and sf.Mask reads a picture's file."
+            raise Misread(
+                problem, "Name it in each transform's masks=, or declare it when converting its source."
+            )
         spec: Mask = _orientation_kept(self.spec, stored)
         return replace(spec, of=spec.of or stored.of) if isinstance(stored, Mask) else spec
 

@@ -17,7 +17,7 @@ from ..codec import AnyCodec, Codec, Request, S, Stored, codec_of
 from ..dtypes import INT64, DType, NumberType, as_dtype, key_bytes, list_kind
 from ..lists import Lists, by_shape
 from ..spec import Schema, Shape, Spec, checked_shape, known_sizes
-from .media import FileCodec
+from .media import FileCodec, Mask, MaskCodec
 from .plain import Fixed, Raw, VarLen, expect_length, lists_of
 
 _MOST_INFLATED_BYTES = 2 * GiB
@@ -172,6 +172,28 @@ class TfdsFileCodec(FileCodec[TfdsFile], of=TfdsFile, exported=False):
         if self.dtype == "float32":
             return f"tf.bitcast(tf.io.decode_png({stored}, 4), tf.float32)[..., None]"
         return f"tf.io.decode_image({stored}, {self.shape[2] or 0}, tf.{self.dtype}, expand_animations=False)"
+
+
+class TfdsMask(Mask):
+    """A mask that keeps its axis of one channel, as in TFDS."""
+
+
+class TfdsMaskCodec(MaskCodec, of=TfdsMask, exported=False):
+    def __init__(self, spec: TfdsMask) -> None:
+        super().__init__(spec)
+        self.shape = (*(spec.size or (None, None)), 1)
+
+    def pending(self, name: str, column: Column) -> None:
+        return None
+
+    def decode(self, strings: BytesArray) -> Array | RaggedArray:
+        ids = super().decode(strings)
+        if isinstance(ids, np.ndarray):
+            return ids[..., None]
+        assert ids.shapes is not None
+        return RaggedArray(
+            ids.values, ids.offsets, np.column_stack([ids.shapes, np.ones(len(ids), np.int64)])
+        )
 
 
 class TfdsLists(Spec):

@@ -143,3 +143,9 @@ def test_palette_masks_and_deep_modes_keep_their_values(hf):
     ds = sf.convert(hf.Dataset.from_list([pictures], features), "out")
     assert ds.schema["truth"] == sf.Mask() and np.array_equal(ds[0]["truth"], ids)
     assert np.array_equal(ds[0]["depth"][..., 0], depth)
+
+
+def test_json_inside_lists_is_kept_whole(hf):
+    chat = [{"content": "hi"}, {"content": None, "calls": [1, "a"]}]
+    data = hf.Dataset.from_list([{"chat": chat}], hf.Features(chat=hf.List(hf.Json())))
+    assert sf.convert(data, "out", features={"chat": sf.Json()})[0]["chat"] == chat

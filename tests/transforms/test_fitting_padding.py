@@ -49,7 +49,11 @@ def test_each_place_of_a_window_of_scalars_keeps_its_own_figures(episodes):
 def test_packed_and_padded_rows(tmp_path):
     ds = sf.convert({"tokens": [[7], [7, 9], [9, 7, 7]]}, tmp_path / "lists")
     padded = sf.convert(ds, tmp_path / "padded", transform=T.Pad("tokens", 5, mask=True))
-    for view in (ds.pack("tokens", 16), padded):
+    lists = {
+        "tokens": [[7, 0], [7, 9, 0], [9, 7, 7]],
+        "tokens/mask": [[True, False], [True, True, False], [True] * 3],
+    }
+    for view in (ds.pack("tokens", 16), padded, sf.convert(lists, tmp_path / "ragged")):
         assert T.Lookup.fit(view, "tokens").words == (7, 9)
         assert T.Standardize.fit(view, "tokens").mean == pytest.approx(46 / 6)
 

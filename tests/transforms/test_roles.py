@@ -111,6 +111,19 @@ def test_a_mask_that_the_recipe_sizes_by_itself_is_left_to_that(scenes):
     )
 
 
+def test_a_mask_with_a_size_of_its_own_is_flipped_at_that_size_and_cannot_be_cropped(scenes):
+    ds = sf.open("scenes", {"mask": sf.Mask((12, 16))})
+    batch = first_batch(ds, [T.Resize("image", (24, 32)), T.RandomFlip("image")])
+    unflipped = first_batch(ds, T.Resize("image", (24, 32)))
+    is_flipped = (batch["image"] != unflipped["image"]).any(axis=(1, 2, 3))[:, None, None]
+    assert np.array_equal(
+        batch["mask"], np.where(is_flipped, unflipped["mask"][..., ::-1], unflipped["mask"])
+    )
+    assert is_flipped.any() and batch["mask"].shape == (16, 12, 16)
+    with pytest.raises(sf.SchemaError, match="with no size of their own"):
+        first_batch(ds, T.RandomCrop("image", 40))
+
+
 def test_a_mask_that_is_decoded_by_the_recipe_follows():
     record = scene(0)
     files = {name: [saved(record[name], "PNG")] for name in ("image", "mask")}

@@ -58,12 +58,12 @@ def describe(rows: Rows, top: int | None, quantiles: Iterable[float]) -> Descrip
     with Progress("Describing", len(rows)) as progress, Pool(min(thread_count(None), 2)) as pool:
         for ids, batch in _batches(rows):
             for name, tally in tallies.items():
-                is_real = np.asarray(batch[marks[name]]) != 0 if name in marks else None
+                mark = batch[marks[name]] if name in marks else None
                 if items[name].media:
                     with rows.explaining(ids), faults_of(name):
-                        _add_decoded(tally, name, items[name], without_padding(batch[name], is_real), pool)
+                        _add_decoded(tally, name, items[name], without_padding(batch[name], mark), pool)
                 else:
-                    tally.add(batch[name], is_real)
+                    tally.add(batch[name], mark)
             progress.advance(len(ids))
             del batch
     return Description({name: tally.result(top) for name, tally in tallies.items()})

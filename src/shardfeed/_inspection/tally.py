@@ -32,13 +32,15 @@ def flat_values(column: Column) -> tuple[Array | BytesArray, Array, int | None]:
     return column.reshape((math.prod(column.shape),)), lengths, (None, *column.shape[1:])[-1]
 
 
-def without_padding(column: Column, is_real: Array | None) -> Column:
-    if is_real is None or isinstance(column, SparseArray):
+def without_padding(column: Column, mark: Column | None) -> Column:
+    """`mark` has a list for each row, which is false or 0 at the places on its first axis that are padding."""
+    if mark is None or isinstance(column, SparseArray) or isinstance(mark, SparseArray):
         return column
-    lists = as_lists(column)
-    if lists.shapes is not None or (lists.lengths != is_real.shape[1]).any():
+    lists, marks = as_lists(column), as_lists(mark)
+    if lists.shapes is not None or not np.array_equal(lists.offsets, marks.offsets):
         return column
-    return RaggedArray(lists.values[is_real.ravel()], offsets_of(is_real.sum(axis=1)))
+    is_real = np.asarray(marks.values) != 0
+    return RaggedArray(lists.values[is_real], offsets_of(is_real)[lists.offsets])
 
 
 def real_numbers(values: object) -> Array | None:
@@ -64,19 +66,17 @@ class Tally:
         self._by_column = True
         self._counts = Counts()
 
-    def add(self, column: Column, is_real: Array | None = None) -> None:
-        """`is_real` is (rows, places on the first axis), and false on padding, which is left out."""
+    def add(self, column: Column, padding_mark: Column | None = None) -> None:
         if (
-            is_real is not None
-            and isinstance(column, np.ndarray)
-            and column.ndim == 2
-            and is_real.shape == column.shape
+            isinstance(column, np.ndarray)
+            and isinstance(padding_mark, np.ndarray)
+            and padding_mark.shape == column.shape
         ):
             # These places are the columns too, and each keeps its own figures.
-            self.add_lengths(is_real.sum(axis=1))
-            self.add_values(column.ravel(), column.shape[1], is_real.ravel())
+            self.add_lengths(np.count_nonzero(padding_mark, axis=1))
+            self.add_values(column.ravel(), column.shape[1], padding_mark.ravel() != 0)
             return
-        values, lengths, width = flat_values(without_padding(column, is_real))
+        values, lengths, width = flat_values(without_padding(column, padding_mark))
         self.add_lengths(lengths)
         self.add_values(values, width)
 

@@ -60,12 +60,12 @@ def following_sizes(schema: Schema, given: Schema | None = None) -> Schema:
         pictures = [follower.of] if follower.of else pictures_in(result)
         if not (pictures := [one for one in pictures if one in result and _image_in(result[one])]):
             continue
-        sizes = {_size(result[picture]) for picture in pictures}
+        sizes = {picture_size(result[picture]) for picture in pictures}
         if isinstance(follower, Boxes):
             if follower.units != "fractions" and sizes != {follower.drawn_at}:
                 result[name] = _resized_boxes(name, result, pictures)
             continue
-        sizes_before = {_size(schema.get(picture)) for picture in pictures}
+        sizes_before = {picture_size(schema.get(picture)) for picture in pictures}
         has_own_size = follower.size is not None and (name in given or follower.size not in sizes_before)
         if len(sizes) == 1 and not has_own_size:
             result[name] = codec_of(result[name]).resized(sizes.pop())
@@ -86,7 +86,7 @@ def _image_in(spec: Spec | None) -> Image | None:
     return next((one for one in nested_specs(spec) if isinstance(one, Image)), None) if spec else None
 
 
-def _size(picture: Spec | None) -> Size:
+def picture_size(picture: Spec | None) -> Size:
     return getattr(_image_in(picture), "size", None)
 
 
@@ -114,11 +114,7 @@ def padding_marks(schema: Schema) -> dict[str, str]:
             marks[spec.of] = mark
         elif ending in _TYPES_OF_MARKS and name in schema:
             codec, shape = codec_of(spec), codec_of(schema[name]).shape
-            is_list = (
-                codec.dtype == _TYPES_OF_MARKS[ending]
-                and codec.layout == "dense"
-                and len(codec.shape or ()) == 1
-            )
+            is_list = codec.dtype == _TYPES_OF_MARKS[ending] and len(codec.shape or ()) == 1
             if is_list and (shape is None or shape[:1] == codec.shape):
                 marks.setdefault(name, mark)
     return {name: mark for name, mark in marks.items() if name in schema}

@@ -11,7 +11,7 @@ import numpy as np
 from .._arrays import Array, Column, RaggedArray
 from .._base.errors import SchemaError, UsageError, listing
 from .._media.pending import Pending
-from .._schema.roles import Follower, followers_in, pictures_in, unclear_picture
+from .._schema.roles import Follower, followers_in, picture_size, pictures_in, unclear_picture
 from .._schema.specs import Boxes, Mask, Schema
 from .base import as_values
 
@@ -39,6 +39,9 @@ class Roles:
         default_factory=dict
     )  # The picture of each follower, where that was said.
     left_to_others: Collection[str] = ()  # Masks that the recipe gives a size of their own.
+    own_sizes: Mapping[str, tuple[int, int]] = field(
+        default_factory=dict
+    )  # Masks whose spec has no picture's size.
     boxes_were_moved: bool = False  # Then they were seen to be pixels, however small a crop has left them.
 
     @classmethod
@@ -55,7 +58,13 @@ class Roles:
             named = [*mover.features[1:], *(mover.masks or ()), *(mover.boxes or ())]
             if mover.features[0] in pictures:
                 owners = dict.fromkeys(named, mover.features[0]) | owners
-        return cls(followers, pictures, owners, left_to_others, boxes_were_moved)
+        picture_sizes = {picture_size(schema[name]) for name in pictures_in(schema)}
+        own_sizes = {
+            name: mask.size
+            for name, mask in followers.items()
+            if isinstance(mask, Mask) and mask.size and picture_sizes and mask.size not in picture_sizes
+        }
+        return cls(followers, pictures, owners, left_to_others, own_sizes, boxes_were_moved)
 
     def following(self, kind: type[Follower], mover: Mover, batch: Collection[str]) -> dict[str, str | None]:
         """The masks or the boxes that follow, each with its picture, or None where it could be any that is moved."""

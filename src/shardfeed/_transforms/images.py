@@ -43,6 +43,7 @@ class Geometric(BatchTransform):
 
     _picks_a_place: ClassVar[bool] = False  # At random, so that all its pictures must have one size.
     _sets_a_size: ClassVar[bool] = False  # And draws nothing, so that a mask can be given the same by itself.
+    _keeps_whole_pictures: ClassVar[bool] = False  # So that a mask of another size still lies on them.
     _roles: ClassVar[Roles | None] = None  # A bound copy has its own.
 
     def __post_init__(self) -> None:
@@ -67,10 +68,11 @@ class Geometric(BatchTransform):
                 boxes_were_moved = False
         movers = [step for step in recipe if isinstance(step, Geometric)]
         alike = [step for step in movers if self._sets_a_size and type(step) is type(self)]
-        own_sized = {step.features[0] for step in alike}
-        twin = copy.copy(self)
-        vars(twin)["_roles"] = Roles.of(schema, movers, own_sized, boxes_were_moved)
-        return twin
+        bound_copy = copy.copy(self)
+        vars(bound_copy)["_roles"] = Roles.of(
+            schema, movers, {step.features[0] for step in alike}, boxes_were_moved
+        )
+        return bound_copy
 
     def in_callers_schema(self) -> Any:
         return bound([self])[0] if self._roles is None else self
@@ -92,26 +94,55 @@ class Geometric(BatchTransform):
             with self._reading(batch, name) as column:
                 pictures[name] = self._pictures(column)
                 sizes[name] = pictures[name].row_sizes()
-        moves, first = self._moves(pictures, sizes, rng), self.features[0]
+        moves = self._moves(pictures, sizes, rng)
         for name, own in pictures.items():
             with self._reading(batch, name):
                 is_mask = own.is_mask or isinstance(roles.followers.get(name), Mask)
                 result[name] = own.moved(moves[name], is_mask, self.mask_fill if is_mask else 0)
-        for name, picture in roles.following(Mask, self, batch).items():
+        result |= self._moved_masks(batch, roles, moves, sizes)
+        return result | self._moved_boxes(batch, roles, moves, sizes)
+
+    def _moved_masks(
+        self,
+        batch: Mapping[str, Column | Pending],
+        roles: Roles,
+        moves: Mapping[str, Move],
+        sizes: Mapping[str, Array],
+    ) -> Draft:
+        result: Draft = {}
+        for name, owner in roles.following(Mask, self, batch).items():
+            picture = owner or self.features[0]
+            move, mask_sizes = moves[picture], sizes[picture]
+            if (own_size := roles.own_sizes.get(name)) and self._keeps_whole_pictures:
+                mask_sizes = np.broadcast_to(own_size, mask_sizes.shape)
+                move = Move(np.zeros_like(mask_sizes), mask_sizes, None, move.mirrored)
             with self._reading(batch, name) as column:
-                masks = as_masks(column, sizes[picture or first], picture or first)
-                result[name] = masks.moved(moves[picture or first], True, self.mask_fill)
-        boxes = roles.following(Boxes, self, batch)
-        for group, name in box_groups(boxes, batch).items():
-            if boxes[name] is None and not _are_alike(sizes):
+                result[name] = as_masks(column, mask_sizes, picture).moved(move, True, self.mask_fill)
+        return result
+
+    def _moved_boxes(
+        self,
+        batch: Mapping[str, Column | Pending],
+        roles: Roles,
+        moves: Mapping[str, Move],
+        sizes: Mapping[str, Array],
+    ) -> Draft:
+        result: Draft = {}
+        owners = roles.following(Boxes, self, batch)
+        for group, name in box_groups(owners, batch).items():
+            if owners[name] is None and not _are_alike(sizes):
                 raise unclear_picture(name, roles.followers[name], self.features)
-            move, own_sizes = moves[boxes[name] or first], sizes[boxes[name] or first]
+            picture = owners[name] or self.features[0]
             with self._reading(batch, next((side for side in group if side not in batch), group[0])):
                 columns = [as_values(batch[side]) for side in group]
                 if len(group) == 1:
-                    result[name] = moved_boxes(columns[0], move, own_sizes, *roles.box_form(name))
+                    result[name] = moved_boxes(
+                        columns[0], moves[picture], sizes[picture], *roles.box_form(name)
+                    )
                 else:
-                    result.update(zip(group, moved_sides(columns, move, own_sizes), strict=True))
+                    result.update(
+                        zip(group, moved_sides(columns, moves[picture], sizes[picture]), strict=True)
+                    )
         return result
 
     def _pictures(self, column: Column | Pending) -> Pending:
@@ -154,6 +185,8 @@ class RandomFlip(Geometric):
 
     _: KW_ONLY
     vertical: bool = False
+
+    _keeps_whole_pictures = True
 
     def _check_options(self) -> None:
         self._set(vertical=bool(self.vertical))
@@ -217,7 +250,7 @@ class Resize(Geometric):
 
     size: Any
 
-    _sets_a_size = True
+    _sets_a_size = _keeps_whole_pictures = True
 
     def _check_options(self) -> None:
         self._set(size=checked_size(self.size) if np.ndim(self.size) else whole_number("size", self.size, 1))

@@ -75,31 +75,23 @@ class Shrunk:
             schema[name] = read_as(name, schema[name], declared[name], source.name)
         files = _file_specs(encoder, schema)
         pictures = [name for name, spec in files.items() if isinstance(spec, Image)]
-        boxes = {
-            name: _picture_of(name, schema, pictures) for name in schema if _holds_pixel_boxes(schema[name])
-        }
-        size = None if self.keep_aspect else self.size
+        with_boxes = [name for name, spec in schema.items() if _holds_pixel_boxes(spec)]
+        boxes = {name: (schema[name], _picture_of(name, schema, pictures)) for name in with_boxes}
+        sides = _sides(schema, pictures)
         places = _unexplained_places(schema, {*declared, *files}, source.name)
-        resizing = Resizing(
-            self.size,
-            self.keep_aspect,
-            self.quality,
-            files,
-            {name: (schema[name], picture) for name, picture in boxes.items()},
-            _sides(schema, pictures),
-            places,
-        )
-        read = {name: _as_lists(name, schema[name]) for name in files} | {
-            name: schema[name] for name in [*boxes, *places]
-        }
-        read |= dict.fromkeys(resizing.sides, VarLen("int64"))
-        scaled = {
-            name: _scaled_spec(schema[name], size if isinstance(schema[picture], Image) else None)
-            for name, picture in boxes.items()
-        }
+        resizing = Resizing(self.size, self.keep_aspect, self.quality, files, boxes, sides, places)
+
+        size = None if self.keep_aspect else self.size
+        scaled: Schema = {}
+        for name, (spec, picture) in boxes.items():
+            scaled[name] = _scaled_spec(spec, size if isinstance(schema[picture], Image) else None)
         encoder.schema = {name: codec_of(spec).resized(size) for name, spec in schema.items()} | scaled
-        written = dict.fromkeys(files, VarLen(bytes)) | dict.fromkeys(resizing.sides, VarLen("int64"))
-        encoder.rewrite = _Rewrite(resizing, read, written | scaled, source.name, self.on_error == "skip")
+
+        # Files and sides go as lists, so that records which lack one, or have several, need no case of their own.
+        lists: Schema = dict.fromkeys(files, VarLen(bytes)) | dict.fromkeys(sides, VarLen("int64"))
+        read = lists | {name: _as_lists(name, schema[name]) for name in files}
+        read |= {name: schema[name] for name in [*boxes, *places]}
+        encoder.rewrite = _Rewrite(resizing, read, lists | scaled, source.name, self.on_error == "skip")
 
 
 def _file_specs(encoder: Encoder, schema: Schema) -> dict[str, Image | Mask]:

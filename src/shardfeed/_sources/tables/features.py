@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 
 from ..._arrays import Array, BytesArray, RaggedArray, offsets_of, row_shape, shaped_rows
 from ..._base.errors import SchemaError, no_such_feature
+from ..._base.stored import load_json
 from ..._schema.specs import Json, Schema, Spec, VarLen, nullable_spec, spec_for
 from ..base import SourceRows
 from ..declared import json_texts
@@ -100,12 +101,11 @@ class Features:
 
     def _add_json(self, name: str, array: ArrowData) -> None:
         """A column of strings holds the text of each value already."""
-        is_text = array.type in STRING_TYPES
-        self._put(
-            name,
-            _values(name, array.fill_null("null")) if is_text else json_texts(name, array.to_pylist()),
-            None,
-        )
+        if array.type in STRING_TYPES:
+            texts = _values(name, array.fill_null("null"))
+        else:
+            texts = json_texts(name, (_with_json_loaded(value, array.type) for value in array.to_pylist()))
+        self._put(name, texts, None)
 
     def _is_file(self, name: str, kind: ArrowData) -> bool:
         """Selecting `name/bytes` or `name/path` keeps the two as they are stored."""
@@ -176,6 +176,17 @@ def selected(names: Sequence[str], select: Sequence[str] | None, where: str) -> 
         if name not in known:
             raise no_such_feature(name, names, where)
     return [name for name in names if name in wanted]
+
+
+def _with_json_loaded(value: Any, kind: ArrowData) -> Any:
+    """Arrow holds values of mixed types as the text of their JSON, also inside lists and structs."""
+    if value is not None and getattr(kind, "extension_name", None) == "arrow.json":
+        return load_json(value)
+    if isinstance(value, dict) and pa.types.is_struct(kind):
+        return {field.name: _with_json_loaded(value[field.name], field.type) for field in kind}
+    if isinstance(value, list) and _is_list(kind):
+        return [_with_json_loaded(item, kind.value_type) for item in value]
+    return value
 
 
 def _in_shape(array: ArrowData, shape: tuple[int | None, ...]) -> ArrowData:

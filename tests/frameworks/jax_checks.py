@@ -90,9 +90,10 @@ def test_narrowing_is_never_silent(ds):
     with pytest.raises(sf.SchemaError, match=r"'wide' holds 1099511627781.*JAX_ENABLE_X64"):
         got.extend(loader.jax())
     assert len(got) == 3  # The error comes at its own batch, not when that is prefetched.
-    with pytest.warns(sf.ShardfeedWarning, match="rounds 'thirds' from float64 to float32") as caught:
-        list(ds.loader(8, x="thirds", threads=1).jax())
-    assert len(caught) == 1
+    assert np.concatenate(list(ds.loader(8, x="thirds").jax())).tolist() == (IDS / 3).astype("f4").tolist()
+    times = ds.loader(8, x="time", transform=lambda batch, _: {"time": 1.7e9 + batch["id"]})
+    with pytest.raises(sf.SchemaError, match=r"'time' holds 1700000001.0.*subtract an offset"):
+        list(times.jax())
     with (jax if hasattr(jax, "enable_x64") else jax.experimental).enable_x64(True):
         ((wide, thirds),) = ds.loader(RECORDS, x="wide", y="thirds").jax()
         assert (wide.tolist()[30], thirds.tolist()) == (2**40 + 5, (IDS / 3).tolist())

@@ -145,7 +145,7 @@ def test_fit_gets_the_loaders_epochs_and_a_second_fit_goes_on(ds):
     model.fit(loader.keras(), shuffle=False, verbose=0)
     assert seen(model) == expected(ds, 3 * STEPS, 6 * STEPS)
     assert loader.epoch == 6
-    assert (loader._cursor.pipeline.feed._held is None) == (BACKEND == "tensorflow")  # It keeps the loader.
+    assert (loader._feed.reader._held is None) == (BACKEND == "tensorflow")  # It keeps the loader.
     assert not loader_threads()
 
 
@@ -399,20 +399,22 @@ def test_text_is_named_unless_the_model_takes_it(ds, model):
         )
 
 
-@pytest.mark.parametrize("value", [np.int64(2**40 + 5), np.int64(-(2**31) - 1), np.float64(1e300)])
+@pytest.mark.parametrize(
+    "value", [np.int64(2**40 + 5), np.int64(-(2**31) - 1), np.float64(1e300), np.float64(1.7e9 + 1)]
+)
 def test_values_that_the_backend_would_change_are_refused(tmp_path, model, value):
     values = np.ones((20, 1), value.dtype)
     values[-1] = value
     batches = sf.convert({"wide": values}, tmp_path / "wide").loader(BATCH, x="wide").keras()
     if BACKEND == "tensorflow":
         assert batches[2][0][-1] == value
-    else:
+    if BACKEND != "tensorflow" or value.dtype == np.float64:
         with pytest.raises(sf.SchemaError, match=rf"'wide' holds .*narrows {value.dtype}"):
             model.predict(batches, verbose=0)
 
 
 def test_no_batches_at_all_is_an_error(ds):
-    with pytest.raises(sf.ShardfeedError, match="at least one batch"):
+    with pytest.raises(sf.ShardfeedError, match="no records"):
         ds[:0].loader(BATCH, x="id").keras()
 
 
@@ -507,3 +509,83 @@ def test_a_width_that_no_sample_shows_to_vary_is_open(tmp_path):
     tokens = keras.Input((None,))
     predicted = keras.Model(tokens, ops.sum(tokens, axis=1)).predict(loader.keras(), verbose=0)
     assert predicted.tolist() == [len(record["tokens"]) for record in records]
+
+
+def test_ordinary_rounding_is_silent(tmp_path, model):
+    values = np.array([[1 / 3], [2.99999999999], [2**23 + 0.75], [2**24 + 0.5], [1e10], [np.nan], [-np.inf]])
+    predicted = model.predict(sf.convert({"x": values}, tmp_path / "ds").loader(4, x="x").keras(), verbose=0)
+    np.testing.assert_array_equal(predicted, values.astype("float32"))
+
+
+def by_default(ds, **options):
+    return ds.loader(BATCH, seed=3, x="id", y="label", **options)
+
+
+def test_by_default_only_fit_shuffles(ds, model):
+    loader = by_default(ds)
+    batches = loader.keras()
+    model.fit(batches, validation_data=batches, epochs=2, verbose=0)
+    assert seen(model) == expected(ds, 0, 2 * STEPS)
+    assert model.predict(batches, verbose=0)[:, 0].tolist() == IDS.tolist()
+    assert [i for _, y in loader for i in y] == IDS.tolist()
+    model.fit(batches, shuffle=False, verbose=0)
+    model.fit(by_default(ds, shuffle=False).keras(), verbose=0)
+    assert seen(model) == 2 * IDS.tolist()
+    next(iter(loader))  # A peek begins epoch 4 in order.
+    model.fit(batches, steps_per_epoch=3, epochs=3, verbose=0)
+    assert seen(model) == expected(ds, 5 * STEPS, 5 * STEPS + 9)
+
+
+def test_a_default_loader_resumes_its_shuffled_epoch(ds, model):
+    loader, resumed, states = by_default(ds), by_default(ds), []
+    model.fit(loader.keras(), callbacks=[AtStep(2, lambda _: states.append(loader.state_dict()))], verbose=0)
+    seen(model)
+    resumed.load_state_dict(states[0])
+    model.fit(resumed.keras(), epochs=2, verbose=0)
+    assert seen(model) == expected(ds, 2, 2 * STEPS)
+
+
+def test_fit_shuffles_a_default_loader_behind_other_kinds_of_data(ds, model):
+    def generator(loader):
+        while True:
+            yield from loader
+
+    class Mine(keras.utils.PyDataset):
+        num_batches, inner = STEPS, by_default(ds).keras()
+
+        def __getitem__(self, index):
+            return self.inner[index]
+
+    kinds = [generator(by_default(ds)), Mine()]
+    if BACKEND == "tensorflow":
+        kinds.append(by_default(ds).tf())
+    if BACKEND == "torch":
+        import torch
+
+        kinds.append(torch.utils.data.DataLoader(by_default(ds).torch(), batch_size=None))
+    for data in kinds:
+        model.fit(data, steps_per_epoch=STEPS, verbose=0)
+        ids = seen(model)
+        assert sorted(ids) == IDS.tolist() and np.mean(np.diff(ids) == 1) < 0.3, data
+    for data in kinds[1:]:
+        assert model.predict(data, verbose=0)[:, 0].tolist() == IDS.tolist()
+
+
+@pytest.mark.parametrize("size", [{"batch_size": BATCH}, {"batch_size": 1}, {"global_batch_size": 12}])
+def test_every_rank_evaluates_and_predicts_all_the_records(ds, model, monkeypatch, size):
+    monkeypatch.setenv("RANK", "3")
+    monkeypatch.setenv("WORLD_SIZE", "4")
+    errors, loss = ds.loader(x="id", y="weight", **size).keras(), np.mean(IDS - IDS % 2)
+    assert model.evaluate(errors, verbose=0) == pytest.approx(loss)
+    assert model.predict(errors, verbose=0)[:, 0].tolist() == IDS.tolist()
+    history = model.fit(by_default(ds).keras(), validation_data=errors, epochs=2, verbose=0).history
+    assert history["val_loss"] == pytest.approx([loss, loss])
+    assert seen(model) == expected(ds, 0, 4, rank=3, world_size=4)
+
+
+@pytest.mark.parametrize("size", [{"batch_size": 4}, {"batch_tokens": 21, "max_shapes": 4, "shuffle": True}])
+def test_predictions_line_up_with_the_records_under_buckets(lists, size):
+    tokens = keras.Input((None,))
+    loader = lists.loader(x="tokens", bucket_by="tokens", transform=sf.transforms.Pad("tokens"), **size)
+    predicted = keras.Model(tokens, ops.sum(tokens, axis=1)).predict(loader.keras(), verbose=0)
+    assert predicted.tolist() == [record["tokens"].sum() for record in lists]

@@ -1,11 +1,14 @@
 import gc
+import os
+import subprocess
 import sys
 import threading
 import types
+from pathlib import Path
 
 import numpy as np
 import pytest
-from recipes import mapped_blocks
+import recipes
 
 import shardfeed as sf
 
@@ -172,7 +175,7 @@ def test_a_ranks_share_is_not_sharded_again(tf, ds, monkeypatch):
     monkeypatch.setitem(
         sys.modules, "keras.distribution", types.SimpleNamespace(distribution=lambda: two_processes)
     )
-    with pytest.warns(sf.ShardfeedWarning, match="would miss records"):
+    with pytest.raises(sf.ShardfeedError, match="would miss records"):
         loader.tf()
 
 
@@ -180,21 +183,46 @@ def test_a_dropped_dataset_frees_the_buffer_though_tensorflow_keeps_the_loader(t
     loader = ds.loader(8, shuffle=True)
     dataset = loader.tf()
     assert sorted(ids(dataset)) == IDS
-    assert loader._cursor.pipeline.feed._held is not None
+    assert loader._feed.reader._held is not None
     del dataset
     gc.collect()
-    assert loader._cursor.pipeline.feed._held is None
+    assert loader._feed.reader._held is None
 
 
-def test_no_records(tf, ds):
-    dataset = ds[:0].loader(8, x="image").tf()
-    assert dataset.element_spec == tf.TensorSpec([None, 2, 3], tf.uint8)
-    assert list(dataset) == []
+@pytest.mark.parametrize(
+    "stages",
+    [
+        lambda batches: batches.repeat(2),
+        lambda batches: batches.prefetch(8).repeat(2),
+        lambda batches: batches.repeat().map(lambda batch: batch, num_parallel_calls=3).prefetch(8).take(10),
+    ],
+)
+def test_the_state_counts_what_the_loop_got_behind_read_ahead(tf, ds, stages):
+    plain, loader = ds.loader(8, shuffle=True), ds.loader(8, shuffle=True)
+    dataset = stages(loader.tf())
+    iter(dataset)
+    got = [(ids([batch]), loader.state_dict()) for batch in dataset]
+    assert got == [(ids([batch]), plain.state_dict()) for _ in range(2) for batch in plain]
+
+
+def test_a_state_is_refused_where_the_loop_may_have_other_batches(tf, ds):
+    loader = ds.loader(8, shuffle=True, x="id")
+    rows = iter(loader.tf().unbatch())
+    next(rows)
+    with pytest.raises(sf.ShardfeedError, match=r"cannot tell how many.*set_epoch\(epoch, step=step\)"):
+        loader.state_dict()
+    list(rows)
+    assert loader.state_dict()["epoch"] == 1
+    batches = iter(loader.tf().prefetch(2))
+    next(batches)
+    tf.function(lambda batches: next(batches))(batches)
+    with pytest.raises(sf.ShardfeedError, match="cannot tell how many"):
+        loader.state_dict()
 
 
 def test_large_blocks_still_come_from_the_heap(tf, ds):
     list(ds.loader(8).tf())
-    assert not mapped_blocks()
+    assert not recipes.mapped_blocks()
 
 
 def test_a_width_that_follows_text_is_open(tf, tmp_path):
@@ -203,3 +231,12 @@ def test_a_width_that_follows_text_is_open(tf, tmp_path):
 
     ds = sf.convert({"text": ["a b c" if i == 101 else "a b" for i in range(400)]}, tmp_path / "ds")
     assert {batch["words"].shape[1] for batch in ds.loader(2, transform=count_words).tf()} == {2, 3}
+
+
+def test_the_manuals_strategy_recipe_resumes_on_two_local_devices(tmp_path):
+    program = Path(__file__).parent / "programs/tf_mirrored.py"
+    environment = os.environ | {"PYTHONPATH": str(Path(recipes.__file__).parent)}
+    done = subprocess.run(
+        [sys.executable, program], cwd=tmp_path, env=environment, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr[-5000:]

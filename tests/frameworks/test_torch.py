@@ -170,11 +170,77 @@ def test_the_state_counts_what_the_loop_got_from_the_workers(torch, ds, persiste
         assert [loader.state_dict() for _ in batches] == [plain.state_dict() for _ in plain]
 
 
-def test_a_state_taken_after_the_workers_are_gone_says_that_it_goes_back(torch, ds):
-    loader = shuffled(ds)
-    next(iter(data_loader(torch, loader.torch(), 1)))
-    with pytest.warns(sf.ShardfeedWarning, match="where that pass began"):
-        assert loader.state_dict() == shuffled(ds).state_dict()
+@pytest.mark.parametrize(("method", "persistent"), [("fork", False), ("fork", True), ("spawn", False)])
+@pytest.mark.parametrize("taken", [3, 9])
+def test_a_state_taken_after_a_break_is_exact(torch, ds, method, persistent, taken):
+    plain, loader = shuffled(ds), shuffled(ds)
+    batches = data_loader(
+        torch, loader.torch(), 1 if method == "spawn" else 2, method, persistent_workers=persistent
+    )
+    assert epoch(itertools.islice(batches, taken)) == epoch(itertools.islice(plain, taken))
+    del batches
+    assert loader.state_dict() == plain.state_dict()
+
+
+@pytest.mark.parametrize("persistent", [False, True])
+@pytest.mark.parametrize("wrapped", [False, True])
+def test_workers_use_up_only_what_the_loop_got_and_finish_a_resumed_epoch(torch, ds, persistent, wrapped):
+    plain, loader = shuffled(ds), shuffled(ds)
+    wanted = epoch(plain) + epoch(plain)
+    loader.set_epoch(0, step=3)
+    dataset = wrapping(torch, lambda _: (batch for batch in loader)) if wrapped else loader.torch()
+    batches = data_loader(torch, dataset, 2, persistent_workers=persistent)
+    iter(batches)
+    kept = iter(batches)
+    peeked = next(iter(batches)).tolist()
+    del kept
+    assert [peeked, *epoch(batches), *epoch(batches)] == wanted[3:]
+    assert loader.state_dict() == plain.state_dict()
+
+
+def test_a_state_is_refused_where_the_loop_may_have_other_batches(torch, ds):
+    def rows(_):
+        return (row for batch in loader for row in batch)
+
+    for number, options in enumerate([{"in_order": False}, {}]):
+        loader = shuffled(ds)
+        batches = iter(data_loader(torch, wrapping(torch, rows) if number else loader.torch(), 2, **options))
+        next(batches)
+        with pytest.raises(sf.ShardfeedError, match=r"cannot tell how many.*loader\.torch\(\)"):
+            loader.state_dict()
+        list(batches)
+        assert loader.state_dict() == shuffled(ds).state_dict() | {"epoch": 1}
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_a_state_is_exact_behind_ray_trains_read_ahead(torch, ds, workers):
+    from ray.train.torch.train_loop_utils import _WrappedDataLoader  # What prepare_data_loader returns.
+
+    plain, loader = shuffled(ds[:14]), shuffled(ds[:14])
+    batches = _WrappedDataLoader(data_loader(torch, loader.torch(), workers), torch.device("cpu"), False)
+    iter(batches)
+    for _ in range(2):
+        got = [(batch.tolist(), loader.state_dict()) for batch in batches]
+        assert got == [(batch.tolist(), plain.state_dict()) for batch in plain]
+
+
+def test_a_dataset_that_goes_round_its_loader_gets_each_epoch_in_turn(torch, ds):
+    plain, loader = shuffled(ds), shuffled(ds)
+    endless = wrapping(torch, lambda _: (batch for _ in itertools.count() for batch in loader))
+    wanted = epoch(plain) + epoch(plain) + epoch(plain)
+    assert epoch(itertools.islice(data_loader(torch, endless, 2), len(wanted))) == wanted
+
+
+def test_a_stateful_data_loader_that_was_saved_after_its_loop_goes_on_with_the_next_epoch(torch, ds):
+    from torchdata.stateful_dataloader import StatefulDataLoader
+
+    plain = shuffled(ds)
+    before, after = (
+        StatefulDataLoader(shuffled(ds).torch(), batch_size=None, num_workers=2) for _ in range(2)
+    )
+    served = epoch(before) + epoch(before)
+    after.load_state_dict(before.state_dict())
+    assert served + epoch(after) + epoch(after) == [batch for _ in range(4) for batch in epoch(plain)]
 
 
 def test_the_stored_states_of_a_worker_and_of_an_iterator(torch):
@@ -209,13 +275,17 @@ def test_errors_reach_the_caller(torch, ds):
 
 def test_nothing_is_left_behind(torch, ds, tmp_path, monkeypatch):
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
-    batches = iter(shuffled(ds).torch(device="cpu"))
-    next(batches)
-    assert os.listdir(tmp_path)
-    del batches
+    dataset = shuffled(ds).torch(device="cpu")
+    next(iter(dataset))
     assert not [thread for thread in threading.enumerate() if thread.name == "shardfeed"]
+    batches = iter(data_loader(torch, dataset, 1))
+    next(batches)
+    assert list(tmp_path.glob("shardfeed-*/*"))
+    del batches
+    assert not list(tmp_path.glob("shardfeed-*/*"))
+    del dataset
     gc.collect()
-    assert not os.listdir(tmp_path)
+    assert not list(tmp_path.glob("shardfeed-*"))
 
 
 def test_lists_and_dicts_from_a_transform_become_tensors_on_the_device(torch, ds):
@@ -276,9 +346,16 @@ def test_a_dataset_that_shares_out_the_work_itself_is_left_to(torch, ds):
     assert epoch(data_loader(torch, wrapping(torch, every_other), 2)) == epoch(shuffled(ds))
 
 
-def test_a_loader_made_inside_a_worker_says_that_it_repeats(torch, ds):
-    with worker_raises(sf.ShardfeedWarning, match=r"each of the 2 workers serves all of it.*__init__"):
-        list(data_loader(torch, wrapping(torch, lambda _: iter(shuffled(ds))), 2))
+def test_a_loader_made_inside_a_worker_is_refused_unless_it_has_data_of_its_own(torch, ds):
+    for make in (lambda _: iter(shuffled(ds)), lambda _: iter(shuffled(ds).torch())):
+        with worker_raises(
+            ValueError, match=r"each of the 2 workers would serve all.*__init__.*world_size=1"
+        ):
+            list(data_loader(torch, wrapping(torch, make), 2))
+    own_half = wrapping(torch, lambda _: iter(shuffled(ds[torch.utils.data.get_worker_info().id :: 2])))
+    assert sorted(row for batch in epoch(data_loader(torch, own_half, 2)) for row in batch) == list(
+        range(RECORDS)
+    )
 
 
 def test_workers_divide_the_cores(torch, ds, monkeypatch):
@@ -315,7 +392,7 @@ def test_workers_fetch_the_data_once_between_them(
         web.requests.clear()
         assert epoch(data_loader(torch, batches, 3)) == wanted
         assert stored <= web.bytes_sent() < 1.2 * stored
-    assert not list(tmp_path.glob("shardfeed-*/*/*"))
+    assert not list(tmp_path.glob("shardfeed-*/*/*/*"))
 
 
 @pytest.mark.skipif(not os.path.exists("/proc/self/io"), reason="needs the kernel's count of bytes read")
@@ -330,8 +407,16 @@ def test_a_worker_reads_only_its_share_from_disk(torch, small_records, buffer_by
     assert 0.9 * stored / 3 < max(data_loader(torch, batches, 3, collate_fn=bytes_read)) < 1.2 * stored / 3
 
 
-def test_a_data_loader_that_would_stack_the_batches_is_warned_of(torch, ds):
-    with pytest.warns(sf.ShardfeedWarning, match="batch_size=None"):
-        assert next(iter(torch.utils.data.DataLoader(shuffled(ds).torch()))).shape == (1, 4)
+def test_a_data_loader_that_would_stack_the_batches_is_refused(torch, ds):
+    batches = shuffled(ds).torch()
+    for dataset, options in [
+        (batches, {}),
+        (batches, {"batch_size": 2, "num_workers": 1}),
+        (batches + batches, {}),
+    ]:
+        with worker_raises(ValueError, match="batch_size=None"):
+            next(iter(torch.utils.data.DataLoader(dataset, **options)))
+    rows = wrapping(torch, lambda _: (row for batch in batches for row in batch))
+    assert next(iter(torch.utils.data.DataLoader(rows, batch_size=5))).shape == (5,)
     unwrapped = torch.utils.data.DataLoader(shuffled(ds).torch(), collate_fn=lambda batches: batches[0])
     assert epoch(unwrapped) == epoch(shuffled(ds))

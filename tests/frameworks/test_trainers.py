@@ -91,6 +91,8 @@ def test_pytorchs_trainers_give_each_rank_the_loaders_own_batches(launched):
         assert [name for name in TORCH if report[name]["whole"] != wanted] == []
         by_epoch = [wanted[: STEPS + 1], wanted[STEPS : 2 * STEPS], wanted[2 * STEPS :]]
         assert report["Lightning, saved by epoch"] == by_epoch
+        for name in ("Lightning, default", "Lightning, default, workers", "Trainer, default"):
+            assert flat(report[name]) == wanted, name
         assert report["skipped"] == wanted[STEPS + 1 :]
         assert report["length"] == STEPS
 
@@ -113,8 +115,41 @@ def test_one_model_on_two_ranks_sees_every_record_once_in_equally_many_steps_and
 
 def test_accelerate_and_the_trainer_evaluate_every_record_in_order(launched):
     for report in launched("torch")[1:3]:
-        assert report["gathered"] == report["predicted"] == IDS
+        assert report["gathered"] == report["gathered, no dispatch"] == report["predicted"] == IDS
     assert "fills the last step up with 1 repeated record" in launched("torch")[1]["filled"][0]
+
+
+def test_the_trainer_evaluates_each_record_once_on_any_number_of_ranks(launched):
+    for report in launched("torch")[1:]:
+        assert report["evaluated"][0][2] == RECORDS  # The samples that it logs.
+        for (loss, predictions, _), rows in zip(report["evaluated"], (29, 25, 1, 29, 29), strict=True):
+            assert loss == pytest.approx((rows - 1) / 2)
+            assert predictions == list(range(0, 2 * rows, 2))
+
+
+def test_lightning_shuffles_a_default_loader_only_to_train(launched):
+    ds, *reports, _ = launched("torch")
+    for rank, (trained, validated, _) in enumerate(report["validated"] for report in reports):
+        assert trained == own_batches(ds, 2, batch_size=BATCH, rank=rank, world_size=2)
+        assert validated == sum(IDS)
+    assert flat(joined(*(report["validated"][2] for report in reports))) == IDS
+
+
+def test_ranks_that_differ_find_out_and_those_that_agree_do_not_wait(launched):
+    first, second = (report["confirmed"] for report in launched("torch")[1:3])
+    for setting in ("seed", "data", "batch size"):
+        assert f"differ in their {setting}" in second[setting] and "world_size=1" in second[setting]
+    for case in ("peek", "longer peek", "peek, workers", "lone state", "lone epoch"):
+        assert "on only some ranks" in second[case] and "set_epoch" in second[case], case
+    assert first["fine"] == second["fine"] == [None] * 6
+    assert "differ in their seed" in launched("jax")[2]["seeds"]
+
+
+def test_the_processes_of_one_replica_get_the_same_batches(launched):
+    ds, *reports, _ = launched("torch")
+    wanted = own_batches(ds, 1, batch_size=8)
+    for report in reports:
+        assert report["replicas"] == {name: [len(wanted), wanted] for name in report["replicas"]}
 
 
 def test_accelerate_deals_out_the_batches_of_a_loader_with_one_rank(launched):
@@ -160,7 +195,7 @@ def test_jax_takes_its_ranks_from_the_sharding(launched):
     for rank, report in enumerate(launched("jax")[1:3]):
         assert report["arrays"] == {
             "replicas": [[4, batch] for batch in rows.reshape(4, 4).tolist()],
-            "made early": [[8, batch] for batch in rows.reshape(2, 2, 4)[rank].tolist()],
+            "made early": [[8, batch] for batch in rows.reshape(2, 2, 4)[:, rank].tolist()],
             "whole batches": [[4, batch] for batch in rows.reshape(4, 2, 2)[:, rank].tolist()],
         }
         assert "Leave rank and world_size out" in report["ranks"]
@@ -175,9 +210,9 @@ def test_under_keras_distribution_two_processes_share_the_records_once(launched)
     for rank, found in enumerate(report["keras"] for report in reports):
         assert (found["steps"], found["epoch"]) == (STEPS, 2)
         np.testing.assert_allclose(found["losses"], np.mean(np.arange(len(ds)) ** 2), 1e-5)
+        assert found["short last batch"] == pytest.approx(np.mean(np.arange(len(ds) - 1) ** 2), 1e-5)
         assert f"rank={rank} and world_size=2" in found["unshared"]
 
 
-def test_a_state_that_a_strategy_has_read_ahead_of_says_so(launched):
-    (warning,) = launched("tensorflow")[1]["warned"]
-    assert "tf.distribute" in warning and "set_epoch(epoch, step=" in warning
+def test_a_state_that_a_strategy_has_read_ahead_of_is_refused(launched):
+    assert "set_epoch(epoch, step=" in launched("tensorflow")[1]["refused"]

@@ -125,9 +125,29 @@ def test_max_shapes(ds, size):
         assert max(batch.size for batch in batches) <= size.get("batch_tokens", 16 * 512)
 
 
-def test_only_x_is_read_and_an_empty_dataset_has_no_steps(ds):
+def test_only_x_is_read_and_an_empty_dataset_is_refused(ds):
     assert sum(map(len, ds.loader(batch_tokens=999, bucket_by="tokens", x="id"))) == len(ds)
-    assert list(ds[:0].loader(batch_tokens=999, bucket_by="tokens", shuffle=True)) == []
+    with pytest.raises(sf.ShardfeedError, match="no records"):
+        ds[:0].loader(batch_tokens=999, bucket_by="tokens", shuffle=True)
+
+
+@pytest.mark.parametrize("limit", [2**40, 2**63 - 1, 10**30])
+def test_a_limit_that_is_none_at_all_gives_one_step_that_resumes(ds, limit):
+    group = loaders(ds[:41], 3, batch_tokens=limit)
+    (step,) = steps_of(group)
+    assert sorted(flat([step])) == list(range(41))
+    group[0].load_state_dict(json.loads(json.dumps(group[1].state_dict())))
+    assert group[0].epoch == 1
+
+
+@pytest.mark.parametrize("size", [{"batch_size": 1}, {"batch_tokens": 600}, {"global_batch_size": 4}])
+@pytest.mark.parametrize("rows", [3, 41])
+def test_unequal_steps_serve_any_number_of_rows_once(ds, size, rows):
+    group = loaders(ds[:rows], 4, equal_steps=False, **size)
+    served = [[batch["id"].tolist() for batch in loader] for loader in group]
+    assert sorted(row for batches in served for batch in batches for row in batch) == list(range(rows))
+    assert list(map(len, served)) == list(map(len, group))
+    assert all(map(all, served)) and len(served[0]) - len(served[-1]) in (0, 1)
 
 
 @pytest.mark.parametrize(

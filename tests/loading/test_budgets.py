@@ -50,7 +50,7 @@ def test_skewed_rows_are_served_in_the_same_order_in_smaller_reads(skewed, view,
         served = ids_of(loader())
     assert max(held) <= 1.3 * MiB
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("shardfeed._loading.supply._MOST_WINDOW_SHARE", np.inf)
+        patch.setattr("shardfeed._loading.fetching._MOST_WINDOW_SHARE", np.inf)
         assert served == ids_of(loader())
     assert sorted(served) == sorted(VIEWS[view](skewed).column("id").tolist())
 

@@ -88,7 +88,7 @@ def test_a_resize_changes_no_step(ds):
         (text,) = {json.dumps(loader.state_dict()) for loader in group}
         state = json.loads(text)
     assert served == expected
-    assert (state["epoch"], state["stints"]) == (1, [])
+    assert state == loaders(ds, 1)[0].state_dict() | {"epoch": 1}
 
 
 @pytest.mark.slow
@@ -112,22 +112,21 @@ def test_sorted_data_is_well_mixed(ds, size):
         assert ((counts - size / 50) ** 2).mean() / (size / 50 * 49 / 50) < 1.2
 
 
-def noisy(batch, rng):
-    batch["image"] += 1  # In place, before the draw that makes the loader start again.
-    return {**batch, "noise": rng.normal(size=len(batch["id"])), "one": rng.integers(1 << 30)}
+def noisy(record, rng):
+    return {**record, "image": record["image"] + 1, "noise": rng.normal()}
 
 
 @pytest.mark.slow
 def test_random_transforms_belong_to_the_row(tmp_path):
     pixels = np.arange(96 * 5 * 5).reshape(96, 5, 5).astype("float32")
     ds = sf.convert({"id": np.arange(96), "image": pixels}, tmp_path)
-    steps = [noisy, T.RandomFlip("image"), T.RandomCrop("image", 3)]
+    steps = [T.PerRecord(noisy), T.RandomFlip("image"), T.RandomCrop("image", 3)]
     found = [
-        [steps_of(loaders(ds, ranks, transform=steps), name) for name in ("id", "image", "noise", "one")]
+        [steps_of(loaders(ds, ranks, transform=steps), name) for name in ("id", "image", "noise")]
         for ranks in (1, 2, 24)
     ]
     assert found[0] == found[1] == found[2]
-    ids, images, noise, _ = (np.concatenate(values) for values in found[0])
+    ids, images, noise = (np.concatenate(values) for values in found[0])
     assert len(set(noise)) == 96
     assert all(
         set(image.ravel() - 1) <= set(pixels[row].ravel()) for row, image in zip(ids, images, strict=True)
@@ -137,17 +136,21 @@ def test_random_transforms_belong_to_the_row(tmp_path):
     )
 
 
-def test_a_function_that_draws_nothing_gets_whole_batches(ds):
-    (loader,) = loaders(ds[:48], 1, transform=lambda batch, rng: {"rows": len(batch["id"])})
-    assert [batch["rows"] for batch in loader] == [24, 24]
+def test_a_function_gets_each_batch_once_with_draws_for_its_step_and_rank(ds):
+    sizes = []
 
+    def mix_up(batch, rng):
+        sizes.append(len(batch["id"]))
+        return {"id": batch["id"], "partner": rng.permutation(batch["id"]), "share": rng.random(1)}
 
-def test_mixing_rows_up_is_refused(ds):
-    (loader,) = loaders(
-        ds, 1, transform=lambda batch, rng: {"id": batch["id"][rng.permutation(len(batch["id"]))]}
-    )
-    with pytest.raises(ValueError, match="training loop"):
-        next(iter(loader))
+    served = [batch for loader in loaders(ds[:96], 2, transform=mix_up) for batch in loader]
+    assert sizes == [12] * 8
+    for batch in served:
+        assert sorted(batch["partner"]) == sorted(batch["id"]) and (batch["partner"] != batch["id"]).any()
+    assert len({batch["share"][0] for batch in served}) == 8
+    resumed = loaders(ds[:96], 2, transform=mix_up)[1]
+    resumed.set_epoch(0, step=3)
+    assert [batch["share"][0] for batch in resumed] == [served[-1]["share"][0]]
 
 
 def test_a_mix_is_served_whole(ds):

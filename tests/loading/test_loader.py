@@ -14,12 +14,13 @@ import time
 import numpy as np
 import pytest
 from framing import example, ids_of, write
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import shardfeed as sf
 from shardfeed import _core
 from shardfeed._dataset.records import Records
+from shardfeed._loading.cursor import Pass
 from shardfeed._order.order import Layout, Order
 
 WINDOWED = 400_000  # A buffer that cuts the data below into several windows.
@@ -46,7 +47,7 @@ def worker_threads():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("size", [0, 1, 2, 65_537, 262_145])
+@pytest.mark.parametrize("size", [1, 2, 65_537, 262_145])
 @pytest.mark.parametrize("buffer_bytes", ["256MiB", WINDOWED, 100_000])
 def test_an_epoch_holds_every_record_once(big, size, buffer_bytes):
     def loader(**options):
@@ -115,8 +116,6 @@ def test_outputs_and_transforms(tmp_path):
         list(ds.loader(2, x="a", transform=steps))
     with pytest.raises(sf.SchemaError, match="must return the batch"):
         list(ds.loader(2, transform=lambda batch, rng: None))
-    with pytest.warns(sf.ShardfeedWarning, match="no whole batch"):
-        assert list(ds.loader(6, drop_last=True)) == []
     for options in (
         {"y": "a"},
         {"seed": -1},
@@ -139,27 +138,69 @@ def test_batches_are_never_recycled(big):
     assert type(held[0][0][0]) is np.int64
 
 
+def test_an_epoch_without_a_batch_is_refused(ds, monkeypatch):
+    with pytest.raises(sf.ShardfeedError, match="has no records"):
+        ds[:0].loader(4)
+    with pytest.raises(sf.ShardfeedError, match=r"5 records .* no whole batch.*leave drop_last out"):
+        ds[:5].loader(6, drop_last=True)
+    loader = ds[:5].loader(3, drop_last=True)
+    monkeypatch.setenv("RANK", "0")
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    with pytest.raises(sf.ShardfeedError, match="no whole batch on each of 2 ranks"):
+        list(loader)
+
+
+@settings(max_examples=150)
 @given(
-    size=st.integers(0, 200),
+    size=st.integers(1, 200),
     world_size=st.integers(1, 9),
     batch_size=st.integers(1, 12),
     drop_last=st.booleans(),
+    shuffle=st.booleans(),
 )
-@pytest.mark.filterwarnings("ignore:With drop_last")
-def test_ranks_share_an_epoch_in_equal_steps(ds, size, world_size, batch_size, drop_last):
-    options = {"shuffle": True, "world_size": world_size, "drop_last": drop_last}
-    if not drop_last and -(-size // (world_size * batch_size)) > size // world_size:
-        with pytest.raises(sf.ShardfeedError, match="cannot be shared"):
+def test_ranks_share_an_epoch_in_equal_steps(ds, size, world_size, batch_size, drop_last, shuffle):
+    options = {"shuffle": shuffle, "world_size": world_size, "drop_last": drop_last}
+    steps = size // (world_size * batch_size) if drop_last else -(-size // (world_size * batch_size))
+    if not 0 < steps <= size // world_size:
+        with pytest.raises(sf.ShardfeedError, match="no whole batch" if drop_last else "equal_steps=False"):
             ds[:size].loader(batch_size, rank=0, **options)
         return
     loaders = [ds[:size].loader(batch_size, rank=rank, **options) for rank in range(world_size)]
     epochs = [list(loader) for loader in loaders]
-    assert {len(epoch) for epoch in epochs} == {len(loaders[0])}
+    assert {len(epoch) for epoch in epochs} == {len(loader) for loader in loaders} == {steps}
     assert all(
         (batch_size if drop_last else 1) <= len(b["id"]) <= batch_size for epoch in epochs for b in epoch
     )
-    ids = sorted(value for epoch in epochs for value in ids_of(epoch))
-    assert len(set(ids)) == len(ids) == (size - size % (world_size * batch_size) if drop_last else size)
+    ids = ids_of(batch for step in zip(*epochs, strict=True) for batch in step)
+    assert len(set(ids)) == len(ids) == (steps * world_size * batch_size if drop_last else size)
+    if not shuffle:
+        assert ids == list(range(len(ids)))
+
+
+@given(
+    size=st.integers(12, 100),
+    world_size=st.integers(1, 9),
+    batch_size=st.integers(1, 12),
+    drop_last=st.booleans(),
+    shuffle=st.booleans(),
+)
+def test_with_unequal_steps_ranks_get_the_batches_of_one(
+    ds, size, world_size, batch_size, drop_last, shuffle
+):
+    options = {"shuffle": shuffle, "drop_last": drop_last, "equal_steps": False}
+    alone = list(ds[:size].loader(batch_size, **options))
+    served = []
+    for rank in range(world_size):
+        loader, in_turn = (
+            ds[:size].loader(batch_size, rank=rank, world_size=world_size, **options),
+            alone[rank::world_size],
+        )
+        batches = list(loader)
+        assert [len(batch["id"]) for batch in batches] == [len(batch["id"]) for batch in in_turn]
+        assert (len(loader), loader.epoch) == (len(batches), 1)
+        assert shuffle or ids_of(batches) == ids_of(in_turn)
+        served += ids_of(batches)
+    assert sorted(served) == sorted(ids_of(alone))
 
 
 def bytes_read():
@@ -186,7 +227,7 @@ def test_a_rank_reads_its_share_and_a_resume_one_window(tmp_path):
 def test_rank_comes_from_torchruns_variables(ds, monkeypatch):
     monkeypatch.setenv("RANK", "1")
     monkeypatch.setenv("WORLD_SIZE", "2")
-    assert ids_of(ds[:6].loader(2)) == [3, 4, 5]
+    assert ids_of(ds[:6].loader(2)) == [2, 3, 5]
     assert ids_of(ds[:6].loader(2, world_size=1)) == list(range(6))
 
 
@@ -233,18 +274,25 @@ def test_resuming_in_a_new_process_from_a_copy_of_the_data(tmp_path):
 @pytest.mark.slow
 @given(
     stints=st.lists(
-        st.tuples(st.integers(1, 5), st.integers(50, 400), st.integers(0, 6)), min_size=1, max_size=3
+        st.tuples(st.integers(1, 5), st.integers(50, 400), st.integers(0, 6), st.booleans()),
+        min_size=1,
+        max_size=3,
     ),
     buffer_bytes=st.sampled_from([2**28, WINDOWED]),
     shuffle=st.booleans(),
 )
 def test_resuming_with_other_ranks_and_batches_loses_and_repeats_nothing(big, stints, buffer_bytes, shuffle):
     ds, ids, state = big[:40_003], [], None
-    for world_size, batch_size, steps in [*stints, (3, 1111, None)]:
+    for world_size, batch_size, steps, equal_steps in [*stints, (3, 1111, None, True)]:
         states = []
         for rank in range(world_size):
             loader = ds.loader(
-                batch_size, shuffle=shuffle, rank=rank, world_size=world_size, buffer_bytes=buffer_bytes
+                batch_size,
+                shuffle=shuffle,
+                equal_steps=equal_steps,
+                rank=rank,
+                world_size=world_size,
+                buffer_bytes=buffer_bytes,
             )
             if state:
                 loader.load_state_dict(state)
@@ -259,11 +307,9 @@ def test_resuming_with_other_ranks_and_batches_loses_and_repeats_nothing(big, st
 @pytest.mark.parametrize("buffer_bytes", ["256MiB", WINDOWED])
 def test_workers_take_turns_through_the_same_batches(ds, buffer_bytes):
     loader = ds.loader(145, shuffle=True, rank=1, world_size=2, buffer_bytes=buffer_bytes)
-    pipeline = loader._cursor.pipeline
-    turns = [
-        [b for chunk in pipeline.chunks(pipeline.epochs.start, None, worker, 3) for b in chunk.batches]
-        for worker in range(3)
-    ]
+    feed = loader._feed
+    epochs = feed.cursor.epochs
+    turns = [list(feed.read(Pass(epochs, epochs.start), None, worker, 3)) for worker in range(3)]
     assert ids_of(b for turn in itertools.zip_longest(*turns) for b in turn if b is not None) == ids_of(
         loader
     )
@@ -365,7 +411,7 @@ def test_a_state_stays_small_through_many_changes(ds):
         loader.load_state_dict(state)
         ids += ids_of(itertools.islice(loader, 1))
         state = loader.state_dict()
-    assert (ids, len(json.dumps(state)) < 300) == (list(range(315)), True)
+    assert (ids, len(json.dumps(state)) < 400) == (list(range(315)), True)
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "float32"])
@@ -412,3 +458,61 @@ def test_large_arrays_read_in_place_are_those_read_the_usual_way(tmp_path, monke
             list(ds.schema),
             ds.read(batch["id"])["note"].tolist(),
         )
+
+
+def test_a_resumed_epoch_is_finished_before_the_next_begins(ds):
+    unbroken, loader = (ds[:100].loader(10, shuffle=True) for _ in range(2))
+    batches = iter(unbroken)
+    next(batches)
+    state, rest = unbroken.state_dict(), ids_of(batches)
+    loader.load_state_dict(state)
+    assert ids_of([next(iter(loader))]) + ids_of(itertools.islice(loader, 3)) + ids_of(loader) == rest
+    assert ids_of(loader) == ids_of(unbroken)
+    loader.load_state_dict(state)
+    next(iter(loader))
+    loader.set_epoch(0)  # This undoes the peek.
+    assert ids_of(loader) == rest
+
+
+def test_a_pass_that_fails_at_its_first_batch_uses_nothing_up(ds):
+    faults = [OSError("the disk is away")]
+
+    def fail_once(batch, rng):
+        if faults:
+            raise faults.pop()
+        return batch
+
+    loader = ds[:10].loader(10, shuffle=True, transform=fail_once)
+    with pytest.raises(OSError, match="away"):
+        list(loader)
+    assert ids_of(loader) == ids_of(ds[:10].loader(10, shuffle=True))
+
+
+def test_a_rank_that_is_a_step_short_resumes_in_the_epoch_of_rank_0(ds):
+    first, second = (ds[:5].loader(2, equal_steps=False, rank=rank, world_size=2) for rank in range(2))
+    next(iter(first))
+    second.load_state_dict(first.state_dict())
+    assert (second.epoch, ids_of(second), second.epoch, ids_of(second)) == (0, [], 1, [2, 3])
+
+
+def leaves_of(state):
+    """By their paths, as a checkpointer that restores into a fresh state sees them."""
+    items = state.items() if isinstance(state, dict) else enumerate(state)
+    return {
+        (key, *path): leaf
+        for key, value in items
+        for path, leaf in (leaves_of(value) if isinstance(value, list) else {(): value}).items()
+    }
+
+
+@pytest.mark.parametrize("shuffle", [None, True])
+def test_a_state_is_whole_numbers_in_the_places_that_a_fresh_one_has(ds, shuffle):
+    state = fresh = ds.loader(9, shuffle=shuffle, seed=2**64 - 1).state_dict()
+    for world_size in range(2, 10):
+        loader = ds.loader(9, shuffle=shuffle, seed=2**64 - 1, rank=0, world_size=world_size)
+        loader.load_state_dict(state)
+        next(iter(loader))
+        state = loader.state_dict()
+    assert leaves_of(state).keys() == leaves_of(fresh).keys()
+    assert all(type(leaf) is int and 0 <= leaf < 2**63 for leaf in leaves_of(state).values())
+    assert len(json.dumps(state)) < 1024

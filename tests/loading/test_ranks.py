@@ -94,14 +94,16 @@ def test_an_iterator_that_is_never_read_uses_nothing_up(ds):
         ("LOCAL_RANK", "WORLD_SIZE"),
     ],
 )
-def test_ranks_that_nothing_confirms_bring_a_warning(ds, join_group, monkeypatch, rank, size):
+def test_ranks_that_nothing_confirms_are_refused(ds, join_group, monkeypatch, rank, size):
     monkeypatch.setenv(rank, "0")
     monkeypatch.setenv(size, "1")
     assert len(epoch(shuffled(ds))) == 10
     monkeypatch.setenv(size, "2")
     loader = shuffled(ds)
-    with pytest.warns(sf.ShardfeedWarning, match=f"{size}=2 suggests several ranks.*world_size=1"):
-        assert len(epoch(loader)) == 10
+    monkeypatch.delitem(sys.modules, "lightning", raising=False)
+    with pytest.raises(sf.ShardfeedError, match=f"{size}=2 says.*{rank}.*world_size=2.*world_size=1"):
+        epoch(loader)
+    assert len(epoch(shuffled(ds, rank=0, world_size=2))) == 5
     assert len(epoch(shuffled(ds, world_size=1))) == 10
     join_group(0, 2)
     assert len(epoch(loader)) == 5

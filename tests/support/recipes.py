@@ -61,7 +61,7 @@ def scenarios(
         folder.mkdir(parents=True, exist_ok=True)
         step = Steps(stop)
         with contextlib.chdir(folder), contextlib.suppress(Crash):
-            train(ds.loader(**size or {"batch_size": batch_size}, shuffle=True, **options), step)
+            train(ds.loader(**size or {"batch_size": batch_size}, **{"shuffle": True} | options), step)
         barrier()
         return step.seen
 

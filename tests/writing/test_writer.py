@@ -111,7 +111,7 @@ def test_bad_batches(tmp_path):
             writer.write_batch({"a": 1})
         with pytest.raises(sf.SchemaError, match="a record is a dict"):
             writer.write((1, 2))
-    assert (len(sf.open(tmp_path)), list(sf.open(tmp_path).loader(4, shuffle=True))) == (0, [])
+    assert (len(sf.open(tmp_path)), list(sf.open(tmp_path))) == (0, [])
     with pytest.raises(sf.ShardfeedError, match="has closed"):
         writer.write({"a": 1})
 

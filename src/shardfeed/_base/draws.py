@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import Any
-
 import numpy as np
 from numpy.typing import NDArray
 
-from .keys import ROW_DRAWS, derive_key
+from .keys import ROW_DRAWS, TRANSFORM, derive_key
 
 Keys = NDArray[np.uint64]
 
@@ -16,50 +13,25 @@ _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
 
 class BatchRng(np.random.Generator):
-    """The `rng` that a loader gives its transforms: a Generator for the batch that also knows its rows.
+    """The `rng` that transforms get: a Generator for the batch that also knows its rows.
 
-    `positions` are the rows' places in the epoch.
+    `positions` are the rows' places in the epoch. The Generator's own draws depend on the first of them, and so
+    on the step and the rank. Those of `row_keys` and `row_uniforms` depend on each row's own position.
     """
 
-    def __init__(self, stream: int, epoch_key: int, positions: NDArray[np.int64], by_row: bool) -> None:
-        super().__init__(np.random.PCG64(stream))
-        self.by_row = by_row
-        self._epoch_key, self._positions = epoch_key, positions
+    def __init__(self, seed: int, epoch: int, positions: NDArray[np.int64]) -> None:
+        first = int(positions[0]) if len(positions) else 0
+        super().__init__(np.random.PCG64(derive_key(TRANSFORM, seed, epoch, first)))
+        self._seed, self._epoch, self._positions = seed, epoch, positions
         self._transform = self._calls = 0
-        self.rows = len(positions)
-        self.permuted_sizes: set[int] = set()
-        self._fresh = self.bit_generator.state if by_row else None
-
-    def _derived(self, stream: int, positions: NDArray[np.int64]) -> BatchRng:
-        derived = BatchRng(stream, self._epoch_key, positions, self.by_row)
-        derived.begin(self._transform)
-        return derived
-
-    def fork(self) -> BatchRng:
-        """One for the same rows, of which `used` can be asked."""
-        return self._derived(0, self._positions)
-
-    def for_each_row(self) -> Iterator[BatchRng]:
-        for row, position in enumerate(self._positions.tolist()):
-            stream = derive_key(ROW_DRAWS, self._epoch_key, self._transform, 2**63, position)
-            yield self._derived(stream, self._positions[row : row + 1])
-
-    @property
-    def used(self) -> bool:
-        """Whether anything was drawn that is not a row's own."""
-        spawned = getattr(self.bit_generator.seed_seq, "n_children_spawned", 0)
-        return bool(spawned) or self.bit_generator.state != self._fresh
-
-    def permutation(self, x: Any, axis: int = 0) -> Any:
-        self.permuted_sizes.add(int(x) if np.ndim(x) == 0 else len(x))
-        return super().permutation(x, axis)
 
     def begin(self, transform: int) -> None:
         """The transform at this place in the list is about to draw."""
         self._transform, self._calls = transform, 0
 
     def next_keys(self, rows: int) -> Keys:
-        key = np.uint64(derive_key(ROW_DRAWS, self._epoch_key, self._transform, self._calls))
+        epoch_key = derive_key(self._seed, self._epoch)
+        key = np.uint64(derive_key(ROW_DRAWS, epoch_key, self._transform, self._calls))
         self._calls += 1
         positions = self._positions
         if rows != len(positions):  # An earlier transform changed the rows, so they have no positions.

@@ -10,8 +10,9 @@ import numpy as np
 
 from .._arrays import Array, Batch, BytesArray, RaggedArray, SparseArray, expand_ranges, offsets_of
 from .._base.errors import SchemaError
+from .._loading.epochs import Epochs
+from .._loading.feed import sample
 from .._loading.options import Options, Transform
-from .._loading.pipeline import Pipeline
 from .._schema.codec import codec_of
 from .._schema.specs import Shape
 from .leaves import is_text, named_columns
@@ -77,51 +78,54 @@ def _merge(name: str, one: Form, other: Form) -> Form:
     return merged
 
 
-def survey(pipeline: Pipeline) -> tuple[Any, list[Form]]:
-    """One batch, and for each of its columns the form that a few batches from all over the data share."""
-    records, epochs, transformed = pipeline.rows, pipeline.epochs, bool(pipeline.options.transforms)
-    size, cost = min(epochs.batch_size, len(records)), records.footprint.cost
+def survey(epochs: Epochs, parts: int = 1) -> tuple[Any, list[Form]]:
+    """One batch, and for each of its columns the form that a few batches from all over the data share.
+
+    The batches are those that a step makes when it is cut into `parts`.
+    """
+    records, options, transformed = epochs.served, epochs.options, bool(epochs.options.transforms)
+    size, cost = min(epochs.batch_size // parts or 1, len(records)), records.footprint.cost
     varies = any(codec_of(spec).layout != "dense" for spec in records.schema.values())
     count = _TRANSFORMED_SAMPLES if varies or transformed else 1
     cheap = varies and not ((cost.metered and not cost.cache_bytes) or epochs.start.layout.in_sequence)
     reach = len(records) if cheap else min(count * size, len(records))
     rows = np.linspace(0, max(reach - 1, 0), count * size).astype(np.int64)
-    batches = [pipeline.sample(rows[number::count], number) for number in range(count)]
-    forms = _forms(pipeline, batches[0])
+    batches = [sample(records, options, rows[number::count], number) for number in range(count)]
+    forms = _forms(options, batches[0])
     for batch in batches[1:]:
-        others = _forms(pipeline, batch)
+        others = _forms(options, batch)
         expect_same_names([name for name, _ in forms], [name for name, _ in others])
         forms = {key: _merge(key[0], form, others[key]) for key, form in forms.items()}
-    for prober, row in _probes(pipeline, rows, varies):
+    for altered, row in _probes(epochs, rows, varies):
         with contextlib.suppress(Exception):  # A transform need not cope with a batch that it will never get.
-            lone = _forms(pipeline, prober.sample(row))
+            lone = _forms(options, sample(records, altered, row))
             for key, form in forms.items():
                 resized = lone[key]._replace(shape=form.shape[:1] + lone[key].shape[1:])
                 forms[key] = _merge(key[0], form, resized)
-    whole = epochs.whole_batches and size == epochs.batch_size
+    whole = epochs.whole_batches and size * parts == epochs.batch_size
     return batches[0], [
         form if whole or not form.shape else form._replace(shape=(None, *form.shape[1:]))
         for form in forms.values()
     ]
 
 
-def _probes(pipeline: Pipeline, rows: Array, varies: bool) -> list[tuple[Pipeline, Array]]:
+def _probes(epochs: Epochs, rows: Array, varies: bool) -> list[tuple[Options, Array]]:
     """Whole batches may all be padded to one length by chance, and so may the records that were sampled.
 
     So the transforms also get single records, and one whose lists and text are cut or stretched.
     """
-    options = pipeline.options
+    options = epochs.options
     if not options.transforms or not len(rows):
         return []
     lone = rows[:: max(len(rows) // _LONE_RECORDS, 1)] if varies else rows[:0]
-    probes = [(pipeline, row) for row in lone[:, None]]
-    codecs = [codec_of(spec) for spec in pipeline.rows.schema.values()]
+    probes = [(options, row) for row in lone[:, None]]
+    codecs = [codec_of(spec) for spec in epochs.served.schema.values()]
     if any(codec.layout == "ragged" or codec.dtype is str for codec in codecs):
         for length in _PROBED_LENGTHS:
             first: Transform = functools.partial(_of_length, length)
             transforms = first, *options.transforms
             altered = Options(1, options.buffer_bytes, transforms=transforms, outputs=options.outputs)
-            probes.append((Pipeline(pipeline.rows, altered), rows[:1]))
+            probes.append((altered, rows[:1]))
     return probes
 
 
@@ -137,11 +141,11 @@ def _of_length(length: int, batch: Batch, rng: object) -> Batch:
     return altered
 
 
-def _forms(pipeline: Pipeline, batch: Any) -> dict[tuple[str, int], Form]:
+def _forms(options: Options, batch: Any) -> dict[tuple[str, int], Form]:
     """By name and place, since x and y may share a name."""
     return {
         (name, i): form_of(name, column)
-        for i, (name, column) in enumerate(named_columns(pipeline.options.outputs, batch))
+        for i, (name, column) in enumerate(named_columns(options.outputs, batch))
     }
 
 

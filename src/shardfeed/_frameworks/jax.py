@@ -6,6 +6,7 @@ import contextlib
 import copy
 import dataclasses
 import functools
+import itertools
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from typing import Any
@@ -14,8 +15,10 @@ import jax
 import numpy as np
 
 from .._arrays import Array, SparseArray
-from .._base.errors import SchemaError, UsageError, listing, warn, whole_number
-from .._loading.cursor import Cursor
+from .._base.errors import SchemaError, UsageError, listing, whole_number
+from .._loading.caller import Caller
+from .._loading.epochs import Epochs
+from .._loading.feed import Feed
 from .._order.place import Place
 from .forms import survey
 from .leaves import coordinates, is_text, map_columns, map_leaves, narrowed
@@ -26,18 +29,19 @@ _REMEDY = "set JAX_ENABLE_X64=1"
 class JaxBatches:
     """A loader's batches as JAX arrays. Each `for` over it is one epoch."""
 
-    def __init__(self, cursor: Cursor, target: Any, prefetch: int) -> None:
+    def __init__(self, feed: Feed, target: Any, prefetch: int) -> None:
         if not (target is None or isinstance(target, jax.Device | jax.sharding.Sharding)):
             raise UsageError(f"Expected a jax.Device or a jax.sharding.Sharding, not {target!r}.")
-        self._cursor, self._target, self._prefetch = cursor, target, whole_number("prefetch", prefetch, 0)
+        self._feed, self._cursor = feed, feed.cursor
+        self._target, self._prefetch = target, whole_number("prefetch", prefetch, 0)
         self._sharded = isinstance(target, jax.sharding.Sharding)
         self._global = not getattr(target, "is_fully_addressable", True)
-        self._rounded: set[str] = set()
         self._pieces = 1  # Of a rank's batch.
         if isinstance(target, jax.sharding.NamedSharding):
             self._take_ranks(target)
-        self._may_differ = self._global and cursor.epochs.world_size > 1 and _may_differ(cursor)
-        self._expect_even_batches(cursor.epochs.start)
+        epochs = feed.cursor.settle()
+        self._may_differ = self._global and epochs.world_size > 1 and _may_differ(epochs)
+        self._expect_even_batches(epochs.start)
 
     def _take_ranks(self, sharding: Any) -> None:
         """Processes whose devices hold the same rows are one rank, since they must supply the same data."""
@@ -71,44 +75,48 @@ class JaxBatches:
 
     def _expect_even_batches(self, place: Place) -> None:
         """Now, and not at the last step of the epoch."""
-        pieces, sizes = self._pieces, self._cursor.epochs.batch_sizes(place)
+        pieces, epochs = self._pieces, self._cursor.epochs
+        outer_ranks = 0, epochs.world_size - 1  # All others lie between these.
+        sizes = [epochs.batch_sizes(place, rank) for rank in outer_ranks]
         uneven = sorted({size for rank in sizes for size in rank if size % pieces})
         if uneven:
             raise UsageError(
                 f"A batch of {uneven[0]:,} records cannot be split evenly over {pieces} devices.",
                 f"Use a batch_size that is a multiple of {pieces}, with drop_last=True.",
             )
-        if self._global and sizes[0] != sizes[1]:
+        steps = {epochs.last_step(place, rank) for rank in outer_ranks}
+        if self._global and (sizes[0] != sizes[1] or len(steps) > 1):
             raise UsageError(
                 "The ranks' last batches differ in size, so they cannot make one array.",
-                "Pass drop_last=True.",
+                "Pass drop_last=True, without equal_steps=False.",
             )
 
     def _placed(self) -> Generator[Any, None, None]:
         """Transfers start `prefetch` batches early, and the loader moves only for those handed out."""
         prepare = functools.partial(self._prepare, narrows())
-        finish, progress = (
-            functools.partial(map_columns, self._cursor.options.outputs, prepare),
-            self._cursor.claim(),
-        )
+        convert = functools.partial(map_columns, self._feed.options.outputs, prepare)
+        current = self._feed.begin(Caller())
         waiting: deque[Any] = deque()
-        failure = None
-        with contextlib.closing(self._cursor.serve(finish, copy.copy(progress))) as batches:
-            try:
-                for batch in batches:
-                    if self._may_differ:
-                        _expect_same_shapes(batch)
-                    waiting.append(map_leaves(self._placed_column, _Ready, batch))
-                    if len(waiting) > self._prefetch:
-                        progress.step += 1
-                        yield waiting.popleft()
-            except Exception as error:
-                failure = error
-        while waiting:
-            progress.step += 1
-            yield waiting.popleft()
+        with contextlib.closing(self._feed.read(copy.copy(current), convert)) as batches:
+            failure = self._send_ahead(batches, waiting)
+            while waiting:
+                self._feed.count(current)
+                yield waiting.popleft()
+                failure = failure or self._send_ahead(batches, waiting)
         if failure is not None:
             raise failure
+        current.ran_out = True
+
+    def _send_ahead(self, batches: Iterator[Any], waiting: deque[Any]) -> Exception | None:
+        """Fill `waiting` up. An error is returned, so that it can be raised after the batches before it."""
+        try:
+            for batch in itertools.islice(batches, self._prefetch + 1 - len(waiting)):
+                if self._may_differ:
+                    _expect_same_shapes(batch)
+                waiting.append(map_leaves(self._placed_column, _Ready, batch))
+        except Exception as error:
+            return error
+        return None
 
     def _prepare(self, narrow: bool, name: str, column: Any) -> Any:
         """On the loader's threads. What cannot become an array stays on the host."""
@@ -116,12 +124,6 @@ class JaxBatches:
             return column
         wide: Any = column.values if isinstance(column, SparseArray) else column
         values = narrowed(name, wide, "JAX", _REMEDY) if narrow else wide
-        inexact = values is not wide and values.dtype.kind in "fc" and name not in self._rounded
-        if inexact and not np.array_equal(values, wide, equal_nan=True):
-            self._rounded.add(name)
-            warn(
-                f"JAX rounds {name!r} from {wide.dtype} to {values.dtype}. Cast it in a transform, or {_REMEDY}."
-            )
         if isinstance(column, SparseArray):
             return sparse_entries(name, column, values, by_row=self._sharded)
         return _Ready(name, values)
@@ -144,12 +146,12 @@ def narrows() -> bool:
     return bool(jax.dtypes.canonicalize_dtype(np.int64) != np.int64)
 
 
-def _may_differ(cursor: Cursor) -> bool:
+def _may_differ(epochs: Epochs) -> bool:
     """Whether the ranks' arrays can have different shapes in one step."""
-    if cursor.options.measure is not None:
+    if epochs.options.measure is not None:
         return True
     try:
-        return any(form.kind == "sparse" or None in form.shape[1:] for form in survey(cursor.pipeline)[1])
+        return any(form.kind == "sparse" or None in form.shape[1:] for form in survey(epochs)[1])
     except SchemaError:
         return True
 

@@ -14,6 +14,7 @@ from .._loading.options import Outputs
 Convert = Callable[[str, Any], Any]
 
 _NARROWER = {"int64": "int32", "uint64": "uint32", "float64": "float32", "complex128": "complex64"}
+_LAST_DENSE_FLOAT32 = 2.0**24
 _NARROWER_DTYPES = {np.dtype(wide): np.dtype(narrow) for wide, narrow in _NARROWER.items()}
 
 
@@ -77,6 +78,30 @@ def named_columns(names: Outputs, batch: Any) -> list[tuple[str, Any]]:
     return found
 
 
+def part_of(names: Outputs, batch: Any, number: int, parts: int) -> Any:
+    """One of so many parts of one size. If the rows do not divide, the first ones are repeated at the end."""
+    sizes = {name: len(column) for name, column in named_columns(names, batch) if _has_rows(column)}
+    if len(set(sizes.values())) != 1:
+        raise SchemaError(
+            f"A step cannot be divided among the ranks, since its columns have unlike numbers of rows: {sizes}.",
+            "Pass rank= and world_size= to ds.loader, so that each rank makes batches of its own.",
+        )
+    rows = next(iter(sizes.values()))
+    each = -(-rows // parts)
+    kept = np.arange(number * each, (number + 1) * each) % rows
+
+    def cut(name: str, column: Any) -> Any:
+        if isinstance(column, list):
+            return [column[row] for row in kept]
+        return column[kept] if _has_rows(column) else column
+
+    return map_columns(names, cut, batch, into_lists=False)
+
+
+def _has_rows(column: Any) -> bool:
+    return isinstance(column, list) or bool(getattr(column, "shape", ())) or isinstance(column, RaggedArray)
+
+
 def is_text(column: Any) -> bool:
     if isinstance(column, RaggedArray | SparseArray):
         return is_text(column.values)
@@ -89,17 +114,32 @@ def coordinates(column: SparseArray) -> tuple[Array, Array]:
 
 
 def narrowed(name: str, values: Array, framework: str, remedy: str) -> Array:
-    """64-bit values in 32 bits, as the framework would make them, but refusing any that do not fit."""
+    """64-bit values in 32 bits, as the framework would make them, but refusing any whose whole part changes."""
     dtype = _NARROWER_DTYPES.get(values.dtype)
     if dtype is None:
         return values
     with np.errstate(over="ignore"):
         narrow = values.astype(dtype)
-    lost = narrow != values if dtype.kind in "iu" else np.isinf(narrow) & ~np.isinf(values)
+    if dtype.kind in "iu":
+        lost = narrow != values
+    elif dtype.kind == "c":
+        lost = _whole_part_changed(values.real, narrow.real) | _whole_part_changed(values.imag, narrow.imag)
+    else:
+        lost = _whole_part_changed(values, narrow)
     if lost.any():
         raise SchemaError(
             f"{name!r} holds {values[lost][0]}, which does not fit {dtype}, and {framework} narrows "
             f"{values.dtype} to {dtype}.",
-            f"Map the values to a smaller range in a transform, or {remedy}.",
+            f"In a transform, subtract an offset, rescale, or cast with astype('{dtype}') if the last digits do "
+            f"not matter. Or {remedy}.",
         )
     return narrow
+
+
+def _whole_part_changed(wide: Array, narrow: Array) -> Array:
+    """Rounding 2.9999999999 to 3 is ordinary. Beyond 2**24, float32 cannot tell whole numbers apart."""
+    large: Array = np.abs(narrow) >= _LAST_DENSE_FLOAT32
+    if not large.any():
+        return large
+    changed: Array = large & (np.abs(wide) > _LAST_DENSE_FLOAT32) & (narrow != np.trunc(wide))
+    return changed

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import functools
 import operator
 from collections.abc import Iterator, Mapping
@@ -13,19 +14,23 @@ import torch
 
 from .._arrays import RaggedArray, SparseArray
 from .._base.errors import SchemaError, UsageError, warn
-from .._loading.cursor import Batches, Cursor
+from .._loading.caller import Caller
+from .._loading.cursor import Cursor
+from .._loading.epochs import Epochs
+from .._loading.feed import Batches, first_batch
 from .._loading.options import Outputs
-from .._loading.ranks import current_worker
-from .leaves import coordinates, is_text, map_columns, map_leaves
-from .quirks import accelerate
-from .quirks.torch import batches_got, stacks_batches
-from .quirks.trainers import before_epoch, before_length, own_batches
+from .._loading.ranks import RankAndSize, current_worker
+from .._loading.workers import Workers
+from . import loop
+from .leaves import coordinates, is_text, map_columns, map_leaves, part_of
+from .quirks import accelerate, transformers
+from .quirks.data_loader import stacks_batches
 
 
 class TorchBatches(torch.utils.data.IterableDataset):  # type: ignore[misc]
     """A loader's batches as tensors. Loop over it, or give it to a `DataLoader` with `batch_size=None`."""
 
-    def __init__(self, cursor: Cursor, pin_memory: bool, device: Any) -> None:
+    def __init__(self, workers: Workers, pin_memory: bool, device: Any) -> None:
         try:
             self._device = None if device is None else torch.device(device)
         except (RuntimeError, TypeError) as error:
@@ -33,45 +38,64 @@ class TorchBatches(torch.utils.data.IterableDataset):  # type: ignore[misc]
         self._pin = bool(pin_memory) and torch.cuda.is_available()
         if pin_memory and not self._pin:
             warn("pin_memory=True has no effect, since PyTorch finds no CUDA device.")
-        self._cursor = cursor
-        cursor.ledger.expected, cursor.count_batches = True, batches_got
+        self._feed = workers.feed
+        self.part: RankAndSize | None = None
+        # `quirks/data_loader.py` looks for these two on any dataset, so their names say whose they are.
+        self.shardfeed_workers = workers
+        self.shardfeed_caller: Caller | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        loop.before_pickling()
+        return dict(vars(self))
 
     def __len__(self) -> int:
-        before_length(self, self._cursor)
-        length = accelerate.length_for(self, self._cursor)
-        return self._cursor.settle().steps if length is None else length
+        if transformers.counts_samples():
+            return len(self._feed.cursor.epochs.rows)
+        length = accelerate.length_for(self, self._feed)
+        return loop.length(self, self.shardfeed_workers) if length is None else length
 
     def set_epoch(self, epoch: int) -> None:
         """The same as `Loader.set_epoch`, for trainers that call it. Epochs advance without it."""
-        alike = functools.partial(TorchBatches, pin_memory=self._pin, device=self._device)
-        if not accelerate.begin_loop(self, self._cursor, alike):
-            self._cursor.set_epoch(epoch)
+        if not accelerate.take_over(self, self._feed):
+            self.shardfeed_workers.set_epoch(epoch, 0)
 
     def state_dict(self) -> dict[str, Any]:
         """The loader's, for trainers that save it."""
-        return self._cursor.state_dict()
+        return self.shardfeed_workers.state_dict()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self._cursor.load_state_dict(state)
+        loop.load_state(self.shardfeed_workers, state)
+
+    def read_by(self, caller: Caller, part: RankAndSize | None) -> TorchBatches:
+        """The same batches for a known caller, who keeps only that one of so many parts of each."""
+        batches = copy.copy(self)
+        batches.shardfeed_caller, batches.part = caller, part
+        return batches
+
+    def first_batch(self, epochs: Epochs) -> Any:
+        """The first rows as tensors, outside any epoch."""
+        return _as_tensors(epochs.options.outputs, None, None, first_batch(epochs))
 
     def __iter__(self) -> Iterator[Any]:
-        cursor, worker = self._cursor, current_worker()
-        if stacks_batches():
-            warn("These are whole batches, and the DataLoader will stack them. Give it batch_size=None.")
-        # A new thread starts on device 0, and pinning there would make every rank a context on it.
-        pinning = torch.cuda.current_device() if self._pin and worker is None else None
-        finish = functools.partial(_as_tensors, cursor.options.outputs, pinning)
-        if worker is None:
-            batches = own_batches(cursor, finish)
-            return _Pass(cursor, batches if self._device is None else self._moved(batches))
-        if self._pin or (self._device is not None and self._device.type != "cpu"):
+        in_worker = current_worker() is not None
+        if stacks_batches(self):
+            raise UsageError(
+                "These are whole batches, and the DataLoader would stack them along a new first axis.",
+                "Give the DataLoader batch_size=None.",
+            )
+        if in_worker and (self._pin or (self._device is not None and self._device.type != "cpu")):
             raise UsageError(
                 "A DataLoader's workers cannot pin memory or use a device.",
                 "Pass pin_memory=True to the DataLoader and move the batches in the loop, or loop over "
                 "loader.torch(...) directly.",
             )
-        before_epoch(cursor)
-        return cursor.worker_batches(worker, finish)
+        # A new thread starts on device 0, and pinning there would make every rank a context on it.
+        pinning = torch.cuda.current_device() if self._pin else None
+        convert = functools.partial(_as_tensors, self._feed.options.outputs, self.part, pinning)
+        batches = loop.batches(self.shardfeed_workers, convert, self.shardfeed_caller)
+        if in_worker:
+            return batches
+        return _Iterator(self._feed.cursor, batches if self._device is None else self._moved(batches))
 
     def _moved(self, batches: Batches) -> Batches:
         """On the caller's thread, so that the copies are on the caller's stream."""
@@ -81,20 +105,19 @@ class TorchBatches(torch.utils.data.IterableDataset):  # type: ignore[misc]
                 yield map_leaves(move, torch.Tensor, batch)
 
 
-class _Pass:
+class _Iterator:
     """A StatefulDataLoader that was saved on an epoch's last batch ends that epoch before it starts the next."""
 
     def __init__(self, cursor: Cursor, batches: Batches) -> None:
         self._cursor, self._batches, self._over = cursor, batches, False
         self.close = batches.close
 
-    def __iter__(self) -> _Pass:
+    def __iter__(self) -> _Iterator:
         return self
 
     def __next__(self) -> Any:
         batch = next(self._batches)
-        progress = self._cursor.progress
-        self._over = progress.step >= progress.steps
+        self._over = self._cursor.current.over
         return batch
 
     def state_dict(self) -> dict[str, int]:
@@ -110,7 +133,9 @@ class _Pass:
             self.close()
 
 
-def _as_tensors(names: Outputs, pinning: int | None, batch: Any) -> Any:
+def _as_tensors(names: Outputs, part: RankAndSize | None, pinning: int | None, batch: Any) -> Any:
+    if part is not None:
+        batch = part_of(names, batch, *part)
     batch = map_columns(names, functools.partial(as_tensor, {}), batch)
     if pinning is None:
         return batch

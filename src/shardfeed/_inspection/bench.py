@@ -19,9 +19,9 @@ from .._base.threads import Pool
 from .._base.units import MiB
 from .._dataset.dataset import Dataset
 from .._dataset.records import Records
-from .._loading.feed import WAITING_THREADS
 from .._loading.layout import choose_layout, is_read_once
 from .._loading.loader import Loader
+from .._loading.reader import WAITING_THREADS
 from .._order.order import EXACT, Order
 from .._schema.codec import codec_of
 from .._schema.specs import Image

@@ -16,12 +16,14 @@ from .._order.buckets import (
     find_buckets,
     leftover_steps,
     plan_steps,
+    steps_in_order,
     topped_up,
     with_step_count,
 )
 from .._order.order import Layout, Order, Ranges
 from .._order.place import Place
 from .._order.schedule import Run, Stint, expect_steps
+from .._order.state import bucket_batching
 from .._schema.rows import Rows
 from .epochs import Epochs, Plan
 from .layout import is_large, portable_layout, window_capacity
@@ -56,13 +58,15 @@ class BucketEpochs(Epochs):
                 "max_shapes decides the widths that rows are padded to.", "Add a T.Pad to the transforms."
             )
         self._buckets = find_buckets(lengths, most and most - odd)
-        self._step_counts_differ = rows.redraws and options.by_tokens
+        self._step_counts_differ = rows.redraws and options.by_tokens and not options.keeps_order
         self._counts = [
             np.bincount(self._numbers(rows, epoch), minlength=len(self._buckets.widths))
             for epoch in range(_SURVEYED_EPOCHS if self._step_counts_differ else 1)
         ]
         checksum = _core.crc32c(as_bytes(self._buckets.numbers))
-        self.batching = f"{options.unit}, bucket_by ({len(self._buckets.widths)} buckets, {checksum:08x})"
+        # States of format 2 hold this very text.
+        description = f"{options.unit}, bucket_by ({len(self._buckets.widths)} buckets, {checksum:08x})"
+        self.batching = bucket_batching(description)
         self._planned: tuple[Place, int, Steps] | None = None
         super().__init__(rows, options, rank, world_size)
         if options.by_tokens:
@@ -87,15 +91,19 @@ class BucketEpochs(Epochs):
     def _capacities(self, stint: Stint) -> Array:
         """The rows in a step of each bucket, on all ranks together."""
         widths = self._buckets.widths
-        rows: Array = stint.batch_size // (widths.clip(1) if self.options.by_tokens else np.ones_like(widths))
+        rows: Array = np.full_like(widths, stint.batch_size)
+        if self.options.by_tokens:
+            rows //= widths.clip(1)
+            rows -= rows % self.options.parts  # So that each part stays within the tokens.
         if not rows.all():
             raise ValueError("its batches cannot hold the longest row")
         return rows * stint.world_size
 
-    def _last_step(self, place: Place) -> int:
+    def _last_step(self, place: Place, rank: int) -> int:
+        """A whole epoch of equal steps can be counted without planning it."""
         stint = place.stints[-1]
-        if len(place.stints) > 1:
-            return len(self._steps_of(place)[1].buckets)
+        if place.was_resized or self.options.keeps_order or not self.options.equal_steps:
+            return len(self._run(place, rank).steps)
         if self.whole_batches:
             return len(self.rows) // (stint.batch_size * stint.world_size)
         return self._whole_epoch_steps(stint)
@@ -114,6 +122,8 @@ class BucketEpochs(Epochs):
 
     def _lacks_rows(self, stint: Stint, rows: int, steps: int, last: int) -> bool:
         """Whether the last step must be dropped, since nothing can give all its ranks a row."""
+        if not (stint.equal_steps and self.options.equal_steps):
+            return False
         lacking = steps * stint.world_size > rows
         if not stint.drop_last and (lacking or self.options.is_global):
             self._expect_a_row_for_each_rank(last)
@@ -122,7 +132,7 @@ class BucketEpochs(Epochs):
     def _arrivals(self, place: Place) -> Array:
         size, options = len(self.rows), self.options
         arriving = np.arange(size, dtype=np.min_scalar_type(size))
-        if options.shuffle:
+        if place.shuffled:
             order = Order(size, place.layout, options.seed, place.epoch)
             for start in range(0, size, _PIECE_ROWS):
                 piece = arriving[start : start + _PIECE_ROWS]
@@ -136,7 +146,7 @@ class BucketEpochs(Epochs):
             return planned[1:]
         arriving, numbers = self._arrivals(place), self._numbers(self.rows, place.epoch)
         for stint in place.stints:
-            steps = self._stint_steps(arriving, numbers, stint, place.epoch)
+            steps = self._stint_steps(arriving, numbers, stint, place)
             if self._step_counts_differ and len(arriving) == len(self.rows):
                 steps = with_step_count(steps, self._whole_epoch_steps(stint), stint.world_size)
             expect_steps(stint.steps, len(steps.buckets))
@@ -148,20 +158,31 @@ class BucketEpochs(Epochs):
         self._planned = place, served, steps
         return served, steps
 
-    def _stint_steps(self, arriving: Array, numbers: Array, stint: Stint, epoch: int) -> Steps:
+    def _stint_steps(self, arriving: Array, numbers: Array, stint: Stint, place: Place) -> Steps:
         if stint.drop_last and not self.options.by_tokens:
             arriving = arriving[: len(arriving) - len(arriving) % (stint.batch_size * stint.world_size)]
-        key = derive_key(BUCKETS, self.options.seed, epoch) if self.options.shuffle else None
-        steps = plan_steps(arriving, numbers[arriving], self._capacities(stint), key)
+        capacities = self._capacities(stint)
+        if self.options.keeps_order:
+            steps = steps_in_order(
+                arriving, numbers[arriving], int(capacities.min(initial=len(arriving) + 1))
+            )
+        else:
+            key = derive_key(BUCKETS, self.options.seed, place.epoch) if place.shuffled else None
+            steps = plan_steps(arriving, numbers[arriving], capacities, key)
         count = len(steps.buckets)
         if count and self._lacks_rows(stint, len(arriving), count, int(steps.starts[-1] - steps.starts[-2])):
             steps = Steps(steps.sequence[: steps.starts[-2]], steps.starts[:-1], steps.buckets[:-1])
-        return topped_up(steps, stint.world_size)
+        # Topping up moves rows, and is needed only for equal steps.
+        return (
+            topped_up(steps, stint.world_size)
+            if stint.equal_steps and not self.options.keeps_order
+            else steps
+        )
 
     def _run(self, place: Place, rank: int) -> Run:
         first, steps = self._steps_of(place)
         left = Ranges(np.array([first]), steps.starts[-1:])
-        return Run(left, steps.starts.take, range(len(steps.buckets)), rank, self.world_size)
+        return Run(left, range(len(steps.buckets)), steps.starts.take).sliced(rank, self.world_size)
 
     def _plan(self, place: Place, run: Run) -> Plan:
         first, steps = self._steps_of(place)

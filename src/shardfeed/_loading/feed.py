@@ -1,146 +1,167 @@
-"""One pass over a run: chunks of batches are made on threads, and come out in order."""
+"""The Feed joins the four parts of a loader. `serve` is the path of every batch.
+
+where we are      which rows come      getting them      finishing them
+   Cursor    -->      Epochs      -->     Reader     -->     Finisher
+"""
 
 from __future__ import annotations
 
 import contextlib
-import functools
+import copy
+import dataclasses
 import itertools
-from collections import deque
-from collections.abc import Callable, Generator, Iterator
-from typing import Any, NamedTuple, TypeVar
+import time
+from collections.abc import Generator
+from typing import Any
 
 import numpy as np
 
-from .. import _core
 from .._arrays import Array
-from .._base.threads import Pool, Stopped
-from .._base.units import MiB
-from .._schema.decode import has_media
-from .._schema.rows import ROW_FAULTS
-from .budget import cuts_within, mean_bytes, widening_bytes
-from .epochs import Epochs, Plan
-from .ranks import threads_here
-from .stages import Stages
-from .supply import DirectSupply, FetchJob, Window, WindowSupply
+from .._base.errors import UsageError
+from .._schema.rows import Rows
+from .agreement import Agreement
+from .caller import Caller
+from .cursor import Cursor, Pass, epochs_of
+from .epochs import Epochs
+from .finisher import Convert, Finisher
+from .options import Options
+from .ranks import RankAndSize, Ranks, threads_here
+from .reader import Reader
+from .stats import Stats
 
-T = TypeVar("T")
-
-# A few milliseconds of work, so that Python and the GIL cost little however small a batch is.
-_CHUNK_BYTES = 10 * MiB
-_MOST_CHUNK_BATCHES = 1024
-# A transform may be slow, and its batches large, so few of them wait in one chunk.
-_TRANSFORMED_CHUNK_BATCHES = 4
-WAITING_THREADS = 4
-_PATIENCE_SECONDS = 1.0  # For a transform that is stuck when its loop is left.
-_WAITING_AHEAD_BYTES = 64 * MiB
-
-
-class Chunk(NamedTuple):
-    """Consecutive batches. An `error` is raised after them, so that it comes at the batch that has it."""
-
-    batches: list[Any]
-    error: BaseException | None = None
+Batches = Generator[Any, None, None]
 
 
 class Feed:
-    """How rows are read. It holds those that fit `buffer_bytes` from one epoch to the next."""
+    """All that a Loader and its adapters share. `options` are the user's own."""
 
-    def __init__(self) -> None:
-        self._held: Window | None = None
+    def __init__(self, rows: Rows, options: Options, ranks: Ranks) -> None:
+        threads_here(options.threads)  # A wrong number is refused now.
+        self.options, self.ranks = options, ranks
+        self.cursor, self.reader = Cursor(rows, options, ranks), Reader()
+        self.stats, self._agreement = Stats(), Agreement(ranks)
+        self._evaluations: dict[tuple[Caller, RankAndSize], Epochs] = {}
 
-    def __del__(self, empty_pool: Callable[[], None] = _core.empty_pool) -> None:
-        # Between epochs the core keeps freed windows for reuse. No more epochs are coming.
-        self._held = None
-        empty_pool()
+    def serve(self, caller: Caller, convert: Convert | None = None) -> Batches:
+        """Begin a pass for that caller, and give its batches."""
+        current = self.begin(caller)
+        if caller.holds_back or self._agreement.is_needed():
+            return self._counted(current, self.read(copy.copy(current), convert), caller.holds_back)
+        return self.read(current, convert)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Feed, ()
+    def begin(self, caller: Caller) -> Pass:
+        """The caller's next pass, which the cursor follows unless it is an evaluation."""
+        current = self.next_pass(caller)
+        self.follow(current, caller)
+        return current
 
-    def release(self) -> None:
-        """Let go of the rows held between epochs. The next epoch reads them again."""
-        self._held = None
-
-    def chunks(self, epochs: Epochs, plan: Plan, stages: Stages) -> Generator[Chunk, None, None]:
-        """Closing the generator stops the threads."""
-        rows, options, threads = plan.rows, epochs.options, threads_here(epochs.options.threads)
-        batch_bytes = epochs.batch_size * mean_bytes(rows)
-        chunk_bytes = min(_CHUNK_BYTES, options.buffer_bytes // (4 * threads))
-        most_batches = _TRANSFORMED_CHUNK_BATCHES if options.transforms else _MOST_CHUNK_BATCHES
-        # Smaller chunks would mean more requests where each chunk fetches its own rows.
-        widened = 0 if rows.footprint.cost.metered and not plan.windowed else widening_bytes(rows)
-        fitting = chunk_bytes // (batch_bytes + epochs.batch_size * widened)
-        size = 1 if has_media(rows.schema) else max(min(fitting, most_batches), 1)
-        lone = plan.order is not None and plan.order.lone
-        with contextlib.ExitStack() as stack:
-            pool = stack.enter_context(Pool(threads, _PATIENCE_SECONDS))
-            waiting = stack.enter_context(Pool(WAITING_THREADS)) if rows.footprint.cost.waits else None
-            supply: DirectSupply | WindowSupply = DirectSupply(
-                plan, waiting, not stages.may_redo, epochs.world_size
+    def next_pass(self, caller: Caller) -> Pass:
+        epochs = self.epochs_for(caller)
+        if epochs.world_size > 1 and caller.shares_out:
+            raise UsageError(
+                "Accelerate shares out this IterableDataset itself, and the loader in it has only one rank's "
+                "share, so records would be missed.",
+                "Pass world_size=1 to ds.loader, or give Accelerate or the Trainer loader.torch() itself.",
             )
-            early = 0
-            # A worker reads only its own batches' rows, which it can do only without holding all the others.
-            if plan.windowed and not (lone and plan.run.steps.step > 1 and waiting is None):
-                # With threads of their own, reads fill the gaps where parsing waits for the GIL, and the reverse.
-                loading = pool if options.threads else stack.enter_context(Pool(threads, _PATIENCE_SECONDS))
-                supply = WindowSupply(plan, loading, waiting, options.buffer_bytes, self._held)
-            elif waiting is not None:
-                ahead = min(_WAITING_AHEAD_BYTES, options.buffer_bytes // 2)
-                early = ahead // (max(size * batch_bytes, 2 * chunk_bytes * rows.footprint.uneven))
-            jobs = (
-                functools.partial(_chunk, plan, stages, pool, supply.ask(positions), positions, bounds)
-                for positions, bounds in _chunk_positions(plan, size, 2 * chunk_bytes)
+        if not self.is_moved_by(caller):
+            return Pass(epochs, epochs.arranged(epochs.start, training=False))
+        self.cursor.catch_up(caller.epoch)
+        return self.cursor.next_pass(training=caller.purpose == "train")
+
+    def follow(self, current: Pass, caller: Caller) -> None:
+        if self.is_moved_by(caller):
+            self.cursor.follow(current)
+            if (
+                caller.purpose == "train"
+            ):  # A trainer that cuts its epochs short means to, also a resumed one.
+                self.cursor.resumed_at = None
+
+    def is_moved_by(self, caller: Caller) -> bool:
+        return not caller.evaluates or (caller.resumable and self.epochs_for(caller) is self.cursor.epochs)
+
+    def count(self, current: Pass) -> None:
+        """Note that the loop is getting one more batch of a pass, for a reader that runs ahead of it."""
+        current.step += 1
+        self._agreement.confirm(self.cursor.epochs, current)
+
+    def read(
+        self, current: Pass, convert: Convert | None = None, first: int = 0, stride: int = 1, parts: int = 1
+    ) -> Batches:
+        """Every `stride`th batch of a pass, whose `step` moves as they are taken. Closing it stops the threads."""
+        epochs, stats, clock = current.epochs, self.stats, time.perf_counter
+        steps, asked = itertools.count(current.step + first + 1, stride), clock()
+        plan = epochs.plan(current.start, first, stride)
+        finisher = Finisher(plan.rows, epochs.options, current.start.epoch, plan.ids, plan.width_at, convert)
+        with contextlib.closing(self.reader.chunks(epochs, plan, finisher, parts)) as chunks:
+            for chunk in chunks:
+                stats.wait_seconds += clock() - asked
+                step_before = current.step
+                try:
+                    for batch, current.step in zip(chunk.batches, steps, strict=False):
+                        yield batch
+                finally:
+                    now = clock()
+                    stats.batches += len(range(step_before, current.step, stride))
+                    stats.total_seconds += now - asked
+                    asked = now
+                if chunk.error is not None:
+                    raise chunk.error
+        current.ran_out = True
+
+    def _counted(self, current: Pass, batches: Batches, held_back: int) -> Batches:
+        """A caller that holds batches back hands the oldest to the loop when it asks for another."""
+        with contextlib.closing(batches):
+            for number, batch in enumerate(batches):
+                if number >= held_back:
+                    self.count(current)
+                yield batch
+        while not current.over:
+            self.count(current)
+        current.ran_out = True
+
+    def epochs_for(self, caller: Caller) -> Epochs:
+        """The loader's own epochs, or those of an evaluation, which may differ in order and ranks."""
+        if not caller.evaluates:
+            return self.cursor.settle()
+        options, own_ranks = self._options_for(caller), self.ranks.now()
+        if caller.ranks is None:
+            self.ranks.expect_confirmed()
+        ranks = caller.ranks or own_ranks
+        if options == self.cursor.options and ranks == own_ranks:
+            return self.cursor.settle()
+        key = caller, own_ranks
+        if key not in self._evaluations:
+            self._evaluations[key] = epochs_of(self.cursor.epochs.rows, options, *ranks)
+        if caller.knows_length and self._evaluations[key].steps != self.cursor.settle().steps:
+            raise UsageError(
+                f"To {caller.purpose}, Keras needs every record in order, and that takes other batches than "
+                "it has been told of.",
+                "Give it loader.keras() itself, or a loader with world_size=1 and without batch_tokens.",
             )
-            for chunk in pool.map(_early(jobs, early), ahead=threads + 2):
-                if lone and isinstance(supply, WindowSupply):
-                    self._held = supply.current
-                yield chunk
+        return self._evaluations[key]
+
+    def _options_for(self, caller: Caller) -> Options:
+        options = self.options
+        if options.shuffle and caller.purpose != "sample":
+            options = dataclasses.replace(options, shuffle=False)
+        if options.measure is not None and caller.purpose == "predict":
+            options = dataclasses.replace(options, keeps_order=True)
+        if not caller.equal_steps:
+            options = dataclasses.replace(options, equal_steps=False)
+        if options.is_global and caller.ranks == (0, 1) and (world_size := self.ranks.now()[1]) > 1:
+            # A rank that reads every record still has room only for its own part of a batch.
+            size = max(options.batch_size // world_size, 1)
+            options = dataclasses.replace(options, unit="batch_size", batch_size=size)
+        return options
 
 
-def _chunk(
-    plan: Plan, stages: Stages, pool: Pool, fetch: FetchJob, positions: Array, bounds: list[int]
-) -> Chunk:
-    fetched = fetch()
-    batches: list[Any] = []
-
-    def add(start: int, stop: int, cuts: list[int]) -> None:
-        for batch in stages.batches(fetched.slice(start, stop), cuts, positions[start:stop]):
-            batches.append(batch)
-            if pool.stopped:
-                raise Stopped
-
-    start = 0
-    try:
-        try:
-            add(0, len(fetched), bounds)
-        except ROW_FAULTS:
-            for start, stop in itertools.pairwise(bounds[len(batches) :]):
-                add(start, stop, [0, stop - start])
-    except ROW_FAULTS as error:
-        return Chunk(batches, plan.rows.explain(error, plan.ids(positions[start:])))
-    except BaseException as error:
-        return Chunk(batches, error)
-    return Chunk(batches)
+def sample(rows: Rows, options: Options, ids: Array, number: int = 0) -> Any:
+    """These rows as one finished batch, outside any epoch. Another `number` gives other random draws."""
+    finisher = Finisher(rows, options, 0, lambda _: ids)
+    with rows.explaining(ids):
+        return next(finisher.batches(rows.fetch(ids), [0, len(ids)], np.arange(len(ids)) + number))
 
 
-def _chunk_positions(plan: Plan, size: int, most_bytes: int) -> Iterator[tuple[Array, list[int]]]:
-    """The first chunks are short, so that the first batch is soon there. So are those with very large rows."""
-    first, count = 0, max(size // 8, 1)
-    while first < len(plan.run.steps):
-        positions, bounds = plan.run.batches(first, first + count)
-        if plan.rows.footprint.uneven and len(bounds) > 2:
-            sizes = np.add.reduceat(plan.rows.sizes(plan.ids(positions)), bounds[:-1])
-            for start, stop in itertools.pairwise(cuts_within(sizes, most_bytes)):
-                yield plan.run.batches(first + start, first + stop)
-        else:
-            yield positions, bounds
-        first, count = first + count, min(2 * count, size)
-
-
-def _early(items: Iterator[T], count: int) -> Iterator[T]:
-    """The same items, each made `count` places before it is handed on."""
-    made = deque(itertools.islice(items, count))
-    for item in items:
-        made.append(item)
-        yield made.popleft()
-    while made:
-        yield made.popleft()
+def first_batch(epochs: Epochs) -> Any:
+    """The first rows as one finished batch, for an adapter to look at."""
+    return sample(epochs.served, epochs.options, np.arange(min(epochs.batch_size, len(epochs.served))))

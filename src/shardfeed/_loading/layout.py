@@ -1,4 +1,4 @@
-"""Choosing how an epoch is shuffled, from what its rows cost to read. Released orders depend on this."""
+"""Choosing how an epoch is shuffled, from what its rows cost to read. A state stores the layout that it had."""
 
 from __future__ import annotations
 
@@ -52,7 +52,9 @@ def choose_layout(rows: Rows, buffer_bytes: int, world_size: int) -> Layout:
     if fits(rows, buffer_bytes) and (world_size == 1 or not cost.metered):
         return EXACT
     if is_stream(rows):
-        layout = window_layout(rows, buffer_bytes, world_size, cost.block_bytes, *2 * [_STREAM_STRETCHES])
+        layout = window_layout(
+            rows, buffer_bytes, world_size, cost.block_bytes, fewest=_STREAM_STRETCHES, most=_STREAM_STRETCHES
+        )
         return layout._replace(in_sequence=True)
     if is_large(rows):
         return EXACT

@@ -1,136 +1,85 @@
-"""How a loader and its copies in worker processes agree on where each pass starts.
+"""The file through which a loader and its copies in worker processes tell each other about a pass.
 
-A DataLoader tells neither the dataset nor its workers that an epoch has begun, and may keep the workers or
-make new ones. So the first worker of a pass writes the pass down, and the others, and the loader, read it.
 It is a file because a file's lock survives fork and spawn alike, and is released if its holder is killed.
 """
 
 from __future__ import annotations
 
 import contextlib
-import functools
 import json
 import os
 import sys
 import weakref
-from collections.abc import Callable, Iterator
-from dataclasses import asdict, dataclass, field
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
 from typing import Any
 
 from .._base.locks import locked
 from .._base.relay import Relay
-from .ranks import Worker
-
-State = dict[str, Any]
-
-# More than one, as several iterators may start at once.
-_PASSES_KEPT = 8
+from .._order.state import State
 
 
 @dataclass
-class Pass:
-    """Its workers have the same `key`. The DataLoader had given `turn` batches of it when it was at `start`."""
+class Entry:
+    """The pass that one DataLoader's workers are making. workers.py says who writes what."""
 
-    number: int
-    key: list[int]  # The workers' seed, how many passes each has made, and how many they are.
-    start: State
-    running: int
-    turn: int = 0
-    placed: bool = False  # A worker was given the start.
-    joined: list[int] = field(default_factory=list)
-
-
-@dataclass
-class _Page:
-    """`announced` is where the next pass starts, if the loader has moved since the last began."""
-
-    announced: State | None
-    passes: list[Pass]
+    number: int = 0  # Of the passes that these workers have made before.
+    caller: Any = None  # With `ordered`: the fields of the pass's `Caller`.
+    ordered: State | None = None  # Where the loader wants the pass to start.
+    restored: State | None = None  # The furthest state that a worker has loaded.
+    turn: int = 0  # The batches that the DataLoader had given at `restored`.
+    serving: State | None = None  # Where the latest epoch that a worker has begun starts.
 
 
 class Ledger:
-    """Nothing is written until a worker joins, unless workers are `expected`."""
+    """It has an entry for each DataLoader iterator, under a name that no other has."""
 
     def __init__(self) -> None:
-        self.expected = False
         self._name = f"shardfeed-{os.urandom(12).hex()}"
+        self._folder = ""
         weakref.finalize(self, _remove, self._name, os.getpid())
 
-    @functools.cached_property
     def folder(self) -> str:
-        return _in_temporary_folder(self._name)
+        self._folder = self._folder or _in_temporary_folder(self._name)
+        return self._folder
 
-    def announce(self, start: Callable[[], State]) -> None:
-        """For the loader: the next pass starts here."""
-        if self.expected or self._has_page():
-            with self._page(os.getpid()) as page:
-                page.announced = start()
+    def read(self, name: str) -> Entry:
+        """It makes no file, since most loaders of a program have no part in a given DataLoader."""
+        if not os.path.exists(f"{self.folder()}/{name}"):
+            return Entry()
+        with self.entry(name) as entry:
+            return entry
 
-    def latest(self) -> Pass | None:
-        """For the loader: the last pass, if that began since it announced one."""
-        if not self._has_page():
-            return None
-        with self._page(os.getpid()) as page:
-            return page.passes[-1] if page.passes and page.announced is None else None
-
-    def join(self, worker: Worker, passes: int, own: State, fresh: State, turn: int | None) -> int:
-        """For a worker: the number of its pass.
-
-        The first pass starts at the worker's `own` place, and the others as `fresh` does, an epoch after the last.
-        With a `turn`, the worker was told its place. Each knows only its own last batch, so the furthest counts.
-        """
-        key = [worker.seed, passes, worker.of]
-        with self._page(_parent()) as page:
-            last = page.passes[-1] if page.passes else None
-            entry = next((entry for entry in reversed(page.passes) if entry.key == key), None)
-            if entry is None or worker.id in entry.joined:
-                start = page.announced or (fresh | {"epoch": last.start["epoch"] + 1} if last else own)
-                entry = Pass(last.number + 1 if last else 0, key, start, worker.of)
-                page.announced, page.passes = None, [*page.passes, entry][-_PASSES_KEPT:]
-            entry.joined.append(worker.id)
-            if turn is not None and not (
-                entry.placed and (own["epoch"], turn) < (entry.start["epoch"], entry.turn)
-            ):
-                entry.start, entry.turn, entry.placed = own, turn, True
-            return entry.number
+    def write(self, name: str, entry: Entry) -> None:
+        with self.entry(name) as stored:
+            vars(stored).update(vars(entry))
 
     @contextlib.contextmanager
-    def entry(self, number: int) -> Iterator[Pass]:
-        """For a worker: its pass, to read or change. One that lags too far gets the oldest that is kept."""
-        with self._page(_parent()) as page:
-            yield next(entry for entry in page.passes if entry.number >= number)
+    def entry(self, name: str) -> Iterator[Entry]:
+        """The entry, to read or change while others wait."""
+        os.makedirs(self.folder(), 0o700, exist_ok=True)
+        with locked(f"{self.folder()}/{name}") as handle:
+            before = os.pread(handle, os.fstat(handle).st_size, 0)
+            entry = Entry(**json.loads(before)) if before else Entry()
+            yield entry
+            # One write that covers the old text, so that a killed worker cannot leave half of it.
+            if (after := json.dumps(asdict(entry)).encode().ljust(len(before))) != before:
+                os.pwrite(handle, after, 0)
 
-    def relay(self, number: int, workers: int) -> Relay:
-        """For a worker: that of its pass. What the pass before last left unread goes."""
-        _remove(f"{self.folder}/{_parent()}-{number - 2}", os.getpid())
-        os.makedirs(folder := f"{self.folder}/{_parent()}-{number}", exist_ok=True)
+    def relay(self, name: str, number: int, workers: int) -> Relay:
+        """That of the workers' `number`th epoch. What their epoch before last left unread goes."""
+        _remove(f"{self.folder()}/{name}-relay/{number - 2}", os.getpid())
+        os.makedirs(folder := f"{self.folder()}/{name}-relay/{number}", exist_ok=True)
         return Relay(folder, workers)
 
-    def _has_page(self) -> bool:
-        return "torch" in sys.modules and os.path.exists(f"{self.folder}/{os.getpid()}")
-
-    @contextlib.contextmanager
-    def _page(self, process: int) -> Iterator[_Page]:
-        """Each training process has its own, since several may inherit one loader."""
-        os.makedirs(self.folder, 0o700, exist_ok=True)
-        with locked(f"{self.folder}/{process}") as handle:
-            before = os.pread(handle, os.fstat(handle).st_size, 0)
-            stored = json.loads(before) if before else {"announced": None, "passes": []}
-            page = _Page(stored["announced"], [Pass(**entry) for entry in stored["passes"]])
-            yield page
-            # One write that covers the old text, so that a killed worker cannot leave half of it.
-            if (after := json.dumps(asdict(page)).encode().ljust(len(before))) != before:
-                os.pwrite(handle, after, 0)
+    def forget(self, name: str) -> None:
+        """Remove what an iterator whose workers have ended has left."""
+        _remove(f"{self.folder()}/{name}-relay", os.getpid())
+        with contextlib.suppress(OSError):
+            os.unlink(f"{self.folder()}/{name}")
 
 
 # Only a program with PyTorch has workers. The others are spared these imports, which are slow.
-
-
-def _parent() -> int:
-    import multiprocessing
-
-    parent = multiprocessing.parent_process()
-    return (parent and parent.pid) or os.getppid()
 
 
 def _in_temporary_folder(path: str) -> str:

@@ -10,6 +10,7 @@ import numpy as np
 
 from .._arrays import Array, Batch
 from .._base.errors import UsageError, listing, whole_number
+from .._order.state import MOST_BATCH_SIZE
 from .._schema.rows import Rows
 
 Names: TypeAlias = str | Sequence[str] | None
@@ -34,6 +35,9 @@ class Options:
     unit: Unit = "batch_size"
     measure: Callable[[Rows], Array] | None = None  # Gives the lengths that rows are bucketed by.
     max_shapes: int | None = None
+    # These two are set by adapters, not by users.
+    parts: int = 1  # A step is read as one batch, for so many devices or processes to divide among them.
+    keeps_order: bool = False  # Buckets decide the padding, but do not regroup the rows.
 
     @property
     def is_global(self) -> bool:
@@ -56,7 +60,9 @@ def one_size(sizes: Mapping[Unit, int | None], bucket_by: str | None) -> tuple[U
         raise UsageError(
             "batch_tokens needs to know whose tokens to count.", "Name the feature with bucket_by."
         )
-    return unit, whole_number(unit, size, 1)
+    size = whole_number(unit, size, 1)
+    # People write sys.maxsize for "no limit", which would overflow. A global size must stay divisible.
+    return unit, size if unit == "global_batch_size" else min(size, MOST_BATCH_SIZE)
 
 
 def output_names(x: Names, y: Names, sample_weight: str | None) -> Outputs:

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 import sys
-from collections.abc import Iterable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple, Protocol
 
-from .._base.errors import UsageError, warn, whole_number
+from .._base.errors import UsageError, whole_number
 from .._base.threads import own_cores, thread_count
 
-Seat = tuple[int, int]  # A rank and a world size.
+RankAndSize = tuple[int, int]
 
 # These launchers start independent jobs too, so their variables do not prove that the data should be shared.
 _LAUNCHERS = (
@@ -21,49 +22,78 @@ _LAUNCHERS = (
     ("PMI_RANK", "PMI_SIZE"),
     ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
 )
+_LIGHTNINGS = ("lightning", "pytorch_lightning")
 # These may bind each rank to cores of its own.
 _BOUND_RANKS = ("OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS", "SLURM_STEP_TASKS_PER_NODE")
 
 
 class Worker(NamedTuple):
-    """One of a DataLoader's worker processes. Those of one DataLoader's iterator have the same `seed`."""
+    """One of a DataLoader's worker processes."""
 
     id: int
     of: int
-    seed: int
 
 
 def current_worker() -> Worker | None:
     data = sys.modules.get("torch.utils.data")
     info = None if data is None else data.get_worker_info()
-    return None if info is None else Worker(info.id, info.num_workers, info.seed - info.id)
+    return None if info is None else Worker(info.id, info.num_workers)
+
+
+class Job(Protocol):
+    """The processes that a framework has joined up. They share a store of notes, and no call here waits."""
+
+    process: int
+    processes: int
+
+    def data_rank(self) -> RankAndSize:
+        """Processes that hold parts of one model replica are one rank."""
+
+    def write_note(self, key: str, text: str) -> None: ...
+    def read_note(self, key: str) -> str | None: ...
+
+    def collectives(self) -> int:
+        """How many this process has taken part in, or 0 if the framework does not say."""
 
 
 class Ranks:
-    """Asked again whenever an epoch starts, since a loader is often made before the process group."""
+    """It is asked again whenever an epoch starts, since a loader is often made before the process group."""
 
-    def __init__(self, rank: int | None, world_size: int | None, group: Any = None) -> None:
+    def __init__(
+        self, rank: int | None, world_size: int | None, group: Any, find_job: Callable[[], Job | None]
+    ) -> None:
         self.alone = world_size == 1  # The user wants every record here, and may share them out later.
+        self._members: Sequence[int] | None = None
         if group is not None:
             if (rank, world_size) != (None, None):
                 raise UsageError("group says what rank and world_size are.", "Pass it or them, not both.")
-            rank, world_size = _in_group(group)
+            rank, world_size, self._members = _in_group(group)
         self._rank, self._world_size = 0 if rank is None and world_size == 1 else rank, world_size
-        self.given = world_size is not None
-        self.joined = 1  # The ranks whose batches this process serves as one, for a trainer to deal out.
-        self._told: Seat | None = None
-        self._found: Seat | None = None
+        self._find_job = find_job
+        self._told: RankAndSize | None = None
+        self._found: RankAndSize | None = None
 
-    def tell(self, seat: Seat, joined: int = 1) -> None:
+    def __getstate__(self) -> dict[str, Any]:
+        self.now()  # The copy may go to a process that has no group.
+        return vars(self)
+
+    @property
+    def given(self) -> bool:
+        return self._world_size is not None
+
+    def tell(self, rank_and_size: RankAndSize) -> None:
         """For an adapter, which knows better than the process does, but not better than the arguments."""
-        self._told, self.joined = seat, 1 if self.given else joined
+        self._told = rank_and_size
 
-    def now(self) -> Seat:
+    def overrule(self, rank_and_size: RankAndSize) -> None:
+        """For an adapter that shares out the records of a loader with `world_size=1`."""
+        self._rank = self._world_size = None
+        self.tell(rank_and_size)
+
+    def now(self) -> RankAndSize:
         rank, world_size = self._rank, self._world_size
         if rank is None or world_size is None:
-            # Remembered, since a spawned worker has no process group, and nor has the end of a program.
-            self._found = self._told or _from_frameworks() or self._found
-            found = self._found or _from_environment()
+            found = self._discover()
             if found is None and (world_size is not None or rank not in (None, 0)):
                 raise UsageError(
                     "Pass both rank and world_size: nothing in this process says what the other is."
@@ -78,17 +108,39 @@ class Ranks:
             )
         return rank, world_size
 
-    def warn_if_unconfirmed(self) -> None:
-        if self.given or self._found or _from_environment():
+    def _discover(self) -> RankAndSize | None:
+        # It is remembered, since a spawned worker has no process group, and nor has the end of a program.
+        if self._told is not None:
+            self._found = self._told
+        elif (job := self._find_job()) is not None:
+            self._found = job.data_rank()
+        return self._found or _from_environment()
+
+    def peers(self) -> tuple[Job, Sequence[int]] | None:
+        """The job, and those of its processes that must have the same loader as this one, if there are any."""
+        job = None if current_worker() is not None else self._find_job()
+        if job is None:
+            return None
+        members = self._members
+        # A world size of the user's own that is not the job's says nothing of who shares the records.
+        if members is None and self._world_size in (None, job.processes):
+            members = range(job.processes)
+        return (job, members) if members and len(members) > 1 and job.process in members else None
+
+    def expect_confirmed(self) -> None:
+        """Stop where a launcher has started several processes, and each would serve every record."""
+        if self.given or self._discover():
             return
         for rank, size in _LAUNCHERS:
-            if rank in os.environ and _number(size) > 1:
-                warn(
-                    f"{size}={os.environ[size]} suggests several ranks, but no process group is set up, so this "
-                    "process serves every record. Set up the group before the loop, or pass rank= and "
-                    "world_size= to ds.loader. Pass world_size=1 if the processes are independent."
+            # Lightning runs the script again for each further rank, and joins them up only in `fit`.
+            joins_later = rank == "LOCAL_RANK" and any(name in sys.modules for name in _LIGHTNINGS)
+            if rank in os.environ and _number(size) > 1 and not joins_later:
+                raise UsageError(
+                    f"{size}={os.environ[size]} says that there are several processes, but no process group is "
+                    "set up, so each would serve every record.",
+                    f'Set up the group first, or pass rank=int(os.environ["{rank}"]) and world_size='
+                    f"{_number(size)} to ds.loader. Pass world_size=1 if the processes are independent.",
                 )
-                return
 
 
 def threads_here(threads: int | None) -> int:
@@ -104,11 +156,18 @@ def _ranks_on_these_cores() -> int:
     if bound := max(map(_number, _BOUND_RANKS)):
         return max(bound * own_cores() // (os.cpu_count() or 1), 1)
     # Lightning and mp.spawn give no count, but ranks that meet on the loopback interface share a machine.
-    torch = _from_torch()
-    return torch[1] if torch and os.environ.get("MASTER_ADDR") in ("127.0.0.1", "localhost", "::1") else 1
+    torch = joined_torch()
+    on_loopback = os.environ.get("MASTER_ADDR") in ("127.0.0.1", "localhost", "::1")
+    return torch.get_world_size() if torch is not None and on_loopback else 1
 
 
-def in_mesh(mesh: Any, axes: Iterable[int]) -> Seat:
+def joined_torch() -> Any:
+    """`torch.distributed`, if this process has joined a group, or else None. It imports nothing."""
+    torch = sys.modules.get("torch.distributed")
+    return torch if torch is not None and torch.is_available() and torch.is_initialized() else None
+
+
+def in_mesh(mesh: Any, axes: Iterable[int]) -> RankAndSize:
     """Along those axes of a `DeviceMesh`, taken as one."""
     rank, world_size = 0, 1
     for axis in axes:
@@ -116,15 +175,20 @@ def in_mesh(mesh: Any, axes: Iterable[int]) -> Seat:
     return rank, world_size
 
 
-def _in_group(group: Any) -> Seat:
+def _in_group(group: Any) -> tuple[int, int, Sequence[int]]:
+    """The rank, the world size, and the job's numbers for the group's processes."""
     if hasattr(group, "get_local_rank"):
-        return in_mesh(group, range(group.ndim))
+        return *in_mesh(group, range(group.ndim)), group.mesh.flatten().tolist()
     if not (callable(getattr(group, "rank", None)) and callable(getattr(group, "size", None))):
         raise UsageError(
             f"group must be a torch ProcessGroup that holds this process, or a DeviceMesh, not {group!r}.",
             "Pass the ranks that train on different records, as in group=mesh['dp'].",
         )
-    return group.rank(), group.size()
+    members: Sequence[int] = ()
+    if (torch := joined_torch()) is not None:
+        with contextlib.suppress(KeyError):  # The group was made without torch.distributed's knowledge.
+            members = torch.get_process_group_ranks(group)
+    return group.rank(), group.size(), members
 
 
 def _number(variable: str) -> int:
@@ -133,7 +197,7 @@ def _number(variable: str) -> int:
     return int(digits[0]) if digits else 0
 
 
-def _from_environment() -> Seat | None:
+def _from_environment() -> RankAndSize | None:
     rank, world_size = os.environ.get("RANK"), os.environ.get("WORLD_SIZE")
     if not rank or not world_size:
         return None
@@ -143,31 +207,3 @@ def _from_environment() -> Seat | None:
         raise UsageError(
             f"RANK and WORLD_SIZE must be whole numbers, not {rank!r} and {world_size!r}."
         ) from None
-
-
-def keras_distribution() -> Any:
-    """The one that is set, if it spans processes, or else None."""
-    keras = sys.modules.get("keras.distribution")
-    distribution = None if keras is None else keras.distribution()
-    return distribution if getattr(distribution, "num_processes", 1) > 1 else None
-
-
-def _from_frameworks() -> Seat | None:
-    """Imports nothing."""
-    distribution = keras_distribution()
-    # First, since processes that hold parts of one model replica must be fed the same records.
-    if hasattr(distribution, "num_data_shards"):
-        return distribution.data_shard_id, distribution.num_data_shards
-    if torch := _from_torch():
-        return torch
-    jax = sys.modules.get("jax")
-    if jax is not None and getattr(getattr(jax, "distributed", None), "is_initialized", bool)():
-        return jax.process_index(), jax.process_count()
-    return None
-
-
-def _from_torch() -> Seat | None:
-    torch = sys.modules.get("torch.distributed")
-    if torch is not None and torch.is_available() and torch.is_initialized():
-        return torch.get_rank(), torch.get_world_size()
-    return None

@@ -105,6 +105,13 @@ def plan_steps(arriving: Array, numbers: Array, capacities: Array, key: int | No
     return Steps(sequence, bounds, np.concatenate([buckets, left_buckets[turns]]))
 
 
+def steps_in_order(rows: Array, numbers: Array, size: int) -> Steps:
+    """Steps of `size` rows, taken as they come, for results that must line up with the records."""
+    starts = np.arange(0, len(rows), size)
+    buckets = np.maximum.reduceat(numbers, starts) if len(rows) else numbers
+    return Steps(rows, np.append(starts, len(rows)), buckets)
+
+
 def topped_up(steps: Steps, fewest: int) -> Steps:
     """With rows moved from the largest steps to the last until it has `fewest`, so that every rank gets one."""
     sizes, buckets = np.diff(steps.starts), steps.buckets.copy()

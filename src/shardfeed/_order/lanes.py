@@ -4,6 +4,14 @@ Each slot of the global batch is a lane, which serves one row in each step. The 
 and each band into one stretch for each lane. A lane goes through all its stretches at once, each from a
 random start, and permutes what it takes from them within a window of steps. The rows that fill no whole step
 lie one by one between the stretches. Saved loader states depend on the exact results.
+
+With 2 lanes, 2 bands and 12 rows, before the rows are turned by a random amount:
+
+    rows       0 1 2 | 3 4 5 || 6 7 8 | 9 10 11
+    band             0       ||        1
+    lane         0   |   1   ||   1   |    0        (each band deals its stretches to the lanes at random)
+
+Lane 0 serves rows 0-2 and 9-11, one in each of the 6 steps. On two ranks, rank 0 has lane 0, and reads only those.
 """
 
 from __future__ import annotations
@@ -44,7 +52,7 @@ class LaneOrder(BlockOrder):
         mine = np.arange(lanes // world_size) + rank * (lanes // world_size)
         dealt = [_core.permute(mine, lanes, derive_key(key, 1, band)) + band * lanes for band in range(bands)]
         stretches = np.stack(dealt, axis=1)
-        self._starts = starts[stretches]
+        self._starts = starts[stretches]  # (this rank's lanes, bands)
         self._shifts = _core.permute(stretches.ravel(), 2**60, derive_key(key, 2)).reshape(stretches.shape)
         # All lanes share a window's permutation. Each begins at another place in it, so a step spans all bands.
         shortest = int((self._lengths // layout.windows).sum())

@@ -1,4 +1,14 @@
-"""Which of an epoch's positions a rank serves, in which batches. All arithmetic; nothing is read."""
+"""Which of an epoch's positions a rank serves, in which batches. All arithmetic; nothing is read.
+
+Ten positions on two ranks, in batches of up to three:
+
+    contiguous shares      rank 0: [0 1 2] [3 4]      rank 1: [5 6 7] [8 9]
+    in turn                rank 0: [0 1 2] [6 7]      rank 1: [3 4 5] [8 9]
+    in turn, unequal       rank 0: [0 1 2] [6 7 8]    rank 1: [3 4 5] [9]
+
+A shuffled epoch is cut into contiguous shares, so that a rank reads whole windows. One in stored order is
+dealt in turn, so that each rank's share is a fair sample of sorted data.
+"""
 
 from __future__ import annotations
 
@@ -14,6 +24,9 @@ from .._base.errors import UsageError
 from .._base.units import counted
 from .order import Ranges
 
+Numbers = int | Array
+AtSteps = Callable[[Numbers], Array]
+
 
 class Stint(NamedTuple):
     """Some steps that all ranks took with the same settings. An epoch is one stint, unless it was resumed."""
@@ -22,34 +35,76 @@ class Stint(NamedTuple):
     batch_size: int
     drop_last: bool
     steps: int
+    equal_steps: bool = True
 
 
-def _part_start(total: int | Array, parts: int, number: int | Array) -> Array:
+def _part_start(total: Numbers, parts: int, number: Numbers) -> Array:
     """When `total` things are cut into parts that differ by one at most, the longer first."""
     start: Array = number * (total // parts) + np.minimum(number, total % parts)
     return start
 
 
-class Share:
-    """A rank's contiguous part of `total` positions, or those of several ranks. All take equally many steps."""
+class Shares:
+    """How many of `total` positions each rank serves in each step. `steps` are those of rank 0, which has most."""
 
-    def __init__(self, total: int, stint: Stint, rank: int | Array) -> None:
-        ranks, self._batch_size = stint.world_size, min(stint.batch_size, total)
-        fewest, most = total // ranks, -(-total // ranks)
-        self.steps = fewest // stint.batch_size if stint.drop_last else -(-most // stint.batch_size)
+    def __init__(self, total: int, stint: Stint) -> None:
+        self._ranks, self._equal_steps = stint.world_size, stint.equal_steps
+        self._batch_size = size = min(stint.batch_size, total + 1)
+        if not stint.equal_steps:
+            self._total = total - total % size if stint.drop_last else total
+            self.steps = -(-self._total // (size * self._ranks))
+            return
+        self._total, fewest, most = total, total // self._ranks, -(-total // self._ranks)
+        self.steps = fewest // size if stint.drop_last else -(-most // size)
         if self.steps > fewest:
             raise UsageError(
-                f"{counted(total, 'record')} cannot be shared among {ranks} ranks in equally many "
+                f"{counted(total, 'record')} cannot be shared among {self._ranks} ranks in equally many "
                 f"batches of at most {stint.batch_size} without repeating one.",
-                "Use fewer ranks or a larger batch, or pass drop_last=True.",
+                "To evaluate, pass equal_steps=False. To train, use a larger batch or drop_last=True.",
             )
-        self.start = _part_start(total, ranks, rank)
-        self._latest_start = _part_start(total, ranks, rank + 1) - self.steps
 
-    def edges(self, steps: int | Array) -> Array:
-        """Where these steps start. A short rank takes from its last full batch, rather than lack a step."""
-        edges: Array = np.minimum(self.start + steps * self._batch_size, self._latest_start + steps)
-        return edges
+    def steps_of(self, rank: int) -> int:
+        if self._equal_steps:
+            return self.steps
+        return -(-int(self.served(rank, self.steps)) // self._batch_size)
+
+    def first(self, rank: Numbers) -> Array:
+        """Where a rank's contiguous share starts."""
+        if self._equal_steps:
+            return _part_start(self._total, self._ranks, rank)
+        whole_steps, rest = divmod(self._total, self._batch_size * self._ranks)
+        first: Array = whole_steps * self._batch_size * rank + np.minimum(rest, self._batch_size * rank)
+        return first
+
+    def served(self, rank: Numbers, steps: Numbers) -> Array:
+        """How many positions a rank serves in its first steps."""
+        size = self.first(rank + 1) - self.first(rank)
+        # A short rank keeps a row back for each step that is left, rather than lack a step.
+        kept_back = self.steps - steps if self._equal_steps else 0
+        served: Array = np.minimum(steps * self._batch_size, size - kept_back)
+        return served
+
+    def contiguous_starts(self, rank: int) -> AtSteps:
+        """Where the rank's batches start. This is `first` plus `served`, with the fixed parts worked out once."""
+        first, end = int(self.first(rank)), int(self.first(rank + 1))
+        if not self._equal_steps:
+            return lambda steps: np.minimum(first + steps * self._batch_size, end)
+        return lambda steps: np.minimum(first + steps * self._batch_size, end - self.steps + steps)
+
+    def start_in_turn(self, rank: int, steps: Numbers) -> Array:
+        """Where the rank's batches start when they are dealt in turn. One ends where the next rank's starts."""
+        if not self._equal_steps:
+            start: Array = np.minimum((steps * self._ranks + rank) * self._batch_size, self._total)
+            return start
+        by_later_ranks = self._served_below(self._ranks, steps) - self._served_below(rank, steps)
+        in_turn: Array = self._served_below(rank, steps + 1) + by_later_ranks
+        return in_turn
+
+    def _served_below(self, rank: int, steps: Numbers) -> Array:
+        """What the ranks below this one serve in their first steps. Some have one position more than the rest."""
+        longer = min(rank, self._total % self._ranks)
+        served: Array = longer * self.served(0, steps) + (rank - longer) * self.served(self._ranks - 1, steps)
+        return served
 
 
 def expect_steps(taken: int, steps: int) -> None:
@@ -58,16 +113,19 @@ def expect_steps(taken: int, steps: int) -> None:
 
 
 @functools.lru_cache(4)
-def positions_left(size: int, stints: tuple[Stint, ...]) -> Ranges:
+def positions_left(size: int, stints: tuple[Stint, ...], in_turn: bool) -> Ranges:
     """What no rank served. Raises `ValueError` for stints that cannot have happened."""
     left = Ranges(np.array([0]), np.array([size]))
     for stint in stints:
-        shares = Share(left.size, stint, np.arange(stint.world_size))
+        shares, ranks = Shares(left.size, stint), np.arange(stint.world_size)
         expect_steps(stint.steps, shares.steps)
-        unserved = shares.edges(stint.steps)
+        firsts, served = shares.first(ranks), shares.served(ranks, stint.steps)
+        if in_turn:  # Together the ranks have served from the front, as one would.
+            firsts, served = firsts[:1], served.sum(keepdims=True)
+        unserved = firsts + served
         # Between two neighbouring edges, all positions lie in one range and one share, served or not.
-        edges = np.unique(np.concatenate([left.offsets, shares.start, unserved]))
-        kept = edges[:-1] >= unserved[shares.start.searchsorted(edges[:-1], "right") - 1]
+        edges = np.unique(np.concatenate([left.offsets, firsts, unserved]))
+        kept = edges[:-1] >= unserved[firsts.searchsorted(edges[:-1], "right") - 1]
         left = Ranges(left.at(edges[:-1][kept]), np.diff(edges)[kept])
     return left
 
@@ -75,31 +133,42 @@ def positions_left(size: int, stints: tuple[Stint, ...]) -> Ranges:
 class Run(NamedTuple):
     """The batches that one iterator serves: a rank's steps from some step on, or every nth of those.
 
-    `edges` says where steps start among the positions that are `left`. Where ranks cut each step into
-    `slices`, this one serves the slice `number`.
+    `starts` and `ends` say where its batches lie among the positions that are `left`. Without `ends`, each
+    ends where that of the next step starts.
     """
 
     left: Ranges
-    edges: Callable[[int | Array], Array]
     steps: range
-    number: int
-    slices: int
+    starts: AtSteps
+    ends: AtSteps | None = None
+
+    def sliced(self, number: int, slices: int) -> Run:
+        """One of so many slices of each batch. A last slice that has no rows is no step."""
+        if slices == 1:
+            return self
+
+        def edges(slice_number: int, steps: Numbers) -> Array:
+            starts = self.starts(steps)
+            found: Array = starts + _part_start(self.starts(steps + 1) - starts, slices, slice_number)
+            return found
+
+        run = self._replace(
+            starts=functools.partial(edges, number), ends=functools.partial(edges, number + 1)
+        )
+        return run if run.spans(self.steps[-1:])[1].all() else run._replace(steps=self.steps[:-1])
 
     def spans(self, some: range) -> tuple[Array, Array]:
         """Where its batches at these steps start among `left`, and their sizes."""
         steps = np.arange(some.start, some.stop, some.step)
-        starts = self.edges(steps)
-        sizes = self.edges(steps + 1) - starts
-        if self.slices == 1:
-            return starts, sizes
-        before = _part_start(sizes, self.slices, self.number)
-        return starts + before, _part_start(sizes, self.slices, self.number + 1) - before
+        starts = self.starts(steps)
+        ends = self.starts(steps + 1) if self.ends is None else self.ends(steps)
+        return starts, ends - starts
 
     def batches(self, first: int, stop: int) -> tuple[Array, list[int]]:
         """The rising positions of the batches from `first` to `stop`, and the batches' bounds among those."""
         some = self.steps[first:stop]
-        if self.slices == some.step == 1:  # They touch each other, and every call counts for small chunks.
-            edges = self.edges(np.arange(some.start, some.stop + 1)).tolist()
+        if self.ends is None and some.step == 1:  # They touch, and every call counts for small chunks.
+            edges = self.starts(np.arange(some.start, some.stop + 1)).tolist()
             return self.left.at(np.arange(edges[0], edges[-1])), [edge - edges[0] for edge in edges]
         starts, sizes = self.spans(some)
         return self.left.at(expand_ranges(starts, sizes)), offsets_of(sizes).tolist()
@@ -107,7 +176,7 @@ class Run(NamedTuple):
     def _started_before(self, position: int) -> int:
         """How many of its steps."""
         return bisect.bisect_left(
-            self.steps, self.left.count_below(position), key=lambda step: int(self.edges(step))
+            self.steps, self.left.count_below(position), key=lambda step: int(self.starts(step))
         )
 
     def count_between(self, start: int, stop: int) -> int:
@@ -123,3 +192,13 @@ class Run(NamedTuple):
         batch = self._started_before(start)
         positions, _ = self.batches(max(batch - 1, 0), batch + 1)
         return next(map(int, positions[positions.searchsorted(start) :]), None)
+
+
+def run_of(left: Ranges, stint: Stint, rank: int, in_turn: bool) -> Run:
+    """All of a rank's steps through the positions that are left."""
+    shares = Shares(left.size, stint)
+    steps = range(shares.steps_of(rank))
+    if not in_turn or stint.world_size == 1:
+        return Run(left, steps, shares.contiguous_starts(rank))
+    starts, ends = (functools.partial(shares.start_in_turn, number) for number in (rank, rank + 1))
+    return Run(left, steps, starts, ends)

@@ -14,8 +14,8 @@ from .._base.threads import Pool, thread_count
 from .._base.units import KiB, MiB
 from .._dataset.opening import ForeignRecords
 from .._dataset.records import Records
+from .._loading.fetching import Window
 from .._loading.layout import fits, is_large, window_layout
-from .._loading.supply import Window
 from .._order.order import EXACT, Order
 from .._schema.dtypes import key_bytes
 from .._schema.specs import shape_keys, stored_keys

@@ -12,7 +12,6 @@ from .. import _core
 from .._arrays import Batch, Column, RaggedArray
 from .._base.draws import BatchRng
 from .._base.errors import RowError, SchemaError
-from .._base.keys import TRANSFORM, derive_key
 from .._base.progress import Progress
 from .._base.threads import Pool
 from .._base.units import MiB
@@ -96,8 +95,7 @@ class Transformed:
         except RowError as error:
             raise self._encoder.error(first, error) from None
         before = {name: _checksum(batch[name]) for name in {**self._media, **self._encoder.class_names}}
-        keys = derive_key(TRANSFORM, self._seed, 0, first), derive_key(self._seed, 0)
-        rng = BatchRng(*keys, np.arange(len(frames)) + first, True)
+        rng = BatchRng(self._seed, 0, np.arange(len(frames)) + first)
         for number, transform in enumerate(self._transforms):
             rng.begin(number)
             batch = transform(batch, rng)

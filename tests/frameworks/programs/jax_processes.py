@@ -6,6 +6,7 @@ import os
 import jax
 import numpy as np
 import recipes
+from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 import shardfeed as sf
@@ -59,6 +60,11 @@ if RANKS > 1:
         2, x="rows", transform=lambda batch, _: {"rows": [np.ones(2), np.ones(4 + 2 * RANK)]}
     )
     found["listed"] = recipes.refusal(lambda: list(listed.jax(by_rows)))
+    own_seed = ds.loader(4, shuffle=True, seed=RANK)
+    for turn in range(RANKS):
+        if turn == RANK:
+            found["seeds"] = recipes.refusal(lambda: list(own_seed)) if RANK else len(list(own_seed))
+        multihost_utils.sync_global_devices("turn")
 
     def squares(batch, rng):
         return {"x": np.ones((len(batch["id"]), 1), "float32"), "y": batch["id"] ** 2}
@@ -77,4 +83,8 @@ if RANKS > 1:
             lambda: model.fit(ds.loader(4, world_size=1, **options).keras(), verbose=0)
         ),
     }
+    keras.distribution.set_distribution(keras.distribution.DataParallel(devices=list(devices[::2])))
+    model = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1, kernel_initializer="zeros")])
+    model.compile(keras.optimizers.SGD(0.0), "mae")
+    found["keras"]["short last batch"] = model.evaluate(ds[:-1].loader(4, **options).keras(), verbose=0)
 recipes.report(found)

@@ -3,7 +3,6 @@
 import functools
 import json
 import os
-import warnings
 
 import numpy as np
 import recipes
@@ -37,8 +36,5 @@ found["tf.distribute, split"] = recipes.scenarios(
 if len(ports) > 1:
     loader = ds[:28].loader(1, x="id")
     next(batches := iter(strategy.distribute_datasets_from_function(lambda _: loader.tf())))
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", sf.ShardfeedWarning)
-        loader.state_dict()
-    found["warned"] = [str(warning.message) for warning in caught]
+    found["refused"] = recipes.refusal(loader.state_dict)
 recipes.report(found)

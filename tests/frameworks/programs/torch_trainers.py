@@ -10,8 +10,10 @@ import numpy as np
 import recipes
 import torch
 import torch.distributed as dist
+import torch_agreement
 import torch_ddp
 from accelerate import Accelerator, DataLoaderConfiguration, skip_first_batches
+from accelerate.data_loader import prepare_data_loader
 from torch.utils.data import DataLoader
 from torchdata.stateful_dataloader import StatefulDataLoader
 from transformers import Trainer, TrainingArguments
@@ -98,6 +100,11 @@ class Model(torch.nn.Linear):
         return {"loss": self.weight.sum(), "ids": id}
 
 
+class MeanLabel(torch.nn.Linear):
+    def forward(self, labels):
+        return {"loss": labels.float().mean() + 0 * self.weight.sum(), "doubled": 2 * labels}
+
+
 def trainer_options(**options):
     backend = "gloo" if RANKS > 1 else None
     return {"use_cpu": True, "report_to": [], "disable_tqdm": True, "ddp_backend": backend, **options}
@@ -179,7 +186,48 @@ shared("Trainer, own DataLoader", functools.partial(in_trainer, kind=Unprepared)
 first = ("train_dataset", "data_collator=lambda batches: batches[0], train_dataset")
 shared("Trainer, whole batches", functools.partial(in_trainer, per_device_train_batch_size=1), first)
 
+
+def evaluated(rows, own, **options):
+    """The loss, the predictions and the count of samples that the Trainer finds for the first rows."""
+    arguments = TrainingArguments("out", per_device_eval_batch_size=5, **trainer_options(**options))
+    batches = ds[:rows].rename({"id": "labels"}).loader(**own, x=["labels"]).torch()
+    judge = Trainer(MeanLabel(1, 1), arguments)
+    output = judge.predict(batches)
+    samples = judge.num_examples(judge.get_test_dataloader(batches))
+    return [judge.evaluate(batches)["eval_loss"], np.ravel(output.predictions).tolist(), samples]
+
+
+found["evaluated"] = [
+    evaluated(29, {"batch_size": 4}),
+    evaluated(25, {"batch_size": 4, "shuffle": True, "world_size": 1}),
+    evaluated(1, {"batch_size": 4}),
+    evaluated(29, {"global_batch_size": 4}, dataloader_num_workers=1),
+    evaluated(
+        29, {"batch_tokens": 21, "bucket_by": "tokens"}, accelerator_config={"dispatch_batches": False}
+    ),
+]
+default = {"shuffle": None, "stops": recipes.STOPS}
+shared("Lightning, default", in_lightning, **default)
+shared("Lightning, default, workers", in_lightning, ("loader.torch()", WORKERS), **default)
+shared("Trainer, default", in_trainer, **default)
+
+
+class Judge(Module):
+    def validation_step(self, batch):
+        self.log("id", batch["id"].float().sum(), reduce_fx="sum", sync_dist=True)
+
+    def predict_step(self, batch):
+        return batch["id"].tolist()
+
+
+both, step = ds.select("id").loader(recipes.BATCH).torch(), recipes.Steps()
+quiet = {"logger": False, "enable_progress_bar": False, "enable_checkpointing": False}
+judge = lightning.Trainer(accelerator="cpu", devices=RANKS, max_epochs=2, val_check_interval=2, **quiet)
+judge.fit(Judge(step), both, both)
+found["validated"] = [step.seen, float(judge.callback_metrics["id"]), judge.predict(Judge(step), both)]
+
 if RANKS > 1:
+    found["confirmed"] = torch_agreement.outcomes(ds.select("id"), RANK)
     prepared = accelerator().prepare(
         DataLoader(ds.loader(recipes.BATCH, shuffle=True).torch(), batch_size=None)
     )
@@ -192,6 +240,9 @@ if RANKS > 1:
         warnings.simplefilter("always")
         for batch in gathering.prepare(DataLoader(ds.select("id").loader(3).torch(), batch_size=None)):
             found["gathered"] += gathering.gather_for_metrics(batch["id"]).tolist()
+        gathering, found["gathered, no dispatch"] = accelerator(dispatch_batches=False), []
+        for batch in gathering.prepare(DataLoader(ds.select("id").loader(3).torch(), batch_size=None)):
+            found["gathered, no dispatch"] += gathering.gather_for_metrics(batch["id"]).tolist()
     found["filled"] = [str(warning.message) for warning in caught]
     dealt = DataLoader(ds.select("id")[:16].loader(2, shuffle=True, world_size=1).torch(), batch_size=None)
     found["dealt"] = ids(accelerator().prepare(dealt))
@@ -216,11 +267,26 @@ if RANKS > 1:
     loader.load_state_dict(saved.state_dict())
     split = accelerator(split_batches=True).prepare(DataLoader(loader.torch(), collate_fn=lambda one: one[0]))
     found["split resumed"] = [len(split), ids(split) + ids(split)]
-    whole = DataLoader(ds[:8].select("id").loader(1, world_size=1).torch(), batch_size=4)
+    whole = DataLoader(ds[:8].select("id").loader(4, world_size=1).torch(), batch_size=4)
     found["split whole"] = ids(accelerator(split_batches=True).prepare(whole))
 
     mesh = dist.device_mesh.init_device_mesh("cpu", (1, 2), mesh_dim_names=("dp", "tp"))
     groups = {"dp": mesh["dp"], "tp": mesh["tp"], "both": mesh, "group": mesh.get_group("tp")}
     found["groups"] = {name: ids(ds[:4].loader(4, group=group)) for name, group in groups.items()}
+
+    found["replicas"] = {}
+    for axis, dispatches in [("tp", False), ("cp", False), ("tp", True)]:
+        given = DataLoader(ds.select("id").loader(8, shuffle=True).torch(), batch_size=None)
+        options = {"dispatch_batches": dispatches, "put_on_device": True}
+        mesh = dist.device_mesh.init_device_mesh("cpu", (2,), mesh_dim_names=(axis,))
+        prepared = prepare_data_loader(given, torch.device("cpu"), torch_device_mesh=mesh, **options)
+        found["replicas"][f"{axis}, {dispatches}"] = [len(prepared), ids(prepared)]
+    strategy = lightning.fabric.strategies.ModelParallelStrategy(lambda model, mesh: model, 1, 2)
+    fabric = lightning.Fabric(accelerator="cpu", devices=2, strategy=strategy)
+    fabric.launch()
+    prepared = fabric.setup_dataloaders(
+        DataLoader(ds.loader(8, shuffle=True, x=["id"]).torch(), batch_size=None)
+    )
+    found["replicas"]["Fabric"] = [len(prepared), ids(prepared)]
     dist.destroy_process_group()
 recipes.report(found)

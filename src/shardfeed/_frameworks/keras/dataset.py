@@ -9,38 +9,44 @@ from typing import Any
 import keras
 
 from ..._base.errors import UsageError, warn
-from ..._loading.cursor import Cursor
+from ..._loading.caller import Caller
+from ..._loading.cursor import Pass
+from ..._loading.epochs import Epochs
+from ..._loading.feed import Feed
+from ..._order.place import Place
 from ..quirks import keras as quirks
+from ..quirks.callers import find_caller
+from ..quirks.jobs import keras_distribution
 from ..quirks.keras import Call, current_call, keras_is_asking
 from ..quirks.keras_backup import steps_restored
 from .inputs import Inputs
-from .passes import Follower, Indexer, Pass, Stream
+from .passes import Follower, Indexer, KerasEpoch, Stream
+
+_UNKNOWN_KERAS = "Count the steps in a callback, and resume with loader.set_epoch(epoch, step=step)."
 
 
 class KerasBatches(keras.utils.PyDataset):  # type: ignore[misc]
     """A loader's batches for `fit`, `evaluate` and `predict`.
 
-    `fit` gets the loader's epochs, whatever indices it asks for. The others get the records in their own
+    `fit` gets the loader's epochs, whatever indices it asks for. The others get all the records in their own
     order, and leave the loader where it is. Anyone else who indexes gets that batch of the present epoch.
     """
 
-    def __init__(self, cursor: Cursor) -> None:
+    def __init__(self, feed: Feed) -> None:
         super().__init__()
-        if not cursor.settle().steps:
-            raise UsageError(f"Keras needs at least one batch, and {cursor.epochs!r} has none.")
-        self._cursor, self._inputs = cursor, Inputs(cursor.pipeline)
-        self._pass: Pass | None = None
+        self._feed, self._cursor, self._inputs = feed, feed.cursor, Inputs(feed.cursor.epochs)
+        self._epoch: KerasEpoch | None = None  # The one that Keras is in.
         self._method: str | None = None
         self._training: Stream | None = None
-        self._indexer = Indexer(self._inputs)
-        self._begun: Cursor | None = None  # At the epoch that hooks called by anyone but Keras began.
-        self._shards = 1
+        self._indexer = Indexer(feed, self._inputs)
+        self._hooked: Pass | None = None  # The one that someone other than Keras began, by calling the hooks.
+        self._steps = self._shards = 1
 
     def __len__(self) -> int:
         return self._cursor.settle().steps
 
     def __iter__(self) -> Iterator[Any]:
-        return self._cursor.serve(self._inputs)
+        yield from self._feed.serve(find_caller(), self._inputs)
 
     def __repr__(self) -> str:
         return f"<Keras batches of {self._cursor.epochs!r}>"
@@ -64,54 +70,68 @@ class KerasBatches(keras.utils.PyDataset):  # type: ignore[misc]
     @property
     def num_batches(self) -> int:
         """With `steps_per_epoch`, each Keras epoch is that many of an endless stream, so none runs short."""
+        if not keras_is_asking():
+            return len(self)
         call = current_call()
-        if keras_is_asking():
-            self._shards = _data_shards(self._cursor)
         if call is not None and call.opening:
-            self._end_pass(call)  # An error may have left one behind.
+            self._end_epoch(call)  # An error may have left one behind.
             self._inputs.expect_fit_for(call)
-            _expect_one_split(self._cursor, call)
             quirks.fix_prefetch(self)
-        if self._pass is not None:
-            return self._pass.count * self._shards
-        steps = call.steps if call is not None and call.method == "fit" and call.epoch is None else None
-        return (steps or len(self)) * self._shards
+        if self._epoch is not None:
+            self._steps = self._epoch.count
+        elif call is None:  # A prefetching thread may ask late, and then gets the last answer again.
+            self._steps = self._steps if self._method else len(self)
+        elif call.method == "fit" and call.data is self:
+            self._steps = (call.steps if call.epoch is None else None) or len(self)
+            _expect_one_split(self._cursor.settle(), call)
+        else:
+            self._steps = self._evaluation(call).steps
+        self._shards = _data_shards(self._feed)
+        return self._steps * self._shards
+
+    def _evaluation(self, call: Call) -> Epochs:
+        """The epochs for `evaluate` or `predict`. While it is opening its validation data, the call is `fit`."""
+        if call.method == "fit":
+            call = call._replace(method="evaluate", steps=None)
+        caller = quirks.caller_of(call)
+        if caller.ranks is None and not self._shares_are_alike(caller):
+            if call.method == "predict" and keras.backend.backend() == "jax":
+                raise UsageError(
+                    "Under keras.distribution the ranks' batches make one array, and their last ones differ in size.",
+                    "Predict the last records apart, from ds[n:], or pass drop_last=True.",
+                )
+            caller = caller._replace(ranks=(0, 1))  # Each record then counts as often as every other.
+        return self._feed.epochs_for(caller)
+
+    def _shares_are_alike(self, caller: Caller) -> bool:
+        if caller.purpose == "predict" and keras.backend.backend() != "jax":
+            return False  # Only JAX joins the ranks' predictions.
+        options, world_size = self._feed.options, self._feed.ranks.now()[1]
+        if options.by_tokens or not options.equal_steps:
+            return world_size == 1
+        return options.drop_last or not len(self._cursor.epochs.rows) % world_size
 
     def on_epoch_begin(self) -> None:
         call = current_call()
-        self._end_pass(call)
+        self._end_epoch(call)
         if not keras_is_asking():
-            if call is not None and call.method != "fit":
-                self._begun = self._cursor.twin(self._cursor.epochs.start, shuffle=False)
-            elif call is None or call.epoch is not None:
-                self._begun = self._cursor.twin(self._cursor.claim().place)
+            if call is None or call.method != "fit" or call.epoch is not None:
+                self._hooked = self._begin_for_others(call)
             return
         if call is None:
-            warn(
-                f"shardfeed cannot tell which method of Keras {keras.__version__} is running, so each pass is the "
-                "loader's next epoch, from its start. predict() follows the loader's order, initial_epoch and "
-                "steps_per_epoch do not move it, and its state may be some batches ahead."
-            )
-            current = self._training_pass(None)
-        elif call.method != "fit":
-            # The first few batches of sorted data would be no fair sample.
-            sampled = call.method == "evaluate" and call.steps is not None and call.steps < len(self)
-            twin = self._cursor.twin(self._cursor.epochs.start, shuffle=sampled)
-            current = Pass(Stream(twin, self._inputs), len(self), None)
-        elif call.epoch is not None:
-            current = self._training_pass(call)
-        else:
-            return
-        self._pass, self._method = current, None
-        if call is not None and call.callbacks is not None:
-            self._method, current.before_error = call.method, quirks.weight_keeper(call.model)
-            _follower(call).current = current
+            self._epoch, self._method = self._unknown_epoch(), None
+        elif call.method != "fit" or call.epoch is not None:
+            self._epoch = self._training_epoch(call) if call.method == "fit" else self._evaluation_epoch(call)
+            self._method = None if call.callbacks is None else call.method
+            if call.callbacks is not None:
+                self._epoch.before_error = quirks.weight_keeper(call.model)
+                _follower(call).current = self._epoch
 
     def on_epoch_end(self) -> None:
-        self._end_pass(current_call())
+        self._end_epoch(current_call())
 
-    def _end_pass(self, call: Call | None) -> None:
-        current, self._begun = self._pass, None
+    def _end_epoch(self, call: Call | None) -> None:
+        current, self._hooked = self._epoch, None
         if current is None:
             return
         nested = call is not None and call.method != "fit" and quirks.is_training()
@@ -120,56 +140,102 @@ class KerasBatches(keras.utils.PyDataset):  # type: ignore[misc]
                 "fit() is in the middle of an epoch of these batches.",
                 f"Give {call.method}() its own, from another call to loader.keras().",
             )
-        self._pass = None
+        self._epoch = None
         if current.stream is not self._training:
             current.stop_threads()
 
-    def _training_pass(self, call: Call | None) -> Pass:
-        cursor, steps = self._cursor, None if call is None else call.steps
-        placed = not cursor.progress.claimed and cursor.place() != cursor.epochs.start
-        if call is not None and call.epoch == call.initial_epoch > 0 and not placed:
-            epoch, step = divmod(call.initial_epoch * (steps or len(self)), len(self))
-            cursor.move(cursor.epochs.at(epoch, step))
-        if call is not None and steps:
-            cursor.move(cursor.place())
+    def _evaluation_epoch(self, call: Call) -> KerasEpoch:
+        epochs = self._evaluation(call)
+        start = epochs.arranged(epochs.start, training=False)
+        return KerasEpoch(Stream(self._feed, epochs, start, self._inputs), epochs.steps, in_fit=False)
+
+    def _training_epoch(self, call: Call) -> KerasEpoch:
+        cursor, steps = self._cursor, call.steps
+        epochs = cursor.settle()
+        was_placed = not cursor.current.begun and cursor.place() != epochs.start
+        if call.epoch == call.initial_epoch > 0 and not was_placed:
+            cursor.move(epochs.at(*divmod(call.initial_epoch * (steps or epochs.steps), epochs.steps)))
+        # With `steps_per_epoch` it goes on in mid-epoch, unless a peek has begun that epoch in another order.
+        if steps and cursor.current.start.shuffled == epochs.arranged(epochs.start, call.shuffle).shuffled:
+            cursor.move(cursor.place(), resumed=cursor.resumed_at is not None)
+        if steps:
             steps -= steps_restored(call, cursor) % steps
-        progress = cursor.claim()
-        stream = self._training
-        if stream is None or stream.twin.place() != progress.place:
+        return self._next_steps(steps, training=call.shuffle)
+
+    def _unknown_epoch(self) -> KerasEpoch:
+        warn(
+            f"shardfeed cannot tell which method of Keras {keras.__version__} is running, so each pass is the "
+            "loader's next epoch, from its start, and is shuffled only with shuffle=True. predict() follows the "
+            "loader's order, initial_epoch and steps_per_epoch do not move it, and it has no state."
+        )
+        epoch = self._next_steps(None, training=False)
+        self._cursor.current.refusal = _UNKNOWN_KERAS
+        return epoch
+
+    def _next_steps(self, steps: int | None, training: bool) -> KerasEpoch:
+        """So many of the loader's steps, or else the rest of its epoch."""
+        cursor, stream = self._cursor, self._training
+        current = cursor.follow(cursor.next_pass(training))
+        if current.over:  # A state has left nothing of this epoch.
+            current.ran_out = True
+            current = cursor.follow(cursor.next_pass(training))
+        wanted = current.epochs, current.start, training
+        if stream is None or (stream.epochs, stream.place(), stream.training) != wanted:
             if stream is not None and (stale := stream.user()) is not None:
                 stale.stop_threads()
-            self._training = stream = Stream(cursor.twin(progress.place), self._inputs)
-        return Pass(stream, steps or progress.steps - progress.step, cursor)
+            self._training = stream = Stream(
+                self._feed, current.epochs, current.start, self._inputs, training
+            )
+        return KerasEpoch(stream, steps or current.left, in_fit=True)
+
+    def _begin_for_others(self, call: Call | None) -> Pass:
+        """Someone's PyDataset around this one has passed a hook on, or someone's own loop has called it."""
+        caller = Caller() if call is None else quirks.caller_of(call)._replace(knows_length=True)
+        current = self._feed.next_pass(caller)
+        if not caller.evaluates:
+            self._cursor.follow(current)
+        return current
 
     def __getitem__(self, index: int) -> Any:
-        index, current, begun, cursor = operator.index(index), self._pass, self._begun, self._cursor
+        index = operator.index(index)
         if keras_is_asking():
-            return self._for_keras(index, current)
-        steps = len(self)
+            return self._for_keras(index)
+        steps, hooked = len(self), self._hooked
         if not -steps <= index < steps:
             raise IndexError(f"There is no batch {index}: an epoch has {steps:,}.")
-        if begun is None:
-            # An epoch's last step has been counted before its batch is asked for.
-            training = current is not None and current.cursor is not None
-            epoch = (cursor.progress.place if training else cursor.place()).epoch
-            return self._indexer.batch(cursor, cursor.epochs.at(epoch, index % steps))
-        if begun.pipeline is cursor.pipeline:
-            cursor.progress.step = min(cursor.progress.step + 1, cursor.progress.steps)
-        return self._indexer.batch(begun, begun.epochs.at(begun.progress.place.epoch, index % steps))
+        if hooked is None:
+            epochs, start = self._present_epoch()
+        else:
+            epochs = hooked.epochs
+            start = epochs.arranged(epochs.at(hooked.start.epoch), training=hooked.start.shuffled)
+            hooked.step = min(hooked.step + 1, hooked.end)
+        return self._indexer.batch(epochs, start.at_step(index % steps))
 
-    def _for_keras(self, index: int, current: Pass | None) -> Any:
-        cursor, step = self._cursor, index // self._shards
+    def _present_epoch(self) -> tuple[Epochs, Place]:
+        """What someone who only indexes gets: a callback, the user, or a dataset that Keras is reading."""
+        if self._epoch is not None and self._epoch.in_fit:
+            # An epoch's last step has been counted before its batch is asked for.
+            epochs, start = self._cursor.epochs, self._cursor.current.start
+            return epochs, epochs.arranged(epochs.at(start.epoch), training=start.shuffled)
+        caller = find_caller()
+        epochs = self._feed.epochs_for(caller)
+        number = 0 if caller.evaluates else self._cursor.place().epoch
+        return epochs, epochs.arranged(epochs.at(number), training=caller.purpose == "train")
+
+    def _for_keras(self, index: int) -> Any:
+        """Keras asks for shuffled indices, and gets the next batch. Outside an epoch it only looks at some."""
+        current, step = self._epoch, index // self._shards
         if current is None and quirks.learning_shapes():
             return self._inputs.peek(index)
-        if current is None or current.taken >= current.count:
-            place = cursor.epochs.at(cursor.place().epoch, step % len(self))
-            return self._indexer.batch(cursor, place, alone=True)
-        if current.cursor is None and step != current.taken:
-            return self._indexer.batch(current.stream.twin, cursor.epochs.at(0, step), alone=True)
-        batch = current.take()
-        if self._method is None:
-            current.reach(current.taken)
-        return batch
+        in_step = current is not None and current.taken < current.count
+        if current is not None and in_step and (current.in_fit or step == current.taken):
+            batch = current.take()
+            if self._method is None:  # No callback tells of the steps.
+                current.reach(current.taken)
+            return batch
+        epochs = self._cursor.epochs if current is None else current.stream.epochs
+        start = epochs.arranged(epochs.start, training=False)
+        return self._indexer.batch(epochs, start.at_step(step % epochs.steps), alone=True)
 
 
 def _follower(call: Call) -> Follower:
@@ -186,8 +252,8 @@ def _refuse_workers(wanted: bool) -> None:
         )
 
 
-def _expect_one_split(cursor: Cursor, call: Call) -> None:
-    if cursor.epochs.world_size > 1 and quirks.has_several_workers(call.model):
+def _expect_one_split(epochs: Epochs, call: Call) -> None:
+    if epochs.world_size > 1 and quirks.has_several_workers(call.model):
         raise UsageError(
             "tf.distribute splits each batch among its workers, and this loader has only one rank's share, "
             "so records would be dropped.",
@@ -195,13 +261,13 @@ def _expect_one_split(cursor: Cursor, call: Call) -> None:
         )
 
 
-def _data_shards(cursor: Cursor) -> int:
+def _data_shards(feed: Feed) -> int:
     """Keras's auto-sharding asks for only every nth index, so it is offered n times this rank's batches."""
-    distribution = keras.distribution.distribution()
+    distribution = keras_distribution()
     shards: int = getattr(distribution, "num_data_shards", 1)
     if shards == 1 or not getattr(distribution, "auto_shard_dataset", False):
         return 1
-    rank, world_size = cursor.settle().rank, cursor.epochs.world_size
+    rank, world_size = feed.ranks.now()
     if (rank, world_size) != (distribution.data_shard_id, shards):
         raise UsageError(
             f"keras.distribution makes this process data shard {distribution.data_shard_id} of {shards}, "

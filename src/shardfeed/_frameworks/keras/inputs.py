@@ -9,7 +9,8 @@ import numpy as np
 
 from ..._arrays import RaggedArray, SparseArray
 from ..._base.errors import SchemaError, UsageError, listing
-from ..._loading.pipeline import Pipeline
+from ..._loading.epochs import Epochs
+from ..._loading.feed import first_batch
 from ..leaves import is_text, map_columns, named_columns, narrowed
 from ..quirks.keras import Call
 
@@ -19,15 +20,16 @@ _TEXT_LAYERS = ("StringLookup", "TextVectorization", "Hashing", "HashedCrossing"
 class Inputs:
     """Call it on a loader's batch, from any thread."""
 
-    def __init__(self, pipeline: Pipeline) -> None:
-        self._outputs, self._backend = pipeline.options.outputs, keras.backend.backend()
+    def __init__(self, epochs: Epochs) -> None:
+        self._outputs, self._backend = epochs.options.outputs, keras.backend.backend()
         self._narrows = _narrows(self._backend)
         self._signature = None
+        self._model_rounds = False  # On TensorFlow 64 bits reach the model, which may cast them itself.
         if self._backend == "tensorflow":
-            from ..tensorflow import Signature
+            from ..tf.signature import Signature
 
-            self._signature = Signature(pipeline)
-        first = pipeline.sample() if self._signature is None else self._signature.sample
+            self._signature = Signature(epochs)
+        first = first_batch(epochs) if self._signature is None else self._signature.sample
         self._text = [name for name, column in named_columns(self._outputs, first) if is_text(column)]
         if self._text and self._signature is None:
             raise self._text_error(f"Keras on {self._backend} takes only numbers")
@@ -36,6 +38,8 @@ class Inputs:
     def __call__(self, batch: Any) -> tuple[Any, ...]:
         if self._signature is None:
             return _as_tuple(map_columns(self._outputs, self._convert, batch))
+        if self._model_rounds:
+            map_columns(self._outputs, _expect_whole_parts_kept, batch)
         return _as_tuple(self._signature.for_keras(batch))
 
     def peek(self, index: int) -> tuple[Any, ...]:
@@ -51,7 +55,7 @@ class Inputs:
         if isinstance(column, SparseArray):
             return self._sparse(name, column, self._convert(name, column.values))
         if self._narrows and isinstance(column, np.ndarray):
-            return narrowed(name, column, f"Keras on {self._backend}", "use the tensorflow backend")
+            return narrowed(name, column, f"Keras on {self._backend}", "use a float64 model on TensorFlow")
         return column
 
     def _sparse(self, name: str, column: SparseArray, values: Any) -> Any:
@@ -73,6 +77,10 @@ class Inputs:
     def expect_fit_for(self, call: Call) -> None:
         """Faults that only the model can show, and that Keras would report from deep inside a step."""
         model = call.model
+        has_float64 = self._signature is not None and any(
+            f.dtype == np.float64 for f in self._signature.forms
+        )
+        self._model_rounds = has_float64 and _computes_in_32_bits(model)
         if self._text and not _takes_text(model):
             raise self._text_error("the model has no string input or text layer")
         if call.method != "predict" and len(self._first) == 1 and _needs_targets(model):
@@ -91,6 +99,17 @@ class Inputs:
 
 def _as_tuple(batch: Any) -> tuple[Any, ...]:
     return batch if isinstance(batch, tuple) else (batch,)
+
+
+def _expect_whole_parts_kept(name: str, column: Any) -> None:
+    if isinstance(column, np.ndarray) and column.dtype == np.float64:
+        narrowed(name, column, "the model", "give the model float64 inputs")
+
+
+def _computes_in_32_bits(model: Any) -> bool:
+    """A subclassed model declares no inputs, and casts them as its own policy says."""
+    dtypes = [tensor.dtype for tensor in getattr(model, "inputs", None) or ()]
+    return "float64" not in (*dtypes, model.compute_dtype) and bool(dtypes or model.autocast)
 
 
 def _narrows(backend: str) -> bool:

@@ -11,29 +11,38 @@ from typing import Any
 
 import keras
 
-from ..._loading.cursor import Cursor
+from ..._loading.cursor import Pass
+from ..._loading.epochs import Epochs
+from ..._loading.feed import Feed
 from ..._order.place import Place
 
 
 class Stream:
-    """Batches from a loader's twin, epoch after epoch. It has threads only inside an epoch."""
+    """Batches from `place` on, epoch after epoch. It moves no cursor, and has threads only inside an epoch."""
 
-    def __init__(self, twin: Cursor, finish: Callable[[Any], Any]) -> None:
-        self.twin, self._finish = twin, finish
-        self.user: Callable[[], Pass | None] = lambda: None
+    def __init__(
+        self, feed: Feed, epochs: Epochs, place: Place, convert: Callable[[Any], Any], training: bool = False
+    ) -> None:
+        self.feed, self.epochs, self.training, self._convert = feed, epochs, training, convert
+        self.user: Callable[[], KerasEpoch | None] = lambda: None
+        self._current = Pass(epochs, place)
         self._batches: Generator[Any, None, None] | None = None
 
+    def place(self) -> Place:
+        """That of its next batch."""
+        current = self._current
+        return self.epochs.arranged(current.place(), self.training) if current.begun else current.start
+
     def take(self) -> Any:
-        twin = self.twin
         if self._batches is None:
-            twin.move(twin.place())
-            self._batches = twin.serve(self._finish)
+            self._current = Pass(self.epochs, self.place())
+            self._batches = self.feed.read(self._current, self._convert)
         try:
             batch = next(self._batches)
         except BaseException:
             self.close()
             raise
-        if twin.progress.step >= twin.progress.steps:
+        if self._current.over:
             self.close()
         return batch
 
@@ -46,34 +55,34 @@ class Stream:
 class Indexer:
     """Any batch of any epoch, from any thread. It moves nothing, and reads ahead along a run of steps."""
 
-    def __init__(self, finish: Callable[[Any], Any]) -> None:
-        self._finish, self._lock = finish, threading.Lock()
+    def __init__(self, feed: Feed, convert: Callable[[Any], Any]) -> None:
+        self._feed, self._convert, self._lock = feed, convert, threading.Lock()
         self._stream: Stream | None = None
-        self._following: object = None
+        self._following: tuple[Epochs, Place] | None = None
 
-    def batch(self, cursor: Cursor, place: Place, alone: bool = False) -> Any:
+    def batch(self, epochs: Epochs, place: Place, alone: bool = False) -> Any:
         with self._lock:
-            in_a_run, self._following = self._following == (cursor.pipeline, place) and not alone, None
+            in_a_run, self._following = self._following == (epochs, place) and not alone, None
             if in_a_run:
-                self._stream = self._stream or Stream(cursor.twin(place), self._finish)
+                self._stream = self._stream or Stream(self._feed, epochs, place, self._convert)
                 batch = self._stream.take()
             else:
                 if self._stream is not None:
                     self._stream.close()
                 self._stream = None
-                (batch,) = cursor.twin(place).serve(self._finish, stride=cursor.epochs.steps)
-            self._following = cursor.pipeline, place.at_step(place.step + 1)
+                (batch,) = self._feed.read(Pass(epochs, place), self._convert, stride=epochs.steps)
+            self._following = epochs, place.at_step(place.step + 1)
             return batch
 
 
-class Pass:
-    """The next `count` batches of a stream. If it has a `cursor`, that moves as Keras reaches them.
+class KerasEpoch:
+    """The next `count` batches of a stream. In `fit`, the loader's cursor moves as Keras reaches them.
 
     On TensorFlow a prefetching thread takes the batches, while the caller's thread reaches them.
     """
 
-    def __init__(self, stream: Stream, count: int, cursor: Cursor | None) -> None:
-        self.stream, self.count, self.cursor = stream, count, cursor
+    def __init__(self, stream: Stream, count: int, in_fit: bool) -> None:
+        self.stream, self.count, self.in_fit = stream, count, in_fit
         self.taken = self.reached = self._made = 0
         self.over = False
         self.before_error: Callable[[], None] = lambda: None
@@ -91,8 +100,15 @@ class Pass:
         """Keras is about to use the first `steps`. An error raised here keeps its type, unlike in tf.data."""
         steps = min(steps, self.count)
         self._make(steps)
-        if self.cursor is not None and steps > self.reached:
-            self.cursor.skip(steps - self.reached)
+        feed = self.stream.feed
+        for _ in range(self.reached, steps) if self.in_fit else ():
+            if feed.cursor.current.over:  # With `steps_per_epoch`, the loader's epochs are laid end to end.
+                feed.cursor.follow(feed.cursor.next_pass(self.stream.training))
+            try:
+                feed.count(feed.cursor.current)
+            except BaseException:
+                self.before_error()
+                raise
         self.reached = max(steps, self.reached)
 
     def _make(self, count: int) -> None:
@@ -134,14 +150,14 @@ class Pass:
 
 
 class Follower(keras.callbacks.Callback):  # type: ignore[misc]
-    """Joins the callbacks of one call, to tell its passes of each step and of the end.
+    """Joins the callbacks of one call, to tell its epochs of each step and of the end.
 
     Keras reports no end after an error or Ctrl-C, but it then lets go of its callbacks.
     """
 
     def __init__(self, callbacks: Any, method: str, model: Any) -> None:
         super().__init__()
-        self.current: Pass | None = None
+        self.current: KerasEpoch | None = None
         self._callbacks, self.method = weakref.ref(callbacks), method
         self._on_tensorflow = keras.backend.backend() == "tensorflow"
         self._stride = getattr(model, "steps_per_execution", 1)
@@ -168,10 +184,10 @@ class Follower(keras.callbacks.Callback):  # type: ignore[misc]
             self.current.abandon()
             self._release(self.current)
 
-    def _release(self, current: Pass) -> None:
+    def _release(self, current: KerasEpoch) -> None:
         # TensorFlow keeps a generator's dataset for good, and so the loader.
-        if self._on_tensorflow and current.cursor is not None:
-            current.cursor.pipeline.feed.release()
+        if self._on_tensorflow and current.in_fit:
+            current.stream.feed.reader.release()
 
     on_train_batch_begin = functools.partialmethod(_step, "fit")
     on_test_batch_begin = functools.partialmethod(_step, "evaluate")

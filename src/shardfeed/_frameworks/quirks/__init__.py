@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 import re
 import sys
@@ -9,23 +10,66 @@ from collections.abc import Iterable, Iterator
 from types import FrameType
 from typing import Any
 
+# What lies between a trainer and a loader that it reads with no code of the user's.
+_GO_BETWEENS = ("shardfeed", "torch", "torchdata", "accelerate", "multiprocessing")
+
 
 def has_version(package: str, oldest: tuple[int, ...], before: tuple[int, ...]) -> bool:
     """Whether it is imported, and in that range."""
-    version = str(getattr(sys.modules.get(package), "__version__", ""))
+    if package not in sys.modules:
+        return False
+    version = str(getattr(sys.modules[package], "__version__", ""))
     return oldest <= tuple(map(int, re.findall(r"\d+", version)[:2])) < before
 
 
-def frames_in(*packages: str) -> Iterator[FrameType]:
-    """This thread's calls into those packages or modules, or else all its calls, the innermost first."""
+def module_of(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__"))
+
+
+def frames_in(*packages: str, innermost: FrameType | None = None) -> Iterator[FrameType]:
+    """A thread's calls into those packages or modules, or else all its calls, the innermost first.
+
+    By default the thread is this one.
+    """
     prefixes = tuple(f"{package}." for package in packages) or ""
-    frame = inspect.currentframe()
+    frame = innermost or inspect.currentframe()
     while frame is not None:
-        if f"{frame.f_globals.get('__name__')}.".startswith(prefixes):
+        if f"{module_of(frame)}.".startswith(prefixes):
             yield frame
         frame = frame.f_back
+
+
+def all_threads() -> Iterable[FrameType]:
+    """The innermost call of each thread."""
+    return sys._current_frames().values()
 
 
 def owner_of(frames: Iterable[FrameType], method: str) -> Any:
     """The object whose method of that name is among those calls, or None."""
     return next((frame.f_locals.get("self") for frame in frames if frame.f_code.co_name == method), None)
+
+
+def is_read_directly_by(*packages: str) -> bool:
+    """Whether one of them is calling, with no dataset or callback of the user's in between."""
+    callers = (module_of(frame).partition(".")[0] for frame in frames_in())
+    return next((package for package in callers if package not in _GO_BETWEENS), "") in packages
+
+
+def mix_in(target: Any, overrides: type) -> None:
+    """Give one object, and no other of its class, the methods of `overrides`.
+
+    They reach the object's own through `original(self)`, which stands for `super()`.
+    """
+    base: type = type(target)
+    target.__class__ = _subclass(base, overrides)
+
+
+def original(target: Any) -> Any:
+    return super(type(target), target)
+
+
+@functools.cache
+def _subclass(base: type, overrides: type) -> type:
+    # With a second base class, Python would refuse to change an existing object's class to this one.
+    methods = {name: value for name, value in vars(overrides).items() if not name.startswith("__")}
+    return type(base)(base.__name__, (base,), {**methods, "__module__": base.__module__})

@@ -1,56 +1,66 @@
 """A prepared DataLoader, in Accelerate and the Transformers Trainer.
 
-Accelerate reads an IterableDataset on rank 0 alone, and deals out what it gets. It has no way to be told that
-the ranks have their shares already. So its wrapper is fed tickets, and the function that would slice each one
-gives this rank's own batch. With a version that is not known here, `trainers.before_epoch` raises an error.
+Accelerate cannot be told that the ranks of an IterableDataset have their shares already. By default it reads on
+rank 0 alone and dispatches slices, and otherwise it has each rank skip the other ranks' batches. So the DataLoader
+inside its wrapper is replaced. A dispatching wrapper is fed empty placeholders, and the function that would
+slice each one gives this rank's own batch.
+
+With a version that is not known here, a loader on several ranks raises an error: see `Caller.shares_out`.
 """
 
 from __future__ import annotations
 
 import dataclasses
 import functools
-import itertools
 import weakref
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
 from ..._base.errors import UsageError, warn
 from ..._base.units import counted
-from ..._loading.cursor import Cursor, Progress
-from ..._loading.ranks import Ranks, in_mesh
-from . import frames_in, has_version, owner_of
-from .trainers import transformers_task
+from ..._loading.caller import Caller
+from ..._loading.epochs import Epochs
+from ..._loading.feed import Feed
+from ..._loading.ranks import RankAndSize
+from . import frames_in, has_version, owner_of, transformers
+from .callers import find_caller
+from .jobs import rank_in_accelerates_mesh
 
 _WORKER_OPTIONS = (
     "num_workers pin_memory timeout worker_init_fn multiprocessing_context prefetch_factor persistent_workers"
 )
-# `gather_for_metrics` cuts the last step's results to the rows that were dealt, so a ticket has plenty.
-_TICKET_SHAPE = (1 << 24, 0)
+# `gather_for_metrics` cuts the last step's results to the rows of its placeholder. This many cuts nothing.
+_PLENTY_OF_ROWS = 1 << 24
 
 
-def length_for(batches: object, cursor: Cursor) -> int | None:
+class Reading(NamedTuple):
+    """How this rank reads. With a `part`, it reads whole steps, and keeps that one of so many parts of each."""
+
+    caller: Caller
+    part: RankAndSize | None = None
+
+
+def length_for(batches: object, feed: Feed) -> int | None:
     """If Accelerate is asking: the length that it and its DataLoader will divide down to the loader's steps."""
     wrapper = _wrapper_of(batches, "__len__")
-    if wrapper is None or _splits_batches(wrapper, cursor):
-        return None
-    processes, turns = _arrange(wrapper, cursor)
-    return int(-(-cursor.epochs.steps // (turns or 1)) * processes * (wrapper.batch_size or 1))
-
-
-def begin_loop(batches: object, cursor: Cursor, batches_of: Callable[[Cursor], Any]) -> bool:
-    """Whether Accelerate is starting a loop, whose epoch is then settled. It counts from 0 in every process."""
-    wrapper = _wrapper_of(batches, "__iter__")
     if wrapper is None:
-        return False
-    if _splits_batches(wrapper, cursor):
-        if cursor.progress.loaded and not cursor.progress.claimed:
-            wrapper.iteration = cursor.place().epoch
-        cursor.set_epoch(wrapper.iteration)
-    elif "__iter__" not in vars(wrapper.base_dataloader):
-        _Takeover(wrapper, cursor, batches_of)
-    return True
+        return None
+    epochs = feed.epochs_for(_arrange(wrapper, feed).caller)
+    if _dispatches(wrapper):
+        divisor = 1 if wrapper.split_batches else wrapper.state.num_processes
+    else:
+        divisor = getattr(wrapper.dataset, "num_processes", 1)
+    return int(epochs.last_step(epochs.start, rank=0) * divisor * (wrapper.batch_size or 1))
+
+
+def take_over(batches: Any, feed: Feed) -> bool:
+    """Whether Accelerate is starting a loop. It then sets an epoch, but counts from 0 in every process."""
+    wrapper = _wrapper_of(batches, "__iter__")
+    if wrapper is not None and "__iter__" not in vars(wrapper.base_dataloader):
+        _Takeover(wrapper, batches, feed)
+    return wrapper is not None
 
 
 def _wrapper_of(batches: object, method: str) -> Any:
@@ -62,169 +72,176 @@ def _wrapper_of(batches: object, method: str) -> Any:
     return None
 
 
-def _splits_batches(wrapper: Any, cursor: Cursor) -> bool:
-    """Whether Accelerate cuts each batch up among the ranks. It is left to, and the loader serves every record."""
-    if not getattr(wrapper if hasattr(wrapper, "slice_fn") else wrapper.dataset, "split_batches", False):
-        return False
-    cursor.ranks.tell((0, 1))
-    if cursor.settle().world_size > 1:
-        raise UsageError(
-            "Accelerate's split_batches would cut up batches that are one rank's already.",
-            "Leave it out, and pass global_batch_size= to ds.loader.",
-        )
-    cursor.runs_ahead = (
-        "With split_batches, Accelerate reads ahead, so resuming from this state would skip some batches. "
-        "Leave it out, and pass global_batch_size= to ds.loader."
-    )
-    return True
+def _dispatches(wrapper: Any) -> bool:
+    return hasattr(wrapper, "slice_fn")
 
 
-def _arrange(wrapper: Any, cursor: Cursor) -> tuple[int, int]:
-    """Settle the ranks. Gives the processes, and the batches of a step if rank 0 is to read them all, or 0.
+def _data_rank(wrapper: Any, state: Any) -> RankAndSize:
+    """Processes that hold parts of one model replica are one rank."""
+    if not _dispatches(wrapper):  # Accelerate has worked it out, and wraps the dataset if there are several.
+        return getattr(wrapper.dataset, "process_index", 0), getattr(wrapper.dataset, "num_processes", 1)
+    if (mesh := getattr(wrapper, "torch_device_mesh", None)) is not None:
+        return rank_in_accelerates_mesh(mesh, state.process_index, state.num_processes)
+    return state.process_index, state.num_processes
 
-    It is for evaluation, since `gather_for_metrics` needs the records in order and the last batches filled up.
-    """
-    dispatches = hasattr(wrapper, "slice_fn")
-    dealer = wrapper.state if dispatches else wrapper.dataset
-    seat = getattr(dealer, "process_index", 0), getattr(dealer, "num_processes", 1)
-    processes, mesh, options = seat[1], getattr(wrapper, "torch_device_mesh", None), cursor.options
-    if processes == 1:
-        cursor.settle()
-        return 1, 0
-    if not dispatches:
-        dealer.batch_size = dealer.batch_size or 1  # It multiplies by this, even if it is None.
-    if mesh is not None:
-        seat = in_mesh(mesh, (i for i, name in enumerate(mesh.mesh_dim_names) if "dp" in name))
-    alone, task = cursor.ranks.alone, transformers_task()
-    bucketed = options.measure is not None
-    if bucketed and task == "evaluating":
-        raise UsageError(
-            "The Trainer gathers the ranks' results, which needs batches of one size.",
-            "Leave bucket_by out of the loader that it evaluates.",
-        )
-    deals = alone or task == "evaluating" or (task is None and not options.shuffle)
-    if deals and dispatches and not bucketed and seat[1] == processes:
-        cursor.ranks.tell((0, 1), joined=1 if options.is_global else processes)
-        if cursor.settle().world_size == 1:
-            return processes, processes if alone and not options.is_global else 1
-    cursor.ranks = Ranks(None, None) if alone else cursor.ranks
-    cursor.ranks.tell(seat)
-    cursor.settle()
-    return processes, 0
+
+def _arrange(wrapper: Any, feed: Feed) -> Reading:
+    """Settle the loader's ranks and options."""
+    from accelerate import PartialState
+
+    state, options, ranks = PartialState(), feed.options, feed.ranks
+    rank, world_size = _data_rank(wrapper, state)
+    if not _dispatches(wrapper) and world_size > 1:
+        wrapper.dataset.batch_size = wrapper.batch_size or 1  # It multiplies by this, even if it is None.
+    # A wrapper that does not dispatch hands on a batch when it has asked for the next.
+    caller = find_caller()._replace(shares_out=False, epoch=0, holds_back=0 if _dispatches(wrapper) else 1)
+    if caller.evaluates:
+        return Reading(caller._replace(ranks=(rank, world_size), equal_steps=False))
+    if state.num_processes == 1:
+        return Reading(caller)
+    splits = getattr(wrapper if _dispatches(wrapper) else wrapper.dataset, "split_batches", False)
+    # An unshuffled loop may be an evaluation, and `gather_for_metrics` needs parts of one size and width.
+    may_evaluate = caller.purpose == "loop" and not options.shuffle and not ranks.given
+    divides = (ranks.alone or may_evaluate) and options.measure is None and world_size == state.num_processes
+    if splits:
+        _expect_divisible(feed, world_size)
+    if splits or divides:
+        ranks.overrule((0, 1))
+        feed.cursor.adjust(parts=1 if splits else world_size)
+        return Reading(caller, (rank, world_size))
+    if ranks.alone:
+        ranks.overrule((rank, world_size))
+    ranks.tell((rank, world_size))
+    feed.cursor.adjust(parts=1, equal_steps=True)
+    return Reading(caller)
+
+
+def _expect_divisible(feed: Feed, world_size: int) -> None:
+    if feed.ranks.given and not feed.ranks.alone:
+        problem = "Accelerate's split_batches would cut up batches that are one rank's already."
+    elif feed.options.by_tokens or feed.options.batch_size % world_size:
+        problem = f"Accelerate's split_batches cannot cut these batches into {world_size} equal parts."
+    else:
+        return
+    raise UsageError(problem, "Leave it out, and pass global_batch_size= to ds.loader.")
 
 
 @dataclasses.dataclass
-class _Epoch:
-    """What Accelerate iterates over. It alone holds the batches, so their threads stop when the loop is left."""
+class _Loop:
+    """What a dispatching wrapper iterates over. It alone holds the batches, so their threads stop with it."""
 
-    progress: Progress
-    items: Iterator[Any]
-    batches: Iterator[Any] | None = None
-    slices: int = 0
-
-    def __iter__(self) -> _Epoch:
-        return self
+    placeholders: Iterator[Any]
+    batches: Iterator[Any]
+    steps_left: int
 
     def __next__(self) -> Any:
-        return next(self.items)
+        return next(self.placeholders)
 
 
 class _Takeover:
-    """A twin's batches, through a DataLoader like the one that was given. The loader moves as the loop gets them."""
+    """Reads the loader in the wrapper's place, through a DataLoader like the one that was given."""
 
-    def __init__(self, wrapper: Any, cursor: Cursor, batches_of: Callable[[Cursor], Any]) -> None:
+    def __init__(self, wrapper: Any, batches: Any, feed: Feed) -> None:
         given = wrapper.base_dataloader
-        self._wrapper: Any = weakref.proxy(wrapper)
-        self._cursor, self._skipped = cursor, wrapper.skip_batches
+        self._wrapper, self._feed, self._skipped = weakref.ref(wrapper), feed, wrapper.skip_batches
         if wrapper.use_stateful_dataloader:
-            self._keep_state(given)
-        self._processes, self._turns = _arrange(wrapper, cursor)
-        self._twin = cursor.twin(cursor.epochs.start)
-        self._reader = torch.utils.data.DataLoader(
-            batches_of(self._twin),
+            _keep_state(wrapper, batches)
+        self._reading = _arrange(wrapper, feed)
+        self._data_loader = torch.utils.data.DataLoader(
+            batches.read_by(*self._reading),
             batch_size=None,
             collate_fn=functools.partial(_collated, given.collate_fn, given.batch_size),
             **{name: getattr(given, name) for name in _WORKER_OPTIONS.split()},
         )
-        self._epoch: Callable[[], _Epoch | None] = lambda: None
-        self._dispatches = hasattr(wrapper, "slice_fn")
-        if self._dispatches:  # skip_first_batches hands the function on to a new wrapper.
-            self._cut: Callable[..., Any] = getattr(wrapper.slice_fn, "cut", wrapper.slice_fn)
-            wrapper.slice_fn = functools.partial(self._slice)
-            wrapper.slice_fn.cut = self._cut
+        self._loop: Callable[[], _Loop | None] = lambda: None
+        if _dispatches(wrapper):
+            wrapper.slice_fn, wrapper._drop_last = self._own_batch, True  # It has no last step to fill.
         given.__iter__ = self._begin
 
-    def _keep_state(self, given: Any) -> None:
-        """`save_state` and `load_state` get the loader's state, in place of the StatefulDataLoader's."""
-        cursor, waiting = self._cursor, given.next_iter_state
-        given.load_state_dict({})  # It drops the workers that prepare() started, and with them their pass.
-        cursor.announce()
-        if waiting is not None and "format_version" in waiting:
-            cursor.load_state_dict(waiting)
-        elif waiting is not None:
-            warn("This checkpoint of Accelerate's holds no loader's state, so the loader stays where it is.")
-        given.state_dict, given.next_iter_state = dict, None
-        self._wrapper.state_dict, self._wrapper.load_state_dict = cursor.state_dict, cursor.load_state_dict
+    def _begin(self) -> Any:
+        wrapper: Any = self._wrapper()
+        feed, (caller, part) = self._feed, self._reading
+        current = feed.next_pass(caller)
+        if self._skipped > current.step:  # A state that was loaded as well has passed over the same batches.
+            feed.cursor.move(current.start.at_step(min(self._skipped, current.end)), resumed=True)
+            current = feed.next_pass(caller)
+        epochs, wrapper.skip_batches = current.epochs, 0
+        steps = epochs.last_step(current.start, rank=0) - current.step
+        batches = iter(self._data_loader)
+        if caller.evaluates:
+            batches = self._evaluation(batches, epochs, steps)
+        last_rows = _PLENTY_OF_ROWS
+        if part is not None and steps:
+            last_rows = epochs.batch_sizes(current.start, 0)[-1]
+            _warn_of_repeats(-last_rows % part[1])
+        if not _dispatches(wrapper):
+            wrapper.remainder = last_rows
+            return batches
+        wrapper.skip_batches = int(not steps)  # It cannot end a loop before its first step.
+        for_each_step = 1 if wrapper.split_batches or wrapper.submesh_tp else wrapper.state.num_processes
+        loop = _Loop(_placeholders(max(steps, 1), for_each_step, last_rows), batches, steps)
+        self._loop = weakref.ref(loop)
+        return loop
 
-    def _begin(self) -> _Epoch:
-        cursor, wrapper = self._cursor, self._wrapper
-        progress = cursor.claim()
-        # A state that was loaded as well has passed over the same batches.
-        progress.step = min(max(progress.step, self._skipped * (self._turns or 1)), progress.steps)
-        self._twin.restore(progress.place.at_step(progress.step))
-        left, wrapper.skip_batches = progress.steps - progress.step, 0
-        if not self._dispatches:
-            wrapper.remainder = -1
-            return _Epoch(progress, self._one_ahead(progress))
-        if self._turns and left:
-            epoch = _Epoch(progress, self._dealt())
-        else:
-            wrapper.skip_batches = int(not left)  # It cannot end an epoch before its first step.
-            tickets = max(left, 1) * (1 if wrapper.submesh_tp else self._processes)
-            batches = iter(self._reader) if left else iter(())
-            epoch = _Epoch(progress, itertools.repeat(torch.empty(_TICKET_SHAPE), tickets), batches)
-        self._epoch = weakref.ref(epoch)
-        return epoch
+    def _own_batch(self, *_: Any, **__: Any) -> Any:
+        from accelerate.utils import send_to_device
 
-    def _one_ahead(self, progress: Progress) -> Iterator[Any]:
-        """With dispatch_batches=False, Accelerate hands on a batch when it has asked for the next."""
-        for batch in self._reader:
-            yield batch
-            progress.step += 1
+        wrapper: Any = self._wrapper()
+        loop: Any = self._loop()
+        batch = next(loop.batches, None)
+        loop.steps_left -= 1
+        if not loop.steps_left:
+            next(loop.batches, None)  # The Trainer never asks for the end, which stops the threads.
+        return send_to_device(batch, wrapper.state.device)
 
-    def _dealt(self) -> Iterator[Any]:
-        """On rank 0. Accelerate joins a batch for each rank, so a whole step's is followed by empty ones."""
-        records, epochs = len(self._cursor.epochs.rows), self._cursor.epochs
-        dropped = epochs.whole_batches and self._turns == 1
-        if (repeats := -records % self._processes) and not dropped and transformers_task() != "evaluating":
-            warn(
-                f"Accelerate fills the last step up with {counted(repeats, 'repeated record')}, which "
-                "gather_for_metrics drops again. To train on this loader, pass shuffle=True or drop_last=True, "
-                "without world_size=1."
-            )
-        for batch in self._reader:
-            yield batch
-            for _ in range(self._processes - self._turns):
-                yield self._cut(batch, slice(0, 0))
+    def _evaluation(self, batches: Iterator[Any], epochs: Epochs, steps: int) -> Iterator[Any]:
+        """All ranks must take every step. One that has no last batch gets a stand-in, which is not counted."""
+        from accelerate import PartialState
 
-    def _slice(self, batch: Any, rows: slice, **ranks: int) -> Any:
-        from accelerate.utils import find_batch_size, recursively_apply, send_to_device
+        run, state = epochs.plan(epochs.start).run, PartialState()
+        sizes = run.spans(run.steps)[1].tolist()
+        counts = (
+            state.process_index % (state.num_processes // epochs.world_size) == 0
+        )  # One for each replica.
+        transformers.gather_uneven_batches(
+            self._wrapper, lambda step: sizes[step] if counts and step < len(sizes) else 0
+        )
+        yield from batches
+        if len(sizes) < steps:
+            yield self._data_loader.collate_fn(self._data_loader.dataset.first_batch(epochs))
 
-        epoch, wrapper = self._epoch(), self._wrapper
-        assert epoch is not None
-        progress, epoch.slices = epoch.progress, epoch.slices + 1
-        if epoch.slices == 1 and not wrapper.drop_last:
-            # It wants rows to fill the last step with. That may have another width, so it is filled below.
-            return recursively_apply(lambda tensor: tensor.new_empty(0), batch)
-        progress.step = min(progress.step + (self._turns or 1), progress.steps)
-        if epoch.batches is None:
-            size = find_batch_size(batch)
-            filled = rows if rows.stop <= size else torch.arange(rows.start, rows.stop) % size
-            return self._cut(batch, filled, **ranks)
-        own = next(epoch.batches, None)
-        if progress.step == progress.steps:
-            next(epoch.batches, None)  # The Trainer never asks for the end.
-        return send_to_device(own, wrapper.state.device)
+
+def _keep_state(wrapper: Any, batches: Any) -> None:
+    """`save_state` and `load_state` get the loader's state, in place of the StatefulDataLoader's."""
+    given = wrapper.base_dataloader
+    waiting = given.next_iter_state
+    given.load_state_dict({})  # It drops the workers that prepare() started.
+    if waiting is not None and "format_version" in waiting:
+        batches.load_state_dict(waiting)
+    elif waiting is not None:
+        raise UsageError(
+            "This checkpoint of Accelerate's holds no loader's state, so the loader cannot resume from it.",
+            "Call loader.set_epoch(epoch, step=step), and leave use_stateful_dataloader out for this run.",
+        )
+    given.state_dict, given.next_iter_state = dict, None
+    wrapper.state_dict, wrapper.load_state_dict = batches.state_dict, batches.load_state_dict
+
+
+def _placeholders(steps: int, for_each_step: int, last_rows: int) -> Iterator[Any]:
+    """Tensors with rows but no values. Accelerate joins those of a step, and notes the rows of the last."""
+    for step in range(1, steps + 1):
+        yield torch.empty((last_rows if step == steps else 1, 0))
+        for _ in range(for_each_step - 1):
+            yield torch.empty((0, 0))
+
+
+def _warn_of_repeats(repeats: int) -> None:
+    if repeats:
+        warn(
+            f"Accelerate fills the last step up with {counted(repeats, 'repeated record')}, which "
+            "gather_for_metrics drops again. To train on this loader, pass shuffle=True or drop_last=True, "
+            "without world_size=1 or split_batches."
+        )
 
 
 def _collated(collate: Callable[[Any], Any], batch_size: int | None, batch: Any) -> Any:
@@ -232,7 +249,8 @@ def _collated(collate: Callable[[Any], Any], batch_size: int | None, batch: Any)
     if batch_size is None:
         return collate(batch)
     inner = getattr(collate, "data_collator", collate)
-    if batch_size == 1 and not str(getattr(inner, "__module__", "")).startswith("transformers."):
+    takes_records = str(getattr(inner, "__module__", "")).startswith(("transformers.", "torch.utils.data."))
+    if batch_size == 1 and not takes_records:
         return collate([batch])
     records = _records(batch)
     collated = collate(records)

@@ -13,7 +13,9 @@ from typing import Any, NamedTuple
 
 import keras
 
-from . import frames_in, has_version
+from ..._loading.caller import Caller
+from . import all_threads, frames_in, has_version, module_of
+from .jobs import keras_distribution
 
 # The variables that are read from each.
 _METHODS = {
@@ -26,11 +28,14 @@ _METHODS = {
 class Call(NamedTuple):
     """`epoch` is None until `fit` has reached its loop, and `callbacks` until the method has gathered them.
 
-    `opening` says that Keras is only now wrapping the data, for this method or for its validation.
+    `opening` says that Keras is only now wrapping the data, for this method or for its validation. `data` is
+    the method's own `x`, and `shuffle` is false for `fit(shuffle=False)`.
     """
 
     method: str
     model: Any
+    data: Any
+    shuffle: bool
     steps: int | None
     epoch: int | None
     initial_epoch: int
@@ -43,6 +48,45 @@ def current_call() -> Call | None:
     return next(_calls(), None)
 
 
+def caller_of(call: Call) -> Caller:
+    """Keras gives each process the result for all the data, so there each evaluates every record.
+
+    Under `keras.distribution` the processes' batches make one, and each keeps to its share.
+    """
+    if call.method == "fit":
+        return Caller("train" if call.shuffle else "loop")
+    ranks = (0, 1) if keras_distribution() is None else None
+    if call.method == "predict":
+        return Caller("predict", ranks=ranks)
+    # The first few batches of sorted data would be no fair sample.
+    return Caller("evaluate" if call.steps is None else "sample", ranks=ranks)
+
+
+def caller_through_others(reads_loader: Callable[[Any], bool] | None = None) -> Caller | None:
+    """Keras, if it reads the loader through a generator, a DataLoader or another kind of dataset.
+
+    `reads_loader` tells that of a method's data. On TensorFlow, the method waits on another thread.
+    """
+    for call in (call for thread in all_threads() for call in _calls(thread)):
+        if (reads_loader or _is_running_here)(call.data):
+            return caller_of(call)._replace(knows_length=hasattr(call.data, "__len__"))
+    return None
+
+
+def _is_running_here(data: Any) -> bool:
+    """Whether this thread is inside that generator, a method of that dataset, or that DataLoader's iterator."""
+    for frame in frames_in():
+        if frame is getattr(data, "gi_frame", None):
+            return True
+        owner = frame.f_locals.get("self") if "self" in frame.f_code.co_varnames[:1] else None
+        if owner is not None and owner is data:
+            return True
+        is_iterator = module_of(frame).startswith("torch") and hasattr(owner, "_dataset")
+        if is_iterator and owner._dataset is getattr(data, "dataset", None):  # type: ignore[union-attr]
+            return True
+    return False
+
+
 def is_training() -> bool:
     """Whether this thread is inside a `fit` that has not been told to stop."""
     return any(call.method == "fit" and not call.model.stop_training for call in _calls())
@@ -50,7 +94,7 @@ def is_training() -> bool:
 
 def keras_is_asking() -> bool:
     """Whether the caller is Keras's own wrapper of the data, rather than a callback or someone's PyDataset."""
-    modules = (str(frame.f_globals.get("__name__")) for frame in frames_in())
+    modules = map(module_of, frames_in())
     caller = next((module for module in modules if not module.startswith("shardfeed.")), "")
     return caller.startswith("keras.") and "adapter" in caller
 
@@ -81,9 +125,9 @@ def has_several_workers(model: Any) -> bool:
     return bool(getattr(strategy, "_in_multi_worker_mode", bool)())
 
 
-def _calls() -> Iterator[Call]:
+def _calls(thread: FrameType | None = None) -> Iterator[Call]:
     opening = False
-    for frame in _frames():
+    for frame in _frames(thread):
         method = frame.f_code.co_name
         opening = opening or method == "__init__"
         if method in _METHODS:
@@ -95,6 +139,8 @@ def _calls() -> Iterator[Call]:
                 yield Call(
                     method,
                     names["self"],
+                    names.get("x"),
+                    bool(names.get("shuffle", True)),
                     names.get("steps_per_epoch" if method == "fit" else "steps"),
                     names.get("epoch"),
                     names.get("initial_epoch", 0),
@@ -103,5 +149,5 @@ def _calls() -> Iterator[Call]:
                 )
 
 
-def _frames() -> Iterator[FrameType]:
-    return frames_in("keras") if has_version("keras", (3,), (4,)) else iter(())
+def _frames(thread: FrameType | None = None) -> Iterator[FrameType]:
+    return frames_in("keras", innermost=thread) if has_version("keras", (3,), (4,)) else iter(())

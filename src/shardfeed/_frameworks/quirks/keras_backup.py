@@ -58,11 +58,10 @@ class Backup(keras.callbacks.BackupAndRestore):  # type: ignore[misc]
     def _save_model(self) -> None:
         super()._save_model()
         metadata, steps, call = self._metadata(), self._steps_done, current_call()
-        state = self.cursor.state_dict()
         # After an epoch's last step nothing is left of it, and Keras must not run it again.
-        if steps and (steps >= call.steps if call is not None and call.steps else not state["stints"]):
+        if steps and (steps >= call.steps if call is not None and call.steps else self.cursor.current.over):
             metadata["epoch"], steps = metadata["epoch"] + 1, 0
-        metadata[_KEY] = {"loader": state, "steps": steps}
+        metadata[_KEY] = {"loader": self.cursor.state_dict(), "steps": steps}
         with open(f"{self._training_metadata_path}.new", "w") as file:
             json.dump(metadata, file)
         os.replace(file.name, self._training_metadata_path)

@@ -1,24 +1,28 @@
-"""Keeping tf.data's defaults, made for its own readers and for slow generators, from slowing a model down."""
+"""tf.data: what its iterators have handed to the loop, and its defaults, which are made for slow generators."""
 
 from __future__ import annotations
 
 import ctypes
 import os
 import sys
-from typing import Any
+from typing import Any, Protocol
 
 import tensorflow as tf
 
 from ..._base.units import MiB
-from . import frames_in, has_version
+from . import all_threads, frames_in, has_version, mix_in, original, owner_of
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+# The stages that give each of their input's elements once, in order.
+_ONE_FOR_ONE = ("Options", "Prefetch", "Map", "ParallelMap", "Repeat", "Take", "AssertCardinality")
 
 
 def untuned_options() -> Any:
     options = tf.data.Options()
     # The loader reads ahead already, and would count what tf.data prefetched as handed out.
     options.experimental_optimization.inject_prefetch = False
+    # An iterator that is never read must not start to read.
+    options.experimental_warm_start = False
     # The tuner has nothing to tune here, and stopping it can hold up the end of an epoch for seconds.
     options.autotune.enabled = False
     return options
@@ -36,6 +40,80 @@ def input_context() -> Any:
     frames = frames_in("tensorflow.python.distribute") if has_version("tensorflow", (2,), (3,)) else ()
     values = (value for frame in frames for value in frame.f_locals.values())
     return next((value for value in values if isinstance(value, tf.distribute.InputContext)), None)
+
+
+def is_built_on(outer: Any, inner: Any) -> bool:
+    if not isinstance(outer, tf.data.Dataset):
+        return False
+    return outer is inner or any(is_built_on(source, inner) for source in outer._inputs())
+
+
+def waiting_iterator(batches: Any) -> Any:
+    """The Python iterator, over these batches or a dataset made from them, that some thread is waiting for.
+
+    It is None if they are read inside a graph, or by a strategy.
+    """
+    if not has_version("tensorflow", (2,), (3,)):
+        return None
+    calls = (
+        frames_in("tensorflow.python.data.ops.iterator_ops", innermost=thread) for thread in all_threads()
+    )
+    iterators = (owner_of(frames, "_next_internal") for frames in calls)
+    return next((one for one in iterators if is_built_on(getattr(one, "_dataset", None), batches)), None)
+
+
+def stages_after(iterator: Any, batches: Any) -> list[str] | None:
+    """Their names, the last first, if the loop gets one element for each batch, in order. Otherwise None."""
+    dataset, names = iterator._dataset, []
+    if dataset.options().deterministic is False:
+        return None
+    while dataset is not batches:
+        name = type(dataset).__name__.strip("_").removesuffix("Dataset")
+        # A `take` that is repeated throws away what was read ahead, again and again.
+        drops_some = name == "Take" and "Repeat" in names
+        if name not in _ONE_FOR_ONE or drops_some or getattr(dataset, "_deterministic", "") == "false":
+            return None
+        names.append(name)
+        (dataset,) = dataset._inputs()
+    return names
+
+
+class Listener(Protocol):
+    def got_element(self) -> None: ...
+    def ran_out(self) -> None: ...
+    def lose_count(self) -> None: ...
+
+
+def watch(iterator: Any, listener: Listener) -> None:
+    """Tell the listener what the iterator gives, from its next call on. The iterator keeps the listener alive."""
+    iterator._shardfeed_listener = listener
+    mix_in(iterator, _Watched)
+
+
+def listener_of(iterator: Any) -> Any:
+    return getattr(iterator, "_shardfeed_listener", None)
+
+
+class _Watched:
+    """Methods for a tf.data iterator. Once it is used in a graph, it is read without them."""
+
+    def _next_internal(self: Any) -> Any:
+        try:
+            element = original(self)._next_internal()
+        except tf.errors.OutOfRangeError:
+            self._shardfeed_listener.ran_out()
+            raise
+        if tf.executing_eagerly():
+            self._shardfeed_listener.got_element()
+        else:
+            self._shardfeed_listener.lose_count()
+        return element
+
+    @property
+    def _type_spec(self: Any) -> Any:
+        """A `tf.function` asks for this when it is given the iterator."""
+        self._shardfeed_listener.lose_count()
+        return original(self)._type_spec
 
 
 def restore_malloc() -> None:

@@ -1,33 +1,25 @@
-"""`Loader.tf()`, and columns as TensorFlow's tensors."""
+"""A loader's columns as TensorFlow's tensors."""
 
 from __future__ import annotations
 
-import contextlib
-import itertools
-import os
-import weakref
-from collections.abc import Generator, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from .._arrays import Array, RaggedArray, SparseArray, offsets_of
-from .._base.errors import UsageError, warn
-from .._loading.cursor import Cursor
-from .._loading.pipeline import Pipeline
-from .._loading.ranks import keras_distribution
-from .forms import Form, changed, expect_same_names, form_of, survey
-from .leaves import coordinates, map_columns, named_columns
-from .quirks.tensorflow import input_context, restore_malloc, untuned_options
+from ..._arrays import Array, RaggedArray, SparseArray, offsets_of
+from ..._loading.epochs import Epochs
+from ..forms import Form, changed, expect_same_names, form_of, survey
+from ..leaves import coordinates, map_columns, named_columns
 
 
 class Signature:
     """Takes a loader's batches apart into plain arrays, and puts those together again as tensors."""
 
-    def __init__(self, pipeline: Pipeline) -> None:
-        self._outputs = pipeline.options.outputs
-        self.sample, self.forms = survey(pipeline)
+    def __init__(self, epochs: Epochs, parts: int = 1) -> None:
+        self._outputs = epochs.options.outputs
+        self.sample, self.forms = survey(epochs, parts)
         self._names = [name for name, _ in named_columns(self._outputs, self.sample)]
         self._specs = [spec for form in self.forms for spec in _part_specs(form)]
         self.dtypes = [dtype for dtype, _ in self._specs]
@@ -142,71 +134,3 @@ def _assemble(form: Form, parts: list[Any]) -> Any:
     indices, rows = rest
     rows = rows if form.shape[0] is None else tf.constant(form.shape[0], tf.int64)
     return tf.SparseTensor(indices, values, tf.stack([rows, tf.constant(form.shape[1], tf.int64)]))
-
-
-def dataset(cursor: Cursor) -> Any:
-    """A generator for the start and end of each epoch, and one bare call for each batch.
-
-    A generator for the batches too would check and convert each one again, in Python.
-    """
-    if (context := input_context()) is not None and context.num_input_pipelines > 1:
-        cursor.ranks.tell((context.input_pipeline_id, context.num_input_pipelines))
-    if context is not None or "TF_CONFIG" in os.environ or tf.distribute.has_strategy():
-        cursor.runs_ahead = (
-            "tf.distribute reads ahead, so resuming from this state would skip some batches. Save the count of "
-            "steps instead, and resume with loader.set_epoch(epoch, step=step)."
-        )
-    world_size = cursor.settle().world_size
-    signature = Signature(cursor.pipeline)
-    epochs: dict[int, Generator[list[Array], None, None]] = {}
-    numbers = itertools.count()
-
-    def one_epoch() -> Iterator[tuple[int, int]]:
-        restore_malloc()
-        if cursor.settle().world_size != world_size:
-            raise UsageError(
-                f"This tf.data.Dataset was made for a world size of {world_size}, and that has changed.",
-                "Call loader.tf() after setting up the processes.",
-            )
-        progress, number = cursor.claim(), next(numbers)
-        with contextlib.closing(cursor.serve(signature.take_apart, progress)) as epochs[number]:
-            try:
-                yield number, progress.steps - progress.step
-            finally:
-                del epochs[number]
-
-    def next_parts(number: Any) -> list[Array]:
-        return next(epochs[int(number)])
-
-    @tf.autograph.experimental.do_not_convert  # type: ignore[untyped-decorator]
-    def next_batch(number: Any) -> Any:
-        return signature.put_together(tf.numpy_function(next_parts, [number], signature.dtypes))
-
-    @tf.autograph.experimental.do_not_convert  # type: ignore[untyped-decorator]
-    def steps(number: Any, count: Any) -> Any:
-        return tf.data.Dataset.from_tensors(number).repeat(count)
-
-    scalar = tf.TensorSpec((), tf.int64)
-    starts = tf.data.Dataset.from_generator(one_epoch, output_signature=(scalar, scalar))
-    # TensorFlow keeps every Python function that it was given for good, and so the loader.
-    weakref.finalize(starts, cursor.pipeline.feed.release)
-    batches = _of_length(starts.flat_map(steps), cursor.epochs.steps).map(next_batch)
-    options = untuned_options()
-    # Ranks have their shares already. Otherwise tf.distribute takes each worker's part of every batch.
-    policies = tf.data.experimental.AutoShardPolicy
-    options.experimental_distribute.auto_shard_policy = policies.OFF if world_size > 1 else policies.DATA
-    if world_size > 1 and getattr(keras_distribution(), "auto_shard_dataset", False):
-        warn(
-            "keras.distribution shards a tf.data.Dataset, and this one is a rank's share already, so a model "
-            "would miss records. Use loader.keras(), or set the distribution's auto_shard_dataset to False."
-        )
-    return batches.with_options(options)
-
-
-def _of_length(steps: Any, length: int) -> Any:
-    """Declare the cardinality. `assert_cardinality` would refuse the shorter rest of a resumed epoch.
-
-    Repeating nothing for ever counts as infinite, yet ends at once, and `take` makes that a number.
-    """
-    nothing = tf.data.Dataset.range(0).filter(tf.autograph.experimental.do_not_convert(lambda _: False))
-    return steps.concatenate(nothing.repeat()).take(length)

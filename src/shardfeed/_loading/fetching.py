@@ -1,7 +1,7 @@
 """Getting the records for a run's positions into memory in good time.
 
-A supply is asked for rising positions, by one thread. It answers with a job that fetches their rows, and
-which may wait for work that the supply has put into the pool before it.
+A fetcher is asked for rising positions, by one thread. It answers with a job that fetches their rows, and
+which may wait for work that the fetcher has put into the pool before it.
 """
 
 from __future__ import annotations
@@ -27,21 +27,24 @@ FetchJob = Callable[[], Sliceable]
 # the mean, or its layout is that of a state which was saved with a larger buffer.
 _MOST_WINDOW_SHARE = 0.6
 _SIZED_ROWS = 1 << 18
+# The next window loads faster than this one is served, by a pace, but starts late, so that first batches are soon.
+_DISK_PACE, _NETWORK_PACE, _LOADING_DELAY = 1.25, 2.5, 0.1
 
 
-class DirectSupply:
+class DirectFetcher:
     """Reads just the rows asked for. `waiting` runs reads that wait for a network."""
 
-    def __init__(self, plan: Plan, waiting: Pool | None, lifting: bool, world_size: int) -> None:
-        self._plan, self._waiting, self._lifting = plan, waiting, lifting
+    def __init__(self, plan: Plan, waiting: Pool | None, world_size: int) -> None:
+        self._plan, self._waiting = plan, waiting
+        self._in_place = True  # Large arrays may be read straight to where they belong in a batch.
         # On a disk, the rows in between are another rank's or worker's to read.
         self._density = 1 if plan.rows.footprint.cost.metered else 1 / (world_size * plan.run.steps.step)
 
     def _fetch(self, positions: Array) -> Sliceable:
         rows, ids = self._plan.rows, self._plan.ids(positions)
-        if self._lifting and (lifted := rows.fetch_for_batches(ids)) is not None:
-            return lifted
-        self._lifting = False  # Records that did not allow it once would be read twice every time.
+        if self._in_place and (placed := rows.fetch_for_batches(ids)) is not None:
+            return placed
+        self._in_place = False  # Records that did not allow it once would be read twice every time.
         return rows.fetch(ids, self._density)
 
     def ask(self, positions: Array) -> FetchJob:
@@ -116,7 +119,7 @@ class Window:
         return self.loaded.result().take(slots if self._places is None else self._places[slots])
 
 
-class WindowSupply:
+class WindowFetcher:
     """Serves from one window while the next loads. `held` is the only window, if an earlier epoch loaded it."""
 
     def __init__(
@@ -125,7 +128,7 @@ class WindowSupply:
         assert plan.order is not None
         self._rows, self._order, self._run = plan.rows, plan.order, plan.run
         self._pool, self._eager = waiting or pool, plan.rows.footprint.cost.metered
-        self._pace = 1.25 if waiting is None else 2.5
+        self._pace = _DISK_PACE if waiting is None else _NETWORK_PACE
         self._most_bytes = buffer_bytes * (1 if plan.order.lone else _MOST_WINDOW_SHARE)
         self.current = held if held is not None and plan.order.lone and held.rows is plan.rows else None
         self._next: Window | None = None
@@ -157,7 +160,7 @@ class WindowSupply:
         if self._next is not None:
             # On shared cores, loading is spread between the batches, which would otherwise wait behind it.
             done = (int(served[-1]) + 1 - window.start) / (window.stop - window.start)
-            self._next.load(self._pool, 1.0 if self._eager else self._pace * done - 0.1)
+            self._next.load(self._pool, 1.0 if self._eager else self._pace * done - _LOADING_DELAY)
         return functools.partial(self._take, parts)
 
     def _take(self, parts: list[tuple[Window, Array]]) -> Fetched:

@@ -1,0 +1,164 @@
+"""Getting the rows of a plan: chunks of batches are fetched and finished on threads, and come out in order."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import itertools
+from collections import deque
+from collections.abc import Callable, Generator, Iterator
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from .. import _core
+from .._arrays import Array
+from .._base.threads import Pool, Stopped
+from .._base.units import MiB
+from .._schema.decode import has_media
+from .._schema.rows import ROW_FAULTS
+from .budget import cuts_within, mean_bytes, widening_bytes
+from .epochs import Epochs, Plan
+from .fetching import DirectFetcher, FetchJob, Window, WindowFetcher
+from .finisher import Finisher
+from .ranks import threads_here
+
+T = TypeVar("T")
+
+# A few milliseconds of work, so that Python and the GIL cost little however small a batch is.
+_CHUNK_BYTES = 10 * MiB
+_MOST_CHUNK_BATCHES = 1024
+# A transform may be slow, and its batches large, so few of them wait in one chunk.
+_TRANSFORMED_CHUNK_BATCHES = 4
+WAITING_THREADS = 4
+_PATIENCE_SECONDS = 1.0  # For a transform that is stuck when its loop is left.
+_WAITING_AHEAD_BYTES = 64 * MiB
+
+
+class Chunk(NamedTuple):
+    """Consecutive batches. An `error` is raised after them, so that it comes at the batch that has it."""
+
+    batches: list[Any]
+    error: BaseException | None = None
+
+
+class Reader:
+    """Reads plans. It holds rows that fit `buffer_bytes` from one epoch to the next."""
+
+    def __init__(self) -> None:
+        self._held: Window | None = None
+
+    def __del__(self, empty_pool: Callable[[], None] = _core.empty_pool) -> None:
+        # Between epochs the core keeps freed windows for reuse. No more epochs are coming.
+        self._held = None
+        empty_pool()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Reader, ()
+
+    def release(self) -> None:
+        """Let go of the rows held between epochs. The next epoch reads them again."""
+        self._held = None
+
+    def chunks(
+        self, epochs: Epochs, plan: Plan, finisher: Finisher, parts: int = 1
+    ) -> Generator[Chunk, None, None]:
+        """Each of the plan's batches comes cut into `parts`. Closing the generator stops the threads."""
+        rows, options, threads = plan.rows, epochs.options, threads_here(epochs.options.threads)
+        chunk_bytes = min(_CHUNK_BYTES, options.buffer_bytes // (4 * threads))
+        size = _batches_in_a_chunk(epochs, plan, chunk_bytes)
+        holds_all = plan.order is not None and plan.order.lone
+        with contextlib.ExitStack() as stack:
+            pool = stack.enter_context(Pool(threads, _PATIENCE_SECONDS))
+            waiting = stack.enter_context(Pool(WAITING_THREADS)) if rows.footprint.cost.waits else None
+            fetcher: DirectFetcher | WindowFetcher = DirectFetcher(plan, waiting, epochs.world_size)
+            early = 0
+            # A worker reads only its own batches' rows, which it can do only without holding all the others.
+            if plan.windowed and not (holds_all and plan.run.steps.step > 1 and waiting is None):
+                # With threads of their own, reads fill the gaps where parsing waits for the GIL, and the reverse.
+                loading = pool if options.threads else stack.enter_context(Pool(threads, _PATIENCE_SECONDS))
+                fetcher = WindowFetcher(plan, loading, waiting, options.buffer_bytes, self._held)
+            elif waiting is not None:
+                usual_bytes = size * epochs.batch_size * mean_bytes(rows)
+                most_bytes = max(usual_bytes, 2 * chunk_bytes) if rows.footprint.uneven else usual_bytes
+                early = min(_WAITING_AHEAD_BYTES, options.buffer_bytes // 2) // most_bytes
+            jobs = (
+                functools.partial(
+                    _chunk, plan, finisher, pool, fetcher.ask(positions), positions, _cut(bounds, parts)
+                )
+                for positions, bounds in _chunk_positions(plan, size, 2 * chunk_bytes)
+            )
+            for chunk in pool.map(_early(jobs, early), ahead=threads + 2):
+                if holds_all and isinstance(fetcher, WindowFetcher):
+                    self._held = fetcher.current
+                yield chunk
+
+
+def _batches_in_a_chunk(epochs: Epochs, plan: Plan, chunk_bytes: int) -> int:
+    rows = plan.rows
+    if has_media(rows.schema):
+        return 1
+    # Smaller chunks would mean more requests where each chunk fetches its own rows.
+    widened = 0 if rows.footprint.cost.metered and not plan.windowed else widening_bytes(rows)
+    fitting = chunk_bytes // (epochs.batch_size * (mean_bytes(rows) + widened))
+    most = _TRANSFORMED_CHUNK_BATCHES if epochs.options.transforms else _MOST_CHUNK_BATCHES
+    return max(min(fitting, most), 1)
+
+
+def _cut(bounds: list[int], parts: int) -> list[int]:
+    """The bounds after each batch is cut into parts. One with too few rows makes fewer parts."""
+    if parts == 1:
+        return bounds
+    batches = itertools.pairwise(bounds)
+    return sorted({stop - (stop - start) * n // parts for start, stop in batches for n in range(parts + 1)})
+
+
+def _chunk(
+    plan: Plan, finisher: Finisher, pool: Pool, fetch: FetchJob, positions: Array, bounds: list[int]
+) -> Chunk:
+    """A thread's job. After a fault it goes batch by batch, so that the good ones before it are served."""
+    fetched = fetch()
+    batches: list[Any] = []
+
+    def add(start: int, stop: int, cuts: list[int]) -> None:
+        for batch in finisher.batches(fetched.slice(start, stop), cuts, positions[start:stop]):
+            batches.append(batch)
+            if pool.stopped:
+                raise Stopped
+
+    start = 0
+    try:
+        try:
+            add(0, len(fetched), bounds)
+        except ROW_FAULTS:
+            for start, stop in itertools.pairwise(bounds[len(batches) :]):
+                add(start, stop, [0, stop - start])
+    except ROW_FAULTS as error:
+        return Chunk(batches, plan.rows.explain(error, plan.ids(positions[start:])))
+    except BaseException as error:
+        return Chunk(batches, error)
+    return Chunk(batches)
+
+
+def _chunk_positions(plan: Plan, size: int, most_bytes: int) -> Iterator[tuple[Array, list[int]]]:
+    """The first chunks are short, so that the first batch is soon there. So are those with very large rows."""
+    first, count = 0, max(size // 8, 1)
+    while first < len(plan.run.steps):
+        positions, bounds = plan.run.batches(first, first + count)
+        if plan.rows.footprint.uneven and len(bounds) > 2:
+            sizes = np.add.reduceat(plan.rows.sizes(plan.ids(positions)), bounds[:-1])
+            for start, stop in itertools.pairwise(cuts_within(sizes, most_bytes)):
+                yield plan.run.batches(first + start, first + stop)
+        else:
+            yield positions, bounds
+        first, count = first + count, min(2 * count, size)
+
+
+def _early(items: Iterator[T], count: int) -> Iterator[T]:
+    """The same items, each made `count` places before it is handed on."""
+    made = deque(itertools.islice(items, count))
+    for item in items:
+        made.append(item)
+        yield made.popleft()
+    while made:
+        yield made.popleft()

@@ -46,7 +46,8 @@ class Pending:
         stack, nesting, blank = unstacked(
             with_channels_last(column) if channels_first else column, has_channels
         )
-        nesting = nesting._replace(channels_first=channels_first)
+        if channels_first:
+            nesting = nesting._replace(channels_first=True)
         return cls(stack, nesting, cuts.whole(stack.sizes), blank)
 
     @classmethod

@@ -37,7 +37,7 @@ def header(data: Data, upright: bool) -> tuple[Size, int]:
     """Its size as stored, and its orientation, with as little decoding as can be."""
     name = known_format(data)
     with explained(name):
-        if name == "PNG" and data[12:16] == b"IHDR" and not (upright and _PNG_METADATA.search(data)):
+        if name == "PNG" and data[12:16] == b"IHDR" and not (upright and _may_be_turned(data)):
             width, height = struct.unpack_from(">II", data, 16)
             check_pixels(height, width)
             return (height, width), 1
@@ -164,15 +164,27 @@ def opened(stream: BinaryIO, name: str) -> Any:
     return image
 
 
-def _check_png(data: memoryview) -> None:
-    """Pillow skips the checksums of the pixel data."""
+def _png_chunks(data: memoryview) -> Iterator[tuple[bytes, int, int]]:
+    """Each one's kind, and where the bytes that its checksum covers start and stop."""
     at, kind = 8, b""
     while kind != b"IEND":
         length, kind = struct.unpack_from(">I4s", data, at) if at + 12 <= len(data) else (0, b"")
         start, at = at + 4, at + 12 + length
         if at > len(data):
             raise BadImage("the PNG is cut short")
-        if kind == b"IDAT" and zlib.crc32(data[start : at - 4]) != int.from_bytes(data[at - 4 : at]):
+        yield kind, start, at - 4
+
+
+def _may_be_turned(png: Data) -> bool:
+    """Whether it has metadata that can hold an orientation. Searching its pixels too would cost a third of decoding."""
+    others = (place for kind, *place in _png_chunks(memoryview(png)) if kind != b"IDAT")
+    return any(_PNG_METADATA.search(png, start, stop) for start, stop in others)
+
+
+def _check_png(data: memoryview) -> None:
+    """Pillow skips the checksums of the pixel data."""
+    for kind, start, stop in _png_chunks(data):
+        if kind == b"IDAT" and zlib.crc32(data[start:stop]) != int.from_bytes(data[stop : stop + 4]):
             raise BadImage("the PNG is damaged: its pixels do not match their checksum")
 
 

@@ -74,6 +74,8 @@ class Stack(NamedTuple):
 
 def are_channels_first(column: object) -> bool | None:
     """Whether a column's pictures are (channels, height, width), or None if their shape reads both ways."""
+    if isinstance(column, np.ndarray) and column.shape[-1] <= _MOST_COLOUR_CHANNELS:
+        return False  # The usual case is settled at once, which small batches feel.
     while isinstance(column, RaggedArray) and isinstance(column.values, RaggedArray):
         column = column.values
     if not isinstance(column, np.ndarray | RaggedArray):

@@ -99,8 +99,10 @@ class Geometric(BatchTransform):
             with self._reading(batch, name):
                 is_mask = own.is_mask or isinstance(roles.followers.get(name), Mask)
                 result[name] = own.moved(moves[name], is_mask, self.mask_fill if is_mask else 0)
-        result |= self._moved_masks(batch, roles, moves, sizes)
-        return result | self._moved_boxes(batch, roles, moves, sizes)
+        if roles.followers or self.masks or self.boxes:
+            result |= self._moved_masks(batch, roles, moves, sizes)
+            result |= self._moved_boxes(batch, roles, moves, sizes)
+        return result
 
     def _moved_masks(
         self,
@@ -164,7 +166,7 @@ class Geometric(BatchTransform):
             with self._reading(pictures, name):
                 # Where sizes must agree, that is the plainer complaint.
                 _expect_no_boxes(pictures[name], own, alike or self._picks_a_place)
-                same = np.array_equal(own, sizes[first])
+                same = name == first or np.array_equal(own, sizes[first])
                 if len(own) != len(sizes[first]) or (self._picks_a_place and not same):
                     raise SchemaError(f"its images differ in size or number from those of {first!r}.")
                 if name == first:

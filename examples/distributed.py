@@ -35,7 +35,7 @@ dist.barrier()
 # A loader finds its rank by itself. All ranks take the same number of steps, and no record is repeated.
 train, test = sf.open(args.url).split(0.9, 0.1)
 train_batches = train.loader(256, shuffle=True, x="features", y="label").torch()
-test_batches = test.loader(256, x="features", y="label").torch()
+test_batches = test.loader(256, equal_steps=False, x="features", y="label").torch()
 
 torch.manual_seed(0)
 network = torch.nn.Linear(len(train[0]["features"]), len(train[0]["label"]))

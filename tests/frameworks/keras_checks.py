@@ -583,6 +583,12 @@ def test_every_rank_evaluates_and_predicts_all_the_records(ds, model, monkeypatc
     assert seen(model) == expected(ds, 0, 4, rank=3, world_size=4)
 
 
+def test_other_kinds_of_data_are_refused_where_they_would_evaluate_only_a_share(ds, model):
+    loader = by_default(ds, rank=0, world_size=2)
+    with pytest.raises(sf.ShardfeedError, match=r"needs every record.*loader\.keras\(\)"):
+        model.evaluate((batch for batch in loader), steps=len(loader), verbose=0)
+
+
 @pytest.mark.parametrize("size", [{"batch_size": 4}, {"batch_tokens": 21, "max_shapes": 4, "shuffle": True}])
 def test_predictions_line_up_with_the_records_under_buckets(lists, size):
     tokens = keras.Input((None,))

@@ -167,6 +167,7 @@ def test_the_trainer_takes_batches_of_any_size_and_width(launched):
 def test_what_would_lose_records_is_refused_with_its_fix(launched):
     report = launched("torch")[1]
     assert "Accelerate" in report["wrapped"] and "world_size=1" in report["wrapped"]
+    assert "Accelerate reads ahead" in launched("torch")[3]["read ahead"]
     assert "Trainer" in report["collator"] and "Leave data_collator out" in report["collator"]
     assert "Accelerate's split_batches" in report["split"] and "global_batch_size=" in report["split"]
 

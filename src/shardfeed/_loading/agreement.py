@@ -69,14 +69,17 @@ class Agreement:
         """Call it for each batch of a pass that is about to reach the loop. `epochs` are the loader's own."""
         if current is not self._current:
             self._begin(current)
-        if self._peers is None:
-            return
-        batches = current.step - current.start.step
-        self._visits[-1] = self._visits[-1]._replace(batches=math.inf if current.over else batches)
-        if current.over or batches.bit_count() == 1:
+        if self._peers is not None and (current.over or (current.step - current.start.step).bit_count() == 1):
+            self._note_batches(current)
             self._compare(*self._peers, _settings(epochs, current))
 
+    def _note_batches(self, current: Pass) -> None:
+        batches = math.inf if current.over else current.step - current.start.step
+        self._visits[-1] = self._visits[-1]._replace(batches=batches)
+
     def _begin(self, current: Pass) -> None:
+        if self._current is not None and self._peers is not None:
+            self._note_batches(self._current)
         self._current, self._peers = current, self._ranks.peers()
         if self._peers is None:
             return

@@ -31,6 +31,11 @@ from .stats import Stats
 
 Batches = Generator[Any, None, None]
 
+_READ_AHEAD = (
+    "Accelerate reads ahead through a dataset of your own. Take the state after the loop, or prepare "
+    "DataLoader(loader.torch(), batch_size=None)."
+)
+
 
 class Feed:
     """All that a Loader and its adapters share. `options` are the user's own."""
@@ -45,7 +50,9 @@ class Feed:
     def serve(self, caller: Caller, convert: Convert | None = None) -> Batches:
         """Begin a pass for that caller, and give its batches."""
         current = self.begin(caller)
-        if caller.holds_back or self._agreement.is_needed():
+        if caller.shares_out:
+            current.refusal = _READ_AHEAD
+        if caller.holds_back or caller.shares_out or self._agreement.is_needed():
             return self._counted(current, self.read(copy.copy(current), convert), caller.holds_back)
         return self.read(current, convert)
 
@@ -117,7 +124,7 @@ class Feed:
                 yield batch
         while not current.over:
             self.count(current)
-        current.ran_out = True
+        current.ran_out, current.refusal = True, ""
 
     def epochs_for(self, caller: Caller) -> Epochs:
         """The loader's own epochs, or those of an evaluation, which may differ in order and ranks."""

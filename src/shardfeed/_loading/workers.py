@@ -58,7 +58,7 @@ class WorkerPass:
 
 
 class Workers:
-    """One loader's end of the protocol. The second half of the methods run in a worker's copy."""
+    """One loader's end of the protocol. Its methods come in three groups, by where they run."""
 
     def __init__(self, feed: Feed) -> None:
         self.feed, self._maker = feed, os.getpid()
@@ -82,6 +82,8 @@ class Workers:
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _ledger=state["_ledger"] or Ledger())
         ALL_WORKERS.add(self)
+
+    # These run in the loader's own process.
 
     def start(self, worker_pass: WorkerPass) -> None:
         """A worker is about to be made, with a copy of this."""

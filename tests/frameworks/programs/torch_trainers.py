@@ -197,6 +197,10 @@ def evaluated(rows, own, **options):
     return [judge.evaluate(batches)["eval_loss"], np.ravel(output.predictions).tolist(), samples]
 
 
+if RANKS == 1:
+    inner = ds.select("id").loader(2)
+    next(iter(accelerator().prepare(DataLoader(Mine(inner), batch_size=None))))
+    found["read ahead"] = recipes.refusal(inner.state_dict)
 found["evaluated"] = [
     evaluated(29, {"batch_size": 4}),
     evaluated(25, {"batch_size": 4, "shuffle": True, "world_size": 1}),

@@ -69,7 +69,7 @@ def caller_through_others(reads_loader: Callable[[Any], bool] | None = None) -> 
     """
     for call in (call for thread in all_threads() for call in _calls(thread)):
         if (reads_loader or _is_running_here)(call.data):
-            return caller_of(call)._replace(knows_length=hasattr(call.data, "__len__"))
+            return caller_of(call)._replace(knows_length=True)
     return None
 
 

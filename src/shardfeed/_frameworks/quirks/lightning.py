@@ -93,7 +93,8 @@ def _load_states(fit_loop: Any) -> None:
     if not fit_loop._combined_loader_states_to_load:
         return
     steps = fit_loop.epoch_loop.batch_progress.current
-    if steps.completed < steps.ready and not fit_loop.restarting:
+    saved_in_a_step = steps.completed < steps.started
+    if saved_in_a_step and not fit_loop.restarting:
         # A run that was resumed from an epoch's last step forgets to count the next epoch as started.
         fit_loop.epoch_progress.increment_ready()
         fit_loop.epoch_progress.increment_started()
@@ -133,9 +134,8 @@ def align_with_checkpoint(feed: Feed) -> None:
         if taken:
             _count_as_taken(trainer, epoch_steps)
     elif place.is_epoch_start:
-        if (
-            combined._mode == "max_size" and place.epoch
-        ):  # This loader has run out, and waits for the longest.
+        # This loader has run out in mid-epoch. In this mode it does not start again, but waits for the longest.
+        if combined._mode == "max_size" and place.epoch:
             cursor.move(epochs.at(place.epoch - 1, epochs.steps), resumed=True)
     elif place.was_resized and epochs.steps == epoch_steps:
         _count_as_taken(trainer, epoch_steps - cursor.current.left)

@@ -82,7 +82,10 @@ class _TorchJob:
         """Fabric tells a dataset nothing, but PyTorch names a mesh's groups after its axes."""
         if not any(has_version(name, (2,), (3,)) for name in ("lightning.fabric", "lightning_fabric")):
             return None
-        groups = getattr(self._distributed.distributed_c10d._world, "pg_map", ())
+        try:
+            groups = self._distributed.distributed_c10d._world.pg_map
+        except AttributeError:
+            return None
         named = [group for group in groups if getattr(group, "group_desc", "") == "mesh_data_parallel"]
         return (named[-1].rank(), named[-1].size()) if named else None
 

@@ -16,8 +16,10 @@ from .._schema.decode import decode
 from .._schema.descriptors import IS_SET, MessageLike, descriptor_of, message_schema
 from .._schema.infer import Survey, name_payload, too_many_features
 from .._schema.messages import parser_for
+from .._schema.roles import following_sizes
 from .._schema.rows import fault_at
 from .._schema.specs import Schema, Spec, checked_features, read_as
+from .._schema.specs.media import upright_by_default
 from .records import Records
 
 if TYPE_CHECKING:
@@ -85,7 +87,9 @@ def parse(
     frames, given = _framed(payloads), checked_features(features or {})
     try:
         if message is None:
-            schema = _inferred(frames) | given
+            # Loose payloads are TensorFlow's kind of record, whose pictures are read as they are stored.
+            given = {name: upright_by_default(spec, False) for name, spec in given.items()}
+            schema = following_sizes(_inferred(frames), given)
         else:
             schema = _fields(message_schema(descriptor := descriptor_of(message)))
             each = (frames.slice(row, row + 1).payloads()[0] for row in range(len(frames)))

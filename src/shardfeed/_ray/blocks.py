@@ -19,7 +19,11 @@ from .._writing.staging import stored_rows
 def read_block(records: Rows, positions: Array) -> Any:
     rows, arrays = stored_rows(records, positions), {}
     with records.explaining(positions):
-        rows.columns = records.decode(rows.columns)
+        # JSON stays text, since Arrow would force its values into one type, or refuse them.
+        encoded = {
+            name: one for name, one in rows.columns.items() if not codec_of(records.schema[name]).is_json
+        }
+        rows.columns |= records.decode(encoded)
     for name, spec in records.schema.items():
         try:
             arrays[name] = _array(spec, rows.columns[name])

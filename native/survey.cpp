@@ -2,12 +2,8 @@
 
 #include <algorithm>
 
-#include "hash.h"
-
 namespace shardfeed {
 namespace {
-
-constexpr int64_t kAlwaysSurveyed = 100;
 
 void count_row(Bytes bytes, KeyFacts& facts, Scraps& scraps) {
   const Feature feature = read_feature(bytes, scraps);
@@ -34,13 +30,9 @@ void widen(Extent& extent, Extent more) {
 
 }  // namespace
 
-void Survey::add_frames(Bytes bytes, Ints starts, int64_t first_record, uint64_t every) {
-  expect(every > 0, "every must be positive");
+void Survey::add_frames(Bytes bytes, Ints starts) {
   Buffer padded;
   for (size_t i = 0; i < starts.size; ++i) {
-    // By hash, since a fixed step would miss whatever recurs in step with it.
-    const int64_t record = first_record + i;
-    if (record >= kAlwaysSurveyed && mix(record) > UINT64_MAX / every) continue;
     const auto start = static_cast<size_t>(starts[i]);
     expect(start <= bytes.size && bytes.size - start >= kFramingBytes, "a frame starts outside the bytes");
     Bytes payload = {bytes.data + start + kHeaderBytes, load<uint64_t>(bytes.data + start)};

@@ -28,9 +28,8 @@ struct KeyFacts {
 
 class Survey {
  public:
-  // Takes in about one in `every` of the intact frames at `starts`, and each of a shard's first few.
-  // `first_record` is the first one's place in its shard. Throws "too_many_features".
-  void add_frames(Bytes bytes, Ints starts, int64_t first_record, uint64_t every);
+  // Takes in the intact frames at `starts`. Throws "too_many_features".
+  void add_frames(Bytes bytes, Ints starts);
   // The payload must be followed by Buffer::kSlack readable bytes.
   void add(Bytes payload);
 

@@ -94,9 +94,8 @@ void bind_parsing(nb::module_& module) {
       .def_ro("records", &Survey::records)
       .def_ro("strangers", &Survey::strangers)
       .def("add_frames",
-           [](Survey& survey, In<uint8_t> data, In<int64_t> starts, int64_t first_record, uint64_t every) {
-             unlocked(data.size() >= kManyBytes,
-                      [&] { survey.add_frames(view(data), view(starts), first_record, every); });
+           [](Survey& survey, In<uint8_t> data, In<int64_t> starts) {
+             unlocked(data.size() >= kManyBytes, [&] { survey.add_frames(view(data), view(starts)); });
            })
       .def("facts", [](const Survey& survey) {
         nb::list keys;

@@ -98,7 +98,7 @@ class MessageParser:
 class Survey:
     records: int
     strangers: int
-    def add_frames(self, data: _Bytes, starts: _Array, first_record: int, every: int, /) -> None: ...
+    def add_frames(self, data: _Bytes, starts: _Array, /) -> None: ...
     def facts(self) -> list[tuple[Any, ...]]:
         """For each key: its bytes, is_list, and the fields of `shardfeed._schema.infer.KeyFacts`."""
 

@@ -8,10 +8,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from framing import example
 from pictures import as_seen
 from PIL import Image as Pillow
 from PIL import ImageFile, ImageOps
 
+import shardfeed as sf
 from shardfeed import _core
 from shardfeed._arrays import BytesArray
 from shardfeed._base.errors import RowError
@@ -187,6 +189,15 @@ def test_exif_rotation_is_left_alone_unless_asked_for_as_in_tensorflow(tf):
     data = saved(photo(90, 150), exif=exif)
     theirs = tf.io.decode_jpeg(data, dct_method="INTEGER_ACCURATE")
     assert np.array_equal(decode_images(BytesArray.from_list([data]))[0], theirs)
+
+
+def test_a_loose_payload_is_read_as_stored_and_its_boxes_follow_a_size():
+    exif = Pillow.Exif()
+    exif[0x0112] = 6
+    payload = example({"image": saved(photo(90, 150), exif=exif), "boxes": [0.0, 0.0, 150.0, 45.0]})
+    assert sf.parse([payload], {"image": sf.Image()})["image"][0].shape == (90, 150, 3)
+    small = sf.parse([payload], {"image": sf.Image((30, 50)), "boxes": sf.Boxes()})
+    assert small["boxes"][0].tolist() == [[0, 0, 50, 15]]
 
 
 def test_broken_exif_leaves_the_picture_as_stored():

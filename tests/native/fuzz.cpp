@@ -156,7 +156,7 @@ void fuzz_file(Bytes bytes) {
   const Scan scan = scan_frames(bytes);
   require(scan.end <= bytes.size, "a scan's end");
   require(!scan.starts.size() || find_header(bytes) == 0, "find_header");
-  Survey().add_frames(bytes, ints_of(scan.starts), 0, 1);
+  Survey().add_frames(bytes, ints_of(scan.starts));
   if (bytes.size < 4) return;
   const uint8_t* last = bytes.end() - 4;
   const auto size = static_cast<int64_t>(bytes.size);

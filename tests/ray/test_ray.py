@@ -2,6 +2,7 @@
 
 import functools
 import io
+import json
 import os
 import signal
 import sys
@@ -192,6 +193,12 @@ def test_read_takes_other_peoples_files_and_parts_of_datasets():
     images = read("data", {"image": sf.Image()}, override_num_blocks=2).materialize()
     assert table_of(images).num_rows == 8
     assert [row["image"].shape for row in images.take_all()] == [(4, 5, 3)] * 4 + [(4, 6, 3)] * 4
+
+
+def test_json_of_any_shape_is_read_as_its_text():
+    values = [{"a": 1}, [None, "b"], 2.5]
+    stored = sf.convert([{"value": value} for value in values], "data", features={"value": sf.Json()})
+    assert list(map(json.loads, table_of(read(stored))["value"].to_pylist())) == values
 
 
 def test_views_are_read_and_converted_there_and_blocks_are_appended():

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -9,7 +11,11 @@ from .keys import ROW_DRAWS, TRANSFORM, derive_key
 
 Keys = NDArray[np.uint64]
 
-_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+# Odd numbers with no pattern in their bits. They set rows apart, and then the draws of one row.
+_ROW_STEP, _DRAW_STEP = np.uint64(0x9E3779B97F4A7C15), np.uint64(0xD1B54A32D192ED03)
+# SplitMix64's last step: each shift is followed by a multiplication, but for the last.
+_ROUNDS = (np.uint64(30), np.uint64(0xBF58476D1CE4E5B9)), (np.uint64(27), np.uint64(0x94D049BB133111EB))
+_LAST_SHIFT, _SPARE_BITS = np.uint64(31), np.uint64(11)
 
 
 class BatchRng(np.random.Generator):
@@ -22,38 +28,48 @@ class BatchRng(np.random.Generator):
     def __init__(self, seed: int, epoch: int, positions: NDArray[np.int64]) -> None:
         first = int(positions[0]) if len(positions) else 0
         super().__init__(np.random.PCG64(derive_key(TRANSFORM, seed, epoch, first)))
-        self._seed, self._epoch, self._positions = seed, epoch, positions
+        self._epoch_key, self._row_steps = derive_key(seed, epoch), positions.astype(np.uint64) * _ROW_STEP
         self._transform = self._calls = 0
 
     def begin(self, transform: int) -> None:
         """The transform at this place in the list is about to draw."""
         self._transform, self._calls = transform, 0
 
-    def next_keys(self, rows: int) -> Keys:
-        epoch_key = derive_key(self._seed, self._epoch)
-        key = np.uint64(derive_key(ROW_DRAWS, epoch_key, self._transform, self._calls))
+    def next_counters(self, rows: int) -> Keys:
+        """A different number for each row, which is not yet scrambled."""
+        key = np.uint64(derive_key(ROW_DRAWS, self._epoch_key, self._transform, self._calls))
         self._calls += 1
-        positions = self._positions
-        if rows != len(positions):  # An earlier transform changed the rows, so they have no positions.
+        if rows != len(self._row_steps):  # An earlier transform changed the rows, so they have no positions.
             return self.integers(2**64, size=rows, dtype=np.uint64)
-        return _scrambled(key + positions.astype(np.uint64) * _GOLDEN)
+        return self._row_steps + key
+
+
+def _counters(rng: np.random.Generator, rows: int) -> Keys:
+    if isinstance(rng, BatchRng):
+        return rng.next_counters(rows)
+    return rng.integers(2**64, size=rows, dtype=np.uint64)
 
 
 def row_keys(rng: np.random.Generator, rows: int) -> Keys:
     """A seed for each row. Each call gives new ones."""
-    if isinstance(rng, BatchRng):
-        return rng.next_keys(rows)
-    return rng.integers(2**64, size=rows, dtype=np.uint64)
+    return _scrambled(_counters(rng, rows))
 
 
 def row_uniforms(rng: np.random.Generator, rows: int, count: int) -> NDArray[np.float64]:
     """`count` numbers from 0 up to 1 for each row. They do not depend on NumPy's version."""
-    bits = _scrambled(row_keys(rng, rows)[:, None] + np.arange(1, count + 1, dtype=np.uint64) * _GOLDEN)
-    return (bits >> np.uint64(11)) * 2.0**-53
+    bits = _scrambled(_counters(rng, rows)[:, None] + _draw_steps(count))
+    return (bits >> _SPARE_BITS) * 2.0**-53
+
+
+@functools.lru_cache
+def _draw_steps(count: int) -> Keys:
+    return np.arange(count, dtype=np.uint64) * _DRAW_STEP
 
 
 def _scrambled(values: Keys) -> Keys:
-    """SplitMix64's last step."""
-    values = (values ^ (values >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    values = (values ^ (values >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return values ^ (values >> np.uint64(31))
+    """It works in place, since for a batch's few values each call into NumPy costs more than its arithmetic."""
+    for shift, factor in _ROUNDS:
+        values ^= values >> shift
+        values *= factor
+    values ^= values >> _LAST_SHIFT
+    return values

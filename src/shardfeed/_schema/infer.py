@@ -53,7 +53,7 @@ class Survey:
     @classmethod
     def of(cls, frames: _core.Frames) -> Survey:
         survey = _core.Survey()
-        survey.add_frames(frames.packed(), frames.offsets()[:-1], 0, 1)
+        survey.add_frames(frames.packed(), frames.offsets()[:-1])
         return cls.from_core(survey)
 
     @classmethod

@@ -85,7 +85,7 @@ def scan_frames(
             damage.append(found)
         else:
             try:
-                survey.add_frames(found.data, found.starts, 0, 1)
+                survey.add_frames(found.data, found.starts)
             except _core.Fault:
                 raise too_many_features(f"{frames.path} holds") from None
             crc = _core.crc32c(found.data, crc)

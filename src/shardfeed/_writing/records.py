@@ -102,7 +102,7 @@ class RecordWriter(ShardWriter):
             strings, self._payloads, self._payload_bytes = BytesArray.from_list(self._payloads), [], 0
             data, offsets = packed(_core.frame_payloads(strings.data, strings.offsets))
             try:
-                self._survey.add_frames(data, offsets[:-1], 0, 1)
+                self._survey.add_frames(data, offsets[:-1])
             except _core.Fault:
                 raise too_many_features("The payloads hold") from None
             self.add(data, offsets)

@@ -14,6 +14,7 @@ import numpy as np
 from .._arrays import Array, Batch, Column
 from .._base.errors import ShardfeedError, SourceError, UsageError
 from .._base.units import MiB
+from .._schema.dtypes import DType
 from .._schema.rows import Rows
 from .._schema.specs import Schema
 from .._storage.files import File, StorageOptions, Store
@@ -65,6 +66,8 @@ class SourceContext:
     select: tuple[str, ...] | None = None
     split: str | None = None
     json_names: frozenset[str] = frozenset()  # Features that are kept whole, as the text of their JSON.
+    # The types in the dataset that is appended to. A source that works its types out takes these instead.
+    stored_types: Mapping[str, DType] = field(default_factory=dict)
     destination: str = ""  # If it lies inside the source's folder, it is no part of the source.
 
     def refuse_split(self, source: str) -> None:

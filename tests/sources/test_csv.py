@@ -13,6 +13,7 @@ import zipfile
 import numpy as np
 import pyarrow as pa
 import pytest
+from table_columns import columns_of
 
 import shardfeed as sf
 from shardfeed._base.errors import UsageError
@@ -27,10 +28,6 @@ COLUMNS = {
     "price": [1234.5, 2.25, -3.75],
     "ok": [True, False, True],
 }
-
-
-def columns_of(dataset):
-    return {name: column.tolist() for name, column in dataset.read(np.arange(len(dataset))).items()}
 
 
 @pytest.fixture
@@ -69,7 +66,6 @@ SAVED_AS = {
     "utf-16": CLEAN.encode("utf-16"),
     "utf-16 without a mark": CLEAN.encode("utf-16-be"),
     "utf-32": CLEAN.encode("utf-32"),
-    "windows-1252": CLEAN.encode("cp1252"),
     "crlf": CLEAN.replace("\n", "\r\n"),
     "cr": CLEAN.replace("\n", "\r"),
     "no last line end": CLEAN.rstrip(),
@@ -84,6 +80,9 @@ SAVED_AS = {
     "quoted": '"' + CLEAN.rstrip().replace(",", '","').replace("\n", '"\n"') + '"',
     "spaces before quotes": '"' + CLEAN.rstrip().replace(",", '", "').replace("\n", '" \n"') + '"',
     "blank rows": "\n" + CLEAN.replace("\n", "\n\n  \n,,,,\n, ,\n"),
+    "totals": CLEAN + "Total,,,1233.0,\n",
+    "totals and notes": CLEAN + ",Total,,1233,\n,,,,\nSource: our own survey,,,,\nAll prices are net,,,,\n",
+    "two files joined": CLEAN.replace("\n3,", "\n\ufeffid,name,zip,price,ok\n3,"),
     "title": "Sales, by customer\nExported 2024-01-31\n\n" + CLEAN,
     "padded title": "Sales,,,,\n,,,,\n" + CLEAN,
     "group names": "Customer,,,Order,\n" + CLEAN,
@@ -213,11 +212,11 @@ def test_a_cell_that_misfits_its_declared_type_is_named(read, small_pieces, dtyp
         (b"1,2,3,4", ", column 4: the row has 4 cells, not 3"),
         (b'1,2,"open', ": a quotation mark opens here and never closes"),
         (b'1,2,"a" b', ": a quotation mark opens here and closes before.*--quote"),
-        (b"1,2,\x81\x8d", ": the byte 0x81.*--encoding"),
+        (b"1,2,\xe9", ": the byte 0xE9.*--encoding"),
     ],
 )
 def test_a_bad_row_is_named(read, small_pieces, pack, row, message):
-    content = b"Title\na,b,c\n" + b'1,2,"x\ny"\n' * 150 + row + b"\n" + b"1,2,z\n" * 50
+    content = "Café\na,b,c\n".encode() + b'1,2,"x\ny"\n' * 150 + row + b"\n" + b"1,2,z\n" * 50
     with pytest.raises(sf.SourceError, match="line 303" + message):
         read(pack(content))
 
@@ -248,25 +247,11 @@ def test_other_columns_settle_an_ambiguous_mark(read):
     [
         ('a,b\n"1,5",1\n"2,7",2\n', "--decimal", ["1,5", "2,7"]),
         ("a,b\n$5,1\n$2.50,2\n", "currency", ["$5", "$2.50"]),
-        ("a,b\nx,1\nTotal,1\n", "line 3 looks like a row of totals", ["x", "Total"]),
     ],
 )
 def test_doubtful_content_is_kept_with_a_warning(read, content, message, values):
     with pytest.warns(sf.ShardfeedWarning, match=message):
         assert read(content)["a"] == values
-
-
-@pytest.mark.slow
-def test_encodings(read, small_pieces):
-    late = "name,n\n" + "plain,1\n" * 20_000
-    assert read((late + "café €,1\n").encode("cp1252"), select=["name"])["name"][-1] == "café €"
-    for encoding, word in [("cp1251", "Москва"), ("shift_jis", "東京表示")]:
-        content = f"name,n\n{word},1\n".encode(encoding)
-        with pytest.raises(sf.SourceError, match=r"line 2: .*--encoding"):
-            read(content)
-        assert read(content, encoding=encoding)["name"] == [word]
-    with pytest.raises(sf.SourceError, match=r"line 103: .*neither all UTF-8"):
-        read("name,n\né,1\n".encode() + b"plain,1\n" * 100 + "é,1\n".encode("cp1252"))
 
 
 def test_quotes(read):
@@ -358,7 +343,8 @@ def test_a_file_that_is_no_table(read, content, message):
 @pytest.mark.parametrize(
     "options",
     [{"names": ["a", "a"]}, {"header": 0}, {"decimal": ";"}, {"delimiter": "::"}, {"encoding": "x"},
-     {"types": {"a": "complex64"}}, {"types": "int64"}, {"skip_rows": -1}, {"delimiter": '"'}],
+     {"types": {"a": "complex64"}}, {"types": "int64"}, {"skip_rows": -1}, {"delimiter": '"'},
+     {"skip_footer": -1}, {"sheet": 0}, {"formulas": True}],
 )  # fmt: skip
 def test_bad_options(options):
     with pytest.raises(UsageError, match=next(iter(options))):

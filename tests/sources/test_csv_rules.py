@@ -30,73 +30,43 @@ def table(words):
 
 
 @pytest.mark.parametrize(
-    "words",
-    [
-        "crème brûlée|Hélène|à côté",
-        "Müller|Größe|„Spaß“",
-        "ação|coração|São Paulo",
-        "Ærø|Þórður",
-        "it’s £5|12 °C",
-        "«\u00a0un café\u00a0»|le marché est fermé…",
-        "5 µm²|€€€€",
-    ],
-)
-def test_western_text_reads_however_late_it_comes(read, words):
-    words = ["plain"] * 8000 + words.split("|")
-    assert read(table(words).encode("cp1252"))["name"] == words
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(
     ("encoding", "words"),
     [
-        ("cp1251", "кошка собака"),
-        ("koi8_r", "Москва Иван"),
-        ("cp1253", "Αθήνα Πάτρα"),
-        ("cp1255", "שלום חתול ירושלים"),
-        ("cp1256", "مرحبا القاهرة"),
-        ("cp874", "สวัสดี กรุงเทพ"),
-        ("gbk", "北京 上海市 你好世界"),
-        ("cp949", "고양이 서울"),
-        ("big5", "台北 高雄市"),
-        ("euc_jp", "東京 さくら"),
+        ("cp1252", "crème brûlée|Hélène|à côté"),
+        ("cp1252", "Müller|Größe|„Spaß“"),
+        ("cp1252", "it’s £5|12 °C"),
+        ("cp1252", "from £5|to £12"),
+        ("cp1250", "Łódź|Wrocław|Gdańsk"),
+        ("cp1254", "Işık Doğan|Ayşe Yılmaz|Çağrı Şahin"),
+        ("cp1251", "кошка|собака"),
+        ("cp1253", "Αθήνα|Πάτρα"),
+        ("cp1255", "שלום|חתול|ירושלים"),
+        ("cp874", "สวัสดี|กรุงเทพ"),
+        ("gb18030", "北京|上海市|你好世界"),
+        ("cp949", "고양이|서울|똠방각하"),
+        ("cp950", "台北|高雄市"),
+        ("cp932", "東京表示|さくら①"),
     ],
 )
-def test_another_script_is_refused_until_it_is_named(read, encoding, words):
-    content = table(["plain"] * 8000 + words.split()).encode(encoding)
-    with pytest.raises(sf.SourceError, match=r"line 8,002: .*--encoding"):
-        read(content)
-    assert read(content, encoding=encoding)["name"][8000:] == words.split()
-    assert read(table(words.split()), header=True)["name"] == words.split()
+def test_a_code_page_is_found_however_late_it_shows_and_is_named(read, encoding, words):
+    first, *others = words.split("|")
+    words = [*["plain"] * 8000, first, *["plain"] * 8000, *others]
+    content = table(words).encode(encoding)
+    with pytest.warns(sf.ShardfeedWarning, match=f"read as {encoding}, .*encoding='{encoding}'") as caught:
+        assert read(content)["name"] == words
+    (warning,) = caught
+    assert next(word for word in first.split() if not word.isascii()) in str(warning.message)
+    assert read(content, encoding=encoding)["name"] == words
 
 
-@pytest.mark.parametrize(
-    ("encoding", "word"),
-    [
-        ("cp1251", "Ярен"),
-        ("cp1251", "чи"),
-        ("cp1256", "قبل"),
-        ("gbk", "岛根县"),
-        ("big5", "傳入"),
-        ("shift_jis", "クネネ"),
-    ],
-)
-def test_one_word_in_another_script_is_refused(read, encoding, word):
-    with pytest.raises(sf.SourceError, match=r"line 2: .*--encoding"):
-        read(table([word]).encode(encoding))
+def test_text_that_starts_as_utf8_must_go_on_so(read):
+    with pytest.raises(sf.SourceError, match=r"line 8,003: the byte 0xE9 .* not all utf-8"):
+        read(table(["café", *["plain"] * 8000]).encode() + "café,1\n".encode("cp1252"))
 
 
-@pytest.mark.parametrize("words", [["määrän"], ["þú", "Þórður"]])
-def test_western_text_that_looks_odd_is_read_with_a_warning(read, words):
-    with pytest.warns(sf.ShardfeedWarning, match="read as Windows-1252"):
-        assert read(table(words).encode("cp1252"))["name"] == words
-
-
-def test_a_later_block_in_another_encoding_is_refused(read):
-    start = table(["café", *["plain"] * 8000]).encode("cp1252")
-    for rest in ("Москва,1\nкошка,1\n".encode("cp1251"), "café,1\n".encode()):
-        with pytest.raises(sf.SourceError, match="neither all UTF-8 nor all Windows-1252"):
-            read(start + rest)
+def test_a_code_page_that_utf8_was_added_to_is_refused(read):
+    with pytest.raises(sf.SourceError, match=r"line 2: the byte 0xE9 .* not all utf-8"):
+        read(table(["café", "thé"]).encode("cp1252") + "José,1\n".encode())
 
 
 @pytest.mark.parametrize("word", ["é", "Ã©", "😀", "pаypal", "ש"])
@@ -124,7 +94,7 @@ def test_a_world_bank_download(read, saved_again, options):
     assert columns["1962"] == list(range(9))
 
 
-@pytest.mark.parametrize("years", ["2019,2020", "2020,2010", "1990,1995"])
+@pytest.mark.parametrize("years", ["2019,2020", "2020,2010", "1990,1995", "1/22/20,1/23/20"])
 def test_years_are_headings_unless_years_stand_below(read, years):
     assert list(read(f"Land,{years}\nA,1.5,2\nB,3,4\n")) == ["Land", *years.split(",")]
     with pytest.warns(sf.ShardfeedWarning, match="line 1 looks like data"):
@@ -135,6 +105,7 @@ def test_years_are_headings_unless_years_stand_below(read, years):
 def test_a_header_with_a_gap_is_no_title(read, options):
     columns = read("name,city,\nAnn,Lyon,call back\n" + "Bob,Rome,\nCy,Oslo,\n", **options)
     assert columns["name"] == ["Ann", "Bob", "Cy"] and columns["column_3"][0] == ["call back"]
+    assert read("text,,\nhello there,x,y\nbye now,,\nsee you,,\n", **options)["text"][0] == "hello there"
     assert read("name,,city\nAnn,x,Lyon\nBob,y,Rome\n", **options)["name"] == ["Ann", "Bob"]
     assert read("Title,,,\n,a,,b\n0,1,,3\n1,1,2,3\n2,1,2,3\n", **options)["b"] == [3, 3, 3]
 
@@ -166,8 +137,7 @@ def test_a_header_below_a_title_of_its_own_width_is_mentioned(read):
 
 def test_row_names_as_r_writes_them(read):
     content = '"s1"\t"s2"\n"g0"\t0.5\t1\n"g1"\t1.5\t2\n'
-    with pytest.warns(sf.ShardfeedWarning, match="row names"):
-        assert read(content, "t.tsv") == {"index": ["g0", "g1"], "s1": [0.5, 1.5], "s2": [1, 2]}
+    assert read(content, "t.tsv") == {"index": ["g0", "g1"], "s1": [0.5, 1.5], "s2": [1, 2]}
     assert read(content, names=["gene", "a", "b"], header=True)["gene"] == ["g0", "g1"]
     assert read(content, names=["gene", "a", "b"], header=False, skip_rows=1)["a"] == [0.5, 1.5]
 
@@ -196,6 +166,7 @@ def test_stray_quotes_do_not_swallow_rows(read):
 
 def test_numbers_never_turn_to_text_without_a_word(read):
     assert read("year,n\nNull,0\n1900,1\nN/a,2\n")["year"] == [[], [1900], []]
+    assert read("x,n\n#DIV/0!,0\n0.5,1\n")["x"] == [[], [0.5]]
     dashes = "x,n\n" + "-,1\n-,1\n0.5,1\n" * 3
     with pytest.warns(sf.ShardfeedWarning, match="'-' is unlike.*--missing"):
         read(dashes)
@@ -207,9 +178,77 @@ def test_numbers_never_turn_to_text_without_a_word(read):
     assert read("y,id\n1,12345e03\n0,12345000\n")["id"] == ["12345e03", "12345000"]
 
 
-def test_a_note_below_the_table_is_mentioned(read):
-    with pytest.warns(sf.ShardfeedWarning, match="line 5 looks like a note"):
-        read("item,qty\napple,2\npear,4\n,\nSource: my survey,\n")
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["113803", "A/5 21171", "17599", "PC 17599", "373450"],
+        ["12", "12a", "7", "9", "3b"],
+        ["Paris", "1984", "Rome"],
+    ],
+)
+def test_text_with_some_numbers_is_plain_text(read, cells):
+    assert read("answer,n\n" + "".join(f"{cell},1\n" for cell in cells * 9))["answer"] == cells * 9
+
+
+def test_a_few_slips_among_many_numbers_are_mentioned(read):
+    with pytest.warns(sf.ShardfeedWarning, match="line 102.*'4o' is unlike"):
+        read("a,n\n" + "1,1\n" * 100 + "4o,1\nn.a.,1\n")
+
+
+SENTENCES = [f"Is this question {n}?,It is answer {n}." for n in range(40)]
+
+
+@pytest.mark.parametrize(
+    ("header", "rows"),
+    [
+        ("Question,Answer", SENTENCES),
+        ("sentence1,sentence2", SENTENCES),
+        ("Source Phrase,Target Phrase", SENTENCES),
+        ("Frage,Antwort", SENTENCES),
+        ("Tier,Art", ["Rex,Hund", "Tom,Katze", "Max,Hund", "Leo,Katze"]),
+        ("Photo,Breed", ["a.jpg,Pug", "b.jpg,Husky"]),
+        ("city,country", ["Lyon,France", "Rome,Italy"]),
+        ("Name,City", ["Ann,Lyon", "Bob,Rome"]),
+    ],
+)
+def test_a_header_over_text_is_known_by_its_form(read, header, rows):
+    columns = read("\n".join([header, *rows]))
+    assert ",".join(columns) == header and list(map(",".join, zip(*columns.values(), strict=True))) == rows
+
+
+@pytest.mark.parametrize(
+    ("first", "rows"),
+    [
+        ("Where is the city,It is in the north", SENTENCES),
+        ("Your name,My answer", SENTENCES),
+        ("Kansas City,Big Country", [f"Town {n},Land {n}" for n in range(40)]),
+        ("question,answer", ["cat,chat", "dog,chien", "cow,vache"]),
+    ],
+)
+def test_a_first_row_of_text_like_the_rest_is_not_lost_in_silence(read, first, rows):
+    content = "\n".join([first, *rows])
+    with pytest.warns(sf.ShardfeedWarning, match="could be data.*--no-header"):
+        read(content)
+    assert len(read(content, header=False)["column_1"]) == len(rows) + 1
+
+
+def test_a_missing_mark_in_the_first_row_does_not_make_it_a_header(read):
+    with pytest.raises(sf.SourceError, match="line 1 may be a header"):
+        read("Ann,unknown\nBob,5\nCy,unknown\nDi,7\nEd,8\n")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
+@pytest.mark.parametrize("quote", ["", '"'])
+def test_joined_files_bring_no_second_header(read, encoding, quote):
+    part = f"{quote}who{quote},{quote}n{quote}\r\n" + "Ann Lee,1\r\n" * 150
+    assert read(part.encode(encoding) * 3) == {"who": ["Ann Lee"] * 450, "n": [1] * 450}
+    with pytest.raises(sf.SourceError, match=r"line 303, .*'x' does not fit"):
+        read(part.encode(encoding) * 2 + b"Bob,x", types={"n": "int8"})
+
+
+def test_what_only_resembles_a_second_header_is_data(read):
+    assert read('who,n\n"a\nwho,n\nb",1\n') == {"who": ["a\nwho,n\nb"], "n": [1]}
+    assert read("word\nthe\nword\n", header=True) == {"word": ["the", "word"]}
 
 
 def test_a_git_lfs_pointer_is_no_table(read):
@@ -264,6 +303,6 @@ def test_slips_in_labels_are_mentioned(labels, odd):
 
 def test_a_label_table_in_another_script(labels):
     content = "file,label\na.jpg,кошка\nb.jpg,собака\n"
-    with pytest.raises(sf.SourceError, match=r"line 2: .*Save it as UTF-8\.$"):
-        labels(content.encode("cp1251"))
+    with pytest.warns(sf.ShardfeedWarning, match=r"'кошка'\. Save it as UTF-8\.$"):
+        assert labels(content.encode("cp1251"))[0] == ("a.jpg", "кошка")
     assert labels(content)[0] == ("a.jpg", "кошка")

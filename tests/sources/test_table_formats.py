@@ -1,12 +1,10 @@
-"""JSON arrays, plain text, workbooks, lazy tables, partitions, and rows of uneven size."""
+"""JSON arrays, plain text, lazy tables, partitions, and rows of uneven size."""
 
 import datetime
 import gzip
 import itertools
 import json
 import pickle
-import re
-import zipfile
 
 import numpy as np
 import pyarrow as pa
@@ -63,7 +61,7 @@ def test_a_json_array(read, monkeypatch, indent, encode):
             "line 2: it is nested more than 64",
         ),
         ('{"a":' * 65 + "1" + "}" * 65, "line 1: it is nested more than 64"),
-        ('{"a": [\n' * 99, "line 1, column 8: this is not JSON"),
+        ('{\n "a": 1,\n "b": tru\n}', "line 3, column 7: this is not JSON"),
     ],
     ids=lambda value: value[:30],
 )
@@ -72,14 +70,13 @@ def test_bad_json_is_named(read, content, message):
         read("t.json", content)
 
 
+def test_json_lines_that_never_close_are_not_called_deep(read):
+    with pytest.raises(sf.SourceError, match="line 1, column 8: this is not JSON"):
+        read("t.jsonl", '{"a": [\n' * 99)
+
+
 def test_json_may_be_as_deep_as_the_limit(read):
     assert read("t.jsonl", '{"a":' * 64 + '"' + "[" * 99 + '"' + "}" * 64) == {"/".join("a" * 64): ["[" * 99]}
-
-
-@pytest.mark.parametrize("content", ['{"a": {"0": 1, "1": 2}}', '{"data": [{"a": 1}, {"a": 2}]}'])
-def test_a_json_document_is_one_record_with_a_warning(read, content):
-    with pytest.warns(sf.ShardfeedWarning, match="one record"):
-        read("t.json", content)
 
 
 @pytest.mark.parametrize(
@@ -88,6 +85,11 @@ def test_a_json_document_is_one_record_with_a_warning(read, content):
         ["First line", "", '  "Second" line é ', "7"],
         ["Well, it rained.", "So, we left.", "Then, we slept!"],
         ["1", "2"],
+        ["\tThe oak stood by the road", "\tThe elm stood by the gate", "\tThe ash fell"],
+        ["Roses are red,", "violets are blue,", "sugar is sweet,"],
+        ["the sun rose, the birds sang", "the day wore on, the men slept", "night came, and all was still"],
+        ["Well, it rained.", "So,we left.", "Then, we slept!", "Later, we ate."],
+        ['"Yes," she said.', '"No," he said, and left.', '"Oh," she said, and stayed.', "Well, so it went."],
         ["A line that ends in a stray control character\x01", "and one more"],
     ],
 )
@@ -101,33 +103,6 @@ def test_plain_text_by_lines(read, lines):
 def test_a_delimited_text_file_is_a_table_unless_named_otherwise(read):
     assert read("a.txt", "name, n\nAnn Lee, 1\nBo, 2\n") == {"name": ["Ann Lee", "Bo"], "n": [1, 2]}
     assert read("a.text", "a,b\n1,2\n") == {"text": ["a,b", "1,2"]}
-
-
-@pytest.mark.slow
-def test_a_workbook(read):
-    book = pytest.importorskip("openpyxl").Workbook()
-    rows = [["Sales, 2024"], [], ["name", "zip", "price", "ok", "day", 2020, 2021]]
-    rows += [['Zoë; "Z"\nB', "00123", 0.1, True, datetime.datetime(2024, 1, 31), 5, 6, "note"]]
-    rows += [["Bob", "90210", 1.234, False, datetime.datetime(2024, 2, 1), 7]]
-    for row in rows:
-        book.active.append(row)
-    book.create_sheet("Empty")
-    book.save("t.xlsx")
-    wanted = {"name": ['Zoë; "Z"\nB', "Bob"], "zip": ["00123", "90210"], "price": [0.1, 1.234]}
-    wanted |= {"ok": [True, False], "day": ["2024-01-31", "2024-02-01"], "2020": [5, 7], "2021": [[6], []]}
-    assert read("t.xlsx") == wanted | {"column_8": [["note"], []]}
-    assert read(sf.Csv("t.xlsx", skip_rows=2, defaults={"2021": 0}))["2021"] == [6, 0]
-
-    with zipfile.ZipFile("t.xlsx") as whole, zipfile.ZipFile("small.xlsx", "w") as understated:
-        for name in whole.namelist():
-            understated.writestr(name, re.sub(rb'ref="A1:H5"', b'ref="A1:B3"', whole.read(name)))
-    assert read("small.xlsx") == read("t.xlsx")
-    book.create_sheet("Costs").append([0])
-    book.save("two.xlsx")
-    with pytest.warns(sf.ShardfeedWarning, match="first sheet.*Sheet, Costs"):
-        assert read("two.xlsx")["zip"] == wanted["zip"]
-    with pytest.raises(sf.SourceError, match="as an Excel workbook"):
-        read("cut.xlsx", b"PK\x03\x04 and no more")
 
 
 TABLE = pa.table({"n": range(3000), "s": ["a", None, "é"] * 1000, "l": [[1], [], [2, 3]] * 1000})

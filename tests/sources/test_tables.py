@@ -283,6 +283,7 @@ def test_a_bad_json_line_is_named(read, lines, row, message):
 def test_json_of_mixed_kinds(read, lines):
     with pytest.warns(sf.ShardfeedWarning, match="line 2, column 'a': found text"):
         assert read(lines({"a": 1}, {"a": "n/a"})) == {"a": ["1", "n/a"]}
+    assert read(lines({"a": "Paris"}, {"a": 1984}, {"a": "Rome"})) == {"a": ["Paris", "1984", "Rome"]}
     assert read(lines({"a": 1, "b": 1}, {"a": 2, "b": [1]}), select=["a"]) == {"a": [1, 2]}
 
 

@@ -82,7 +82,7 @@ def _add_image_arguments(group: argparse._ActionsContainer) -> None:
 
 
 def _add_csv_arguments(group: argparse._ActionsContainer) -> None:
-    group.description = "Each is worked out if it is not given."
+    group.description = "They apply to workbooks too. Most are worked out if they are not given."
     add = group.add_argument
     add_list(group, "--names", "NAME", "the column names")
     add("--header", action=argparse.BooleanOptionalAction, help="whether the first row holds names")
@@ -94,6 +94,9 @@ def _add_csv_arguments(group: argparse._ActionsContainer) -> None:
     add("--quote", metavar="CHAR", help="the quotation mark, or none")
     add("--encoding", metavar="NAME", help="such as cp1252")
     add("--skip-rows", type=at_least(0), metavar="N", help="the lines above the table")
+    add("--skip-footer", type=at_least(0), metavar="N", help="the rows of totals and notes below the table")
+    add("--sheet", action="append", metavar="NAME", help="a workbook's sheet, or all; may be repeated")
+    add("--formulas", choices=("saved",), help="accept formulas that were never calculated")
 
 
 # The options that only one kind of source takes.

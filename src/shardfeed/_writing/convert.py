@@ -22,6 +22,8 @@ from .._dataset.opening import open as open_dataset
 from .._dataset.splitting import would_overlap
 from .._loading.options import Transform, transform_list
 from .._schema.binding import bound
+from .._schema.codec import codec_of
+from .._schema.dtypes import DType
 from .._schema.roles import as_drawn
 from .._schema.specs import Json, Spec
 from .._sources.base import Source, SourceContext, fingerprint_of
@@ -96,6 +98,15 @@ def checked_select(select: Sequence[str] | None) -> tuple[str, ...] | None:
     return names
 
 
+def _classes_for_text(source: Source, base: Manifest) -> dict[str, tuple[str, ...]]:
+    """The classes of the labels that the dataset has as numbers, and the source as text."""
+    return {
+        name: classes
+        for name, classes in base.class_names.items()
+        if name in source.schema and codec_of(source.schema[name]).dtype is str
+    }
+
+
 @dataclass
 class Conversion:
     """The checked options of one conversion and, once it has run, what a summary needs."""
@@ -118,13 +129,27 @@ class Conversion:
             given = Dataset(rows_of(given).settled("convert"))
         try:
             folder, json_names = target.store.absolute(target.folder), self.declared.json_names
-            context = dataclasses.replace(self.context, destination=folder, json_names=json_names)
+            base = target.manifest() if target.append and not self.transforms else None
+            context = dataclasses.replace(
+                self.context, destination=folder, json_names=json_names, stored_types=self._stored_types(base)
+            )
             shrunk = given if isinstance(given, Shrunk) else None
             features = {} if self.transforms else self.declared.features
-            self._convert(recognize(shrunk.given if shrunk else given, context, features), shrunk)
+            source = recognize(shrunk.given if shrunk else given, context, features)
+            if base is not None and isinstance(source, Source):
+                self.declared = self.declared.with_defaults({}, _classes_for_text(source, base))
+            self._convert(source, shrunk)
         finally:
             _core.empty_pool()
         return open_dataset(target.folder, storage_options=self.context.storage_options)
+
+    def _stored_types(self, base: Manifest | None) -> dict[str, DType]:
+        """The types of the features that are stored as the source gives them, with no cast or numbering."""
+        if base is None:
+            return {}
+        changed = {*self.declared.cast, *self.declared.class_names, *base.class_names}
+        codecs = {name: codec_of(spec) for name, spec in base.schema.items() if name not in changed}
+        return {name: codec.dtype for name, codec in codecs.items() if codec.plain}
 
     def _convert(self, source: Source | Iterable[Any], shrunk: Shrunk | None) -> None:
         if not self.executor.local and not isinstance(source, Source):

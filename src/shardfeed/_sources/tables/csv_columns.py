@@ -4,19 +4,23 @@ from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..._base.errors import RowError, SchemaError, SourceError
+from ..._base.errors import RowError, SchemaError, SourceError, listing, no_such_feature, warn
+from ..._base.units import counted
 from ..._schema.dtypes import DType, dtype_name, is_string
 from . import csv_values as spelling
 from .csv_values import BOOL, FLOAT64, INT64, READINGS, UNMARKED, Reading, readings_of, values_of
 from .features import ArrowData, string_buffers
+from .options import CsvOptions, is_column_type
+
+T = TypeVar("T")
 
 # Codes with leading zeros and integers of many digits are text by design, and need no warning.
 _CODE = re.compile("[-+]?[0-9]+([eE]0[0-9]+)?")
@@ -24,6 +28,7 @@ _AMOUNT = re.compile("-?[$€£¥] ?-?[0-9][0-9.,]*|-?[0-9][0-9.,]* ?[$€£¥%]
 # Whether these fit depends on their digits: integers near a limit, and exponents.
 _DELICATE = re.compile(r"\D?(\d\D?){16,}|.*[eE]\+?\d{3,}")
 _MOST_ODD_SHAPES = 50
+_NUMBERS_FOR_EACH_STRAY = 20
 _CELLS_AT_ONCE = 16_000
 
 
@@ -58,6 +63,8 @@ class Column:
     declared: DType | None
     default: str | None
     candidates: frozenset[Reading]
+    stored: bool = False  # Whether `declared` is the type in the dataset that is appended to.
+    beside: DType | None = None  # The type of a sheet's cells that are not text.
     rows: int = 0
     empty: int = 0
     marks: bool = False
@@ -79,6 +86,27 @@ class Column:
             if decimal == "," and wanted == "int64":
                 readings.remove(INT64)  # It would take 12.0, with a point.
         return cls(name, declared, default, frozenset(readings))
+
+    def start_with(self, dtype: DType) -> None:
+        """For a sheet's column that has cells of this type already, so that its text must fit beside them."""
+        fitting = {"b": {"bool"}, "i": {"int64", "float64"}, "f": {"float64"}}
+        kinds = () if is_string(dtype) else fitting.get(dtype.kind, ())
+        self.candidates = frozenset(one for one in self.candidates if one.kind in kinds)
+        self.beside = dtype
+
+    @property
+    def misfit_advice(self) -> str:
+        if self.stored:
+            return (
+                "That is its type in the dataset. Fix the cell, name it in missing (--missing) if it marks a "
+                "missing value, or convert the old and new files together with overwrite=True (--overwrite)."
+            )
+        return "Fix the cell, change types (--types), or name it in missing (--missing) if it marks a missing value."
+
+    @property
+    def is_used(self) -> bool:
+        """Whether it has a cell, or the user has spoken of it."""
+        return self.empty < self.rows or self.declared is not None or self.default is not None
 
     @property
     def nullable(self) -> bool:
@@ -106,10 +134,13 @@ class Column:
         """Changes nothing, so may run on any thread: candidates only shrink, and those seen here include the rest."""
         fits, plain, marks, values = self.candidates, True, False, False
         if not fits:
-            dated = self.declared is not None and not is_string(self.declared)
-            return Findings(
-                fits, False, dated and spelling.without_marks(cells).null_count > cells.null_count
-            )
+            dtype = self.beside if self.declared is None else self.declared
+            if dtype is None or is_string(dtype):
+                return Findings(fits, False)
+            unmarked = spelling.without_marks(cells).null_count
+            return Findings(fits, False, unmarked > cells.null_count, unmarked < len(cells))
+        if self.stored and _first_code(cells, self.declared) is not None:
+            return Findings(frozenset())
         shapes = self.shapes(cells) if shapes is None else shapes
         for found in self._each(cells, shapes, shapes.unique()):
             fits, plain = fits if fits <= found.fits else fits & found.fits, plain and found.plain
@@ -132,7 +163,9 @@ class Column:
         return self._odd_row(cells, before, numbers) if before and not self.candidates else None
 
     def _odd_row(self, cells: ArrowData, fits: frozenset[Reading], numbers: int) -> int | None:
-        """None for a column that is text anyway: one with more words than numbers, and not just one word."""
+        """The first cell that misfits a declared type, or else a stray word among numbers."""
+        if self.stored and (code := _first_code(cells, self.declared)) is not None:
+            return code
         shapes, odd = self.shapes(cells), dict[str, int]()
         distinct, counts = shapes.value_counts().flatten()
         for shape, count, found in zip(distinct, counts, self._each(cells, shapes, distinct), strict=True):
@@ -142,15 +175,14 @@ class Column:
                 odd[shape.as_py()] = count.as_py()
             else:
                 break
-        if self.declared is None:
-            self.amounts = all(map(_AMOUNT.fullmatch, odd))
-            words = [shape for shape in odd if not _CODE.fullmatch(shape)]
-            lone = len(odd) == 1 and not re.search("[0-9]", next(iter(odd)))
-            many = numbers > sum(odd.values())
-            if self.amounts or not words or not (many or (numbers and lone)):
-                return None
-            return int(pc.index(shapes, words[0]).as_py())
-        return int(pc.index(shapes, next(iter(odd))).as_py())
+        if self.declared is not None:
+            return int(pc.index(shapes, next(iter(odd))).as_py())
+        self.amounts = all(map(_AMOUNT.fullmatch, odd))
+        words = [shape for shape in odd if not _CODE.fullmatch(shape)]
+        if self.amounts or not words or len(odd) == _MOST_ODD_SHAPES:
+            return None
+        strays = cells.filter(pc.is_in(shapes, pa.array(list(odd))))
+        return int(pc.index(shapes, words[0]).as_py()) if is_stray(strays, numbers) else None
 
     @property
     def decimals(self) -> set[str]:
@@ -164,8 +196,10 @@ class Column:
         ]
         if self.declared is not None:
             self.dtype, self.reading = self.declared, next(iter(readings), None)
+        elif self.beside is not None and not self.candidates:
+            self.dtype = str if self.filled else self.beside
         else:
-            blank = not self.filled
+            blank = not self.filled and self.beside is None
             if blank and self.default is None:
                 readings = []
             if readings and self.default is not None:
@@ -204,15 +238,16 @@ class Column:
         direct = self.plain and self.reading in (INT64, FLOAT64) and self.dtype == self.reading.kind
         return pa.from_numpy_dtype(self.dtype) if direct else pa.string()
 
-    def values(self, cells: ArrowData) -> ArrowData:
-        """Raises `RowError` for a cell beyond the range of a declared type."""
+    def parsed(self, cells: ArrowData) -> ArrowData:
+        """Cells of text in the column's type. Raises `RowError` for one beyond the range of a declared type."""
         if self.dtype is bytes:
-            cells = cells.cast(pa.binary())
-        elif self.dtype is not str and cells.type == pa.string():
-            cells = values_of(
-                spelling.without_marks(cells) if self.marks else cells, self.reading, self.dtype
-            )
-        return cells.fill_null(self.fill) if self.default is not None and cells.null_count else cells
+            return cells.cast(pa.binary())
+        if self.dtype is str or cells.type != pa.string():
+            return cells
+        return values_of(spelling.without_marks(cells) if self.marks else cells, self.reading, self.dtype)
+
+    def with_default(self, values: ArrowData) -> ArrowData:
+        return values.fill_null(self.fill) if self.default is not None and values.null_count else values
 
     def stored_bytes(self) -> float:
         """Roughly what its value takes in a record."""
@@ -221,6 +256,60 @@ class Column:
         if self.dtype.kind in "iu" and self.dtype.name != "uint64":
             return max(1.0, 0.5 * self.text_bytes / max(self.rows, 1)) + 2
         return 2 + (1 if self.reading == BOOL else int(self.dtype.itemsize))
+
+
+def _first_code(cells: ArrowData, dtype: DType | None) -> int | None:
+    """The row of the first cell that would lose something as a number, as 00123 would."""
+    suspects = pc.match_substring_regex(cells, r"^([-+]?0\d|\+\d{7}|-?\d{16})\d*$")
+    kind = "float64" if np.dtype(dtype).kind == "f" else None
+    for row in pc.indices_nonzero(suspects).to_pylist():
+        if not any(kind in (None, one.kind) for one in readings_of(cells[row].as_py(), False)):
+            return int(row)
+    return None
+
+
+def is_stray(words: ArrowData, numbers: int) -> bool:
+    """Whether some words among numbers may be slips or marks. Otherwise the column is text with some numbers."""
+    if numbers >= _NUMBERS_FOR_EACH_STRAY * len(words):
+        return True
+    # One word such as `unknown` may well fill most of a column of numbers.
+    is_mark = not re.search("[0-9]", words[0].as_py())
+    return len(words.unique()) == 1 and numbers > (0 if is_mark else len(words))
+
+
+def stray_warning(place: str, word: str, name: str) -> str:
+    return (
+        f"{place}: {word[:60]!r} is unlike the column's other values, so all of it is text. "
+        "If that marks a missing value, name it in missing (--missing). If the row is a title, units or totals, "
+        "see skip_rows (--skip-rows) and skip_footer (--skip-footer). To confirm text, pass "
+        f"types={{{name!r}: 'str'}} (--types)."
+    )
+
+
+def start_columns(
+    wanted: list[str], names: list[str], options: CsvOptions, stored: Mapping[str, DType], where: str
+) -> list[Column]:
+    """The `wanted` of a table's columns. `stored` has their types in a dataset that is appended to."""
+    types = _by_name("types", options.types, names, where)
+    defaults = _by_name("defaults", options.defaults, names, where)
+    columns = []
+    for name in wanted:
+        is_stored = name not in types and name in stored and is_column_type(stored[name])
+        dtype = stored[name] if is_stored else types.get(name)
+        columns.append(Column.start(name, dtype, defaults.get(name), options.decimal))
+        columns[-1].stored = is_stored
+    return columns
+
+
+def _by_name(option: str, given: Mapping[str | int, T], names: list[str], where: str) -> dict[str, T]:
+    for key in given:
+        if isinstance(key, int) and not 0 <= key < len(names):
+            raise SchemaError(
+                f"{option} (--{option}) has more entries than the {counted(len(names), 'column')} of {where}."
+            )
+        if not isinstance(key, int) and key not in names:
+            raise SchemaError(f"{option} (--{option}): {no_such_feature(str(key), names, where)}")
+    return {names[key] if isinstance(key, int) else key: value for key, value in given.items()}
 
 
 def examine_columns(columns: Sequence[Column], cells: Sequence[ArrowData]) -> list[Findings]:
@@ -234,8 +323,8 @@ def examine_columns(columns: Sequence[Column], cells: Sequence[ArrowData]) -> li
     return [column.examine(cells[at], shapes.get(at)) for at, column in enumerate(columns)]
 
 
-def settle_columns(columns: Sequence[Column], decimal: str | None, delimiter: bytes, where: str) -> list[str]:
-    """Give each column its type. Returns those left as text that a decimal comma would make numbers."""
+def settle_columns(columns: Sequence[Column], decimal: str | None, delimiter: bytes, where: str) -> None:
+    """Give each column its type, and warn of those that stay text though they may hold numbers."""
     # A column shows which mark the file uses if it has fractions that only one mark explains.
     shown = {
         mark
@@ -251,7 +340,17 @@ def settle_columns(columns: Sequence[Column], decimal: str | None, delimiter: by
             mark = _decimal_mark(column, shown, delimiter, where)
             doubtful += [column.name] if mark is None else []
         column.settle(mark, where)
-    return doubtful
+    if doubtful:
+        warn(
+            f"{where}: {listing(map(repr, doubtful))} stays text, though it may hold numbers written like "
+            "1.234,5. If so, pass decimal=',' (--decimal ,). Pass decimal='.' to keep it as text."
+        )
+    if amounts := [column.name for column in columns if column.amounts and column.dtype is str]:
+        warn(
+            f"{where}: {listing(map(repr, amounts))} stays text, since its numbers have a currency or "
+            f"percent sign, or spaces. Remove the signs, or give it a type: types={{{amounts[0]!r}: 'str'}} "
+            "(--types) keeps the text, and 'float64' reads spaces between thousands."
+        )
 
 
 def _decimal_mark(column: Column, shown: set[str], delimiter: bytes, where: str) -> str | None:

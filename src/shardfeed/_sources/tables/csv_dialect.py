@@ -27,6 +27,7 @@ class Row(NamedTuple):
     start: int
     end: int
     cells: list[str]
+    text: bytes = b""  # As the file has it.
 
 
 def _unquoted(places: Array, marks: Array) -> Array:
@@ -63,7 +64,7 @@ class Dialect:
         for cells in reader:
             text = b"".join(lines[done : reader.line_num])
             if text.strip(self.filler):
-                yield Row(line + done, start, start + len(text), [cell.strip() for cell in cells])
+                yield Row(line + done, start, start + len(text), [cell.strip() for cell in cells], text)
             done, start = reader.line_num, start + len(text)
 
     def line_of(self, data: bytes, row: int) -> int:

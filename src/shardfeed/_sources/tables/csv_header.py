@@ -1,12 +1,17 @@
-"""Which of a table's first rows is its header. docs/tables.md states these rules."""
+"""Which of a table's first rows is its header. A header is a row that is unlike those below it.
+
+docs/tables.md states these rules.
+"""
 
 from __future__ import annotations
 
+import enum
 import functools
 import itertools
 import re
 import statistics
-from typing import Literal
+from collections import Counter
+from collections.abc import Collection
 
 from ..._base.errors import SchemaError, SourceError, listing, warn
 from .csv_dialect import Row
@@ -15,27 +20,36 @@ from .options import CsvOptions
 
 SKIP_ADVICE = "If lines above the table are no part of it, pass their number as skip_rows (--skip-rows)."
 _ADVICE = "Pass header=True (--header) if it names the columns, or header=False (--no-header) if it is data."
-_MOST_TITLE_ROWS = 30
+MOST_TITLE_ROWS = 30
 
 # Numbers, dates and truth values, however they are spelled: what a column is seldom named.
 VALUE = re.compile(r"[-+\u2212($€£]*[.,]?\d[\d.,:/\-\s'TZ+]*([eE][-+]?\d+)?[%)]?|(?i:true|false|[-+]?inf)")
 _YEAR = re.compile(r"(1[89]|20)\d\d|2100")
-_IDENTIFIER = re.compile("[a-z][a-z0-9_]*")
-_COMMON_NAME = re.compile(
-    r"(?i)(.*[\W_])?(id|name|text|label|class|category|title|file(name)?|path|url|type|value|description|image"
-    r"|question|answer|input|output|source|target|sentence|prompt|review|sentiment|comment|city|country)s?\d*"
-)
+_DATE = re.compile(r"\d{1,4}([-/.])\d\d?\1\d{1,4}")
+_NAME = re.compile(r"\w+([ -]\w+){0,2}")
+# No rule of form tells `name,city` from `ann,lyon`, so the commonest headings speak for themselves.
+_HEADINGS = frozenset({"id", "name", "text", "label"})
 
-# What shows a row to be a header: the values below it, its wording, or only its place.
-Verdict = Literal["values", "wording", "place", "unsure", "data"]
-_PLAINLY_HEADER = ("values", "wording")
+
+class Verdict(enum.Enum):
+    """What a row is, going by the rows below it."""
+
+    ABOVE_VALUES = enum.auto()  # It is a header, with words where the others have numbers.
+    NAMES = enum.auto()  # It is a header, in a table of text.
+    LIKE_THE_REST = enum.auto()  # It is text like the others, and only its place makes it the header.
+    UNSURE = enum.auto()
+    DATA = enum.auto()
+
+    @property
+    def is_header(self) -> bool:
+        return self in (Verdict.ABOVE_VALUES, Verdict.NAMES)
 
 
 def find_header(
-    path: str, rows: list[Row], options: CsvOptions, expected: list[str] | None
+    place: str, rows: list[Row], options: CsvOptions, expected: list[str] | None
 ) -> tuple[int, bool]:
     """The row that starts the table, and whether it is a header. `expected` is an earlier file's."""
-    searched = rows[: _MOST_TITLE_ROWS if options.skip_rows is None else 1]
+    searched = rows[: MOST_TITLE_ROWS if options.skip_rows is None else 1]
     for at, row in enumerate(searched):
         if expected and sorted(filter(None, row.cells)) == sorted(filter(None, expected)):
             return at, True
@@ -43,102 +57,173 @@ def find_header(
             return at, True
     if expected:
         raise SchemaError(
-            f"{path}, line {rows[0].line + 1}: expected the first file's header ({listing(expected)}), "
+            f"{place} {rows[0].line + 1}: expected the first file's header ({listing(expected)}), "
             f"and found {listing(rows[0].cells)}.",
-            "Files that make one table need the same columns.",
+            "Files and sheets that make one table need the same columns.",
         )
-    absent = {"nan", *USUAL_MARKS, *(mark.lower() for mark in options.missing)}
-    table = [["" if cell.lower() in absent else cell for cell in row.cells] for row in rows]
-    after_blank = [False, *(row.start > above.end for above, row in itertools.pairwise(rows))]
-    top, verdict, doubtful = _top(table, after_blank, len(searched))
-    where, shown = f"{path}, line {rows[top].line + 1}", listing(rows[top].cells, 6)
-    if doubtful and options.skip_rows is None and not options.names:
+    sample = _Sample(rows, options.missing)
+    top = sample.first_below_titles(len(searched))
+    verdict, where, shown = sample.verdict(top), f"{place} {rows[top].line + 1}", listing(rows[top].cells, 6)
+    doubtful = (
+        options.skip_rows is None and not options.names and sample.may_start_elsewhere(top, len(searched))
+    )
+    if doubtful:
         warn(
             f"{where} is taken for the header: {shown}. Confirm or correct that with skip_rows (--skip-rows)."
         )
     if options.header:
         return top, True
     if options.names:
-        if verdict == "values" and len(table[top]) >= len(options.names):
+        if verdict is Verdict.ABOVE_VALUES and len(rows[top].cells) >= len(options.names):
             raise SourceError(f"{where} looks like a header, but not like names: {shown}.", _ADVICE)
         return 0, False
-    if verdict == "unsure":
+    if verdict is Verdict.UNSURE:
         raise SourceError(f"{where} may be a header or a row of data: {shown}.", f"{_ADVICE} {SKIP_ADVICE}")
-    if verdict == "place":
+    if verdict is Verdict.LIKE_THE_REST and not doubtful:
         warn(f"{where} is taken for the header, though it could be data: {shown}. {_ADVICE}")
-    if verdict == "data" and len({len(row) for row in table[:2]}) == 1:
+    if verdict is Verdict.DATA:
         warn(
             f"{where} looks like data, so the columns are named column_1, column_2 and so on. Name them "
             "with names=[...] (--names), or pass header=True (--header) if that line is the header."
         )
-    return top, verdict != "data"
+    return top, verdict is not Verdict.DATA
 
 
 def _folded(cells: list[str]) -> list[str]:
     return [cell.casefold() for cell in cells if cell]
 
 
-def _top(table: list[list[str]], after_blank: list[bool], searched: int) -> tuple[int, Verdict, bool]:
-    """The first row that is no title, its verdict, and whether the choice is in doubt."""
-    judged = functools.cache(lambda at: _verdict(table[at:]))
-    filled = [1 + sum(map(bool, row[1:])) for row in table]  # pandas leaves the first column unnamed.
-    usual = statistics.median_low(filled[len(filled) // 2 :])
-    # In a file with a blank line after every row, none sets a row off.
-    set_off = [
-        blank and not all(after_blank[at + 1 : at + 3] or [False]) for at, blank in enumerate(after_blank)
-    ]
-    top, doubtful = 0, False
-    for at in range(1, searched):
-        # Pairs such as `Source,Survey` can be as full as a header with gaps.
-        after_pairs = set_off[at] and at > top + 1 and filled[at] == filled[top] < len(table[at])
-        if not (filled[at] > filled[top] or after_pairs) or judged(at) == "data":
-            continue
-        plain = judged(at) in _PLAINLY_HEADER
-        too_short = len(table[top]) < max(len(table[at]) - 1, 2)
-        half_empty = 2 * filled[top] <= filled[at] and (plain or filled[top] < usual)
-        both_like_data = judged(at) == "unsure" and judged(top) in ("data", "unsure")
-        if after_pairs and not plain:
-            continue
-        if too_short or ((set_off[at] or half_empty) and not both_like_data):
-            top = at
-        elif judged(at) == "values" or (plain and judged(top) not in _PLAINLY_HEADER):
-            top, doubtful = at, len(table[top]) >= len(table[at])
-    # Another table may lie above it or start below it, or it may itself be a title.
-    doubtful |= sum(any(map(VALUE.fullmatch, row)) for row in table[:top]) > 2
-    doubtful |= any(set_off[at] and judged(at) in _PLAINLY_HEADER for at in range(top + 1, searched - 1))
-    doubtful |= top + 3 < searched and set_off[top + 2] and judged(top + 2) != "data"
-    doubtful |= judged(top) in _PLAINLY_HEADER and 2 * filled[top] < usual
-    return top, judged(top), doubtful
+def repeats(header: list[str] | None, row: Collection[object]) -> bool:
+    """Files that are joined bring their headers along. In a table of one column, such a row may be data."""
+    names = [cell for cell in header or () if cell]
+    if len(names) < 2 or names[-1] not in row:
+        return False
+    # A byte order mark comes along too, and hides the first cell's quotes from the parser.
+    return [str(cell).lstrip("\ufeff").strip('"') for cell in row if cell != ""] == names
 
 
-def _verdict(table: list[list[str]]) -> Verdict:
-    """Whether the first of these rows names the columns of the others."""
+def set_off_rows(rows: list[Row]) -> list[bool]:
+    """Whether a blank line stands above each row. In a file with one after every row, that means nothing."""
+    after_blank = [row.start > above.end for above, row in itertools.pairwise(rows)]
+    spaced_out = len(after_blank) > 1 and all(after_blank[-3:])
+    return [False, *(blank and not spaced_out for blank in after_blank)]
+
+
+class _Sample:
+    """The first rows of a file, with their missing cells emptied."""
+
+    def __init__(self, rows: list[Row], missing: list[str]) -> None:
+        absent = {"nan", *USUAL_MARKS, *(mark.lower() for mark in missing)}
+        self._table = [["" if cell.lower() in absent else cell for cell in row.cells] for row in rows]
+        # The first cell always counts, since pandas leaves the first column unnamed.
+        self._filled = [1 + sum(map(bool, row[1:])) for row in self._table]
+        self._usually_filled = statistics.median_low(self._filled[len(rows) // 2 :])
+        self._set_off = set_off_rows(rows)
+        self.verdict = functools.cache(lambda at: _verdict(self._table[at], self._table[at + 1 :]))
+
+    def first_below_titles(self, searched: int) -> int:
+        top = 0
+        for at in range(1, searched):
+            if self._is_title(top, at):
+                top = at
+        return top
+
+    def _is_title(self, above: int, at: int) -> bool:
+        """Whether the row `above` gives way to the row `at`, which must be fuller and not plainly data."""
+        if self._filled[at] <= self._filled[above] or self.verdict(at) is Verdict.DATA:
+            return False
+        # A header may be one cell short, as R writes it.
+        too_short = len(self._table[above]) < max(len(self._table[at]) - 1, 2)
+        if too_short or self.verdict(at) is Verdict.ABOVE_VALUES:
+            return True
+        if self.verdict(at) is Verdict.UNSURE and self.verdict(above) in (Verdict.UNSURE, Verdict.DATA):
+            return False
+        # A header that names only the first column would leave most rows with a cell too many.
+        is_lone_cell = self._filled[above] == 1 and self._usually_filled > 1
+        outranked = self.verdict(at).is_header and not self.verdict(above).is_header
+        return self._set_off[at] or is_lone_cell or outranked
+
+    def may_start_elsewhere(self, top: int, searched: int) -> bool:
+        """Whether a second header or table lies above the row `top`, or starts below it."""
+        titles = self._table[:top]
+        table_above = sum(any(map(VALUE.fullmatch, row)) for row in titles) > 2
+        header_above = (
+            top > 0
+            and not self._set_off[top]
+            and len(titles[-1]) >= len(self._table[top])
+            and 2 * self._filled[top - 1] > self._filled[top]
+        )
+        header_below = any(
+            self._set_off[at] and self._filled[at] > 1 and self.verdict(at).is_header
+            for at in range(top + 1, searched - 1)
+            if self._table[at] != self._table[top]
+        )
+        # A lone cell above full rows may be the title of a table that has no header.
+        lone = self.verdict(top).is_header and self._filled[top] == 1 and self._usually_filled > 2
+        return table_above or header_above or header_below or lone
+
+
+def _verdict(row: list[str], below: list[list[str]]) -> Verdict:
+    if not any(map(VALUE.fullmatch, row)):
+        below = [other for other in below if not repeats(row, other)]
     columns = [
-        (cell, [row[at] for row in table[1:] if at < len(row) and row[at]])
-        for at, cell in enumerate(table[0])
+        (cell, [other[at] for other in below if at < len(other) and other[at]])
+        for at, cell in enumerate(row)
         if cell
     ]
-    over_values = [(cell, below) for cell, below in columns if _mostly(VALUE, below)]
-    numbers = [cell for cell, _ in over_values if VALUE.fullmatch(cell)]
+    if not below and any(map(VALUE.fullmatch, row)):
+        return Verdict.DATA
+    if not below and all(_ornament(cell) == 0 for cell, _ in columns):
+        return Verdict.NAMES
+    over_values = [(cell, cells) for cell, cells in columns if _mostly(VALUE, cells)]
+    return _above_values(over_values) if over_values else _among_text(columns)
+
+
+def _above_values(columns: list[tuple[str, list[str]]]) -> Verdict:
+    """Each column is the row's cell and the cells below it, most of which are numbers or dates."""
+    numbers = [cell for cell, _ in columns if VALUE.fullmatch(cell)]
+    if not numbers:
+        # A word that comes again among the numbers marks a missing one.
+        return Verdict.UNSURE if any(cell in below for cell, below in columns) else Verdict.ABOVE_VALUES
     steps = set()
-    if len(numbers) > 1 and all(re.fullmatch("[0-9]{1,4}", cell) for cell in numbers):
+    if all(re.fullmatch("[0-9]{1,4}", cell) for cell in numbers):
         steps = {int(after) - int(before) for before, after in itertools.pairwise(numbers)}
-    in_order = steps and (steps <= {*range(1, 11)} or steps <= {*range(-10, 0)})
-    years = [below for cell, below in over_values if _YEAR.fullmatch(cell)]
-    if in_order and len(years) == len(numbers) and not any(_mostly(_YEAR, below) for below in years):
-        return "values"
-    if len(numbers) < len(over_values):
-        return "values" if not numbers or steps == {1} else "unsure"
-    if numbers or (len(table) == 1 and any(map(VALUE.fullmatch, table[0]))):
-        return "unsure" if steps == {1} else "data"
-    common = sum(bool(_COMMON_NAME.fullmatch(cell)) for cell, _ in columns)
+    in_order = bool(steps) and (steps <= {*range(1, 11)} or steps <= {*range(-10, 0)})
+    period = _YEAR if in_order else _DATE
+    if len(numbers) > 1 and numbers == [
+        cell for cell, below in columns if period.fullmatch(cell) and not _mostly(period, below)
+    ]:
+        return Verdict.ABOVE_VALUES
+    counts_up = steps == {1}
+    if len(numbers) < len(columns):
+        return Verdict.ABOVE_VALUES if counts_up else Verdict.UNSURE
+    return Verdict.UNSURE if counts_up else Verdict.DATA
+
+
+def _among_text(columns: list[tuple[str, list[str]]]) -> Verdict:
+    has_heading = any(cell.lower() in _HEADINGS for cell, _ in columns)
     if any(cell in below for cell, below in columns):
-        return "place" if 2 * common > len(columns) else "unsure"
-    unlike = len(table) == 1 or any(
-        len(below) > 1 and not any(map(_IDENTIFIER.fullmatch, below)) for _, below in columns
-    )
-    identifiers = unlike and all(_IDENTIFIER.fullmatch(cell) for cell, _ in columns)
-    return "wording" if identifiers or 2 * common >= len(columns) else "place"
+        return Verdict.LIKE_THE_REST if has_heading else Verdict.UNSURE
+    names = all(_NAME.fullmatch(cell) for cell, _ in columns)
+    if has_heading or (names and any(_stands_out(cell, below) for cell, below in columns)):
+        return Verdict.NAMES
+    return Verdict.LIKE_THE_REST
+
+
+def _stands_out(cell: str, below: list[str]) -> bool:
+    """Whether the cell is plainer than all below it, or is the only one in its column that comes just once."""
+    if len(below) < 2:
+        return False
+    return _ornament(cell) < min(map(_ornament, below)) or min(Counter(below).values()) > 1
+
+
+def _ornament(cell: str) -> int:
+    """It rises from `city` by way of `City`, `City2` and `Home City` to all other text."""
+    if not cell.isidentifier():
+        return 3 if cell.istitle() and _NAME.fullmatch(cell) else 4
+    if any(map(str.isdigit, cell)):
+        return 2
+    return 0 if cell.islower() else 1
 
 
 def _mostly(pattern: re.Pattern[str], cells: list[str]) -> bool:

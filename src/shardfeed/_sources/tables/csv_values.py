@@ -17,8 +17,9 @@ from ..._base.errors import RowError
 from ..._schema.dtypes import DType, dtype_name
 from .features import ArrowData, string_buffers
 
-# In a column of numbers these can only mean a missing cell. In text they may be real: NA is Namibia.
-USUAL_MARKS = ("na", "n/a", "#n/a", "<na>", "null", "none", "\\n", "?")  # In any case.
+SHEET_ERRORS = ("#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!")
+# In a column of numbers these, in any case, can only mean a missing cell. In text they may be real: NA is Namibia.
+USUAL_MARKS = ("na", "n/a", "<na>", "null", "none", "\\n", "?", *map(str.lower, SHEET_ERRORS))
 EXACT_IN_FLOAT = 2**53
 
 _MINUS_SIGN = "\u2212"
@@ -45,9 +46,6 @@ READINGS = (
     *(Reading(kind, decimal, True) for kind in ("int64", "float64") for decimal in ".,"),
 )
 UNMARKED = frozenset(READINGS[:3])
-MISFIT_ADVICE = (
-    "Fix the cell, change types (--types), or name it in missing (--missing) if it marks a missing value."
-)
 
 
 @functools.cache

@@ -21,8 +21,9 @@ from ..declared import json_texts
 ArrowData: TypeAlias = Any  # An array, table or type of pyarrow's, which ships no annotations.
 
 _Values: TypeAlias = "Array | BytesArray | RaggedArray"
-# What some features are said to be: the spec of a picture or a sound, or an array's shape.
-Hints: TypeAlias = dict[str, Spec | tuple[int | None, ...]]
+# What some features are said to be: the spec of a picture or a sound, an array's shape, or their type in the
+# dataset that they are appended to.
+Hints: TypeAlias = "dict[str, Spec | tuple[int | None, ...] | np.dtype[Any]]"
 # What a feature's key, lengths and tags add to a record, beyond the name itself.
 FEATURE_OVERHEAD = 12
 _LEAVE_OUT = "Change it, or leave it out with select=[...] (--select)."
@@ -82,7 +83,8 @@ class Features:
         if extension == "ray.data.arrow_pickled_object":
             raise SchemaError(f"The column {name!r} holds Python objects, which a record cannot.", _LEAVE_OUT)
         rank = array.type.ndim if extension == "ray.data.arrow_variable_shaped_tensor" else 0
-        array, hint = _plain(array), self._hints.get(name)
+        hint = self._hints.get(name)
+        array = _plain(_as_stored(name, array, hint) if isinstance(hint, np.dtype) else array)
         if isinstance(hint, tuple):
             array = _in_shape(array, hint)
         if isinstance(hint, Json) and place.offsets is None:
@@ -187,6 +189,20 @@ def _with_json_loaded(value: Any, kind: ArrowData) -> Any:
     if isinstance(value, list) and _is_list(kind):
         return [_with_json_loaded(item, kind.value_type) for item in value]
     return value
+
+
+def _as_stored(name: str, array: ArrowData, dtype: np.dtype[Any]) -> ArrowData:
+    """A column of integers, or of nothing but nulls, shows too little of its type to differ from the dataset."""
+    is_integer = pa.types.is_integer(array.type) and dtype.kind in "iuf"
+    if not (is_integer or pa.types.is_null(array.type)):
+        return array
+    try:
+        return array.cast(pa.from_numpy_dtype(dtype))
+    except pa.ArrowException as error:
+        raise SchemaError(
+            f"The column {name!r} does not fit {dtype}, its type in the dataset: {error}.",
+            "Convert the old and new files together, with overwrite=True (--overwrite).",
+        ) from error
 
 
 def _in_shape(array: ArrowData, shape: tuple[int | None, ...]) -> ArrowData:

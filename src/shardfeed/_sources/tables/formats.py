@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import re
+import statistics
 import zipfile
-from collections import Counter
 
 from ..._base.errors import SourceError
 from ..._base.magic import MAGIC_BYTES, format_of
@@ -14,9 +15,10 @@ from ..._storage.files import File
 from .text import TextFile, members_of
 
 _CSV_NAMES = ("csv", "tsv", "tab", "psv")
-_JSON_NAMES = ("jsonl", "ndjson", "jsonlines", "json")
-WORKBOOKS = ("xlsx", "xlsm")
+JSON_LINES_NAMES = ("jsonl", "ndjson", "jsonlines")
+_WORKBOOK_NAMES = ("xlsx", "xlsm")
 _LINES_JUDGED = 50
+_SENTENCE_END = re.compile(rb"[A-Za-z][.!?]\W*$")
 
 
 def name_suffix(file: File) -> str:
@@ -30,6 +32,10 @@ def name_suffix(file: File) -> str:
     return name.rpartition(".")[2] if "." in name else ""
 
 
+def is_workbook(file: File) -> bool:
+    return name_suffix(file) in _WORKBOOK_NAMES
+
+
 def table_format(file: File) -> str | None:
     """One of "csv", "parquet", "jsonl", "text" and "arrow", or None for a file that is no table."""
     magic, suffix = format_of(file.read(0, MAGIC_BYTES)), name_suffix(file)
@@ -37,39 +43,55 @@ def table_format(file: File) -> str | None:
         return "parquet"
     if magic in ("arrow", "arrow_stream"):
         return "arrow"
-    if suffix in (*_CSV_NAMES, *WORKBOOKS):
+    if suffix in (*_CSV_NAMES, *_WORKBOOK_NAMES):
         return "csv"
-    if suffix in _JSON_NAMES:
+    if suffix in ("json", *JSON_LINES_NAMES):
         return "jsonl"
     if suffix == "text":
         return "text"
-    head = b""
-    # A table in an encoding that has to be named is still a table.
-    for encoding in (None, "latin-1"):
-        with contextlib.suppress(SourceError):
-            text = TextFile(file, encoding)
-            head = next(text.blocks(16 * KiB, text.start), b"")
-            break
+    try:
+        head = TextFile(file).glimpse(16 * KiB)
+    except SourceError:
+        head = b""
     if suffix != "txt" and re.search(rb"[\x00-\x08\x0e-\x19]", head):
         return None
     if re.match(rb'\s*(\[\s*)?\{\s*"', head):
         return "jsonl"
-    lines = [line for line in re.sub(rb'"[^"]*"', b"", head).splitlines()[:_LINES_JUDGED] if line.strip()]
+    unquoted = re.sub(rb'"[^"]*"', b"_", head)
+    lines = [line for line in unquoted.splitlines()[:_LINES_JUDGED] if line.strip()]
+    marks = [mark for mark in (b",", b"\t", b";", b"|") if _rows_alike(lines, mark)]
     if suffix == "txt":
-        return "csv" if _is_delimited(lines) and not _is_prose(lines) else "text"
-    return "csv" if _is_delimited(lines) else None
+        return "text" if all(_is_punctuation(lines, mark) for mark in marks) else "csv"
+    return "csv" if marks else None
 
 
-def _is_prose(lines: list[bytes]) -> bool:
-    """Whether a space follows each comma, and the lines are sentences or differ in how many they have."""
-    if re.search(rb"[\t|]|[,;]\S(?<![0-9],[0-9])", b"\n".join(lines)):
+def _rows_alike(lines: list[bytes], mark: bytes) -> list[list[bytes]]:
+    """The lines that `mark` cuts into the usual number of cells. There are none unless most lines are such."""
+    cut = [line.split(mark) for line in lines if mark in line]
+    width = statistics.mode(map(len, cut)) if cut else 0
+    rows = [row for row in cut if len(row) == width]
+    # A tab that indents each line, or a comma that ends it, leaves only one column with anything in it.
+    filled_columns = sum(any(map(bytes.strip, column)) for column in zip(*rows, strict=True))
+    return rows if len(rows) >= max(2, 0.6 * len(lines)) and filled_columns > 1 else []
+
+
+def _is_punctuation(lines: list[bytes], mark: bytes) -> bool:
+    """Whether a mark that cuts most lines alike belongs to their sentences all the same."""
+    # Titles may stand above a table, and the last line may be cut.
+    later = lines[len(lines) // 2 : -1]
+    if any(mark not in line and mark in below for line, below in itertools.pairwise(later)):
+        return True
+    # In prose a space follows a comma, except inside a number.
+    unspaced = re.compile(re.escape(mark) + rb"\S(?<![0-9],[0-9])")
+    if mark in b"\t|" or _most(unspaced, lines):
         return False
-    marks = [mark for mark in b",;" if any(mark in line for line in lines)]
-    uneven = all(len({line.count(mark) for line in lines[len(lines) // 2 : -1]}) > 1 for mark in marks)
-    return uneven or 2 * sum(bool(re.search(rb"[A-Za-z][.!?]\W*$", line)) for line in lines) > len(lines)
+    rows = _rows_alike(lines, mark)
+    uneven = any(line.count(mark) + 1 != len(rows[0]) for line in later)
+    has_single_words = any(
+        all(len(cell.split()) <= 1 for cell in cells) for cells in [rows[0], *zip(*rows, strict=True)]
+    )
+    return uneven or _most(_SENTENCE_END, lines) or not has_single_words
 
 
-def _is_delimited(lines: list[bytes]) -> bool:
-    """Whether most lines have the same number of some delimiter, which prose and code do not."""
-    alike = Counter((mark, line.count(mark)) for line in lines for mark in b",\t;|" if mark in line)
-    return max(alike.values(), default=0) >= max(2, 0.6 * len(lines))
+def _most(pattern: re.Pattern[bytes], lines: list[bytes]) -> bool:
+    return 2 * sum(bool(pattern.search(line)) for line in lines) > len(lines)

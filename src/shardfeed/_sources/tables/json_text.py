@@ -6,15 +6,17 @@ import codecs
 import json
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from ..._base.errors import SourceError
+from ..._base.errors import SourceError, warn
 from ..._base.stored import DEEPEST_JSON
-from ..._base.units import KiB
+from ..._base.units import KiB, MiB
 from ..._storage.files import File
+from .formats import JSON_LINES_NAMES, name_suffix
+from .json_document import holds_rows, is_numbered, rows_of
 from .text import LONGEST_ROW, TextFault, TextFile
 
 Json: TypeAlias = Any
@@ -24,11 +26,73 @@ _TOO_DEEP = f"it is nested more than {DEEPEST_JSON} deep.", "Flatten it, or stor
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"\n'))
 _SPACE = re.compile(r"[ \t\r\n]*")
 _AFTER_ITEM = re.compile(r"[ \t\r\n]*([,\]])")
+# Inside one value, a comma would stand between the two.
+_SECOND_OBJECT = re.compile(rb"\}[ \t]*[\r\n]\s*\{")
+_ON_ONE_LINE = bytes.maketrans(b"\r\n", b"  ")
 
 
-def json_text(file: File) -> TextFile:
+def json_texts(files: list[File], kept_whole: Collection[str]) -> list[TextFile]:
+    """Each file as lines of one object each. `kept_whole` names the keys that the user takes for features.
+
+    A file that is one object may hold a table. But where several such files share keys, each is a record.
+    """
+    texts = [_json_text(file, kept_whole) for file in files]
+    documents = [text for text in texts if isinstance(text, _JsonDocument)]
+    if len(documents) > 1 and not (first := documents[0].load()).keys().isdisjoint(documents[1].load()):
+        for document in documents:
+            document.among_records = True
+        if holds_rows(first) and not is_numbered(first) and not kept_whole:
+            warn(
+                f"{documents[0].path} is one JSON object among several, and each becomes one record. If tables "
+                "are inside them, convert them one at a time, with append=True (--append)."
+            )
+    return texts
+
+
+def _json_text(file: File, kept_whole: Collection[str]) -> TextFile:
     text = TextFile(file)
-    return _JsonArray(text) if next(text.blocks(4 * KiB, text.start), b"").lstrip().startswith(b"[") else text
+    opening = text.glimpse(4 * KiB).lstrip()[:1]
+    if opening == b"[":
+        return _JsonArray(text)
+    if opening != b"{" or name_suffix(file) in JSON_LINES_NAMES:
+        return text
+    tail, size = b"", 0
+    for block in text.blocks(64 * KiB):
+        if _SECOND_OBJECT.search(tail + block):
+            return text
+        tail, size = block[-KiB:], size + len(block)
+        if size > LONGEST_ROW:
+            raise SourceError(f"{file.path} is one JSON object, and runs on past 64 MiB.", _FORMS)
+    return _JsonDocument(text, kept_whole)
+
+
+class _JsonDocument(TextFile):
+    """One object, with each row that it holds on a line."""
+
+    start, seekable, unit = 0, False, "item"
+
+    def __init__(self, text: TextFile, kept_whole: Collection[str]) -> None:
+        self.file, self.path, self._text = text.file, text.path, text
+        self._kept_whole = {name.partition("/")[0] for name in kept_whole}
+        self.among_records = self._was_read = False
+
+    def load(self) -> dict[str, Json]:
+        data = b"".join(self._text.blocks(MiB, self._text.start))
+        try:
+            refuse_depth(data.translate(_ON_ONE_LINE))
+            return _object(data, 0)
+        except TextFault as fault:
+            raise self._text.error(0, fault) from None
+
+    def _utf8_blocks(self, size: int, errors: str = "strict") -> Iterator[bytes]:
+        document = self.load()
+        if (self.among_records and not is_numbered(document)) or not self._kept_whole.isdisjoint(document):
+            rows = [document]
+        else:
+            rows = rows_of(document, self.path, quietly=self._was_read)
+        self._was_read = True
+        data = "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows).encode()
+        return (data[start : start + size] for start in range(0, len(data), size))
 
 
 class _JsonArray(TextFile):
@@ -98,23 +162,28 @@ def _unique_keys(pairs: list[tuple[str, Json]]) -> dict[str, Json]:
     return value
 
 
+_decode = json.JSONDecoder(object_pairs_hook=_unique_keys).decode
+
+
 def objects(data: bytes) -> Iterator[tuple[int, dict[str, Json]]]:
-    decoder = json.JSONDecoder(object_pairs_hook=_unique_keys)
-    for line, raw in enumerate(data.splitlines()):
-        if not raw.strip():
-            continue
-        try:
-            value = decoder.decode(raw.decode())
-            if b"\\ud" in raw.lower():
-                json.dumps(value, ensure_ascii=False).encode()
-        except json.JSONDecodeError as error:
-            raise TextFault(line, f"this is not JSON ({error.msg}).", _FORMS, str(error.colno)) from None
-        except UnicodeEncodeError:
-            raise TextFault(
-                line, "an escape holds half of a surrogate pair, which is no text.", "Fix it."
-            ) from None
-        except ValueError as error:
-            raise TextFault(line, str(error), "Fix it.") from None
-        if not isinstance(value, dict):
-            raise TextFault(line, f"expected an object, and found {raw.strip().decode()[:40]!r}.", _FORMS)
-        yield line, value
+    return ((line, _object(raw, line)) for line, raw in enumerate(data.splitlines()) if raw.strip())
+
+
+def _object(raw: bytes, line: int) -> dict[str, Json]:
+    """`line` is where it starts."""
+    try:
+        value = _decode(raw.decode())
+        if b"\\ud" in raw.lower():
+            json.dumps(value, ensure_ascii=False).encode()
+    except json.JSONDecodeError as error:
+        problem = f"this is not JSON ({error.msg})."
+        raise TextFault(line + error.lineno - 1, problem, _FORMS, str(error.colno)) from None
+    except UnicodeEncodeError:
+        raise TextFault(
+            line, "an escape holds half of a surrogate pair, which is no text.", "Fix it."
+        ) from None
+    except ValueError as error:
+        raise TextFault(line, str(error), "Fix it.") from None
+    if not isinstance(value, dict):
+        raise TextFault(line, f"expected an object, and found {raw.strip().decode()[:40]!r}.", _FORMS)
+    return value

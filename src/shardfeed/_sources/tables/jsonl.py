@@ -24,7 +24,7 @@ from ..._storage.files import File
 from ..base import SourceContext
 from .csv_values import EXACT_IN_FLOAT
 from .features import FEATURE_OVERHEAD, ArrowData, Selected, owned_reader
-from .json_text import Json, json_text, objects, refuse_depth
+from .json_text import Json, json_texts, objects, refuse_depth
 from .partitions import Partitions
 from .pieces import Part, TextPiece, TextSource
 from .text import last_line_end
@@ -112,7 +112,7 @@ def _examine(json_names: Collection[str], file: int, data: bytes) -> tuple[int, 
 
 class JsonLinesSource(TextSource):
     def __init__(self, files: list[File], partitions: Partitions, context: SourceContext) -> None:
-        super().__init__(list(map(json_text, files)), partitions, context)
+        super().__init__(json_texts(files, context.json_names), partitions, context)
         name, wanted, self._tally = self.name, Selected(context.select), Tally()
         self._firsts: dict[Path, dict[str, TextPiece]] = {}  # Where each path first had each thing.
         self._keys: dict[Path, list[str]] = {}
@@ -136,13 +136,6 @@ class JsonLinesSource(TextSource):
         keys = partitions.choose(self._keys.get((), []), context.select, name)
         self._types = pa.schema([(key, self._settle((key,), self.rows)) for key in keys])
         self._settle_schema(self._types)
-        # As pandas saves a table by default, or a list of objects under some key.
-        tabular = any(path[1:2] == ("0",) or (path[1:2] == (None,) and path[2:]) for path in self._firsts)
-        if self.rows == len(files) and tabular and not any(".jsonl" in file.name for file in files):
-            warn(
-                f"{name} is one JSON object, and becomes one record. If a table is inside it, save that as an "
-                "array of objects: to_json(orient='records') in pandas, or jq '.KEY'."
-            )
 
     def _cut(self, file: int) -> Iterator[tuple[int, bytes]]:
         for offset, data in self._texts[file].pieces(self._texts[file].start, _PIECE_BYTES, last_line_end):
@@ -165,19 +158,27 @@ class JsonLinesSource(TextSource):
                     problem,
                     f"Keep it whole with {whole} (--feature), or leave it out with select=[...] (--select).",
                 )
-            warn(f"{problem} All its values become text. Write a missing value as null.")
+            # Among text, some numbers are no surprise.
+            if 2 * self._tally[path, "text"] <= sum(self._tally[path, noun] for noun in nouns):
+                warn(f"{problem} All its values become text. Write a missing value as null.")
         if nouns == ["an object"]:
             return pa.struct([(key, self._settle((*path, key), slots)) for key in self._keys.get(path, ())])
         if nouns == ["a list"]:
             return pa.list_(self._settle((*path, None), self._tally[path, "slots"]))
         if sum(self._tally[path, noun] for noun in nouns) < slots:
             self._nullable.add(_name(path))
+        # JSON has no types of its own for gaps and fractions, so those of the dataset stand.
+        stored = self._hints.get(_name(path))
+        if isinstance(stored, np.dtype) and not nouns:
+            return pa.from_numpy_dtype(stored)
         if nouns == ["true or false"]:
             return pa.bool_()
         fits_no_type = "huge" in found or {"float", "wide"} <= found or {"negative", "unsigned"} <= found
         if nouns != ["a number"] or fits_no_type:
             return pa.string()
-        return pa.float64() if "float" in found else pa.uint64() if "unsigned" in found else pa.int64()
+        if "float" in found:
+            return pa.float32() if isinstance(stored, np.dtype) and stored == "float32" else pa.float64()
+        return pa.uint64() if "unsigned" in found else pa.int64()
 
     def _place(self, path: Path, noun: str) -> str:
         piece, tally = self._firsts[path][noun], Tally()

@@ -1,4 +1,4 @@
-"""What a user can say about a delimited file."""
+"""What a user can say about a delimited file or a workbook."""
 
 from __future__ import annotations
 
@@ -31,6 +31,9 @@ class CsvOptions:
         quote: str | None = None,
         encoding: str | None = None,
         skip_rows: int | None = None,
+        skip_footer: int | None = None,
+        sheet: str | Iterable[str] | None = None,
+        formulas: str | None = None,
     ) -> None:
         if header is not None and not isinstance(header, bool):
             raise UsageError(
@@ -38,6 +41,8 @@ class CsvOptions:
             )
         if decimal not in (None, ".", ","):
             raise UsageError(f"decimal (--decimal) must be '.' or ',', not {decimal!r}.")
+        if formulas not in (None, "saved"):
+            raise UsageError(f"formulas (--formulas) can only be 'saved', not {formulas!r}.")
         self.path = path_list(path)
         self.names = None if names is None else _names(names)
         self.header = header
@@ -52,6 +57,9 @@ class CsvOptions:
             raise UsageError("delimiter (--delimiter) and quote (--quote) must differ.")
         self.encoding = None if encoding is None else _encoding(encoding)
         self.skip_rows = None if skip_rows is None else whole_number("skip_rows", skip_rows, 0)
+        self.skip_footer = None if skip_footer is None else whole_number("skip_footer", skip_footer, 0)
+        self.sheet = None if sheet is None else _sheets(sheet)
+        self.formulas = formulas
 
     def given(self) -> dict[str, Any]:
         return {
@@ -72,6 +80,13 @@ def _names(names: Iterable[str]) -> list[str]:
     return [str(name) for name in given]
 
 
+def _sheets(sheet: str | Iterable[str]) -> list[str]:
+    names = [sheet] if isinstance(sheet, str) or not isinstance(sheet, Iterable) else list(sheet)
+    if not names or not all(isinstance(name, str) for name in names):
+        raise UsageError(f"sheet (--sheet) must be a sheet's name, or a list of names, not {sheet!r:.200}.")
+    return list(dict.fromkeys(names))
+
+
 def _by_column(option: str, values: Any) -> dict[str | int, Any]:
     """Keyed by name, or by place for a list. None leaves a column alone."""
     if values is None:
@@ -88,12 +103,15 @@ def _by_column(option: str, values: Any) -> dict[str | int, Any]:
     }
 
 
+def is_column_type(dtype: DType) -> bool:
+    """Whether a cell of text can be read as this type."""
+    dates = [f"datetime64[{unit}]" for unit in ("D", "s", "ms", "us", "ns")]
+    return is_string(dtype) or dtype.kind in "iufb" or dtype.name in dates
+
+
 def _dtype(value: Any) -> DType:
     dtype = as_dtype("str" if isinstance(value, str) and value in ("string", "text") else value)
-    dated = not is_string(dtype) and dtype.name in [
-        f"datetime64[{unit}]" for unit in ("D", "s", "ms", "us", "ns")
-    ]
-    if not (is_string(dtype) or dated or dtype.kind in "iufb"):
+    if not is_column_type(dtype):
         raise UsageError(
             f"A CSV column cannot have the type {dtype}. In types (--types), use an integer or float type, "
             "'bool', 'str', 'bytes', or 'datetime64[D]' with the unit D, s, ms, us or ns."

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache, partial
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
+import numpy as np
 import pyarrow as pa
 
 from ..._base.errors import SchemaError, SourceError
@@ -33,7 +34,9 @@ class PieceSource(Source):
     def __init__(self, name: str, partitions: Partitions, context: SourceContext) -> None:
         self.name, self._partitions, self._select = name, partitions, context.select
         self._nullable: set[str] = set()
-        self._hints: Hints = dict.fromkeys(context.json_names, Json())
+        stored = context.stored_types.items()
+        self._hints: Hints = {name: dtype for name, dtype in stored if isinstance(dtype, np.dtype)}
+        self._hints |= dict.fromkeys(context.json_names, Json())
 
     def _settle_schema(self, fields: Iterable[ArrowData]) -> None:
         self._nullable |= self._partitions.nullable

@@ -4,6 +4,10 @@ from __future__ import annotations
 
 import codecs
 import importlib
+import itertools
+import json
+import re
+import statistics
 import zipfile
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -14,11 +18,16 @@ from ..._base.magic import MAGIC_BYTES, format_of
 from ..._base.units import KiB, MiB
 from ..._storage.files import File
 from ..._storage.paths import is_hidden
-from .encoding import detect
 
 # Past this, a quotation mark that never closes is likelier than a row, and would take all memory.
 LONGEST_ROW = 64 * MiB
 _CODEC_MODULES = {"gzip": "isal.igzip", "bz2": "bz2", "xz": "lzma"}
+_MARKED_ENCODINGS = ("utf-8-sig", "utf-16", "utf-32")
+# The detector uses the web's names, under which browsers read these larger sets. Windows writes them too.
+_PYTHON_CODECS = {"Shift_JIS": "cp932", "EUC-KR": "cp949", "Big5": "cp950"}
+_DETECTOR_BYTES = 256 * KiB
+# A sign that stands alone says nothing of the language, and the detector would take the £ of £5 for a Polish Ł.
+_LONE_SIGN = re.compile(rb"(?<![@-\xff])[\x80-\xff](?![@-\xff])")
 
 
 class TextFault(Exception):
@@ -30,7 +39,11 @@ class TextFault(Exception):
 
 
 class TextFile:
-    """Offsets count the bytes that `blocks` gives. `nameable` says that the user could name the encoding."""
+    """Offsets count the bytes that `blocks` gives. `nameable` says that the user could name the encoding.
+
+    A byte order mark settles the encoding, or else the user does, or else the first line that is not plain
+    ASCII: if that is not UTF-8, chardetng names the code page.
+    """
 
     delimiter: str | None = None  # If the text is made here.
     unit = "line"
@@ -43,24 +56,30 @@ class TextFile:
                 f"{file.path} is a Git LFS pointer.", "Run `git lfs pull` to fetch the real file."
             )
         self._packing = packing if packing in (*_CODEC_MODULES, "zstd", "lz4", "zip") else None
-        self._advice = "Save it as UTF-8" + (", or pass encoding='...' (--encoding)." if nameable else ".")
-        self._named = encoding is not None
-        # None while all that was read is ASCII, which every candidate spells alike.
+        self._nameable = nameable
+        # JSON's rule for the first four bytes suits any text. It also knows UTF-16 that lacks a mark.
+        opening = next(self._inflated_blocks(4), b"")
+        shown = json.detect_encoding(opening) if any(opening) else "utf-8"
+        if shown in _MARKED_ENCODINGS or (shown != "utf-8" and encoding in (None, "utf-16", "utf-32")):
+            encoding = shown
+        # It stays None while all that was read is ASCII, which every candidate spells alike.
         self._encoding = "utf-8" if encoding == "utf-8-sig" else encoding
-        self._judged = 0  # How many of the inflated bytes.
-        self.start = 3 if next(self.blocks(64 * KiB), b"").startswith(codecs.BOM_UTF8) else 0
+        self.start = len(codecs.BOM_UTF8) if shown == "utf-8-sig" else 0
 
     @property
     def seekable(self) -> bool:
         return not self._packing and self._encoding in (None, "utf-8")
+
+    def glimpse(self, size: int) -> bytes:
+        """The start of the text, to judge its format by. What does not decode is replaced."""
+        return next(self._utf8_blocks(size, "replace"))[self.start :]
 
     def _inflated_blocks(self, size: int) -> Iterator[bytes]:
         with self.file.open() as raw:
             try:
                 stream = _inflater(raw, self._packing, self.path) if self._packing else raw
                 while block := stream.read(size):
-                    # A character that is cut in two must not be the only one that the block is judged by.
-                    yield block if self._encoding or block.isascii() else block + stream.read(KiB)
+                    yield block
             except (SourceError, MemoryError):
                 raise
             except Exception as error:  # Each codec has error types of its own.
@@ -74,12 +93,11 @@ class TextFile:
             start = max(0, start - len(block))
 
     def _utf8_blocks(self, size: int, errors: str = "strict") -> Iterator[bytes]:
-        decoder, read, given = None, 0, 0
+        decoder, given = None, 0
         try:
             for block in self._inflated_blocks(size):
-                if read + len(block) > self._judged and errors == "strict":
-                    self._judge(block, read)
-                read += len(block)
+                if self._encoding is None and errors == "strict" and not block.isascii():
+                    self._encoding = self._detect()
                 if self._encoding is not None:
                     decoder = decoder or codecs.getincrementaldecoder(self._encoding)(errors)
                     block = decoder.decode(block).encode()
@@ -88,25 +106,48 @@ class TextFile:
             yield decoder.decode(b"", final=True).encode() if decoder else b""
         except UnicodeDecodeError as error:
             before = error.object[: error.start].decode(self._encoding or "utf-8", "replace").encode()
-            wanted = self._encoding if self._named else "all UTF-8 nor all Windows-1252"
-            found = f"the byte 0x{error.object[error.start]:02X} shows that the text is"
-            problem = f"{found} {'not' if self._named else 'neither'} {wanted}."
-            raise self.error(given, TextFault(count_lines(before), problem, self._advice)) from None
+            problem = (
+                f"the byte 0x{error.object[error.start]:02X} shows that the text is not all {self._encoding}."
+            )
+            raise self.error(given, TextFault(count_lines(before), problem, self._advice())) from None
         except UnicodeError as error:
-            raise SourceError(f"{self.path} is not {self._encoding}: {error}.", self._advice) from None
+            raise SourceError(f"{self.path} is not {self._encoding}: {error}.", self._advice()) from None
 
-    def _judge(self, block: bytes, offset: int) -> None:
-        """Settles the encoding. Any bytes would decode as Windows-1252, so there each block is judged."""
-        self._judged, unsettled = offset + len(block), not self._named and self._encoding in (None, "cp1252")
-        if (offset and not unsettled) or (block.isascii() and (offset or b"\0" not in block)):
-            return
-        found = detect(block, first=not offset)
-        if found.marked or self._encoding in (None, "utf-16"):
-            self._encoding = found.name
-        if unsettled and found.name != self._encoding:
-            block.decode("ascii")  # Raises at the first of the bytes that are unlike the earlier ones.
-        if unsettled and found.doubtful:
-            warn(f"{self.path} is read as Windows-1252, and may be in another encoding. {self._advice}")
+    def _detect(self) -> str:
+        lines = self._lines_beyond_ascii()
+        if _is_utf8(first := next(lines)):
+            return "utf-8"
+        sample = bytearray(first)
+        while len(sample) < _DETECTOR_BYTES and (line := next(lines, None)):
+            sample += line
+        # Other encodings seldom pass for UTF-8, so this file mixes two, and decoding it will show where.
+        if statistics.mean(map(_is_utf8, sample.splitlines())) >= 0.25:
+            return "utf-8"
+        import chardetng_py  # type: ignore[import-untyped]
+
+        name = chardetng_py.detect(_LONE_SIGN.sub(b"", sample))
+        encoding = codecs.lookup(_PYTHON_CODECS.get(name, name)).name
+        words = re.split(r'[\s,;|"]+', sample.decode(encoding, "replace"))
+        word = next(itertools.filterfalse(str.isascii, words), "")
+        advice = self._advice(f"encoding={encoding!r} (--encoding) to confirm that, or another to correct it")
+        warn(f"{self.path} is not UTF-8, and is read as {encoding}, which gives {word[:40]!r}. {advice}")
+        return encoding
+
+    def _lines_beyond_ascii(self) -> Iterator[bytes]:
+        """The lines that tell of the encoding, with long ones cut. In a large table they may be far apart."""
+        held = b""
+        for block in self._inflated_blocks(64 * KiB):
+            held += block
+            if held.isascii():
+                held = b""
+                continue
+            end = last_line_end(held) or (len(held) if len(held) >= _DETECTOR_BYTES else 0)
+            yield from itertools.filterfalse(bytes.isascii, held[:end].splitlines(keepends=True))
+            held = held[end:]
+        yield held
+
+    def _advice(self, option: str = "encoding='...' (--encoding)") -> str:
+        return f"Save it as UTF-8, or pass {option}." if self._nameable else "Save it as UTF-8."
 
     def head(self, lines: int) -> tuple[bytes, bool]:
         """The first lines, as many as asked for if they are not huge, and whether they are all."""
@@ -159,6 +200,15 @@ class TextFile:
 
     def error(self, offset: int, fault: TextFault) -> SourceError:
         return SourceError(f"{self.place(offset, fault.line, fault.column)}: {fault.problem}", fault.advice)
+
+
+def _is_utf8(line: bytes | bytearray) -> bool:
+    try:
+        # A long line may have been cut inside a character.
+        codecs.getincrementaldecoder("utf-8")().decode(line, final=len(line) < _DETECTOR_BYTES)
+    except UnicodeDecodeError:
+        return False
+    return True
 
 
 def count_lines(data: bytes) -> int:

@@ -1,81 +1,175 @@
-"""An Excel workbook's first sheet, as the CSV that it would be saved as."""
+"""Excel workbooks as a source. They are read once, and held as Arrow's arrays."""
 
 from __future__ import annotations
 
-import contextlib
 import csv
-import datetime
 import io
-import itertools
-import warnings
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator
+from functools import partial
+from typing import NamedTuple
 
-from ..._base.errors import ShardfeedError, SourceError, listing, require, warn
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ..._base.errors import RowError, SourceError, warn
+from ..._schema.dtypes import DType, dtype_name, is_string
 from ..._storage.files import File
-from .formats import WORKBOOKS, name_suffix
+from ..base import SourceContext, SourceRows, fingerprint_of
+from .csv_columns import is_stray, settle_columns, start_columns, stray_warning
+from .csv_values import without_marks
+from .features import ArrowData
+from .formats import is_workbook
+from .options import CsvOptions
+from .partitions import Partitions
+from .pieces import Part, PieceSource, files_name
+from .sheet_cells import TEXT, as_dtype, common_dtype
+from .sheet_table import Block, SheetTable, text_row
+from .sheets import SheetRow, Uncalculated, chosen_sheets, open_sheets
 from .text import TextFile
 
-_ROWS_AT_ONCE = 100
+_SHEET_ADVICE = "Name one with sheet=NAME in sf.Csv (--sheet), or join them as one table with sheet='all'."
+_ONE_SHEET_ADVICE = "Save the one that holds the table as a file of its own."
 
 
-def csv_text(file: File, encoding: str | None = None, nameable: bool = False) -> TextFile:
-    return Workbook(file) if name_suffix(file) in WORKBOOKS else TextFile(file, encoding, nameable)
+class _Values(NamedTuple):
+    """A block whose cells have their columns' types."""
+
+    path: str
+    rows: int
+    columns: dict[str, ArrowData]  # Only those that hold something here.
+
+    def has_gaps(self, name: str) -> bool:
+        return name not in self.columns or self.columns[name].null_count > 0
 
 
-class Workbook(TextFile):
-    delimiter, start, seekable = ",", 0, False
+class WorkbookSource(PieceSource):
+    def __init__(
+        self, files: list[File], options: CsvOptions, partitions: Partitions, context: SourceContext
+    ) -> None:
+        super().__init__(files_name(files), partitions, context)
+        self.fingerprint = fingerprint_of(files, options.given())
+        tables = _read_sheets(files, options)
+        if not tables or (heading := tables[0].heading) is None:
+            raise SourceError(
+                f"{self.name} is empty: it has no header and no rows.", "Check how it was saved."
+            )
+        blocks = [block for table in tables for block in table.blocks]
+        used = dict.fromkeys(name for block in blocks for name in block.columns)
+        named = {*options.types, *options.defaults, *(context.select or ())}
+        spare = heading.unnamed if heading.header or options.names else set(heading.names)
+        names = [name for name in heading.names if name not in spare or name in used or name in named]
+        names = partitions.choose(list(dict.fromkeys([*names, *used])), context.select, self.name)
+        for table in tables:
+            table.refuse_uncalculated(set(names))
+        self._columns = start_columns(
+            names, [*heading.names, *used], options, context.stored_types, self.name
+        )
+        self._settle_types(blocks, options.decimal)
+        self._blocks = list(map(self._values, blocks))
+        self._nullable = {
+            column.name
+            for column in self._columns
+            if column.default is None and any(block.has_gaps(column.name) for block in self._blocks)
+        }
+        self._count(block.rows for block in self._blocks)
+        self._settle_schema(pa.field(column.name, _arrow_type(column.dtype)) for column in self._columns)
+
+    def _settle_types(self, blocks: list[Block], decimal: str | None) -> None:
+        for column in self._columns:
+            parts = [(block, block.columns[column.name]) for block in blocks if column.name in block.columns]
+            kinds = {kind for _, cells in parts for kind in cells}
+            if column.declared is None and kinds:
+                # Text stays text, unless it stands among other cells or `decimal` says that it holds numbers.
+                if kinds != {TEXT}:
+                    column.start_with(common_dtype(kinds - {TEXT}))
+                elif decimal is None:
+                    column.start_with(str)
+            for block, texts in ((block, cells[TEXT]) for block, cells in parts if TEXT in cells):
+                row = column.add(texts, column.examine(texts))
+                if row is not None and column.declared is not None:
+                    problem = f"{texts[row].as_py()[:60]!r} does not fit {dtype_name(column.declared)}."
+                    raise SourceError(f"{block.place(row, column.name)}: {problem}", column.misfit_advice)
+        settle_columns(self._columns, decimal, b",", self.name)
+        for column in self._columns:
+            if column.declared is None and column.dtype is str and not column.amounts:
+                _warn_of_stray(column.name, blocks)
+
+    def _values(self, block: Block) -> _Values:
+        values = {}
+        for column in (column for column in self._columns if block.columns.get(column.name)):
+            try:
+                parts = [
+                    column.parsed(as_dtype(part, column.dtype))
+                    for part in block.columns[column.name].values()
+                ]
+            except RowError as error:
+                place = block.place(error.row, column.name)
+                raise SourceError(f"{place}: {error.problem}", column.misfit_advice) from None
+            values[column.name] = pc.coalesce(*parts)
+        return _Values(block.path, len(block.lines), values)
+
+    def _parts(self, piece: int) -> Iterator[Part]:
+        return ((block.rows, partial(self._read, block)) for block in self._blocks[piece:])
+
+    def _read(self, block: _Values) -> SourceRows:
+        columns = {}
+        for column in self._columns:
+            values = block.columns.get(column.name, pa.nulls(block.rows, _arrow_type(column.dtype)))
+            columns[column.name] = column.with_default(values)
+        return self._features(pa.table(columns), block.path).rows
+
+
+def _read_sheets(files: list[File], options: CsvOptions) -> list[SheetTable]:
+    """Those that have any rows."""
+    tables: list[SheetTable] = []
+    for file in files:
+        with open_sheets(file, check_formulas=options.formulas is None) as sheets:
+            for sheet in chosen_sheets(sheets, options.sheet, _SHEET_ADVICE):
+                table = SheetTable(sheet, options, tables[0].heading if tables else None)
+                if table.heading:
+                    tables.append(table)
+    return tables
+
+
+def _arrow_type(dtype: DType) -> ArrowData:
+    if is_string(dtype):
+        return TEXT if dtype is str else pa.binary()
+    return pa.from_numpy_dtype(dtype)
+
+
+def _warn_of_stray(name: str, blocks: list[Block]) -> None:
+    """For a column that has become text. It says so if that is owed to a stray word among other cells."""
+    others, words, first = 0, list[ArrowData](), ""
+    for block in blocks:
+        for kind, part in block.columns.get(name, {}).items():
+            if kind != TEXT:
+                others += len(part) - part.null_count
+            elif len(found := (texts := without_marks(part)).drop_null()):
+                first = first or block.place(pc.index(texts.is_valid(), True).as_py(), name)
+                words.append(found)
+    if words and is_stray(odd := pa.concat_arrays(words), others):
+        warn(stray_warning(first, odd[0].as_py(), name))
+
+
+def csv_text(file: File) -> TextFile:
+    """A table whose cells are all wanted as text, such as one of paths and labels."""
+    return _SheetAsText(file) if is_workbook(file) else TextFile(file)
+
+
+class _SheetAsText(TextFile):
+    delimiter, start, seekable, unit = ",", 0, False, "row"
 
     def __init__(self, file: File) -> None:
-        self.file, self.path, self._opened = file, file.path, False
+        self.file, self.path = file, file.path
+        text, lines = io.StringIO(), 0
+        with open_sheets(file) as sheets:
+            for sheet in chosen_sheets(sheets, None, _ONE_SHEET_ADVICE):
+                for row in sheet.rows():
+                    filled = {at: value for at, value in row.cells.items() if value != Uncalculated(None)}
+                    text.write("\r\n" * (row.line - lines))
+                    csv.writer(text).writerow(text_row(SheetRow(row.line, {0: ""} | filled)).cells)
+                    lines = row.line + 1
+        self._data = text.getvalue().encode()
 
     def _utf8_blocks(self, size: int, errors: str = "strict") -> Iterator[bytes]:
-        text, rows = io.StringIO(), self._rows()
-        writer = csv.writer(text)
-        # A sheet leaves out the empty cells that end a row, and only the rows below show how many there are.
-        ahead = list(itertools.islice(rows, _ROWS_AT_ONCE))
-        width = max([2, *map(len, ahead)])
-        for row in itertools.chain(ahead, rows):
-            writer.writerow(row + [""] * (width - len(row)))
-            if text.tell() >= size:
-                yield text.getvalue().encode()
-                text.truncate(text.seek(0))
-        yield text.getvalue().encode()
-
-    def _rows(self) -> Iterator[list[str]]:
-        openpyxl = require("openpyxl", "xlsx", "Reading an Excel workbook")
-        try:
-            with self.file.open() as stream:
-                with warnings.catch_warnings(action="ignore"):  # They are about styles.
-                    book = openpyxl.load_workbook(stream, read_only=True, data_only=True)
-                with contextlib.closing(book):
-                    yield from map(_cells, self._first_sheet(book))
-        except (ShardfeedError, Warning, MemoryError):
-            raise
-        except Exception as error:  # Those of zipfile, of the XML parser and of openpyxl.
-            problem = f"Cannot read {self.path} as an Excel workbook ({error})."
-            raise SourceError(problem, "Save it again as .xlsx without a password, or as CSV.") from error
-
-    def _first_sheet(self, book: Any) -> Iterable[Sequence[object]]:
-        sheets = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
-        for sheet in sheets:
-            sheet.reset_dimensions()  # Some programs state too few, which would cut the table.
-        sheets = [sheet for sheet in sheets if any(set(row) - {None} for row in sheet.values)]
-        if len(sheets) > 1 and not self._opened:
-            warn(
-                f"Only the first sheet of {self.path} is read, of {listing(one.title for one in sheets)}. "
-                "For another, convert pandas.read_excel(path, sheet_name=...)."
-            )
-        self._opened = True
-        return sheets[0].values if sheets else ()
-
-
-def _cells(values: Sequence[object]) -> list[str]:
-    filled = max((at + 1 for at, value in enumerate(values) if value is not None), default=0)
-    return list(map(_spelled, values[:filled]))
-
-
-def _spelled(value: object) -> str:
-    if isinstance(value, datetime.datetime) and value.time() == datetime.time():
-        return value.date().isoformat()
-    return "" if value is None else str(value)
+        return (self._data[start : start + size] for start in range(0, len(self._data), size))

@@ -1,0 +1,143 @@
+"""Which of a table's last rows are no part of it: a row of totals, and notes below that.
+
+Each is known by two signs. One sign alone may be chance, so the user is asked. docs/tables.md states the rules.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+import re
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Protocol
+
+import pyarrow.compute as pc
+
+from ..._base.errors import SourceError, listing, warn
+from .csv_dialect import Row
+from .csv_header import VALUE, set_off_rows
+from .features import ArrowData
+
+LAST_ROWS = 20  # As many as `footer_rows` needs to see.
+_TOTAL = re.compile(r"(?i)(grand )?totals?:?|sum:?")
+_NOTE = re.compile(r"(?i)(data )?(sources?|notes?)\b.|[*©#]|.*: ")
+_SIGNS = "$€£¥%' \u00a0\u202f"
+_AS_PYTHON_WRITES = {
+    ".": str.maketrans("\u2212", "-", f",{_SIGNS}"),
+    ",": str.maketrans("\u2212,", "-.", f".{_SIGNS}"),
+}
+_MOST_COLUMNS_ADDED = 8
+_MOST_ROWS_BELOW_TOTALS = 3
+# With fewer, a table such as 1, 2, 3 would add up.
+_FEWEST_ADDENDS = 3
+# Sheets add up before they round, so a total may differ a little from the sum of what is printed.
+_ROUNDING = 1e-4
+_ADVICE = "Pass skip_footer={} (--skip-footer) to end the table above it, or skip_footer={} if it is data."
+
+
+class ReadAbove(Protocol):
+    def __call__(self, columns: list[int], row: int) -> Iterable[list[ArrowData]]:
+        """These columns' cells, as text and a stretch at a time, in the whole table above one of its last rows."""
+
+
+def footer_rows(rows: list[Row], read_above: ReadAbove, place: Callable[[Row], str]) -> int:
+    """How many of a table's last `rows` to leave out."""
+    notes = _notes(rows, place)
+    last = len(rows) - notes - 1
+    # A few rows, such as averages, may follow the totals.
+    labels = [_label(row.cells)[1] for row in rows]
+    labelled = [
+        at
+        for at in range(max(last - _MOST_ROWS_BELOW_TOTALS, 1), last)
+        if _TOTAL.fullmatch(labels[at]) and labels.count(labels[at]) == 1
+    ]
+    for at in [last, *labelled[-1:]] if last > 0 else ():
+        signs = _signs_of_totals(rows[: at + 1], partial(read_above, row=at))
+        if signs > 1 and at == last:
+            return notes + 1
+        if signs > 1 or (signs and at == last):
+            raise SourceError(
+                f"{place(rows[at])} may be a row of totals: {listing(rows[at].cells, 6)}.",
+                _ADVICE.format(len(rows) - at, notes),
+            )
+    return notes
+
+
+def _label(cells: list[str]) -> tuple[int, str]:
+    """The first filled cell, and its place."""
+    return next(((at, cell) for at, cell in enumerate(cells) if cell), (0, ""))
+
+
+def _notes(rows: list[Row], place: Callable[[Row], str]) -> int:
+    """Text in the first column alone is a note if a blank line sets it off and it starts as notes do."""
+    first = len(rows)
+    while first and _is_lone_text(rows[first - 1].cells):
+        first -= 1
+    if not first or len(rows[first - 1].cells) == 1:
+        return 0
+    set_off = set_off_rows(rows)
+    for at in range(first, len(rows)):
+        if set_off[at] and _NOTE.match(rows[at].cells[0]):
+            return len(rows) - at
+    for at in range(first, len(rows)):
+        if _NOTE.match(rows[at].cells[0]):
+            advice = _ADVICE.format(len(rows) - at, 0)
+            warn(f"{place(rows[at])} looks like a note, and is taken for data. {advice}")
+            break
+    return 0
+
+
+def _is_lone_text(cells: list[str]) -> bool:
+    return bool(cells[0]) and not any(cells[1:]) and not VALUE.fullmatch(cells[0])
+
+
+def _signs_of_totals(rows: list[Row], read_above: Callable[[list[int]], Iterable[list[ArrowData]]]) -> int:
+    """The label `Total` is one sign, and each number of the last row that is its column's sum is another."""
+    cells = rows[-1].cells
+    columns = [at for at, cell in enumerate(cells) if VALUE.fullmatch(cell)]
+    if len(columns) == len(cells) or not columns:
+        return 0  # A row of totals has numbers, and a label or a gap.
+    label_column, label = _label(cells)
+    # Where the word comes earlier too, it is one of the table's categories.
+    labelled = bool(_TOTAL.fullmatch(label)) and not any(
+        pc.equal(earlier, label).true_count for (earlier,) in read_above([label_column])
+    )
+    for decimal in ".,":
+        amounts = ((at, _amount(cells[at], decimal)) for at in columns)
+        totals = dict(itertools.islice((pair for pair in amounts if pair[1]), _MOST_COLUMNS_ADDED))
+        needed = 1
+        if not labelled:
+            # Most of its numbers must add up. The last rows rule out nearly every table, which spares reading it.
+            needed = len(totals) // 2 + 1
+            totals = {at: total for at, total in totals.items() if _outweighs(total, rows[:-1], at, decimal)}
+        if len(totals) < needed:
+            continue
+        sums = dict.fromkeys(totals, 0.0)
+        for stretch in read_above(list(totals)):
+            for at, column in zip(totals, stretch, strict=True):
+                sums[at] += sum(_amount(cell, decimal) for cell in column.drop_null().to_pylist())
+        matches = sum(math.isclose(sums[at], total, rel_tol=_ROUNDING) for at, total in totals.items())
+        if matches >= needed:
+            return labelled + matches
+    return labelled
+
+
+def _outweighs(total: float, rows: list[Row], column: int, decimal: str) -> bool:
+    """Whether a number is large enough to be the sum of a column that ends in these rows."""
+    addends: list[float] = []
+    for row in reversed(rows):
+        if addend := _amount(row.cells[column], decimal) if column < len(row.cells) else 0:
+            addends.append(addend)
+            if abs(addend) >= abs(total):
+                return False
+    return len(addends) >= _FEWEST_ADDENDS and abs(total) >= abs(sum(addends)) * (1 - _ROUNDING)
+
+
+def _amount(cell: str, decimal: str) -> float:
+    """A cell as a number, without its currency and its marks between thousands. All else counts as 0."""
+    try:
+        number = float(cell.translate(_AS_PYTHON_WRITES[decimal]))
+    except ValueError:
+        return 0.0
+    return number if math.isfinite(number) else 0.0

@@ -25,23 +25,24 @@ _TABLE_TYPES = {
 
 
 class Csv(CsvOptions, SourceOptions):
-    """CSV or TSV files, as one table. Whatever is not given is worked out from the files.
+    """CSV or TSV files, or Excel workbooks, as one table. Whatever is not given is worked out from the files.
 
     `path` is a file, glob, folder or list. `names` names the columns, and `header` says whether the first
     row holds names. `types` and `defaults` map column names to a dtype and to the value of a missing cell;
     either may be a list with an entry for each column. `missing` lists marks that mean a missing cell.
     `decimal` is "." or ",". `quote` is the quotation mark, or "none". `skip_rows` counts the lines above the
-    table.
+    table, and `skip_footer` the rows below it. `sheet` is a sheet's name, a list of them or "all".
+    `formulas="saved"` accepts formulas that were never calculated.
     """
 
     __module__ = "shardfeed"
 
     def to_source(self, context: SourceContext) -> Source:
-        from .csv_source import CsvSource
+        from .csv_source import open_csv
         from .partitions import Partitions
 
         files = source_files(self.path, context)
-        return CsvSource(files, self, Partitions(files, self.path), context)
+        return open_csv(files, self, Partitions(files, self.path), context)
 
 
 def _kind_of(value: object) -> str | None:
@@ -78,7 +79,7 @@ def open_table_files(
 ) -> Source:
     """`format` is what `table_format` gave for the files, and `given` the paths that they were found by."""
     from .columnar import ArrowSource
-    from .csv_source import CsvSource
+    from .csv_source import open_csv
     from .jsonl import JsonLinesSource
     from .partitions import Partitions
     from .pieces import LinesSource, files_name
@@ -86,7 +87,7 @@ def open_table_files(
 
     partitions = Partitions(files, given or [file.path for file in files])
     if format == "csv":
-        return CsvSource(files, CsvOptions([file.path for file in files]), partitions, context)
+        return open_csv(files, CsvOptions([file.path for file in files]), partitions, context)
     if format in ("jsonl", "text"):
         return (LinesSource if format == "text" else JsonLinesSource)(files, partitions, context)
     source = ArrowSource(files_name(files), batches_of(files, format, context.threads), partitions, context)

@@ -176,6 +176,7 @@ def test_faults_in_coco(coco, part, change, message):
 
 
 @pytest.mark.parametrize(("number", "encoding"), [(str, "cp1252"), (float, "utf-16"), (int, "utf-8-sig")])
+@pytest.mark.filterwarnings("ignore:.* is read as cp1252")
 def test_coco_as_other_tools_write_it(coco, number, encoding):
     coco["categories"][0]["name"] = "élan"
     clean = sf.convert(path := written(coco), "clean")

@@ -377,6 +377,7 @@ TABLES = {
 
 
 @pytest.mark.parametrize("table", TABLES)
+@pytest.mark.filterwarnings("ignore:.* is read as cp1252")
 def test_tables_as_people_save_them(table):
     put_all("set/img/a 1.jpg", "set/img/é.jpg", "set/img/c.jpg")
     put("set/list.csv", TABLES[table])

@@ -23,7 +23,7 @@ def ds(tmp_path_factory):
 
 
 def ids(ds):
-    return ids_of(ds.select("id").loader(4096))
+    return ids_of(ds.select("id").loader(4096)) if len(ds) else []
 
 
 def test_indexing(ds):

@@ -35,11 +35,35 @@ def test_files_lists_globs_and_folders(tmp_path):
     for paths in (tmp_path, f"{tmp_path}/", tmp_path / "chunk*", f"file://{tmp_path}"):
         assert all_ids(sf.open(paths)) == list(range(33))
     assert all_ids(sf.open([tmp_path / "chunk1", str(tmp_path / "chunk0")])) == [3, 4, 5, 0, 1, 2]
-    with pytest.warns(sf.ShardfeedWarning, match="more than once"):
-        sf.open([tmp_path / "chunk1"] * 2)
+    assert all_ids(sf.open([tmp_path / "chunk1", tmp_path / "chunk[01]"])) == [3, 4, 5, 0, 1, 2]
     for missing in ("nothing", "nothing*"):
         with pytest.raises(sf.SourceError, match="nothing"):
             sf.open(tmp_path / missing)
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [("_b.tfrecord", frame(b"")), ("_old/b.tfrecord", frame(b"")), ("b.bin", b"\1\2\3" * 9)],
+)
+def test_a_file_that_may_hold_records_is_not_passed_over(tmp_path, name, content):
+    write(tmp_path / "a.tfrecord", numbered(2))
+    (tmp_path / name).parent.mkdir(exist_ok=True)
+    (tmp_path / name).write_bytes(content)
+    with pytest.raises(sf.SourceError, match=name):
+        sf.open(tmp_path)
+
+
+def test_a_shard_that_the_manifest_lacks_is_not_passed_over(tmp_path):
+    sf.convert({"id": [0]}, tmp_path)
+    write(tmp_path / "part-00001.tfrecord", numbered(2))
+    with pytest.raises(sf.SourceError, match=r"part-00001.tfrecord, which its manifest does not list"):
+        sf.open(tmp_path)
+    assert all_ids(sf.open(tmp_path / "shardfeed.json")) == [0]
+
+
+def test_a_pattern_reads_the_folders_that_it_matches(tmp_path):
+    write(tmp_path / "a.tfrecord", numbered(1)), write(tmp_path / "b/c.tfrecord", numbered(1, 1))
+    assert all_ids(sf.open(tmp_path / "*")) == all_ids(sf.open(tmp_path / "**")) == [0, 1]
 
 
 def test_a_gap_in_a_series_and_a_choice_of_splits(tmp_path):
@@ -72,8 +96,8 @@ def test_a_pattern_names_the_folders_that_it_cannot_look_into(tmp_path, monkeypa
     user = os.geteuid()
     os.seteuid(user or 65534)  # Root may look anywhere.
     try:
-        with pytest.warns(sf.ShardfeedWarning, match="Cannot look into closed/, so"):
-            assert "open/a" in LocalStore().glob(pattern)
+        with pytest.raises(sf.SourceError, match="Cannot look into closed/, where"):
+            LocalStore().glob(pattern)
     finally:
         os.seteuid(user)
         for folder in tmp_path.iterdir():

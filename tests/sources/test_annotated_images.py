@@ -39,9 +39,24 @@ def test_masks_by_name_by_list_and_in_pairs(pairs):
     assert main(["convert", "images", "0", "--masks", "masks"]) == 0
     sf.convert(sf.ImageFolder(pictures, masks=masks), "1")
     sf.convert(sf.ImageFolder(pairs), "2")
-    for ds in map(sf.open, "012"):
+    Path("pairs.csv").write_text("image,mask\n" + "".join(f"{one},{mask}\n" for one, mask in pairs))
+    sf.convert(sf.ImageFolder("pairs.csv"), "3")
+    for ds in map(sf.open, "0123"):
         assert list(ds.schema) == ["image", "path", "mask"] and ds.schema["mask"] == sf.Mask()
         assert np.array_equal(ds.read(range(3))["mask"], [IDS, IDS + 1, IDS + 2])
+
+
+@pytest.mark.parametrize("path", ["scans", "scans/*.jpg"])
+def test_masks_among_their_pictures(path):
+    put("scans/a.jpg", IDS), put("scans/a_mask.png", IDS + 1)
+    (record,) = sf.convert(sf.ImageFolder(path, masks="scans"), "out")
+    assert np.array_equal(record["mask"], IDS + 1)
+
+
+def test_a_folder_of_masks_is_no_class(pairs):
+    with pytest.raises(sf.SourceError, match="masks="):
+        sf.convert(".", "out")
+    assert len(sf.convert(sf.ImageFolder(".", masks="masks"), "out")) == 3
 
 
 @pytest.mark.parametrize("store", ["auto", "original", "raw"])
@@ -164,6 +179,7 @@ def test_coco_follows_the_size_that_it_is_opened_at(coco, store, stored_size):
         ("categories", {"id": 1}, "'dog' and 'cat' have one id"),
         ("categories", {"id": 3.5}, "id is outside 0 to 1,000,000: '3.5'"),
         ("annotations", {"bbox": [None, 4, 4, 6]}, "7.jpg: .*null or not finite"),
+        ("annotations", {"bbox": [0, 0, 1e39, 2]}, "7.jpg: .*not finite as a float32"),
         ("annotations", {"area": float("inf")}, "7.jpg: .*null or not finite"),
         ("annotations", {"bbox": [1, 2]}, "7.jpg: one of its annotations is malformed"),
         ("annotations", {"segmentation": {"size": [20, 30], "counts": [2**40]}}, "runs do not cover"),
@@ -191,7 +207,48 @@ def test_coco_ids_that_are_no_int64_stay_text(coco):
     assert sf.convert(written(coco), "out").read([0, 1])["image_id"].tolist() == ["7", str(2**64)]
 
 
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"bbox": [6, 10, -4, -6]},
+        {"area": None, "keypoints": [], "attributes": {}},
+        {"segmentation": [[2, 4], [6, 4], [6, 10], [2, 10]]},
+        {"segmentation": [2, 4, 6, 4, 6, 10, 2, 10]},
+    ],
+)
+def test_an_object_as_other_tools_write_it(coco, change):
+    clean = list(sf.convert(written(coco), "clean").records())
+    coco["annotations"][0] |= change
+    coco["images"][0] |= {"width": None, "height": None}
+    assert list(sf.convert(written(coco), "out").records()) == clean
+
+
+def test_polygons_hold_the_pixels_whose_centres_are_inside(coco, monkeypatch):
+    cv2 = pytest.importorskip("cv2")
+    monkeypatch.setattr("shardfeed._sources.images.coco._MOST_CROSSINGS", 7)
+    shapes = np.random.default_rng(0).uniform(-5, 35, (10, 9, 2)).astype("float32")
+    coco["annotations"] = [
+        coco["annotations"][0] | {"segmentation": [one.ravel().tolist()]} for one in shapes
+    ]
+    centres = [(x + 0.5, y + 0.5) for y in range(20) for x in range(30)]
+    inside = [[cv2.pointPolygonTest(one, centre, False) > 0 for centre in centres] for one in shapes]
+    assert np.array_equal(np.reshape(sf.convert(written(coco), "out")[0]["masks"], (10, -1)), inside)
+
+
+def test_categories_without_a_name_or_with_one_name(coco):
+    coco["categories"] += [{"id": 0, "name": "cat"}, {"id": 2, "name": None}]
+    sf.convert(written(coco), "out")
+    coco["images"][1]["id"] = 9
+    ds = sf.convert(written(coco), "out", append=True)
+    assert ds.class_names["labels"] == ["cat", "cat", "(2)", "dog"]
+    assert ds.column("labels").tolist() == [[1, 3, 3], []] * 2
+
+
 def test_other_fields_of_coco_are_named(coco):
-    coco["annotations"][0]["keypoints"] = [1, 2, 2]
-    with pytest.warns(sf.ShardfeedWarning, match="Left out .* keypoints"):
+    coco["annotations"][0] |= {"keypoints": [1, 2, 2], "attributes": {"occluded": True}}
+    with pytest.raises(sf.SourceError, match=r"holds keypoints.*select="):
+        sf.convert(written(coco), "out")
+    assert list(sf.convert(written(coco), "few", select=["image", "boxes"]).schema) == ["image", "boxes"]
+    del coco["annotations"][0]["keypoints"]
+    with pytest.warns(sf.ShardfeedWarning, match="Left out .* attributes"):
         sf.convert(written(coco), "out")

@@ -1,18 +1,15 @@
 """The guards that every source shares, tars, and folders of sounds."""
 
+import contextlib
+import gzip
 import io
 import os
 import shutil
-import tarfile
-import wave
 from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
-from framing import example, frame
-from PIL import Image
+from small_files import CONTENTS, FILES, ids, put, saved, sound, tar
 
 import shardfeed as sf
 from shardfeed import _cli
@@ -21,65 +18,6 @@ from shardfeed import _cli
 @pytest.fixture(autouse=True)
 def here(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-
-
-def tar(members, mode="w"):
-    with tarfile.open(fileobj=(stream := io.BytesIO()), mode=mode) as archive:
-        for name, data in members:
-            member = tarfile.TarInfo(name)
-            member.size = len(data)
-            archive.addfile(member, io.BytesIO(data))
-    return stream.getvalue()
-
-
-def saved(save):
-    save(stream := io.BytesIO())
-    return stream.getvalue()
-
-
-def sound(frames):
-    with wave.open(stream := io.BytesIO(), "wb") as writer:
-        writer.setparams((1, 2, 8000, 0, "NONE", ""))
-        writer.writeframes(np.full(frames, 2**14, "<i2").tobytes())
-    return stream.getvalue()
-
-
-CONTENTS = {
-    "csv": lambda n: f"id,v\n{n},0.5\n".encode(),
-    "parquet": lambda n: saved(lambda stream: pq.write_table(pa.table({"id": [n]}), stream)),
-    "npz": lambda n: saved(lambda stream: np.savez(stream, id=[n])),
-    "tar": lambda n: tar([(f"{n}.id", b"%d" % n)]),
-    "tfrecord": lambda n: frame(example({"id": n})),
-    "png": lambda n: saved(lambda stream: Image.new("RGB", (2, 2), (n, 0, 0)).save(stream, "PNG")),
-    "wav": lambda n: sound(n + 1),
-}
-FILES = ["csv", "parquet", "npz", "tar", "tfrecord"]
-
-
-def put(path, content=0):
-    Path(path).parent.mkdir(parents=True, exist_ok=True)
-    Path(path).write_bytes(
-        CONTENTS[path.rpartition(".")[2]](content) if isinstance(content, int) else content
-    )
-
-
-def ids(source, dest="out", **options):
-    return [row["id"] for row in sf.convert(source, dest, overwrite=True, **options)]
-
-
-@pytest.mark.parametrize("kind", FILES)
-def test_splits_need_a_choice(kind):
-    put(f"in/data/train-0.{kind}", 1)
-    put(f"in/data/test-0.{kind}", 2)
-    for source in ["in", *[sf.Csv("in")] * (kind == "csv")]:
-        with pytest.raises(sf.SourceError, match=r"splits test, train.*split="):
-            ids(source)
-    assert (ids("in", split="train"), ids("in/data/*")) == ([1], [2, 1])
-    with pytest.raises(sf.SourceError, match="no split 'val'"):
-        ids("in", split="val")
-    with pytest.raises(ValueError, match="no such parts"):
-        ids(f"in/data/test-0.{kind}", split="test")
-    assert _cli.main(["convert", "in", "other", "--split", "test"]) == 0 and sf.open("other")[0]["id"] == 2
 
 
 @pytest.mark.parametrize("kind", FILES)
@@ -108,12 +46,59 @@ def test_litter_is_passed_over_and_copies_are_named(kind):
     assert len(sf.convert(f"in [v2]/*.{kind}", "c")) == 1
     for name in (f"a.{kind}.bak", f"a.{kind}~", f"a (1).{kind}", f"a - Copy.{kind}"):
         shutil.copy(path, f"in [v2]/{name}")
-    with pytest.warns(sf.ShardfeedWarning, match="backups or copies"):
+    with pytest.warns(sf.ShardfeedWarning, match=r"exact copies: [^,]*\(1\)[^,]*, [^,]*Copy[^,]*$"):
         assert len(sf.convert("in [v2]", "d")) == 1
     put(f"in [v2]/a (1).{kind}", 1)
-    with pytest.warns(sf.ShardfeedWarning) as caught:
+    os.remove(f"in [v2]/a - Copy.{kind}")
+    is_media = kind in ("png", "wav")
+    with (
+        contextlib.nullcontext()
+        if is_media
+        else pytest.warns(sf.ShardfeedWarning, match="different, so kept")
+    ):
         assert len(sf.convert("in [v2]", "e")) == 2
-    assert any("different, so kept" in str(warning.message) for warning in caught)
+    shutil.copy(path, f"in [v2]/b.{kind}.crdownload")
+    with pytest.raises(sf.SourceError, match=r"crdownload is named as a backup or an unfinished download"):
+        sf.convert("in [v2]", "f")
+
+
+@pytest.mark.parametrize("kind", FILES)
+def test_a_file_counts_once(kind):
+    put(f"in/v2/a.{kind}", 1), put(f"in/b.{kind}", 2)
+    os.symlink("v2", "in/latest"), os.symlink(f"b.{kind}", f"in/c.{kind}")
+    put(f"in/b.{kind}.gz", gzip.compress(CONTENTS[kind](2)))
+    assert ids("in") == ids(["in/*", f"in/b.{kind}", "in/v2"]) == [2, 1]
+    put(f"in/b.{kind}.gz", gzip.compress(CONTENTS[kind](3)))
+    with pytest.raises(sf.SourceError, match=f"b.{kind} lies beside b.{kind}.gz"):
+        ids("in")
+
+
+@pytest.mark.parametrize("kind", FILES)
+def test_a_second_series_is_refused(kind):
+    for name in ("0-of-2", "1-of-2", "0-of-1"):
+        put(f"in/a-{name}.{kind}")
+    with pytest.raises(sf.SourceError, match="two series"):
+        ids("in")
+    assert len(ids("in/*-of-2.*")) == 2
+
+
+@pytest.mark.parametrize("kind", FILES)
+def test_braces_are_spelled_out(kind):
+    for n in (8, 9, 10):
+        put(f"a-{n:03}.{kind}", n)
+    assert (ids(f"a-{{008..010}}.{kind}"), ids(f"a-{{010,008}}.{kind}")) == ([8, 9, 10], [10, 8])
+    with pytest.raises(sf.SourceError, match="no file or folder at a-011"):
+        ids(f"a-{{008..999}}.{kind}")
+    put(f"{{1..2}}.{kind}", 5)
+    assert ids(f"{{1..2}}.{kind}") == [5]
+
+
+def test_records_take_the_columns_of_their_partitions():
+    put("in/label=cat/day=1/part-0.tfrecord", 1), put("in/label=dog/day=2/part-0.tfrecord", 2)
+    assert list(sf.convert("in", "out")) == [
+        {"id": 1, "label": "cat", "day": 1},
+        {"id": 2, "label": "dog", "day": 2},
+    ]
 
 
 def test_a_shells_expansion_and_underscores():
@@ -122,8 +107,9 @@ def test_a_shells_expansion_and_underscores():
     put("in/_SUCCESS", b"")
     assert ids(sorted(Path("in").iterdir())) == [1]
     put("in/_first.csv")
-    with pytest.warns(sf.ShardfeedWarning, match="_first.csv"):
-        assert ids("in") == [1]
+    with pytest.raises(sf.SourceError, match=r"_first.csv may be data"):
+        ids("in")
+    assert ids(["in/_first.csv", "in/a.csv"]) == ids(["in/_f*", "in/a*"]) == [0, 1]
     for day in (1, 2, 3):
         put(f"days/{day}/a.csv", day)
     assert _cli.main(["convert", "days/1", "days/2", "days/3"]) == 2 and os.listdir("days/3") == ["a.csv"]
@@ -151,38 +137,10 @@ def test_a_destination_inside_the_source_is_no_part_of_it(kind):
         assert len(ds) == 2 and ds.class_names in ({}, {"label": ["cat", "dog"]})
 
 
-def test_the_splits_of_an_image_folder_share_their_numbers():
-    for folder in ("train/ant", "train/bee", "train/fly", "val/ant", "val/fly"):
-        put(f"photos/{folder}/0.png")
-    with pytest.raises(sf.SourceError, match=r"splits train, val.*split="):
-        sf.convert("photos", "all")
-    train, val = (sf.convert("photos", split, split=split) for split in ("train", "val"))
-    assert train.class_names == val.class_names and [row["label"] for row in val] == [0, 2]
-    with pytest.warns(sf.ShardfeedWarning, match=r"lacks classes.*bee"):
-        sf.convert("photos/val", "alone")
-
-
-def test_the_splits_of_a_folder_of_sounds_need_a_choice():
-    put("in/train/yes/0.wav"), put("in/test/yes/0.wav")
-    with pytest.raises(sf.SourceError, match=r"splits test, train.*split="):
-        sf.convert("in", "all")
-    assert sf.convert("in", "out", split="test").class_names == {"label": ["yes"]}
-
-
-def test_a_label_file_that_is_not_used_is_named():
-    put("photos/images/a.png")
-    put("photos/labels.csv", b"file,label\nimages/a.png,cat\n")
-    with pytest.warns(sf.ShardfeedWarning, match=r"ImageFolder\('photos/labels.csv'\)"):
-        sf.convert("photos", "a")
-    assert sf.convert(sf.ImageFolder("photos/labels.csv"), "b").class_names == {"label": ["cat"]}
-
-
-def test_images_with_side_files():
-    for n in range(3):
-        put(f"photos/owl/{n}.png")
-        put(f"photos/owl/{n}.cls", b"3")
-    with pytest.warns(sf.ShardfeedWarning, match="held no image"):
-        assert len(sf.convert("photos", "out")) == 3
+def test_a_zarr_store_is_named():
+    put("in/store/zarr.json", "{}"), put("in/store/x/c/0", b"\x28\xb5\x2f\xfd")
+    with pytest.raises(sf.SourceError, match=r"in/store is a Zarr store.*zarr.open"):
+        ids("in")
 
 
 @pytest.mark.parametrize(
@@ -244,6 +202,53 @@ def test_a_tar_is_joined_in_the_middle_as_a_resume_does():
     assert job().columns["cls"].tolist() == [520, 521, 522]
 
 
+def test_tars_give_the_records_that_webdataset_does():
+    iterators = pytest.importorskip("webdataset.tariterators")
+    notes = [("__meta__/info.json", b"{}"), ("README", b"Notes."), ("v1.0/._7.TXT", b"junk")]
+    content = [
+        (f"v1.0/{key}.{end}", key.encode()) for key in ("7", "notice", "7") for end in ("txt", "de.txt")
+    ]
+    put("a.tar", tar(notes + content))
+    members = iterators.tar_file_iterator(io.BytesIO(tar(notes[:2] + content)))
+    theirs = list(iterators.group_by_keys(member | {"__url__": ""} for member in members))
+    ours = [
+        (row["__key__"], row["txt"].encode(), row["de.txt"].encode()) for row in sf.convert("a.tar", "out")
+    ]
+    assert ours == [(row["__key__"], row["txt"], row["de.txt"]) for row in theirs] and len(ours) == 3
+
+
+def test_members_that_lie_apart_are_one_record():
+    numbers, texts = ([(f"{n}.{end}", b"%d" % n) for n in range(300)] for end in ("id", "txt"))
+    put("a.tar", tar(numbers + texts[::-1]))
+    ds = sf.convert("a.tar", "out", shard_bytes="4kB")
+    assert [(row["id"], row["txt"]) for row in ds] == [(n, str(n)) for n in range(300)]
+    put("a.tar.gz", tar(numbers + texts, "w:gz")), put("in/a.tar", tar(numbers)), put("in/b.tar", tar(texts))
+    for source in ("a.tar.gz", "in"):
+        with pytest.raises(sf.SourceError, match=r"\.id and \.txt members lie apart"):
+            ids(source)
+
+
+@pytest.mark.parametrize(
+    ("names", "problem"),
+    [
+        ([f"{kind}.{n}.txt" for kind in ("hen", "owl") for n in range(3)], "hold dots"),
+        ([f"photo{n}_jpg.rf.{n:08x}.txt" for n in range(1100)], "hold dots"),
+        (["images/0.png", "labels/0.txt"], "lie apart, in different folders"),
+        (["0.txt", "picture"], "'picture' .* part of no record"),
+    ],
+    ids=["numbered", "hashed", "folders", "bare"],
+)
+def test_members_that_are_not_named_as_records_are_refused(names, problem):
+    put("a.tar", tar([(name, b"x") for name in names]))
+    with pytest.raises(sf.SourceError, match=problem):
+        ids("a.tar")
+
+
+def test_classes_in_a_tar_may_be_names():
+    put("a.tar", tar([("0.cls", b"owl\r\n"), ("1.cls", b"hen")]))
+    assert sf.convert("a.tar", "out", class_names={"cls": ["hen", "owl"]}).column("cls").tolist() == [1, 0]
+
+
 def test_damaged_tars_are_refused():
     good = tar([(f"{n}.cls", b"1") for n in range(4)])
     flipped = good[:2050] + b"?" + good[2051:]
@@ -253,7 +258,7 @@ def test_damaged_tars_are_refused():
         flipped,
         good * 2,
         tar([("0.cls", b"1")] * 2),
-        tar([("0.cls", b"x")]),
+        tar([("0.cls", b"1"), ("1.cls", b"x")]),
     ):
         put("a.tar", content)
         with pytest.raises(sf.SourceError, match=r"a\.tar"):
@@ -275,6 +280,10 @@ def test_a_folder_of_sounds():
         1,
         0,
     ]
+    put("in/no/c.m4a", b"\0\0\0\x18ftypM4A ")
+    with pytest.raises(sf.SourceError, match=r"1 file with no sound .* no/c\.m4a"):
+        sf.convert("in", "again")
+    os.remove("in/no/c.m4a")
     put("in/no/c.wav", b"<html>")
     with pytest.raises(sf.SchemaError, match=r"c\.wav: the sound cannot be decoded"):
         sf.convert("in", "again")

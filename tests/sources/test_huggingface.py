@@ -100,6 +100,23 @@ def test_splits_are_not_merged(hf, data):
     assert len(sf.convert("both", "out", split="test")) == 1
 
 
+def test_a_saved_folder_gives_what_load_from_disk_does(hf):
+    def rows(*numbers):
+        return hf.Dataset.from_dict({"x": numbers})
+
+    hf.DatasetDict(fit=rows(1, 2, 3), stale=rows(4)).save_to_disk("saved", num_shards={"fit": 2})
+    hf.DatasetDict(fit=rows(5), check=rows(6, 7)).save_to_disk("saved")
+    with pytest.raises(sf.SourceError, match=r"splits check, fit\."):
+        sf.convert("saved", "out")
+    for split, theirs in hf.load_from_disk("saved").items():
+        assert sf.convert("saved", split, split=split).column("x").tolist() == list(theirs["x"])
+    assert sf.convert("saved", "all", split="all").column("x").tolist() == [6, 7, 5]
+    assert sf.convert("saved/fit/*.arrow", "one").column("x").tolist() == [5]
+    os.remove("saved/fit/data-00000-of-00001.arrow")
+    with pytest.raises(sf.SourceError, match=r"missing, though state\.json lists it"):
+        sf.convert("saved/fit", "out")
+
+
 def test_files_that_are_only_named(data):
     pq.write_table(data.select_columns("image").data.table, "t.parquet")
     with pytest.raises(sf.SchemaError, match="'image' names files without holding them"):

@@ -20,7 +20,8 @@ from servers import WebServer, s3_server
 
 import shardfeed as sf
 from shardfeed._sources.base import JOB_BYTES, SourceContext
-from shardfeed._sources.images import looks_like_images
+from shardfeed._sources.images.names import medium_of
+from shardfeed._storage.listing import list_path
 from shardfeed._storage.local import LocalStore
 
 OPENCV = Path("/usr/share/doc/opencv-doc")
@@ -180,8 +181,8 @@ def test_looks_like_images():
         "text/a.csv",
     ]:
         put(name, b"other")
-    found = {name for name in os.listdir() if looks_like_images(LocalStore().list(name, recursive=True))}
-    assert found == {"bare", "boxes"} and not looks_like_images({})
+    found = {name for name in os.listdir() if medium_of(list_path(LocalStore(), name)) == "image"}
+    assert found == {"bare", "boxes"}
 
 
 def test_training_and_validation_share_classes():
@@ -214,14 +215,14 @@ def test_folders_without_classes():
     assert column(converted("flat", labels=False), "path") == ["a.jpg", "b.jpg", "cat/c.jpg"]
 
 
-def test_warnings_about_odd_folders():
-    put_all("data/train/cat/a.jpg", "data/val/cat/a.jpg")
-    for path in ("data/*", "data/t*"):
-        with pytest.warns(sf.ShardfeedWarning, match="If those are splits"):
-            converted(path)
-    put("data/train/cat/clip.mp4", b"\0\0\0\x18ftypmp42")
-    with pytest.warns(sf.ShardfeedWarning, match=r"Left out 1 file .* cat/clip\.mp4"):
-        assert len(converted("data/train")) == 1
+def test_a_file_that_holds_no_image_stops_the_job():
+    put_all("data/cat/a.jpg")
+    put("data/cat/clip.mp4", b"\0\0\0\x18ftypmp42")
+    with pytest.raises(sf.SourceError, match=r"1 file with no image .* cat/clip\.mp4.*'\*/\*\.jpg'"):
+        converted("data")
+    assert len(converted("data/*/*.jpg")) == 1
+    with pytest.warns(sf.ShardfeedWarning, match=r"cat/clip\.mp4"):
+        assert len(converted("data", on_error="skip")) == 1
 
 
 @pytest.mark.parametrize(
@@ -233,11 +234,13 @@ def test_splits_are_not_taken_for_classes(folders):
         converted("data")
     assert named_labels(converted("data", classes=folders)) == sorted(folders)
     assert named_labels(sf.convert("data", "one", split="train")) == ["cat"]
-    with pytest.warns(sf.ShardfeedWarning, match="converted together"):
-        assert len(converted("data", labels=False)) == len(converted("data/*", labels=False)) == len(folders)
+    with pytest.raises(sf.SourceError, match="holds the splits"):
+        converted("data/*", labels=False)
+    assert len(sf.convert(sf.ImageFolder("data", labels=False), "all", split="all")) == len(folders)
     put("data/train_more/cat/a.jpg")
     with pytest.raises(sf.SourceError, match="several folders for the split"):
         sf.convert("data", "two", split="train")
+    assert len(sf.convert("data", "two", split="train_more")) == 1
 
 
 def test_a_few_classes_may_be_named_like_splits():
@@ -404,6 +407,9 @@ def test_table_columns_and_roots():
         ("path,label\na.jpg,cat\na.jpg,\n", "line 3: the label is missing"),
         ("path,label\n,cat\na.jpg,dog\n", "line 2"),
         ("path,label\ngone,cat\na.jpg,dog\n", "gone: there is no such file"),
+        ("photo,breed\ngone,owl\na.jpg,dog\n", "gone: there is no such file"),
+        ("photo,breed\n,owl\na.jpg,dog\n", "line 2: the path is missing"),
+        ("gone,dog\na.jpg,dog\n", "gone: there is no such file"),
         ("gone.jpg,cat\na.jpg,dog\n", r"gone\.jpg: there is no such file"),
         ("a.jpg,cat\na.jpg,cat,dog\n", "line 2: 3 cells"),
         ('a.jpg,cat\na.jpg,"cat\na.jpg,dog\n', "a quote is not closed"),

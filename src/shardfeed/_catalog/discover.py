@@ -5,40 +5,32 @@ from __future__ import annotations
 import functools
 import itertools
 import re
-from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from .._base.errors import SourceError, UsageError, listing, warn
+from .._base.errors import SourceError, listing, warn
+from .._base.magic import MAGIC_BYTES, PICTURES, SOUNDS, format_of
 from .._base.threads import run_in_order
 from .._storage.files import File, PathLike, StorageOptions, Store, join
-from .._storage.names import (
-    SERIES,
-    expect_split,
-    gap_in_series,
-    is_backup,
-    picks_numbers,
-    series_gaps,
-    split_named,
-    without_copies,
-)
-from .._storage.paths import is_hidden, matches, path_list, store_for, visible_files
+from .._storage.lists import each_once, without_named_litter
+from .._storage.names import SERIES, backup_of, gap_in_series, is_note, picks_numbers
+from .._storage.paths import files_at, is_hidden, places
 from .._tfrecord.shard import ShardEntry
 from .._tfrecord.sniff import LFS_POINTER, sniff
 from .manifest import MANIFEST, WORK_FOLDER, Manifest
 from .unfinished import COMMIT, read_note, refuse_unfinished, unfinished_error
 
+# The rules for other people's folders load when one is met, so that opening a dataset of ours starts sooner.
 if TYPE_CHECKING:
+    from .._storage.listing import Listing
+    from .._storage.splits import Splits
     from .tfds import TfdsInfo
 
 INFO = "dataset_info.json"
 # The folder or file of a TFDS build that was killed, or is still going.
-UNFINISHED = re.compile(r"(^|/)incomplete\.(\w{6}_|[0-9a-f]{32})|\.incomplete\w{6}/")
+_UNFINISHED = re.compile(r"(^|/)incomplete\.(\w{6}_|[0-9a-f]{32})|\.incomplete\w{6}/")
 _SHARD_NAME = re.compile(r"tfrec|\.records?\b|\d-of-\d|^part-", re.IGNORECASE)
-_SIDE_FILE = re.compile(
-    r"\.(idx|tfindex|index|json|txt|md|csv|pbtxt|ya?ml|py|md5|sha256|crc)$", re.IGNORECASE
-)
 
 
 @dataclass
@@ -60,101 +52,95 @@ class Discovery:
     name: str
     files: list[Found] = field(default_factory=list)
     gaps: list[str] = field(default_factory=list)  # A sentence for each series that lacks shards.
+    partitions: list[str] = field(
+        default_factory=list
+    )  # The keys of folders such as `day=2` that were entered.
 
 
 def discover(
-    paths: PathLike | Iterable[PathLike], split: str | None = None, storage_options: StorageOptions = None
+    paths: PathLike | Iterable[PathLike],
+    split: str | None = None,
+    storage_options: StorageOptions = None,
+    destination: str = "",
 ) -> Discovery:
-    given = [store_for(path, storage_options) for path in path_list(paths)]
-    finder = _Finder(Discovery(listing([path for _, path in given], 3)), split)
-    for store, path in given:
-        if not finder.add(store, path):
-            finder.add_matches(store, path)
+    """`destination` is the folder that a conversion writes to, which is no part of its source."""
+    finder, given = _Finder(split, destination), []
+    for store, path in places(paths, storage_options):
+        finder.add(store, path)
+        given.append(path)
+    name = listing(given, 3)
     if split is not None and not finder.chose_split:
-        raise UsageError(
-            f"split={split!r} picks files from a folder, and {finder.found.name} has no such parts."
-        )
-    seen: set[str] = set()
-    for file in (found.file for found in finder.found.files if found.file is not None and found.kept is None):
-        if file.identity in seen:
-            warn(f"{file.path} is named more than once, so its records repeat.")
-        seen.add(file.identity)
-    return finder.found
+        from .._storage.splits import refuse_split
+
+        refuse_split(split, name)
+    files = without_named_litter(finder.files, lambda found: found.file)
+    # Slices of a TFDS split may share a shard.
+    files = each_once(files, lambda found: found.file if found.kept is None else None)
+    return Discovery(name, files, list(dict.fromkeys(finder.gaps)), sorted(finder.partitions))
 
 
 class _Finder:
-    def __init__(self, found: Discovery, split: str | None) -> None:
-        self.found, self.split, self.chose_split = found, split, False
+    def __init__(self, split: str | None, destination: str) -> None:
+        self.files: list[Found] = []
+        self.gaps: list[str] = []
+        self.partitions: set[str] = set()
+        self.chose_split = False
+        self._split, self._destination = split, destination
         self._beside: dict[str, tuple[Manifest | None, TfdsInfo | None]] = {}
 
-    def add(self, store: Store, path: str) -> bool:
-        """Add a file or a folder. False if the path is neither."""
-        if store.cost.waits and "*" in path:
-            return False
-        if (file := store.file(path)) is not None:
+    def add(self, store: Store, path: str) -> None:
+        may_be_folder = not (store.cost.waits and "*" in path)
+        if may_be_folder and (file := store.file(path)) is not None:
             if file.name != MANIFEST:
-                self.found.files.append(self._described(store, path, file))
-                return True
-            path = _parent(path)
-        if (manifest := self._descriptions(store, path)[0]) is not None:
+                self.files.append(self._described(store, path, file))
+            elif manifest := self._descriptions(store, _parent(path))[0]:
+                self._add_own(store, _parent(path), manifest, is_whole_folder=False)
+        elif may_be_folder and (manifest := self._descriptions(store, path)[0]):
             self._add_own(store, path, manifest)
-            return True
-        if (listed := store.list(path, recursive=True)) is None:
-            return False
-        for name in listed:  # A dataset further down may not have any shards yet.
-            inner, unfinished, _ = name.partition(f"/{WORK_FOLDER}/")
-            if unfinished and not is_hidden(inner) and f"{inner}/{MANIFEST}" not in listed:
-                raise unfinished_error(store, join(path, inner))
-        files = _finished({join(path, name): file for name, file in visible_files(listed).items()}, path)
-        if self._add_tfds(store, path, files):
-            return True
-        shards = self._shards_among(store, path, files)
-        # A manifest stands for its dataset, even if that has lost all of its shards.
-        shards = {p: file for p, file in files.items() if p in shards or file.name == MANIFEST}
-        shards = self._chosen_split(store, path, shards)
-        inside = [shard[len(path.rstrip("/")) :] for shard in shards]
-        if partition := next(filter(None, (re.search(r"/([^/=]+)=[^/]*/", name) for name in inside)), None):
-            warn(
-                f"The folders in {path} are partitions by {partition[1]!r}. That column is in "
-                "their names and not in the records, so it is not among the features."
-            )
-        self.found.gaps += series_gaps(shards)
+        else:
+            from .._storage.listing import list_path
+
+            self.chose_split = True
+            found = _finished(list_path(store, path).outside(self._destination))
+            if not self._add_tfds(found):
+                self._add_shards(found)
+
+    def _add_shards(self, found: Listing) -> None:
+        from .._storage.choosing import choose_files, without_backups
+
+        store, root = found.store, found.root
+        for folder in dict.fromkeys(_parent(root + name) for name in found.names):
+            self._descriptions(store, folder)  # It refuses a dataset that is unfinished.
+        found = _shards_among(without_backups(found))
+        chosen, gaps, _ = choose_files(found, self._split, self._tfds_splits(found))
+        self.gaps += gaps
+        if found.kind == "folder":
+            pairs = {pair for name in chosen.names for pair in re.findall(r"([^/=]+)=([^/]*)/", name)}
+            self.partitions |= {key for key, value in pairs if value != self._split}
+        # A manifest stands for its whole dataset, even if that has lost all of its shards.
+        whole = {_parent(root + name) for name in chosen.names if name.rpartition("/")[2] == MANIFEST}
         added = set()
-        for folder, group in itertools.groupby(shards, _parent):
-            if (manifest := self._descriptions(store, folder)[0]) is not None:
-                if folder not in added:  # A subfolder can sort into the middle of its files.
-                    self._add_own(store, folder, manifest)
+        for folder, names in itertools.groupby(chosen.names, lambda name: _parent(root + name)):
+            manifest = self._descriptions(store, folder)[0]
+            if manifest is None or folder not in whole:
+                self.files += [self._described(store, root + name, chosen.file(name)) for name in names]
+            elif folder not in added:  # A subfolder can sort into the middle of its files.
+                self._add_own(store, folder, manifest)
                 added.add(folder)
-            else:
-                self.found.files += [self._described(store, shard, shards[shard]) for shard in group]
-        return True
+        if found.kind == "pattern" and not picks_numbers(found.path):
+            self._note_unmatched(chosen, whole)
 
-    def add_matches(self, store: Store, pattern: str) -> None:
-        paths = matches(store, pattern)
-        if not UNFINISHED.search(pattern + "/"):
-            paths = [path for path in paths if not UNFINISHED.search(path + "/")] or paths
-        files = _files_at(store, paths)
-        if not files:
-            for folder in paths:
-                self.add(store, folder)
-            return
-        if "**" not in pattern and (folders := [path for path in paths if path not in files]):
-            warn(f"{pattern} also matches folders, which are left out: {listing(folders, 3)}.")
-        shards = self._shards_among(store, pattern, _finished(files, None))
-        if not picks_numbers(pattern):
-            self.found.gaps += series_gaps(shards)
-            self._note_unmatched(store, pattern, shards)
-        self.found.files += [self._described(store, path, file) for path, file in shards.items()]
-
-    def _note_unmatched(self, store: Store, pattern: str, shards: Mapping[str, File]) -> None:
+    def _note_unmatched(self, found: Listing, whole: set[str]) -> None:
         """Shards of our own that the pattern would match if they were there, or if they were finished."""
-        wider = "*" in _parent(pattern) and not store.cost.waits
-        others = [path for path in store.glob(_parent(pattern)) if store.file(path) is None] if wider else []
-        for folder in dict.fromkeys([*map(_parent, shards), *others]):
+        store, paths = found.store, {found.root + name for name in found.names}
+        folders = {_parent(path) for path in paths}
+        if "*" in _parent(found.path) and not store.cost.waits and self._split is None:
+            folders |= {path for path in store.glob(_parent(found.path)) if store.file(path) is None}
+        for folder in sorted(folders - whole):
             manifest = self._descriptions(store, folder)[0]
             for entry in manifest.shards if manifest else ():
-                if (path := join(folder, entry.name)) not in shards and store.file(path) is None:
-                    self.found.gaps.append(f"{path} is missing, though its manifest lists it.")
+                if (path := join(folder, entry.name)) not in paths and store.file(path) is None:
+                    self.gaps.append(f"{path} is missing, though its manifest lists it.")
 
     def _descriptions(self, store: Store, folder: str) -> tuple[Manifest | None, TfdsInfo | None]:
         folder = folder.rstrip("/") or "/"
@@ -167,48 +153,82 @@ class _Finder:
             self._beside[folder] = manifest, None if manifest else _tfds_in(store, folder)
         return self._beside[folder]
 
-    def _add_own(self, store: Store, folder: str, manifest: Manifest) -> None:
-        names = manifest.files
+    def _add_own(self, store: Store, folder: str, manifest: Manifest, is_whole_folder: bool = True) -> None:
         if not (files := store.list(folder)):  # A web server may not list folders.
-            files = {file.name: file for file in _files_at(store, [join(folder, n) for n in names]).values()}
-        strangers = sorted(n for n in files.keys() - set(names) if ".tfrecord" in n and not is_hidden(n))
-        if strangers and not set(strangers) <= set(read_note(store, folder, COMMIT).get("new", ())):
-            _warn_of_unlisted("The manifest", folder, strangers)
+            paths = [join(folder, name) for name in manifest.files]
+            files = {file.name: file for file in files_at(store, paths).values()}
+        if is_whole_folder:
+            _refuse_unlisted(store, folder, files.keys() - set(manifest.files))
         for entry in manifest.shards:
             path, index_file = join(folder, entry.name), files.get(entry.index or "")
-            found = Found(path, files.get(entry.name), manifest, entry, index_file, None, entry.records)
-            self.found.files.append(found)
+            self.files.append(
+                Found(path, files.get(entry.name), manifest, entry, index_file, None, entry.records)
+            )
 
-    def _add_tfds(self, store: Store, folder: str, files: Mapping[str, File]) -> bool:
-        """If these are the files of one TFDS dataset, add those that its description names."""
-        described = {}
-        for root in (_parent(path) for path, file in files.items() if file.name == INFO):
-            tfds = self._descriptions(store, root)[1]
-            if tfds and any(join(root, name) in files for name in tfds.split_by_shard):
-                described[root] = tfds
-        _expect_one_version(folder, list(described))
-        if not described:
-            return False
-        ((root, tfds),) = described.items()
-        splits = {join(root, name): split for name, split in tfds.split_by_shard.items()}
-        others = [p for p, f in files.items() if p not in splits and _is_named_like_shard(f)]
-        if not all(path.startswith(join(root, "")) for path in others):
+    def _add_tfds(self, found: Listing) -> bool:
+        """If these are the files of TFDS datasets, add those that their descriptions name."""
+        names, described = set(found.names), {}
+        for folder in (name.removesuffix(INFO) for name in found.names if name.rpartition("/")[2] == INFO):
+            tfds = self._descriptions(found.store, _parent(found.root + folder + INFO))[1]
+            if tfds and any(folder + name in names for name in tfds.split_by_shard):
+                described[folder] = tfds
+        if found.kind == "folder":
+            _expect_one_version(found.path, [_parent(found.root + folder + INFO) for folder in described])
+        listed = {folder + name for folder, tfds in described.items() for name in tfds.split_by_shard}
+        others = [name for name in found.names if name not in listed and _is_named_like_shard(name)]
+        if not described or not all(name.startswith(tuple(described)) for name in others):
             return False
         if others:
-            _warn_of_unlisted(INFO, folder, [files[path].name for path in others])
-        names = sorted({splits[path] for path in splits if path in files})
-        absent = [name for name, part in tfds.splits.items() if part and name not in names]
-        chosen = tfds.split_names(self.split) if self.split is not None else None
-        self._check_splits(folder, chosen, names, absent)
-        missing, pieces = [], list(tfds.pieces(self.split or names[0]))
-        for shard, kept in pieces:
-            if (file := files.get(path := join(root, shard.name))) is None:
-                missing.append(path)
-            else:
-                self.found.files.append(Found(file.path, file, None, None, None, tfds, shard.records, kept))
-        if missing:
-            self.found.gaps.append(gap_in_series(len(missing), len(pieces), missing[0]))
+            warn(f"{INFO} in {found.path} does not list {listing(others, 3)}, so that is not read.")
+        for folder, tfds in described.items():
+            self._add_tfds_split(found, folder, tfds)
         return True
+
+    def _add_tfds_split(self, found: Listing, folder: str, tfds: TfdsInfo) -> None:
+        from .._storage.splits import Splits
+
+        names = set(found.names)
+        present = Splits(
+            {name: split for name, split in tfds.split_by_shard.items() if folder + name in names}
+        )
+        absent = [name for name, shards in tfds.splits.items() if shards and name not in present.names]
+        for name in () if self._split is None else tfds.split_names(self._split):
+            if name in absent:
+                problem = f"{found.path} lists, but has no files for, split {name!r}."
+                raise SourceError(problem, f"It has files for: {listing(present.names)}.")
+            if name not in present.names:
+                problem = f"{found.path} has no split {name!r}."
+                raise SourceError(problem, f"It has files for: {listing(present.names)}.")
+        if self._split is None:
+            present.chosen(None, found.path)
+        if absent and self._split is None:
+            warn(
+                f"{found.path} lists the split {listing(absent)}, but has files only for {present.names[0]}."
+            )
+        missing, pieces = [], list(tfds.pieces(self._split or present.names[0]))
+        for shard, kept in pieces:
+            if folder + shard.name in names:
+                file = found.file(folder + shard.name)
+                self.files.append(Found(file.path, file, None, None, None, tfds, shard.records, kept))
+            else:
+                missing.append(found.root + folder + shard.name)
+        if missing:
+            self.gaps.append(gap_in_series(len(missing), len(pieces), missing[0]))
+
+    def _tfds_splits(self, found: Listing) -> Splits | None:
+        """The splits of TFDS shards that were renamed, or that a pattern picks without their description."""
+        from .._storage.splits import Splits
+
+        marks, folders = {}, set()
+        for name in found.names:
+            tfds = self._descriptions(found.store, folder := _parent(found.root + name))[1]
+            if tfds is None or (split := tfds.split_of(name.rpartition("/")[2])) is None:
+                return None
+            marks[name] = split
+            folders.add(folder)
+        if found.kind == "folder":
+            _expect_one_version(found.path, sorted(folders))
+        return Splits(marks)
 
     def _described(self, store: Store, path: str, file: File) -> Found:
         folder = _parent(path)
@@ -223,76 +243,58 @@ class _Finder:
                 found.expected_records = lengths[int(series[2])]
         return found
 
-    def _shards_among(self, store: Store, where: str, files: dict[str, File]) -> dict[str, File]:
-        """Leave out the notes, indexes and label maps. What is named like a shard has to be one."""
-        for folder in dict.fromkeys(map(_parent, files)):
-            self._descriptions(store, folder)
-        if not all(map(is_backup, files)):
-            files = dict(without_copies(store, "", files.items()))
-        doubtful = [path for path, file in files.items() if not _is_named_like_shard(file)]
-        jobs = [functools.partial(sniff, files[path]) for path in doubtful]
-        kinds = dict(zip(doubtful, run_in_order(jobs, store.cost.requests), strict=True))
-        shards = {p for p, f in files.items() if p not in kinds or (kinds[p].is_tfrecord and f.size)}
-        patterns = {re.sub(r"\d+", "#", files[path].name) for path in shards}
-        suffixes = {pattern.rpartition(".")[2] for pattern in patterns}
-        for path, kind in kinds.items():
-            name = files[path].name
-            if re.sub(r"\d+", "#", name) in patterns:
-                shards.add(path)
-            elif _SIDE_FILE.search(name) or kind.is_tfrecord:
-                continue
-            elif kind.other_format == LFS_POINTER:
-                shards.add(path)
-            elif kind.other_format is None and patterns and name.rpartition(".")[2] not in suffixes:
-                warn(f"{files[path].path} does not start like a TFRecord file, so it is left out.")
-            elif kind.other_format is None:
-                shards.add(path)
-        if not shards:
-            others = (
-                f"{p} is {kind.other_format}. {kind.advice}" for p, kind in kinds.items() if kind.other_format
+
+def _shards_among(found: Listing) -> Listing:
+    """Leaves out notes, and files of other known formats. What is named like a shard has to be one."""
+    doubtful = [name for name in found.names if not _is_named_like_shard(name)]
+    jobs = [functools.partial(sniff, found.file(name)) for name in doubtful]
+    kinds = dict(zip(doubtful, run_in_order(jobs, found.store.cost.requests), strict=True))
+    shards = {name for name in found.names if name not in kinds}
+    shards |= {name for name, kind in kinds.items() if kind.is_tfrecord and found.file(name).size}
+    shapes = set(map(_without_numbers, shards))
+    suffixes = {shape.rpartition(".")[2] for shape in shapes}
+    for name, kind in kinds.items():
+        shape = _without_numbers(name)
+        if shape in shapes or shape == MANIFEST:
+            shards.add(name)
+        elif is_note(name) or kind.is_tfrecord or is_hidden(name):
+            continue
+        elif kind.other_format == LFS_POINTER:
+            shards.add(name)
+        elif kind.other_format is None and (not shapes or shape.rpartition(".")[2] in suffixes):
+            shards.add(name)  # Its first record may be damaged, which opening will tell.
+        elif (
+            not kind.other_format
+            and format_of(found.file(name).read(0, MAGIC_BYTES)) not in PICTURES | SOUNDS
+        ):
+            raise SourceError(
+                f"{found.root}{name} is of no known format, and may be a damaged shard.",
+                "Move it away, or name the shards with a pattern such as '*.tfrecord'.",
             )
-            raise SourceError(f"There are no TFRecord files in {where}.", next(others, ""))
-        return {path: file for path, file in files.items() if path in shards}
-
-    def _chosen_split(self, store: Store, folder: str, shards: dict[str, File]) -> dict[str, File]:
-        """Training on the test set is the silent mistake here, so a folder with both needs a choice."""
-        splits: dict[str | None, dict[str, File]] = defaultdict(dict)
-        described: dict[str, TfdsInfo] = {}
-        for path, file in shards.items():
-            if (tfds := self._descriptions(store, _parent(path))[1]) is not None:
-                described[_parent(path)] = tfds
-                splits[tfds.split_of(file.name)][path] = file
-            else:
-                splits[split_named(path[len(folder.rstrip("/")) :])][path] = file
-        names = sorted(name for name in splits if name is not None)
-        _expect_one_version(folder, list(described))
-        absent = [name for tfds in described.values() for name in tfds.splits if name not in splits]
-        if self.split is not None and re.search(r"[\[+]", self.split):
-            problem = (
-                f"split={self.split!r} slices or joins the splits of a TFDS folder, and {folder} is none."
-            )
-            raise UsageError(problem, "Open each split, and use ds[start:stop] or sf.concat.")
-        self._check_splits(folder, None if self.split is None else [self.split], names, absent)
-        return shards if self.split is None else splits[self.split]
-
-    def _check_splits(
-        self, where: str, chosen: list[str] | None, names: list[str], absent: list[str]
-    ) -> None:
-        """`names` are the splits that have files, and `absent` those that should have."""
-        self.chose_split = True
-        asked: list[str | None] = [*chosen] if chosen else [None]
-        for name in asked:
-            if name in absent:
-                raise SourceError(
-                    f"{where} lists, but has no files for, split {name!r}. It has files for: {listing(names)}."
-                )
-            expect_split(names, name, where)
-        if absent and chosen is None:
-            warn(f"{where} lists the split {listing(absent)}, but has files only for {listing(names)}.")
+    if not shards:
+        others = ((name, kind) for name, kind in kinds.items() if kind.other_format)
+        advice = (f"{found.root}{name} is {kind.other_format}. {kind.advice}" for name, kind in others)
+        raise SourceError(f"There are no TFRecord files in {found.path}.", next(advice, ""))
+    return found.only(name for name in found.names if name in shards)
 
 
-def _warn_of_unlisted(description: str, folder: str, names: list[str]) -> None:
-    warn(f"{description} in {folder} does not list {listing(names, 3)}, so that is not read.")
+def _without_numbers(path: str) -> str:
+    return re.sub(r"\d+", "#", path.rpartition("/")[2])
+
+
+def _refuse_unlisted(store: Store, folder: str, names: Iterable[str]) -> None:
+    """`names` are the files of a dataset's folder that its manifest lacked."""
+    shards = {name for name in names if ".tfrecord" in name and _is_named_like_shard(name)}
+    shards = {name for name in shards if not is_hidden(name) and not backup_of(name)}
+    if shards:  # An append may be moving them in, or may have ended since the manifest was read.
+        shards -= set(read_note(store, folder, COMMIT).get("new", ()))
+        text = store.read_whole(path := join(folder, MANIFEST))
+        shards -= set(Manifest.from_bytes(text, path).files if text else shards)
+    if shards:
+        raise SourceError(
+            f"{folder} holds {listing(sorted(shards), 3)}, which its manifest does not list.",
+            f"Move that away, and add it with append=True if it belongs. To read without it, open {path}.",
+        )
 
 
 def _tfds_in(store: Store, folder: str) -> TfdsInfo | None:
@@ -310,26 +312,21 @@ def _expect_one_version(where: str, folders: list[str]) -> None:
         )
 
 
-def _finished(files: Mapping[str, File], folder: str | None) -> dict[str, File]:
-    """Without TF-Agents' `.spec` files, which are TFRecords too, or what unfinished builds left in the folder."""
-    return {
-        path: file
-        for path, file in files.items()
-        if not (path.endswith(".spec") and path.removesuffix(".spec") in files)
-        and not (folder and UNFINISHED.search(path[len(folder.rstrip("/")) :]))
-    }
+def _finished(found: Listing) -> Listing:
+    """Without TF-Agents' `.spec` files, which are TFRecords too, or what unfinished TFDS builds have left."""
+    names = set(found.names)
+    for name in found.litter:  # A dataset further down may not have any shards yet.
+        inner, unfinished, _ = f"{name}/".partition(f"/{WORK_FOLDER}/")
+        if unfinished and not is_hidden(inner) and f"{inner}/{MANIFEST}" not in names:
+            raise unfinished_error(found.store, found.root + inner)
+    kept = [name for name in found.names if not (name.endswith(".spec") and name[:-5] in names)]
+    return found.only([name for name in kept if not _UNFINISHED.search(name)] or kept)
 
 
-def _is_named_like_shard(file: File) -> bool:
-    return bool(_SHARD_NAME.search(file.name)) and not _SIDE_FILE.search(file.name)
+def _is_named_like_shard(path: str) -> bool:
+    return bool(_SHARD_NAME.search(path.rpartition("/")[2])) and not is_note(path)
 
 
 def _parent(path: str) -> str:
     folder, slash, _ = path.rpartition("/")
     return folder or slash or "."
-
-
-def _files_at(store: Store, paths: list[str]) -> dict[str, File]:
-    jobs = [functools.partial(store.file, path) for path in paths]
-    files = run_in_order(jobs, store.cost.requests) if store.cost.waits else [job() for job in jobs]
-    return {path: file for path, file in zip(paths, files, strict=True) if file is not None}

@@ -12,12 +12,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from .._arrays import Array, Batch, Column
-from .._base.errors import ShardfeedError, SourceError, UsageError
+from .._base.errors import ShardfeedError, SourceError
 from .._base.units import MiB
 from .._schema.dtypes import DType
 from .._schema.rows import Rows
 from .._schema.specs import Schema
-from .._storage.files import File, StorageOptions, Store
+from .._storage.files import File, StorageOptions
 
 if TYPE_CHECKING:
     from .._core import Frames
@@ -69,16 +69,6 @@ class SourceContext:
     # The types in the dataset that is appended to. A source that works its types out takes these instead.
     stored_types: Mapping[str, DType] = field(default_factory=dict)
     destination: str = ""  # If it lies inside the source's folder, it is no part of the source.
-
-    def refuse_split(self, source: str) -> None:
-        if self.split is not None:
-            raise UsageError(
-                f"split={self.split!r} picks files from a folder, and {source} has no such parts."
-            )
-
-    def is_written(self, store: Store, path: str) -> bool:
-        """Whether the path lies in the destination."""
-        return bool(self.destination) and f"{store.absolute(path)}/".startswith(f"{self.destination}/")
 
 
 class Source(ABC):

@@ -1,27 +1,25 @@
-"""A folder of sound files, with a folder for each class. The files keep their bytes."""
+"""A folder of sound files, with a folder for each class or a table beside them. The files keep their bytes."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 
 from .._arrays import Batch, BytesArray
-from .._base.errors import SourceError, listing, warn
-from .._base.units import counted
+from .._base.errors import SourceError, listing
 from .._media import BadImage
 from .._schema.specs import Audio, spec_for
-from .._storage.files import File
+from .._storage.listing import Listing
 from .base import Source, SourceContext, SourceRows, fingerprint_of, job_spans
-from .images import ImageFolder
-from .images.find import find_images
-from .images.names import named_as_note, named_as_sound
+from .images.folders import find_in_folders
+from .images.options import ImageOptions
 
 
 class SoundSource(Source):
     naming_feature = "path"
 
-    def __init__(self, path: str, context: SourceContext) -> None:
-        found = find_images(ImageFolder(path), context, _only_sounds)
+    def __init__(self, listed: Listing, context: SourceContext) -> None:
+        found = find_in_folders(listed, "audio", ImageOptions(listed.path), context)
         self.name, self._files, self._labels = found.name, found.files, found.labels
         if found.classless:
             loose = listing(map(found.files.name, sorted(found.classless)), 5)
@@ -32,7 +30,10 @@ class SoundSource(Source):
         label = {} if found.labels is None else {"label": spec_for("int64")}
         self.schema = {"audio": Audio(), **label, "path": spec_for(str)}
         self.class_names = {} if found.classes is None else {"label": found.classes}
-        self.fingerprint = fingerprint_of([], found.files.digest, found.classes)
+        self._columns, table = found.columns, ""
+        if found.columns is not None:
+            self.schema, table = self.schema | found.columns.schema, found.columns.digest
+        self.fingerprint = fingerprint_of([], found.files.digest, found.classes, table)
 
     def record_bytes(self) -> float:
         return float(self._sizes.mean()) + 100
@@ -48,19 +49,7 @@ class SoundSource(Source):
                 raise SourceError(f"{self._files.path(row)}: {data}.", "Mend or remove it.")
             sounds.append(data)
         columns: Batch = {"audio": BytesArray.from_list(sounds), "path": self._files.texts(rows)}
-        return SourceRows(
-            columns | ({} if self._labels is None else {"label": self._labels[rows.start : rows.stop]})
-        )
-
-
-def _only_sounds(found: Iterable[tuple[str, File | None]], where: str) -> Iterator[tuple[str, File | None]]:
-    others = []
-    for name, file in found:
-        if named_as_sound(name):
-            yield name, file
-        elif not named_as_note(name):
-            others.append(name)
-    if others:
-        warn(
-            f"Left out {counted(len(others), 'file')} in {where}, as no WAV, FLAC, Ogg or MP3: {listing(others, 5)}."
-        )
+        if self._labels is not None:
+            columns["label"] = self._labels[rows.start : rows.stop]
+        described = SourceRows() if self._columns is None else self._columns.take(rows)
+        return SourceRows(columns | described.columns, described.present)

@@ -1,46 +1,50 @@
-"""Tars in the WebDataset layout: neighbouring members that share a name up to its first dot are one record."""
+"""Tars in the WebDataset layout: members that share a name up to its first dot are one record."""
 
 from __future__ import annotations
 
 import functools
 import io
 import itertools
-import tarfile
+import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Container, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
-from .. import _core
 from .._arrays import offsets_of, row_of
-from .._base.errors import SchemaError, SourceError
-from .._base.magic import format_of
+from .._base.errors import SchemaError, SourceError, listing
 from .._base.progress import Progress
 from .._base.threads import raise_if_stopped, run_in_order
 from .._schema.codec import codec_of
 from .._schema.specs import Audio, Fixed, Image, Spec, VarLen, spec_for
 from .._storage.files import File
-from .._storage.names import is_litter
 from .base import JOB_BYTES, Source, SourceContext, SourceRows, fingerprint_of, reading
-from .builder import Builder, too_large
+from .builder import Builder
 from .declared import Declared
 from .images.names import named_as_image, named_as_sound
 from .kinds import ABSENT, Kind, record_value
+from .tar_members import Keys, Member, is_plain, neighbours, read_samples, scattered
 
 _NUMBERS = ("cls", "cls2", "class", "index", "inx", "id")
 _TEXTS = ("txt", "text", "transcript", "json", "jsn")
 _MARK_ROWS = 256
+_MOST_EXTENSIONS = 1000
 
 Sample = tuple[str, dict[str, bytes]]
 
 
-class _Survey(NamedTuple):
-    rows: int
-    size: int
-    counts: Counter[str]  # Of each extension.
-    arrays: dict[str, Kind]  # Of the .npy members.
-    marks: list[int]  # Where every `_MARK_ROWS`th record starts, unless the tar is compressed.
+@dataclass
+class _Survey:
+    rows: int = 0
+    size: int = 0
+    counts: Counter[str] = field(default_factory=Counter)  # Of each extension.
+    arrays: dict[str, Kind] = field(default_factory=dict)  # Of the .npy members.
+    named: set[str] = field(default_factory=set)  # Extensions such as `cls` whose first member is no number.
+    # Where every `_MARK_ROWS`th record starts, unless the tar is compressed.
+    marks: list[int] = field(default_factory=list)
+    records: list[list[Member]] | None = None  # Only where a record's members are not neighbours.
 
 
 class TarSource(Source):
@@ -50,9 +54,15 @@ class TarSource(Source):
         self.name, self._files, self._surveys = name, files, list[_Survey]()
         with Progress("Surveying", sum(file.size for file in files), "bytes", context.progress) as bar:
             jobs = (functools.partial(_survey, file) for file in files)
-            for file, survey in zip(files, run_in_order(jobs, context.threads), strict=True):
+            keys = Keys()
+            for file, (survey, its_keys) in zip(files, run_in_order(jobs, context.threads), strict=True):
                 self._surveys.append(survey)
+                keys.extend(its_keys)
                 bar.advance(file.size)
+        for place, halves in {"tars": keys.halves(), "folders": keys.halves_by_name()}.items():
+            if halves:
+                problem = f"In {name}, a key's .{halves[0]} and .{halves[1]} members lie apart, in different {place}."
+                raise SourceError(problem, "Unpack them into one folder, and pack that with tar --sort=name.")
         self._first_rows = offsets_of([survey.rows for survey in self._surveys])
         self.rows, self.fingerprint = int(self._first_rows[-1]), fingerprint_of(files)
         counts = sum((survey.counts for survey in self._surveys), Counter[str]())
@@ -60,6 +70,8 @@ class TarSource(Source):
             raise SourceError(
                 f"{name} holds no members that are named KEY.EXTENSION.", "Unpack it, and convert that."
             )
+        _refuse_dotted_names(counts, self.rows, name)
+        self._named = set().union(*(survey.named for survey in self._surveys))
         self.schema = {"__key__": spec_for(str)}
         self.schema |= {ext: self._spec(ext, count == self.rows) for ext, count in counts.items()}
         wanted = {ext: spec for ext, spec in self.schema.items() if ext in (context.select or self.schema)}
@@ -78,7 +90,8 @@ class TarSource(Source):
             media = Image() if named_as_image(f".{last}") else Audio()
             return media if always else VarLen(media)
         kinds = [survey.arrays[extension] for survey in self._surveys if extension in survey.arrays]
-        plain = Kind(np.dtype("int64") if last in _NUMBERS else str if last in _TEXTS else bytes)
+        is_text = last in _TEXTS or extension in self._named
+        plain = Kind(str if is_text else np.dtype("int64") if last in _NUMBERS else bytes)
         with reading(f"the .{extension} arrays in {self.name}"):
             kind = functools.reduce(Kind.merged, kinds or [plain], Kind() if always else ABSENT)
         return kind.unwritten().spec(extension)
@@ -101,17 +114,24 @@ class TarSource(Source):
 
     def _samples_from(self, row: int) -> Iterator[Sample]:
         for number in range(row_of(self._first_rows, row), len(self._files)):
-            skip, marks = max(row - int(self._first_rows[number]), 0), self._surveys[number].marks
-            offset, skip = (marks[skip // _MARK_ROWS], skip % _MARK_ROWS) if marks else (0, skip)
-            samples = _samples(self._files[number], offset, self._declared.features.__contains__)
-            yield from ((key, members) for key, _, _, members in itertools.islice(samples, skip, None))
+            file, survey = self._files[number], self._surveys[number]
+            skip, wanted = max(row - int(self._first_rows[number]), 0), self._declared.features.__contains__
+            if survey.records is not None:
+                samples = read_samples(file, survey.records[skip:], wanted)
+            else:
+                mark = skip // _MARK_ROWS if survey.marks else 0
+                samples = neighbours(file, survey.marks[mark] if mark else 0, wanted)
+                samples = itertools.islice(samples, skip - mark * _MARK_ROWS, None)
+            yield from ((key, members) for key, _, _, members in samples)
 
     def _rows(self, samples: list[Sample]) -> SourceRows:
         builder = Builder(self._declared)
         for key, members in samples:
             wanted = members.keys() & self._declared.features.keys()
             try:
-                builder.add({"__key__": key, **{ext: _value(ext, members[ext]) for ext in wanted}})
+                builder.add(
+                    {"__key__": key, **{ext: _value(ext, members[ext], self._named) for ext in wanted}}
+                )
             except (ValueError, SchemaError) as error:
                 advice = "Mend it, or leave that member out with select= (--select)."
                 raise SourceError(f"{key!r} in {self.name} cannot be stored: {error}", advice) from None
@@ -125,60 +145,76 @@ def _as_bytes(spec: Spec) -> Spec:
     return VarLen(bytes) if codec.inner else Fixed(bytes)
 
 
-def _value(extension: str, data: bytes) -> Any:
+def _value(extension: str, data: bytes, named: Container[str] = ()) -> Any:
+    if extension in named:
+        return data.decode("utf-8-sig").strip()
     last = extension.rpartition(".")[2]
     if last == "npy":
         return np.load(io.BytesIO(data), allow_pickle=False)
-    return int(data) if last in _NUMBERS else data.decode("utf-8-sig") if last in _TEXTS else data
+    return (
+        int(data.decode("utf-8-sig"))
+        if last in _NUMBERS
+        else data.decode("utf-8-sig")
+        if last in _TEXTS
+        else data
+    )
 
 
 def _is_array(extension: str) -> bool:
     return extension.rpartition(".")[2] == "npy"
 
 
-def _survey(file: File) -> _Survey:
-    rows, size, counts, arrays, marks = 0, 0, Counter[str](), dict[str, Kind](), []
-    for key, offset, stored, members in _samples(file, 0, _is_array):
-        marks += [offset] if rows % _MARK_ROWS == 0 else []
-        rows, size = rows + 1, size + stored + len(key) + 32 * (len(members) + 1)
-        counts.update(members.keys())
-        for extension in filter(_is_array, members):
-            with reading(f"{key}.{extension} in {file.path}"):
-                _, kind = record_value(_value(extension, members[extension]))
-                arrays[extension] = arrays.get(extension, kind).merged(kind)
+def _survey(file: File) -> tuple[_Survey, Keys]:
+    survey, keys = _surveyed(file, None)
+    if (halves := keys.halves()) is None:
+        return survey, keys
+    if not is_plain(file):
+        problem = f"In {file.path}, a record's .{halves[0]} and .{halves[1]} members lie apart."
+        raise SourceError(problem, "Decompress the tar, or pack it again with tar --sort=name.")
+    return _surveyed(file, scattered(file))
+
+
+def _surveyed(file: File, records: list[list[Member]] | None) -> tuple[_Survey, Keys]:
+    survey, keys, has_marks = _Survey(records=records), Keys(), records is None and is_plain(file)
+
+    def wanted(extension: str) -> bool:
+        return _is_array(extension) or (extension not in survey.counts and _is_number(extension))
+
+    samples = neighbours(file, 0, wanted) if records is None else read_samples(file, records, wanted)
+    for key, offset, stored, members in samples:
+        if has_marks and survey.rows % _MARK_ROWS == 0:
+            survey.marks.append(offset)
+        survey.rows += 1
+        survey.size += stored + len(key) + 32 * (len(members) + 1)
+        keys.add(key, members)
+        for extension in filter(wanted, members):
+            if _is_array(extension):
+                with reading(f"{key}.{extension} in {file.path}"):
+                    _, kind = record_value(_value(extension, members[extension]))
+                    survey.arrays[extension] = survey.arrays.get(extension, kind).merged(kind)
+            elif not re.fullmatch(rb"(\xef\xbb\xbf)?\s*[-+.0-9]*\s*", members[extension]):
+                survey.named.add(extension)
+        survey.counts.update(members.keys())
+        if len(survey.counts) > _MOST_EXTENSIONS:
+            _refuse_dotted_names(survey.counts, survey.rows, file.path)
         raise_if_stopped()
-    return _Survey(rows, size, counts, arrays, marks if format_of(file.read(0, 512)) == "tar" else [])
+    return survey, keys
 
 
-def _samples(
-    file: File, offset: int, wanted: Callable[[str], bool]
-) -> Iterator[tuple[str, int, int, dict[str, bytes]]]:
-    """Each record's key, offset, size and members. Those that are not `wanted` are left empty."""
-    key, start, size, members = "", 0, 0, dict[str, bytes]()
-    with reading(file.path), file.open() as stream:
-        stream.seek(offset)
-        with tarfile.open(fileobj=stream, mode="r:" if offset else "r:*") as archive:
-            while (member := archive.next()) is not None:
-                archive.members.clear()  # type: ignore[attr-defined]  # It would keep every header.
-                folder, slash, name = member.name.removeprefix("./").rpartition("/")
-                stem, _, extension = name.partition(".")
-                if member.isdir() or is_litter(folder + slash + name) or not extension:
-                    continue
-                if members and folder + slash + stem != key:
-                    yield key, start, size, members
-                    members = {}
-                if not members:
-                    key, start, size = folder + slash + stem, member.offset, 0
-                if (extension := extension.lower()) in members or not member.isfile():
-                    raise ValueError(f"{member.name!r} is a link, or comes twice")
-                size += member.size
-                if wanted(extension) and member.size > _core.MOST_PAYLOAD_BYTES:
-                    raise too_large(f"{key!r} in {file.path}", size)
-                members[extension] = archive.extractfile(member).read() if wanted(extension) else b""  # type: ignore[union-attr]
-            # tarfile takes a damaged header, or a cut between members, for the end.
-            archive.fileobj.seek(archive.offset)
-            rest = iter(functools.partial(archive.fileobj.read, 2**16), b"")
-            if archive.fileobj.read(512) != bytes(512) or any(map(any, rest)):
-                raise ValueError(f"it is cut short or damaged at byte {archive.offset:,}")
-    if members:
-        yield key, start, size, members
+def _is_number(extension: str) -> bool:
+    return extension.rpartition(".")[2] in _NUMBERS
+
+
+def _refuse_dotted_names(counts: Counter[str], rows: int, where: str) -> None:
+    """`hen.7.jpg` would be the feature `7.jpg` of a record `hen`. Real features recur, beside a plain one."""
+    odd = [
+        ext for ext, count in counts.items() if "." in ext and (count == 1 or ext.partition(".")[0].isdigit())
+    ]
+    has_plain = any("." not in ext and count == rows for ext, count in counts.items())
+    is_per_file = len(odd) > 1 and len(odd) >= rows and (rows > 1 or odd[0][0].isdigit()) and not has_plain
+    if is_per_file or len(counts) > _MOST_EXTENSIONS:
+        raise SourceError(
+            f"The names in {where} hold dots. In WebDataset a record's name ends at the first dot, so each of "
+            f"{listing(odd or counts, 3)} would be a feature.",
+            "Unpack it and convert the folder, or rename the members without those dots.",
+        )

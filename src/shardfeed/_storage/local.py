@@ -10,7 +10,7 @@ import stat
 from collections.abc import Iterator, Sequence
 from typing import BinaryIO
 
-from .._base.errors import SourceError, listing, warn
+from .._base.errors import SourceError, listing
 from .._base.locks import locked
 from .cache import discard
 from .files import File, Store
@@ -22,6 +22,10 @@ PARTIAL_PREFIX = ".shardfeed-partial-"
 
 def changed_error(path: str) -> SourceError:
     return SourceError(f"{path} has changed or gone since it was opened.", "Open it again.")
+
+
+def broken_link_error(path: str) -> SourceError:
+    return SourceError(f"{path} links to a file that is gone.", "Mend or remove it.")
 
 
 def taken_error(folder: str) -> SourceError:
@@ -113,7 +117,7 @@ class LocalStore(Store):
                     elif (file := self.file(entry.path)) is not None:
                         files[prefix + entry.name] = file
                     elif entry.is_symlink() and not entry.name.startswith("."):
-                        raise SourceError(f"{entry.path} links to a file that is gone.", "Mend or remove it.")
+                        raise broken_link_error(entry.path)
         return files
 
     def glob(self, pattern: str) -> Sequence[str]:
@@ -123,7 +127,8 @@ class LocalStore(Store):
         folders = {folder for way in ways for folder in glob.glob(way, recursive=True)}
         closed = [one for one in sorted(folders) if not os.access(one, os.R_OK | os.X_OK, effective_ids=True)]
         if closed := [folder for folder in closed if not is_litter(os.path.basename(folder[:-1]))]:
-            warn(f"Cannot look into {listing(closed, 3)}, so what {pattern} matches there is left out.")
+            problem = f"Cannot look into {listing(closed, 3)}, where {pattern} may match."
+            raise SourceError(problem, "Make it readable, or use a pattern that leaves it out.")
         return glob.glob(pattern, recursive=True)
 
     @contextlib.contextmanager

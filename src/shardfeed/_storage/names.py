@@ -1,103 +1,96 @@
-"""What names say of the files in a folder: litter, copies, splits and series. Every source obeys these rules."""
+"""What a file's name says of it: that it is litter, a note, a second copy, or one of a series."""
 
 from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from typing import TypeVar
+from collections.abc import Iterable
 
-from .._base.errors import SourceError, listing, warn
-from .files import File, Store, join
+from .._base.errors import SourceError
 
-MaybeFile = TypeVar("MaybeFile", File, "File | None")
-
-SERIES = re.compile(r"(.*?)(\d+)-of-(\d+)([^\d/]*)")
-SPLIT_WORD = re.compile(r"(?<![a-z])(train|training|val|valid|validation|eval|dev|test|testing)(?![a-z])")
+# The one list of what is never data: hidden names, and what systems, office programs and Hadoop leave behind.
 _LITTER = re.compile(
-    r"(^|/)(\.[^/]*|~\$[^/]*|[^/]*[:\uf03a]zone\.identifier|(eh)?thumbs\.db|desktop\.ini|icon\r|__macosx|__pycache__"
-    r"|@eadir|\$recycle\.bin|system volume information|lost\+found)(/|\Z)",
-    re.IGNORECASE,
+    r"\..*|~\$.*|.*[:\uf03a]zone\.identifier|(eh)?thumbs\.db|desktop\.ini|icon\r|__macosx|__pycache__|@eadir"
+    r"|\$recycle\.bin|system volume information|lost\+found"
+    r"|_success|_temporary|_(common_)?metadata|_(started|committed)_\w+",
+    re.IGNORECASE | re.DOTALL,
 )
-_BACKUP = re.compile(r"(~|\.(bak|orig|old|swp|tmp|part|partial|crdownload))\Z", re.IGNORECASE)
+_README = re.compile(r"(readme(\.\w+)?|licen[sc]e|copying|notice|changelog)\.(md|txt|rst)", re.IGNORECASE)
+_BARE_READMES = frozenset({"readme", "license", "licence", "copying", "notice", "changelog"})
+_NOTE_EXTENSIONS = frozenset({
+    "aae", "crc", "csv", "htm", "html", "idx", "index", "ipynb", "json", "jsonl", "md", "md5", "pbtxt", "pdf",
+    "py", "rst", "sh", "sha256", "tfindex", "tsv", "txt", "xml", "xmp", "yaml", "yml",
+})  # fmt: skip
+_BACKUP = re.compile(r"(.+)(~|\.(bak|orig|old|swp|tmp|part|partial|crdownload))", re.IGNORECASE)
 _COPY = re.compile(r"(.+?)( ?\(\d+\)| - copy( \(\d+\))?| copy( \d+)?| \(copy\))(\.[^/]+)", re.IGNORECASE)
+_PACKED = re.compile(r"(.+)\.(gz|bz2|xz|zst|lz4|zip)", re.IGNORECASE)
+# The Hub once put a digest after the numbers.
+SERIES = re.compile(r"(.*?)(\d+)-of-(\d+)(?:-[0-9a-f]{16})?([^\d/]*|[^\d/]*\.(?:bz2|lz4))")
+
+
+def extension_of(path: str) -> str:
+    _, dot, extension = path.rpartition("/")[2].rpartition(".")
+    return extension.lower() if dot else ""
 
 
 def is_litter(relative_path: str) -> bool:
-    """Hidden files, and what operating systems and office programs leave behind."""
-    return _LITTER.search(relative_path) is not None
+    """Whether the file, or a folder that it lies in, is on the list of litter."""
+    return any(map(_LITTER.fullmatch, relative_path.split("/")))
 
 
-def without_copies(
-    store: Store, root: str, found: Iterable[tuple[str, MaybeFile]]
-) -> Iterator[tuple[str, MaybeFile]]:
-    """Leaves out backups, and files that are named as a copy of their neighbour and have its bytes."""
-    left_out, doubtful = [], []
-    for name, file in found:
-        copy = file and _COPY.fullmatch(name)
-        original = store.file(_under(root, copy[1] + copy[5])) if copy else None
-        if is_backup(name) or (file and original and _same_bytes(file, original)):
-            left_out.append(_under(root, name))
-            continue
-        if original:
-            doubtful.append(_under(root, name))
-        yield name, file
-    if left_out:
-        warn(f"Left out as backups or copies: {listing(left_out, 5)}.")
-    if doubtful:
-        warn(f"Named as copies, but different, so kept: {listing(doubtful, 5)}.")
+def is_readme(file_name: str) -> bool:
+    """Whether the file tells people about the data. A folder of such a name may be a class, so is none."""
+    return file_name.lower() in _BARE_READMES or _README.fullmatch(file_name) is not None
 
 
-def _same_bytes(one: File, other: File) -> bool:
-    return one.size == other.size and all(map(bytes.__eq__, one.blocks(), other.blocks()))
+def is_note(path: str) -> bool:
+    """Whether it is named as text, a document or an index, and so as no shard, picture or sound."""
+    return extension_of(path) in _NOTE_EXTENSIONS
 
 
-def is_backup(name: str) -> bool:
-    return _BACKUP.search(name) is not None
+def backup_of(path: str) -> str | None:
+    """`a.csv` for `a.csv.bak`, `a.csv~` or an unfinished download such as `a.csv.part`."""
+    found = _BACKUP.fullmatch(path)
+    return found[1] if found else None
 
 
-def _under(root: str, name: str) -> str:
-    return join(root, name) if root else name
+def copy_of(path: str) -> str | None:
+    """`a.csv` for `a (1).csv` or `a - Copy.csv`."""
+    found = _COPY.fullmatch(path) if "(" in path or "opy" in path else None
+    return found[1] + found[5] if found else None
 
 
-def split_named(relative_path: str) -> str | None:
-    word = SPLIT_WORD.search(relative_path.lower())
-    return word[1] if word else None
-
-
-def expect_split(found: Iterable[str | None], split: str | None, where: str) -> None:
-    """Training on the test set is the silent mistake, so a folder with both needs a choice."""
-    names = sorted(filter(None, found))
-    if split is not None and split not in names:
-        raise SourceError(f"{where} has no split {split!r}. It has files for: {listing(names)}.")
-    if split is None and len(names) > 1:
-        likeliest = max(names, key=lambda name: name.startswith("train"))
-        raise SourceError(
-            f"{where} holds the splits {listing(names)}.",
-            f"Choose one with split={likeliest!r} (--split), or use a pattern such as '*' to read them all together.",
-        )
+def unpacked(path: str) -> str | None:
+    """`a.csv` for `a.csv.gz`."""
+    found = _PACKED.fullmatch(path)
+    return found[1] if found else None
 
 
 def picks_numbers(pattern: str) -> bool:
-    """A pattern that spells out digits is picking some files of a series on purpose."""
+    """Whether a pattern spells out digits, and so picks some files of a series on purpose."""
     return re.search(r"\d[*?[]|\[\d|[*?]\d+-of-", pattern.rpartition("/")[2]) is not None
 
 
 def series_gaps(paths: Iterable[str]) -> list[str]:
-    """A sentence for each `-of-N` series that lacks files."""
+    """A sentence for each `-of-N` series that lacks files. Two series of one name are an error."""
+    series: dict[tuple[str, str], dict[int, re.Match[str]]] = defaultdict(dict)
+    for member in filter(None, map(SERIES.fullmatch, paths)):
+        members = series[member[1], member[4].removesuffix(".gz")]
+        rival = members.get(int(member[2])) or next(iter(members.values()), member)
+        if int(member[2]) in members or int(rival[3]) != int(member[3]):
+            raise SourceError(
+                f"{rival[0]} and {member[0]} belong to two series of one name, as when an export is run again.",
+                "Remove the older series, or list the files that you want.",
+            )
+        members[int(member[2])] = member
     gaps = []
-    series: dict[tuple[str, str, str], set[int]] = defaultdict(set)
-    widths = {}
-    for path in paths:
-        if match := SERIES.fullmatch(path):
-            series[match[1], match[3], match[4].removesuffix(".gz")].add(int(match[2]))
-            widths[match[1]] = len(match[2])
-    for (prefix, total, suffix), numbers in series.items():
-        first = 1 if int(total) in numbers and 0 not in numbers else 0  # Some writers count from 1.
+    for (prefix, suffix), members in series.items():
+        _, some_number, total, _ = next(iter(members.values())).groups()
+        first = 1 if int(total) in members and 0 not in members else 0  # Some writers count from 1.
         expected = range(first, first + int(total))
-        if missing := int(total) - sum(number in expected for number in numbers):
-            gap = next(number for number in expected if number not in numbers)
-            example = f"{prefix}{gap:0{widths[prefix]}d}-of-{total}{suffix}"
+        if missing := int(total) - sum(number in expected for number in members):
+            gap = next(number for number in expected if number not in members)
+            example = f"{prefix}{gap:0{len(some_number)}d}-of-{total}{suffix}"
             gaps.append(gap_in_series(missing, int(total), example))
     return gaps
 

@@ -1,18 +1,23 @@
-"""From the paths that people type to stores and files."""
+"""From the paths that people type to stores, and to the paths that a pattern stands for."""
 
 from __future__ import annotations
 
+import functools
+import glob
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from .._base.errors import SourceError, UsageError
+from .._base.threads import run_in_order
 from .files import File, PathLike, StorageOptions, Store, is_url
 from .local import LocalStore
 from .names import is_litter
 
 _SHARD_COUNT = re.compile(r"(.+)@(\d+|\*)(\.[\w.]+)?")
+_BRACES = re.compile(r"\{(?:([0-9]{1,18})\.\.([0-9]{1,18})|([^{}]*,[^{}]*))\}")
+_DIGITS = re.compile(r"[0-9]+")
 
 
 def store_for(path: PathLike, storage_options: StorageOptions = None) -> tuple[Store, str]:
@@ -35,36 +40,62 @@ def path_list(paths: PathLike | Iterable[PathLike]) -> list[str]:
     return [os.fsdecode(path) for path in given]
 
 
-def natural_key(path: str) -> tuple[list[Any], str]:
-    """Sorts `part-2` before `part-10`."""
-    return [int(piece) if n % 2 else piece for n, piece in enumerate(re.split(r"([0-9]+)", path))], path
+def places(
+    paths: PathLike | Iterable[PathLike], storage_options: StorageOptions
+) -> Iterator[tuple[Store, str]]:
+    """Each path with its store. They come one by one, so that a mistyped range ends at its first missing file."""
+    for given in path_list(paths):
+        yield from (store_for(path, storage_options) for path in _without_braces(given))
+
+
+def _without_braces(path: str) -> Iterator[str]:
+    """Spells out `{000..009}` and `{a,b}` as a shell does, unless something has that very name."""
+    braces = _BRACES.search(path)
+    if braces is None or os.path.lexists(path) or glob.glob(path):
+        yield path
+        return
+    first, last, listed = braces.groups()
+    choices: Iterable[str]
+    if listed is None:
+        width = max(len(first), len(last)) if re.search(r"\b0[0-9]", braces[0]) else 0
+        step = 1 if int(first) <= int(last) else -1
+        choices = (str(number).zfill(width) for number in range(int(first), int(last) + step, step))
+    else:
+        choices = listed.split(",")
+    for choice in choices:
+        yield from _without_braces(path[: braces.start()] + choice + path[braces.end() :])
 
 
 def is_hidden(relative_path: str) -> bool:
-    """Hadoop's `_SUCCESS` and `.crc` files, macOS's `._*`, and whatever is in a folder with such a name."""
+    """Whether Spark and Hadoop pass it over: it is litter, or a name in its path starts with `_`."""
     return "/_" in f"/{relative_path}" or is_litter(relative_path)
 
 
-def glob_of(store: Store, pattern: str) -> Sequence[str]:
-    """Brackets are common in names, so they are taken as they stand if nothing matches otherwise."""
-    return store.glob(pattern) or (store.glob(pattern.replace("[", "[[]")) if "[" in pattern else [])
+def natural_order(paths: Iterable[str]) -> list[str]:
+    """Sorts `part-2` before `part-10`. The keys are strings, which are small enough for millions of paths."""
+    return sorted(sorted(paths), key=lambda path: _DIGITS.sub(_sortable, path))
 
 
-def matches(store: Store, path: str) -> list[str]:
-    """What a pattern matches, in natural order, without hidden names unless it asks for those."""
-    path = _spelled_out(path)
-    pattern = re.search(r"[*?[]", path) is not None
-    found = list(glob_of(store, path)) if pattern else []
-    if not is_hidden(path.rpartition("/")[2]):
-        found = [match for match in found if not is_hidden(match.rstrip("/").rpartition("/")[2])]
+def _sortable(digits: re.Match[str]) -> str:
+    number = digits[0].lstrip("0")
+    return f"\0{chr(len(number))}{number}"
+
+
+def matches(store: Store, pattern: str) -> list[str]:
+    """The files and folders that a pattern matches, in natural order. There is at least one."""
+    pattern = _without_shard_count(pattern)
+    is_pattern = glob.has_magic(pattern)
+    found = store.glob(pattern) if is_pattern else []
+    if not found and "[" in pattern:  # Brackets are common in names.
+        found = store.glob(pattern.replace("[", "[[]"))
     if not found:
-        problem = "Nothing matches" if pattern else "There is no file or folder at"
-        where = "" if store.cost.waits or os.path.isabs(path) else f" (from {os.getcwd()})"
-        raise SourceError(f"{problem} {path}{where}.", "Check the path.")
-    return sorted(found, key=natural_key)
+        problem = "Nothing matches" if is_pattern else "There is no file or folder at"
+        where = "" if store.cost.waits or os.path.isabs(pattern) else f" (from {os.getcwd()})"
+        raise SourceError(f"{problem} {pattern}{where}.", "Check the path.")
+    return natural_order(found)
 
 
-def _spelled_out(path: str) -> str:
+def _without_shard_count(path: str) -> str:
     """`name@8` stands for `name-00000-of-00008` and its fellows, and `name@*` for any number of them."""
     if (match := _SHARD_COUNT.fullmatch(path)) is None:
         return path
@@ -72,9 +103,11 @@ def _spelled_out(path: str) -> str:
     return f"{match[1]}-{'?' * len(total)}-of-{total}{match[3] or ''}"
 
 
-def visible_files(listed: dict[str, File]) -> dict[str, File]:
-    """A folder's listing without its hidden files, in natural order."""
-    return {name: listed[name] for name in sorted(listed, key=natural_key) if not is_hidden(name)}
+def files_at(store: Store, paths: list[str]) -> Mapping[str, File]:
+    """Those of the paths that are files."""
+    jobs = [functools.partial(store.file, path) for path in paths]
+    files = run_in_order(jobs, store.cost.requests) if store.cost.waits else [job() for job in jobs]
+    return {path: file for path, file in zip(paths, files, strict=True) if file is not None}
 
 
 def find_files(given: PathLike, storage_options: StorageOptions = None) -> list[File]:

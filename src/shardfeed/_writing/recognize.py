@@ -14,7 +14,7 @@ import numpy as np
 from .._base.errors import SourceError, UsageError, listing
 from .._base.executor import Executor
 from .._base.magic import format_of
-from .._catalog.discover import discover
+from .._catalog.discover import Discovery, discover
 from .._catalog.manifest import MANIFEST
 from .._catalog.opening import Opener
 from .._catalog.unfinished import refuse_unfinished
@@ -25,15 +25,18 @@ from .._schema.specs import Schema
 from .._sources.arrays import ArraySource, NpyFiles, open_numpy_files
 from .._sources.base import Source, SourceContext, SourceOptions, fingerprint_of
 from .._sources.declared import json_texts
-from .._sources.finding import guarded, list_paths, source_files
-from .._sources.images import ImageFolder, looks_like_images
+from .._sources.finding import chosen_files, list_paths, refuse_foreign_folder, source_files
+from .._sources.images import ImageFolder
 from .._sources.images.coco import is_coco
-from .._sources.images.names import looks_like_sounds
+from .._sources.images.names import medium_of, named_as_image, named_as_sound
 from .._sources.npy import open_npy
-from .._sources.tables import is_table, open_table, open_table_files, table_format
+from .._sources.tables import is_table, open_split, open_table, table_format
+from .._sources.tables.options import CsvOptions
 from .._sources.values import flattened, is_group, is_scipy_sparse
 from .._storage.files import File, join
-from .._storage.paths import path_list, store_for
+from .._storage.listing import Listing
+from .._storage.paths import is_hidden, path_list, places
+from .._storage.splits import refuse_split
 from .._tfrecord.indexing import IndexFolder
 from .._tfrecord.sniff import sniff
 from .datasets import DatasetSource
@@ -62,7 +65,7 @@ def recognize(given: Any, context: SourceContext, features: Schema | None = None
         given = [*first, *given] if _is_paths(first) else itertools.chain(first, given)
     if _is_paths(given):
         return _from_paths(path_list(sorted(given) if isinstance(given, set) else given), context, features)
-    context.refuse_split(f"a {type(given).__name__}")
+    refuse_split(context.split, f"a {type(given).__name__}")
     if isinstance(given, Dataset):
         if not isinstance(rows := rows_of(given), Records):
             return ViewSource(rows, context.select)
@@ -120,7 +123,7 @@ def _from_mapping(arrays: dict[str, Any], context: SourceContext) -> Source:
         path_list(each)[0].lower().endswith(".npy") for each in named.values()
     ):
         named = {name: value for name, value in named.items() if isinstance(value, str | os.PathLike)}
-    files = {name: source_files(value, context) for name, value in named.items()}
+    files = {name: source_files(value, context).files for name, value in named.items()}
     opened = {name: NpyFiles(map(open_npy, group)) for name, group in files.items()}
     source = ArraySource("the arrays", [("the arrays", arrays | opened)], context.select)
     if len(files) == len(arrays):
@@ -142,30 +145,29 @@ def _joined(columns: dict[str, Any]) -> Dataset:
 
 
 def _from_paths(paths: Sequence[str], context: SourceContext, features: Schema | None) -> Source:
-    places = [store_for(path, context.storage_options) for path in paths]
-    name = listing((path for _, path in places), 3)
-    store, first = places[0]
-    if store.file(first) is None and "*" not in first:
-        if store.file(join(first, MANIFEST)) is not None or refuse_unfinished(store, first):
-            return DatasetSource(stored_records(paths, context, features), context.select)
-        if len(paths) == 1 and (media := _from_media(paths[0], store.list(first, recursive=True), context)):
-            return media
-    elif len(paths) == 1 and (lone := store.file(first)) is not None and is_coco(lone):
-        return ImageFolder(paths[0]).to_source(context)
+    store, first = next(places(paths, context.storage_options))
+    may_be_folder = "*" not in first and store.file(first) is None
+    if may_be_folder and (store.file(join(first, MANIFEST)) is not None or refuse_unfinished(store, first)):
+        return _from_records(paths, context, features)
     listed = list_paths(paths, context)
-    everything = {path: file for one in listed for path, file in one.files.items()}
-    by_name = {f"{number}/{file.name}": file for number, file in enumerate(everything.values())}
-    if len(paths) == 1 and listed[0].kind != "file" and (media := _from_media(paths[0], by_name, context)):
+    name = listing((found.path for found in listed), 3)
+    if len(listed) == 1 and (media := _from_media(paths[0], listed[0], context)):
         return media
-    if len(by_name) > 1 and (looks_like_images(by_name) or looks_like_sounds(by_name)):
-        advice = "Convert the folder that holds them, or put the pattern in quotes, or pass a list to sf.ImageFolder."
-        raise SourceError(f"{name} are {'sounds' if looks_like_sounds(by_name) else 'images'}.", advice)
-    known: dict[str, str | None] = {}
-    for file in everything.values():
-        if known.setdefault(file.path, _kind(file)) == "tfrecord":  # Opening knows what belongs beside those.
-            return DatasetSource(stored_records(paths, context, features), context.select)
-    files = guarded(listed, context)
-    kinds = {known[file.path]: file for file in reversed(files)}
+    names = [name for found in listed for name in found.names]
+    for kind, is_named_so in {"images": named_as_image, "sounds": named_as_sound}.items():
+        if len(listed) > 1 and 2 * sum(map(is_named_so, names)) > len(names):
+            advice = "Convert their folder, or put the pattern in quotes, or pass a list to sf.ImageFolder."
+            raise SourceError(f"{name} are {kind}.", advice)
+    kind_of = functools.cache(_kind)
+    for found in listed:
+        if found.kind != "file":
+            refuse_foreign_folder(found)
+        visible = [name for name in found.names if not is_hidden(name)] or found.names
+        if any(kind_of(found.file(name)) == "tfrecord" for name in visible):
+            return _from_records(paths, context, features)  # Opening knows what belongs beside those.
+    chosen = chosen_files(listed, context)
+    files = chosen.files
+    kinds = {kind_of(file): file for file in reversed(files)}
     if None in kinds:
         raise _unreadable(kinds[None])
     if len(kinds) > 1:
@@ -178,15 +180,39 @@ def _from_paths(paths: Sequence[str], context: SourceContext, features: Schema |
         return TarSource(name, files, context)
     if kind in ("npy", "npz"):
         return open_numpy_files(name, files, context.select)
-    return open_table_files(files, kind, context, paths)
+    return open_split(chosen, kind, CsvOptions(paths), context)
 
 
-def _from_media(path: str, files: dict[str, File] | None, context: SourceContext) -> Source | None:
-    if files and looks_like_sounds(files):
+def _from_media(path: str, found: Listing, context: SourceContext) -> Source | None:
+    if found.kind == "file":
+        return ImageFolder(path).to_source(context) if is_coco(found.files()[0]) else None
+    if (medium := medium_of(found)) == "audio":
         from .._sources.sounds import SoundSource
 
-        return SoundSource(path, context)
-    return ImageFolder(path).to_source(context) if files and looks_like_images(files) else None
+        return SoundSource(found, context)
+    if medium == "image":
+        from .._sources.images.source import ImageSource
+
+        return ImageSource(ImageFolder(path), context, found)
+    return None
+
+
+def _from_records(paths: Sequence[str], context: SourceContext, features: Schema | None) -> Source:
+    """The records keep their bytes, unless folders such as `label=cat` hold a column that they lack."""
+    discovery = discover(paths, context.split, context.storage_options, context.destination)
+    records = _opened(discovery, context, features)
+    files = [shard.file for shard in records.shards.shards]
+    if any("=" in file.path for file in files) and len(records) == records.shards.records:
+        from .._sources.tables.partitions import Partitions  # It loads Arrow.
+
+        partitions = Partitions(files, paths)
+        wanted = [key for key in partitions.names if key in (context.select or [key])]
+        if keys := [key for key in wanted if key not in records.schema and not records.opaque]:
+            counts = [shard.records for shard in records.shards.shards]
+            return ViewSource(
+                rows_of(Dataset(records).join(partitions.columns(keys, counts))), context.select
+            )
+    return DatasetSource(records, context.select)
 
 
 def _kind(file: File) -> str | None:
@@ -220,9 +246,9 @@ def _unreadable(file: File) -> SourceError:
 
 
 def stored_records(paths: Sequence[str], context: SourceContext, features: Schema | None) -> Records:
+    return _opened(discover(paths, context.split, context.storage_options), context, features)
+
+
+def _opened(discovery: Discovery, context: SourceContext, features: Schema | None) -> Records:
     opener = Opener(IndexFolder.default(), executor=Executor(context.threads), progress=context.progress)
-    discovery = discover(paths, context.split, context.storage_options)
-    store = store_for(paths[0], context.storage_options)[0]
-    outside = [found for found in discovery.files if not context.is_written(store, found.path)]
-    discovery.files = outside or discovery.files
     return open_records(discovery, opener, features)

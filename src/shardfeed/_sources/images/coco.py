@@ -2,26 +2,29 @@
 
 from __future__ import annotations
 
-import hashlib
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..._arrays import Array, Batch, BytesArray, RaggedArray, offsets_of
-from ..._base.errors import SourceError, listing, warn
+from ..._base.errors import SourceError, UsageError, listing, warn
 from ..._base.stored import load_json
 from ..._base.units import MiB
 from ..._media import BadImage, cuts, saving
 from ..._media.picture import Size
 from ..._schema.specs import Boxes, Mask, Schema, VarLen, spec_for
 from ..._storage.files import File
+from ..base import fingerprint_of
 from ..tables.text import TextFile
+from .annotations import leave_out
 from .files import texts
+from .options import ImageOptions
 
 _LISTS = {"boxes": "float32", "labels": "int64", "area": "float32", "iscrowd": "bool"}
 _READ = {"id", "image_id", "category_id", "bbox", "area", "iscrowd", "segmentation"}
+_MOST_CROSSINGS = 500_000  # Of a polygon's edges with rows of pixels, held at once.
 _MOST_CATEGORY_ID = 1_000_000
 _MALFORMED = (AttributeError, IndexError, KeyError, OverflowError, TypeError, ValueError)
 
@@ -33,36 +36,34 @@ def is_coco(file: File) -> bool:
     reach = min(file.size, MiB)
     ends = (file.read(0, reach) + file.read(file.size - reach, reach)).replace(b"\0", b"")  # Of UTF-16.
     signs = rb'"(images|annotations)"\s*:\s*\[', rb'"categories"\s*:\s*\[', rb'"(file_name|category_id)"'
-    return all(re.search(sign, ends) for sign in (rb"\A[^ -~]{0,3}\s*\{", *signs))
+    return all(re.search(sign, ends) for sign in (rb"\A[^ -~]{0,3}\s*[{/#]", *signs))
+
+
+class _Picture(NamedTuple):
+    id: int | str
+    about: dict[str, Any]
+    objects: list[dict[str, Any]]
 
 
 class Coco:
-    """Labels are the categories' own ids, which may have gaps."""
+    """The pictures of some JSON files, end to end. Labels are the categories' own ids, which may have gaps."""
 
-    def __init__(self, file: File) -> None:
-        self.digest = hashlib.sha256(file.identity.encode(errors="surrogateescape")).digest()
-        text = TextFile(file)
-        try:
-            stored = load_json(b"".join(text.blocks(MiB, text.start)))
-            self._images, annotations = stored["images"], stored.get("annotations", [])
-            self.paths = [str(image["file_name"]) for image in self._images]
-            self._ids = [_id(image["id"]) for image in self._images]
-            categories = _categories(stored["categories"])
-            self._objects: dict[int | str, list[dict[str, Any]]] = {key: [] for key in self._ids}
-            if len(self._objects) < len(self._images):
-                raise ValueError("two images have one id")
-            for one in annotations:
-                if _id(one["image_id"]) not in self._objects or _id(one["category_id"]) not in categories:
-                    raise ValueError(
-                        f"annotation {one.get('id')} has an image or category that is not listed"
-                    )
-                self._objects[_id(one["image_id"])].append(one)
-        except _MALFORMED as error:
-            found = f"{error} is missing" if isinstance(error, KeyError) else error
-            raise SourceError(f"{file.path} is not COCO's JSON for objects: {found}.") from None
-        if others := sorted({key for annotation in annotations for key in annotation} - _READ):
-            warn(f"Left out these fields of the annotations in {file.path}: {listing(others)}.")
-        self._numbered = all(isinstance(key, int) for key in self._ids)
+    def __init__(self, files: list[File], options: ImageOptions, select: Sequence[str] | None) -> None:
+        if options.labels is not None or options.classes is not None or options.masks is not None:
+            problem = f"{files[0].path} holds its own classes and masks."
+            raise UsageError(problem, "Leave out labels=, classes= and masks=.")
+        self.digest = fingerprint_of(files)
+        self._pictures: list[_Picture] = []
+        self.paths_by_file: list[list[str]] = []
+        categories: dict[int, str] = {}
+        for file in files:
+            paths, pictures = _read(file, categories)
+            self.paths_by_file.append(paths)
+            self._pictures += pictures
+        annotations = [one for picture in self._pictures for one in picture.objects]
+        if select is None:
+            _account_for_fields(annotations, listing((file.path for file in files), 3))
+        self._numbered = all(isinstance(picture.id, int) for picture in self._pictures)
         self.schema: Schema = {"image_id": spec_for("int64" if self._numbered else str)}
         self.schema |= {name: spec_for(dtype, (None,)) for name, dtype in _LISTS.items()} | {"boxes": Boxes()}
         if any(annotation.get("segmentation") for annotation in annotations):
@@ -70,21 +71,26 @@ class Coco:
         names = (categories.get(number, f"({number})") for number in range(max(categories, default=-1) + 1))
         self.class_names: Mapping[str, tuple[str, ...]] = {"labels": tuple(names)}
 
+    def keep(self, rows: Sequence[int]) -> None:
+        """Leaves out the pictures of other splits."""
+        self._pictures = [self._pictures[row] for row in rows]
+
     def of(self, row: int, own: Size, size: Size) -> Mapping[str, object]:
         """For a picture that is upright at its `own` size, and is to be read at `size`. Raises `BadImage`."""
-        image, objects, scale = self._images[row], self._objects[self._ids[row]], np.divide(size, own)[::-1]
+        (image_id, image, objects), scale = self._pictures[row], np.divide(size, own)[::-1]
         try:
-            height, width = _numbers([image.get("height", own[0]), image.get("width", own[1])])
+            height, width = _numbers([_field(image, "height", own[0]), _field(image, "width", own[1])])
             if (height, width) != own:
                 found = f"upright it is {own[0]} by {own[1]} pixels"
                 raise BadImage(f"{found}, and the JSON says {height:g} by {width:g}")
             boxes = _numbers([one["bbox"] for one in objects]).reshape(len(objects), 2, 2)
-            areas = [one.get("area", box[1].prod()) for one, box in zip(objects, boxes, strict=True)]
-            record = {
-                "image_id": self._ids[row],
-                "boxes": (boxes.cumsum(axis=1) * scale).reshape(-1, 4),
+            areas = [_field(one, "area", abs(box[1].prod())) for one, box in zip(objects, boxes, strict=True)]
+            record: dict[str, object] = {
+                "image_id": image_id,
+                # A box that was drawn from its far corner has a negative width and height.
+                "boxes": _numbers(np.sort(boxes.cumsum(axis=1), axis=1) * scale).reshape(-1, 4),
                 "labels": _numbers([one["category_id"] for one in objects]),
-                "area": _numbers(areas) * scale.prod(),
+                "area": _numbers(_numbers(areas) * scale.prod()),
                 "iscrowd": _numbers([one.get("iscrowd") or 0 for one in objects]),
             }
             if "masks" in self.schema:
@@ -107,35 +113,69 @@ class Coco:
         return columns
 
 
+def _read(file: File, categories: dict[int, str]) -> tuple[list[str], list[_Picture]]:
+    """Each picture's path and annotations. The file's categories are added to those given."""
+    text = TextFile(file)
+    try:
+        stored = load_json(b"".join(text.blocks(MiB, text.start)))
+        paths = [str(image["file_name"]) for image in stored["images"]]
+        pictures = {_id(image["id"]): _Picture(_id(image["id"]), image, []) for image in stored["images"]}
+        if len(pictures) < len(paths):
+            raise ValueError("two images have one id")
+        _add_categories(stored["categories"], categories)
+        for one in stored.get("annotations") or ():
+            if _id(one["image_id"]) not in pictures or _id(one["category_id"]) not in categories:
+                raise ValueError(f"annotation {one.get('id')} has an image or category that is not listed")
+            pictures[_id(one["image_id"])].objects.append(one)
+    except _MALFORMED as error:
+        found = f"{error} is missing" if isinstance(error, KeyError) else error
+        raise SourceError(f"{file.path} is not COCO's JSON for objects: {found}.", "Mend it.") from None
+    return paths, list(pictures.values())
+
+
+def _account_for_fields(annotations: list[dict[str, Any]], where: str) -> None:
+    """Labelling tools add empty fields, and remarks of their own. Keypoints are what a model is to learn."""
+    others = sorted({key for one in annotations for key in one.keys() - _READ if one[key]})
+    if points := [key for key in others if key == "keypoints" or key.startswith("dp_")]:
+        raise SourceError(
+            f"{where} holds {listing(points)}, which shardfeed does not read.", leave_out("boxes")
+        )
+    if others:
+        warn(f"Left out these fields of the annotations in {where}: {listing(others)}.")
+
+
+def _field(about: dict[str, Any], key: str, default: object) -> Any:
+    return default if about.get(key) is None else about[key]
+
+
 def _id(value: object) -> int | str:
     """7, 7.0 and "7" are one id. Any other, such as "007" or one beyond 64 bits, is text."""
     whole = re.fullmatch(r"(0|-?[1-9][0-9]{0,18})(\.0)?", str(value))
     return int(whole[1]) if whole and abs(int(whole[1])) < 2**63 else str(value)
 
 
-def _categories(listed: list[dict[str, Any]]) -> dict[int, str]:
-    names: dict[int, str] = {}
+def _add_categories(listed: list[dict[str, Any]], names: dict[int, str]) -> None:
     for category in listed:
-        number, name = _id(category["id"]), str(category["name"])
+        number = _id(category["id"])
+        name = f"({number})" if category["name"] is None else str(category["name"])
         if not isinstance(number, int) or not 0 <= number <= _MOST_CATEGORY_ID:
             raise ValueError(f"a category's id is outside 0 to {_MOST_CATEGORY_ID:,}: {number!r:.40}")
         if names.setdefault(number, name) != name:
             raise ValueError(f"the categories {names[number]!r} and {name!r} have one id")
-    return names
 
 
-def _numbers(values: Sequence[object]) -> Array:
+def _numbers(values: Sequence[object] | Array) -> Array:
     """Some tools write them as text."""
     numbers = np.array(values, np.float64)
-    if not np.isfinite(numbers).all():
-        raise ValueError("a number is null or not finite")
+    if not (np.abs(numbers) <= np.finfo(np.float32).max).all():
+        raise ValueError("a number is null or not finite as a float32")
     return numbers
 
 
 def _mask(segmentation: Any, own: Size, size: Size) -> Array:
     if not isinstance(segmentation, dict):
         mask = np.zeros(size, bool)
-        for polygon in segmentation:
+        for polygon in _polygons(segmentation):
             mask |= _inside(_numbers(polygon).reshape(-1, 2) * np.divide(size, own)[::-1], size)
         return mask[..., None]
     counts = segmentation["counts"]
@@ -150,14 +190,27 @@ def _mask(segmentation: Any, own: Size, size: Size) -> Array:
     return cuts.nearest(whole[..., None], cuts.stretching(own, size), 0)
 
 
+def _polygons(segmentation: list[Any]) -> list[Any]:
+    """COCO has a list of polygons. Some tools write just one, as numbers or as [x, y] points."""
+    if all(not isinstance(item, list) for item in segmentation):
+        return [segmentation]
+    is_points = all(len(item) == 2 and not isinstance(item[0], list) for item in segmentation)
+    return [segmentation] if is_points else segmentation
+
+
 def _inside(points: Array, size: Size) -> Array:
     """The pixels whose centres have an odd number of the polygon's edges to their left."""
     (x0, y0), (x1, y1) = points.T, np.roll(points, 1, axis=0).T
-    centres = np.arange(size[0])[:, None] + 0.5
-    rows, edges = np.nonzero((y0 <= centres) != (y1 <= centres))
-    crossings = x0[edges] + (rows + 0.5 - y0[edges]) * (x1 - x0)[edges] / (y1 - y0)[edges]
+    # Each edge crosses the centres of the rows from its first to just before its end.
+    first, end = np.ceil(np.sort([y0, y1], axis=0) - 0.5).clip(0, size[0]).astype(np.intp)
+    starts = offsets_of(end - first)
     changes = np.zeros((size[0], size[1] + 1), bool)
-    np.logical_xor.at(changes, (rows, np.ceil(crossings - 0.5).clip(0, size[1]).astype(np.intp)), True)
+    for start in range(0, starts[-1], _MOST_CROSSINGS):
+        crossings = np.arange(start, min(start + _MOST_CROSSINGS, starts[-1]))
+        edges = np.searchsorted(starts, crossings, side="right") - 1
+        rows = first[edges] + crossings - starts[edges]
+        x = x0[edges] + (rows + 0.5 - y0[edges]) * (x1 - x0)[edges] / (y1 - y0)[edges]
+        np.logical_xor.at(changes, (rows, np.ceil(x - 0.5).clip(0, size[1]).astype(np.intp)), True)
     inside: Array = np.logical_xor.accumulate(changes[:, :-1], axis=1)
     return inside
 

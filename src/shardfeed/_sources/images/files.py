@@ -12,16 +12,10 @@ from unicodedata import normalize
 import numpy as np
 
 from ..._arrays import Array, BytesArray
-from ..._base.errors import SourceError, listing, warn
-from ..._base.units import counted
+from ..._base.errors import SourceError
 from ..._media import BadImage
-from ..._media.pillow import SIGNATURE_BYTES, format_of
 from ..._storage.files import File, StorageOptions, Store, is_url, join, read_across
-from ..._storage.names import is_litter
 from ..._storage.paths import store_for
-from .names import named_as_image, named_as_note
-
-Listing = Iterable[tuple[str, File | None]]  # Paths inside a folder, with None for a link to nothing.
 
 _MISSING = -1
 _DIGITS = re.compile(r"[0-9]+")
@@ -44,6 +38,10 @@ class ImageFiles:
 
     def __len__(self) -> int:
         return len(self._sizes)
+
+    @property
+    def root(self) -> str:
+        return self._root
 
     def within(self, folder: str) -> ImageFiles:
         """None yet, from another root. It may start with `../`."""
@@ -158,56 +156,3 @@ def in_natural_order(names: Iterable[str]) -> list[str]:
 
 def _padded(digits: re.Match[str]) -> str:
     return digits[0].zfill(20)
-
-
-def walk(store: Store, folder: str) -> Listing | None:
-    """The visible files under a folder by their paths inside it, in order. None if it is no folder."""
-    if not store.cost.waits:
-        return _walk_local(store, folder, "", frozenset()) if os.path.isdir(folder) else None
-    listed = store.list(folder, recursive=True)
-    if listed is None:
-        return None
-    return ((name, listed[name]) for name in in_natural_order(listed) if not is_litter(name))
-
-
-def subfolders(store: Store, folder: str) -> list[str]:
-    """Those that a file system can show even when they hold nothing."""
-    if store.cost.waits:
-        return []
-    return [name for name, is_folder in _entries(folder).items() if is_folder]
-
-
-def _entries(folder: str) -> dict[str, bool]:
-    try:
-        with os.scandir(folder) as entries:
-            return {entry.name: entry.is_dir() for entry in entries if not is_litter(entry.name)}
-    except OSError as error:
-        raise SourceError(f"Cannot list {folder}: {error.strerror}.") from error
-
-
-def _walk_local(store: Store, folder: str, prefix: str, parents: frozenset[str]) -> Listing:
-    """`Store.list` would hold an object for every file at once."""
-    if (real := os.path.realpath(folder)) in parents:
-        return  # A link back to a folder above.
-    entries = _entries(folder)
-    for name in in_natural_order(entries):
-        if entries[name]:
-            yield from _walk_local(store, join(folder, name), f"{prefix}{name}/", parents | {real})
-        else:
-            yield prefix + name, store.file(join(folder, name))
-
-
-def only_images(found: Listing, where: str) -> Listing:
-    """Files that are images by name or by content. Leaving out any but notes comes with a warning."""
-    others = []
-    for name, file in found:
-        if named_as_image(name):
-            yield name, file
-        elif file is not None and file.cost.waits and named_as_note(name):
-            continue  # Not worth a request each.
-        elif file is not None and format_of(file.read(0, SIGNATURE_BYTES)):
-            yield name, file
-        elif not named_as_note(name):
-            others.append(as_text(name))
-    if others:
-        warn(f"Left out {counted(len(others), 'file')} in {where} that held no image: {listing(others, 5)}.")

@@ -6,6 +6,7 @@ import re
 import unicodedata
 from array import array
 from collections import defaultdict
+from collections.abc import Iterable
 from decimal import Decimal
 
 import numpy as np
@@ -67,8 +68,20 @@ class Labels:
     def names(self) -> list[str]:
         return list(self._seen)
 
+    @property
+    def are_numbers(self) -> bool:
+        return not self._are_names and None not in map(_whole_number, self._seen)
+
     def mention(self, name: str) -> int:
         return self._seen.setdefault(_canonical(name), len(self._seen))
+
+    def share(self, siblings: Iterable[Iterable[str]]) -> None:
+        """Takes in the classes of each other split that has one of these, so that all number them alike."""
+        own = set(self._seen)
+        for classes in siblings:
+            if not own.isdisjoint(theirs := sorted(map(_canonical, classes))):
+                for name in theirs:
+                    self.mention(name)
 
     def add(self, name: str | None) -> None:
         """A row with None gets the label -1."""

@@ -14,13 +14,24 @@ from ..._base.units import counted
 from ..._media import IDS, BadImage, decode_image, saving
 from ..._media.picture import Size
 from ..._schema.specs import Mask, Schema
-from ..._storage.files import File
+from ..._storage.files import join
+from ..._storage.listing import Listing, list_path
 from ..._storage.paths import store_for
 from ..base import SourceContext
-from .files import ImageFiles, only_images, walk
+from .files import ImageFiles
+from .names import is_image
 
 # What masks' names commonly add to their pictures'.
 _ENDINGS = ("_mask", "-mask", ".mask", "_segmentation", "_seg", "_label", "_gt")
+
+
+def without_masks(found: Listing, masks_folder: str) -> Listing:
+    """The masks' folder may lie inside the pictures' one, or be that very folder."""
+    if masks_folder.rstrip("/") != found.store.absolute(found.root or ".").rstrip("/"):
+        return found.outside(masks_folder)
+    stems = {os.path.splitext(name)[0] for name in found.names}
+    mask_stems = {stem + ending for stem in stems for ending in _ENDINGS}
+    return found.only(name for name in found.names if os.path.splitext(name)[0] not in mask_stems)
 
 
 class MaskFiles:
@@ -38,9 +49,9 @@ class MaskFiles:
         store, folder = store_for(given if isinstance(given, str) else root or ".", options)
         self._files = ImageFiles(store, folder, options)
         if isinstance(given, str):
-            if (listed := walk(store, folder)) is None:
+            if (found := list_path(store, folder)).kind != "folder":
                 raise SourceError(f"masks= (--masks) names {folder}, which is no folder.")
-            self._pair(dict(only_images(listed, folder)), pictures)
+            self._pair(found, pictures)
         elif len(given) != len(pictures):
             problem = f"There are {len(pictures):,} pictures, but {len(given):,} masks."
             raise UsageError(problem, "They must pair up.")
@@ -51,11 +62,15 @@ class MaskFiles:
         self.class_names: Mapping[str, tuple[str, ...]] = {}
         self.digest = self._files.digest
 
-    def _pair(self, masks: dict[str, File | None], pictures: ImageFiles) -> None:
+    def _pair(self, found: Listing, pictures: ImageFiles) -> None:
+        # The masks may lie among the pictures, and no picture is its own mask.
+        own = {os.path.normpath(pictures.path(row)) for row in range(len(pictures))}
+        masks = [name for name in found.names if is_image(found, name)]
+        masks = [name for name in masks if os.path.normpath(join(self._files.root, name)) not in own]
         by_stem: dict[str, list[str]] = {}
         for name in masks:
             by_stem.setdefault(os.path.splitext(name)[0], []).append(name)
-        unused = dict.fromkeys(masks)
+        unused, masks_at_hand = dict.fromkeys(masks), set(masks)
         for row in range(len(pictures)):
             stem = os.path.splitext(pictures.name(row))[0]
             stems = [start + ending for start in (stem, os.path.basename(stem)) for ending in ("", *_ENDINGS)]
@@ -63,7 +78,7 @@ class MaskFiles:
             if len(names) > 1:
                 problem = f"{listing(names)} could each be the mask of {pictures.name(row)}."
                 raise SourceError(problem, "Keep one.")
-            self._files.add(names[0], masks.get(names[0]))
+            self._files.add(names[0], found.find(names[0]) if names[0] in masks_at_hand else None)
             unused.pop(names[0], None)
         if len(unused) == len(masks):
             raise SourceError(

@@ -1,68 +1,58 @@
-"""What a file's name says about it. Formats are judged by content; names only say what was meant."""
+"""Which files are pictures or sounds. Formats are judged by content; names only say what was meant."""
 
 from __future__ import annotations
 
+import os
 import re
-from collections.abc import Callable
 
-from ..._storage.files import File
-from ..._storage.names import is_litter
+from ..._storage.listing import Listing
+from ..._storage.names import extension_of, is_note
 
 # Some of these cannot be decoded. They are here so that they are reported, rather than passed over.
 _IMAGE_EXTENSIONS = frozenset({
     "apng", "arw", "avif", "bmp", "cr2", "cr3", "dib", "dng", "gif", "heic", "heif", "j2k", "jfif", "jp2",
     "jpe", "jpeg", "jpg", "jxl", "mpo", "nef", "pbm", "pgm", "png", "pnm", "ppm", "tif", "tiff", "webp",
 })  # fmt: skip
-_NOTE_EXTENSIONS = frozenset({
-    "aae", "csv", "htm", "html", "json", "md", "pdf", "py", "rst", "tsv", "txt", "xml", "xmp", "yaml", "yml",
-})  # fmt: skip
-_NOTE_NAMES = frozenset({"readme", "license", "licence", "copying", "_success"})
-_SOUND_EXTENSIONS = frozenset({"flac", "mp3", "oga", "ogg", "opus", "wav"})
-
-
-def _extension(path: str) -> str:
-    _, dot, extension = path.rpartition(".")
-    return extension.lower() if dot else ""
+_SOUND_EXTENSIONS = frozenset({"aif", "aifc", "aiff", "au", "flac", "mp3", "oga", "ogg", "opus", "wav"})
+_SAMPLED_FILES = 16
 
 
 def named_as_image(path: str) -> bool:
-    return _extension(path) in _IMAGE_EXTENSIONS
-
-
-def named_as_note(path: str) -> bool:
-    """Text that commonly lies among images, and that nobody expects to be converted with them."""
-    return _extension(path) in _NOTE_EXTENSIONS or path.rpartition("/")[2].lower() in _NOTE_NAMES
+    return extension_of(path) in _IMAGE_EXTENSIONS
 
 
 def named_as_sound(path: str) -> bool:
-    return _extension(path) in _SOUND_EXTENSIONS
+    return extension_of(path) in _SOUND_EXTENSIONS
+
+
+def is_image(found: Listing, name: str) -> bool:
+    """By its name or, as scraped pictures have any name, by its content."""
+    if named_as_image(name):
+        return True
+    if found.store.cost.waits and is_note(name):
+        return False  # It is not worth a request each.
+    from ..._media.pillow import SIGNATURE_BYTES, format_of
+
+    file = found.find(name)
+    return file is not None and format_of(file.read(0, SIGNATURE_BYTES)) is not None
 
 
 def is_dataset_file(path: str) -> bool:
     return re.search(r"(^|/)(shardfeed\.json|part-\d{5,}\.(tfrecord(\.gz)?|index))$", path) is not None
 
 
-def _main_files(listing: dict[str, File], is_main: Callable[[str], bool]) -> list[str]:
-    """Without notes such as labels and licences, side files that share a main file's name, and datasets."""
-    stems = {name.rpartition(".")[0] for name in listing if is_main(name)}
-    names = [
-        name for name in listing if not (is_litter(name) or named_as_note(name) or is_dataset_file(name))
-    ]
-    return [name for name in names if is_main(name) or name.rpartition(".")[0] not in stems]
-
-
-def looks_like_sounds(listing: dict[str, File]) -> bool:
-    names = _main_files(listing, named_as_sound)
-    return 2 * sum(map(named_as_sound, names)) > len(names)
-
-
-def looks_like_images(listing: dict[str, File]) -> bool:
-    """Whether most of a folder's files are images."""
-    names = _main_files(listing, named_as_image)
-    if 2 * sum(map(named_as_image, names)) > len(names):
-        return True
-    from ..._media.pillow import SIGNATURE_BYTES, format_of
-
-    sample = names[:: len(names) // 16 + 1]
-    found = [named_as_image(name) or format_of(listing[name].read(0, SIGNATURE_BYTES)) for name in sample]
-    return 2 * sum(map(bool, found)) > len(sample)
+def medium_of(found: Listing) -> str | None:
+    """ "image" or "audio" if most files are such, apart from notes, datasets and side files that share a name."""
+    media = [name for name in found.names if named_as_image(name) or named_as_sound(name)]
+    others = [name for name in found.names if not (named_as_image(name) or named_as_sound(name))]
+    others = [name for name in others if not (is_note(name) or is_dataset_file(name))]
+    if others:
+        stems = {os.path.splitext(name)[0] for name in media}
+        others = [name for name in others if os.path.splitext(name)[0] not in stems]
+    sounds = sum(map(named_as_sound, media))
+    # Each sound may have its cover or its spectrogram beside it.
+    if 2 * sounds >= len(media) and sounds > len(others):
+        return "audio"
+    sample = others[:: len(others) // _SAMPLED_FILES + 1] if len(others) >= len(media) else []
+    unnamed = len(others) * sum(is_image(found, name) for name in sample) / max(len(sample), 1)
+    return "image" if 2 * (len(media) - sounds + unnamed) > len(media) + len(others) else None

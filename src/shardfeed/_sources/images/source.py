@@ -24,6 +24,7 @@ from ..._media.contents import Depth
 from ..._media.pillow import count_pixels, format_of
 from ..._schema.spec import changed
 from ..._schema.specs import Boxes, Image, Mask, Raw, Spec, spec_for
+from ..._storage.listing import Listing
 from ..base import JOB_BYTES, Source, SourceContext, SourceRows, fingerprint_of, job_spans
 from .coco import Coco
 from .find import find_images
@@ -43,9 +44,10 @@ _checking = threading.Lock()
 class ImageSource(Source):
     checks_files, naming_feature = True, "path"
 
-    def __init__(self, options: ImageOptions, context: SourceContext) -> None:
-        found = find_images(options, context)
-        self.name, self._files, self._labels, classes, self._classless, coco = found
+    def __init__(self, options: ImageOptions, context: SourceContext, listed: Listing | None = None) -> None:
+        found = find_images(options, context, listed)
+        self.name, self._files, self._labels, classes = found.name, found.files, found.labels, found.classes
+        self._classless, self._columns = found.classless, found.columns
         self.rows = len(self._files)
         self._context = context
         self._kept_depth = self._first_depth() if options.mode is None and options.store != "jpeg" else None
@@ -67,9 +69,11 @@ class ImageSource(Source):
         if self._store == "raw":
             ragged = Raw(self._dtype, shape_from="image/shape")
             self.schema["image"] = spec_for(self._dtype, self._shape) if self._shape else ragged
-        self._annotations: Coco | MaskFiles | None = coco
+        self._annotations: Coco | MaskFiles | None = found.coco
         if options.masks is not None:
             self._annotations = MaskFiles(options.masks, self._files, options.root, size, context)
+        elif found.masks:
+            self._annotations = MaskFiles(list(found.masks), self._files, self._files.root, size, context)
         if self._labels is not None:
             self.schema["label"] = spec_for(np.dtype("int64"))
         self.schema["path"] = spec_for(str)
@@ -81,6 +85,9 @@ class ImageSource(Source):
             self.schema |= {name: self._following(spec) for name, spec in self._annotations.schema.items()}
             self.class_names = {**self.class_names, **self._annotations.class_names}
             further.append(self._annotations.digest)
+        if self._columns is not None:
+            self.schema |= self._columns.schema
+            further.append(self._columns.digest)
         self.fingerprint = fingerprint_of([], self._files.digest, labels, classes, settings, *further)
 
         sizes = self._files.sizes()
@@ -166,7 +173,8 @@ class ImageSource(Source):
         if self._labels is not None:
             columns["label"] = self._labels[list(stored)]
         columns["path"] = self._files.texts(stored)
-        return SourceRows(columns, skipped=faults)
+        described = SourceRows() if self._columns is None else self._columns.take(list(stored))
+        return SourceRows(columns | described.columns, described.present, faults)
 
     def _first_depth(self) -> Depth | None:
         """That of the first image that can be read, if it has more bits or bands than RGB shows."""

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
+import copy
 import sys
-from collections.abc import Sequence
+from collections.abc import Collection
 from typing import Any
 
 from ..._schema.specs import Schema
 from ..._storage.files import File
 from ..base import Source, SourceContext, SourceOptions, SourceRows, fingerprint_of
-from ..finding import source_files
-from .formats import table_format
+from ..finding import SourceFiles, source_files
+from .formats import name_suffix, table_format
 from .options import CsvOptions
 
-__all__ = ["Csv", "arrow_rows", "is_table", "open_table", "open_table_files", "table_format"]
+__all__ = ["Csv", "arrow_rows", "is_table", "open_split", "open_table", "open_table_files", "table_format"]
 
 _TABLE_TYPES = {
     "pyarrow": ("Table", "RecordBatch", "RecordBatchReader"),
@@ -38,11 +39,7 @@ class Csv(CsvOptions, SourceOptions):
     __module__ = "shardfeed"
 
     def to_source(self, context: SourceContext) -> Source:
-        from .csv_source import open_csv
-        from .partitions import Partitions
-
-        files = source_files(self.path, context)
-        return open_csv(files, self, Partitions(files, self.path), context)
+        return open_split(source_files(self.path, context), "csv", self, context)
 
 
 def _kind_of(value: object) -> str | None:
@@ -74,10 +71,33 @@ def open_table(value: object, context: SourceContext) -> Source:
     return open_in_memory(value, _kind_of(value) or "", context)
 
 
+def open_split(found: SourceFiles, format: str, options: CsvOptions, context: SourceContext) -> Source:
+    """The chosen files as a table, with types that also hold the other splits of their folder."""
+    from .siblings import open_with_siblings
+
+    if context.stored_types:  # An append takes the dataset's types instead.
+        found = found._replace(siblings={})
+    endings = {name_suffix(file) for file in found.files} if found.siblings and format != "text" else set()
+    siblings = {
+        split: alike
+        for split, files in found.siblings.items()
+        if (alike := [file for file in files if name_suffix(file) in endings])
+    }
+
+    def open_one(files: list[File], context: SourceContext, texts: Collection[str]) -> Source:
+        return open_table_files(files, format, context, options, texts)
+
+    return open_with_siblings(open_one, found.files, siblings, context)
+
+
 def open_table_files(
-    files: list[File], format: str, context: SourceContext, given: Sequence[str] = ()
+    files: list[File],
+    format: str,
+    context: SourceContext,
+    options: CsvOptions | None = None,
+    texts: Collection[str] = (),
 ) -> Source:
-    """`format` is what `table_format` gave for the files, and `given` the paths that they were found by."""
+    """`format` is what `table_format` gave. Only CSV takes more from `options` than the path, and `texts` as text."""
     from .columnar import ArrowSource
     from .csv_source import open_csv
     from .jsonl import JsonLinesSource
@@ -85,9 +105,11 @@ def open_table_files(
     from .pieces import LinesSource, files_name
     from .typed_files import batches_of
 
-    partitions = Partitions(files, given or [file.path for file in files])
+    options = copy.copy(options or CsvOptions([file.path for file in files]))
+    partitions = Partitions(files, options.path)
     if format == "csv":
-        return open_csv(files, CsvOptions([file.path for file in files]), partitions, context)
+        options.types = options.types | {name: str for name in texts if name not in partitions.names}
+        return open_csv(files, options, partitions, context)
     if format in ("jsonl", "text"):
         return (LinesSource if format == "text" else JsonLinesSource)(files, partitions, context)
     source = ArrowSource(files_name(files), batches_of(files, format, context.threads), partitions, context)

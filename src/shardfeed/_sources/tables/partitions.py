@@ -8,10 +8,12 @@ import re
 from collections.abc import Sequence
 from urllib.parse import unquote
 
+import numpy as np
 import pyarrow as pa
 
+from ..._arrays import Batch
 from ..._storage.files import File
-from .features import ArrowData, selected
+from .features import ArrowData, Features, selected
 
 
 class Partitions:
@@ -42,12 +44,22 @@ class Partitions:
         return [name for name in wanted if name not in self._columns] or stored[:1]
 
     @property
+    def names(self) -> list[str]:
+        return list(self._columns)
+
+    @property
     def fields(self) -> list[ArrowData]:
         return [pa.field(key, values.type) for key, values in self._columns.items()]
 
     @property
     def nullable(self) -> set[str]:
         return {key for key, values in self._columns.items() if values.null_count}
+
+    def columns(self, keys: list[str], counts: Sequence[int]) -> Batch:
+        """A value for each row of the files, which have these counts of rows."""
+        per_file = Features(pa.table({key: self._columns[key] for key in keys}), self.nullable).rows.columns
+        files = np.arange(len(counts)).repeat(counts)
+        return {key: column[files] for key, column in per_file.items()}
 
     def added(self, table: ArrowData, path: str) -> ArrowData:
         """Some rows of the file at `path`, with its folders' values."""

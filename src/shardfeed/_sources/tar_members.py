@@ -1,0 +1,164 @@
+"""The members of a tar, gathered into records by WebDataset's rule: a name is a key, a dot and an extension."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import itertools
+import re
+import tarfile
+from array import array
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from typing import IO, Any, NamedTuple
+
+import numpy as np
+
+from .. import _core
+from .._base.errors import SourceError
+from .._base.magic import format_of
+from .._storage.files import File
+from .._storage.names import is_litter, is_readme
+from .base import reading
+from .builder import too_large
+from .images.names import named_as_image, named_as_sound
+
+_METADATA = re.compile(r"__[^/]*__(/|$)")
+
+
+class Member(NamedTuple):
+    key: str
+    extension: str
+    offset: int  # Of its header.
+    data_offset: int
+    size: int
+
+
+class Sample(NamedTuple):
+    key: str
+    offset: int
+    size: int
+    members: dict[str, bytes]  # By their extensions. Those that are not wanted are left empty.
+
+
+class Keys:
+    """Finds a record that has come in two halves. It holds only hashes, 20 bytes for each run of neighbours."""
+
+    def __init__(self) -> None:
+        self.paths, self.names = array("q"), array("q")  # Each key with its folder, and without.
+        self.forms = array("i")  # Each run's extensions, as a number in `extensions`.
+        self.extensions: dict[frozenset[str], int] = {}
+
+    def add(self, key: str, extensions: Iterable[str]) -> None:
+        self.paths.append(hash(key))
+        self.names.append(hash(key.rpartition("/")[2]))
+        self.forms.append(self.extensions.setdefault(frozenset(extensions), len(self.extensions)))
+
+    def extend(self, other: Keys) -> None:
+        numbers = [self.extensions.setdefault(form, len(self.extensions)) for form in other.extensions]
+        self.paths += other.paths
+        self.names += other.names
+        self.forms.extend(numbers[form] for form in other.forms)
+
+    def halves(self) -> tuple[str, str] | None:
+        """An extension from each of two runs with one key. If they share one, they are two records of that name."""
+        return next(((min(one), min(other)) for one, other in self._disjoint(self.paths)), None)
+
+    def halves_by_name(self) -> tuple[str, str] | None:
+        """As for `images/7.jpg` and `labels/7.txt`. Two pictures of one name are not halves."""
+        for one, other in self._disjoint(self.names):
+            if _has_media(one) != _has_media(other):
+                return min(one), min(other)
+        return None
+
+    def _disjoint(self, hashes: array[int]) -> Iterator[tuple[frozenset[str], frozenset[str]]]:
+        extensions, order = list(self.extensions), np.argsort(hashes, kind="stable")
+        forms, again = np.array(self.forms)[order], np.flatnonzero(np.diff(np.array(hashes)[order]) == 0)
+        for one, other in sorted(set(zip(forms[again].tolist(), forms[again + 1].tolist(), strict=True))):
+            if extensions[one].isdisjoint(extensions[other]):
+                yield extensions[one], extensions[other]
+
+
+def _has_media(extensions: Iterable[str]) -> bool:
+    return any(named_as_image(f".{one}") or named_as_sound(f".{one}") for one in extensions)
+
+
+def is_plain(file: File) -> bool:
+    """Whether it can be entered anywhere, which a compressed tar cannot."""
+    return format_of(file.read(0, 512)) == "tar"
+
+
+def neighbours(file: File, offset: int, wanted: Callable[[str], bool]) -> Iterator[Sample]:
+    """A record for each run of members with one key, from the header at `offset` on."""
+    with _opened(file, offset) as archive:
+        for _, members in itertools.groupby(_members(archive, file), lambda member: member.key):
+            yield _sample(file, archive.fileobj, members, wanted)
+
+
+def scattered(file: File) -> list[list[Member]]:
+    """The members of each record, wherever they lie. `tar` packs a folder in no particular order."""
+    records = defaultdict(list)
+    with _opened(file, 0) as archive:
+        for member in _members(archive, file):
+            records[member.key].append(member)
+    return list(records.values())
+
+
+def read_samples(file: File, records: list[list[Member]], wanted: Callable[[str], bool]) -> Iterator[Sample]:
+    """For what `scattered` gave."""
+    with reading(file.path), file.open() as stream:
+        yield from (_sample(file, stream, members, wanted) for members in records)
+
+
+@contextlib.contextmanager
+def _opened(file: File, offset: int) -> Iterator[Any]:
+    with reading(file.path), file.open() as stream:
+        stream.seek(offset)
+        with tarfile.open(fileobj=stream, mode="r:" if offset else "r:*") as archive:
+            yield archive
+
+
+def _members(archive: Any, file: File) -> Iterator[Member]:
+    while (member := archive.next()) is not None:
+        archive.members.clear()  # It would keep every header.
+        path = member.name.removeprefix("./")
+        folder, slash, name = path.rpartition("/")
+        stem, _, extension = name.partition(".")
+        # Beside `notice.jpg`, `notice.txt` is a caption.
+        is_note = is_readme(name) and (extension != "txt" or stem.isupper() or stem.lower() == "readme")
+        if member.isdir() or is_note or is_litter(path) or _METADATA.match(path):
+            continue
+        if not extension:
+            problem = (
+                f"{member.name!r} in {file.path} is not named KEY.EXTENSION, so it is part of no record."
+            )
+            raise SourceError(problem, "Remove it, or unpack the tar and convert that.")
+        if not member.isfile() or member.issparse():
+            raise ValueError(f"{member.name!r} is a link, or no plain file")
+        yield Member(folder + slash + stem, extension.lower(), member.offset, member.offset_data, member.size)
+    # tarfile takes a damaged header, or a cut between members, for the end.
+    archive.fileobj.seek(archive.offset)
+    rest = iter(functools.partial(archive.fileobj.read, 2**16), b"")
+    if archive.fileobj.read(512) != bytes(512) or any(map(any, rest)):
+        raise ValueError(f"it is cut short or damaged at byte {archive.offset:,}")
+
+
+def _sample(
+    file: File, stream: IO[bytes], members: Iterable[Member], wanted: Callable[[str], bool]
+) -> Sample:
+    key, start, size, contents = "", 0, 0, dict[str, bytes]()
+    for member in members:
+        if not contents:
+            key, start = member.key, member.offset
+        if member.extension in contents:
+            raise ValueError(f"'{key}.{member.extension}' comes twice")
+        size += member.size
+        contents[member.extension] = b""
+        if wanted(member.extension):
+            if member.size > _core.MOST_PAYLOAD_BYTES:
+                raise too_large(f"{key!r} in {file.path}", size)
+            stream.seek(member.data_offset)
+            contents[member.extension] = stream.read(member.size)
+            if len(contents[member.extension]) < member.size:
+                raise ValueError(f"it is cut short in '{key}.{member.extension}'")
+    return Sample(key, start, size, contents)

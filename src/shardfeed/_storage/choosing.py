@@ -1,0 +1,127 @@
+"""The rules that pick a job's files from a `Listing`: one split, each file once, and every series whole."""
+
+from __future__ import annotations
+
+import os
+import zlib
+from collections import defaultdict
+from typing import NamedTuple
+
+from .._base.errors import SourceError, listing, warn
+from .._base.units import KiB
+from .files import File
+from .hub_layout import described_splits
+from .listing import Listing
+from .names import backup_of, copy_of, picks_numbers, series_gaps, unpacked
+from .paths import is_hidden
+from .splits import Splits, file_splits
+
+
+class Choice(NamedTuple):
+    files: Listing
+    gaps: list[str]  # A sentence for each series that lacks files.
+    siblings: dict[str, list[str]]  # The names of the other splits' files.
+
+
+def choose_files(found: Listing, split: str | None, splits: Splits | None = None) -> Choice:
+    """For files of records, arrays or tables. `splits` is given where the reader knows them."""
+    if found.kind == "file":  # It is taken as it is.
+        return Choice(found, [], {})
+    found = _without_underscores(found)
+    if splits is None and (described := described_splits(found, split)):
+        splits, split = described
+        found = found.only(filter(splits.of, found.names))
+    splits = splits or file_splits(found.names, split)
+    marks = splits.chosen(split, found.path)
+    chosen, siblings = [], defaultdict(list)
+    for name in found.names:
+        if marks is None or splits.mark_of(name) in marks:
+            chosen.append(name)
+        elif other := splits.of(name):
+            siblings[other].append(name)
+    if not chosen:
+        raise SourceError(f"{found.path} lists, but has no files for, split {split!r}.", "Fetch them.")
+    found = _without_archives(without_copies(found.only(chosen), tells_of_others=True))
+    gaps = series_gaps(found.root + name for name in found.names)
+    return Choice(found, [] if found.kind == "pattern" and picks_numbers(found.path) else gaps, siblings)
+
+
+def _without_underscores(found: Listing) -> Listing:
+    """Spark and Hadoop pass over what starts with `_`, and other programs do not. If it looks like data, we stop."""
+    spelled = {part[:1] if "*" in part else part for part in found.path.split("/")}
+    if "_" in spelled:
+        return found
+    hidden = {name for name in found.names if is_hidden("/".join(set(name.split("/")) - spelled))}
+    kept = [name for name in found.names if name not in hidden]
+    endings = set(map(_ending, kept))
+    if doubtful := [found.root + name for name in found.names if name in hidden and _ending(name) in endings]:
+        raise SourceError(
+            f"{listing(doubtful, 5)} may be data, or be hidden by the leading '_'.",
+            "Take the '_' away to read it, or put a '.' in its place to leave it out. Or list the files.",
+        )
+    return found.only(kept) if kept else found
+
+
+def _ending(name: str) -> str:
+    _, dot, ending = name.rpartition("/")[2].rpartition(".")
+    return ending.strip("0123456789-").partition("-")[0].lower() if dot else ""
+
+
+def without_backups(found: Listing) -> Listing:
+    """A backup or an unfinished download beside its original is litter. Without that, it may be the only data."""
+    backups = {name: original for name in found.names if (original := backup_of(name))}
+    if len(backups) in (0, len(found.names)):
+        return found
+    kept = [name for name in found.names if name not in backups]
+    originals = {*kept, *found.litter, *(os.path.splitext(name)[0] for name in kept)}
+    if lone := [found.root + name for name, original in backups.items() if original not in originals]:
+        raise SourceError(
+            f"{listing(lone, 5)} is named as a backup or an unfinished download, of a file that is not there.",
+            "Rename it, fetch it again or remove it.",
+        )
+    return found.only(kept)
+
+
+def without_copies(found: Listing, tells_of_others: bool) -> Listing:
+    """Leaves out `a (1).csv` if it has the bytes of `a.csv`.
+
+    With other bytes, a table may be a later download of the same rows. Windows names different pictures so.
+    """
+    originals = {name: original for name in found.names if (original := copy_of(name))}
+    present = set(found.names) if originals else set()
+    pairs = {name: original for name, original in originals.items() if original in present}
+    copies = {name for name, original in pairs.items() if _same_bytes(found.find(name), found.find(original))}
+    if copies:
+        warn(f"Left out as exact copies: {listing((found.root + name for name in sorted(copies)), 5)}.")
+    if tells_of_others and (others := [found.root + name for name in pairs if name not in copies]):
+        warn(f"Named as copies, but different, so kept: {listing(others, 5)}.")
+    return found.only(name for name in found.names if name not in copies) if copies else found
+
+
+def _same_bytes(one: File | None, other: File | None) -> bool:
+    if one is None or other is None or one.size != other.size:
+        return False
+    return all(map(bytes.__eq__, one.blocks(), other.blocks()))
+
+
+def _without_archives(found: Listing) -> Listing:
+    """`a.csv.gz` beside `a.csv` holds the same rows, as after `gunzip -k`."""
+    present = set(found.names)
+    archives = {name: plain for name in found.names if (plain := unpacked(name) or "") in present}
+    for name, plain in archives.items():
+        if not _inflates_to(found.file(name), found.file(plain)):
+            raise SourceError(
+                f"{found.root}{plain} lies beside {name}, which may hold the same records.",
+                "Remove one, or name the files with a pattern or a list.",
+            )
+    return found.only(name for name in found.names if name not in archives)
+
+
+def _inflates_to(packed: File, plain: File) -> bool:
+    """Judges by the start, and by the size that gzip's trailer gives, since both files may be huge."""
+    try:
+        start = zlib.decompressobj(31).decompress(packed.read(0, 64 * KiB), 64 * KiB)
+    except zlib.error:
+        return False
+    size = int.from_bytes(packed.read(max(packed.size - 4, 0), 4), "little")
+    return size == plain.size % 2**32 and start == plain.read(0, len(start))

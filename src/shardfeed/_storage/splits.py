@@ -1,0 +1,201 @@
+"""Which split each file belongs to, by the names in its path, and the choice of one.
+
+Training on the test set is the silent mistake, so files of two splits are joined only by `split="all"`.
+A folder's entries are judged together: once some of them are splits, each of the others is a split too, under
+its own name.
+
+    train/  test/  extra/                      train, test, extra
+    reviews.csv  reviews_test.csv              reviews, test
+    train_test_split/{train,test}.csv          train, test: the names that tell the files apart decide
+    split=a/  split=b/                         a, b
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import glob
+import re
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass
+from urllib.parse import unquote
+
+from .._base.errors import SourceError, UsageError, listing
+from .files import Store
+
+ALL = "all"
+_WORD = re.compile(
+    r"(?<![a-z])(train|training|trainval|val|valid|validation|eval|evaluation|dev|test|testing|holdout|heldout)"
+    r"(?:set|data)?(?![a-z])"
+)
+_HUB_SHARD = re.compile(r"(\w+(?:\.\w+)*)-[0-9]{5}-of-[0-9]{5}[^/]*\.parquet")
+
+# Each entry of one folder, with the paths inside it. A file has none.
+Entries = Mapping[str, list[str]]
+# Gives the split of each entry whose name tells one, or nothing if the entries are not splits.
+Judge = Callable[[Entries], dict[str, str]]
+
+
+@dataclass(frozen=True)
+class Splits:
+    marks: Mapping[str, str]  # The split of each folder or file that stands for one, by its path.
+
+    @functools.cached_property
+    def names(self) -> list[str]:
+        return sorted(set(self.marks.values()))
+
+    def mark_of(self, path: str) -> str | None:
+        """The folder that puts this path in a split, or the path itself."""
+        while path and path not in self.marks:
+            path = path.rpartition("/")[0]
+        return path or None
+
+    def of(self, path: str) -> str | None:
+        return self.marks.get(self.mark_of(path) or "")
+
+    def chosen(self, split: str | None, where: str, advice: str = "") -> set[str] | None:
+        """The marks that `split` picks, by their split or by their own name. None picks every file."""
+        names = self.names
+        if split is None and len(names) > 1:
+            likeliest = max(names, key=lambda name: name.startswith("train"))
+            choose = f"Choose one with split={likeliest!r} (--split), or join them with split='all'. {advice}"
+            raise SourceError(f"{where} holds the splits {listing(names)}.", choose.strip())
+        if split is None or (split == ALL and ALL not in names):
+            return None
+        if marks := self.named(split):
+            return marks
+        if re.search(r"[\[+]", split):
+            problem = f"split={split!r} slices or joins the splits of a TFDS folder, and {where} is none."
+            raise UsageError(problem, "Open each split, and use ds[start:stop] or sf.concat.")
+        raise SourceError(f"{where} has no split {split!r}. It has files for: {listing(names)}.")
+
+    def named(self, split: str) -> set[str]:
+        marks = {mark for mark, name in self.marks.items() if name == split}
+        marks = marks or {mark for mark in self.marks if mark.rpartition("/")[2] == split}
+        # `train` stands for `train_sft`, if no other split has that word.
+        alike = [name for name in self.names if split_words(name) == [split]]
+        if not marks and len(alike) == 1:
+            return self.named(alike[0])
+        return marks
+
+
+def refuse_split(split: str | None, source: str) -> None:
+    """For a source that has no parts."""
+    if split not in (None, ALL):
+        raise UsageError(f"split={split!r} picks files from a folder, and {source} has no such parts.")
+
+
+def split_words(name: str) -> list[str]:
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()
+    return _WORD.findall(re.sub(r"(hold|held)[_-]out", r"\1out", spaced))
+
+
+def without_split_words(name: str) -> str:
+    """What the names of sibling splits have in common: `seg_` for `seg_train` and `seg_test`."""
+    return _WORD.sub("", name.lower())
+
+
+def sibling_paths(store: Store, path: str) -> list[str]:
+    """The paths that differ from this one only in a split's word, in its last name or the one before."""
+    parts = store.absolute(path).rstrip("/").split("/")
+    for at in range(len(parts) - 1, max(len(parts) - 3, 0), -1):
+        if split_words(parts[at]):
+            pattern = "/".join([*map(glob.escape, parts[:at]), "*"])
+            with contextlib.suppress(SourceError):  # The neighbours may not be ours to list.
+                names = [other.rpartition("/")[2] for other in store.glob(pattern)]
+                rest = without_split_words(parts[at])
+                alike = [name for name in names if split_words(name) and without_split_words(name) == rest]
+                return [
+                    "/".join([*parts[:at], name, *parts[at + 1 :]]) for name in alike if name != parts[at]
+                ]
+    return []
+
+
+def by_words(entries: Collection[str]) -> dict[str, str]:
+    """The split that each name tells. A word that all such names start with, beside another, tells nothing."""
+    words = {entry: found for entry in entries if (found := split_words(entry))}
+    start_alike = len({found[0] for found in words.values()}) == 1
+    if start_alike and len(set(map(tuple, words.values()))) > 1 and min(map(len, words.values())) > 1:
+        words = {entry: found[1:] for entry, found in words.items()}
+    return {entry: "_".join(dict.fromkeys(found)) for entry, found in words.items()}
+
+
+def file_splits(paths: Collection[str], wanted: str | None) -> Splits:
+    """For files of records, arrays or tables."""
+    values = defaultdict(set)
+    for key, value in {pair for path in paths for pair in re.findall(r"([^/=]+)=([^/]*)/", path)}:
+        values[key].update(split_words(value))
+    # Partitions such as `env=dev` and `group=test` are only values of a column.
+    plain = [
+        f"{key}=" for key, words in values.items() if len(words) < 2 or not words & {"train", "training"}
+    ]
+    return find_splits(paths, functools.partial(_among_files, tuple(plain)), wanted)
+
+
+def _among_files(plain_partitions: tuple[str, ...], entries: Entries) -> dict[str, str]:
+    if keyed := [entry for entry in entries if entry.lower().startswith("split=")]:
+        return {entry: unquote(entry.partition("=")[2]) for entry in keyed}
+    named = by_words([entry for entry in entries if not entry.startswith(plain_partitions)])
+    if named and all(map(_HUB_SHARD.fullmatch, named)):
+        return hub_splits(entries)
+    if len(set(named.values())) != 1:
+        return named
+    # One word in a longer name, among many names without any, is chance: `blood_test.csv`.
+    others = {_own_name(entry) for entry in entries if entry not in named}
+    rests = {_own_name(without_split_words(entry)) for entry in named}
+    return named if len(others) <= len(rests) or rests & {"", *others} else {}
+
+
+def hub_splits(names: Iterable[str]) -> dict[str, str]:
+    """The Hub takes whatever stands before the numbers of a shard for its split."""
+    return {name: shard[1] for name in names if (shard := _HUB_SHARD.fullmatch(name.rpartition("/")[2]))}
+
+
+def _own_name(entry: str) -> str:
+    """An entry's name without its extensions, and the numbers that it ends with."""
+    return re.sub(r"(-of-|[-_ 0-9])+$", "", entry.partition(".")[0]).strip("-_ ").lower()
+
+
+def find_splits(paths: Collection[str], judge: Judge, wanted: str | None) -> Splits:
+    """Where the judge sees no split `wanted`, the user knows better, and every word counts."""
+    splits = Splits(_marks(paths, judge)[0])
+    if wanted not in (None, ALL) and not splits.named(wanted or ""):
+        by_any_word = Splits(_marks(paths, by_words)[0])
+        if by_any_word.named(wanted or ""):
+            return by_any_word
+    return splits
+
+
+def _marks(paths: Iterable[str], judge: Judge) -> tuple[dict[str, str], set[str]]:
+    """The marks among the paths of one folder, and those of their splits that a name told."""
+    entries: dict[str, list[str]] = {}
+    for path in paths:
+        entry, slash, rest = path.partition("/")
+        entries.setdefault(entry, [])
+        if slash:
+            entries[entry].append(rest)
+    named = judge(entries)
+    is_settled = len(set(named.values())) > 1
+    marks, told, others = dict[str, str](), set[str](), list[str]()
+    for entry, inside in entries.items():
+        looks_inside = inside and not (is_settled and entry in named)
+        inner, inner_told = _marks(inside, judge) if looks_inside else ({}, set())
+        if entry in named and inner_told <= {named[entry]}:
+            marks[entry] = named[entry]
+            told.add(named[entry])
+        elif inner:
+            marks |= {f"{entry}/{mark}": split for mark, split in inner.items()}
+            told |= inner_told
+        else:
+            others.append(entry)
+    if marks:
+        marks |= {entry: _other_split(entry, next(iter(named), "")) for entry in others}
+    return marks, told
+
+
+def _other_split(entry: str, named: str) -> str:
+    """`extra` for `mnist-extra-00000-of-00002`, beside the split that is `named` `mnist-train-00000-of-00002`."""
+    word = _WORD.search(named.lower())
+    shared = named[: word.start()] if word else ""
+    return _own_name(entry.removeprefix(shared)) or _own_name(entry) or "other"

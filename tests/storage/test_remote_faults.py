@@ -198,8 +198,8 @@ def test_a_password_in_a_url_is_used_and_never_shown(web):
 def test_a_listed_file_that_is_gone_is_not_dropped_without_a_word(web):
     (web.root / "d" / "shardfeed.json").unlink()
     (web.root / "d" / "part-1").symlink_to("gone")
-    with pytest.warns(sf.ShardfeedWarning, match="links to part-1"):
-        assert len(sf.open(f"{web.url}/d")) == len(X)
+    with pytest.raises(sf.SourceError, match="links to part-1"):
+        sf.open(f"{web.url}/d")
 
 
 def test_one_storage_options_serves_two_kinds_of_store(s3, web):

@@ -12,8 +12,9 @@ import pytest
 from servers import KEY, SECRET, Proxy, WebServer, assert_says_none_of
 
 from shardfeed._base.errors import SourceError
+from shardfeed._storage.listing import list_path
 from shardfeed._storage.local import LocalStore
-from shardfeed._storage.paths import find_files, store_for, visible_files
+from shardfeed._storage.paths import find_files, store_for
 from shardfeed._storage.remote import runtime
 
 CONTENT = random.Random(0).randbytes(300_000)
@@ -171,7 +172,7 @@ def test_a_long_listing_is_whole_and_never_stale(s3, proxy, bucket):
     assert store.list(root) is None
     s3.put_many(root, [f"part-{number}" for number in range(1005)])
     proxy.fail("cut", matching="continuation-token")
-    assert list(visible_files(store.list(root))) == [f"part-{n}" for n in range(1005)]
+    assert list_path(store, root).names == [f"part-{n}" for n in range(1005)]
 
 
 def test_identity_follows_the_version_and_the_endpoint_but_no_credentials(s3, proxy):

@@ -26,6 +26,7 @@ def run(args: argparse.Namespace) -> int:
     # Opening can do without storing an index. Here, storing it is the whole point.
     indexes = dataclasses.replace(opener.indexes, required=True)
     opener = dataclasses.replace(opener, indexes=indexes, executor=executor_for(args.engine, args.threads))
+    args.split = args.split or "all"  # Nothing is trained on, so the splits need no choice.
     opened = opener.open(find_data(args))
     records = sum(each.shard.records for each in opened)
     what = f"{counted(records, 'record')} in {counted(len(opened), 'file')}"

@@ -33,6 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    args.split = args.split or "all"  # Nothing is trained on, so the splits need no choice.
     discovery = find_data(args)
     indexes = Opener.of("raise", args.index_dir, args.storage_options).indexes
     size = sum(found.file.size for found in discovery.files if found.file is not None)

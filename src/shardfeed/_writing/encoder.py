@@ -101,7 +101,9 @@ class Encoder:
         if self._copied:
             merged_classes({name: old}, {name: new}, self.source.name)
         places = {each: number for number, each in enumerate(new)}
-        self._renumbered[name] = [places[old[n]] for n in self._renumbered.get(name, range(len(old)))]
+        # Two classes may have one name, so one that is in its place stays there.
+        moves = [n if new[n : n + 1] == (each,) else places[each] for n, each in enumerate(old)]
+        self._renumbered[name] = [moves[n] for n in self._renumbered.get(name, range(len(old)))]
         self.class_names[name] = new
 
     def _declare(self, declared: Declared) -> None:
@@ -129,7 +131,10 @@ class Encoder:
                 if len(old.shape_keys) == 1 and stored_alike(old, new) and same_rank:
                     self.schema[name] = old.spec  # These records must carry their shapes too.
             for name in self.class_names.keys() & base.class_names.keys():
-                classes = tuple(dict.fromkeys([*base.class_names[name], *self.class_names[name]]))
+                stored, added = base.class_names[name], dict.fromkeys(self.class_names[name])
+                for known in stored:
+                    added.pop(known, None)
+                classes = (*stored, *added)
                 self._renumber(name, self.class_names[name], classes)
         if not self.source.opaque:  # Their schemas are compared as they are stored, at the end.
             expect_fit(base.schema, as_drawn(self.schema), where)

@@ -24,11 +24,12 @@ from .._schema.encode import encode
 from .._schema.parse import Parser
 from .._schema.roles import as_drawn, follower_in, unclear_picture
 from .._schema.specs import Boxes, Fixed, Image, Mask, Schema, Sequence, Spec, VarLen, read_as, spec_for
-from .._sources.images.files import walk
-from .._sources.images.names import named_as_image, named_as_note
+from .._sources.images.names import named_as_image
 from .._sources.media import holds_ids, is_named_as_mask
 from .._storage.files import StorageOptions, join
-from .._storage.paths import matches, store_for
+from .._storage.listing import list_path
+from .._storage.names import is_note
+from .._storage.paths import places
 from .._tfrecord.sniff import sniff
 from .encoder import Encoder
 from .resizing import Resizing
@@ -41,12 +42,12 @@ _SAMPLE_ROWS = 16
 
 def holds_records(path: str, storage_options: StorageOptions) -> bool:
     """Whether it is records or tables with pictures inside, rather than pictures or a list of them."""
-    store, path = store_for(path, storage_options)
+    store, path = next(places(path, storage_options))
     if (file := store.file(path)) is None:
         if "*" not in path and store.file(join(path, MANIFEST)) is not None:
             return True
-        listed = walk(store, path) or ((name, store.file(name)) for name in matches(store, path))
-        file = next((file for name, file in listed if file and not named_as_note(name)), None)
+        found = list_path(store, path)
+        file = next(filter(None, (found.find(name) for name in found.names if not is_note(name))), None)
     if file is None or not file.size or named_as_image(file.name):
         return False
     tables = "parquet", "arrow", "arrow_stream", "tar"

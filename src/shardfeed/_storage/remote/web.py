@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, NoReturn
 from urllib.parse import quote, unquote, urljoin, urlsplit
 
-from ..._base.errors import SourceError, listing, warn
+from ..._base.errors import SourceError, listing
 from ..._base.units import MiB
 from ..files import MANIFEST, File, join
 from . import ranges
@@ -165,8 +165,12 @@ class WebStore(RemoteStore):
         # A listed file that is refused is an error: leaving it out would drop its records.
         files = wait_for(together(self._file, [self._child(folder, name) for name in names]))
         found = {name: file for name, file in zip(names, files, strict=True) if file is not None}
-        if lost := [name for name in names if name not in found and not name.endswith((".html", ".htm"))]:
-            warn(f"The page at {folder} links to {listing(lost, 3)}, but the server has no such file.")
+        lost = [name for name in names if name not in found and not name.endswith((".html", ".htm"))]
+        if (
+            lost and MANIFEST not in found
+        ):  # A manifest tells what is missing, and how many records that held.
+            problem = f"The page at {folder} links to {listing(lost, 3)}, but the server has no such file."
+            raise SourceError(problem, "To read only what is there, pass a list of the files' URLs.")
         return found
 
     def _refuse(self, path: str, *_: object, **__: object) -> NoReturn:

@@ -164,11 +164,15 @@ def test_rows_that_are_no_neighbours_are_refused(table, tmp_path):
         (table.split(0.8, 0.2)[0], "as a random split or a filter does"),
         (table[np.random.default_rng(0).permutation(1000)], "skips or reorders"),
         (sf.convert(table, tmp_path / "shuffled", shuffle=True), "without shuffle=True"),
+        (sf.convert(tmp_path / "shuffled", tmp_path / "copy"), "without shuffle=True"),
         (sf.mix([table[:500], table[500:]]), "on each dataset first"),
     ]
     for rows, message in refusals:
         with pytest.raises(sf.ShardfeedError, match=message):
             rows.windows(24)
+    shuffled = sf.open(tmp_path / "shuffled")
+    in_order = sf.convert(shuffled[np.argsort(shuffled.column("t"))], tmp_path / "sorted")
+    assert len(times(in_order.windows(24))) == 1000
 
 
 @pytest.mark.parametrize("as_text", [False, True])

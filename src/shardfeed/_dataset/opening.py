@@ -37,10 +37,6 @@ if TYPE_CHECKING:
 _ROWS_FOR_A_RATE = 4
 
 
-class ForeignRecords(Records):
-    """Other people's records, or a copy of them. Their pictures are read as they are stored, as in TensorFlow."""
-
-
 def open(
     paths: PathLike | Iterable[PathLike],
     features: Mapping[str, Spec] | None = None,
@@ -149,8 +145,8 @@ def _add_cache(group: list[Opened], cache_bytes: int) -> None:
 def _described(name: str, group: list[Opened], message: MessageLike | None) -> Records:
     """The records of shards that share one manifest, or have none."""
     manifest = group[0].found.manifest
-    kind = ForeignRecords if manifest is None or manifest.foreign else Records
-    bare = kind(name, ShardSet([opened.shard for opened in group]), _selection(group), {}, {})
+    shards, foreign = ShardSet([opened.shard for opened in group]), manifest is None or manifest.foreign
+    bare = Records(name, shards, _selection(group), {}, {}, foreign=foreign)
     if manifest is not None:
         records = replace(
             _with_schema(bare, manifest.schema),
@@ -222,7 +218,7 @@ def with_features(records: Records, features: Schema) -> Records:
         given[name] = read_as(name, records.schema.get(name), spec, records.name)
     expect_known_pictures(features, records.full_schema | given, records.name)
     schema = records.schema
-    if isinstance(records, ForeignRecords):
+    if records.foreign:
         schema, given = (
             {name: upright_by_default(spec, False) for name, spec in each.items()} for each in (schema, given)
         )

@@ -60,6 +60,9 @@ class Records(Rows):
     opaque: str | None = None  # What the records are, if they are not Examples.
     sampled: bool = False  # A manifest says that the schema came from a sample, so records may hold more.
     misfits: frozenset[str] = frozenset()  # Features that some record is known not to fit.
+    foreign: bool = (
+        False  # They are other people's, or a copy. Their pictures are read as stored, as in TensorFlow.
+    )
     narrowed: bool = False  # The user named the features to read.
     shuffled_on_disk: bool = False
     skips_damage: bool = False

@@ -252,7 +252,8 @@ class Conversion:
                     piece = written.next_piece
         source.check()
         self.skipped = final.note_skipped(skipped or self.skipped)
-        facts = encoder.class_names, self.shuffle, source.opaque, source.sampled
+        shuffled = self.shuffle or (isinstance(source, DatasetSource) and source.stays_shuffled)
+        facts = encoder.class_names, shuffled, source.opaque, source.sampled
         manifest = Manifest(
             as_drawn(encoder.schema), entries, folder.compression, *facts, foreign=source.foreign
         )

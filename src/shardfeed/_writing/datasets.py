@@ -12,7 +12,6 @@ from .. import _core
 from .._arrays import Array
 from .._base.threads import Pool, thread_count
 from .._base.units import KiB, MiB
-from .._dataset.opening import ForeignRecords
 from .._dataset.records import Records
 from .._loading.fetching import Window
 from .._loading.layout import fits, is_large, window_layout
@@ -39,7 +38,7 @@ class DatasetSource(Source):
         self._records = records = records if select is None else records.select(select)
         self.name, self.rows, self.class_names = records.name, len(records), records.class_names
         self.opaque, self.sampled = records.opaque, records.sampled and not records.narrowed
-        self.foreign = isinstance(records, ForeignRecords)
+        self.foreign = records.foreign
         shapes = [key for spec in records.schema.values() for key in shape_keys(spec)]
         self.schema = records.schema | {
             key: records.full_schema[key] for key in shapes if key in records.full_schema
@@ -60,6 +59,11 @@ class DatasetSource(Source):
     @property
     def view(self) -> Records:
         return self._records
+
+    @property
+    def stays_shuffled(self) -> bool:
+        """Whether these are records that were shuffled when converted, in the order that this gave them."""
+        return self._records.shuffled_on_disk and self._records.selection.rises()
 
     def __getstate__(self) -> dict[str, Any]:
         """A cluster's task reads one piece, so it has no use for the window after that."""

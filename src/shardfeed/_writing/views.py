@@ -9,7 +9,7 @@ import numpy as np
 
 from .._arrays import Array, BytesArray, Column, RaggedArray, SparseArray
 from .._base.errors import SchemaError
-from .._dataset.opening import ForeignRecords
+from .._dataset.records import Records
 from .._schema.codec import codec_of
 from .._schema.rows import Rows
 from .._schema.spec import nested_specs
@@ -70,7 +70,7 @@ def _with_role(read: Spec, stored: Spec) -> Spec:
 
 
 def _has_foreign_records(rows: Rows) -> bool:
-    return isinstance(rows, ForeignRecords) or any(map(_has_foreign_records, rows.bases))
+    return (isinstance(rows, Records) and rows.foreign) or any(map(_has_foreign_records, rows.bases))
 
 
 def _flat(column: Column) -> Column:

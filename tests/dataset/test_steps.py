@@ -267,7 +267,8 @@ def test_steps_can_be_written_and_described(rlds, tmp_path):
     check(sf.open(tmp_path / "copy"), expected)
     facts = steps.describe()
     assert facts["step/index"]["max"] == max(row["step/index"] for row in expected)
-    assert facts["steps/action"]["count"] == 9 * len(expected)
+    real_actions = sum(int(np.sum(row["steps/action/mask"])) for row in expected)
+    assert facts["steps/action"]["count"] == 3 * real_actions < 9 * len(expected)
 
 
 def test_picture_recipes_take_windows_of_frames(rlds):

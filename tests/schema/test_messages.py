@@ -149,7 +149,10 @@ def test_damaged_messages_read_as_in_protobuf_or_are_refused(syntax):
         try:
             ours = sf.parse([payload], message=top)
         except sf.SchemaError as error:
-            assert theirs is None or (syntax == "proto2" and "UTF-8" in str(error))
+            if "hold no field" in str(error):  # Protobuf takes any bytes for a message of unknown fields.
+                assert theirs is None or not theirs.ListFields()
+            else:
+                assert theirs is None or (syntax == "proto2" and "UTF-8" in str(error))
             outcomes["both refuse"] += 1
             continue
         # We do not look inside a value that a later one replaces.

@@ -216,6 +216,8 @@ def test_the_hub_is_asked_once_for_each_file_and_its_token_stays_there(web, sche
                 "HF_HUB_OFFLINE": False,
                 "HF_HUB_DISABLE_TELEMETRY": True,
                 "ENDPOINT": hub.url,
+                # Made from the endpoint at import, which an earlier test may have caused.
+                "HUGGINGFACE_CO_URL_TEMPLATE": hub.url + "/{repo_id}/resolve/{revision}/{filename}",
             }.items():
                 monkeypatch.setattr(constants, name, value)
             url, options = "hf://datasets/me/d", {"endpoint": hub.url, "token": "hf_dummy"}

@@ -1,1 +1,1 @@
-"""Orders, shares and states: arithmetic that reads no file, and whose results are promised for good."""
+"""Orders, shares and states: arithmetic that reads no file. Saved states depend on its results."""

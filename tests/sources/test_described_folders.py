@@ -62,6 +62,14 @@ def test_transcripts_that_are_not_read_stop_the_job():
         converted()
 
 
+@pytest.mark.parametrize("text", ["", "file_name,text\n"])
+def test_metadata_without_rows_stops_the_job_until_it_is_left_out(text):
+    put("in/a.png"), put("in/b.png"), put("in/metadata.csv", text.encode())
+    with pytest.raises(sf.SourceError, match=r"metadata.csv may hold labels.*select="):
+        converted()
+    assert column(converted(select=["image", "path"]), "path") == ["a.png", "b.png"]
+
+
 def test_a_table_of_labels_by_ids():
     for path in ("train/01", "train/02", "test/03"):
         put(f"in/{path}.png")

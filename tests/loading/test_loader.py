@@ -362,7 +362,9 @@ def test_an_exception_in_a_transform_arrives_at_its_batch(ds):
 def test_a_process_ends_cleanly_in_the_middle_of_an_epoch(tmp_path, ending):
     sf.convert({"id": np.arange(100_000)}, tmp_path)
     script = (
-        "import sys, time, shardfeed as sf\n"
+        "import signal, sys, time, shardfeed as sf\n"
+        # A shell starts a background job with SIGINT ignored, and its children inherit that.
+        "signal.signal(signal.SIGINT, signal.default_int_handler)\n"
         "batches = iter(sf.open(sys.argv[1]).loader(1, transform=lambda b, rng: time.sleep(0.05) or b))\n"
         "next(batches); print(flush=True)\n"
         "if sys.argv[2] == 'interrupt': list(batches)"

@@ -318,10 +318,15 @@ def scaled(shares: Sequence[Share], length: int) -> list[Share]:
     return [one._replace(rate=(one.rate * factor).limit_denominator(_LARGEST_DENOMINATOR)) for one in shares]
 
 
+def redrawn(rows: Rows) -> Blend | None:
+    """The blend that these rows are, unless it was asked to keep one subset."""
+    return rows if isinstance(rows, Blend) and not rows.is_fixed else None
+
+
 def blocks_of(rows: Rows) -> list[list[Share]]:
     """Any rows as blocks of another blend."""
-    if isinstance(rows, Blend) and not rows.is_fixed:
-        return rows.finished_blocks()
+    if (blend := redrawn(rows)) is not None:
+        return blend.finished_blocks()
     return [[Share(rows.as_listed(), Fraction(len(rows)), 0)]]
 
 

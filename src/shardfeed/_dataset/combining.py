@@ -7,7 +7,7 @@ from typing import Any
 
 from .._base.errors import UsageError
 from .._schema.rows import Rows
-from .blends import Blend, blocks_of
+from .blends import Blend, blocks_of, redrawn
 from .dataset import Dataset, rows_of
 from .stacking import concat_rows
 
@@ -15,7 +15,7 @@ from .stacking import concat_rows
 def concat(datasets: Iterable[Dataset]) -> Dataset:
     """One dataset after another. Their schemas must agree."""
     parts = parts_of(datasets)
-    if any(isinstance(part, Blend) and not part.is_fixed for part in parts):
+    if any(redrawn(part) is not None for part in parts):
         return Dataset(Blend([block for part in parts for block in blocks_of(part)]).as_corrected())
     return Dataset(concat_rows([part.as_listed() for part in parts]))
 

@@ -14,7 +14,7 @@ from .._base.errors import UsageError, whole_number
 from .._base.keys import REDRAW, derive_key
 from .._order.selection import NOTHING
 from .._schema.rows import Rows
-from .blends import Blend, Share, blocks_of, scaled
+from .blends import Blend, Share, blocks_of, redrawn, scaled
 from .combining import parts_of
 from .dataset import Dataset
 from .joining import Columns
@@ -53,7 +53,7 @@ def mix(
     if not redraw:
         parts, rates = [part.as_listed() for part in parts], rounded(rates)
     blend = Blend([_shares(parts, rates, seed)], numbers, None if redraw else seed)
-    if any(isinstance(part, Blend) and not part.is_fixed for part in parts):
+    if any(redrawn(part) is not None for part in parts):
         return Dataset(blend.as_corrected())
     listed = [part.as_listed() for part in parts]
     blend.released_forms = functools.partial(released_forms, listed, rates, seed, numbers, blend.redraws)

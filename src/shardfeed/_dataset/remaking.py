@@ -13,15 +13,10 @@ from .._base.errors import SchemaError, UsageError
 from .._base.units import counted
 from .._order.selection import Listed, Selection, Span, mask_of, pieces_of, truths_of
 from .._schema.rows import Rows
-from .blends import Blend, Share
+from .blends import Blend, Share, redrawn
 from .packing import Packed, Packing
 from .steps import Steps
 from .views import pick
-
-
-def redrawn(rows: Rows) -> Blend | None:
-    """The blend that these rows are, unless it was asked to keep one subset."""
-    return rows if isinstance(rows, Blend) and not rows.is_fixed else None
 
 
 def candidates(rows: Rows) -> Rows:

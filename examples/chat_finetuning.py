@@ -76,7 +76,8 @@ def run(checkpoint=None, callbacks=()):
         disable_tqdm=True,
         report_to="none",
     )
-    model = transformers.AutoModelForCausalLM.from_pretrained(pretrained)
+    # Many models are saved in bfloat16, which loses small updates and is very slow on most CPUs.
+    model = transformers.AutoModelForCausalLM.from_pretrained(pretrained, dtype=torch.float32)
     batches = train.loader(global_batch_size=8, shuffle=True, transform=inputs).torch()
     trainer = transformers.Trainer(model, arguments, train_dataset=batches, callbacks=list(callbacks))
     trainer.train(resume_from_checkpoint=checkpoint)

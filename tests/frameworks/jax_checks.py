@@ -106,3 +106,19 @@ def test_lists_and_dicts_from_a_transform_reach_the_device(ds):
     device = jax.devices()[1]
     _, second = next(iter(ds.loader(2, transform=targets, x="targets").jax(device)))
     assert (second["boxes"].shape, second["boxes"].devices(), second["name"]) == ((2, 4), {device}, "cat")
+
+
+def test_orbax_restores_a_state_into_that_of_a_fresh_loader(ds, tmp_path):
+    import orbax.checkpoint as ocp
+
+    loader, resumed = shuffled(ds), shuffled(ds)
+    loader.set_epoch(3)
+    batches = iter(loader.jax())
+    next(batches)
+    with ocp.CheckpointManager(tmp_path) as manager:
+        manager.save(1, args=ocp.args.StandardSave({"loader": loader.state_dict()}))
+        manager.wait_until_finished()
+        restored = manager.restore(1, args=ocp.args.StandardRestore({"loader": resumed.state_dict()}))
+    resumed.load_state_dict(restored["loader"])
+    assert resumed.epoch == 3
+    assert epoch(resumed.jax()) == epoch(batches)

@@ -492,15 +492,17 @@ def test_predicting_through_someones_dataset_moves_nothing(ds, model):
 
 
 @pytest.mark.parametrize("renamed", ["epoch", "callbacks", "steps_per_epoch", "fit"])
-def test_a_fit_that_has_changed_still_gets_every_record_and_is_warned_of(ds, model, monkeypatch, renamed):
+def test_a_fit_that_has_changed_is_stopped_and_a_loop_still_works(ds, model, monkeypatch, renamed):
     fit = inspect.unwrap(keras.Model.fit)
     names = tuple(f"new_{name}" if name == renamed else name for name in fit.__code__.co_varnames)
     code = fit.__code__.replace(co_varnames=names, co_name="train" if renamed == "fit" else "fit")
     monkeypatch.setattr(fit, "__code__", code)
-    with pytest.warns(sf.ShardfeedWarning, match="cannot tell which method"):
-        model.fit(shuffled(ds).keras(), epochs=2, verbose=0)
-    first, second = np.reshape(seen(model), (2, RECORDS)).tolist()
-    assert sorted(first) == sorted(second) == IDS.tolist() and first != second
+    batches = shuffled(ds).keras()
+    with pytest.raises(sf.ShardfeedError, match=r"cannot tell whether Keras .* is training"):
+        model.fit(batches, epochs=2, verbose=0)
+    for x, y in batches:
+        model.train_on_batch(x, y)
+    assert sorted(np.ravel(seen(model)).tolist()) == IDS.tolist()
 
 
 def test_a_width_that_no_sample_shows_to_vary_is_open(tmp_path):

@@ -66,3 +66,33 @@ def test_train_and_evaluate(tmp_path):
     assert [sorted(epoch) for epoch in epochs] == [ids] * 4
     assert len(set(map(tuple, epochs))) == 4
     assert found["predicted"] == ids
+
+
+KERAS_2 = """
+import json, sys
+import numpy as np, tensorflow as tf
+import shardfeed as sf
+
+ds = sf.convert({"id": np.arange(100, dtype="float32")[:, None]}, f"{sys.argv[1]}/ds")
+seen = []
+
+def loss(wanted, found):
+    seen.extend(wanted[:, 0].numpy().tolist())
+    return found * 0
+
+model = tf.keras.Sequential([tf.keras.layers.Dense(1, kernel_initializer="ones")])
+model.compile("sgd", loss, run_eagerly=True)
+batches = ds.loader(10, x="id", y="id").tf()
+model.fit(batches, epochs=2, verbose=0)
+print(json.dumps({"trained": seen, "predicted": model.predict(batches, verbose=0)[:, 0].tolist()}))
+"""
+
+
+@pytest.mark.skipif(not PYTHON.exists(), reason="needs .venv-estimator, with TensorFlow 2.15 and shardfeed")
+def test_keras_2_trains_shuffled_and_predicts_in_order(tmp_path):
+    done = subprocess.run([PYTHON, "-c", KERAS_2, tmp_path], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    found, ids = json.loads(done.stdout.splitlines()[-1]), list(range(100))
+    first, second = found["trained"][:100], found["trained"][100:]
+    assert sorted(first) == sorted(second) == ids and ids != first != second
+    assert found["predicted"] == ids

@@ -88,3 +88,11 @@ def test_every_epoch_is_whole_after_the_batch_size_has_changed(ds, fit, tmp_path
     steps += fit(tmp_path, [ds.loader(size, x="id")], scheduled=scheduled)
     epochs = np.reshape([row for (batch,) in steps for row in batch], (-1, len(ds)))
     assert np.sort(epochs).tolist() == 3 * [list(range(len(ds)))]
+
+
+def test_an_unknown_version_must_be_told_whether_to_shuffle(ds, fit, tmp_path, monkeypatch):
+    monkeypatch.setattr("lightning.pytorch.__version__", "3.0.0")
+    with pytest.raises(sf.ShardfeedError, match=r"lightning.pytorch 3.0.0.*shuffle=True"):
+        fit(tmp_path / "refused", [ds.loader(10, x="id")])
+    seen = np.ravel(fit(tmp_path / "told", [ds.loader(10, x="id", shuffle=True)])).reshape(3, 100)
+    assert (np.sort(seen) == np.arange(100)).all() and (seen[0] != seen[1]).any()

@@ -116,7 +116,7 @@ def test_one_model_on_two_ranks_sees_every_record_once_in_equally_many_steps_and
 def test_accelerate_and_the_trainer_evaluate_every_record_in_order(launched):
     for report in launched("torch")[1:3]:
         assert report["gathered"] == report["gathered, no dispatch"] == report["predicted"] == IDS
-    assert "fills the last step up with 1 repeated record" in launched("torch")[1]["filled"][0]
+        assert report["warnings while gathering"] == []
 
 
 def test_the_trainer_evaluates_each_record_once_on_any_number_of_ranks(launched):

@@ -169,13 +169,8 @@ def _values(findings: Findings) -> Markup | None:
     for feature in filled[:_MOST_CHARTS]:
         for _, words, values in measures(feature):
             if np.ptp(values):
-                figures.append(
-                    _figure(
-                        feature.name,
-                        charts.histogram(values, values.min().item(), values.max().item()),
-                        words,
-                    )
-                )
+                chart = charts.histogram(values, values.min().item(), values.max().item())
+                figures.append(_figure(feature.name, chart, words))
     note = f"The first {_MOST_CHARTS} features." if len(filled) > _MOST_CHARTS else ""
     return _section("Histograms", tag("div", figures, class_="charts"), note=note) if figures else None
 

@@ -173,11 +173,9 @@ class BucketEpochs(Epochs):
         if count and self._lacks_rows(stint, len(arriving), count, int(steps.starts[-1] - steps.starts[-2])):
             steps = Steps(steps.sequence[: steps.starts[-2]], steps.starts[:-1], steps.buckets[:-1])
         # Topping up moves rows, and is needed only for equal steps.
-        return (
-            topped_up(steps, stint.world_size)
-            if stint.equal_steps and not self.options.keeps_order
-            else steps
-        )
+        if stint.equal_steps and not self.options.keeps_order:
+            return topped_up(steps, stint.world_size)
+        return steps
 
     def _run(self, place: Place, rank: int) -> Run:
         first, steps = self._steps_of(place)

@@ -23,6 +23,7 @@ class Caller(NamedTuple):
     holds_back: int = 0  # The batches that it takes before the loop gets the first.
     epoch: int = 0  # A trainer's own count, for a loader that was made anew and given no state.
     shares_out: bool = False  # It divides what it reads among ranks itself.
+    unknown_trainer: str = ""  # The name and version of one whose purpose cannot be told.
     # The rest are about passes that do not move the loader.
     ranks: RankAndSize | None = None  # In place of the loader's own. (0, 1) is every record.
     equal_steps: bool = True

@@ -63,6 +63,11 @@ class Feed:
         return current
 
     def next_pass(self, caller: Caller) -> Pass:
+        if caller.unknown_trainer and self.options.shuffle is None:
+            raise UsageError(
+                f"shardfeed does not know {caller.unknown_trainer}, so it cannot tell whether this loop trains.",
+                "Pass shuffle=True to ds.loader for training, and shuffle=False for evaluation.",
+            )
         epochs = self.epochs_for(caller)
         if epochs.world_size > 1 and caller.shares_out:
             raise UsageError(
@@ -78,9 +83,8 @@ class Feed:
     def follow(self, current: Pass, caller: Caller) -> None:
         if self.is_moved_by(caller):
             self.cursor.follow(current)
-            if (
-                caller.purpose == "train"
-            ):  # A trainer that cuts its epochs short means to, also a resumed one.
+            # A trainer that cuts its epochs short means to, also a resumed one.
+            if caller.purpose == "train":
                 self.cursor.resumed_at = None
 
     def is_moved_by(self, caller: Caller) -> bool:

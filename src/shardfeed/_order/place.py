@@ -15,9 +15,7 @@ class Arrangement(enum.IntEnum):
     UNDECIDED = 0  # `shuffle=None`, and nobody has begun to read the epoch.
     SHUFFLED = 1
     IN_TURN = 2  # In stored order, with the batches dealt to the ranks in turn.
-    IN_SHARES = (
-        3  # In stored order, with a contiguous share for each rank, as states of formats 1 and 2 have it.
-    )
+    IN_SHARES = 3  # In stored order, with a contiguous share for each rank. States of formats 1 and 2 use it.
 
 
 class Place(NamedTuple):

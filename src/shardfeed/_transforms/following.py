@@ -35,13 +35,11 @@ class Roles:
 
     followers: Mapping[str, Follower] = field(default_factory=dict)
     pictures: tuple[str, ...] = ()  # Those of the schema, and the arrays that the recipe moves.
-    owners: Mapping[str, str] = field(
-        default_factory=dict
-    )  # The picture of each follower, where that was said.
+    # The picture of each follower, where that was said.
+    owners: Mapping[str, str] = field(default_factory=dict)
     left_to_others: Collection[str] = ()  # Masks that the recipe gives a size of their own.
-    own_sizes: Mapping[str, tuple[int, int]] = field(
-        default_factory=dict
-    )  # Masks whose spec has no picture's size.
+    # Masks whose spec has a size that is no picture's.
+    own_sizes: Mapping[str, tuple[int, int]] = field(default_factory=dict)
     boxes_were_moved: bool = False  # Then they were seen to be pixels, however small a crop has left them.
 
     @classmethod

@@ -29,9 +29,8 @@ class Resizing:
     quality: int
     files: Mapping[str, Image | Mask]
     boxes: Mapping[str, tuple[Spec, str]]  # Each one's spec and picture.
-    sides: Mapping[
-        str, tuple[str, int]
-    ]  # Numbers that may hold one side of a picture: that picture, and its axis.
+    # Numbers that may hold one side of a picture: that picture, and its axis.
+    sides: Mapping[str, tuple[str, int]]
     places: tuple[str, ...]  # Numbers that stay as they are, which is right only for fractions.
 
     def __call__(self, batch: Batch, faults: dict[int, str]) -> Batch:

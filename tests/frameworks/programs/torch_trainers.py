@@ -247,7 +247,9 @@ if RANKS > 1:
         gathering, found["gathered, no dispatch"] = accelerator(dispatch_batches=False), []
         for batch in gathering.prepare(DataLoader(ds.select("id").loader(3).torch(), batch_size=None)):
             found["gathered, no dispatch"] += gathering.gather_for_metrics(batch["id"]).tolist()
-    found["filled"] = [str(warning.message) for warning in caught]
+    found["warnings while gathering"] = [
+        str(one.message) for one in caught if one.category is sf.ShardfeedWarning
+    ]
     dealt = DataLoader(ds.select("id")[:16].loader(2, shuffle=True, world_size=1).torch(), batch_size=None)
     found["dealt"] = ids(accelerator().prepare(dealt))
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import keras
 
-from ..._base.errors import UsageError, warn
+from ..._base.errors import UsageError
 from ..._loading.caller import Caller
 from ..._loading.cursor import Pass
 from ..._loading.epochs import Epochs
@@ -21,8 +21,6 @@ from ..quirks.keras import Call, current_call, keras_is_asking
 from ..quirks.keras_backup import steps_restored
 from .inputs import Inputs
 from .passes import Follower, Indexer, KerasEpoch, Stream
-
-_UNKNOWN_KERAS = "Count the steps in a callback, and resume with loader.set_epoch(epoch, step=step)."
 
 
 class KerasBatches(keras.utils.PyDataset):  # type: ignore[misc]
@@ -119,8 +117,12 @@ class KerasBatches(keras.utils.PyDataset):  # type: ignore[misc]
                 self._hooked = self._begin_for_others(call)
             return
         if call is None:
-            self._epoch, self._method = self._unknown_epoch(), None
-        elif call.method != "fit" or call.epoch is not None:
+            raise UsageError(
+                f"shardfeed cannot tell whether Keras {keras.__version__} is training, evaluating or predicting "
+                "here, and each needs another order.",
+                "Use the fit, evaluate and predict of Keras 3, or loop over loader.keras() yourself.",
+            )
+        if call.method != "fit" or call.epoch is not None:
             self._epoch = self._training_epoch(call) if call.method == "fit" else self._evaluation_epoch(call)
             self._method = None if call.callbacks is None else call.method
             if call.callbacks is not None:
@@ -161,16 +163,6 @@ class KerasBatches(keras.utils.PyDataset):  # type: ignore[misc]
         if steps:
             steps -= steps_restored(call, cursor) % steps
         return self._next_steps(steps, training=call.shuffle)
-
-    def _unknown_epoch(self) -> KerasEpoch:
-        warn(
-            f"shardfeed cannot tell which method of Keras {keras.__version__} is running, so each pass is the "
-            "loader's next epoch, from its start, and is shuffled only with shuffle=True. predict() follows the "
-            "loader's order, initial_epoch and steps_per_epoch do not move it, and it has no state."
-        )
-        epoch = self._next_steps(None, training=False)
-        self._cursor.current.refusal = _UNKNOWN_KERAS
-        return epoch
 
     def _next_steps(self, steps: int | None, training: bool) -> KerasEpoch:
         """So many of the loader's steps, or else the rest of its epoch."""

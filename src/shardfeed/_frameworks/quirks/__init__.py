@@ -13,13 +13,30 @@ from typing import Any
 # What lies between a trainer and a loader that it reads with no code of the user's.
 _GO_BETWEENS = ("shardfeed", "torch", "torchdata", "accelerate", "multiprocessing")
 
+# The oldest major version of each library whose internals are known, and the first that is not.
+_KNOWN_MAJORS = {
+    "accelerate": (1, 2),
+    "keras": (2, 4),
+    "lightning.fabric": (2, 3),
+    "lightning.pytorch": (2, 3),
+    "lightning_fabric": (2, 3),
+    "pytorch_lightning": (2, 3),
+    "tensorflow": (2, 3),
+    "tf_keras": (2, 3),
+    "transformers": (4, 6),
+}
 
-def has_version(package: str, oldest: tuple[int, ...], before: tuple[int, ...]) -> bool:
-    """Whether it is imported, and in that range."""
-    if package not in sys.modules:
-        return False
-    version = str(getattr(sys.modules[package], "__version__", ""))
-    return oldest <= tuple(map(int, re.findall(r"\d+", version)[:2])) < before
+
+def version_of(package: str) -> tuple[int, ...]:
+    """Its major and minor numbers, or () if it is not imported."""
+    version = str(getattr(sys.modules.get(package), "__version__", ""))
+    return tuple(map(int, re.findall(r"\d+", version)[:2]))
+
+
+def is_known(package: str) -> bool:
+    """Whether it is imported, in a version whose internals are known."""
+    oldest, too_new = _KNOWN_MAJORS[package]
+    return package in sys.modules and (oldest,) <= version_of(package) < (too_new,)
 
 
 def module_of(frame: FrameType) -> str:

@@ -18,13 +18,12 @@ from typing import Any, NamedTuple
 
 import torch
 
-from ..._base.errors import UsageError, warn
-from ..._base.units import counted
+from ..._base.errors import UsageError
 from ..._loading.caller import Caller
 from ..._loading.epochs import Epochs
 from ..._loading.feed import Feed
 from ..._loading.ranks import RankAndSize
-from . import frames_in, has_version, owner_of, transformers
+from . import frames_in, is_known, owner_of, transformers
 from .callers import find_caller
 from .jobs import rank_in_accelerates_mesh
 
@@ -65,7 +64,7 @@ def take_over(batches: Any, feed: Feed) -> bool:
 
 def _wrapper_of(batches: object, method: str) -> Any:
     """Accelerate's wrapper around these batches, if that method of it is running."""
-    if has_version("accelerate", (1,), (2,)):
+    if is_known("accelerate"):
         for wrapper in (owner_of([frame], method) for frame in frames_in("accelerate.data_loader")):
             if type(wrapper).__name__ in ("DataLoaderDispatcher", "DataLoaderShard"):
                 return wrapper if getattr(wrapper.dataset, "dataset", wrapper.dataset) is batches else None
@@ -100,9 +99,10 @@ def _arrange(wrapper: Any, feed: Feed) -> Reading:
     if state.num_processes == 1:
         return Reading(caller)
     splits = getattr(wrapper if _dispatches(wrapper) else wrapper.dataset, "split_batches", False)
-    # An unshuffled loop may be an evaluation, and `gather_for_metrics` needs parts of one size and width.
-    may_evaluate = caller.purpose == "loop" and not options.shuffle and not ranks.given
-    divides = (ranks.alone or may_evaluate) and options.measure is None and world_size == state.num_processes
+    # A loop that is unshuffled or takes every record may be an evaluation. Its last step is then filled with
+    # repeats, as Accelerate fills that of any dataset: `gather_for_metrics` needs parts of one size and width.
+    may_evaluate = caller.purpose == "loop" and (ranks.alone or not (options.shuffle or ranks.given))
+    divides = may_evaluate and options.measure is None and world_size == state.num_processes
     if splits:
         _expect_divisible(feed, world_size)
     if splits or divides:
@@ -173,7 +173,6 @@ class _Takeover:
         last_rows = _PLENTY_OF_ROWS
         if part is not None and steps:
             last_rows = epochs.batch_sizes(current.start, 0)[-1]
-            _warn_of_repeats(-last_rows % part[1])
         if not _dispatches(wrapper):
             wrapper.remainder = last_rows
             return batches
@@ -200,9 +199,8 @@ class _Takeover:
 
         run, state = epochs.plan(epochs.start).run, PartialState()
         sizes = run.spans(run.steps)[1].tolist()
-        counts = (
-            state.process_index % (state.num_processes // epochs.world_size) == 0
-        )  # One for each replica.
+        # Of the processes that hold one replica, only the first is counted.
+        counts = state.process_index % (state.num_processes // epochs.world_size) == 0
         transformers.gather_uneven_batches(
             self._wrapper, lambda step: sizes[step] if counts and step < len(sizes) else 0
         )
@@ -233,15 +231,6 @@ def _placeholders(steps: int, for_each_step: int, last_rows: int) -> Iterator[An
         yield torch.empty((last_rows if step == steps else 1, 0))
         for _ in range(for_each_step - 1):
             yield torch.empty((0, 0))
-
-
-def _warn_of_repeats(repeats: int) -> None:
-    if repeats:
-        warn(
-            f"Accelerate fills the last step up with {counted(repeats, 'repeated record')}, which "
-            "gather_for_metrics drops again. To train on this loader, pass shuffle=True or drop_last=True, "
-            "without world_size=1 or split_batches."
-        )
 
 
 def _collated(collate: Callable[[Any], Any], batch_size: int | None, batch: Any) -> Any:

@@ -1,6 +1,6 @@
 """Who is reading a loader. Trainers tell a dataset nothing, so this is read from the call stack.
 
-With a version that is not known here, the reader is taken for a plain loop.
+A trainer whose version is not known here is taken for a plain loop, and must be told whether to shuffle.
 """
 
 from __future__ import annotations
@@ -8,12 +8,14 @@ from __future__ import annotations
 import sys
 
 from ..._loading.caller import Caller
-from . import frames_in, has_version, lightning, owner_of, transformers
+from . import frames_in, is_known, keras, lightning, owner_of, transformers
+
+_TRAINERS = ("keras", "lightning.pytorch", "pytorch_lightning", "transformers")
 
 
 def find_caller() -> Caller:
     """It imports no framework that the program has not."""
-    caller = lightning.caller() or transformers.caller() or _keras_caller() or Caller()
+    caller = lightning.caller() or transformers.caller() or keras.caller_through_others() or _other_caller()
     if "torch" not in sys.modules:
         return caller
     wrapper = owner_of(frames_in("accelerate.data_loader"), "__iter__")
@@ -24,9 +26,8 @@ def find_caller() -> Caller:
     return caller._replace(shares_out=shares_out, holds_back=int(by_ray))
 
 
-def _keras_caller() -> Caller | None:
-    if not has_version("keras", (3,), (4,)):
-        return None
-    from . import keras
-
-    return keras.caller_through_others()
+def _other_caller() -> Caller:
+    for name in _TRAINERS:
+        if name in sys.modules and not is_known(name) and any(frames_in(name)):
+            return Caller(unknown_trainer=f"{name} {sys.modules[name].__version__}")
+    return Caller()

@@ -14,7 +14,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from ..._loading.workers import ALL_WORKERS, WorkerPass, Workers
-from . import all_threads, frames_in, has_version, mix_in, module_of, original, owner_of
+from . import all_threads, frames_in, is_known, mix_in, module_of, original, owner_of
 from .callers import find_caller
 
 _ITERATORS = ("torch.utils.data.dataloader", "torchdata.stateful_dataloader")
@@ -123,7 +123,7 @@ def stacks_batches(batches: object) -> bool:
     if getattr(fetcher, "collate_fn", None) is not data.default_collate:
         return False
     # Accelerate may start a DataLoader that is never read, since accelerate.py takes its place.
-    taken_over = has_version("accelerate", (1,), (2,)) and any(frames_in("accelerate.data_loader"))
+    taken_over = is_known("accelerate") and any(frames_in("accelerate.data_loader"))
     datasets = (
         fetcher.dataset.datasets if isinstance(fetcher.dataset, data.ChainDataset) else [fetcher.dataset]
     )

@@ -11,7 +11,7 @@ import sys
 from typing import Any
 
 from ..._loading.ranks import Job, RankAndSize, in_mesh, joined_torch
-from . import has_version
+from . import is_known
 
 # The axes of Accelerate's meshes along which processes hold parts of one model, or of one sequence.
 _REPLICA_AXES = ("tp", "cp")
@@ -70,7 +70,7 @@ class _TorchJob:
         return found or (self.process, self.processes)
 
     def _accelerates_rank(self) -> RankAndSize | None:
-        if not has_version("accelerate", (1,), (2,)):
+        if not is_known("accelerate"):
             return None
         state = sys.modules["accelerate.state"].AcceleratorState._shared_state
         for name in ("ds_device_mesh", "device_mesh"):
@@ -80,7 +80,7 @@ class _TorchJob:
 
     def _fabrics_rank(self) -> RankAndSize | None:
         """Fabric tells a dataset nothing, but PyTorch names a mesh's groups after its axes."""
-        if not any(has_version(name, (2,), (3,)) for name in ("lightning.fabric", "lightning_fabric")):
+        if not any(is_known(name) for name in ("lightning.fabric", "lightning_fabric")):
             return None
         try:
             groups = self._distributed.distributed_c10d._world.pg_map
@@ -90,9 +90,8 @@ class _TorchJob:
         return (named[-1].rank(), named[-1].size()) if named else None
 
     def write_note(self, key: str, text: str) -> None:
-        with contextlib.suppress(
-            AttributeError, RuntimeError
-        ):  # The rank that holds the store may have ended.
+        # The rank that holds the store may have ended.
+        with contextlib.suppress(AttributeError, RuntimeError):
             self._distributed.distributed_c10d._get_default_store().set(key, text)
 
     def read_note(self, key: str) -> str | None:

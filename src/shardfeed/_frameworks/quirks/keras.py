@@ -2,19 +2,20 @@
 
 Keras tells a PyDataset nothing: a peek looks like an epoch, `fit` like `predict`, and `initial_epoch` never
 arrives. But its hooks run on the caller's thread, so the method and its arguments are on the stack.
-If they are not as expected, every pass is taken for an epoch of training, with a warning.
+If they are not as expected, no method is found, and the dataset raises an error.
+
+Keras 2, which is also installed as tf_keras, has the same methods. It reads a loader through `tf()`.
 """
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any, NamedTuple
 
-import keras
-
 from ..._loading.caller import Caller
-from . import all_threads, frames_in, has_version, module_of
+from . import all_threads, frames_in, is_known, module_of
 from .jobs import keras_distribution
 
 # The variables that are read from each.
@@ -67,7 +68,8 @@ def caller_through_others(reads_loader: Callable[[Any], bool] | None = None) -> 
 
     `reads_loader` tells that of a method's data. On TensorFlow, the method waits on another thread.
     """
-    for call in (call for thread in all_threads() for call in _calls(thread)):
+    threads = all_threads() if _known_packages() else ()
+    for call in (call for thread in threads for call in _calls(thread)):
         if (reads_loader or _is_running_here)(call.data):
             return caller_of(call)._replace(knows_length=True)
     return None
@@ -108,7 +110,7 @@ def fix_prefetch(batches: Any) -> None:
     """On TensorFlow, Keras ends its pipeline with an autotuned prefetch, which may take half of all memory."""
     owners = (frame.f_locals.get("self") for frame in _frames() if frame.f_code.co_name == "num_batches")
     adapter: Any = next((owner for owner in owners if getattr(owner, "py_dataset", None) is batches), None)
-    if keras.backend.backend() == "tensorflow" and hasattr(adapter, "get_tf_dataset"):
+    if sys.modules["keras"].backend.backend() == "tensorflow" and hasattr(adapter, "get_tf_dataset"):
         from .tensorflow import with_fixed_prefetch
 
         adapter.get_tf_dataset = lambda: with_fixed_prefetch(type(adapter).get_tf_dataset(adapter))
@@ -134,7 +136,7 @@ def _calls(thread: FrameType | None = None) -> Iterator[Call]:
             names, code = frame.f_locals, frame.f_code
             if not _METHODS[method] <= {*code.co_varnames, *code.co_cellvars}:
                 return
-            if isinstance(names.get("self"), keras.Model):
+            if hasattr(names.get("self"), "train_step"):
                 callbacks = names.get("callbacks")
                 yield Call(
                     method,
@@ -144,10 +146,15 @@ def _calls(thread: FrameType | None = None) -> Iterator[Call]:
                     names.get("steps_per_epoch" if method == "fit" else "steps"),
                     names.get("epoch"),
                     names.get("initial_epoch", 0),
-                    callbacks if isinstance(callbacks, keras.callbacks.CallbackList) else None,
+                    callbacks if hasattr(callbacks, "on_train_begin") else None,
                     opening,
                 )
 
 
 def _frames(thread: FrameType | None = None) -> Iterator[FrameType]:
-    return frames_in("keras", innermost=thread) if has_version("keras", (3,), (4,)) else iter(())
+    packages = _known_packages()
+    return frames_in(*packages, innermost=thread) if packages else iter(())
+
+
+def _known_packages() -> list[str]:
+    return [name for name in ("keras", "tf_keras") if is_known(name)]

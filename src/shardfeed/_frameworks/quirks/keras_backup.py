@@ -10,7 +10,7 @@ import keras
 
 from ..._base.errors import UsageError, warn
 from ..._loading.cursor import Cursor
-from . import has_version
+from . import is_known
 from .keras import Call, current_call
 
 _KEY = "shardfeed"
@@ -22,7 +22,7 @@ class Backup(keras.callbacks.BackupAndRestore):  # type: ignore[misc]
     def __init__(self, cursor: Cursor, folder: str | os.PathLike[str], **options: Any) -> None:
         if "://" in os.fspath(folder):
             raise UsageError(f"keras_backup needs a local or mounted folder, not {folder!r}.")
-        if not (has_version("keras", (3,), (4,)) and hasattr(super(), "_save_model")):
+        if not (is_known("keras") and hasattr(super(), "_save_model")):
             raise UsageError(
                 f"keras_backup does not know Keras {keras.__version__}.",
                 "Save loader.state_dict() in a callback.",

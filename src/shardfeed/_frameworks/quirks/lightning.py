@@ -12,7 +12,7 @@ from typing import Any
 from ..._base.errors import UsageError
 from ..._loading.caller import Caller
 from ..._loading.feed import Feed
-from . import frames_in, has_version, is_read_directly_by, module_of, owner_of
+from . import frames_in, is_known, is_read_directly_by, module_of, owner_of
 
 _PACKAGES = {"lightning.pytorch": "lightning.fabric", "pytorch_lightning": "lightning_fabric"}
 _TOP_PACKAGES = ("lightning", "pytorch_lightning", "lightning_fabric")
@@ -30,7 +30,7 @@ def _fetching_loop() -> tuple[str, Any] | None:
 
     It is None in a step or a hook, where the user may read a loader for reasons of their own.
     """
-    packages = [name for pair in _PACKAGES.items() if has_version(pair[0], (2,), (3,)) for name in pair]
+    packages = [name for pair in _PACKAGES.items() if is_known(pair[0]) for name in pair]
     frames = list(frames_in(*packages)) if packages else []
     if not frames or not module_of(frames[0]).endswith(_FETCHING):
         return None

@@ -10,7 +10,7 @@ from typing import Any, Protocol
 import tensorflow as tf
 
 from ..._base.units import MiB
-from . import all_threads, frames_in, has_version, mix_in, original, owner_of
+from . import all_threads, frames_in, is_known, mix_in, original, owner_of, version_of
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 # The stages that give each of their input's elements once, in order.
@@ -37,7 +37,7 @@ def with_fixed_prefetch(batches: Any) -> Any:
 
 def input_context() -> Any:
     """The one that `distribute_datasets_from_function` gave the function that is making a dataset, or None."""
-    frames = frames_in("tensorflow.python.distribute") if has_version("tensorflow", (2,), (3,)) else ()
+    frames = frames_in("tensorflow.python.distribute") if is_known("tensorflow") else ()
     values = (value for frame in frames for value in frame.f_locals.values())
     return next((value for value in values if isinstance(value, tf.distribute.InputContext)), None)
 
@@ -53,7 +53,7 @@ def waiting_iterator(batches: Any) -> Any:
 
     It is None if they are read inside a graph, or by a strategy.
     """
-    if not has_version("tensorflow", (2,), (3,)):
+    if not is_known("tensorflow"):
         return None
     calls = (
         frames_in("tensorflow.python.data.ops.iterator_ops", innermost=thread) for thread in all_threads()
@@ -125,7 +125,7 @@ def restore_malloc() -> None:
     """
     chosen = "MALLOC_MMAP_THRESHOLD_" in os.environ
     chosen = chosen or "mmap_threshold" in os.environ.get("GLIBC_TUNABLES", "")
-    if sys.platform != "linux" or chosen or not has_version("tensorflow", (2, 21), (3,)):
+    if sys.platform != "linux" or chosen or version_of("tensorflow") < (2, 21):
         return
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
         mallopt(_M_MMAP_THRESHOLD, 32 * MiB)

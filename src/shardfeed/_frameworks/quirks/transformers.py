@@ -9,14 +9,14 @@ from types import FrameType
 from typing import Any
 
 from ..._loading.caller import Caller
-from . import frames_in, has_version, is_read_directly_by, module_of
+from . import frames_in, is_known, is_read_directly_by, module_of
 
 _DATA_LOADERS = ("accelerate.data_loader", "torch.utils.data", "torchdata", "shardfeed")
 
 
 def caller() -> Caller | None:
     """The Trainer, if it is fetching or measuring its data, and not running a model or a callback."""
-    if not has_version("transformers", (4,), (6,)):
+    if not is_known("transformers"):
         return None
     calls = itertools.pairwise(frames_in())
     called = next((inner for inner, outer in calls if module_of(outer).startswith("transformers.")), None)
@@ -37,8 +37,8 @@ def _loop() -> FrameType | None:
 def counts_samples() -> bool:
     """Whether the Trainer is asking for a dataset's length, which it takes for the number of samples."""
     asking = next(frame for frame in frames_in() if not module_of(frame).startswith("shardfeed."))
-    is_known = has_version("transformers", (4,), (6,))
-    return is_known and module_of(asking) in ("transformers.trainer", "transformers.trainer_utils")
+    is_the_trainer = module_of(asking) in ("transformers.trainer", "transformers.trainer_utils")
+    return is_the_trainer and is_known("transformers")
 
 
 def gather_uneven_batches(data_loader: Callable[[], Any], rows_at: Callable[[int], int]) -> None:

@@ -15,9 +15,9 @@ from ..._base.errors import UsageError
 from ..._loading.caller import Caller
 from ..._loading.cursor import Pass
 from ..._loading.feed import Batches, Feed
-from ..quirks import has_version
 from ..quirks import tensorflow as quirks
 from ..quirks.jobs import keras_distribution, keras_shards_tf_data
+from ..quirks.keras import caller_through_others
 from .counting import Counters
 from .signature import Signature
 
@@ -95,10 +95,6 @@ def _take_ranks(feed: Feed) -> int:
 
 
 def _caller_of(batches: Any) -> Caller:
-    if not has_version("keras", (3,), (4,)):
-        return Caller()
-    from ..quirks.keras import caller_through_others
-
     return caller_through_others(lambda data: quirks.is_built_on(data, batches)) or Caller()
 
 

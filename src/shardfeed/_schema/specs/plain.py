@@ -171,11 +171,9 @@ class RawCodec(Codec[Raw], of=Raw):
             return wanted
         if other.dtype == dtype:
             # That such values are raw bytes is our own choice, which the user need not know of.
-            return (
-                wanted
-                if other.form == "raw"
-                else other.with_role(Raw(dtype, other.shape, default=other.default))
-            )
+            if other.form == "raw":
+                return wanted
+            return other.with_role(Raw(dtype, other.shape, default=other.default))
         # A fixed size that differs gets the reader's own message.
         sized = other.form == "raw" and other.layout == "dense" and other.shape == self.shape
         if dtype.kind == "V" or (sized and other.dtype.itemsize != dtype.itemsize):

@@ -92,10 +92,10 @@ bool is_cached(int handle, int64_t offset, int64_t length) {
 void read_directly(std::vector<DirectRead>& reads) {
   Queue queue;
   for (size_t first = 0, end = 0; first < reads.size(); first = end) {
-    while (end < reads.size() && end - first < kInFlight / 2 && reads[end].shard == reads[first].shard) ++end;
+    while (end < reads.size() && end - first < kInFlight / 2 && reads[end].file == reads[first].file) ++end;
     try {
       OpenFile file;
-      file.switch_to(*reads[first].shard, 0);
+      file.switch_to(*reads[first].file, 0);
       if (go_direct(file.handle())) queue.submit(file.handle(), &reads[first], end - first);
     } catch (const Fault&) {  // The usual read will meet it too, and knows its row.
     }

@@ -4,6 +4,7 @@
 // All of this is a hint: where it does not work, no read is done, and the caller reads as usual.
 #pragma once
 
+#include <utility>
 #include <vector>
 
 #include "open_file.h"
@@ -12,9 +13,10 @@ namespace shardfeed {
 
 // Offsets, lengths and addresses are multiples of this, which every disk accepts.
 constexpr int64_t kDirectAlignment = 4096;
+constexpr int64_t kSmallestDirectRead = 8 * kDirectAlignment;  // It bounds the padding.
 
 struct DirectRead {
-  const ShardMap* shard;
+  const LocalFile* file;
   int64_t offset, length;
   uint8_t* to;
   int64_t got = 0;  // The bytes that came.
@@ -23,7 +25,7 @@ struct DirectRead {
 // Whether the kernel says that the page cache holds all of a range.
 bool is_cached(int handle, int64_t offset, int64_t length);
 
-// Returns once none is in flight. Reads of one shard should be neighbours.
+// Returns once none is in flight. Reads of one file should be neighbours.
 void read_directly(std::vector<DirectRead>& reads);
 
 }  // namespace shardfeed

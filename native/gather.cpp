@@ -40,13 +40,10 @@ size_t Rising::last_at_most(int64_t value, size_t guess) const {
 
 ShardMap::ShardMap(Ints mark_records, Ints mark_offsets, int64_t frame_size, std::string file_path,
                    int64_t file_size, int64_t modified, int64_t changed, int64_t mark_spacing)
-    : records(mark_records),
+    : LocalFile{std::move(file_path), file_size, modified, changed},
+      records(mark_records),
       offsets(mark_offsets),
       frame_bytes(frame_size),
-      path(std::move(file_path)),
-      file_bytes(file_size),
-      modified_ns(modified),
-      changed_ns(changed),
       spacing(mark_spacing) {
   expect(spacing > 0, "the spacing must be positive");
   expect(records.size() == offsets.size() && records[0] == 0, "marks must pair up and start at record 0");
@@ -226,7 +223,6 @@ void Gather::run_singly(const std::function<void(size_t, size_t, const ReadInto&
 
 // The disk writes straight into `kept`, which is empty and gets room for `estimate` bytes and the padding.
 void Gather::read_past_cache(Buffer& kept, size_t estimate) {
-  constexpr int64_t kSmallest = 8 * kDirectAlignment;  // Bounds the padding.
   auto round_up = [](int64_t value) {
     return (value + kDirectAlignment - 1) / kDirectAlignment * kDirectAlignment;
   };
@@ -235,7 +231,7 @@ void Gather::read_past_cache(Buffer& kept, size_t estimate) {
   OpenFile file;
   for (Read& read : reads_) {
     const ShardMap& shard = *shards_[read.shard];
-    if (shard.path.empty() || read.length < kSmallest || !is_mostly_wanted(read)) continue;
+    if (shard.path.empty() || read.length < kSmallestDirectRead || !is_mostly_wanted(read)) continue;
     file.switch_to(shard, read.first_row);
     if (is_cached(file.handle(), read.offset, read.length)) continue;
     const int64_t start = read.offset - read.offset % kDirectAlignment;

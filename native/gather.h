@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "framing.h"
+#include "local_file.h"
 #include "tally.h"
 
 namespace shardfeed {
@@ -26,8 +27,8 @@ class Rising {
   std::vector<int64_t> wide_;
 };
 
-// Where a shard's records are. Immutable.
-struct ShardMap {
+// Where a shard's records are. Immutable. Its path is empty if the caller supplies the bytes.
+struct ShardMap : LocalFile {
   // Marks give the offsets of some records. The first is record 0, and the last is the count and the end.
   // Frames lie end to end from each mark, but there may be a gap before the next.
   // If `frame_bytes` is not 0, every frame has that size, and marks between those two are not needed.
@@ -46,11 +47,8 @@ struct ShardMap {
 
   Rising records, offsets;
   int64_t frame_bytes;
-  std::string path;  // Empty if the caller supplies the bytes.
-  int64_t file_bytes;
-  int64_t modified_ns, changed_ns;  // Of its content and of its inode. Negative if they may change.
-  int64_t spacing;                  // Every frame starts within so many bytes of a mark.
-  Tally* tally = nullptr;           // If set, it sees every read, and one that differs is "changed".
+  int64_t spacing;         // Every frame starts within so many bytes of a mark.
+  Tally* tally = nullptr;  // If set, it sees every read, and one that differs is "changed".
 };
 
 // Writes each id's `frame_size`. Record 0 of shard i has the id `first_ids[i]`. Rising ids are the quickest.

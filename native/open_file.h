@@ -9,7 +9,8 @@
 #include <algorithm>
 #include <cerrno>
 
-#include "gather.h"
+#include "bytes.h"
+#include "local_file.h"
 
 namespace shardfeed {
 
@@ -21,30 +22,20 @@ class OpenFile {
   OpenFile(const OpenFile&) = delete;
   ~OpenFile() { close_file(); }
 
-  void switch_to(const ShardMap& shard, int64_t row) {
+  void switch_to(const LocalFile& file, int64_t row) {
     row_ = row;
-    if (shard_ == &shard) return;
+    if (file_ == &file) return;
     close_file();
     do {
-      handle_ = open(shard.path.c_str(), O_RDONLY | O_CLOEXEC);
+      handle_ = open(file.path.c_str(), O_RDONLY | O_CLOEXEC);
     } while (handle_ < 0 && errno == EINTR);
-    struct stat status;
-    if (handle_ < 0 || fstat(handle_, &status) != 0)
-      throw Fault{errno == ENOENT ? "changed" : "io", row, errno};
-#ifdef __APPLE__
-    const timespec modified = status.st_mtimespec, changed = status.st_ctimespec;
-#else
-    const timespec modified = status.st_mtim, changed = status.st_ctim;
-#endif
-    auto differs = [](timespec time, int64_t ns) {
-      return ns >= 0 && time.tv_sec * int64_t{1000000000} + time.tv_nsec != ns;
-    };
-    if (status.st_size != shard.file_bytes || differs(modified, shard.modified_ns) ||
-        differs(changed, shard.changed_ns)) {
-      throw Fault{"changed", row};
-    }
-    shard_ = &shard;
+    if (handle_ < 0) throw Fault{errno == ENOENT ? "changed" : "io", row, errno};
+    expect_same(file);
+    file_ = &file;
   }
+
+  // For after reading, where no checksum would tell.
+  void expect_unchanged() const { expect_same(*file_); }
 
   int handle() const { return handle_; }
 
@@ -75,13 +66,30 @@ class OpenFile {
   }
 
  private:
+  void expect_same(const LocalFile& file) const {
+    struct stat status;
+    if (fstat(handle_, &status) != 0) throw Fault{"io", row_, errno};
+#ifdef __APPLE__
+    const timespec modified = status.st_mtimespec, changed = status.st_ctimespec;
+#else
+    const timespec modified = status.st_mtim, changed = status.st_ctim;
+#endif
+    auto differs = [](timespec time, int64_t ns) {
+      return ns >= 0 && time.tv_sec * int64_t{1000000000} + time.tv_nsec != ns;
+    };
+    if (status.st_size != file.file_bytes || differs(modified, file.modified_ns) ||
+        differs(changed, file.changed_ns)) {
+      throw Fault{"changed", row_};
+    }
+  }
+
   void close_file() {
     if (handle_ >= 0) close(handle_);
     handle_ = -1;
-    shard_ = nullptr;
+    file_ = nullptr;
   }
 
-  const ShardMap* shard_ = nullptr;
+  const LocalFile* file_ = nullptr;
   int handle_ = -1;
   int64_t row_ = 0;
 };

@@ -30,6 +30,19 @@ def find_header(data: _Bytes, /) -> int: ...
 def scan_frames(data: _Bytes, /) -> tuple[_Array, int, str, int]:
     """(starts of intact frames, their end, the next frame's fault or "", its claimed payload size)."""
 
+class ArrayFiles:
+    """Each file is its path, its size and its two times. Rows come as flat bytes."""
+
+    def __init__(
+        self, files: Sequence[tuple[bytes, int, int, int]], offsets: _Array, starts: _Array, row_bytes: int, /
+    ) -> None: ...
+    def read(self, ids: _Array, gap_bytes: int, most_bytes: int, direct: bool, /) -> _Array: ...
+    def ranges(self, ids: _Array, gap_bytes: int, most_bytes: int, /) -> list[tuple[int, int, int]]:
+        """(file, offset, length) of the bytes that `copy` must be given."""
+    def copy(self, ids: _Array, gap_bytes: int, most_bytes: int, supplied: Sequence[_Array], /) -> _Array: ...
+
+def take_rows(blocks: Sequence[_Array], row_bytes: int, picks: _Array, /) -> _Array: ...
+
 class Frames:
     def __len__(self) -> int: ...
     @staticmethod

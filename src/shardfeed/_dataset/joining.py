@@ -19,7 +19,7 @@ from .._base.units import MiB
 from .._schema.rows import Fetched, Footprint, Ingredients, Rows, Sliceable
 from .._schema.specs import Spec, sparse_spec, spec_for
 from .fetched import Abreast, Parsed
-from .records import Records, digest
+from .records import Stored, digest
 from .views import Picked, Renamed, View, combined_footprint
 
 
@@ -149,9 +149,8 @@ def _distinct_origins(sides: Iterable[Rows]) -> list[Rows]:
             side = side.base
         for one in side.made_from if isinstance(side, Joined) else [side]:
             if not isinstance(one.base if isinstance(one, Picked) else one, Columns):
-                found.setdefault(
-                    (id(one.shards), id(one.selection)) if isinstance(one, Records) else id(one), one
-                )
+                key = (id(one.histories), id(one.selection)) if isinstance(one, Stored) else id(one)
+                found.setdefault(key, one)
     return list(found.values())
 
 

@@ -6,7 +6,7 @@ import dataclasses
 import functools
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeGuard
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from .._order.selection import Selection, Span, Spans, pieces_of
 from .._schema.rows import Rows
 from .joining import Joined
 from .labels import value_hashes
-from .records import Records
+from .records import Records, Stored
 from .scans import cached
 from .steps import INDEX, RECORD
 from .views import Forwarded, Picked
@@ -32,13 +32,13 @@ def views_in(roots: Iterable[Rows]) -> Iterator[Rows]:
             waiting += reversed(rows.made_from)
 
 
-def records_in(roots: Iterable[Rows]) -> list[Records]:
-    return [rows for rows in views_in(roots) if isinstance(rows, Records)]
+def records_in(roots: Iterable[Rows]) -> list[Stored]:
+    return [rows for rows in views_in(roots) if isinstance(rows, Stored)]
 
 
-def holds_steps(records: Records) -> bool:
+def holds_steps(records: Stored) -> TypeGuard[Records]:
     """Whether these are steps that were written with `convert`, so that an episode is their true origin."""
-    return RECORD in records.full_schema and INDEX in records.full_schema
+    return isinstance(records, Records) and RECORD in records.full_schema and INDEX in records.full_schema
 
 
 class Origin(NamedTuple):
@@ -97,7 +97,7 @@ class Numbering:
         cohorts: Array = self.shards.cohorts[self.shards.starts.searchsorted(numbers, "right") - 1]
         return cohorts
 
-    def of_ids(self, records: Records) -> Selection:
+    def of_ids(self, records: Stored) -> Selection:
         """From an id in these shards to its record's number."""
         return self._table(records, "readable")
 
@@ -105,7 +105,7 @@ class Numbering:
         """The same, from an id in `Records.as_written`."""
         return self._table(records, "written")
 
-    def _table(self, records: Records, which: str) -> Selection:
+    def _table(self, records: Stored, which: str) -> Selection:
         if (key := (id(records.histories), which)) not in self._tables:
             runs = [
                 (first + run.start, len(run))
@@ -118,7 +118,7 @@ class Numbering:
 
     def origin(self, rows: Rows, ids: Array) -> Origin:
         """Arrays that were joined have none, and a stored step has that of its episode's first."""
-        if isinstance(rows, Records):
+        if isinstance(rows, Stored):
             stored = rows.selection.ids(ids)
             stored = self._first_steps(rows)[stored].astype(np.int64) if holds_steps(rows) else stored
             return Origin(np.arange(len(ids)), self.of_ids(rows).ids(stored))
@@ -170,9 +170,9 @@ def _find_first_steps(records: Records, ids: range, firsts: Array) -> None:
         start += len(inverse)
 
 
-def _rising_records(rows: Rows) -> list[Records | None]:
+def _rising_records(rows: Rows) -> list[Stored | None]:
     """The stored records under rows that plainly take each at most once. None stands for any that may not."""
-    if isinstance(rows, Records):
+    if isinstance(rows, Stored):
         return [rows if rows.selection.rises() and not holds_steps(rows) else None]
     if isinstance(rows, Picked) and not rows.selection.rises():
         return [None]

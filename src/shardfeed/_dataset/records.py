@@ -47,8 +47,15 @@ class SplitPart(NamedTuple):
     number: int
 
 
+class Stored(Rows):
+    """Rows that are records in files, and so are their own origin: shards, or arrays that are read in place."""
+
+    selection: Selection  # Which of the files' records they are.
+    histories: tuple[History, ...]  # One for each opened dataset that the files belong to.
+
+
 @dataclass(frozen=True, eq=False)
-class Records(Rows):
+class Records(Stored):
     """A position counts in the selection; an id counts in the shards."""
 
     name: str
@@ -60,13 +67,12 @@ class Records(Rows):
     opaque: str | None = None  # What the records are, if they are not Examples.
     sampled: bool = False  # A manifest says that the schema came from a sample, so records may hold more.
     misfits: frozenset[str] = frozenset()  # Features that some record is known not to fit.
-    foreign: bool = (
-        False  # They are other people's, or a copy. Their pictures are read as stored, as in TensorFlow.
-    )
+    # They are other people's, or a copy. Their pictures are read as stored, as in TensorFlow.
+    foreign: bool = False
     narrowed: bool = False  # The user named the features to read.
     shuffled_on_disk: bool = False
     skips_damage: bool = False
-    histories: tuple[History, ...] = ()  # One for each opened dataset in `shards`.
+    histories: tuple[History, ...] = ()
     # Where records were lost: the selection as it would be with them, by their numbers as written. None if unknown.
     as_written: Selection | None = None
     split_part: SplitPart | None = None

@@ -19,7 +19,7 @@ from .._schema.rows import Rows
 from .blends import Blend
 from .origins import Numbering, holds_steps, records_in
 from .packing import Packed
-from .records import Records
+from .records import Stored
 from .scans import Piece, cached, row_hashes, scan
 from .steps import RECORD
 
@@ -86,7 +86,7 @@ def _runs(rows: Rows, name: str) -> Iterator[Piece]:
 def _gaps(rows: Rows, starts: Array, may_be_sorted: bool) -> Array:
     """The rows, other than `starts`, that are not the neighbours of the rows before them."""
     places = _Places(rows)
-    if isinstance(rows, Records) and isinstance(rows.selection, Span) and len(rows.histories) == 1:
+    if isinstance(rows, Stored) and isinstance(rows.selection, Span) and len(rows.histories) == 1:
         places.of(rows, starts[:0])
         if not rows.histories[0].has_losses:
             return starts[:0]
@@ -110,7 +110,7 @@ class _Places:
         self._numbering, self._views = Numbering([rows]), dict[str, int]()
 
     def of(self, rows: Rows, ids: Array) -> Array:
-        if isinstance(rows, Records):
+        if isinstance(rows, Stored):
             if any(history.is_shuffled for history in rows.histories):
                 raise SchemaError(
                     f"{rows.name} was shuffled when it was converted, so its neighbours make no windows.",

@@ -8,11 +8,11 @@ import mmap
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
-from .._arrays import BytesArray, RaggedArray, SparseArray, column_bytes, offsets_of, row_of
+from .._arrays import BytesArray, Column, RaggedArray, SparseArray, column_bytes, offsets_of, row_of
 from .._base.errors import SchemaError, SourceError, listing, no_such_feature
 from .._base.magic import MAGIC_BYTES, format_of
 from .._base.units import KiB
@@ -20,6 +20,7 @@ from .._schema.codec import codec_of
 from .._schema.dtypes import dtype_name, is_string
 from .._schema.specs import spec_for
 from .._storage.files import File
+from .._storage.placed import Extent, PlacedArray
 from .base import JOB_BYTES, Part, Source, SourceRows, fingerprint_of, job_spans
 from .kinds import UNSEEN, Values, batch_column, value_bytes
 from .npy import NpyArray, open_npy, open_npz
@@ -33,6 +34,16 @@ _SURVEYED_ROWS = 16  # Read at once, before anything is known of their sizes.
 
 class NpyFiles(list[NpyArray]):
     """Arrays that are one feature, end to end."""
+
+
+@runtime_checkable
+class _InFile(Protocol):
+    """An array that can tell where its rows lie."""
+
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]
+
+    def extent(self) -> Extent | None: ...
 
 
 class _Sliced(Part):
@@ -73,22 +84,34 @@ class _Sliced(Part):
         if isinstance(values, np.memmap) and values.mode == "r":
             while isinstance(owner, np.ndarray):
                 owner = owner.base
-            if isinstance(
-                owner, mmap.mmap
-            ):  # Its pages count as this process's memory until they are let go.
+            # Its pages count as this process's memory until they are let go.
+            if isinstance(owner, mmap.mmap):
                 values = np.array(values)
                 owner.madvise(mmap.MADV_DONTNEED)
         return values
 
     def columns(self, fetched: Any) -> SourceRows:
-        try:
-            return SourceRows({key: array_column(_field(fetched, path)) for key, path in self._paths.items()})
-        except BadValue as error:
-            raise SourceError(f"Cannot store {self._label}: {error}") from None
+        return SourceRows({key: _column(self._label, path, fetched) for key, path in self._paths.items()})
+
+    def placed(self) -> PlacedArray | None:
+        array = self._array
+        if self._varies or not isinstance(array, _InFile) or (extent := array.extent()) is None:
+            return None
+        features = {key: functools.partial(_column, self._label, path) for key, path in self._paths.items()}
+        return PlacedArray([extent], array.dtype, array.shape[1:], features)
 
     def check(self) -> None:
         if isinstance(self._array, NpyArray):
             self._array.check()
+
+
+def _column(label: str, path: tuple[str, ...], values: Any) -> Column:
+    """One feature, from some rows of its array."""
+    try:
+        column: Column = array_column(np.ascontiguousarray(_field(values, path)) if path else values)
+    except BadValue as error:
+        raise SourceError(f"Cannot store {label}: {error}") from None
+    return column
 
 
 def _h5py_item(dtype: np.dtype[Any]) -> Any:
@@ -250,6 +273,16 @@ class ArraySource(Source):
         for parts in self._parts.values():
             for part in parts:
                 part.check()
+
+    def placed(self) -> list[PlacedArray] | None:
+        """Where each array's rows lie, if all can be read there. An array's parts must be stored alike."""
+        arrays = []
+        for parts in self._parts.values():
+            placed = [one for part in parts if (one := part.placed()) is not None]
+            if len(placed) < len(parts) or any(one.dtype != placed[0].dtype for one in placed):
+                return None
+            arrays.append(placed[0]._replace(extents=[extent for one in placed for extent in one.extents]))
+        return arrays
 
 
 def _selected_parts(

@@ -18,6 +18,7 @@ from .._schema.dtypes import DType
 from .._schema.rows import Rows
 from .._schema.specs import Schema
 from .._storage.files import File, StorageOptions
+from .._storage.placed import PlacedArray
 
 if TYPE_CHECKING:
     from .._core import Frames
@@ -130,6 +131,10 @@ class Part(ABC):
 
     def check(self) -> None:  # noqa: B027 (as for a Source)
         """Called once all rows are written."""
+
+    def placed(self) -> PlacedArray | None:
+        """Where its rows lie, if they can be read there one by one."""
+        return None
 
 
 class SourceOptions(ABC):

@@ -21,6 +21,7 @@ from .._base.magic import MAGIC_BYTES, format_of
 from .._base.units import MiB
 from .._storage.cache import cache_folder
 from .._storage.files import File
+from .._storage.placed import Extent
 from .base import reading, unreadable
 
 _MOST_HEADER_BYTES = 16 * MiB
@@ -56,6 +57,9 @@ class _Plain:
                     self._running_crc = isal_zlib.crc32_combine(self._running_crc, piece[1], piece[0])
                     self._checked += piece[0]
         return data
+
+    def extent(self, offset: int, rows: int) -> Extent:
+        return Extent(self._file, self._start + offset, rows, self._crc)
 
     def read_scattered(self, offsets: range, length: int) -> bytearray:
         with self._file.open() as stream:
@@ -183,6 +187,12 @@ class NpyArray:
                 "one file.",
                 "Save each array to a file of its own, and convert them together.",
             )
+
+    def extent(self) -> Extent | None:
+        """Where its rows lie, unless they are compressed or spread over the file."""
+        if self._fortran or not isinstance(self._content, _Plain):
+            return None
+        return self._content.extent(self._data_start, self.shape[0])
 
     def __getitem__(self, rows: slice) -> Array:
         count, row_bytes = rows.stop - rows.start, math.prod(self.shape[1:]) * self.dtype.itemsize

@@ -281,7 +281,7 @@ def test_no_advice_makes_each_number_of_an_action_a_step(tmp_path):
         sf.convert([{"a": np.ones((n, width), "float32")} for n in (2, 3)], tmp_path / str(width))
         for width in (2, 4)
     )
-    with pytest.raises(sf.SchemaError, match="pad the narrower") as caught:
+    with pytest.raises(sf.SchemaError, match="Pad the narrower") as caught:
         sf.concat([narrow, wide])
     assert "VarLen" not in caught.value.advice
 

@@ -152,6 +152,19 @@ class Dataset:
 
         return Dataset(filter_rows(self._rows, fn, self._matching(names)))
 
+    def map(self, fn: Callable[[Any], Mapping[str, Any]], *names: str) -> Dataset:
+        """The same rows, with the features that `fn(batch)` returns added or replaced.
+
+        It is called whenever rows are read, on any number of them and from any thread, with only `names` if any are
+        given. One call on a few rows, now, tells the types. Return an array for a dense feature, and a list of lists
+        or arrays for a ragged one.
+
+            ds.map(lambda batch: {"area": batch["width"] * batch["height"]}, "width", "height")
+        """
+        from .mapping import map_rows
+
+        return Dataset(map_rows(self._rows, fn, self._matching(names)))
+
     def rename(self, mapping: Mapping[str, str]) -> Dataset:
         """The same rows, with features renamed from old to new."""
         from .blends import rename

@@ -68,7 +68,7 @@ class _Reader:
         try:
             if self._is_local:
                 return self._in_core.read(*plan, direct)
-            ranges = [(self.files[number], *span) for number, *span in self._in_core.ranges(*plan)]
+            ranges = [(self.files[number], at, length) for number, at, length in self._in_core.ranges(*plan)]
             return self._in_core.copy(*plan, [np.frombuffer(data, np.uint8) for data in read_across(ranges)])
         except _core.Fault as fault:
             code, row, number, _ = fault.args
@@ -179,7 +179,9 @@ class InPlace(Stored):
     @functools.cached_property
     def identity(self) -> str:
         """The fingerprint sees only some bytes, which is too little for a cache to go by."""
-        extents = [(one.file.identity, one.offset) for reader in self._readers for one in reader.array.extents]
+        extents = [
+            (one.file.identity, one.offset) for reader in self._readers for one in reader.array.extents
+        ]
         return digest(extents, self.schema)
 
     @functools.cached_property
@@ -203,12 +205,14 @@ class InPlace(Stored):
         is_local = not any(reader.cost.waits for reader in self._readers)
         return is_local and outgrows_memory(len(self) * sum(reader.row_bytes for reader in self._readers))
 
-    def select(self, names: Iterable[str]) -> InPlace:
-        twin = copy.copy(self)
+    def select(self, names: Iterable[str]) -> Self:
+        twin: Self = copy.copy(self)
         for cached in ("footprint", "identity", "_is_direct", "_unfinished"):
             vars(twin).pop(cached, None)
         twin.schema = {name: self.schema[name] for name in self.known(names)}
-        twin._readers = [one for one in self._readers if not twin.schema.keys().isdisjoint(one.array.features)]
+        twin._readers = [
+            one for one in self._readers if not twin.schema.keys().isdisjoint(one.array.features)
+        ]
         return twin
 
     def fetch(self, ids: Array, density: float = 1.0) -> _RowBytes:

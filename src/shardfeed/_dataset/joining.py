@@ -5,19 +5,19 @@ from __future__ import annotations
 import copy
 import functools
 import mmap
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from .. import _core
-from .._arrays import Array, Batch, BytesArray, Column, RaggedArray, SparseArray, as_bytes, column_bytes
+from .._arrays import Array, Batch, Column, SparseArray, column_bytes
+from .._arrays.checksum import column_checksum
 from .._arrays.plain import as_column
 from .._base.cost import DISK
 from .._base.errors import SchemaError, UsageError, listing
-from .._base.units import MiB
+from .._schema.computed import Form, computed_spec
 from .._schema.rows import Fetched, Footprint, Ingredients, Rows, Sliceable
-from .._schema.specs import Spec, sparse_spec, spec_for
+from .._schema.specs import Spec
 from .fetched import Abreast, Parsed
 from .records import Stored, digest
 from .views import Picked, Renamed, View, combined_footprint
@@ -35,7 +35,9 @@ class Columns(View):
 
     @functools.cached_property
     def fingerprint(self) -> str:
-        return digest([(name, _spec_of(name, one), _checksum(one)) for name, one in self._columns.items()])
+        return digest(
+            [(name, _spec_of(name, one), column_checksum(one)) for name, one in self._columns.items()]
+        )
 
     @functools.cached_property
     def identity(self) -> str:
@@ -51,25 +53,10 @@ class Columns(View):
 
 
 def _spec_of(name: str, column: Column) -> Spec:
-    if isinstance(column, SparseArray):
-        return sparse_spec(name, column.dtype, column.size)
-    if not isinstance(column, RaggedArray):
-        return spec_for(column.dtype, column.shape[1:])
-    if isinstance(column.values, RaggedArray):
-        raise SchemaError(f"{name!r} holds ragged lists of lists.", "Pad or flatten the inner ones.")
-    if column.shapes is not None:
-        return spec_for(column.dtype, (None,) * column.shapes.shape[1], f"{name}/shape")
-    return spec_for(column.dtype, (None, *column.values.shape[1:]))
-
-
-def _checksum(column: Any) -> int:
-    if isinstance(column, BytesArray | RaggedArray | SparseArray):
-        parts = (getattr(column, name, None) for name in ("data", "values", "indices", "offsets", "shapes"))
-        return _core.crc32c(repr([_checksum(part) for part in parts if part is not None]).encode())
-    crc, step = 0, max(16 * MiB // max(column[:1].nbytes, 1), 1)
-    for start in range(0, len(column), step):
-        crc = _core.crc32c(as_bytes(column[start : start + step]), crc)
-    return crc
+    try:
+        return computed_spec(name, Form.of(column))
+    except SchemaError as error:
+        raise SchemaError(f"Cannot join {name!r}: {error.problem}", error.advice) from None
 
 
 def _unchanging(column: Column) -> Column:
@@ -105,8 +92,6 @@ def _expect_same_length(rows: Rows, other: str, length: int) -> None:
 
 
 class Joined(View):
-    keeps_rows = True
-
     def __init__(self, sides: Sequence[Rows]) -> None:
         super().__init__("joined", sides, len(sides[0]))
         self._origins = _distinct_origins(sides)
@@ -116,6 +101,10 @@ class Joined(View):
     @functools.cached_property
     def footprint(self) -> Footprint:
         return combined_footprint(self.bases, sum(side.footprint.row_bytes for side in self.bases))
+
+    @property
+    def untouched(self) -> Collection[str]:
+        return self.schema
 
     @property
     def made_from(self) -> Sequence[Rows]:

@@ -26,11 +26,9 @@ from .._base.progress import Progress
 from .._base.threads import Pool, thread_count
 from .._base.units import MiB
 from .._loading.budget import even_ranges
-from .._schema.codec import AnyCodec, codec_of
+from .._schema.codec import codec_of
 from .._schema.decode import has_media
-from .._schema.dtypes import is_string
 from .._schema.rows import Rows
-from .._schema.spec import known_sizes
 from .._storage.cache import one_at_a_time
 from .._storage.files import File, join
 from .._tfrecord.indexing import IndexFolder
@@ -77,6 +75,8 @@ def cached(rows: Rows, question: object, answer: Callable[[], Iterable[Piece]]) 
 
     The question is plain values. With the rows' identity, it must decide the answer.
     """
+    if not rows.is_repeatable:
+        return iter(answer())
     indexes, key = _index_folder_of(rows), _key(rows.identity, question)
     store, path = indexes.store, join(indexes.folder, f"{key}.plan")
     with one_at_a_time(key):
@@ -131,24 +131,12 @@ def _read(stream: IO[bytes]) -> Iterator[Piece]:
 
 def batches(rows: Rows, label: str) -> Iterator[Batch]:
     """As `scan`, but through the cache if the features are a few numbers from much larger records."""
-    row_bytes = sum(_number_bytes(codec_of(spec)) for spec in rows.schema.values())
+    row_bytes = sum(codec_of(spec).number_bytes for spec in rows.schema.values())
     stored = rows.footprint.shards and len(rows)  # Joined arrays are at hand.
     if not stored or row_bytes > _MOST_CACHED_SHARE * rows.footprint.row_bytes:
         return scan(rows, label)
     pieces = cached(rows, "columns", lambda: scan(rows, label, _by_number))
     return (dict(zip(rows.schema, piece.values(), strict=True)) for piece in pieces)
-
-
-def _number_bytes(codec: AnyCodec) -> float:
-    """Of a row, if it is a fixed count of plain numbers."""
-    if (
-        codec.layout != "dense"
-        or codec.item.media
-        or is_string(codec.dtype)
-        or codec.dtype.kind not in "biuf"
-    ):
-        return math.inf
-    return codec.dtype.itemsize * math.prod(known_sizes(codec.shape or ()))
 
 
 def _by_number(batch: Batch, start: int) -> Piece:

@@ -144,14 +144,12 @@ def _common_spec_advice(name: str, *specs: Spec) -> str:
     one, other = codecs = list(map(codec_of, specs))
     are_lists = all(codec.form == "values" and not codec.shape_keys for codec in codecs)
     if one.kind != other.kind or not are_lists:
-        return "Leave it out with select(), or write both into one dataset."
+        return "Give it one type and shape in both with map(), or leave it out with select()."
     if any(len(codec.shape or ()) > 1 for codec in codecs):
         # Read as one flat list, each of its numbers would become a row, or a step, of its own.
-        return (
-            "Leave it out with select(), or pad the narrower to the same shape with sf.convert's transform=."
-        )
+        return "Pad the narrower to the same shape with map(), or leave it out with select()."
     looser = VarLen(one.dtype if one.dtype == other.dtype else KIND_DTYPES[one.kind])
-    return f"Open both with {features_line(name, looser)}."
+    return f"Give it one type and shape in both with map(), or open both with {features_line(name, looser)}."
 
 
 class Renumbered(Forwarded):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import functools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Self
 
 import numpy as np
@@ -45,7 +45,6 @@ class View(Rows):
     its `settings`, they must decide their values too.
     """
 
-    keeps_rows = False  # Each of its rows is that row of each base, with the same names and values.
     settings: object = None
 
     def __init__(self, kind: str, bases: Sequence[Rows], size: int, *facts: object) -> None:
@@ -66,6 +65,11 @@ class View(Rows):
     def is_whole(self) -> bool:
         """Whether nothing has been selected from it."""
         return self.bases is self._all_bases
+
+    @property
+    def untouched(self) -> Collection[str]:
+        """The features that are a base's own, under the same name and in the same row."""
+        return ()
 
     @functools.cached_property
     def fingerprint(self) -> str:

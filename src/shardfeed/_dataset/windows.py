@@ -43,7 +43,7 @@ class Windows(View):
     def footprint(self) -> Footprint:
         base = self.base.footprint
         row_bytes = (base.row_bytes + base.parsed_row_bytes) * self._length
-        return alike_footprint(base, row_bytes, direct=base.block_rows == 1)
+        return alike_footprint(base, row_bytes, direct=base.block_rows == 1, uneven=base.uneven)
 
     def _series(self, ids: Array) -> Array:
         return self._starts.searchsorted(ids, "right") - 1
@@ -66,10 +66,19 @@ class Windows(View):
         members = np.append(firsts, expand_ranges(firsts + length - fresh, fresh))
         return [Ingredients(self.base, members, np.append(rows, rows.repeat(fresh)))]
 
-    def fetch(self, ids: Array, density: float = 1.0) -> Parsed:
-        # Rows that several windows share are read and parsed once.
+    def _members(self, ids: Array) -> tuple[Array, Array]:
+        """The base's rows that these windows hold, each once, and where among those each window starts."""
         firsts, inverse = np.unique(self._first_rows(ids), return_inverse=True)
         fresh = np.minimum(np.diff(firsts, append=np.iinfo(np.int64).max), self._length)
-        columns = self.base.parsed(expand_ranges(firsts, fresh))
-        picks = (offsets_of(fresh)[inverse, None] + np.arange(self._length)).ravel()
+        return expand_ranges(firsts, fresh), offsets_of(fresh)[inverse]
+
+    def sizes(self, ids: Array) -> Array:
+        members, starts = self._members(ids)
+        before = offsets_of(self.base.sizes(members) + self.base.footprint.parsed_row_bytes)
+        sizes: Array = before[starts + self._length] - before[starts]
+        return sizes
+
+    def fetch(self, ids: Array, density: float = 1.0) -> Parsed:
+        members, starts = self._members(ids)
+        columns, picks = self.base.parsed(members), (starts[:, None] + np.arange(self._length)).ravel()
         return Parsed.of({name: stacked(columns[name][picks], self._length) for name in columns}, len(ids))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, Generic, Literal, NamedTuple, TypeAlias, TypeVar
 
@@ -11,7 +12,7 @@ from .._arrays import Array, BytesArray, Column, RaggedArray, row_shapes
 from .._base.errors import RowError, ShardfeedError
 from .dtypes import BYTES, INT64, KIND_DTYPES, DType, key_bytes, key_name, tensorflow_type
 from .lists import Lists
-from .spec import SPEC_TYPES, Default, Schema, Shape, Spec, changed
+from .spec import SPEC_TYPES, Default, Schema, Shape, Spec, changed, known_sizes
 
 if TYPE_CHECKING:
     from .._media.pending import Pending
@@ -90,6 +91,14 @@ class Codec(Generic[S]):
     def is_encoded(self) -> bool:
         """Whether parsing gives strings, which `decode` turns into its values."""
         return self.media is not None or self.is_json
+
+    @property
+    def number_bytes(self) -> float:
+        """Of a row, if it is a fixed count of plain numbers. Otherwise there is no bound."""
+        is_numbers = not isinstance(self.dtype, type) and self.dtype.kind in "biuf"
+        if self.layout != "dense" or self.item.media or not is_numbers:
+            return math.inf
+        return int(np.dtype(self.dtype).itemsize * math.prod(known_sizes(self.shape or ())))
 
     @property
     def plain(self) -> bool:

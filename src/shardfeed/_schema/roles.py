@@ -13,7 +13,7 @@ from .codec import codec_of
 from .spec import Schema, Spec, changed, features_line, nested_specs
 from .specs import Boxes, Image, Mask
 from .specs.boxes import ResizedBoxes
-from .specs.marked import PaddingMark
+from .specs.marked import MaskArray, PaddingMark
 from .specs.media import is_upright
 
 Follower = Mask | Boxes
@@ -66,6 +66,8 @@ def following_sizes(schema: Schema, given: Schema | None = None) -> Schema:
                 result[name] = _resized_boxes(name, result, pictures)
             continue
         sizes_before = {picture_size(schema.get(picture)) for picture in pictures}
+        if isinstance(follower, MaskArray) and sizes == sizes_before:
+            continue
         has_own_size = follower.size is not None and (name in given or follower.size not in sizes_before)
         if len(sizes) == 1 and not has_own_size:
             result[name] = codec_of(result[name]).resized(sizes.pop())

@@ -117,6 +117,11 @@ class Rows(ABC):
         """Whether opening found records that do not fit one of its features, which these rows may include."""
         return any(base.may_misfit for base in self.bases)
 
+    @property
+    def is_repeatable(self) -> bool:
+        """Whether another run is sure to get the same values, so that what is worked out from them may be kept."""
+        return all(base.is_repeatable for base in self.bases)
+
     def places(self, ids: Array) -> Array | None:
         """For a view that makes series of its own: a number for each row, such that neighbours' differ by one."""
         return None

@@ -202,13 +202,37 @@ class Pieces:
         number = int(self.shards.first_ids.searchsorted(record, "right")) - 1
         self._adopt(number, *self._provide(number, afresh=True))
 
-    def read(self, records: Array, tracks: Array, pieces: Array) -> tuple[Array, Array]:
-        """For each i, piece `pieces[i]` of that track of that record: their bytes, checked, and their offsets."""
+    def _locate(self, records: Array, tracks: Array, pieces: Array) -> tuple[Array, Array]:
+        """Each piece's shard, and where its entry is in that shard's index."""
         distinct, inverse = np.unique(records, return_inverse=True)
         counts = np.where(self._is_whole, 1, -(-self.steps[distinct, None] >> self.shifts[distinct]))
         before = (counts.cumsum(axis=1) - counts)[inverse, tracks]
         entries = self._blocks[records] + _ENTRY.itemsize * (before + pieces)
-        numbers = self.shards.first_ids.searchsorted(records, "right") - 1
+        return self.shards.first_ids.searchsorted(records, "right") - 1, entries
+
+    def sizes(self, records: Array, tracks: Array, pieces: Array) -> Array:
+        """Of the pieces that `read` would give. Zeros if the index cannot be read, which `read` will mend."""
+        numbers, entry_offsets = self._locate(records, tracks, pieces)
+        try:
+            return self._entries(*np.unique(numbers, return_inverse=True), entry_offsets)["size"].astype(
+                np.int64
+            )
+        except _Unreadable:
+            return np.zeros(len(records), np.int64)
+
+    def _entries(self, touched: Array, which: Array, offsets: Array) -> Array:
+        """Entry `i` is at `offsets[i]` in the index of the shard `touched[which[i]]`."""
+        maps = self._index_maps(touched)
+        sizes = np.full(len(which), _ENTRY.itemsize)
+        return _read_ranges(maps, [None] * len(maps), which, offsets, sizes)[0].view(_ENTRY)
+
+    def _index_maps(self, numbers: Array) -> list[_core.ShardMap]:
+        indexes = (self._files[number][0] for number in numbers.tolist())
+        return [_map_of(file.absolute, file.size, file.modified_ns) for file in indexes]
+
+    def read(self, records: Array, tracks: Array, pieces: Array) -> tuple[Array, Array]:
+        """For each i, piece `pieces[i]` of that track of that record: their bytes, checked, and their offsets."""
+        numbers, entries = self._locate(records, tracks, pieces)
         tried: set[tuple[int, bool]] = set()
         while True:
             try:
@@ -233,10 +257,8 @@ class Pieces:
     def _read(self, numbers: Array, entry_offsets: Array) -> tuple[Array, Array]:
         touched, which = np.unique(numbers, return_inverse=True)
         indexes = [self._files[number][0] for number in touched.tolist()]
-        maps = [_map_of(file.absolute, file.size, file.modified_ns) for file in indexes]
+        maps, entries = self._index_maps(touched), self._entries(touched, which, entry_offsets)
         files: list[File | None] = [None] * len(maps)
-        sizes = np.full(len(which), _ENTRY.itemsize)
-        entries = _read_ranges(maps, files, which, entry_offsets, sizes)[0].view(_ENTRY)
         starts, beside, sizes = entries["place"] >> 1, entries["place"] & 1, entries["size"].astype(np.int64)
         shard_sizes = [self.shards.shards[number].data_bytes for number in touched.tolist()]
         limits = np.array([shard_sizes, [file.size for file in indexes]])

@@ -169,15 +169,16 @@ def _unexplained_places(schema: Schema, explained: Collection[str], where: str) 
     for name, spec in schema.items():
         codec = codec_of(spec)
         is_numbers = not isinstance(codec.dtype, type) and codec.layout != "sparse" and not codec.item.media
-        if name in explained or follower_in(spec) or not is_numbers:
+        follower = follower_in(spec)
+        if name in explained or isinstance(follower, Boxes) or not is_numbers:
             continue
         if _PLACE_NAME.search(name):
             places.append(name)
-        elif is_named_as_mask(name) and len(codec.shape or ()) > 1:
+        elif follower or (is_named_as_mask(name) and len(codec.shape or ()) > 1):
             raise SchemaError(
                 f"{name!r} in {where} looks like a mask in an array, which --size would leave at its old size.",
                 f"Use --transform with T.Resize(masks={name!r}). "
-                f'To keep it as it is, add --feature "{name}={spec!r}".',
+                f'To keep it as it is, add --feature "{name}={getattr(follower, "stored", spec)!r}".',
             )
     return tuple(places)
 

@@ -21,6 +21,7 @@ from ..._schema.rows import Rows
 from ..blends import Blend, Share
 from ..joining import Joined
 from ..labels import class_codes, gathered, value_hashes
+from ..mapping import Mapped
 from ..origins import Numbering, Origin, records_in, views_in
 from ..packing import Packed
 from ..records import Records
@@ -176,7 +177,7 @@ def _bases_to_cut(rows: Rows, rule: Rule) -> list[Rows] | None:
         return [rows.base]
     if isinstance(rows, Picked) and len(rows) == len(rows.base) and rows.selection.rises():
         bases = [rows.base]  # A concat of views.
-    elif isinstance(rows, Stacked | Renamed):
+    elif isinstance(rows, Stacked | Renamed) or (isinstance(rows, Mapped) and not rule.reads_values):
         bases = list(rows.bases)
     else:
         return None
@@ -220,6 +221,8 @@ def remade(rows: Rows, rule: Rule, choices: Iterator[Choice], fraction: Fraction
             return None
         if isinstance(rows, Packed):
             part = Packed(filled[0], rows.packing).select(rows.schema)
+        elif isinstance(rows, Mapped):
+            part = rows.over(filled[0])
         elif isinstance(rows, Renamed):
             part = renamed(filled[0], {new: rows.old_names[new] for new in rows.schema})
         else:

@@ -14,6 +14,7 @@ import numpy as np
 from ..._arrays import Array, Batch, offsets_of
 from ..._base.errors import RowError, SchemaError, ShardfeedError, UsageError, listing, warn, whole_number
 from ..._base.units import KiB, MiB, format_bytes
+from ..._loading.budget import cuts_within
 from ..._order.selection import Selection, Spans
 from ..._schema.codec import codec_of
 from ..._schema.rows import Footprint, Ingredients, RowFault, Rows, fault_at, row_at_fault
@@ -86,7 +87,8 @@ class Steps(View):
             row_bytes += sum(size * widths.get(name, 1) for name, size in episodes.item_bytes().items())
         parts = [episodes.footprint for episodes in self._episodes] or [self.base.footprint]
         direct = all(one.whole_bytes(by_step=True) <= _SMALL_RECORD_BYTES for one in self._episodes)
-        return alike_footprint(max(parts, key=lambda part: part.stored_bytes), int(row_bytes), direct)
+        uneven = any(episodes.is_uneven for episodes in self._episodes)
+        return alike_footprint(max(parts, key=lambda part: part.stored_bytes), int(row_bytes), direct, uneven)
 
     def _bases_for(self, names: list[str]) -> Sequence[Rows]:
         """It reads through its episodes."""
@@ -118,24 +120,41 @@ class Steps(View):
         ids = np.concatenate([np.zeros(0, np.int64), *records.all_ids()])
         return Spans(self._starts[ids], self._starts[ids + 1] - self._starts[ids])
 
+    def _nearest_steps(self, records: Array, steps: Array) -> dict[str, Array]:
+        """For each feature with a window: the steps inside the record that each row's window takes."""
+        last = self._lengths[records, None] - 1
+        return {
+            name: (steps[:, None] + offsets).clip(0, last)
+            for name, offsets in self._windows.items()
+            if name in self.schema or name + MASK in self.schema
+        }
+
+    def sizes(self, ids: Array) -> Array:
+        (records, steps), sizes = self._locate(ids), np.full(len(ids), self.footprint.row_bytes)
+        nearest = self._nearest_steps(records, steps)
+        for episodes in (one for one in self._episodes if one.is_uneven):
+            wanted = {name: nearest.get(name, steps[:, None]) for name in episodes.along}
+            sizes += episodes.excess_bytes(records, self._lengths[records], wanted).astype(np.int64)
+        return sizes
+
     def fetch(self, ids: Array, density: float = 1.0) -> Parsed:
+        """What must be read whole is read for a few records at a time."""
         records, steps = self._locate(ids)
-        most = max(int(_MOST_WHOLE_BYTES // max(sum(one.whole_bytes() for one in self._episodes), 1)), 1)
-        if len(ids) <= most:
+        distinct, counts = np.unique(records, return_counts=True)
+        whole_bytes = sum((one.whole_sizes(distinct) for one in self._episodes), np.zeros(len(distinct)))
+        if whole_bytes.sum() <= _MOST_WHOLE_BYTES:
             return self._fetch(records, steps)
         rising = records.argsort(kind="stable")
-        cuts = np.flatnonzero(np.diff(records[rising]))[most - 1 :: most] + 1
+        cuts = offsets_of(counts)[cuts_within(whole_bytes, _MOST_WHOLE_BYTES)[1:-1]]
         parts = [self._fetch(records[rows], steps[rows]) for rows in np.split(rising, cuts)]
         return Parsed.join(parts).take(rising.argsort())
 
     def _fetch(self, records: Array, steps: Array) -> Parsed:
         numbers = records if self._record_numbers is None else self._record_numbers[records]
         batch: Batch = {RECORD: numbers, INDEX: steps}
-        nearest = {}
-        for name, offsets in self._windows.items():
-            if name in self.schema or name + MASK in self.schema:
-                nearest[name] = (steps[:, None] + offsets).clip(0, self._lengths[records, None] - 1)
-                batch[name + MASK] = nearest[name] == steps[:, None] + offsets
+        nearest = self._nearest_steps(records, steps)
+        for name, inside in nearest.items():
+            batch[name + MASK] = inside == steps[:, None] + self._windows[name]
         for episodes in self._episodes:
             wanted = {name: nearest.get(name, steps[:, None]) for name in episodes.along}
             batch |= episodes.read(records, wanted)
@@ -211,8 +230,10 @@ def _stored_parts(rows: Rows) -> Iterator[tuple[Records, dict[str, str]]]:
     elif isinstance(rows, Renamed):
         for records, names in _stored_parts(rows.base):
             yield records, {new: names[old] for new, old in rows.old_names.items() if old in names}
-    elif isinstance(rows, View) and rows.keeps_rows:
-        yield from itertools.chain.from_iterable(map(_stored_parts, rows.bases))
+    elif isinstance(rows, View) and (untouched := rows.untouched):
+        for records, names in itertools.chain.from_iterable(map(_stored_parts, rows.bases)):
+            if kept := {name: stored for name, stored in names.items() if name in untouched}:
+                yield records if len(kept) == len(names) else records.select(kept.values()), kept
 
 
 def _episodes(rows: Rows, specs: Schema) -> list[WholeEpisodes]:

@@ -42,9 +42,9 @@ class WindowCodec(Codec[Window], of=Window, exported=False):
         self.shape = None if self.inner.shape is None else (spec.length, *self.inner.shape)
 
 
-def alike_footprint(base: Footprint, row_bytes: int, direct: bool) -> Footprint:
+def alike_footprint(base: Footprint, row_bytes: int, direct: bool, uneven: bool) -> Footprint:
     """For rows whose neighbours are much alike. They get an exact shuffle, unless each read is paid for."""
-    alike = base._replace(row_bytes=row_bytes, parsed_row_bytes=0, uneven=False, regroups=False)
+    alike = base._replace(row_bytes=row_bytes, parsed_row_bytes=0, uneven=uneven, regroups=False)
     return alike._replace(one_by_one=direct and not base.cost.metered, shuffled_on_disk=False)
 
 

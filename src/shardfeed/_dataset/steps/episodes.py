@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import copy
 import functools
+import math
 from collections.abc import Mapping
 from typing import Self, TypeAlias
 
@@ -29,6 +30,7 @@ from .columns import all_steps, count_steps
 
 # For each feature that varies by step: the steps to read, a line for each row.
 Wanted: TypeAlias = Mapping[str, Array]
+_USUAL_SPREAD = 2  # Up to so many times the mean size is nothing unusual, and budgets have room for it.
 _FORMS = {"steps": FEATURES, "items": VALUES, "values": VALUES, "raw": RAW, "tensor": TENSOR}
 
 
@@ -52,6 +54,7 @@ class WholeEpisodes:
     def select(self, names: list[str]) -> Self:
         narrow: Self = copy.copy(self)
         narrow.rows = self.rows if len(names) == len(self.rows.schema) else self.rows.select(names)
+        vars(narrow).pop("_usual_bytes", None)
         narrow.along = {name: spec for name, spec in self.along.items() if name in narrow.rows.schema}
         return narrow
 
@@ -60,6 +63,39 @@ class WholeEpisodes:
         if by_step:
             return self.rows.footprint.row_bytes if self.along else 0
         return self.rows.footprint.row_bytes + self.rows.footprint.parsed_row_bytes
+
+    def whole_sizes(self, records: Array) -> Array:
+        """What is held whole of each of these records."""
+        if not self.rows.footprint.uneven:
+            return np.full(len(records), self.whole_bytes())
+        sizes: Array = self.rows.sizes(records) + self.rows.footprint.parsed_row_bytes
+        return sizes
+
+    @property
+    def is_uneven(self) -> bool:
+        """Whether a row may hold far more than the mean."""
+        return self.rows.footprint.uneven and bool(self._varying)
+
+    @property
+    def _varying(self) -> list[str]:
+        """The features whose size can differ from row to row."""
+        specs = (self.rows.schema | self.along).items()
+        return [name for name, spec in specs if math.isinf(codec_of(spec).number_bytes)]
+
+    def excess_bytes(self, records: Array, lengths: Array, wanted: Wanted) -> Array:
+        """At most how much each row holds beyond the usual. Its record has `lengths` steps.
+
+        Only the record's size is known, and any one step may hold all that is unusual in that.
+        """
+        usual = self._usual_bytes
+        expected = sum(size * (lengths if name in self.along else 1) for name, size in usual.items())
+        copies = max(wanted[name].shape[1] if name in wanted else 1 for name in self._varying)
+        excess: Array = copies * (self.rows.sizes(records) - _USUAL_SPREAD * expected).clip(0)
+        return excess
+
+    @functools.cached_property
+    def _usual_bytes(self) -> dict[str, float]:
+        return self.item_bytes()
 
     def item_bytes(self) -> dict[str, float]:
         """The mean size of a step of each feature, or of its whole value if it is not by step."""
@@ -143,6 +179,31 @@ class CutEpisodes(WholeEpisodes):
             return super().whole_bytes()
         return sum(map(self._bytes, names)) / self._pieces.records
 
+    def whole_sizes(self, records: Array) -> Array:
+        uncut = [name for name in self._varying if name not in self._piece_specs]
+        sizes, ids = np.zeros(len(records)), self._records.selection.ids(records)
+        for track in (track for name in uncut for track in self._tracks[name] if self.rows.footprint.uneven):
+            sizes += self._pieces.sizes(ids, np.full(len(ids), track), np.zeros_like(ids))
+        return sizes.clip(self.whole_bytes())
+
+    @property
+    def is_uneven(self) -> bool:
+        return bool(self._varying)
+
+    def excess_bytes(self, records: Array, lengths: Array, wanted: Wanted) -> Array:
+        """The index has each piece's size. Any one step of a piece may hold all that is unusual in that."""
+        ids, excess = self._records.selection.ids(records), np.zeros(len(records))
+        for name in self._varying:
+            steps, is_cut = wanted.get(name, np.zeros((len(ids), 1), np.int64)), name in self._piece_specs
+            for track in self._tracks[name]:
+                shifts = self._pieces.shifts[ids, track, None].astype(np.int64)
+                owners, numbers, inverse = _distinct_pieces(ids, steps >> shifts if is_cut else 0 * steps)
+                sizes = self._pieces.sizes(owners, np.full(len(owners), track), numbers)[inverse]
+                held = 1 << shifts if is_cut else lengths[:, None] if name in self.along else 1
+                expected = _USUAL_SPREAD * self._usual_bytes[name] * held
+                excess += (sizes.reshape(steps.shape) - expected).clip(0).sum(axis=1)
+        return excess
+
     def item_bytes(self) -> dict[str, float]:
         if inflates(self.rows.schema):
             return super().item_bytes()
@@ -164,9 +225,8 @@ class CutEpisodes(WholeEpisodes):
             if name in self._piece_specs:
                 track = self._tracks[name][0]
                 shifts = pieces.shifts[ids, track, None]
-                pairs = (ids[:, None] << 32) + (steps >> shifts)
-                keys, inverse = np.unique(pairs.ravel(), return_inverse=True)
-                asked.append(np.stack([keys >> 32, np.full(len(keys), track), keys & 0xFFFFFFFF]))
+                owners, numbers, inverse = _distinct_pieces(ids, steps >> shifts)
+                asked.append(np.stack([owners, np.full(len(owners), track), numbers]))
                 places[name] = inverse, (steps - (steps >> shifts << shifts)).ravel()
         whole = {name: spec for name, spec in self.rows.schema.items() if name not in places}
         whole_tracks = np.array([track for name in whole for track in self._tracks[name]], np.int64)
@@ -196,6 +256,12 @@ class CutEpisodes(WholeEpisodes):
         stored = {self._stored_names[name]: spec for name, spec in schema.items()}
         batch = Parser(stored, self._records.full_schema, False).parse(frames)
         return dict(zip(schema, batch.values(), strict=True))
+
+
+def _distinct_pieces(ids: Array, numbers: Array) -> tuple[Array, Array, Array]:
+    """From a line of piece numbers for each record: each different piece's record and number, and which is where."""
+    keys, inverse = np.unique(((ids[:, None] << 32) + numbers).ravel(), return_inverse=True)
+    return keys >> 32, keys & 0xFFFFFFFF, inverse
 
 
 def _piece_spec(codec: AnyCodec) -> Spec | None:

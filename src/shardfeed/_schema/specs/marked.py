@@ -6,10 +6,12 @@ from collections.abc import Iterator
 from dataclasses import KW_ONLY, replace
 
 from ..._arrays import Column
+from ..._base.errors import SchemaError
 from ..codec import AnyCodec, Codec, Request, S, Stored, codec_of
 from ..dtypes import DType
 from ..lists import Lists
 from ..spec import Schema, Shape, Spec
+from .media import Mask
 
 _AS_THE_NUMBERS = (
     "kind", "form", "shape_keys", "stored_shape", "default", "inner", "noun", "inflates", "dtype", "shape", "layout",
@@ -68,3 +70,31 @@ class PaddingMarkCodec(MarkedCodec[PaddingMark], of=PaddingMark, exported=False)
 
     def with_role(self, plain: Spec) -> Spec:
         return replace(self.spec, stored=plain)
+
+
+class MaskArray(Mask):
+    """A mask whose ids are plain numbers and no file, as after `map`. It follows its picture through transforms."""
+
+    stored: Spec | None = None
+
+    def __init__(
+        self, stored: Spec, size: None = None, *, of: str | None = None, upright: bool | None = None
+    ) -> None:
+        self._set(stored=stored, size=None, of=of, upright=None)
+
+
+class MaskArrayCodec(MarkedCodec[MaskArray], of=MaskArray, exported=False):
+    def __init__(self, spec: MaskArray) -> None:
+        assert spec.stored is not None
+        super().__init__(spec, spec.stored)
+
+    def with_role(self, plain: Spec) -> Spec:
+        return replace(self.spec, stored=plain)
+
+    def at_size(self, size: tuple[int, int] | None) -> Spec:
+        if size is not None:
+            raise SchemaError(
+                f"A mask that is stored as numbers cannot be read at the size {size} of its picture.",
+                "Open the picture without a size, and resize both with T.Resize.",
+            )
+        return self.spec

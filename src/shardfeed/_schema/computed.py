@@ -1,0 +1,143 @@
+"""Columns that a user's function computes: the form that its first result sets, and the spec for that form."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from typing import Any, Literal, NamedTuple, cast
+
+import numpy as np
+
+from .._arrays import Array, BytesArray, Column, RaggedArray, SparseArray, offsets_of, row_shapes, shaped_rows
+from .._arrays.plain import as_column
+from .._base.errors import SchemaError
+from .codec import codec_of
+from .dtypes import DType, dtype_name, is_string
+from .roles import follower_in
+from .spec import Shape, Spec, known_sizes
+from .specs import Boxes, Json, Mask, sparse_spec, spec_for
+from .specs.json import json_of
+from .specs.marked import MaskArray, PaddingMark
+
+_SAME_EVERY_TIME = (
+    "Give it one type for all rows, as with astype. For rows that differ in length, return a list of them."
+)
+
+
+class Form(NamedTuple):
+    """A None in the `shape` of a row varies. Ragged rows vary in their first axis alone, or else in all."""
+
+    layout: Literal["dense", "ragged", "sparse", "json"]
+    dtype: DType
+    shape: Shape
+
+    def __str__(self) -> str:
+        return (
+            "JSON" if self.layout == "json" else f"{dtype_name(self.dtype)} with rows of shape {self.shape}"
+        )
+
+    @classmethod
+    def of(cls, result: Any) -> Form:
+        """A list of lists or arrays counts as ragged even if these few are alike, since later ones need not be.
+
+        Rows of two axes, such as boxes or sound, keep the width that these share. Larger ones may vary in all.
+        """
+        if _holds_objects(result):
+            return cls("json", str, ())
+        form = _form_of(column := _as_column(result))
+        if not isinstance(result, list | tuple) or not form.shape or isinstance(column, SparseArray):
+            return form
+        shapes = row_shapes(column)
+        widths = {width for length, width, *_ in shapes.tolist() if length} if len(form.shape) == 2 else ()
+        rest = tuple(widths) if len(widths) == 1 else (None,) * (len(form.shape) - 1)
+        return cls("ragged", form.dtype, (None, *rest))
+
+    def column(self, result: Any) -> Column:
+        """A result in this form, as parsing would give it. Raises `SchemaError`."""
+        if self.layout == "json":
+            try:
+                return BytesArray.from_list([json_of(value) for value in result])
+            except ValueError as error:
+                raise SchemaError(f"{error}.") from None
+        column = _as_column(result)
+        if self.layout == "ragged" and not isinstance(column, SparseArray):
+            column = self._as_ragged(column)
+        if (found := _form_of(column)) != self:
+            raise SchemaError(f"it is {found} for some rows, and was {self} for the first.", _SAME_EVERY_TIME)
+        return column
+
+    def _as_ragged(self, column: Any) -> Column:
+        """Rows may happen to be alike. Empty lists have no type, and no inner shape."""
+        if not isinstance(column, RaggedArray) and len(column.shape) < 2:
+            return cast(Column, column)
+        shapes, values = row_shapes(column), _flat(column)
+        if not len(values):
+            values = _no_values(self.dtype)
+            shapes = np.pad(shapes, [(0, 0), (0, max(len(self.shape) - shapes.shape[1], 0))])
+        inner = known_sizes(self.shape[1:])
+        is_alike = shapes.shape[1] == 1 + len(inner) and (shapes[shapes[:, 0] > 0, 1:] == inner).all()
+        if None in self.shape[1:] or not is_alike:
+            return shaped_rows(values, shapes)
+        return RaggedArray(values.reshape((int(shapes[:, 0].sum()), *inner)), offsets_of(shapes[:, 0]))
+
+
+def _no_values(dtype: DType) -> Array | BytesArray:
+    if isinstance(dtype, type):
+        return BytesArray(np.zeros(0, np.uint8), np.zeros(1, np.int64), dtype)
+    return np.zeros(0, dtype)
+
+
+def _holds_objects(result: Any) -> bool:
+    """Whether it has dicts, which only JSON can hold. They may be in lists."""
+    rows = result.tolist() if getattr(result, "dtype", None) == np.dtype(object) else result
+    return isinstance(rows, list | tuple) and any(
+        isinstance(row, dict) or _holds_objects(row) for row in rows
+    )
+
+
+def _as_column(result: Any) -> Column:
+    if isinstance(result, SparseArray):
+        return result
+    # A model's output may be on a device, and may have a gradient.
+    column = as_column(result.detach().cpu().numpy() if hasattr(result, "detach") else result)
+    if isinstance(column, RaggedArray) and isinstance(column.values, RaggedArray):
+        raise SchemaError("it holds ragged lists of lists.", "Pad or flatten the inner ones.")
+    return np.ascontiguousarray(column) if isinstance(column, np.ndarray) else column
+
+
+def _flat(column: Any) -> Any:
+    if isinstance(column, RaggedArray):
+        column = column.values[column.offsets[0] : column.offsets[-1]]
+    return column.reshape((math.prod(column.shape),))
+
+
+def _form_of(column: Column) -> Form:
+    if isinstance(column, SparseArray):
+        return Form("sparse", column.dtype, (column.size,))
+    if not isinstance(column, RaggedArray):
+        return Form("dense", column.dtype, column.shape[1:])
+    if column.shapes is not None:
+        return Form("ragged", column.dtype, (None,) * column.shapes.shape[1])
+    assert not isinstance(column.values, RaggedArray)
+    return Form("ragged", column.dtype, (None, *column.values.shape[1:]))
+
+
+def computed_spec(name: str, form: Form, replaced: Spec | None = None) -> Spec:
+    """A feature keeps the role of the one that it has `replaced`, as long as its form allows that."""
+    if form.layout == "json":
+        return Json()
+    if form.layout == "sparse":
+        return sparse_spec(name, form.dtype, form.shape[0] or 0)
+    if None in form.shape[1:]:  # Each row has a shape of its own, which overrules the zeros.
+        spec = spec_for(form.dtype, (None, *(0 for _ in form.shape[1:])), f"{name}/shape")
+    else:
+        spec = spec_for(form.dtype, form.shape)
+    if replaced is None or is_string(form.dtype):
+        return spec
+    follower = follower_in(replaced)
+    if isinstance(follower, Mask) and len(form.shape) >= 2:
+        return MaskArray(spec, of=follower.of)
+    if isinstance(follower, Boxes) and form.shape[-1:] == (4,):
+        with_role = codec_of(replaced).with_role(spec)
+        return with_role if isinstance(with_role, Boxes) else replace(follower, stored=spec)
+    return codec_of(replaced).with_role(spec) if isinstance(replaced, PaddingMark) else spec

@@ -11,6 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import shardfeed as sf
+from shardfeed._arrays import column_bytes
+from shardfeed._dataset.dataset import rows_of
 from shardfeed._tfrecord.shardset import ShardSet
 
 MiB = 2**20
@@ -145,3 +147,47 @@ def test_a_chunk_of_small_integers_is_sized_for_what_they_are_parsed_to(tmp_path
     values = (batch["tokens"].values for batch in loader)
     # A batch is a view of its chunk, which gets a quarter of this buffer and may take twice that.
     assert MiB < max(one.base.nbytes for one in values if isinstance(one.base, np.ndarray)) <= 4 * MiB
+
+
+TINY, HUGE = bytes(20), bytes(50_000)
+
+
+def episodes(folder, *frames, **others):
+    """Many usual episodes, and a last one with these frames."""
+    usual = {"steps/frame": [TINY] * len(frames), **dict.fromkeys(others, TINY)}
+    return sf.convert([usual] * 60 + [{"steps/frame": list(frames), **others}], folder)
+
+
+UNEVEN_VIEWS = {
+    "windows": lambda at: sf.convert({"frame": [TINY] * 40_000 + [HUGE] * 100}, at).windows(8),
+    "steps in pieces": lambda at: episodes(at, *[TINY] * 900, *[HUGE] * 100).steps(
+        "steps", {"steps/frame": range(8)}
+    ),
+    "steps of small records": lambda at: sf.convert(
+        [{"steps/frame": [TINY] * 9}] * 3000 + [{"steps/frame": [HUGE] * 100}], at
+    ).steps("steps", {"steps/frame": range(8)}),
+    "a large constant": lambda at: episodes(at, *[TINY] * 1000, note=HUGE * 8).steps("steps"),
+}
+
+
+@pytest.mark.parametrize("view", UNEVEN_VIEWS)
+@pytest.mark.parametrize("use", ["in order", "shuffled", "converted", "described"])
+def test_steps_and_windows_go_by_the_rows_in_hand(tmp_path, monkeypatch, view, use):
+    """Each large row takes 0.4 MB, so a run that went by the mean would hold 40 MB."""
+    ds, held = UNEVEN_VIEWS[view](tmp_path / "ds")[-100:], []
+    kind = type(rows_of(ds).base)
+    fetch = kind.fetch
+
+    def noted(self, *arguments):
+        fetched = fetch(self, *arguments)
+        held.append(sum(map(column_bytes, fetched.batch().values())))
+        return fetched
+
+    monkeypatch.setattr(kind, "fetch", noted)
+    if use == "converted":
+        assert len(sf.convert(ds, tmp_path / "copy", compression="gzip")) == 100
+    elif use == "described":
+        assert ds.describe()
+    else:
+        assert len(list(ds.loader(2, shuffle=use == "shuffled", buffer_bytes=4 * MiB, threads=1))) == 50
+    assert 0.4e6 <= max(held) <= (2.1 if use in ("in order", "shuffled") else 17) * MiB

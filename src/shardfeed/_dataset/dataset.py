@@ -15,11 +15,11 @@ from .._arrays import Array, Batch
 from .._base.errors import UsageError, listing, whole_number
 from .._base.threads import run_in_order
 from .._base.units import MiB, counted, format_bytes, parse_bytes
-from .._loading.budget import even_ranges
 from .._loading.loader import Loader
 from .._loading.options import Names, Options, Transform, one_size, output_names, transform_list
 from .._order.selection import Listed, Mask, Selection, Span
 from .._schema.binding import bound
+from .._schema.budget import row_runs
 from .._schema.rows import Rows
 from .._schema.specs import Spec
 from .records import Records
@@ -87,7 +87,7 @@ class Dataset:
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         """Each record as a dict. A loader is far faster."""
-        for span in even_ranges(self._rows, MiB, 256):
+        for span in row_runs(self._rows, MiB, 256):
             batch = self.read(span)
             for row in range(len(span)):
                 yield {name: column[row] for name, column in batch.items()}
@@ -120,7 +120,7 @@ class Dataset:
             positions = np.arange(span.start, span.stop)
             return records.fetch(positions), positions
 
-        jobs = (functools.partial(fetch, span) for span in even_ranges(records, 2 * MiB, 16384))
+        jobs = (functools.partial(fetch, span) for span in row_runs(records, 2 * MiB, 16384))
         for frames, positions in run_in_order(jobs, 2):
             yield from records.payloads(frames, positions)
 

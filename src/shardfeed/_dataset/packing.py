@@ -22,8 +22,8 @@ from .._base.keys import PACK, derive_key
 from .._base.progress import Progress
 from .._base.threads import run_in_order
 from .._base.units import MiB
-from .._loading.budget import cuts_within
 from .._order.order import Layout, Order
+from .._schema.budget import runs_of_sizes
 from .._schema.rows import SHORT_BLOCK_ROWS, Fetched, Footprint, Ingredients, Rows, Sliceable
 from .._schema.specs import Fixed, Schema, spec_for
 from .fetched import Parsed
@@ -261,8 +261,8 @@ class Packed(View):
         records, which = np.unique(members, return_inverse=True)
         base, sizes, sources = self.base, np.empty_like(members), []
         record_bytes = base.sizes(records) + base.footprint.parsed_row_bytes
-        cuts = cuts_within(record_bytes, _READ_BYTES) if len(records) else [0, 0]
-        for first, stop in itertools.pairwise(cuts):
+        for run in runs_of_sizes(record_bytes, _READ_BYTES) if len(records) else [range(0)]:
+            first, stop = run.start, run.stop
             pieces = np.flatnonzero((which >= first) & (which < stop))
             rows, features = which[pieces] - first, []
             for name, column in base.read(records[first:stop], min(density, _SPARSE)).items():

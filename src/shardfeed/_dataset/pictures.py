@@ -11,8 +11,8 @@ from .._arrays import Array, Batch
 from .._base.errors import FeatureError, RowError
 from .._base.threads import run_in_order
 from .._base.units import MiB
-from .._loading.budget import even_ranges
 from .._media.pillow import format_of
+from .._schema.budget import row_runs
 from .._schema.codec import codec_of
 from .._schema.decode import strings_of
 from .._schema.rows import ROW_FAULTS, Rows
@@ -63,7 +63,7 @@ def undecodable(rows: Rows, threads: int, advance: Callable[[int], None]) -> tup
         advance(len(ids))
         return lines
 
-    spans = even_ranges(rows, _JOB_BYTES, len(rows)) if media else ()
+    spans = row_runs(rows, _JOB_BYTES) if media else ()
     jobs = (functools.partial(check, np.arange(span.start, span.stop)) for span in spans)
     return list(media), (line for lines in run_in_order(jobs, threads) for line in lines)
 

@@ -25,7 +25,7 @@ from .._base.errors import SchemaError, SourceError
 from .._base.progress import Progress
 from .._base.threads import Pool, thread_count
 from .._base.units import MiB
-from .._loading.budget import even_ranges
+from .._schema.budget import row_runs
 from .._schema.codec import codec_of
 from .._schema.decode import has_media
 from .._schema.rows import Rows
@@ -55,7 +55,7 @@ def scan(
         batch = (rows.read if decoded else rows.parsed)(np.arange(span.start, span.stop))
         return len(span), batch if reduce is None else reduce(batch, span.start)
 
-    spans = even_ranges(rows, _PIECE_BYTES, _MOST_DECODED_ROWS if has_media(rows.schema) else len(rows))
+    spans = row_runs(rows, _PIECE_BYTES, _MOST_DECODED_ROWS if has_media(rows.schema) else None)
     threads = max(thread_count(None), min(rows.footprint.cost.requests, 8))
     with Progress(label, len(rows)) as bar, Pool(threads) as pool:
         for count, result in pool.map((functools.partial(read, span) for span in spans), threads + 1):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import itertools
 from collections import deque
 from collections.abc import Iterable, Iterator
 from numbers import Real
@@ -16,7 +15,7 @@ from .._base.errors import RowError, UsageError, whole_number
 from .._base.progress import Progress
 from .._base.threads import Pool, Task, thread_count
 from .._base.units import MiB
-from .._loading.budget import cuts_within, even_ranges
+from .._schema.budget import row_runs, runs_of_sizes
 from .._schema.codec import AnyCodec, codec_of
 from .._schema.lists import faults_of
 from .._schema.roles import padding_marks
@@ -74,7 +73,7 @@ def _batches(rows: Rows) -> Iterator[tuple[Array, Batch]]:
     batch_bytes = _WIDE_BATCH_BYTES if len(rows.schema) > _WIDE_FEATURES else _BATCH_BYTES
     waiting: deque[tuple[Array, int, Task[Batch]]] = deque()
     with Pool(min(max(rows.footprint.cost.requests, 2), 8)) as pool:
-        for span in even_ranges(rows, batch_bytes, _MOST_BATCH_RECORDS):
+        for span in row_runs(rows, batch_bytes, _MOST_BATCH_RECORDS):
             ids = np.arange(span.start, span.stop)
             size = max(int(rows.sizes(ids).sum()), batch_bytes)
             while waiting and size + sum(held for _, held, _ in waiting) > _AHEAD_BYTES:
@@ -91,7 +90,7 @@ def _add_decoded(tally: Tally, name: str, item: AnyCodec, column: Column, pool: 
     sizes, weights = [np.zeros(0, np.int64)], np.diff(strings.offsets) * _GROWTH
     if (pictures := item.pending(name, column)) is not None:
         weights = pictures.frame_sizes.prod(axis=1) * pictures.source.channels
-    cuts = cuts_within(weights.clip(_DECODED_BYTES // _MOST_DECODED), _DECODED_BYTES)
+    runs = runs_of_sizes(weights.clip(_DECODED_BYTES // _MOST_DECODED), _DECODED_BYTES)
 
     def decode(first: int, stop: int) -> Column:
         try:
@@ -100,7 +99,7 @@ def _add_decoded(tally: Tally, name: str, item: AnyCodec, column: Column, pool: 
             error.row = row_of(offsets_of(counts), first + error.row)
             raise
 
-    jobs = (functools.partial(decode, *run) for run in itertools.pairwise(cuts))
+    jobs = (functools.partial(decode, run.start, run.stop) for run in runs)
     for values, lengths, width in map(flat_values, pool.map(jobs, ahead=2)):
         tally.add_values(values, width)
         sizes.append(lengths)

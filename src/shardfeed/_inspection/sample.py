@@ -9,7 +9,7 @@ import numpy as np
 from .._arrays import Array, Batch, Column, expand_ranges
 from .._base.units import MiB
 from .._dataset.records import Records
-from .._loading.budget import even_ranges
+from .._schema.budget import row_runs
 from .._schema.codec import codec_of
 from .._schema.decode import decode
 from .._schema.infer import Survey
@@ -56,7 +56,7 @@ def read_encoded(rows: Rows, ids: Array) -> Batch:
 
 
 def encoded_rows(rows: Rows) -> Iterator[dict[str, object]]:
-    for span in even_ranges(rows, MiB, 256):
+    for span in row_runs(rows, MiB, 256):
         ids = np.arange(span.start, span.stop)
         columns = read_encoded(rows, ids).items()
         yield from ({name: column[row] for name, column in columns} for row in range(len(ids)))

@@ -5,8 +5,8 @@ from __future__ import annotations
 from .._base.cost import DISK, NETWORK
 from .._base.units import GiB, KiB, MiB
 from .._order.order import EXACT, Layout
+from .._schema.budget import ROW_OVERHEAD_BYTES
 from .._schema.rows import Rows
-from .budget import ROW_OVERHEAD_BYTES
 
 MOST_STRETCHES = 4096
 # Keeps a rank's traffic within 1.2 times its share.

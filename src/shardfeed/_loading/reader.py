@@ -15,9 +15,9 @@ from .. import _core
 from .._arrays import Array
 from .._base.threads import Pool, Stopped
 from .._base.units import MiB
+from .._schema.budget import mean_bytes, runs_of_sizes, widening_bytes
 from .._schema.decode import has_media
 from .._schema.rows import ROW_FAULTS
-from .budget import cuts_within, mean_bytes, widening_bytes
 from .epochs import Epochs, Plan
 from .fetching import DirectFetcher, FetchJob, Window, WindowFetcher
 from .finisher import Finisher
@@ -147,8 +147,8 @@ def _chunk_positions(plan: Plan, size: int, most_bytes: int) -> Iterator[tuple[A
         positions, bounds = plan.run.batches(first, first + count)
         if plan.rows.footprint.uneven and len(bounds) > 2:
             sizes = np.add.reduceat(plan.rows.sizes(plan.ids(positions)), bounds[:-1])
-            for start, stop in itertools.pairwise(cuts_within(sizes, most_bytes)):
-                yield plan.run.batches(first + start, first + stop)
+            for run in runs_of_sizes(sizes, most_bytes):
+                yield plan.run.batches(first + run.start, first + run.stop)
         else:
             yield positions, bounds
         first, count = first + count, min(2 * count, size)

@@ -13,8 +13,8 @@ from ray.data import Datasource, ReadTask
 from ray.data.block import BlockMetadata
 
 from .._base.units import MiB
+from .._schema.budget import row_runs
 from .._schema.rows import Rows
-from .._sources.base import row_spans
 from .blocks import read_block
 
 _BLOCK_BYTES = 32 * MiB
@@ -61,5 +61,5 @@ class ShardfeedDatasource(Datasource):  # type: ignore[misc]
 
 def _blocks(reference: Any, start: int, stop: int, row_bytes: int) -> Iterator[Any]:
     records = ray.get(reference)
-    for ids in row_spans(records, start, stop, row_bytes, _BLOCK_BYTES):
-        yield read_block(records, ids)
+    for run in row_runs(records, _BLOCK_BYTES, max(_BLOCK_BYTES // max(row_bytes, 1), 1), range(start, stop)):
+        yield read_block(records, np.arange(run.start, run.stop))

@@ -14,6 +14,7 @@ import numpy as np
 from .._arrays import Array, Batch, Column
 from .._base.errors import ShardfeedError, SourceError
 from .._base.units import MiB
+from .._schema.budget import ROW_OVERHEAD_BYTES, row_runs, runs_within
 from .._schema.dtypes import DType
 from .._schema.rows import Rows
 from .._schema.specs import Schema
@@ -145,29 +146,16 @@ class SourceOptions(ABC):
 
 
 def job_spans(
-    start: int, stop: int, row_bytes: int, size: Callable[[int, int], int], job_bytes: int | None = None
+    start: int, stop: int, row_bytes: int, size: Callable[[int, int], int]
 ) -> Iterator[tuple[int, int]]:
     """Stretches of about `JOB_BYTES` at the mean `row_bytes`, and shorter where `size` finds the rows larger."""
-    job_bytes = job_bytes or JOB_BYTES
-    longest = step = max(job_bytes // (row_bytes + 32), 1)
-    while start < stop:
-        step = min(2 * step, longest, stop - start)
-        while step > 1 and size(start, start + step) > 2 * job_bytes:
-            step //= 2
-        yield start, start + step
-        start += step
+    longest = max(JOB_BYTES // (row_bytes + ROW_OVERHEAD_BYTES), 1)
+    return ((run.start, run.stop) for run in runs_within(range(start, stop), 2 * JOB_BYTES, size, longest))
 
 
-def row_spans(
-    rows: Rows, start: int, stop: int, decoded_bytes: int = 0, job_bytes: int | None = None
-) -> Iterator[Array]:
-    """The ids of each of `job_spans`, for rows that will be parsed."""
-    footprint = rows.footprint
-    row_bytes = max(footprint.row_bytes + footprint.parsed_row_bytes, decoded_bytes)
-    spans = job_spans(
-        start, stop, row_bytes, lambda *span: int(rows.sizes(np.arange(*span)).sum()), job_bytes
-    )
-    return (np.arange(*span) for span in spans)
+def row_spans(rows: Rows, start: int, stop: int) -> Iterator[Array]:
+    """The ids of each job, for rows that will be parsed."""
+    return (np.arange(run.start, run.stop) for run in row_runs(rows, JOB_BYTES, among=range(start, stop)))
 
 
 def fingerprint_of(files: Iterable[File], *options: Any) -> str:

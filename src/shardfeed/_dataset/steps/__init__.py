@@ -14,8 +14,8 @@ import numpy as np
 from ..._arrays import Array, Batch, offsets_of
 from ..._base.errors import RowError, SchemaError, ShardfeedError, UsageError, listing, warn, whole_number
 from ..._base.units import KiB, MiB, format_bytes
-from ..._loading.budget import cuts_within
 from ..._order.selection import Selection, Spans
+from ..._schema.budget import runs_of_sizes
 from ..._schema.codec import codec_of
 from ..._schema.rows import Footprint, Ingredients, RowFault, Rows, fault_at, row_at_fault
 from ..._schema.specs import Fixed, Schema
@@ -144,9 +144,10 @@ class Steps(View):
         whole_bytes = sum((one.whole_sizes(distinct) for one in self._episodes), np.zeros(len(distinct)))
         if whole_bytes.sum() <= _MOST_WHOLE_BYTES:
             return self._fetch(records, steps)
-        rising = records.argsort(kind="stable")
-        cuts = offsets_of(counts)[cuts_within(whole_bytes, _MOST_WHOLE_BYTES)[1:-1]]
-        parts = [self._fetch(records[rows], steps[rows]) for rows in np.split(rising, cuts)]
+        rising, before = records.argsort(kind="stable"), offsets_of(counts)
+        runs = runs_of_sizes(whole_bytes.astype(np.int64), _MOST_WHOLE_BYTES)
+        groups = (rising[before[run.start] : before[run.stop]] for run in runs)
+        parts = [self._fetch(records[rows], steps[rows]) for rows in groups]
         return Parsed.join(parts).take(rising.argsort())
 
     def _fetch(self, records: Array, steps: Array) -> Parsed:

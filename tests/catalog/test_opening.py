@@ -104,12 +104,11 @@ def test_a_pattern_names_the_folders_that_it_cannot_look_into(tmp_path, monkeypa
             folder.chmod(0o755)
 
 
-def test_spark_partitions_are_read_and_their_column_is_mentioned(tmp_path):
+def test_spark_partitions_are_read_as_they_are_stored(tmp_path):
     write(tmp_path / "day=1/part-00000-ab-c000.tfrecord", numbered(2))
     write(tmp_path / "day=2/part-00000-cd-c000.tfrecord", numbered(2, 2))
     write(tmp_path / "_temporary/part-00001.tfrecord", numbered(2))
-    with pytest.warns(sf.ShardfeedWarning, match="partitions by 'day'"):
-        assert all_ids(sf.open(tmp_path)) == [0, 1, 2, 3]
+    assert all_ids(sf.open(tmp_path)) == [0, 1, 2, 3]
 
 
 @pytest.mark.slow
@@ -316,7 +315,6 @@ def test_tfds_class_names_splits_and_counts(tmp_path):
 
 
 @pytest.mark.skipif(not REAL.is_dir(), reason="the folder of real files is not beside this checkout")
-@pytest.mark.filterwarnings("ignore:.*lists the split val")
 @pytest.mark.parametrize(
     ("name", "opaque"),
     [

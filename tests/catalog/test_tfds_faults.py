@@ -138,10 +138,22 @@ def test_only_tfds_folders_are_sliced(tmp_path):
         sf.open(tmp_path, split="train[:50%]")
 
 
-def test_shards_of_another_build_are_named_and_left_out(counted):
+def test_shards_of_another_build_are_refused(counted):
     write(counted / "toy-train.tfrecord-00000-of-00001", [example({"v": 99})])
-    with pytest.warns(sf.ShardfeedWarning, match="does not list toy-train.tfrecord-00000-of-00001"):
-        assert len(sf.open(counted)) == 10
+    with pytest.raises(sf.SourceError, match=r"00000-of-00001, which .* not list.*open .*dataset_info\.json"):
+        sf.open(counted)
+    assert [len(sf.open(counted / "dataset_info.json", split=one)) for one in (None, "train[:3]")] == [10, 3]
+
+
+def test_the_only_split_that_is_here_is_read_unless_train_is_missing(counted):
+    splits = [{"name": name, "shardLengths": ["5", "5"]} for name in ("train", "val")]
+    (counted / "dataset_info.json").write_text(json.dumps({"name": "toy", "splits": splits}))
+    assert len(sf.open(counted)) == 10
+    for shard in counted.glob("toy-*"):
+        shard.rename(shard.with_name(shard.name.replace("train", "val")))
+    with pytest.raises(sf.SourceError, match=r"no files for, split 'train'.*for: val.*split="):
+        sf.open(counted)
+    assert len(sf.open(counted, split="val")) == 10
 
 
 def test_spec_files_and_counts_of_shards(tmp_path):

@@ -31,7 +31,7 @@ def test_a_gap_in_a_series_is_refused_unless_the_files_are_listed(kind):
 
 
 @pytest.mark.parametrize("kind", CONTENTS)
-def test_litter_is_passed_over_and_copies_are_named(kind):
+def test_litter_is_passed_over_and_a_copy_counts_once(kind):
     put(path := f"in [v2]/a.{kind}")
     for name in (
         f"a.{kind}:Zone.Identifier",
@@ -46,8 +46,7 @@ def test_litter_is_passed_over_and_copies_are_named(kind):
     assert len(sf.convert(f"in [v2]/*.{kind}", "c")) == 1
     for name in (f"a.{kind}.bak", f"a.{kind}~", f"a (1).{kind}", f"a - Copy.{kind}"):
         shutil.copy(path, f"in [v2]/{name}")
-    with pytest.warns(sf.ShardfeedWarning, match=r"exact copies: [^,]*\(1\)[^,]*, [^,]*Copy[^,]*$"):
-        assert len(sf.convert("in [v2]", "d")) == 1
+    assert len(sf.convert("in [v2]", "d")) == 1
     put(f"in [v2]/a (1).{kind}", 1)
     os.remove(f"in [v2]/a - Copy.{kind}")
     is_media = kind in ("png", "wav")
@@ -68,6 +67,8 @@ def test_a_file_counts_once(kind):
     os.symlink("v2", "in/latest"), os.symlink(f"b.{kind}", f"in/c.{kind}")
     put(f"in/b.{kind}.gz", gzip.compress(CONTENTS[kind](2)))
     assert ids("in") == ids(["in/*", f"in/b.{kind}", "in/v2"]) == [2, 1]
+    put(f"in/b (1).{kind}", 2)
+    assert ids(sorted(Path("in").glob("b*"))) == [2]
     put(f"in/b.{kind}.gz", gzip.compress(CONTENTS[kind](3)))
     with pytest.raises(sf.SourceError, match=f"b.{kind} lies beside b.{kind}.gz"):
         ids("in")

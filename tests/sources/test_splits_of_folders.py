@@ -23,12 +23,54 @@ def test_folders_and_patterns_need_a_choice(kind):
         with pytest.raises(sf.SourceError, match=r"splits test, train.*split='train'.*split='all'"):
             ids(source)
         assert (ids(source, split="train"), ids(source, split="all")) == ([1], [2, 1])
-    assert ids([f"in/data/train-0.{kind}", f"in/data/test-0.{kind}"]) == [1, 2]
     with pytest.raises(sf.SourceError, match="no split 'val'"):
         ids("in", split="val")
     with pytest.raises(ValueError, match="no such parts"):
         ids(f"in/data/test-0.{kind}", split="test")
     assert main(["convert", "in", "other", "--split", "test"]) == 0 and sf.open("other")[0]["id"] == 2
+
+
+@pytest.mark.parametrize("kind", FILES)
+@pytest.mark.parametrize("name", ["in/{}.KIND", "in/{}/a.KIND", "in/{}/", "in/{}/*.KIND"])
+@pytest.mark.parametrize("other", ["test", "extra"])
+def test_a_list_needs_the_same_choice(kind, name, other):
+    for number, split in enumerate(["train", other]):
+        put(f"in/{split}{'/a' if name.count('/') > 1 else ''}.{kind}", number)
+    put("in/README.md", "Some data.")
+    paths = [name.format(split).replace("KIND", kind) for split in ("train", other)] + ["in/README.md"]
+    with pytest.raises(sf.SourceError, match=f"splits {other}, train.*split='train'.*split='all'"):
+        ids(paths)
+    assert [ids(paths, split=split) for split in ("train", other, "all")] == [[0], [1], [0, 1]]
+
+
+@pytest.mark.parametrize("kind", FILES)
+def test_splits_are_not_joined_through_braces_or_two_folders(kind):
+    put(f"a/train.{kind}", 1), put(f"b/test.{kind}", 2)
+    for source in (["a", "b"], f"{{a/train,b/test}}.{kind}"):
+        with pytest.raises(sf.SourceError, match=r"splits test, train.*split='all'"):
+            ids(source)
+        assert ids(source, split="all") == [1, 2]
+
+
+def test_a_list_of_datasets_needs_a_choice():
+    for number, split in enumerate(["train", "val"]):
+        sf.convert({"id": [number]}, split)
+    with pytest.raises(sf.SourceError, match="splits train, val"):
+        sf.open(["train", "val"])
+    assert [len(sf.open(["train", "val"], split=split)) for split in ("val", "all")] == [1, 2]
+
+
+@pytest.mark.parametrize("kind", ["csv", "tfrecord"])
+def test_lists_that_join_no_splits(kind):
+    for number, name in enumerate(["home/dev/a", "mnt/b", "x/train", "x/test", "y/train", "y/test"]):
+        put(f"{name}.{kind}", number)
+    assert ids([f"home/dev/a.{kind}", f"mnt/b.{kind}"]) == [0, 1]
+    assert ids([f"y/train.{kind}", f"x/train.{kind}"]) == ids(["y", "x"], split="train") == [4, 2]
+
+
+def test_listed_splits_share_their_types():
+    put("train.csv", "id,zip\n1,00123\n"), put("val.csv", "id,zip\n2,10001\n")
+    assert sf.convert(["train.csv", "val.csv"], "out", split="val")[0]["zip"] == "10001"
 
 
 @pytest.mark.parametrize(

@@ -9,13 +9,13 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from .._base.errors import SourceError, listing, warn
+from .._base.errors import SourceError, listing
 from .._base.magic import MAGIC_BYTES, PICTURES, SOUNDS, format_of
 from .._base.threads import run_in_order
 from .._storage.files import File, PathLike, StorageOptions, Store, join
 from .._storage.lists import each_once, without_named_litter
 from .._storage.names import SERIES, backup_of, gap_in_series, is_note, picks_numbers
-from .._storage.paths import files_at, is_hidden, places
+from .._storage.paths import files_at, is_hidden, path_list, places, store_for
 from .._tfrecord.shard import ShardEntry
 from .._tfrecord.sniff import LFS_POINTER, sniff
 from .manifest import MANIFEST, WORK_FOLDER, Manifest
@@ -52,9 +52,6 @@ class Discovery:
     name: str
     files: list[Found] = field(default_factory=list)
     gaps: list[str] = field(default_factory=list)  # A sentence for each series that lacks shards.
-    partitions: list[str] = field(
-        default_factory=list
-    )  # The keys of folders such as `day=2` that were entered.
 
 
 def discover(
@@ -64,26 +61,44 @@ def discover(
     destination: str = "",
 ) -> Discovery:
     """`destination` is the folder that a conversion writes to, which is no part of its source."""
-    finder, given = _Finder(split, destination), []
-    for store, path in places(paths, storage_options):
+    given, inner_split = path_list(paths), split
+    if len(given) > 1:
+        given, inner_split = _of_one_split(given, split, storage_options)
+    finder, spelled_out, file_paths = _Finder(inner_split, destination), [], list[str]()
+    for store, path in places(given, storage_options):
         finder.add(store, path)
-        given.append(path)
-    name = listing(given, 3)
-    if split is not None and not finder.chose_split:
+        spelled_out.append(path)
+        file_paths += (store.absolute(found.path) for found in finder.files[len(file_paths) :])
+    name = listing(spelled_out, 3)
+    if inner_split is not None and not finder.chose_split:
         from .._storage.splits import refuse_split
 
-        refuse_split(split, name)
+        refuse_split(inner_split, name)
+    if split is None and len(spelled_out) > 1:
+        from .._storage.splits import refuse_joined_splits
+
+        refuse_joined_splits(file_paths)
     files = without_named_litter(finder.files, lambda found: found.file)
     # Slices of a TFDS split may share a shard.
     files = each_once(files, lambda found: found.file if found.kept is None else None)
-    return Discovery(name, files, list(dict.fromkeys(finder.gaps)), sorted(finder.partitions))
+    return Discovery(name, files, list(dict.fromkeys(finder.gaps)))
+
+
+def _of_one_split(
+    given: list[str], split: str | None, storage_options: StorageOptions
+) -> tuple[list[str], str | None]:
+    """The chosen ones of several paths, and what is left of `split` to choose inside them."""
+    from .._storage.splits import choose_listed
+
+    paths = [store.absolute(path) for store, path in (store_for(one, storage_options) for one in given)]
+    unchosen, split = choose_listed(paths, split)
+    return [one for one, path in zip(given, paths, strict=True) if path not in unchosen], split
 
 
 class _Finder:
     def __init__(self, split: str | None, destination: str) -> None:
         self.files: list[Found] = []
         self.gaps: list[str] = []
-        self.partitions: set[str] = set()
         self.chose_split = False
         self._split, self._destination = split, destination
         self._beside: dict[str, tuple[Manifest | None, TfdsInfo | None]] = {}
@@ -91,17 +106,18 @@ class _Finder:
     def add(self, store: Store, path: str) -> None:
         may_be_folder = not (store.cost.waits and "*" in path)
         if may_be_folder and (file := store.file(path)) is not None:
-            if file.name != MANIFEST:
-                self.files.append(self._described(store, path, file))
-            elif manifest := self._descriptions(store, _parent(path))[0]:
+            manifest, tfds = self._descriptions(store, _parent(path))
+            if file.name == MANIFEST and manifest:
                 self._add_own(store, _parent(path), manifest, is_whole_folder=False)
+            elif file.name == INFO and tfds:
+                self._add_tfds_split(_listing(store, _parent(path)), "", tfds)
+            else:
+                self.files.append(self._described(store, path, file))
         elif may_be_folder and (manifest := self._descriptions(store, path)[0]):
             self._add_own(store, path, manifest)
         else:
-            from .._storage.listing import list_path
-
             self.chose_split = True
-            found = _finished(list_path(store, path).outside(self._destination))
+            found = _finished(_listing(store, path).outside(self._destination))
             if not self._add_tfds(found):
                 self._add_shards(found)
 
@@ -114,9 +130,6 @@ class _Finder:
         found = _shards_among(without_backups(found))
         chosen, gaps, _ = choose_files(found, self._split, self._tfds_splits(found))
         self.gaps += gaps
-        if found.kind == "folder":
-            pairs = {pair for name in chosen.names for pair in re.findall(r"([^/=]+)=([^/]*)/", name)}
-            self.partitions |= {key for key, value in pairs if value != self._split}
         # A manifest stands for its whole dataset, even if that has lost all of its shards.
         whole = {_parent(root + name) for name in chosen.names if name.rpartition("/")[2] == MANIFEST}
         added = set()
@@ -179,7 +192,11 @@ class _Finder:
         if not described or not all(name.startswith(tuple(described)) for name in others):
             return False
         if others:
-            warn(f"{INFO} in {found.path} does not list {listing(others, 3)}, so that is not read.")
+            info = found.root + next(folder for folder in described if others[0].startswith(folder)) + INFO
+            raise SourceError(
+                f"{found.path} holds {listing(others, 3)}, which its {INFO} does not list.",
+                f"Move that away. To read without it, open {info}.",
+            )
         for folder, tfds in described.items():
             self._add_tfds_split(found, folder, tfds)
         return True
@@ -187,25 +204,22 @@ class _Finder:
     def _add_tfds_split(self, found: Listing, folder: str, tfds: TfdsInfo) -> None:
         from .._storage.splits import Splits
 
-        names = set(found.names)
+        self.chose_split, names = True, set(found.names)
         present = Splits(
             {name: split for name, split in tfds.split_by_shard.items() if folder + name in names}
         )
-        absent = [name for name, shards in tfds.splits.items() if shards and name not in present.names]
-        for name in () if self._split is None else tfds.split_names(self._split):
-            if name in absent:
-                problem = f"{found.path} lists, but has no files for, split {name!r}."
-                raise SourceError(problem, f"It has files for: {listing(present.names)}.")
-            if name not in present.names:
-                problem = f"{found.path} has no split {name!r}."
-                raise SourceError(problem, f"It has files for: {listing(present.names)}.")
         if self._split is None:
             present.chosen(None, found.path)
-        if absent and self._split is None:
-            warn(
-                f"{found.path} lists the split {listing(absent)}, but has files only for {present.names[0]}."
-            )
-        missing, pieces = [], list(tfds.pieces(self._split or present.names[0]))
+        # Without a choice, the only split that is here is meant. But it does not stand in for `train`.
+        choice = self._split or ("train" if tfds.splits.get("train") else next(iter(present.names), "train"))
+        for name in tfds.split_names(choice):
+            if name not in present.names:
+                lacks = "lists, but has no files for," if tfds.splits.get(name) else "has no"
+                raise SourceError(
+                    f"{found.path} {lacks} split {name!r}.",
+                    f"It has files for: {listing(present.names)}. Choose with split= (--split).",
+                )
+        missing, pieces = [], list(tfds.pieces(choice))
         for shard, kept in pieces:
             if folder + shard.name in names:
                 file = found.file(folder + shard.name)
@@ -242,6 +256,12 @@ class _Finder:
             if (series := SERIES.fullmatch(file.name)) and int(series[2]) < len(lengths):
                 found.expected_records = lengths[int(series[2])]
         return found
+
+
+def _listing(store: Store, path: str) -> Listing:
+    from .._storage.listing import list_path
+
+    return list_path(store, path)
 
 
 def _shards_among(found: Listing) -> Listing:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from .._arrays import RaggedArray
-from .._base.errors import CorruptRecordError, SchemaError, ShardfeedError, no_such_feature, warn
+from .._base.errors import CorruptRecordError, SchemaError, ShardfeedError, no_such_feature
 from .._base.units import parse_bytes
 from .._catalog.discover import Discovery, discover
 from .._catalog.history import History, history_of
@@ -62,14 +62,7 @@ def open(
     """
     opener = Opener.of(on_damage, index_dir, storage_options)
     cache = None if cache_bytes is None else parse_bytes("cache_bytes", cache_bytes)
-    discovery = discover(paths, split, storage_options)
-    records = open_records(discovery, opener, features, cache, message)
-    if keys := [key for key in discovery.partitions if key not in records.schema]:
-        warn(
-            f"The folders in {discovery.name} are partitions by {keys[0]!r}. That column is in their names and not "
-            "in the records, so it is not among the features. sf.convert adds it."
-        )
-    return Dataset(records)
+    return Dataset(open_records(discover(paths, split, storage_options), opener, features, cache, message))
 
 
 def first_records(

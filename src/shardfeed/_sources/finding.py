@@ -15,7 +15,7 @@ from .._storage.hub_layout import without_stale_files
 from .._storage.listing import Listing, list_path
 from .._storage.lists import each_once, without_named_litter
 from .._storage.paths import places
-from .._storage.splits import refuse_split
+from .._storage.splits import choose_listed, refuse_joined_splits, refuse_split
 from .base import SourceContext
 
 _KEEPS_OLD_ROWS = "whose folder keeps rows that were deleted or replaced"
@@ -56,20 +56,28 @@ def list_paths(paths: PathLike | Iterable[PathLike], context: SourceContext) -> 
 
 def chosen_files(listed: list[Listing], context: SourceContext) -> SourceFiles:
     """For arrays, tables and tars. Whether each is of the right format is for the caller to check."""
+    paths = [found.store.absolute(found.path) for found in listed]
+    unchosen, split = choose_listed(paths, context.split)
     if all(found.kind == "file" for found in listed):
-        refuse_split(context.split, listed[0].path)
-    files, siblings = list[File](), defaultdict[str, list[File]](list)
-    for found in listed:
+        refuse_split(split, listed[0].path)
+    files, siblings, file_paths = list[File](), defaultdict[str, list[File]](list), list[str]()
+    for path, found in zip(paths, listed, strict=True):
+        if path in unchosen:
+            siblings[unchosen[path]] += filter(None, map(found.find, found.names))
+            continue
         if found.kind != "file":
             refuse_foreign_folder(found)
             found = without_stale_files(without_backups(found))
-        chosen, gaps, others = choose_files(found, context.split)
+        chosen, gaps, others = choose_files(found, split)
         if gaps:
             advice = "Fetch what is missing. To convert only what is there, list the files."
             raise SourceError(" ".join(gaps[:3]), advice)
         files += chosen.files()
-        for split, names in others.items():
-            siblings[split] += filter(None, map(found.find, names))
+        file_paths += (found.store.absolute(found.root + name) for name in chosen.names)
+        for other, names in others.items():
+            siblings[other] += filter(None, map(found.find, names))
+    if len(listed) > 1 and context.split is None:
+        refuse_joined_splits(file_paths)
     return SourceFiles(each_once(files, lambda file: file), siblings)
 
 

@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import os
-import zlib
 from collections import defaultdict
 from typing import NamedTuple
 
 from .._base.errors import SourceError, listing, warn
-from .._base.units import KiB
-from .files import File
 from .hub_layout import described_splits
 from .listing import Listing
+from .lists import inflates_to, same_bytes
 from .names import backup_of, copy_of, picks_numbers, series_gaps, unpacked
 from .paths import is_hidden
 from .splits import Splits, file_splits
@@ -90,18 +88,10 @@ def without_copies(found: Listing, tells_of_others: bool) -> Listing:
     originals = {name: original for name in found.names if (original := copy_of(name))}
     present = set(found.names) if originals else set()
     pairs = {name: original for name, original in originals.items() if original in present}
-    copies = {name for name, original in pairs.items() if _same_bytes(found.find(name), found.find(original))}
-    if copies:
-        warn(f"Left out as exact copies: {listing((found.root + name for name in sorted(copies)), 5)}.")
+    copies = {name for name, original in pairs.items() if same_bytes(found.find(name), found.find(original))}
     if tells_of_others and (others := [found.root + name for name in pairs if name not in copies]):
-        warn(f"Named as copies, but different, so kept: {listing(others, 5)}.")
+        warn(f"Named as copies, but different, so kept: {listing(others, 5)}. Rename or remove them.")
     return found.only(name for name in found.names if name not in copies) if copies else found
-
-
-def _same_bytes(one: File | None, other: File | None) -> bool:
-    if one is None or other is None or one.size != other.size:
-        return False
-    return all(map(bytes.__eq__, one.blocks(), other.blocks()))
 
 
 def _without_archives(found: Listing) -> Listing:
@@ -109,19 +99,9 @@ def _without_archives(found: Listing) -> Listing:
     present = set(found.names)
     archives = {name: plain for name in found.names if (plain := unpacked(name) or "") in present}
     for name, plain in archives.items():
-        if not _inflates_to(found.file(name), found.file(plain)):
+        if not inflates_to(found.file(name), found.file(plain)):
             raise SourceError(
                 f"{found.root}{plain} lies beside {name}, which may hold the same records.",
                 "Remove one, or name the files with a pattern or a list.",
             )
     return found.only(name for name in found.names if name not in archives)
-
-
-def _inflates_to(packed: File, plain: File) -> bool:
-    """Judges by the start, and by the size that gzip's trailer gives, since both files may be huge."""
-    try:
-        start = zlib.decompressobj(31).decompress(packed.read(0, 64 * KiB), 64 * KiB)
-    except zlib.error:
-        return False
-    size = int.from_bytes(packed.read(max(packed.size - 4, 0), 4), "little")
-    return size == plain.size % 2**32 and start == plain.read(0, len(start))

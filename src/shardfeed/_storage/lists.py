@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import os
+import zlib
 from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
 
+from .._base.units import KiB
 from .files import File
 from .local import LocalFile
-from .names import is_litter, is_readme
+from .names import copy_of, is_litter, is_readme, unpacked
 
 T = TypeVar("T")
 
@@ -25,7 +27,7 @@ def without_named_litter(items: Sequence[T], file_of: Callable[[T], File | None]
 
 
 def each_once(items: Iterable[T], file_of: Callable[[T], File | None]) -> list[T]:
-    """Leaves out a file that comes again, through another pattern or a link. Items without a file all stay."""
+    """Leaves out a file that comes again, by another pattern, a link, a copy or its gzip. Items without a file stay."""
     pairs = [(item, file_of(item)) for item in items]
     folders = {os.path.dirname(file.absolute) for _, file in pairs if isinstance(file, LocalFile)}
     real_folders = {folder: os.path.realpath(folder) for folder in folders}
@@ -36,16 +38,36 @@ def each_once(items: Iterable[T], file_of: Callable[[T], File | None]) -> list[T
         folder, name = os.path.split(file.absolute)
         return os.path.join(real_folders[folder], name)
 
-    listed = {place_of(file) for _, file in pairs if file is not None}
+    listed = {place_of(file): file for _, file in pairs if file is not None}
+
+    def stands_for_another(place: str, file: File) -> bool:
+        # Links to one file elsewhere all count: the Hub's cache stores equal files once.
+        if isinstance(file, LocalFile) and os.path.islink(place) and os.path.realpath(place) in listed:
+            return True
+        plain, original = listed.get(unpacked(place) or ""), listed.get(copy_of(place) or "")
+        return same_bytes(file, original) or (plain is not None and inflates_to(file, plain))
+
     kept, seen = [], set[str]()
     for item, file in pairs:
         if file is not None:
-            place = place_of(file)
-            # Links to one file elsewhere all count: the Hub's cache stores equal files once.
-            if isinstance(file, LocalFile) and os.path.islink(place) and os.path.realpath(place) in listed:
-                continue
-            if place in seen:
+            if (place := place_of(file)) in seen or stands_for_another(place, file):
                 continue
             seen.add(place)
         kept.append(item)
     return kept
+
+
+def same_bytes(one: File | None, other: File | None) -> bool:
+    if one is None or other is None or one.size != other.size:
+        return False
+    return all(map(bytes.__eq__, one.blocks(), other.blocks()))
+
+
+def inflates_to(packed: File, plain: File) -> bool:
+    """Judges by the start, and by the size that gzip's trailer gives, since both files may be huge."""
+    try:
+        start = zlib.decompressobj(31).decompress(packed.read(0, 64 * KiB), 64 * KiB)
+    except zlib.error:
+        return False
+    size = int.from_bytes(packed.read(max(packed.size - 4, 0), 4), "little")
+    return size == plain.size % 2**32 and start == plain.read(0, len(start))

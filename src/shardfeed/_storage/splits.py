@@ -15,14 +15,16 @@ from __future__ import annotations
 import contextlib
 import functools
 import glob
+import itertools
 import re
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from urllib.parse import unquote
 
 from .._base.errors import SourceError, UsageError, listing
 from .files import Store
+from .names import is_litter, is_readme
 
 ALL = "all"
 _WORD = re.compile(
@@ -84,6 +86,40 @@ def refuse_split(split: str | None, source: str) -> None:
     """For a source that has no parts."""
     if split not in (None, ALL):
         raise UsageError(f"split={split!r} picks files from a folder, and {source} has no such parts.")
+
+
+def choose_listed(paths: Sequence[str], split: str | None) -> tuple[dict[str, str], str | None]:
+    """A shell turns `data/*` into a list, so a list of absolute paths needs the same choice as the pattern.
+
+    Gives the paths that are not chosen, with their splits, and what is left of `split` to choose inside the others.
+    """
+    splits = _listed_splits(paths, split)
+    if len(splits.names) < 2 or split == ALL or (split and not splits.named(split)):
+        return {}, split
+    chosen = splits.chosen(split, "The list of paths") or ()
+    return {path: name for path, name in splits.marks.items() if path not in chosen}, None
+
+
+def refuse_joined_splits(files: Sequence[str]) -> None:
+    """For the absolute paths of all files of several folders or patterns, each of which holds just one split."""
+    if len(names := _listed_splits(files, None).names) > 1:
+        raise SourceError(
+            f"The paths together hold the splits {listing(names)}.",
+            "Name only those of one split, or join them with split='all' (--split).",
+        )
+
+
+def _listed_splits(paths: Sequence[str], wanted: str | None) -> Splits:
+    parts = {path: path.rstrip("/").split("/") for path in paths}
+    parts = {path: each for path, each in parts.items() if not (is_litter(each[-1]) or is_readme(each[-1]))}
+    levels = zip(*(each[:-1] for each in parts.values()), strict=False)
+    shared = len(list(itertools.takewhile(lambda folders: len(set(folders)) == 1, levels)))
+    names = {path: "/".join(each[shared:]) for path, each in parts.items()}
+    splits = file_splits(names.values(), wanted)
+    # Paths of several depths come from no one pattern, so `/mnt/b` is not a split beside `/home/dev/a`.
+    if len(set(map(len, parts.values()))) > 1 and sum(bool(split_words(one)) for one in splits.names) < 2:
+        return Splits({})
+    return Splits({path: split for path, name in names.items() if (split := splits.of(name))})
 
 
 def split_words(name: str) -> list[str]:

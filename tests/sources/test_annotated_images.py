@@ -1,6 +1,7 @@
 """Image folders with masks, COCO's JSON, and pictures that keep their depth or their aspect."""
 
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -72,13 +73,13 @@ def test_keeping_the_aspect_only_shrinks(pairs):
     assert ds[3]["image"].shape == (4, 30, 3) and np.array_equal(ds[3]["mask"], IDS[:4].astype(int) * 9)
 
 
-def test_masks_that_are_missing_misfit_or_spare(pairs):
-    put("images/3.jpg", IDS), put("masks/0.png", IDS[1:]), put("masks/spare.png", IDS)
+def test_masks_that_are_missing_misfit_or_spare(pairs, capsys):
+    put("masks/spare.png", IDS)
+    assert len(sf.convert(sf.ImageFolder("images", masks="masks"), "fewer", progress=True)) == 3
+    assert "Left out 1 mask that no picture is named like: spare.png." in capsys.readouterr().err
+    put("images/3.jpg", IDS), put("masks/0.png", IDS[1:])
     problems = r"(?s)0.png: it is 19 by 30 pixels, and the picture is 20 by 30.*3.png: there is no such file"
-    with (
-        pytest.warns(sf.ShardfeedWarning, match="1 mask .* spare.png"),
-        pytest.raises(sf.SourceError, match=problems),
-    ):
+    with pytest.raises(sf.SourceError, match=problems):
         sf.convert(sf.ImageFolder("images", masks="masks"), "out")
 
 
@@ -244,11 +245,11 @@ def test_categories_without_a_name_or_with_one_name(coco):
     assert ds.column("labels").tolist() == [[1, 3, 3], []] * 2
 
 
-def test_other_fields_of_coco_are_named(coco):
+def test_other_fields_of_coco_are_named(coco, capsys):
     coco["annotations"][0] |= {"keypoints": [1, 2, 2], "attributes": {"occluded": True}}
     with pytest.raises(sf.SourceError, match=r"holds keypoints.*select="):
         sf.convert(written(coco), "out")
     assert list(sf.convert(written(coco), "few", select=["image", "boxes"]).schema) == ["image", "boxes"]
     del coco["annotations"][0]["keypoints"]
-    with pytest.warns(sf.ShardfeedWarning, match="Left out .* attributes"):
-        sf.convert(written(coco), "out")
+    sf.convert(written(coco), "out", progress=True)
+    assert re.search("Left out these fields .*: attributes", capsys.readouterr().err)

@@ -64,8 +64,8 @@ def test_text_that_starts_as_utf8_must_go_on_so(read):
         read(table(["café", *["plain"] * 8000]).encode() + "café,1\n".encode("cp1252"))
 
 
-def test_a_code_page_that_utf8_was_added_to_is_refused(read):
-    with pytest.raises(sf.SourceError, match=r"line 2: the byte 0xE9 .* not all utf-8"):
+def test_a_code_page_that_utf8_was_added_to_is_named(read):
+    with pytest.warns(sf.ShardfeedWarning, match="is not UTF-8, and is read as"):
         read(table(["café", "thé"]).encode("cp1252") + "José,1\n".encode())
 
 
@@ -203,15 +203,18 @@ SENTENCES = [f"Is this question {n}?,It is answer {n}." for n in range(40)]
     [
         ("Question,Answer", SENTENCES),
         ("sentence1,sentence2", SENTENCES),
-        ("Source Phrase,Target Phrase", SENTENCES),
-        ("Frage,Antwort", SENTENCES),
-        ("Tier,Art", ["Rex,Hund", "Tom,Katze", "Max,Hund", "Leo,Katze"]),
+        ("Source Text,Target Text", SENTENCES),
+        ("frage_de,antwort_de", SENTENCES),
+        ("tier,art", ["Rex,Hund", "Tom,Katze", "Max,Hund", "Leo,Katze"]),
+        ("question,answer", ["cat,chat", "dog,chien", "cow,vache"]),
+        ("City,Country", ["Lyon,France", "Rome,Italy"]),
+        ("First Name,Last Name", ["Ann,Lee", "Bob,Ray"]),
         ("Photo,Breed", ["a.jpg,Pug", "b.jpg,Husky"]),
         ("city,country", ["Lyon,France", "Rome,Italy"]),
         ("Name,City", ["Ann,Lyon", "Bob,Rome"]),
     ],
 )
-def test_a_header_over_text_is_known_by_its_form(read, header, rows):
+def test_a_header_over_text_is_known_by_its_words_or_its_form(read, header, rows):
     columns = read("\n".join([header, *rows]))
     assert ",".join(columns) == header and list(map(",".join, zip(*columns.values(), strict=True))) == rows
 
@@ -222,7 +225,10 @@ def test_a_header_over_text_is_known_by_its_form(read, header, rows):
         ("Where is the city,It is in the north", SENTENCES),
         ("Your name,My answer", SENTENCES),
         ("Kansas City,Big Country", [f"Town {n},Land {n}" for n in range(40)]),
-        ("question,answer", ["cat,chat", "dog,chien", "cow,vache"]),
+        ("hello,greeting", SENTENCES),
+        ("Hello,Bonjour", SENTENCES),
+        ("hello,greeting", [f"what is the time in town {n},{['ask', 'tell'][n % 2]}" for n in range(40)]),
+        ("cat,animal", ["rose,plant", "oak,plant", "tin,metal", "iron,metal"]),
     ],
 )
 def test_a_first_row_of_text_like_the_rest_is_not_lost_in_silence(read, first, rows):

@@ -1,11 +1,13 @@
 """Totals and notes below a table."""
 
 import gzip
+import re
 
 import pytest
 from table_columns import converted
 
 import shardfeed as sf
+from shardfeed._cli import main
 from shardfeed._sources.tables import csv_source
 
 SHOPS = "shop,staff,sales\n" + "".join(f"shop {n},20,{n}.5\n" for n in range(100))
@@ -81,11 +83,12 @@ def test_one_sign_of_totals_is_left_to_the_user(read, row):
     "content",
     [
         "item,n,m\na,1,10\nb,2,20\nc,3,30\n",
-        "sex,n\n" + ("Total,30\n" + "Other,1\n" * 30) * 2 + "Total,60\n",
+        "sex,n\n" + ("Total,31\n" + "Other,1\n" * 30) * 2 + "Total,60\n",
+        "film,year,n\nAlien,1979,1\nHeat,1995,4\nTotal Recall,1990,6\nUp,2009,2\n",
         SHOPS + "the largest,9000,90000\n",
         SHOPS + "\nnew shop,,\n",
     ],
-    ids=["short", "category", "large", "empty"],
+    ids=["short", "category", "title", "large", "empty"],
 )
 def test_a_last_row_of_data_stays(read, content):
     assert len(next(iter(read(content).values()))) == len(content.replace("\n\n", "\n").splitlines()) - 1
@@ -95,3 +98,36 @@ def test_a_note_that_is_not_set_off_is_mentioned(read):
     with pytest.warns(sf.ShardfeedWarning, match="line 102 looks like a note.*skip_footer=1"):
         read(SHOPS + "Source: a survey,,\n")
     assert read(SHOPS + "Source: a survey,,\n", skip_footer=1)["sales"] == SALES
+
+
+def saved(path, content):
+    if path.suffix == ".csv":
+        path.write_text(content)
+        return path
+    book = pytest.importorskip("openpyxl").Workbook()
+    for line in content.splitlines():
+        book.active.append([float(cell) if cell[:1].isdigit() else cell for cell in line.split(",")])
+    book.save(path)
+    return path
+
+
+@pytest.mark.parametrize("kind", ["csv", "xlsx"])
+def test_the_summary_accounts_for_titles_totals_and_notes(tmp_path, capsys, kind):
+    path = saved(tmp_path / f"t.{kind}", f"Sales\n{SHOPS}Total,2000,5000\n\nSource: a survey\n")
+    said = (
+        r" 1, a title: Sales.\n.* 103, a row of totals: Total, 2000, 5000.\n.* 105, a note: Source: a survey"
+    )
+    assert main(["convert", str(path), str(tmp_path / "a")]) == 0
+    assert re.search(said, capsys.readouterr().out)
+    assert len(sf.convert(path, tmp_path / "b", progress=True)) == 100
+    assert re.search(said, capsys.readouterr().err)
+
+
+@pytest.mark.parametrize("kind", ["csv", "xlsx"])
+@pytest.mark.parametrize("label", ["Subtotal,", ",total", "East Total,", "Total East,"])
+def test_subtotals_stop_a_conversion(tmp_path, kind, label):
+    group = f"East,a,1.5\nEast,b,2\n{label},3.5\n"
+    path = saved(tmp_path / f"t.{kind}", f"region,shop,sales\n{group * 2}West,c,4\n")
+    with pytest.raises(sf.SourceError, match=r" 4 is a subtotal of the 2 rows above.*subtotals='keep'"):
+        converted(path, tmp_path)
+    assert converted(sf.Csv(path, subtotals="keep"), tmp_path)["sales"] == [1.5, 2, 3.5] * 2 + [4]

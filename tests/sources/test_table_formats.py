@@ -236,3 +236,10 @@ def test_json_with_too_many_keys(read):
 def test_a_row_that_never_ends(read, name, start):
     with pytest.raises(sf.SourceError, match="runs on past 64 MiB"):
         read(f"{name}.gz", gzip.compress(start.encode()) + gzip.compress(b"x" * 2**20) * 66)
+
+
+def test_damaged_hugging_face_metadata_is_refused(tmp_path):
+    table = pa.table({"label": [1, 0]}, metadata={"huggingface": "{cut"})
+    with pytest.raises(sf.SourceError, match=r"metadata that cannot be read.*replace_schema_metadata"):
+        sf.convert(table, tmp_path / "a")
+    assert sf.convert(table.replace_schema_metadata(), tmp_path / "b").column("label").tolist() == [1, 0]

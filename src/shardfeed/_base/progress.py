@@ -11,6 +11,11 @@ from typing import Any, Self
 _QUIET_SECONDS = 0.3
 
 
+def is_watched() -> bool:
+    """Whether a person sees standard error, in a terminal or a notebook."""
+    return (sys.stderr is not None and sys.stderr.isatty()) or "ipykernel" in sys.modules
+
+
 class Progress:
     """Shows rate and time left. `advance` may be called from any thread."""
 
@@ -18,7 +23,7 @@ class Progress:
         self, label: str, total: int | None, unit: str = "records", show: bool | None = None
     ) -> None:
         if show is None:
-            show = (sys.stderr is not None and sys.stderr.isatty()) or "ipykernel" in sys.modules
+            show = is_watched()
             self._due = time.monotonic() + _QUIET_SECONDS
         else:
             self._due = 0.0

@@ -95,6 +95,7 @@ def _add_csv_arguments(group: argparse._ActionsContainer) -> None:
     add("--encoding", metavar="NAME", help="such as cp1252")
     add("--skip-rows", type=at_least(0), metavar="N", help="the lines above the table")
     add("--skip-footer", type=at_least(0), metavar="N", help="the rows of totals and notes below the table")
+    add("--subtotals", choices=("keep",), help="take rows of subtotals for data")
     add("--sheet", action="append", metavar="NAME", help="a workbook's sheet, or all; may be repeated")
     add("--formulas", choices=("saved",), help="accept formulas that were never calculated")
 
@@ -252,6 +253,7 @@ def _summary(dataset: Dataset, conversion: Conversion, dest: str, seconds: float
         lines.append(f"Kept {counted(conversion.resumed, 'shard')} from an earlier run.")
     if conversion.skipped:
         lines.append(f"Skipped {len(conversion.skipped):,}, listed on standard error.")
+    lines += map(plain, conversion.left_out())
     classes = {
         name: f"{len(names):,} classes: {', '.join(names)}" for name, names in dataset.class_names.items()
     }

@@ -69,6 +69,8 @@ class SourceContext:
     # The types in the dataset that is appended to. A source that works its types out takes these instead.
     stored_types: Mapping[str, DType] = field(default_factory=dict)
     destination: str = ""  # If it lies inside the source's folder, it is no part of the source.
+    # A source adds a line for each thing that is no data and that a rule leaves out, such as a row of totals.
+    left_out: list[str] = field(default_factory=list)
 
 
 class Source(ABC):

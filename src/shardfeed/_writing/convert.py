@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import sys
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing, nullcontext
 from dataclasses import dataclass, field
@@ -12,7 +13,7 @@ from typing import Any
 from .. import __version__, _core
 from .._base.errors import UsageError, warn, whole_number
 from .._base.executor import Executor
-from .._base.progress import Progress
+from .._base.progress import Progress, is_watched
 from .._base.threads import Pool, thread_count
 from .._base.units import MiB, counted
 from .._catalog.destination import Destination, Target
@@ -44,6 +45,7 @@ from .views import ViewSource
 # Shuffling on disk takes two passes. The first writes runs of this size, each permuted in memory. The second
 # fills each window with a block from every stretch of those, and permutes again.
 _RUN_BYTES = 64 * MiB
+_MOST_LEFT_OUT_SHOWN = 10
 
 
 def convert(
@@ -88,6 +90,8 @@ def convert(
     dataset = conversion.run(source)
     if conversion.skipped:
         warn("\n  ".join([f"Skipped {counted(len(conversion.skipped), 'row')}:", *conversion.skipped]))
+    if (is_watched() if progress is None else progress) and (lines := conversion.left_out()):
+        print(*lines, sep="\n", file=sys.stderr)
     return dataset
 
 
@@ -142,6 +146,14 @@ class Conversion:
         finally:
             _core.empty_pool()
         return open_dataset(target.folder, storage_options=self.context.storage_options)
+
+    def left_out(self) -> list[str]:
+        """The summary's lines about what the source held beside its data."""
+        things = list(dict.fromkeys(self.context.left_out))
+        lines = [f"Left out {thing}." for thing in things[:_MOST_LEFT_OUT_SHOWN]]
+        if len(things) > len(lines):
+            lines.append(f"Left out {len(things) - len(lines):,} more.")
+        return lines
 
     def _stored_types(self, base: Manifest | None) -> dict[str, DType]:
         """The types of the features that are stored as the source gives them, with no cast or numbering."""

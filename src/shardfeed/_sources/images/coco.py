@@ -9,14 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..._arrays import Array, Batch, BytesArray, RaggedArray, offsets_of
-from ..._base.errors import SourceError, UsageError, listing, warn
+from ..._base.errors import SourceError, UsageError, listing
 from ..._base.stored import load_json
 from ..._base.units import MiB
 from ..._media import BadImage, cuts, saving
 from ..._media.picture import Size
 from ..._schema.specs import Boxes, Mask, Schema, VarLen, spec_for
 from ..._storage.files import File
-from ..base import fingerprint_of
+from ..base import SourceContext, fingerprint_of
 from ..tables.text import TextFile
 from .annotations import leave_out
 from .files import texts
@@ -48,7 +48,7 @@ class _Picture(NamedTuple):
 class Coco:
     """The pictures of some JSON files, end to end. Labels are the categories' own ids, which may have gaps."""
 
-    def __init__(self, files: list[File], options: ImageOptions, select: Sequence[str] | None) -> None:
+    def __init__(self, files: list[File], options: ImageOptions, context: SourceContext) -> None:
         if options.labels is not None or options.classes is not None or options.masks is not None:
             problem = f"{files[0].path} holds its own classes and masks."
             raise UsageError(problem, "Leave out labels=, classes= and masks=.")
@@ -61,8 +61,8 @@ class Coco:
             self.paths_by_file.append(paths)
             self._pictures += pictures
         annotations = [one for picture in self._pictures for one in picture.objects]
-        if select is None:
-            _account_for_fields(annotations, listing((file.path for file in files), 3))
+        if context.select is None:
+            _account_for_fields(annotations, listing((file.path for file in files), 3), context.left_out)
         self._numbered = all(isinstance(picture.id, int) for picture in self._pictures)
         self.schema: Schema = {"image_id": spec_for("int64" if self._numbered else str)}
         self.schema |= {name: spec_for(dtype, (None,)) for name, dtype in _LISTS.items()} | {"boxes": Boxes()}
@@ -133,7 +133,7 @@ def _read(file: File, categories: dict[int, str]) -> tuple[list[str], list[_Pict
     return paths, list(pictures.values())
 
 
-def _account_for_fields(annotations: list[dict[str, Any]], where: str) -> None:
+def _account_for_fields(annotations: list[dict[str, Any]], where: str, left_out: list[str]) -> None:
     """Labelling tools add empty fields, and remarks of their own. Keypoints are what a model is to learn."""
     others = sorted({key for one in annotations for key in one.keys() - _READ if one[key]})
     if points := [key for key in others if key == "keypoints" or key.startswith("dp_")]:
@@ -141,7 +141,7 @@ def _account_for_fields(annotations: list[dict[str, Any]], where: str) -> None:
             f"{where} holds {listing(points)}, which shardfeed does not read.", leave_out("boxes")
         )
     if others:
-        warn(f"Left out these fields of the annotations in {where}: {listing(others)}.")
+        left_out.append(f"these fields of the annotations in {where}: {listing(others)}")
 
 
 def _field(about: dict[str, Any], key: str, default: object) -> Any:

@@ -50,7 +50,7 @@ def _one_file(found: Listing, options: ImageOptions, context: SourceContext) -> 
         files.add(name, file)
         return labelled(found.path, files, Labels(are_names=True), options)
     if is_coco(file):
-        return _from_coco(found.path, files, Coco([file], options, context.select), name, options, context)
+        return _from_coco(found.path, files, Coco([file], options, context), name, options, context)
     if isinstance(options.labels, list):
         raise UsageError(f"{found.path} holds the labels, so labels= can only name one of its columns.")
     files, entries = _from_table(found.store, found.root, file, options, context)

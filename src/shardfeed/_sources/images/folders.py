@@ -203,7 +203,7 @@ class _Folder:
 
     def _from_coco(self, descriptions: list[str], chosen: list[str]) -> Found:
         found, described = self._found, {}
-        coco = Coco(list(map(found.file, descriptions)), self._options, self._context.select)
+        coco = Coco(list(map(found.file, descriptions)), self._options, self._context)
         for name, paths in zip(descriptions, coco.paths_by_file, strict=True):
             media, folder = self._media_for(name), name[: name.rfind("/") + 1]
             described[name] = [media.find(path, folder, found.root + name) for path in paths]

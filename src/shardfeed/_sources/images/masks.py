@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..._arrays import Batch, BytesArray
-from ..._base.errors import SourceError, UsageError, listing, warn
+from ..._base.errors import SourceError, UsageError, listing
 from ..._base.units import counted
 from ..._media import IDS, BadImage, decode_image, saving
 from ..._media.picture import Size
@@ -51,7 +51,7 @@ class MaskFiles:
         if isinstance(given, str):
             if (found := list_path(store, folder)).kind != "folder":
                 raise SourceError(f"masks= (--masks) names {folder}, which is no folder.")
-            self._pair(found, pictures)
+            self._pair(found, pictures, context.left_out)
         elif len(given) != len(pictures):
             problem = f"There are {len(pictures):,} pictures, but {len(given):,} masks."
             raise UsageError(problem, "They must pair up.")
@@ -62,7 +62,7 @@ class MaskFiles:
         self.class_names: Mapping[str, tuple[str, ...]] = {}
         self.digest = self._files.digest
 
-    def _pair(self, found: Listing, pictures: ImageFiles) -> None:
+    def _pair(self, found: Listing, pictures: ImageFiles, left_out: list[str]) -> None:
         # The masks may lie among the pictures, and no picture is its own mask.
         own = {os.path.normpath(pictures.path(row)) for row in range(len(pictures))}
         masks = [name for name in found.names if is_image(found, name)]
@@ -85,9 +85,9 @@ class MaskFiles:
                 f"No mask has the name of a picture, such as {pictures.name(0)}. The masks are: {listing(masks, 3)}.",
                 "Pass a list of (picture, mask) paths.",
             )
-        if unused:
-            warn(
-                f"Left out {counted(len(unused), 'mask')} that no picture is named like: {listing(unused, 5)}."
+        if unused:  # One folder often holds the masks of all splits.
+            left_out.append(
+                f"{counted(len(unused), 'mask')} that no picture is named like: {listing(unused, 5)}"
             )
 
     def of(self, row: int, own: Size, size: Size) -> Mapping[str, object]:

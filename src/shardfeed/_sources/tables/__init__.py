@@ -32,8 +32,8 @@ class Csv(CsvOptions, SourceOptions):
     row holds names. `types` and `defaults` map column names to a dtype and to the value of a missing cell;
     either may be a list with an entry for each column. `missing` lists marks that mean a missing cell.
     `decimal` is "." or ",". `quote` is the quotation mark, or "none". `skip_rows` counts the lines above the
-    table, and `skip_footer` the rows below it. `sheet` is a sheet's name, a list of them or "all".
-    `formulas="saved"` accepts formulas that were never calculated.
+    table, and `skip_footer` the rows below it. `subtotals="keep"` takes rows of subtotals for data.
+    `sheet` is a sheet's name, a list of them or "all". `formulas="saved"` accepts formulas that were never calculated.
     """
 
     __module__ = "shardfeed"

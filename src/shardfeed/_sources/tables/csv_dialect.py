@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow.csv
 
 from ..._arrays import Array
+from ..._base.errors import listing
 from ..._base.units import counted
 from .features import ArrowData, owned_reader
 from .text import LONGEST_ROW, TextFault, count_lines, last_line_end
@@ -28,6 +29,11 @@ class Row(NamedTuple):
     end: int
     cells: list[str]
     text: bytes = b""  # As the file has it.
+
+    @property
+    def shown(self) -> str:
+        """For messages."""
+        return listing(filter(None, self.cells), 6)
 
 
 def _unquoted(places: Array, marks: Array) -> Array:

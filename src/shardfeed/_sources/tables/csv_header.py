@@ -10,7 +10,6 @@ import functools
 import itertools
 import re
 import statistics
-from collections import Counter
 from collections.abc import Collection
 
 from ..._base.errors import SchemaError, SourceError, listing, warn
@@ -27,8 +26,12 @@ VALUE = re.compile(r"[-+\u2212($€£]*[.,]?\d[\d.,:/\-\s'TZ+]*([eE][-+]?\d+)?[%
 _YEAR = re.compile(r"(1[89]|20)\d\d|2100")
 _DATE = re.compile(r"\d{1,4}([-/.])\d\d?\1\d{1,4}")
 _NAME = re.compile(r"\w+([ -]\w+){0,2}")
-# No rule of form tells `name,city` from `ann,lyon`, so the commonest headings speak for themselves.
-_HEADINGS = frozenset({"id", "name", "text", "label"})
+# No rule of form tells `name,city` from `ann,lyon`, or `text,label` from `hello,greeting`.
+_HEADING = re.compile(
+    r"([A-Z]\w* (?=[A-Z])|\w+_)?(?i:(id|name|text|label|class|category|type|title|description|file(name)?|path|url"
+    r"|image|value|question|answer|input|output|prompt|source|target|sentence|review|sentiment|comment)s?)\d*"
+    r"|(?i:city|country)"
+)
 
 
 class Verdict(enum.Enum):
@@ -201,29 +204,27 @@ def _above_values(columns: list[tuple[str, list[str]]]) -> Verdict:
 
 
 def _among_text(columns: list[tuple[str, list[str]]]) -> Verdict:
-    has_heading = any(cell.lower() in _HEADINGS for cell, _ in columns)
+    has_heading = any(_HEADING.fullmatch(cell) for cell, _ in columns)
     if any(cell in below for cell, below in columns):
         return Verdict.LIKE_THE_REST if has_heading else Verdict.UNSURE
-    names = all(_NAME.fullmatch(cell) for cell, _ in columns)
-    if has_heading or (names and any(_stands_out(cell, below) for cell, below in columns)):
+    are_names = all(_NAME.fullmatch(cell) for cell, _ in columns)
+    if has_heading or (are_names and any(_stands_out(cell, below) for cell, below in columns)):
         return Verdict.NAMES
     return Verdict.LIKE_THE_REST
 
 
 def _stands_out(cell: str, below: list[str]) -> bool:
-    """Whether the cell is plainer than all below it, or is the only one in its column that comes just once."""
-    if len(below) < 2:
+    """Whether the cell is plainer than all below it. Above phrases, a mere word may be one that is short."""
+    if len(below) < 2 or _ornament(cell) >= min(map(_ornament, below)):
         return False
-    return _ornament(cell) < min(map(_ornament, below)) or min(Counter(below).values()) > 1
+    return "_" in cell or not any(" " in other and _ornament(other) == 2 for other in below)
 
 
 def _ornament(cell: str) -> int:
-    """It rises from `city` by way of `City`, `City2` and `Home City` to all other text."""
-    if not cell.isidentifier():
-        return 3 if cell.istitle() and _NAME.fullmatch(cell) else 4
-    if any(map(str.isdigit, cell)):
-        return 2
-    return 0 if cell.islower() else 1
+    """It rises from `city` by way of `Home City` to all other text."""
+    if cell.isidentifier() and cell.islower():
+        return 0
+    return 1 if _NAME.fullmatch(cell) and (cell.isidentifier() or cell.istitle()) else 2
 
 
 def _mostly(pattern: re.Pattern[str], cells: list[str]) -> bool:

@@ -16,7 +16,14 @@ class Heading(NamedTuple):
     names: list[str]
     header: list[str] | None  # As the file has it.
     unnamed: frozenset[str]  # Dropped if they turn out empty, as after a delimiter that ends each line.
-    rows_above: int  # The titles and the header.
+    titles: list[Row]
+
+    @property
+    def rows_above(self) -> int:
+        return len(self.titles) + (self.header is not None)
+
+    def left_out(self, place: str) -> list[str]:
+        return [f"{place} {row.line + 1:,}, a title: {row.shown}" for row in self.titles]
 
     @property
     def named(self) -> int:
@@ -30,11 +37,11 @@ def find_heading(place: str, rows: list[Row], options: CsvOptions, first: Headin
         top, has_header = 0, False
     else:
         top, has_header = find_header(place, rows, options, first.header if first else None)
-    cells, rows_above = rows[top].cells, top + has_header
+    cells = rows[top].cells
     header = cells if has_header else None
     if first and (header is None or header == first.header):
-        return Heading(first.names, header, first.unnamed, rows_above)
-    if has_header and len(cells) > 1 and _has_row_names(cells, rows[rows_above:]):
+        return Heading(first.names, header, first.unnamed, rows[:top])
+    if has_header and len(cells) > 1 and _has_row_names(cells, rows[top + 1 :]):
         cells = ["", *cells]
     if first and first.header and options.names:
         renamed = dict(zip(first.header, first.names, strict=False))
@@ -43,7 +50,7 @@ def find_heading(place: str, rows: list[Row], options: CsvOptions, first: Headin
         names, unnamed = _names(f"{place} {rows[top].line + 1}", cells, has_header, options.names)
     if header is None and not options.names and not any(row.cells[-1] for row in rows):
         unnamed = frozenset(names[-1:])
-    return Heading(names, header, unnamed, rows_above)
+    return Heading(names, header, unnamed, rows[:top])
 
 
 def _has_row_names(header: list[str], body: list[Row]) -> bool:

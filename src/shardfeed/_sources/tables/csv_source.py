@@ -18,7 +18,7 @@ from .csv_dialect import Row
 from .csv_header import repeats
 from .csv_layout import Layout, find_layout
 from .features import FEATURE_OVERHEAD, ArrowData
-from .footer import LAST_ROWS, footer_rows
+from .footer import LAST_ROWS, footer_rows, refuse_subtotals
 from .formats import is_workbook
 from .options import CsvOptions
 from .partitions import Partitions
@@ -61,11 +61,12 @@ class CsvSource(TextSource):
             if layout := find_layout(text, options, self._layouts[0] if texts else None):
                 texts.append(text)
                 self._layouts.append(layout)
+                context.left_out.extend(layout.heading.left_out(f"{text.path}, line"))
         if not texts:
             raise SourceError(f"{name} is empty: it has no header and no rows.", "Check how it was saved.")
         super().__init__(texts, partitions, context)
         heading = self._layouts[0].heading
-        self._options, self._nulls = options, ["", *options.missing]
+        self._options, self._nulls, self._left_out = options, ["", *options.missing], context.left_out
         self._tidy: set[tuple[int, int]] = set()  # The pieces that Arrow can take as they are.
         wanted = partitions.choose(heading.names, context.select, name)
         self._columns = start_columns(wanted, heading.names, options, context.stored_types, name)
@@ -89,6 +90,17 @@ class CsvSource(TextSource):
         return self._texts[file].pieces(layout.start, size, layout.dialect.last_row_end)
 
     def _cut(self, file: int) -> Iterator[tuple[int, bytes]]:
+        layout = self._layouts[file]
+        for offset, data in self._without_footer(file):
+            if offset == layout.start and not self._options.keeps_subtotals and b"total" in data.lower():
+                refuse_subtotals(layout.dialect.rows(data), partial(self._place, file, offset, data))
+            yield offset, data
+
+    def _place(self, file: int, offset: int, data: bytes, row: Row) -> str:
+        """For a row of the piece `data`, which starts at `offset`."""
+        return self._texts[file].place(offset, count_lines(data[: row.start]))
+
+    def _without_footer(self, file: int) -> Iterator[tuple[int, bytes]]:
         """The last two pieces are joined, since the very last may be too short to show a footer."""
         held: list[tuple[int, bytes]] = []
         for piece in self._all_pieces(file):
@@ -111,13 +123,8 @@ class CsvSource(TextSource):
         rows = list(layout.dialect.rows(data, start=start))
         if count is None:
             rows = rows[-LAST_ROWS:]
-
-            def place(row: Row) -> str:
-                return text.place(offset, count_lines(data[: row.start]))
-
-            count = footer_rows(
-                rows, partial(self._columns_above, file, [offset + row.start for row in rows]), place
-            )
+            above = partial(self._columns_above, file, [offset + row.start for row in rows])
+            count = footer_rows(rows, above, partial(self._place, file, offset, data), self._left_out)
         if count > len(rows):
             raise UsageError(f"skip_footer (--skip-footer) can be at most {len(rows):,} for {text.path}.")
         return rows[-count].start if count else len(data)

@@ -1,4 +1,4 @@
-"""Which of a table's last rows are no part of it: a row of totals, and notes below that.
+"""Which of a table's rows are no data: a last row of totals, notes below that, and subtotals.
 
 Each is known by two signs. One sign alone may be chance, so the user is asked. docs/tables.md states the rules.
 """
@@ -14,13 +14,16 @@ from typing import Protocol
 
 import pyarrow.compute as pc
 
-from ..._base.errors import SourceError, listing, warn
+from ..._base.errors import SourceError, warn
 from .csv_dialect import Row
 from .csv_header import VALUE, set_off_rows
 from .features import ArrowData
 
 LAST_ROWS = 20  # As many as `footer_rows` needs to see.
-_TOTAL = re.compile(r"(?i)(grand )?totals?:?|sum:?")
+FIRST_ROWS = 2000  # As many as `refuse_subtotals` looks at.
+_TOTAL = re.compile(r"(?i)(grand |sub[- ]?)?totals?:?|sum:?")
+# Spreadsheets name a group's total after it, as in `East Total`.
+_SUBTOTAL = re.compile(r"(?i:(sub[- ]?)?totals?:?)|(\S+ ){0,2}(Total|TOTAL|Subtotal):?( \S+){0,2}")
 _NOTE = re.compile(r"(?i)(data )?(sources?|notes?)\b.|[*©#]|.*: ")
 _SIGNS = "$€£¥%' \u00a0\u202f"
 _AS_PYTHON_WRITES = {
@@ -41,10 +44,12 @@ class ReadAbove(Protocol):
         """These columns' cells, as text and a stretch at a time, in the whole table above one of its last rows."""
 
 
-def footer_rows(rows: list[Row], read_above: ReadAbove, place: Callable[[Row], str]) -> int:
-    """How many of a table's last `rows` to leave out."""
+def footer_rows(
+    rows: list[Row], read_above: ReadAbove, place: Callable[[Row], str], left_out: list[str]
+) -> int:
+    """How many of a table's last `rows` to leave out. Each gets a line in `left_out`."""
     notes = _notes(rows, place)
-    last = len(rows) - notes - 1
+    last, totals = len(rows) - notes - 1, 0
     # A few rows, such as averages, may follow the totals.
     labels = [_label(row.cells)[1] for row in rows]
     labelled = [
@@ -55,13 +60,35 @@ def footer_rows(rows: list[Row], read_above: ReadAbove, place: Callable[[Row], s
     for at in [last, *labelled[-1:]] if last > 0 else ():
         signs = _signs_of_totals(rows[: at + 1], partial(read_above, row=at))
         if signs > 1 and at == last:
-            return notes + 1
+            left_out.append(f"{place(rows[at])}, a row of totals: {rows[at].shown}")
+            totals = 1
+            break
         if signs > 1 or (signs and at == last):
             raise SourceError(
-                f"{place(rows[at])} may be a row of totals: {listing(rows[at].cells, 6)}.",
+                f"{place(rows[at])} may be a row of totals: {rows[at].shown}.",
                 _ADVICE.format(len(rows) - at, notes),
             )
-    return notes
+    left_out += (f"{place(row)}, a note: {row.shown}" for row in rows[last + 1 :])
+    return totals + notes
+
+
+def refuse_subtotals(rows: Iterable[Row], place: Callable[[Row], str]) -> None:
+    """Stops at a row that is labelled as a total, and has the sum of a column since the last such row."""
+    group: list[Row] = []
+    for row, _ in itertools.pairwise(itertools.islice(rows, FIRST_ROWS)):  # The last row is the footer's.
+        if not any(map(_SUBTOTAL.fullmatch, row.cells)):
+            group.append(row)
+            continue
+        for (column, cell), decimal in itertools.product(enumerate(row.cells), ".,"):
+            if not (total := _amount(cell, decimal)):
+                continue
+            addends = _amounts(group, column, decimal)
+            if len(addends) > 1 and math.isclose(sum(addends), total, rel_tol=_ROUNDING):
+                raise SourceError(
+                    f"{place(row)} is a subtotal of the {len(group):,} rows above it: {row.shown}.",
+                    "Remove such rows, or pass subtotals='keep' in sf.Csv (--subtotals keep) if they are data.",
+                )
+        group = []
 
 
 def _label(cells: list[str]) -> tuple[int, str]:
@@ -125,13 +152,16 @@ def _signs_of_totals(rows: list[Row], read_above: Callable[[list[int]], Iterable
 
 def _outweighs(total: float, rows: list[Row], column: int, decimal: str) -> bool:
     """Whether a number is large enough to be the sum of a column that ends in these rows."""
-    addends: list[float] = []
-    for row in reversed(rows):
-        if addend := _amount(row.cells[column], decimal) if column < len(row.cells) else 0:
-            addends.append(addend)
-            if abs(addend) >= abs(total):
-                return False
-    return len(addends) >= _FEWEST_ADDENDS and abs(total) >= abs(sum(addends)) * (1 - _ROUNDING)
+    addends = _amounts(rows, column, decimal)
+    if len(addends) < _FEWEST_ADDENDS or max(map(abs, addends)) >= abs(total):
+        return False
+    return abs(total) >= abs(sum(addends)) * (1 - _ROUNDING)
+
+
+def _amounts(rows: list[Row], column: int, decimal: str) -> list[float]:
+    """A column's numbers, but for zeros."""
+    cells = (row.cells[column] for row in rows if column < len(row.cells))
+    return [amount for cell in cells if (amount := _amount(cell, decimal))]
 
 
 def _amount(cell: str, decimal: str) -> float:

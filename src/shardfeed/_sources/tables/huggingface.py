@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from ..._base.errors import warn
+from ..._base.errors import SourceError
 from ..._base.stored import load_json
 from ..._schema.specs import IMAGE_CHANNELS, Audio, Image, Mask, Spec
 from .features import ArrowData, Hints
@@ -28,8 +28,10 @@ def declared_by(schema: ArrowData, where: str) -> tuple[Hints, dict[str, tuple[s
             elif feature["_type"] in ("Array2D", "Array3D", "Array4D", "Array5D"):
                 hints[name] = tuple(None if side is None else int(side) for side in feature["shape"])
     except (ValueError, TypeError, KeyError, AttributeError) as error:
-        warn(f"{where} has Hugging Face metadata that cannot be read ({error}), so its columns stay plain.")
-        return {}, {}
+        raise SourceError(
+            f"{where} has Hugging Face metadata that cannot be read ({error}).",
+            "Save it again. Or load it with pyarrow, and convert table.replace_schema_metadata() for plain columns.",
+        ) from None
     return hints, class_names
 
 

@@ -32,6 +32,7 @@ class CsvOptions:
         encoding: str | None = None,
         skip_rows: int | None = None,
         skip_footer: int | None = None,
+        subtotals: str | None = None,
         sheet: str | Iterable[str] | None = None,
         formulas: str | None = None,
     ) -> None:
@@ -41,6 +42,8 @@ class CsvOptions:
             )
         if decimal not in (None, ".", ","):
             raise UsageError(f"decimal (--decimal) must be '.' or ',', not {decimal!r}.")
+        if subtotals not in (None, "keep"):
+            raise UsageError(f"subtotals (--subtotals) can only be 'keep', not {subtotals!r}.")
         if formulas not in (None, "saved"):
             raise UsageError(f"formulas (--formulas) can only be 'saved', not {formulas!r}.")
         self.path = path_list(path)
@@ -58,8 +61,14 @@ class CsvOptions:
         self.encoding = None if encoding is None else _encoding(encoding)
         self.skip_rows = None if skip_rows is None else whole_number("skip_rows", skip_rows, 0)
         self.skip_footer = None if skip_footer is None else whole_number("skip_footer", skip_footer, 0)
+        self.subtotals = subtotals
         self.sheet = None if sheet is None else _sheets(sheet)
         self.formulas = formulas
+
+    @property
+    def keeps_subtotals(self) -> bool:
+        """`skip_footer=0` says that every row is data."""
+        return self.subtotals == "keep" or self.skip_footer == 0
 
     def given(self) -> dict[str, Any]:
         return {

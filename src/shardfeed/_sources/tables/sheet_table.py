@@ -15,7 +15,7 @@ from .csv_header import repeats
 from .csv_layout import sample_of
 from .csv_names import Heading, find_heading
 from .features import ArrowData
-from .footer import LAST_ROWS, footer_rows
+from .footer import FIRST_ROWS, LAST_ROWS, footer_rows, refuse_subtotals
 from .options import CsvOptions
 from .sheet_cells import TEXT, Cells, as_text, cells_of
 from .sheets import Sheet, SheetRow, Uncalculated, spelled
@@ -43,6 +43,7 @@ class SheetTable:
         self._place = f"{sheet.path}, sheet {sheet.title!r}, row"
         self._names: dict[int, str] = {}
         self.blocks: list[Block] = []
+        self.left_out: list[str] = []
         # For each column and each thing that was saved in place of a result, the first such cell.
         self._uncalculated: dict[tuple[str, int | None], str] = {}
         rows, ahead = itertools.tee(row for row in sheet.rows() if row.line >= (options.skip_rows or 0))
@@ -51,11 +52,13 @@ class SheetTable:
         self.heading = find_heading(self._place, sample, options, first) if sample else None
         if self.heading:
             self._names = dict(enumerate(self.heading.names))
+            self.left_out += self.heading.left_out(self._place)
             self._read(itertools.islice(rows, self.heading.rows_above, None), self.heading)
 
     def _read(self, rows: Iterator[SheetRow], heading: Heading) -> None:
         held, footer = list[SheetRow](), self._options.skip_footer
-        for row in rows:
+        first = list(itertools.islice(rows, FIRST_ROWS))
+        for row in itertools.chain(first, rows):
             if not repeats(heading.header, row.cells.values()):
                 held.append(row)
             if len(held) == _BLOCK_ROWS + LAST_ROWS + (footer or 0):
@@ -64,9 +67,15 @@ class SheetTable:
         if footer is None:
             last = _padded([text_row(row) for row in held[-LAST_ROWS:]])
             above = partial(self._columns_above, held, len(held) - len(last))
-            footer = footer_rows(last, above, lambda row: f"{self._place} {row.line + 1:,}")
+            footer = footer_rows(last, above, self._place_of, self.left_out)
         if len(held) > footer:
             self.blocks.append(self._block(held[: len(held) - footer]))
+        if not self._options.keeps_subtotals:
+            kept = sum(len(block.lines) for block in self.blocks)
+            refuse_subtotals(map(text_row, first[:kept]), self._place_of)
+
+    def _place_of(self, row: Row) -> str:
+        return f"{self._place} {row.line + 1:,}"
 
     def _columns_above(
         self, held: list[SheetRow], skipped: int, columns: list[int], row: int

@@ -52,7 +52,7 @@ def quietly() -> Iterator[None]:
 def _opened_sibling(open_table: OpenTable, files: list[File], context: SourceContext) -> Source | None:
     for select in dict.fromkeys([context.select, None]):  # A test set may lack a selected column.
         with quietly():
-            return open_table(files, dataclasses.replace(context, select=select), ())
+            return open_table(files, dataclasses.replace(context, select=select, left_out=[]), ())
     return None
 
 

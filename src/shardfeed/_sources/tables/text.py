@@ -7,7 +7,6 @@ import importlib
 import itertools
 import json
 import re
-import statistics
 import zipfile
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -120,9 +119,6 @@ class TextFile:
         sample = bytearray(first)
         while len(sample) < _DETECTOR_BYTES and (line := next(lines, None)):
             sample += line
-        # Other encodings seldom pass for UTF-8, so this file mixes two, and decoding it will show where.
-        if statistics.mean(map(_is_utf8, sample.splitlines())) >= 0.25:
-            return "utf-8"
         import chardetng_py  # type: ignore[import-untyped]
 
         name = chardetng_py.detect(_LONE_SIGN.sub(b"", sample))

@@ -53,6 +53,7 @@ class WorkbookSource(PieceSource):
             raise SourceError(
                 f"{self.name} is empty: it has no header and no rows.", "Check how it was saved."
             )
+        context.left_out.extend(line for table in tables for line in table.left_out)
         blocks = [block for table in tables for block in table.blocks]
         used = dict.fromkeys(name for block in blocks for name in block.columns)
         named = {*options.types, *options.defaults, *(context.select or ())}

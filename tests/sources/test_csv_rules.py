@@ -205,6 +205,8 @@ SENTENCES = [f"Is this question {n}?,It is answer {n}." for n in range(40)]
         ("sentence1,sentence2", SENTENCES),
         ("Source Text,Target Text", SENTENCES),
         ("frage_de,antwort_de", SENTENCES),
+        ("v1,v2", SENTENCES),
+        ("instruction,response", SENTENCES),
         ("tier,art", ["Rex,Hund", "Tom,Katze", "Max,Hund", "Leo,Katze"]),
         ("question,answer", ["cat,chat", "dog,chien", "cow,vache"]),
         ("City,Country", ["Lyon,France", "Rome,Italy"]),

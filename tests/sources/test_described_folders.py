@@ -203,3 +203,13 @@ def test_a_dataset_card_names_configurations_and_splits():
     with pytest.raises(sf.SourceError, match="splits check, fit"):
         ids("in")
     assert (ids("in", split="check"), ids("in", split="clean/train")) == ([1], [2])
+
+
+@pytest.mark.parametrize(
+    "content",
+    ["id,label\r\nя,one\r\nю,two\r\n".encode("utf-16"), "sep=;\nя.png;one\nю.png;two\n".encode("utf-8-sig")],
+    ids=["utf-16", "excel's hint"],
+)
+def test_a_table_beside_pictures_as_excel_saves_it(content):
+    put("in/я.png"), put("in/ю.png"), put("in/labels.csv", content)
+    assert [(row["path"], row["label"]) for row in sf.convert("in", "out")] == [("я.png", 0), ("ю.png", 1)]

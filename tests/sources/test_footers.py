@@ -131,3 +131,10 @@ def test_subtotals_stop_a_conversion(tmp_path, kind, label):
     with pytest.raises(sf.SourceError, match=r" 4 is a subtotal of the 2 rows above.*subtotals='keep'"):
         converted(path, tmp_path)
     assert converted(sf.Csv(path, subtotals="keep"), tmp_path)["sales"] == [1.5, 2, 3.5] * 2 + [4]
+
+
+def test_totals_above_their_rows_stop_a_conversion(read):
+    content = SHOPS.replace("\n", "\nTotal,2000,5000\n", 1)
+    with pytest.raises(sf.SourceError, match="line 2 is a subtotal of the 100 rows below"):
+        read(content)
+    assert read(content, subtotals="keep")["sales"] == [5000, *SALES]

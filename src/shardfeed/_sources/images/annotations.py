@@ -14,6 +14,7 @@ from ..._base.units import KiB, counted
 from ..._storage.files import File
 from ..._storage.listing import Listing
 from ..._storage.names import extension_of, is_note
+from ..tables.text import TextFile
 from .names import named_as_image, named_as_sound
 
 _TABLE_EXTENSIONS = ("csv", "tsv", "jsonl", "parquet", "txt")
@@ -45,9 +46,13 @@ def refuse_boxes(columns: Iterable[str], where: str) -> None:
 
 
 def first_lines(file: File) -> list[str]:
-    """Enough to tell what a file is for. Its reader decodes it properly."""
-    start = file.read(0, 16 * KiB).replace(b"\0", b"").decode(errors="ignore").lstrip("\ufeff")
-    return [line for line in start.splitlines() if line.strip(" \t,;")][:_FILES_JUDGED]
+    """Enough to tell what a file is for, without Excel's `sep=;`. Its reader reports what is wrong with it."""
+    try:
+        start = TextFile(file).glimpse(16 * KiB).decode(errors="ignore")
+    except SourceError:
+        return []
+    lines = [line for line in start.splitlines() if line.strip(" \t,;")]
+    return [line for line in lines if not re.fullmatch('"?sep=."?', line)][:_FILES_JUDGED]
 
 
 def cells_of(line: str) -> list[str]:

@@ -27,11 +27,12 @@ _YEAR = re.compile(r"(1[89]|20)\d\d|2100")
 _DATE = re.compile(r"\d{1,4}([-/.])\d\d?\1\d{1,4}")
 _NAME = re.compile(r"\w+([ -]\w+){0,2}")
 # No rule of form tells `name,city` from `ann,lyon`, or `text,label` from `hello,greeting`.
-_HEADING = re.compile(
-    r"([A-Z]\w* (?=[A-Z])|\w+_)?(?i:(id|name|text|label|class|category|type|title|description|file(name)?|path|url"
-    r"|image|value|question|answer|input|output|prompt|source|target|sentence|review|sentiment|comment)s?)\d*"
-    r"|(?i:city|country)"
-)
+_HEADINGS = frozenset({
+    "answer", "article", "category", "city", "class", "comment", "country", "description", "english", "file",
+    "filename", "id", "image", "input", "instruction", "label", "message", "name", "output", "path", "premise",
+    "prompt", "question", "response", "review", "sentence", "sentiment", "source", "src", "summary", "target",
+    "text", "title", "tweet", "type", "url", "value",
+})  # fmt: skip
 
 
 class Verdict(enum.Enum):
@@ -204,7 +205,7 @@ def _above_values(columns: list[tuple[str, list[str]]]) -> Verdict:
 
 
 def _among_text(columns: list[tuple[str, list[str]]]) -> Verdict:
-    has_heading = any(_HEADING.fullmatch(cell) for cell, _ in columns)
+    has_heading = any(_is_heading(cell) for cell, _ in columns)
     if any(cell in below for cell, below in columns):
         return Verdict.LIKE_THE_REST if has_heading else Verdict.UNSURE
     are_names = all(_NAME.fullmatch(cell) for cell, _ in columns)
@@ -213,11 +214,20 @@ def _among_text(columns: list[tuple[str, list[str]]]) -> Verdict:
     return Verdict.LIKE_THE_REST
 
 
+def _is_heading(cell: str) -> bool:
+    """A usual heading may be plural or numbered, or end a name such as `user_id` or `First Name`."""
+    *before, last = re.split("[_ ]", cell.rstrip("0123456789"))
+    if " " in cell and (len(before) > 1 or not last[:1].isupper() or last in ("City", "Country")):
+        return False
+    return last.lower() in _HEADINGS or last.lower().removesuffix("s") in _HEADINGS
+
+
 def _stands_out(cell: str, below: list[str]) -> bool:
     """Whether the cell is plainer than all below it. Above phrases, a mere word may be one that is short."""
     if len(below) < 2 or _ornament(cell) >= min(map(_ornament, below)):
         return False
-    return "_" in cell or not any(" " in other and _ornament(other) == 2 for other in below)
+    is_code = cell.isidentifier() and not cell.isalpha()  # As `v1` or `raw_post`.
+    return is_code or not any(" " in other and _ornament(other) == 2 for other in below)
 
 
 def _ornament(cell: str) -> int:

@@ -73,22 +73,30 @@ def footer_rows(
 
 
 def refuse_subtotals(rows: Iterable[Row], place: Callable[[Row], str]) -> None:
-    """Stops at a row that is labelled as a total, and has the sum of a column since the last such row."""
-    group: list[Row] = []
-    for row, _ in itertools.pairwise(itertools.islice(rows, FIRST_ROWS)):  # The last row is the footer's.
-        if not any(map(_SUBTOTAL.fullmatch, row.cells)):
-            group.append(row)
-            continue
-        for (column, cell), decimal in itertools.product(enumerate(row.cells), ".,"):
-            if not (total := _amount(cell, decimal)):
-                continue
-            addends = _amounts(group, column, decimal)
-            if len(addends) > 1 and math.isclose(sum(addends), total, rel_tol=_ROUNDING):
+    """Stops at a row that is labelled as a total, and adds up the rows between it and the next such, up or down."""
+    totals, groups = list[Row](), [list[Row]()]
+    for row in itertools.islice(rows, FIRST_ROWS):
+        if any(map(_SUBTOTAL.fullmatch, row.cells)):
+            totals.append(row)
+            groups.append([])
+        else:
+            groups[-1].append(row)
+    for row, (above, below) in zip(totals, itertools.pairwise(groups), strict=True):
+        for side, group in {"above": above, "below": below}.items():
+            if _adds_up(row, group):
                 raise SourceError(
-                    f"{place(row)} is a subtotal of the {len(group):,} rows above it: {row.shown}.",
+                    f"{place(row)} is a subtotal of the {len(group):,} rows {side} it: {row.shown}.",
                     "Remove such rows, or pass subtotals='keep' in sf.Csv (--subtotals keep) if they are data.",
                 )
-        group = []
+
+
+def _adds_up(row: Row, group: list[Row]) -> bool:
+    """Whether one of the row's numbers is the sum of its column in the group."""
+    for (column, cell), decimal in itertools.product(enumerate(row.cells), ".,"):
+        addends = _amounts(group, column, decimal) if (total := _amount(cell, decimal)) else []
+        if len(addends) > 1 and math.isclose(sum(addends), total, rel_tol=_ROUNDING):
+            return True
+    return False
 
 
 def _label(cells: list[str]) -> tuple[int, str]:

@@ -229,6 +229,7 @@ def test_a_header_over_text_is_known_by_its_words_or_its_form(read, header, rows
         ("Kansas City,Big Country", [f"Town {n},Land {n}" for n in range(40)]),
         ("hello,greeting", SENTENCES),
         ("Hello,Bonjour", SENTENCES),
+        ("What is your name,question", ["I am here.,statement", "Go away!,order"]),
         ("hello,greeting", [f"what is the time in town {n},{['ask', 'tell'][n % 2]}" for n in range(40)]),
         ("cat,animal", ["rose,plant", "oak,plant", "tin,metal", "iron,metal"]),
     ],

@@ -67,7 +67,7 @@ def test_a_file_counts_once(kind):
     os.symlink("v2", "in/latest"), os.symlink(f"b.{kind}", f"in/c.{kind}")
     put(f"in/b.{kind}.gz", gzip.compress(CONTENTS[kind](2)))
     assert ids("in") == ids(["in/*", f"in/b.{kind}", "in/v2"]) == [2, 1]
-    put(f"in/b (1).{kind}", 2)
+    put(f"in/b (1).{kind}", 2), put(f"in/b.{kind}.bak", CONTENTS[kind](9))
     assert ids(sorted(Path("in").glob("b*"))) == [2]
     put(f"in/b.{kind}.gz", gzip.compress(CONTENTS[kind](3)))
     with pytest.raises(sf.SourceError, match=f"b.{kind} lies beside b.{kind}.gz"):
@@ -236,8 +236,9 @@ def test_members_that_lie_apart_are_one_record():
         ([f"photo{n}_jpg.rf.{n:08x}.txt" for n in range(1100)], "hold dots"),
         (["images/0.png", "labels/0.txt"], "lie apart, in different folders"),
         (["0.txt", "picture"], "'picture' .* part of no record"),
+        (["0.bin", "1.bin", "labels.csv"], "'labels.csv' .* part of no record"),
     ],
-    ids=["numbered", "hashed", "folders", "bare"],
+    ids=["numbered", "hashed", "folders", "bare", "side file"],
 )
 def test_members_that_are_not_named_as_records_are_refused(names, problem):
     put("a.tar", tar([(name, b"x") for name in names]))

@@ -69,7 +69,7 @@ def test_each_file_may_end_in_totals(tmp_path):
     assert converted(tmp_path / "*.csv", tmp_path)["sales"] == SALES * 2
 
 
-@pytest.mark.parametrize("row", ["Total,7,1.5", "All shops,,5000"])
+@pytest.mark.parametrize("row", ["Total,7,1.5", "All shops,,5000", "0,2000,5000"])
 def test_one_sign_of_totals_is_left_to_the_user(read, row):
     with pytest.raises(
         sf.SourceError, match=r"line 102 may be a row of totals.*skip_footer=1.*skip_footer=0"
@@ -124,7 +124,7 @@ def test_the_summary_accounts_for_titles_totals_and_notes(tmp_path, capsys, kind
 
 
 @pytest.mark.parametrize("kind", ["csv", "xlsx"])
-@pytest.mark.parametrize("label", ["Subtotal,", ",total", "East Total,", "Total East,"])
+@pytest.mark.parametrize("label", ["Subtotal,", ",total", "East Total,", "total East,"])
 def test_subtotals_stop_a_conversion(tmp_path, kind, label):
     group = f"East,a,1.5\nEast,b,2\n{label},3.5\n"
     path = saved(tmp_path / f"t.{kind}", f"region,shop,sales\n{group * 2}West,c,4\n")

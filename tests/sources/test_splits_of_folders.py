@@ -68,6 +68,29 @@ def test_lists_that_join_no_splits(kind):
     assert ids([f"y/train.{kind}", f"x/train.{kind}"]) == ids(["y", "x"], split="train") == [4, 2]
 
 
+def test_a_list_of_one_split_may_name_it():
+    put("train-0.csv", 1), put("train-1.csv", 2)
+    assert ids(["train-0.csv", "train-1.csv"], split="train") == [1, 2]
+
+
+def test_a_list_of_hub_shards_needs_a_choice():
+    paths = [f"data/{name}-00000-of-00001.parquet" for name in ("fit", "check")]
+    put(paths[0], 1), put(paths[1], 2)
+    with pytest.raises(sf.SourceError, match="splits check, fit"):
+        ids(paths)
+    assert ids(paths, split="check") == [2]
+
+
+def test_a_bare_list_of_pictures_needs_a_choice():
+    paths = ["in/train/cat/0.png", "in/train/dog/0.png", "in/test/cat/0.png"]
+    for path in paths:
+        put(path)
+    with pytest.raises(sf.SourceError, match="splits test, train"):
+        sf.convert(sf.ImageFolder(paths), "out")
+    assert sf.convert(sf.ImageFolder(paths), "test", split="test").column("path").tolist() == paths[2:]
+    assert len(sf.convert(sf.ImageFolder(paths), "all", split="all")) == 3
+
+
 def test_listed_splits_share_their_types():
     put("train.csv", "id,zip\n1,00123\n"), put("val.csv", "id,zip\n2,10001\n")
     assert sf.convert(["train.csv", "val.csv"], "out", split="val")[0]["zip"] == "10001"
@@ -220,6 +243,13 @@ def test_a_split_of_pictures_by_any_name_or_alone():
     with pytest.raises(sf.SourceError, match="splits calibration, train"):
         labels_of("in")
     assert labels_of("in", split="calibration") == ([1], ["cat", "dog"])
+
+
+def test_pictures_without_classes_beside_train_are_a_split():
+    put("in/train/cat/0.png"), put("in/train/dog/0.png"), put("in/unseen/0.png")
+    with pytest.raises(sf.SourceError, match="splits train, unseen"):
+        labels_of("in")
+    assert labels_of("in", split="train") == ([0, 1], ["cat", "dog"])
 
 
 def test_a_class_may_be_called_train():

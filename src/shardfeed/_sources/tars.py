@@ -20,6 +20,7 @@ from .._base.threads import raise_if_stopped, run_in_order
 from .._schema.codec import codec_of
 from .._schema.specs import Audio, Fixed, Image, Spec, VarLen, spec_for
 from .._storage.files import File
+from .._storage.names import is_note
 from .base import JOB_BYTES, Source, SourceContext, SourceRows, fingerprint_of, reading
 from .builder import Builder
 from .declared import Declared
@@ -40,6 +41,8 @@ class _Survey:
     rows: int = 0
     size: int = 0
     counts: Counter[str] = field(default_factory=Counter)  # Of each extension.
+    # The key of the first record with each set of extensions.
+    first_keys: dict[frozenset[str], str] = field(default_factory=dict)
     arrays: dict[str, Kind] = field(default_factory=dict)  # Of the .npy members.
     named: set[str] = field(default_factory=set)  # Extensions such as `cls` whose first member is no number.
     # Where every `_MARK_ROWS`th record starts, unless the tar is compressed.
@@ -71,6 +74,8 @@ class TarSource(Source):
                 f"{name} holds no members that are named KEY.EXTENSION.", "Unpack it, and convert that."
             )
         _refuse_dotted_names(counts, self.rows, name)
+        for file, survey in zip(files, self._surveys, strict=True):
+            _refuse_side_file(survey, file.path)
         self._named = set().union(*(survey.named for survey in self._surveys))
         self.schema = {"__key__": spec_for(str)}
         self.schema |= {ext: self._spec(ext, count == self.rows) for ext, count in counts.items()}
@@ -151,13 +156,9 @@ def _value(extension: str, data: bytes, named: Container[str] = ()) -> Any:
     last = extension.rpartition(".")[2]
     if last == "npy":
         return np.load(io.BytesIO(data), allow_pickle=False)
-    return (
-        int(data.decode("utf-8-sig"))
-        if last in _NUMBERS
-        else data.decode("utf-8-sig")
-        if last in _TEXTS
-        else data
-    )
+    if last in _NUMBERS:
+        return int(data.decode("utf-8-sig"))
+    return data.decode("utf-8-sig") if last in _TEXTS else data
 
 
 def _is_array(extension: str) -> bool:
@@ -187,6 +188,7 @@ def _surveyed(file: File, records: list[list[Member]] | None) -> tuple[_Survey, 
         survey.rows += 1
         survey.size += stored + len(key) + 32 * (len(members) + 1)
         keys.add(key, members)
+        survey.first_keys.setdefault(frozenset(members), key)
         for extension in filter(wanted, members):
             if _is_array(extension):
                 with reading(f"{key}.{extension} in {file.path}"):
@@ -203,6 +205,16 @@ def _surveyed(file: File, records: list[list[Member]] | None) -> tuple[_Survey, 
 
 def _is_number(extension: str) -> bool:
     return extension.rpartition(".")[2] in _NUMBERS
+
+
+def _refuse_side_file(survey: _Survey, where: str) -> None:
+    """`labels.csv` among pictures would be a record of its own, and leave a gap in every other feature."""
+    for extensions, key in survey.first_keys.items() if max(survey.counts.values(), default=0) > 1 else ():
+        if all(survey.counts[one] == 1 and is_note(f".{one}") for one in extensions):
+            raise SourceError(
+                f"'{key}.{min(extensions)}' in {where} is like no other member, so it is part of no record.",
+                "Remove it, or unpack the tar and convert the folder.",
+            )
 
 
 def _refuse_dotted_names(counts: Counter[str], rows: int, where: str) -> None:

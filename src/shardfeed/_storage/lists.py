@@ -10,7 +10,7 @@ from typing import TypeVar
 from .._base.units import KiB
 from .files import File
 from .local import LocalFile
-from .names import copy_of, is_litter, is_readme, unpacked
+from .names import backup_of, copy_of, is_litter, is_readme, unpacked
 
 T = TypeVar("T")
 
@@ -27,7 +27,7 @@ def without_named_litter(items: Sequence[T], file_of: Callable[[T], File | None]
 
 
 def each_once(items: Iterable[T], file_of: Callable[[T], File | None]) -> list[T]:
-    """Leaves out a file that comes again, by another pattern, a link, a copy or its gzip. Items without a file stay."""
+    """Leaves out a file that comes again: by another pattern, or as a link, copy, backup or gzip of a listed one."""
     pairs = [(item, file_of(item)) for item in items]
     folders = {os.path.dirname(file.absolute) for _, file in pairs if isinstance(file, LocalFile)}
     real_folders = {folder: os.path.realpath(folder) for folder in folders}
@@ -45,7 +45,8 @@ def each_once(items: Iterable[T], file_of: Callable[[T], File | None]) -> list[T
         if isinstance(file, LocalFile) and os.path.islink(place) and os.path.realpath(place) in listed:
             return True
         plain, original = listed.get(unpacked(place) or ""), listed.get(copy_of(place) or "")
-        return same_bytes(file, original) or (plain is not None and inflates_to(file, plain))
+        is_backup = backup_of(place) in listed
+        return is_backup or same_bytes(file, original) or (plain is not None and inflates_to(file, plain))
 
     kept, seen = [], set[str]()
     for item, file in pairs:

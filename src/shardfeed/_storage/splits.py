@@ -93,10 +93,10 @@ def choose_listed(paths: Sequence[str], split: str | None) -> tuple[dict[str, st
 
     Gives the paths that are not chosen, with their splits, and what is left of `split` to choose inside the others.
     """
-    splits = _listed_splits(paths, split)
-    if len(splits.names) < 2 or split == ALL or (split and not splits.named(split)):
+    splits = _listed_splits(paths, split) if len(paths) > 1 else Splits({})
+    if not splits.names or split == ALL or (split and not splits.named(split)):
         return {}, split
-    chosen = splits.chosen(split, "The list of paths") or ()
+    chosen = splits.chosen(split, "The list of paths") or splits.marks
     return {path: name for path, name in splits.marks.items() if path not in chosen}, None
 
 
@@ -109,15 +109,26 @@ def refuse_joined_splits(files: Sequence[str]) -> None:
         )
 
 
+def shared_folder(paths: Iterable[str]) -> str:
+    """The folder that all these lie in, with its slash. It may be empty."""
+    levels = zip(*(path.split("/")[:-1] for path in paths), strict=False)
+    return "".join(
+        f"{level[0]}/" for level in itertools.takewhile(lambda level: len(set(level)) == 1, levels)
+    )
+
+
 def _listed_splits(paths: Sequence[str], wanted: str | None) -> Splits:
-    parts = {path: path.rstrip("/").split("/") for path in paths}
-    parts = {path: each for path, each in parts.items() if not (is_litter(each[-1]) or is_readme(each[-1]))}
-    levels = zip(*(each[:-1] for each in parts.values()), strict=False)
-    shared = len(list(itertools.takewhile(lambda folders: len(set(folders)) == 1, levels)))
-    names = {path: "/".join(each[shared:]) for path, each in parts.items()}
-    splits = file_splits(names.values(), wanted)
+    last_names = {path: path.rstrip("/").rpartition("/")[2] for path in paths}
+    paths = [path for path, name in last_names.items() if not (is_litter(name) or is_readme(name))]
+    root = shared_folder(paths)
+    names = {path: path.removeprefix(root).rstrip("/") for path in paths}
+    shards = hub_splits(names[path] for path in paths if path.endswith(f"/data/{last_names[path]}"))
+    splits = Splits(shards) if len(shards) == len(names) else file_splits(names.values(), wanted)
     # Paths of several depths come from no one pattern, so `/mnt/b` is not a split beside `/home/dev/a`.
-    if len(set(map(len, parts.values()))) > 1 and sum(bool(split_words(one)) for one in splits.names) < 2:
+    if (
+        len({name.count("/") for name in names.values()}) > 1
+        and sum(bool(split_words(one)) for one in splits.names) < 2
+    ):
         return Splits({})
     return Splits({path: split for path, name in names.items() if (split := splits.of(name))})
 

@@ -19,6 +19,7 @@ from .files import ImageFiles
 from .folders import find_in_folders
 from .found import Entry, Found, labelled
 from .labels import Labels, label_text
+from .layout import choose_pictures
 from .names import is_image
 from .options import ImageOptions
 
@@ -28,8 +29,12 @@ _REQUESTS_AT_ONCE = 32
 def find_images(options: ImageOptions, context: SourceContext, listed: Listing | None = None) -> Found:
     """`listed` is what the options' path stands for, if that is known."""
     if not isinstance(options.path, str):
-        refuse_split(context.split, "a list of images")
-        return _listed("the list of images", _under(options.root or ".", context), _entries(options), options)
+        entries = _entries(options)
+        if options.labels is None and options.masks is None and all(map(_is_path, options.path)):
+            entries = map(Entry, choose_pictures([entry.path for entry in entries], context.split))
+        else:  # Whoever pairs them with labels or masks has chosen the rows, as in a table.
+            refuse_split(context.split, "a list of images")
+        return _listed("the list of images", _under(options.root or ".", context), entries, options)
     found = listed or list_path(*store_for(options.path, context.storage_options))
     if found.kind == "file":
         refuse_split(context.split, found.path)

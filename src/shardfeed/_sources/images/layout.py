@@ -23,6 +23,7 @@ from ..._storage.splits import (
     Splits,
     by_words,
     find_splits,
+    shared_folder,
     sibling_paths,
     split_words,
     without_split_words,
@@ -106,8 +107,20 @@ class Layout:
                     yield [*own, *(name for name in others if store.file(paths[name]) is None)]
 
 
+def choose_pictures(paths: list[str], split: str | None) -> list[str]:
+    """The chosen split of a bare list of pictures, as a shell makes of `pets/*/*/*.jpg`."""
+    plain = [re.sub(r"://[^/]*@", "://", path) for path in paths]  # A message must not show credentials.
+    root = shared_folder(plain)
+    names = [path.removeprefix(root) for path in plain]
+    folders = sorted({f"{folder_of(name)}/" for name in names})
+    splits = find_splits(folders, functools.partial(_among_folders, (), True), split)
+    marks = splits.chosen(split, "The list of images")
+    pairs = zip(paths, names, strict=True)
+    return [path for path, name in pairs if marks is None or splits.mark_of(name) in marks]
+
+
 def _among_folders(classes: Collection[str], has_labels: bool, entries: Entries) -> dict[str, str]:
-    """A few names such as `train` among many are classes. So is a lone one, unless it has its neighbour's classes."""
+    """A few names such as `train` among many are classes. So is a lone one, unless the classes lie inside it."""
     folders = [entry for entry in entries if entry]  # Loose files are the entry without a name.
     named = by_words([folder for folder in folders if folder not in classes])
     if not named or len(set(named.values())) > 1:
@@ -118,8 +131,9 @@ def _among_folders(classes: Collection[str], has_labels: bool, entries: Entries)
         return named if bare or all(inner.values()) else {}
     if not bare or 3 * len(named) < len(folders):
         return {}
-    shares_classes = any(inner[bare[0]] & inner[folder] for folder in folders if folder not in named)
-    return named if shares_classes or not has_labels else {}
+    own, others = inner[bare[0]], [inner[folder] for folder in folders if folder not in named]
+    holds_the_classes = any(own & other for other in others) or (len(own) > 1 and not any(others))
+    return named if holds_the_classes or not has_labels else {}
 
 
 def _is_one_subclass(marks: dict[str, str]) -> bool:

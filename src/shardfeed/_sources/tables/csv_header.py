@@ -205,7 +205,10 @@ def _above_values(columns: list[tuple[str, list[str]]]) -> Verdict:
 
 
 def _among_text(columns: list[tuple[str, list[str]]]) -> Verdict:
-    has_heading = any(_is_heading(cell) for cell, _ in columns)
+    headings = sum(_is_heading(cell) for cell, _ in columns)
+    # Beside a sentence, a word such as `question` may be its label.
+    has_sentence = any(len(cell.split()) > 3 for cell, _ in columns)
+    has_heading = 2 * headings > len(columns) if has_sentence else headings > 0
     if any(cell in below for cell, below in columns):
         return Verdict.LIKE_THE_REST if has_heading else Verdict.UNSURE
     are_names = all(_NAME.fullmatch(cell) for cell, _ in columns)

@@ -18,7 +18,7 @@ from .csv_dialect import Row
 from .csv_header import repeats
 from .csv_layout import Layout, find_layout
 from .features import FEATURE_OVERHEAD, ArrowData
-from .footer import LAST_ROWS, footer_rows, refuse_subtotals
+from .footer import LAST_ROWS, footer_rows, may_have_subtotals, refuse_subtotals
 from .formats import is_workbook
 from .options import CsvOptions
 from .partitions import Partitions
@@ -92,7 +92,7 @@ class CsvSource(TextSource):
     def _cut(self, file: int) -> Iterator[tuple[int, bytes]]:
         layout = self._layouts[file]
         for offset, data in self._without_footer(file):
-            if offset == layout.start and not self._options.keeps_subtotals and b"total" in data.lower():
+            if offset == layout.start and not self._options.keeps_subtotals and may_have_subtotals(data):
                 refuse_subtotals(layout.dialect.rows(data), partial(self._place, file, offset, data))
             yield offset, data
 

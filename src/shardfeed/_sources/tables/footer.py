@@ -23,7 +23,7 @@ LAST_ROWS = 20  # As many as `footer_rows` needs to see.
 FIRST_ROWS = 2000  # As many as `refuse_subtotals` looks at.
 _TOTAL = re.compile(r"(?i)(grand |sub[- ]?)?totals?:?|sum:?")
 # Spreadsheets name a group's total after it, as in `East Total`.
-_SUBTOTAL = re.compile(r"(?i:(sub[- ]?)?totals?:?)|(\S+ ){0,2}(Total|TOTAL|Subtotal):?( \S+){0,2}")
+_SUBTOTAL = re.compile(r"(?i)(\S+ ){0,2}(sub-?)?totals?:?( \S+){0,2}|sum:?")
 _NOTE = re.compile(r"(?i)(data )?(sources?|notes?)\b.|[*©#]|.*: ")
 _SIGNS = "$€£¥%' \u00a0\u202f"
 _AS_PYTHON_WRITES = {
@@ -70,6 +70,11 @@ def footer_rows(
             )
     left_out += (f"{place(row)}, a note: {row.shown}" for row in rows[last + 1 :])
     return totals + notes
+
+
+def may_have_subtotals(text: bytes) -> bool:
+    """A quick look, which spares most tables being parsed in Python."""
+    return re.search(rb"total|sum[^a-z]", text.lower()) is not None
 
 
 def refuse_subtotals(rows: Iterable[Row], place: Callable[[Row], str]) -> None:
@@ -131,8 +136,8 @@ def _signs_of_totals(rows: list[Row], read_above: Callable[[list[int]], Iterable
     """The label `Total` is one sign, and each number of the last row that is its column's sum is another."""
     cells = rows[-1].cells
     columns = [at for at, cell in enumerate(cells) if VALUE.fullmatch(cell)]
-    if len(columns) == len(cells) or not columns:
-        return 0  # A row of totals has numbers, and a label or a gap.
+    if not columns:
+        return 0
     label_column, label = _label(cells)
     # Where the word comes earlier too, it is one of the table's categories.
     labelled = bool(_TOTAL.fullmatch(label)) and not any(
@@ -154,7 +159,8 @@ def _signs_of_totals(rows: list[Row], read_above: Callable[[list[int]], Iterable
                 sums[at] += sum(_amount(cell, decimal) for cell in column.drop_null().to_pylist())
         matches = sum(math.isclose(sums[at], total, rel_tol=_ROUNDING) for at, total in totals.items())
         if matches >= needed:
-            return labelled + matches
+            # Without a label or a gap it looks like any row of numbers, so only the user can tell.
+            return labelled + matches if len(columns) < len(cells) else 1
     return labelled
 
 

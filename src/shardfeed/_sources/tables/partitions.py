@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import os
 import re
 from collections.abc import Sequence
@@ -13,6 +12,7 @@ import pyarrow as pa
 
 from ..._arrays import Batch
 from ..._storage.files import File
+from ..._storage.splits import shared_folder
 from .features import ArrowData, Features, selected
 
 
@@ -21,7 +21,7 @@ class Partitions:
 
     def __init__(self, files: Sequence[File] = (), given: Sequence[str] = ()) -> None:
         paths = [file.path.split("/")[:-1] for file in files]
-        shared = len(list(itertools.takewhile(lambda names: len(set(names)) == 1, zip(*paths, strict=False))))
+        shared = shared_folder(file.path for file in files).count("/")
         spelled = {name for path in given for name in os.path.abspath(path).split("/")}
         folders = [
             [name for at, name in enumerate(path) if at >= shared or name not in spelled] for path in paths

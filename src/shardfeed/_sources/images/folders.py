@@ -108,11 +108,8 @@ class _Folder:
     def _find_descriptions(self) -> list[str]:
         """COCO's JSON files, or else the tables with a row for each file."""
         found, options, select = self._found, self._options, self._context.select
-        if (
-            select is not None
-            and set(select) <= {self._medium, "path", "mask"}
-            and self._layout.split is None
-        ):
+        wants_only_files = select is not None and set(select) <= {self._medium, "path", "mask"}
+        if wants_only_files and self._layout.split is None:
             return []
         others = sorted(set(self._others).difference(side_files(self._others, self._media)))
         takes_coco = self._medium == "image" and options.masks is None and options.labels is None

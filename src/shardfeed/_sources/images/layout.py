@@ -11,6 +11,7 @@ import contextlib
 import functools
 import glob
 import os
+import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 

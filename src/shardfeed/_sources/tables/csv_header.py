@@ -1,6 +1,6 @@
-"""Which of a table's first rows is its header. A header is a row that is unlike those below it.
+"""Which of a table's first rows is its header, and what its columns are named.
 
-docs/tables.md states these rules.
+A header is a row that is unlike those below it. docs/tables.md states the rules.
 """
 
 from __future__ import annotations
@@ -10,14 +10,17 @@ import functools
 import itertools
 import re
 import statistics
+from collections import Counter
 from collections.abc import Collection
+from typing import NamedTuple
 
 from ..._base.errors import SchemaError, SourceError, listing, warn
+from ..._base.units import counted
 from .csv_dialect import Row
 from .csv_values import USUAL_MARKS
 from .options import CsvOptions
 
-SKIP_ADVICE = "If lines above the table are no part of it, pass their number as skip_rows (--skip-rows)."
+_SKIP_ADVICE = "If lines above the table are no part of it, pass their number as skip_rows (--skip-rows)."
 _ADVICE = "Pass header=True (--header) if it names the columns, or header=False (--no-header) if it is data."
 MOST_TITLE_ROWS = 30
 
@@ -49,7 +52,77 @@ class Verdict(enum.Enum):
         return self in (Verdict.ABOVE_VALUES, Verdict.NAMES)
 
 
-def find_header(
+class Heading(NamedTuple):
+    names: list[str]
+    header: list[str] | None  # As the file has it.
+    unnamed: frozenset[str]  # Dropped if they turn out empty, as after a delimiter that ends each line.
+    titles: list[Row]
+
+    @property
+    def rows_above(self) -> int:
+        return len(self.titles) + (self.header is not None)
+
+    def left_out(self, place: str) -> list[str]:
+        return [f"{place} {row.line + 1:,}, a title: {row.shown}" for row in self.titles]
+
+    @property
+    def named(self) -> int:
+        """How many cells a row needs."""
+        return max((at + 1 for at, name in enumerate(self.names) if name not in self.unnamed), default=1)
+
+
+def find_heading(place: str, rows: list[Row], options: CsvOptions, first: Heading | None) -> Heading:
+    """`place` and a number name a row. `first` is the heading of the table's first file, for the others."""
+    if options.header is False or (first and first.header is None and not options.names):
+        top, has_header = 0, False
+    else:
+        top, has_header = _header_row(place, rows, options, first.header if first else None)
+    cells = rows[top].cells
+    header = cells if has_header else None
+    if first and (header is None or header == first.header):
+        return Heading(first.names, header, first.unnamed, rows[:top])
+    if has_header and len(cells) > 1 and _has_row_names(cells, rows[top + 1 :]):
+        cells = ["", *cells]
+    if first and first.header and options.names:
+        renamed = dict(zip(first.header, first.names, strict=False))
+        names, unnamed = [renamed[cell] for cell in cells if cell in renamed], first.unnamed
+    else:
+        names, unnamed = _names(f"{place} {rows[top].line + 1}", cells, has_header, options.names)
+    if header is None and not options.names and not any(row.cells[-1] for row in rows):
+        unnamed = frozenset(names[-1:])
+    return Heading(names, header, unnamed, rows[:top])
+
+
+def _has_row_names(header: list[str], body: list[Row]) -> bool:
+    """R starts each row with a name of its own, which has no cell in the header."""
+    longer = all(len(row.cells) == len(header) + 1 and row.cells[-1] for row in body)
+    return longer and len({row.cells[0] for row in body}) == len(body) > 1
+
+
+def _names(
+    where: str, cells: list[str], header: bool, own: list[str] | None
+) -> tuple[list[str], frozenset[str]]:
+    if own and (len(cells) < len(own) or any(cells[len(own) :])):
+        raise SchemaError(
+            f"{where} has {counted(len(cells), 'cell')}, but names (--names) has {len(own):,}: {listing(cells, 6)}.",
+            f"Check the names and the delimiter (--delimiter). {_SKIP_ADVICE}",
+        )
+    given = [*own, *cells[len(own) :]] if own else cells if header else [""] * len(cells)
+    # pandas and R leave the column of row names unnamed.
+    spare = ["index" if header and "index" not in given else "column_1"]
+    spare += [f"column_{at + 1}" for at in range(1, len(given))]
+    names = [name or other for name, other in zip(given, spare, strict=True)]
+    if len(set(names)) < len(names):
+        raise SchemaError(
+            f"{where}: two columns are named {Counter(names).most_common(1)[0][0]!r}.",
+            "To rename them, pass names=[...] (--names) with header=True (--header). "
+            f"If the line is data, pass header=False (--no-header). {_SKIP_ADVICE}",
+        )
+    unnamed = (name for name, cell in zip(names, given, strict=True) if not cell)
+    return names, frozenset(unnamed if header or own else ())
+
+
+def _header_row(
     place: str, rows: list[Row], options: CsvOptions, expected: list[str] | None
 ) -> tuple[int, bool]:
     """The row that starts the table, and whether it is a header. `expected` is an earlier file's."""
@@ -82,7 +155,7 @@ def find_header(
             raise SourceError(f"{where} looks like a header, but not like names: {shown}.", _ADVICE)
         return 0, False
     if verdict is Verdict.UNSURE:
-        raise SourceError(f"{where} may be a header or a row of data: {shown}.", f"{_ADVICE} {SKIP_ADVICE}")
+        raise SourceError(f"{where} may be a header or a row of data: {shown}.", f"{_ADVICE} {_SKIP_ADVICE}")
     if verdict is Verdict.LIKE_THE_REST and not doubtful:
         warn(f"{where} is taken for the header, though it could be data: {shown}. {_ADVICE}")
     if verdict is Verdict.DATA:

@@ -11,8 +11,7 @@ from typing import NamedTuple
 from ..._base.errors import SourceError, warn
 from ..._base.units import counted
 from .csv_dialect import Dialect, Row
-from .csv_header import MOST_TITLE_ROWS, VALUE
-from .csv_names import Heading, find_heading
+from .csv_header import MOST_TITLE_ROWS, VALUE, Heading, find_heading
 from .formats import name_suffix
 from .options import CsvOptions
 from .text import TextFile, count_lines

@@ -82,11 +82,7 @@ class PieceSource(Source):
 
 
 def _sliced(job: Callable[[], SourceRows], rows: slice) -> SourceRows:
-    whole = job()
-    return SourceRows(
-        {name: column[rows] for name, column in whole.columns.items()},
-        {name: mask[rows] for name, mask in whole.present.items()},
-    )
+    return job()[rows]
 
 
 class TextPiece(NamedTuple):

@@ -11,9 +11,8 @@ import pyarrow as pa
 
 from ..._base.errors import SourceError
 from .csv_dialect import Row
-from .csv_header import repeats
+from .csv_header import Heading, find_heading, repeats
 from .csv_layout import sample_of
-from .csv_names import Heading, find_heading
 from .features import ArrowData
 from .footer import FIRST_ROWS, LAST_ROWS, footer_rows, refuse_subtotals
 from .options import CsvOptions

@@ -31,9 +31,8 @@ class Uncalculated(NamedTuple):
 
 class SheetRow(NamedTuple):
     line: int  # From 0.
-    cells: dict[
-        int, Any
-    ]  # Only the filled ones, by column, so that a far cell costs no more than a near one.
+    # Only the filled ones, by column, so that a far cell costs no more than a near one.
+    cells: dict[int, Any]
 
 
 class Sheet:

@@ -128,11 +128,8 @@ class _Widened(Source):
     def __init__(self, source: Source, wider: Schema) -> None:
         self._source, self._wider = source, wider
         self.name, self.rows, self.schema = source.name, source.rows, source.schema | wider
-        self.class_names, self.fingerprint, self.seekable = (
-            source.class_names,
-            source.fingerprint,
-            source.seekable,
-        )
+        self.class_names, self.fingerprint = source.class_names, source.fingerprint
+        self.seekable = source.seekable
 
     def record_bytes(self) -> float | None:
         return self._source.record_bytes()
@@ -156,7 +153,6 @@ def _as_spec(column: Any, spec: Spec) -> Any:
 
 def _as_type(values: Any, dtype: DType) -> Any:
     if dtype is str and not isinstance(values, BytesArray):
-        return text_column(
-            list(map(json.dumps, values.tolist())), str
-        )  # As a key of mixed JSON values is stored.
+        # As a key of mixed JSON values is stored.
+        return text_column(list(map(json.dumps, values.tolist())), str)
     return cast_column(values, dtype) if len(values) or dtype is str else np.zeros(0, dtype)

@@ -68,9 +68,13 @@ def test_lists_that_join_no_splits(kind):
     assert ids([f"y/train.{kind}", f"x/train.{kind}"]) == ids(["y", "x"], split="train") == [4, 2]
 
 
-def test_a_list_of_one_split_may_name_it():
-    put("train-0.csv", 1), put("train-1.csv", 2)
-    assert ids(["train-0.csv", "train-1.csv"], split="train") == [1, 2]
+@pytest.mark.parametrize("kind", ["csv", "tfrecord"])
+def test_a_list_of_one_split_may_name_it(kind):
+    put(f"train-0.{kind}", 1), put(f"train-1.{kind}", 2)
+    assert ids([f"train-0.{kind}", f"train-1.{kind}"], split="train") == [1, 2]
+    for number, name in enumerate(["train_a/train", "train_a/val", "train_b/train", "train_b/val"]):
+        put(f"{name}.{kind}", number)
+    assert ids(["train_a", "train_b"], split="train") == [0, 2]
 
 
 def test_a_list_of_hub_shards_needs_a_choice():

@@ -61,19 +61,19 @@ def discover(
     destination: str = "",
 ) -> Discovery:
     """`destination` is the folder that a conversion writes to, which is no part of its source."""
-    given, inner_split = path_list(paths), split
-    if len(given) > 1:
-        given, inner_split = _of_one_split(given, split, storage_options)
+    given = path_list(paths)
+    chosen, left_to_choose = _of_one_split(given, split, storage_options) if given[1:] else (given, split)
+    inner_split = split if chosen == given else None
     finder, spelled_out, file_paths = _Finder(inner_split, destination), [], list[str]()
-    for store, path in places(given, storage_options):
+    for store, path in places(chosen, storage_options):
         finder.add(store, path)
         spelled_out.append(path)
         file_paths += (store.absolute(found.path) for found in finder.files[len(file_paths) :])
     name = listing(spelled_out, 3)
-    if inner_split is not None and not finder.chose_split:
+    if left_to_choose is not None and not finder.chose_split:
         from .._storage.splits import refuse_split
 
-        refuse_split(inner_split, name)
+        refuse_split(left_to_choose, name)
     if split is None and len(spelled_out) > 1:
         from .._storage.splits import refuse_joined_splits
 
@@ -87,7 +87,7 @@ def discover(
 def _of_one_split(
     given: list[str], split: str | None, storage_options: StorageOptions
 ) -> tuple[list[str], str | None]:
-    """The chosen ones of several paths, and what is left of `split` to choose inside them."""
+    """The chosen ones of several paths, and `split` unless their names have answered it."""
     from .._storage.splits import choose_listed
 
     paths = [store.absolute(path) for store, path in (store_for(one, storage_options) for one in given)]

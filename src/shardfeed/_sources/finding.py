@@ -57,9 +57,10 @@ def list_paths(paths: PathLike | Iterable[PathLike], context: SourceContext) -> 
 def chosen_files(listed: list[Listing], context: SourceContext) -> SourceFiles:
     """For arrays, tables and tars. Whether each is of the right format is for the caller to check."""
     paths = [found.store.absolute(found.path) for found in listed]
-    unchosen, split = choose_listed(paths, context.split)
+    unchosen, left_to_choose = choose_listed(paths, context.split)
+    split = None if unchosen else context.split
     if all(found.kind == "file" for found in listed):
-        refuse_split(split, listed[0].path)
+        refuse_split(left_to_choose, listed[0].path)
     files, siblings, file_paths = list[File](), defaultdict[str, list[File]](list), list[str]()
     for path, found in zip(paths, listed, strict=True):
         if path in unchosen:

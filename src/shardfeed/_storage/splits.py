@@ -91,7 +91,7 @@ def refuse_split(split: str | None, source: str) -> None:
 def choose_listed(paths: Sequence[str], split: str | None) -> tuple[dict[str, str], str | None]:
     """A shell turns `data/*` into a list, so a list of absolute paths needs the same choice as the pattern.
 
-    Gives the paths that are not chosen, with their splits, and what is left of `split` to choose inside the others.
+    Gives the paths that are not chosen, with their splits, and `split` unless their names have answered it.
     """
     splits = _listed_splits(paths, split) if len(paths) > 1 else Splits({})
     if not splits.names or split == ALL or (split and not splits.named(split)):

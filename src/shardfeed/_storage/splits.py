@@ -15,14 +15,16 @@ from __future__ import annotations
 import contextlib
 import functools
 import glob
+import itertools
 import re
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from urllib.parse import unquote
 
 from .._base.errors import SourceError, UsageError, listing
 from .files import Store
+from .names import is_litter, is_readme
 
 ALL = "all"
 _WORD = re.compile(
@@ -84,6 +86,51 @@ def refuse_split(split: str | None, source: str) -> None:
     """For a source that has no parts."""
     if split not in (None, ALL):
         raise UsageError(f"split={split!r} picks files from a folder, and {source} has no such parts.")
+
+
+def choose_listed(paths: Sequence[str], split: str | None) -> tuple[dict[str, str], str | None]:
+    """A shell turns `data/*` into a list, so a list of absolute paths needs the same choice as the pattern.
+
+    Gives the paths that are not chosen, with their splits, and `split` unless their names have answered it.
+    """
+    splits = _listed_splits(paths, split) if len(paths) > 1 else Splits({})
+    if not splits.names or split == ALL or (split and not splits.named(split)):
+        return {}, split
+    chosen = splits.chosen(split, "The list of paths") or splits.marks
+    return {path: name for path, name in splits.marks.items() if path not in chosen}, None
+
+
+def refuse_joined_splits(files: Sequence[str]) -> None:
+    """For the absolute paths of all files of several folders or patterns, each of which holds just one split."""
+    if len(names := _listed_splits(files, None).names) > 1:
+        raise SourceError(
+            f"The paths together hold the splits {listing(names)}.",
+            "Name only those of one split, or join them with split='all' (--split).",
+        )
+
+
+def shared_folder(paths: Iterable[str]) -> str:
+    """The folder that all these lie in, with its slash. It may be empty."""
+    levels = zip(*(path.split("/")[:-1] for path in paths), strict=False)
+    return "".join(
+        f"{level[0]}/" for level in itertools.takewhile(lambda level: len(set(level)) == 1, levels)
+    )
+
+
+def _listed_splits(paths: Sequence[str], wanted: str | None) -> Splits:
+    last_names = {path: path.rstrip("/").rpartition("/")[2] for path in paths}
+    paths = [path for path, name in last_names.items() if not (is_litter(name) or is_readme(name))]
+    root = shared_folder(paths)
+    names = {path: path.removeprefix(root).rstrip("/") for path in paths}
+    shards = hub_splits(names[path] for path in paths if path.endswith(f"/data/{last_names[path]}"))
+    splits = Splits(shards) if len(shards) == len(names) else file_splits(names.values(), wanted)
+    # Paths of several depths come from no one pattern, so `/mnt/b` is not a split beside `/home/dev/a`.
+    if (
+        len({name.count("/") for name in names.values()}) > 1
+        and sum(bool(split_words(one)) for one in splits.names) < 2
+    ):
+        return Splits({})
+    return Splits({path: split for path, name in names.items() if (split := splits.of(name))})
 
 
 def split_words(name: str) -> list[str]:

@@ -1,6 +1,6 @@
-"""Which of a table's first rows is its header. A header is a row that is unlike those below it.
+"""Which of a table's first rows is its header, and what its columns are named.
 
-docs/tables.md states these rules.
+A header is a row that is unlike those below it. docs/tables.md states the rules.
 """
 
 from __future__ import annotations
@@ -12,13 +12,15 @@ import re
 import statistics
 from collections import Counter
 from collections.abc import Collection
+from typing import NamedTuple
 
 from ..._base.errors import SchemaError, SourceError, listing, warn
+from ..._base.units import counted
 from .csv_dialect import Row
 from .csv_values import USUAL_MARKS
 from .options import CsvOptions
 
-SKIP_ADVICE = "If lines above the table are no part of it, pass their number as skip_rows (--skip-rows)."
+_SKIP_ADVICE = "If lines above the table are no part of it, pass their number as skip_rows (--skip-rows)."
 _ADVICE = "Pass header=True (--header) if it names the columns, or header=False (--no-header) if it is data."
 MOST_TITLE_ROWS = 30
 
@@ -27,8 +29,13 @@ VALUE = re.compile(r"[-+\u2212($€£]*[.,]?\d[\d.,:/\-\s'TZ+]*([eE][-+]?\d+)?[%
 _YEAR = re.compile(r"(1[89]|20)\d\d|2100")
 _DATE = re.compile(r"\d{1,4}([-/.])\d\d?\1\d{1,4}")
 _NAME = re.compile(r"\w+([ -]\w+){0,2}")
-# No rule of form tells `name,city` from `ann,lyon`, so the commonest headings speak for themselves.
-_HEADINGS = frozenset({"id", "name", "text", "label"})
+# No rule of form tells `name,city` from `ann,lyon`, or `text,label` from `hello,greeting`.
+_HEADINGS = frozenset({
+    "answer", "article", "category", "city", "class", "comment", "country", "description", "english", "file",
+    "filename", "id", "image", "input", "instruction", "label", "message", "name", "output", "path", "premise",
+    "prompt", "question", "response", "review", "sentence", "sentiment", "source", "src", "summary", "target",
+    "text", "title", "tweet", "type", "url", "value",
+})  # fmt: skip
 
 
 class Verdict(enum.Enum):
@@ -45,7 +52,77 @@ class Verdict(enum.Enum):
         return self in (Verdict.ABOVE_VALUES, Verdict.NAMES)
 
 
-def find_header(
+class Heading(NamedTuple):
+    names: list[str]
+    header: list[str] | None  # As the file has it.
+    unnamed: frozenset[str]  # Dropped if they turn out empty, as after a delimiter that ends each line.
+    titles: list[Row]
+
+    @property
+    def rows_above(self) -> int:
+        return len(self.titles) + (self.header is not None)
+
+    def left_out(self, place: str) -> list[str]:
+        return [f"{place} {row.line + 1:,}, a title: {row.shown}" for row in self.titles]
+
+    @property
+    def named(self) -> int:
+        """How many cells a row needs."""
+        return max((at + 1 for at, name in enumerate(self.names) if name not in self.unnamed), default=1)
+
+
+def find_heading(place: str, rows: list[Row], options: CsvOptions, first: Heading | None) -> Heading:
+    """`place` and a number name a row. `first` is the heading of the table's first file, for the others."""
+    if options.header is False or (first and first.header is None and not options.names):
+        top, has_header = 0, False
+    else:
+        top, has_header = _header_row(place, rows, options, first.header if first else None)
+    cells = rows[top].cells
+    header = cells if has_header else None
+    if first and (header is None or header == first.header):
+        return Heading(first.names, header, first.unnamed, rows[:top])
+    if has_header and len(cells) > 1 and _has_row_names(cells, rows[top + 1 :]):
+        cells = ["", *cells]
+    if first and first.header and options.names:
+        renamed = dict(zip(first.header, first.names, strict=False))
+        names, unnamed = [renamed[cell] for cell in cells if cell in renamed], first.unnamed
+    else:
+        names, unnamed = _names(f"{place} {rows[top].line + 1}", cells, has_header, options.names)
+    if header is None and not options.names and not any(row.cells[-1] for row in rows):
+        unnamed = frozenset(names[-1:])
+    return Heading(names, header, unnamed, rows[:top])
+
+
+def _has_row_names(header: list[str], body: list[Row]) -> bool:
+    """R starts each row with a name of its own, which has no cell in the header."""
+    longer = all(len(row.cells) == len(header) + 1 and row.cells[-1] for row in body)
+    return longer and len({row.cells[0] for row in body}) == len(body) > 1
+
+
+def _names(
+    where: str, cells: list[str], header: bool, own: list[str] | None
+) -> tuple[list[str], frozenset[str]]:
+    if own and (len(cells) < len(own) or any(cells[len(own) :])):
+        raise SchemaError(
+            f"{where} has {counted(len(cells), 'cell')}, but names (--names) has {len(own):,}: {listing(cells, 6)}.",
+            f"Check the names and the delimiter (--delimiter). {_SKIP_ADVICE}",
+        )
+    given = [*own, *cells[len(own) :]] if own else cells if header else [""] * len(cells)
+    # pandas and R leave the column of row names unnamed.
+    spare = ["index" if header and "index" not in given else "column_1"]
+    spare += [f"column_{at + 1}" for at in range(1, len(given))]
+    names = [name or other for name, other in zip(given, spare, strict=True)]
+    if len(set(names)) < len(names):
+        raise SchemaError(
+            f"{where}: two columns are named {Counter(names).most_common(1)[0][0]!r}.",
+            "To rename them, pass names=[...] (--names) with header=True (--header). "
+            f"If the line is data, pass header=False (--no-header). {_SKIP_ADVICE}",
+        )
+    unnamed = (name for name, cell in zip(names, given, strict=True) if not cell)
+    return names, frozenset(unnamed if header or own else ())
+
+
+def _header_row(
     place: str, rows: list[Row], options: CsvOptions, expected: list[str] | None
 ) -> tuple[int, bool]:
     """The row that starts the table, and whether it is a header. `expected` is an earlier file's."""
@@ -78,7 +155,7 @@ def find_header(
             raise SourceError(f"{where} looks like a header, but not like names: {shown}.", _ADVICE)
         return 0, False
     if verdict is Verdict.UNSURE:
-        raise SourceError(f"{where} may be a header or a row of data: {shown}.", f"{_ADVICE} {SKIP_ADVICE}")
+        raise SourceError(f"{where} may be a header or a row of data: {shown}.", f"{_ADVICE} {_SKIP_ADVICE}")
     if verdict is Verdict.LIKE_THE_REST and not doubtful:
         warn(f"{where} is taken for the header, though it could be data: {shown}. {_ADVICE}")
     if verdict is Verdict.DATA:
@@ -201,29 +278,39 @@ def _above_values(columns: list[tuple[str, list[str]]]) -> Verdict:
 
 
 def _among_text(columns: list[tuple[str, list[str]]]) -> Verdict:
-    has_heading = any(cell.lower() in _HEADINGS for cell, _ in columns)
+    headings = sum(_is_heading(cell) for cell, _ in columns)
+    # Beside a sentence, a word such as `question` may be its label.
+    has_sentence = any(len(cell.split()) > 3 for cell, _ in columns)
+    has_heading = 2 * headings > len(columns) if has_sentence else headings > 0
     if any(cell in below for cell, below in columns):
         return Verdict.LIKE_THE_REST if has_heading else Verdict.UNSURE
-    names = all(_NAME.fullmatch(cell) for cell, _ in columns)
-    if has_heading or (names and any(_stands_out(cell, below) for cell, below in columns)):
+    are_names = all(_NAME.fullmatch(cell) for cell, _ in columns)
+    if has_heading or (are_names and any(_stands_out(cell, below) for cell, below in columns)):
         return Verdict.NAMES
     return Verdict.LIKE_THE_REST
 
 
-def _stands_out(cell: str, below: list[str]) -> bool:
-    """Whether the cell is plainer than all below it, or is the only one in its column that comes just once."""
-    if len(below) < 2:
+def _is_heading(cell: str) -> bool:
+    """A usual heading may be plural or numbered, or end a name such as `user_id` or `First Name`."""
+    *before, last = re.split("[_ ]", cell.rstrip("0123456789"))
+    if " " in cell and (len(before) > 1 or not last[:1].isupper() or last in ("City", "Country")):
         return False
-    return _ornament(cell) < min(map(_ornament, below)) or min(Counter(below).values()) > 1
+    return last.lower() in _HEADINGS or last.lower().removesuffix("s") in _HEADINGS
+
+
+def _stands_out(cell: str, below: list[str]) -> bool:
+    """Whether the cell is plainer than all below it. Above phrases, a mere word may be one that is short."""
+    if len(below) < 2 or _ornament(cell) >= min(map(_ornament, below)):
+        return False
+    is_code = cell.isidentifier() and not cell.isalpha()  # As `v1` or `raw_post`.
+    return is_code or not any(" " in other and _ornament(other) == 2 for other in below)
 
 
 def _ornament(cell: str) -> int:
-    """It rises from `city` by way of `City`, `City2` and `Home City` to all other text."""
-    if not cell.isidentifier():
-        return 3 if cell.istitle() and _NAME.fullmatch(cell) else 4
-    if any(map(str.isdigit, cell)):
-        return 2
-    return 0 if cell.islower() else 1
+    """It rises from `city` by way of `Home City` to all other text."""
+    if cell.isidentifier() and cell.islower():
+        return 0
+    return 1 if _NAME.fullmatch(cell) and (cell.isidentifier() or cell.istitle()) else 2
 
 
 def _mostly(pattern: re.Pattern[str], cells: list[str]) -> bool:

@@ -1,4 +1,4 @@
-"""Which of a table's last rows are no part of it: a row of totals, and notes below that.
+"""Which of a table's rows are no data: a last row of totals, notes below that, and subtotals.
 
 Each is known by two signs. One sign alone may be chance, so the user is asked. docs/tables.md states the rules.
 """
@@ -14,13 +14,16 @@ from typing import Protocol
 
 import pyarrow.compute as pc
 
-from ..._base.errors import SourceError, listing, warn
+from ..._base.errors import SourceError, warn
 from .csv_dialect import Row
 from .csv_header import VALUE, set_off_rows
 from .features import ArrowData
 
 LAST_ROWS = 20  # As many as `footer_rows` needs to see.
-_TOTAL = re.compile(r"(?i)(grand )?totals?:?|sum:?")
+FIRST_ROWS = 2000  # As many as `refuse_subtotals` looks at.
+_TOTAL = re.compile(r"(?i)(grand |sub[- ]?)?totals?:?|sum:?")
+# Spreadsheets name a group's total after it, as in `East Total`.
+_SUBTOTAL = re.compile(r"(?i)(\S+ ){0,2}(sub-?)?totals?:?( \S+){0,2}|sum:?")
 _NOTE = re.compile(r"(?i)(data )?(sources?|notes?)\b.|[*©#]|.*: ")
 _SIGNS = "$€£¥%' \u00a0\u202f"
 _AS_PYTHON_WRITES = {
@@ -41,10 +44,12 @@ class ReadAbove(Protocol):
         """These columns' cells, as text and a stretch at a time, in the whole table above one of its last rows."""
 
 
-def footer_rows(rows: list[Row], read_above: ReadAbove, place: Callable[[Row], str]) -> int:
-    """How many of a table's last `rows` to leave out."""
+def footer_rows(
+    rows: list[Row], read_above: ReadAbove, place: Callable[[Row], str], left_out: list[str]
+) -> int:
+    """How many of a table's last `rows` to leave out. Each gets a line in `left_out`."""
     notes = _notes(rows, place)
-    last = len(rows) - notes - 1
+    last, totals = len(rows) - notes - 1, 0
     # A few rows, such as averages, may follow the totals.
     labels = [_label(row.cells)[1] for row in rows]
     labelled = [
@@ -55,13 +60,48 @@ def footer_rows(rows: list[Row], read_above: ReadAbove, place: Callable[[Row], s
     for at in [last, *labelled[-1:]] if last > 0 else ():
         signs = _signs_of_totals(rows[: at + 1], partial(read_above, row=at))
         if signs > 1 and at == last:
-            return notes + 1
+            left_out.append(f"{place(rows[at])}, a row of totals: {rows[at].shown}")
+            totals = 1
+            break
         if signs > 1 or (signs and at == last):
             raise SourceError(
-                f"{place(rows[at])} may be a row of totals: {listing(rows[at].cells, 6)}.",
+                f"{place(rows[at])} may be a row of totals: {rows[at].shown}.",
                 _ADVICE.format(len(rows) - at, notes),
             )
-    return notes
+    left_out += (f"{place(row)}, a note: {row.shown}" for row in rows[last + 1 :])
+    return totals + notes
+
+
+def may_have_subtotals(text: bytes) -> bool:
+    """A quick look, which spares most tables being parsed in Python."""
+    return re.search(rb"total|sum[^a-z]", text.lower()) is not None
+
+
+def refuse_subtotals(rows: Iterable[Row], place: Callable[[Row], str]) -> None:
+    """Stops at a row that is labelled as a total, and adds up the rows between it and the next such, up or down."""
+    totals, groups = list[Row](), [list[Row]()]
+    for row in itertools.islice(rows, FIRST_ROWS):
+        if any(map(_SUBTOTAL.fullmatch, row.cells)):
+            totals.append(row)
+            groups.append([])
+        else:
+            groups[-1].append(row)
+    for row, (above, below) in zip(totals, itertools.pairwise(groups), strict=True):
+        for side, group in {"above": above, "below": below}.items():
+            if _adds_up(row, group):
+                raise SourceError(
+                    f"{place(row)} is a subtotal of the {len(group):,} rows {side} it: {row.shown}.",
+                    "Remove such rows, or pass subtotals='keep' in sf.Csv (--subtotals keep) if they are data.",
+                )
+
+
+def _adds_up(row: Row, group: list[Row]) -> bool:
+    """Whether one of the row's numbers is the sum of its column in the group."""
+    for (column, cell), decimal in itertools.product(enumerate(row.cells), ".,"):
+        addends = _amounts(group, column, decimal) if (total := _amount(cell, decimal)) else []
+        if len(addends) > 1 and math.isclose(sum(addends), total, rel_tol=_ROUNDING):
+            return True
+    return False
 
 
 def _label(cells: list[str]) -> tuple[int, str]:
@@ -96,8 +136,8 @@ def _signs_of_totals(rows: list[Row], read_above: Callable[[list[int]], Iterable
     """The label `Total` is one sign, and each number of the last row that is its column's sum is another."""
     cells = rows[-1].cells
     columns = [at for at, cell in enumerate(cells) if VALUE.fullmatch(cell)]
-    if len(columns) == len(cells) or not columns:
-        return 0  # A row of totals has numbers, and a label or a gap.
+    if not columns:
+        return 0
     label_column, label = _label(cells)
     # Where the word comes earlier too, it is one of the table's categories.
     labelled = bool(_TOTAL.fullmatch(label)) and not any(
@@ -119,19 +159,23 @@ def _signs_of_totals(rows: list[Row], read_above: Callable[[list[int]], Iterable
                 sums[at] += sum(_amount(cell, decimal) for cell in column.drop_null().to_pylist())
         matches = sum(math.isclose(sums[at], total, rel_tol=_ROUNDING) for at, total in totals.items())
         if matches >= needed:
-            return labelled + matches
+            # Without a label or a gap it looks like any row of numbers, so only the user can tell.
+            return labelled + matches if len(columns) < len(cells) else 1
     return labelled
 
 
 def _outweighs(total: float, rows: list[Row], column: int, decimal: str) -> bool:
     """Whether a number is large enough to be the sum of a column that ends in these rows."""
-    addends: list[float] = []
-    for row in reversed(rows):
-        if addend := _amount(row.cells[column], decimal) if column < len(row.cells) else 0:
-            addends.append(addend)
-            if abs(addend) >= abs(total):
-                return False
-    return len(addends) >= _FEWEST_ADDENDS and abs(total) >= abs(sum(addends)) * (1 - _ROUNDING)
+    addends = _amounts(rows, column, decimal)
+    if len(addends) < _FEWEST_ADDENDS or max(map(abs, addends)) >= abs(total):
+        return False
+    return abs(total) >= abs(sum(addends)) * (1 - _ROUNDING)
+
+
+def _amounts(rows: list[Row], column: int, decimal: str) -> list[float]:
+    """A column's numbers, but for zeros."""
+    cells = (row.cells[column] for row in rows if column < len(row.cells))
+    return [amount for cell in cells if (amount := _amount(cell, decimal))]
 
 
 def _amount(cell: str, decimal: str) -> float:

@@ -108,11 +108,8 @@ class _Folder:
     def _find_descriptions(self) -> list[str]:
         """COCO's JSON files, or else the tables with a row for each file."""
         found, options, select = self._found, self._options, self._context.select
-        if (
-            select is not None
-            and set(select) <= {self._medium, "path", "mask"}
-            and self._layout.split is None
-        ):
+        wants_only_files = select is not None and set(select) <= {self._medium, "path", "mask"}
+        if wants_only_files and self._layout.split is None:
             return []
         others = sorted(set(self._others).difference(side_files(self._others, self._media)))
         takes_coco = self._medium == "image" and options.masks is None and options.labels is None
@@ -203,7 +200,7 @@ class _Folder:
 
     def _from_coco(self, descriptions: list[str], chosen: list[str]) -> Found:
         found, described = self._found, {}
-        coco = Coco(list(map(found.file, descriptions)), self._options, self._context.select)
+        coco = Coco(list(map(found.file, descriptions)), self._options, self._context)
         for name, paths in zip(descriptions, coco.paths_by_file, strict=True):
             media, folder = self._media_for(name), name[: name.rfind("/") + 1]
             described[name] = [media.find(path, folder, found.root + name) for path in paths]

@@ -13,7 +13,7 @@ import time
 
 import numpy as np
 
-from . import episodes, growth, messages, ours, ranks, recipes, shuffling, text
+from . import episodes, growth, in_place, messages, ours, ranks, recipes, shuffling, text
 from .chart import draw
 from .harness import (
     PEERS_PYTHON,
@@ -209,6 +209,8 @@ SECTIONS = {
     "transforms": recipes.transforms,
     "variations": variations,
     "cold": cold,
+    "in-place": in_place.warm,
+    "beyond-memory": in_place.beyond_memory,
     "start-up": start_up,
 }
 

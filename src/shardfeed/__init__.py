@@ -12,8 +12,8 @@ import typing as _typing
 from ._arrays import BytesArray, RaggedArray, SparseArray
 from ._base.errors import CorruptRecordError, SchemaError, ShardfeedError, ShardfeedWarning, SourceError
 from ._dataset.dataset import Dataset
-from ._dataset.opening import open
 from ._loading.loader import Loader
+from ._opening import open
 from ._schema.specs import (
     Audio,
     Boxes,

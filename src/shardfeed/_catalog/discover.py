@@ -19,6 +19,7 @@ from .._storage.paths import files_at, is_hidden, path_list, places, store_for
 from .._tfrecord.shard import ShardEntry
 from .._tfrecord.sniff import LFS_POINTER, sniff
 from .manifest import MANIFEST, WORK_FOLDER, Manifest
+from .others import refuse_others
 from .unfinished import COMMIT, read_note, refuse_unfinished, unfinished_error
 
 # The rules for other people's folders load when one is met, so that opening a dataset of ours starts sooner.
@@ -112,6 +113,8 @@ class _Finder:
             elif file.name == INFO and tfds:
                 self._add_tfds_split(_listing(store, _parent(path)), "", tfds)
             else:
+                if not self.files:
+                    refuse_others(path, [file.name], lambda _: file)
                 self.files.append(self._described(store, path, file))
         elif may_be_folder and (manifest := self._descriptions(store, path)[0]):
             self._add_own(store, path, manifest)
@@ -119,6 +122,8 @@ class _Finder:
             self.chose_split = True
             found = _finished(_listing(store, path).outside(self._destination))
             if not self._add_tfds(found):
+                if not self.files:
+                    refuse_others(found.path, found.names, found.find, found.litter)
                 self._add_shards(found)
 
     def _add_shards(self, found: Listing) -> None:

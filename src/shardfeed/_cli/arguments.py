@@ -11,7 +11,7 @@ from typing import Any
 
 from .._catalog.discover import Discovery, discover
 from .._dataset.dataset import Dataset
-from .._dataset.opening import open as open_dataset
+from .._opening import open as open_dataset
 
 
 def add_list(group: argparse._ActionsContainer, flag: str, item: str, meaning: str) -> None:

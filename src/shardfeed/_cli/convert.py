@@ -17,9 +17,9 @@ from .._base.units import counted, format_bytes
 from .._catalog.destination import Target
 from .._catalog.manifest import MANIFEST, WORK_FOLDER
 from .._dataset.dataset import Dataset, records_of
-from .._dataset.opening import open as open_dataset
 from .._inspection.text import aligned, plain
 from .._loading.options import Transform, transform_list
+from .._opening import open as open_dataset
 from .._schema.spec import SPEC_TYPES
 from .._schema.specs import IMAGE_MODES, Spec
 from .._sources.base import SourceContext

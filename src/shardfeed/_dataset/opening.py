@@ -1,10 +1,10 @@
-"""`open`: from paths to a Dataset, with a schema that is stored, inferred or given."""
+"""From TFRecord files to their records, with a schema that is stored, inferred or given."""
 
 from __future__ import annotations
 
 import contextlib
 import itertools
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -12,7 +12,6 @@ import numpy as np
 
 from .._arrays import RaggedArray
 from .._base.errors import CorruptRecordError, SchemaError, ShardfeedError, no_such_feature
-from .._base.units import parse_bytes
 from .._catalog.discover import Discovery, discover
 from .._catalog.history import History, history_of
 from .._catalog.opening import Opened, Opener
@@ -25,7 +24,7 @@ from .._schema.roles import expect_known_pictures, following_sizes
 from .._schema.spec import Schema, Spec, features_line
 from .._schema.specs import Sequence, VarLen, checked_features, read_as, stored_keys
 from .._schema.specs.media import at_rate, lacks_rate, upright_by_default
-from .._storage.files import PathLike, StorageOptions
+from .._storage.files import StorageOptions
 from .._tfrecord.indexing import IndexFolder
 from .._tfrecord.shardset import ShardSet
 from .dataset import Dataset
@@ -37,32 +36,9 @@ if TYPE_CHECKING:
 _ROWS_FOR_A_RATE = 4
 
 
-def open(
-    paths: PathLike | Iterable[PathLike],
-    features: Mapping[str, Spec] | None = None,
-    *,
-    message: MessageLike | None = None,
-    on_damage: str = "raise",
-    split: str | None = None,
-    storage_options: StorageOptions = None,
-    index_dir: PathLike | None = None,
-    cache_bytes: int | str | None = None,
-) -> Dataset:
-    """Open TFRecords: a folder, file, glob or URL, or a list of those.
-
-    The schema comes from the manifest or is inferred, and `features` adds to it or overrides it.
-    Records that are not Examples have one feature, `payload`. If they are protobufs, `message` gives their fields
-    as columns: it is a generated class, or a descriptor set's path and a full name.
-    `on_damage="skip"` checks every record now, and leaves out the damaged ones with a warning.
-    A loader then also leaves out, with a warning, any row whose picture or sound cannot be decoded.
-    `split` picks one part of a TFDS folder, or of a folder with files such as `train-*` and `validation-*`.
-    "all" joins them.
-    `index_dir` is a folder or URL for the indexes of other people's files, in place of the user's cache.
-    `cache_bytes` allows a local cache of that size for remote shards.
-    """
-    opener = Opener.of(on_damage, index_dir, storage_options)
-    cache = None if cache_bytes is None else parse_bytes("cache_bytes", cache_bytes)
-    return Dataset(open_records(discover(paths, split, storage_options), opener, features, cache, message))
+def open_dataset(folder: str, storage_options: StorageOptions) -> Dataset:
+    """A dataset that has just been written."""
+    return Dataset(open_records(discover(folder, None, storage_options), Opener(IndexFolder.default())))
 
 
 def first_records(

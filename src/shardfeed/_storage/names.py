@@ -21,6 +21,7 @@ _NOTE_EXTENSIONS = frozenset({
     "aae", "crc", "csv", "htm", "html", "idx", "index", "ipynb", "json", "jsonl", "md", "md5", "pbtxt", "pdf",
     "py", "rst", "sh", "sha256", "tfindex", "tsv", "txt", "xml", "xmp", "yaml", "yml",
 })  # fmt: skip
+SOUND_EXTENSIONS = frozenset({"aif", "aifc", "aiff", "au", "flac", "mp3", "oga", "ogg", "opus", "wav"})
 _BACKUP = re.compile(r"(.+)(~|\.(bak|orig|old|swp|tmp|part|partial|crdownload))", re.IGNORECASE)
 _COPY = re.compile(r"(.+?)( ?\(\d+\)| - copy( \(\d+\))?| copy( \d+)?| \(copy\))(\.[^/]+)", re.IGNORECASE)
 _PACKED = re.compile(r"(.+)\.(gz|bz2|xz|zst|lz4|zip)", re.IGNORECASE)

@@ -19,7 +19,7 @@ from .._base.units import MiB, counted
 from .._catalog.destination import Destination, Target
 from .._catalog.manifest import Manifest
 from .._dataset.dataset import Dataset, rows_of
-from .._dataset.opening import open as open_dataset
+from .._dataset.opening import open_dataset
 from .._dataset.splitting import would_overlap
 from .._loading.options import Transform, transform_list
 from .._schema.binding import bound

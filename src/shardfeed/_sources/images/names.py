@@ -6,14 +6,13 @@ import os
 import re
 
 from ..._storage.listing import Listing
-from ..._storage.names import extension_of, is_note
+from ..._storage.names import SOUND_EXTENSIONS, extension_of, is_note
 
 # Some of these cannot be decoded. They are here so that they are reported, rather than passed over.
 _IMAGE_EXTENSIONS = frozenset({
     "apng", "arw", "avif", "bmp", "cr2", "cr3", "dib", "dng", "gif", "heic", "heif", "j2k", "jfif", "jp2",
     "jpe", "jpeg", "jpg", "jxl", "mpo", "nef", "pbm", "pgm", "png", "pnm", "ppm", "tif", "tiff", "webp",
 })  # fmt: skip
-_SOUND_EXTENSIONS = frozenset({"aif", "aifc", "aiff", "au", "flac", "mp3", "oga", "ogg", "opus", "wav"})
 _SAMPLED_FILES = 16
 
 
@@ -22,7 +21,7 @@ def named_as_image(path: str) -> bool:
 
 
 def named_as_sound(path: str) -> bool:
-    return extension_of(path) in _SOUND_EXTENSIONS
+    return extension_of(path) in SOUND_EXTENSIONS
 
 
 def is_image(found: Listing, name: str) -> bool:

@@ -1,0 +1,58 @@
+"""Telling files of other formats from TFRecords, by a look at a few of them."""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Callable, Iterable, Sequence
+
+from .._base.errors import SourceError
+from .._base.magic import MAGIC_BYTES, called, format_of
+from .._storage.files import MANIFEST, File
+from .._storage.names import SOUND_EXTENSIONS, extension_of, is_note
+from .._tfrecord.sniff import sniff
+
+_ZARR_MARKS = ("zarr.json", ".zgroup", ".zarray")
+_OPEN_IT = "sf.open and `shardfeed convert` take it."
+
+
+class NotRecords(SourceError):
+    """The files are plainly of another format. `sf.open` then reads them as a source."""
+
+
+def refuse_others(
+    where: str, names: Sequence[str], find: Callable[[str], File | None], hidden: Iterable[str] = ()
+) -> None:
+    """Of the files with each extension, the first, the middle and the last tell.
+
+    A file of no known format may be a damaged shard. If only text is beside it, it is left for the scan to judge.
+    """
+    by_extension: dict[str, list[str]] = collections.defaultdict(list)
+    for name in names:
+        if ".tfrec" in name.rpartition("/")[2].lower() or name.endswith(MANIFEST):
+            return
+        by_extension[extension_of(name)].append(name)
+    if any(name in _ZARR_MARKS for name in (*names, *hidden)):
+        raise NotRecords(f"{where} is a Zarr store, not TFRecords.", _OPEN_IT)
+    sample = [
+        group[at] for group in by_extension.values() for at in sorted({0, len(group) // 2, len(group) - 1})
+    ]
+    data, notes, has_unknown = list[NotRecords](), list[NotRecords](), False
+    for file in filter(None, map(find, sample)):
+        if not file.size:
+            continue
+        if (kind := sniff(file)).is_tfrecord:
+            return
+        what = kind.other_format or _other_format(file)
+        has_unknown |= what is None
+        error = NotRecords(f"{file.path} is {what}, not a TFRecord file.", kind.advice or _OPEN_IT)
+        (notes if is_note(file.name) else data).extend([error] if what else [])
+    if data or (notes and not has_unknown):
+        raise [*data, *notes][0]
+
+
+def _other_format(file: File) -> str | None:
+    if name := format_of(file.read(0, MAGIC_BYTES)):
+        return None if name == "gzip" else called(name)
+    if is_note(file.name):
+        return "a text file"
+    return "a sound file" if extension_of(file.name) in SOUND_EXTENSIONS else None

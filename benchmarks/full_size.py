@@ -21,7 +21,6 @@ import numpy as np
 
 import shardfeed as sf
 from shardfeed._base.threads import Pool
-from shardfeed._catalog.doubts import seal
 from shardfeed._catalog.manifest import MANIFEST, Manifest
 from shardfeed._dataset.dataset import rows_of
 from shardfeed._storage.local import LocalStore
@@ -234,7 +233,6 @@ def _link_shards(folder: Path, count: int) -> None:
         for source, target in zip(last.files, entries[-1].files, strict=True):
             os.link(DATA / source, DATA / target)
     (DATA / MANIFEST).write_bytes(Manifest(records.schema, [*entries, last]).to_bytes())
-    seal(str(DATA))  # Or it would be taken for a copy, and checked as one.
 
 
 def sources() -> None:

@@ -182,22 +182,4 @@ std::vector<CrcMethod> crc_methods() {
 
 const CrcFunction crc32c = crc_methods().back().run;
 
-uint32_t crc32c_before(uint32_t crc, uint64_t following_bytes) {
-  // For each byte of the count and each value that it may have, x to the power of so many bytes' bits.
-  static const auto powers = [] {
-    std::array<std::array<uint32_t, 256>, 8> table;
-    uint32_t step = 1u << 23;  // x^8
-    for (auto& row : table) {
-      row[0] = 1u << 31;
-      for (size_t value = 1; value < 256; ++value) row[value] = product(row[value - 1], step);
-      step = product(row[255], step);
-    }
-    return table;
-  }();
-  for (size_t byte = 0; following_bytes; ++byte, following_bytes >>= 8) {
-    crc = product(powers[byte][following_bytes & 255], crc);
-  }
-  return crc;
-}
-
 }  // namespace shardfeed

@@ -20,9 +20,6 @@ std::vector<CrcMethod> crc_methods();
 
 extern const CrcFunction crc32c;
 
-// What a part with this CRC adds, by XOR, to the CRC of a whole in which so many bytes follow it.
-uint32_t crc32c_before(uint32_t crc, uint64_t following_bytes);
-
 // TFRecord stores CRCs masked, because a CRC of bytes that hold their own CRC is a constant.
 inline uint32_t masked_crc(const uint8_t* data, size_t size) {
   const uint32_t crc = crc32c(0, data, size);

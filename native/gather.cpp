@@ -38,16 +38,30 @@ size_t Rising::last_at_most(int64_t value, size_t guess) const {
   return (wide_.empty() ? find(narrow_) : find(wide_)) - 1;
 }
 
+Witnesses::Witnesses(Ints records, Span<uint32_t> crcs) : crcs_(crcs.begin(), crcs.end()) {
+  expect(records.size == crcs.size, "each witness needs its CRC");
+  if (!records.size) return;
+  records_ = Rising(records);
+  density_ = records.size / (records[records.size - 1] + 1.0);
+}
+
+size_t Witnesses::first_from(int64_t wanted) const {
+  auto place = static_cast<size_t>(std::min<double>(wanted * density_, crcs_.size()));
+  while (place > 0 && record(place - 1) >= wanted) --place;
+  while (record(place) < wanted) ++place;
+  return place;
+}
+
 ShardMap::ShardMap(Ints mark_records, Ints mark_offsets, int64_t frame_size, std::string file_path,
-                   int64_t file_size, int64_t modified, int64_t changed, int64_t mark_spacing)
+                   int64_t file_size, int64_t modified, int64_t mark_spacing, Witnesses shard_witnesses)
     : records(mark_records),
       offsets(mark_offsets),
       frame_bytes(frame_size),
       path(std::move(file_path)),
       file_bytes(file_size),
       modified_ns(modified),
-      changed_ns(changed),
-      spacing(mark_spacing) {
+      spacing(mark_spacing),
+      witnesses(std::move(shard_witnesses)) {
   expect(spacing > 0, "the spacing must be positive");
   expect(records.size() == offsets.size() && records[0] == 0, "marks must pair up and start at record 0");
   const int64_t end = offsets[offsets.size() - 1];
@@ -139,10 +153,6 @@ void Gather::walk(const Read& read, Bytes bytes, Found found) {
   const int64_t first_id = first_ids_[read.shard], frame_bytes = shard.frame_bytes;
   int64_t record = read.first_record;
   size_t at = 0, mark = read.mark, row = read.first_row;
-  if (shard.tally) {
-    shard.tally->add(read.offset, bytes);
-    if (shard.tally->differs()) throw Fault{"changed", static_cast<int64_t>(row)};
-  }
   // Headers repeat often, and comparing one costs less than its CRC.
   uint64_t known_length = 0;
   uint32_t known_crc = 0x07980329;
@@ -162,6 +172,16 @@ void Gather::walk(const Read& read, Bytes bytes, Found found) {
     return length;
   };
 
+  // A record that is merely damaged is left to whoever reads its payload, as it is without a witness.
+  const Witnesses& witnesses = shard.witnesses;
+  size_t witness = witnesses.first_from(record);
+  int64_t next_witnessed = witnesses.record(witness);
+  auto compare_with_witness = [&](Bytes payload) {
+    while (next_witnessed < record) next_witnessed = witnesses.record(++witness);
+    const bool differs = next_witnessed == record && load<uint32_t>(payload.end()) != witnesses.crc(witness);
+    if (differs && payload_is_intact(payload)) fail("other_record");
+  };
+
   int64_t next_marked = frame_bytes ? 0 : shard.records[mark + 1];
   for (; row < read.end_row; ++row) {
     const int64_t wanted = ids_[row] - first_id;
@@ -177,6 +197,8 @@ void Gather::walk(const Read& read, Bytes bytes, Found found) {
     for (; record < wanted; ++record) at += payload_size() + kFramingBytes;
     const size_t size = payload_size();
     if (frame_bytes && size + kFramingBytes != static_cast<size_t>(frame_bytes)) fail("overrun");
+    if (__builtin_expect(record >= next_witnessed, 0))
+      compare_with_witness({bytes.data + at + kHeaderBytes, size});
     // What a disk wrote is in no cache of the processor's. Frames of about one size make this a later header.
     if (read.kept_at >= 0)
       __builtin_prefetch(bytes.data + std::min(at + 24 * (size + kFramingBytes), bytes.size));

@@ -6,13 +6,13 @@
 #include <vector>
 
 #include "framing.h"
-#include "tally.h"
 
 namespace shardfeed {
 
 // A rising list of numbers, in half the memory when they are small enough.
 class Rising {
  public:
+  Rising() = default;
   explicit Rising(Ints values);
   size_t size() const { return narrow_.size() + wide_.size(); }
   int64_t operator[](size_t i) const { return wide_.empty() ? narrow_[i] : wide_[i]; }
@@ -26,13 +26,34 @@ class Rising {
   std::vector<int64_t> wide_;
 };
 
+// Some records of a shard, each with the CRC that its frame must end in. A frame's own CRCs prove that it is
+// intact; a witness proves that it is the record that belongs there.
+class Witnesses {
+ public:
+  Witnesses() = default;
+  // `records` rise, and are below 2^62.
+  Witnesses(Ints records, Span<uint32_t> crcs);
+
+  // The place of the first witness from `record` on. It is quick if they are evenly spread.
+  size_t first_from(int64_t record) const;
+  // After the last witness, it is past every record.
+  int64_t record(size_t place) const { return place < crcs_.size() ? records_[place] : INT64_MAX; }
+  uint32_t crc(size_t place) const { return crcs_[place]; }
+  size_t memory() const { return records_.memory() + 4 * crcs_.size(); }
+
+ private:
+  Rising records_;
+  std::vector<uint32_t> crcs_;
+  double density_ = 0;  // Witnesses for each record.
+};
+
 // Where a shard's records are. Immutable.
 struct ShardMap {
   // Marks give the offsets of some records. The first is record 0, and the last is the count and the end.
   // Frames lie end to end from each mark, but there may be a gap before the next.
   // If `frame_bytes` is not 0, every frame has that size, and marks between those two are not needed.
   ShardMap(Ints mark_records, Ints mark_offsets, int64_t frame_bytes, std::string path, int64_t file_bytes,
-           int64_t modified_ns, int64_t changed_ns = -1, int64_t spacing = INT64_MAX / 2);
+           int64_t modified_ns, int64_t spacing = INT64_MAX / 2, Witnesses witnesses = {});
 
   int64_t count() const { return records[records.size() - 1]; }
 
@@ -48,9 +69,9 @@ struct ShardMap {
   int64_t frame_bytes;
   std::string path;  // Empty if the caller supplies the bytes.
   int64_t file_bytes;
-  int64_t modified_ns, changed_ns;  // Of its content and of its inode. Negative if they may change.
-  int64_t spacing;                  // Every frame starts within so many bytes of a mark.
-  Tally* tally = nullptr;           // If set, it sees every read, and one that differs is "changed".
+  int64_t modified_ns;  // Negative if it may change.
+  int64_t spacing;      // Every frame starts within so many bytes of a mark.
+  Witnesses witnesses;
 };
 
 // Writes each id's `frame_size`. Record 0 of shard i has the id `first_ids[i]`. Rising ids are the quickest.
@@ -60,8 +81,9 @@ class OpenFile;
 
 // The reads that fetch some records, and then the records.
 //
-// Faults name a row of `ids`: "changed", "io" (number: errno), and "header_crc" or "overrun" (number: the
-// damaged frame's offset; `damaged_record` has its place in its shard, since it may be a neighbour).
+// Faults name a row of `ids`: "changed", "io" (number: errno), and "header_crc", "overrun" or "other_record"
+// (number: the frame's offset; `damaged_record` has its place in its shard, since it may be a neighbour).
+// An "other_record" is intact, but its witness has another CRC.
 class Gather {
  public:
   struct Read {

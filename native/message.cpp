@@ -15,19 +15,6 @@ constexpr size_t kLowTags = 1024;
 // Records are taken in groups of about this size, which stay in the cache from one level to the next.
 constexpr size_t kGroupBytes = 64 << 10;
 
-struct Format {
-  WireType wire;
-  size_t width;  // In a column. 0 for strings and messages.
-};
-
-Format format_of(FieldType type) {
-  constexpr Format kFormats[] = {{kFixed64, 8}, {kFixed32, 4}, {kVarint, 8}, {kVarint, 8}, {kVarint, 4},
-                                 {kFixed64, 8}, {kFixed32, 4}, {kVarint, 1}, {kChunk, 0},  {kGroup, 0},
-                                 {kChunk, 0},   {kChunk, 0},   {kVarint, 4}, {kVarint, 4}, {kFixed32, 4},
-                                 {kFixed64, 8}, {kVarint, 4},  {kVarint, 8}};
-  return kFormats[static_cast<size_t>(type) - 1];
-}
-
 bool is_message(FieldType type) { return type == FieldType::kMessage || type == FieldType::kGroup; }
 
 // The bits that a column holds for a number as it was stored.
@@ -287,7 +274,7 @@ class MessageParser::Pass {
   // Of a map's entries with one key only the last counts, and none whose value a closed enum refuses.
   void keep_last_entries(size_t place, size_t owners) {
     const Field &key = fields_[nodes_[place].children[0]], &value = fields_[nodes_[place].children[1]];
-    const Format format = format_of(key.type);
+    const FieldFormat format = format_of(key.type);
     State& state = states_[place];
     std::vector<std::tuple<uint64_t, std::string_view, size_t>> keys;  // With each entry's place.
     std::vector<size_t> winners;

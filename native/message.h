@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "framing.h"
+#include "wire.h"
 
 namespace shardfeed {
 
@@ -36,6 +37,19 @@ enum class FieldType : uint8_t {
   kSint64,
 };
 
+struct FieldFormat {
+  WireType wire;
+  size_t width;  // In a column. 0 for strings and messages.
+};
+
+inline FieldFormat format_of(FieldType type) {
+  constexpr FieldFormat kFormats[] = {{kFixed64, 8}, {kFixed32, 4}, {kVarint, 8}, {kVarint, 8}, {kVarint, 4},
+                                      {kFixed64, 8}, {kFixed32, 4}, {kVarint, 1}, {kChunk, 0},  {kGroup, 0},
+                                      {kChunk, 0},   {kChunk, 0},   {kVarint, 4}, {kVarint, 4}, {kFixed32, 4},
+                                      {kFixed64, 8}, {kVarint, 4},  {kVarint, 8}};
+  return kFormats[static_cast<size_t>(type) - 1];
+}
+
 struct Field {
   size_t parent = 0;  // An earlier field. The first is the record itself, a message, and has none.
   uint32_t number = 0;
@@ -47,6 +61,7 @@ struct Field {
   bool utf8 = false;
   std::string absent = {};  // The value where it is not set, as it is in a column. If short, zeros follow.
   std::vector<std::pair<int32_t, int32_t>> members = {};  // Of a closed enum: rising ranges, with both ends.
+  bool on_route = true;  // False if it is known only for its effect on its oneof or its map.
 };
 
 // One value for each of the parent's, or any number if the field is repeated. Offsets are int64, from 0.
@@ -66,8 +81,13 @@ class MessageParser {
   // Faults: "payload_crc", "malformed" and "not_utf8" (number: the field's place).
   std::vector<FieldColumn> parse(const Frames& frames) const;
 
+  // The same records with only the fields that are on a route. One that is not wanted is left empty, or zero.
+  // Faults: those of `parse`, and "too_large".
+  Frames rewrite(const Frames& frames) const;
+
  private:
   class Pass;
+  class Rewriter;
 
   // What a tag means in one type of message.
   enum class Action : uint8_t { kSkip, kSet8, kSet4, kAddChunk, kOther };

@@ -32,15 +32,12 @@ class OpenFile {
     if (handle_ < 0 || fstat(handle_, &status) != 0)
       throw Fault{errno == ENOENT ? "changed" : "io", row, errno};
 #ifdef __APPLE__
-    const timespec modified = status.st_mtimespec, changed = status.st_ctimespec;
+    const timespec modified = status.st_mtimespec;
 #else
-    const timespec modified = status.st_mtim, changed = status.st_ctim;
+    const timespec modified = status.st_mtim;
 #endif
-    auto differs = [](timespec time, int64_t ns) {
-      return ns >= 0 && time.tv_sec * int64_t{1000000000} + time.tv_nsec != ns;
-    };
-    if (status.st_size != shard.file_bytes || differs(modified, shard.modified_ns) ||
-        differs(changed, shard.changed_ns)) {
+    const int64_t modified_ns = modified.tv_sec * int64_t{1000000000} + modified.tv_nsec;
+    if (status.st_size != shard.file_bytes || (shard.modified_ns >= 0 && modified_ns != shard.modified_ns)) {
       throw Fault{"changed", row};
     }
     shard_ = &shard;

@@ -18,9 +18,13 @@ void bind_messages(nb::module_& module) {
                fields.push_back({count("parent"), count("number"), static_cast<FieldType>(count("type")),
                                  flag("repeated"), flag("is_map"), count("oneof"), flag("wanted"),
                                  flag("utf8"), text(one.attr("absent")),
-                                 nb::cast<decltype(Field::members)>(one.attr("members"))});
+                                 nb::cast<decltype(Field::members)>(one.attr("members")), flag("on_route")});
              }
              new (self) MessageParser(std::move(fields));
+           })
+      .def("rewrite",
+           [](const MessageParser& parser, const Frames& frames) {
+             return unlocked(true, [&] { return parser.rewrite(frames); });
            })
       .def("parse", [](const MessageParser& parser, const Frames& frames) {
         auto columns = unlocked(true, [&] { return parser.parse(frames); });

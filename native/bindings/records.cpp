@@ -102,21 +102,18 @@ struct HeldGather {
 };
 
 void bind_gather(nb::module_& module) {
-  nb::class_<Tally>(module, "Tally").def(nb::init<int64_t, uint32_t>()).def("differs", &Tally::differs);
   nb::class_<ShardMap>(module, "ShardMap")
-      .def(
-          "__init__",
-          [](ShardMap* self, In<int64_t> records, In<int64_t> offsets, int64_t frame_bytes, nb::bytes path,
-             int64_t file_bytes, int64_t modified_ns, int64_t changed_ns, int64_t spacing) {
-            new (self) ShardMap(view(records), view(offsets), frame_bytes, text(path), file_bytes,
-                                modified_ns, changed_ns, spacing);
-          },
-          "records"_a, "offsets"_a, "frame_bytes"_a, "path"_a, "size"_a, "modified_ns"_a, "changed_ns"_a = -1,
-          "spacing"_a = INT64_MAX / 2)
-      .def(
-          "report_to", [](ShardMap& map, Tally& tally) { map.tally = &tally; }, nb::keep_alive<1, 2>())
+      .def("__init__",
+           [](ShardMap* self, In<int64_t> records, In<int64_t> offsets, int64_t frame_bytes, nb::bytes path,
+              int64_t file_bytes, int64_t modified_ns, int64_t spacing, In<int64_t> witnessed,
+              In<uint32_t> crcs) {
+             new (self) ShardMap(view(records), view(offsets), frame_bytes, text(path), file_bytes,
+                                 modified_ns, spacing, Witnesses(view(witnessed), view(crcs)));
+           })
       .def("most_frame_size", &ShardMap::most_frame_size)
-      .def_prop_ro("memory", [](const ShardMap& map) { return map.records.memory() + map.offsets.memory(); });
+      .def_prop_ro("memory", [](const ShardMap& map) {
+        return map.records.memory() + map.offsets.memory() + map.witnesses.memory();
+      });
   module.def("frame_sizes", [](const std::vector<const ShardMap*>& shards, In<int64_t> first_ids,
                                In<int64_t> ids) {
     return new_ints(ids.size(), [&](int64_t* out) { frame_sizes(shards, view(first_ids), view(ids), out); });

@@ -45,10 +45,6 @@ class Frames:
     def keep_keys(self, keys: list[bytes], /) -> Frames: ...
     def with_features(self, changes: Frames, list_keys: list[bytes], /) -> Frames: ...
 
-class Tally:
-    def __init__(self, file_bytes: int, expected_crc: int, /) -> None: ...
-    def differs(self) -> bool: ...
-
 class ShardMap:
     memory: int
     def __init__(
@@ -59,12 +55,11 @@ class ShardMap:
         path: bytes,
         size: int,
         modified_ns: int,
-        changed_ns: int = -1,
-        spacing: int = ...,
+        spacing: int,
+        witnessed_records: _Array,
+        witness_crcs: _Array,
+        /,
     ) -> None: ...
-    def report_to(self, tally: Tally, /) -> None:
-        """Before the map is used."""
-
     def most_frame_size(self) -> int: ...
 
 def frame_sizes(shards: list[ShardMap], first_ids: _Array, ids: _Array, /) -> _Array: ...
@@ -92,6 +87,7 @@ class MessageParser:
     def __init__(self, fields: list[Any], /) -> None:
         """Each has the attributes of a `Field` in native/message.h."""
 
+    def rewrite(self, frames: Frames, /) -> Frames: ...
     def parse(self, frames: Frames, /) -> list[tuple[_Array, _Array | None, _Array | None, _Array]]:
         """For each field: (values as bytes, string offsets, offsets if it is repeated, whether each is set)."""
 

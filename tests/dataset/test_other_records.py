@@ -104,7 +104,7 @@ def test_converting_messages(path, tmp_path):
         writer.write(Scene(id=60))
     assert checked_ids(sf.open(tmp_path / "copy")) == [*ids, 60]
     assert list(sf.convert(ds, tmp_path / "few", select=["id"]).schema) == ["id"]
-    assert checked_ids(sf.open(tmp_path / "few", message=Scene)) == list(range(60))
+    assert list(sf.open(tmp_path / "few").records()) == [Scene(id=n).SerializeToString() for n in range(60)]
     counted = sf.convert(
         ds, tmp_path / "counts", transform=lambda batch, _: {"n": batch["tracks/name"].lengths}
     )

@@ -163,7 +163,10 @@ void fuzz_file(Bytes bytes) {
   const int64_t count = 2 + last[0] % 6, frame_bytes = last[1] % 2 ? size / count : 0;
   const std::vector<int64_t> records = {0, 1 + last[1] % (count - 1), count},
                              offsets = {0, last[2] % size, size};
-  const ShardMap shard(ints_of(records), ints_of(offsets), frame_bytes, "", 0, -1, -1, 1 + last[2]);
+  const std::vector<int64_t> witnessed = {last[2] % count, count - 1 + last[3] % 2};
+  const uint32_t crcs[] = {load<uint32_t>(bytes.data), load<uint32_t>(last)};
+  const ShardMap shard(ints_of(records), ints_of(offsets), frame_bytes, "", 0, -1, 1 + last[2],
+                       Witnesses(ints_of(witnessed), {crcs, 2}));
   std::vector<int64_t> first_ids = {0}, ids;
   for (int64_t id = 0; id < count; ++id) ids.insert(ids.end(), (last[3] >> id & 1) * (1 + id % 2), id);
   std::vector<int64_t> sizes(ids.size());

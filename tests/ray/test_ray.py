@@ -16,7 +16,7 @@ import pyarrow as pa
 import pytest
 from PIL import Image
 from ray_cluster import LOOPBACK, local_cluster
-from servers import s3_server
+from servers import WebServer, s3_server
 
 import shardfeed as sf
 from shardfeed import _cli
@@ -298,6 +298,25 @@ def test_an_object_store_is_source_and_destination():
         copy = write(read(f"{bucket}/a", override_num_blocks=2, **options), f"{bucket}/b", **options)
         assert list(copy.records()) == list(local.records())
         assert all(name.startswith(("part-", "shardfeed.json")) for name in s3.contents(f"{bucket}/b"))
+
+
+def test_tasks_and_actors_get_the_credentials_of_a_private_store():
+    sf.convert({"id": np.arange(30)}, "data")
+    with WebServer(Path("data").absolute(), authorization="Bearer dummy", query="key=dummy") as web:
+        options = {"headers": {"Authorization": web.authorization}}
+        dataset = sf.open(f"{web.url}?key=dummy", storage_options=options)
+
+        class Reader:
+            def fifth(self):
+                return dataset[5]["id"]
+
+        as_argument = ray.remote(lambda given: given[5]["id"]).remote(dataset)
+        in_closure = ray.remote(lambda: dataset[5]["id"]).remote()
+        actor = ray.remote(Reader).remote()
+        assert ray.get([as_argument, in_closure, actor.fifth.remote()]) == [5, 5, 5]
+        ray.kill(actor)
+        assert read(dataset).sum("id") == sum(range(30))
+        assert b"dummy" not in ray.cloudpickle.dumps(dataset)  # As in a checkpoint of Ray's.
 
 
 def test_workers_load_no_tensorflow():

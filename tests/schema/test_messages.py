@@ -135,6 +135,51 @@ def test_any_valid_encoding_reads_as_in_protobuf(tmp_path, syntax):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("syntax", ["proto2", "proto3"])
+def test_a_converted_selection_has_the_chosen_fields_and_no_others(tmp_path, syntax):
+    top, rng = everything(syntax), random.Random(2)
+    payloads = [b"", *(random_record(rng, top.DESCRIPTOR) for _ in range(100))]
+    ds = sf.open(write(tmp_path / "a", payloads), message=top)
+    keys = [name for name in ds.schema if name.endswith("/key")]
+    for number, count in enumerate([len(ds.schema), 40, 10, 10]):
+        flags = ["choice54:set", "choice52:set", "inner:set", "inners/d:set"]
+        names = [*dict.fromkeys([*rng.sample(list(ds.schema), count), *keys, *flags])]
+        copy = sf.convert(ds.select(*names), tmp_path / str(number))
+        expect_same(copy.read(slice(None)), [top.FromString(payload) for payload in payloads])
+        messages = [top.FromString(payload) for payload in copy.records()]
+        expect_same(copy.read(slice(None)), messages)
+        chosen = {name.partition("/")[0].removesuffix(":set") for name in names}
+        assert {one.name for message in messages for one, _ in message.ListFields()} <= chosen
+
+
+def test_a_converted_selection_keeps_no_hidden_value(tmp_path):
+    top, secret = everything("proto3"), b"PRIVATE"
+    payload = b"".join(
+        [
+            field(14, secret) + field(14, b"replaces it"),
+            field(15, secret),  # Not chosen.
+            field(999, secret),  # Unknown.
+            field(40, field(3, secret) + b"\x08\x05"),  # Beside a chosen one.
+            field(52, secret) + field(51, b""),  # Cleared by its oneof.
+            field(41, field(5, field(999, secret))),  # Only asked whether it is set.
+            field(62, b"\x08\x01" + field(2, secret)),  # A map's value.
+        ]
+    )
+    ds = sf.open(write(tmp_path / "a", [payload]), message=top)
+    chosen = ds.select("one14", "inner/a", "choice52", "inners/e:set", "table62/key")
+    for number, view in enumerate([chosen, sf.concat([chosen, chosen]), chosen[[0, 0]], chosen.rename({})]):
+        copy = sf.convert(view, tmp_path / str(number), shuffle=bool(number))
+        assert not any(secret in path.read_bytes() for path in (tmp_path / str(number)).iterdir())
+        assert (copy[0]["one14"], copy[0]["inner/a"], list(copy[0]["inners/e:set"])) == (
+            "replaces it",
+            5,
+            [True],
+        )
+    with pytest.raises(sf.SchemaError, match="Select 'inners/m/key' too"):
+        sf.convert(ds.select("inners/m/value"), tmp_path / "values")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("syntax", ["proto2", "proto3"])
 def test_damaged_messages_read_as_in_protobuf_or_are_refused(syntax):
     top, rng = everything(syntax), random.Random(1)
     outcomes = {"same": 0, "both refuse": 0, "only protobuf refuses": 0}

@@ -1,18 +1,17 @@
-"""What a run of days meets: tokens that end, throttling, rationed calls, and pickles that travel."""
+"""What a run of days meets: tokens that end, throttling, rationed calls, and redirects."""
 
 import asyncio
 import datetime
 import email.utils
 import gzip
 import json
-import pickle
 import re
 import time
 
 import fsspec
 import numpy as np
 import pytest
-from servers import KEY, SECRET, Hub, Proxy, Server, WebServer, gcs_server
+from servers import SECRET, Hub, Proxy, Server, WebServer, gcs_server
 
 import shardfeed as sf
 from shardfeed._storage.remote.runtime import runtime
@@ -63,6 +62,7 @@ def test_minutes_of_throttling_are_sat_out_with_a_warning_but_not_for_ever(web, 
 def test_the_wait_that_a_server_asks_for_holds_for_every_request(web, pauses, form):
     with Proxy(web.url) as proxy:
         dataset = sf.open(proxy.url)
+        dataset[0]  # It opens the shard, so that each later read is one request.
         headers = {
             "Retry-After": 120
             if form == "seconds"
@@ -282,24 +282,6 @@ def test_other_peoples_gzip_is_fetched_about_once_or_says_so(web, tmp_path, monk
         with pytest.warns(sf.ShardfeedWarning, match="fetches it twice or more"):
             assert_epoch(dataset)
         assert server.bytes_sent() > 1.5 * size
-
-
-def test_a_pickle_holds_no_secret_that_the_environment_has(s3, web, monkeypatch):
-    dataset = sf.convert({"id": np.arange(9)}, f"{s3.new_bucket()}/d", storage_options=s3.options())
-    pickled = pickle.dumps(dataset)
-    assert KEY.encode() not in pickled and SECRET.encode() not in pickled
-    assert pickle.loads(pickled)[5]["id"] == 5
-
-    web.authorization = "Bearer hunter2"
-    dataset = sf.open(web.url, storage_options={"headers": {"Authorization": web.authorization}})
-    assert_epoch(pickle.loads(pickle.dumps(dataset)))  # Nothing else could supply it.
-    monkeypatch.setenv("HF_TOKEN", "hunter2")
-    pickled = pickle.dumps(dataset)
-    assert b"hunter2" not in pickled
-    assert_epoch(pickle.loads(pickled))
-    monkeypatch.delenv("HF_TOKEN")
-    with pytest.raises(sf.SourceError, match=r"401.*Set HF_TOKEN in this process"):
-        pickle.loads(pickled)[0]
 
 
 @pytest.mark.parametrize("share", [0.5, 0.1, 0.003])

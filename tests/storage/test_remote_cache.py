@@ -73,7 +73,7 @@ def test_any_run_of_records_is_right_whatever_is_held(web, folder):
 def test_only_what_is_read_is_fetched_and_later_epochs_are_local(web):
     dataset = cached(web, "a", "10MiB")
     dataset.read([101])
-    assert PAGE <= web.bytes_sent() <= 2 * PAGE
+    assert PAGE <= web.bytes_sent("tfrecord") <= 3 * PAGE  # With the shard's last page.
     read_shuffled(dataset, "a", 0)
     assert web.bytes_sent() < 1.2 * SIZE
     for again in (dataset, pickle.loads(pickle.dumps(dataset)), cached(web, "a", "10MiB")):
@@ -85,7 +85,10 @@ def test_only_what_is_read_is_fetched_and_later_epochs_are_local(web):
 def test_reads_at_the_same_time_fetch_a_shared_page_once(web):
     size = next((web.root / "a").glob("*00000.tfrecord")).stat().st_size
     with Proxy(web.url) as proxy:
-        dataset, proxy.delay = cached(proxy, "a", "10MiB"), 0.05
+        dataset = cached(proxy, "a", "10MiB")
+        dataset[300]  # It opens the shard.
+        proxy.requests.clear()
+        proxy.delay = 0.05
         with ThreadPoolExecutor(3) as threads:
             pieces = list(threads.map(lambda first: dataset.read(range(first, 39, 3))["x"], (0, 1, 2)))
     assert np.array_equal(np.stack(pieces, 1).reshape(39, -1), X["a"][:39])

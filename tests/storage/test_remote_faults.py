@@ -7,6 +7,7 @@ import ssl
 import subprocess
 import sys
 import time
+from urllib.parse import unquote
 
 import numpy as np
 import pytest
@@ -49,6 +50,7 @@ def served(request, s3, web):
             s3.put(f"{url}/{SHARD}", change(content)) if options else shard.write_bytes(change(content))
 
         dataset = sf.open(url, storage_options=options)
+        dataset[0]  # It opens the shard, so that each later read is one request.
         proxy.requests.clear()
         yield dataset, proxy, replace
 
@@ -100,7 +102,7 @@ def test_a_silent_server_times_out_and_is_asked_again(web, monkeypatch):
         proxy.fail("hang")
         dataset = sf.open(f"{proxy.url}/d")
         monkeypatch.setenv("SHARDFEED_REMOTE_ATTEMPTS", "1")
-        proxy.fail("hang")
+        proxy.fail("hang", matching=SHARD)
         with pytest.raises(sf.SourceError, match=f"{SHARD}: the request timed out"):
             assert_reads(dataset)
 
@@ -120,6 +122,47 @@ def test_a_policy_against_signed_urls_falls_back_to_botocore(s3, proxy):
     proxy.fail(403, times=100, matching="X-Amz-Signature")
     assert_reads(sf.open(url, storage_options=s3.options(proxy.url)))
     assert sum("X-Amz-Signature" in request.path for request in proxy.requests) == 1
+
+
+class Strict(Proxy):
+    """moto, behind two checks that Amazon makes. The bucket is in `region`, and its readers may have to pay."""
+
+    region, names_it_in_a_header, requester_pays = "us-east-1", True, False
+
+    def answer(self, handler):
+        pays = handler.headers.get("x-amz-request-payer") == "requester"
+        presigned, scope = "X-Amz-Signature" in handler.path, handler.headers.get("Authorization", "")
+        if f"/{self.region}/" not in scope + unquote(handler.path):
+            body = f"<Error><Code>AuthorizationHeaderMalformed</Code><Region>{self.region}</Region></Error>"
+            in_header = self.names_it_in_a_header or not presigned
+            return handler.reply(
+                400, body.encode(), {"x-amz-bucket-region": self.region} if in_header else {}
+            )
+        if self.requester_pays and not (pays and "x-amz-request-payer" in scope + handler.path):
+            return handler.reply(403, b"<Error><Code>AccessDenied</Code></Error>")
+        super().answer(handler)
+
+
+@pytest.mark.parametrize(
+    "rules",
+    [
+        {"region": "eu-west-1"},
+        {"region": "eu-west-1", "names_it_in_a_header": False},
+        {"requester_pays": True},
+        {"region": "eu-west-1", "requester_pays": True},
+    ],
+    ids=str,
+)
+def test_signed_urls_serve_a_bucket_in_another_region_and_one_whose_readers_pay(s3, rules):
+    url = f"{s3.new_bucket()}/d"
+    sf.convert({"x": X}, url, storage_options=s3.options())
+    with Strict(s3.url) as strict:
+        vars(strict).update(rules)
+        options = s3.options(strict.url) | {"requester_pays": strict.requester_pays}
+        assert_reads(dataset := sf.open(url, storage_options=options))
+        strict.requests.clear()
+        assert_reads(dataset)
+    assert ["X-Amz-Signature" in request.path for request in strict.requests] == [True]
 
 
 def test_an_upload_in_parts_survives_faults_and_a_failed_one_leaves_nothing(s3, proxy, tmp_path):
@@ -237,7 +280,7 @@ def test_a_second_writer_is_kept_out(s3):
         writer.write_batch({"x": X})
         with pytest.raises(sf.SourceError, match="Another conversion is writing"):
             sf.convert({"x": X}, url, storage_options=s3.options())
-    assert set(s3.contents(url)) == {SHARD, "shardfeed.json"}
+    assert set(s3.contents(url)) == {SHARD, "part-00000.index", "shardfeed.json"}
 
 
 @pytest.mark.skipif(not os.path.exists("/proc/self"), reason="Without /proc, the lock has to run out.")

@@ -206,7 +206,7 @@ class Server(ThreadingHTTPServer):
 
 @dataclass(eq=False)
 class WebServer(Server):
-    """Serves a folder. The fields may be changed while it runs."""
+    """Serves a folder. The fields may be changed while it runs. `/only-RANGE/` serves just that range."""
 
     root: Path
     listing: bool = True
@@ -222,7 +222,10 @@ class WebServer(Server):
 
     def answer(self, handler: _Handler) -> None:
         url, page = urlsplit(handler.path), {"Content-Type": "text/html"}
-        path = self.root / unquote(url.path).lstrip("/")
+        signed_range, name = re.fullmatch(r"(?:/only-(bytes=[\d-]+))?(.*)", unquote(url.path), re.S).groups()
+        path = self.root / name.lstrip("/")
+        if signed_range not in (None, handler.headers.get("Range")):
+            return handler.reply(403, b"invalid range")
         if self.authorization not in (None, handler.headers.get("Authorization")):
             return handler.reply(401)
         if self.query not in (None, url.query):
@@ -368,5 +371,7 @@ class Hub(Server):
             return handler.reply(200, json.dumps({"id": "me/d", "sha": "0" * 40}).encode())
         if "/resolve/" not in path or (file := self.root / path.rpartition("/")[2]) not in hashes:
             return handler.reply(404, headers={"X-Error-Code": "EntryNotFound"})
-        target = f"{self.cdn.url}/{file.name}?{self.cdn.query}"
+        # It signs for the range that was asked for. Without one, the target takes any.
+        signed_range = f"/only-{asked}" if (asked := handler.headers.get("Range")) else ""
+        target = f"{self.cdn.url}{signed_range}/{file.name}?{self.cdn.query}"
         handler.reply(302, headers={"Location": target, "X-Linked-Etag": f'"{hashes[file]}"'})

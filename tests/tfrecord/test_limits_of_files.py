@@ -84,12 +84,14 @@ def rewrite(path, change):
     content = path.read_bytes()
     end = 20 + struct.unpack_from("<I", content, 12)[0]
     header = json.loads(content[20:end])
-    marks = np.frombuffer(content[end:], header["marks"]["dtype"]).reshape(header["marks"]["shape"]).copy()
+    shape = header["marks"]["shape"]
+    marks = np.frombuffer(content[end:], header["marks"]["dtype"], shape[0] * shape[1]).reshape(shape).copy()
+    witnesses = content[end + marks.nbytes :]
     text = change(header, marks)
     header["marks"]["crc32c"] = _core.crc32c(marks.tobytes())
     text = text if isinstance(text, bytes) else json.dumps(header).encode()
     path.write_bytes(
-        content[:12] + struct.pack("<II", len(text), _core.crc32c(text)) + text + marks.tobytes()
+        content[:12] + struct.pack("<II", len(text), _core.crc32c(text)) + text + marks.tobytes() + witnesses
     )
 
 
@@ -110,6 +112,8 @@ IN_ANY_INDEX = [
     *(setting("frame_bytes", to=value) for value in (-1, 33, 2**70, "a", float("inf"))),
     *(setting("marks", "shape", to=value) for value in ([-1], [2, 2**60], [1, -1], None)),
     setting("marks", "dtype", to="O"),
+    *(setting("witnesses", "shape", to=value) for value in ([1, 2000], [4, 500], [2, 2**60], None)),
+    setting("witnesses", to=5),
     *(setting(0, 0, to=1), setting(0, -1, to=2**32 - 1), setting(0, -1, to=999), setting(1, 2, to=0)),
     setting(1, -1, to=2**32 - 1),
 ]

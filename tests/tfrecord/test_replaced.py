@@ -1,131 +1,170 @@
-"""A local shard that gives way to another of the same size."""
+"""A shard that gives way to another of the same size, which its witnesses expose."""
 
 import gzip
+import multiprocessing
 import os
 import shutil
-import time
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 
+import fsspec
 import numpy as np
 import pytest
+from servers import WebServer
 
 import shardfeed as sf
-from shardfeed._catalog import doubts
-from shardfeed._storage.paths import find_files
-from shardfeed._tfrecord import shard
+from shardfeed._tfrecord import indexing
+from shardfeed._tfrecord.witnesses import MOST_WITNESSES, WitnessChooser
 
-ROWS = 4000
-
-
-@pytest.fixture
-def checks(monkeypatch):
-    """The files that are read once more."""
-    seen, scan = [], shard.scan_file
-    monkeypatch.setattr(shard, "scan_file", lambda file, **how: seen.append(file.name) or scan(file, **how))
-    return seen
+ROWS = 1200
+OTHER = r"part-00001.*not those that the manifest describes"
+FORMS = {
+    "equal": {},
+    "varying": {"pad": [b"x" * (row % 50) for row in range(ROWS)]},
+    "large": {"pad": np.zeros((ROWS // 20, 70_000), "uint8")},  # Each is read straight into its batch.
+}
 
 
-@pytest.fixture
-def versions(tmp_path):
-    """Two datasets of one layout, which differ in one record in the middle of each shard."""
-    for number in (0, 1):
-        labels = (np.arange(ROWS) % 400 == 200) * number
-        sf.convert({"y": labels}, tmp_path / f"v{number}", shard_bytes=400 * 32)
-        time.sleep(0.02)  # Past the tick of the file system's clock.
-    return tmp_path / "v0", tmp_path / "v1"
+def two_versions(folder, form="equal", changed=ROWS // 2, **options):
+    """Datasets of about three shards each, which differ in the label of one row."""
+    rows = len(FORMS[form].get("pad", range(ROWS)))
+    shard_bytes = rows * {"equal": 32, "varying": 72, "large": 70_100}[form] // 3
+    for name, label in (("old", 0), ("new", 1)):
+        labels = (np.arange(rows) == changed * rows // ROWS) * label
+        sf.convert({"y": labels, **FORMS[form]}, folder / name, shard_bytes=shard_bytes, **options)
+    return folder / "old", folder / "new"
 
 
-def labels(dataset):
-    return sum(int(batch["y"].sum()) for batch in dataset.loader(64, shuffle=True))
+def with_one_swap(folder, form="equal"):
+    old, new = two_versions(folder, form)
+    shutil.copy(new / "part-00001.tfrecord", old)
+    return old
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("large", [False, True])
-@pytest.mark.parametrize("put", [shutil.copy, shutil.copy2, os.replace])
-@pytest.mark.parametrize("name", ["part-00003.tfrecord", "shardfeed.json"])
-def test_half_a_sync_is_noticed(versions, name, put, large, monkeypatch):
-    if large:
-        monkeypatch.setattr(doubts, "_CHECK_ALL_BYTES", 0)
-    old, new = versions
-    put(new / name, old / name)
-    with pytest.raises(sf.CorruptRecordError, match="not those that the manifest describes"):
-        labels(sf.open(old))
+def labels(dataset, **ranks):
+    return sum(int(batch["y"].sum()) for batch in dataset.loader(8, shuffle=True, **ranks))
 
 
-def test_untouched_shards_are_not_checked_and_a_copy_only_a_little_and_once(versions, checks, monkeypatch):
-    monkeypatch.setattr(doubts, "_CHECK_ALL_BYTES", 0)
-    assert labels(sf.open(versions[1])) == 10 and not checks
-    copy = shutil.copytree(versions[1], versions[1].with_name("copy"))
-    assert labels(sf.open(copy)) == labels(sf.open(copy)) == 10
-    assert 1 <= len(checks) == len(set(checks)) <= 4 < len(list(copy.glob("*.tfrecord")))
+@pytest.mark.parametrize("form", FORMS)
+def test_one_other_record_stops_the_rank_that_reads_it(tmp_path, form):
+    folder, errors = with_one_swap(tmp_path, form), []
+    for rank in range(3):
+        try:
+            assert labels(sf.open(folder), rank=rank, world_size=3, buffer_bytes="20KiB") == 0
+        except sf.CorruptRecordError as error:
+            errors.append(error)
+    assert errors and all(error.path.endswith("part-00001.tfrecord") for error in errors)
 
 
-def copied_with_one_swap(old, new, target, put, manifest_last):
-    """No time tells the shard in the middle from the others."""
-    target.mkdir()
-    for path in sorted(old.iterdir(), reverse=not manifest_last):
-        put(new / path.name if path.name.startswith("part-00004.tf") else path, target / path.name)
-        time.sleep(0.005)
-    return target
+@pytest.mark.parametrize("cache_bytes", [None, "1MiB"])
+@pytest.mark.parametrize("store", ["local", "memory", "web"])
+def test_a_single_read_names_the_record_on_every_store(tmp_path, store, cache_bytes):
+    folder = with_one_swap(tmp_path)
+    fsspec.filesystem("memory").put(str(folder), f"/{tmp_path.name}", recursive=True)
+    with WebServer(folder) as web:
+        url = {"local": folder, "memory": f"memory://{tmp_path.name}", "web": web.url}[store]
+        dataset = sf.open(url, cache_bytes=cache_bytes)
+        assert dataset[ROWS // 2 - 1]["y"] == 0
+        with pytest.raises(sf.CorruptRecordError, match=OTHER) as error:
+            dataset[ROWS // 2]
+    assert error.value.record == ROWS // 2 - len(sf.open(folder / "part-00000.tfrecord"))
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("manifest_last", [False, True])
-@pytest.mark.parametrize("form", ["equal", "varying", "large", "gzip"])
-def test_one_swap_among_fresh_copies_is_noticed_within_an_epoch_and_a_true_copy_passes(
-    tmp_path, form, manifest_last, checks, monkeypatch
-):
-    monkeypatch.setattr(doubts, "_CHECK_ALL_BYTES", 0)
-    rows = 100 if form == "large" else 20_000
-    pad = {
-        "varying": [b"x" * (row % 50) for row in range(rows)],
-        "large": np.zeros((rows, 70_000), "uint8"),  # Each is read straight into its batch.
-    }.get(form, np.zeros(rows, "float32"))
-    options = {"shard_bytes": rows * {"varying": 8, "large": 7100}.get(form, 5)}
-    for number in (0, 1):
-        columns = {"y": (np.arange(rows) % 10 == 5) * number, "pad": pad}
-        sf.convert(
-            columns, tmp_path / f"v{number}", compression="gzip" if form == "gzip" else None, **options
-        )
-    old, new = tmp_path / "v0", tmp_path / "v1"
-
-    def epoch(folder):
-        return sum(len(b["y"]) for b in sf.open(folder).loader(8, shuffle=True, buffer_bytes="200KiB"))
-
-    assert epoch(copied_with_one_swap(old, old, tmp_path / "true", shutil.copy, manifest_last)) == rows
-    assert len(checks) <= 4 < len(list(old.glob("*.tfrecord*"))) - 3
-    assert "part-00004.tfrecord" not in checks
-    with pytest.raises(sf.CorruptRecordError, match=r"part-00004.*not those that the manifest describes"):
-        epoch(copied_with_one_swap(old, new, tmp_path / "mixed", shutil.copy, manifest_last))
+def test_a_worker_notices(tmp_path):
+    dataset = sf.open(with_one_swap(tmp_path))
+    spawn = multiprocessing.get_context("spawn")
+    with ProcessPoolExecutor(1, spawn) as pool, pytest.raises(sf.CorruptRecordError, match=OTHER):
+        pool.submit(dataset.read, [ROWS // 2]).result()
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("seed", range(4))
-def test_overlapping_reads_in_any_order_tell_a_swap_at_the_last_record(versions, seed, tmp_path, monkeypatch):
-    monkeypatch.setattr(doubts, "_CHECK_ALL_BYTES", 0)
-    old, new = versions
-    true, mixed = (
-        copied_with_one_swap(old, source, tmp_path / name, shutil.copy, True)
-        for name, source in (("true", old), ("mixed", new))
-    )
-    rng = np.random.default_rng(seed)
-    size = len(sf.open(old / "part-00000.tfrecord"))
-    last, starts = int(rng.integers(4 * size, 5 * size)), rng.permutation(range(4 * size - 9, 5 * size, 7))
-    reads = [np.arange(start, start + rng.integers(7, 60)) for start in starts]
-    for folder in (true, mixed):
-        dataset = sf.open(folder)
-        for rows in reads:
-            dataset.read(rows[rows != last])
-    assert sf.open(true)[last]["y"] == 0
-    with pytest.raises(sf.CorruptRecordError, match="not those that the manifest describes"):
-        sf.open(mixed)[last]
+@pytest.mark.parametrize("name", ["part-00001.index", "part-00001.*", "shardfeed.json", "no index"])
+def test_an_index_from_elsewhere_or_none_vouches_for_nothing(tmp_path, name):
+    old, new = two_versions(tmp_path)
+    if name == "no index":
+        (old / "part-00001.index").unlink()
+    for path in new.glob(name.replace("no index", "part-00001.tfrecord")):
+        shutil.copy(path, old)
+    if name == "part-00001.index":
+        assert labels(sf.open(old)) == 0
+    else:
+        with pytest.raises(sf.CorruptRecordError, match=OTHER):
+            labels(sf.open(old))
 
 
-def test_only_a_conversions_own_folder_is_spared_the_tally(versions):
-    def doubted(folder):
-        return set(doubts.doubts_about(find_files(folder / "*.tfrecord")).values())
+@pytest.mark.parametrize("compression", [None, "gzip"])
+def test_a_wholly_other_shard_serves_no_record(tmp_path, compression):
+    """In plain shards, so many records that the one asked for is no witness."""
+    rows = 3 * MOST_WITNESSES if compression is None else 1
+    for name, value in (("old", 1), ("new", 2)):
+        sf.convert({"y": np.full(rows, value)}, tmp_path / name, compression=compression)
+    [shard] = (tmp_path / "new").glob("*.tfrecord*")
+    assert shard.stat().st_size == (tmp_path / "old" / shard.name).stat().st_size
+    shutil.copy(shard, tmp_path / "old")
+    with WebServer(tmp_path / "old") as web, pytest.raises(sf.CorruptRecordError, match="not those"):
+        sf.open(web.url)[min(1, rows - 1)]
 
-    assert not doubted(versions[0])
-    assert doubted(shutil.copytree(versions[0], versions[0].with_name("copy")))
+
+@pytest.mark.parametrize("period", [2, 3, 10, 64])
+def test_a_class_that_comes_at_a_fixed_step_cannot_hide_between_witnesses(tmp_path, period):
+    for name, label in (("old", 0), ("new", 1)):
+        sf.convert({"y": (np.arange(16 * MOST_WITNESSES + 1) % period == 1) * label}, tmp_path / name)
+    shutil.copy(tmp_path / "new/part-00000.tfrecord", tmp_path / "old")
+    assert (tmp_path / "old/part-00000.index").stat().st_size < 8 * MOST_WITNESSES + 512
+    with pytest.raises(sf.CorruptRecordError, match="not those"):
+        sf.open(tmp_path / "old").read(range(4000))
+
+
+@pytest.mark.parametrize("count", [1, MOST_WITNESSES, MOST_WITNESSES + 1, 100_000])
+def test_witnesses_are_evenly_spread_however_the_frames_arrive(count):
+    data, chosen = np.arange(count, dtype="<u4").view(np.uint8), []
+    for run in (count, 999):
+        chooser = WitnessChooser()
+        for first in range(0, count, run):
+            chooser.add(first, data[4 * first :], 4 * np.arange(1, min(run, count - first) + 1))
+        chosen.append(chooser.finish())
+    records, crcs = chosen[0]
+    assert np.array_equal(chosen[0], chosen[1]) and np.array_equal(records, crcs) and records[-1] == count - 1
+    assert min(count, MOST_WITNESSES // 2) <= len(records) <= MOST_WITNESSES + 1
+    assert np.diff(records, prepend=0).max() <= 3 * count / len(records)
+
+
+def test_a_true_copy_is_never_scanned(tmp_path, monkeypatch):
+    copy = shutil.copytree(two_versions(tmp_path)[1], tmp_path / "copy")
+    monkeypatch.delattr(indexing, "scan_file")
+    assert labels(sf.open(copy)) == 1
+
+
+def test_a_damaged_crc_is_damage_and_no_swap(tmp_path):
+    sf.convert({"y": np.zeros(9, int)}, tmp_path)
+    content = bytearray((path := tmp_path / "part-00000.tfrecord").read_bytes())
+    content[len(content) // 9 - 1] ^= 1
+    path.write_bytes(content)
+    with pytest.raises(sf.CorruptRecordError, match=r"record 0 .* its data fails its checksum"):
+        sf.open(tmp_path)[0]
+
+
+def test_skipping_leaves_the_other_shard_out(tmp_path):
+    folder = with_one_swap(tmp_path)
+    with pytest.warns(sf.ShardfeedWarning, match=OTHER):
+        dataset = sf.open(folder, on_damage="skip")
+    assert ROWS // 2 < len(dataset) < ROWS and labels(dataset) == 0
+
+
+def test_the_ending_is_the_witness_of_a_dataset_of_the_first_release(tmp_path):
+    folder = shutil.copytree(Path(__file__).parents[1] / "samples/1/plain", tmp_path / "copy")
+    path = sorted(folder.glob("*.tfrecord"))[0]
+    dataset, content = sf.open(folder), bytearray(path.read_bytes())
+    last = len(sf.open(path)) - 1
+    start = list(sf.open(path).records())[last]
+    assert dataset[last]["id"] == last
+    payload = start.replace("é".encode(), b"ee")
+    content[-len(payload) - 4 :] = payload + sf._core.masked_crc(payload).to_bytes(4, "little")
+    swap(path, content, in_place=True)
+    with pytest.raises(sf.ShardfeedError, match=r"has changed|not those"):
+        dataset[last]
+    with pytest.raises(sf.CorruptRecordError, match="not those"):
+        sf.open(folder)[0]
 
 
 def swap(path, content, in_place):
@@ -137,13 +176,12 @@ def swap(path, content, in_place):
     os.replace(target, path)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("in_place", [False, True])
 @pytest.mark.parametrize("form", ["ours", "theirs", "gzip without a copy"])
 def test_a_swap_during_a_run_is_noticed_and_a_chmod_is_no_swap(
-    versions, form, in_place, monkeypatch, recwarn
+    tmp_path, form, in_place, monkeypatch, recwarn
 ):
-    path, other = (folder / "part-00003.tfrecord" for folder in versions)
+    path, other = (folder / "part-00001.tfrecord" for folder in two_versions(tmp_path))
     if form != "ours":
         (path.parent / "shardfeed.json").unlink()
     if "gzip" in form:
@@ -152,10 +190,10 @@ def test_a_swap_during_a_run_is_noticed_and_a_chmod_is_no_swap(
             file.write_bytes(gzip.compress(file.read_bytes(), 0))
     dataset = sf.open(path.parent)
     assert labels(dataset) == 0
-    time.sleep(0.02)
-    path.chmod(0o600)
+    opened = path.stat().st_ctime_ns
+    while path.stat().st_ctime_ns == opened:  # Until the file system's clock has ticked.
+        path.chmod(0o600)
     assert labels(dataset) == 0
-    time.sleep(0.02)
     swap(path, other.read_bytes(), in_place)
-    with pytest.raises(sf.SourceError, match=r"part-00003\.tfrecord has changed"):
+    with pytest.raises(sf.SourceError, match=r"part-00001\.tfrecord has changed"):
         labels(dataset)

@@ -23,7 +23,6 @@ from .._storage.local import PARTIAL_PREFIX
 from .._storage.paths import store_for
 from .._tfrecord.shard import ShardEntry
 from .._tfrecord.sink import ShardFolder, checked_compression
-from .doubts import seal
 from .manifest import MANIFEST, OWN_FILE, WORK_FOLDER, Manifest
 from .merging import expect_fit, merged_classes, misfit_error, reads
 from .unfinished import COMMIT, PLAN, STAGING, WORK_VERSION, clear_work, finish_commit, read_note
@@ -254,8 +253,6 @@ class Destination:
         """`folders` says where in the work folder each shard lies, if not in `shard_folder`."""
         self._sweep()
         self._publish(dataclasses.replace(manifest, overlapping=self.overlaps(manifest.schema)), folders)
-        if self.base is None and not self.store.cost.waits:  # An append vouches for no earlier shard.
-            seal(self.folder)
 
     def _publish(self, manifest: Manifest, folders: Sequence[str]) -> None:
         store, base = self.store, self.base

@@ -22,7 +22,6 @@ from .._tfrecord.indexing import IndexFolder
 from .._tfrecord.scan import Summary, scan_file
 from .._tfrecord.shard import Shard
 from .discover import Discovery, Found
-from .doubts import doubts_about
 
 
 @dataclass
@@ -76,18 +75,18 @@ class Opener:
         unknown = [found for found in discovery.files if self.skip_damage or not _matches_manifest(found)]
         summaries = self.summaries([found.file for found in unknown if found.file is not None])
         opened, lost, faults = [], 0, []
-        doubts = doubts_about(found.file for found in discovery.files if id(found.file) not in summaries)
         for found in discovery.files:
             summary, index = summaries.get(id(found.file), (None, None))
             errors = find_faults(found, summary) if summary or found.file is None else []
             if errors and not self.skip_damage:
                 raise errors[0]
             faults += errors
+            if errors and _holds_other_records(found, summary):
+                lost += found.expected_records or 0  # To skip it is to leave it out, as if it were missing.
+                continue
             lost += _lost_records(found, summary) if errors else 0
             if found.file is not None:
                 shard = self._shard(found, found.file, summary if errors or not found.entry else None, index)
-                if doubt := doubts.get(found.file.identity):
-                    shard = dataclasses.replace(shard, doubt=doubt)
                 opened.append(Opened(found, shard, summary.survey if summary else None))
         if faults:
             examples = listing((fault.problem for fault in faults), 3)
@@ -103,7 +102,10 @@ class Opener:
         assert found.entry is not None and found.manifest is not None
         shard = Shard.described(file, found.manifest.compression, found.entry, self.indexes)
         return dataclasses.replace(
-            shard, index_file=found.index_file, ending=bytes.fromhex(found.entry.ending)
+            shard,
+            index_file=found.index_file,
+            index_is_lost=found.entry.index is not None and found.index_file is None,
+            ending=bytes.fromhex(found.entry.ending),
         )
 
     def summaries(self, files: Sequence[File]) -> dict[int, tuple[Summary, Index | None]]:
@@ -134,6 +136,13 @@ class Opener:
 
 def _matches_manifest(found: Found) -> bool:
     return found.file is not None and found.entry is not None and found.file.size == found.entry.file_bytes
+
+
+def _holds_other_records(found: Found, summary: Summary | None) -> bool:
+    """Whether a shard is intact and no shorter than its manifest says, and yet is not that shard."""
+    if summary is None or found.entry is None or summary.damage:
+        return False
+    return summary.records >= found.entry.records and summary.data_crc32c != found.entry.data_crc32c
 
 
 def _lost_records(found: Found, summary: Summary | None) -> int:

@@ -139,7 +139,9 @@ def _add_cache(group: list[Opened], cache_bytes: int) -> None:
         if opened.shard.file.cost.waits:
             from .._storage.remote import with_cache
 
-            opened.shard = replace(opened.shard, file=with_cache(opened.shard.file, cache_bytes))
+            file, index_file = opened.shard.file, opened.shard.index_file
+            index_file = index_file and with_cache(index_file, cache_bytes)
+            opened.shard = replace(opened.shard, file=with_cache(file, cache_bytes), index_file=index_file)
 
 
 def _described(name: str, group: list[Opened], message: MessageLike | None) -> Records:

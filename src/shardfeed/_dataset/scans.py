@@ -82,13 +82,27 @@ def cached(rows: Rows, question: object, answer: Callable[[], Iterable[Piece]]) 
     with one_at_a_time(key):
         if (known := _stored_answer(indexes, key)) is not None:
             return known
-        # The answer waits on disk, so that it holds no memory, and a cache that is full loses nothing.
-        spool = tempfile.TemporaryFile()  # noqa: SIM115 (`_read` closes it)
-        _write(spool, answer())
+        spool = _spooled(answer())
+        if spool is not None:
+            with (
+                contextlib.suppress(*(() if indexes.required else (SourceError,))),
+                store.create(path) as stream,
+            ):
+                shutil.copyfileobj(spool, stream, _PIECE_BYTES)
+            return _read(spool)
+    # With no room on any disk, the answer is worked out again as it is used.
+    return iter(answer())
+
+
+def _spooled(pieces: Iterable[Piece]) -> IO[bytes] | None:
+    """They wait in a temporary file, so that they hold no memory. None if there is no room for it."""
+    with contextlib.suppress(OSError), contextlib.ExitStack() as on_failure:
+        spool = on_failure.enter_context(tempfile.TemporaryFile())
+        _write(spool, pieces)
         spool.seek(0)
-        with contextlib.suppress(*(() if indexes.required else (SourceError,))), store.create(path) as stream:
-            shutil.copyfileobj(spool, stream, _PIECE_BYTES)
-    return _read(spool)
+        on_failure.pop_all()
+        return spool
+    return None
 
 
 def cached_as_written(records: Records, question: object) -> Iterator[Piece] | None:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -20,6 +22,7 @@ from .specs.field import FIELD_TYPES, Field, Step, steps_of
 
 PAYLOAD = "payload"
 PAYLOAD_SCHEMA: Schema = {PAYLOAD: Fixed(bytes)}
+_MAP_KEY = 1  # Its field's number in each entry.
 _TYPE_NUMBERS = {name: number for number, name in enumerate(FIELD_TYPES, 1)}
 
 
@@ -37,6 +40,7 @@ class _Node:
     wanted: bool = dataclasses.field(default=False, compare=False)
     utf8: bool = dataclasses.field(default=False, compare=False)
     absent: bytes = dataclasses.field(default=b"", compare=False)
+    on_route: bool = dataclasses.field(default=False, compare=False)
 
 
 class MessageParser:
@@ -61,6 +65,7 @@ class MessageParser:
                 for other in others:
                     self._place(places[-1] if oneof else place, other, oneof)
                 places.append(place)
+                self._nodes[place].on_route = True
                 is_set = step.mark == "?"
         elif name != PAYLOAD or not _reads_one_string(codec):
             raise SchemaError(
@@ -87,12 +92,8 @@ class MessageParser:
 
     def parse(self, frames: _core.Frames) -> Batch:
         """Raises `RowError`, or the core's `Fault` for a damaged record."""
-        try:
+        with self._explained():
             parsed = self._parser.parse(frames)
-        except _core.Fault as fault:
-            if fault.args[0] == "payload_crc":
-                raise
-            raise self._explain(*fault.args[:3]) from None
         batch: Batch = {}
         for name, spec, places, is_set in self._columns:
             values, strings, _, flags = parsed[places[-1]]
@@ -105,10 +106,39 @@ class MessageParser:
             batch[name] = column
         return batch
 
+    def expect_rewritable(self) -> None:
+        """A map's entries are told apart by their keys, so its values cannot be stored without them."""
+        for name, _, places, _ in self._columns:
+            for place in places:
+                if self._nodes[place].is_map and not self._nodes[self._places[place, _MAP_KEY]].wanted:
+                    key = "/".join([*name.split("/")[: places.index(place)], "key"])
+                    raise SchemaError(
+                        f"{name!r} lies in a protobuf map, which cannot be stored without its keys.",
+                        f"Select {key!r} too.",
+                    )
+
+    def rewrite(self, frames: _core.Frames) -> _core.Frames:
+        """The same messages with nothing but what the schema reads. It raises as `parse` does."""
+        with self._explained():
+            return self._parser.rewrite(frames)
+
+    @contextlib.contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except _core.Fault as fault:
+            if fault.args[0] == "payload_crc":
+                raise
+            raise self._explain(*fault.args[:3]) from None
+
     def _explain(self, code: str, row: int, place: int) -> RowError:
         if code == "malformed":
             advice = "Check message=. ds.records() gives each record's bytes."
             return RowError(row, "it is not a valid protobuf of this type.", advice)
+        if code == "too_large":
+            return RowError(
+                row, "its chosen fields take over 2 GiB when they are written again.", "Select fewer."
+            )
         name = next(name for name, _, places, is_set in self._columns if places[-1] == place and not is_set)
         advice = f"Pass {features_line(name, Fixed(bytes))} to sf.open."
         return FeatureError(name, row, "it is not UTF-8 text.", advice)

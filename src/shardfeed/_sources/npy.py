@@ -115,6 +115,7 @@ class _Compressed:
                 spill = tempfile.TemporaryFile(dir=folder if os.access(folder, os.W_OK) else None)  # noqa: SIM115
                 for offset in range(0, self.size, _STEP_BYTES):
                     spill.write(self.read(offset, _STEP_BYTES))
+                spill.flush()
             except OSError as error:
                 raise SourceError(
                     f"{self.name} is compressed and in Fortran order, so it must be unpacked into {folder} first, "

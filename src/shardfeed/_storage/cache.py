@@ -2,15 +2,22 @@
 
 from __future__ import annotations
 
+import atexit
 import contextlib
+import functools
 import hashlib
 import os
 import time
 from collections.abc import Container, Iterator
+from typing import TYPE_CHECKING
 
 from .._base.locks import locked
 from .files import File
 
+if TYPE_CHECKING:
+    from tempfile import TemporaryDirectory
+
+PRIVATE_FOLDER, PRIVATE_FILE, _FOR_OTHERS = 0o700, 0o600, 0o077
 _LEDGER, _LEDGER_BYTES = "ledger", 4096
 # A search for room that found none is not repeated for so many times as long as it took.
 _SEARCH_PAUSE = 20
@@ -18,9 +25,45 @@ _next_search: dict[str, float] = {}  # For each folder whose ledger this process
 
 
 def cache_folder(part: str) -> str:
+    """Where a part of the cache is. To write there, ask for its `private_folder`."""
     base = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
     folder = os.environ.get("SHARDFEED_CACHE") or os.path.join(base, "shardfeed")
     return os.path.join(os.path.abspath(os.path.expanduser(folder)), part)
+
+
+def private_folder(part: str) -> str:
+    """The folder of a part of the cache, which now exists and is closed to other users. Raises `OSError`."""
+    return make_private(cache_folder(part))
+
+
+def make_private(folder: str) -> str:
+    """A cache holds copies of data, and who may read the originals is not known here.
+
+    The folder above may be one that the user has chosen and uses for more, so its mode is never changed.
+    """
+    try:
+        mode = os.stat(folder).st_mode
+    except FileNotFoundError:
+        os.makedirs(os.path.dirname(folder), PRIVATE_FOLDER, exist_ok=True)
+        os.makedirs(folder, PRIVATE_FOLDER, exist_ok=True)
+    else:
+        if mode & _FOR_OTHERS:  # Release 0.1 left it open. If it is someone else's, this fails.
+            os.chmod(folder, mode & PRIVATE_FOLDER)
+    return folder
+
+
+def temporary_folder() -> str:
+    """A private folder that lasts as long as this process, for what cannot do without a cache. Raises `OSError`."""
+    return _temporary_directory().name
+
+
+@functools.cache
+def _temporary_directory() -> TemporaryDirectory[str]:
+    from tempfile import TemporaryDirectory  # It takes milliseconds, which most readers need not spend.
+
+    directory = TemporaryDirectory(prefix="shardfeed-", ignore_cleanup_errors=True)
+    atexit.register(directory.cleanup)
+    return directory
 
 
 def cache_key(file: File) -> str:
@@ -33,10 +76,9 @@ def one_at_a_time(key: str) -> Iterator[None]:
 
     Results appear by renaming, so without a lock they only cost more.
     """
-    path = os.path.join(cache_folder("locks"), key)
     with contextlib.ExitStack() as stack:
         with contextlib.suppress(OSError):
-            os.makedirs(os.path.dirname(path), exist_ok=True)
+            path = os.path.join(private_folder("locks"), key)
             stack.enter_context(locked(path))
             stack.callback(discard, path)  # Or locks would pile up.
         yield
@@ -64,8 +106,7 @@ class Ledger:
     @classmethod
     @contextlib.contextmanager
     def held(cls, folder: str) -> Iterator[Ledger]:
-        os.makedirs(folder, exist_ok=True)
-        with locked(os.path.join(folder, _LEDGER)) as handle:
+        with locked(os.path.join(make_private(folder), _LEDGER)) as handle:
             yield cls(folder, handle)
 
     def note(self, growth: int) -> None:

@@ -12,7 +12,7 @@ from typing import BinaryIO
 
 from .._base.errors import SourceError, listing
 from .._base.locks import locked
-from .cache import discard
+from .cache import PRIVATE_FILE, discard, make_private
 from .files import File, Store
 from .names import is_litter
 
@@ -42,21 +42,26 @@ def explained(action: str, path: str) -> Iterator[None]:
         raise SourceError(f"Cannot {action} {path}: {error.strerror or error}.", advice) from error
 
 
+def privately(path: str, flags: int) -> int:
+    """An `opener` for `open`: a new file is for its owner alone."""
+    return os.open(path, flags, PRIVATE_FILE)
+
+
 class LocalFile(File):
     def __init__(self, path: str, status: os.stat_result) -> None:
         self.path = path
         self.absolute = os.path.abspath(path)
         self.size = status.st_size
-        self.modified_ns, self.changed_ns = status.st_mtime_ns, status.st_ctime_ns
+        self.modified_ns = status.st_mtime_ns
         # The change time also exposes a rewrite that put the size and the modification time back.
-        self.identity = f"{self.absolute}:{self.size}:{self.modified_ns}:{self.changed_ns}"
+        self.identity = f"{self.absolute}:{self.size}:{self.modified_ns}:{status.st_ctime_ns}"
 
-    def again(self) -> LocalFile:
-        """The file as it is now. Only its change time can differ, as after a `chmod` or a careful swap."""
-        with self.open() as stream:
-            now = LocalFile(self.absolute, os.fstat(stream.fileno()))
-        now.path = self.path
-        return now
+    def was_touched(self) -> bool:
+        """Whether anything has happened to it since it was found, if only a `chmod`."""
+        try:
+            return LocalFile(self.absolute, os.stat(self.absolute)).identity != self.identity
+        except OSError:
+            return True
 
     def read(self, offset: int, length: int) -> bytes:
         with self.open() as stream, explained("read", self.path):
@@ -136,8 +141,7 @@ class LocalStore(Store):
         folder = os.path.dirname(path) or "."
         partial = os.path.join(folder, PARTIAL_PREFIX + os.urandom(8).hex())
         with explained("write", path):
-            os.makedirs(folder, exist_ok=True)
-            stream = open(partial, "xb")  # noqa: SIM115 (closed below)
+            stream = self._new_file(partial)
         try:
             yield Output(stream, path)  # type: ignore[misc]
             with explained("write", path):
@@ -150,6 +154,10 @@ class LocalStore(Store):
             with contextlib.suppress(OSError):
                 stream.close()
             discard(partial)
+
+    def _new_file(self, path: str) -> BinaryIO:
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        return open(path, "xb")
 
     def move(self, source: str, target: str) -> None:
         with explained("write", target):
@@ -177,3 +185,11 @@ class LocalStore(Store):
             except OSError:
                 pass  # Some network file systems have no locks. The plan's check still keeps sources apart.
             yield
+
+
+class PrivateStore(LocalStore):
+    """For the cache: other users cannot read what it writes, nor look into the folder that holds it."""
+
+    def _new_file(self, path: str) -> BinaryIO:
+        make_private(os.path.dirname(path))
+        return open(path, "xb", opener=privately)

@@ -8,9 +8,9 @@ import time
 from collections.abc import Iterable
 
 from .._base.units import GiB, MiB, parse_bytes
-from .._storage.cache import Ledger, cache_folder, cache_key
+from .._storage.cache import Ledger, cache_folder, cache_key, make_private
 from .._storage.files import File
-from .._storage.local import PARTIAL_PREFIX, LocalFile
+from .._storage.local import PARTIAL_PREFIX, LocalFile, privately
 
 _DEFAULT_BYTES = 32 * GiB
 _IN_USE_SECONDS = 3600
@@ -23,6 +23,8 @@ def _path(file: File) -> str:
 
 def find_copy(file: File) -> LocalFile | None:
     path = _path(file)
+    with contextlib.suppress(OSError):
+        make_private(os.path.dirname(path))  # The copy may be from a release that left it open.
     try:
         # Use is noted in the access time, since readers watch the modification time for changes.
         with contextlib.suppress(PermissionError):
@@ -80,5 +82,5 @@ def _claim(path: str, size: int, needed: int, spare: int) -> int:
         if (grown := min(needed + spare, size + cap - ledger.used)) < needed:
             raise OSError("no room")
         ledger.note(grown - size)
-        with open(path, "ab") as stream:
+        with open(path, "ab", opener=privately) as stream:
             return stream.truncate(grown)

@@ -1,8 +1,9 @@
-"""A shard's index: the offsets of some of its records. docs/format.md describes the file."""
+"""A shard's index: the offsets of some of its records, and its witnesses. docs/format.md describes the file."""
 
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import json
 import os
 import struct
@@ -16,9 +17,10 @@ from .._arrays import Array
 from .._base.stored import load_json, stored_count
 from .._base.units import KiB, MiB
 from .._storage.files import File
+from .witnesses import NO_WITNESSES, WitnessChooser, Witnesses
 
 _MAGIC = b"SFINDEX\n"
-_VERSION = 1
+_VERSION = 2  # Version 1 has no witnesses.
 _PREAMBLE = struct.Struct("<8sIII")  # Magic, version, then the size and CRC of the JSON header.
 
 # What JSON of another shape than ours leads to.
@@ -57,6 +59,7 @@ class Index:
     offsets: Array
     frame_bytes: int = 0
     packed_offsets: Array | None = None
+    witnesses: Witnesses = NO_WITNESSES
 
     @classmethod
     def uniform(cls, records: int, frame_bytes: int) -> Index:
@@ -65,22 +68,30 @@ class Index:
     def spans(self, records: int, data_bytes: int) -> bool:
         return (int(self.records[-1]), int(self.offsets[-1])) == (records, data_bytes)
 
-    def mapped(
-        self, path: str = "", size: int = 0, modified_ns: int = -1, changed_ns: int = -1
-    ) -> _core.ShardMap:
-        """For the core. With a `path`, it reads that file itself, as long as it has this size and these times."""
+    def with_witnesses(self, witnesses: Witnesses) -> Index:
+        return dataclasses.replace(self, witnesses=witnesses)
+
+    def mapped(self, path: str = "", size: int = 0, modified_ns: int = -1) -> _core.ShardMap:
+        """For the core. With a `path`, it reads that file itself, as long as it has this size and this time."""
         spacing = _COARSE_SPACING if self.packed_offsets is None else SEGMENT_BYTES
         marks = self.records, self.offsets, self.frame_bytes
-        return _core.ShardMap(*marks, os.fsencode(path), size, modified_ns, changed_ns, spacing)
+        return _core.ShardMap(*marks, os.fsencode(path), size, modified_ns, spacing, *self.witnesses)
 
     def to_bytes(self, header: dict[str, Any]) -> bytes:
         columns = self.records, self.offsets, self.packed_offsets
-        marks = np.stack([column for column in columns if column is not None])
-        dtype = "<u4" if marks.max() < 2**32 else "<u8"
-        body = marks.astype(dtype).tobytes()
-        layout = {"dtype": dtype, "shape": marks.shape, "crc32c": _core.crc32c(body)}
-        text = json.dumps({**header, "frame_bytes": self.frame_bytes, "marks": layout}).encode()
-        return _PREAMBLE.pack(_MAGIC, _VERSION, len(text), _core.crc32c(text)) + text + body
+        marks_layout, marks = _stored_table([column for column in columns if column is not None])
+        witnesses_layout, witnesses = _stored_table(list(self.witnesses))
+        layouts = {"marks": marks_layout, "witnesses": witnesses_layout}
+        text = json.dumps({**header, "frame_bytes": self.frame_bytes, **layouts}).encode()
+        return _PREAMBLE.pack(_MAGIC, _VERSION, len(text), _core.crc32c(text)) + text + marks + witnesses
+
+
+def _stored_table(rows: list[Array]) -> tuple[dict[str, Any], bytes]:
+    """What the header says of a table, and its bytes."""
+    table = np.stack(rows)
+    dtype = "<u4" if table.max(initial=0) < 2**32 else "<u8"
+    body = table.astype(dtype).tobytes()
+    return {"dtype": dtype, "shape": table.shape, "crc32c": _core.crc32c(body)}, body
 
 
 def read_header(file: File) -> dict[str, Any] | None:
@@ -93,29 +104,49 @@ def read_header(file: File) -> dict[str, Any] | None:
 
 
 def read_index(file: File, data_crc: int) -> Index | None:
-    """None also if it describes other data than that with this CRC."""
-    content = file.read(0, file.size)
+    return parse_index(file.read(0, file.size), data_crc)
+
+
+def parse_index(content: bytes, data_crc: int) -> Index | None:
+    """None if it is damaged, if no shard can have it, or if it describes other data than that with this CRC."""
     header, end = _parse_header(content)
-    with contextlib.suppress(*MALFORMED):
-        if header is not None and header["data_crc32c"] == data_crc:
-            return _parse_marks(header, memoryview(content)[end:])
-    return None
+    if header is None or header.get("data_crc32c") != data_crc:
+        return None
+    try:
+        marks, rest = _parse_table(header["marks"], memoryview(content)[end:])
+        index = _checked_marks(marks, stored_count("frame_bytes", header["frame_bytes"]))
+        if "witnesses" in header:
+            witnesses, rest = _parse_table(header["witnesses"], rest)
+            index = index.with_witnesses(_checked_witnesses(witnesses, int(index.records[-1])))
+    except MALFORMED:
+        return None
+    return None if rest else index
 
 
-def _parse_marks(header: dict[str, Any], body: memoryview) -> Index | None:
-    """None if they are damaged, or no shard can have them."""
-    layout, frame_bytes = header["marks"], stored_count("frame_bytes", header["frame_bytes"])
-    if layout["dtype"] not in ("<u4", "<u8") or layout["crc32c"] != _core.crc32c(body):
-        return None
-    marks = np.frombuffer(body, layout["dtype"]).reshape(layout["shape"])
-    if marks.ndim != 2 or marks.max() >= 2**58:
-        return None
+def _parse_table(layout: dict[str, Any], body: memoryview) -> tuple[Array, memoryview]:
+    """The table at the start of `body`, and what follows it."""
+    rows, length = (stored_count("shape", size, len(body) + 2) for size in layout["shape"])
+    size = rows * length * {"<u4": 4, "<u8": 8}[layout["dtype"]]
+    if layout["crc32c"] != _core.crc32c(body[:size]):
+        raise ValueError("a table fails its checksum")
+    return np.frombuffer(body[:size], layout["dtype"]).reshape(rows, length), body[size:]
+
+
+def _checked_marks(marks: Array, frame_bytes: int) -> Index:
     records, offsets, *packed = columns = marks.astype(np.int64)
-    steps = np.diff(columns)
-    possible = records[0] == 0 and steps.min(initial=0) >= 0 and (steps[1] >= 16 * steps[0]).all()
+    steps = columns[:, 1:] - columns[:, :-1]
+    possible = marks.max() < 2**58 and records[0] == 0 and len(packed) <= 1
+    possible = possible and steps.min(initial=0) >= 0 and (steps[1] >= 16 * steps[0]).all()
     if not possible or (frame_bytes and (packed or frame_bytes * int(records[-1]) != offsets[-1])):
-        return None
-    return Index(records, offsets, frame_bytes, *packed)
+        raise ValueError("no shard has such marks")
+    return Index(records, offsets, frame_bytes, packed[0] if packed else None)
+
+
+def _checked_witnesses(table: Array, count: int) -> Witnesses:
+    records, crcs = table
+    if len(records) and (records[-1] >= count or (records[1:] <= records[:-1]).any()):
+        raise ValueError("no shard has such witnesses")
+    return Witnesses(records.astype(np.int64), crcs.astype(np.uint32))
 
 
 def _parse_header(content: bytes) -> tuple[dict[str, Any] | None, int]:
@@ -123,7 +154,7 @@ def _parse_header(content: bytes) -> tuple[dict[str, Any] | None, int]:
         return None, 0
     magic, version, size, crc = _PREAMBLE.unpack_from(content)
     text = content[_PREAMBLE.size : _PREAMBLE.size + size]
-    if (magic, version) != (_MAGIC, _VERSION) or _core.crc32c(text) != crc:
+    if magic != _MAGIC or not 1 <= version <= _VERSION or _core.crc32c(text) != crc:
         return None, 0
     with contextlib.suppress(*MALFORMED):
         return dict(load_json(text)), _PREAMBLE.size + size
@@ -155,14 +186,18 @@ class IndexBuilder:
         self._frame_bytes: int | None = None  # 0 once sizes have differed.
         self._marks = [np.zeros((2, 0), np.int64)]
         self._after_gaps: list[tuple[int, int]] = []
+        self._witnesses = WitnessChooser()
 
     def _spacing(self) -> int:
         wanted = 1 << (self.end // _FINE_MARKS).bit_length() if self._fine else _COARSE_SPACING
         return min(max(wanted, _FINE_SPACING), _COARSE_SPACING)
 
-    def add(self, starts: Array, end: int) -> None:
+    def add(self, data: Array, starts: Array) -> None:
+        """`data` is whole frames, which start at these offsets in their shard."""
         if not len(starts):
             return
+        end = int(starts[0]) + len(data)
+        self._witnesses.add(self.records, data, np.append(starts[1:], end) - starts[0])
         if starts[0] != self.end:
             self._after_gaps.append((self.records, int(starts[0])))
             self._frame_bytes = 0
@@ -178,10 +213,12 @@ class IndexBuilder:
 
     def finish(self) -> Index:
         if self._frame_bytes or not self.records:
-            return Index.uniform(self.records, self._frame_bytes or 0)
+            return Index.uniform(self.records, self._frame_bytes or 0).with_witnesses(
+                self._witnesses.finish()
+            )
         marks = np.concatenate(self._marks, axis=1)
         marks = marks[:, first_in_cell(marks[1], self._spacing(), -1)]
         extra = np.array([*self._after_gaps, (self.records, self.end)]).T
         marks = np.concatenate([marks, extra], axis=1)
         records, kept = np.unique(marks[0], return_index=True)
-        return Index(records, marks[1, kept])
+        return Index(records, marks[1, kept], witnesses=self._witnesses.finish())

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from .._base.errors import SourceError
 from .._storage import cache
 from .._storage.files import File, Store, join
-from .._storage.local import LocalStore
+from .._storage.local import PrivateStore
 from . import copies
 from .index import MALFORMED, Index, read_header, read_index
 from .scan import Advance, Summary, scan_file, unreported
@@ -24,7 +24,7 @@ class IndexFolder:
 
     @classmethod
     def default(cls) -> IndexFolder:
-        return cls(LocalStore(), cache.cache_folder("indexes"))
+        return cls(PrivateStore(), cache.cache_folder("indexes"))
 
     def _path(self, file: File) -> str:
         return join(self.folder, cache.cache_key(file) + ".index")

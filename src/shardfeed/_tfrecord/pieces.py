@@ -11,7 +11,7 @@ import dataclasses
 import functools
 import hashlib
 import struct
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import BinaryIO, NamedTuple
 
 import numpy as np
@@ -24,7 +24,7 @@ from .._base.threads import raise_if_stopped, run_in_order, thread_count
 from .._base.units import MiB
 from .._storage import cache
 from .._storage.files import File, Store, join, read_across
-from .._storage.local import LocalFile, LocalStore, changed_error
+from .._storage.local import LocalFile, LocalStore, PrivateStore, changed_error
 from .index import Index
 from .scan import Advance, unreported
 from .shardset import ShardSet
@@ -142,15 +142,10 @@ class Pieces:
                 return found
             remote = None if afresh or shared in paths else store.file(shared)
             fetched = remote if remote is not None and self._tail(number, remote) else None
-            with contextlib.ExitStack() as stack:
-                try:
-                    stream = stack.enter_context(LocalStore().create(path := paths[0]))
-                except SourceError:  # Someone else's index_dir may be read-only.
-                    stream = stack.enter_context(LocalStore().create(path := paths[-1]))
-                if fetched:
-                    _copy(fetched, stream)
-                else:
-                    self._scan(number, stream, advance)
+            if fetched is not None:
+                path = self._save(number, functools.partial(_copy, fetched))
+            else:
+                path = self._save(number, functools.partial(self._scan, number, advance=advance))
             file = LocalStore().file(path)
             if file is None or (tail := self._tail(number, file)) is None:
                 raise changed_error(path)
@@ -158,6 +153,32 @@ class Pieces:
                 with contextlib.suppress(SourceError), store.create(shared) as stream:
                     _copy(file, stream)
             return file, tail
+
+    def _places(self, number: int) -> Iterator[tuple[Store, str]]:
+        """Where an index may be written, the best first. Someone else's index_dir may be read-only."""
+        store, shared, paths = self._paths(number)
+        if isinstance(store, LocalStore) and shared != paths[-1]:
+            yield store, shared
+        yield PrivateStore(), paths[-1]
+        with contextlib.suppress(OSError):
+            yield PrivateStore(), join(cache.temporary_folder(), paths[-1].rpartition("/")[2])
+
+    def _save(self, number: int, write: Callable[[BinaryIO], None]) -> str:
+        """Write an index in the first place that takes all of it. Gives its path."""
+        refusals = []
+        for store, path in self._places(number):
+            try:
+                with store.create(path) as stream:
+                    write(stream)
+                return path
+            except SourceError as error:
+                if not error.problem.startswith(f"Cannot write {path}"):
+                    raise  # It is reading that failed.
+                refusals.append(error.problem)
+        raise SourceError(
+            f"steps has nowhere to keep its index of {self.shards.shards[number].file.path}. {refusals[0]}",
+            "Set SHARDFEED_CACHE to a folder with room.",
+        )
 
     def _scan(self, number: int, stream: BinaryIO, advance: Advance) -> None:
         shard, first = self.shards.shards[number], int(self.shards.first_ids[number])

@@ -10,6 +10,8 @@ import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import numpy as np
+
 from .. import _core
 from .._base.stored import stored_count
 from .._base.units import MiB
@@ -89,7 +91,7 @@ def scan_frames(
             except _core.Fault:
                 raise too_many_features(f"{frames.path} holds") from None
             crc = _core.crc32c(found.data, crc)
-            builder.add(found.starts + found.offset, found.offset + len(found.data))
+            builder.add(np.frombuffer(found.data, np.uint8), found.starts + found.offset)
             advance(len(found.data))
         if (damage and not skip) or builder.records >= enough_records:
             break

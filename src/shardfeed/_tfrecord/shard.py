@@ -2,29 +2,23 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
-import functools
-import os
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from .. import _core
 from .._arrays import Array
-from .._base.errors import SourceError
 from .._base.units import MiB
 from .._storage import cache
-from .._storage.files import File
-from .._storage.local import LocalFile, LocalStore, changed_error
+from .._storage.files import File, read_across
+from .._storage.local import LocalFile
 from . import copies
 from .damage import OTHER_RECORDS, Damage
-from .index import FINE_DATASET_BYTES, Index, read_index
+from .index import FINE_DATASET_BYTES, Index, parse_index, read_index
 from .indexing import IndexFolder
 from .inflate import DamagedStream, InflatingFile, inflate_quickly
-from .scan import Summary, scan_file
-
-# How a shard that may have been replaced is held against its CRC: before it is read, or as it is.
-Doubt = Literal["check", "tally"]
+from .scan import Summary
+from .witnesses import Witnesses
 
 # For all of a dataset's compressed shards that have no inflated copy; each takes 40 KiB.
 _SPREAD_CURSORS = 1024
@@ -45,8 +39,8 @@ class ShardEntry:
     crc32c: int
     data_bytes: int
     data_crc32c: int
-    frame_bytes: int  # If not 0, every frame has this size, and the shard needs no index.
-    index: str | None
+    frame_bytes: int  # If not 0, every frame has this size.
+    index: str | None  # Release 0.1 wrote none where `frame_bytes` tells where each frame is.
     ending: str  # The file's last 8 bytes in hex, which hold a CRC. It tells shards of one size apart.
 
     @property
@@ -64,7 +58,6 @@ class OpenShard(NamedTuple):
     map: _core.ShardMap
     file: File | None = None
     segments: tuple[Array, Array] | None = None  # For our gzip: the inflated and the packed offsets.
-    watched: LocalFile | None = None  # The local file behind `file`, as it was when it was checked.
 
     @property
     def memory(self) -> int:
@@ -86,7 +79,7 @@ class Shard:
     index: Index | None = None  # Only if there was nowhere to store it.
     damage: tuple[Damage, ...] = ()
     ending: bytes = b""  # What a manifest says that the file ends with.
-    doubt: Doubt | None = None
+    index_is_lost: bool = False  # A manifest names an `index_file` that is not there.
 
     @classmethod
     def described(
@@ -107,63 +100,56 @@ class Shard:
         return record
 
     def open(self, dataset_bytes: int) -> OpenShard:
-        index, file = self._load_index(), self.file
-        local = self._checked(file) if isinstance(file, LocalFile) else None
+        index, file = self._checked_index(), self.file
         if index.packed_offsets is not None:
-            return OpenShard(index.mapped(), file, (index.offsets, index.packed_offsets), local)
+            return OpenShard(index.mapped(), file, (index.offsets, index.packed_offsets))
         if self.compression is not None:
             file = self._inflated(self.compression, dataset_bytes)
-            if isinstance(file, LocalFile):  # Noting its use alters a copy's change time.
-                return OpenShard(index.mapped(file.absolute, file.size, file.modified_ns))
-        elif local is not None:
-            return OpenShard(self._mapped(index, local))
-        return OpenShard(index.mapped(), file, None, local)
+        if isinstance(file, LocalFile):
+            return OpenShard(index.mapped(file.absolute, file.size, file.modified_ns))
+        return OpenShard(index.mapped(), file)
 
     def stored_index(self) -> Index | None:
         """Its index, if that can be had without a scan."""
-        index = self.index
-        if self.index_file is not None:
-            index = read_index(self.index_file, self.data_crc)
-        elif self.frame_bytes:
-            index = Index.uniform(self.records, self.frame_bytes)
-        return self._fitting(index) or self._fitting(self.indexes.index(self.file, self.data_crc))
+        own = self.index_file and read_index(self.index_file, self.data_crc)
+        return self._fitting(own) or self._index_from_elsewhere()
 
     def _fitting(self, index: Index | None) -> Index | None:
         return index if index and index.spans(self.records, self.data_bytes) else None
 
-    def _checked(self, file: LocalFile) -> LocalFile:
-        now = file.again()
-        touched = now.changed_ns != file.changed_ns
-        # The `ending` of a gzip shard holds the CRC of all that is in it.
-        doubted = self.doubt == "check" and not self.compression
-        if (touched or doubted) and _holds_other_records(now, self.data_crc):
-            raise changed_error(file.path) if touched else OTHER_RECORDS.error(file.path)
-        return now
+    def _scanned_index(self) -> Index | None:
+        return self._fitting(self.index) or self._fitting(self.indexes.index(self.file, self.data_crc))
 
-    def _mapped(self, index: Index, file: LocalFile) -> _core.ShardMap:
-        """A tally that differs fails the read as a change does, so the shard is opened again, here."""
-        mapped = index.mapped(file.absolute, file.size, file.modified_ns, file.changed_ns)
-        if self.doubt == "tally":
-            tally = _tally_of(file.identity, file.size, self.data_crc)
-            if not tally.differs():
-                mapped.report_to(tally)
-            elif _holds_other_records(file, self.data_crc):
-                raise OTHER_RECORDS.error(file.path)
-        return mapped
+    def _index_from_elsewhere(self) -> Index | None:
+        """Frames of one size can be found without an index. That gives no witnesses, so it is the last choice."""
+        if not self.frame_bytes or self.index_file is not None or self.index_is_lost:
+            return self._scanned_index()
+        # A shard with a manifest is not scanned in the usual course, so no index of it is worth looking for.
+        scanned = None if self.ending else self._scanned_index()
+        return scanned or Index.uniform(self.records, self.frame_bytes)
 
-    def _load_index(self) -> Index:
-        file, ending = self.file, self.ending
-        # In an object store this would double the requests of a rank that touches each shard once.
-        odd = ending and not file.cost.waits and file.read(file.size - len(ending), 8) != ending
-        # A scan will tell damage from another shard of the same size.
-        index = self._fitting(self.indexes.index(file, self.data_crc)) if odd else self.stored_index()
-        if index is None:
-            fine = self.data_bytes <= FINE_DATASET_BYTES
-            summary, index, _ = self.indexes.build(file, fine, skip=bool(self.damage))
-            if new := set(summary.damage) - set(self.damage):
-                raise min(new).error(file.path)
-            if summary.data_crc32c != self.data_crc or not self._fitting(index):
-                raise OTHER_RECORDS.error(file.path)
+    def _checked_index(self) -> Index:
+        """Its index, once the file is known to end as the manifest says."""
+        ranges = [(self.file, self.file.size - len(self.ending), len(self.ending))] if self.ending else []
+        if self.index_file is not None:
+            ranges.append((self.index_file, 0, self.index_file.size))
+        contents = read_across(ranges)  # Together, so that a store is waited for only once.
+        if self.ending and contents[0] != self.ending:
+            # A scan will tell damage from another shard of the same size.
+            return self._scanned_index() or self._scan()
+        own = self.index_file and parse_index(contents[-1], self.data_crc)
+        index = self._fitting(own) or self._index_from_elsewhere() or self._scan()
+        if self.ending and self.records and not (self.compression or len(index.witnesses.records)):
+            return index.with_witnesses(Witnesses.of_last(self.records, self.ending))  # From release 0.1.
+        return index
+
+    def _scan(self) -> Index:
+        fine = self.data_bytes <= FINE_DATASET_BYTES
+        summary, index, _ = self.indexes.build(self.file, fine, skip=bool(self.damage))
+        if new := set(summary.damage) - set(self.damage):
+            raise min(new).error(self.file.path)
+        if summary.data_crc32c != self.data_crc or not self._fitting(index):
+            raise OTHER_RECORDS.error(self.file.path)
         return index
 
     def _inflated(self, compression: str, dataset_bytes: int) -> File:
@@ -181,26 +167,3 @@ class Shard:
             except DamagedStream:
                 copy = None  # The slow way finds the record at which it broke.
         return copy if copy is not None and copy.size >= self.data_bytes else slow
-
-
-def _holds_other_records(file: LocalFile, data_crc: int) -> bool:
-    """It reads the file, once on each machine. False for a damaged one, since reading will name the record."""
-    key = f"{cache.cache_key(file)}-{data_crc:08x}"
-    with cache.one_at_a_time(key):
-        if os.path.exists(note := os.path.join(cache.cache_folder("checked"), key)):
-            return False
-        summary, _ = scan_file(file)
-        if summary.data_crc32c != data_crc and not summary.damage:
-            return True
-        with contextlib.suppress(SourceError):
-            LocalStore().write_whole(note, b"")
-    return False
-
-
-@functools.lru_cache(maxsize=1 << 16)
-def _tally_of(identity: str, size: int, data_crc: int) -> _core.Tally:
-    """All of a process's Datasets share it, so that a training part and a held-out part add up to the file."""
-    return _core.Tally(size, data_crc)
-
-
-os.register_at_fork(after_in_child=_tally_of.cache_clear)  # A thread of the parent's may have held one.

@@ -14,14 +14,14 @@ import numpy as np
 from .. import _core
 from .._arrays import Array, offsets_of
 from .._base.cost import dearest
-from .._base.errors import CorruptRecordError, SourceError, warn
+from .._base.errors import CorruptRecordError, ShardfeedError, SourceError, warn
 from .._base.threads import run_in_order
 from .._base.units import KiB, MiB, format_bytes
 from .._storage import cache
 from .._storage.files import read_across
-from .._storage.local import changed_error
+from .._storage.local import LocalFile, changed_error
 from .._storage.memory import outgrows_memory
-from .damage import PROBLEMS, Damage
+from .damage import OTHER_RECORDS, PROBLEMS, Damage
 from .index import estimate_index_bytes
 from .inflate import InflatingFile, inflate_segments
 from .shard import OpenShard, Shard
@@ -141,6 +141,14 @@ class ShardSet:
         shard.indexes.forget(shard.file)
         return damage.error(shard.file.path)
 
+    def _replaced(self, shard: Shard, record: int, offset: int) -> ShardfeedError:
+        """For a record that is intact, and is not the one that its witness tells of."""
+        shard.indexes.forget(shard.file)
+        file = shard.file
+        if not shard.ending or (isinstance(file, LocalFile) and file.was_touched()):
+            return changed_error(file.path)
+        return OTHER_RECORDS._replace(record=record, offset=offset).error(file.path)
+
     def _touched(self, rising: Array) -> list[int]:
         if len(rising) <= len(self.shards):
             return list(dict.fromkeys((self.first_ids.searchsorted(rising, "right") - 1).tolist()))
@@ -155,30 +163,22 @@ class ShardSet:
 
     def _gather(self, ids: Array, gap_bytes: int, retries: int = 3) -> tuple[_core.Frames, _core.Gather]:
         gather, opened = self._plan(ids, gap_bytes, self.cost.read_bytes)
-        supplied = []
-        if any(shard.file is not None for shard in opened):
-            supplied = _supply(gather, opened)
-            watched = (shard.watched for shard in opened if shard.watched is not None)
-            if moved := next((file for file in watched if file.again().changed_ns != file.changed_ns), None):
-                return self._gather_again(ids, gap_bytes, retries, moved.path)
+        supplied = _supply(gather, opened) if any(shard.file is not None for shard in opened) else []
         try:
             return gather.run(supplied, self.direct), gather
         except _core.Fault as fault:
             code, row, number, _ = fault.args
         shard, _ = self.locate(int(ids[row]))
+        if code == "other_record":
+            raise self._replaced(shard, shard.number_in_file(gather.damaged_record), number)
         if code in PROBLEMS:
             problem = "its compressed data is damaged" if shard.compression else PROBLEMS[code]
             raise self._damaged(shard, Damage(shard.number_in_file(gather.damaged_record), number, problem))
         if code == "io":
             raise SourceError(f"Cannot read {shard.file.path}: {os.strerror(number)}.")
-        return self._gather_again(ids, gap_bytes, retries, shard.file.path)
-
-    def _gather_again(
-        self, ids: Array, gap_bytes: int, retries: int, path: str
-    ) -> tuple[_core.Frames, _core.Gather]:
-        """It may be only an inflated copy that went, or a file's permissions that changed."""
         if not retries:
-            raise changed_error(path)
+            raise changed_error(shard.file.path)
+        # It may be only an inflated copy that went.
         self.reopen()
         return self._gather(ids, gap_bytes, retries - 1)
 

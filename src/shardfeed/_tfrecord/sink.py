@@ -80,7 +80,7 @@ class ShardSink:
         else:
             self._data_crc = _core.crc32c(data, self._data_crc)
             self._gzip.add(data, starts, self.records)
-        self._marks.add(starts, self.data_bytes + len(data))
+        self._marks.add(data, starts)
 
     def _write(self, data: bytes | Array) -> None:
         self._crc = _core.crc32c(data, self._crc)
@@ -89,9 +89,11 @@ class ShardSink:
         self._ending = (self._ending + bytes(data[-8:]))[-8:]
 
     def finish(self) -> ShardEntry:
-        index = self._marks.finish() if self._gzip is None else self._gzip.finish(self.records)
+        index = self._marks.finish()
+        if self._gzip is not None:
+            index = self._gzip.finish(self.records).with_witnesses(index.witnesses)
         data_crc = self._crc if self._gzip is None else self._data_crc
-        indexed = self.records > 0 and not index.frame_bytes
+        indexed = self.records > 0
         if indexed:
             path = join(self._folder.path, self._index_name)
             content = index.to_bytes({"data_crc32c": data_crc})

@@ -1,4 +1,4 @@
-"""Records that exist already, as a source. They keep their bytes."""
+"""Records that exist already, as a source. They keep their bytes, unless features were left out."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ import numpy as np
 
 from .. import _core
 from .._arrays import Array
+from .._base.errors import RowError
 from .._base.threads import Pool, thread_count
 from .._base.units import KiB, MiB
 from .._dataset.records import Records
@@ -17,6 +18,7 @@ from .._loading.fetching import Window
 from .._loading.layout import fits, is_large, window_layout
 from .._order.order import EXACT, Order
 from .._schema.dtypes import key_bytes
+from .._schema.messages import MessageParser
 from .._schema.specs import shape_keys, stored_keys
 from .._sources.base import Source, SourceRows, fingerprint_of, job_spans
 from .shards import made_ahead
@@ -44,7 +46,10 @@ class DatasetSource(Source):
             key: records.full_schema[key] for key in shapes if key in records.full_schema
         }
         keys = [key_bytes(key) for name, spec in records.schema.items() for key in stored_keys(name, spec)]
-        self._keys = keys if records.narrowed and not records.opaque else None
+        self._keys = keys if records.narrowed else None
+        if records.narrowed and records.opaque:
+            assert isinstance(records.parser, MessageParser)
+            records.parser.expect_rewritable()
         self.fingerprint = fingerprint_of([], records.identity, self._keys, seed)
         self._order: Order | None = None
         self._window: Window | None = None
@@ -110,12 +115,19 @@ class DatasetSource(Source):
         else:
             frames = self._records.fetch(self._stored(positions))
         try:
-            if self._keys is not None:
-                return SourceRows(frames=frames.keep_keys(self._keys))
-            frames.check()
-        except _core.Fault as fault:
+            return SourceRows(frames=self._chosen_from(frames))
+        except (_core.Fault, RowError) as fault:
             raise self._records.explain(fault, self._stored(positions)) from None
-        return SourceRows(frames=frames)
+
+    def _chosen_from(self, frames: _core.Frames) -> _core.Frames:
+        """The records, checked, and with no trace of the features that were left out."""
+        if self._keys is None:
+            frames.check()
+            return frames
+        if not self.opaque:
+            return frames.keep_keys(self._keys)
+        assert isinstance(self._records.parser, MessageParser)
+        return self._records.parser.rewrite(frames)
 
 
 def _loaded(records: Records, order: Order, number: int) -> Window:

@@ -12,14 +12,17 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
-from ..._base.errors import ShardfeedError, SourceError, warn
+from ..._base.errors import ShardfeedError, SourceError, listing, warn
 from ..local import changed_error
 from .backend import Backend
 from .failures import Changed, Failure, Withheld, setting
+from .pickling import LeftOut, is_for_a_worker, with_secrets, without_secrets
 from .runtime import Runtime, runtime, wait_for
-from .secrets import from_environment, scrub, to_environment
+from .secrets import scrub
 
 T = TypeVar("T")
+_Pickled = tuple[type[Backend], dict[str, Any], dict[str, Any]]
+_QUERY = "the URL's query"
 
 FIRST_PAUSE = 0.1
 _LONGEST_PAUSE = 30
@@ -31,20 +34,39 @@ _jitter = random.SystemRandom()
 
 
 class Connection:
-    def __init__(self, kind: type[Backend], options: dict[str, Any]) -> None:
+    def __init__(self, kind: type[Backend], options: dict[str, Any], query: str = "") -> None:
         self.kind = kind
         self.options = options
+        self.query = query  # Of a web URL. It may be a signature, so no other object keeps it.
         self.hasty = False  # It does not sit out throttling.
         self._client_key, self._made = "", time.monotonic()
-        self._unset: list[str] = []
+        self._missing: list[LeftOut] = []  # The secrets that did not come with a pickle.
+        self._as_pickled: _Pickled | None = None
 
-    def __getstate__(self) -> tuple[type[Backend], dict[str, Any]]:
-        return self.kind, to_environment(self.options)
+    def __getstate__(self) -> _Pickled:
+        if self._missing and self._as_pickled is not None:
+            return self._as_pickled  # The next process may have what this one lacks.
+        address = {_QUERY: self.query}
+        if is_for_a_worker():
+            return self.kind, self.options, address
+        return self.kind, without_secrets(self.options), without_secrets(address)
 
-    def __setstate__(self, state: tuple[type[Backend], dict[str, Any]]) -> None:
-        unset: list[str] = []
-        Connection.__init__(self, state[0], from_environment(state[1], unset))
-        self._unset = unset
+    def __setstate__(self, state: _Pickled) -> None:
+        kind, options, address = state
+        missing: list[LeftOut] = []
+        query = with_secrets(address, missing).get(_QUERY, "")
+        Connection.__init__(self, kind, with_secrets(options, missing), query)
+        self._missing, self._as_pickled = missing, state
+
+    def _expect_secrets(self, what: str) -> None:
+        """A store's library may find what an unset variable stood for. Without any other secret, or without a
+        query, a request might go to another server or get another file."""
+        needed = [one.option for one in self._missing if not one.variable or one.option == _QUERY]
+        if needed:
+            raise SourceError(
+                f"{what}: it comes from a pickle, which leaves out credentials: here {listing(needed)}.",
+                "Open it again in this process, with sf.open.",
+            )
 
     def _key(self) -> str:
         """Equal for connections that may share a client."""
@@ -68,6 +90,7 @@ class Connection:
 
     async def ask(self, action: str, path: str, request: Callable[[Backend], Awaitable[T]]) -> T:
         """Make a request until it succeeds, or raise a `SourceError` about doing `action` to `path`."""
+        self._expect_secrets(f"Cannot {action} {path}")
         current, host = runtime(), path.split("/", 3)[2]
         attempts = faults = 0
         waited = heeded = 0.0
@@ -132,6 +155,6 @@ class Connection:
             advice = "Try again later, or raise SHARDFEED_REMOTE_PATIENCE."
         elif failure.transient:
             advice = "Check the address and the network, then try again."
-        if self._unset:
-            advice = f"{advice} Set {', '.join(self._unset)} in this process too: a pickle leaves that out.".strip()
+        if unset := [one.variable for one in self._missing]:
+            advice = f"{advice} Set {', '.join(unset)} in this process too: a pickle leaves that out.".strip()
         return (Withheld if failure.withheld else SourceError)(f"{what}: {problem}.", advice)

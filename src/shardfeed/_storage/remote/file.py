@@ -90,8 +90,12 @@ class RemoteFile(DistantFile):
         query = query_digest(url.partition("?")[2]) if url != path else ""
         self.identity = ":".join(filter(None, [endpoint, path, query, str(entry.size), entry.version]))
         self._connection = connection
-        self._url = url  # It may be signed.
+        self._has_query = url != path
         self._entry = entry
+
+    @property
+    def _url(self) -> str:
+        return f"{self.path}?{self._connection.query}" if self._has_query else self.path
 
     def read(self, offset: int, length: int) -> bytes:
         return wait_for(self.fetch(offset, length))
@@ -134,7 +138,8 @@ def upload(connection: Connection, path: str) -> Iterator[BinaryIO]:
 
     That file has no name, so that a kill leaves nothing behind.
     """
-    where = f"a temporary file in {tempfile.gettempdir()} (TMPDIR) for {path}"
+    with explained("write", f"a temporary file (TMPDIR) for {path}"):
+        where = f"a temporary file in {tempfile.gettempdir()} (TMPDIR) for {path}"
     with explained("write", where):
         spool = tempfile.TemporaryFile()  # noqa: SIM115 (closed below)
 

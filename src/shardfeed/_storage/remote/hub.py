@@ -8,16 +8,26 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from .backend import Backend
-from .ranges import Entry, plain_etag
+from .ranges import Entry, exact_url, plain_etag
 from .web import Web
 
 
 class _Downloads(Web):
-    def version_of(self, reply: Any, direct: bool) -> str:
-        """Only the Hub's own reply names the content. The place that it redirects to holds no other."""
-        headers = (*reply.history, reply)[0].headers
-        etag = "" if direct else plain_etag(headers.get("x-linked-etag") or headers.get("etag"))
-        return etag if re.fullmatch(r"[0-9a-f]{40}|[0-9a-f]{64}", etag) else ""
+    """Only the Hub's own replies name the content. The place that it redirects to holds no other."""
+
+    site: Any  # The Hub's origin.
+
+    def version_of(self, reply: Any) -> str:
+        if reply.url.origin() != self.site or reply.history:
+            return ""
+        return self.version_in_redirect(reply) or _content_hash(reply.headers.get("etag"))
+
+    def version_in_redirect(self, reply: Any) -> str:
+        return _content_hash(reply.headers.get("x-linked-etag"))
+
+
+def _content_hash(etag: str | None) -> str:
+    return plain_etag(etag) if re.fullmatch(r"[0-9a-f]{40}|[0-9a-f]{64}", plain_etag(etag)) else ""
 
 
 class Hub(Backend):
@@ -35,7 +45,8 @@ class Hub(Backend):
         self._web = _Downloads({"headers": build_hf_headers(token=self.fs.token), "proxy": proxy})
         self._addresses: dict[str, str] = {}
         await self._web.connect()
-        self._web.redirecting.add(site.netloc)
+        self._web.site = exact_url(self.fs.endpoint).origin()
+        self._web.redirecting.add(self._web.site)
 
     async def close(self) -> None:
         await self._web.close()

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
 import os
+import re
 import time
 import urllib.request
 from typing import Any
 
-from ..._base.units import MiB
+from ..._base.units import KiB, MiB
 from . import ranges
 from .backend import Backend
 from .failures import Changed, Failure, meaning, refusal, timeout_seconds
@@ -18,6 +20,9 @@ from .secrets import without_credentials
 
 # botocore renews temporary credentials ten minutes before they end, so a URL this young is still good.
 _RESIGN_SECONDS = 120
+_SIGNED_SECONDS = 900
+# Another region, or a policy against signed URLs.
+_REFUSES_SIGNED_URL = 301, 302, 307, 400, 401, 403
 _TRANSIENT_CODES = {"RequestTimeout", "SlowDown", "InternalError", "BadDigest", "XAmzContentSHA256Mismatch"}
 
 
@@ -51,6 +56,14 @@ def _refusal(reply: dict[str, Any]) -> Failure:
     return failure
 
 
+async def _region_in(reply: Any) -> str:
+    """The bucket's region, if a refusal names it."""
+    if region := reply.headers.get("x-amz-bucket-region"):
+        return str(region)
+    named = re.search(rb"<Region>([\w-]+)</Region>", await ranges.first_bytes(reply.content, 4 * KiB))
+    return named[1].decode() if named else ""
+
+
 class S3(Backend):
     """botocore spends several times more CPU on a request than aiohttp does. So ranges are read from a URL
     that it signs once for many requests, and through botocore itself only where that cannot work."""
@@ -70,7 +83,8 @@ class S3(Backend):
         config |= self.options.get("config_kwargs") or {}
         # Asynchronous, so that it lives on our loop, which survives a fork.
         fixed = {"asynchronous": True, "use_listings_cache": False, "config_kwargs": config}
-        self.fs = s3fs.S3FileSystem(**{"max_concurrency": 3} | self.options | fixed)
+        self._fs_options = {"max_concurrency": 3} | self.options | fixed
+        self.fs = s3fs.S3FileSystem(**self._fs_options)
         self.fs.retries = 1
         self._client = await self.fs.set_session()
         self._client.meta.events.register("after-call.s3.ListObjectsV2", _check_listing)
@@ -78,7 +92,11 @@ class S3(Backend):
         # Amazon's bucket names are the same in every region.
         self.endpoint = "" if endpoint.endswith(".amazonaws.com") else endpoint
         self._session = ranges.new_session()
-        self._signed: dict[str, Any] = {}
+        # botocore signs a URL for its client's region, wherever the bucket is. So each region gets a client.
+        self._signers: dict[str, Any] = {}
+        self._making_signer = asyncio.Lock()
+        self._regions: dict[str, str] = {}  # Of the buckets that have named theirs.
+        self._signed: dict[tuple[str, str], Any] = {}  # By URL and region.
         self._signed_at = time.monotonic()
         self._refused_buckets: set[str] = set()
         scheme, _, host = endpoint.partition("://")
@@ -93,7 +111,8 @@ class S3(Backend):
 
     async def close(self) -> None:
         await self._session.close()
-        await self._client.close()
+        for fs in (self.fs, *self._signers.values()):
+            await (await fs.set_session()).close()
 
     @staticmethod
     def explain(error: Exception) -> Failure:
@@ -131,18 +150,55 @@ class S3(Backend):
         if not key or key.endswith("/"):
             return None
         try:
-            reply = await self.call("call_s3", "head_object", Bucket=bucket, Key=key)
+            reply = await self.call("call_s3", "head_object", Bucket=bucket, Key=key, **self.fs.req_kw)
             return Entry(reply["ContentLength"], plain_etag(reply.get("ETag")))
         except FileNotFoundError:
             return None
         except Failure as failure:
             if failure.status == 403:  # Whoever may read only `data/*` is refused `data` itself.
                 under = await self.call(
-                    "call_s3", "list_objects_v2", Bucket=bucket, Prefix=f"{key}/", MaxKeys=1
+                    "call_s3", "list_objects_v2", Bucket=bucket, Prefix=f"{key}/", MaxKeys=1, **self.fs.req_kw
                 )
             if failure.status == 404 or (failure.status == 403 and under.get("Contents")):
                 return None
             raise
+
+    async def _signer(self, region: str) -> Any:
+        if not region:
+            return self.fs
+        async with self._making_signer:
+            if region not in self._signers:
+                client_kwargs = (self._fs_options.get("client_kwargs") or {}) | {"region_name": region}
+                signer = type(self.fs)(**self._fs_options | {"client_kwargs": client_kwargs})
+                await signer.set_session()
+                self._signers[region] = signer
+        return self._signers[region]
+
+    async def _signed_url(self, url: str, region: str) -> Any:
+        if (signed := self._signed.get((url, region))) is None:
+            client = await (await self._signer(region)).set_session()
+            parameters = _address(url) | self.fs.req_kw
+            text = await client.generate_presigned_url("get_object", parameters, _SIGNED_SECONDS)
+            signed = self._signed[url, region] = ranges.exact_url(text)
+        return signed
+
+    async def _read_signed(self, url: str, entry: Entry, offset: int, length: int) -> bytes | None:
+        """None if the bucket takes no signed URL."""
+        bucket, headers = _address(url)["Bucket"], ranges.range_headers(offset, length)
+        if self.fs.req_kw:  # The signature covers this header, but the URL does not carry it.
+            headers["x-amz-request-payer"] = "requester"
+        for _ in range(2):  # A refusal may name the region to sign for.
+            region = self._regions.get(bucket, "")
+            signed = await self._signed_url(url, region)
+            async with self._session.get(signed, headers=headers, allow_redirects=False) as reply:
+                if reply.status not in _REFUSES_SIGNED_URL:
+                    version = plain_etag(reply.headers.get("etag"))
+                    return await ranges.checked_body(reply, version, entry, offset, length)
+                named = await _region_in(reply)
+            if named in ("", region or self._client.meta.region_name):
+                break
+            self._regions[bucket] = named
+        return None
 
     async def read(self, url: str, entry: Entry, offset: int, length: int) -> bytes:
         import aiohttp
@@ -151,19 +207,14 @@ class S3(Backend):
         if time.monotonic() - self._signed_at > _RESIGN_SECONDS:
             self._signed, self._refused_buckets, self._signed_at = {}, set(), time.monotonic()
         if not self._needs_botocore and address["Bucket"] not in self._refused_buckets:
-            if (signed := self._signed.get(url)) is None:
-                signed = self._signed[url] = ranges.exact_url(
-                    await self.call("url", url, 900, **self.fs.req_kw)
-                )
             with contextlib.suppress(aiohttp.ClientSSLError):
-                async with self._session.get(signed, headers=headers, allow_redirects=False) as reply:
-                    # Another region, or a policy against signed URLs, are for botocore to deal with.
-                    if reply.status not in (301, 302, 307, 400, 401, 403):
-                        version = plain_etag(reply.headers.get("etag"))
-                        return await ranges.checked_body(reply, version, entry, offset, length)
+                if (data := await self._read_signed(url, entry, offset, length)) is not None:
+                    return data
             self._refused_buckets.add(address["Bucket"])
         try:
-            reply = await self.call("call_s3", "get_object", Range=headers["Range"], **address)
+            reply = await self.call(
+                "call_s3", "get_object", Range=headers["Range"], **address | self.fs.req_kw
+            )
         except FileNotFoundError:
             raise Changed from None
         except Failure as failure:

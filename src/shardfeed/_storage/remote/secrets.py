@@ -5,13 +5,27 @@ from __future__ import annotations
 import hashlib
 import os
 import re
-from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 from urllib.parse import unquote
 
-_SECRET_NAME = re.compile(r"sig|token|key|cred|auth|secret|pass|cookie|header|param|user", re.IGNORECASE)
-# What else differs between two signed URLs for one object, on S3, Google Cloud, CloudFront and Azure.
-_SIGNING_PARAMETER = re.compile(r"x-amz-.*|x-goog-.*|.*expir.*|exp|policy|s[a-z]{1,4}", re.IGNORECASE)
+_SECRET_NAME = re.compile(
+    r"sig(?!nature_version)|token|key|cred|auth|secret|pass|cookie|header|param|query|user|connection_string",
+    re.IGNORECASE,
+)
+_WAYS_TO_LOG_IN = {"anon", "browser", "cache", "cloud", "google_default"}  # What gcsfs takes as a `token`.
+# Each way of signing a URL: the parameters that show it is in use, and all that differ between two signatures.
+_SIGNING_SCHEMES = [
+    ({"X-Amz-Signature"}, r"(?i)x-amz-.*"),
+    ({"X-Goog-Signature"}, r"(?i)x-goog-.*"),
+    # The older ways of S3 and Google Cloud, and the two of CloudFront.
+    (
+        {"Signature", "Expires"},
+        r"Signature|Expires|AWSAccessKeyId|x-amz-security-token|GoogleAccessId|Key-Pair-Id",
+    ),
+    ({"Signature", "Policy", "Key-Pair-Id"}, r"Signature|Policy|Key-Pair-Id"),
+    ({"sig", "sv"}, r"sig|s[eiprstv]|sip|spr|srt|sk[estv]|s[aku]oid|sktid|scid"),  # Azure.
+]
 _SECRET_VARIABLES = (
     *("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "HF_TOKEN"),
     *(f"AZURE_STORAGE_{name}" for name in ("ACCOUNT_KEY", "SAS_TOKEN", "CLIENT_SECRET", "CONNECTION_STRING")),
@@ -47,46 +61,30 @@ def _secrets_in(value: Any, secret: bool) -> Iterator[str]:
         yield value
 
 
-class _Variable(NamedTuple):
-    """In a pickle, it stands for an option that is `prefix` and then the value of an environment variable."""
-
-    prefix: str
-    name: str
+def is_secret_name(name: str) -> bool:
+    return _SECRET_NAME.search(name) is not None
 
 
-def to_environment(options: Mapping[str, Any]) -> dict[str, Any]:
-    """The options, with each secret that the environment holds replaced by its name."""
-    names = {os.environ[name]: name for name in _SECRET_VARIABLES if os.environ.get(name)}
-    kept = {}
-    for option, value in options.items():
-        if isinstance(value, dict):
-            value = to_environment(value)
-        elif isinstance(value, str) and (secret := value.removeprefix("Bearer ")) in names:
-            value = _Variable(value.removesuffix(secret), names[secret])
-        kept[option] = value
-    return kept
-
-
-def from_environment(options: Mapping[str, Any], unset: list[str]) -> dict[str, Any]:
-    """The reverse. An option whose variable is `unset` here is left out, for the store's library to find."""
-    found = {}
-    for option, value in options.items():
-        if not isinstance(value, _Variable):
-            found[option] = from_environment(value, unset) if isinstance(value, dict) else value
-        elif secret := os.environ.get(value.name):
-            found[option] = value.prefix + secret
-        else:
-            unset.append(value.name)
-    return found
+def is_secret(names: Sequence[str], value: object) -> bool:
+    """Whether the value of an option may be a credential. `names` lead to it, through options that are dicts."""
+    if value is None or isinstance(value, int | float):
+        return False
+    if type(value) in (list, tuple):
+        return any(is_secret(names, item) for item in value)  # type: ignore[attr-defined]
+    if not isinstance(value, str):
+        return True  # A session, say. There is no telling what it holds.
+    if not value or (names[-1] == "token" and (value in _WAYS_TO_LOG_IN or os.path.isfile(value))):
+        return False
+    return any(map(is_secret_name, names)) or without_credentials(value) != value
 
 
 def query_digest(query: str) -> str:
-    """Tells `?id=1` from `?id=2`, but not one signature of an object from another."""
+    """Equal for two queries only if they differ in nothing but a signature of a known kind.
+
+    Any other parameter may choose the file, whatever it is called.
+    """
     named = [(unquote(pair.partition("=")[0]), pair) for pair in query.split("&") if pair]
-    kept = [pair for name, pair in named if not _SECRET_NAME.search(name) and not _signs(name, query)]
+    names = {name for name, _ in named}
+    signing = [pattern for signs, pattern in _SIGNING_SCHEMES if signs <= names]
+    kept = [pair for name, pair in named if not any(re.fullmatch(pattern, name) for pattern in signing)]
     return hashlib.sha256("&".join(kept).encode()).hexdigest()[:16] if kept else ""
-
-
-def _signs(name: str, query: str) -> bool:
-    signed = re.search(r"(?i)(sig|signature|token)=", query) is not None
-    return signed and (_SIGNING_PARAMETER.fullmatch(name) is not None or name == "GoogleAccessId")

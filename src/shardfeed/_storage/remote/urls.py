@@ -108,4 +108,4 @@ def _web_store(scheme: str, rest: str, options: dict[str, Any]) -> tuple[Store, 
         user, _, password = login.partition(":")
         token = base64.b64encode(f"{unquote(user)}:{unquote(password)}".encode()).decode()
         options["headers"] = {**(options.get("headers") or {}), "Authorization": f"Basic {token}"}
-    return WebStore(Connection(Web, options), path, query), path
+    return WebStore(Connection(Web, options, query), path), path

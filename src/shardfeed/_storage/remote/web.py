@@ -6,25 +6,44 @@ import asyncio
 import html
 import re
 from collections import defaultdict
-from collections.abc import Callable, Mapping
-from typing import Any, NoReturn
-from urllib.parse import quote, unquote, urljoin, urlsplit
+from collections.abc import Mapping
+from typing import Any, NamedTuple, NoReturn
+from urllib.parse import quote, unquote, urlencode, urljoin, urlsplit
 
 from ..._base.errors import SourceError, listing
 from ..._base.units import MiB
 from ..files import MANIFEST, File, join
 from . import ranges
 from .backend import Backend
-from .connection import Connection
 from .failures import Changed, Failure, refusal
 from .ranges import Entry
 from .runtime import together, wait_for
+from .secrets import query_digest
 from .store import RemoteStore
 
 _LINK = re.compile(r"""<a\s[^>]*?href\s*=\s*(?:"([^"]*)"|'([^']*)'|([^\s>]+))""", re.IGNORECASE)
 _LARGEST_INDEX_PAGE = 256 * MiB
 _PEEK_BYTES = 64
 _FOR_ANY_SITE = {"ssl", "proxy", "proxy_auth", "proxy_headers", "timeout"}
+_FOR_ONE_SITE = {"authorization", "cookie", "proxy-authorization"}  # Headers that a redirect leaves behind.
+_REDIRECTS = 301, 302, 303, 307, 308
+_MOST_REDIRECTS = 10
+
+
+class _Target(NamedTuple):
+    """A place to ask for a file, and what to send there."""
+
+    address: Any  # A URL of yarl's.
+    headers: dict[str, str]
+    arguments: dict[str, Any]
+
+    def redirected(self, location: str) -> _Target:
+        """What aiohttp would ask for next. Another site gets no credentials."""
+        address = self.address.join(ranges.exact_url(location))
+        if address.origin() == self.address.origin():
+            return _Target(address, self.headers, {n: v for n, v in self.arguments.items() if n != "params"})
+        headers = {name: value for name, value in self.headers.items() if name.lower() not in _FOR_ONE_SITE}
+        return _Target(address, headers, {n: v for n, v in self.arguments.items() if n in _FOR_ANY_SITE})
 
 
 def _version(headers: Mapping[str, str]) -> str:
@@ -44,20 +63,27 @@ class Web(Backend):
         self._session = await self.fs.set_session()
         self._arguments = dict(self.fs.kwargs)
         self._headers = dict(self._arguments.pop("headers", None) or {})
-        self.redirecting: set[str] = set()
-        self._targets: dict[tuple[str, Entry], Callable[[dict[str, str]], Any] | None] = {}
+        if params := self._arguments.get("params"):  # They are part of every URL.
+            self.endpoint = query_digest(params if isinstance(params, str) else urlencode(params, doseq=True))
+        self.redirecting: set[Any] = set()  # The origins that have been seen to redirect.
+        self._targets: dict[tuple[str, Entry], _Target | None] = {}
         self._turns: dict[tuple[str, Entry], asyncio.Lock] = defaultdict(asyncio.Lock)
 
     async def close(self) -> None:
         await self._session.close()
 
-    def _get(self, url: str, headers: dict[str, str]) -> Any:
-        exact = ranges.exact_url(quote(url, safe="%/:?=&@[]+,;!$'()*~"))
-        return self._session.get(exact, headers=self._headers | headers, **self._arguments)
+    def _start(self, url: str) -> _Target:
+        address = ranges.exact_url(quote(url, safe="%/:?=&@[]+,;!$'()*~"))
+        return _Target(address, self._headers, self._arguments)
+
+    def _get(self, target: _Target, headers: dict[str, str], **options: Any) -> Any:
+        return self._session.get(
+            target.address, headers=target.headers | headers, **target.arguments | options
+        )
 
     async def stat(self, url: str) -> Entry | None:
         # Not HEAD, which a URL that was signed for GET does not allow.
-        async with self._get(url, ranges.range_headers(0, _PEEK_BYTES)) as reply:
+        async with self._get(self._start(url), ranges.range_headers(0, _PEEK_BYTES)) as reply:
             if reply.status in (404, 410) or (reply.status < 400 and reply.url.path.endswith("/")):
                 return None
             size = ranges.total_size(reply.status, reply.headers)
@@ -75,58 +101,85 @@ class Web(Backend):
                 raise Failure(
                     "the server ignores the Range header and gives no size. Download the data first"
                 )
-            self._note_target(url, entry := Entry(size, _version(reply.headers)), reply)
-            return entry
+            self._note_redirects(reply)
+            return Entry(size, _version(reply.headers))
 
-    def version_of(self, reply: Any, direct: bool) -> str:
+    def version_of(self, reply: Any) -> str:
+        """What the reply that brings a file's bytes says of its version."""
         return _version(reply.headers)
 
+    def version_in_redirect(self, reply: Any) -> str:
+        """A redirect's own ETag is seldom that of the file."""
+        return ""
+
     async def read(self, url: str, entry: Entry, offset: int, length: int) -> bytes:
-        """A redirect is followed once, and its target asked directly for as long as that works."""
-        key, headers = (url, entry), ranges.range_headers(offset, length)
-        while True:
-            # On a server that is known to redirect, a file's other reads wait for the first one's answer.
-            if key not in self._targets and urlsplit(url).netloc in self.redirecting:
-                async with self._turns[key]:
-                    if key not in self._targets:
-                        return await self._read_and_follow(url, entry, offset, length)
-            if (target := self._targets.get(key)) is None:
-                return await self._read_and_follow(url, entry, offset, length)
+        """A redirect is resolved once, and its target asked directly for as long as that works."""
+        for _ in range(2):  # The first target may be old, and its signature have run out.
+            if (target := await self._target(url, entry)) is None:
+                break
             try:
-                async with target(headers) as reply:
-                    return await ranges.checked_body(
-                        reply, self.version_of(reply, True), entry, offset, length
-                    )
-            except (Changed, Failure, OSError) as error:  # Its signature has run out, say.
+                return await self._read_from(target, entry, offset, length)
+            except (Changed, Failure, OSError) as error:
                 if isinstance(error, Failure) and error.transient and error.status != 401:
                     raise
-            if self._targets.get(key) is target:
-                del self._targets[key]
+            if self._targets.get((url, entry)) is target:
+                del self._targets[url, entry]
+        return await self._read_from(self._start(url), entry, offset, length)
 
-    async def _read_and_follow(self, url: str, entry: Entry, offset: int, length: int) -> bytes:
-        async with self._get(url, ranges.range_headers(offset, length)) as reply:
-            data = await ranges.checked_body(reply, self.version_of(reply, False), entry, offset, length)
-        self._note_target(url, entry, reply)
+    async def _read_from(self, target: _Target, entry: Entry, offset: int, length: int) -> bytes:
+        async with self._get(target, ranges.range_headers(offset, length)) as reply:
+            for redirect in reply.history:
+                self._expect_version(redirect, entry)
+            data = await ranges.checked_body(reply, self.version_of(reply), entry, offset, length)
+        self._note_redirects(reply)
         return data
 
-    def _note_target(self, url: str, entry: Entry, reply: Any) -> None:
-        if urlsplit(url).netloc in self.redirecting:
-            self._targets[url, entry] = None
-        # aiohttp has left out of the last request what another site must not see. A session's would return.
-        if reply.history and not (self._session.auth or self._session.headers):
-            self.redirecting.add(urlsplit(url).netloc)
-            sent = {
-                name: value for name, value in self._headers.items() if name in reply.request_info.headers
-            }
-            arguments = {name: self._arguments[name] for name in _FOR_ANY_SITE & self._arguments.keys()}
-            address = reply.url
-            self._targets[url, entry] = lambda headers: self._session.get(
-                address, headers=sent | headers, **arguments
-            )
+    def _expect_version(self, redirect: Any, entry: Entry) -> None:
+        if entry.version and self.version_in_redirect(redirect) not in ("", entry.version):
+            raise Changed
+
+    def _note_redirects(self, reply: Any) -> None:
+        # What a session sends by itself would reach a target too, where aiohttp's own redirects leave it out.
+        if self._session.auth or self._session.headers:
+            return
+        if new := {redirect.url.origin() for redirect in reply.history} - self.redirecting:
+            self.redirecting |= new
+            self._targets.clear()  # They may have stopped short, at one of these.
+
+    async def _target(self, url: str, entry: Entry) -> _Target | None:
+        """Where a file is redirected to, if anywhere. Its other reads wait for the first one's answer."""
+        key = url, entry
+        if key not in self._targets:
+            if not self.redirecting or self._start(url).address.origin() not in self.redirecting:
+                return None
+            async with self._turns[key]:
+                if key not in self._targets:
+                    self._targets[key] = await self._resolve(url, entry)
+        return self._targets[key]
+
+    async def _resolve(self, url: str, entry: Entry) -> _Target | None:
+        """It asks without a Range, since the Hub signs its redirect for no other range than the one asked for."""
+        target = start = self._start(url)
+        for _ in range(_MOST_REDIRECTS):
+            if target.address.origin() not in self.redirecting:
+                break
+            async with self._get(target, {"Accept-Encoding": "identity"}, allow_redirects=False) as reply:
+                if reply.status >= 400 and (failure := refusal(reply.status, reply.headers)).transient:
+                    raise failure
+                if reply.status not in _REDIRECTS or "location" not in reply.headers:
+                    break  # Leaving the reply unread hangs up, so the file is not downloaded.
+                self._expect_version(reply, entry)
+                try:
+                    target = target.redirected(reply.headers["location"])
+                except ValueError:
+                    return None  # Following it in the usual way will tell what is wrong with it.
+        return None if target is start else target
 
     async def listing(self, folder: str, deep: bool) -> dict[str, Entry | None]:
         """The names that a folder's index page links to. It gives no sizes."""
-        async with self._get(folder, {"Accept": "text/html", "Accept-Encoding": "identity"}) as reply:
+        async with self._get(
+            self._start(folder), {"Accept": "text/html", "Accept-Encoding": "identity"}
+        ) as reply:
             if (failure := refusal(reply.status, reply.headers)).transient:
                 failure.withheld = reply.status == 401
                 raise failure
@@ -146,14 +199,11 @@ class Web(Backend):
 
 
 class WebStore(RemoteStore):
-    def __init__(self, connection: Connection, given: str, query: str) -> None:
-        super().__init__(connection, given)
-        self._query = query
-
     def _url(self, path: str) -> str:
         """A signature is for the path that it came with and what lies under it, not for its siblings."""
         covered = f"{path}/".startswith(f"{self._given}/") or "*" in self._given
-        return f"{path}?{self._query}" if self._query and covered else path
+        query = self._connection.query
+        return f"{path}?{query}" if query and covered else path
 
     def _child(self, folder: str, name: str) -> str:
         return join(folder, name.replace("%", "%25").replace("?", "%3F").replace("#", "%23"))

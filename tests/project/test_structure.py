@@ -66,6 +66,8 @@ def test_the_oldest_dependencies_that_we_allow(tmp_path):
             "sources/test_csv.py",
             "sources/test_tables.py",
             "media/test_images.py",
+            "storage/test_remote_datasets.py",
+            "storage/test_remote_faults.py",
             "transforms/test_transforms.py",
         )
     ]

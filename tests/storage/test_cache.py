@@ -33,8 +33,8 @@ def uses(tmp_path):
 
     with WebServer(tmp_path) as web:
         yield {
-            "inflate": lambda: sf.open(tmp_path / "theirs.gz").column("y").sum(),
-            "pages": lambda: sf.open(f"{web.url}/d", cache_bytes="1MiB").column("y").sum(),
+            "inflate": lambda: sf.open(tmp_path / "theirs.gz").read(slice(None))["y"].sum(),
+            "pages": lambda: sf.open(f"{web.url}/d", cache_bytes="1MiB").read(slice(None))["y"].sum(),
             "pack": lambda: (
                 sum(np.count_nonzero(row["tokens"]) for row in ours().select("tokens").pack("tokens", 16)) / 4
             ),

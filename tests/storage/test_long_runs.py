@@ -47,6 +47,7 @@ def assert_epoch(dataset):
 def test_minutes_of_throttling_are_sat_out_with_a_warning_but_not_for_ever(web, pauses):
     with Proxy(web.url) as proxy:
         dataset = sf.open(proxy.url)
+        dataset[0]  # It opens the shard, so that each later read is one request.
         proxy.fail(503, times=30)
         with pytest.warns(sf.ShardfeedWarning, match="is throttling: .*503"):
             assert np.array_equal(dataset[3]["x"], X[3])

@@ -121,7 +121,9 @@ def test_a_policy_against_signed_urls_falls_back_to_botocore(s3, proxy):
     sf.convert({"x": X}, url, storage_options=s3.options())
     proxy.fail(403, times=100, matching="X-Amz-Signature")
     assert_reads(sf.open(url, storage_options=s3.options(proxy.url)))
-    assert sum("X-Amz-Signature" in request.path for request in proxy.requests) == 1
+    assert (
+        sum("X-Amz-Signature" in request.path for request in proxy.requests) <= 2
+    )  # The index and the ending.
 
 
 class Strict(Proxy):

@@ -54,11 +54,11 @@ def in_another_program(pickled, **variables):
 def test_a_pickle_holds_no_secret_and_serves_only_its_own_process(web, way):
     dataset = opened(web, way)
     pickled = pickle.dumps(dataset)
-    for content in (pickled, pickle.dumps(dataset.split(0.5, 0.5)[0].loader(4))):
+    for content in (pickled, pickle.dumps(dataset[:45].loader(4))):
         assert b"hunter2" not in content and BASIC.encode() not in content
-    assert pickle.loads(pickled)[5]["id"] == copy.deepcopy(dataset)[5]["id"] == 5
     web.requests.clear()
     assert "leaves out credentials" in in_another_program(pickled) and not web.requests
+    assert pickle.loads(pickled)[5]["id"] == copy.deepcopy(dataset)[5]["id"] == 5
 
 
 @pytest.mark.parametrize(("way", "method"), [("header", "spawn"), ("query", "forkserver")])

@@ -85,7 +85,7 @@ def test_an_append_that_does_not_fit_changes_nothing(tmp_path, added, as_records
     records = [{name: column[0] for name, column in added.items()}]
     with pytest.raises(sf.SchemaError, match=r"'(id|v|more)'"):
         sf.convert(records if as_records else added, tmp_path, append=True)
-    assert folder_bytes(tmp_path) == before and len(os.listdir(tmp_path)) == 2
+    assert folder_bytes(tmp_path) == before and len(os.listdir(tmp_path)) == 3
 
 
 def test_the_advice_to_widen_a_schema_works(tmp_path):

@@ -111,7 +111,7 @@ class Shard:
 
     def stored_index(self) -> Index | None:
         """Its index, if that can be had without a scan."""
-        own = self.index_file and read_index(self.index_file, self.data_crc)
+        own = read_index(self.index_file, self.data_crc) if self.index_file else None
         return self._fitting(own) or self._index_from_elsewhere()
 
     def _fitting(self, index: Index | None) -> Index | None:
@@ -137,7 +137,7 @@ class Shard:
         if self.ending and contents[0] != self.ending:
             # A scan will tell damage from another shard of the same size.
             return self._scanned_index() or self._scan()
-        own = self.index_file and parse_index(contents[-1], self.data_crc)
+        own = parse_index(contents[-1], self.data_crc) if self.index_file else None
         index = self._fitting(own) or self._index_from_elsewhere() or self._scan()
         if self.ending and self.records and not (self.compression or len(index.witnesses.records)):
             return index.with_witnesses(Witnesses.of_last(self.records, self.ending))  # From release 0.1.

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import contextlib
-import math
 from urllib.parse import quote
 
 from .backend import Backend
@@ -42,11 +40,13 @@ class Gcs(Backend):
 
     def _authorize(self, headers: dict[str, str]) -> None:
         """Renews the token when it is about to end, or when the store has refused it."""
+        from google.auth.transport.requests import Request
+
         try:
             self.fs.credentials.apply(headers)
             if self._refused and self._refused == headers.get("authorization"):
                 self._refused = None
-                self.fs.credentials.maybe_refresh(refresh_buffer=math.inf)
+                self.fs.credentials.credentials.refresh(Request())
                 self.fs.credentials.apply(headers)
         except Exception as error:
             raise Failure(
@@ -71,7 +71,20 @@ class Gcs(Backend):
         return data
 
     async def swap(self, url: str, data: bytes, only_over: str) -> bool:
-        if not only_over:
-            with contextlib.suppress(FileExistsError):
-                await self.call("pipe_file", url, data, mode="create")
-        return not only_over
+        from gcsfs.retry import HttpError
+
+        if only_over:
+            return False
+        bucket, _, name = url.partition("://")[2].partition("/")
+        address = f"{self._location}/upload/storage/v1/b/{bucket}/o"
+        try:
+            await self.call(
+                "call", "POST", address, uploadType="media", name=name, ifGenerationMatch="0", data=data
+            )
+        except (
+            FileExistsError,
+            HttpError,
+        ) as error:  # Which of these a 412 becomes depends on gcsfs's version.
+            if isinstance(error, HttpError) and error.code != 412:
+                raise
+        return True

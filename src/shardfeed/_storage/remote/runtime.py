@@ -8,6 +8,7 @@ import concurrent.futures
 import contextlib
 import os
 import selectors
+import sys
 import threading
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from typing import Any, TypeVar
@@ -101,6 +102,9 @@ def _leave_to_parent() -> None:
     if _runtime is not None:
         _runtime.loop.set_exception_handler(lambda *_: None)  # Or it reports its clients as unclosed.
         _inherited.append(_runtime)
+        # Older fsspec keeps its own loop, whose thread has stayed behind, and would wait on it for ever.
+        if reset := getattr(sys.modules.get("fsspec.asyn"), "reset_lock", None):
+            reset()
     _runtime, _starting = None, threading.Lock()
 
 

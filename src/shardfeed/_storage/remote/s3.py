@@ -83,11 +83,13 @@ class S3(Backend):
         config |= self.options.get("config_kwargs") or {}
         # Asynchronous, so that it lives on our loop, which survives a fork.
         fixed = {"asynchronous": True, "use_listings_cache": False, "config_kwargs": config}
-        self._fs_options = {"max_concurrency": 3} | self.options | fixed
+        self._fs_options: dict[str, Any] = {"max_concurrency": 3} | self.options | fixed
         self.fs = s3fs.S3FileSystem(**self._fs_options)
         self.fs.retries = 1
         self._client = await self.fs.set_session()
         self._client.meta.events.register("after-call.s3.ListObjectsV2", _check_listing)
+        self._uploads: dict[tuple[str, ...], str] = {}  # The ids of those in parts, by bucket and key.
+        self._client.meta.events.register("after-call.s3.CreateMultipartUpload", self._note_upload)
         endpoint = without_credentials(self._client.meta.endpoint_url).rstrip("/")
         # Amazon's bucket names are the same in every region.
         self.endpoint = "" if endpoint.endswith(".amazonaws.com") else endpoint
@@ -226,6 +228,24 @@ class S3(Backend):
 
     def entry_of(self, info: dict[str, Any]) -> Entry | None:
         return super().entry_of(info | {"LastModified": None})  # A read is checked against the ETag alone.
+
+    def _note_upload(self, parsed: dict[str, Any], **_: object) -> None:
+        if "UploadId" in parsed:
+            self._uploads[parsed.get("Bucket", ""), parsed.get("Key", "")] = parsed["UploadId"]
+
+    async def publish(self, method: str, source: str, url: str) -> None:
+        """The parts of a failed upload are charged for until they are removed, which older s3fs does not do."""
+        address = _address(url)
+        place = tuple(address.values())
+        try:
+            await super().publish(method, source, url)
+        except Exception:
+            if upload := self._uploads.get(place):
+                with contextlib.suppress(Exception):
+                    await self.call("call_s3", "abort_multipart_upload", UploadId=upload, **address)
+            raise
+        finally:
+            self._uploads.pop(place, None)
 
     async def swap(self, url: str, data: bytes, only_over: str) -> bool:
         condition = {"IfMatch": f'"{only_over}"'} if only_over else {"IfNoneMatch": "*"}

@@ -9,7 +9,7 @@ namespace shardfeed {
 struct LocalFile {
   std::string path;
   int64_t file_bytes;
-  int64_t modified_ns, changed_ns;  // Of its content and of its inode. Negative if they may change.
+  int64_t modified_ns, changed_ns = -1;  // Of its content and of its inode. Negative if they may change.
 };
 
 }  // namespace shardfeed

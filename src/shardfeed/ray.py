@@ -82,6 +82,6 @@ def write(
         )
     from ._ray.sink import write_dataset
 
-    with _destination.Destination(target, None) as destination:
+    with target.locked(), _destination.Destination(target, None) as destination:
         write_dataset(dataset, destination)
     return _open.open(dest, storage_options=storage_options)

@@ -1,5 +1,6 @@
 """TFRecord files and protobuf messages made by hand, with nothing of shardfeed's."""
 
+import json
 import struct
 
 import numpy as np
@@ -67,7 +68,16 @@ def ids_of(batches):
 
 
 def folder_bytes(folder):
-    return {path.name: path.read_bytes() for path in sorted(folder.iterdir())}
+    return without_origin({path.name: path.read_bytes() for path in sorted(folder.iterdir())})
+
+
+def without_origin(files):
+    """A manifest also says what its dataset was made from, which two ways to the same records do not share."""
+    if "shardfeed.json" not in files:
+        return files
+    manifest = json.loads(files["shardfeed.json"])
+    kept = {key: value for key, value in manifest.items() if key not in ("made_from", "parts", "crc32c")}
+    return files | {"shardfeed.json": json.dumps(kept).encode()}
 
 
 def damage(shard, record, of, at=-6):

@@ -5,8 +5,6 @@ import json
 import multiprocessing
 import os
 import shutil
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -180,8 +178,7 @@ def test_a_kill_at_every_step_leaves_the_old_or_the_new(tmp_path, monkeypatch, h
 def test_an_empty_marker_that_a_kill_left_is_removed(tmp_path):
     sf.convert({"id": np.arange(3)}, tmp_path)
     (tmp_path / ".shardfeed-unfinished").mkdir()
-    with pytest.raises(sf.SourceError, match="already holds"):
-        sf.convert({"id": np.arange(3)}, tmp_path)
+    sf.convert({"id": np.arange(3)}, tmp_path)
     assert not (tmp_path / ".shardfeed-unfinished").exists()
 
 
@@ -291,18 +288,3 @@ def test_the_stored_sample_of_an_appended_dataset_opens(tmp_path):
     loader.load_state_dict(stored["state"])
     assert ids_of(loader) == stored["rest"]
     assert ids(sf.convert({"id": np.arange(9, 11)}, dest, append=True)) == list(range(11))
-
-
-def test_a_writer_that_is_dropped_says_so_and_frees_the_folder(tmp_path):
-    with pytest.warns(sf.ShardfeedWarning, match="never closed"):
-        sf.Writer(tmp_path).write({"id": 1})
-    assert len(sf.convert({"id": np.arange(3)}, tmp_path)) == 3
-
-
-@pytest.mark.slow
-def test_a_writer_that_is_open_at_exit_says_so(tmp_path):
-    program = f"import shardfeed as sf; writer = sf.Writer({str(tmp_path)!r}); writer.write({{'v': 1}})"
-    assert (
-        "never closed"
-        in subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stderr
-    )

@@ -10,19 +10,25 @@ from collections.abc import Iterator
 
 @contextlib.contextmanager
 def locked(
-    path: str, flags: int = os.O_RDWR | os.O_CREAT, *, shared: bool = False, wait: bool = True
+    path: str,
+    flags: int = os.O_RDWR | os.O_CREAT,
+    *,
+    shared: bool = False,
+    wait: bool = True,
+    mode: int = 0o600,
 ) -> Iterator[int]:
     """Open a file or folder and hold it against other threads and processes. Gives its handle.
 
     The lock ends with its process. Without `wait`, one that is taken raises `BlockingIOError`. A file system
     that has no locks raises another `OSError`.
     """
-    handle = os.open(path, flags, 0o600)
+    handle, process = os.open(path, flags, mode), os.getpid()
     try:
         fcntl.flock(handle, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | (0 if wait else fcntl.LOCK_NB))
         yield handle
     finally:
-        # A forked child shares the lock, so closing alone would not release it.
-        with contextlib.suppress(OSError):
-            fcntl.flock(handle, fcntl.LOCK_UN)
+        # A forked child shares the lock, so closing alone would not release it. Nor may the child release it.
+        if os.getpid() == process:
+            with contextlib.suppress(OSError):
+                fcntl.flock(handle, fcntl.LOCK_UN)
         os.close(handle)

@@ -2,15 +2,18 @@
 
 While it is unfinished, a hidden work folder holds the plan and a receipt for each finished shard. A new
 dataset's shards go straight into place. Those that replace a dataset, or add to it, wait in the work folder
-until all are there, and a commit note then lets anyone finish the move.
+until all are there, and are then moved as a commit note says. A change has happened once readers can see it. So a
+move that a kill cut short is finished if it has begun to remove the old dataset, and is otherwise undone.
 """
 
 from __future__ import annotations
 
 import contextlib
 import dataclasses
+import hashlib
 import json
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, Self
 
 from .. import _core
@@ -20,13 +23,14 @@ from .._schema.messages import PAYLOAD_SCHEMA
 from .._schema.specs import Schema
 from .._storage.files import File, PathLike, StorageOptions, Store, join
 from .._storage.local import PARTIAL_PREFIX
+from .._storage.locking import locked_in_turn
 from .._storage.paths import store_for
 from .._tfrecord.shard import ShardEntry
 from .._tfrecord.sink import ShardFolder, checked_compression
 from .doubts import seal
-from .manifest import MANIFEST, OWN_FILE, WORK_FOLDER, Manifest
+from .manifest import MANIFEST, OWN_FILE, WORK_FOLDER, JoinedParts, Manifest
 from .merging import expect_fit, merged_classes, misfit_error, reads
-from .unfinished import COMMIT, PLAN, STAGING, WORK_VERSION, clear_work, finish_commit, read_note
+from .unfinished import COMMIT, PLAN, STAGING, WORK_VERSION, clear_work, finish_commit, read_note, undo_commit
 
 
 @dataclasses.dataclass(frozen=True)
@@ -78,11 +82,16 @@ class Target:
                 raise misfit_error(name, old.schema.get(name), spec, self.name)
         return dataclasses.replace(old, schema=old.schema | features)
 
+    def locked(self, purpose: str = "") -> AbstractContextManager[None]:
+        """It waits for a writer that has the same `purpose`, if one is given."""
+        if self.store.file(self.folder) is not None:
+            raise SourceError(
+                f"{self.name} is a file, but a dataset is a folder.", "Pick another destination."
+            )
+        return locked_in_turn(self.store, self.folder, purpose)
+
     def refuse_existing(self) -> None:
-        """The refusal that claiming the folder is sure to give, without touching it."""
-        if self.overwrite or self.append or self.store.file(join(self.folder, MANIFEST)) is None:
-            return
-        if self.store.list(join(self.folder, WORK_FOLDER)) is None:
+        if not (self.overwrite or self.append) and self.store.file(join(self.folder, MANIFEST)) is not None:
             raise self.exists_error()
 
     def exists_error(self) -> SourceError:
@@ -101,22 +110,30 @@ class Written(NamedTuple):
 class Destination:
     """`plan` stands for everything that decides the bytes; None if that is not known beforehand.
 
-    With `parts`, that many independent writers share the work folder.
+    With `parts`, that many independent writers of one `run` share the work folder. Whoever changes anything through
+    it holds the target's lock.
     """
 
     def __init__(
-        self, target: Target, plan: str | None, features: Schema | None = None, parts: int = 0
+        self,
+        target: Target,
+        plan: str | None,
+        features: Schema | None = None,
+        parts: int = 0,
+        run: str | None = None,
     ) -> None:
         self.target, self.store, self.name = target, target.store, target.name
         self.folder = self.store.absolute(target.folder)
         self.work = join(self.folder, WORK_FOLDER)
-        self.complete = False  # An earlier run of this plan got as far as committing.
+        # For the manifest.
+        self.recipe: str | None = None
+        self.joined: JoinedParts | None = None
         self.base: Manifest | None = None  # What is appended to.
         # Says, for the features that were written, whether several records were made from one.
         self.overlaps: Callable[[Schema], bool] = lambda _: False
         self._old: Manifest | None = None
         self._plan, self._features, self._parts = plan, features or {}, parts
-        self._exit = contextlib.ExitStack()
+        self._run = run
 
     @property
     def shard_folder(self) -> ShardFolder:
@@ -126,20 +143,17 @@ class Destination:
         return ShardFolder(self.store, path, self.target.shard_bytes, compression, durable=staged)
 
     def __enter__(self) -> Self:
-        if self.store.file(self.folder) is not None:
-            raise SourceError(
-                f"{self.name} is a file, but a dataset is a folder.", "Pick another destination."
-            )
-        with contextlib.ExitStack() as stack:
-            stack.enter_context(self.store.lock(self.folder))
-            self.claim()
-            self._exit = stack.pop_all()
+        self.claim()
         return self
 
     def __exit__(self, kind: type | None, *exception: object) -> None:
-        with self._exit:
-            if kind and self._old and not (self._note(COMMIT) or self._has_progress(self._note(PLAN))):
-                clear_work(self.store, self.folder)  # There is nothing to resume, and the old dataset stands.
+        if kind and self._old:
+            with contextlib.suppress(SourceError):  # The error that brought us here says more.
+                if not (self._note(COMMIT) or self._has_progress(self._note(PLAN))):
+                    self.discard()  # There is nothing to resume, and the old dataset stands.
+
+    def discard(self) -> None:
+        clear_work(self.store, self.folder)
 
     def _note(self, name: str) -> dict[str, Any]:
         return read_note(self.store, self.folder, name)
@@ -148,24 +162,22 @@ class Destination:
         self.store.write_whole(join(self.work, name), json.dumps(note).encode(), durable)
 
     def _plan_note(self, old: Manifest | None) -> dict[str, Any]:
-        note: dict[str, Any] = {"version": WORK_VERSION, "plan": self._plan, "replacing": old is not None}
-        if old and self.target.append and (old.records or old.schema):
-            note["after"] = len(old.shards)
-        return note | ({"parts": self._parts} if self._parts else {})
+        note: dict[str, Any] = {"version": WORK_VERSION, "plan": self._plan, "replacing": self._stamp(old)}
+        return note | ({"parts": self._parts, "run": self._run} if self._parts else {})
+
+    @staticmethod
+    def _stamp(manifest: Manifest | None) -> str:
+        """Tells one state of the dataset from the next. Empty where there is no dataset."""
+        return "" if manifest is None else hashlib.sha256(manifest.to_bytes()).hexdigest()[:16]
 
     def is_begun(self) -> bool:
         """Whether the folder is claimed for this very plan, and has not come to its commit."""
         return self._note(PLAN) == self._plan_note(self.target.manifest()) and not self._note(COMMIT)
 
     def claim(self) -> None:
-        """The caller holds the lock."""
+        self.settle()
         store, target, earlier = self.store, self.target, self._note(PLAN)
-        same = self._plan is not None and earlier.get("plan") == self._plan
-        if self._settle(earlier, same):
-            clear_work(store, self.folder)
-            self.complete, earlier = same, {}
-            if same:
-                return
+        self._old = target.manifest()
         if self._old and not (target.overwrite or target.append):
             raise target.exists_error()
         files = store.list(self.folder) or {}
@@ -181,9 +193,11 @@ class Destination:
         self.base = target.base(self._features)
         note = self._plan_note(self._old)
         self._sweep()
-        if same and earlier == note:
+        if self._plan is not None and earlier == note:
             return
-        if not target.overwrite and self._has_progress(earlier):
+        # A run with a name of its own takes the place of the parts that another has left.
+        replaces_parts = self._run is not None and "parts" in earlier
+        if not (target.overwrite or replaces_parts) and self._has_progress(earlier):
             afresh = f"remove {self.work}" if target.append else "pass overwrite=True (--overwrite)"
             raise SourceError(
                 f"{self.name} holds an unfinished conversion, but the source or the options have changed since.",
@@ -194,19 +208,22 @@ class Destination:
         clear_work(store, self.folder)
         self._save(PLAN, note)
 
-    def _settle(self, earlier: dict[str, Any], same: bool) -> bool:
-        """Deal with a commit that was cut short, and say whether the earlier run has finished."""
-        self._old = self.target.manifest()
-        appended = bool(self._old and len(self._old.shards) > earlier.get("after", len(self._old.shards)))
-        if "after" in earlier and not (same or appended or "parts" in earlier):
-            # Readers have never seen that append, so this run may be its repeat.
-            for name in filter(OWN_FILE.fullmatch, self._note(COMMIT).get("new", ())):
-                self.store.delete(join(self.folder, name))
-            self.store.delete(join(self.work, COMMIT))
-        if finish_commit(self.store, self.folder):
-            self._old = self.target.manifest()
+    def settle(self) -> bool:
+        """Deal with a commit that was cut short. True if it now stands, and only had to be tidied away."""
+        store, earlier, commit = self.store, self._note(PLAN), self._note(COMMIT)
+        manifest = self.target.manifest()
+        has_changed = self._stamp(manifest) != (earlier.get("replacing") or "")
+        if commit and not (commit.get("old") or has_changed):
+            undo_commit(store, self.folder)
+            return False
+        if finish_commit(store, self.folder):
             return True
-        return self._old is not None and (appended or not earlier.get("replacing"))
+        work = store.list(self.work, recursive=True)
+        # Without a plan, what is there is that of parts that are run again after their run was joined.
+        if manifest is None or not has_changed or work is None or (work and not earlier):
+            return False
+        self.discard()
+        return True
 
     def _has_progress(self, plan_note: dict[str, Any]) -> bool:
         """Parts write without holding the lock, so they may be at work."""
@@ -253,6 +270,9 @@ class Destination:
     def commit(self, manifest: Manifest, folders: Sequence[str] = ()) -> None:
         """`folders` says where in the work folder each shard lies, if not in `shard_folder`."""
         self._sweep()
+        manifest = dataclasses.replace(
+            manifest, made_from=(self.recipe,) if self.recipe else (), parts=self.joined
+        )
         self._publish(dataclasses.replace(manifest, overlapping=self.overlaps(manifest.schema)), folders)
         if self.base is None and not self.store.cost.waits:  # An append vouches for no earlier shard.
             seal(self.folder)
@@ -299,6 +319,8 @@ class Destination:
             sampled=base.sampled or added.sampled,
             overlapping=base.overlapping or added.overlapping,
             earlier=(*base.earlier, len(base.shards)),
+            made_from=base.made_from + added.made_from,
+            parts=added.parts or base.parts,
         )
 
 

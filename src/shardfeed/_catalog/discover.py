@@ -19,7 +19,7 @@ from .._storage.paths import files_at, is_hidden, places
 from .._tfrecord.shard import ShardEntry
 from .._tfrecord.sniff import LFS_POINTER, sniff
 from .manifest import MANIFEST, WORK_FOLDER, Manifest
-from .unfinished import COMMIT, read_note, refuse_unfinished, unfinished_error
+from .unfinished import COMMIT, read_note, refuse_parts_of_two_runs, refuse_unfinished, unfinished_error
 
 # The rules for other people's folders load when one is met, so that opening a dataset of ours starts sooner.
 if TYPE_CHECKING:
@@ -150,6 +150,8 @@ class _Finder:
             if text is None and refuse_unfinished(store, folder):
                 text = store.read_whole(path)
             manifest = None if text is None else Manifest.from_bytes(text, path)
+            if manifest is not None:
+                refuse_parts_of_two_runs(store, folder, manifest)
             self._beside[folder] = manifest, None if manifest else _tfds_in(store, folder)
         return self._beside[folder]
 

@@ -7,7 +7,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 from .. import _core
 from .._base.errors import SourceError
@@ -27,6 +27,15 @@ FORMAT_VERSION = 2
 OWN_FILE = re.compile(r"part-\d{5,}\.(tfrecord|tfrecord\.gz|index)")
 
 
+class JoinedParts(NamedTuple):
+    """The Writers whose parts made a dataset's last change, so that one that is run again can be recognised."""
+
+    digests: tuple[str, ...]  # Of each one's records.
+    last: int  # The one that joined them.
+    run: str | None
+    early: tuple[int, ...]  # Those that had closed before another began, and so may be a crashed run's.
+
+
 @dataclass(frozen=True)
 class Manifest:
     schema: Schema
@@ -39,6 +48,8 @@ class Manifest:
     earlier: tuple[int, ...] = ()  # How many shards it had before each append.
     foreign: bool = False  # Its records are other people's, so their pictures are read as they are stored.
     overlapping: bool = False  # Several of its records were made from one record of another dataset.
+    made_from: tuple[str, ...] = ()  # The recipe of each conversion and append that had a known one.
+    parts: JoinedParts | None = None
 
     @property
     def records(self) -> int:
@@ -75,6 +86,10 @@ class Manifest:
             content["foreign"] = True
         if self.overlapping:
             content["overlapping"] = True
+        if self.made_from:
+            content["made_from"] = list(self.made_from)
+        if self.parts:
+            content["parts"] = self.parts._asdict()
         return json.dumps({**content, "crc32c": _checksum(content)}, indent=1).encode() + b"\n"
 
     @classmethod
@@ -96,6 +111,11 @@ class Manifest:
             class_names = {name: tuple(names) for name, names in content["class_names"].items()}
             flags = {key: content[key] for key in ("shuffled", "opaque", "sampled")}
             flags |= {key: bool(content.get(key)) for key in ("foreign", "overlapping")}
+            flags["made_from"] = tuple(map(str, content.get("made_from", ())))
+            if parts := content.get("parts"):
+                flags["parts"] = JoinedParts(
+                    tuple(parts["digests"]), parts["last"], parts["run"], tuple(parts["early"])
+                )
             earlier = tuple(stored_count("earlier", n, len(shards)) for n in content.get("earlier", ()))
             manifest = cls(schema, shards, content["compression"], class_names, **flags, earlier=earlier)
             _expect_possible(manifest, stored_count("records", content["records"]))

@@ -10,9 +10,10 @@ from .._base.errors import SourceError, listing
 from .._base.stored import load_json
 from .._base.threads import run_in_order
 from .._storage.files import Store, join
-from .manifest import MANIFEST, OWN_FILE, WORK_FOLDER
+from .manifest import MANIFEST, OWN_FILE, WORK_FOLDER, Manifest
 
 PLAN, COMMIT, STAGING, PARTS = "plan.json", "commit.json", "new", "parts"
+STRAGGLER = "straggler.json"
 WORK_VERSION = 1  # The plan's note holds it for all the others. Only this version's work is carried on.
 
 
@@ -59,6 +60,16 @@ def finish_commit(store: Store, folder: str) -> bool:
     return True
 
 
+def undo_commit(store: Store, folder: str) -> None:
+    """Move back the shards of a commit that removes no old ones. The caller holds the lock. Safe to repeat."""
+    work, note = join(folder, WORK_FOLDER), read_note(store, folder, COMMIT)
+    arrived = store.list(folder) or {}
+    for place, name in zip(note.get("from", ()), note.get("new", ()), strict=True):
+        if name in arrived and OWN_FILE.fullmatch(name) and ".." not in place.split("/"):
+            store.move(join(folder, name), join(work, place))
+    store.delete(join(work, COMMIT))
+
+
 def clear_work(store: Store, folder: str) -> None:
     """The notes go last, so that after a kill in here the same command still knows that it had finished."""
     work = join(folder, WORK_FOLDER)
@@ -81,6 +92,18 @@ def refuse_unfinished(store: Store, folder: str) -> bool:
     if store.file(join(folder, WORK_FOLDER, PLAN)) is not None:
         raise unfinished_error(store, folder)
     return False
+
+
+def refuse_parts_of_two_runs(store: Store, folder: str, manifest: Manifest) -> None:
+    """A part that closes after the join may show that a crashed run's part was joined in its place."""
+    if manifest.parts and manifest.parts.early and (note := read_note(store, folder, STRAGGLER)):
+        if not (count := read_note(store, folder, PLAN).get("parts")) or read_note(store, folder, COMMIT):
+            return
+        missing = listing((f"part {number} of {count}" for number in missing_parts(store, folder, count)), 8)
+        raise SourceError(
+            f"Part {note['part']} of {folder} was written again after the join, so the dataset may mix two runs.",
+            f"Wait for {missing}, or run just that again. Writers that share a run= name are never mixed with others.",
+        )
 
 
 def unfinished_error(store: Store, folder: str) -> SourceError:

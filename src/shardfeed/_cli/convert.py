@@ -27,10 +27,11 @@ from .._sources.declared import Declared
 from .._sources.images import STORES, ImageFolder
 from .._sources.tables import Csv
 from .._storage.files import StorageOptions, is_url
+from .._storage.locking import LOCK_NAME
 from .._storage.paths import find_files, store_for
 from .._tfrecord.sink import DEFAULT_SHARD_BYTES
 from .._writing.convert import Conversion, checked_select
-from .._writing.engines import executor_for
+from .._writing.engines import executor_for, executor_for_functions
 from .._writing.shrinking import Shrunk, holds_records
 from .arguments import add_list, add_shared, at_least, image_size
 from .terminal import tell
@@ -61,6 +62,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--feature", action="append", metavar="NAME=SPEC", help="declare a spec, such as photo='Image()'")
     add("--class-names", action="append", metavar="NAME=A,B,...", help="name a label's classes, in order")
     add("--transform", metavar="FILE", help="apply the transforms that transforms.to_json saved")
+    add("--batch-size", type=at_least(1), metavar="N", help="the rows that the transforms get at a time")
+    add("--processes", type=at_least(1), metavar="N", help="run the transforms in so many processes")
     add_shared(parser, "--split", "--engine", "--threads", "--storage-options")
     for kind, add_group in _SOURCE_OPTIONS.items():
         add_group(parser.add_argument_group(f"for {kind}"))
@@ -176,7 +179,7 @@ def run(args: argparse.Namespace) -> int:
     if len(args.sources) > 1 and len(beside) == 1 and all(map(os.path.isdir, args.sources)):
         # `convert days/*` would write into the last of the days.
         names = store.list(dest, recursive=True) or {}
-        if names and not any(name == MANIFEST or name.startswith(WORK_FOLDER) for name in names):
+        if names and not any(name == MANIFEST or name.startswith((WORK_FOLDER, LOCK_NAME)) for name in names):
             problem = f"The last argument is the folder to write, and {dest} looks like one more source."
             raise UsageError(problem, "Add a destination, or pick an empty folder.")
     if args.seed is not None and not (args.shuffle or args.transform):
@@ -188,8 +191,10 @@ def run(args: argparse.Namespace) -> int:
         _declared(args),
         executor_for(args.engine),
         args.shuffle,
-        args.seed or 0,
+        (args.seed or 0) if args.shuffle or args.transform else 0,
         _transforms(args.transform, options),
+        args.batch_size,
+        executor_for_functions(args.engine, thread_count(args.threads), args.processes),
     )
     try:
         dataset = conversion.run(_source(args))
@@ -248,6 +253,10 @@ def _summary(dataset: Dataset, conversion: Conversion, dest: str, seconds: float
     if conversion.records_before:
         added = counted(len(dataset) - conversion.records_before, "record")
         lines = [f"Added {added} to {plain(dest)} in {seconds:.1f} s. It now has {len(dataset):,} ({size})."]
+    if conversion.was_done:
+        lines = [
+            f"{plain(dest)} holds this conversion already. It has {counted(len(dataset), 'record')} ({size})."
+        ]
     if conversion.resumed:
         lines.append(f"Kept {counted(conversion.resumed, 'shard')} from an earlier run.")
     if conversion.skipped:

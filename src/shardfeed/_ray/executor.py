@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import functools
 import pickle
-import warnings
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
-from .. import _core
-from .._base.errors import ShardfeedError, ShardfeedWarning, UsageError, require, warn
-from .._base.executor import Executor
+from .._base.errors import ShardfeedError, UsageError, require
+from .._base.executor import Executor, Outcome, outcome_of
 
 T = TypeVar("T")
 
@@ -32,56 +30,36 @@ def connected_ray() -> Any:
     return ray
 
 
-class _Outcome(NamedTuple):
-    """Our errors travel as values, because Ray would wrap them in a class and a traceback of its own."""
-
-    value: Any
-    error: ShardfeedError | None
-    warnings: list[str]
-
-
-def _run(function: Callable[..., Any], *arguments: Any) -> _Outcome:
-    value, failure = None, None
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", ShardfeedWarning)
-        try:
-            value = function(*arguments)
-        except ShardfeedError as error:
-            failure = error
-        finally:
-            _core.empty_pool()
-    return _Outcome(value, failure, [str(w.message) for w in caught if w.category is ShardfeedWarning])
-
-
 class RayExecutor(Executor):
-    """A task whose worker dies runs again."""
+    """A task whose worker dies runs again. `most_at_once` holds the tasks to fewer than the cluster has cores."""
 
     local = False
 
+    def __init__(self, most_at_once: int | None = None) -> None:
+        self._most_at_once = most_at_once
+
     def run(self, tasks: Iterable[Callable[[], T]]) -> Generator[T, None, None]:
         ray = connected_ray()
-        remote = ray.remote(num_cpus=1, max_retries=_RETRIES)(_run)
+        remote = ray.remote(num_cpus=1, max_retries=_RETRIES)(outcome_of)
         # Tasks that are methods of one object, which may hold a whole array, share one copy of it.
         shared = functools.cache(ray.put)
         running: deque[Any] = deque()
-        waiting = deque(tasks)
         try:
-            while waiting or running:
-                cores = max(int(ray.cluster_resources().get("CPU", 0)), 1) if waiting else 0
-                while waiting and len(running) < _TASKS_FOR_EACH_CORE * cores:
-                    running.append(_submit(remote, shared, waiting.popleft()))
-                outcome = _awaited(ray, running[0])
-                running.popleft()
-                for message in outcome.warnings:
-                    warn(message)
-                if outcome.error is not None:
-                    raise outcome.error
-                yield outcome.value
+            for task in tasks:
+                running.append(_submit(remote, shared, task))
+                while len(running) >= self._room(ray):
+                    yield _awaited(ray, running)
+            while running:
+                yield _awaited(ray, running)
         finally:
             # No task should go on writing once the caller has given up its lock on the destination. They are
             # few, and cancelling one just as it finishes can abort this whole process (Ray 2.61).
             if running and ray.is_initialized():
                 ray.wait(list(running), num_returns=len(running), timeout=_STOP_SECONDS, fetch_local=False)
+
+    def _room(self, ray: Any) -> int:
+        """It is asked anew each time, since a cluster may grow."""
+        return self._most_at_once or _TASKS_FOR_EACH_CORE * max(int(ray.cluster_resources().get("CPU", 0)), 1)
 
 
 def _submit(remote: Any, shared: Callable[[Any], Any], task: Callable[[], Any]) -> Any:
@@ -91,14 +69,14 @@ def _submit(remote: Any, shared: Callable[[Any], Any], task: Callable[[], Any]) 
         return remote.remote(task)
     except (TypeError, pickle.PicklingError) as error:
         raise UsageError(
-            f"The source cannot be sent to Ray's workers ({error.__cause__ or error}). "
+            f"The source or the function cannot be sent to Ray's workers ({error.__cause__ or error}). "
             "Pass the paths of files that every node can read, or use engine='local'."
         ) from error
 
 
-def _awaited(ray: Any, reference: Any) -> _Outcome:
+def _awaited(ray: Any, running: deque[Any]) -> Any:
     try:
-        outcome: _Outcome = ray.get(reference)
+        outcome: Outcome = ray.get(running[0])
     except ray.exceptions.RayTaskError:
         raise  # It is an instance of what the task raised, with the worker's traceback.
     except ray.exceptions.RayError as error:
@@ -106,4 +84,5 @@ def _awaited(ray: Any, reference: Any) -> _Outcome:
             f"Ray could not finish a task, even with {_RETRIES} retries: {error}\n"
             "Run the same command again to carry on."
         ) from error
-    return outcome
+    running.popleft()
+    return outcome.unpacked()

@@ -117,6 +117,11 @@ class Rows(ABC):
         """Whether opening found records that do not fit one of its features, which these rows may include."""
         return any(base.may_misfit for base in self.bases)
 
+    @property
+    def functions(self) -> tuple[object, ...]:
+        """The user's functions that compute some of its values. Its `identity` need not cover them."""
+        return tuple(function for base in self.bases for function in base.functions)
+
     def places(self, ids: Array) -> Array | None:
         """For a view that makes series of its own: a number for each row, such that neighbours' differ by one."""
         return None

@@ -133,8 +133,11 @@ class Store(ABC):
         """Remove a folder with all that it holds, if it exists."""
 
     @abstractmethod
-    def lock(self, folder: str) -> AbstractContextManager[None]:
-        """Keep other writers out of a folder, or raise `SourceError` at once. It ends with its process."""
+    def lock(self, folder: str, purpose: str = "") -> AbstractContextManager[None]:
+        """Keep other writers out of a folder, or raise `FolderTaken` at once. It ends with its process.
+
+        Once another writer has taken it over, every change through this store raises `SourceError`.
+        """
 
     def read_whole(self, path: str) -> bytes | None:
         file = self.file(path)

@@ -11,9 +11,9 @@ from collections.abc import Iterator, Sequence
 from typing import BinaryIO
 
 from .._base.errors import SourceError, listing
-from .._base.locks import locked
 from .cache import discard
 from .files import File, Store
+from .locking import FileLock
 from .names import is_litter
 
 # Not `*.tfrecord*`, so that no reader's glob picks up half a shard.
@@ -26,10 +26,6 @@ def changed_error(path: str) -> SourceError:
 
 def broken_link_error(path: str) -> SourceError:
     return SourceError(f"{path} links to a file that is gone.", "Mend or remove it.")
-
-
-def taken_error(folder: str) -> SourceError:
-    return SourceError(f"Another conversion is writing to {folder}.", "Wait for it, or pick another folder.")
 
 
 @contextlib.contextmanager
@@ -85,10 +81,17 @@ class Output:
 
     def write(self, data: bytes) -> int:
         with explained("write", self._path):
-            return self._stream.write(data)
+            count = self._stream.write(data)
+            self._stream.flush()  # A forked child would write a buffer's bytes again when it ends.
+            return count
 
 
 class LocalStore(Store):
+    _locks: tuple[FileLock, ...] = ()
+
+    def __getstate__(self) -> dict[str, object]:
+        return {}
+
     def absolute(self, path: str) -> str:
         return os.path.abspath(path)
 
@@ -133,7 +136,7 @@ class LocalStore(Store):
 
     @contextlib.contextmanager
     def create(self, path: str, durable: bool = False) -> Iterator[BinaryIO]:
-        folder = os.path.dirname(path) or "."
+        folder, process = os.path.dirname(path) or ".", os.getpid()
         partial = os.path.join(folder, PARTIAL_PREFIX + os.urandom(8).hex())
         with explained("write", path):
             os.makedirs(folder, exist_ok=True)
@@ -145,35 +148,42 @@ class LocalStore(Store):
                 if durable:
                     os.fsync(stream.fileno())
                 stream.close()
+                self._check_locks()
                 os.replace(partial, path)
         finally:
             with contextlib.suppress(OSError):
                 stream.close()
-            discard(partial)
+            if os.getpid() == process:
+                discard(partial)
 
     def move(self, source: str, target: str) -> None:
+        self._check_locks()
         with explained("write", target):
             os.replace(source, target)
 
     def delete(self, path: str) -> None:
+        self._check_locks()
         with explained("remove", path), contextlib.suppress(FileNotFoundError):
             os.unlink(path)
 
     def delete_folder(self, folder: str) -> None:
         import shutil  # It takes milliseconds, which readers need not spend.
 
+        self._check_locks()
         with explained("remove", folder), contextlib.suppress(FileNotFoundError):
             shutil.rmtree(folder)
 
     @contextlib.contextmanager
-    def lock(self, folder: str) -> Iterator[None]:
-        with explained("write to", folder):
-            os.makedirs(folder, exist_ok=True)
+    def lock(self, folder: str, purpose: str = "") -> Iterator[None]:
         with contextlib.ExitStack() as stack:
+            with explained("write to", folder):
+                lock = stack.enter_context(FileLock(folder, purpose))
+            self._locks += (lock,)
             try:
-                stack.enter_context(locked(folder, os.O_RDONLY, wait=False))
-            except BlockingIOError:
-                raise taken_error(folder) from None
-            except OSError:
-                pass  # Some network file systems have no locks. The plan's check still keeps sources apart.
-            yield
+                yield
+            finally:
+                self._locks = tuple(other for other in self._locks if other is not lock)
+
+    def _check_locks(self) -> None:
+        for lock in self._locks:
+            lock.check()

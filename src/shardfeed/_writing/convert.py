@@ -4,24 +4,24 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import closing, nullcontext
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import closing, nullcontext, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 from .. import __version__, _core
-from .._base.errors import UsageError, warn, whole_number
+from .._base.errors import SourceError, UsageError, warn, whole_number
 from .._base.executor import Executor
 from .._base.progress import Progress
 from .._base.threads import Pool, thread_count
 from .._base.units import MiB, counted
 from .._catalog.destination import Destination, Target
-from .._catalog.manifest import Manifest
+from .._catalog.manifest import WORK_FOLDER, Manifest
 from .._dataset.dataset import Dataset, rows_of
 from .._dataset.opening import open as open_dataset
 from .._dataset.splitting import would_overlap
 from .._loading.options import Transform, transform_list
-from .._schema.binding import bound
 from .._schema.codec import codec_of
 from .._schema.dtypes import DType
 from .._schema.roles import as_drawn
@@ -29,16 +29,20 @@ from .._schema.specs import Json, Spec
 from .._sources.base import Source, SourceContext, fingerprint_of
 from .._sources.declared import Declared
 from .._storage.files import PathLike, StorageOptions, join
+from .._storage.locking import LOCK_NAME
 from .._tfrecord.sink import DEFAULT_SHARD_BYTES
+from .computed import ComputedView
 from .datasets import DatasetSource
 from .encoder import Encoder
-from .engines import executor_for
-from .meaning import Meaning
+from .engines import executor_for, executor_for_functions
+from .functions import Unknown
 from .plan import Plan
+from .recipe import Recipe
 from .recognize import recognize, stored_records
 from .records import RecordWriter
 from .shrinking import Shrunk
 from .transformed import Transformed
+from .unclosed import free_folder
 from .views import ViewSource
 
 # Shuffling on disk takes two passes. The first writes runs of this size, each permuted in memory. The second
@@ -63,6 +67,8 @@ def convert(
     features: Mapping[str, Spec] | None = None,
     class_names: Mapping[str, Sequence[str]] | None = None,
     transform: Transform | Sequence[Transform] | None = None,
+    batch_size: int | None = None,
+    processes: int | None = None,
     threads: int | None = None,
     progress: bool | None = None,
     storage_options: StorageOptions = None,
@@ -74,7 +80,10 @@ def convert(
     Without `shuffle`, record `i` is row `i` of the source. `append` adds to the dataset in `dest`.
     `select` names the features to read, and `split` the part of a folder. `transform(batch, rng)` changes them.
     `cast` then gives the types to store features as, `features` their specs, and `class_names` their classes.
-    After an interruption, the same call carries on from the finished shards.
+    A transform, or the function of a mapped view, gets `batch_size` rows at a time, in so many `processes`.
+
+    The same call again finds the dataset done, waits for another process that is making it, or carries on from
+    the shards that an interrupted one finished.
     """
     conversion = Conversion(
         Target.of(dest, storage_options, shard_bytes, compression, overwrite, append),
@@ -84,6 +93,8 @@ def convert(
         bool(shuffle),
         whole_number("seed", seed, 0) if shuffle or transform else 0,
         transform_list(transform),
+        None if batch_size is None else whole_number("batch_size", batch_size, 1),
+        executor_for_functions(engine, thread_count(threads), processes),
     )
     dataset = conversion.run(source)
     if conversion.skipped:
@@ -91,11 +102,38 @@ def convert(
     return dataset
 
 
+def recipe_of(
+    source: Any,
+    *,
+    split: str | None = None,
+    features: Mapping[str, Spec] | None = None,
+    storage_options: StorageOptions = None,
+) -> str | None:
+    """A name for what `convert` makes of a source with these options. None if the source cannot be told again.
+
+    It changes whenever the result might, and can be a folder's name. Files are listed, but not surveyed.
+    """
+    conversion = Conversion(
+        Target.of(os.devnull, None, DEFAULT_SHARD_BYTES, None, overwrite=False, append=False),
+        SourceContext(storage_options, thread_count(None), split=split),
+        Declared.of(None, features, None),
+        Executor(),
+    )
+    try:
+        return conversion.recipe(source).text
+    except Unknown:
+        return None
+
+
 def checked_select(select: Sequence[str] | None) -> tuple[str, ...] | None:
     names = None if select is None else (select,) if isinstance(select, str) else tuple(dict.fromkeys(select))
     if names == ():
         raise UsageError("select needs at least one feature's name.")
     return names
+
+
+def _is_computed(source: object) -> bool:
+    return isinstance(source, ViewSource) and bool(source.view.functions)
 
 
 def _classes_for_text(source: Source, base: Manifest) -> dict[str, tuple[str, ...]]:
@@ -107,6 +145,18 @@ def _classes_for_text(source: Source, base: Manifest) -> dict[str, tuple[str, ..
     }
 
 
+def _refusal(target: Target, recipe: Recipe | None, doubt: str, found: Manifest) -> SourceError:
+    advice = target.exists_error().advice
+    if recipe is not None and found.made_from:
+        return SourceError(
+            f"{target.name} already holds a dataset, made with {recipe.differences(found.made_from[0])}.",
+            advice,
+        )
+    doubt = doubt or "it does not say what it was made from"
+    problem = f"{target.name} already holds a dataset, which may not be this one: {doubt}."
+    return SourceError(problem, f"To use it as it is, call sf.open. {advice}")
+
+
 @dataclass
 class Conversion:
     """The checked options of one conversion and, once it has run, what a summary needs."""
@@ -115,33 +165,93 @@ class Conversion:
     context: SourceContext
     declared: Declared
     executor: Executor
-    shuffle: bool
-    seed: int
+    shuffle: bool = False
+    seed: int = 0
     transforms: Sequence[Transform] = ()
+    batch_size: int | None = None
+    function_executor: Executor = field(default_factory=Executor)
     skipped: list[str] = field(default_factory=list)
     resumed: int = 0
     records_before: int = 0
+    was_done: bool = False
 
     def run(self, given: Any) -> Dataset:
         target = self.target
-        target.refuse_existing()  # Before a survey of the source that may take long.
+        free_folder(target.store.absolute(target.folder))
         if isinstance(given, Dataset):
             given = Dataset(rows_of(given).settled("convert"))
         try:
-            folder, json_names = target.store.absolute(target.folder), self.declared.json_names
-            base = target.manifest() if target.append and not self.transforms else None
-            context = dataclasses.replace(
-                self.context, destination=folder, json_names=json_names, stored_types=self._stored_types(base)
-            )
-            shrunk = given if isinstance(given, Shrunk) else None
-            features = {} if self.transforms else self.declared.features
-            source = recognize(shrunk.given if shrunk else given, context, features)
-            if base is not None and isinstance(source, Source):
-                self.declared = self.declared.with_defaults({}, _classes_for_text(source, base))
-            self._convert(source, shrunk)
+            self._run_once(given)
         finally:
             _core.empty_pool()
         return open_dataset(target.folder, storage_options=self.context.storage_options)
+
+    def _run_once(self, given: Any) -> None:
+        """Of several processes with one recipe, the first converts and the others wait for it."""
+        target, survey = self.target, functools.cache(lambda: self._survey(given))
+        recipe, doubt = None, ""
+        try:
+            recipe = self.recipe(given, survey)
+        except Unknown as unknown:
+            doubt = str(unknown)
+        before = target.manifest()
+        if self._finds_done(recipe, doubt, before):
+            self._tidy()
+            return
+        with target.locked(recipe.text if recipe else ""):
+            was_cut_short = Destination(target, None).settle()
+            now = target.manifest()
+            if self._finds_done(recipe, doubt, now, is_new=was_cut_short or now != before):
+                return
+            self._convert(survey(), given if isinstance(given, Shrunk) else None, recipe)
+
+    def recipe(self, given: Any, survey: Callable[[], object] | None = None) -> Recipe:
+        """Raises `Unknown` for a source or a transform that cannot be told again."""
+        target, context, shrunk = self.target, self._source_context(), None
+        survey = survey or functools.partial(self._survey, given)
+        if isinstance(given, Shrunk):
+            given, shrunk = given.given, repr(given)
+        is_batched = self.transforms or (isinstance(given, Dataset) and rows_of(given).functions)
+        layout = target.shard_bytes, target.compression, target.append, self.shuffle, self.seed
+        reading = context.select, context.split, shrunk, self.batch_size if is_batched else None
+        return Recipe.of(given, context, (layout, reading, self.declared), list(self.transforms), survey)
+
+    def _finds_done(
+        self, recipe: Recipe | None, doubt: str, found: Manifest | None, is_new: bool = False
+    ) -> bool:
+        """Refuses a dataset that is in the way. `is_new` says that it was finished since this call began."""
+        target = self.target
+        if found is None:
+            return False
+        if recipe is not None:
+            # Equal values may well be meant twice, as the same files hardly are.
+            repeats = target.overwrite or (target.append and not recipe.is_of_files)
+            is_latest = is_new and found.made_from[-1:] == (recipe.text,)
+            self.was_done = is_latest if repeats else recipe.text in found.made_from
+        if not (self.was_done or target.overwrite or target.append):
+            raise _refusal(target, recipe, doubt, found)
+        return self.was_done
+
+    def _tidy(self) -> None:
+        """Remove what a kill left just after the commit, if that can be done at once."""
+        store, folder = self.target.store, self.target.folder
+        with suppress(SourceError):
+            if store.list(join(folder, WORK_FOLDER)) is not None or store.file(join(folder, LOCK_NAME)):
+                with self.target.locked():
+                    Destination(self.target, None).settle()
+
+    def _source_context(self) -> SourceContext:
+        folder = self.target.store.absolute(self.target.folder)
+        return dataclasses.replace(self.context, destination=folder, json_names=self.declared.json_names)
+
+    def _survey(self, given: Any) -> Source | Iterable[Any]:
+        base = self.target.manifest() if self.target.append and not self.transforms else None
+        context = dataclasses.replace(self._source_context(), stored_types=self._stored_types(base))
+        features = {} if self.transforms else self.declared.features
+        source = recognize(given.given if isinstance(given, Shrunk) else given, context, features)
+        if base is not None and isinstance(source, Source) and not _is_computed(source):
+            self.declared = self.declared.with_defaults({}, _classes_for_text(source, base))
+        return source
 
     def _stored_types(self, base: Manifest | None) -> dict[str, DType]:
         """The types of the features that are stored as the source gives them, with no cast or numbering."""
@@ -151,25 +261,22 @@ class Conversion:
         codecs = {name: codec_of(spec) for name, spec in base.schema.items() if name not in changed}
         return {name: codec.dtype for name, codec in codecs.items() if codec.plain}
 
-    def _convert(self, source: Source | Iterable[Any], shrunk: Shrunk | None) -> None:
+    def _convert(self, source: Source | Iterable[Any], shrunk: Shrunk | None, recipe: Recipe | None) -> None:
         if not self.executor.local and not isinstance(source, Source):
             raise UsageError("An iterable can only be consumed in one process.", "Use engine='local' for it.")
-        if not self.executor.local and self.transforms:
-            advice = "Use engine='local', or map_batches between shardfeed.ray's read and write."
-            raise UsageError("A conversion with a transform runs in one process.", advice)
-        encoder = self._encoder(source) if isinstance(source, Source) else None
+        # An iterable, or a view that calls a function, shows its schema only as it is read.
+        encoder = self._encoder(source) if isinstance(source, Source) and not _is_computed(source) else None
         if shrunk is not None and encoder is not None:
             shrunk.apply(encoder, self.declared.features)
         plan = None if self.transforms or encoder is None else self._fingerprint(encoder)
         copied = isinstance(source, DatasetSource) and not self.transforms
         features = (self.declared if copied else self.declared.for_writing()).stated
         with Destination(self.target, plan, features) as final:
-            if final.complete:
-                return
+            final.recipe = recipe.text if recipe else None
             if isinstance(source, DatasetSource | ViewSource):
                 final.overlaps = functools.partial(would_overlap, source.view)
             self.records_before = final.base.records if final.base else 0
-            if not isinstance(source, Source):
+            if encoder is None:
                 encoder = self._pass(source, final, last=not (self.shuffle or self.transforms))
             if encoder is not None and self.transforms:
                 encoder = self._pass(encoder, final, last=not self.shuffle)
@@ -206,21 +313,24 @@ class Conversion:
     def _aside(self, final: Destination, name: str) -> Target:
         return Target(final.store, join(final.work, name), _RUN_BYTES)
 
-    def _pass(self, given: Iterable[Any] | Encoder, final: Destination, last: bool) -> Encoder | None:
-        """Write an iterable, or a transform's results. Unless that is all, they are the source of the next pass."""
+    def _pass(self, given: Any, final: Destination, last: bool) -> Encoder | None:
+        """Write an iterable, or a function's results. Unless that is all, they are the source of the next pass."""
         context, name = self.context, "transformed" if isinstance(given, Encoder) else "records"
         place = nullcontext(final) if last else Destination(self._aside(final, name), None)
+        declared, base, executor = self.declared, final.base, self.function_executor
+        if self.transforms and not isinstance(given, Encoder):
+            names = given.view.schema if isinstance(given, ViewSource) else declared.features
+            declared, base = self._before_transforms(names), None
         with place as destination, Pool(context.threads) as pool:
             if isinstance(given, Encoder):
-                meaning = Meaning(given.schema, given.class_names, given.source.foreign)
-                transforms = meaning.watching(bound(self.transforms, given.schema))
-                self.skipped = Transformed(given, transforms, self.seed).write(
-                    destination, pool, meaning.added_to(self.declared), final.base, context.progress
+                transformed = Transformed(given, self.transforms, self.seed, self.batch_size)
+                self.skipped = transformed.write(
+                    destination, pool, executor, declared, base, context.progress
                 )
+            elif isinstance(given, ViewSource):
+                computed = ComputedView(given, self.batch_size)
+                computed.write(destination, pool, executor, declared, base, context.progress)
             else:
-                declared, base = self.declared, final.base
-                if self.transforms:
-                    declared, base = self._before_transforms(declared.features), None
                 with RecordWriter(destination.shard_folder, pool, declared, base) as writer:
                     writer.accept_all(given, context)
                     writer.commit(destination.commit)

@@ -189,12 +189,7 @@ class Encoder:
                 first_row += encoded.rows
                 yield encoded
         except RowError as error:
-            raise self.error(first_row, error) from None
-
-    def error(self, first_row: int, fault: RowError) -> SchemaError:
-        return SchemaError(
-            f"Row {first_row + fault.row} of {self.source.name}: {fault.problem}", fault.advice
-        )
+            raise row_error(self.source.name, first_row, error) from None
 
     def record_bytes(self) -> float:
         """An estimate, from the same rows whatever the machine."""
@@ -221,6 +216,10 @@ class Encoder:
             for part in itertools.islice(self.run([span], None, span.start), _SAMPLE_JOBS):
                 size, count = size + len(part.packed[0]), count + len(part.frames)
         return max(size, 1) / max(count, 1)
+
+
+def row_error(source_name: str, first_row: int, fault: RowError) -> SchemaError:
+    return SchemaError(f"Row {first_row + fault.row} of {source_name}: {fault.problem}", fault.advice)
 
 
 def _keeping_roles(declared: Spec, own: Spec | None) -> Spec:

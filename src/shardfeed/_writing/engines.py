@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from .._base.errors import UsageError
+from .._base.errors import UsageError, whole_number
 from .._base.executor import Executor
+from .._base.processes import ProcessExecutor
 
 
 def executor_for(engine: str, threads: int | None = None) -> Executor:
@@ -14,3 +15,13 @@ def executor_for(engine: str, threads: int | None = None) -> Executor:
     from .._ray.executor import RayExecutor
 
     return RayExecutor()
+
+
+def executor_for_functions(engine: str, threads: int, processes: int | None) -> Executor:
+    """Where a user's function runs. It may hold the GIL, as our own work does not."""
+    processes = None if processes is None else whole_number("processes", processes, 1)
+    if engine == "ray":
+        from .._ray.executor import RayExecutor
+
+        return RayExecutor(processes)
+    return executor_for(engine, threads) if processes in (None, 1) else ProcessExecutor(processes)

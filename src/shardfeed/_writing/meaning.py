@@ -9,7 +9,7 @@ from __future__ import annotations
 import contextlib
 import copy
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -33,10 +33,8 @@ class Meaning:
         self._relabelled: set[str] = set()
         self._declared_json: frozenset[str] = frozenset()
 
-    def watching(self, transforms: Sequence[Transform]) -> Sequence[Transform]:
-        if not self._class_names:
-            return transforms
-        return [_Watched(transform, tuple(self._class_names), self._relabelled) for transform in transforms]
+    def note_relabelled(self, names: set[str]) -> None:
+        self._relabelled |= names
 
     def added_to(self, declared: Declared) -> Declared:
         """JSON that the source has is stored only if the transforms give it back."""
@@ -93,25 +91,15 @@ def _shape_of_a_row(column: Array | RaggedArray) -> tuple[int | None, ...]:
     return row_shape(column)
 
 
-@dataclass(frozen=True, repr=False)
-class _Watched:
-    """A transform that adds each label that it changes to `relabelled`."""
-
-    transform: Transform
-    labels: tuple[str, ...]
-    relabelled: set[str]
-
-    def __repr__(self) -> str:
-        return repr(self.transform)
-
-    def __call__(self, batch: Any, rng: Any) -> Any:
-        # A transform may change an array in place.
-        before = {**batch, **{name: copy.deepcopy(batch[name]) for name in self.labels if name in batch}}
-        result = self.transform(batch, rng)
-        for name in self.labels:
-            if not (isinstance(result, Mapping) and _keeps_labels(name, before, result)):
-                self.relabelled.add(name)
-        return result
+def transformed_and_relabelled(
+    transform: Transform, batch: Any, rng: Any, labels: Sequence[str]
+) -> tuple[Any, set[str]]:
+    """The transform's result, and those of the `labels` that it has changed."""
+    # A transform may change an array in place.
+    before = {**batch, **{name: copy.deepcopy(batch[name]) for name in labels if name in batch}}
+    result = transform(batch, rng)
+    kept = {name for name in labels if isinstance(result, Mapping) and _keeps_labels(name, before, result)}
+    return result, set(labels) - kept
 
 
 def _keeps_labels(name: str, before: Mapping[str, Any], after: Mapping[str, Any]) -> bool:

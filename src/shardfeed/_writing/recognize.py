@@ -26,6 +26,7 @@ from .._sources.arrays import ArraySource, NpyFiles, open_numpy_files
 from .._sources.base import Source, SourceContext, SourceOptions, fingerprint_of
 from .._sources.declared import json_texts
 from .._sources.finding import chosen_files, list_paths, refuse_foreign_folder, source_files
+from .._sources.hierarchies import are_zarr_stores, is_hdf5, open_hdf5, open_zarr
 from .._sources.images import ImageFolder
 from .._sources.images.coco import is_coco
 from .._sources.images.names import medium_of, named_as_image, named_as_sound
@@ -42,7 +43,7 @@ from .._tfrecord.sniff import sniff
 from .datasets import DatasetSource
 from .views import ViewSource
 
-_NOT_FOR_CONVERT = ("hdf5", "riegeli", "sqlite", "bz2", "xz", "zstd", "lz4", "snappy")
+_NOT_FOR_CONVERT = ("riegeli", "sqlite", "bz2", "xz", "zstd", "lz4", "snappy")
 _LOAD = "Load it with {}, and pass the arrays to sf.convert."
 # What is not read, by the ending of its name.
 _OTHERS = {
@@ -151,6 +152,8 @@ def _from_paths(paths: Sequence[str], context: SourceContext, features: Schema |
         return _from_records(paths, context, features)
     listed = list_paths(paths, context)
     name = listing((found.path for found in listed), 3)
+    if are_zarr_stores(listed):
+        return open_zarr(name, listed, context)
     if len(listed) == 1 and (media := _from_media(paths[0], listed[0], context)):
         return media
     names = [name for found in listed for name in found.names]
@@ -178,6 +181,8 @@ def _from_paths(paths: Sequence[str], context: SourceContext, features: Schema |
         from .._sources.tars import TarSource
 
         return TarSource(name, files, context)
+    if kind == "hdf5":
+        return open_hdf5(name, files, context)
     if kind in ("npy", "npz"):
         return open_numpy_files(name, files, context.select)
     return open_split(chosen, kind, CsvOptions(paths), context)
@@ -221,6 +226,8 @@ def _kind(file: File) -> str | None:
     magic, name = format_of(file.read(0, 512)), file.name.lower()
     if magic in ("npy", "tar"):
         return magic
+    if is_hdf5(file):
+        return "hdf5"
     if magic == "lfs" or (magic == "zip" and name.endswith((".pt", ".pth", ".ckpt", ".ods"))):
         return None
     if re.search(r"\.(tar(\.(gz|bz2|xz))?|tgz)$", name):
@@ -240,8 +247,8 @@ def _unreadable(file: File) -> SourceError:
     return SourceError(
         f"Cannot convert {file.path}: it is {what if file.size else 'empty'}.",
         advice
-        or "shardfeed reads .npz, .npy, CSV, TSV, JSON, text, .xlsx, Parquet, Arrow, WebDataset tars, TFRecords, "
-        "and folders of images or sounds. Name it for its format, or leave it out with a pattern.",
+        or "shardfeed reads .npz, .npy, HDF5, Zarr, CSV, TSV, JSON, text, .xlsx, Parquet, Arrow, WebDataset tars, "
+        "TFRecords, and folders of images or sounds. Name it for its format, or leave it out with a pattern.",
     )
 
 

@@ -116,7 +116,7 @@ class RecordWriter(ShardWriter):
             for frames in self._pool.map(jobs) if len(jobs) > 1 else (job() for job in jobs):
                 self.add(*frames)
 
-    def commit(self, save: Callable[[Manifest], None]) -> None:
+    def commit(self, save: Callable[[Manifest], None], foreign: bool = False) -> None:
         """Finish the shards. Payloads that are Examples get the schema that `open` would infer."""
         self.flush()
         schema, opaque, declared = self.builder.schema(), None, self._declared
@@ -128,7 +128,7 @@ class RecordWriter(ShardWriter):
         inherited = declared.inherited
         known = {**(inherited.class_names() if inherited else {}), **declared.class_names}
         class_names = {name: classes for name, classes in known.items() if name in schema}
-        foreign = inherited.foreign if inherited else self._looks is not None
+        foreign = foreign or (inherited.foreign if inherited else self._looks is not None)
         save(
             manifest := Manifest(
                 schema, self.finish(), self._folder.compression, class_names, opaque=opaque, foreign=foreign

@@ -108,6 +108,22 @@ def regrouped(parts: Iterable[_core.Frames], most_bytes: int) -> Iterator[_core.
         yield _core.Frames.join(group)
 
 
+def in_batches(parts: Iterable[_core.Frames], size: int) -> Iterator[_core.Frames]:
+    """The same frames, `size` at a time but for the last."""
+    group, room = list[_core.Frames](), size
+    for frames in parts:
+        start = 0
+        while start < len(frames):
+            stop = min(start + room, len(frames))
+            group.append(frames.slice(start, stop))
+            start, room = stop, room - (stop - start)
+            if not room:
+                yield _core.Frames.join(group)
+                group, room = [], size
+    if group:
+        yield _core.Frames.join(group)
+
+
 def made_ahead(items: Iterator[T]) -> Iterator[T]:
     """A thread makes each while the one before is used. A shuffle would otherwise read and write in turns."""
     with Pool(1, patience=5) as scout:

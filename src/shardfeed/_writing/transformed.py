@@ -5,60 +5,79 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .. import _core
-from .._arrays import Batch, Column, RaggedArray
+from .._arrays import Batch, BytesArray, Column, RaggedArray
 from .._base.draws import BatchRng
 from .._base.errors import RowError, SchemaError
+from .._base.executor import Executor
 from .._base.progress import Progress
 from .._base.threads import Pool
 from .._base.units import MiB
 from .._catalog.destination import Destination
 from .._catalog.manifest import Manifest
 from .._loading.options import Transform
+from .._schema.binding import bound
 from .._schema.codec import codec_of
 from .._schema.decode import decode, has_media
 from .._schema.messages import parser_for
 from .._sources.declared import Declared
-from .encoder import Encoder
+from .encoder import Encoder, row_error
+from .meaning import Meaning, transformed_and_relabelled
 from .records import RecordWriter
-from .shards import regrouped
+from .shards import in_batches, regrouped
 
-# These decide the batches, and so what a transform draws. A cell is one feature of one row.
-_BATCH_BYTES, _BATCH_CELLS, _ROWS_WITH_PICTURES = 4 * MiB, 2**20, 16
+# Without a `batch_size`, these decide the batches, and so what a transform draws. A cell is one feature of one row.
+_BATCH_BYTES, _BATCH_CELLS, ROWS_WITH_PICTURES = 4 * MiB, 2**20, 16
+
+
+class _Result(NamedTuple):
+    batch: Batch
+    unchanged: Batch  # The stored form of the pictures and labels that are as they were.
+    relabelled: set[str]
+    rows_given: int
 
 
 class Transformed:
     """Pictures and labels that the transform leaves alone keep their encoded bytes and their class names."""
 
-    def __init__(self, encoder: Encoder, transforms: Sequence[Transform], seed: int) -> None:
-        self._encoder, self._transforms, self._seed = encoder, transforms, seed
-        self._schema = schema = encoder.schema
-        self._parser = parser_for(schema, schema, encoder.source.opaque)
-        self._media = {name: spec for name, spec in schema.items() if codec_of(spec).item.media}
+    def __init__(
+        self, encoder: Encoder, transforms: Sequence[Transform], seed: int, batch_size: int | None
+    ) -> None:
+        self._encoder, self._batch_size = encoder, batch_size
+        self._step = _Step(encoder, transforms, seed)
+        self._meaning = Meaning(encoder.schema, encoder.class_names, encoder.source.foreign)
         self._skipped: list[str] = []
 
     def write(
         self,
         destination: Destination,
         pool: Pool,
+        executor: Executor,
         given: Declared,
         base: Manifest | None,
         progress: bool | None,
     ) -> list[str]:
         """Gives the rows that the source skipped."""
-        with Progress("Converting", self._encoder.source.rows, show=progress) as bar:
-            results = pool.map(self._jobs(self._frames(pool, bar.advance)), pool.threads)
+        given = self._meaning.added_to(given)
+        with (
+            Progress("Converting", self._encoder.source.rows, show=progress) as bar,
+            closing(executor.run(self._tasks(pool))) as results,
+        ):
             first = list(itertools.islice(results, 1))
-            declared = self._declared(given, first[0][1]) if first else given
+            declared = self._declared(given, first[0].unchanged) if first else given
             # A picture goes back to its bytes only if it is to be stored as a picture.
             media = {name for name, codec in declared.codecs.items() if codec.item.media}
             with RecordWriter(destination.shard_folder, pool, declared, base) as writer:
-                for batch, unchanged in itertools.chain(first, results):
+                for batch, unchanged, relabelled, rows_given in itertools.chain(first, results):
+                    self._meaning.note_relabelled(relabelled)
                     writer.accept_batch(batch | {name: unchanged[name] for name in media & unchanged.keys()})
                     writer.flush()
+                    bar.advance(rows_given)
                 self._encoder.source.check()
                 writer.commit(destination.commit)
         return self._skipped
@@ -66,45 +85,77 @@ class Transformed:
     def _declared(self, given: Declared, unchanged: Batch) -> Declared:
         """The first batch shows which pictures and labels the transform leaves alone."""
         media = {
-            name: spec for name, spec in self._media.items() if name in unchanged and name not in given.cast
+            name: spec
+            for name, spec in self._step.media.items()
+            if name in unchanged and name not in given.cast
         }
         classes = {name: each for name, each in self._encoder.class_names.items() if name in unchanged}
         return given.with_defaults(media, classes)
 
-    def _frames(self, pool: Pool, advance: Callable[[int], None]) -> Iterator[_core.Frames]:
+    def _frames(self, pool: Pool) -> Iterator[_core.Frames]:
         for encoded in self._encoder.run([range(self._encoder.source.rows)], pool, 0):
             self._skipped += encoded.skipped
-            advance(encoded.rows)
             yield encoded.frames
 
-    def _jobs(self, parts: Iterator[_core.Frames]) -> Iterator[Callable[[], tuple[Batch, Batch]]]:
-        step = _ROWS_WITH_PICTURES if has_media(self._schema) else _BATCH_CELLS // max(len(self._schema), 1)
-        first = 0
-        for group in regrouped(parts, _BATCH_BYTES):
-            for start in range(0, len(group), step):
-                yield functools.partial(
-                    self._apply, group.slice(start, min(start + step, len(group))), first + start
-                )
-            first += len(group)
+    def _batches(self, pool: Pool) -> Iterator[_core.Frames]:
+        if self._batch_size is not None:
+            return in_batches(self._frames(pool), self._batch_size)
+        schema = self._encoder.schema
+        size = ROWS_WITH_PICTURES if has_media(schema) else _BATCH_CELLS // max(len(schema), 1)
+        groups = regrouped(self._frames(pool), _BATCH_BYTES)
+        return (batch for group in groups for batch in in_batches([group], size))
 
-    def _apply(self, frames: _core.Frames, first: int) -> tuple[Batch, Batch]:
-        """The result, and the stored form of its pictures and labels that are unchanged."""
+    def _tasks(self, pool: Pool) -> Iterator[Callable[[], _Result]]:
+        first_row = 0
+        for frames in self._batches(pool):
+            yield functools.partial(self._step.apply, _Parcel(frames), first_row)
+            first_row += len(frames)
+
+
+class _Parcel:
+    """Frames that pickle."""
+
+    def __init__(self, frames: _core.Frames) -> None:
+        self.frames = frames
+
+    def __getstate__(self) -> BytesArray:
+        return BytesArray.from_list(self.frames.payloads())
+
+    def __setstate__(self, payloads: BytesArray) -> None:
+        self.frames = _core.frame_payloads(payloads.data, payloads.offsets)
+
+
+class _Step:
+    """What is done to each batch. It goes to other processes, and so holds nothing of the source."""
+
+    def __init__(self, encoder: Encoder, transforms: Sequence[Transform], seed: int) -> None:
+        self._schema, self._labels = encoder.schema, tuple(encoder.class_names)
+        self._source_name, self._opaque = encoder.source.name, encoder.source.opaque
+        self._transforms, self._seed = bound(transforms, encoder.schema), seed
+        self.media = {name: spec for name, spec in self._schema.items() if codec_of(spec).item.media}
+
+    @functools.cached_property
+    def _parser(self) -> Any:
+        return parser_for(self._schema, self._schema, self._opaque)
+
+    def apply(self, parcel: _Parcel, first_row: int) -> _Result:
         try:
-            parsed = self._parser.parse(frames)
+            parsed = self._parser.parse(parcel.frames)
             batch = decode(self._schema, parsed)
         except RowError as error:
-            raise self._encoder.error(first, error) from None
-        before = {name: _checksum(batch[name]) for name in {**self._media, **self._encoder.class_names}}
-        rng = BatchRng(self._seed, 0, np.arange(len(frames)) + first)
+            raise row_error(self._source_name, first_row, error) from None
+        before = {name: _checksum(batch[name]) for name in (*self.media, *self._labels)}
+        rng, relabelled = BatchRng(self._seed, 0, np.arange(len(parcel.frames)) + first_row), set[str]()
         for number, transform in enumerate(self._transforms):
             rng.begin(number)
-            batch = transform(batch, rng)
+            batch, changed = transformed_and_relabelled(transform, batch, rng, self._labels)
+            relabelled |= changed
             if not isinstance(batch, Mapping):
                 raise SchemaError(
                     f"{transform!r} returned {batch!r:.80}.", "A transform must return the batch, a dict."
                 )
         same = [name for name in before if name in batch and _checksum(batch[name]) == before[name]]
-        return dict(batch), {name: parsed[name] for name in same}
+        return _Result(dict(batch), {name: parsed[name] for name in same}, relabelled, len(parcel.frames))
 
 
 def _checksum(column: Column) -> object:

@@ -7,13 +7,13 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from .._arrays import Array, BytesArray, Column, RaggedArray, SparseArray
+from .._arrays import Array, Batch, BytesArray, Column, RaggedArray, SparseArray
 from .._base.errors import SchemaError
 from .._dataset.records import Records
 from .._schema.codec import codec_of
 from .._schema.rows import Rows
 from .._schema.spec import nested_specs
-from .._schema.specs import Raw, Spec, VarLen, sparse_spec, spec_for
+from .._schema.specs import Raw, Schema, Spec, VarLen, sparse_spec, spec_for
 from .._schema.specs.marked import MarkedCodec
 from .._sources.base import Source, SourceRows, fingerprint_of, row_spans
 
@@ -25,11 +25,23 @@ class ViewSource(Source):
         view = view.settled("convert")
         self.view = view = view if select is None else view.select(select)
         self.name, self.rows, self.class_names = view.name, len(view), view.class_names
-        sample = view.parsed(np.arange(min(len(view), 1)))
-        stored = {name: self._stored_spec(name, sample[name]) for name in view.schema}
-        self.schema = {name: _with_role(view.schema[name], spec) for name, spec in stored.items()}
         self.foreign = _has_foreign_records(view)
-        self.fingerprint = fingerprint_of([], view.identity)
+        # A function may be made for batches of one size, so it is not called on a sample. See `computed.py`.
+        if not view.functions:
+            self.schema = self.stored_schema(view.parsed(np.arange(min(len(view), 1))))
+            self.fingerprint = fingerprint_of([], view.identity)
+
+    def stored_schema(self, sample: Batch) -> Schema:
+        specs = self.view.schema.items()
+        return {name: _with_role(spec, self._stored_spec(name, sample[name])) for name, spec in specs}
+
+    def meaningful_specs(self, sample: Batch) -> Schema:
+        """Those that cannot be learnt from values: of pictures, sounds, JSON and features with roles."""
+        return {
+            name: spec
+            for name, spec in self.stored_schema(sample).items()
+            if codec_of(spec).item.is_encoded or spec != self._stored_spec(name, sample[name])
+        }
 
     def _stored_spec(self, name: str, column: Column) -> Spec:
         item = (codec := codec_of(self.view.schema[name])).item
@@ -61,7 +73,7 @@ class ViewSource(Source):
         return (functools.partial(self._rows, ids) for ids in row_spans(self.view, start, stop))
 
     def _rows(self, ids: Array) -> SourceRows:
-        return SourceRows({name: _flat(column) for name, column in self.view.parsed(ids).items()})
+        return SourceRows(flat_batch(self.view.parsed(ids)))
 
 
 def _with_role(read: Spec, stored: Spec) -> Spec:
@@ -71,6 +83,10 @@ def _with_role(read: Spec, stored: Spec) -> Spec:
 
 def _has_foreign_records(rows: Rows) -> bool:
     return (isinstance(rows, Records) and rows.foreign) or any(map(_has_foreign_records, rows.bases))
+
+
+def flat_batch(batch: Batch) -> Batch:
+    return {name: _flat(column) for name, column in batch.items()}
 
 
 def _flat(column: Column) -> Column:

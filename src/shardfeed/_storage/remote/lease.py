@@ -19,13 +19,12 @@ from typing import Any, Self
 from ..._base.errors import SourceError
 from ..._base.stored import load_json
 from ..files import join
-from ..local import taken_error
+from ..locking import LOCK_NAME, lost_error, taken_error
 from .backend import Backend
 from .connection import Connection
 from .failures import Changed, Failure
 from .file import upload
 
-LOCK_NAME = ".shardfeed-lock"
 BEAT_SECONDS = 3.0
 LEASE_SECONDS = 30.0
 
@@ -51,7 +50,7 @@ def _started(process: object) -> str:
 
 
 class Lease:
-    def __init__(self, connection: Connection, folder: str) -> None:
+    def __init__(self, connection: Connection, folder: str, purpose: str) -> None:
         self._connection = connection
         self._folder = folder
         self._path = join(folder, LOCK_NAME)
@@ -61,30 +60,28 @@ class Lease:
             "machine": _machine(),
             "process": self._process,
             "started": _started(self._process),
+            "purpose": purpose,
             "beat": 0,
         }
         self._released = threading.Event()
         self._heart = threading.Thread(target=self._keep_beating, name="shardfeed-lease", daemon=True)
-        self._lost = False
 
     def __enter__(self) -> Self:
         version, note = self._look()
         if note is not None and self._is_alive(note):
-            raise taken_error(self._folder)
+            raise taken_error(self._folder, note)
         self._write(version)
-        if not self._is_mine(self._look()[1]):
-            raise taken_error(self._folder)
-        self._connection = copy.copy(self._connection)
-        self._connection.hasty = True  # A beat comes again, and Ctrl-C should not wait on a release.
+        if not self._is_mine(note := self._look()[1]):
+            raise taken_error(self._folder, note)
+        self._hasty = copy.copy(self._connection)
+        self._hasty.hasty = True  # A beat comes again, and Ctrl-C should not wait on a release.
         self._heart.start()
         return self
 
     def check(self) -> None:
-        if self._lost:
-            raise SourceError(
-                f"Another conversion has taken over {self._folder} while this one was out of touch.",
-                "Let that one finish.",
-            )
+        """It asks the store, since the lock may have changed hands since the last beat."""
+        if not self._is_mine(self._look()[1]):
+            raise lost_error(self._folder)
 
     def __exit__(self, *exception: object) -> None:
         if os.getpid() != self._process:
@@ -92,8 +89,8 @@ class Lease:
         self._released.set()
         self._heart.join()
         with contextlib.suppress(SourceError):  # A lock that is left behind runs out by itself.
-            if self._is_mine(self._look()[1]):
-                self._connection.call("remove", self._path, lambda backend: backend.delete(self._path))
+            if self._is_mine(self._look(self._hasty)[1]):
+                self._hasty.call("remove", self._path, lambda backend: backend.delete(self._path))
 
     def _is_mine(self, note: dict[str, Any] | None) -> bool:
         return note is not None and note.get("holder") == self._note["holder"]
@@ -111,21 +108,20 @@ class Lease:
     def _keep_beating(self) -> None:
         while not self._released.wait(BEAT_SECONDS):
             with contextlib.suppress(SourceError):  # The next beat may get through.
-                version, note = self._look()
-                if note is not None and not self._is_mine(note):
-                    self._lost = True
+                version, note = self._look(self._hasty)
+                if not self._is_mine(note):
                     return
                 self._note["beat"] += 1
-                self._write(version)
+                self._write(version, self._hasty)
 
-    def _write(self, version: str) -> None:
-        content = json.dumps(self._note).encode()
+    def _write(self, version: str, connection: Connection | None = None) -> None:
+        connection, content = connection or self._connection, json.dumps(self._note).encode()
         swap = operator.methodcaller("swap", self._path, content, version)
-        if not self._connection.call("write to", self._folder, swap):
-            with upload(self._connection, self._path) as stream:
+        if not connection.call("write to", self._folder, swap):
+            with upload(connection, self._path) as stream:
                 stream.write(content)
 
-    def _look(self) -> tuple[str, dict[str, Any] | None]:
+    def _look(self, connection: Connection | None = None) -> tuple[str, dict[str, Any] | None]:
         """The lock's version and what it says."""
 
         async def request(backend: Backend) -> tuple[str, bytes | None]:
@@ -138,7 +134,7 @@ class Lease:
                 raise Failure("its lock keeps changing", transient=True) from None
             return entry.version, content
 
-        version, content = self._connection.call("write to", self._folder, request)
+        version, content = (connection or self._connection).call("write to", self._folder, request)
         try:
             return version, None if content is None else dict(load_json(content))
         except (ValueError, TypeError):

@@ -11,11 +11,12 @@ from typing import Any, BinaryIO
 from ..._base.cost import NETWORK
 from ..._base.errors import SourceError
 from ..files import MANIFEST, File, Store, join
+from ..locking import LOCK_NAME
 from .backend import Backend
 from .connection import Connection
 from .failures import Withheld
 from .file import RemoteFile, upload
-from .lease import LOCK_NAME, Lease
+from .lease import Lease
 from .runtime import together, wait_for
 
 # A server may follow a link back to a folder above, and so never run out of folders.
@@ -141,8 +142,8 @@ class RemoteStore(Store):
         wait_for(together(self._delete, [join(folder, name) for name in names]))
 
     @contextlib.contextmanager
-    def lock(self, folder: str) -> Iterator[None]:
-        with Lease(self._connection, folder) as lease:
+    def lock(self, folder: str, purpose: str = "") -> Iterator[None]:
+        with Lease(self._connection, folder, purpose) as lease:
             self._leases.append(lease)
             try:
                 yield

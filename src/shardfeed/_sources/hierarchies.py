@@ -1,0 +1,120 @@
+"""HDF5 files and Zarr stores as sources: a feature for each array in them, named by its path."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+from .._base.errors import SourceError, listing, require
+from .._base.magic import format_of
+from .._storage.files import File, StorageOptions, is_url
+from .._storage.listing import Listing
+from .._storage.local import LocalFile
+from .._storage.splits import refuse_split
+from .arrays import ArraySource
+from .base import Source, SourceContext, fingerprint_of, reading
+from .values import flattened
+
+_ZARR_MARKS = frozenset({"zarr.json", ".zgroup", ".zarray"})
+_HDF5_ENDINGS = ".h5", ".hdf5"
+
+
+def is_hdf5(file: File) -> bool:
+    """By its name too, since its signature may follow a block of the user's."""
+    magic = format_of(file.read(0, 512))
+    return magic == "hdf5" or (magic is None and file.size > 0 and file.name.lower().endswith(_HDF5_ENDINGS))
+
+
+def are_zarr_stores(listed: Sequence[Listing]) -> bool:
+    return all(
+        one.kind == "folder" and not _ZARR_MARKS.isdisjoint([*one.names, *one.litter]) for one in listed
+    )
+
+
+def open_hdf5(name: str, files: Sequence[File], context: SourceContext) -> Source:
+    """The files go end to end."""
+    groups = [(file.path, _arrays_of(_Hdf5File(file))) for file in files]
+    source = ArraySource(name, groups, context.select)
+    source.fingerprint = fingerprint_of(files)
+    return source
+
+
+def open_zarr(name: str, listed: Sequence[Listing], context: SourceContext) -> Source:
+    refuse_split(context.split, name)
+    stores = [_ZarrStore(one.store.absolute(one.path), context.storage_options) for one in listed]
+    source = ArraySource(name, [(store.path, _arrays_of(store)) for store in stores], context.select)
+    source.fingerprint = fingerprint_of(file for one in listed for file in one.files())
+    return source
+
+
+class _Hdf5File:
+    def __init__(self, file: File) -> None:
+        self._file, self.path = file, file.path
+
+    def open(self) -> Any:
+        h5py = require("h5py", "hdf5", "Reading HDF5")
+        stream = self._file.open()  # It raises if the file has changed.
+        if not isinstance(self._file, LocalFile):
+            return h5py.File(stream, "r")
+        stream.close()
+        return h5py.File(self._file.absolute, "r")
+
+    def expect_own(self, name: str, array: Any, root: Any) -> None:
+        """A change to another file would go unnoticed, and a missing one may read as zeros."""
+        if array.is_virtual or array.external or array.file != root:
+            problem = f"{name!r} in {self.path} keeps its values in other files."
+            raise SourceError(problem, "Convert those, or pass h5py.File(path) to sf.convert.")
+
+
+class _ZarrStore:
+    def __init__(self, path: str, storage_options: StorageOptions) -> None:
+        self.path, self._storage_options = path, storage_options
+
+    def open(self) -> Any:
+        zarr = require("zarr", "zarr", "Reading Zarr")
+        options = dict(self._storage_options or {}) if is_url(self.path) else {}
+        options = options.get(
+            self.path.partition("://")[0], options
+        )  # They may be given for each kind of store.
+        return zarr.open(self.path, mode="r", storage_options=options or None)
+
+    def expect_own(self, name: str, array: Any, root: Any) -> None:
+        """A store has no links."""
+
+
+def _arrays_of(container: _Hdf5File | _ZarrStore) -> dict[str, Any]:
+    with reading(container.path):
+        root = container.open()
+        if hasattr(root, "shape"):
+            stem = os.path.basename(container.path.rstrip("/")).removesuffix(".zarr")
+            return {stem: _Array(container, "", root)}
+        # Zarr lists its arrays in no fixed order.
+        arrays = dict(sorted(flattened(root).items()))
+        if odd := [name for name, array in arrays.items() if array is None]:
+            raise SourceError(f"{listing(odd, 3)} in {container.path} links to nothing.", "Mend the link.")
+        arrays = {name: array for name, array in arrays.items() if hasattr(array, "shape")}
+        for name, array in arrays.items():
+            container.expect_own(name, array, root)
+        return {name: _Array(container, name, array) for name, array in arrays.items()}
+
+
+class _Array:
+    """It pickles, as an open file does not, and its failures name the file."""
+
+    def __init__(self, container: _Hdf5File | _ZarrStore, name: str, array: Any) -> None:
+        self._container, self._name, self._array = container, name, array
+        self.shape, self.dtype, self.ndim = array.shape or (), array.dtype, array.ndim
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_array": None}
+
+    def __len__(self) -> int:
+        return int(self.shape[0])
+
+    def __getitem__(self, rows: Any) -> Any:
+        with reading(f"{self._name!r} in {self._container.path}"):
+            if self._array is None:
+                root = self._container.open()
+                self._array = root[self._name] if self._name else root
+            return self._array[rows]

@@ -1,0 +1,76 @@
+"""A view whose features a function computes. It is read in batches, and its schema is learnt from what they hold."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Iterator
+from contextlib import closing
+
+import numpy as np
+
+from .._arrays import Batch
+from .._base.executor import Executor
+from .._base.progress import Progress
+from .._base.threads import Pool
+from .._catalog.destination import Destination
+from .._catalog.manifest import Manifest
+from .._schema.decode import has_media
+from .._schema.rows import Rows
+from .._sources.base import row_spans
+from .._sources.declared import Declared
+from .records import RecordWriter
+from .transformed import ROWS_WITH_PICTURES
+from .views import ViewSource, flat_batch
+
+
+class ComputedView:
+    def __init__(self, source: ViewSource, batch_size: int | None) -> None:
+        self._source, self._batch_size = source, batch_size
+
+    def write(
+        self,
+        destination: Destination,
+        pool: Pool,
+        executor: Executor,
+        given: Declared,
+        base: Manifest | None,
+        progress: bool | None,
+    ) -> None:
+        source = self._source
+        read = _Reader(source.view).read
+        tasks = (functools.partial(read, span.start, span.stop) for span in self._spans())
+        with (
+            Progress("Converting", source.rows, show=progress) as bar,
+            closing(executor.run(tasks)) as results,
+        ):
+            first = list(itertools.islice(results, 1))
+            declared = given.with_defaults(
+                source.meaningful_specs(first[0][1]) if first else {}, source.class_names
+            )
+            with RecordWriter(destination.shard_folder, pool, declared, base) as writer:
+                for count, batch in itertools.chain(first, results):
+                    writer.accept_batch(flat_batch(batch))
+                    writer.flush()
+                    bar.advance(count)
+                writer.commit(destination.commit, foreign=source.foreign)
+
+    def _spans(self) -> Iterator[range]:
+        view, rows = self._source.view, range(self._source.rows)
+        if size := self._batch_size or (ROWS_WITH_PICTURES if _reads_media(view) else None):
+            return (rows[start : start + size] for start in range(0, len(rows), size))
+        return (range(int(ids[0]), int(ids[-1]) + 1) for ids in row_spans(view, 0, len(rows)))
+
+
+class _Reader:
+    """All that another process needs."""
+
+    def __init__(self, view: Rows) -> None:
+        self._view = view
+
+    def read(self, start: int, stop: int) -> tuple[int, Batch]:
+        return stop - start, self._view.parsed(np.arange(start, stop))
+
+
+def _reads_media(rows: Rows) -> bool:
+    return has_media(rows.schema) or any(map(_reads_media, rows.bases))

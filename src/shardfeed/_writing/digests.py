@@ -1,0 +1,174 @@
+"""A hash of Python values that is the same in every process: data by its contents, and functions by what they do.
+
+Two equal hashes must mean equal values. The reverse need not hold, and whatever cannot be looked into is `Unknown`.
+"""
+
+from __future__ import annotations
+
+import copyreg
+import dataclasses
+import functools
+import hashlib
+import mmap
+import sys
+import types
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from .. import _core
+from .._base.units import MiB
+from .._dataset.dataset import Dataset, rows_of
+from .._dataset.records import Records
+from .._schema.rows import Rows
+from .._sources.values import as_numpy
+from .._storage.local import LocalStore
+from .functions import Unknown, class_facts, function_facts, is_library, library_facts, module_facts
+
+_PLAIN = frozenset({type(None), type(...), bool, int, float, complex, str, bytes, range})
+_CHUNK_BYTES, _CHUNK_ITEMS = 16 * MiB, 4096
+
+
+def digest_of(value: Any) -> str:
+    try:
+        return _Digester().of(value).hex()
+    except Unknown:
+        raise
+    except Exception as error:  # Reducing an object runs its own code.
+        raise Unknown(f"it holds something that cannot be compared ({error})") from error
+
+
+class _Digester:
+    def __init__(self) -> None:
+        # By `id`. The values are kept, so that no id is used again.
+        self._done: dict[int, tuple[object, bytes]] = {}
+
+    def of(self, value: Any) -> bytes:
+        if type(value) in _PLAIN:
+            return _hashed(repr(value).encode())
+        if id(value) not in self._done:
+            # What refers back to this value gets its number.
+            self._done[id(value)] = value, _hashed(b"open %d" % len(self._done))
+            self._done[id(value)] = value, _hashed(type(value).__name__.encode(), *self._pieces(value))
+        return self._done[id(value)][1]
+
+    def _pieces(self, value: Any) -> Iterable[bytes]:
+        if type(value) in (list, tuple):
+            return (self._of_items(value[n : n + _CHUNK_ITEMS]) for n in range(0, len(value), _CHUNK_ITEMS))
+        if isinstance(value, set | frozenset):
+            return sorted(map(self.of, value))
+        if isinstance(value, np.ndarray) and not isinstance(value, np.ma.MaskedArray):
+            return self._array_pieces(value)
+        if isinstance(value, bytearray | memoryview):
+            return [_hashed(value)]
+        return [self.of(_facts(value))]
+
+    def _of_items(self, items: Any) -> bytes:
+        if set(map(type, items)) <= _PLAIN:
+            return _hashed(repr(items).encode())
+        return _hashed(*map(self.of, items))
+
+    def _array_pieces(self, array: Any) -> Iterable[bytes]:
+        yield _hashed(repr((array.dtype, array.shape)).encode())
+        if (place := _place_in_file(array)) is not None:
+            yield self.of(place)
+        elif array.dtype.hasobject or array.dtype.kind == "T":
+            yield self.of(array.tolist())
+        elif array.size:
+            rows = np.atleast_1d(np.asarray(array))
+            step = max(_CHUNK_BYTES // max(rows[:1].nbytes, 1), 1)
+            for start in range(0, len(rows), step):
+                # As for stored shards, a CRC tells a change, and is several times as fast as a hash.
+                chunk = np.ascontiguousarray(rows[start : start + step]).reshape(-1).view(np.uint8)
+                yield _core.crc32c(chunk).to_bytes(4)
+
+
+def _hashed(*pieces: Any) -> bytes:
+    digest = hashlib.sha256()
+    for piece in pieces:
+        digest.update(piece)
+    return digest.digest()
+
+
+def _place_in_file(array: Any) -> tuple[object, ...] | None:
+    """For a read-only `np.memmap`, which may be far larger than memory."""
+    whole = array
+    while isinstance(whole.base, np.ndarray):
+        whole = whole.base
+    if not (isinstance(whole, np.memmap) and isinstance(whole.base, mmap.mmap) and whole.mode == "r"):
+        return None
+    if whole.filename is None or (file := LocalStore().file(str(whole.filename))) is None:
+        return None
+    return file.identity, whole.offset + array.ctypes.data - whole.ctypes.data, array.strides
+
+
+def _facts(value: Any) -> Any:
+    """Simpler values that decide this one."""
+    if type(value) in (dict, types.MappingProxyType):
+        return list(value), list(value.values())
+    if isinstance(value, Dataset):
+        return _rows_facts(rows_of(value))
+    if isinstance(value, types.FunctionType):
+        return function_facts(value)
+    if isinstance(value, types.ModuleType):
+        return module_facts(value)
+    if isinstance(value, type):
+        return class_facts(value)
+    if isinstance(value, types.CodeType):
+        # Not its name or its lines, so that a function may move.
+        counts = value.co_argcount, value.co_kwonlyargcount, value.co_flags
+        return (
+            value.co_code,
+            value.co_exceptiontable,
+            value.co_consts,
+            value.co_names,
+            value.co_varnames,
+            counts,
+        )
+    if isinstance(value, types.MethodType):
+        return value.__func__, value.__self__
+    if isinstance(value, property):
+        return value.fget, value.fset
+    if isinstance(value, functools.cached_property):
+        return value.func
+    if callable(value) and hasattr(value, "__wrapped__") and _is_plain_wrapper(value):
+        return value.__wrapped__
+    if (array := as_numpy(value)) is not value:  # A tensor pickles with its address.
+        return array
+    return _object_facts(value)
+
+
+def _is_plain_wrapper(value: object) -> bool:
+    return isinstance(value, staticmethod | classmethod) or type(value).__module__ == "functools"
+
+
+def _rows_facts(rows: Rows) -> tuple[object, ...]:
+    kept = (rows.narrowed, rows.foreign) if isinstance(rows, Records) else None
+    return rows.identity, dict(rows.class_names), kept, rows.functions
+
+
+def _object_facts(value: Any) -> Any:
+    """What pickling would store."""
+    kind = type(value)
+    if kind.__module__.startswith("shardfeed") and dataclasses.is_dataclass(value):
+        return kind, [
+            getattr(value, field.name) for field in dataclasses.fields(value)
+        ]  # Without its caches.
+    if kind.__module__.partition(".")[0] in ("zarr", "h5py") or _is_lazy_table(value):
+        raise Unknown(f"it holds a {kind.__name__} whose values lie elsewhere")
+    reduce = copyreg.dispatch_table.get(kind)
+    reduced = reduce(value) if reduce else value.__reduce_ex__(4)
+    if isinstance(reduced, str):  # It is known by its name alone.
+        module = getattr(value, "__module__", None) or kind.__module__
+        if not is_library(module):
+            raise Unknown(f"{reduced} cannot be looked into")
+        return library_facts(module, reduced)
+    return kind, *reduced[:3], *(list(items or ()) for items in reduced[3:5])
+
+
+def _is_lazy_table(value: object) -> bool:
+    return any(
+        module in sys.modules and isinstance(value, getattr(sys.modules[module], name))
+        for module, name in (("pyarrow.dataset", "Dataset"), ("polars", "LazyFrame"))
+    )

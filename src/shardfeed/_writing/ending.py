@@ -1,0 +1,170 @@
+"""Telling whether a program ended well, which Python does not tell the functions that it runs at exit.
+
+A frame that has finished still shows its last instruction. If that is no `return`, an exception ended it, whether
+or not someone caught it further out. The status of a `SystemExit` is gone by then, so `sys.exit` is made to note it.
+"""
+
+from __future__ import annotations
+
+import atexit
+import dis
+import inspect
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from types import FrameType
+from typing import Any, NoReturn
+
+# multiprocessing runs its finalizers from the highest priority down. This may end the process, so it comes last.
+_LAST_PRIORITY = -1000
+
+
+class _Hooks:
+    """`sys.exit` and `threading.excepthook`, wrapped for as long as anything is watched."""
+
+    def __init__(self) -> None:
+        self.users = 0
+        self.last_exit: SystemExit | None = None
+        self.failed_threads = 0
+
+    def install(self) -> None:
+        self.users += 1
+        if self.users == 1:
+            exit_, excepthook = self._originals = sys.exit, threading.excepthook
+
+            def noting_exit(status: Any = None, /) -> NoReturn:
+                try:
+                    exit_(status)
+                except SystemExit as error:
+                    self.last_exit = error
+                    raise
+
+            def noting_excepthook(arguments: threading.ExceptHookArgs) -> None:
+                self.failed_threads += 1
+                excepthook(arguments)
+
+            sys.exit, threading.excepthook = self._wrappers = noting_exit, noting_excepthook
+
+    def remove(self) -> None:
+        self.users -= 1
+        if not self.users:
+            self.last_exit = None
+            # Someone else may have wrapped ours since.
+            if sys.exit is self._wrappers[0]:
+                sys.exit = self._originals[0]
+            if threading.excepthook is self._wrappers[1]:
+                threading.excepthook = self._originals[1]
+
+
+_hooks = _Hooks()
+
+
+class Watch:
+    """Follows the program from now on: its main thread, and the calls that lead to each `add_caller`."""
+
+    def __init__(self) -> None:
+        self._last_error = getattr(sys, "last_value", None)
+        self._failed_threads = _hooks.failed_threads
+        self._seen = threading.local()
+        main = sys._current_frames().get(threading.main_thread().ident or 0)  # noqa: SLF001 (it is documented)
+        self._frames = set(list(_stack(main))[-1:])
+        self._doubt: str | None = None
+        _hooks.install()
+
+    def add_caller(self) -> None:
+        """Only the first call on each thread does anything."""
+        if not hasattr(self._seen, "thread"):
+            self._seen.thread = True
+            frames = _stack(inspect.currentframe())
+            self._frames.update(one for one in frames if one.f_globals.get("__package__") != __package__)
+
+    def release_finished_calls(self) -> None:
+        """A frame keeps its variables alive."""
+        finished = self._frames - _running_frames()
+        if not all(map(_has_returned, finished)):
+            self._doubt = "an exception ended a function that was using it"
+        self._frames -= finished
+
+    def stop(self) -> None:
+        self._frames.clear()
+        _hooks.remove()
+
+    def has_failed(self) -> bool:
+        """At exit: whether the program's status is sure to say that it failed."""
+        if getattr(sys, "last_value", None) is not self._last_error:
+            return not hasattr(sys, "ps1")
+        return self._exit_status() not in (None, 0)
+
+    def doubt(self) -> str | None:
+        """At exit: why the program may not have done all that it meant to."""
+        unreturned = {
+            one for one in self._frames - set(_stack(inspect.currentframe())) if not _has_returned(one)
+        }
+        if self.has_failed() or getattr(sys, "last_value", None) is not self._last_error:
+            return "the program failed"
+        if _hooks.failed_threads != self._failed_threads:
+            return "a thread failed"
+        if unreturned & _running_frames():
+            return "a thread was still using it"
+        if unreturned - _unwound_by_exit():
+            return "an exception, or an exit of unknown status, ended a function that was using it"
+        return self._doubt
+
+    def _exit_status(self) -> object:
+        """That of `sys.exit`, if that is what ended the outermost of the finished calls."""
+        finished = self._frames - _running_frames()
+        outermost = {frame for frame in finished if frame.f_back not in finished}
+        is_known = _hooks.last_exit is not None and outermost & _unwound_by_exit()
+        return _hooks.last_exit.code if _hooks.last_exit and is_known else None
+
+
+def _stack(frame: FrameType | None) -> Iterator[FrameType]:
+    while frame is not None:
+        yield frame
+        frame = frame.f_back
+
+
+def _running_frames() -> set[FrameType]:
+    return {frame for top in sys._current_frames().values() for frame in _stack(top)}  # noqa: SLF001
+
+
+def _has_returned(frame: FrameType) -> bool:
+    return dis.opname[frame.f_code.co_code[frame.f_lasti]].startswith("RETURN_")
+
+
+def _unwound_by_exit() -> set[FrameType]:
+    """The frames that the last `sys.exit` ended. One that caught it has gone on to another instruction."""
+    frames, entry = set(), _hooks.last_exit and _hooks.last_exit.__traceback__
+    while entry is not None:
+        if entry.tb_lasti == entry.tb_frame.f_lasti:
+            frames.add(entry.tb_frame)
+        entry = entry.tb_next
+    return frames
+
+
+def call_at_exit(function: Callable[[], None]) -> None:
+    """Before the threads and connections that exist now are closed. It may be called more than once."""
+    atexit.unregister(function)
+    atexit.register(function)
+    if _is_multiprocessing_child():  # Those end without running what `atexit` holds.
+        from multiprocessing.util import Finalize
+
+        Finalize(None, function, exitpriority=_LAST_PRIORITY)
+
+
+def exit_with_failure() -> None:
+    """From a function that runs at exit, where neither an exception nor `sys.exit` changes the status."""
+    if _is_multiprocessing_child():
+        for stream in filter(None, (sys.stdout, sys.stderr)):
+            stream.flush()
+        os._exit(1)
+    import ctypes
+
+    # The C library calls `_exit(1)` once Python has finished, so the program's other exit functions still run.
+    libc = ctypes.CDLL(None)
+    libc["__cxa_atexit"](libc["_exit"], ctypes.c_void_p(1), None)
+
+
+def _is_multiprocessing_child() -> bool:
+    return "multiprocessing" in sys.modules and sys.modules["multiprocessing"].parent_process() is not None

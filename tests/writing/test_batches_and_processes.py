@@ -1,5 +1,6 @@
 """`batch_size` and `processes`, for a transform and for a view that calls a function."""
 
+import functools
 import io
 import os
 import signal
@@ -110,8 +111,6 @@ def test_processes_give_the_bytes_of_one(tmp_path, way):
 
 @pytest.mark.slow
 def test_only_a_few_tasks_are_taken_ahead():
-    import functools
-
     taken = []
     tasks = (taken.append(n) or functools.partial(abs, -n) for n in range(100))
     for number, result in enumerate(ProcessExecutor(2).run(tasks)):

@@ -162,9 +162,11 @@ CHANGES = {
     "helper": "@functools.cache\ndef n(): return VALUE\ndef f(batch, rng): return {'id': batch['id'] + n()}",
     "partial": "f = functools.partial(lambda batch, rng, n: {'id': batch['id'] + n}, n=VALUE)",
     "array": "n = np.full(10**4, 5); n[-1] = VALUE\ndef f(batch, rng): return {'id': batch['id'] + n.sum()}",
-    "method": "class F:\n def n(self): return VALUE\n def __call__(self, b, r): return {'id': b['id'] + self.n()}\nf = F()",
+    "method": "class F:\n def n(self): return VALUE\n"
+    " def __call__(self, b, r): return {'id': b['id'] + self.n()}\nf = F()",
     "argument": "a = argparse.Namespace(n=VALUE, rank=object())\ndef f(b, rng): return {'id': b['id'] + a.n}",
-    "file": "open('n', 'w').close(); os.truncate('n', VALUE)\ndef f(b, r): return {'id': b['id'] + os.path.getsize('n')}",
+    "file": "open('n', 'w').close(); os.truncate('n', VALUE)\n"
+    "def f(b, r): return {'id': b['id'] + os.path.getsize('n')}",
     "variable": "os.environ['N'] = 'VALUE'\ndef f(batch, rng): return {'id': batch['id'] + int(os.environ['N'])}",
     "each record": "f = T.PerRecord(lambda record, rng: {'id': record['id'] + VALUE})",
 }

@@ -56,6 +56,7 @@ def run(tmp_path, program, dest=None, **options):
         "fill(); import gc; gc.collect()",
         "fill(lambda: sys.exit(0))",
         "writer = fill(); sys.exit()",
+        "with open(sys.argv[0]):\n    fill(sys.exit)",
         "threading.Thread(target=fill).start()",
         "child('fork', int)",
         "child('spawn', int)",

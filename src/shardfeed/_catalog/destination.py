@@ -192,7 +192,7 @@ class Destination:
             )
         self.base = target.base(self._features)
         note = self._plan_note(self._old)
-        self._sweep()
+        self._sweep(self.shard_folder.path)
         if self._plan is not None and earlier == note:
             return
         # A run with a name of its own takes the place of the parts that another has left.
@@ -211,6 +211,8 @@ class Destination:
     def settle(self) -> bool:
         """Deal with a commit that was cut short. True if it now stands, and only had to be tidied away."""
         store, earlier, commit = self.store, self._note(PLAN), self._note(COMMIT)
+        if commit:
+            self._sweep(self.folder)
         manifest = self.target.manifest()
         has_changed = self._stamp(manifest) != (earlier.get("replacing") or "")
         if commit and not (commit.get("old") or has_changed):
@@ -231,9 +233,9 @@ class Destination:
             return "parts" in plan_note
         return any("done-" in name for name in self.store.list(self.work, recursive=True) or ())
 
-    def _sweep(self) -> None:
+    def _sweep(self, folder: str) -> None:
         """Remove what killed writers left half written."""
-        for name in self.store.list(folder := self.shard_folder.path) or ():
+        for name in self.store.list(folder) or ():
             if name.startswith(PARTIAL_PREFIX):
                 self.store.delete(join(folder, name))
 
@@ -269,7 +271,7 @@ class Destination:
 
     def commit(self, manifest: Manifest, folders: Sequence[str] = ()) -> None:
         """`folders` says where in the work folder each shard lies, if not in `shard_folder`."""
-        self._sweep()
+        self._sweep(self.shard_folder.path)
         manifest = dataclasses.replace(
             manifest, made_from=(self.recipe,) if self.recipe else (), parts=self.joined
         )

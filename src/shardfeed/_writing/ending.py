@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import atexit
 import dis
+import gc
 import inspect
 import os
 import sys
@@ -25,7 +26,10 @@ class _Hooks:
 
     def __init__(self) -> None:
         self.users = 0
-        self.last_exit: SystemExit | None = None
+        self.exit_status: object = None
+        self.exit_places: dict[
+            FrameType, int
+        ] = {}  # The instruction that each call was at, at the last exit.
         self.failed_threads = 0
 
     def install(self) -> None:
@@ -34,11 +38,9 @@ class _Hooks:
             exit_, excepthook = self._originals = sys.exit, threading.excepthook
 
             def noting_exit(status: Any = None, /) -> NoReturn:
-                try:
-                    exit_(status)
-                except SystemExit as error:
-                    self.last_exit = error
-                    raise
+                self.exit_status = status
+                self.exit_places = {frame: frame.f_lasti for frame in _stack(inspect.currentframe())}
+                exit_(status)
 
             def noting_excepthook(arguments: threading.ExceptHookArgs) -> None:
                 self.failed_threads += 1
@@ -49,7 +51,7 @@ class _Hooks:
     def remove(self) -> None:
         self.users -= 1
         if not self.users:
-            self.last_exit = None
+            self.exit_places = {}
             # Someone else may have wrapped ours since.
             if sys.exit is self._wrappers[0]:
                 sys.exit = self._originals[0]
@@ -67,7 +69,7 @@ class Watch:
         self._last_error = getattr(sys, "last_value", None)
         self._failed_threads = _hooks.failed_threads
         self._seen = threading.local()
-        main = sys._current_frames().get(threading.main_thread().ident or 0)  # noqa: SLF001 (it is documented)
+        main = _top_frames().get(threading.main_thread().ident or 0)
         self._frames = set(list(_stack(main))[-1:])
         self._doubt: str | None = None
         _hooks.install()
@@ -107,7 +109,7 @@ class Watch:
             return "a thread failed"
         if unreturned & _running_frames():
             return "a thread was still using it"
-        if unreturned - _unwound_by_exit():
+        if unreturned - _unwound_by_exit() or (unreturned and _hooks.exit_status not in (None, 0)):
             return "an exception, or an exit of unknown status, ended a function that was using it"
         return self._doubt
 
@@ -115,8 +117,7 @@ class Watch:
         """That of `sys.exit`, if that is what ended the outermost of the finished calls."""
         finished = self._frames - _running_frames()
         outermost = {frame for frame in finished if frame.f_back not in finished}
-        is_known = _hooks.last_exit is not None and outermost & _unwound_by_exit()
-        return _hooks.last_exit.code if _hooks.last_exit and is_known else None
+        return _hooks.exit_status if outermost & _unwound_by_exit() else None
 
 
 def _stack(frame: FrameType | None) -> Iterator[FrameType]:
@@ -125,8 +126,19 @@ def _stack(frame: FrameType | None) -> Iterator[FrameType]:
         frame = frame.f_back
 
 
+def _top_frames() -> dict[int, FrameType]:
+    """Of every thread. In Python 3.11, a garbage collection inside this call can deadlock the process."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        return sys._current_frames()  # noqa: SLF001 (it is documented)
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 def _running_frames() -> set[FrameType]:
-    return {frame for top in sys._current_frames().values() for frame in _stack(top)}  # noqa: SLF001
+    return {frame for top in _top_frames().values() for frame in _stack(top)}
 
 
 def _has_returned(frame: FrameType) -> bool:
@@ -135,12 +147,7 @@ def _has_returned(frame: FrameType) -> bool:
 
 def _unwound_by_exit() -> set[FrameType]:
     """The frames that the last `sys.exit` ended. One that caught it has gone on to another instruction."""
-    frames, entry = set(), _hooks.last_exit and _hooks.last_exit.__traceback__
-    while entry is not None:
-        if entry.tb_lasti == entry.tb_frame.f_lasti:
-            frames.add(entry.tb_frame)
-        entry = entry.tb_next
-    return frames
+    return {frame for frame, place in _hooks.exit_places.items() if frame.f_lasti == place}
 
 
 def call_at_exit(function: Callable[[], None]) -> None:

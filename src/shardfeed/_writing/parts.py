@@ -28,6 +28,7 @@ from .._catalog.unfinished import PARTS, PLAN, STRAGGLER, missing_parts, part_no
 from .._dataset.records import digest
 from .._schema.specs import Schema
 from .._storage.files import join
+from .._storage.locking import LOCK_NAME
 from .._tfrecord.sink import ShardFolder
 from .staging import Staged, assemble
 
@@ -60,8 +61,9 @@ class Part:
         destination, was_cut_short = self._destination(), False
         # Without the lock, another part could be joining this one's earlier shards while they are replaced.
         if not destination.is_begun() or self._number not in self._missing():
+            was_locked = self._store.file(join(self._folder, LOCK_NAME)) is not None
             with self._target.locked(self._plan):
-                was_cut_short = destination.settle()
+                was_cut_short = destination.settle() or was_locked
                 if not self._is_of_joined_run():
                     destination.claim()
                     self._store.delete(join(self._work, part_note(self._number)))

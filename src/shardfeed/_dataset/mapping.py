@@ -6,7 +6,6 @@ import contextlib
 import copy
 import functools
 import itertools
-import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
@@ -38,7 +37,7 @@ class Mapped(Forwarded):
     def __init__(self, base: Rows, function: Function, inputs: Sequence[str]) -> None:
         super().__init__("mapped", [base], len(base))
         self._function, self._inputs, self._features_of_base = function, list(inputs), list(base.schema)
-        self.settings = os.urandom(16).hex()  # Nobody can tell what a function will give the next time.
+        self.settings = self._inputs
         ids = np.unique(np.linspace(0, len(base) - 1, _SAMPLE_ROWS, dtype=np.int64))
         given = base.select(inputs).read(ids)
         checksums = {name: column_checksum(column) for name, column in given.items()}
@@ -72,8 +71,8 @@ class Mapped(Forwarded):
         return self.base.fingerprint
 
     @property
-    def is_repeatable(self) -> bool:
-        return False
+    def functions(self) -> tuple[object, ...]:
+        return (*self.base.functions, self._function)
 
     @property
     def untouched(self) -> list[str]:

@@ -75,7 +75,7 @@ def cached(rows: Rows, question: object, answer: Callable[[], Iterable[Piece]]) 
 
     The question is plain values. With the rows' identity, it must decide the answer.
     """
-    if not rows.is_repeatable:
+    if rows.functions:  # Nobody can tell what they will give the next time.
         return iter(answer())
     indexes, key = _index_folder_of(rows), _key(rows.identity, question)
     store, path = indexes.store, join(indexes.folder, f"{key}.plan")

@@ -118,9 +118,9 @@ class Rows(ABC):
         return any(base.may_misfit for base in self.bases)
 
     @property
-    def is_repeatable(self) -> bool:
-        """Whether another run is sure to get the same values, so that what is worked out from them may be kept."""
-        return all(base.is_repeatable for base in self.bases)
+    def functions(self) -> tuple[object, ...]:
+        """The user's functions that compute some of its values. Its `identity` need not cover them."""
+        return tuple(function for base in self.bases for function in base.functions)
 
     def places(self, ids: Array) -> Array | None:
         """For a view that makes series of its own: a number for each row, such that neighbours' differ by one."""

@@ -84,4 +84,4 @@ def write(
 
     with target.locked(), _destination.Destination(target, None) as destination:
         write_dataset(dataset, destination)
-    return _open.open(dest, storage_options=storage_options)
+    return _open.open_dataset(target.folder, storage_options)

@@ -108,8 +108,6 @@ def test_finished_files_are_not_surveyed_and_the_folder_is_not_written_to(tmp_pa
     before = (tmp_path / "d").stat().st_mtime_ns
     assert len(sf.convert(source, tmp_path / "d", threads=1, progress=False, processes=2)) == 2
     assert (tmp_path / "d").stat().st_mtime_ns == before
-    assert conversion.recipe_of(source) in (tmp_path / "d/shardfeed.json").read_text()
-    assert conversion.recipe_of([{"id": 1}].__iter__) is None
 
 
 @pytest.mark.parametrize(

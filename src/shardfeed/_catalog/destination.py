@@ -26,7 +26,7 @@ from .._storage.local import PARTIAL_PREFIX
 from .._storage.locking import locked_in_turn
 from .._storage.paths import store_for
 from .._tfrecord.shard import ShardEntry
-from .._tfrecord.sink import ShardFolder, checked_compression
+from .._tfrecord.sink import DEFAULT_SHARD_BYTES, ShardFolder, checked_compression
 from .manifest import MANIFEST, OWN_FILE, WORK_FOLDER, JoinedParts, Manifest
 from .merging import expect_fit, merged_classes, misfit_error, reads
 from .unfinished import COMMIT, PLAN, STAGING, WORK_VERSION, clear_work, finish_commit, read_note, undo_commit
@@ -38,7 +38,7 @@ class Target:
 
     store: Store
     folder: str
-    shard_bytes: int
+    shard_bytes: int = DEFAULT_SHARD_BYTES
     compression: str | None = None
     overwrite: bool = False
     append: bool = False

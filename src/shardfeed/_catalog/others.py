@@ -8,10 +8,9 @@ from collections.abc import Callable, Iterable, Sequence
 from .._base.errors import SourceError
 from .._base.magic import MAGIC_BYTES, called, format_of
 from .._storage.files import MANIFEST, File
-from .._storage.names import SOUND_EXTENSIONS, extension_of, is_note
+from .._storage.names import HDF5_EXTENSIONS, SOUND_EXTENSIONS, ZARR_MARKS, extension_of, is_note
 from .._tfrecord.sniff import sniff
 
-_ZARR_MARKS = ("zarr.json", ".zgroup", ".zarray")
 _OPEN_IT = "sf.open and `shardfeed convert` take it."
 
 
@@ -31,7 +30,7 @@ def refuse_others(
         if ".tfrec" in name.rpartition("/")[2].lower() or name.endswith(MANIFEST):
             return
         by_extension[extension_of(name)].append(name)
-    if any(name in _ZARR_MARKS for name in (*names, *hidden)):
+    if any(name in ZARR_MARKS for name in (*names, *hidden)):
         raise NotRecords(f"{where} is a Zarr store, not TFRecords.", _OPEN_IT)
     sample = [
         group[at] for group in by_extension.values() for at in sorted({0, len(group) // 2, len(group) - 1})
@@ -55,4 +54,6 @@ def _other_format(file: File) -> str | None:
         return None if name == "gzip" else called(name)
     if is_note(file.name):
         return "a text file"
+    if extension_of(file.name) in HDF5_EXTENSIONS:  # Its signature may follow a block of the user's.
+        return called("hdf5")
     return "a sound file" if extension_of(file.name) in SOUND_EXTENSIONS else None

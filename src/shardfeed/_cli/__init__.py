@@ -19,8 +19,8 @@ from .. import __version__
 from .._base.errors import MissingExtraError, ShardfeedError, ShardfeedWarning, UsageError
 from .terminal import red, safe_lines, tell, yellow
 
-_COMMANDS = ("convert", "inspect", "head", "report", "verify", "repair", "index", "bench")
-_DESCRIPTION = "Convert data to TFRecord shards, and look at, check or repair any TFRecords."
+_COMMANDS = ("convert", "inspect", "head", "report", "verify", "repair", "index", "bench", "cache")
+_DESCRIPTION = "Look at data, convert it to TFRecord shards, and check or repair any TFRecords."
 _EXAMPLE = "shardfeed convert photos/ data/ --size 150x150\nshardfeed inspect data/"
 _EXIT_CODES = "Exit status: 0 is success, 1 is bad data, 2 is bad usage."
 _BAD_DATA, _BAD_USAGE = 1, 2

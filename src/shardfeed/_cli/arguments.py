@@ -9,6 +9,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
+from .._base.errors import UsageError
 from .._catalog.discover import Discovery, discover
 from .._dataset.dataset import Dataset
 from .._opening import open as open_dataset
@@ -24,6 +25,18 @@ def _items(text: str) -> list[str]:
         return next(csv.reader([text], skipinitialspace=True)) or [""]
     except csv.Error:
         raise argparse.ArgumentTypeError(f"expected items with commas between them, not {text!r}") from None
+
+
+def by_name(option: str, items: list[str] | None, free_values: bool = False) -> dict[str, str]:
+    """A name may hold '=', or with `free_values` a value may."""
+    pairs: dict[str, str] = {}
+    for item in items or ():
+        name, sign, value = item.partition("=") if free_values else item.rpartition("=")
+        if not (name and sign):
+            raise UsageError(f"--{option} takes a name, '=' and a value, and {item!r} is not that.")
+        if pairs.setdefault(name, value) != value:
+            raise UsageError(f"--{option} gives {name!r} both {pairs[name]!r} and {value!r}.")
+    return pairs
 
 
 def at_least(minimum: int) -> Callable[[str], int]:
@@ -53,7 +66,7 @@ def _json_object(text: str) -> dict[str, Any]:
 
 
 _SHARED: dict[str, dict[str, Any]] = {
-    "paths": {"nargs": "+", "metavar": "PATH", "help": "TFRecords: a folder, file, glob or URL"},
+    "paths": {"nargs": "+", "metavar": "PATH", "help": "a folder, file, glob or URL"},
     "--split": {"metavar": "NAME", "help": "the part to read, in a folder with several"},
     "--storage-options": {
         "type": _json_object,

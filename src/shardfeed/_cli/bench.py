@@ -10,10 +10,11 @@ from typing import Any
 from .. import _core
 from .._base.threads import thread_count
 from .._base.units import counted, format_bytes, parse_bytes
-from .._dataset.dataset import records_of
+from .._dataset.dataset import rows_of
 from .._dataset.records import Records
 from .._inspection.bench import decoding_images, measure
 from .._inspection.text import plain
+from .._schema.rows import Rows
 from .arguments import TO_OPEN, add_list, add_shared, at_least, image_size, open_data
 from .terminal import bold, table
 
@@ -52,13 +53,13 @@ def _duration(text: str) -> float:
 def run(args: argparse.Namespace) -> int:
     buffer_bytes = parse_bytes("--buffer-bytes", args.buffer_bytes)
     dataset = open_data(args)
-    records = decoding_images(records_of(dataset.select(*args.select) if args.select else dataset), args.size)
+    records = decoding_images(rows_of(dataset.select(*args.select) if args.select else dataset), args.size)
     figures = measure(records, args.batch_size, thread_count(args.threads), buffer_bytes, args.seconds)
     print(json.dumps(figures, indent=1) if args.json else _report(records, figures))
     return 0
 
 
-def _report(records: Records, figures: dict[str, Any]) -> str:
+def _report(records: Rows, figures: dict[str, Any]) -> str:
     size, limit = figures["record_bytes"], figures["limit"]
     rates = {f"{name} alone": rate for name, rate in figures["stages"].items()}
     rates["the loader"] = figures["records_per_second"]
@@ -71,7 +72,7 @@ def _report(records: Records, figures: dict[str, Any]) -> str:
         "",
         f"The first batch took {figures['first_batch_seconds']:.2f} s.",
     ]
-    if any(shard.compression for shard in records.shards.shards):
+    if isinstance(records, Records) and any(shard.compression for shard in records.shards.shards):
         lines.append("The files are compressed, and the first stage includes any inflating.")
     if "decoding" in figures["stages"] and _core.LIBJPEG is None:
         lines.append(

@@ -18,12 +18,15 @@ from .._inspection.text import aligned, plain, width
 from .._inspection.values import as_cell, as_json
 from .._schema.messages import PAYLOAD_SCHEMA
 from .._storage.paths import store_for
-from .arguments import TO_FIND, add_list, add_shared, at_least, find_data
+from .arguments import at_least
+from .looking import add_data_arguments, excerpt
+from .sources import find_records
 from .terminal import bold, table, tell
 
 SUMMARY = "Print the first records, or save their images on a contact sheet."
 EXAMPLE = """
 shardfeed head data/ -n 5
+shardfeed head train.parquet
 shardfeed head train.tfrecord.gz --json | jq .label
 shardfeed head data/ --sheet first.png
 """
@@ -35,42 +38,62 @@ _SHEET_FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG"}
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add_shared(parser, *TO_FIND, "--message", "--on-damage")
+    add_data_arguments(parser)
     add("-n", "--records", type=at_least(1), metavar="N", help="how many (default: 10, or 32 on a sheet)")
-    add_list(parser, "--select", "NAME", "the features to show")
-    output = parser.add_mutually_exclusive_group()
-    output.add_argument("--json", "--jsonl", action="store_true", help="print whole values, as JSON Lines")
-    output.add_argument("--sheet", metavar="FILE", help="save the images and labels to this .png or .jpg")
+    add("--json", "--jsonl", action="store_true", help="print whole values, as JSON Lines")
+    parser.conflict_handler = "resolve"  # The option has two meanings here, which its value tells apart.
+    parser.add_argument_group("for a contact sheet").add_argument(
+        "--sheet",
+        action="append",
+        metavar="FILE",
+        help="save the images and labels to this .png or .jpg. Any other name is that of a workbook's sheet",
+    )
     add("--image", metavar="NAME", help="the feature to draw on the sheet")
     add("--label", metavar="NAME", help="the feature to write under each image")
 
 
 def run(args: argparse.Namespace) -> int:
-    count = args.records or (_RECORDS if args.sheet is None else _SHEET_RECORDS)
+    _tell_sheets_apart(args)
+    count = args.records or (_RECORDS if args.contact_sheet is None else _SHEET_RECORDS)
     _check_sheet_arguments(args, count)
-    dataset, fault = first_records(find_data(args), count, args.on_damage == "skip", args.message)
-    if len(dataset):
-        _show(records_of(dataset.select(*args.select) if args.select else dataset), args)
-    elif fault is None and args.sheet is not None:
-        raise SchemaError(f"{records_of(dataset).name} has no records to draw.")
-    elif fault is None:
-        tell(f"{plain(records_of(dataset).name)} has no records.")
+    if (discovery := find_records(args)) is None:
+        with excerpt(args, lambda source, _: [range(min(count, source.rows))]) as first:
+            _show(first.records, args)
+        return 0
+    dataset, fault = first_records(discovery, count, args.on_damage == "skip", args.message)
+    if len(dataset) or fault is None:
+        _show(records_of(dataset.select(*args.select) if args.select and len(dataset) else dataset), args)
     if fault is not None:
         raise fault
     return 0
 
 
+def _tell_sheets_apart(args: argparse.Namespace) -> None:
+    """Leaves the names of a workbook's sheets in `sheet`, and puts that of a picture in `contact_sheet`."""
+    given = args.sheet or []
+    pictures = [name for name in given if os.path.splitext(name)[1].lower() in _SHEET_FORMATS]
+    args.contact_sheet = pictures[-1] if pictures else None
+    args.sheet = [name for name in given if name not in pictures] or None
+    if args.sheet and find_records(argparse.Namespace(**vars(args) | {"sheet": None})) is not None:
+        raise UsageError(f"--sheet takes the name of a .png or .jpg file, not {args.sheet[0]!r}.")
+
+
 def _check_sheet_arguments(args: argparse.Namespace, count: int) -> None:
-    if args.sheet is None:
+    if args.contact_sheet is None:
         if args.image or args.label:
             raise UsageError("--image and --label are for a contact sheet. Add --sheet FILE.")
-    elif os.path.splitext(args.sheet)[1].lower() not in _SHEET_FORMATS:
-        raise UsageError(f"--sheet takes the name of a .png or .jpg file, not {args.sheet!r}.")
+    elif args.json:
+        raise UsageError("--json prints the records, and --sheet draws them. Give only one.")
     elif count > _MOST_SHEET_RECORDS:
         raise UsageError(f"A sheet holds up to {_MOST_SHEET_RECORDS:,} images, and -n asks for {count:,}.")
 
 
 def _show(records: Records, args: argparse.Namespace) -> None:
+    if not len(records):
+        if args.contact_sheet is not None:
+            raise SchemaError(f"{records.name} has no records to draw.")
+        tell(f"{plain(records.name)} has no records.")
+        return
     if records.opaque and records.schema == PAYLOAD_SCHEMA:
         warn(
             f"These records are not Examples: they look like {records.opaque}. Each is shown as its payload."
@@ -78,9 +101,9 @@ def _show(records: Records, args: argparse.Namespace) -> None:
     if args.json:
         for record in encoded_rows(records):
             print(json.dumps({name: as_json(value) for name, value in record.items()}))
-    elif args.sheet is not None:
-        store, path = store_for(args.sheet, args.storage_options)
-        file_format = _SHEET_FORMATS[os.path.splitext(args.sheet)[1].lower()]
+    elif args.contact_sheet is not None:
+        store, path = store_for(args.contact_sheet, args.storage_options)
+        file_format = _SHEET_FORMATS[os.path.splitext(args.contact_sheet)[1].lower()]
         sheet, image, label = contact_sheet(records, args.image, args.label, file_format)
         store.write_whole(path, sheet)
         labelled = "" if label is None else f", labelled by {label!r},"

@@ -1,26 +1,34 @@
-"""`shardfeed inspect`: what is in some TFRecords, or a program that reads them."""
+"""`shardfeed inspect`: what is in some data, or a program that reads it."""
 
 from __future__ import annotations
 
 import argparse
+import contextlib
+import functools
 import json
 import os
 from collections.abc import Iterator
 
+from .._base.errors import UsageError
 from .._base.units import counted, format_bytes
-from .._dataset.dataset import records_of
+from .._catalog.opening import Opener
+from .._dataset.dataset import Dataset, records_of
+from .._dataset.opening import open_records
 from .._inspection.code_shardfeed import shardfeed_code, without_query
 from .._inspection.code_tf import tensorflow_code
 from .._inspection.findings import COLUMNS, Findings
 from .._inspection.labels import Label
+from .._inspection.sample import spread_spans
 from .._inspection.text import percent, plain
 from .._schema.messages import PAYLOAD_SCHEMA
 from .._storage.files import is_url
 from .._storage.paths import store_for
-from .arguments import TO_OPEN, add_shared, at_least, open_data
+from .arguments import add_shared, at_least
+from .looking import add_data_arguments, excerpt
+from .sources import find_records, source_of
 from .terminal import bold, table, tell, yellow
 
-SUMMARY = "Say what is in TFRecords: their count, size, features and classes."
+SUMMARY = "Say what is in TFRecords or any other source: its length, size, features and classes."
 EXAMPLE = "shardfeed inspect data/\nshardfeed inspect 'train-*.tfrecord' --code tf > reader.py"
 
 _MOST_CLASSES = 20
@@ -36,7 +44,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def add_sample_arguments(parser: argparse.ArgumentParser) -> None:
     """All that `examine` needs."""
-    add_shared(parser, *TO_OPEN)
+    add_data_arguments(parser)
+    add_shared(parser, "--index-dir")
     add = parser.add_argument
     add("--label", metavar="NAME", help="the feature with the classes (default: by its name)")
     add(
@@ -47,12 +56,29 @@ def add_sample_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def examine(args: argparse.Namespace) -> Findings:
-    return Findings(records_of(open_data(args)), args.sample, args.label)
+@contextlib.contextmanager
+def examine(args: argparse.Namespace) -> Iterator[Findings]:
+    if (discovery := find_records(args)) is None:
+        with excerpt(args, functools.partial(spread_spans, args.sample)) as (records, source):
+            yield Findings(records, max(len(records), 1), args.label, source)
+        return
+    opener = Opener.of(args.on_damage or "raise", args.index_dir, args.storage_options)
+    dataset = Dataset(open_records(discovery, opener, message=args.message))
+    yield Findings(
+        records_of(dataset.select(*args.select) if args.select else dataset), args.sample, args.label
+    )
 
 
 def run(args: argparse.Namespace) -> int:
-    findings = examine(args)
+    with examine(args) as findings:
+        _print(findings, args)
+    return 0
+
+
+def _print(findings: Findings, args: argparse.Namespace) -> None:
+    if args.code == "tf" and findings.source is not None:
+        problem = f"TensorFlow alone cannot read {findings.records.name}, which is not TFRecords."
+        raise UsageError(problem, "Run `shardfeed convert` on it, and inspect the result.")
     if args.json:
         print(json.dumps(findings.to_json(), indent=2, allow_nan=False))
     elif args.code:
@@ -64,7 +90,6 @@ def run(args: argparse.Namespace) -> int:
             tell(f"warning: {plain(warning)}")
     else:
         print("\n\n".join(_sections(findings)))
-    return 0
 
 
 def _shardfeed_code(findings: Findings, args: argparse.Namespace) -> str:
@@ -72,7 +97,15 @@ def _shardfeed_code(findings: Findings, args: argparse.Namespace) -> str:
         tell("Add your storage_options to sf.open. They are not printed, as they may hold keys.")
     paths = [os.path.abspath(path) if os.path.exists(path) else _printable(path, args) for path in args.paths]
     index_dir = args.index_dir and _printable(args.index_dir, args)
-    options = {"split": args.split, "on_damage": args.on_damage, "index_dir": index_dir}
+    if source_of(args) is not args.paths:
+        problem = "--code takes plain paths, with no options for CSV files or images."
+        raise UsageError(problem, "Run `shardfeed convert` with those, and inspect the result.")
+    options = {
+        "select": args.select,
+        "split": args.split,
+        "on_damage": args.on_damage,
+        "index_dir": index_dir,
+    }
     options["message"] = args.message and (os.path.abspath(args.message[0]), args.message[1])
     return shardfeed_code(findings, paths, options)
 
@@ -86,10 +119,7 @@ def _printable(path: str, args: argparse.Namespace) -> str:
 
 def _sections(findings: Findings) -> Iterator[str]:
     records = findings.records
-    size = f"{counted(len(records), 'record')} in {counted(len(findings.shards), 'shard')}"
-    packing = f"{findings.compression}, {format_bytes(records.shards.data_bytes)} inflated"
-    packing = "not compressed" if findings.compression == "none" else packing
-    yield f"{bold(plain(records.name))}\n{size}, {format_bytes(findings.file_bytes)} ({packing})"
+    yield f"{bold(plain(records.name))}\n{counted(findings.rows, 'record')}{_stored_as(findings)}"
     if records.opaque and records.schema == PAYLOAD_SCHEMA:
         start = f"These are not Examples: they look like {plain(records.opaque)}. For instance:"
         yield "\n  ".join([start, *findings.first_payloads()])
@@ -100,6 +130,14 @@ def _sections(findings: Findings) -> Iterator[str]:
         yield from filter(None, [findings.episode_note, findings.basis])
     if findings.warnings:
         yield "\n".join(f"{yellow('warning:')} {plain(warning)}" for warning in findings.warnings)
+
+
+def _stored_as(findings: Findings) -> str:
+    if findings.source is not None:
+        return f", which would take about {format_bytes(findings.data_bytes)} as shards"
+    packing = f"{findings.compression}, {format_bytes(findings.data_bytes)} inflated"
+    packing = "not compressed" if findings.compression == "none" else packing
+    return f" in {counted(len(findings.shards), 'shard')}, {format_bytes(findings.file_bytes)} ({packing})"
 
 
 def _balance(label: Label) -> str:

@@ -27,8 +27,8 @@ def run(args: argparse.Namespace) -> int:
     # `-o *.tfrecord` must not cost the user a shard.
     if not path.lower().endswith((".html", ".htm")) and (old := store.file(path)) is not None and old.size:
         raise UsageError(f"{path} exists and is not an .html file. Give -o another name.")
-    findings = examine(args)
-    store.write_whole(path, report_page(findings).encode())
+    with examine(args) as findings:
+        store.write_whole(path, report_page(findings).encode())
     warnings = f", with {counted(len(findings.warnings), 'warning')}" if findings.warnings else ""
     print(f"Wrote {plain(path)}{warnings}.")
     return 0

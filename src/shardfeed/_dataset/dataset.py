@@ -47,7 +47,7 @@ class Dataset:
 
     def __repr__(self) -> str:
         records = self._rows
-        size = f"{counted(records.footprint.shards, 'shard')}, {format_bytes(records.footprint.stored_bytes)}"
+        size = f"{counted(records.footprint.shards, 'file')}, {format_bytes(records.footprint.stored_bytes)}"
         lines = [f"Dataset {listing([records.name])}: {counted(len(self), 'record')} (from {size})"]
         if isinstance(records, Records) and records.opaque:
             lines.append(f"  not Examples: {listing([records.opaque])}")

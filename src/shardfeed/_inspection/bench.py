@@ -12,7 +12,6 @@ from typing import Any
 
 import numpy as np
 
-from .. import _core
 from .._arrays import Array, expand_ranges
 from .._base.errors import SourceError, UsageError
 from .._base.threads import Pool
@@ -24,6 +23,7 @@ from .._loading.loader import Loader
 from .._loading.reader import WAITING_THREADS
 from .._order.order import EXACT, Order
 from .._schema.codec import codec_of
+from .._schema.rows import Rows, Sliceable
 from .._schema.specs import Image
 from .features import with_item
 from .pixels import as_pixels
@@ -35,29 +35,29 @@ _IMAGES_IN_A_JOB = 8
 # A loader this far below what its stages allow is spending its time between them.
 _BATCHING_SHARE = 0.3
 
-Pieces = list[tuple[Array, _core.Frames]]  # Positions, and the records there.
+Pieces = list[tuple[Array, Sliceable]]  # Positions, and the records there.
 
 
-def decoding_images(records: Records, size: tuple[int, int] | None) -> Records:
+def decoding_images(records: Rows, size: tuple[int, int] | None) -> Rows:
     """Training has to decode images, whether or not the schema knows them for that."""
     if not len(records):
         raise SourceError(f"{records.name} has no records to measure.")
     schema, first = {}, records.parsed(np.array([0]))
-    for name, spec in records.schema.items():
+    for name, spec in records.schema.items() if isinstance(records, Records) else ():
         if (as_images := with_item(spec, Image())) and as_pixels(first[name], spec) is not None:
             spec = as_images
         schema[name] = spec if size is None else codec_of(spec).resized(size)
     if size is not None and all(codec_of(spec).item.media in (None, "sound") for spec in schema.values()):
         raise UsageError(f"--size is for encoded images, and {records.name} has none.")
-    return dataclasses.replace(records, schema=schema)
+    return dataclasses.replace(records, schema=schema) if isinstance(records, Records) else records
 
 
 def measure(
-    records: Records, batch_size: int | None, threads: int, buffer_bytes: int, seconds: float
+    records: Rows, batch_size: int | None, threads: int, buffer_bytes: int, seconds: float
 ) -> dict[str, Any]:
     """The figures of `shardfeed bench --json`. Rates are in records a second."""
     media = [name for name, spec in records.schema.items() if codec_of(spec).item.media]
-    batch_size = batch_size or (1024 if records.record_bytes < 4096 and not media else 64)
+    batch_size = batch_size or (1024 if records.footprint.row_bytes < 4096 and not media else 64)
     share, source = seconds / (4 + bool(media)), "network" if records.footprint.cost.metered else "disk"
     # With a fixed order, each measurement would find its records in the page cache from the one before.
     seed, sample = time.time_ns() % 2**32, Pieces()
@@ -76,7 +76,7 @@ def measure(
     rate = batch_rate * len(records) / len(loader)
     return {
         "records": len(records),
-        "record_bytes": records.record_bytes,
+        "record_bytes": records.footprint.row_bytes,
         "batch_size": batch_size,
         "threads": threads,
         "records_per_second": rate,
@@ -92,7 +92,7 @@ def limiting_stage(stages: dict[str, float], loader_rate: float) -> str:
     return "batching" if loader_rate < _BATCHING_SHARE * together else min(stages, key=stages.__getitem__)
 
 
-def _reading(records: Records, order: Order, read_once: bool, sample: Pieces) -> Iterator[Callable[[], int]]:
+def _reading(records: Rows, order: Order, read_once: bool, sample: Pieces) -> Iterator[Callable[[], int]]:
     """The reads of one epoch, as a second would only measure the page cache. The first ones fill `sample`."""
 
     def read(positions: Array) -> int:
@@ -101,7 +101,7 @@ def _reading(records: Records, order: Order, read_once: bool, sample: Pieces) ->
             sample.append((positions, frames))
         return len(frames)
 
-    step = max(_PIECE_BYTES // records.record_bytes, 1)
+    step = max(_PIECE_BYTES // records.footprint.row_bytes, 1)
     if order.layout == EXACT and not read_once:
         for start in range(0, len(records), step):
             yield functools.partial(read, order.rows(np.arange(start, min(start + step, len(records)))))
@@ -111,10 +111,10 @@ def _reading(records: Records, order: Order, read_once: bool, sample: Pieces) ->
         yield from (functools.partial(read, rows[at : at + step]) for at in range(0, len(rows), step))
 
 
-def _parsing(records: Records, sample: Pieces, decode: bool) -> Iterator[Callable[[], int]]:
+def _parsing(records: Rows, sample: Pieces, decode: bool) -> Iterator[Callable[[], int]]:
     """Endless jobs that turn the sample into features."""
 
-    def parse(positions: Array, frames: _core.Frames) -> int:
+    def parse(positions: Array, frames: Sliceable) -> int:
         with records.explaining(positions):
             parsed = records.parse(frames)
             if decode:

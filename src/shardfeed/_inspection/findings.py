@@ -9,6 +9,7 @@ from .._base.errors import listing
 from .._base.units import GiB, MiB, counted, format_bytes
 from .._dataset.records import Records
 from .._schema.specs import spec_code, stored_keys
+from .._sources.base import Source
 from .._tfrecord.shard import Shard
 from .features import BATCH_SIZE, Feature, find_features
 from .files import file_figures, file_note
@@ -23,9 +24,22 @@ _MANY_SHARDS = 100
 
 
 class Findings:
-    def __init__(self, records: Records, sample_size: int | None = None, label: str | None = None) -> None:
-        self.records, self.shards = records, records.shards.shards
+    """If the `records` are an excerpt of a `source`, it speaks of that, and has no shards to speak of."""
+
+    def __init__(
+        self,
+        records: Records,
+        sample_size: int | None = None,
+        label: str | None = None,
+        source: Source | None = None,
+    ) -> None:
+        self.records, self.source = records, source
+        self.rows, self.shards = (
+            (len(records), records.shards.shards) if source is None else (source.rows, [])
+        )
+        self.data_bytes = records.shards.data_bytes * self.rows // max(len(records), 1)
         self.sample = Sample(records, spread_positions(records, sample_size))
+        self.sample.complete &= len(records) == self.rows
         self.features = find_features(self.sample)
         self.labels = find_labels(records, self.features, label)
         self.sparse = find_sparse(self.features)
@@ -40,6 +54,8 @@ class Findings:
     def basis(self) -> str:
         """What the figures were taken from."""
         sample = f"a sample of {counted(len(self.sample), 'record')}, evenly spread"
+        if self.source is not None and not self.source.seekable:
+            sample = f"the first {counted(len(self.sample), 'record')}"
         basis = f"Figures are from {'all records' if self.sample.complete else sample}."
         if any(map(self._padding_note, self.features)):
             basis += f" Padding is what a list would waste in shuffled batches of {BATCH_SIZE}."
@@ -110,9 +126,9 @@ class Findings:
     def to_json(self) -> dict[str, Any]:
         return {
             "name": self.records.name,
-            "records": len(self.records),
-            "bytes": self.file_bytes,
-            "uncompressed_bytes": self.records.shards.data_bytes,
+            "records": self.rows,
+            "bytes": self.file_bytes if self.source is None else None,
+            "uncompressed_bytes": self.data_bytes,
             "compression": None if self.compression == "none" else self.compression,
             "payloads": self.records.opaque or "Examples",
             "sampled": not self.sample.complete,

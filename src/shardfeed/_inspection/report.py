@@ -72,13 +72,13 @@ def _figure(title: str, chart: Markup, note: str = "") -> Markup:
 
 
 def _totals(findings: Findings) -> Markup:
-    totals = {
-        "Records": f"{len(findings.records):,}",
-        "Size": format_bytes(findings.file_bytes),
-        "Shards": f"{len(findings.shards):,}",
-        "Compression": findings.compression,
-        "Features": f"{len(findings.features):,}",
-    }
+    totals = {"Records": f"{findings.rows:,}"}
+    if findings.source is None:
+        totals["Size"] = format_bytes(findings.file_bytes)
+        totals |= {"Shards": f"{len(findings.shards):,}", "Compression": findings.compression}
+    else:
+        totals["Size as shards"] = f"about {format_bytes(findings.data_bytes)}"
+    totals["Features"] = f"{len(findings.features):,}"
     return tag("dl", (tag("div", tag("dt", name), tag("dd", value)) for name, value in totals.items()))
 
 
@@ -102,7 +102,9 @@ def _label(findings: Findings, label: Label) -> Markup:
         chart, height = charts.bars(rows, len(label.codes), colours), min(max(21 * len(rows) - 22, 90), 400)
         shown = f"the commonest {len(rows)} of " if len(rows) < classes else ""
         figures.append(_figure("Class balance", chart, f"{shown}{classes:,} class{'es' * (classes > 1)}"))
-    places, records = findings.sample.positions[label.rows], len(findings.records)
+    # An excerpt stands for all that it was spread over.
+    records = findings.rows if findings.source and findings.source.seekable else len(findings.records)
+    places = findings.sample.positions[label.rows] * records // len(findings.records)
     if coloured:
         names = [label.class_text(code) for code in range(classes)]
         chart = charts.bands(places, label.codes, names, records, height)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -17,37 +18,55 @@ from .._schema.messages import parser_for
 from .._schema.rows import ROW_FAULTS, Rows
 from .._schema.specs import Schema, Spec
 
+if TYPE_CHECKING:
+    from .._sources.base import Source
+
 _MOST_RECORDS = 100_000
 _MOST_CELLS = 1_000_000  # Records times features.
 _LOCAL_BYTES, _REMOTE_BYTES = 64 * MiB, 16 * MiB
 # Each run of neighbours costs a read, which compression makes dearer, and a network dearer still.
 _PLAIN_RUNS, _COMPRESSED_RUNS, _REMOTE_RUNS = 4096, 512, 64
+_SOURCE_RUNS = 64  # A run of a table costs the reading of a whole piece.
 
 
 def spread_positions(records: Records, count: int | None = None) -> Array:
     """Rising positions: one short run from each of many equal stretches, or all if there are few."""
+    compressed = any(shard.compression for shard in records.shards.shards)
+    runs = _REMOTE_RUNS if records.shards.cost.waits else _COMPRESSED_RUNS if compressed else _PLAIN_RUNS
     if count is not None:
-        return _spread(records, count)
+        return expand_ranges(*_spread(len(records), count, runs))
     budget = _REMOTE_BYTES if records.footprint.cost.metered else _LOCAL_BYTES
-    most = min(_MOST_RECORDS, _MOST_CELLS // max(len(records.schema), 1))
-    positions = _spread(records, max(min(budget // max(records.footprint.row_bytes, 1), most), 1))
+    count = _affordable(budget, records.footprint.row_bytes, records.schema)
+    positions = expand_ranges(*_spread(len(records), count, runs))
     # A few huge records can be far over what the mean led us to expect.
     while len(positions) > 1 and records.sizes(positions).sum() > 1.25 * budget:
-        positions = _spread(records, len(positions) // 2)
+        positions = expand_ranges(*_spread(len(records), len(positions) // 2, runs))
     return positions
 
 
-def _spread(records: Records, count: int) -> Array:
-    shards, total = records.shards, len(records)
+def spread_spans(count: int | None, source: Source, record_bytes: float) -> list[range]:
+    """The same for a source. One that can only be read from its start gives its first rows."""
+    count = count or _affordable(_LOCAL_BYTES, record_bytes, source.schema)
+    if not source.seekable:
+        return [range(min(count, source.rows))]
+    starts, lengths = _spread(source.rows, count, _SOURCE_RUNS)
+    return list(map(range, starts.tolist(), (starts + lengths).tolist()))
+
+
+def _affordable(budget: int, record_bytes: float, schema: Schema) -> int:
+    return max(min(int(budget / max(record_bytes, 1)), _MOST_RECORDS, _MOST_CELLS // max(len(schema), 1)), 1)
+
+
+def _spread(total: int, count: int, runs: int) -> tuple[Array, Array]:
+    """The starts and lengths of runs that hold `count` of `total` rows."""
     if count >= total:
-        return np.arange(total)
-    compressed = any(shard.compression for shard in shards.shards)
-    runs = min(_REMOTE_RUNS if shards.cost.waits else _COMPRESSED_RUNS if compressed else _PLAIN_RUNS, count)
+        return np.array([0]), np.array([total])
+    runs = min(runs, count)
     lengths = np.diff(np.arange(runs + 1) * count // runs)
     gaps = np.diff(np.arange(runs + 1) * (total - count) // runs)
     # A fixed stride would see only some of the labels that repeat in a cycle.
     shifts = np.random.default_rng(0).integers(gaps + 1)
-    return expand_ranges((lengths + gaps).cumsum() - lengths - gaps + shifts, lengths)
+    return (lengths + gaps).cumsum() - lengths - gaps + shifts, lengths
 
 
 def read_encoded(rows: Rows, ids: Array) -> Batch:

@@ -65,4 +65,4 @@ def open(
 
     from .sources import open_source  # It brings the readers of all formats.
 
-    return open_source(given, features, select, split, storage_options, opener, cache)
+    return Dataset(open_source(given, features, select, split, storage_options, opener, cache))

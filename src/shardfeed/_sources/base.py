@@ -143,6 +143,8 @@ class Part(ABC):
 class SourceOptions(ABC):
     """A source as the user describes it. Making one reads nothing."""
 
+    path: Any  # What it was made with: paths, as a rule.
+
     @abstractmethod
     def to_source(self, context: SourceContext) -> Source: ...
 

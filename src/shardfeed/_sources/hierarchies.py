@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from .._base.errors import SourceError, listing, require
@@ -11,24 +12,23 @@ from .._base.magic import format_of
 from .._storage.files import File, StorageOptions, is_url
 from .._storage.listing import Listing
 from .._storage.local import LocalFile
+from .._storage.names import HDF5_EXTENSIONS, ZARR_MARKS, extension_of
+from .._storage.placed import Extent
 from .._storage.splits import refuse_split
 from .arrays import ArraySource
 from .base import Source, SourceContext, fingerprint_of, reading
 from .values import flattened
 
-_ZARR_MARKS = frozenset({"zarr.json", ".zgroup", ".zarray"})
-_HDF5_ENDINGS = ".h5", ".hdf5"
-
 
 def is_hdf5(file: File) -> bool:
     """By its name too, since its signature may follow a block of the user's."""
     magic = format_of(file.read(0, 512))
-    return magic == "hdf5" or (magic is None and file.size > 0 and file.name.lower().endswith(_HDF5_ENDINGS))
+    return magic == "hdf5" or (magic is None and file.size > 0 and extension_of(file.name) in HDF5_EXTENSIONS)
 
 
 def are_zarr_stores(listed: Sequence[Listing]) -> bool:
     return all(
-        one.kind == "folder" and not _ZARR_MARKS.isdisjoint([*one.names, *one.litter]) for one in listed
+        one.kind == "folder" and not ZARR_MARKS.isdisjoint([*one.names, *one.litter]) for one in listed
     )
 
 
@@ -66,6 +66,14 @@ class _Hdf5File:
             problem = f"{name!r} in {self.path} keeps its values in other files."
             raise SourceError(problem, "Convert those, or pass h5py.File(path) to sf.convert.")
 
+    def extent(self, array: Any) -> Extent | None:
+        """None if it is chunked, was never written, or is stored in a form that h5py has to convert."""
+        as_numpy_has_it = require("h5py", "hdf5", "Reading HDF5").h5t.py_create(array.dtype, logical=True)
+        offset, size = array.id.get_offset(), array.size * array.dtype.itemsize
+        if offset is None or array.id.get_type() != as_numpy_has_it or array.id.get_storage_size() != size:
+            return None
+        return Extent(self._file, offset, len(array))
+
 
 class _ZarrStore:
     def __init__(self, path: str, storage_options: StorageOptions) -> None:
@@ -74,13 +82,15 @@ class _ZarrStore:
     def open(self) -> Any:
         zarr = require("zarr", "zarr", "Reading Zarr")
         options = dict(self._storage_options or {}) if is_url(self.path) else {}
-        options = options.get(
-            self.path.partition("://")[0], options
-        )  # They may be given for each kind of store.
+        # They may be given for each kind of store.
+        options = options.get(self.path.partition("://")[0], options)
         return zarr.open(self.path, mode="r", storage_options=options or None)
 
     def expect_own(self, name: str, array: Any, root: Any) -> None:
         """A store has no links."""
+
+    def extent(self, array: Any) -> None:
+        """Its arrays are always cut into chunks."""
 
 
 def _arrays_of(container: _Hdf5File | _ZarrStore) -> dict[str, Any]:
@@ -104,7 +114,8 @@ class _Array:
 
     def __init__(self, container: _Hdf5File | _ZarrStore, name: str, array: Any) -> None:
         self._container, self._name, self._array = container, name, array
-        self.shape, self.dtype, self.ndim = array.shape or (), array.dtype, array.ndim
+        self.shape: tuple[int, ...] = array.shape or ()
+        self.dtype, self.ndim = array.dtype, array.ndim
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_array": None}
@@ -113,8 +124,17 @@ class _Array:
         return int(self.shape[0])
 
     def __getitem__(self, rows: Any) -> Any:
+        with self._opened() as array:
+            return array[rows]
+
+    def extent(self) -> Extent | None:
+        with self._opened() as array:
+            return self._container.extent(array)
+
+    @contextlib.contextmanager
+    def _opened(self) -> Iterator[Any]:
         with reading(f"{self._name!r} in {self._container.path}"):
             if self._array is None:
                 root = self._container.open()
                 self._array = root[self._name] if self._name else root
-            return self._array[rows]
+            yield self._array

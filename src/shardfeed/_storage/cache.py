@@ -12,12 +12,16 @@ from collections.abc import Container, Iterator
 from typing import TYPE_CHECKING
 
 from .._base.locks import locked
+from .._base.units import GiB, parse_bytes
 from .files import File
 
 if TYPE_CHECKING:
     from tempfile import TemporaryDirectory
 
 PRIVATE_FOLDER, PRIVATE_FILE, _FOR_OTHERS = 0o700, 0o600, 0o077
+# The parts of the cache that hold data. Each is a folder.
+CONVERTED, INDEXES, INFLATED, REMOTE = "converted", "indexes", "inflated", "remote"
+LIMIT_SETTING, _DEFAULT_LIMIT = "SHARDFEED_CACHE_BYTES", 32 * GiB
 _LEDGER, _LEDGER_BYTES = "ledger", 4096
 # A search for room that found none is not repeated for so many times as long as it took.
 _SEARCH_PAUSE = 20
@@ -50,6 +54,32 @@ def make_private(folder: str) -> str:
         if mode & _FOR_OTHERS:  # Release 0.1 left it open. If it is someone else's, this fails.
             os.chmod(folder, mode & PRIVATE_FOLDER)
     return folder
+
+
+def cache_limit(folder: str, used: int) -> int:
+    """The most that a folder of copies may hold: never more than half of what the disk has for it."""
+    disk = os.statvfs(folder)
+    limit = parse_bytes(LIMIT_SETTING, os.environ.get(LIMIT_SETTING) or _DEFAULT_LIMIT, 0)
+    return min(limit, (disk.f_bavail * disk.f_frsize + used) // 2)
+
+
+def folder_bytes(folder: str) -> int:
+    """Of all files under a folder, as others add and remove them."""
+    total = 0
+    for inner, _, names in os.walk(folder):
+        for name in names:
+            with contextlib.suppress(FileNotFoundError):
+                total += 0 if name == _LEDGER else os.stat(os.path.join(inner, name)).st_size
+    return total
+
+
+def clear_part(part: str) -> None:
+    """For a part whose files are made again by whoever misses them. Raises `OSError`."""
+    if os.path.isdir(folder := cache_folder(part)):
+        with Ledger.held(folder) as ledger:
+            for name in os.listdir(folder):
+                if name != _LEDGER:
+                    ledger.remove(os.path.join(folder, name))
 
 
 def temporary_folder() -> str:

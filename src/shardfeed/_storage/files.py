@@ -31,6 +31,7 @@ class File(ABC):
     path: str  # For messages, so never with credentials.
     size: int
     identity: str  # Names this version of this file on any rank, without credentials: a cache key.
+    versioned = True  # If not, its server gives no ETag or time, and the identity may outlast a change.
     cost: ReadCost = DISK
 
     @property

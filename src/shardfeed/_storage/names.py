@@ -22,6 +22,8 @@ _NOTE_EXTENSIONS = frozenset({
     "py", "rst", "sh", "sha256", "tfindex", "tsv", "txt", "xml", "xmp", "yaml", "yml",
 })  # fmt: skip
 SOUND_EXTENSIONS = frozenset({"aif", "aifc", "aiff", "au", "flac", "mp3", "oga", "ogg", "opus", "wav"})
+HDF5_EXTENSIONS = frozenset({"h5", "hdf5"})
+ZARR_MARKS = frozenset({"zarr.json", ".zgroup", ".zarray"})  # A store's folder holds one of these.
 _BACKUP = re.compile(r"(.+)(~|\.(bak|orig|old|swp|tmp|part|partial|crdownload))", re.IGNORECASE)
 _COPY = re.compile(r"(.+?)( ?\(\d+\)| - copy( \(\d+\))?| copy( \d+)?| \(copy\))(\.[^/]+)", re.IGNORECASE)
 _PACKED = re.compile(r"(.+)\.(gz|bz2|xz|zst|lz4|zip)", re.IGNORECASE)

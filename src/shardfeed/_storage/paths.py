@@ -32,6 +32,13 @@ def store_for(path: PathLike, storage_options: StorageOptions = None) -> tuple[S
     return LocalStore(), os.path.expanduser(text)
 
 
+def are_paths(value: object) -> bool:
+    """Whether it is a path, or a collection of one or more."""
+    if isinstance(value, list | tuple | set):
+        return bool(value) and all(isinstance(item, str | os.PathLike) for item in value)
+    return isinstance(value, str | os.PathLike)
+
+
 def path_list(paths: PathLike | Iterable[PathLike]) -> list[str]:
     many = isinstance(paths, Iterable) and not isinstance(paths, str | bytes)
     given: list[Any] = list(paths) if many else [paths]  # type: ignore[arg-type]

@@ -7,18 +7,17 @@ import os
 import time
 from collections.abc import Iterable
 
-from .._base.units import GiB, MiB, parse_bytes
-from .._storage.cache import Ledger, cache_folder, cache_key, make_private
+from .._base.units import MiB
+from .._storage.cache import INFLATED, Ledger, cache_folder, cache_key, cache_limit, make_private
 from .._storage.files import File
 from .._storage.local import PARTIAL_PREFIX, LocalFile, privately
 
-_DEFAULT_BYTES = 32 * GiB
 _IN_USE_SECONDS = 3600
 _MOST_SPARE_BYTES = 64 * MiB
 
 
 def _path(file: File) -> str:
-    return os.path.join(cache_folder("inflated"), cache_key(file))
+    return os.path.join(cache_folder(INFLATED), cache_key(file))
 
 
 def find_copy(file: File) -> LocalFile | None:
@@ -46,7 +45,7 @@ def _remove(path: str) -> None:
 
 def save_copy(file: File, pieces: Iterable[bytes], least_bytes: int) -> LocalFile | None:
     """None if there is no room."""
-    folder = cache_folder("inflated")
+    folder = cache_folder(INFLATED)
     partial = os.path.join(folder, PARTIAL_PREFIX + os.urandom(8).hex())
     try:
         claimed, written = _claim(partial, 0, least_bytes, 0), 0
@@ -71,12 +70,9 @@ def save_copy(file: File, pieces: Iterable[bytes], least_bytes: int) -> LocalFil
 
 def _claim(path: str, size: int, needed: int, spare: int) -> int:
     """Grow a file ahead of its writes, so that other processes see what it will take. Gives its new size."""
-    folder, setting = os.path.dirname(path), "SHARDFEED_CACHE_BYTES"
-    limit = parse_bytes(setting, os.environ.get(setting) or _DEFAULT_BYTES, 0)
+    folder = os.path.dirname(path)
     with Ledger.held(folder) as ledger:
-        # Never more than half of what the disk has for us.
-        disk = os.statvfs(folder)
-        cap = min(limit, (disk.f_bavail * disk.f_frsize + ledger.used) // 2)
+        cap = cache_limit(folder, ledger.used)
         if ledger.used + needed - size > cap:
             ledger.make_room(cap, needed - size, time.time() - _IN_USE_SECONDS)
         if (grown := min(needed + spare, size + cap - ledger.used)) < needed:

@@ -24,7 +24,7 @@ class IndexFolder:
 
     @classmethod
     def default(cls) -> IndexFolder:
-        return cls(PrivateStore(), cache.cache_folder("indexes"))
+        return cls(PrivateStore(), cache.cache_folder(cache.INDEXES))
 
     def _path(self, file: File) -> str:
         return join(self.folder, cache.cache_key(file) + ".index")

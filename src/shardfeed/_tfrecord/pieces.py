@@ -101,7 +101,7 @@ class Pieces:
     def _paths(self, number: int) -> tuple[Store, str, list[str]]:
         """Where the index is shared, and the local paths that it may be read from."""
         folder, name = self.shards.shards[number].indexes, self._key(number) + ".pieces"
-        shared, own = join(folder.folder, name), join(cache.cache_folder("indexes"), name)
+        shared, own = join(folder.folder, name), join(cache.cache_folder(cache.INDEXES), name)
         return folder.store, shared, [shared, own] if isinstance(folder.store, LocalStore) else [own]
 
     def _tail(self, number: int, file: File) -> bytes | None:

@@ -212,7 +212,7 @@ class ShardSet:
             again = ", and each shuffled epoch fetches it twice or more" if self.cost.metered else ""
             warn(
                 f"{self.shards[number].file.path} is compressed, and its inflated copy does not fit in "
-                f"{cache.cache_folder('inflated')}, so it is read more slowly{again}. All copies would take "
+                f"{cache.cache_folder(cache.INFLATED)}, so it is read more slowly{again}. All copies would take "
                 f"{format_bytes(self.data_bytes)}. Raise SHARDFEED_CACHE_BYTES, move SHARDFEED_CACHE to a "
                 "larger disk, or run `shardfeed convert --compression gzip` once for shards that need no copy."
             )

@@ -14,14 +14,14 @@ from .._storage.files import File
 WINDOW_BITS = {"gzip": 31, "zlib": 15}
 LFS_POINTER = called("lfs")
 
-_CONVERT = "`shardfeed convert` can turn it into TFRecords."
+_CONVERT = "sf.open and `shardfeed convert` take it, apart from TFRecords."
 _ADVICE = {
-    **dict.fromkeys(["parquet", "arrow", "arrow_stream", "npy"], _CONVERT),
-    **dict.fromkeys(["PNG", "JPEG"], "`shardfeed convert` takes a folder of images."),
-    **dict.fromkeys([*COMPRESSIONS - {"gzip"}, "tar"], "Unpack it first."),
+    **dict.fromkeys(["parquet", "arrow", "arrow_stream", "npy", "hdf5"], _CONVERT),
+    **dict.fromkeys(["PNG", "JPEG"], "sf.open and `shardfeed convert` take a folder of images."),
+    **dict.fromkeys([*COMPRESSIONS - {"gzip"}], "Unpack it first."),
+    "tar": f"Unpack an archive. For a WebDataset, {_CONVERT}",
     "lfs": "Run `git lfs pull` to fetch the real file.",
     "zip": f"Unpack an archive. For an .npz, {_CONVERT}",
-    "hdf5": "Open it with h5py and pass that to sf.convert.",
     "riegeli": "Export it as TFRecord.",
     "sqlite": "Export it as CSV and convert that.",
 }

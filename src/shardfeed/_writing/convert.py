@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import os
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import closing, nullcontext, suppress
@@ -50,6 +49,8 @@ from .views import ViewSource
 # fills each window with a block from every stretch of those, and permutes again.
 _RUN_BYTES = 64 * MiB
 _MOST_LEFT_OUT_SHOWN = 10
+
+Survey = Callable[[], Source | Iterable[Any]]
 
 
 def convert(
@@ -99,34 +100,8 @@ def convert(
         executor_for_functions(engine, thread_count(threads), processes),
     )
     dataset = conversion.run(source)
-    if conversion.skipped:
-        warn("\n  ".join([f"Skipped {counted(len(conversion.skipped), 'row')}:", *conversion.skipped]))
-    if (is_watched() if progress is None else progress) and (lines := conversion.left_out()):
-        print(*lines, sep="\n", file=sys.stderr)
+    conversion.tell()
     return dataset
-
-
-def recipe_of(
-    source: Any,
-    *,
-    split: str | None = None,
-    features: Mapping[str, Spec] | None = None,
-    storage_options: StorageOptions = None,
-) -> str | None:
-    """A name for what `convert` makes of a source with these options. None if the source cannot be told again.
-
-    It changes whenever the result might, and can be a folder's name. Files are listed, but not surveyed.
-    """
-    conversion = Conversion(
-        Target.of(os.devnull, None, DEFAULT_SHARD_BYTES, None, overwrite=False, append=False),
-        SourceContext(storage_options, thread_count(None), split=split),
-        Declared.of(None, features, None),
-        Executor(),
-    )
-    try:
-        return conversion.recipe(source).text
-    except Unknown:
-        return None
 
 
 def checked_select(select: Sequence[str] | None) -> tuple[str, ...] | None:
@@ -174,21 +149,32 @@ class Conversion:
     transforms: Sequence[Transform] = ()
     batch_size: int | None = None
     function_executor: Executor = field(default_factory=Executor)
+    # It gets the estimated size of a source's records before any is written, and gives the progress bar's label.
+    prepare: Callable[[int], str] = lambda size: "Converting"
     skipped: list[str] = field(default_factory=list)
     resumed: int = 0
     records_before: int = 0
     was_done: bool = False
 
-    def run(self, given: Any) -> Dataset:
+    def run(self, given: Any, survey: Survey | None = None) -> Dataset:
+        """`survey` is given by a caller that may have surveyed the source already."""
         target = self.target
         free_folder(target.store.absolute(target.folder))
         if isinstance(given, Dataset):
             given = Dataset(rows_of(given).settled("convert"))
         try:
-            self._run_once(given)
+            self._run_once(given, survey or functools.cache(lambda: self.survey(given)))
         finally:
             _core.empty_pool()
         return open_dataset(target.folder, storage_options=self.context.storage_options)
+
+    def tell(self) -> None:
+        """What a caller in Python hears of the rows and files that were left out."""
+        if self.skipped:
+            warn("\n  ".join([f"Skipped {counted(len(self.skipped), 'row')}:", *self.skipped]))
+        progress = self.context.progress
+        if (is_watched() if progress is None else progress) and (lines := self.left_out()):
+            print(*lines, sep="\n", file=sys.stderr)
 
     def left_out(self) -> list[str]:
         """The summary's lines about what the source held beside its data."""
@@ -198,10 +184,9 @@ class Conversion:
             lines.append(f"Left out {len(things) - len(lines):,} more.")
         return lines
 
-    def _run_once(self, given: Any) -> None:
+    def _run_once(self, given: Any, survey: Survey) -> None:
         """Of several processes with one recipe, the first converts and the others wait for it."""
-        target, survey = self.target, functools.cache(lambda: self._survey(given))
-        recipe, doubt = None, ""
+        target, recipe, doubt = self.target, None, ""
         try:
             recipe = self.recipe(given, survey)
         except Unknown as unknown:
@@ -217,10 +202,9 @@ class Conversion:
                 return
             self._convert(survey(), given if isinstance(given, Shrunk) else None, recipe)
 
-    def recipe(self, given: Any, survey: Callable[[], object] | None = None) -> Recipe:
+    def recipe(self, given: Any, survey: Survey) -> Recipe:
         """Raises `Unknown` for a source or a transform that cannot be told again."""
         target, context, shrunk = self.target, self._source_context(), None
-        survey = survey or functools.partial(self._survey, given)
         if isinstance(given, Shrunk):
             given, shrunk = given.given, repr(given)
         is_batched = self.transforms or (isinstance(given, Dataset) and rows_of(given).functions)
@@ -256,7 +240,7 @@ class Conversion:
         folder = self.target.store.absolute(self.target.folder)
         return dataclasses.replace(self.context, destination=folder, json_names=self.declared.json_names)
 
-    def _survey(self, given: Any) -> Source | Iterable[Any]:
+    def survey(self, given: Any) -> Source | Iterable[Any]:
         base = self.target.manifest() if self.target.append and not self.transforms else None
         context = dataclasses.replace(self._source_context(), stored_types=self._stored_types(base))
         features = {} if self.transforms else self.declared.features
@@ -354,10 +338,12 @@ class Conversion:
 
     def _write(self, encoder: Encoder, destination: Destination, final: Destination) -> None:
         source, done, folder = encoder.source, destination.receipts(), destination.shard_folder
-        piece_rows = max(int(folder.shard_bytes / max(encoder.record_bytes(), 1)), 1)
+        record_bytes = max(encoder.record_bytes(), 1)
+        piece_rows = max(int(folder.shard_bytes / record_bytes), 1)
         plan = Plan(encoder, folder, piece_rows, None if destination is final else self.seed)
         self.resumed += len(done.entries)
-        label = "Shuffling" if self.shuffle and destination is final else "Converting"
+        is_shuffling = self.shuffle and destination is final
+        label = "Shuffling" if is_shuffling else self.prepare(int(record_bytes * source.rows))
         rows = len(plan.rows_of(done.next_piece, plan.pieces))
         with Progress(label, rows, show=self.context.progress) as bar:
             if self.executor.local:

@@ -20,7 +20,7 @@ from .._sources.tables import Csv, is_table
 from .._sources.values import is_scipy_sparse
 from .._storage.files import MANIFEST, join
 from .._storage.listing import Listing
-from .._storage.paths import path_list, places
+from .._storage.paths import are_paths, path_list, places
 from .digests import digest_of
 from .functions import Unknown
 
@@ -79,7 +79,7 @@ def _files_hash(given: Any, context: SourceContext, survey: Callable[[], object]
     """None if the source is not made of files."""
     if isinstance(given, Csv):
         return fingerprint_of([], _listed_hash(list_paths(given.path, context)), given.given())
-    if _are_paths(given):
+    if are_paths(given):
         paths = path_list(sorted(given) if isinstance(given, set) else given)
         if (own := _own_dataset_hash(paths, context)) is not None:
             return own
@@ -109,17 +109,15 @@ def _listed_hash(listed: Sequence[Listing]) -> str:
     # Format 2 of Zarr keeps an array's shape and type in a hidden file.
     names = [(found, name) for found in listed for name in found.names]
     names += [(found, name) for found in listed for name in sorted(found.litter) if name.endswith(".zarray")]
-    return fingerprint_of((found.file(name) for found, name in names), places)
+    files = [found.file(name) for found, name in names]
+    if unversioned := next((file for file in files if not file.versioned), None):
+        raise Unknown(f"the server of {unversioned.path} does not say when it changed")
+    return fingerprint_of(files, places)
 
 
 def _holds_media(listed: Sequence[Listing]) -> bool:
     found, *others = listed
     return not others and bool(is_coco(found.files()[0]) if found.kind == "file" else medium_of(found))
-
-
-def _are_paths(value: object) -> bool:
-    many = isinstance(value, list | tuple | set) and bool(value)
-    return all(isinstance(item, str | os.PathLike) for item in (value if many else [value]))  # type: ignore[attr-defined]
 
 
 def _values_hash(given: Any, context: SourceContext) -> str:
@@ -146,7 +144,7 @@ def _values(given: Any, context: SourceContext) -> object:
 def _column(value: Any, context: SourceContext) -> object:
     if isinstance(value, str | os.PathLike):
         return _listed_hash(list_paths(value, context))
-    if _are_paths(value) and os.fspath(next(iter(value))).lower().endswith(".npy"):
+    if are_paths(value) and os.fspath(next(iter(value))).lower().endswith(".npy"):
         try:
             return value, _listed_hash(list_paths(value, context))
         except SourceError:  # Beside arrays, they are only text.

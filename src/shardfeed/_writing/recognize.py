@@ -6,7 +6,7 @@ import functools
 import itertools
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -36,7 +36,8 @@ from .._sources.tables.options import CsvOptions
 from .._sources.values import flattened, is_group, is_scipy_sparse
 from .._storage.files import File, join
 from .._storage.listing import Listing
-from .._storage.paths import is_hidden, path_list, places
+from .._storage.names import is_note
+from .._storage.paths import are_paths, is_hidden, path_list, places
 from .._storage.splits import refuse_split
 from .._tfrecord.indexing import IndexFolder
 from .._tfrecord.sniff import sniff
@@ -59,12 +60,14 @@ _OTHERS = {
 
 def recognize(given: Any, context: SourceContext, features: Schema | None = None) -> Source | Iterable[Any]:
     """An iterable's length and schema show only as it is consumed. `features` is for records that exist."""
+    if isinstance(given, Source):
+        return given
     if isinstance(given, SourceOptions):
         return given.to_source(context)
     if isinstance(given, Iterator) and not is_table(given):
         first = list(itertools.islice(given, 1))
-        given = [*first, *given] if _is_paths(first) else itertools.chain(first, given)
-    if _is_paths(given):
+        given = [*first, *given] if are_paths(first) else itertools.chain(first, given)
+    if are_paths(given):
         return _from_paths(path_list(sorted(given) if isinstance(given, set) else given), context, features)
     refuse_split(context.split, f"a {type(given).__name__}")
     if isinstance(given, Dataset):
@@ -90,6 +93,15 @@ def recognize(given: Any, context: SourceContext, features: Schema | None = None
     )
 
 
+def may_lie_in_place(given: Any, context: SourceContext) -> bool:
+    """Whether paths, or a mapping of them, name files of arrays. Unlike other sources, those are quickly surveyed."""
+    if not are_paths(given):
+        return isinstance(given, Mapping)
+    found = list_paths(given, context)[0]
+    names = (name for name in found.names if not (is_hidden(name) or is_note(name)))
+    return _kind(found.file(next(names, found.names[0]))) in ("npy", "npz", "hdf5")
+
+
 class _Indexed:
     """Python would go on indexing until an IndexError, which many datasets never raise."""
 
@@ -103,12 +115,6 @@ class _Indexed:
         return (self._items[number] for number in range(len(self)))
 
 
-def _is_paths(value: Any) -> bool:
-    if isinstance(value, list | tuple | set):
-        return bool(value) and all(isinstance(item, str | os.PathLike) for item in value)
-    return isinstance(value, str | os.PathLike)
-
-
 def _is_streamable(archive: Any) -> bool:
     """np.load would read each member whole. Only someone who allowed pickles needs it to."""
     return not archive.allow_pickle and archive.zip is not None and os.path.isfile(archive.zip.filename or "")
@@ -119,7 +125,7 @@ def _from_mapping(arrays: dict[str, Any], context: SourceContext) -> Source:
     if any(isinstance(value, Dataset) for value in arrays.values()):
         return ViewSource(rows_of(_joined(arrays)), context.select)
     arrays |= {name: json_texts(name, arrays[name]) for name in context.json_names & arrays.keys()}
-    named = {name: value for name, value in arrays.items() if _is_paths(value)}
+    named = {name: value for name, value in arrays.items() if are_paths(value)}
     if len(named) < len(arrays) or not all(
         path_list(each)[0].lower().endswith(".npy") for each in named.values()
     ):

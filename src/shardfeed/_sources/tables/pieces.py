@@ -65,7 +65,9 @@ class PieceSource(Source):
         piece = bisect.bisect_right(self._starts, start) - 1
         # Several shards may take rows from one part.
         fresh = ((count, cache(job)) for count, job in self._parts(piece))
-        first, held, parts = self._paused.pop(start, (self._starts[piece], [], fresh))
+        # Entering a piece means reading all of it that comes before, so a stop inside this one is the better start.
+        nearest = next((row for row in self._paused if self._starts[piece] <= row <= start), start)
+        first, held, parts = self._paused.pop(nearest, (self._starts[piece], [], fresh))
         for count, job in itertools.chain(held, parts):
             if first + count >= stop and stop < self.rows:
                 self._paused = {stop: (first, [(count, job)], parts)}

@@ -11,7 +11,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, cast
 
 from ..._base.errors import warn
-from ..cache import Ledger, cache_folder, cache_key
+from ..cache import REMOTE, Ledger, cache_folder, cache_key
 from ..files import File, read_across
 from .file import DistantFile
 from .pages import LARGEST_FILE, PAGE, add, look_up
@@ -29,7 +29,7 @@ def with_cache(file: File, cap: int) -> File:
     if file.size > LARGEST_FILE:
         return file
     # Without an ETag or a time, nothing says that the next run's file is the same.
-    key = cache_key(file) if getattr(file, "versioned", True) else os.urandom(20).hex()
+    key = cache_key(file) if file.versioned else os.urandom(20).hex()
     return CachedFile(file, cap, key, time.time())
 
 
@@ -38,7 +38,7 @@ class CachedFile(DistantFile):
         self.path, self.size, self.identity = source.path, source.size, source.identity
         self.source, self.cost = source, source.cost.through_cache(cap, PAGE)
         self._cap, self._key, self._opened = cap, key, opened
-        self._folder = cache_folder("remote")
+        self._folder = cache_folder(REMOTE)
         self.copy = os.path.join(self._folder, f"{key}.pages")
         _open_files[id(self)] = self
 

@@ -10,6 +10,7 @@
 #include <random>
 #include <stdexcept>
 
+#include "array_files.h"
 #include "encode.h"
 #include "hash.h"
 #include "lift.h"
@@ -180,6 +181,49 @@ void test_direct() {
   for (size_t i = 0; i < ids.size(); ++i) CHECK(string_of(read.checked(i)) == string_of(frames[ids[i]]));
 }
 
+// Rows of many sizes, by ids that run on, jump and repeat, from a file and from blocks in memory.
+void test_array_files() {
+  constexpr int64_t kBytes = 600000, kOffset = 77;
+  std::vector<uint8_t> content(kBytes);
+  std::generate(content.begin(), content.end(), std::ref(random_bits));
+  char path[] = "/tmp/shardfeed-XXXXXX";
+  const int handle = mkstemp(path);
+  CHECK(write(handle, content.data(), kBytes) == kBytes);
+  for (int64_t row_bytes : {1, 2, 4, 8, 16, 23, 5000}) {
+    const int64_t rows = (kBytes - kOffset) / row_bytes, cut = rows / 3;
+    const int64_t offsets[] = {kOffset, kOffset + cut * row_bytes}, starts[] = {0, cut, rows};
+    const ArrayFiles files({{path, kBytes, -1}, {path, kBytes, -1}}, {offsets, 2}, {starts, 3}, row_bytes);
+    std::vector<int64_t> ids = {rows - 1, 0, cut - 1, cut};
+    std::vector<uint8_t> expected;
+    while (ids.size() < 300) {
+      const int64_t step = random_bits() % 40 ? 1 : random_bits() % (random_bits() % 2 ? 4 : rows);
+      ids.push_back((ids.back() + step) % rows);
+    }
+    for (int64_t id : ids) {
+      const auto row = content.begin() + kOffset + id * row_bytes;
+      expected.insert(expected.end(), row, row + row_bytes);
+    }
+    const Ints wanted = {ids.data(), ids.size()};
+    for (bool direct : {false, true}) {
+#ifdef __linux__
+      fsync(handle), posix_fadvise(handle, 0, 0, POSIX_FADV_DONTNEED);
+#endif
+      std::vector<uint8_t> out(expected.size());
+      files.read(wanted, files.plan(wanted, 4096, 1 << 18), direct, out.data());
+      CHECK(out == expected);
+    }
+    std::vector<uint8_t> out(expected.size());
+    const std::vector<Bytes> blocks = {
+        {content.data() + offsets[0], static_cast<size_t>(cut * row_bytes)},
+        {content.data(), 0},
+        {content.data() + offsets[1], static_cast<size_t>(kBytes - offsets[1])}};
+    take_rows(blocks, row_bytes, wanted, out.data());
+    CHECK(out == expected);
+  }
+  close(handle);
+  unlink(path);
+}
+
 std::string field(char number, const std::string& content) {
   return std::string{static_cast<char>(number << 3 | 2), static_cast<char>(content.size())} + content;
 }
@@ -238,6 +282,7 @@ int main(int count, char** arguments) {
   test_varints();
   test_lift();
   test_direct();
+  test_array_files();
   test_offsets_are_checked();
   test_mutations(inputs);
   std::printf("%d failures\n", failures);

@@ -15,7 +15,7 @@ import pytest
 
 import shardfeed as sf
 from shardfeed._sources.base import JOB_BYTES, SourceContext
-from shardfeed._sources.tables import jsonl
+from shardfeed._sources.tables import jsonl, memory
 from shardfeed._writing.recognize import recognize
 
 
@@ -243,3 +243,13 @@ def test_damaged_hugging_face_metadata_is_refused(tmp_path):
     with pytest.raises(sf.SourceError, match=r"metadata that cannot be read.*replace_schema_metadata"):
         sf.convert(table, tmp_path / "a")
     assert sf.convert(table.replace_schema_metadata(), tmp_path / "b").column("label").tolist() == [1, 0]
+
+
+def test_a_scanner_that_reads_too_far_ahead_is_stopped(tmp_path, monkeypatch):
+    pyarrow.feather.write_feather(
+        pa.table({"id": np.arange(1_000_000)}), tmp_path / "a.arrow", chunksize=10**6
+    )
+    monkeypatch.setattr(memory, "MOST_HELD_BYTES", 1_000_000)
+    with pytest.raises(sf.SourceError, match=r"read more than .* ahead. Pass the paths"):
+        sf.convert(pyarrow.dataset.dataset(tmp_path / "a.arrow", format="arrow"), tmp_path / "out")
+    assert len(sf.convert(tmp_path / "a.arrow", tmp_path / "out")) == 1_000_000

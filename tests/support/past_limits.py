@@ -10,6 +10,7 @@ import resource
 import struct
 import sys
 import tarfile
+import zipfile
 import zlib
 from pathlib import Path
 
@@ -298,6 +299,31 @@ def a_row_of_json_lines():
 @refused_with("64 MiB")
 def a_row_of_text():
     return converting("a.txt", b"short\n" + b"x" * 66 * MiB + b"\n")
+
+
+@refused_with("record batch or a page of 1.1 GiB, and the limit is 1.0 GiB")
+def a_record_batch():
+    import pyarrow as pa
+
+    table = pa.table({"v": zeros_on_disk(1100 * MiB)})
+    with pa.ipc.new_file("a.arrow", table.schema) as writer:
+        writer.write_table(table)
+    return lambda: sf.convert("a.arrow", "out", threads=2)
+
+
+@refused_with("unpacks to 1.1 GiB")
+def a_workbook():
+    with zipfile.ZipFile("a.xlsx", "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+        archive.writestr("xl/worksheets/sheet1.xml", zeros_on_disk(1100 * MiB).data)
+    return lambda: sf.convert("a.xlsx", "out", threads=2)
+
+
+@refused_with("limit for COCO's JSON is 2.0 GiB")
+def the_json_of_coco():
+    with open("a.json", "wb") as file:
+        file.write(b'{"categories": [], "images": [{"file_name": "a.png"')
+        file.truncate(2100 * MiB)
+    return lambda: sf.convert("a.json", "out", threads=2)
 
 
 @refused_with(r"\.npy")

@@ -13,7 +13,7 @@ import numpy as np
 
 from .._arrays import Array, Batch, Column
 from .._base.errors import ShardfeedError, SourceError
-from .._base.units import MiB
+from .._base.units import GiB, MiB
 from .._schema.budget import ROW_OVERHEAD_BYTES, row_runs, runs_within
 from .._schema.dtypes import DType
 from .._schema.rows import Rows
@@ -26,6 +26,8 @@ if TYPE_CHECKING:
 
 # Enough that a job's Python costs little beside its native work; little enough that all threads hold one.
 JOB_BYTES = 4 * MiB
+# For what another library can only read whole, such as a record batch or the sheets of a workbook.
+MOST_HELD_BYTES = GiB
 
 
 @dataclass

@@ -11,7 +11,7 @@ import numpy as np
 from ..._arrays import Array, Batch, BytesArray, RaggedArray, offsets_of
 from ..._base.errors import SourceError, UsageError, listing
 from ..._base.stored import load_json
-from ..._base.units import MiB
+from ..._base.units import GiB, MiB, format_bytes
 from ..._media import BadImage, cuts, saving
 from ..._media.picture import Size
 from ..._schema.specs import Boxes, Mask, Schema, VarLen, spec_for
@@ -26,6 +26,7 @@ _LISTS = {"boxes": "float32", "labels": "int64", "area": "float32", "iscrowd": "
 _READ = {"id", "image_id", "category_id", "bbox", "area", "iscrowd", "segmentation"}
 _MOST_CROSSINGS = 500_000  # Of a polygon's edges with rows of pixels, held at once.
 _MOST_CATEGORY_ID = 1_000_000
+_MOST_BYTES = 2 * GiB  # It is held whole, in about five times its size. The largest of LVIS has 1.1 GB.
 _MALFORMED = (AttributeError, IndexError, KeyError, OverflowError, TypeError, ValueError)
 
 
@@ -115,6 +116,11 @@ class Coco:
 
 def _read(file: File, categories: dict[int, str]) -> tuple[list[str], list[_Picture]]:
     """Each picture's path and annotations. The file's categories are added to those given."""
+    if file.size > _MOST_BYTES:
+        raise SourceError(
+            f"{file.path} has {format_bytes(file.size)}, and the limit for COCO's JSON is {format_bytes(_MOST_BYTES)}.",
+            "Cut it into files for fewer pictures, and convert those one by one with append=True (--append).",
+        )
     text = TextFile(file)
     try:
         stored = load_json(b"".join(text.blocks(MiB, text.start)))

@@ -13,8 +13,9 @@ import numpy as np
 import pyarrow as pa
 
 from ..._base.errors import SchemaError, SourceError, UsageError, listing
+from ..._base.units import format_bytes
 from ..._storage.paths import find_files
-from ..base import Source, SourceContext
+from ..base import MOST_HELD_BYTES, Source, SourceContext
 from ..declared import json_texts
 from .columnar import PROBE_ROWS, ArrowSource, Batches, gathered, job_rows, job_slices, sip_rows
 from .features import ArrowData, selected
@@ -30,7 +31,8 @@ def open_in_memory(value: ArrowData, kind: str, context: SourceContext) -> Sourc
             write = partial(_write_stream, value.schema, value)
             return _spooled("the stream of record batches", write, context)
         case "pyarrow.dataset.Scanner":
-            return open_in_memory(value.to_reader(), "pyarrow.RecordBatchReader", context)
+            write = partial(_write_stream, value.projected_schema, _within_limit(value.to_batches()))
+            return _spooled("the Arrow scanner", write, context)
         case "pyarrow.dataset.Dataset":
             if parts := parquet_fragments(value):
                 return ArrowSource("the Arrow dataset", parts, Partitions(), context)
@@ -105,6 +107,16 @@ def _with_files(table: ArrowData) -> ArrowData:
     except OSError as error:
         problem = f"The dataset names a file that cannot be read: {error}."
         raise SourceError(problem, "Restore it, or filter it out.") from error
+
+
+def _within_limit(batches: Iterable[ArrowData]) -> Iterator[ArrowData]:
+    """A scanner reads ahead as it sees fit, which may be whole files."""
+    before = pa.total_allocated_bytes()
+    for batch in batches:
+        if pa.total_allocated_bytes() - before > MOST_HELD_BYTES:
+            problem = f"Arrow's scanner has read more than {format_bytes(MOST_HELD_BYTES)} ahead."
+            raise SourceError(problem, "Pass the paths of its files to sf.convert.")
+        yield batch
 
 
 def _write_stream(schema: ArrowData, batches: Iterable[ArrowData], path: str) -> None:

@@ -13,8 +13,9 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from ..._base.errors import SourceError, listing, require
-from ..._base.units import MiB
+from ..._base.units import MiB, format_bytes
 from ..._storage.files import File
+from ..base import MOST_HELD_BYTES
 from .csv_values import SHEET_ERRORS
 
 # XML cannot hold control characters, so a workbook spells them out: a carriage return is _x000D_.
@@ -107,12 +108,24 @@ def open_sheets(file: File, check_formulas: bool = True) -> Iterator[list[Sheet]
             return list(book.worksheets)
 
         with _reading(file.path):
+            _refuse_huge(file)
             values = load(data_only=True)
             # openpyxl shows formulas or their results, so a workbook that has any is read twice, side by side.
             checked = check_formulas and _holds(file, "worksheets/", _FORMULA_TAG)
             formulas = load(data_only=False) if checked else [None] * len(values)
             zero_is_doubtful = checked and _holds(file, "workbook.xml", _RECALCULATE)
         yield [Sheet(file.path, *pair, zero_is_doubtful) for pair in zip(values, formulas, strict=True)]
+
+
+def _refuse_huge(file: File) -> None:
+    """Its cells are held in memory, where they take less than as XML."""
+    with file.open() as stream, zipfile.ZipFile(stream) as archive:
+        size = sum(member.file_size for member in archive.infolist() if member.filename.endswith(".xml"))
+    if size > MOST_HELD_BYTES:
+        raise SourceError(
+            f"{file.path} unpacks to {format_bytes(size)}, and the limit is {format_bytes(MOST_HELD_BYTES)}.",
+            "Save its table as CSV, which has no limit.",
+        )
 
 
 def _holds(file: File, part: str, pattern: re.Pattern[bytes]) -> bool:

@@ -7,6 +7,7 @@ import importlib
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
+from typing import BinaryIO
 
 import numpy as np
 import pyarrow as pa
@@ -17,8 +18,9 @@ from ..._arrays import RaggedArray
 from ..._base.errors import SourceError
 from ..._base.magic import MAGIC_BYTES, format_of
 from ..._base.threads import run_in_order
-from ..._base.units import KiB, MiB
+from ..._base.units import KiB, MiB, format_bytes
 from ..._storage.files import File
+from ..base import MOST_HELD_BYTES
 from .columnar import PROBE_ROWS, Batches, gathered, job_rows, sip_rows
 from .features import ArrowData, Features
 
@@ -35,11 +37,33 @@ def batches_of(files: list[File], format: str, threads: int) -> Sequence[Batches
     return parts
 
 
+class _LimitedReads:
+    """Arrow asks for a record batch, or a page of Parquet, in one read. So the size of that read tells in time."""
+
+    def __init__(self, stream: BinaryIO, path: str) -> None:
+        self._stream, self._path = stream, path
+
+    def __getattr__(self, name: str) -> object:
+        if name == "read_buffer":  # Arrow would prefer it to `read`.
+            raise AttributeError(name)
+        return getattr(self._stream, name)
+
+    def read(self, size: int = -1) -> bytes:
+        if size > MOST_HELD_BYTES:
+            raise SourceError(
+                f"{self._path} has a record batch or a page of {format_bytes(size)}, and the limit is "
+                f"{format_bytes(MOST_HELD_BYTES)}.",
+                "Save it again with fewer rows in each. Or, for an Arrow file, pass "
+                "pyarrow.feather.read_table(path, memory_map=True) to sf.convert.",
+            )
+        return self._stream.read(size)
+
+
 @contextlib.contextmanager
 def _opened(file: File, reader: Callable[..., ArrowData]) -> Iterator[ArrowData]:
     try:
         with file.open() as stream:
-            yield reader(stream)
+            yield reader(_LimitedReads(stream, file.path))
     except (pa.ArrowException, OSError) as error:
         raise SourceError(f"Cannot read {file.path}, which may be damaged or cut short: {error}") from error
 

@@ -13,7 +13,7 @@ import time
 
 import numpy as np
 
-from . import episodes, growth, messages, ours, ranks, recipes, shuffling, text
+from . import episodes, functions, growth, messages, ours, ranks, recipes, shuffling, text
 from .chart import draw
 from .harness import (
     PEERS_PYTHON,
@@ -198,6 +198,7 @@ SECTIONS = {
     "write": functools.partial(writing, "dense"),
     "csv": functools.partial(writing, "csv"),
     "images": functools.partial(writing, "images"),
+    "functions": functions.section,
     "messages": messages.section,
     "text": text.section,
     "planning": text.planning_section,

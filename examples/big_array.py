@@ -11,7 +11,7 @@ args = options.parse("an .npz with the arrays 'image' and 'label'", rows=1000, e
 source = args.data or standins.big_array(args.work, args.rows)
 
 # The .npz is streamed, never loaded. The shards remember each array's type and shape.
-dataset = sf.convert(source, args.work / "shards", overwrite=True)
+dataset = sf.convert(source, args.work / "shards")
 train, validation, test = dataset.split(0.8, 0.1, 0.1, stratify="label")
 train_batches = train.loader(16, shuffle=True, x="image", y="label").keras()
 validation_batches = validation.loader(16, x="image", y="label").keras()

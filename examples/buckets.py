@@ -19,7 +19,7 @@ def tokenize(batch, rng):
     return {"tokens": sf.RaggedArray(batch["text"].data, batch["text"].offsets), "label": batch["label"]}
 
 
-ds = sf.convert(source, args.work / "tokens", transform=tokenize, overwrite=True)
+ds = sf.convert(source, args.work / "tokens", transform=tokenize)
 ds = ds.filter(
     lambda batch: (batch["tokens"].lengths > 0) & (batch["tokens"].lengths <= BATCH_TOKENS), "tokens"
 )

@@ -16,7 +16,7 @@ def centred_bgr(batch, rng):
 args = options.parse("a folder with a folder of images for each class", rows=1000, epochs=3)
 source = args.data or standins.cats_and_dogs(args.work, args.rows)
 
-dataset = sf.convert(sf.ImageFolder(source, size=(150, 150)), args.work / "shards", overwrite=True)
+dataset = sf.convert(sf.ImageFolder(source, size=(150, 150)), args.work / "shards")
 train, test = dataset.split(0.8, 0.2, stratify="label")
 augment = [sf.transforms.RandomFlip("image"), centred_bgr]
 train_batches = train.loader(16, shuffle=True, transform=augment, x="image", y="label").keras()

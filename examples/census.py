@@ -28,7 +28,7 @@ args = options.parse("a CSV laid out as adult.data is", epochs=3)
 source = sf.Csv(args.data or standins.adult(), names=NAMES, missing="?", defaults=DEFAULTS)
 
 # Types come from the file, and scales and vocabularies from the training rows.
-train, test = sf.convert(source, args.work / "shards", overwrite=True).split(0.8, 0.2)
+train, test = sf.convert(source, args.work / "shards").split(0.8, 0.2)
 lookups = [T.Lookup.fit(train, name, on_unknown="extra") for name in WORDS]
 steps = [T.Standardize.fit(train, name) for name in NUMBERS] + lookups
 steps += [T.OneHot(lookup.features, lookup.size) for lookup in lookups]

@@ -50,8 +50,8 @@ def tokenize(chat, rng):
 
 
 whole = {"messages": sf.Json(), "tools": sf.Json()}
-chats = sf.convert(source, args.work / "chats", features=whole, overwrite=True)
-documents = sf.convert(chats, args.work / "tokens", transform=T.PerRecord(tokenize), overwrite=True)
+chats = sf.convert(source, args.work / "chats", features=whole)
+documents = sf.convert(chats, args.work / "tokens", transform=T.PerRecord(tokenize))
 train, test = (
     part.pack(["tokens", "labels"], args.length, truncate=True) for part in documents.split(0.9, 0.1)
 )

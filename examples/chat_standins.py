@@ -4,7 +4,7 @@ import json
 
 import tokenizers
 import transformers
-from standins import announce
+from standins import announce, made_once
 
 TEMPLATE = (
     "{% for message in messages %}[{{ message.role }}]{{ message.content }}"
@@ -17,6 +17,7 @@ CALLS = {
 }
 
 
+@made_once
 def chats(path, rows):
     """Most call a tool, whose arguments differ in keys and in types."""
     rng = announce(f"{rows:,} short chats about the weather and trains")

@@ -14,7 +14,7 @@ source = args.data or standins.sensors(args.work, args.rows)
 PAST, FUTURE = 48, 12
 
 # The rows are stored once. A window is only a view of them, and never reaches from one sensor into the next.
-readings = sf.convert(source, args.work / "shards", overwrite=True)
+readings = sf.convert(source, args.work / "shards")
 time = readings.column("time")
 late = time >= np.sort(time)[len(time) * 4 // 5]  # Split by time: a random split of windows would leak.
 train, test = (

@@ -22,7 +22,7 @@ def tokenize(batch, rng):
     return {"tokens": sf.RaggedArray(batch["text"].data, batch["text"].offsets)}
 
 
-documents = sf.convert(source, args.work / "tokens", transform=tokenize, overwrite=True)
+documents = sf.convert(source, args.work / "tokens", transform=tokenize)
 train, test = (part.pack("tokens", LENGTH, split=True) for part in documents.split(0.9, 0.1))
 print(f"{len(documents):,} documents make {len(train):,} rows to train on")
 

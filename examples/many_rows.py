@@ -19,9 +19,9 @@ shards = args.work / "shards"
 
 if args.data:
     source = {"features": args.data, "label": args.labels} if args.labels else args.data
-    sf.convert(source, shards, overwrite=True)
-else:
-    with sf.Writer(shards, overwrite=True) as writer:
+    sf.convert(source, shards)
+elif not (shards / "shardfeed.json").exists():  # A Writer cannot tell what it will be given.
+    with sf.Writer(shards) as writer:
         for batch in standins.dense_batches(args.rows):
             writer.write_batch(batch)
 

@@ -3,7 +3,7 @@
 import shutil
 
 import numpy as np
-from standins import announce, stripes
+from standins import announce, made_once, stripes
 
 import shardfeed as sf
 
@@ -21,7 +21,7 @@ def imagenet(folder, rows):
         return {"image/encoded": simplejpeg.encode_jpeg(pixels), "image/class/label": label + 1}
 
     for split, count in [("train", rows), ("validation", rows // 4)]:
-        sf.convert((record(row * 4 // count) for row in range(count)), folder / "shards", overwrite=True)
+        sf.convert((record(row * 4 // count) for row in range(count)), folder / "shards")
         shards = sorted((folder / "shards").glob("*.tfrecord"))
         for number, shard in enumerate(shards):
             shard.replace(folder / f"{split}-{number:05d}-of-{len(shards):05d}")
@@ -29,6 +29,7 @@ def imagenet(folder, rows):
     return folder
 
 
+@made_once
 def shapes(folder, rows):
     from PIL import Image, ImageDraw
 

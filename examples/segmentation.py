@@ -16,7 +16,7 @@ args = options.parse(
 folder = args.data or picture_standins.shapes(args.work, args.rows)
 
 source = sf.ImageFolder(f"{folder}/images", masks=f"{folder}/masks")
-train, test = sf.convert(source, args.work / "shards", overwrite=True).split(0.8, 0.2)
+train, test = sf.convert(source, args.work / "shards").split(0.8, 0.2)
 normalize = T.Normalize("image", 0.5, 0.25, channels_first=True)
 augment = [T.RandomResizedCrop("image", 64, (0.4, 1)), T.RandomFlip("image"), normalize]
 centre = [T.Resize("image", 64), T.CenterCrop("image", (64, 96), mask_fill=IGNORED), normalize]

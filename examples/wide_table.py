@@ -20,7 +20,7 @@ def flatten(batch, rng):
 args = options.parse("Parquet, JSON Lines or TFRecords with label and C1 to C199", rows=30_000, epochs=3)
 source = args.data or standins.wide_table(args.work, args.rows)
 
-sf.convert(source, args.work / "shards", overwrite=True)
+sf.convert(source, args.work / "shards")
 dataset = sf.open(args.work / "shards", dict.fromkeys(COLUMNS, sf.Hashed(BUCKETS)))
 train, test = dataset.split(0.9, 0.1)
 train_batches = train.loader(1024, shuffle=True, transform=flatten).torch()

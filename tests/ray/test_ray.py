@@ -14,6 +14,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pytest
+from framing import folder_bytes, without_origin
 from PIL import Image
 from ray_cluster import LOOPBACK, local_cluster
 from servers import s3_server
@@ -43,7 +44,7 @@ def in_a_folder_that_is_not_the_workers(tmp_path, monkeypatch):
 
 
 def contents(folder):
-    return {path.name: path.read_bytes() for path in Path(folder).iterdir()}
+    return folder_bytes(Path(folder))
 
 
 def table_of(dataset):
@@ -130,6 +131,19 @@ def test_a_worker_killed_in_the_middle_of_a_shard_leaves_no_trace():
     for engine in ("local", "ray"):
         sf.convert({"id": Fatal()}, engine, shard_bytes="128KiB", engine=engine)
     assert os.path.exists("died") and contents("ray") == contents("local")
+
+
+def test_a_transform_runs_there_and_gives_the_bytes_of_a_local_one():
+    driver, source = os.getpid(), {"id": np.arange(100)}
+
+    def noisy(batch, rng):
+        Path(folder, "here" if os.getpid() == driver else "there").touch()
+        return {"id": batch["id"], "draw": rng.random(len(batch["id"]))}
+
+    folder = os.getcwd()
+    for engine in ("local", "ray"):
+        sf.convert(source, engine, transform=noisy, batch_size=16, engine=engine, shuffle=True)
+    assert os.path.exists("there") and contents("ray") == contents("local")
 
 
 def test_commands_run_there(capsys):
@@ -294,7 +308,7 @@ def test_an_object_store_is_source_and_destination():
     with s3_server() as s3:
         bucket, options = s3.new_bucket(), {"storage_options": s3.options()}
         sf.convert({"id": np.arange(3000)}, f"{bucket}/a", shard_bytes="32KiB", engine="ray", **options)
-        assert s3.contents(f"{bucket}/a") == contents("local")
+        assert without_origin(s3.contents(f"{bucket}/a")) == contents("local")
         copy = write(read(f"{bucket}/a", override_num_blocks=2, **options), f"{bucket}/b", **options)
         assert list(copy.records()) == list(local.records())
         assert all(name.startswith(("part-", "shardfeed.json")) for name in s3.contents(f"{bucket}/b"))

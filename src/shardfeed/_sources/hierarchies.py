@@ -104,7 +104,8 @@ class _Array:
 
     def __init__(self, container: _Hdf5File | _ZarrStore, name: str, array: Any) -> None:
         self._container, self._name, self._array = container, name, array
-        self.shape, self.dtype, self.ndim = array.shape or (), array.dtype, array.ndim
+        self.shape: tuple[int, ...] = array.shape or ()  # HDF5's empty datasets have None.
+        self.dtype, self.ndim = array.dtype, array.ndim
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_array": None}

@@ -21,7 +21,7 @@ _ADVICE = {
     **dict.fromkeys([*COMPRESSIONS - {"gzip"}, "tar"], "Unpack it first."),
     "lfs": "Run `git lfs pull` to fetch the real file.",
     "zip": f"Unpack an archive. For an .npz, {_CONVERT}",
-    "hdf5": "Open it with h5py and pass that to sf.convert.",
+    "hdf5": "Convert it first, with sf.convert.",
     "riegeli": "Export it as TFRecord.",
     "sqlite": "Export it as CSV and convert that.",
 }

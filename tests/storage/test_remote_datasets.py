@@ -11,6 +11,7 @@ import warnings
 
 import numpy as np
 import pytest
+from framing import without_origin
 from servers import KEY, SECRET, WebServer, gcs_server
 
 import shardfeed as sf
@@ -98,7 +99,7 @@ def test_an_interrupted_conversion_goes_on_where_it_stopped(s3, proxy, site, tmp
     proxy.requests.clear()
     sf.convert(tmp_path / "a.npz", url, shard_bytes=50_000, storage_options=options)
     assert not [r for r in proxy.requests if r.method == "PUT" and "00000.tfrecord" in r.path]
-    assert s3.contents(url) == contents(site / "small")
+    assert without_origin(s3.contents(url)) == without_origin(contents(site / "small"))
 
 
 def test_sources_may_be_urls(s3, tmp_path):

@@ -9,6 +9,7 @@ import threading
 
 import numpy as np
 import pandas as pd
+import polars
 import pyarrow as pa
 import pytest
 import scipy.sparse
@@ -137,6 +138,7 @@ def test_other_options_are_refused(tmp_path, options):
         lambda n: {"a": {"b": [1, n]}, "text": np.array(["a", "b"], object)},
         lambda n: [{"id": 1}, {"id": n}],
         lambda n: pd.DataFrame({"id": [1, n], "text": ["a", "b"]}),
+        lambda n: polars.DataFrame({"id": [1, n], "text": ["a", "b"]}),
         lambda n: pa.table({"id": [1, 2, 3, 4]}).slice(n, 2),
         lambda n: {"m": scipy.sparse.csr_matrix(np.eye(2) * (n + 1))},
         lambda n: {"r": sf.RaggedArray(np.arange(3), np.array([0, n, 3]))},

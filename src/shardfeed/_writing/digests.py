@@ -26,7 +26,9 @@ from .._sources.values import as_numpy
 from .._storage.local import LocalStore
 from .functions import Unknown, class_facts, function_facts, is_library, library_facts, module_facts
 
-_PLAIN = frozenset({type(None), type(...), bool, int, float, complex, str, bytes, range})
+_NUMBERS = frozenset({type(None), type(...), bool, int, float, complex, range})
+# Data may hold millions of these, so they are not remembered once they are done.
+_CONTAINERS = list, tuple, dict, np.ndarray, np.generic
 _CHUNK_BYTES, _CHUNK_ITEMS = 16 * MiB, 4096
 
 
@@ -42,16 +44,25 @@ def digest_of(value: Any) -> str:
 class _Digester:
     def __init__(self) -> None:
         # By `id`. The values are kept, so that no id is used again.
-        self._done: dict[int, tuple[object, bytes]] = {}
+        self._seen: dict[int, tuple[object, bytes]] = {}
+        self._arrow_buffers: dict[tuple[int, int], tuple[object, bytes]] = {}
 
     def of(self, value: Any) -> bytes:
-        if type(value) in _PLAIN:
+        if type(value) is str:
+            return _hashed(b"str ", value.encode(errors="surrogatepass"))
+        if type(value) is bytes:
+            return _hashed(b"bytes ", value)
+        if type(value) in _NUMBERS:
             return _hashed(repr(value).encode())
-        if id(value) not in self._done:
-            # What refers back to this value gets its number.
-            self._done[id(value)] = value, _hashed(b"open %d" % len(self._done))
-            self._done[id(value)] = value, _hashed(type(value).__name__.encode(), *self._pieces(value))
-        return self._done[id(value)][1]
+        if id(value) in self._seen:
+            return self._seen[id(value)][1]
+        # What refers back to this value gets its number.
+        self._seen[id(value)] = value, _hashed(b"open %d" % len(self._seen))
+        digest = _hashed(type(value).__name__.encode(), *self._pieces(value))
+        self._seen[id(value)] = value, digest
+        if isinstance(value, _CONTAINERS):
+            del self._seen[id(value)]
+        return digest
 
     def _pieces(self, value: Any) -> Iterable[bytes]:
         if type(value) in (list, tuple):
@@ -60,12 +71,22 @@ class _Digester:
             return sorted(map(self.of, value))
         if isinstance(value, np.ndarray) and not isinstance(value, np.ma.MaskedArray):
             return self._array_pieces(value)
+        if isinstance(value, np.number | np.bool_):
+            return [_hashed(value.dtype.str.encode(), value.tobytes())]
         if isinstance(value, bytearray | memoryview):
             return [_hashed(value)]
+        if _is_instance(value, "pyarrow", "Buffer"):
+            # Pickling would copy it, and the many slices of a table may all share it.
+            if (place := (value.address, value.size)) not in self._arrow_buffers:
+                self._arrow_buffers[place] = value, self.of(np.frombuffer(value, np.uint8))
+            return [self._arrow_buffers[place][1]]
+        if _is_instance(value, "polars", "DataFrame"):  # Pickling would copy all of it at once.
+            slices = (_hashed(part.serialize()) for part in value.iter_slices(_CHUNK_ITEMS))
+            return [_hashed(repr(value.schema).encode()), *slices]
         return [self.of(_facts(value))]
 
     def _of_items(self, items: Any) -> bytes:
-        if set(map(type, items)) <= _PLAIN:
+        if set(map(type, items)) <= _NUMBERS:
             return _hashed(repr(items).encode())
         return _hashed(*map(self.of, items))
 
@@ -168,7 +189,9 @@ def _object_facts(value: Any) -> Any:
 
 
 def _is_lazy_table(value: object) -> bool:
-    return any(
-        module in sys.modules and isinstance(value, getattr(sys.modules[module], name))
-        for module, name in (("pyarrow.dataset", "Dataset"), ("polars", "LazyFrame"))
-    )
+    return _is_instance(value, "pyarrow.dataset", "Dataset") or _is_instance(value, "polars", "LazyFrame")
+
+
+def _is_instance(value: object, module: str, name: str) -> bool:
+    """Without importing the module."""
+    return module in sys.modules and isinstance(value, getattr(sys.modules[module], name))

@@ -137,6 +137,7 @@ def test_other_options_are_refused(tmp_path, options):
         lambda n: np.arange(12).reshape(4, 3).T + n,
         lambda n: {"a": {"b": [1, n]}, "text": np.array(["a", "b"], object)},
         lambda n: [{"id": 1}, {"id": n}],
+        lambda n: [{"id": np.int8(1), "v": np.full(2, n * (row == 70))} for row in range(99)],
         lambda n: pd.DataFrame({"id": [1, n], "text": ["a", "b"]}),
         lambda n: polars.DataFrame({"id": [1, n], "text": ["a", "b"]}),
         lambda n: pa.table({"id": [1, 2, 3, 4]}).slice(n, 2),

@@ -10,9 +10,10 @@ import dataclasses
 import functools
 import hashlib
 import mmap
+import pickle
 import sys
 import types
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -30,6 +31,7 @@ _NUMBERS = frozenset({type(None), type(...), bool, int, float, complex, range})
 # Data may hold millions of these, so they are not remembered once they are done.
 _CONTAINERS = list, tuple, dict, np.ndarray, np.generic
 _CHUNK_BYTES, _CHUNK_ITEMS = 16 * MiB, 4096
+_FEWEST_PICKLED_ITEMS = 64
 
 
 def digest_of(value: Any) -> str:
@@ -86,23 +88,42 @@ class _Digester:
         return [self.of(_facts(value))]
 
     def _of_items(self, items: Any) -> bytes:
-        if set(map(type, items)) <= _NUMBERS:
-            return _hashed(repr(items).encode())
-        return _hashed(*map(self.of, items))
+        if len(items) < _FEWEST_PICKLED_ITEMS:
+            return _hashed(*map(self.of, items))
+        digest = hashlib.sha256()
+        _ItemPickler(digest.update, self.of).dump(items)
+        return digest.digest()
 
     def _array_pieces(self, array: Any) -> Iterable[bytes]:
-        yield _hashed(repr((array.dtype, array.shape)).encode())
+        dtype = array.dtype.str if array.dtype.kind in "iufb" else repr(array.dtype)  # That is slow.
+        yield _hashed(f"{dtype} {array.shape} {array.flags.fnc}".encode())
         if (place := _place_in_file(array)) is not None:
             yield self.of(place)
         elif array.dtype.hasobject or array.dtype.kind == "T":
             yield self.of(array.tolist())
         elif array.size:
-            rows = np.atleast_1d(np.asarray(array))
+            rows = np.atleast_1d(np.asarray(array.T if array.flags.fnc else array))
             step = max(_CHUNK_BYTES // max(rows[:1].nbytes, 1), 1)
             for start in range(0, len(rows), step):
                 # As for stored shards, a CRC tells a change, and is several times as fast as a hash.
                 chunk = np.ascontiguousarray(rows[start : start + step]).reshape(-1).view(np.uint8)
                 yield _core.crc32c(chunk).to_bytes(4)
+
+
+class _ItemPickler(pickle.Pickler):
+    """Many times as fast for a long list of plain values or records. Any other object goes to `digest_of`."""
+
+    def __init__(self, write: Callable[[bytes], None], digest_of: Callable[[Any], bytes]) -> None:
+        super().__init__(types.SimpleNamespace(write=write), protocol=4)
+        self.fast = True  # No memo, so that equal values give equal bytes whether or not they are one object.
+        self._digest_of = digest_of
+
+    def reducer_override(self, value: Any) -> Any:
+        if value is bytes:
+            return NotImplemented
+        if type(value) is np.ndarray and value.dtype.kind in "iufb" and value.nbytes < _CHUNK_BYTES:
+            return bytes, (value.dtype.str, value.shape, value.tobytes())
+        return bytes, (self._digest_of(value),)
 
 
 def _hashed(*pieces: Any) -> bytes:

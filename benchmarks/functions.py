@@ -11,7 +11,7 @@ import numpy as np
 
 from .harness import WORK, Contender, in_turn, print_header, print_row, rate
 
-DOCUMENTS, WORDS, BATCH_SIZE = 30_000, 200, 256
+DOCUMENTS, WORDS, BATCH_SIZE = 50_000, 200, 256
 FOLDER = WORK / "functions"
 _LETTERS = "abcdefghijklmnopqrstuvwxyz"
 _PIECES = [*_LETTERS, *(first + second for first in _LETTERS for second in "aeiou")]

@@ -133,6 +133,14 @@ def test_a_named_run_is_never_joined_with_a_crashed_one(tmp_path, options):
     assert ids(tmp_path) == list(range(6)) and not (tmp_path / WORK).exists()
 
 
+def test_a_retried_part_of_a_joined_run_leaves_the_next_run_alone(tmp_path):
+    job(tmp_path, 0, run=1, append=True)
+    part(tmp_path, 0, 6, run=2, append=True)
+    part(tmp_path, 0, 0, run=1, append=True)
+    part(tmp_path, 1, 6, run=2, append=True)
+    assert ids(tmp_path) == list(range(12))
+
+
 def test_a_part_of_a_replaced_run_fails(tmp_path):
     with pytest.raises(sf.SourceError, match="taken over"), sf.Writer(tmp_path, part=(0, 2), run=1) as slow:
         job(tmp_path, 0, run=2)

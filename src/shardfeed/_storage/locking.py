@@ -21,6 +21,7 @@ from .files import Store
 LOCK_NAME = ".shardfeed-lock"
 
 _POLL_SECONDS = 0.05
+_MOST_ATTEMPTS = 100
 # A lock that has just been taken may not yet say what for, and a reader holds one only for a moment.
 _GRACE_SECONDS = 1.0
 
@@ -78,14 +79,15 @@ class FileLock:
         self._held = contextlib.ExitStack()
 
     def __enter__(self) -> Self:
-        while not self._take():
-            pass
-        return self
+        for _ in range(_MOST_ATTEMPTS):
+            if self._take():
+                return self
+        raise FileNotFoundError("its lock cannot be made")
 
     def _take(self) -> bool:
         """False if the last holder removed the file, or the folder, just then."""
+        os.makedirs(self._folder, exist_ok=True)
         with contextlib.suppress(FileNotFoundError), contextlib.ExitStack() as stack:
-            os.makedirs(self._folder, exist_ok=True)
             try:
                 handle = stack.enter_context(locked(self._path, wait=False, mode=0o666))
             except BlockingIOError:
@@ -99,8 +101,6 @@ class FileLock:
                 os.close(os.dup(handle))  # NFS sends what was written when a handle closes.
                 self._held = stack.pop_all()
                 return True
-        if not os.path.isdir(os.path.dirname(self._folder)):
-            raise FileNotFoundError(f"{os.path.dirname(self._folder)} cannot be made")
         return False
 
     def check(self) -> None:

@@ -138,7 +138,7 @@ class Part:
         return self._was_killed_joining and not self._others_have_begun()
 
     def _others_have_begun(self) -> bool:
-        own = f"{self._number:05d}/"
+        own = f"{self._folder_name(self._number)}/"
         return any(not name.startswith(own) for name in self._store.list(join(self._work, PARTS), True) or ())
 
     def _withdraw(self, is_repeat: bool) -> None:
@@ -185,8 +185,12 @@ class Part:
     def _missing(self) -> list[int]:
         return missing_parts(self._store, self._folder, self._count)
 
+    def _folder_name(self, number: int) -> str:
+        """A late part of one run must not touch the shards of the next."""
+        return f"{number:05d}-{digest(self._run)}"
+
     def _shard_folder(self, number: int, compression: str | None) -> ShardFolder:
-        path = join(self._work, PARTS, f"{number:05d}")
+        path = join(self._work, PARTS, self._folder_name(number))
         return ShardFolder(self._store, path, self._target.shard_bytes, compression, durable=True)
 
     def _note(self, name: str) -> dict[str, Any]:

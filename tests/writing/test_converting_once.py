@@ -227,6 +227,15 @@ def test_a_script_that_converts_and_appends_files_can_run_twice(tmp_path):
     assert len(sf.convert(tmp_path / "b.npz", tmp_path / "d", append=True)) == 14
 
 
+def test_named_array_files_are_appended_once_and_equal_values_each_time(tmp_path):
+    np.save(tmp_path / "a.npy", np.arange(3))
+    for _ in range(2):
+        assert len(sf.convert({"id": tmp_path / "a.npy"}, tmp_path / "d", append=True)) == 3
+    sf.convert({"id": np.arange(2)}, tmp_path / "d", append=True)
+    with pytest.warns(sf.ShardfeedWarning, match="twice"):
+        assert len(sf.convert({"id": np.arange(2)}, tmp_path / "d", append=True)) == 7
+
+
 def test_the_command_says_that_it_was_done(tmp_path, capsys):
     source = save_npz(tmp_path, 0)
     sf.convert(source, tmp_path / "d")

@@ -79,6 +79,8 @@ def _files_hash(given: Any, context: SourceContext, survey: Callable[[], object]
     """None if the source is not made of files."""
     if isinstance(given, Csv):
         return fingerprint_of([], _listed_hash(list_paths(given.path, context)), given.given())
+    if isinstance(given, Mapping) and given and all(map(_names_array_files, given.values())):
+        return _values_hash(given, context)
     if _are_paths(given):
         paths = path_list(sorted(given) if isinstance(given, set) else given)
         if (own := _own_dataset_hash(paths, context)) is not None:
@@ -101,7 +103,7 @@ def _own_dataset_hash(paths: Sequence[str], context: SourceContext) -> str | Non
     if len(paths) > 1 or "*" in path or "{" in paths[0] or store.file(path) is not None:
         return None
     manifest = store.read_whole(join(path, MANIFEST))
-    return None if manifest is None else fingerprint_of([], manifest)
+    return None if manifest is None else fingerprint_of([], store.absolute(path), manifest)
 
 
 def _listed_hash(listed: Sequence[Listing]) -> str:
@@ -120,6 +122,13 @@ def _holds_media(listed: Sequence[Listing]) -> bool:
 def _are_paths(value: object) -> bool:
     many = isinstance(value, list | tuple | set) and bool(value)
     return all(isinstance(item, str | os.PathLike) for item in (value if many else [value]))  # type: ignore[attr-defined]
+
+
+def _names_array_files(value: Any) -> bool:
+    """For a value of a mapping, where other lists of strings are text."""
+    if isinstance(value, str | os.PathLike):
+        return True
+    return _are_paths(value) and os.fspath(next(iter(value))).lower().endswith(".npy")
 
 
 def _values_hash(given: Any, context: SourceContext) -> str:
@@ -146,7 +155,7 @@ def _values(given: Any, context: SourceContext) -> object:
 def _column(value: Any, context: SourceContext) -> object:
     if isinstance(value, str | os.PathLike):
         return _listed_hash(list_paths(value, context))
-    if _are_paths(value) and os.fspath(next(iter(value))).lower().endswith(".npy"):
+    if _names_array_files(value):
         try:
             return value, _listed_hash(list_paths(value, context))
         except SourceError:  # Beside arrays, they are only text.

@@ -9,6 +9,7 @@ import threading
 
 import numpy as np
 import pandas as pd
+import polars
 import pyarrow as pa
 import pytest
 import scipy.sparse
@@ -134,7 +135,9 @@ def test_other_options_are_refused(tmp_path, options):
         lambda n: np.arange(12).reshape(4, 3).T + n,
         lambda n: {"a": {"b": [1, n]}, "text": np.array(["a", "b"], object)},
         lambda n: [{"id": 1}, {"id": n}],
+        lambda n: [{"id": np.int8(1), "v": np.full(2, n * (row == 70))} for row in range(99)],
         lambda n: pd.DataFrame({"id": [1, n], "text": ["a", "b"]}),
+        lambda n: polars.DataFrame({"id": [1, n], "text": ["a", "b"]}),
         lambda n: pa.table({"id": [1, 2, 3, 4]}).slice(n, 2),
         lambda n: {"m": scipy.sparse.csr_matrix(np.eye(2) * (n + 1))},
         lambda n: {"r": sf.RaggedArray(np.arange(3), np.array([0, n, 3]))},
@@ -220,6 +223,15 @@ def test_a_script_that_converts_and_appends_files_can_run_twice(tmp_path):
         assert len(sf.convert(tmp_path / "b.npz", tmp_path / "d", append=True)) == 11
     np.savez(tmp_path / "b.npz", id=[22, 23, 24])
     assert len(sf.convert(tmp_path / "b.npz", tmp_path / "d", append=True)) == 14
+
+
+def test_named_array_files_are_appended_once_and_equal_values_each_time(tmp_path):
+    np.save(tmp_path / "a.npy", np.arange(3))
+    for _ in range(2):
+        assert len(sf.convert({"id": tmp_path / "a.npy"}, tmp_path / "d", append=True)) == 3
+    sf.convert({"id": np.arange(2)}, tmp_path / "d", append=True)
+    with pytest.warns(sf.ShardfeedWarning, match="twice"):
+        assert len(sf.convert({"id": np.arange(2)}, tmp_path / "d", append=True)) == 7
 
 
 def test_the_command_says_that_it_was_done(tmp_path, capsys):

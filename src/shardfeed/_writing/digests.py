@@ -10,9 +10,10 @@ import dataclasses
 import functools
 import hashlib
 import mmap
+import pickle
 import sys
 import types
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -26,8 +27,11 @@ from .._sources.values import as_numpy
 from .._storage.local import LocalStore
 from .functions import Unknown, class_facts, function_facts, is_library, library_facts, module_facts
 
-_PLAIN = frozenset({type(None), type(...), bool, int, float, complex, str, bytes, range})
+_NUMBERS = frozenset({type(None), type(...), bool, int, float, complex, range})
+# Data may hold millions of these, so they are not remembered once they are done.
+_CONTAINERS = list, tuple, dict, np.ndarray, np.generic
 _CHUNK_BYTES, _CHUNK_ITEMS = 16 * MiB, 4096
+_FEWEST_PICKLED_ITEMS = 64
 
 
 def digest_of(value: Any) -> str:
@@ -42,16 +46,25 @@ def digest_of(value: Any) -> str:
 class _Digester:
     def __init__(self) -> None:
         # By `id`. The values are kept, so that no id is used again.
-        self._done: dict[int, tuple[object, bytes]] = {}
+        self._seen: dict[int, tuple[object, bytes]] = {}
+        self._arrow_buffers: dict[tuple[int, int], tuple[object, bytes]] = {}
 
     def of(self, value: Any) -> bytes:
-        if type(value) in _PLAIN:
+        if type(value) is str:
+            return _hashed(b"str ", value.encode(errors="surrogatepass"))
+        if type(value) is bytes:
+            return _hashed(b"bytes ", value)
+        if type(value) in _NUMBERS:
             return _hashed(repr(value).encode())
-        if id(value) not in self._done:
-            # What refers back to this value gets its number.
-            self._done[id(value)] = value, _hashed(b"open %d" % len(self._done))
-            self._done[id(value)] = value, _hashed(type(value).__name__.encode(), *self._pieces(value))
-        return self._done[id(value)][1]
+        if id(value) in self._seen:
+            return self._seen[id(value)][1]
+        # What refers back to this value gets its number.
+        self._seen[id(value)] = value, _hashed(b"open %d" % len(self._seen))
+        digest = _hashed(type(value).__name__.encode(), *self._pieces(value))
+        self._seen[id(value)] = value, digest
+        if isinstance(value, _CONTAINERS):
+            del self._seen[id(value)]
+        return digest
 
     def _pieces(self, value: Any) -> Iterable[bytes]:
         if type(value) in (list, tuple):
@@ -60,28 +73,57 @@ class _Digester:
             return sorted(map(self.of, value))
         if isinstance(value, np.ndarray) and not isinstance(value, np.ma.MaskedArray):
             return self._array_pieces(value)
+        if isinstance(value, np.number | np.bool_):
+            return [_hashed(value.dtype.str.encode(), value.tobytes())]
         if isinstance(value, bytearray | memoryview):
             return [_hashed(value)]
+        if _is_instance(value, "pyarrow", "Buffer"):
+            # Pickling would copy it, and the many slices of a table may all share it.
+            if (place := (value.address, value.size)) not in self._arrow_buffers:
+                self._arrow_buffers[place] = value, self.of(np.frombuffer(value, np.uint8))
+            return [self._arrow_buffers[place][1]]
+        if _is_instance(value, "polars", "DataFrame"):  # Pickling would copy all of it at once.
+            slices = (_hashed(part.serialize()) for part in value.iter_slices(_CHUNK_ITEMS))
+            return [_hashed(repr(value.schema).encode()), *slices]
         return [self.of(_facts(value))]
 
     def _of_items(self, items: Any) -> bytes:
-        if set(map(type, items)) <= _PLAIN:
-            return _hashed(repr(items).encode())
-        return _hashed(*map(self.of, items))
+        if len(items) < _FEWEST_PICKLED_ITEMS:
+            return _hashed(*map(self.of, items))
+        digest = hashlib.sha256()
+        _ItemPickler(digest.update, self.of).dump(items)
+        return digest.digest()
 
     def _array_pieces(self, array: Any) -> Iterable[bytes]:
-        yield _hashed(repr((array.dtype, array.shape)).encode())
+        dtype = array.dtype.str if array.dtype.kind in "iufb" else repr(array.dtype)  # That is slow.
+        yield _hashed(f"{dtype} {array.shape} {array.flags.fnc}".encode())
         if (place := _place_in_file(array)) is not None:
             yield self.of(place)
         elif array.dtype.hasobject or array.dtype.kind == "T":
             yield self.of(array.tolist())
         elif array.size:
-            rows = np.atleast_1d(np.asarray(array))
+            rows = np.atleast_1d(np.asarray(array.T if array.flags.fnc else array))
             step = max(_CHUNK_BYTES // max(rows[:1].nbytes, 1), 1)
             for start in range(0, len(rows), step):
                 # As for stored shards, a CRC tells a change, and is several times as fast as a hash.
                 chunk = np.ascontiguousarray(rows[start : start + step]).reshape(-1).view(np.uint8)
                 yield _core.crc32c(chunk).to_bytes(4)
+
+
+class _ItemPickler(pickle.Pickler):
+    """Many times as fast for a long list of plain values or records. Any other object goes to `digest_of`."""
+
+    def __init__(self, write: Callable[[bytes], None], digest_of: Callable[[Any], bytes]) -> None:
+        super().__init__(types.SimpleNamespace(write=write), protocol=4)
+        self.fast = True  # No memo, so that equal values give equal bytes whether or not they are one object.
+        self._digest_of = digest_of
+
+    def reducer_override(self, value: Any) -> Any:
+        if value is bytes:
+            return NotImplemented
+        if type(value) is np.ndarray and value.dtype.kind in "iufb" and value.nbytes < _CHUNK_BYTES:
+            return bytes, (value.dtype.str, value.shape, value.tobytes())
+        return bytes, (self._digest_of(value),)
 
 
 def _hashed(*pieces: Any) -> bytes:
@@ -168,7 +210,9 @@ def _object_facts(value: Any) -> Any:
 
 
 def _is_lazy_table(value: object) -> bool:
-    return any(
-        module in sys.modules and isinstance(value, getattr(sys.modules[module], name))
-        for module, name in (("pyarrow.dataset", "Dataset"), ("polars", "LazyFrame"))
-    )
+    return _is_instance(value, "pyarrow.dataset", "Dataset") or _is_instance(value, "polars", "LazyFrame")
+
+
+def _is_instance(value: object, module: str, name: str) -> bool:
+    """Without importing the module."""
+    return module in sys.modules and isinstance(value, getattr(sys.modules[module], name))

@@ -37,12 +37,6 @@ constexpr uint32_t kPolynomial = 0x82F63B78;  // Bit 31 is the constant term.
 
 constexpr uint32_t times_x(uint32_t value) { return value >> 1 ^ (value & 1 ? kPolynomial : 0); }
 
-constexpr uint32_t product(uint32_t one, uint32_t other) {
-  uint32_t sum = 0;
-  for (; one; one <<= 1, other = times_x(other)) sum ^= other & (0u - (one >> 31));
-  return sum;
-}
-
 constexpr uint32_t x_to_the(size_t exponent) {
   uint32_t power = 1u << 31;
   for (size_t i = 0; i < exponent; ++i) power = times_x(power);

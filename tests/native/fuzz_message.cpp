@@ -61,7 +61,8 @@ void fuzz_message(Bytes payload) {
   try {
     const auto columns = parser.parse(framed({"", once, once + once}));
     const Frames rewritten = parser.rewrite(framed({"", once, once + once}));
-    require(string_of(parser.rewrite(rewritten).packed().first) == string_of(rewritten.packed().first), "rewriting");
+    require(string_of(parser.rewrite(rewritten).packed().first) == string_of(rewritten.packed().first),
+            "rewriting");
     std::vector<size_t> counts = {3};
     for (size_t place = 1; place < fields.size(); ++place) {
       const FieldColumn& column = columns[place];

@@ -152,3 +152,9 @@ def test_a_new_signature_is_the_same_file(query):
         == query_digest(second)
         != query_digest(first.replace("versionId=1", "versionId=2"))
     )
+
+
+def test_joblibs_workers_get_the_secret(web):
+    loky = pytest.importorskip("joblib.externals.loky")
+    with loky.ProcessPoolExecutor(1) as pool:
+        assert pool.submit(opened(web, "header").read, [5]).result()["id"] == [5]

@@ -124,7 +124,7 @@ def test_an_interrupted_write_never_looks_finished(tmp_path):
         with pytest.raises(sf.SourceError, match="unfinished"):
             sf.open(paths)
     assert len(sf.convert({"id": np.arange(3)}, tmp_path / "d")) == 3
-    assert list(folder_bytes(tmp_path / "d")) == ["part-00000.tfrecord", "shardfeed.json"]
+    assert list(folder_bytes(tmp_path / "d")) == ["part-00000.index", "part-00000.tfrecord", "shardfeed.json"]
 
 
 def test_an_old_dataset_survives_until_the_new_one_is_complete(tmp_path):
@@ -141,7 +141,12 @@ def test_an_old_dataset_survives_until_the_new_one_is_complete(tmp_path):
         raise ZeroDivisionError
     assert folder_bytes(tmp_path) == before
     assert ids_of(sf.convert(sf.open(tmp_path)[:2], tmp_path, overwrite=True).loader(5)) == [0, 1]
-    assert list(folder_bytes(tmp_path)) == ["notes.txt", "part-00000.tfrecord", "shardfeed.json"]
+    assert list(folder_bytes(tmp_path)) == [
+        "notes.txt",
+        "part-00000.index",
+        "part-00000.tfrecord",
+        "shardfeed.json",
+    ]
 
 
 def test_a_swap_that_was_cut_short_is_finished_by_opening(tmp_path, monkeypatch):

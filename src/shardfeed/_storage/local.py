@@ -64,21 +64,33 @@ class LocalFile(File):
             return True
 
     def read(self, offset: int, length: int) -> bytes:
-        with self.open() as stream, explained("read", self.path):
-            stream.seek(offset)
-            return stream.read(max(0, min(length, self.size - offset)))
+        """It makes no stream, which would take most of the time of a small read."""
+        end, pieces = min(offset + length, self.size), []
+        with explained("read", self.path):
+            handle = self._handle()
+            try:
+                while offset < end and (piece := os.pread(handle, end - offset, offset)):
+                    pieces.append(piece)
+                    offset += len(piece)
+            finally:
+                os.close(handle)
+        return b"".join(pieces)
 
     def open(self) -> BinaryIO:
         with explained("read", self.path):
-            try:
-                stream = open(self.absolute, "rb")  # noqa: SIM115 (the caller closes it)
-            except FileNotFoundError:
-                raise changed_error(self.path) from None
-        status = os.fstat(stream.fileno())
+            return open(self.absolute, "rb", opener=lambda *_: self._handle())
+
+    def _handle(self) -> int:
+        """A new one, if the file is still this version."""
+        try:
+            handle = os.open(self.absolute, os.O_RDONLY)
+        except FileNotFoundError:
+            raise changed_error(self.path) from None
+        status = os.fstat(handle)
         if (status.st_size, status.st_mtime_ns) != (self.size, self.modified_ns):
-            stream.close()
+            os.close(handle)
             raise changed_error(self.path)
-        return stream
+        return handle
 
 
 class Output:

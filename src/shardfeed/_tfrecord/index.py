@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import json
 import os
 import struct
@@ -26,6 +25,7 @@ _PREAMBLE = struct.Struct("<8sIII")  # Magic, version, then the size and CRC of 
 # What JSON of another shape than ours leads to.
 MALFORMED = (ValueError, TypeError, LookupError)
 
+_MOST_SHARD_BYTES = 2**58
 _COARSE_SPACING = 8 * KiB
 _FINE_SPACING = 256
 # Small data is read in small blocks, which need close marks, and can afford them.
@@ -69,7 +69,7 @@ class Index:
         return (int(self.records[-1]), int(self.offsets[-1])) == (records, data_bytes)
 
     def with_witnesses(self, witnesses: Witnesses) -> Index:
-        return dataclasses.replace(self, witnesses=witnesses)
+        return Index(self.records, self.offsets, self.frame_bytes, self.packed_offsets, witnesses)
 
     def mapped(self, path: str = "", size: int = 0, modified_ns: int = -1) -> _core.ShardMap:
         """For the core. With a `path`, it reads that file itself, as long as it has this size and this time."""
@@ -133,13 +133,17 @@ def _parse_table(layout: dict[str, Any], body: memoryview) -> tuple[Array, memor
 
 
 def _checked_marks(marks: Array, frame_bytes: int) -> Index:
+    if frame_bytes:
+        count = stored_count("records", int(marks[0, -1]), _MOST_SHARD_BYTES // max(frame_bytes, 16))
+        if marks.tolist() != [[0, count], [0, count * frame_bytes]]:
+            raise ValueError("frames of one size have no such marks")
+        return Index.uniform(count, frame_bytes)
     records, offsets, *packed = columns = marks.astype(np.int64)
     steps = columns[:, 1:] - columns[:, :-1]
-    possible = marks.max() < 2**58 and records[0] == 0 and len(packed) <= 1
-    possible = possible and steps.min(initial=0) >= 0 and (steps[1] >= 16 * steps[0]).all()
-    if not possible or (frame_bytes and (packed or frame_bytes * int(records[-1]) != offsets[-1])):
+    in_range = marks.max() < _MOST_SHARD_BYTES and records[0] == 0 and len(packed) <= 1
+    if not (in_range and steps.min(initial=0) >= 0 and (steps[1] >= 16 * steps[0]).all()):
         raise ValueError("no shard has such marks")
-    return Index(records, offsets, frame_bytes, packed[0] if packed else None)
+    return Index(records, offsets, 0, packed[0] if packed else None)
 
 
 def _checked_witnesses(table: Array, count: int) -> Witnesses:

@@ -34,9 +34,9 @@ NO_WITNESSES = Witnesses(np.zeros(0, np.int64), np.zeros(0, np.uint32))
 class WitnessChooser:
     """Takes runs of frames in order. Its choice does not depend on how they were cut into runs.
 
-    A record is chosen if the fraction of its number times the golden ratio is under a limit, and
-    the limit is halved whenever too many are. That spreads them evenly, and yet with no fixed
-    step, which could miss every record of a class that comes at a fixed step too.
+    A record is chosen if the fraction of its number times the golden ratio is under a limit, which is halved
+    whenever too many are. That spreads them evenly, and yet with no fixed step, which could miss every record of
+    a class that comes at a fixed step too.
     """
 
     def __init__(self) -> None:

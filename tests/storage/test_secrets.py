@@ -158,3 +158,8 @@ def test_joblibs_workers_get_the_secret(web):
     loky = pytest.importorskip("joblib.externals.loky")
     with loky.ProcessPoolExecutor(1) as pool:
         assert pool.submit(opened(web, "header").read, [5]).result()["id"] == [5]
+
+
+def test_the_processes_of_a_conversion_get_the_secret(web, tmp_path):
+    doubled = opened(web, "header").map(lambda batch: {"id": 2 * batch["id"]})
+    assert sf.convert(doubled, tmp_path / "doubled", processes=2)[5]["id"] == 10

@@ -21,6 +21,8 @@ from .secrets import is_secret, is_secret_name
 _SENDERS = {
     "multiprocessing.reduction",  # And so DataLoader, ProcessPoolExecutor and torch.multiprocessing.
     "joblib.externals.loky.backend.reduction",
+    "loky.backend.reduction",
+    "shardfeed._base.processes",
     "torch.distributed.distributed_c10d",
     "ray._private.serialization",  # Arguments, results and `ray.put`.
     "ray._common.serialization",  # What a remote function or class refers to.

@@ -1,9 +1,6 @@
 // Making arrays through NumPy's own C interface. A wide batch has hundreds, and both `numpy.frombuffer` and
 // nanobind add objects to each. nanobind's int64 would not be `numpy.int64` to `isinstance`, either.
-#include "convert.h"
-
-#define NPY_NO_DEPRECATED_API NPY_1_7_API_VERSION
-#include <numpy/arrayobject.h>
+#include "numpy_api.h"
 
 namespace shardfeed {
 namespace {
@@ -28,12 +25,6 @@ struct Owner {
 };
 
 PyTypeObject* owner_type;  // Set when the module loads, and never released.
-
-template <class Object>
-nb::object made(Object* object) {
-  if (!object) throw nb::python_error();
-  return nb::steal(reinterpret_cast<PyObject*>(object));
-}
 
 }  // namespace
 

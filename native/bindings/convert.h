@@ -89,11 +89,16 @@ constexpr size_t kManyValues = 4096;
 constexpr size_t kManyBytes = 256 << 10;
 
 template <class Fill>
-nb::object new_ints(size_t count, Fill fill) {
+nb::object new_ints(size_t count, bool is_slow, Fill fill) {
   Buffer out;
-  unlocked(count >= kManyValues, [&] { fill(reinterpret_cast<int64_t*>(out.room(8 * count))); });
+  unlocked(is_slow, [&] { fill(reinterpret_cast<int64_t*>(out.room(8 * count))); });
   out.advance(8 * count);
   return to_numpy(out);
+}
+
+template <class Fill>
+nb::object new_ints(size_t count, Fill fill) {
+  return new_ints(count, count >= kManyValues, fill);
 }
 
 }  // namespace shardfeed

@@ -5,6 +5,7 @@ namespace shardfeed {
 
 void bind_arrays();
 void bind_array_files(nb::module_& module);
+void bind_batches(nb::module_& module);
 void bind_framing(nb::module_& module);
 void bind_gather(nb::module_& module);
 void bind_parsing(nb::module_& module);
@@ -38,6 +39,7 @@ NB_MODULE(_core, module) {
   shardfeed::bind_arrays();
   shardfeed::bind_faults(module);
   shardfeed::bind_array_files(module);
+  shardfeed::bind_batches(module);
   shardfeed::bind_framing(module);
   shardfeed::bind_gather(module);
   shardfeed::bind_parsing(module);

@@ -22,7 +22,7 @@ Batch: TypeAlias = dict[str, Column]
 def column_bytes(column: Column) -> int:
     """About what its rows take in memory, or once encoded."""
     if isinstance(column, np.ndarray):
-        return column.nbytes + 16 * len(column)
+        return column.nbytes + 16 * len(column) if column.ndim else column.nbytes
     return column.offsets.nbytes + (
         len(column.data) if isinstance(column, BytesArray) else column_bytes(column.values)
     )

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import itertools
 from typing import Any, Self, TypeVar
 
 import numpy as np
 
+from .. import _core
 from .._base.errors import SchemaError
-from .base import Array, Indexed, arrow_column, expand_ranges, offsets_of, pick
+from .base import Array, Indexed, arrow_column, as_bytes, offsets_of, pick
 from .strings import BytesArray
 
 C = TypeVar("C", bound=Array | Indexed)
@@ -56,46 +56,16 @@ class RaggedArray(Indexed):
     def tolist(self) -> list[Any]:
         if self.shapes is not None:
             return [row.tolist() for row in self]
-        values = self.values.tolist()
-        return [values[start:stop] for start, stop in itertools.pairwise(self.offsets.tolist())]
+        return _core.list_of_lists(self.values.tolist(), np.ascontiguousarray(self.offsets, np.int64))
 
     def pad(self, length: int | None = None, value: Any = None, *, truncate: bool = False) -> Array:
         """A dense array, with each row filled up to `length` (default: the longest) with `value`.
 
         `value` defaults to zero or the empty string. A longer row is an error unless `truncate` is set.
         """
-        lengths = self.lengths
-        longest = int(lengths.max(initial=0))
-        length = longest if length is None else length
-        if longest > length and not truncate:
-            raise SchemaError(
-                f"Row {int(lengths.argmax())} has {longest:,} values, more than the {length:,} to pad to. "
-                "Pass a larger length, or truncate=True to cut such rows."
-            )
-        if value is None:
-            value = self.dtype() if isinstance(self.dtype, type) else np.zeros((), self.dtype)
-        values = (
-            self.values.pad(value=value) if isinstance(self.values, RaggedArray) else np.asarray(self.values)
-        )
-        text_for_numbers = isinstance(value, str | bytes) and values.dtype != object
-        if text_for_numbers or (
-            values.dtype.kind in "iub" and np.asarray(value).astype(values.dtype) != value
-        ):
-            raise SchemaError(f"Cannot pad {values.dtype} values with {value!r}. Pick a value of that type.")
-        inner = (
-            values.shape[1:] if self.shapes is None else self.shapes[:, 1:].max(axis=0, initial=0).tolist()
-        )
-        padded = np.empty((len(self), length, *inner), values.dtype)
-        padded.fill(value)
-        if self.shapes is not None:
-            for target, row in zip(padded, self, strict=True):
-                kept = np.asarray(row)[:length]
-                target[tuple(map(slice, kept.shape))] = kept
-            return padded
-        if longest > length:
-            values = values[expand_ranges(self.offsets[:-1], np.minimum(lengths, length))]
-        padded[np.arange(length) < lengths[:, None]] = values
-        return padded
+        length = int(self.lengths.max(initial=0)) if length is None else length
+        padded = padded_rows(self, np.full(len(self), length), value, truncate)
+        return padded.reshape(len(self), length, *padded.shape[1:])
 
     def to_dense(self, value: Any = None) -> Array:
         """The same as `pad(value=value)`."""
@@ -118,6 +88,47 @@ class RaggedArray(Indexed):
     def __repr__(self) -> str:
         name = getattr(self.dtype, "__name__", self.dtype)
         return f"RaggedArray({len(self):,} rows, dtype={name}, {len(self.values):,} values)"
+
+
+def padded_rows(column: RaggedArray, widths: Array, value: Any, truncate: bool, left: bool = False) -> Array:
+    """The rows end to end, each filled up to its width with `value`. With `left`, the filling comes first."""
+    lengths = column.lengths
+    if not truncate and (lengths > widths).any():
+        row = int((lengths - widths).argmax())
+        raise SchemaError(
+            f"Row {row} has {lengths[row]:,} values, more than the {widths[row]:,} to pad to. "
+            "Pass a larger length, or truncate=True to cut such rows."
+        )
+    if value is None:
+        value = column.dtype() if isinstance(column.dtype, type) else np.zeros((), column.dtype)
+    inner = column.values
+    values = inner.pad(value=value) if isinstance(inner, RaggedArray) else np.asarray(inner)
+    text_for_numbers = isinstance(value, str | bytes) and values.dtype != object
+    if text_for_numbers or (values.dtype.kind in "iub" and np.asarray(value).astype(values.dtype) != value):
+        raise SchemaError(f"Cannot pad {values.dtype} values with {value!r}. Pick a value of that type.")
+    offsets = np.ascontiguousarray(column.offsets, np.int64)
+    if column.shapes is not None:
+        values, offsets = _with_one_inner_shape(column, values.dtype, value), offsets_of(lengths)
+    filling = np.empty((1, *values.shape[1:]), values.dtype)
+    filling.fill(value)
+    if (
+        values.dtype.hasobject or not filling.size
+    ):  # The core copies only bytes, so it gets the items' numbers.
+        numbers = padded_rows(RaggedArray(np.arange(len(values)), offsets), widths, -1, True, left)
+        return np.asarray(np.concatenate([values, filling])[numbers])
+    padded = _core.pad_rows(as_bytes(values), as_bytes(filling), offsets, widths.astype(np.int64), left)
+    return padded.view(values.dtype).reshape(-1, *values.shape[1:])
+
+
+def _with_one_inner_shape(column: RaggedArray, dtype: np.dtype[Any], value: Any) -> Array:
+    """Rows with shapes of their own end to end, with every axis but the first filled up to the largest."""
+    assert column.shapes is not None
+    starts = offsets_of(column.lengths).tolist()
+    values = np.empty((starts[-1], *column.shapes[:, 1:].max(axis=0, initial=0).tolist()), dtype)
+    values.fill(value)
+    for start, row in zip(starts, map(np.asarray, column), strict=False):
+        values[start:][tuple(map(slice, row.shape))] = row
+    return values
 
 
 def shaped_rows(values: Array | BytesArray, shapes: Array) -> RaggedArray:

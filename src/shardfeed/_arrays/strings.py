@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Iterable
 from typing import Any, Self
@@ -81,9 +80,8 @@ class BytesArray(Indexed):
         return type(self)(data, offsets, self.dtype, (len(rows), *self.shape[1:]))
 
     def _strings(self) -> list[Any]:
-        data = self.data.tobytes()
-        strings = [data[start:stop] for start, stop in itertools.pairwise(self.offsets.tolist())]
-        return [string.decode() for string in strings] if self.dtype is str else strings
+        data, offsets = np.ascontiguousarray(self.data), np.ascontiguousarray(self.offsets, np.int64)
+        return _core.list_of_strings(data, offsets, self.dtype is str)
 
     def tolist(self) -> list[Any]:
         return self._strings() if len(self.shape) == 1 else list(self.to_numpy().tolist())

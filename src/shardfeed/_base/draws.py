@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import functools
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from .. import _core
 from .keys import ROW_DRAWS, TRANSFORM, derive_key
 
 Keys = NDArray[np.uint64]
@@ -18,6 +20,22 @@ _ROUNDS = (np.uint64(30), np.uint64(0xBF58476D1CE4E5B9)), (np.uint64(27), np.uin
 _LAST_SHIFT, _SPARE_BITS = np.uint64(31), np.uint64(11)
 
 
+class _Seed(np.random.bit_generator.ISpawnableSeedSequence):
+    """A key that is well mixed already. NumPy's `SeedSequence` would take longer to mix it than a small batch takes."""
+
+    def __init__(self, key: int) -> None:
+        self._key = key
+        self._parent: np.random.SeedSequence | None = None
+
+    def generate_state(self, n_words: int, dtype: Any = np.uint32) -> Any:
+        words = [_core.mix(self._key ^ number) for number in range(n_words)]
+        return np.array(words, np.uint64).astype(dtype, copy=False)
+
+    def spawn(self, n_children: int) -> Any:
+        self._parent = self._parent or np.random.SeedSequence(self._key)
+        return self._parent.spawn(n_children)
+
+
 class BatchRng(np.random.Generator):
     """The `rng` that transforms get: a Generator for the batch that also knows its rows.
 
@@ -27,9 +45,20 @@ class BatchRng(np.random.Generator):
 
     def __init__(self, seed: int, epoch: int, positions: NDArray[np.int64]) -> None:
         first = int(positions[0]) if len(positions) else 0
-        super().__init__(np.random.PCG64(derive_key(TRANSFORM, seed, epoch, first)))
-        self._epoch_key, self._row_steps = derive_key(seed, epoch), positions.astype(np.uint64) * _ROW_STEP
+        super().__init__(np.random.PCG64(_Seed(derive_key(TRANSFORM, seed, epoch, first))))  # type: ignore[arg-type]
+        self._seed, self._epoch, self._positions = seed, epoch, positions
         self._transform = self._calls = 0
+
+    @functools.cached_property
+    def _epoch_key(self) -> int:
+        return derive_key(self._seed, self._epoch)
+
+    @functools.cached_property
+    def _row_steps(self) -> Keys:
+        return self._positions.astype(np.uint64) * _ROW_STEP
+
+    def spawn(self, n_children: int) -> list[np.random.Generator]:
+        return np.random.Generator(self.bit_generator).spawn(n_children)  # The children have no rows.
 
     def begin(self, transform: int) -> None:
         """The transform at this place in the list is about to draw."""

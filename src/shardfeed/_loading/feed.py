@@ -170,7 +170,8 @@ def sample(rows: Rows, options: Options, ids: Array, number: int = 0) -> Any:
     """These rows as one finished batch, outside any epoch. Another `number` gives other random draws."""
     finisher = Finisher(rows, options, 0, lambda _: ids)
     with rows.explaining(ids):
-        return next(finisher.batches(rows.fetch(ids), [0, len(ids)], np.arange(len(ids)) + number))
+        (batch,) = finisher.batches(rows.fetch(ids), [0, len(ids)], np.arange(len(ids)) + number)
+    return batch
 
 
 def first_batch(epochs: Epochs) -> Any:

@@ -3,18 +3,25 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import operator
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .._arrays import Array, Batch
+from .._arrays import Array, Batch, BytesArray, RaggedArray, SparseArray, column_bytes
+from .._arrays.cutting import cut_batches
 from .._base.errors import FeatureError, no_such_feature, warn
 from .._schema.rows import Rows, Sliceable
 from .options import Options
 
+if TYPE_CHECKING:
+    from .transforming import Transforms
+
 Convert = Callable[[Any], Any]
+
+_COLUMN_TYPES = np.ndarray, BytesArray, RaggedArray, SparseArray
 
 
 class Finisher:
@@ -34,34 +41,67 @@ class Finisher:
         convert: Convert | None = None,
     ) -> None:
         self._rows, self._ids_at, self._width_at, self._convert = rows, ids_at, width_at, convert
-        self._output, self._transforms = _output_maker(options), None
-        if options.transforms:
+        self._output, self._transform_count = _output_maker(options), len(options.transforms)
+        self._transforms: Transforms | None = None
+        if options.transforms or rows.decodes:
             from .transforming import Transforms  # It brings the decoders and NumPy's random module.
 
             self._transforms = Transforms(rows, options, epoch)
+        # The largest size of a decoded and transformed batch that has been seen. None if none could be measured.
+        self.batch_bytes: int | None = None
 
-    def batches(self, fetched: Sliceable, bounds: list[int], positions: Array) -> Iterator[Any]:
+    def batches(self, fetched: Sliceable, bounds: list[int], positions: Array) -> Iterable[Any]:
         """`bounds` are those of the batches among the rows. Raises one of `ROW_FAULTS`."""
-        rows = self._rows
-        batches: Iterator[Any] = iter(rows.cut(rows.parse(fetched), bounds))
-        if rows.decodes or self._transforms:
-            batches = map(
-                functools.partial(self._transformed, fetched, positions), batches, bounds, bounds[1:]
-            )
+        parsed = self._rows.parse(fetched)
+        batches: Iterable[Any]
+        if self._transforms is None:
+            batches = _cut(parsed, bounds)
+        else:
+            batches = self._measured(self._transformed_batches(parsed, fetched, bounds, positions))
         if self._output is not None:
             batches = map(self._output, batches)
         return batches if self._convert is None else map(self._convert, batches)
 
-    def _transformed(self, fetched: Sliceable, positions: Array, parsed: Batch, start: int, stop: int) -> Any:
+    def _transformed_batches(
+        self, parsed: Batch, fetched: Sliceable, bounds: list[int], positions: Array
+    ) -> Iterable[Any]:
+        assert self._transforms is not None
+        widths = self._width_at and list(map(self._width_at, positions[bounds[:-1]].tolist()))
+        batches = (
+            self._transforms.apply_to_chunk(parsed, bounds, positions, widths) if len(bounds) > 2 else None
+        )
+        done = None if batches is None else self._transforms.on_chunks
+        if batches is not None and done == self._transform_count:
+            return batches
+        finish = functools.partial(self._transformed, fetched, positions, done)
+        return map(
+            finish, batches or _cut(parsed, bounds), bounds, bounds[1:], widths or itertools.repeat(None)
+        )
+
+    def _measured(self, batches: Iterable[Any]) -> Iterable[Any]:
+        """The first batch of a chunk stands for the others."""
+        first = next(others := iter(batches))
+        if isinstance(first, dict) and all(isinstance(column, _COLUMN_TYPES) for column in first.values()):
+            self.batch_bytes = max(self.batch_bytes or 1, sum(map(column_bytes, first.values())))
+        return itertools.chain([first], others)
+
+    def _transformed(
+        self,
+        fetched: Sliceable,
+        positions: Array,
+        done: int | None,
+        parsed: Batch,
+        start: int,
+        stop: int,
+        width: int | None,
+    ) -> Any:
         """One batch, decoded and transformed. If damage is skipped, it is made again without the damaged row."""
+        assert self._transforms is not None
         rows, positions = self._rows, positions[start:stop]
-        width = None if self._width_at is None else self._width_at(int(positions[0]))
         kept: slice | Array = slice(None)
         while True:
             try:
-                if self._transforms is None:
-                    return rows.decode(parsed)
-                return self._transforms.apply(parsed, positions[kept], width)
+                return self._transforms.apply(parsed, positions[kept], width, done)
             except FeatureError as fault:
                 # The others keep their positions, and so their draws, and the epoch keeps its steps.
                 tried = np.arange(stop - start)[kept]
@@ -71,7 +111,11 @@ class Finisher:
                 warn(f"Left out of its batch: {rows.explain(fault, self._ids_at(positions)).problem}")
                 kept = tried[tried != fault.row]
                 afresh = rows.parse(fetched.slice(start, stop))
-                parsed = {name: column[kept] for name, column in afresh.items()}
+                parsed, done = {name: column[kept] for name, column in afresh.items()}, None
+
+
+def _cut(parsed: Batch, bounds: list[int]) -> list[Batch]:
+    return [parsed] if len(bounds) == 2 else cut_batches(parsed, bounds)
 
 
 def _output_maker(options: Options) -> Callable[[Batch], Any] | None:

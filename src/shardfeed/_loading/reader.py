@@ -5,6 +5,8 @@ from __future__ import annotations
 import contextlib
 import functools
 import itertools
+import math
+import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from typing import Any, NamedTuple, TypeVar
@@ -28,8 +30,9 @@ T = TypeVar("T")
 # A few milliseconds of work, so that Python and the GIL cost little however small a batch is.
 _CHUNK_BYTES = 10 * MiB
 _MOST_CHUNK_BATCHES = 1024
-# A transform may be slow, and its batches large, so few of them wait in one chunk.
-_TRANSFORMED_CHUNK_BATCHES = 4
+# Decoding and transforms may be slow, and their batches large. A chunk has few until some have been measured.
+_TRANSFORMED_CHUNK_BATCHES, _MOST_MEDIA_BATCHES = 4, 8
+_CHUNK_SECONDS = 0.005
 WAITING_THREADS = 4
 _PATIENCE_SECONDS = 1.0  # For a transform that is stuck when its loop is left.
 _WAITING_AHEAD_BYTES = 64 * MiB
@@ -66,7 +69,7 @@ class Reader:
         """Each of the plan's batches comes cut into `parts`. Closing the generator stops the threads."""
         rows, options, threads = plan.rows, epochs.options, threads_here(epochs.options.threads)
         chunk_bytes = min(_CHUNK_BYTES, options.buffer_bytes // (4 * threads))
-        size = _batches_in_a_chunk(epochs, plan, chunk_bytes)
+        sizer = _ChunkSizer(epochs, plan, finisher, chunk_bytes)
         holds_all = plan.order is not None and plan.order.lone
         with contextlib.ExitStack() as stack:
             pool = stack.enter_context(Pool(threads, _PATIENCE_SECONDS))
@@ -79,14 +82,21 @@ class Reader:
                 loading = pool if options.threads else stack.enter_context(Pool(threads, _PATIENCE_SECONDS))
                 fetcher = WindowFetcher(plan, loading, waiting, options.buffer_bytes, self._held)
             elif waiting is not None:
-                usual_bytes = size * epochs.batch_size * mean_bytes(rows)
+                usual_bytes = sizer.most * epochs.batch_size * mean_bytes(rows)
                 most_bytes = max(usual_bytes, 2 * chunk_bytes) if rows.footprint.uneven else usual_bytes
                 early = min(_WAITING_AHEAD_BYTES, options.buffer_bytes // 2) // most_bytes
             jobs = (
                 functools.partial(
-                    _chunk, plan, finisher, pool, fetcher.ask(positions), positions, _cut(bounds, parts)
+                    _chunk,
+                    plan,
+                    finisher,
+                    sizer,
+                    pool,
+                    fetcher.ask(positions),
+                    positions,
+                    _cut(bounds, parts),
                 )
-                for positions, bounds in _chunk_positions(plan, size, 2 * chunk_bytes)
+                for positions, bounds in _chunk_positions(plan, sizer, 2 * chunk_bytes)
             )
             for chunk in pool.map(_early(jobs, early), ahead=threads + 2):
                 if holds_all and isinstance(fetcher, WindowFetcher):
@@ -94,15 +104,35 @@ class Reader:
                 yield chunk
 
 
-def _batches_in_a_chunk(epochs: Epochs, plan: Plan, chunk_bytes: int) -> int:
-    rows = plan.rows
-    if has_media(rows.schema):
-        return 1
-    # Smaller chunks would mean more requests where each chunk fetches its own rows.
-    widened = 0 if rows.footprint.cost.metered and not plan.windowed else widening_bytes(rows)
-    fitting = chunk_bytes // (epochs.batch_size * (mean_bytes(rows) + widened))
-    most = _TRANSFORMED_CHUNK_BATCHES if epochs.options.transforms else _MOST_CHUNK_BATCHES
-    return max(min(fitting, most), 1)
+class _ChunkSizer:
+    """Says how many batches the next chunk has. That never changes the batches, so it may go by the clock."""
+
+    def __init__(self, epochs: Epochs, plan: Plan, finisher: Finisher, chunk_bytes: int) -> None:
+        rows, self._finisher, self._chunk_bytes = plan.rows, finisher, chunk_bytes
+        # Smaller chunks would mean more requests where each chunk fetches its own rows.
+        widened = 0 if rows.footprint.cost.metered and not plan.windowed else widening_bytes(rows)
+        fitting = chunk_bytes // (epochs.batch_size * (mean_bytes(rows) + widened))
+        self.most = self._unmeasured = max(min(fitting, _MOST_CHUNK_BATCHES), 1)
+        self._is_transformed = has_media(rows.schema) or bool(epochs.options.transforms)
+        if has_media(rows.schema):
+            # Where files differ much in size, those that were measured say nothing of the next.
+            self.most, self._unmeasured = (
+                1 if rows.footprint.uneven else min(self.most, _MOST_MEDIA_BATCHES),
+                1,
+            )
+        elif self._is_transformed:
+            self._unmeasured = min(self.most, _TRANSFORMED_CHUNK_BATCHES)
+        self._batch_seconds = math.inf
+
+    def note(self, batches: int, seconds: float) -> None:
+        """The quickest chunk counts, since any other may have waited for the GIL."""
+        self._batch_seconds = min(self._batch_seconds, seconds / batches)
+
+    def batches(self) -> int:
+        if not self._is_transformed or self._finisher.batch_bytes is None:
+            return self._unmeasured
+        in_time = int(_CHUNK_SECONDS / max(self._batch_seconds, 1e-9))
+        return max(min(self.most, self._chunk_bytes // self._finisher.batch_bytes, in_time), 1)
 
 
 def _cut(bounds: list[int], parts: int) -> list[int]:
@@ -114,19 +144,28 @@ def _cut(bounds: list[int], parts: int) -> list[int]:
 
 
 def _chunk(
-    plan: Plan, finisher: Finisher, pool: Pool, fetch: FetchJob, positions: Array, bounds: list[int]
+    plan: Plan,
+    finisher: Finisher,
+    sizer: _ChunkSizer,
+    pool: Pool,
+    fetch: FetchJob,
+    positions: Array,
+    bounds: list[int],
 ) -> Chunk:
     """A thread's job. After a fault it goes batch by batch, so that the good ones before it are served."""
     fetched = fetch()
     batches: list[Any] = []
 
     def add(start: int, stop: int, cuts: list[int]) -> None:
-        for batch in finisher.batches(fetched.slice(start, stop), cuts, positions[start:stop]):
+        made = finisher.batches(fetched.slice(start, stop), cuts, positions[start:stop])
+        if isinstance(made, list):
+            return batches.extend(made)
+        for batch in made:  # Each may take long.
             batches.append(batch)
             if pool.stopped:
                 raise Stopped
 
-    start = 0
+    start, began = 0, time.perf_counter()
     try:
         try:
             add(0, len(fetched), bounds)
@@ -137,12 +176,13 @@ def _chunk(
         return Chunk(batches, plan.rows.explain(error, plan.ids(positions[start:])))
     except BaseException as error:
         return Chunk(batches, error)
+    sizer.note(len(batches), time.perf_counter() - began)
     return Chunk(batches)
 
 
-def _chunk_positions(plan: Plan, size: int, most_bytes: int) -> Iterator[tuple[Array, list[int]]]:
+def _chunk_positions(plan: Plan, sizer: _ChunkSizer, most_bytes: int) -> Iterator[tuple[Array, list[int]]]:
     """The first chunks are short, so that the first batch is soon there. So are those with very large rows."""
-    first, count = 0, max(size // 8, 1)
+    first, count = 0, max(sizer.batches() // 8, 1)
     while first < len(plan.run.steps):
         positions, bounds = plan.run.batches(first, first + count)
         if plan.rows.footprint.uneven and len(bounds) > 2:
@@ -151,7 +191,7 @@ def _chunk_positions(plan: Plan, size: int, most_bytes: int) -> Iterator[tuple[A
                 yield plan.run.batches(first + run.start, first + run.stop)
         else:
             yield positions, bounds
-        first, count = first + count, min(2 * count, size)
+        first, count = first + count, min(2 * count, sizer.batches())
 
 
 def _early(items: Iterator[T], count: int) -> Iterator[T]:

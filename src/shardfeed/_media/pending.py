@@ -177,6 +177,10 @@ class BuiltIn(Protocol):
     """A transform that takes and gives drafts, keeps the rows as they are, and can draw for each row."""
 
     @property
+    def by_row(self) -> bool:
+        """Whether a row's result is the same in any batch."""
+
+    @property
     def takes_pending(self) -> tuple[str, ...]:
         """The features that it would rather have still encoded."""
 

@@ -192,13 +192,6 @@ class Rows(ABC):
     def parse(self, fetched: Sliceable) -> Batch:
         """Check the rows and make columns. Pictures and sound stay encoded. Raises one of `ROW_FAULTS`."""
 
-    def cut(self, parsed: Batch, bounds: list[int]) -> list[Batch]:
-        """The batches that `parse` would have given for each stretch of the rows."""
-        if len(bounds) == 2:
-            return [parsed]
-        columns = parsed.items()
-        return [{name: column[rows] for name, column in columns} for rows in map(slice, bounds, bounds[1:])]
-
     @functools.cached_property
     def _unfinished(self) -> Schema:
         return unfinished(self.schema)

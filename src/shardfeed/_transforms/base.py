@@ -46,6 +46,9 @@ def with_its_padding_mark(dataset: Describable, feature: str) -> Describable:
 class BuiltInTransform:
     """It works on drafts, in which pictures may be `Pending`. A run of these then makes one pass over them."""
 
+    # Whether each row's result depends on that row and its draws alone. A loader then runs it once for many batches.
+    by_row: ClassVar[bool] = False
+
     @property
     def built_in(self) -> bool:
         """Not a subclass that does something else when it is called."""

@@ -37,7 +37,7 @@ class Standardize(BatchTransform):
     _: KW_ONLY
     clip: float | None = field(default=None, metadata=OPTIONAL)
 
-    _takes_pictures = True
+    _takes_pictures = by_row = True
 
     def _check_options(self) -> None:
         mean, std = moments(self.mean, self.std)
@@ -134,6 +134,8 @@ class OneHot(BatchTransform):
     """Each integer from 0 to `size - 1` as `size` float32 values, on a new last axis."""
 
     size: int
+
+    by_row = True
 
     def _check_options(self) -> None:
         self._set(size=whole_number("size", self.size, 1))

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
 import numpy as np
 
-from .._arrays import Array, Column, RaggedArray, as_lists
+from .._arrays import Array, BytesArray, Column, RaggedArray, as_lists, offsets_of
+from .._arrays.ragged import padded_rows
 from .._base.errors import SchemaError, UsageError, whole_number
 from .._media.pending import Draft, Pending
 from .base import OPTIONAL, BatchTransform, Rng, as_values
@@ -44,33 +45,68 @@ class Pad(BatchTransform):
         return self if self.length is not None else dataclasses.replace(self, length=width)
 
     def draft(self, batch: Mapping[str, Column | Pending], rng: Rng) -> Draft:
-        result = dict(batch)
+        return {**batch, **{name: columns[0] for name, columns in self._padded(batch, None, None).items()}}
+
+    def pad_batches(
+        self, chunk: Mapping[str, Any], bounds: list[int], widths: Sequence[int] | None
+    ) -> dict[str, Any]:
+        """For the rows of several batches. Each padded feature becomes a list, with a column for each batch."""
         for name in self.features:
-            with self._reading(batch, name) as given:
-                column = as_values(given)
-                if not isinstance(column, RaggedArray) and len(column.shape) < 2 and len(column):
-                    raise SchemaError("expected a list for each record, but found one value for each.")
-                result[name] = padded = self._padded(lists := as_lists(column))
+            column = chunk.get(name)
+            is_nested = isinstance(column, RaggedArray) and (
+                column.shapes is not None or isinstance(column.values, RaggedArray)
+            )
+            if is_nested or isinstance(column, list):
+                raise SchemaError("Its inner axes depend on the batch.")  # So each is padded by itself.
+        return {**chunk, **self._padded(chunk, bounds, widths)}
+
+    def _padded(
+        self, rows: Mapping[str, Any], bounds: list[int] | None, widths: Sequence[int] | None
+    ) -> dict[str, list[Array]]:
+        """Without `bounds`, the rows are one batch."""
+        result = {}
+        for name in self.features:
+            with self._reading(rows, name) as given:
+                column = self._as_lists(as_values(given))
+                sizes = np.diff(bounds or [0, len(column)])
+                lengths = self._lengths(column, sizes, widths)
+                result[name] = self._batches(column, sizes, lengths, self.value)
             if self.mask:
-                if f"{name}/mask" in batch:
+                if f"{name}/mask" in rows:
                     raise SchemaError(f"Pad's mask would replace {name + '/mask'!r}.", "Rename that first.")
-                places = np.arange(padded.shape[1])
-                result[f"{name}/mask"] = (places[::-1] if self.left else places) < lists.lengths[:, None]
+                offsets = offsets_of(column.lengths)
+                present = RaggedArray(np.ones(offsets[-1], bool), offsets)
+                result[f"{name}/mask"] = self._batches(present, sizes, lengths, False)
         return result
 
-    def _padded(self, column: RaggedArray) -> Array:
-        text = isinstance(column.dtype, type)
-        if self.value is not None and text != isinstance(self.value, str | bytes) and len(column.values):
+    def _as_lists(self, column: Array | BytesArray | RaggedArray) -> RaggedArray:
+        if not isinstance(column, RaggedArray) and len(column.shape) < 2 and len(column):
+            raise SchemaError("expected a list for each record, but found one value for each.")
+        lists = as_lists(column)
+        text = isinstance(lists.dtype, type)
+        if self.value is not None and text != isinstance(self.value, str | bytes) and len(lists.values):
             raise SchemaError(f"cannot pad {'strings' if text else 'numbers'} with {self.value!r}.")
-        if not isinstance(self.value, int | None) and not len(column.values) and column.dtype == np.int64:
-            column = RaggedArray(as_values([self.value])[:0], column.offsets)  # Empty lists have no type.
-        length = int(column.lengths.max(initial=0)) if self.length is None else self.length
-        length += -length % self.multiple
-        padded = column.pad(length, self.value, truncate=self.truncate)
-        if not self.left or not length:
-            return padded
-        turned = (np.arange(length) + column.lengths.clip(max=length)[:, None]) % length
-        return np.asarray(padded[np.arange(len(padded))[:, None], turned])
+        if not isinstance(self.value, int | None) and not len(lists.values) and lists.dtype == np.int64:
+            return RaggedArray(as_values([self.value])[:0], lists.offsets)  # Empty lists have no type.
+        return lists
+
+    def _lengths(self, column: RaggedArray, sizes: Array, widths: Sequence[int] | None) -> Array:
+        """What each batch is padded to."""
+        if self.length is not None or not len(column):
+            lengths = np.full(len(sizes), self.length or 0)
+        elif widths is not None:
+            lengths = np.array(widths)
+        else:
+            lengths = np.maximum.reduceat(column.lengths, sizes.cumsum() - sizes)
+        return np.asarray(lengths + -lengths % self.multiple)
+
+    def _batches(self, column: RaggedArray, sizes: Array, lengths: Array, value: Any) -> list[Array]:
+        items = padded_rows(column, lengths.repeat(sizes), value, self.truncate, self.left)
+        ends, inner = (sizes * lengths).cumsum().tolist(), items.shape[1:]
+        return [
+            items[end - size * length : end].reshape(size, length, *inner)
+            for size, length, end in zip(sizes.tolist(), lengths.tolist(), ends, strict=True)
+        ]
 
 
 def cumulative_lengths(segment: Any) -> Array:

@@ -28,6 +28,8 @@ class Lookup(BatchTransform):
     _: KW_ONLY
     on_unknown: str = "raise"
 
+    by_row = True
+
     def _check_options(self) -> None:
         if self.on_unknown not in ("raise", "extra"):
             raise UsageError(f"on_unknown must be 'raise' or 'extra', not {self.on_unknown!r}.")
@@ -107,6 +109,8 @@ class Hash(BatchTransform):
     buckets: int
     _: KW_ONLY
     method: str | None = field(default=None, metadata=OPTIONAL)
+
+    by_row = True
 
     def _check_options(self) -> None:
         spec = Hashed(self.buckets, method=self.method)

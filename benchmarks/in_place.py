@@ -23,7 +23,8 @@ from .harness import SUMMARY_HEADER, WORK, Contender, evict, in_turn, print_head
 FOLDER = WORK / "in-place"
 _WARM_BYTES = 1 << 30
 _ROUND_SECONDS = 1.0
-_COLD_SECONDS = 6.0
+_COLD_BYTES, _COLD_SECONDS = 10 << 30, 3.0
+_LARGE_NPZ_BYTES = 30 * 10**9
 
 
 class Rows(NamedTuple):
@@ -74,6 +75,8 @@ def write(kind: str, total_bytes: int, as_npz: bool = False) -> list[Path]:
 
 def ours(paths: list[str], batch_size: int, evicted: list[str] | None = None) -> Callable[[], int]:
     """Whole shuffled epochs; or, with files to evict first, the start of one."""
+    if evicted:
+        os.environ["SHARDFEED_DIRECT"] = "1"  # As for data that outgrows the memory of any machine.
     loader = sf.open(paths).loader(batch_size, shuffle=True)
 
     def run() -> int:
@@ -142,10 +145,9 @@ def warm() -> dict[str, float]:
 
 
 def beyond_memory() -> dict[str, float]:
-    """The arrays are 1.3 times the size of memory, and so are the shards."""
-    total_bytes = int(1.3 * os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+    """Each round starts from an empty page cache, and ends before an epoch does, so nothing is read twice."""
     for kind in ("32 floats", "256x256 floats"):
-        paths, batch_size = write(kind, total_bytes), KINDS[kind].batch_size
+        paths, batch_size = write(kind, _COLD_BYTES), KINDS[kind].batch_size
         sf.convert(paths, FOLDER / "shards")
         arguments = {"batch_size": batch_size, "evicted": [*paths, *(FOLDER / "shards").glob("*.tfrecord")]}
         contenders = {
@@ -154,7 +156,7 @@ def beyond_memory() -> dict[str, float]:
             "memmap, 2 threads": Contender("in_place.memmap", paths=paths, threads=2, **arguments),
         }
         _compare(f"{kind}, beyond the page cache", contenders, ["shards"], 3)
-    (path,) = write("150x150x3 bytes", total_bytes, as_npz=True)
+    (path,) = write("150x150x3 bytes", _LARGE_NPZ_BYTES, as_npz=True)
     script = f"import shardfeed as sf; next(iter(sf.open({str(path)!r}).loader(64, shuffle=True)))"
     print_header("A whole process, to the first shuffled batch of a cold .npz", ["GB", "Seconds"])
     for _ in range(3):

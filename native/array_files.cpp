@@ -9,32 +9,31 @@ namespace shardfeed {
 namespace {
 
 constexpr int64_t kMostDirectBytes = 8 << 20;  // In flight at once, beside the result.
-constexpr size_t kCacheLine = 64;
+constexpr size_t kCacheLine = 64, kMostRowsAhead = 32;
 
 int64_t aligned_down(int64_t value) { return value - value % kDirectAlignment; }
 int64_t aligned_up(int64_t value) { return aligned_down(value + kDirectAlignment - 1); }
 
-// A copy of a size that the compiler knows is a few instructions, where `memcpy` is a call and a choice.
+// Rows are scattered over far more memory than the processor's caches hold. So each is asked for some rows
+// before its turn, and `rows` goes on for that many beyond `count`. If `kBytes` is not 0, it is the size of a
+// row: a copy of a size that the compiler knows is a few instructions, where `memcpy` is a call and a choice.
 template <size_t kBytes>
-void copy_rows(const uint8_t* const* rows, size_t count, uint8_t* out) {
-  for (size_t i = 0; i < count; ++i) std::memcpy(out + i * kBytes, rows[i], kBytes);
+void copy_rows(const uint8_t* const* rows, size_t count, size_t row_bytes, uint8_t* out) {
+  const size_t size = kBytes ? kBytes : row_bytes, prefetched = std::min(size, 8 * kCacheLine);
+  const size_t ahead = std::clamp<size_t>(64 * kCacheLine / prefetched, 4, kMostRowsAhead);
+  for (size_t i = 0; i < count; ++i) {
+    for (size_t at = 0; at < prefetched; at += kCacheLine) __builtin_prefetch(rows[i + ahead] + at);
+    if (!kBytes) __builtin_prefetch(rows[i + ahead] + prefetched - 1);
+    std::memcpy(out + i * size, rows[i], size);
+  }
 }
 
-void copy_rows(const uint8_t* const* rows, size_t count, size_t row_bytes, uint8_t* out) {
-  switch (row_bytes) {
-    case 1:
-      return copy_rows<1>(rows, count, out);
-    case 2:
-      return copy_rows<2>(rows, count, out);
-    case 4:
-      return copy_rows<4>(rows, count, out);
-    case 8:
-      return copy_rows<8>(rows, count, out);
-    case 16:
-      return copy_rows<16>(rows, count, out);
-    default:
-      for (size_t i = 0; i < count; ++i) std::memcpy(out + i * row_bytes, rows[i], row_bytes);
+template <size_t kBytes = 256>
+auto copier_for(size_t row_bytes) {
+  if constexpr (kBytes > 0) {
+    if (row_bytes != kBytes) return copier_for<kBytes / 2>(row_bytes);
   }
+  return &copy_rows<kBytes>;
 }
 
 }  // namespace
@@ -157,29 +156,20 @@ void take_rows(const std::vector<Bytes>& blocks, size_t row_bytes, Ints picks, u
   // Blocks are mostly of one size, so proportion finds a row's block, or its neighbour.
   const double blocks_a_row = total ? static_cast<double>(blocks.size()) / total : 0;
 
-  // Picks are scattered over far more memory than the processor's caches hold. So while one group of rows is
-  // copied, the next is on its way.
-  constexpr size_t kGroup = 16;
-  const size_t prefetched_bytes = std::min(row_bytes, 8 * kCacheLine);
-  const uint8_t* groups[2][kGroup];
-  auto find_group = [&](size_t first) {
-    const uint8_t** rows = groups[first / kGroup % 2];
-    for (size_t i = first; i < std::min(first + kGroup, picks.size); ++i) {
-      const int64_t pick = picks[i];
+  constexpr size_t kTileRows = 1024;
+  const uint8_t* rows[kTileRows + kMostRowsAhead];
+  const auto copy = copier_for(row_bytes);
+  for (size_t first = 0; first < picks.size; first += kTileRows) {
+    const size_t count = std::min(kTileRows, picks.size - first);
+    for (size_t i = 0; i < count + kMostRowsAhead; ++i) {
+      const int64_t pick = picks[std::min(first + i, picks.size - 1)];
       expect(pick >= 0 && pick < total, "a pick misses the blocks");
       size_t block = std::min(static_cast<size_t>(pick * blocks_a_row), blocks.size() - 1);
       if (pick < starts[block] || pick >= starts[block + 1])
         block = std::upper_bound(starts.begin(), starts.end(), pick) - starts.begin() - 1;
-      const uint8_t* row = rows[i - first] = blocks[block].data + (pick - starts[block]) * row_bytes;
-      for (size_t at = 0; at < prefetched_bytes; at += kCacheLine) __builtin_prefetch(row + at);
-      __builtin_prefetch(row + prefetched_bytes - 1);
+      rows[i] = blocks[block].data + (pick - starts[block]) * row_bytes;
     }
-  };
-  find_group(0);
-  for (size_t first = 0; first < picks.size; first += kGroup) {
-    find_group(first + kGroup);
-    copy_rows(groups[first / kGroup % 2], std::min(kGroup, picks.size - first), row_bytes,
-              out + first * row_bytes);
+    copy(rows, count, row_bytes, out + first * row_bytes);
   }
 }
 

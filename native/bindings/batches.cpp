@@ -194,6 +194,22 @@ void bind_batches(nb::module_& module) {
                return to_numpy<uint8_t>(out);
              });
 
+  module.def("expand_ranges", [](In<int64_t> given_starts, In<int64_t> given_lengths) {
+    const Ints starts = view(given_starts), lengths = view(given_lengths);
+    expect(starts.size == lengths.size, "each range needs a length");
+    size_t total = 0;
+    for (int64_t length : lengths) {
+      expect(static_cast<size_t>(length) <= SIZE_MAX / 64 - total, "a length is negative or too large");
+      total += length;
+    }
+    return new_ints(total, total >= kManyBytes, [&](int64_t* out) {
+      for (size_t i = 0; i < starts.size; ++i) {
+        const uint64_t start = starts[i], length = lengths[i];
+        for (uint64_t at = 0; at < length; ++at) *out++ = start + at;
+      }
+    });
+  });
+
   module.def("list_of_strings", [](In<uint8_t> data, In<int64_t> offsets, bool as_text) {
     return list_of_strings(view(data), view(offsets), as_text);
   });

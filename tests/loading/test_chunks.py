@@ -98,9 +98,11 @@ RECIPES = {
 @pytest.mark.parametrize("has_open_shape", [False, True])
 def test_a_batch_is_the_same_in_a_chunk_of_any_size(ds, monkeypatch, recipe, options, has_open_shape):
     ds = ds if has_open_shape else ds.select([name for name in ds.schema if name != "open"])
+    if "max_shapes" in options and not any(isinstance(one, T.Pad) for one in RECIPES[recipe]):
+        options = {"shuffle": True}
 
     def epoch():
-        loader = ds.loader(8, transform=[*RECIPES[recipe], *[T.Pad("tokens")] * bool(options)], **options)
+        loader = ds.loader(8, transform=RECIPES[recipe], **options)
         return [{name: parts(column) for name, column in batch.items()} for batch in loader]
 
     in_chunks = epoch()

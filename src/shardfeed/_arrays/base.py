@@ -9,6 +9,8 @@ from typing import Any, Self, TypeAlias, overload
 
 import numpy as np
 
+from .. import _core
+
 Array: TypeAlias = np.ndarray[Any, Any]
 
 
@@ -20,10 +22,9 @@ def offsets_of(lengths: Array | Sequence[int]) -> Array:
 
 def expand_ranges(starts: Array, lengths: Array) -> Array:
     """`starts[0], starts[0] + 1, ...` for `lengths[0]` values, then the same for each other range."""
-    offsets = offsets_of(lengths)
-    values = np.repeat(starts - offsets[:-1], lengths)
-    values += np.arange(len(values))
-    return values
+    return _core.expand_ranges(
+        np.ascontiguousarray(starts, np.int64), np.ascontiguousarray(lengths, np.int64)
+    )
 
 
 def row_of(offsets: Array, value: int) -> int:

@@ -29,7 +29,7 @@ from .records import Stored, digest
 
 _LOCAL_GAP_BYTES = 4 * KiB  # Reading through so much costs less than another read.
 _SAMPLED_BYTES = KiB
-# Labels beside large rows would cost a request each. So an array that is this small a part is fetched whole, once.
+# Labels beside large rows would cost a read each. So an array that is this small a part is fetched whole, once.
 _MOST_KEPT_BYTES, _MOST_KEPT_SHARE = 16 * MiB, 1 / 16
 
 
@@ -60,6 +60,8 @@ class _Reader:
         if not self.row_bytes:
             return np.empty(0, np.uint8)
         if self._is_kept:
+            if self._is_local:
+                self._from_files(ids[:1], 0, direct=False)  # It notices a file that has changed.
             return _core.take_rows([self._whole], self.row_bytes, ids)
         return self._from_files(ids, gap_bytes, direct)
 
@@ -151,10 +153,7 @@ class InPlace(Stored):
         self.name, self.schema, self.class_names = name, schema, {}
         rows, row_bytes = sum(one.rows for one in arrays[0].extents), sum(one.row_bytes for one in arrays)
         most_kept = min(_MOST_KEPT_BYTES / max(rows, 1), _MOST_KEPT_SHARE * row_bytes)
-        self._all_readers = self._readers = [
-            _Reader(array, array.extents[0].file.cost.metered and array.row_bytes <= most_kept)
-            for array in arrays
-        ]
+        self._all_readers = self._readers = [_Reader(array, array.row_bytes <= most_kept) for array in arrays]
         self.selection = Span(range(rows))
 
     def __len__(self) -> int:

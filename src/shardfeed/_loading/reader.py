@@ -23,12 +23,16 @@ from .._schema.rows import ROW_FAULTS
 from .epochs import Epochs, Plan
 from .fetching import DirectFetcher, FetchJob, Window, WindowFetcher
 from .finisher import Finisher
+from .layout import is_large
 from .ranks import threads_here
 
 T = TypeVar("T")
 
 # A few milliseconds of work, so that Python and the GIL cost little however small a batch is.
 _CHUNK_BYTES = 10 * MiB
+# Large rows go from the page cache straight into their batch. That is a fifth quicker while all the chunks in flight
+# fit the processor's cache.
+_DIRECT_CHUNK_BYTES = 4 * MiB
 _MOST_CHUNK_BATCHES = 1024
 # Decoding and transforms may be slow, and their batches large. A chunk has few until some have been measured.
 _TRANSFORMED_CHUNK_BATCHES, _MOST_MEDIA_BATCHES = 4, 8
@@ -69,6 +73,8 @@ class Reader:
         """Each of the plan's batches comes cut into `parts`. Closing the generator stops the threads."""
         rows, options, threads = plan.rows, epochs.options, threads_here(epochs.options.threads)
         chunk_bytes = min(_CHUNK_BYTES, options.buffer_bytes // (4 * threads))
+        if is_large(rows) and not (plan.windowed or rows.footprint.cost.waits):
+            chunk_bytes = min(chunk_bytes, _DIRECT_CHUNK_BYTES)
         sizer = _ChunkSizer(epochs, plan, finisher, chunk_bytes)
         holds_all = plan.order is not None and plan.order.lone
         with contextlib.ExitStack() as stack:

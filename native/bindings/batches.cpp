@@ -14,6 +14,13 @@ using Pieces = std::vector<nb::object>;  // One for each batch.
 
 PyArrayObject* as_array(nb::handle array) { return reinterpret_cast<PyArrayObject*>(array.ptr()); }
 
+// Python's search for cycles would go through each of these many containers several times, which costs more
+// than making them. They hold only arrays, strings and numbers, so counting references frees them.
+nb::object uncollected(nb::object container) {
+  if (PyObject_GC_IsTracked(container.ptr())) PyObject_GC_UnTrack(container.ptr());
+  return container;
+}
+
 // Some rows of an array, whose memory they share. The caller has checked the bounds.
 nb::object rows_of(nb::handle whole, int64_t start, int64_t stop) {
   PyArrayObject* const array = as_array(whole);
@@ -120,12 +127,11 @@ class Cutter {
       std::tie(offsets, inner) = cut_offsets(stored, strings);
     }
     for (size_t i = 0; i < shapes.size(); ++i) {
-      shapes[i] = made(PyTuple_New(shape.size()));
+      shapes[i] = uncollected(made(PyTuple_New(shape.size())));
       for (size_t axis = 0; axis < shape.size(); ++axis) {
         nb::int_ side(axis ? shape[axis] : bounds[i + 1] - bounds[i]);
         PyTuple_SET_ITEM(shapes[i].ptr(), axis, side.release().ptr());
       }
-      PyObject_GC_UnTrack(shapes[i].ptr());  // It holds only numbers.
     }
     return instances(strings_, {{data_, cut(column.attr(data_), inner)},
                                 {stored_offsets_, offsets},
@@ -143,7 +149,7 @@ class Cutter {
   static Pieces instances(nb::handle kind, std::initializer_list<Attribute> attributes) {
     auto* const type = reinterpret_cast<PyTypeObject*>(kind.ptr());
     Pieces objects(attributes.begin()->second.size());
-    for (nb::object& object : objects) object = made(type->tp_alloc(type, 0));
+    for (nb::object& object : objects) object = uncollected(made(type->tp_alloc(type, 0)));
     for (const auto& [name, values] : attributes) {
       const nb::object slot = kind.attr(name);
       const descrsetfunc set = Py_TYPE(slot.ptr())->tp_descr_set;
@@ -218,9 +224,10 @@ void bind_batches(nb::module_& module) {
     const Ints offsets = view(given);
     expect_offsets(offsets, values.size());
     const nb::object lists = made(PyList_New(offsets.size - 1));
-    for (size_t i = 0; i + 1 < offsets.size; ++i)
-      PyList_SET_ITEM(lists.ptr(), i,
-                      made(PyList_GetSlice(values.ptr(), offsets[i], offsets[i + 1])).release().ptr());
+    for (size_t i = 0; i + 1 < offsets.size; ++i) {
+      nb::object row = uncollected(made(PyList_GetSlice(values.ptr(), offsets[i], offsets[i + 1])));
+      PyList_SET_ITEM(lists.ptr(), i, row.release().ptr());
+    }
     return lists;
   });
 }

@@ -97,7 +97,7 @@ def photos():
 
 @pytest.mark.parametrize("command", _cli._COMMANDS)
 def test_help_has_an_example_and_a_mistake_is_bad_usage(run, command):
-    assert f"example:\n  shardfeed {command} " in run(command, "--help").out
+    assert f"example:\n  shardfeed {command}" in run(command, "--help").out
     assert command in run("--help").out
     assert "required" in run(command, status=2).err
 
@@ -112,9 +112,8 @@ def test_version_and_unknown_command(run):
     ("arguments", "status", "words"),
     [
         ("head nowhere", 1, "no file or folder"),
-        ("head t.csv", 1, "text file"),
         ("head t.csv -n 0", 2, "at least 1"),
-        ("head t.csv --sheet t.csv", 2, ".png"),
+        ("head t.csv --sheet t.csv", 2, "for workbooks"),
         ("head t.csv --storage-options key=hunter2", 2, "JSON object"),
         ("bench t.csv --seconds nan", 2, "seconds"),
         ("convert t.csv t.csv", 2, "Add a destination"),

@@ -69,6 +69,28 @@ def test_shuffled_epochs_on_ranks_beyond_the_buffer(tmp_path, split):
     check({name: np.concatenate([batch[name] for batch in batches]) for name in packed.schema}, tokens)
 
 
+@pytest.mark.slow
+def test_global_batches_beyond_the_buffer_read_pools_whole(tmp_path, monkeypatch):
+    ds, tokens = documents(np.random.default_rng(2).integers(1, 30, 140_000), tmp_path)
+    packed, options = ds.pack("tokens", 32, split=True), {"shuffle": True, "buffer_bytes": "4MiB"}
+    fetch, runs = Records.fetch, []
+
+    def counting(rows, ids, *rest):
+        runs.append(1 + np.count_nonzero(np.diff(ids) > 16))
+        return fetch(rows, ids, *rest)
+
+    monkeypatch.setattr(Records, "fetch", counting)
+    alone = list(packed.loader(global_batch_size=96, **options))
+    assert sum(runs) < len(ds) / 20
+    check({name: np.concatenate([batch[name] for batch in alone]) for name in packed.schema}, tokens)
+    for ranks in (2, 32):
+        last = packed.loader(
+            global_batch_size=96, drop_last=True, rank=ranks - 1, world_size=ranks, **options
+        )
+        for own, whole in zip(last, alone, strict=False):
+            assert (own["tokens"] == whole["tokens"][-96 // ranks :]).all()
+
+
 def test_the_seed_decides_and_the_plan_is_cached(tmp_path, monkeypatch, cache_folder):
     ds, _ = documents(range(1, 200), tmp_path)
     one, other = (ds.pack("tokens", 512, seed=seed) for seed in (0, 1))
@@ -128,8 +150,9 @@ def test_every_batch_beyond_the_buffer_samples_all_the_packed_sources(tmp_path, 
 def test_an_order_that_scatters_remote_packed_rows_says_so(tmp_path):
     parts, options = sorted_packs(f"memory://{tmp_path.name}"), {"shuffle": True, "buffer_bytes": "2MiB"}
     sf.mix(parts).loader(32, **options)
+    sf.mix(parts).loader(global_batch_size=32, drop_last=True, **options)
     with pytest.warns(sf.ShardfeedWarning, match="a few at a time"):
-        sf.mix(parts).loader(global_batch_size=32, drop_last=True, **options)
+        sf.concat(parts).loader(32, **options)
 
 
 @pytest.mark.parametrize("split", [False, True])

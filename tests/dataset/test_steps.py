@@ -57,6 +57,24 @@ def test_steps_are_what_a_loop_gives(rlds, edges, stride, cache_folder):
     assert len(indexes(cache_folder)) == 2 * large
 
 
+@pytest.mark.parametrize("buffer_bytes", ["256MiB", "64KiB"])
+def test_a_shuffled_epoch_is_the_same_whether_or_not_the_steps_are_held(rlds, buffer_bytes, monkeypatch):
+    monkeypatch.setattr("shardfeed._dataset.steps._MOST_READ_BYTES", 50_000)  # So that reads must be joined.
+    data, folder, _ = rlds
+    steps = sf.open(folder, RLDS).steps("steps", WINDOWS, edges="zero")
+    expected = {
+        (one["step/record"], one["step/index"]): one for one in expected_steps(data, ALONG, WINDOWS, "zero")
+    }
+    loader = steps.loader(50, shuffle=True, buffer_bytes=buffer_bytes)
+    for _ in range(2):
+        left = dict(expected)
+        for batch in loader:
+            assert_rows(
+                batch, [left.pop(key) for key in zip(batch["step/record"], batch["step/index"], strict=True)]
+            )
+        assert not left
+
+
 def test_the_schema_and_the_shapes(rlds):
     steps = sf.open(rlds[1], RLDS).steps("steps/", WINDOWS)
     assert steps.schema["steps/action"] == sf.Fixed("float32", (16, 3))

@@ -1,5 +1,7 @@
+import contextlib
 import pickle
 import re
+import shutil
 
 import numpy as np
 import pytest
@@ -50,6 +52,25 @@ def test_windows_are_what_a_loop_gives(ds, length, stride, within):
     assert len(windows) == len(expected)
     ids = np.random.default_rng(0).integers(0, len(expected), 2 * len(expected))
     assert_rows(windows.read(ids), [expected[i] for i in ids])
+
+
+@pytest.mark.parametrize(("buffer_bytes", "is_held"), [("1MiB", True), ("200KiB", False)])
+def test_a_series_that_fits_is_read_once_however_much_its_windows_overlap(tmp_path, buffer_bytes, is_held):
+    series = np.arange(5000)
+    windows = sf.convert({"t": series}, tmp_path / "series").windows(500)
+
+    def spoil(batch, rng):
+        kept = batch["t"].copy()
+        batch["t"][:] = -1
+        return {"t": kept}
+
+    loader = windows.loader(64, shuffle=True, buffer_bytes=buffer_bytes, transform=spoil)
+    first = np.concatenate([batch["t"] for batch in loader])
+    assert (first[first[:, 0].argsort()] == np.lib.stride_tricks.sliding_window_view(series, 500)).all()
+    shutil.rmtree(tmp_path / "series")
+    with contextlib.nullcontext() if is_held else pytest.raises(sf.SourceError):
+        second = np.concatenate([batch["t"] for batch in loader])
+        assert (second[second[:, 0].argsort()] == first[first[:, 0].argsort()]).all()
 
 
 def test_shapes_and_specs(ds):

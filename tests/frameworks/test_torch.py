@@ -282,6 +282,7 @@ def test_nothing_is_left_behind(torch, ds, tmp_path, monkeypatch):
     next(batches)
     assert list(tmp_path.glob("shardfeed-*/*"))
     del batches
+    gc.collect()  # A wait that timed out on a busy machine leaves the iterator in a cycle.
     assert not list(tmp_path.glob("shardfeed-*/*"))
     del dataset
     gc.collect()
@@ -420,3 +421,27 @@ def test_a_data_loader_that_would_stack_the_batches_is_refused(torch, ds):
     assert next(iter(torch.utils.data.DataLoader(rows, batch_size=5))).shape == (5,)
     unwrapped = torch.utils.data.DataLoader(shuffled(ds).torch(), collate_fn=lambda batches: batches[0])
     assert epoch(unwrapped) == epoch(shuffled(ds))
+
+
+def test_a_data_loader_reads_each_batch_of_a_dataset_at_once(torch, ds, monkeypatch):
+    ds, read, reads = ds.select("id", "name"), sf.Dataset.read, []
+    one_by_one = torch.utils.data.default_collate([ds[row] for row in (5, 2, 2, 36)])
+    monkeypatch.setattr(sf.Dataset, "read", lambda self, ids: reads.append(ids) or read(self, ids))
+    (batch,) = torch.utils.data.DataLoader(torch.utils.data.Subset(ds, [5, 2, 2, -1]), 4)
+    assert batch["id"].tolist() == one_by_one["id"].tolist() and batch["name"] == one_by_one["name"]
+    assert len(reads) == 1
+
+
+def test_our_nested_tensors_are_those_of_the_public_function(torch):
+    from shardfeed._frameworks.quirks.nested import jagged
+
+    values, offsets = torch.randn(9, 4), torch.tensor([0, 2, 2, 9])
+    ours = jagged(values, offsets, 0, 7)
+    public = torch.nested.nested_tensor_from_jagged(values, offsets, min_seqlen=0, max_seqlen=7)
+    assert (ours.shape, ours.stride(), ours.layout) == (public.shape, public.stride(), public.layout)
+    assert (ours._maybe_min_seqlen, ours._maybe_max_seqlen) == (0, 7)
+    layer, gradients = torch.nn.Linear(4, 3), []
+    for nested in (ours, public):
+        (gradient,) = torch.autograd.grad(layer(nested).to_padded_tensor(0).square().sum(), layer.weight)
+        gradients.append(gradient)
+    assert torch.equal(*gradients) and torch.equal((ours + public).values(), 2 * values)

@@ -53,6 +53,19 @@ def test_every_lane_layout_is_one_permutation_on_all_world_sizes(each, ranks, ba
         assert order.rows(positions).tolist() == whole[positions].tolist()
 
 
+@given(
+    st.sampled_from([1, 2, 3, 4, 6]), st.sampled_from([1, 2, 3, 4, 12]), st.integers(1, 5), st.integers(0, 99)
+)
+def test_wide_lanes_are_one_permutation_on_all_world_sizes(lanes, ranks, windows, extra):
+    size, layout = 12 * windows + extra, Layout(windows, lanes)
+    whole = LaneOrder(size, layout, 12, extra, 1, 0, 1).rows(np.arange(size))
+    assert sorted(whole.tolist()) == list(range(size))
+    for rank in range(ranks):
+        positions = np.arange(size // 12 * 12).reshape(-1, ranks, 12 // ranks)[:, rank].ravel()
+        order = LaneOrder(size, layout, 12, extra, 1, rank, ranks)
+        assert order.rows(positions).tolist() == whole[positions].tolist()
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("rows", "options"),

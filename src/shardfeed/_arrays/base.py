@@ -83,6 +83,9 @@ class Indexed:
             return self._row(row % count)
         if isinstance(key, tuple):
             raise IndexError(f"A {type(self).__name__} takes one index at a time: write a[i][j].")
+        rows = np.asarray(key)
+        if rows.dtype.kind == "i" and rows.ndim == 1 and rows.size and 0 <= rows.min() <= rows.max() < count:
+            return self._take(rows.astype(np.int64, copy=False))  # In time that does not grow with `count`.
         return self._take(np.arange(count)[key])
 
     def __iter__(self) -> Iterator[Any]:

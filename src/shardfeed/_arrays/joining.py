@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from .. import _core
-from . import Array, BytesArray, Column, RaggedArray, SparseArray, as_bytes, offsets_of
+from . import Array, BytesArray, Column, RaggedArray, SparseArray, as_bytes, expand_ranges, offsets_of
 from .ragged import row_shapes, shaped_rows
 
 
@@ -46,17 +46,36 @@ def _offsets(columns: Sequence[Any]) -> Array:
     return offsets_of(np.concatenate([np.diff(column.offsets) for column in columns]))
 
 
-def gather_rows(columns: Sequence[Column], taken: Sequence[Array], placed: Sequence[Array]) -> Column:
-    """One column, whose rows `placed[i]` are the rows `taken[i]` of `columns[i]`."""
-    first, count = columns[0], sum(map(len, placed))
+def take_rows(column: Column, rows: Array) -> Column:
+    """`column[rows]`. For short rows, NumPy's `take` is several times quicker than its indexing."""
+    taken: Column = column.take(rows, axis=0) if isinstance(column, np.ndarray) else column[rows]
+    return taken
+
+
+def gather_rows(
+    columns: Sequence[Column], taken: Sequence[Array], placed: Sequence[Array], run: int = 1
+) -> Column:
+    """One column, whose rows `placed[i]` are the rows `taken[i]` of `columns[i]`.
+
+    With a `run`, so many consecutive rows go from each that is taken, and the places count whole runs.
+    """
+    first, count = columns[0], run * sum(map(len, placed))
     arrays = [column for column in columns if isinstance(column, np.ndarray)]
     if len(arrays) == len(columns) and len({(array.dtype, array.shape[1:]) for array in arrays}) == 1:
         assert isinstance(first, np.ndarray)
         row_bytes = first.itemsize * math.prod(first.shape[1:])
-        out = _core.pooled_bytes(count * row_bytes)
+        out, run_bytes = _core.pooled_bytes(count * row_bytes), run * row_bytes
         for array, rows, places in zip(arrays, taken, placed, strict=True):
-            sizes = np.full(len(rows), row_bytes)
-            _core.copy_runs(as_bytes(array), rows * row_bytes, sizes, out, places * row_bytes)
+            sizes = np.full(len(rows), run_bytes)
+            _core.copy_runs(as_bytes(array), rows * row_bytes, sizes, out, places * run_bytes)
         return out.view(first.dtype).reshape(count, *first.shape[1:])
-    joined: Column = join_columns([column[rows] for column, rows in zip(columns, taken, strict=True)])
-    return joined if len(columns) == 1 else joined[np.concatenate(placed).argsort()]
+
+    def each_row(firsts: Array) -> Array:
+        return expand_ranges(firsts, np.full(len(firsts), run))
+
+    joined: Column = join_columns([one[each_row(rows)] for one, rows in zip(columns, taken, strict=True)])
+    if len(columns) == 1:
+        return joined
+    order = np.empty(count, np.int64)
+    order[each_row(run * np.concatenate(placed))] = np.arange(count)
+    return joined[order]

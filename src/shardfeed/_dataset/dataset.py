@@ -88,9 +88,16 @@ class Dataset:
     def __iter__(self) -> Iterator[dict[str, Any]]:
         """Each record as a dict. A loader is far faster."""
         for span in row_runs(self._rows, MiB, 256):
-            batch = self.read(span)
-            for row in range(len(span)):
-                yield {name: column[row] for name, column in batch.items()}
+            yield from self.__getitems__(span)
+
+    def __getitems__(self, ids: Sequence[int]) -> list[dict[str, Any]]:
+        """These records as dicts, from one read. PyTorch's `DataLoader` calls it for each batch."""
+        batch = self.read(ids)
+        records: list[dict[str, Any]] = [{} for _ in ids]
+        for name, column in batch.items():
+            for record, value in zip(records, column, strict=True):
+                record[name] = value
+        return records
 
     def _positions(self, ids: Any) -> Array:
         if isinstance(ids, slice | range):

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Generic, Self, TypeVar
 
@@ -17,10 +18,14 @@ Part = TypeVar("Part")
 
 def groups_of(numbers: Array) -> Iterator[tuple[int, Array]]:
     """Each number that occurs, and its places."""
+    if len(numbers) and 0 <= numbers.min() <= (highest := int(numbers.max())) < 2**16:
+        # NumPy sorts integers of up to 16 bits by counting, which is many times quicker.
+        numbers = numbers.astype(np.min_scalar_type(highest))
     order = numbers.argsort(kind="stable")
-    for places in np.split(order, np.flatnonzero(np.diff(numbers[order])) + 1):
-        if len(places):
-            yield int(numbers[places[0]]), places
+    rising = numbers[order]
+    bounds = [0, *(np.flatnonzero(rising[1:] != rising[:-1]) + 1).tolist(), len(order)]
+    for start, stop in itertools.pairwise(bounds if len(order) else []):
+        yield int(rising[start]), order[start:stop]
 
 
 @dataclass(frozen=True)
@@ -40,13 +45,19 @@ class _Spread(Generic[Part]):
     def take(self, rows: Array, /) -> Self:
         return type(self)(self.parts, self.numbers[rows], self.places[rows])
 
+    def by_part(self) -> dict[int, Array]:
+        """Which rows each part has. Without any rows, there is still one part."""
+        if len(self.parts) == 1 or not len(self):
+            return {next(iter(self.parts)): np.arange(len(self))}
+        return dict(groups_of(self.numbers))
 
-class Parsed(_Spread[Batch]):
-    """Rows that are columns already."""
+
+class InParts(_Spread[Part]):
+    """Rows whose parts each came from one fetch, and stay apart when fetches are joined."""
 
     @classmethod
-    def of(cls, batch: Batch, rows: int) -> Self:
-        return cls({0: batch}, np.zeros(rows, np.int32), np.arange(rows))
+    def at(cls, part: Part, places: Array) -> Self:
+        return cls({0: part}, np.zeros(len(places), np.int32), places)
 
     @classmethod
     def join(cls, pieces: Sequence[Self], /) -> Self:
@@ -55,12 +66,20 @@ class Parsed(_Spread[Batch]):
         parts = dict(enumerate(part for piece in pieces for part in piece.parts.values()))
         return cls(parts, np.concatenate(numbers), np.concatenate([piece.places for piece in pieces]))
 
-    def batch(self) -> Batch:
-        """A copy, which a transform may change."""
-        placed = dict(groups_of(self.numbers)) or {0: self.places}
-        taken = [self.places[rows] for rows in placed.values()]
+
+class Parsed(InParts[Batch]):
+    """Rows that are columns already."""
+
+    @classmethod
+    def of(cls, batch: Batch, rows: int) -> Self:
+        return cls.at(batch, np.arange(rows))
+
+    def batch(self, run: int = 1) -> Batch:
+        """A copy, which a transform may change. Each row stands for a `run` of consecutive ones."""
+        placed = self.by_part()
+        taken, places = [self.places[rows] for rows in placed.values()], list(placed.values())
         return {
-            name: gather_rows([self.parts[number][name] for number in placed], taken, list(placed.values()))
+            name: gather_rows([self.parts[number][name] for number in placed], taken, places, run)
             for name in self.parts[0]
         }
 
@@ -100,3 +119,11 @@ class Abreast:
     @classmethod
     def join(cls, pieces: Sequence[Self], /) -> Self:
         return cls(tuple(map(joined, zip(*(piece.sides for piece in pieces), strict=True))))
+
+
+def merged(batches: Sequence[Batch], places: Sequence[Array], names: Iterable[str]) -> Batch:
+    """One batch, whose rows `places[i]` are those of `batches[i]`."""
+    if len(batches) == 1:
+        return {name: batches[0][name] for name in names}
+    taken = [np.arange(len(rows)) for rows in places]
+    return {name: gather_rows([batch[name] for batch in batches], taken, places) for name in names}

@@ -214,6 +214,7 @@ class Packed(View):
             one_by_one=False,
             uneven=False,
             regroups=False,
+            shared_bytes=0,
         )
 
     def _bases_for(self, names: list[str]) -> Sequence[Rows]:

@@ -10,7 +10,6 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 
 from .._arrays import Array, Batch, Column, RaggedArray, offsets_of
-from .._arrays.joining import gather_rows
 from .._base.errors import RowError, SchemaError, listing
 from .._order.selection import Chain, Selection, Span, shallow, within
 from .._schema.codec import codec_of
@@ -27,7 +26,7 @@ from .._schema.rows import (
 )
 from .._schema.specs import Spec, VarLen, features_line
 from .._tfrecord.shardset import ShardSet
-from .fetched import Sourced, groups_of
+from .fetched import Sourced, groups_of, merged
 from .records import Records
 from .views import Forwarded, Picked, View, combined_footprint
 
@@ -224,14 +223,10 @@ class Stacked(View):
 
     def parse(self, fetched: Sliceable) -> Batch:
         assert isinstance(fetched, Sourced)
-        placed = dict(groups_of(fetched.numbers)) or {next(iter(fetched.parts)): fetched.places}
-        batches = []
+        placed, batches = fetched.by_part(), []
         for number, rows in placed.items():
             try:
                 batches.append(self.bases[number].parse(fetched.parts[number].take(fetched.places[rows])))
             except ROW_FAULTS as fault:
                 raise RowError(int(rows[row_at_fault(fault)]), "it cannot be parsed.") from None
-        if len(batches) == 1:
-            return {name: batches[0][name] for name in self.schema}
-        taken, places = [np.arange(len(rows)) for rows in placed.values()], list(placed.values())
-        return {name: gather_rows([one[name] for one in batches], taken, places) for name in self.schema}
+        return merged(batches, list(placed.values()), self.schema)

@@ -35,6 +35,9 @@ def combined_footprint(parts: Sequence[Rows], row_bytes: int) -> Footprint:
         block_rows=max(one.block_rows for one in prints),
         parsed_row_bytes=max(one.parsed_row_bytes for one in prints),
         uneven=any(one.uneven or one.row_bytes > 4 * row_bytes for one in prints),
+        shared_bytes=sum(one.shared_bytes for one in prints)
+        if all(one.shared_bytes for one in prints)
+        else 0,
     )
 
 

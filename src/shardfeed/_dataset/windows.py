@@ -8,10 +8,12 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from .._arrays import Array, expand_ranges, offsets_of
+from .._arrays import Array, Batch, expand_ranges, offsets_of
 from .._base.errors import SchemaError, whole_number
 from .._base.units import counted
-from .._schema.rows import Footprint, Ingredients, Rows
+from .._order.order import Ranges
+from .._schema.budget import widening_bytes
+from .._schema.rows import Footprint, Ingredients, Rows, Sliceable
 from .fetched import Parsed
 from .series import series_starts
 from .steps.columns import alike_footprint, stacked, window_spec
@@ -42,8 +44,12 @@ class Windows(View):
     @functools.cached_property
     def footprint(self) -> Footprint:
         base = self.base.footprint
-        row_bytes = (base.row_bytes + base.parsed_row_bytes) * self._length
-        return alike_footprint(base, row_bytes, direct=base.block_rows == 1, uneven=base.uneven)
+        member_bytes = base.row_bytes + base.parsed_row_bytes
+        # The mean tells nothing of some uneven rows, and a slice of a long series has too many to ask each.
+        shared_bytes = 0 if base.uneven else (member_bytes + widening_bytes(self.base)) * len(self.base)
+        return alike_footprint(
+            base, member_bytes * self._length, shared_bytes, direct=base.block_rows == 1, uneven=base.uneven
+        )
 
     def _series(self, ids: Array) -> Array:
         return self._starts.searchsorted(ids, "right") - 1
@@ -68,9 +74,9 @@ class Windows(View):
 
     def _members(self, ids: Array) -> tuple[Array, Array]:
         """The base's rows that these windows hold, each once, and where among those each window starts."""
-        firsts, inverse = np.unique(self._first_rows(ids), return_inverse=True)
-        fresh = np.minimum(np.diff(firsts, append=np.iinfo(np.int64).max), self._length)
-        return expand_ranges(firsts, fresh), offsets_of(fresh)[inverse]
+        firsts = self._first_rows(ids)
+        members = Ranges.covering(firsts, firsts + self._length)
+        return members.between(0, members.size), members.index_of(firsts)
 
     def sizes(self, ids: Array) -> Array:
         members, starts = self._members(ids)
@@ -79,6 +85,10 @@ class Windows(View):
         return sizes
 
     def fetch(self, ids: Array, density: float = 1.0) -> Parsed:
+        """Each window's place is that of its first member, so windows that overlap share what they hold."""
         members, starts = self._members(ids)
-        columns, picks = self.base.parsed(members), (starts[:, None] + np.arange(self._length)).ravel()
-        return Parsed.of({name: stacked(columns[name][picks], self._length) for name in columns}, len(ids))
+        return Parsed.at(self.base.parsed(members), starts)
+
+    def parse(self, fetched: Sliceable) -> Batch:
+        assert isinstance(fetched, Parsed)
+        return {name: stacked(column, self._length) for name, column in fetched.batch(self._length).items()}

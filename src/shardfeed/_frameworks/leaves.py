@@ -30,6 +30,8 @@ def map_columns(names: Outputs, convert: Convert, batch: Any, into_lists: bool =
 def _mapped(convert: Convert, into_lists: bool, name: Any, value: Any) -> Any:
     if type(value) is np.ndarray and value.dtype.isnative and not value.dtype.hasobject:
         return convert(name, value)
+    if type(value) in (RaggedArray, BytesArray, SparseArray):
+        return convert(name, value)
     if isinstance(value, Mapping):
         return {key: _mapped(convert, into_lists, key, item) for key, item in value.items()}
     if isinstance(value, tuple):

@@ -6,13 +6,13 @@ import contextlib
 import copy
 import functools
 import operator
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 import torch
 
-from .._arrays import RaggedArray, SparseArray
+from .._arrays import Array, RaggedArray, SparseArray
 from .._base.errors import SchemaError, UsageError, warn
 from .._loading.caller import Caller
 from .._loading.cursor import Cursor
@@ -21,10 +21,13 @@ from .._loading.feed import Batches, first_batch
 from .._loading.options import Outputs
 from .._loading.ranks import RankAndSize, current_worker
 from .._loading.workers import Workers
+from .._schema.codec import codec_of
+from .._schema.dtypes import is_string
 from . import loop
 from .leaves import coordinates, is_text, map_columns, map_leaves, part_of
 from .quirks import accelerate, transformers
 from .quirks.data_loader import stacks_batches
+from .quirks.nested import jagged
 
 
 class TorchBatches(torch.utils.data.IterableDataset):  # type: ignore[misc]
@@ -92,17 +95,28 @@ class TorchBatches(torch.utils.data.IterableDataset):  # type: ignore[misc]
         # A new thread starts on device 0, and pinning there would make every rank a context on it.
         pinning = torch.cuda.current_device() if self._pin else None
         convert = functools.partial(_as_tensors, self._feed.options.outputs, self.part, pinning)
-        batches = loop.batches(self.shardfeed_workers, convert, self.shardfeed_caller)
         if in_worker:
-            return batches
-        return _Iterator(self._feed.cursor, batches if self._device is None else self._moved(batches))
+            return loop.batches(self.shardfeed_workers, convert, self.shardfeed_caller)
+        # Making a nested tensor is all Python, so threads cannot help, and it slows down as more of them wait.
+        is_late = not self._pin and _has_nested_tensors(self._feed.cursor.epochs)
+        batches = loop.batches(self.shardfeed_workers, None if is_late else convert, self.shardfeed_caller)
+        if is_late:
+            batches = _on_this_thread(convert, batches)
+        if self._device is not None:  # The copies must be on the caller's stream.
+            move = operator.methodcaller("to", self._device, non_blocking=self._pin)
+            batches = _on_this_thread(functools.partial(map_leaves, move, torch.Tensor), batches)
+        return _Iterator(self._feed.cursor, batches)
 
-    def _moved(self, batches: Batches) -> Batches:
-        """On the caller's thread, so that the copies are on the caller's stream."""
-        move = operator.methodcaller("to", self._device, non_blocking=self._pin)
-        with contextlib.closing(batches):
-            for batch in batches:
-                yield map_leaves(move, torch.Tensor, batch)
+
+def _on_this_thread(change: Callable[[Any], Any], batches: Batches) -> Batches:
+    with contextlib.closing(batches):
+        yield from map(change, batches)
+
+
+def _has_nested_tensors(epochs: Epochs) -> bool:
+    """As far as the schema tells, which is not beyond a transform."""
+    codecs = () if epochs.options.transforms else map(codec_of, epochs.served.schema.values())
+    return any(codec.layout == "ragged" and not is_string(codec.dtype) for codec in codecs)
 
 
 class _Iterator:
@@ -148,6 +162,8 @@ def as_tensor(offsets: dict[bytes, Any], name: str, column: Any) -> Any:
 
     Nested tensors combine only if they have the very same offsets, so those of a batch are kept in `offsets`.
     """
+    if isinstance(column, RaggedArray) and column.shapes is None and _holds_numbers(column.values):
+        return _nested(offsets, as_tensor({}, name, column.values), column.offsets)
     if is_text(column):
         return column.tolist()
     if isinstance(column, np.ndarray):
@@ -168,14 +184,14 @@ def as_tensor(offsets: dict[bytes, Any], name: str, column: Any) -> Any:
     if isinstance(column, SparseArray):
         indices, values = torch.from_numpy(np.stack(coordinates(column))), as_tensor({}, name, column.values)
         return torch.sparse_coo_tensor(indices, values, column.shape, check_invariants=False)
-    if not isinstance(column, RaggedArray):
-        return column
-    if column.shapes is not None or isinstance(column.values, RaggedArray):
-        return [as_tensor({}, name, row) for row in column]
-    lengths = column.lengths
-    return torch.nested.nested_tensor_from_jagged(
-        as_tensor(offsets, name, column.values),
-        offsets.setdefault(column.offsets.tobytes(), as_tensor(offsets, name, column.offsets)),
-        min_seqlen=int(lengths.min()) if len(lengths) else 0,
-        max_seqlen=int(lengths.max(initial=0)),
-    )
+    return [as_tensor({}, name, row) for row in column] if isinstance(column, RaggedArray) else column
+
+
+def _holds_numbers(values: object) -> bool:
+    return isinstance(values, np.ndarray) and values.dtype.kind not in "OSUT"
+
+
+def _nested(known_offsets: dict[bytes, Any], values: Any, offsets: Array) -> Any:
+    shared = known_offsets.setdefault(offsets.tobytes(), as_tensor({}, "offsets", offsets))
+    lengths = (offsets[1:] - offsets[:-1]).tolist() or [0]
+    return jagged(values, shared, min(lengths), max(lengths))

@@ -25,7 +25,7 @@ from .._order.state import (
     stored_seed,
     to_state,
 )
-from .._schema.rows import Rows
+from .._schema.rows import SHORT_BLOCK_ROWS, Rows
 from .layout import MOST_STRETCHES, choose_layout, is_read_once, lane_layout
 from .options import Options
 from .surprises import warn_of_blocks, warn_of_short_blocks, warn_of_traffic
@@ -217,8 +217,10 @@ class Epochs:
         return Plan(rows, run, order, place.layout != EXACT or self._holds_all())
 
     def _holds_all(self) -> bool:
-        # Holding all of a small dataset would make each rank fetch the other ranks' shares too.
-        shared = self.rows.footprint.cost.metered and self.world_size > 1
+        # Holding all of a small dataset makes each rank fetch the other ranks' shares too. That is still the
+        # cheaper way for rows that are dear when they are read singly.
+        footprint = self.rows.footprint
+        shared = footprint.cost.metered and self.world_size > 1 and footprint.block_rows <= SHORT_BLOCK_ROWS
         return is_read_once(self.rows, self.options.buffer_bytes) and not shared
 
     def _expect_a_row_for_each_rank(self, last_rows: int) -> None:
@@ -244,9 +246,7 @@ class GlobalEpochs(Epochs):
 
     def _continued(self, saved: Place) -> tuple[Stint, ...]:
         lanes, stretches = self.options.batch_size, saved.layout.stretches
-        laid_out = saved.layout == EXACT or (
-            stretches % lanes == 0 and stretches <= max(lanes, MOST_STRETCHES)
-        )
+        laid_out = lanes % stretches == 0 or (stretches % lanes == 0 and stretches <= MOST_STRETCHES)
         if len(saved.stints) > 1 or saved.stints[0][:2] != self._stint[:2] or not laid_out:
             raise not_a_state("it does not fit its global_batch_size")
         return (self._stint._replace(steps=saved.step),)
@@ -265,4 +265,8 @@ class GlobalEpochs(Epochs):
         order = LaneOrder(
             len(rows), place.layout, options.batch_size, options.seed, place.epoch, self.rank, self.world_size
         )
-        return Plan(rows.regrouped(), run, order, True)
+        # The few long blocks of wide lanes hold every source of a mix only if it stays interleaved.
+        has_wide_lanes = place.layout.stretches < options.batch_size
+        if self.rows.footprint.regroups or not has_wide_lanes:
+            rows = rows.regrouped()
+        return Plan(rows, run, order, True)

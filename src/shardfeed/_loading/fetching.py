@@ -20,6 +20,7 @@ from .._base.units import MiB
 from .._order.order import BlockOrder, Ranges
 from .._schema.rows import Fetched, Rows, Sliceable, joined
 from .epochs import Plan
+from .layout import fits_by_sharing
 
 FetchJob = Callable[[], Sliceable]
 
@@ -78,10 +79,13 @@ class Window:
             self._kept = np.zeros(size, bool)
             self._kept[order.slots(number, wanted)] = True
             self._places = np.cumsum(self._kept) - 1
-        total_bytes = size * rows.footprint.row_bytes
-        self._too_large = (self._real_bytes(size) if rows.footprint.uneven else total_bytes) > most_bytes
-        pieces = -(-total_bytes // rows.footprint.cost.piece_bytes)
-        self._pieces = pieces = min(max(pieces, min(threads, total_bytes // MiB), 1), size)
+        self._too_large, pieces = False, 1
+        if not (order.lone and fits_by_sharing(rows, most_bytes)):  # Pieces would each hold what they share.
+            total_bytes = size * rows.footprint.row_bytes
+            self._too_large = (self._real_bytes(size) if rows.footprint.uneven else total_bytes) > most_bytes
+            pieces = -(-total_bytes // rows.footprint.cost.piece_bytes)
+            pieces = min(max(pieces, min(threads, total_bytes // MiB), 1), size)
+        self._pieces = pieces
         self._waiting = deque((size * n // pieces, size * (n + 1) // pieces) for n in range(pieces))
         self._tasks: list[Task[Fetched]] = []
         self.loaded: Task[Fetched] | None = None

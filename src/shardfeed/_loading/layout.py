@@ -6,7 +6,7 @@ from .._base.cost import DISK, NETWORK
 from .._base.units import GiB, KiB, MiB
 from .._order.order import EXACT, Layout
 from .._schema.budget import ROW_OVERHEAD_BYTES
-from .._schema.rows import Rows
+from .._schema.rows import SHORT_BLOCK_ROWS, Rows
 
 MOST_STRETCHES = 4096
 # Keeps a rank's traffic within 1.2 times its share.
@@ -17,10 +17,19 @@ _LARGE_STREAM_BYTES = 4 * GiB
 # An order for every store: rows from this size on are worth a request each, and so little data needs no blocks.
 _LONE_ROW_BYTES, _TINY_BYTES = 16 * KiB, MiB
 _FEWEST_LANE_STRETCHES, _LANE_STRETCHES = 64, 512
+_LANES_IN_A_BLOCK = 6
+_SHARING_ROW_BYTES = 64  # The arrays of numbers with which a fetch finds what its rows share.
 
 
 def fits(rows: Rows, buffer_bytes: int) -> bool:
-    return len(rows) * (rows.footprint.row_bytes + ROW_OVERHEAD_BYTES) <= buffer_bytes
+    plainly = len(rows) * (rows.footprint.row_bytes + ROW_OVERHEAD_BYTES) <= buffer_bytes
+    return plainly or fits_by_sharing(rows, buffer_bytes)
+
+
+def fits_by_sharing(rows: Rows, buffer_bytes: float) -> bool:
+    """Whether the rows overlap, and fit if one fetch brings them all."""
+    shared_bytes = rows.footprint.shared_bytes
+    return bool(shared_bytes) and shared_bytes + len(rows) * _SHARING_ROW_BYTES <= buffer_bytes
 
 
 def is_large(rows: Rows) -> bool:
@@ -33,7 +42,7 @@ def is_large(rows: Rows) -> bool:
 
 def is_read_once(rows: Rows, buffer_bytes: int) -> bool:
     """Whether a lone loader keeps the rows in memory from one epoch to the next."""
-    return fits(rows, buffer_bytes) and not is_large(rows)
+    return fits_by_sharing(rows, buffer_bytes) or (fits(rows, buffer_bytes) and not is_large(rows))
 
 
 def is_stream(rows: Rows) -> bool:
@@ -80,15 +89,31 @@ def lane_layout(rows: Rows, buffer_bytes: int, lanes: int) -> Layout:
     row_bytes, steps = rows.footprint.row_bytes, len(rows) // lanes
     window_steps = min(window_capacity(rows, buffer_bytes) // lanes, steps)
     tiny = len(rows) * row_bytes <= _TINY_BYTES and fits(rows, buffer_bytes)
-    if tiny or window_steps < 2 or (row_bytes >= _LONE_ROW_BYTES and not is_stream(rows)):
+    if tiny or window_steps < 1:
         return EXACT
     windows = -(-steps // window_steps)
+    if rows.footprint.block_rows > SHORT_BLOCK_ROWS and lanes > 1:
+        return EXACT if fits(rows, buffer_bytes) else Layout(windows, _wide_lanes(rows, windows, lanes))
+    if window_steps < 2 or (row_bytes >= _LONE_ROW_BYTES and not is_stream(rows)):
+        return EXACT
     window_bytes = len(rows) // windows * row_bytes
     # A read starts and ends on an index's marks, which are further apart in larger data.
     least_block_bytes = min(max(rows.footprint.stored_bytes // 1024, 2 * KiB), DISK.block_bytes)
     affordable = max(min(window_bytes // least_block_bytes, _LANE_STRETCHES), _FEWEST_LANE_STRETCHES)
     stretches = min(max(window_bytes // NETWORK.block_bytes, affordable), MOST_STRETCHES)
     return Layout(windows, lanes * max(min(stretches // lanes, steps // windows // 2), 1))
+
+
+def _wide_lanes(rows: Rows, windows: int, batch_size: int) -> int:
+    """How many lanes share a batch's slots, each at least two wide.
+
+    Their blocks are shorter than the best, so that more ranks have lanes of their own. A rank then has room for
+    the blocks of several windows, which join up.
+    """
+    most = _LANES_IN_A_BLOCK * (len(rows) // windows) // rows.footprint.block_rows
+    return max(
+        (count for count in range(1, min(most, batch_size // 2) + 1) if batch_size % count == 0), default=1
+    )
 
 
 def window_layout(

@@ -12,6 +12,9 @@ With 2 lanes, 2 bands and 12 rows, before the rows are turned by a random amount
     lane         0   |   1   ||   1   |    0        (each band deals its stretches to the lanes at random)
 
 Lane 0 serves rows 0-2 and 9-11, one in each of the 6 steps. On two ranks, rank 0 has lane 0, and reads only those.
+
+Rows that are cheap only in long runs, as packed rows are, get fewer stretches than the batch has slots. Each of the
+lanes is then several slots wide, and a rank reads the lanes that it has any slot of.
 """
 
 from __future__ import annotations
@@ -36,33 +39,41 @@ class LaneOrder(BlockOrder):
     """
 
     def __init__(
-        self, size: int, layout: Layout, lanes: int, seed: int, epoch: int, rank: int, world_size: int
+        self, size: int, layout: Layout, batch_size: int, seed: int, epoch: int, rank: int, world_size: int
     ) -> None:
-        self._size, self._lanes, self._windows, self._span = size, lanes, layout.windows, world_size
+        self._size, self._batch_size, self._windows, self._span = size, batch_size, layout.windows, world_size
+        self._lanes = lanes = min(batch_size, layout.stretches)
+        self._width = batch_size // lanes  # The rows that a lane serves in one step.
         self._key = key = derive_key(LANES, seed, epoch)
-        self._steps, self._rest = divmod(size, lanes)
+        self._steps, self._rest = divmod(size, batch_size)
         self._loads, bands = -(-layout.windows // world_size), layout.stretches // lanes
-        cuts = _core.scale(np.arange(bands + 1), self._steps, bands)
-        self._lengths, self._phases = np.diff(cuts), np.arange(bands) * layout.windows // bands
+        self._band_steps = np.diff(_core.scale(np.arange(bands + 1), self._steps, bands))
+        self._lengths = self._band_steps * self._width  # Of a stretch in each band.
+        self._phases = np.arange(bands) * layout.windows // bands
         self._turn = derive_key(key, 0) % size
-        every = np.arange(layout.stretches + 1)
-        gaps = _core.scale(every, self._rest, layout.stretches)
+
+        gaps = _core.scale(np.arange(layout.stretches + 1), self._rest, layout.stretches)
         starts = offsets_of(np.repeat(self._lengths, lanes)) + gaps
-        self._leftovers = starts[1:][np.diff(gaps) > 0] - 1
-        mine = np.arange(lanes // world_size) + rank * (lanes // world_size)
+        self._leftovers = expand_ranges(starts[1:] - np.diff(gaps), np.diff(gaps))
+
+        # For each of this rank's slots: which of its lanes that is in, and where.
+        own_slots = np.arange(batch_size // world_size) + rank * (batch_size // world_size)
+        mine, self._lane_of_slot = np.unique(own_slots // self._width, return_inverse=True)
+        self._place_in_lane = own_slots % self._width
         dealt = [_core.permute(mine, lanes, derive_key(key, 1, band)) + band * lanes for band in range(bands)]
         stretches = np.stack(dealt, axis=1)
         self._starts = starts[stretches]  # (this rank's lanes, bands)
         self._shifts = _core.permute(stretches.ravel(), 2**60, derive_key(key, 2)).reshape(stretches.shape)
+
         # All lanes share a window's permutation. Each begins at another place in it, so a step spans all bands.
-        shortest = int((self._lengths // layout.windows).sum())
+        shortest = int((self._band_steps // layout.windows).sum()) * self._width
         self._leads = _core.scale(_core.permute(mine, lanes, derive_key(key, 3)), shortest, lanes)
         self._tables, self._making = functools.lru_cache(2)(self._make_tables), threading.Lock()
 
     def _taken(self, window: int) -> Array:
-        """How much of its stretch in each band a lane has served before this window of the layout."""
-        taken: Array = (min(window, self._windows) * self._lengths + self._phases) // self._windows
-        return taken
+        """How many rows of its stretch in each band a lane has served before this window of the layout."""
+        steps: Array = (min(window, self._windows) * self._band_steps + self._phases) // self._windows
+        return steps * self._width
 
     def window_start(self, window: int) -> int:
         if window > self._loads:
@@ -92,7 +103,8 @@ class LaneOrder(BlockOrder):
         return starts[rising], lengths[rising]
 
     def _make_tables(self, window: int) -> tuple[int, Array, Array, Array]:
-        """Its first step; the slots of each lane's rows; the permutations, each twice; each step's place in those."""
+        """Four things: how many rows a lane has served before it; the slots of each lane's rows; the permutations,
+        each twice; and the place in those of each row that a lane serves."""
         starts, lengths = self._pieces(window)
         rising, firsts = starts.argsort(), np.empty_like(starts)
         firsts[rising] = offsets_of(lengths[rising])[:-1]
@@ -114,10 +126,15 @@ class LaneOrder(BlockOrder):
 
     def slots(self, window: int, positions: Array) -> Array:
         if window == self._loads:
-            return _core.permute(positions - self._steps * self._lanes, self._rest, derive_key(self._key, 5))
+            return _core.permute(
+                positions - self._steps * self._batch_size, self._rest, derive_key(self._key, 5)
+            )
         with self._making:  # All threads come to a new window at once.
-            first_step, slots, picks, places = self._tables(window)
-        lanes = len(self._leads)
-        wanted = picks.take(places[positions[::lanes] // self._lanes - first_step, None] + self._leads)
-        wanted += np.arange(lanes) * len(places)
-        return slots.take(wanted.ravel()).astype(np.int64)
+            served, slots, picks, places = self._tables(window)
+        lanes = self._lane_of_slot
+        steps = positions[:: len(lanes)] // self._batch_size
+        turns = (steps * self._width - served)[:, None] + self._place_in_lane  # (steps, this rank's slots)
+        wanted = picks.take(places.take(turns) + self._leads[lanes])
+        wanted += lanes * len(places)
+        found: Array = slots.take(wanted.ravel()).astype(np.int64)
+        return found

@@ -36,6 +36,21 @@ class Ranges:
         self.starts, self.lengths, self.offsets = starts, lengths, offsets_of(lengths)
         self.size, self._shifts = int(self.offsets[-1]), starts - self.offsets[:-1]
 
+    @classmethod
+    def covering(cls, starts: Array, stops: Array) -> Ranges:
+        """The numbers that lie in any of these ranges, each once and rising. No range is empty."""
+        # Sorted apart, the two lists still show every gap: there, all that have started have also stopped.
+        starts, stops = np.sort(starts), np.sort(stops)
+        gaps = np.flatnonzero(starts[1:] > stops[:-1])
+        starts, stops = np.append(starts[:1], starts[gaps + 1]), np.append(stops[gaps], stops[-1:])
+        return cls(starts, stops - starts)
+
+    def index_of(self, numbers: Array) -> Array:
+        """The inverse of `at`, for rising runs that hold these numbers."""
+        runs = 0 if len(self.starts) == 1 else self.starts.searchsorted(numbers, "right") - 1
+        indices: Array = numbers - self._shifts[runs]
+        return indices
+
     def at(self, indices: Array) -> Array:
         runs = 0 if len(self.starts) == 1 else self.offsets.searchsorted(indices, "right") - 1
         numbers: Array = indices + self._shifts[runs]

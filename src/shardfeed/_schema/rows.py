@@ -58,6 +58,8 @@ class Footprint(NamedTuple):
     parsed_row_bytes: int = 0  # What a row takes once parsed, beyond its stored bytes.
     uneven: bool = False  # Some rows may be far larger than the mean, so budgets must ask for their `sizes`.
     regroups: bool = False  # Neighbouring rows lie far apart, so a shuffle starts from `regrouped`.
+    # Where rows overlap, as windows do: the most that one fetch holds, however many rows it has. Otherwise 0.
+    shared_bytes: int = 0
 
 
 class Ingredients(NamedTuple):

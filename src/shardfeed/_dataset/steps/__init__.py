@@ -7,23 +7,26 @@ import hashlib
 import itertools
 import operator
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from ..._arrays import Array, Batch, offsets_of
+from ..._arrays.joining import join_columns, take_rows
 from ..._base.errors import RowError, SchemaError, ShardfeedError, UsageError, listing, warn, whole_number
 from ..._base.units import KiB, MiB, format_bytes
+from ..._order.order import Ranges
 from ..._order.selection import Selection, Spans
-from ..._schema.budget import runs_of_sizes
+from ..._schema.budget import runs_of_sizes, widening_bytes
 from ..._schema.codec import codec_of
-from ..._schema.rows import Footprint, Ingredients, RowFault, Rows, fault_at, row_at_fault
+from ..._schema.rows import Footprint, Ingredients, RowFault, Rows, Sliceable, fault_at, row_at_fault
 from ..._schema.specs import Fixed, Schema
-from ..fetched import Parsed
+from ..fetched import InParts, merged
 from ..records import Records
 from ..views import Picked, Renamed, View
 from .columns import agreed_steps, alike_footprint, stacked, step_spec, window_spec, zeroed
-from .episodes import CutEpisodes, WholeEpisodes
+from .episodes import CutEpisodes, StepRuns, WholeEpisodes
+from .reach import Located, Reach
 
 RECORD, INDEX, MASK = "step/record", "step/index", "/mask"
 _EDGES = "repeat", "zero", "drop"
@@ -31,7 +34,7 @@ _MOST_OFFSETS = 65536
 _LONGEST_RECORD = 2**31  # In steps, since a record holds at most so many bytes.
 # Up to this size, reading all of a record for one step of it costs about as little as reading pieces.
 _SMALL_RECORD_BYTES = 16 * KiB
-_MOST_WHOLE_BYTES = 32 * MiB  # Held at once by a fetch.
+_MOST_READ_BYTES = 32 * MiB  # Of the records that a fetch reads at once, and their rows.
 # Reading this much for each step is worth a warning, unless the loader can hold all the data.
 _SLOW_BYTES, _SMALL_DATA_BYTES = 256 * KiB, 256 * MiB
 
@@ -74,6 +77,10 @@ class Steps(View):
         super().__init__("steps", [base], int(self._starts[-1]), lengths, offsets, edges, stride)
         self.name, self.schema = f"the steps of {base.name}", schema
         self._record_numbers = record_numbers
+        self._zeros = offsets_of(self._lengths + 1)  # The number of each record's first step: see reach.py.
+        # Features with the same offsets share one Reach, and so the arithmetic.
+        reach_of = functools.cache(lambda offsets: Reach(np.array(offsets)))
+        self._reaches = {name: reach_of(tuple(self._windows.get(name, [0]))) for name in specs}
         self.settings = (
             list(specs),
             record_numbers is not None and hashlib.sha256(record_numbers.data).hexdigest(),
@@ -88,7 +95,10 @@ class Steps(View):
         parts = [episodes.footprint for episodes in self._episodes] or [self.base.footprint]
         direct = all(one.whole_bytes(by_step=True) <= _SMALL_RECORD_BYTES for one in self._episodes)
         uneven = any(episodes.is_uneven for episodes in self._episodes)
-        return alike_footprint(max(parts, key=lambda part: part.stored_bytes), int(row_bytes), direct, uneven)
+        largest = max(parts, key=lambda part: part.stored_bytes)
+        shared_bytes = sum(map(_parsed_bytes, (episodes.rows for episodes in self._episodes)))
+        # The steps of several reads are copied as they are joined.
+        return alike_footprint(largest, int(row_bytes), 2 * shared_bytes, direct, uneven)
 
     def _bases_for(self, names: list[str]) -> Sequence[Rows]:
         """It reads through its episodes."""
@@ -100,15 +110,16 @@ class Steps(View):
         twin._episodes = [episodes.select(share) for episodes, share in shares if share]
         return twin
 
-    def _locate(self, ids: Array) -> tuple[Array, Array]:
+    def _locate(self, ids: Array) -> Located:
         records = self._starts.searchsorted(ids, "right") - 1
-        return records, self._first + (ids - self._starts[records]) * self._stride
+        steps = self._first + (ids - self._starts[records]) * self._stride
+        return Located(records, steps, self._zeros[records], self._lengths[records] - 1)
 
     def made_of(self, ids: Array) -> Iterable[Ingredients]:
-        return [Ingredients(self.base, self._locate(ids)[0], np.arange(len(ids)))]
+        return [Ingredients(self.base, self._locate(ids).records, np.arange(len(ids)))]
 
     def places(self, ids: Array) -> Array:
-        places: Array = ids + self._locate(ids)[0]
+        places: Array = ids + self._locate(ids).records
         return places
 
     def counts(self) -> Array:
@@ -120,57 +131,91 @@ class Steps(View):
         ids = np.concatenate([np.zeros(0, np.int64), *records.all_ids()])
         return Spans(self._starts[ids], self._starts[ids + 1] - self._starts[ids])
 
-    def _nearest_steps(self, records: Array, steps: Array) -> dict[str, Array]:
-        """For each feature with a window: the steps inside the record that each row's window takes."""
-        last = self._lengths[records, None] - 1
-        return {
-            name: (steps[:, None] + offsets).clip(0, last)
-            for name, offsets in self._windows.items()
-            if name in self.schema or name + MASK in self.schema
-        }
-
     def sizes(self, ids: Array) -> Array:
-        (records, steps), sizes = self._locate(ids), np.full(len(ids), self.footprint.row_bytes)
-        nearest = self._nearest_steps(records, steps)
+        rows, sizes = self._locate(ids), np.full(len(ids), self.footprint.row_bytes)
         for episodes in (one for one in self._episodes if one.is_uneven):
-            wanted = {name: nearest.get(name, steps[:, None]) for name in episodes.along}
-            sizes += episodes.excess_bytes(records, self._lengths[records], wanted).astype(np.int64)
+            wanted = {name: self._reaches[name].nearest(rows) for name in episodes.along}
+            sizes += episodes.excess_bytes(rows.records, rows.lasts + 1, wanted).astype(np.int64)
         return sizes
 
-    def fetch(self, ids: Array, density: float = 1.0) -> Parsed:
-        """What must be read whole is read for a few records at a time."""
-        records, steps = self._locate(ids)
-        distinct, counts = np.unique(records, return_counts=True)
-        whole_bytes = sum((one.whole_sizes(distinct) for one in self._episodes), np.zeros(len(distinct)))
-        if whole_bytes.sum() <= _MOST_WHOLE_BYTES:
-            return self._fetch(records, steps)
-        rising, before = records.argsort(kind="stable"), offsets_of(counts)
-        runs = runs_of_sizes(whole_bytes.astype(np.int64), _MOST_WHOLE_BYTES)
-        groups = (rising[before[run.start] : before[run.stop]] for run in runs)
-        parts = [self._fetch(records[rows], steps[rows]) for rows in groups]
-        return Parsed.join(parts).take(rising.argsort())
+    def fetch(self, ids: Array, density: float = 1.0) -> InParts[_Read]:
+        """Each step is read once, however many windows it is in, and for a few records at a time."""
+        rising = np.sort(ids)
+        records, counts = np.unique(self._locate(rising).records, return_counts=True)
+        sizes = counts * self.footprint.row_bytes + sum(one.whole_sizes(records) for one in self._episodes)
+        before, runs = offsets_of(counts), runs_of_sizes(sizes.astype(np.int64), _MOST_READ_BYTES)
+        reads = [self._read(rising[before[run.start] : before[run.stop]]) for run in runs]
+        return InParts.at(_Read.join(reads or [self._read(rising)]), ids)
 
-    def _fetch(self, records: Array, steps: Array) -> Parsed:
-        numbers = records if self._record_numbers is None else self._record_numbers[records]
-        batch: Batch = {RECORD: numbers, INDEX: steps}
-        nearest = self._nearest_steps(records, steps)
-        for name, inside in nearest.items():
-            batch[name + MASK] = inside == steps[:, None] + self._windows[name]
+    def _read(self, ids: Array) -> _Read:
+        rows, names = self._locate(ids), [name for one in self._episodes for name in one.along]
+        records, columns = np.unique(rows.records), Batch()
+        steps = {reach: reach.needed(rows) for reach in map(self._reaches.__getitem__, names)}
+        runs = {}
+        for reach, needed in steps.items():
+            owners = self._zeros[records].searchsorted(needed.starts, "right") - 1
+            runs[reach] = StepRuns(owners, needed.starts - self._zeros[records[owners]], needed.lengths)
         for episodes in self._episodes:
-            wanted = {name: nearest.get(name, steps[:, None]) for name in episodes.along}
-            batch |= episodes.read(records, wanted)
-        for name in filter(self.schema.__contains__, nearest):
-            column, inside = batch[name], np.ravel(batch[name + MASK])
-            if self._edges == "zero" and not inside.all():
-                column = zeroed(column, ~inside, codec_of(self.schema[name]).item)
-            batch[name] = stacked(column, len(self._windows[name]))
-        return Parsed.of({name: batch[name] for name in self.schema}, len(records))
+            columns |= episodes.read(records, {name: runs[self._reaches[name]] for name in episodes.along})
+        return _Read(columns, records, steps)
+
+    def parse(self, fetched: Sliceable) -> Batch:
+        assert isinstance(fetched, InParts)
+        placed = fetched.by_part()
+        batches = [self._rows(fetched.parts[number], fetched.places[rows]) for number, rows in placed.items()]
+        return merged(batches, list(placed.values()), self.schema)
+
+    def _rows(self, read: _Read, ids: Array) -> Batch:
+        rows = self._locate(ids)
+        numbers = rows.records if self._record_numbers is None else self._record_numbers[rows.records]
+        batch: Batch = {RECORD: numbers, INDEX: rows.steps}
+        places: dict[Reach | None, Array] = {
+            one: one.places(rows, steps) for one, steps in read.steps.items()
+        }
+        if read.columns.keys() - self._reaches.keys():
+            places[None] = read.records.searchsorted(rows.records)
+        for name, column in read.columns.items():
+            batch[name] = take_rows(column, places[self._reaches.get(name)])
+        for name, offsets in self._windows.items():
+            if name in self.schema or name + MASK in self.schema:
+                batch[name + MASK] = mask = self._reaches[name].mask(rows)
+            if name in self.schema:
+                if self._edges == "zero" and not mask.all():
+                    batch[name] = zeroed(batch[name], ~mask.ravel(), codec_of(self.schema[name]).item)
+                batch[name] = stacked(batch[name], len(offsets))
+        return batch
 
     def explain(self, fault: RowFault, ids: Array) -> ShardfeedError:
-        records, steps = self._locate(ids)
+        rows = self._locate(ids)
         if isinstance(fault, RowError):
-            fault.problem = f"step {steps[row_at_fault(fault)]}: {fault.problem}"
-        return self.base.explain(fault, records)
+            fault.problem = f"step {rows.steps[row_at_fault(fault)]}: {fault.problem}"
+        return self.base.explain(fault, rows.records)
+
+
+class _Read(NamedTuple):
+    """Each column has a row for each of the `steps` of its Reach or, if it has none, for each of the `records`."""
+
+    columns: Batch
+    records: Array
+    steps: dict[Reach, Ranges]
+
+    @classmethod
+    def join(cls, reads: Sequence[_Read]) -> _Read:
+        """Each has later records than the one before."""
+        if len(reads) == 1:
+            return reads[0]
+        columns = {name: join_columns([read.columns[name] for read in reads]) for name in reads[0].columns}
+        steps = {}
+        for reach in reads[0].steps:
+            starts = np.concatenate([read.steps[reach].starts for read in reads])
+            steps[reach] = Ranges(starts, np.concatenate([read.steps[reach].lengths for read in reads]))
+        return cls(columns, np.concatenate([read.records for read in reads]), steps)
+
+
+def _parsed_bytes(records: Rows) -> int:
+    """At most what all these take once they are parsed."""
+    stored = int(records.sizes(np.arange(len(records))).sum())
+    return stored + len(records) * (records.footprint.parsed_row_bytes + widening_bytes(records))
 
 
 def _names_along(rows: Rows, along: str | Iterable[str]) -> list[str]:

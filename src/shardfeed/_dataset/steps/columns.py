@@ -42,10 +42,19 @@ class WindowCodec(Codec[Window], of=Window, exported=False):
         self.shape = None if self.inner.shape is None else (spec.length, *self.inner.shape)
 
 
-def alike_footprint(base: Footprint, row_bytes: int, direct: bool, uneven: bool) -> Footprint:
+def alike_footprint(
+    base: Footprint, row_bytes: int, shared_bytes: int, direct: bool, uneven: bool
+) -> Footprint:
     """For rows whose neighbours are much alike. They get an exact shuffle, unless each read is paid for."""
-    alike = base._replace(row_bytes=row_bytes, parsed_row_bytes=0, uneven=uneven, regroups=False)
-    return alike._replace(one_by_one=direct and not base.cost.metered, shuffled_on_disk=False)
+    return base._replace(
+        row_bytes=row_bytes,
+        shared_bytes=shared_bytes,
+        parsed_row_bytes=0,
+        uneven=uneven,
+        regroups=False,
+        one_by_one=direct and not base.cost.metered,
+        shuffled_on_disk=False,
+    )
 
 
 def step_spec(name: str, spec: Spec) -> Spec:

@@ -7,13 +7,15 @@ import copy
 import functools
 import math
 from collections.abc import Mapping
-from typing import Self, TypeAlias
+from typing import NamedTuple, Self, TypeAlias
 
 import numpy as np
 
 from ... import _core
-from ..._arrays import Array, Batch, RaggedArray, column_bytes, offsets_of
+from ..._arrays import Array, Batch, RaggedArray, column_bytes, expand_ranges, offsets_of
+from ..._arrays.joining import take_rows
 from ..._base.errors import RowError
+from ..._order.order import Ranges
 from ..._schema.codec import AnyCodec, codec_of
 from ..._schema.decode import inflates
 from ..._schema.dtypes import dtype_name, is_string
@@ -28,10 +30,18 @@ from ..scans import Piece, cached, scan
 from ..views import Renamed
 from .columns import all_steps, count_steps
 
-# For each feature that varies by step: the steps to read, a line for each row.
+# For each feature that varies by step: the steps that it takes, a line for each row.
 Wanted: TypeAlias = Mapping[str, Array]
 _USUAL_SPREAD = 2  # Up to so many times the mean size is nothing unusual, and budgets have room for it.
 _FORMS = {"steps": FEATURES, "items": VALUES, "values": VALUES, "raw": RAW, "tensor": TENSOR}
+
+
+class StepRuns(NamedTuple):
+    """Run `i` is `lengths[i]` steps from `firsts[i]` on, of the record in the place `owners[i]`. They rise."""
+
+    owners: Array
+    firsts: Array
+    lengths: Array
 
 
 class WholeEpisodes:
@@ -107,19 +117,16 @@ class WholeEpisodes:
                 counts[name] += len(items)
         return {name: size / max(counts[name], 1) for name, size in sizes.items()}
 
-    def read(self, records: Array, wanted: Wanted) -> Batch:
-        """Parsed columns, with a row for each step that is wanted."""
-        distinct, inverse = np.unique(records, return_inverse=True)
-        return self._pick(self.rows.parsed(distinct), inverse, wanted)
+    def read(self, records: Array, runs: Mapping[str, StepRuns]) -> Batch:
+        """Parsed columns, with a row for each step of a feature's `runs`, or else for each of the rising records."""
+        return self._picked(self.rows.parsed(records), runs)
 
-    def _pick(self, whole: Batch, rows: Array, wanted: Wanted) -> Batch:
-        batch = {}
-        for name, column in whole.items():
-            if (steps := wanted.get(name)) is None:
-                batch[name] = column[rows]
-            else:
-                values, offsets = all_steps(column, codec_of(self.along[name]))
-                batch[name] = values[(offsets[rows, None] + steps).ravel()]
+    def _picked(self, whole: Batch, runs: Mapping[str, StepRuns]) -> Batch:
+        batch = dict(whole)
+        for name in whole.keys() & runs.keys():
+            values, offsets = all_steps(whole[name], codec_of(self.along[name]))
+            owners, firsts, lengths = runs[name]
+            batch[name] = take_rows(values, expand_ranges(offsets[owners] + firsts, lengths))
         return batch
 
 
@@ -212,50 +219,56 @@ class CutEpisodes(WholeEpisodes):
             name: self._bytes(name) / (steps if name in self.along else records) for name in self.rows.schema
         }
 
-    def read(self, records: Array, wanted: Wanted) -> Batch:
+    def read(self, records: Array, runs: Mapping[str, StepRuns]) -> Batch:
         try:
-            return self._read(self._records.selection.ids(records), wanted)
+            return self._read(self._records.selection.ids(records), runs)
         except ROW_FAULTS:
             self._raise_fault(records)
             raise
 
-    def _read(self, ids: Array, wanted: Wanted) -> Batch:
+    def _read(self, ids: Array, runs: Mapping[str, StepRuns]) -> Batch:
         pieces, asked, places = self._pieces, [], {}
-        for name, steps in wanted.items():
-            if name in self._piece_specs:
-                track = self._tracks[name][0]
-                shifts = pieces.shifts[ids, track, None]
-                owners, numbers, inverse = _distinct_pieces(ids, steps >> shifts)
-                asked.append(np.stack([owners, np.full(len(owners), track), numbers]))
-                places[name] = inverse, (steps - (steps >> shifts << shifts)).ravel()
+        for name in filter(self._piece_specs.__contains__, runs):
+            track = self._tracks[name][0]
+            owners, numbers, places[name] = _pieces_of(runs[name], pieces.shifts[ids, track].astype(np.int64))
+            asked.append(np.stack([ids[owners], np.full(len(owners), track), numbers]))
         whole = {name: spec for name, spec in self.rows.schema.items() if name not in places}
         whole_tracks = np.array([track for name in whole for track in self._tracks[name]], np.int64)
-        distinct, rows = np.unique(ids, return_inverse=True)
-        asked.append(np.reshape(np.broadcast_arrays(distinct[:, None], whole_tracks, 0), (3, -1)))
+        asked.append(np.reshape(np.broadcast_arrays(ids[:, None], whole_tracks, 0), (3, -1)))
         # One call for all features, so that requests to a store overlap.
         data, offsets = pieces.read(*np.concatenate(asked, axis=1))
         bounds, batch = offsets_of([part.shape[1] for part in asked]).tolist(), {}
-        for number, (name, (inverse, within)) in enumerate(places.items()):
+        for number, (name, (first_pieces, skipped)) in enumerate(places.items()):
             (owners, _, numbers), track = asked[number], self._tracks[name][0]
             size = np.int64(1) << pieces.shifts[owners, track].astype(np.int64)
             counts = np.minimum(size, pieces.steps[owners] - numbers * size)
             own = offsets[bounds[number] : bounds[number + 1] + 1]
             frames = _core.frame_pieces(pieces.tracks[track], data, own, counts)
-            single = (counts == 1).all()  # Then the frames can be put in order, which copies nothing.
-            frames = frames.take(inverse) if single else frames
             lists = self._parse({name: self._piece_specs[name]}, frames)[name]
             assert isinstance(lists, RaggedArray)
-            batch[name] = lists.values if single else lists.values[lists.offsets[inverse] + within]
+            steps = expand_ranges(lists.offsets[first_pieces] + skipped, runs[name].lengths)
+            batch[name] = lists.values if len(steps) == len(lists.values) else take_rows(lists.values, steps)
         if whole:
             tracks = [pieces.tracks[track] for track in whole_tracks]
             frames = _core.frame_entries(tracks, data, offsets[bounds[-2] :])
-            batch |= self._pick(self._parse(whole, frames), rows, wanted)
+            batch |= self._picked(self._parse(whole, frames), runs)
         return batch
 
     def _parse(self, schema: Schema, frames: _core.Frames) -> Batch:
         stored = {self._stored_names[name]: spec for name, spec in schema.items()}
         batch = Parser(stored, self._records.full_schema, False).parse(frames)
         return dict(zip(schema, batch.values(), strict=True))
+
+
+def _pieces_of(runs: StepRuns, shifts: Array) -> tuple[Array, Array, tuple[Array, Array]]:
+    """The owner and number of each piece that holds some of the runs; and for each run, which of those pieces it
+    starts in, and after how many steps. The pieces of the record in place `i` have `2 ** shifts[i]` steps."""
+    owners, firsts, lengths = runs
+    shifts = shifts[owners]
+    lows, highs = ((owners << 32) + (steps >> shifts) for steps in (firsts, firsts + lengths - 1))
+    needed = Ranges.covering(lows, highs + 1)
+    keys = needed.between(0, needed.size)
+    return keys >> 32, keys & 0xFFFFFFFF, (needed.index_of(lows), firsts - (firsts >> shifts << shifts))
 
 
 def _distinct_pieces(ids: Array, numbers: Array) -> tuple[Array, Array, Array]:

@@ -96,7 +96,7 @@ class Data:
             for length in rng.integers(100, 500, max(self._bytes // (300 * (56 + 28 * width)), 1)):
                 yield {name: rng.random((length, n), "float32") for name, n in [("state", 14), ("action", 7)]}
 
-        return self.stored("episodes", make)
+        return self.stored(f"episodes {width}", make)
 
 
 def _lists(lengths: np.ndarray, values: Any) -> pa.Array:
@@ -124,8 +124,8 @@ def _windows(data: Data) -> sf.Dataset:
     return data.series(16).windows(16)
 
 
-def _steps(data: Data) -> sf.Dataset:
-    return data.episodes(16).steps(["state", "action"], {"action": range(16)})
+def _steps(data: Data, width: int = 16) -> sf.Dataset:
+    return data.episodes(width).steps(["state", "action"], {"action": range(16)})
 
 
 def _stored_windows(data: Data) -> sf.Dataset:
@@ -136,7 +136,6 @@ def _stored_steps(data: Data) -> sf.Dataset:
     return data.stored("steps", lambda: _steps(data))
 
 
-_SMALL_BUFFER = {"buffer_bytes": 16 << 20}  # The large series and episodes do not fit it.
 _PAD = {"transform": T.Pad("tokens")}
 FEATURES = {
     "dense": Feature(Data.dense),
@@ -154,8 +153,9 @@ FEATURES = {
     ),
     "windows": Feature(_windows, _stored_windows),
     "steps": Feature(_steps, _stored_steps),
-    "windows beyond the buffer": Feature(_windows, _stored_windows, _SMALL_BUFFER),
-    "steps beyond the buffer": Feature(_steps, _stored_steps, _SMALL_BUFFER),
+    # When they are large, these two pass the buffer, and each row is read by itself.
+    "windows of a long series": Feature(lambda data: data.series(1).windows(16), _stored_windows),
+    "steps of many episodes": Feature(lambda data: _steps(data, 1), _stored_steps),
     "Standardize": Feature(Data.dense, Data.dense, {"transform": T.Standardize("x", 0.5, 0.3)}),
     "a function": Feature(Data.dense, Data.dense, {"transform": _doubled}),
     "Pad": Feature(Data.tokens, Data.tokens, _PAD),

@@ -122,6 +122,10 @@ class Blend(Forwarded):
             draws.append([self._draw(*pair, next(remaining)) for pair in zip(block, taken, strict=True)])
         return draws
 
+    @functools.cached_property
+    def _own_draws(self) -> list[list[Selection]]:
+        return self._draws(self._selections)
+
     def _draw(self, share: Share, taken: range, selection: Selection) -> Selection:
         if not taken:
             return NOTHING
@@ -140,7 +144,7 @@ class Blend(Forwarded):
         return blocks[0] if len(blocks) == 1 else Chain(blocks)
 
     def _drawn(self, arrange: Arrange) -> Rows:
-        draws = self._draws(self._selections)
+        draws = self._own_draws
 
         def numbers() -> Selection:
             pairs = (
@@ -183,7 +187,7 @@ class Blend(Forwarded):
 
     def _over(self, bases: Sequence[Rows]) -> Self:
         blend = super()._over(bases)
-        for cached in ("_regrouped", "each_once"):
+        for cached in ("_regrouped", "_own_draws", "each_once"):
             vars(blend).pop(cached, None)
         return blend
 

@@ -154,7 +154,7 @@ class ListedOrder(BlockOrder):
     def __init__(self, sequence: Array, first: int, size: int, window_rows: int | None) -> None:
         self._sequence, self._first, self._size, self.lone = sequence, first, size, window_rows is None
         self._window_rows = window_rows or max(size, 1)
-        self._rising = functools.lru_cache(3)(self._sorted)
+        self._tables = functools.lru_cache(3)(self._make_tables)
 
     def window_start(self, window: int) -> int:
         if self.lone:
@@ -164,17 +164,24 @@ class ListedOrder(BlockOrder):
     def window_at(self, position: int) -> int:
         return (position - self._first) // self._window_rows
 
-    def _sorted(self, window: int) -> Array:
-        return np.sort(self._sequence[window * self._window_rows :][: self._window_rows]).astype(np.int64)
+    def _make_tables(self, window: int) -> tuple[Array, Array]:
+        """Its rows in rising order, and for each of its positions, which of those it serves."""
+        rows = self._sequence[window * self._window_rows :][: self._window_rows]
+        rising = rows.argsort()
+        slots = np.empty(len(rows), np.min_scalar_type(len(rows)))
+        slots[rising] = np.arange(len(rows))
+        return rows[rising], slots
 
     def blocks(self, window: int) -> tuple[Array, Array]:
         if self.lone:
             return np.array([0]), np.array([self._size])
-        return (rows := self._rising(window)), np.ones(len(rows), np.int64)
+        rows = self._tables(window)[0].astype(np.int64)
+        return rows, np.ones(len(rows), np.int64)
 
     def slots(self, window: int, positions: Array) -> Array:
-        rows = self.rows(positions)
-        return rows if self.lone else self._rising(window).searchsorted(rows)
+        if self.lone:
+            return self.rows(positions)
+        return np.asarray(self._tables(window)[1][positions - self.window_start(window)], np.int64)
 
     def rows(self, positions: Array) -> Array:
         return np.asarray(self._sequence[positions - self._first], np.int64)

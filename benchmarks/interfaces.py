@@ -7,6 +7,7 @@
 | a view or a transform, at batch 1,024 | a plain loader over the same rows, as the feature says |
 | anything at batch 32 | the same at batch 1,024 |
 | a framework's adapter | the NumPy loader, with each array handed to that framework by hand |
+| `tf()` | that, and a step of a tf.data.Dataset that only repeats one batch, since no Dataset can cost less |
 | converting | see converting.py |
 """
 
@@ -36,7 +37,7 @@ from .harness import WORK, print_header, print_row
 FOLDER = WORK / "interfaces"
 # The large data passes the buffer, so it is read through windows.
 SIZES, BUFFER_BYTES = {"small": 4 << 20, "large": 160 << 20}, 128 << 20
-_MOST_SECONDS = 0.6
+_MOST_SECONDS = 0.3
 _WORST_SHOWN = 40
 
 
@@ -191,11 +192,9 @@ def _by_hand(convert: Callable[[np.ndarray], Any]) -> Callable[[dict], Any]:
     def column(values: Any) -> Any:
         if isinstance(values, np.ndarray):
             return convert(values)
-        return (
-            values.tolist()
-            if isinstance(values.dtype, type)
-            else [convert(values.values), convert(values.offsets)]
-        )
+        if isinstance(values.dtype, type):
+            return values.tolist()
+        return convert(values.values), convert(values.offsets)
 
     return lambda batch: {name: column(values) for name, values in batch.items()}
 
@@ -226,7 +225,8 @@ class _Indexed:
 
     def __iter__(self) -> Iterator[Any]:
         self._dataset.on_epoch_begin()
-        yield from map(self._dataset.__getitem__, range(len(self._dataset)))
+        for number in range(len(self._dataset)):
+            yield self._dataset[number][0]
         self._dataset.on_epoch_end()
 
 
@@ -260,6 +260,10 @@ def _framework_case(
     # Keras makes the tensors itself, from whatever it is given.
     use = _by_hand(convert)
     ours_work = _epoch(adapt(ours), len(ours), use=use if interface == "keras()" else None)
+    if interface == "tf()":
+        repeated = iter(other.tf().take(1).cache().repeat())
+        next(repeated), next(repeated)  # After these, its loader has stopped.
+        return ours_work, _epoch(other, len(other), use=lambda batch: (use(batch), next(repeated)))
     return ours_work, _epoch(other, len(other), use=use)
 
 

@@ -13,7 +13,19 @@ import time
 
 import numpy as np
 
-from . import episodes, functions, growth, in_place, messages, ours, ranks, recipes, shuffling, text
+from . import (
+    episodes,
+    functions,
+    growth,
+    in_place,
+    interfaces,
+    messages,
+    ours,
+    ranks,
+    recipes,
+    shuffling,
+    text,
+)
 from .chart import draw
 from .harness import (
     PEERS_PYTHON,
@@ -213,6 +225,7 @@ SECTIONS = {
     "in-place": in_place.warm,
     "beyond-memory": in_place.beyond_memory,
     "start-up": start_up,
+    "interfaces": interfaces.section,
 }
 
 

@@ -145,6 +145,44 @@ AVX512 __attribute__((noinline)) uint32_t by_folding(uint32_t state, const uint8
 CRC_TARGET uint32_t avx512(uint32_t crc, const uint8_t* data, size_t size) {
   return ~(size < 3 * 128 ? one_lane(~crc, data, size) : by_folding(~crc, data, size));
 }
+
+#define WIDE_MULTIPLY __attribute__((target("sse4.2,avx2,vpclmulqdq")))
+
+// Without AVX-512, folding is no quicker than the CRC instruction. But they use different parts of the
+// processor, so each takes half of a block at the same time.
+WIDE_MULTIPLY __attribute__((noinline)) uint32_t side_by_side(uint32_t state, const uint8_t* data,
+                                                              size_t size) {
+  constexpr size_t kTurns = 15, kFoldStep = 128, kLaneStep = 40;
+  constexpr size_t kFolded = (kTurns + 1) * kFoldStep, kLane = kTurns * kLaneStep,
+                   kBlock = kFolded + 3 * kLane;
+  constexpr int64_t kLow = x_to_the(8 * kFoldStep + 31), kHigh = x_to_the(8 * kFoldStep - 33);
+  static const Advance past_lane(kLane), past_block(kBlock);
+  const __m256i factors = _mm256_set_epi64x(kHigh, kLow, kHigh, kLow);
+  for (; size >= kBlock; data += kBlock, size -= kBlock) {
+    __m256i sums[4];
+    std::memcpy(sums, data, kFoldStep);
+    uint64_t lanes[3] = {};
+    for (size_t turn = 0; turn < kTurns; ++turn) {
+      const auto* const later = reinterpret_cast<const __m256i*>(data + (turn + 1) * kFoldStep);
+      for (size_t i = 0; i < 4; ++i) {
+        sums[i] = _mm256_clmulepi64_epi128(sums[i], factors, 0x00) ^
+                  _mm256_clmulepi64_epi128(sums[i], factors, 0x11) ^ _mm256_loadu_si256(later + i);
+      }
+      for (size_t word = 0; word < kLaneStep; word += 8) {
+        const uint8_t* const first = data + kFolded + turn * kLaneStep + word;
+        for (size_t i = 0; i < 3; ++i) lanes[i] = CRC_STEP8(lanes[i], load<uint64_t>(first + i * kLane));
+      }
+    }
+    uint32_t block = one_lane(0, reinterpret_cast<const uint8_t*>(sums), kFoldStep);
+    for (uint64_t lane : lanes) block = past_lane(block) ^ lane;
+    state = past_block(state) ^ block;
+  }
+  return long_input(state, data, size);
+}
+
+CRC_TARGET uint32_t avx2(uint32_t crc, const uint8_t* data, size_t size) {
+  return ~(size < 3 * 128 ? one_lane(~crc, data, size) : side_by_side(~crc, data, size));
+}
 #endif
 
 bool has_hardware() {
@@ -169,6 +207,8 @@ std::vector<CrcMethod> crc_methods() {
   if (has_hardware()) methods.push_back({CRC_NAME, hardware});
 #endif
 #if defined(__x86_64__)
+  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("vpclmulqdq"))
+    methods.push_back({"avx2", avx2});
   if (has_avx512()) methods.push_back({"avx512", avx512});
 #endif
   return methods;

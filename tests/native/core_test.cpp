@@ -14,6 +14,7 @@
 #include "encode.h"
 #include "hash.h"
 #include "lift.h"
+#include "pad.h"
 #include "parse.h"
 #include "permute.h"
 
@@ -51,6 +52,29 @@ void test_crc() {
       CHECK(method.run(0, bytes.data, size) == expected);
       CHECK(method.run(method.run(0, bytes.data, third), bytes.data + third, size - third) == expected);
     }
+  }
+}
+
+template <class Work>
+bool is_refused(Work work) {
+  try {
+    work();
+  } catch (const std::invalid_argument&) {
+    return true;
+  }
+  return false;
+}
+
+void test_padding() {
+  const std::string items = "aabbccddee", filling = "-.";
+  const std::vector<int64_t> offsets = {0, 2, 2, 5}, widths = {3, 1, 2}, beyond = {0, 2, 2, 6};
+  for (bool left : {false, true}) {
+    Padding padding = {bytes_of(items), bytes_of(filling), {offsets.data(), 4}, {widths.data(), 3}, left};
+    std::vector<uint8_t> out(padding.result_bytes());
+    padding.write(out.data());
+    CHECK(std::string(out.begin(), out.end()) == (left ? "-.aabb-.ccdd" : "aabb-.-.ccdd"));
+    padding.offsets = {beyond.data(), 4};
+    CHECK(is_refused([&] { padding.result_bytes(); }));
   }
 }
 
@@ -277,6 +301,7 @@ int main(int count, char** arguments) {
     std::ofstream(arguments[1] + "/seed-"s + std::to_string(i), std::ios::binary) << inputs[i];
   }
   test_crc();
+  test_padding();
   test_orders();
   test_hashes();
   test_varints();

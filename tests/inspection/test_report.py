@@ -83,7 +83,7 @@ def test_every_kind_of_data_gives_inert_pages(cases, report, name):
 
 
 @pytest.mark.parametrize(
-    ("name", "pictures"), [("images", 22), ("signs", 6), ("shapeless", 6), ("tensors", 0)]
+    ("name", "pictures"), [("images", 22 + 12), ("signs", 6 + 4), ("shapeless", 6 + 4), ("tensors", 0)]
 )
 def test_pictures_are_shown_however_they_are_stored(cases, report, name, pictures):
     assert len(report(cases[name].path).all("image")) == pictures
@@ -106,6 +106,18 @@ def test_many_classes_and_many_shards(tmp_path, report):
     page = report(tmp_path / "data")
     assert "the commonest 20 of 100 classes" in page.text and page.all("circle")
     assert sum(map(int, re.findall(r"tfrecord: (\d+) records?", page.text))) == len(ds)
+
+
+def test_records_are_shown_whole_and_no_label_is_cut(tmp_path, report):
+    label = "a golden retriever that lies on a very long sofa in the afternoon"
+    text = "First line, " + "and more " * 100 + "to its end.\nAuf\u200clage:\u00a0<b>bold</b>"
+    columns = {"text": [text] * 50, "label": [label, "cat"] * 25, "tokens": np.tile(np.arange(40), (50, 1))}
+    sf.convert(columns, tmp_path / "data")
+    page = report(tmp_path / "data")
+    lines = page.text.splitlines()
+    assert [lines.count(line) for line in text.splitlines()] == [4, 4] and not page.all("script")
+    assert lines.count(str(list(range(40)))) == 4 and "..." not in page.text
+    assert label in page.text.partition("Class balance")[2]
 
 
 def test_it_will_not_overwrite_data(tmp_path, capsys):
@@ -132,6 +144,10 @@ def test_chromium_draws_the_boxes_where_they_belong(tf, tmp_path, report):
         ys, xs = (part == colour).all(axis=2).nonzero()
         return [xs.min(), xs.max(), ys.min(), ys.max()]
 
+    lines = (shot == (255, 0, 255)).all(axis=2).any(axis=1).nonzero()[0]
+    shot = shot[
+        : lines[np.diff(lines).argmax()] + 1
+    ]  # The record's card has the picture again, further down.
     left, right, top, bottom = extent((255, 0, 255), shot)
     picture = shot[top:bottom, left:right]  # The charts have the class's colour too.
     outline = extent(ImageColor.getrgb(COLOURS[0]), picture)

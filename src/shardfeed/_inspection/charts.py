@@ -1,4 +1,4 @@
-"""Small charts as inline SVG. The page's style sheet gives them their fonts and greys."""
+"""Small charts. Their shapes are inline SVG, and their labels are HTML, which wraps where SVG would be clipped."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from .._arrays import Array
 from .markup import Markup, tag
-from .text import number, percent, plain
+from .text import number, percent
 
 COLOURS = (
     "#3b6fd4", "#e8883a", "#3aa676", "#d6504f", "#8e6bc9",
@@ -17,7 +17,6 @@ COLOURS = (
 )  # fmt: skip
 _BINS = 32
 _WIDE, _NARROW = 520, 250
-_LINE = 21
 _MOST_DOTS = 1200
 
 
@@ -29,17 +28,8 @@ def _box(x: float, y: float, width: float, height: float, colour: str, hint: str
     return tag("rect", tag("title", hint), x=x, y=y, width=width, height=height, fill=colour)
 
 
-def _text(text: str, x: float, y: float, anchor: str = "start") -> Markup:
-    return tag("text", text, x=x, y=y, text_anchor=anchor)
-
-
-def _axis(width: int, y: float, first: str, last: str, middle: str = "") -> list[Markup]:
-    ends = [
-        _text(first, 0, y + 15),
-        _text(middle, width / 2, y + 15, "middle"),
-        _text(last, width, y + 15, "end"),
-    ]
-    return [tag("line", x1=0, x2=width, y1=y, y2=y), *ends]
+def _axis(*labels: str) -> Markup:
+    return tag("div", (tag("span", label) for label in labels), class_="axis")
 
 
 def columns(
@@ -51,7 +41,7 @@ def columns(
     for place, (size, hint) in enumerate(zip(heights, hints, strict=True)):
         rise = max(height * size / tallest, 1.0) if size else 0.0  # Rare values must still show.
         bars.append(_box((place + 0.06) * step, height - rise, 0.88 * step, rise, COLOURS[0], hint))
-    return _svg(width, height + 20, f"Bars from {first} to {last}", bars, _axis(width, height, first, last))
+    return tag("div", _svg(width, height, f"Bars from {first} to {last}", bars), _axis(first, last))
 
 
 def histogram(values: Array, low: float, high: float) -> Markup:
@@ -77,20 +67,18 @@ def histogram(values: Array, low: float, high: float) -> Markup:
 
 
 def bars(rows: Sequence[tuple[str, int]], total: int, colours: Sequence[str] | None = None) -> Markup:
-    """One named bar a line. With `colours` it is wide, and serves as a legend."""
-    width, letters, right = (_WIDE, 26, 110) if colours else (_NARROW, 16, 42)
-    left = 7 * min(max(len(name) for name, _ in rows), letters) + 12
-    largest, shapes = max(count for _, count in rows), []
+    """One named bar a line. With `colours` it also gives the counts, and serves as a legend."""
+    largest, cells = max(count for _, count in rows), []
     for place, (name, count) in enumerate(rows):
-        y, length = place * _LINE, max((width - left - right) * count / largest, 1.0)
+        style = f"width:{100 * count / largest:.3g}%;background:{colours[place] if colours else COLOURS[0]}"
         share = percent(count / total)
-        colour = colours[place] if colours else COLOURS[0]
-        shapes += [
-            _text(plain(name, letters), left - 8, y + 13, "end"),
-            _box(left, y + 1, length, _LINE - 5, colour, f"{name}: {count:,}"),
-            _text(f"{count:,} ({share})" if colours else share, left + length + 6, y + 13),
+        bar = tag("i", style=style, title=f"{count:,}")
+        cells += [
+            tag("span", name),
+            tag("span", bar),
+            tag("span", f"{count:,} ({share})" if colours else share),
         ]
-    return _svg(width, len(rows) * _LINE, "The share of each value", shapes)
+    return tag("div", cells, class_="bars")
 
 
 def bands(places: Array, codes: Array, names: Sequence[str], records: int, height: int) -> Markup:
@@ -113,10 +101,10 @@ def dots(places: Array, codes: Array, lowest: str, highest: str, records: int, h
     xs = 3 + places[picked] / max(records - 1, 1) * (_WIDE - 6)
     ys = height - 4 - codes[picked] / max(codes.max(), 1) * (height - 8)
     points = (tag("circle", cx=x, cy=y, r=2) for x, y in zip(xs, ys, strict=True))
-    ends = [_text(highest, 4, 12), _text(lowest, 4, height - 6)]
-    return _by_position("Labels", records, height, tag("g", points, fill=COLOURS[0], opacity=0.5), *ends)
+    chart = _by_position("Labels", records, height, tag("g", points, fill=COLOURS[0], opacity=0.5))
+    return tag("div", tag("small", f"From {lowest} at the bottom to {highest} at the top"), chart)
 
 
-def _by_position(what: str, records: int, height: int, *shapes: Markup) -> Markup:
-    axis = _axis(_WIDE, height, "0", f"{records - 1:,}", "record")
-    return _svg(_WIDE, height + 20, f"{what} by position", shapes, axis)
+def _by_position(what: str, records: int, height: int, shapes: Markup) -> Markup:
+    axis = _axis("0", "record", f"{records - 1:,}")
+    return tag("div", _svg(_WIDE, height, f"{what} by position", shapes), axis)

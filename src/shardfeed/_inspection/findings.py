@@ -15,7 +15,7 @@ from .features import BATCH_SIZE, Feature, find_features
 from .files import file_figures, file_note
 from .labels import Label, find_labels
 from .sample import Sample, spread_positions
-from .text import distinct_text, percent, plain, span, value_text
+from .text import distinct_text, percent, plain, short_values, span
 from .uses import find_boxes, find_episodes, find_sparse
 
 COLUMNS = ("feature", "type", "shape", "missing", "range", "notes")
@@ -78,7 +78,7 @@ class Findings:
         payloads = self.sample.frames.slice(0, min(len(self.sample), 3)).payloads()
         return [f"{payload[:60]!r}{'...' * (len(payload) > 60)}" for payload in payloads]
 
-    def cells(self, feature: Feature) -> list[str]:
+    def cells(self, feature: Feature, example_width: int = 20) -> list[str]:
         """One for each of `COLUMNS`."""
         stats, share = feature.stats, self.missing_share(feature)
         if feature.column is None:
@@ -88,8 +88,8 @@ class Findings:
         remarks = [feature.holds, file_note(feature)]
         if feature.holds == "text":
             extent = distinct_text(stats)
-            examples = " or ".join(value_text(value, 16) for value, _ in stats["top"][:2])
-            remarks = [f"text, such as {examples}" if examples else "long text"]
+            examples = " or ".join(text for text, _ in short_values(stats, 2, example_width))
+            remarks = [f"text, such as {examples}" if examples else "text"]
         elif stats["min_bytes"] is not None:
             extent = span(stats["min_bytes"], stats["max_bytes"], format_bytes)
         if feature.shape in ((None,), (0,)) and (stats["max_length"] or 0) <= 1:

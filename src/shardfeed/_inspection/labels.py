@@ -15,7 +15,7 @@ from .._base.errors import UsageError, no_such_feature
 from .._dataset.records import Records
 from .features import Feature
 from .tally import real_numbers
-from .text import class_name, plain, value_text
+from .text import PAGE_LABEL_WIDTH, class_name, plain, value_text
 
 _LABEL_NAME = re.compile(r"(?<![a-z])(labels?|class(es)?|targets?|category)(?![a-z])|^y$", re.IGNORECASE)
 # What stands beside a picture or an array of labels.
@@ -47,16 +47,16 @@ class Label:
         return repeats and not isinstance(self.values[0], float)
 
     def caption(self, code: int) -> str:
-        return self.names[code] or value_text(self.values[code])
+        return self.names[code] or value_text(self.values[code], PAGE_LABEL_WIDTH)
 
-    def class_text(self, code: int) -> str:
+    def class_text(self, code: int, width: int = 24) -> str:
         """The value as well as its name."""
         name = self.names[code]
-        return value_text(self.values[code]) + (f" {plain(name, 24)}" if name else "")
+        return value_text(self.values[code], width) + (f" {plain(name, width)}" if name else "")
 
-    def class_rows(self, most: int) -> list[tuple[str, int]]:
+    def class_rows(self, most: int, width: int = 24) -> list[tuple[str, int]]:
         """Each class with its count, or the commonest if there are too many."""
-        rows = [(self.class_text(code), count) for code, count in enumerate(self.counts.tolist())]
+        rows = [(self.class_text(code, width), count) for code, count in enumerate(self.counts.tolist())]
         return rows if len(rows) <= most else sorted(rows, key=lambda row: -row[1])[:most]
 
     @property

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import html
+import re
 from collections.abc import Iterable
 from typing import Any
 
 from .text import plain
 
 _VOID = ("meta", "img", "link")
+_SPACES_AND_JOINERS = re.compile("([\u00a0\u00ad\u2000-\u200d\u202f\u3000])")
 
 
 class Markup(str):
-    """Only `tag`, and constants of our own, make these."""
+    """Only this module, and constants of our own, make these."""
 
 
 def tag(name: str, /, *children: Any, **attributes: Any) -> Markup:
@@ -21,6 +23,12 @@ def tag(name: str, /, *children: Any, **attributes: Any) -> Markup:
         f' {key.rstrip("_").replace("_", "-")}="{_attribute(value)}"' for key, value in attributes.items()
     )
     return Markup(f"<{name}{settings}>" + ("" if name in _VOID else f"{_content(children)}</{name}>"))
+
+
+def paragraph(line: str) -> Markup:
+    """A line of someone's writing. Its special spaces and joiners stay, since many scripts need them."""
+    parts = _SPACES_AND_JOINERS.split(line.expandtabs(4))
+    return tag("p", (Markup(part) if number % 2 else part for number, part in enumerate(parts)), dir="auto")
 
 
 def _attribute(value: Any) -> str:

@@ -19,8 +19,9 @@ from .files import measures
 from .findings import COLUMNS, Findings
 from .labels import Label
 from .markup import Markup, table, tag
+from .record_cards import record_cards
 from .tally import real_numbers
-from .text import distinct_text, number, percent, span, value_text
+from .text import PAGE_LABEL_WIDTH, distinct_text, number, percent, short_values, span
 from .thumbnails import thumbnail
 from .uses import lists_by_length
 
@@ -30,6 +31,7 @@ _MOST_PICTURE_FEATURES = 4
 _PICTURES, _PICTURES_WITH_BOXES = 20, 10
 _STRIPS, _FRAMES = 3, 8
 _MOST_CHARTS = 300
+_CHARTED_TEXT_WIDTH, _EXAMPLE_WIDTH = 120, 60  # Longer texts are charted by size, and are no examples.
 _MOST_CHARTED_VALUES = 2_000_000
 _MOST_LISTED_SHARDS = 8
 _MOST_SHARD_BARS = 256
@@ -55,6 +57,7 @@ def report_page(findings: Findings) -> str:
         _schema(findings) if findings.features else None,
         (_label(findings, label) for label in findings.labels),
         _pictures(findings),
+        _section("Sample records", record_cards(findings)) if findings.features else None,
         _lengths(findings),
         _values(findings),
         _shards(findings) if findings.shards else None,
@@ -89,7 +92,7 @@ def _payloads(findings: Findings) -> Markup:
 
 
 def _schema(findings: Findings) -> Markup:
-    rows = table(COLUMNS, map(findings.cells, findings.features))
+    rows = table(COLUMNS, (findings.cells(feature, _EXAMPLE_WIDTH) for feature in findings.features))
     return _section("Schema", tag("div", rows, class_="table"), note=findings.basis)
 
 
@@ -97,7 +100,7 @@ def _label(findings: Findings, label: Label) -> Markup:
     figures, height, classes = [], 170, len(label.values)
     coloured = classes <= len(charts.COLOURS)
     if label.has_classes:
-        rows = label.class_rows(_MOST_CLASSES)
+        rows = label.class_rows(_MOST_CLASSES, PAGE_LABEL_WIDTH)
         colours = charts.COLOURS if coloured else [charts.COLOURS[0]] * len(rows)
         chart, height = charts.bars(rows, len(label.codes), colours), min(max(21 * len(rows) - 22, 90), 400)
         shown = f"the commonest {len(rows)} of " if len(rows) < classes else ""
@@ -106,10 +109,11 @@ def _label(findings: Findings, label: Label) -> Markup:
     records = findings.rows if findings.source and findings.source.seekable else len(findings.records)
     places = findings.sample.positions[label.rows] * records // len(findings.records)
     if coloured:
-        names = [label.class_text(code) for code in range(classes)]
+        names = [label.class_text(code, PAGE_LABEL_WIDTH) for code in range(classes)]
         chart = charts.bands(places, label.codes, names, records, height)
     else:
-        chart = charts.dots(places, label.codes, label.class_text(0), label.class_text(-1), records, height)
+        lowest, highest = (label.class_text(code, PAGE_LABEL_WIDTH) for code in (0, -1))
+        chart = charts.dots(places, label.codes, lowest, highest, records, height)
     note = {"sorted": "sorted", "grouped": "partly sorted", None: ""}[label.order]
     figures.append(_figure("Label against position", chart, note))
     return _section("Labels", tag("div", figures, class_="pair"), note=f"in {label.name!r}")
@@ -179,8 +183,7 @@ def _values(findings: Findings) -> Markup | None:
 
 def _distribution(feature: Feature) -> Markup | None:
     stats, values = feature.stats, feature.values
-    if feature.holds == "text" and stats["top"]:
-        rows = [(value_text(value, 60), count) for value, count in stats["top"][:5]]
+    if feature.holds == "text" and (rows := short_values(stats, 5, _CHARTED_TEXT_WIDTH)):
         return _figure(feature.name, charts.bars(rows, stats["count"]), distinct_text(stats))
     if isinstance(values, BytesArray):
         chart = charts.histogram(np.diff(values.offsets), stats["min_bytes"], stats["max_bytes"])

@@ -10,6 +10,9 @@ from typing import Any
 
 from .._base.units import counted
 
+# A page wraps its labels, so this only keeps a document that was used as a label from filling it.
+PAGE_LABEL_WIDTH = 300
+
 
 def plain(text: str, most: int | None = None) -> str:
     """With escapes for whatever does not print, and then cut to `most` cells of a terminal."""
@@ -76,6 +79,12 @@ def percent(share: float) -> str:
 
 def value_text(value: Any, most: int = 24) -> str:
     return (plain(str(value), most) or '""') if isinstance(value, str | bool) else number(value)
+
+
+def short_values(stats: Mapping[str, Any], count: int, most: int) -> list[tuple[str, int]]:
+    """The commonest texts with their counts, or none if any of them is wider than `most`."""
+    rows = [(value_text(value, most + 4), times) for value, times in stats["top"][:count]]
+    return rows if all(width(text) <= most for text, _ in rows) else []
 
 
 def class_name(value: Any, classes: Sequence[str] | None) -> str | None:

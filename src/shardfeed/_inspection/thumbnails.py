@@ -17,12 +17,15 @@ from .labels import Label
 from .markup import Markup, tag
 from .pixels import as_pixels, pillow_image
 from .tally import real_numbers
+from .text import width as text_width
 from .uses import Boxes
 
 _MOST_SIDE = 256
 # Up to here a picture is shown enlarged, where JPEG's losses would show.
 _LOSSLESS_SIDE = 96
 _MOST_OBJECTS = 100
+# Of a box's label, in hundredths of the picture's longer side.
+_LETTER_WIDTH, _LINE_HEIGHT, _MARGIN = 3.2, 7.0, 1.5
 # For each id. 0 is the background, and is clear.
 _MASK_COLOURS = np.array(
     [[*bytes.fromhex(COLOURS[n % len(COLOURS)][1:]), 255 * (n > 0)] for n in range(256)], "uint8"
@@ -48,11 +51,14 @@ def thumbnail(
     if mask is not None and mask.column is not None and (colours := _coloured(mask.column[row])) is not None:
         shapes.append(tag("g", _image(colours, width, height), opacity=0.6))
     if boxes:
-        shapes += _outlines(boxes.corners(row, *pixels.shape[:2]) * ([width, height] * 2), labels, row)
+        corners = boxes.corners(row, *pixels.shape[:2]) * [width, height, width, height]
+        shapes += _outlines(corners, labels, row, width, height)
     return tag("svg", shapes, viewBox=f"0 0 {width:.5g} {height:.5g}", role="img", aria_label=feature.name)
 
 
-def _outlines(corners: Array, labels: Sequence[Label], row: int) -> Iterator[Markup]:
+def _outlines(
+    corners: Array, labels: Sequence[Label], row: int, width: float, height: float
+) -> Iterator[Markup]:
     """A label that has a value for each box names them, and gives each class its colour in the charts."""
     label = next((label for label in labels if (label.rows == row).sum() == len(corners)), None)
     codes = label.codes[label.rows == row].tolist() if label else [1] * len(corners)
@@ -63,7 +69,16 @@ def _outlines(corners: Array, labels: Sequence[Label], row: int) -> Iterator[Mar
             yield tag(
                 "rect", class_="box", x=left, y=top, width=right - left, height=bottom - top, stroke=colour
             )
-            yield tag("text", label and label.caption(code), class_="box", x=left + 1.5, y=top + 7)
+            if label:
+                yield _box_label(label.caption(code), left, top, width, height)
+
+
+def _box_label(text: str, left: float, top: float, width: float, height: float) -> Markup:
+    """In the box's top left corner, but moved, and if need be narrowed, so that the picture holds all of it."""
+    length = min(_LETTER_WIDTH * text_width(text), width - 2 * _MARGIN)
+    x = min(max(left, 0) + _MARGIN, width - _MARGIN - length)
+    y = min(max(top, 0) + _LINE_HEIGHT, height - _MARGIN)
+    return tag("text", text, class_="box", x=x, y=y, textLength=length, lengthAdjust="spacingAndGlyphs")
 
 
 def _coloured(value: object) -> Array | None:

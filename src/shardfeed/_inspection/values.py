@@ -13,7 +13,6 @@ from .._base.magic import format_of
 from .._base.units import format_bytes
 from .text import class_name
 
-_MOST_LISTED = 6
 _MOST_CHARACTERS = 200
 
 
@@ -37,16 +36,16 @@ def as_json(value: object) -> object:
     return str(value)
 
 
-def as_cell(value: object, classes: Sequence[str] | None = None) -> str:
+def as_cell(value: object, classes: Sequence[str] | None = None, most_listed: int = 6) -> str:
     if (name := class_name(value, classes)) is not None:
         return f"{value} ({name})"
     if isinstance(value, SparseArray):
-        shown = zip(value.indices[:_MOST_LISTED], value.values[:_MOST_LISTED], strict=True)
+        shown = zip(value.indices[:most_listed], value.values[:most_listed], strict=True)
         return _listed("{}", [f"{index}: {as_cell(item)}" for index, item in shown], len(value.indices))
-    if isinstance(value, np.ndarray) and value.ndim > 1 and value.size > _MOST_LISTED:
+    if isinstance(value, np.ndarray) and value.ndim > 1 and value.size > most_listed:
         return f"<{value.dtype} {'x'.join(map(str, value.shape))}>"
     if isinstance(value, np.ndarray | BytesArray | RaggedArray):
-        return _listed("[]", [as_cell(item, classes) for item in value[:_MOST_LISTED]], len(value))
+        return _listed("[]", [as_cell(item, classes) for item in value[:most_listed]], len(value))
     if isinstance(value, bytes):
         if (text := _as_text(value)) is None:
             return f"<{format_of(value) or 'binary'}, {format_bytes(len(value))}>"

@@ -13,7 +13,7 @@ import time
 
 import numpy as np
 
-from . import episodes, functions, growth, in_place, messages, ours, ranks, recipes, shuffling, text
+from . import episodes, functions, growth, in_place, messages, ours, ranks, recipes, shuffling, tables, text
 from .chart import draw
 from .harness import (
     PEERS_PYTHON,
@@ -195,6 +195,9 @@ def writing(kind: str) -> dict[str, float]:
 SECTIONS = {
     **{workload: functools.partial(reading, workload) for workload in WORKLOADS},
     "small-batches": functools.partial(reading, "dense", 32),
+    "wide-tensors": functools.partial(tables.section, prepare, "wide"),
+    "scalar-tensors": functools.partial(tables.section, prepare, "scalars"),
+    "fitting": tables.fitting_and_serving,
     "write": functools.partial(writing, "dense"),
     "csv": functools.partial(writing, "csv"),
     "images": functools.partial(writing, "images"),

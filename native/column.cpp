@@ -87,12 +87,12 @@ void add_any_strings(Tile& tile) {
     const Feature feature = read_feature(tile.features[tile.at_fault = i], tile.workspace.scraps);
     if (feature.kind == kBytes) {
       for_each_chunk(feature.list, [&](Bytes text) INLINED {
-        if constexpr (kHashed) return values.push(buckets.of(text));
         if (request.utf8 && !is_utf8(text)) throw Fault{"not_utf8", 0, 0, request.key};
+        if constexpr (kHashed) return values.push(buckets.of(text));
         values.append(text);
         strings.push(values.size());
       });
-    } else if (kHashed && feature.kind == kInt64) {
+    } else if (kHashed && feature.kind == kInt64 && !request.only_strings) {
       for_each_run(feature.list, kInt64, [&](Bytes run) {
         for (WireReader in(run); in.more();) values.push(buckets.of_integer<int64_t>(in.varint()));
       });

@@ -19,6 +19,7 @@ struct Request {
   uint64_t buckets = 0;          // If not 0, strings or integers become int64 bucket ids.
   bool as_tensorflow = false;    // Which hash picks those.
   bool absent_is_empty = false;  // Saves listing the absent rows.
+  bool only_strings = false;     // With `buckets`, integers are of the wrong kind all the same.
 };
 
 // Offsets are int64, and start with a 0.

@@ -26,6 +26,19 @@ void reserve_ahead(ParsedColumn& column, double growth) {
   if (column.string_offsets.size() > 8) reserve(column.string_offsets, 1024);
 }
 
+void reserve_ahead(Joined& joined, double growth) {
+  for (Buffer* buffer : {&joined.values, &joined.offsets, &joined.lengths})
+    buffer->reserve(static_cast<size_t>(buffer->size() * growth * 1.125));
+}
+
+// Whether the column that this request fills is one that the join can read.
+bool can_join(const Join& join, const JoinMember& member, const Request& request) {
+  if (request.is_list || member.least > member.most || member.length > INT32_MAX) return false;
+  if (!join.makes_bags) return member.length > 0 && !request.buckets;
+  const bool gives_integers = request.kind == kInt64 || (request.kind == kBytes && request.buckets);
+  return gives_integers && member.least == 0 && member.most < INT64_MAX;
+}
+
 }  // namespace
 
 double growth_after(const Frames& frames, size_t done) {
@@ -36,9 +49,21 @@ double growth_after(const Frames& frames, size_t done) {
   return std::min(static_cast<double>(frames.size()) / done, 2.0 * total / (bytes + 1));
 }
 
-Parser::Parser(std::vector<Request> requests, bool strict, std::vector<size_t> copied)
-    : requests_(std::move(requests)), strict_(strict), copied_(std::move(copied)) {
-  for (size_t number : copied_) expect(number < requests_.size(), "no such request");
+Parser::Parser(std::vector<Request> requests, bool strict, std::vector<size_t> copied,
+               std::vector<Join> joins)
+    : requests_(std::move(requests)),
+      strict_(strict),
+      copied_(std::move(copied)),
+      joins_(std::move(joins)),
+      is_joined_(requests_.size()) {
+  for (const Join& join : joins_) {
+    for (const JoinMember& member : join.members) {
+      expect(member.request < requests_.size() && !is_joined_[member.request], "no such request");
+      expect(can_join(join, member, requests_[member.request]), "a request does not fit its join");
+      is_joined_[member.request] = true;
+    }
+  }
+  for (size_t number : copied_) expect(number < requests_.size() && !is_joined_[number], "no such request");
   for (const Request& request : requests_) {
     expect(request.kind >= kBytes && request.kind <= kInt64, "unknown kind");
     keys_[request.is_list].add(request.key);
@@ -68,8 +93,7 @@ void Parser::locate(Bytes payload, Bytes* found, size_t stride, Scraps& scraps) 
 
 // Returns false, with the columns as they were, unless all goes well. The other way then finds any fault.
 bool Parser::add_in_lockstep(Span<Bytes> payloads, std::vector<ParsedColumn>& columns, Workspace& workspace,
-                             Lookahead ahead) const {
-  const size_t rows_before = columns[0].row_offsets.size() / 8 - 1;
+                             Lookahead ahead, size_t rows_before) const {
   std::vector<bool> seen(readers_.size());
   Bytes key, values[kTileRows];
   auto add = [&](size_t slot) {
@@ -100,7 +124,8 @@ bool Parser::add_in_lockstep(Span<Bytes> payloads, std::vector<ParsedColumn>& co
     if (add_all()) return true;
   } catch (const Fault&) {
   }
-  for (size_t i = 0; i < columns.size(); ++i) keep_rows(requests_[i], columns[i], rows_before);
+  for (size_t i = 0; i < columns.size(); ++i)
+    keep_rows(requests_[i], columns[i], is_joined_[i] ? 0 : rows_before);
   return false;
 }
 
@@ -120,11 +145,15 @@ void Parser::add_by_keys(Span<Bytes> payloads, std::vector<ParsedColumn>& column
   }
 }
 
-std::vector<ParsedColumn> Parser::parse(const Frames& frames, bool count_alike) const {
+std::vector<ParsedColumn> Parser::parse(const Frames& frames, bool count_alike,
+                                        std::vector<Joined>* joined) const {
+  expect(joined || joins_.empty(), "the joins need a place");
+  if (joined) *joined = std::vector<Joined>(joins_.size());
   const size_t records = frames.size();
   std::vector<ParsedColumn> columns;
   columns.reserve(requests_.size() + copied_.size());
-  for (const Request& request : requests_) columns.push_back(empty_column(request, records));
+  for (size_t i = 0; i < requests_.size(); ++i)
+    columns.push_back(empty_column(requests_[i], is_joined_[i] ? kTileRows : records));
   std::vector<ParsedColumn> copies(copied_.size());
   const size_t most_rows = std::clamp<size_t>(kTileBytes / (readers_.size() + 1), 1, kTileRows);
   bool alike = !columns.empty() && keys_[1].keys().empty(), large = false;
@@ -145,11 +174,15 @@ std::vector<ParsedColumn> Parser::parse(const Frames& frames, bool count_alike) 
       large = bytes >= kLargeRecordBytes * count && count > kRecordsAhead;
       const Lookahead ahead(frames, first + count, large ? count : 0);
       // Records that were not alike once are likely to cost both ways again.
-      alike = alike && add_in_lockstep({payloads, count}, columns, workspace, ahead);
+      alike = alike && add_in_lockstep({payloads, count}, columns, workspace, ahead, first);
       if (!alike) add_by_keys({payloads, count}, columns, workspace, found, row = first);
+      // Those columns never hold more than a tile, so they stay in the cache.
+      for (size_t i = 0; i < joins_.size(); ++i)
+        move_rows(joins_[i], requests_, columns, count, (*joined)[i]);
       if (first == 0 && count < records) {
         const double growth = growth_after(frames, count);
         for (ParsedColumn& column : columns) reserve_ahead(column, growth);
+        for (size_t i = 0; i < joins_.size(); ++i) reserve_ahead((*joined)[i], growth);
       }
       for (size_t i = 0; i < copies.size(); ++i) copy_new_values(columns[copied_[i]], copies[i]);
     }

@@ -61,30 +61,58 @@ nb::object hash_each(Bytes data, Ints offsets, Hash hash) {
   });
 }
 
+std::vector<Join> joins_from(nb::list given) {
+  std::vector<Join> joins;
+  for (nb::handle join : given) {
+    joins.push_back({nb::cast<bool>(join[0]), {}});
+    for (nb::handle member : join[1]) {
+      const auto [request, length, least, most] =
+          nb::cast<std::tuple<size_t, int64_t, int64_t, int64_t>>(member);
+      joins.back().members.push_back({request, length, least, most});
+    }
+  }
+  return joins;
+}
+
 void bind_parsing(nb::module_& module) {
   nb::class_<Parser>(module, "Parser")
-      .def("__init__",
-           [](Parser* self, nb::list given, bool strict, std::vector<size_t> copied) {
-             std::vector<Request> requests;
-             for (nb::handle request : given) {
-               auto flag = [&](size_t place) {
-                 return place < nb::len(request) && nb::cast<bool>(request[place]);
-               };
-               requests.push_back({text(request[0]), static_cast<Kind>(nb::cast<uint8_t>(request[1])),
-                                   flag(2), flag(3), nb::cast<uint64_t>(request[4]), flag(5), flag(6)});
-             }
-             new (self) Parser(std::move(requests), strict, std::move(copied));
-           })
+      .def(
+          "__init__",
+          [](Parser* self, nb::list given, bool strict, std::vector<size_t> copied, nb::list given_joins) {
+            std::vector<Request> requests;
+            for (nb::handle request : given) {
+              auto flag = [&](size_t place) {
+                return place < nb::len(request) && nb::cast<bool>(request[place]);
+              };
+              requests.push_back({text(request[0]), static_cast<Kind>(nb::cast<uint8_t>(request[1])), flag(2),
+                                  flag(3), nb::cast<uint64_t>(request[4]), flag(5), flag(6), flag(7)});
+            }
+            new (self) Parser(std::move(requests), strict, std::move(copied), joins_from(given_joins));
+          },
+          "requests"_a, "strict"_a, "copied"_a, "joins"_a = nb::list())
       .def("parse", [](const Parser& parser, const Frames& frames, nb::type_object tuple_type) {
         auto* const type = reinterpret_cast<PyTypeObject*>(tuple_type.ptr());
         expect(PyType_IsSubtype(type, &PyTuple_Type), "answers are tuples");
-        std::vector<Answer> answers = unlocked(true, [&] {
-          std::vector<ParsedColumn> columns = parser.parse(frames, true);
-          return std::vector<Answer>(std::move_iterator(columns.begin()), std::move_iterator(columns.end()));
+        std::vector<Joined> joined;
+        std::vector<std::pair<size_t, Answer>> answers;
+        unlocked(true, [&] {
+          std::vector<ParsedColumn> columns = parser.parse(frames, true, &joined);
+          answers.reserve(columns.size());
+          for (size_t i = 0; i < columns.size(); ++i) {
+            if (!parser.is_joined(i)) answers.emplace_back(i, std::move(columns[i]));
+          }
         });
         nb::list results;
-        for (size_t i = 0; i < answers.size(); ++i)
-          results.append(answers[i].to_python(parser.request_of(i), type));
+        for (auto& [column, answer] : answers)
+          results.append(answer.to_python(parser.request_of(column), type));
+        for (size_t i = 0; i < joined.size(); ++i) {
+          auto& [values, offsets, lengths] = joined[i];
+          if (parser.joins()[i].makes_bags) {
+            results.append(nb::make_tuple(to_numpy(values), to_numpy(offsets), to_numpy<uint8_t>(lengths)));
+          } else {
+            results.append(to_numpy<float>(values));
+          }
+        }
         return results;
       });
 

@@ -99,11 +99,32 @@ class Gather:
     def lift(self, rows: _Array, key: bytes, kind: int, array_bytes: int, /) -> tuple[_Array, Frames]: ...
 
 class Parser:
-    def __init__(self, requests: list[Any], strict: bool, copied: list[int], /) -> None:
-        """Each request is a `shardfeed._schema.codec.Request`. Those in `copied` are answered again at the end."""
+    def __init__(self, requests: list[Any], strict: bool, copied: list[int], joins: list[Any] = ...) -> None:
+        """Each request is a `shardfeed._schema.codec.Request`. Those in `copied` are answered again at the end.
+
+        A join is (whether it makes bags, its members), and a member the fields of `JoinMember` in native/join.h.
+        """
 
     def parse(self, frames: Frames, answer: type[_Tuple], /) -> list[_Tuple]:
-        """For each request, an `answer` with the fields of `shardfeed._schema.lists.Lists`."""
+        """For each request, an `answer` with the fields of `shardfeed._schema.lists.Lists`.
+
+        Members of joins get none. Last, each join gives a flat float32 matrix, or what `make_bags` does.
+        """
+
+def make_bags(
+    features: list[tuple[_Array, _Array | int, int]], rows: int, /
+) -> tuple[_Array, _Array, _Array]:
+    """(ids, offsets, the bytes of int32 lengths). A feature is (ids, offsets or the rows' one length, size)."""
+
+class WordTable:
+    """See native/words.h."""
+
+    memory: int
+    def __len__(self) -> int: ...
+    def add(self, data: _Array, offsets: _Array, counts: _Array, /) -> None: ...
+    def find(self, data: _Array, offsets: _Array, unknown: int, /) -> tuple[_Array, int]: ...
+    def contents(self) -> tuple[_Array, _Array, _Array]:
+        """(data, offsets, counts)."""
 
 class MessageParser:
     def __init__(self, fields: list[Any], /) -> None:

@@ -7,19 +7,25 @@ is. Its first argument names the feature to replace, or several to treat alike.
 from ._transforms.base import apply
 from ._transforms.colours import ColorJitter, Normalize
 from ._transforms.images import CenterCrop, RandomCrop, RandomFlip, RandomResizedCrop, Resize
+from ._transforms.joining import Bags, Stack
 from ._transforms.language import CausalLM
-from ._transforms.numbers import OneHot, Standardize
+from ._transforms.missing import Fill
+from ._transforms.numbers import Bucketize, Log1p, OneHot, Standardize
 from ._transforms.padding import Pad, attention_mask, cumulative_lengths
 from ._transforms.records import Decode, PerRecord
 from ._transforms.stored import from_json, to_json
 from ._transforms.words import Hash, Lookup
 
 __all__ = [
+    "Bags",
+    "Bucketize",
     "CausalLM",
     "CenterCrop",
     "ColorJitter",
     "Decode",
+    "Fill",
     "Hash",
+    "Log1p",
     "Lookup",
     "Normalize",
     "OneHot",
@@ -29,6 +35,7 @@ __all__ = [
     "RandomFlip",
     "RandomResizedCrop",
     "Resize",
+    "Stack",
     "Standardize",
     "apply",
     "attention_mask",

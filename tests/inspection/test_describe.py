@@ -9,13 +9,13 @@ import scipy.sparse
 from inspection_cases import encoded
 
 import shardfeed as sf
-from shardfeed._inspection import counts, describe
+from shardfeed._inspection import counts, passes
 
 
 @pytest.fixture(params=["one batch", "many batches"])
 def described(request, tmp_path, monkeypatch):
     if request.param == "many batches":
-        monkeypatch.setattr(describe, "_MOST_BATCH_RECORDS", 7)
+        monkeypatch.setattr(passes, "_MOST_BATCH_RECORDS", 7)
 
     def run(source, **options):
         result = sf.convert(source, tmp_path / "data", overwrite=True).describe(**options)

@@ -4,17 +4,51 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from .._base.errors import SchemaError, listing
-from . import Array, BytesArray, RaggedArray, SparseArray, dense_if_uniform, offsets_of, shaped_rows
+from . import Array, BytesArray, RaggedArray, SparseArray, as_lists, dense_if_uniform, offsets_of, shaped_rows
+
+_LISTS = (list, tuple, np.ndarray, BytesArray)
+_NUMBERS = (int, float, np.number, np.bool_)
+_MARKS_OF_PANDAS = ("NAType", "NaTType")
+
+
+def is_missing(value: Any, nan: bool = True) -> bool:
+    """Whether it is None, a mark that pandas has for that, or, with `nan`, NaN."""
+    if isinstance(value, float):
+        return nan and value != value
+    return value is None or type(value).__name__ in _MARKS_OF_PANDAS
+
+
+def holds_lists(rows: Sequence[Any]) -> bool:
+    return any(issubclass(kind, _LISTS) for kind in set(map(type, rows)))
+
+
+def lists_column(rows: Sequence[Any]) -> RaggedArray:
+    """Ragged whatever the rows' lengths. A lone value is a list of one, and a missing one an empty list."""
+    rows = [row if isinstance(row, _LISTS) else () if is_missing(row) else (row,) for row in rows]
+    if rows and all(isinstance(row, np.ndarray) for row in rows):
+        return as_lists(_from_list(rows))
+    return _ragged(rows)
+
+
+def plain_column(given: Any) -> Array | BytesArray | RaggedArray:
+    """As `as_column`, but a column with missing values is ragged, as a dataset's is."""
+    if isinstance(given, list | tuple):
+        kinds = set(map(type, given))
+        has_gaps = any(kind is type(None) or kind.__name__ in _MARKS_OF_PANDAS for kind in kinds)
+        if has_gaps or (float in kinds and str in kinds):  # Among text, NaN is how pandas marks a gap.
+            return lists_column(given)
+    return as_column(given)
 
 
 def as_column(given: Any) -> Array | BytesArray | RaggedArray:
     """An array of numbers, a BytesArray, or a RaggedArray of those. Nested lists of one shape are dense."""
-    if isinstance(given, BytesArray | RaggedArray):
+    if isinstance(given, (BytesArray, RaggedArray)):
         return given
     if isinstance(given, SparseArray):
         raise SchemaError("it is sparse. Call .to_dense() on it first.")
@@ -26,19 +60,21 @@ def as_column(given: Any) -> Array | BytesArray | RaggedArray:
     return _from_list(array.tolist()) if array.dtype.kind in "OSTU" else array
 
 
-def _from_list(items: list[Any] | tuple[Any, ...]) -> Array | BytesArray | RaggedArray:
+def _from_list(items: Sequence[Any]) -> Array | BytesArray | RaggedArray:
     kinds = set(map(type, items))
     if not kinds:
         return np.zeros(0, np.int64)
+    if kinds == {str}:
+        return _strings(items, str)
     if all(issubclass(kind, str | bytes) for kind in kinds):
         return _strings(items, str if all(issubclass(kind, str) for kind in kinds) else bytes)
-    if all(issubclass(kind, int | float | np.number | np.bool_) for kind in kinds):
+    if all(issubclass(kind, _NUMBERS) for kind in kinds):
         numbers = np.asarray(items)
         # NumPy turns integers that no one type holds into floats or objects.
         if numbers.dtype.kind not in "iub" and all(issubclass(kind, int | np.integer) for kind in kinds):
             raise SchemaError("its integers fit no one 64-bit type.")
         return numbers
-    if not all(issubclass(kind, list | tuple | np.ndarray) for kind in kinds):
+    if not all(issubclass(kind, _LISTS) for kind in kinds):
         found = listing(sorted(kind.__name__ for kind in kinds))
         raise SchemaError(
             f"expected numbers, strings or lists of them, but found {found}. "
@@ -52,16 +88,24 @@ def _from_list(items: list[Any] | tuple[Any, ...]) -> Array | BytesArray | Ragge
         return (
             shaped_rows(flat, shapes) if shapes.shape[1] > 1 else RaggedArray(flat, offsets_of(shapes[:, 0]))
         )
-    values = _from_list(list(itertools.chain.from_iterable(items)))
-    return dense_if_uniform(RaggedArray(values, offsets_of(list(map(len, items)))))
+    return dense_if_uniform(_ragged(items))
 
 
-def _strings(items: Any, dtype: type[bytes] | type[str]) -> BytesArray:
-    import pyarrow as pa
+def _ragged(rows: Sequence[Any]) -> RaggedArray:
+    items = list(itertools.chain.from_iterable(rows))
+    if not items and (typed := [row for row in rows if isinstance(row, BytesArray | np.ndarray)]):
+        return RaggedArray(as_column(typed[0])[:0], _offsets(rows))
+    return RaggedArray(_from_list(items), _offsets(rows))
 
+
+def _offsets(items: Sequence[Any]) -> Array:
+    """For the few items of a request, this is several times as quick as `offsets_of`."""
+    return np.fromiter(itertools.accumulate(map(len, items), initial=0), np.int64, len(items) + 1)
+
+
+def _strings(items: Sequence[Any], dtype: type[bytes] | type[str]) -> BytesArray:
     try:
-        _, offsets, data = pa.array(items, pa.large_binary()).buffers()
+        encoded = [item.encode() if isinstance(item, str) else item for item in items]
     except UnicodeError as error:
         raise SchemaError(f"it holds text that is not valid Unicode: {error}.") from None
-    bounds = np.frombuffer(offsets, np.int64, len(items) + 1)
-    return BytesArray(np.frombuffer(data, np.uint8, int(bounds[-1])), bounds, dtype)
+    return BytesArray(np.frombuffer(b"".join(encoded), np.uint8), _offsets(encoded), dtype, (len(items),))

@@ -45,9 +45,22 @@ class Counts:
         short = np.diff(strings.offsets)[rows] <= LONGEST_LISTED_BYTES
         self._unlisted |= not short.all()
         listed = self._add(keys, counts) & short
-        if listed.any():
-            self._texts.append((keys[listed], strings[rows[listed]]))
-            self._texts_held += int(listed.sum())
+        self._list(keys[listed], strings[rows[listed]])
+
+    def merge(self, other: Counts) -> None:
+        self._unlisted |= other._unlisted
+        if len(other.keys):
+            new = self._add(other.keys, other.counts)
+            for keys, texts in other._texts:
+                places, listed = other._find(keys)
+                listed[listed] = new[places[listed]]
+                self._list(keys[listed], texts[listed])
+        self.overflowed |= other.overflowed
+
+    def _list(self, keys: Array, texts: BytesArray) -> None:
+        if len(keys):
+            self._texts.append((keys, texts))
+            self._texts_held += len(keys)
         if self._texts_held > 2 * MOST_DISTINCT:
             kept = [(self._find(keys)[1], keys, texts) for keys, texts in self._texts]
             self._texts = [(keys[held], texts[held]) for held, keys, texts in kept if held.any()]
@@ -62,6 +75,9 @@ class Counts:
 
     def _add(self, keys: Array, counts: Array) -> Array:
         """Says which keys were new."""
+        if not len(self.keys) and len(keys) <= MOST_DISTINCT:
+            self.keys, self.counts = keys, counts
+            return np.ones(len(keys), bool)
         self.keys = self.keys.astype(keys.dtype, copy=False)
         places, known = self._find(keys)
         self.counts[places[known]] += counts[known]

@@ -33,7 +33,14 @@ class Moments:
             weights = None if all_finite else np.isfinite(block)
             self._merge(*_of_block(block, weights, wide=rows.dtype == np.float64))
 
+    def merge(self, other: Moments) -> None:
+        """Adds other rows of the same columns."""
+        self._merge(other.count, other.mean + _offsets(other.origin, self.origin), other.std)
+
     def _merge(self, count: Any, mean: Array, std: Array) -> None:
+        if not self.count.any():
+            self.count, self.mean, self.std = self.count + count, np.where(count, mean, 0.0), std
+            return
         total = np.maximum(self.count + count, 1)
         old, new = self.count / total, count / total
         both = np.sqrt(old * new)
@@ -45,6 +52,8 @@ class Moments:
 
     def pooled(self) -> Moments:
         """The same values as one column."""
+        if self.width == 1:
+            return self
         shared = self.origin[:1] if self.origin.all() else np.zeros_like(self.origin[:1])
         result = Moments(shared)
         shares = self.count / max(self.count.sum(), 1)

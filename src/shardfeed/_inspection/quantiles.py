@@ -14,19 +14,28 @@ _MOST_COLUMNS = 4096
 
 
 class Quantiles:
-    def __init__(self) -> None:
+    def __init__(self, seed: int = 0) -> None:
+        self._seed = seed
         self._kept: list[Array] = []
         self._rows, self._share = 0, 1.0
         self._rng: np.random.Generator | None = None
 
-    def add(self, rows: Array) -> None:
-        """Once the width changes, it stays 1."""
-        if rows.shape[1] > _MOST_COLUMNS:
+    def merge(self, other: Quantiles) -> None:
+        """Both samples are thinned to the smaller share, so that every row has the same chance."""
+        if other._share < self._share:
+            self._kept = [self._thinned(kept, other._share / self._share) for kept in self._kept]
+            self._rows, self._share = sum(map(len, self._kept)), other._share
+        for kept in other._kept:
+            self.add(kept, other._share)
+
+    def add(self, rows: Array, share: float = 1.0) -> None:
+        """The rows may be that `share` of others. Once the width changes, it stays 1."""
+        if rows.shape[1] > _MOST_COLUMNS or (self._kept and self._kept[0].shape[1] != rows.shape[1]):
             rows = rows.reshape(-1, 1)
         if self._kept and self._kept[0].shape[1] != rows.shape[1]:
             self._kept = [kept.reshape(-1, 1) for kept in self._kept]
             self._rows = sum(map(len, self._kept))
-        self._kept.append(self._thinned(rows, self._share))
+        self._kept.append(self._thinned(rows, self._share / share))
         self._rows += len(self._kept[-1])
         if len(self._kept) > 256:
             self._kept = [np.concatenate(self._kept)]
@@ -37,7 +46,7 @@ class Quantiles:
     def _thinned(self, rows: Array, share: float) -> Array:
         if share == 1:
             return rows.copy()  # A view would hold on to its whole batch.
-        rng = self._rng = self._rng or np.random.default_rng(0)
+        rng = self._rng = self._rng or np.random.default_rng(self._seed)
         return rows[rng.choice(len(rows), rng.binomial(len(rows), share), replace=False, shuffle=False)]
 
     def result(self, levels: Sequence[float], width: int | None) -> dict[str, list[float | None]] | None:

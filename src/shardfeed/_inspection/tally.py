@@ -28,7 +28,7 @@ def flat_values(column: Column) -> tuple[Array | BytesArray, Array, int | None]:
             widths = np.unique(column.shapes[lengths > 0, -1])
             width = int(widths[0]) if len(widths) == 1 else None
         return values, lengths, width
-    lengths = np.broadcast_to(math.prod(column.shape[1:]), len(column))
+    lengths = np.full(len(column), math.prod(column.shape[1:]))
     return column.reshape((math.prod(column.shape),)), lengths, (None, *column.shape[1:])[-1]
 
 
@@ -57,9 +57,10 @@ def real_numbers(values: object) -> Array | None:
 
 
 class Tally:
-    def __init__(self, levels: Sequence[float] = ()) -> None:
-        """`levels` are those of the quantiles that are wanted."""
-        self._levels, self._quantiles = levels, Quantiles()
+    def __init__(self, levels: Sequence[float] = (), counts_values: bool = True, seed: int = 0) -> None:
+        """`levels` are those of the quantiles that are wanted. Tallies that will be merged need different seeds."""
+        self._levels, self._quantiles = levels, Quantiles(seed)
+        self._counts_values = counts_values
         self._totals = dict.fromkeys(("count", "missing", "nan", "inf"), 0)
         self._ranges: dict[str, tuple[Any, Any]] = {}
         self._moments: Moments | None = None
@@ -81,7 +82,7 @@ class Tally:
         self.add_values(values, width)
 
     def add_lengths(self, lengths: Array) -> None:
-        self._totals["missing"] += int((lengths == 0).sum())
+        self._totals["missing"] += len(lengths) - int(np.count_nonzero(lengths))
         self._widen("_length", lengths)
 
     def add_values(self, values: Array | BytesArray, width: int | None, is_real: Array | None = None) -> None:
@@ -93,7 +94,8 @@ class Tally:
             block = values[start : start + step]
             if isinstance(block, BytesArray):
                 self._widen("_bytes", np.diff(block.offsets))
-                self._counts.add_strings(block)
+                if self._counts_values:
+                    self._counts.add_strings(block)
             elif (numbers := real_numbers(block)) is not None:
                 self._add_numbers(numbers, width, None if is_real is None else is_real[start : start + step])
 
@@ -106,7 +108,8 @@ class Tally:
         if is_real is not None:
             values = np.where(is_real, values, np.nan)
         self._widen("", finite.view(np.uint8) if finite.dtype == bool else finite)
-        self._counts.add_numbers(finite)
+        if self._counts_values:
+            self._counts.add_numbers(finite)
         if self._by_column and (width is None or (self._moments and self._moments.width != width)):
             self._by_column, self._moments = False, self._moments and self._moments.pooled()
         rows = values.reshape(-1, width if width and self._by_column else 1)
@@ -114,6 +117,23 @@ class Tally:
         self._moments.add(rows, all_finite=finite is values)
         if self._levels:
             self._quantiles.add(rows)
+
+    def merge(self, other: Tally) -> None:
+        """Adds the figures of the rows that come next. `other` is used up."""
+        for key, total in other._totals.items():
+            self._totals[key] += total
+        for suffix, ends in other._ranges.items():
+            seen = (*ends, *self._ranges.get(suffix, ()))
+            self._ranges[suffix] = min(seen), max(seen)
+        self._counts.merge(other._counts)
+        self._quantiles.merge(other._quantiles)
+        ours, theirs = self._moments, other._moments
+        self._by_column &= other._by_column and (ours is None or theirs is None or ours.width == theirs.width)
+        if not self._by_column:
+            ours, theirs = ours and ours.pooled(), theirs and theirs.pooled()
+        if ours and theirs:
+            ours.merge(theirs)
+        self._moments = ours or theirs
 
     def _widen(self, suffix: str, values: Array) -> None:
         if len(values):

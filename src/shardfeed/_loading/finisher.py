@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import itertools
 import operator
@@ -10,13 +11,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from .. import _core
 from .._arrays import Array, Batch, BytesArray, RaggedArray, SparseArray, column_bytes
 from .._arrays.cutting import cut_batches
 from .._base.errors import FeatureError, no_such_feature, warn
-from .._schema.rows import Rows, Sliceable
+from .._schema.rows import ROW_FAULTS, Rows, Sliceable
 from .options import Options
 
 if TYPE_CHECKING:
+    from .._schema.parse import Parser
     from .transforming import Transforms
 
 Convert = Callable[[Any], Any]
@@ -43,37 +46,48 @@ class Finisher:
         self._rows, self._ids_at, self._width_at, self._convert = rows, ids_at, width_at, convert
         self._output, self._transform_count = _output_maker(options), len(options.transforms)
         self._transforms: Transforms | None = None
+        # A parser that does the first transforms' work, and the transforms that go on from there.
+        self._joining: tuple[Parser, Transforms] | None = None
         if options.transforms or rows.decodes:
+            from .joining import joining_parser
             from .transforming import Transforms  # It brings the decoders and NumPy's random module.
 
             self._transforms = Transforms(rows, options, epoch)
+            if (joining := joining_parser(rows, options)) is not None:
+                self._joining = joining[0], Transforms(rows, joining[1], epoch)
         # The largest size of a decoded and transformed batch that has been seen. None if none could be measured.
         self.batch_bytes: int | None = None
 
     def batches(self, fetched: Sliceable, bounds: list[int], positions: Array) -> Iterable[Any]:
         """`bounds` are those of the batches among the rows. Raises one of `ROW_FAULTS`."""
-        parsed = self._rows.parse(fetched)
+        parsed, transforms = self._parsed(fetched)
         batches: Iterable[Any]
-        if self._transforms is None:
+        if transforms is None:
             batches = _cut(parsed, bounds)
         else:
-            batches = self._measured(self._transformed_batches(parsed, fetched, bounds, positions))
+            batches = self._measured(
+                self._transformed_batches(transforms, parsed, fetched, bounds, positions)
+            )
         if self._output is not None:
             batches = map(self._output, batches)
         return batches if self._convert is None else map(self._convert, batches)
 
+    def _parsed(self, fetched: Sliceable) -> tuple[Batch, Transforms | None]:
+        if self._joining is not None and isinstance(fetched, _core.Frames):
+            # After a fault the features are parsed one by one, which tells what is wrong with which.
+            with contextlib.suppress(*ROW_FAULTS):
+                return self._joining[0].parse(fetched), self._joining[1]
+        return self._rows.parse(fetched), self._transforms
+
     def _transformed_batches(
-        self, parsed: Batch, fetched: Sliceable, bounds: list[int], positions: Array
+        self, transforms: Transforms, parsed: Batch, fetched: Sliceable, bounds: list[int], positions: Array
     ) -> Iterable[Any]:
-        assert self._transforms is not None
         widths = self._width_at and list(map(self._width_at, positions[bounds[:-1]].tolist()))
-        batches = (
-            self._transforms.apply_to_chunk(parsed, bounds, positions, widths) if len(bounds) > 2 else None
-        )
-        done = None if batches is None else self._transforms.on_chunks
+        batches = transforms.apply_to_chunk(parsed, bounds, positions, widths) if len(bounds) > 2 else None
+        done = None if batches is None else transforms.on_chunks
         if batches is not None and done == self._transform_count:
             return batches
-        finish = functools.partial(self._transformed, fetched, positions, done)
+        finish = functools.partial(self._transformed, transforms, fetched, positions, done)
         return map(
             finish, batches or _cut(parsed, bounds), bounds, bounds[1:], widths or itertools.repeat(None)
         )
@@ -87,6 +101,7 @@ class Finisher:
 
     def _transformed(
         self,
+        transforms: Transforms,
         fetched: Sliceable,
         positions: Array,
         done: int | None,
@@ -101,7 +116,7 @@ class Finisher:
         kept: slice | Array = slice(None)
         while True:
             try:
-                return self._transforms.apply(parsed, positions[kept], width, done)
+                return transforms.apply(parsed, positions[kept], width, done)
             except FeatureError as fault:
                 # The others keep their positions, and so their draws, and the epoch keeps its steps.
                 tried = np.arange(stop - start)[kept]
@@ -112,6 +127,7 @@ class Finisher:
                 kept = tried[tried != fault.row]
                 afresh = rows.parse(fetched.slice(start, stop))
                 parsed, done = {name: column[kept] for name, column in afresh.items()}, None
+                transforms = self._transforms
 
 
 def _cut(parsed: Batch, bounds: list[int]) -> list[Batch]:

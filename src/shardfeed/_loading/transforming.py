@@ -113,7 +113,11 @@ class Transforms:
     def _draft(self, parsed: Batch) -> Draft:
         if not self._held_back:
             return {**self._rows.decode(parsed)}
-        held = {name: codec.pending(name, parsed[name]) for name, codec in self._held_back.items()}
+        held = {
+            name: codec.pending(name, parsed[name])
+            for name, codec in self._held_back.items()
+            if name in parsed
+        }
         waiting = {name: pictures for name, pictures in held.items() if pictures is not None}
         others = {name: column for name, column in parsed.items() if name not in waiting}
         return {**parsed, **waiting, **self._rows.decode(others)}

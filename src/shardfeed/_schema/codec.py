@@ -38,6 +38,7 @@ class Request(NamedTuple):
     buckets: int = 0
     as_tensorflow: bool = False  # Which hash picks the buckets.
     absent_is_empty: bool = False  # Saves listing the absent rows.
+    only_strings: bool = False  # With `buckets`, integers are of the wrong kind all the same.
 
 
 class Misfit(RowError):

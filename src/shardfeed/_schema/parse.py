@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from .. import _core
 from .._arrays import Array, Batch
@@ -14,6 +15,7 @@ from .._base.units import KiB
 from .codec import AnyCodec, Misfit, Request, codec_of
 from .dtypes import INT64, KIND_DTYPES, KIND_NAMES, DType, is_string, key_name
 from .infer import Survey
+from .joins import BagsJoin, Join, Member
 from .lists import Lists
 from .spec import Schema, features_line, known_sizes
 from .specs import VarLen
@@ -48,9 +50,12 @@ class Parser:
     """Reads the features of `schema`, and leaves the rest of the work to `decode`. Any thread may use it.
 
     `known` holds the dataset's other features too. With `strict`, a key that no feature reads is an error.
+    `joins` read further features, and their arrays end the batch.
     """
 
-    def __init__(self, schema: Schema, known: Schema, strict: bool) -> None:
+    def __init__(
+        self, schema: Schema, known: Schema, strict: bool, joins: Sequence[tuple[Join, list[Member]]] = ()
+    ) -> None:
         self._requests: list[Request] = []
         self._copied: list[int] = []  # Their copies end the answers, so the first has the place -1.
         # Parsing a chunk empties the processor's cache, so hundreds of like columns had better share a codec.
@@ -62,8 +67,35 @@ class Parser:
             for name, codec in sorted(codecs.items(), key=lambda item: item[1].layout != "sparse")
         }
         self._features = [(name, codec, tuple(places[name])) for name, codec in codecs.items()]
-        self._parser = _core.Parser(self._requests, strict, self._copied[::-1])
-        self._schema, self._known, self._strict = schema, known, strict
+        requests, core_joins = list(self._requests), []
+        for join, members in joins:
+            numbered = [(len(requests) + place, *member[1:]) for place, member in enumerate(members)]
+            core_joins.append((isinstance(join, BagsJoin), numbered))
+            requests += [member.request for member in members]
+        self._parser = _core.Parser(requests, strict, self._copied[::-1], core_joins)
+        self._schema, self._known, self._strict, self._joins = schema, known, strict, joins
+
+    def joining(self, joins: Sequence[Join]) -> Parser | None:
+        """A parser that gives the joins' arrays in place of their features. None if the core cannot make them.
+
+        It explains no fault, since this one can.
+        """
+        rest, with_members = dict(self._schema), []
+        for join in joins:
+            members = []
+            for place, name in enumerate(join.features):
+                if name not in rest or (member := join.member(place, rest.pop(name))) is None:
+                    return None
+                members.append(member)
+            if not rest.keys().isdisjoint(join.outputs):
+                return None
+            with_members.append((join, members))
+        outputs = [name for join in joins for name in join.outputs]
+        return (
+            Parser(rest, self._known, self._strict, with_members)
+            if len(set(outputs)) == len(outputs)
+            else None
+        )
 
     def _ask(self, request: Request, codec: AnyCodec, halves: dict[Request, int]) -> int:
         """The place of the answer to a request.
@@ -117,9 +149,10 @@ class Parser:
         try:
             parsed = self._parser.parse(frames, Lists)
         except _core.Fault as fault:
-            if fault.args[0] == "payload_crc":
+            if fault.args[0] == "payload_crc" or self._joins:
                 raise
             raise self._explain(frames, *fault.args) from None
+        joined: list[Any] = [parsed.pop() for _ in self._joins]
         batch: Batch = {}
         for name, codec, places in self._features:
             try:
@@ -131,6 +164,8 @@ class Parser:
                 if isinstance(error, Misfit):
                     error.advice = f"To read it, pass {features_line(name, error.better)} to sf.open."
                 raise FeatureError(name, error.row, error.problem, error.advice) from None
+        for join, members in self._joins:
+            batch |= join.columns(joined.pop(), len(frames), members)
         return batch
 
     def _explain(self, frames: _core.Frames, code: str, row: int, number: int, key: bytes) -> RowError:

@@ -2,22 +2,21 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Protocol, TypeAlias, TypeVar
+from typing import Any, ClassVar, Generic, Protocol, Self, TypeAlias, TypeVar
 
 import numpy as np
 
 from .._arrays import Array, Batch, BytesArray, Column, RaggedArray
-from .._arrays.plain import as_column
+from .._arrays.plain import as_column, plain_column
 from .._base.errors import SchemaError, UsageError, no_such_feature
 from .._media.pending import Draft, Pending, drafted, finished, in_the_batch
 from .._media.stack import are_channels_first
 from .._schema.binding import bound
-from .._schema.roles import padding_marks
 from .._schema.specs import Spec
+from .requests import UNKNOWN, Input, Inputs, as_batch, is_one_record, typed_lists, with_schema
 
 T = TypeVar("T")
 Rng: TypeAlias = "np.random.Generator | None"
@@ -26,21 +25,11 @@ Rng: TypeAlias = "np.random.Generator | None"
 OPTIONAL = {"optional": True}
 
 
-class Describable(Protocol):
-    """What fitting needs of a Dataset."""
+class Table(Protocol):
+    """A DataFrame of pandas or Polars, or an Arrow table."""
 
     @property
-    def schema(self) -> dict[str, Spec]: ...
-    def select(self, *names: str) -> Describable: ...
-    def describe(
-        self, *, top: int | None = ..., quantiles: Iterable[float] = ...
-    ) -> Mapping[str, Mapping[str, Any]]: ...
-
-
-def with_its_padding_mark(dataset: Describable, feature: str) -> Describable:
-    """Only this feature, and what `describe` needs to leave out its padding."""
-    mark = padding_marks(dataset.schema).get(feature) if isinstance(feature, str) else None
-    return dataset.select(feature) if mark is None else dataset.select(feature, mark)
+    def columns(self) -> object: ...
 
 
 class BuiltInTransform:
@@ -61,9 +50,16 @@ class BuiltInTransform:
     def draft(self, batch: Mapping[str, Column | Pending], rng: Rng) -> Draft:
         raise NotImplementedError
 
+    def inputs(self, later: Inputs) -> Inputs:
+        """What is known of the features that it gets, given what the `later` transforms know of those that it gives."""
+        return {}
+
     def __call__(self, batch: Mapping[str, Any], rng: Rng = None) -> Batch:
         if not isinstance(batch, Mapping):
             raise UsageError(f"A transform takes a dict of features, not a {type(batch).__name__}.")
+        inputs = self.inputs({})
+        if not is_one_record(batch, inputs):  # Only `apply` takes that, so here it is left to be refused.
+            batch = typed_lists(batch, inputs)
         with in_the_batch():
             return finished(self.in_callers_schema().draft(batch, rng))
 
@@ -71,15 +67,28 @@ class BuiltInTransform:
         """For a call from a user's function that a loader runs."""
         return self
 
-    @contextlib.contextmanager
-    def _reading(self, batch: Mapping[str, T], name: str) -> Iterator[T]:
+    def _reading(self, batch: Mapping[str, T], name: str) -> _Reading[T]:
         """A feature, which errors then name."""
         if name not in batch:
             raise no_such_feature(name, batch, "the batch")
-        try:
-            yield batch[name]
-        except SchemaError as error:
-            raise SchemaError(f"{type(self).__name__} of {name!r}: {error.problem}", error.advice) from None
+        return _Reading(self, name, batch[name])
+
+
+class _Reading(Generic[T]):
+    """A generator would do the same, in as much time as a transform takes for a small column."""
+
+    __slots__ = ("_column", "_name", "_transform")
+
+    def __init__(self, transform: BuiltInTransform, name: str, column: T) -> None:
+        self._transform, self._name, self._column = transform, name, column
+
+    def __enter__(self) -> T:
+        return self._column
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, SchemaError):
+            where = f"{type(self._transform).__name__} of {self._name!r}"
+            raise SchemaError(f"{where}: {error.problem}", error.advice) from None
 
 
 @dataclass(frozen=True)
@@ -103,12 +112,26 @@ class BatchTransform(BuiltInTransform):
     def takes_pending(self) -> tuple[str, ...]:
         return self.features if self._takes_pictures else ()
 
+    def inputs(self, later: Inputs) -> Inputs:
+        return {name: known for name, known in later.items() if name not in self.features}
+
+    def for_feature(self, name: str) -> Self:
+        """The transform that has this feature's options, where they differ between features."""
+        return self
+
     def draft(self, batch: Mapping[str, Column | Pending], rng: Rng) -> Draft:
         result = dict(batch)
         for name in self.features:
             with self._reading(batch, name) as column:
-                result[name] = self._column(column if self._takes_pictures else as_values(column))
+                result[name] = self.for_feature(name).transformed(column)
         return result
+
+    def transformed(self, given: object) -> Any:
+        """One feature's column, as it comes out."""
+        return self._column(self._given(given))
+
+    def _given(self, given: object) -> Any:
+        return given if self._takes_pictures else as_values(given)
 
     def _column(self, column: Any) -> Any:
         if isinstance(column, RaggedArray):
@@ -117,6 +140,30 @@ class BatchTransform(BuiltInTransform):
 
     def _values(self, values: Any) -> Any:
         raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class EachValue(BatchTransform):
+    """It replaces each value by one other, so rows keep their lengths and missing values stay missing."""
+
+    def inputs(self, later: Inputs) -> Inputs:
+        return later | {name: self.input_of(name, later.get(name, UNKNOWN)) for name in self.features}
+
+    def input_of(self, name: str, result: Input) -> Input:
+        return (
+            result if result is UNKNOWN else Input(None, result.shape, result.is_list, None, result.is_filled)
+        )
+
+
+def for_each_feature(
+    option: str, given: Any, features: Sequence[str], checked: Callable[[Any], T]
+) -> T | tuple[T, ...]:
+    """An option that is one value for all features, or a list with one for each."""
+    if not isinstance(given, list | tuple) and not np.ndim(given):
+        return checked(given)
+    if len(given) != len(features):
+        raise UsageError(f"{option} has {len(given):,} values, but there are {len(features):,} features.")
+    return tuple(map(checked, given))
 
 
 def expect_kind(values: Any, kinds: str, expected: str, advice: str) -> None:
@@ -143,8 +190,19 @@ def number_range(name: str, given: object, least: float, greatest: float = math.
     return float(pair[0]), float(pair[1])
 
 
-def as_values(column: object) -> Array | BytesArray | RaggedArray:
-    return column.finished() if isinstance(column, Pending) else as_column(column)
+def as_values(given: object, like: object = None) -> Array | BytesArray | RaggedArray:
+    """Python's lists have no type if they hold no value. They then get that of `like`."""
+    if type(given) is np.ndarray and given.ndim and given.dtype.kind in "iufb":
+        return given
+    column = given.finished() if isinstance(given, Pending) else plain_column(given)
+    if like is None or not isinstance(given, list | tuple):
+        return column
+    values = column.values if isinstance(column, RaggedArray) else column
+    if isinstance(values, RaggedArray) or 0 not in values.shape or values.dtype != np.int64:
+        return column
+    typed: Any = as_column([like])[:0]
+    typed = typed.reshape(values.shape)
+    return RaggedArray(typed, column.offsets) if isinstance(column, RaggedArray) else typed
 
 
 def as_pictures(column: object, channels_first: bool | None = None) -> Pending:
@@ -157,14 +215,27 @@ def as_pictures(column: object, channels_first: bool | None = None) -> Pending:
 
 
 def apply(
-    transforms: Iterable[Callable[[Any, Any], Batch]],
-    batch: Mapping[str, Any],
+    transforms: Callable[[Any, Any], Batch] | Iterable[Callable[[Any, Any], Batch]],
+    batch: Mapping[str, Any] | Sequence[Mapping[str, Any]] | Table,
     rng: Rng = None,
     *,
     schema: Mapping[str, Spec] | None = None,
 ) -> Batch:
-    """Run transforms one after another, as a loader does. A dataset's `schema` tells which are masks and boxes."""
+    """Runs transforms one after another, and gives the batch that a loader would give for the same records.
+
+    `batch` is a list of records, one record, a dict of columns, a DataFrame or an Arrow table. None and absent keys
+    are missing values. A dataset's `schema` tells the types that no `fit` has seen, and which are masks and boxes.
+
+        T.apply(T.from_json(stored), [{"age": 39, "city": None}])
+    """
+    schema = None if schema is None else dict(schema)
+    steps = bound(list(transforms) if isinstance(transforms, Iterable) else [transforms], schema)
+    inputs: Inputs = {}
+    for step in reversed(steps):
+        # A user's function may do anything, so what is known after it says nothing of what it gets.
+        inputs = step.inputs(inputs) if isinstance(step, BuiltInTransform) and step.built_in else {}
+    draft = as_batch(batch, inputs if schema is None else with_schema(inputs, schema), inputs)
     with in_the_batch():
-        for transform in bound(list(transforms), None if schema is None else dict(schema)):
-            batch = drafted(transform, batch, rng)
-        return dict(finished(batch))
+        for step in steps:
+            draft = drafted(step, draft, rng)
+        return dict(finished(draft))

@@ -3,33 +3,47 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
 from numbers import Real
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from .._arrays import Array, BytesArray, RaggedArray
-from .._base.errors import SchemaError, UsageError, warn, whole_number
+from .._base.errors import SchemaError, UsageError, no_such_feature, warn, whole_number
 from .._media.painting import Levels
 from .._media.pending import Pending
+from .._schema.codec import codec_of
+from .._schema.roles import padding_marks
 from .base import (
     OPTIONAL,
     BatchTransform,
-    Describable,
+    EachValue,
     as_values,
     expect_kind,
+    feature_names,
+    for_each_feature,
     number_range,
-    with_its_padding_mark,
 )
+from .fitting import Fitted
+from .requests import UNKNOWN, Inputs
+
+if TYPE_CHECKING:
+    from .._inspection.fitting import Dataset
+
+# Quantiles come from a sample of 50,000 values or more, which says little of more buckets than this.
+MOST_BUCKETS = 10_000
 
 
 @dataclass(frozen=True)
-class Standardize(BatchTransform):
-    """`(value - mean) / std`, as float32. Each is a number, or a list as long as the last axis.
+class Standardize(Fitted):
+    """Gives `(value - mean) / std`, as float32. Each is a number, or a list as long as the last axis.
 
     With `clip`, results are kept between `-clip` and `clip`.
+
+        T.Standardize("age", mean=38.6, std=13.6)
     """
 
     mean: Any
@@ -38,45 +52,69 @@ class Standardize(BatchTransform):
     clip: float | None = field(default=None, metadata=OPTIONAL)
 
     _takes_pictures = by_row = True
+    _found_by_fit = ("mean", "std")
 
     def _check_options(self) -> None:
-        mean, std = moments(self.mean, self.std)
         if self.clip is not None and not (isinstance(self.clip, Real) and 0 < float(self.clip) < 1e30):
             raise UsageError(f"clip must be a number above 0, not {self.clip!r:.80}.")
-        self._set(mean=mean, std=std, clip=self.clip and float(self.clip))
+        if self.per_feature and isinstance(self.std, Real):
+            self._set(std=[self.std] * len(self.features))
+        self._set(clip=self.clip and float(self.clip))
+        super()._check_options()
+
+    def _check_fitted(self) -> None:
+        mean, std = moments(self.mean, self.std)
+        self._set(mean=mean, std=std)
 
     @classmethod
     def fit(
         cls,
-        dataset: Describable,
-        feature: str,
+        dataset: Dataset,
+        features: str | Iterable[str],
         *,
-        by_column: bool = False,
+        by_column: bool | None = None,
         quantiles: tuple[float, float] | None = None,
         clip: float | None = None,
     ) -> Self:
-        """From one pass over a dataset. `by_column` takes each place on the last axis by itself.
+        """Finds each feature's mean and deviation, in one pass for all. Missing values, NaN and padding are left out.
 
-        Padding that a `NAME/mask` or `NAME/segment` marks is left out.
-        With two `quantiles`, such as (0.01, 0.99), those become -1 and 1, whatever the outliers beyond them.
+        `by_column` takes each place on the last axis by itself. That is the default for rows of one axis of a fixed
+        length, unless they are padded. With two `quantiles`, such as (0.01, 0.99), those become -1 and 1.
+
+            T.Standardize.fit(train, ["age", "income"])
         """
+        from .._inspection.fitting import number_facts
+
+        cls("x", 0, clip=clip)  # A wrong option is refused before the data is read.
         levels = () if quantiles is None else number_range("quantiles", quantiles, 0, 1)
-        facts = with_its_padding_mark(dataset, feature).describe(quantiles=levels)[feature]
-        mean, std, ends = (facts.get(key + "_by_column" * by_column) for key in ("mean", "std", "quantiles"))
-        if levels:
-            low, high = (np.array(ends and ends[str(level)], float) for level in levels)
-            mean, std = low / 2 + high / 2, high / 2 - low / 2
-        mean, std = np.array([mean, std], float)  # None becomes NaN.
-        if not np.isfinite([mean, std]).all():
-            needs = "finite numbers" + " in columns of a fixed count" * by_column
-            raise SchemaError(f"Standardize needs {needs}, which {feature!r} does not hold.")
-        # Rounding can leave a constant column with a deviation just above zero.
-        flat = std <= 1e-14 * np.abs(mean)
-        if flat.any():
-            where = f" in {flat.sum():,} of its {flat.size:,} columns" if by_column else ""
-            where += " between those quantiles" * bool(levels)
-            warn(f"{feature!r} never varies{where}, so Standardize only subtracts the mean there.")
-        return cls(feature, mean, np.where(flat, 1.0, std), clip=clip)
+        schema, facts = number_facts(dataset, feature_names(features), levels)
+        padded, found = padding_marks(schema), {}
+        for name in facts:
+            codec = codec_of(schema[name])
+            is_vector = codec.layout == "dense" and len(codec.shape or ()) == 1 and not codec.is_encoded
+            has_columns = facts[name]["quantiles_by_column" if levels else "mean_by_column"] is not None
+            by_default = is_vector and has_columns and name not in padded
+            found[name] = _scale_of(name, facts[name], by_default if by_column is None else by_column, levels)
+        return cls._from_fit(features, schema, _longest_rows(facts), found, clip=clip)
+
+    def inverse(self, values: Any) -> Any:
+        """Gives standardised values, such as a model's predictions, in their own units again, as float64.
+
+        It takes a dict with any of its features, or an array of its one feature. With several features, an array has
+        a place for each on its last axis, as `Stack` gives them. What `clip` has cut off stays lost.
+
+            prices = scale.inverse(model(x))
+        """
+        if isinstance(values, Mapping):
+            if not (present := [name for name in self.features if name in values]):
+                raise no_such_feature(self.features[0], values, "the batch")
+            return {**values, **{name: self.for_feature(name).inverse(values[name]) for name in present}}
+        if self.per_feature and len(self.features) == 1:
+            return self.for_feature(self.features[0]).inverse(values)
+        if self.per_feature:
+            pairs = [np.broadcast_arrays(*pair) for pair in zip(self.mean, self.std, strict=True)]
+            return _restored(values, *map(np.hstack, zip(*pairs, strict=True)))
+        return _restored(values, *self._moments)
 
     @cached_property
     def _moments(self) -> tuple[Array, Array]:
@@ -121,24 +159,183 @@ class Standardize(BatchTransform):
         if mean.ndim and values.ndim > 2:  # NumPy is slow over a short last axis, such as colours.
             values = values.reshape(*shape[:-2], -1)
             mean, std = np.tile(mean, shape[-2]), np.tile(std, shape[-2])
-        centred = np.subtract(values, mean.astype(exact), dtype=exact)
-        centred /= std.astype(exact)
+        centred = np.subtract(values, mean, dtype=exact)
+        np.divide(centred, std, out=centred, dtype=exact)
         if self.clip:
             centred.clip(-self.clip, self.clip, out=centred)
         result: Array = centred.astype(np.float32, copy=False).reshape(shape)
         return result
 
 
+def _longest_rows(facts: Mapping[str, Mapping[str, Any]]) -> dict[str, int]:
+    return {name: one["max_length"] or 0 for name, one in facts.items()}
+
+
+def _scale_of(
+    name: str, facts: Mapping[str, Any], by_column: bool, levels: Sequence[float]
+) -> tuple[Array, Array]:
+    """The mean and the deviation that fit a feature."""
+    mean, std, ends = (
+        facts[f"{key}_by_column" if by_column else key] for key in ("mean", "std", "quantiles")
+    )
+    if levels:
+        low, high = (np.array(ends and ends[str(level)], float) for level in levels)
+        mean, std = low / 2 + high / 2, high / 2 - low / 2
+    mean, std = np.array([mean, std], float)  # None becomes NaN.
+    if not np.isfinite([mean, std]).all():
+        needs = "finite numbers in columns of a fixed count" if by_column else "finite numbers"
+        raise SchemaError(f"Standardize needs {needs}, which {name!r} does not hold.")
+    # Rounding can leave a constant column with a deviation just above zero.
+    flat = std <= 1e-14 * np.abs(mean)
+    if flat.any():
+        where = f" in {flat.sum():,} of its {flat.size:,} columns" if by_column else ""
+        where += " between those quantiles" if levels else ""
+        warn(f"{name!r} never varies{where}, so Standardize only subtracts the mean there.")
+    return mean, np.where(flat, 1.0, std)
+
+
+def _restored(given: Any, mean: Array, std: Array) -> Any:
+    if hasattr(given, "detach"):  # A model's output may be on a device, and may have a gradient.
+        given = given.detach().cpu().double().numpy()
+    values = as_values(given) if isinstance(given, list | tuple | RaggedArray) else np.asarray(given)
+    if isinstance(values, RaggedArray):
+        if values.shapes is None or not mean.ndim:
+            return RaggedArray(_restored(values.values, mean, std), values.offsets, values.shapes)
+        if (values.shapes[:, -1] != len(mean)).any():
+            raise SchemaError(f"Standardize has {len(mean):,} means, but some rows have another last axis.")
+        flat = _restored(np.reshape(values.values, (-1, len(mean))), mean, std).ravel()
+        return RaggedArray(flat, values.offsets, values.shapes)
+    if isinstance(values, BytesArray) or values.dtype.kind in "OSUT":
+        raise SchemaError("Standardize.inverse takes numbers, and not strings or objects.")
+    if mean.ndim and values.shape[-1:] != mean.shape:
+        raise SchemaError(
+            f"Standardize has {len(mean):,} means, for a last axis, but the shape is {values.shape}."
+        )
+    return values.astype(np.float64) * std + mean
+
+
+@dataclass(frozen=True)
+class Log1p(EachValue):
+    """Gives `log(1 + value)` as float32, which shortens a long tail. NaN stays NaN, and -1 or less is an error.
+
+    T.Log1p(["clicks", "income"])
+    """
+
+    by_row = True
+
+    def _values(self, values: Any) -> Array:
+        expect_kind(values, "iubf", "numbers", "")
+        if 0 in values.shape:
+            return np.zeros(values.shape, np.float32)
+        if (least := np.fmin.reduce(values, axis=None)) <= -1:
+            raise SchemaError(
+                f"expected values above -1, but found {least}.", "For such values, use Standardize."
+            )
+        # One precision for all types, so that a request's floats give what the stored float32 gave.
+        result: Array = np.log1p(values, dtype=np.float64).astype(np.float32)
+        return result
+
+
+@dataclass(frozen=True)
+class Bucketize(Fitted):
+    """Gives each number the count of `edges` that are at or below it, as int64. NaN is an error.
+
+    T.Bucketize("age", [18, 30, 65])  # 17 gives 0, and 18 gives 1.
+    """
+
+    edges: Any
+
+    by_row = True
+    _found_by_fit = ("edges",)
+
+    def _check_fitted(self) -> None:
+        edges = _finite("edges", self.edges)
+        if not edges.ndim or (edges[1:] <= edges[:-1]).any():
+            raise UsageError(f"edges must be a list of rising numbers, not {self.edges!r:.80}.")
+        self._set(edges=tuple(edges.tolist()))
+
+    @classmethod
+    def fit(cls, dataset: Dataset, features: str | Iterable[str], count: int) -> Self:
+        """Takes quantiles as edges, for `count` buckets of about one size. Values that repeat may leave fewer.
+
+        A list of features is read in one pass, and each gets edges of its own.
+
+            T.Bucketize.fit(train, ["age", "income"], 10)
+        """
+        from .._inspection.fitting import number_facts
+
+        if whole_number("count", count, 2) > MOST_BUCKETS:
+            raise UsageError(f"count must be at most {MOST_BUCKETS:,}, not {count:,}.")
+        levels = [step / count for step in range(1, count)]
+        schema, facts = number_facts(dataset, feature_names(features), levels)
+        found = {name: [_edges_of(name, one)] for name, one in facts.items()}
+        return cls._from_fit(features, schema, _longest_rows(facts), found)
+
+    @property
+    def size(self) -> Any:
+        """The number of buckets. With `per_feature`, it is a tuple of those."""
+        return tuple(len(edges) + 1 for edges in self.edges) if self.per_feature else len(self.edges) + 1
+
+    @cached_property
+    def _edges(self) -> Array:
+        return np.array(self.edges)
+
+    def _values(self, values: Any) -> Array:
+        expect_kind(values, "iubf", "numbers", "")
+        if 0 in values.shape:
+            return np.zeros(values.shape, np.int64)
+        edges = self._edges
+        if values.dtype.kind == "f":
+            if np.isnan(values).any():
+                raise SchemaError("NaN belongs in no bucket.", "Put a Fill before it.")
+            # As float32, 0.7 is a little less than 0.7, and is yet meant to be at that edge.
+            with np.errstate(over="ignore"):
+                edges = edges.astype(values.dtype)
+        return edges.searchsorted(values, "right").astype(np.int64, copy=False)
+
+
+def _edges_of(name: str, facts: Mapping[str, Any]) -> Array:
+    if facts["min"] is None:
+        raise SchemaError(f"Bucketize needs finite numbers, which {name!r} does not hold.")
+    edges = np.array(list(facts["quantiles"].values()), float)
+    if np.isnan(edges).any():
+        raise SchemaError(
+            f"{name!r} has too few finite numbers to take quantiles of.", "Filter out its NaN first."
+        )
+    # An edge at the least value would part nothing. Just above, it gives a common least value, such as 0, a bucket.
+    with np.errstate(over="ignore"):
+        above_least = float(np.nextafter(np.float32(facts["min"]), np.float32(np.inf)))
+    larger = edges[edges > facts["min"]]
+    if len(larger) < len(edges) and (not len(larger) or above_least < larger[0]):
+        larger = np.append(above_least, larger)
+    return np.unique(larger)
+
+
 @dataclass(frozen=True)
 class OneHot(BatchTransform):
-    """Each integer from 0 to `size - 1` as `size` float32 values, on a new last axis."""
+    """Each integer from 0 to `size - 1` as `size` float32 values, on a new last axis.
 
-    size: int
+    `size` is one number, or a list with one for each feature.
+    """
+
+    size: Any
 
     by_row = True
 
     def _check_options(self) -> None:
-        self._set(size=whole_number("size", self.size, 1))
+        self._set(
+            size=for_each_feature("size", self.size, self.features, lambda one: whole_number("size", one, 1))
+        )
+
+    def inputs(self, later: Inputs) -> Inputs:
+        return later | dict.fromkeys(self.features, UNKNOWN)
+
+    @cached_property
+    def _parts(self) -> dict[str, Self]:
+        return {name: type(self)(name, size) for name, size in zip(self.features, self.size, strict=True)}
+
+    def for_feature(self, name: str) -> Self:
+        return self._parts[name] if isinstance(self.size, tuple) else self
 
     def _column(self, column: Any) -> Any:
         if isinstance(column, RaggedArray) and column.shapes is not None:

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-import dataclasses
+import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from .._arrays import Array, BytesArray, Column, RaggedArray, as_lists, offsets_of
 from .._arrays.ragged import padded_rows
 from .._base.errors import SchemaError, UsageError, whole_number
-from .._media.pending import Draft, Pending
+from .._media.pending import Draft, Pending, is_built_in
+from .._schema.spec import Schema
 from .base import OPTIONAL, BatchTransform, Rng, as_values
+from .requests import UNKNOWN, Input, Inputs
 
 
 @dataclass(frozen=True)
@@ -21,7 +23,8 @@ class Pad(BatchTransform):
     """Rows filled up to `length` (default: the batch's longest) with `value` (default: 0 or "").
 
     A longer row is an error, unless `truncate` is set. The length is rounded up to a `multiple`. `left` puts
-    the filling first, and `mask` adds a bool `NAME/mask` that is false on it.
+    the filling first, and `mask` adds a bool `NAME/mask` that is false on it. After a `Lookup` with an id for
+    padding, or after `Bags`, that id is the default `value`.
     """
 
     length: int | None = None
@@ -31,6 +34,9 @@ class Pad(BatchTransform):
     left: bool = field(default=False, metadata=OPTIONAL)
     multiple: int = field(default=1, metadata=OPTIONAL)
     mask: bool = field(default=False, metadata=OPTIONAL)
+
+    # For each feature that has one, its id for padding. A copy from `bound_to` has its own.
+    _padding_ids: ClassVar[Mapping[str, int]] = {}
 
     def _check_options(self) -> None:
         value = self.value.item() if isinstance(self.value, np.generic) else self.value
@@ -42,7 +48,25 @@ class Pad(BatchTransform):
 
     def at_width(self, width: int | None) -> Pad:
         """For a loader with `max_shapes`, which decides the length unless the user has."""
-        return self if self.length is not None else dataclasses.replace(self, length=width)
+        return self if self.length is not None else self._with(length=width)
+
+    def _with(self, **attributes: object) -> Pad:
+        changed = copy.copy(self)
+        vars(changed).update(attributes)
+        return changed
+
+    def bound_to(self, schema: Schema, recipe: Sequence[Any], place: int) -> Pad:
+        """A copy that knows the ids for padding that the transforms before step `place` have set aside."""
+        ids = {name: _padding_id(name, recipe[:place]) for name in self.features if self.value is None}
+        ids = {name: found for name, found in ids.items() if found is not None}
+        return self._with(_padding_ids=ids) if ids or self._padding_ids else self
+
+    def inputs(self, later: Inputs) -> Inputs:
+        masks = [f"{name}/mask" for name in self.features if self.mask]
+        blank = None if self.value is None or isinstance(self.value, int) else as_values([self.value]).dtype
+        lists = Input(shape=(None,), is_list=self.length != 1, blank_dtype=blank)
+        own = {name: lists._replace(dtype=later.get(name, UNKNOWN).dtype) for name in self.features}
+        return {name: known for name, known in later.items() if name not in masks} | own
 
     def draft(self, batch: Mapping[str, Column | Pending], rng: Rng) -> Draft:
         return {**batch, **{name: columns[0] for name, columns in self._padded(batch, None, None).items()}}
@@ -67,10 +91,10 @@ class Pad(BatchTransform):
         result = {}
         for name in self.features:
             with self._reading(rows, name) as given:
-                column = self._as_lists(as_values(given))
+                column = self._as_lists(as_values(given, like=self.value))
                 sizes = np.diff(bounds or [0, len(column)])
                 lengths = self._lengths(column, sizes, widths)
-                result[name] = self._batches(column, sizes, lengths, self.value)
+                result[name] = self._batches(column, sizes, lengths, self._padding_ids.get(name, self.value))
             if self.mask:
                 if f"{name}/mask" in rows:
                     raise SchemaError(f"Pad's mask would replace {name + '/mask'!r}.", "Rename that first.")
@@ -84,10 +108,8 @@ class Pad(BatchTransform):
             raise SchemaError("expected a list for each record, but found one value for each.")
         lists = as_lists(column)
         text = isinstance(lists.dtype, type)
-        if self.value is not None and text != isinstance(self.value, str | bytes) and len(lists.values):
+        if self.value is not None and text != isinstance(self.value, str | bytes):
             raise SchemaError(f"cannot pad {'strings' if text else 'numbers'} with {self.value!r}.")
-        if not isinstance(self.value, int | None) and not len(lists.values) and lists.dtype == np.int64:
-            return RaggedArray(as_values([self.value])[:0], lists.offsets)  # Empty lists have no type.
         return lists
 
     def _lengths(self, column: RaggedArray, sizes: Array, widths: Sequence[int] | None) -> Array:
@@ -107,6 +129,17 @@ class Pad(BatchTransform):
             items[end - size * length : end].reshape(size, length, *inner)
             for size, length, end in zip(sizes.tolist(), lengths.tolist(), ends, strict=True)
         ]
+
+
+def _padding_id(name: str, earlier: Sequence[Any]) -> int | None:
+    """From the last transform that made this feature. A user's function may have made any."""
+    for step in reversed(earlier):
+        if not (is_built_in(step) and isinstance(step, BatchTransform)):
+            return None
+        if name in step.features or name == getattr(step, "into", None):
+            found: int | None = step.padding_of(name) if hasattr(step, "padding_of") else None
+            return found
+    return None
 
 
 def cumulative_lengths(segment: Any) -> Array:

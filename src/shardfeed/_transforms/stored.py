@@ -14,17 +14,21 @@ from .._schema.specs import Spec, spec_to_json
 from .base import OPTIONAL
 from .colours import ColorJitter, Normalize
 from .images import CenterCrop, RandomCrop, RandomFlip, RandomResizedCrop, Resize
+from .joining import Bags, Stack
 from .language import CausalLM
-from .numbers import OneHot, Standardize
+from .missing import Fill
+from .numbers import Bucketize, Log1p, OneHot, Standardize
 from .padding import Pad
 from .records import Decode
 from .words import Hash, Lookup
 
-# Format 2 differs from format 1 only in what `Decode` does with a picture by default.
+# In format 2 `Decode` has other defaults for pictures, and there are more transforms and fields.
 _FORMAT = 2
 _PICTURES = CenterCrop, ColorJitter, Normalize, RandomCrop, RandomFlip, RandomResizedCrop, Resize
+_TABLES = Bags, Bucketize, Fill, Log1p, Stack
 _TYPES = {
-    kind.__name__: kind for kind in (CausalLM, Decode, Hash, Lookup, OneHot, Pad, Standardize, *_PICTURES)
+    kind.__name__: kind
+    for kind in (CausalLM, Decode, Hash, Lookup, OneHot, Pad, Standardize, *_PICTURES, *_TABLES)
 }
 
 
@@ -41,14 +45,24 @@ def to_json(transforms: Any) -> str:
             f.name: _stored(value) for f, value in values if f.metadata != OPTIONAL or value != f.default
         }
         stored.append({"type": type(transform).__name__, **fields})
-    version = _FORMAT if any(fields["type"] == Decode.__name__ for fields in stored) else 1
+    version = _FORMAT if any(map(_needs_format_2, stored)) else 1
     return json.dumps({"format": version, "transforms": stored}, allow_nan=False)
+
+
+def _needs_format_2(fields: dict[str, Any]) -> bool:
+    """Whether a reader of format 1 would misread it, or refuse it without saying to upgrade."""
+    kind = _TYPES[fields["type"]]
+    if kind in (Lookup, Standardize):
+        return not fields.keys().isdisjoint(("per_feature", "specs", "padding"))
+    return isinstance(fields["size"], list) if kind is OneHot else kind in (Decode, *_TABLES)
 
 
 def from_json(text: str | bytes) -> list[Any]:
     """The list of transforms that `to_json` stored."""
     try:
         stored = load_json(text)
+        if type(stored["format"]) is not int:
+            raise ValueError(f"its 'format' must be a whole number, not {stored['format']!r:.20}")
         if stored["format"] > _FORMAT:
             raise SourceError("These transforms come from a newer shardfeed.", "Upgrade to read them.")
         if unknown := [fields["type"] for fields in stored["transforms"] if fields["type"] not in _TYPES]:

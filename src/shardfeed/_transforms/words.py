@@ -2,35 +2,59 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from .. import _core
-from .._arrays import Array, BytesArray
-from .._base.errors import SchemaError, UsageError, warn
+from .._arrays import Array, BytesArray, RaggedArray, first_true
+from .._arrays.plain import holds_lists, lists_column
+from .._arrays.words import word_parts
+from .._base.errors import SchemaError, UsageError, whole_number
+from .._schema.codec import codec_of
 from .._schema.specs import Hashed
-from .base import OPTIONAL, BatchTransform, Describable, expect_kind, with_its_padding_mark
+from .._schema.specs.hashed import buckets_of
+from .base import OPTIONAL, EachValue, as_values, expect_kind, feature_names
+from .fitting import Fitted
+
+if TYPE_CHECKING:
+    from .._inspection.fitting import Dataset
+
+_ONCE_EACH = np.zeros(0, np.int64)
+
+
+def _as_words(given: object) -> Array | BytesArray | RaggedArray:
+    """Python's lists of words are ragged, even where they happen to be of one length."""
+    return lists_column(given) if isinstance(given, list | tuple) and holds_lists(given) else as_values(given)
 
 
 @dataclass(frozen=True, repr=False)
-class Lookup(BatchTransform):
-    """Each string or integer as its place in `words`, as int64.
+class Lookup(Fitted):
+    """Gives each string or integer its place in `words`, as int64.
 
-    An unknown one is an error, or with `on_unknown="extra"` gets the id `len(words)`.
+    An unknown one is an error, or with `on_unknown="extra"` gets the id `len(words)`. With `padding`, the last id is
+    no word's, and a `Pad` after it fills with that.
+
+        T.Lookup("city", ["Oslo", "Lima"], on_unknown="extra")
     """
 
     words: Any
     _: KW_ONLY
     on_unknown: str = "raise"
+    padding: Any = field(default=False, metadata=OPTIONAL)
 
     by_row = True
+    _found_by_fit = ("words", "padding")
 
     def _check_options(self) -> None:
+        if self.per_feature and isinstance(self.padding, bool):
+            self._set(padding=[self.padding] * len(self.features))
+        super()._check_options()
+
+    def _check_fitted(self) -> None:
         if self.on_unknown not in ("raise", "extra"):
             raise UsageError(f"on_unknown must be 'raise' or 'extra', not {self.on_unknown!r}.")
         if isinstance(self.words, str | bytes | set | frozenset | Mapping):
@@ -41,70 +65,91 @@ class Lookup(BatchTransform):
         integers = all(isinstance(word, int) and -(2**63) <= word < 2**63 for word in words)
         if not words or not (integers or all(isinstance(word, str | bytes) for word in words)):
             raise UsageError(f"words must be one or more strings, or int64 values, not {words!r:.80}.")
-        self._set(words=words)
-        _, keys, ids = self._table
-        if len(repeats := np.flatnonzero(keys[1:] == keys[:-1])):
-            first, second = (words[at] for at in ids[repeats[0] : repeats[0] + 2])
+        self._set(words=words, padding=bool(self.padding))
+        if len(self._word_table) < len(words):
+            ids, _ = self._word_table.find(*self._word_parts(), -1)
+            repeat = first_true(ids != np.arange(len(words))) or 0
+            first, second = words[ids[repeat]], words[repeat]
             raise UsageError(f"words has both {first!r} and {second!r}, which cannot be told apart.")
 
     @classmethod
     def fit(
-        cls, dataset: Describable, feature: str, *, top: int | None = None, on_unknown: str = "raise"
+        cls,
+        dataset: Dataset,
+        features: str | Iterable[str],
+        *,
+        top: int | None = None,
+        on_unknown: str = "raise",
     ) -> Self:
-        """From one pass over a dataset: all its words, or the `top` commonest, with the commonest first."""
-        facts = with_its_padding_mark(dataset, feature).describe(top=top)[feature]
-        if not facts.get("top"):
-            raise SchemaError(f"Lookup needs strings or integers, which {feature!r} does not hold.")
-        if not facts["exact"]:
-            problem = f"{feature!r} has too many different words, or too long ones, to count them exactly"
-            if top is None:
-                raise SchemaError(f"{problem}. Pass top= to keep the commonest, or use Hash.")
-            warn(f"{problem}, so Lookup may miss some of the commonest.")
-        return cls(feature, [_original(word) for word, _ in facts["top"]], on_unknown=on_unknown)
+        """Takes all of a feature's words, or the `top` commonest, with the commonest first. Counts are exact.
+
+        A list of features is read in one pass, and each gets words of its own. A ragged one gets an id for padding.
+
+            T.Lookup.fit(train, ["city", "tags"], top=10_000, on_unknown="extra")
+        """
+        from .._inspection.fitting import commonest_words
+
+        cls("x", [0], on_unknown=on_unknown)  # A wrong option is refused before the data is read.
+        top = None if top is None else whole_number("top", top, 1)
+        schema, found = commonest_words(dataset, feature_names(features), top)
+        fitted = {name: (one.words, codec_of(schema[name]).layout == "ragged") for name, one in found.items()}
+        longest = {name: one.longest_row for name, one in found.items()}
+        return cls._from_fit(features, schema, longest, fitted, on_unknown=on_unknown)
 
     @property
-    def size(self) -> int:
-        """The number of ids, which is the size of an embedding table or of a one-hot row."""
-        return len(self.words) + (self.on_unknown == "extra")
+    def size(self) -> Any:
+        """The number of ids, which is the size of an embedding table. With `per_feature`, it is a tuple of those."""
+        if self.per_feature:
+            return tuple(part.size for part in self._parts.values())
+        return len(self.words) + (self.on_unknown == "extra") + self.padding
+
+    def padding_of(self, name: str) -> int | None:
+        part = self.for_feature(name)
+        return int(part.size - 1) if part.padding else None
 
     def __repr__(self) -> str:
-        return f"Lookup({self.features}, {len(self.words):,} words, on_unknown={self.on_unknown!r})"
+        count = sum(map(len, self.words)) if self.per_feature else len(self.words)
+        return f"Lookup({self.features}, {count:,} words, on_unknown={self.on_unknown!r})"
+
+    def _word_parts(self) -> tuple[Array, Array]:
+        are_integers = isinstance(self.words[0], int)
+        return word_parts(
+            np.array(self.words, np.int64) if are_integers else BytesArray.from_list(self.words)
+        )
 
     @cached_property
-    def _table(self) -> tuple[BytesArray | None, Array, Array]:
-        """The words if they are strings, each one's key in rising order, and the id for each key."""
-        strings = None if isinstance(self.words[0], int) else BytesArray.from_list(self.words)
-        keys = np.array(self.words, np.int64) if strings is None else _hashes(strings)
-        ids = keys.argsort(kind="stable")
-        return strings, keys[ids], ids
+    def _word_table(self) -> _core.WordTable:
+        table = _core.WordTable()
+        table.add(*self._word_parts(), _ONCE_EACH)
+        return table
+
+    def _given(self, given: object) -> Any:
+        return _as_words(given)
 
     def _values(self, values: Any) -> Array:
-        if not math.prod(values.shape):
-            return np.zeros(values.shape, np.int64)
-        strings, known_keys, known_ids = self._table
-        if strings is None:
+        if isinstance(self.words[0], int):
             expect_kind(values, "iub", "integers, as its words are", "")
         else:
             expect_kind(values, "S", "strings, as its words are", "")
-        flat = values.reshape((-1,))
-        keys = flat.astype(np.int64) if strings is None else _hashes(flat)
-        places = known_keys.searchsorted(keys).clip(max=len(known_keys) - 1)
-        ids, known = known_ids[places], known_keys[places] == keys
-        if strings is None:
-            known &= (keys < 0) == (flat < 0)  # A large uint64 has the bits of a negative word.
-        else:
-            known[known] = _same_strings(flat[known], strings[ids[known]])
-        if self.on_unknown == "raise" and not known.all():
+        ids, unknown = self._word_table.find(*word_parts(values), len(self.words))
+        if isinstance(values, np.ndarray) and values.dtype == np.uint64:
+            ids[values.ravel() >= 2**63] = len(self.words)  # These have the bits of negative words.
+            unknown = int(ids.argmax()) if (ids == len(self.words)).any() else -1
+        if unknown >= 0 and self.on_unknown == "raise":
+            word = values.reshape((len(ids),))[unknown : unknown + 1].tolist()[0]
             raise SchemaError(
-                f"{flat[~known][:1].tolist()[0]!r:.80} is not among its {len(self.words):,} words. "
+                f"{word!r:.80} is not among its {len(self.words):,} words. "
                 "Pass on_unknown='extra' to give such words one more id."
             )
-        return np.where(known, ids, len(self.words)).reshape(values.shape)
+        return ids.reshape(values.shape)
 
 
 @dataclass(frozen=True)
-class Hash(BatchTransform):
-    """Each string or integer as the bucket that `sf.Hashed` gives it with the same options."""
+class Hash(EachValue):
+    """Gives each string or integer the bucket that `sf.Hashed` gives it with the same options.
+
+    T.Hash(["city", "tags"], 1000)
+    """
 
     buckets: int
     _: KW_ONLY
@@ -113,35 +158,16 @@ class Hash(BatchTransform):
     by_row = True
 
     def _check_options(self) -> None:
-        spec = Hashed(self.buckets, method=self.method)
-        self._set(buckets=spec.buckets, method=spec.method)
+        self._set(buckets=self.as_spec.buckets, method=self.as_spec.method)
+
+    @cached_property
+    def as_spec(self) -> Hashed:
+        """The spec that gives the same buckets while parsing."""
+        return Hashed(self.buckets, method=self.method)
+
+    def _given(self, given: object) -> Any:
+        return _as_words(given)
 
     def _values(self, values: Any) -> Array:
         expect_kind(values, "Siu", "strings or integers", " To hash other values, make them text first.")
-        options = self.buckets, self.method == "tensorflow"
-        if isinstance(values, BytesArray):
-            return _core.bucket_strings(*_parts(values), *options).reshape(values.shape)
-        flat = np.ascontiguousarray(values.ravel(), np.int64)
-        return _core.bucket_integers(flat, values.dtype.kind == "u", *options).reshape(values.shape)
-
-
-def _original(word: Any) -> Any:
-    """`describe` gives bytes that are not UTF-8 as text with surrogates."""
-    if isinstance(word, str) and word.encode(errors="ignore").decode() != word:
-        return word.encode(errors="surrogateescape")
-    return word
-
-
-def _parts(strings: BytesArray) -> tuple[Array, Array]:
-    return np.ascontiguousarray(strings.data), np.ascontiguousarray(strings.offsets, np.int64)
-
-
-def _hashes(strings: BytesArray) -> Array:
-    return _core.hash_strings(*_parts(strings))
-
-
-def _same_strings(left: BytesArray, right: BytesArray) -> Array:
-    """For each pair. Equal hashes make it all but certain, so the usual answer takes one comparison."""
-    if np.array_equal(left.offsets, right.offsets) and np.array_equal(left.data, right.data):
-        return np.ones(len(left), bool)
-    return np.array([np.array_equal(left[i : i + 1].data, right[i : i + 1].data) for i in range(len(left))])
+        return buckets_of(values, self.as_spec)

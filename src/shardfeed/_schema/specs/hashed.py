@@ -6,7 +6,9 @@ from dataclasses import KW_ONLY
 
 import numpy as np
 
-from ..._arrays import Column, RaggedArray
+from ... import _core
+from ..._arrays import Array, BytesArray, Column, RaggedArray
+from ..._arrays.words import word_parts
 from ..._base.errors import UsageError, whole_number
 from ..codec import Codec, Request
 from ..dtypes import BYTES, key_bytes
@@ -30,6 +32,15 @@ class Hashed(Spec):
         if method not in (None, "xxh64", "tensorflow"):
             raise UsageError(f"method must be 'xxh64' or 'tensorflow', not {method!r}.")
         self._set(buckets=int(buckets), method=None if method == "xxh64" else method)
+
+
+def buckets_of(values: Array | BytesArray, spec: Hashed) -> Array:
+    """The buckets that the parser gives these strings or integers."""
+    options = spec.buckets, spec.method == "tensorflow"
+    if isinstance(values, BytesArray):
+        return _core.bucket_strings(*word_parts(values), *options).reshape(values.shape)
+    flat = np.ascontiguousarray(values.ravel(), np.int64)
+    return _core.bucket_integers(flat, values.dtype.kind == "u", *options).reshape(values.shape)
 
 
 class HashedCodec(Codec[Hashed], of=Hashed):

@@ -1,0 +1,100 @@
+"""Features that the parser joins into one array as it reads them, so that none of them becomes a column."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._arrays import Array, Batch, RaggedArray
+from .codec import Request, codec_of
+from .dtypes import BYTES, INT64, is_string, key_bytes
+from .spec import Spec, known_sizes
+from .specs import Fixed, Hashed, Raw, VarLen
+
+_ANY_LENGTH = -1
+
+
+class Member(NamedTuple):
+    """How the core reads one feature of a join, and what it checks."""
+
+    request: Request
+    length: int  # Of every row.
+    least: int = 0  # Of integers.
+    most: int = 0
+
+
+class MatrixJoin(NamedTuple):
+    """What `Stack` makes."""
+
+    into: str
+    features: tuple[str, ...]
+
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        return (self.into,)
+
+    def member(self, place: int, spec: Spec) -> Member | None:
+        """None if the core cannot join a feature of this spec."""
+        codec = codec_of(spec)
+        length, dtype = math.prod(known_sizes(codec.shape or ())), codec.dtype
+        if type(spec) not in (Fixed, Raw) or is_string(dtype) or codec.layout != "dense":
+            return None
+        if codec.default is not None or codec.shape_keys or not 0 < length < 2**31:
+            return None
+        request = Request(key_bytes(self.features[place]), codec.kind)
+        if codec.kind == INT64:
+            return None if dtype == np.uint64 else Member(request, length, *_limits(dtype))
+        return (
+            Member(request, length) if dtype == (np.float64 if codec.kind == BYTES else np.float32) else None
+        )
+
+    def columns(self, made: Array, rows: int, members: list[Member]) -> Batch:
+        return {self.into: made.reshape(rows, sum(member.length for member in members))}
+
+
+class BagsJoin(NamedTuple):
+    """What `Bags` makes. The features in `hashes` hold strings, which become ids on the way."""
+
+    into: str
+    features: tuple[str, ...]
+    sizes: tuple[int, ...]
+    hashes: Mapping[str, Hashed]
+
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        return self.into, f"{self.into}/lengths"
+
+    def member(self, place: int, spec: Spec) -> Member | None:
+        """None if the core cannot join a feature of this spec."""
+        name, most, codec = self.features[place], self.sizes[place] - 1, codec_of(spec)
+        if type(spec) is Hashed and name not in self.hashes:
+            return Member(codec.requests(name, {})[0], _ANY_LENGTH, 0, most)
+        if type(spec) not in (Fixed, VarLen) or codec.form != "values" or codec.shape_keys:
+            return None
+        shape, dtype = codec.shape or (), codec.dtype
+        if codec.default is not None or len(shape) > 1 or shape == (0,):
+            return None
+        length = _ANY_LENGTH if shape == (None,) else math.prod(known_sizes(shape))
+        request = codec.requests(name, {})[0]
+        if is_string(dtype) and (hashed := self.hashes.get(name)) is not None:
+            as_tensorflow = hashed.method == "tensorflow"
+            request = request._replace(buckets=hashed.buckets, as_tensorflow=as_tensorflow, only_strings=True)
+            return Member(request, length, 0, most)
+        if codec.kind != INT64 or name in self.hashes:
+            return None
+        return Member(request, length, 0, most) if most <= _limits(dtype)[1] else None
+
+    def columns(self, made: tuple[Array, Array, Array], rows: int, members: object = None) -> Batch:
+        ids, offsets, lengths = made
+        lengths = lengths.view(np.int32).reshape(rows, len(self.features))
+        return dict(zip(self.outputs, (RaggedArray(ids, offsets), lengths), strict=True))
+
+
+Join = MatrixJoin | BagsJoin
+
+
+def _limits(dtype: Any) -> tuple[int, int]:
+    return (0, 1) if dtype.kind == "b" else (int(np.iinfo(dtype).min), int(np.iinfo(dtype).max))

@@ -1,0 +1,254 @@
+"""A request to a served model, made into the batch that a loader would have given for the same records.
+
+Python's values do not say what they were in training: `[0.5]` may be float32, a vector or a list, and `None` any of
+those. An `Input` says it. It comes from the dataset's schema, from a transform that was fitted, or from what a
+transform needs.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import sys
+from collections.abc import Container, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._arrays import Array, BytesArray, RaggedArray
+from .._arrays.plain import as_column, is_missing, lists_column, plain_column
+from .._base.errors import SchemaError, UsageError
+from .._schema.codec import codec_of
+from .._schema.dtypes import DType, is_string
+from .._schema.spec import Default, Shape, known_sizes
+from .._schema.specs import Fixed, Hashed, Raw, Spec, VarLen
+from .._schema.specs.hashed import buckets_of
+
+_LONE_VALUES = (int, float, str, bytes, np.generic, type(None))
+
+
+class Input(NamedTuple):
+    """What is known of one feature, as a loader gives it."""
+
+    dtype: DType | None = None
+    shape: Shape | None = None  # Of a row. It starts with None if the column is ragged.
+    # Whether a ragged row can have several values. If not, it is one value that may be missing.
+    is_list: bool | None = None
+    default: Default = None
+    is_filled: bool = False  # A `Fill` comes, so even a feature that training always had may be missing.
+    hashed: Hashed | None = None
+    blank_dtype: DType | None = None  # Stands in for `dtype` where no row has a value to tell it.
+
+    @classmethod
+    def of(cls, spec: Spec, is_list: bool | None = None) -> Input | None:
+        """None for pictures and the like, and for rows that vary in more than their length."""
+        if type(spec) is Hashed:
+            return cls(np.dtype(np.int64), (None,), is_list, hashed=spec)
+        codec = codec_of(spec)
+        is_plain = type(spec) in (Fixed, VarLen, Raw) and codec.plain and not codec.shape_keys
+        if not is_plain or codec.shape is None or None in codec.shape[1:]:
+            return None
+        return cls(codec.dtype, codec.shape, is_list, codec.default)
+
+    @property
+    def is_ragged(self) -> bool:
+        return self.shape is not None and self.shape[:1] == (None,)
+
+
+Inputs = dict[str, Input]
+UNKNOWN = Input()
+
+
+def with_schema(inputs: Inputs, schema: Mapping[str, Spec]) -> Inputs:
+    """The schema overrules what the transforms know."""
+    merged = dict(inputs)
+    for name, spec in schema.items():
+        known = inputs.get(name, UNKNOWN)
+        if (stated := Input.of(spec, known.is_list)) is not None:
+            merged[name] = stated._replace(is_filled=known.is_filled)
+    return merged
+
+
+def as_batch(request: Any, inputs: Inputs, needed: Container[str]) -> dict[str, Any]:
+    """A feature of which nothing is known stays a list, if it is `needed`: its transform then decides."""
+    if isinstance(request, Mapping):
+        if not is_one_record(request, inputs):
+            return typed_lists(request, inputs)
+        request = [request]
+    if isinstance(request, list | tuple):
+        columns = _columns_of_records(request)
+    else:
+        columns, inputs = _columns_of_table(request, inputs)
+    for name, known in inputs.items():
+        if name not in columns and (name in needed or known.is_ragged or known.default is not None):
+            columns[name] = [None] * len(request)
+    for name, rows in columns.items():
+        if name not in inputs:
+            with contextlib.suppress(SchemaError):  # No step is known to need it, so it may hold anything.
+                columns[name] = plain_column(rows)
+    return typed_lists(columns, inputs)
+
+
+def typed_lists(batch: Mapping[str, Any], inputs: Inputs) -> dict[str, Any]:
+    """Arrays have their types already, and stay as they are."""
+    typed = dict(batch)
+    for name, known in inputs.items():
+        rows = batch.get(name)
+        if isinstance(rows, list | tuple) and (known.dtype is not None or known.shape is not None):
+            try:
+                typed[name] = _column(rows, known)
+            except SchemaError as error:
+                raise SchemaError(f"{name!r} in the request: {error.problem}", error.advice) from None
+    return typed
+
+
+def is_one_record(request: Mapping[str, Any], inputs: Inputs) -> bool:
+    """Whether any of its values has too few axes to be a column."""
+    for name, value in request.items():
+        if isinstance(value, _LONE_VALUES):
+            return True
+        known = inputs.get(name, UNKNOWN)
+        if not known.shape or _axes(value) != len(known.shape):
+            continue
+        # Where a value may be missing, a flat list is also a column that lacks none.
+        is_own_row = isinstance(value, np.ndarray | BytesArray) and (known.is_list is None or not len(value))
+        if not known.is_ragged or known.is_list or is_own_row:
+            return True
+    return False
+
+
+def _axes(value: Any) -> int | None:
+    """None if it cannot be told, or if some rows are missing."""
+    if isinstance(value, np.ndarray | BytesArray):
+        return None if value.dtype == object else len(value.shape)
+    if isinstance(value, list | tuple) and value and not any(map(is_missing, value)):
+        inner = _axes(value[0])
+        return None if inner is None else inner + 1
+    return 0 if isinstance(value, _LONE_VALUES) else None
+
+
+def _columns_of_records(records: Sequence[Any]) -> dict[str, Any]:
+    names: dict[str, Any] = {}
+    for record in records:
+        if not isinstance(record, Mapping):
+            raise UsageError(f"A list must hold a dict for each record, not {record!r:.60}.")
+        names.update(record)
+    return {name: [record.get(name) for record in records] for name in names}
+
+
+def _columns_of_table(table: Any, inputs: Inputs) -> tuple[dict[str, Any], Inputs]:
+    """Its types stand in for those that are not known."""
+    pandas = sys.modules.get("pandas")
+    is_pandas = pandas is not None and isinstance(table, pandas.DataFrame)
+    if not is_pandas and not (hasattr(table, "__arrow_c_stream__") and hasattr(table, "schema")):
+        raise UsageError(
+            f"Expected a dict, a list of dicts, a DataFrame or an Arrow table, not a {type(table).__name__}."
+        )
+    import pyarrow as pa
+
+    try:
+        if is_pandas:
+            # NaN stays among floats, where training may have had it too.
+            arrays = {
+                name: pa.array(cells, from_pandas=cells.dtype.kind != "f") for name, cells in table.items()
+            }
+        else:
+            table = pa.table(table)
+            arrays = dict(zip(table.column_names, table.columns, strict=True))
+    except (pa.ArrowInvalid, pa.ArrowTypeError) as error:
+        raise SchemaError(
+            f"A column of the request holds several types ({error}).", "Give each one."
+        ) from None
+    columns, inputs = {}, dict(inputs)
+    for name, array in arrays.items():
+        if pa.types.is_temporal(array.type) and not array.null_count:
+            columns[name] = np.asarray(array)
+            continue
+        columns[name], known, (dtype, shape) = (
+            array.to_pylist(),
+            inputs.get(name, UNKNOWN),
+            _form_of(array.type),
+        )
+        if dtype is not None:
+            dtype = dtype if known.dtype is None else known.dtype
+            inputs[name] = known._replace(
+                dtype=dtype, shape=shape or None if known.shape is None else known.shape
+            )
+    return columns, inputs
+
+
+def _form_of(kind: Any) -> tuple[DType | None, Shape]:
+    """Of an Arrow type: its values' type, if they are numbers or strings, and the shape of a row."""
+    import pyarrow as pa
+
+    if pa.types.is_dictionary(kind):
+        return _form_of(kind.value_type)
+    if hasattr(kind, "value_type"):
+        dtype, inner = _form_of(kind.value_type)
+        return dtype, (getattr(kind, "list_size", None), *inner)
+    if pa.types.is_boolean(kind) or pa.types.is_integer(kind) or pa.types.is_floating(kind):
+        return np.dtype(kind.to_pandas_dtype()), ()
+    return str if "string" in str(kind) and not kind.num_fields else None, ()
+
+
+def _column(rows: Sequence[Any], known: Input) -> Array | BytesArray | RaggedArray:
+    if known.is_ragged:
+        lists = lists_column(rows)
+        if known.hashed is not None:
+            return _hashed(lists, rows, known.hashed)
+        dtype = known.blank_dtype if known.dtype is None else known.dtype
+        if dtype is not None and not len(lists.values):
+            return RaggedArray(_no_values(dtype, (0, *known_sizes(known.shape or ()))), lists.offsets)
+        return _cast(lists, known.dtype)
+    # Among floats NaN is a value. Elsewhere it is how pandas says that there is none.
+    takes_nan = known.dtype is None or (not is_string(known.dtype) and known.dtype.kind == "f")
+    missing = [row for row, value in enumerate(rows) if is_missing(value, nan=not takes_nan)]
+    if not missing:
+        return _cast(as_column(rows), known.dtype)
+    if known.default is not None:
+        default = np.resize(np.array(known.default, object), known_sizes(known.shape or ())).tolist()
+        return _column([default if is_missing(value, nan=not takes_nan) else value for value in rows], known)
+    if known.shape is not None and not known.is_filled:
+        raise SchemaError(
+            f"record {missing[0]} has no value, and every record had one in training.",
+            "Give it one, or put a Fill among the transforms.",
+        )
+    if known.shape:
+        raise SchemaError(
+            f"record {missing[0]} has no value.", f"Give it {math.prod(known_sizes(known.shape)):,}."
+        )
+    return _cast(lists_column(rows), known.dtype)
+
+
+def _hashed(lists: RaggedArray, rows: Sequence[Any], spec: Hashed) -> RaggedArray:
+    if isinstance(lists.values, BytesArray):
+        return RaggedArray(buckets_of(lists.values, spec), lists.offsets)
+    if len(lists.values) and not all(isinstance(row, np.ndarray | None) for row in rows):
+        raise SchemaError(
+            f"it is read as {spec!r}, so its integers may be values to hash or their buckets.",
+            "Give values as strings, or buckets as NumPy arrays.",
+        )
+    return lists
+
+
+def _no_values(dtype: DType, shape: tuple[int, ...]) -> Array | BytesArray:
+    if is_string(dtype):
+        return BytesArray(np.zeros(0, np.uint8), np.zeros(1, np.int64), dtype, shape)
+    return np.zeros(shape, dtype)
+
+
+def _cast(column: Any, dtype: DType | None) -> Any:
+    """Floats are rounded, as they were when they were stored. Other values that would change keep their type."""
+    if dtype is None:
+        return column
+    if isinstance(column, RaggedArray):
+        return RaggedArray(_cast(column.values, dtype), column.offsets, column.shapes)
+    if 0 in column.shape:
+        return _no_values(dtype, column.shape)
+    if isinstance(column, BytesArray):
+        return BytesArray(column.data, column.offsets, bytes, column.shape) if dtype is bytes else column
+    if is_string(dtype) or column.dtype == dtype:
+        return column
+    with np.errstate(all="ignore"):
+        cast = column.astype(dtype)
+    return cast if dtype.kind == "f" or (cast == column).all() else column

@@ -183,6 +183,7 @@ def _census(records: int = 30_000) -> tuple[list[Any], dict[str, Any]]:
     lookup = T.Lookup.fit(ds, words, on_unknown="extra")
     fitted = [
         T.Standardize.fit(ds, numbers),
+        T.Fill(numbers, 0),
         T.Stack(numbers, "x"),
         lookup,
         T.Bags(words, "ids", lookup.size),

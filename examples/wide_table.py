@@ -1,39 +1,34 @@
 """Train a linear PyTorch model on 199 columns, each a list of strings, hashed as they are parsed."""
 
-import numpy as np
 import options
 import standins
 import torch
 
 import shardfeed as sf
+from shardfeed import transforms as T
 
 COLUMNS, BUCKETS = [f"C{n}" for n in range(1, 200)], 10_000
-
-
-def flatten(batch, rng):
-    """For every string in the batch: its weight's place, and its row. Each column has buckets of its own."""
-    ids = [batch[name].values + at * BUCKETS for at, name in enumerate(COLUMNS)]
-    rows = [np.repeat(np.arange(len(batch[name])), batch[name].lengths) for name in COLUMNS]
-    return {"ids": np.concatenate(ids), "rows": np.concatenate(rows), "label": batch["label"]}
-
 
 args = options.parse("Parquet, JSON Lines or TFRecords with label and C1 to C199", rows=30_000, epochs=3)
 source = args.data or standins.wide_table(args.work, args.rows)
 
-sf.convert(source, args.work / "shards")
-dataset = sf.open(args.work / "shards", dict.fromkeys(COLUMNS, sf.Hashed(BUCKETS)))
-train, test = dataset.split(0.9, 0.1)
-train_batches = train.loader(1024, shuffle=True, transform=flatten).torch()
-test_batches = test.loader(1024, transform=flatten).torch()
+train, test = sf.convert(source, args.work / "shards").split(0.9, 0.1)
 
-weights, bias = torch.zeros(len(COLUMNS) * BUCKETS, requires_grad=True), torch.zeros(1, requires_grad=True)
+# Each column gets buckets of its own. As the first transforms, these two are done by the parser.
+bags = T.Bags(COLUMNS, "ids", BUCKETS)
+steps = [T.Hash(COLUMNS, BUCKETS), bags]
+train_batches = train.loader(1024, shuffle=True, transform=steps).torch()
+test_batches = test.loader(1024, transform=steps).torch()
+
+weights = torch.nn.EmbeddingBag.from_pretrained(torch.zeros(bags.total, 1), freeze=False, mode="sum")
+bias = torch.zeros(1, requires_grad=True)
 
 
 def logits(batch):
-    return bias.expand(len(batch["label"])).index_add(0, batch["rows"], weights.index_select(0, batch["ids"]))
+    return weights(batch["ids"].values(), batch["ids"].offsets()[:-1])[:, 0] + bias
 
 
-optimizer = torch.optim.Adam([weights, bias], 0.02)
+optimizer = torch.optim.Adam([weights.weight, bias], 0.02)
 for epoch in range(args.epochs):
     for batch in train_batches:
         loss = torch.nn.functional.binary_cross_entropy_with_logits(logits(batch), batch["label"].float())

@@ -1,8 +1,9 @@
-// What the transforms of tables leave to the core: words, and bags of ids.
+// What the transforms of tables leave to the core: words, one-hot rows, and bags of ids.
 #include <deque>
 
 #include "convert.h"
 #include "join.h"
+#include "one_hot.h"
 #include "words.h"
 
 namespace shardfeed {
@@ -43,10 +44,42 @@ nb::tuple make_bags(nb::list given, size_t rows) {
   return nb::make_tuple(to_numpy(bags.values), to_numpy(bags.offsets), to_numpy<uint8_t>(bags.lengths));
 }
 
+// Python's strings end to end, with text as UTF-8, and their offsets.
+nb::tuple pack_strings(nb::list strings) {
+  Buffer data, offsets;
+  offsets.push<int64_t>(0);
+  for (nb::handle string : strings) {
+    // Asking text that is not ASCII for its UTF-8 would leave a copy of that inside it.
+    const bool is_text = PyUnicode_Check(string.ptr());
+    if (is_text && PyUnicode_IS_ASCII(string.ptr())) {
+      data.append(
+          {PyUnicode_1BYTE_DATA(string.ptr()), static_cast<size_t>(PyUnicode_GET_LENGTH(string.ptr()))});
+    } else {
+      const nb::object encoded =
+          is_text ? nb::steal(PyUnicode_AsUTF8String(string.ptr())) : nb::borrow(string);
+      if (!encoded) throw nb::python_error();
+      const auto bytes = nb::cast<nb::bytes>(encoded);
+      data.append({static_cast<const uint8_t*>(bytes.data()), bytes.size()});
+    }
+    offsets.push<int64_t>(data.size());
+  }
+  return nb::make_tuple(to_numpy<uint8_t>(data), to_numpy(offsets));
+}
+
+nb::object one_hot(In<int64_t> given, size_t size) {
+  const Ints ids = view(given);
+  expect(Wide{ids.size} * size < SIZE_MAX / 8, "too many values");
+  Buffer rows;
+  unlocked(4 * ids.size * size >= kManyBytes, [&] { add_one_hot(ids, size, rows); });
+  return to_numpy<float>(rows);
+}
+
 }  // namespace
 
 void bind_tables(nb::module_& module) {
   module.def("make_bags", make_bags);
+  module.def("one_hot", one_hot);
+  module.def("pack_strings", pack_strings);
 
   nb::class_<WordTable>(module, "WordTable")
       .def(nb::init<>())

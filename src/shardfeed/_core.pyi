@@ -116,6 +116,12 @@ def make_bags(
 ) -> tuple[_Array, _Array, _Array]:
     """(ids, offsets, the bytes of int32 lengths). A feature is (ids, offsets or the rows' one length, size)."""
 
+def one_hot(ids: _Array, size: int, /) -> _Array:
+    """Flat float32."""
+
+def pack_strings(strings: list[str | bytes], /) -> tuple[_Array, _Array]:
+    """(data, offsets)."""
+
 class WordTable:
     """See native/words.h."""
 

@@ -34,6 +34,26 @@ STORED_IN_FORMAT_2 = [
     T.Decode("messages", sf.Json()),
     T.CausalLM("tokens", labels="labels", flat=True),
 ]
+TABLE_STEPS = [
+    T.Fill(["age", "city"], [0.5, "?"]),
+    T.Log1p("gain"),
+    T.Bucketize(["hours", "gain"], [[20, 40], [1]], per_feature=True),
+    T.Standardize(
+        ["age", "size"], [1, [2, 3]], [2, 1], per_feature=True, specs=[None, sf.Fixed("float32", 2)]
+    ),
+    T.Lookup(
+        ["city", "tags"],
+        [["Oslo", "?"], [7]],
+        per_feature=True,
+        padding=[False, True],
+        specs=[None, sf.VarLen("int64")],
+        lists=["tags"],
+    ),
+    T.OneHot(["hours", "gain"], [3, 2]),
+    T.Stack(["age", "size", "hours", "gain"], "x"),
+    T.Bags(["city", "tags"], "ids", [2, 2]),
+    T.Pad("ids", 4),
+]
 
 
 def stored_text():
@@ -50,6 +70,14 @@ def test_format_2_holds_what_it_was_made_from_and_is_still_written_so():
     assert json.loads(T.to_json(STORED_IN_FORMAT_2)) == json.loads(text)
 
 
+def test_table_steps_hold_what_they_were_made_from_and_do_what_they_did():
+    text = (SAMPLES / "transforms-2/tables.json").read_text()
+    assert T.from_json(text) == TABLE_STEPS and json.loads(T.to_json(TABLE_STEPS)) == json.loads(text)
+    found = T.apply(T.from_json(text), [{"gain": 2, "hours": 20, "size": [3, 3], "tags": [7, 7]}])
+    assert found["x"].tolist() == [[-0.25, 1, 0, 0, 1, 0, 0, 1]]
+    assert (found["ids"].tolist(), found["ids/lengths"].tolist()) == ([[1, 2, 2, 4]], [[1, 2]])
+
+
 def test_format_1_decodes_a_transparent_picture_as_it_did():
     clear_red = {"image": [saved(np.uint8([[[255, 0, 0, 0]]]), "PNG")]}
     assert T.from_json(stored_text())[0](clear_red)["image"].tolist() == [[[[255, 0, 0]]]]
@@ -58,7 +86,7 @@ def test_format_1_decodes_a_transparent_picture_as_it_did():
 
 def test_every_transform_has_a_sample():
     sampled = T.from_json(stored_text()) + T.from_json((SAMPLES / "1/transforms.json").read_text())
-    sampled += STORED_IN_FORMAT_2
+    sampled += STORED_IN_FORMAT_2 + TABLE_STEPS
     classes = {name for name in T.__all__ if name[0].isupper()} - {"PerRecord"}
     assert {type(transform).__name__ for transform in sampled} == classes
 

@@ -149,10 +149,12 @@ def test_lookup_takes_numpy_strings_and_keeps_their_shape():
         assert one(T.Lookup("x", np.array(["a", "b"])), column).tolist() == [[1, 0], [0, 0]]
 
 
-def test_lookup_is_not_misled_by_equal_keys(monkeypatch):
+def test_lookup_is_not_misled_by_equal_bits():
     assert one(T.Lookup("x", [-1], on_unknown="extra"), np.array([2**64 - 1], np.uint64)).tolist() == [1]
-    monkeypatch.setattr("shardfeed._transforms.words._hashes", lambda strings: np.diff(strings.offsets))
-    assert one(T.Lookup("x", ["a", "bb"], on_unknown="extra"), ["bb", "c", "a"]).tolist() == [1, 2, 0]
+    # A slot holds the upper half of a word's hash, which some of so many share.
+    words = [f"w{n}" for n in range(200_000)]
+    assert len({xxhash.xxh64_intdigest(word.encode()) >> 32 for word in words}) < len(words)
+    assert np.array_equal(one(T.Lookup("x", words), words), np.arange(len(words)))
 
 
 def test_fitting(dataset):
@@ -171,10 +173,7 @@ def test_fitting(dataset):
 @pytest.mark.slow
 def test_fitting_never_drops_words_silently(tmp_path):
     many = sf.convert({"x": np.arange(150_000)}, tmp_path / "many")
-    with pytest.raises(sf.SchemaError, match="too many different words"):
-        T.Lookup.fit(many, "x")
-    with pytest.warns(sf.ShardfeedWarning, match="may miss"):
-        assert T.Lookup.fit(many, "x", top=5).size == 5
+    assert T.Lookup.fit(many, "x").words == tuple(range(150_000))
     binary = sf.convert([{"x": word} for word in (b"\xff", b"\xff", b"a")], tmp_path / "binary")
     assert T.Lookup.fit(binary, "x")(binary.read([0, 2]))["x"].tolist() == [0, 1]
 
@@ -259,7 +258,7 @@ def test_a_crop_pads_with_zeros():
         (T.Lookup("x", [1]), [-1, 2**63], "64-bit"),
         (T.Hash("x", 5), [1.5], "expected strings"),
         (T.Hash("x", 5), ["a", 1], "found int, str"),
-        (T.Hash("x", 5), ["a", None], "NoneType"),
+        (T.Hash("x", 5), ["a", {}], "dict, str"),
         (T.Hash("x", 5), "abc", "Put it in a list"),
         (T.Hash("x", 5), ["\ud800"], "not valid Unicode"),
         (T.Hash("y", 5), ["a"], "No feature 'y'"),

@@ -9,10 +9,12 @@ from typing import Any
 
 import numpy as np
 
+from .. import _core
 from .._base.errors import SchemaError, listing
 from . import Array, BytesArray, RaggedArray, SparseArray, as_lists, dense_if_uniform, offsets_of, shaped_rows
 
 _LISTS = (list, tuple, np.ndarray, BytesArray)
+_OWN_COLUMNS = (BytesArray, RaggedArray)
 _NUMBERS = (int, float, np.number, np.bool_)
 _MARKS_OF_PANDAS = ("NAType", "NaTType")
 
@@ -31,7 +33,7 @@ def holds_lists(rows: Sequence[Any]) -> bool:
 def lists_column(rows: Sequence[Any]) -> RaggedArray:
     """Ragged whatever the rows' lengths. A lone value is a list of one, and a missing one an empty list."""
     rows = [row if isinstance(row, _LISTS) else () if is_missing(row) else (row,) for row in rows]
-    if rows and all(isinstance(row, np.ndarray) for row in rows):
+    if set(map(type, rows)) == {np.ndarray}:
         return as_lists(_from_list(rows))
     return _ragged(rows)
 
@@ -48,7 +50,7 @@ def plain_column(given: Any) -> Array | BytesArray | RaggedArray:
 
 def as_column(given: Any) -> Array | BytesArray | RaggedArray:
     """An array of numbers, a BytesArray, or a RaggedArray of those. Nested lists of one shape are dense."""
-    if isinstance(given, (BytesArray, RaggedArray)):
+    if isinstance(given, _OWN_COLUMNS):
         return given
     if isinstance(given, SparseArray):
         raise SchemaError("it is sparse. Call .to_dense() on it first.")
@@ -64,10 +66,12 @@ def _from_list(items: Sequence[Any]) -> Array | BytesArray | RaggedArray:
     kinds = set(map(type, items))
     if not kinds:
         return np.zeros(0, np.int64)
-    if kinds == {str}:
-        return _strings(items, str)
+    if kinds == {str}:  # These two cases only save time.
+        return strings_column(items, str)
+    if kinds == {float}:
+        return np.array(items)
     if all(issubclass(kind, str | bytes) for kind in kinds):
-        return _strings(items, str if all(issubclass(kind, str) for kind in kinds) else bytes)
+        return strings_column(items, str if all(issubclass(kind, str) for kind in kinds) else bytes)
     if all(issubclass(kind, _NUMBERS) for kind in kinds):
         numbers = np.asarray(items)
         # NumPy turns integers that no one type holds into floats or objects.
@@ -93,7 +97,7 @@ def _from_list(items: Sequence[Any]) -> Array | BytesArray | RaggedArray:
 
 def _ragged(rows: Sequence[Any]) -> RaggedArray:
     items = list(itertools.chain.from_iterable(rows))
-    if not items and (typed := [row for row in rows if isinstance(row, BytesArray | np.ndarray)]):
+    if not items and (typed := [row for row in rows if isinstance(row, (BytesArray, np.ndarray))]):
         return RaggedArray(as_column(typed[0])[:0], _offsets(rows))
     return RaggedArray(_from_list(items), _offsets(rows))
 
@@ -103,9 +107,9 @@ def _offsets(items: Sequence[Any]) -> Array:
     return np.fromiter(itertools.accumulate(map(len, items), initial=0), np.int64, len(items) + 1)
 
 
-def _strings(items: Sequence[Any], dtype: type[bytes] | type[str]) -> BytesArray:
+def strings_column(items: Sequence[Any], dtype: type[bytes] | type[str]) -> BytesArray:
     try:
-        encoded = [item.encode() if isinstance(item, str) else item for item in items]
+        data, offsets = _core.pack_strings(list(items))
     except UnicodeError as error:
         raise SchemaError(f"it holds text that is not valid Unicode: {error}.") from None
-    return BytesArray(np.frombuffer(b"".join(encoded), np.uint8), _offsets(encoded), dtype, (len(items),))
+    return BytesArray(data, offsets, dtype, (len(items),))

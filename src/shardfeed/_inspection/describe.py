@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable, Sequence
 from numbers import Real
 from typing import Any
@@ -43,33 +44,41 @@ def describe(rows: Rows, top: int | None, quantiles: Iterable[float]) -> Descrip
     levels = list(quantiles) if isinstance(quantiles, Iterable) else [None]
     if not all(isinstance(level, Real) and 0 <= float(level) <= 1 for level in levels):
         raise UsageError(f"quantiles must be a list of numbers from 0 to 1, not {quantiles!r}.")
-    found = tallies(rows, list(rows.schema), [float(level or 0) for level in levels], "Describing")
-    return Description({name: tally.result(top) for name, tally in found.items()})
+    tallies = Tallies(rows, list(rows.schema), [float(level or 0) for level in levels])
+    for found in summaries(rows, "Describing", tallies.of_batch):
+        tallies.merge(found)
+    return Description(tallies.results(top))
 
 
-def tallies(
-    rows: Rows, names: Sequence[str], levels: Sequence[float], label: str, counts_values: bool = True
-) -> dict[str, Tally]:
-    """Each batch is tallied by itself, on any thread, and those tallies are added up in order."""
-    items = {name: codec_of(rows.schema[name]).item for name in names}
-    marks = padding_marks(rows.schema)
+class Tallies:
+    """A tally for each of some features. Batches are tallied apart, on any thread, and merged in their order."""
 
-    def of_batch(ids: Array, batch: Batch) -> dict[str, Tally]:
-        found = {name: Tally(levels, counts_values, seed=int(ids[0]) + 1) for name in names}
-        for name, tally in found.items():
-            mark = batch[marks[name]] if name in marks else None
-            if items[name].media:
-                with rows.explaining(ids), faults_of(name):
-                    _add_decoded(tally, name, items[name], without_padding(batch[name], mark))
+    def __init__(
+        self, rows: Rows, names: Sequence[str], levels: Sequence[float], counts_values: bool = True
+    ) -> None:
+        self._rows, self._marks = rows, padding_marks(rows.schema)
+        self._items = {name: codec_of(rows.schema[name]).item for name in names}
+        self._new = functools.partial(Tally, levels, counts_values)
+        self._totals = {name: self._new() for name in names}
+
+    def of_batch(self, ids: Array, batch: Batch) -> dict[str, Tally]:
+        found = {}
+        for name, item in self._items.items():
+            tally = found[name] = self._new(seed=int(ids[0]) + 1)
+            mark = batch[self._marks[name]] if name in self._marks else None
+            if item.media:
+                with self._rows.explaining(ids), faults_of(name):
+                    _add_decoded(tally, name, item, without_padding(batch[name], mark))
             else:
                 tally.add(batch[name], mark)
         return found
 
-    totals = {name: Tally(levels, counts_values) for name in names}
-    for found in summaries(rows, label, of_batch):
+    def merge(self, found: dict[str, Tally]) -> None:
         for name, tally in found.items():
-            totals[name].merge(tally)
-    return totals
+            self._totals[name].merge(tally)
+
+    def results(self, top: int | None) -> dict[str, dict[str, Any]]:
+        return {name: tally.result(top) for name, tally in self._totals.items()}
 
 
 def _add_decoded(tally: Tally, name: str, item: AnyCodec, column: Column) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -12,17 +13,20 @@ from .._arrays import Array, Batch, BytesArray
 from .._base.errors import SchemaError, UsageError
 from .._dataset.dataset import Dataset, rows_of
 from .._schema.codec import codec_of
-from .._schema.dtypes import dtype_name, is_string
+from .._schema.dtypes import DType, dtype_name, is_string
 from .._schema.roles import padding_marks
 from .._schema.rows import Rows
 from .._schema.spec import Schema
 from . import vocabulary
-from .describe import tallies
+from .describe import Tallies
+from .moments import Moments
 from .passes import summaries
-from .tally import flat_values, without_padding
+from .tally import Tally, flat_values, without_padding
 from .vocabulary import CountedWords, ExactCounts, Spool
 
 __all__ = ["Dataset", "commonest_words", "number_facts"]
+
+_GROUPED_TYPES = tuple(map(np.dtype, ("float32", "float64", "int32", "int64")))
 
 
 def _only(dataset: Dataset, names: Sequence[str]) -> Rows:
@@ -37,10 +41,44 @@ def _only(dataset: Dataset, names: Sequence[str]) -> Rows:
 def number_facts(
     dataset: Dataset, names: Sequence[str], levels: Sequence[float]
 ) -> tuple[Schema, dict[str, dict[str, Any]]]:
-    """The specs that were read, and what `describe` gives for each feature, less the counts of its values."""
+    """The specs that were read, and what `describe` gives for each feature, less the counts of its values.
+
+    Without `levels`, a feature of one number has only the figures that `_scalar_facts` gives.
+    """
     rows = _only(dataset, names)
-    found = tallies(rows, names, levels, "Fitting", counts_values=False)
-    return rows.schema, {name: tally.result(0) for name, tally in found.items()}
+    # Tallying one column of one batch has a fixed cost, so scalars of one type go together, as a matrix.
+    groups: dict[DType, list[str]] = {}
+    for name in () if levels else names:
+        codec = codec_of(rows.schema[name])
+        if codec.shape == () and codec.layout == "dense" and codec.dtype in _GROUPED_TYPES:
+            groups.setdefault(codec.dtype, []).append(name)
+    grouped = set(itertools.chain.from_iterable(groups.values()))
+    tallies = Tallies(rows, [name for name in names if name not in grouped], levels, counts_values=False)
+
+    def summarise(ids: Array, batch: Batch) -> tuple[dict[str, Tally], list[Moments]]:
+        return tallies.of_batch(ids, batch), [_moments_of(batch, group) for group in groups.values()]
+
+    totals: list[Moments] = []
+    for found, moments in summaries(rows, "Fitting", summarise):
+        tallies.merge(found)
+        for total, more in zip(totals, moments, strict=False):
+            total.merge(more)
+        totals = totals or moments
+    facts = tallies.results(0) | dict.fromkeys(grouped, _scalar_facts(None, None))
+    for group, total in zip(groups.values(), totals, strict=False):
+        facts |= zip(group, map(_scalar_facts, total.means(), total.stds()), strict=True)
+    return rows.schema, {name: facts[name] for name in names}
+
+
+def _moments_of(batch: Batch, names: list[str]) -> Moments:
+    matrix = np.array([batch[name] for name in names]).T
+    moments = Moments(matrix[0])
+    moments.add(matrix, all_finite=matrix.dtype.kind != "f" or bool(np.isfinite(matrix).all()))
+    return moments
+
+
+def _scalar_facts(mean: float | None, std: float | None) -> dict[str, Any]:
+    return {"mean": mean, "std": std, "max_length": 1}
 
 
 class Words(NamedTuple):

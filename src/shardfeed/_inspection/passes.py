@@ -42,7 +42,7 @@ def summaries(rows: Rows, label: str, summarise: Callable[[Array, Batch], T]) ->
     waiting: deque[tuple[int, Task[T]]] = deque()
 
     def summary(ids: Array) -> T:
-        made = summarise(ids, read_encoded(rows, ids))
+        made = summarise(ids, read_encoded(rows, ids) if rows.decodes else rows.parsed(ids))
         progress.advance(len(ids))
         return made
 

@@ -47,6 +47,8 @@ def real_numbers(values: object) -> Array | None:
     """In a type that NumPy computes with, or None for what has no order. Times count in their own unit."""
     if not isinstance(values, np.ndarray):
         return None
+    if values.dtype.kind in "iub" or values.dtype in (np.float32, np.float64):
+        return values
     if values.dtype.kind in "mM":
         return values.view(np.int64)
     if values.dtype.name.startswith(("float16", "bfloat", "float8")):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
@@ -63,6 +64,12 @@ def dtype_name(dtype: DType) -> str:
     if is_string(dtype):
         return dtype.__name__
     return f"V{dtype.itemsize}" if dtype.name.startswith("void") else dtype.name
+
+
+@functools.cache
+def integer_limits(dtype: NumberType) -> tuple[int, int]:
+    """The least and the greatest value of an integer type, or of bool."""
+    return (0, 1) if dtype.kind == "b" else (int(np.iinfo(dtype.name).min), int(np.iinfo(dtype.name).max))
 
 
 def list_kind(dtype: DType) -> int:

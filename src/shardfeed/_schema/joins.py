@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from .._arrays import Array, Batch, RaggedArray
 from .codec import Request, codec_of
-from .dtypes import BYTES, INT64, is_string, key_bytes
+from .dtypes import BYTES, INT64, integer_limits, is_string, key_bytes
 from .spec import Spec, known_sizes
 from .specs import Fixed, Hashed, Raw, VarLen
 
@@ -46,7 +46,7 @@ class MatrixJoin(NamedTuple):
             return None
         request = Request(key_bytes(self.features[place]), codec.kind)
         if codec.kind == INT64:
-            return None if dtype == np.uint64 else Member(request, length, *_limits(dtype))
+            return None if dtype == np.uint64 else Member(request, length, *integer_limits(dtype))
         return (
             Member(request, length) if dtype == (np.float64 if codec.kind == BYTES else np.float32) else None
         )
@@ -83,9 +83,9 @@ class BagsJoin(NamedTuple):
             as_tensorflow = hashed.method == "tensorflow"
             request = request._replace(buckets=hashed.buckets, as_tensorflow=as_tensorflow, only_strings=True)
             return Member(request, length, 0, most)
-        if codec.kind != INT64 or name in self.hashes:
+        if is_string(dtype) or codec.kind != INT64 or name in self.hashes:
             return None
-        return Member(request, length, 0, most) if most <= _limits(dtype)[1] else None
+        return Member(request, length, 0, most) if most <= integer_limits(dtype)[1] else None
 
     def columns(self, made: tuple[Array, Array, Array], rows: int, members: object = None) -> Batch:
         ids, offsets, lengths = made
@@ -94,7 +94,3 @@ class BagsJoin(NamedTuple):
 
 
 Join = MatrixJoin | BagsJoin
-
-
-def _limits(dtype: Any) -> tuple[int, int]:
-    return (0, 1) if dtype.kind == "b" else (int(np.iinfo(dtype).min), int(np.iinfo(dtype).max))

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Generic, Protocol, Self, TypeAlias, TypeVar
+from functools import cached_property
+from typing import Any, ClassVar, Protocol, Self, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -67,28 +69,18 @@ class BuiltInTransform:
         """For a call from a user's function that a loader runs."""
         return self
 
-    def _reading(self, batch: Mapping[str, T], name: str) -> _Reading[T]:
+    @contextlib.contextmanager
+    def _reading(self, batch: Mapping[str, T], name: str) -> Iterator[T]:
         """A feature, which errors then name."""
         if name not in batch:
             raise no_such_feature(name, batch, "the batch")
-        return _Reading(self, name, batch[name])
+        try:
+            yield batch[name]
+        except SchemaError as error:
+            raise self._naming(name, error) from None
 
-
-class _Reading(Generic[T]):
-    """A generator would do the same, in as much time as a transform takes for a small column."""
-
-    __slots__ = ("_column", "_name", "_transform")
-
-    def __init__(self, transform: BuiltInTransform, name: str, column: T) -> None:
-        self._transform, self._name, self._column = transform, name, column
-
-    def __enter__(self) -> T:
-        return self._column
-
-    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        if isinstance(error, SchemaError):
-            where = f"{type(self._transform).__name__} of {self._name!r}"
-            raise SchemaError(f"{where}: {error.problem}", error.advice) from None
+    def _naming(self, name: str, error: SchemaError) -> SchemaError:
+        return SchemaError(f"{type(self).__name__} of {name!r}: {error.problem}", error.advice)
 
 
 @dataclass(frozen=True)
@@ -105,6 +97,14 @@ class BatchTransform(BuiltInTransform):
         for name, value in fields.items():
             object.__setattr__(self, name, value)
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Without what is worked out on first use, so that a pickle is the same before and after."""
+        return {
+            name: value
+            for name, value in vars(self).items()
+            if not isinstance(getattr(type(self), name, None), cached_property)
+        }
+
     def _check_options(self) -> None:
         """Check the fields, and make them hashable values that JSON can hold."""
 
@@ -120,15 +120,23 @@ class BatchTransform(BuiltInTransform):
         return self
 
     def draft(self, batch: Mapping[str, Column | Pending], rng: Rng) -> Draft:
-        result = dict(batch)
-        for name in self.features:
-            with self._reading(batch, name) as column:
-                result[name] = self.for_feature(name).transformed(column)
-        return result
+        return {**batch, **self._each(batch, self._transformed)}
 
-    def transformed(self, given: object) -> Any:
-        """One feature's column, as it comes out."""
-        return self._column(self._given(given))
+    def _each(self, batch: Mapping[str, Any], work: Callable[[str, Any], T]) -> dict[str, T]:
+        """`work(name, column)` for each feature. It does as `_reading`, which costs more than a small column does."""
+        results = {}
+        for name in self.features:
+            if name not in batch:
+                raise no_such_feature(name, batch, "the batch")
+            try:
+                results[name] = work(name, batch[name])
+            except SchemaError as error:
+                raise self._naming(name, error) from None
+        return results
+
+    def _transformed(self, name: str, given: object) -> Any:
+        own = self.for_feature(name)
+        return own._column(own._given(given))  # noqa: SLF001 (it is of this class)
 
     def _given(self, given: object) -> Any:
         return given if self._takes_pictures else as_values(given)
@@ -150,9 +158,9 @@ class EachValue(BatchTransform):
         return later | {name: self.input_of(name, later.get(name, UNKNOWN)) for name in self.features}
 
     def input_of(self, name: str, result: Input) -> Input:
-        return (
-            result if result is UNKNOWN else Input(None, result.shape, result.is_list, None, result.is_filled)
-        )
+        if result is UNKNOWN:
+            return result
+        return Input(None, result.shape, result.is_list, None, result.is_filled)
 
 
 def for_each_feature(
@@ -164,6 +172,19 @@ def for_each_feature(
     if len(given) != len(features):
         raise UsageError(f"{option} has {len(given):,} values, but there are {len(features):,} features.")
     return tuple(map(checked, given))
+
+
+def as_matrix(batch: Mapping[str, Any], names: Sequence[str]) -> Array | None:
+    """A line for each feature, if all are one number for each row, of one type. NumPy then does them in one call."""
+    columns = [batch.get(name) for name in names]
+    first = columns[0]
+    if type(first) is not np.ndarray or first.ndim != 1 or first.dtype.kind not in "iuf":
+        return None
+    shape, dtype = first.shape, first.dtype
+    for column in columns:
+        if type(column) is not np.ndarray or column.shape != shape or column.dtype is not dtype:
+            return None
+    return np.array(columns)
 
 
 def expect_kind(values: Any, kinds: str, expected: str, advice: str) -> None:
@@ -192,6 +213,8 @@ def number_range(name: str, given: object, least: float, greatest: float = math.
 
 def as_values(given: object, like: object = None) -> Array | BytesArray | RaggedArray:
     """Python's lists have no type if they hold no value. They then get that of `like`."""
+    if type(given) is RaggedArray or type(given) is BytesArray:
+        return given
     if type(given) is np.ndarray and given.ndim and given.dtype.kind in "iufb":
         return given
     column = given.finished() if isinstance(given, Pending) else plain_column(given)

@@ -92,11 +92,11 @@ class Fitted(EachValue):
         specs = zip(self.features, self.specs, strict=False)
         return {name: known for name, spec in specs if spec and (known := Input.of(spec, name in self.lists))}
 
+    @cached_property
+    def _filled_inputs(self) -> Inputs:
+        return {name: known._replace(is_filled=True) for name, known in self._inputs.items()}
+
     def input_of(self, name: str, result: Input) -> Input:
         if (known := self._inputs.get(name)) is None:
             return super().input_of(name, result)
-        return known._replace(is_filled=True) if result.is_filled else known
-
-    def __getstate__(self) -> dict[str, Any]:
-        """Without what was worked out from the fields."""
-        return {one.name: getattr(self, one.name) for one in dataclasses.fields(self)}
+        return self._filled_inputs[name] if result.is_filled else known

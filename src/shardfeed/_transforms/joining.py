@@ -19,7 +19,7 @@ from .._base.errors import SchemaError, UsageError, whole_number
 from .._media.pending import Draft, Pending
 from .._schema.joins import BagsJoin, Join, MatrixJoin
 from .._schema.specs import Hashed
-from .base import BatchTransform, Rng, as_values, expect_kind, for_each_feature
+from .base import BatchTransform, Rng, as_matrix, as_values, expect_kind, for_each_feature
 from .requests import UNKNOWN, Inputs
 
 _TO_IDS = " Lookup and Hash turn strings into integers."
@@ -49,6 +49,14 @@ class Joining(BatchTransform):
         others = {name: known for name, known in later.items() if name not in self._join.outputs}
         return others | dict.fromkeys(self.features, UNKNOWN)
 
+    def _row_count(self, batch: Mapping[str, Any]) -> int:
+        count = len(batch[self.features[0]])
+        for name in self.features:
+            if len(batch[name]) != count:
+                problem = f"it has {len(batch[name]):,} rows, and {self.features[0]!r} has {count:,}."
+                raise self._naming(name, SchemaError(problem))
+        return count
+
     def _others(self, batch: Mapping[str, Column | Pending]) -> Draft:
         others = dict(batch)
         for name in self.features:
@@ -59,12 +67,6 @@ class Joining(BatchTransform):
                     f"{type(self).__name__} would replace {name!r}.", "Pass another name as into."
                 )
         return others
-
-
-def _expect_rows(column: Any, count: int | None) -> int:
-    if count not in (None, len(column)):
-        raise SchemaError(f"it has {len(column):,} rows, and the features before it have {count:,}.")
-    return len(column)
 
 
 @dataclass(frozen=True)
@@ -78,15 +80,18 @@ class Stack(Joining):
         return MatrixJoin(self.into, self.features)
 
     def draft(self, batch: Mapping[str, Column | Pending], rng: Rng) -> Draft:
-        parts, count = [], None
-        for name in self.features:
-            with self._reading(batch, name) as given:
-                parts.append(_as_matrix(as_values(given)))
-                count = _expect_rows(parts[-1], count)
-        return {**self._others(batch), self.into: np.concatenate(parts, axis=1, dtype=np.float32)}
+        if (lines := as_matrix(batch, self.features)) is not None and lines.dtype == np.float32:
+            return {**self._others(batch), self.into: np.ascontiguousarray(lines.T)}
+        parts = self._each(batch, _as_rows_of_numbers)
+        self._row_count(parts)
+        return {
+            **self._others(batch),
+            self.into: np.concatenate(list(parts.values()), axis=1, dtype=np.float32),
+        }
 
 
-def _as_matrix(column: Any) -> Array:
+def _as_rows_of_numbers(name: str, given: object) -> Array:
+    column: Any = as_values(given)
     if isinstance(column, RaggedArray):
         if column.shapes is not None or isinstance(column.values, RaggedArray):
             raise SchemaError("its rows differ in shape.", "Pad it first.")
@@ -148,13 +153,11 @@ class Bags(Joining):
         return BagsJoin(self.into, self.features, self._sizes, hashes)
 
     def draft(self, batch: Mapping[str, Column | Pending], rng: Rng) -> Draft:
-        parts, count = [], None
-        for name, size in zip(self.features, self._sizes, strict=True):
-            with self._reading(batch, name) as given:
-                column = as_values(given)
-                count = _expect_rows(column, count)
-                parts.append((*_id_lists(column), size))
-        assert count is not None and isinstance(self._join, BagsJoin)
+        lists, count = self._each(batch, _id_lists), self._row_count(batch)
+        parts = [
+            (ids, offsets, size) for (ids, offsets), size in zip(lists.values(), self._sizes, strict=True)
+        ]
+        assert isinstance(self._join, BagsJoin)
         try:
             made = _core.make_bags(parts, count)
         except _core.Fault as fault:
@@ -167,12 +170,15 @@ class Bags(Joining):
         return {**self._others(batch), **self._join.columns(made, count)}
 
 
-def _id_lists(column: Any) -> tuple[Array, Array | int]:
+def _id_lists(name: str, given: object) -> tuple[Array, Array | int]:
     """Flat ids, and the rows' offsets among them or the one length that they all have."""
-    is_ragged = isinstance(column, RaggedArray)
-    values = column.values if is_ragged else column
-    if isinstance(values, RaggedArray) or len(values.shape) > (1 if is_ragged else 2):
+    column = as_values(given)
+    offsets: Array | int
+    if isinstance(column, RaggedArray):
+        values, offsets, most_axes = column.values, np.ascontiguousarray(column.offsets, np.int64), 1
+    else:
+        values, offsets, most_axes = column, math.prod(column.shape[1:]), 2
+    if isinstance(values, RaggedArray) or len(values.shape) > most_axes:
         raise SchemaError("expected an id or a list of ids for each row, but found lists of lists.")
     expect_kind(values, "iub", "integers", _TO_IDS)
-    ids = np.ascontiguousarray(values, np.int64).ravel()
-    return ids, np.ascontiguousarray(column.offsets, np.int64) if is_ragged else math.prod(values.shape[1:])
+    return np.ascontiguousarray(values, np.int64).ravel(), offsets

@@ -5,18 +5,21 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from .._arrays import Array, BytesArray, Column, RaggedArray, as_lists, first_true, offsets_of
-from .._arrays.joining import join_columns
+from .. import _core
+from .._arrays import Array, BytesArray, Column, RaggedArray, as_lists, first_true
 from .._base.errors import SchemaError, UsageError
 from .._media.pending import Draft, Pending
-from .base import BatchTransform, Rng, as_values, for_each_feature
+from .._schema.dtypes import integer_limits
+from .base import BatchTransform, Rng, as_matrix, as_values, for_each_feature
 from .requests import UNKNOWN, Input, Inputs
 
 _Value = bool | int | float | str | bytes
+_FILLED = Input(is_list=False, is_filled=True)
 
 
 @dataclass(frozen=True)
@@ -39,16 +42,25 @@ class Fill(BatchTransform):
         return later | {name: _filled(later.get(name, UNKNOWN)) for name in self.features}
 
     def draft(self, batch: Mapping[str, Column | Pending], rng: Rng) -> Draft:
-        result = dict(batch)
-        for place, name in enumerate(self.features):
-            value = self.value[place] if isinstance(self.value, tuple) else self.value
-            with self._reading(batch, name) as given:
-                result[name] = _dense(as_values(given, like=value), value)
-        return result
+        if (
+            not isinstance(self.value, (tuple, str, bytes))
+            and (matrix := as_matrix(batch, self.features)) is not None
+        ):
+            return {**batch, **dict(zip(self.features, _without_nan(matrix, self.value), strict=True))}
+        return super().draft(batch, rng)
+
+    @cached_property
+    def _own_values(self) -> dict[str, _Value]:
+        values = self.value if isinstance(self.value, tuple) else [self.value] * len(self.features)
+        return dict(zip(self.features, values, strict=True))
+
+    def _transformed(self, name: str, given: object) -> Array | BytesArray:
+        value = self._own_values[name]
+        return _dense(as_values(given, like=value), value)
 
 
 def _filled(known: Input) -> Input:
-    return known._replace(is_filled=True, is_list=False)
+    return _FILLED if known is UNKNOWN else known._replace(is_filled=True, is_list=False)
 
 
 def _checked(value: Any) -> _Value:
@@ -69,14 +81,17 @@ def _dense(column: Array | BytesArray | RaggedArray, value: _Value) -> Array | B
     if not isinstance(column, RaggedArray):
         return column if isinstance(column, BytesArray) else _without_nan(column, value)
     values, offsets = column.values, column.offsets
-    lengths = offsets[1:] - offsets[:-1]
     if column.shapes is not None or isinstance(values, RaggedArray):
         raise SchemaError("its rows differ in shape.", "Use Pad.")
-    if (row := first_true(lengths > 1)) is not None:
+    lengths = offsets[1:] - offsets[:-1]
+    start, stop = int(offsets[0]), int(offsets[-1])
+    if np.count_nonzero(lengths) != stop - start:
+        row = first_true(lengths > 1)
         raise SchemaError(
             f"row {row} has {lengths[row]:,} values, and not one or none.", "For lists, use Pad."
         )
-    values = values[offsets[0] : offsets[-1]]
+    if stop - start != len(values):
+        values = values[start:stop]
     if isinstance(values, BytesArray):
         return values if len(values) == len(lengths) else _with_strings(values, lengths, value)
     values = _without_nan(values, value)
@@ -86,10 +101,14 @@ def _dense(column: Array | BytesArray | RaggedArray, value: _Value) -> Array | B
 
 
 def _with_strings(values: BytesArray, lengths: Array, value: Any) -> BytesArray:
-    filling = BytesArray.from_list([value] * math.prod(values.shape[1:])).reshape((1, *values.shape[1:]))
-    both: BytesArray = join_columns([values, filling])
-    both = BytesArray(both.data, both.offsets, values.dtype, both.shape)
-    return both[np.where(lengths > 0, offsets_of(lengths)[:-1], len(values))]
+    """The filling goes behind the values, and each row then takes its own."""
+    if len(values.shape) > 1:
+        raise SchemaError("its rows are lists of lists.", "Use Pad.")
+    filling, _ = _core.pack_strings([value])
+    data = np.concatenate([values.data[: values.offsets[-1]], filling])
+    offsets = np.concatenate([values.offsets, [len(data)]])
+    taken = np.where(lengths, lengths.cumsum() - 1, len(values))
+    return BytesArray(*_core.take_pieces(data, offsets, taken), values.dtype, (len(lengths),))
 
 
 def _without_nan(values: Array, value: Any) -> Array:
@@ -98,10 +117,10 @@ def _without_nan(values: Array, value: Any) -> Array:
     if kind not in "biuf":
         raise SchemaError(f"expected numbers or strings, but found {values.dtype}.")
     if kind == "f":
-        if math.isfinite(value) and abs(value) > float(np.finfo(values.dtype).max):
+        if value and math.isfinite(value) and abs(value) > float(np.finfo(values.dtype).max):
             values = values.astype(np.float64)
         return np.where(np.isnan(values), values.dtype.type(value), values)
-    least, most = (0, 1) if kind == "b" else (np.iinfo(values.dtype).min, np.iinfo(values.dtype).max)
     if not (float(value).is_integer() and abs(value) < 2**63):
         return values.astype(np.float64)
+    least, most = integer_limits(values.dtype)
     return values if least <= value <= most else values.astype(np.promote_types(values.dtype, np.int64))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
@@ -11,16 +10,19 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from .._arrays import Array, BytesArray, RaggedArray
+from .. import _core
+from .._arrays import Array, BytesArray, Column, RaggedArray
 from .._base.errors import SchemaError, UsageError, no_such_feature, warn, whole_number
 from .._media.painting import Levels
-from .._media.pending import Pending
+from .._media.pending import Draft, Pending
 from .._schema.codec import codec_of
 from .._schema.roles import padding_marks
 from .base import (
     OPTIONAL,
     BatchTransform,
     EachValue,
+    Rng,
+    as_matrix,
     as_values,
     expect_kind,
     feature_names,
@@ -92,7 +94,7 @@ class Standardize(Fitted):
         for name in facts:
             codec = codec_of(schema[name])
             is_vector = codec.layout == "dense" and len(codec.shape or ()) == 1 and not codec.is_encoded
-            has_columns = facts[name]["quantiles_by_column" if levels else "mean_by_column"] is not None
+            has_columns = facts[name].get("quantiles_by_column" if levels else "mean_by_column") is not None
             by_default = is_vector and has_columns and name not in padded
             found[name] = _scale_of(name, facts[name], by_default if by_column is None else by_column, levels)
         return cls._from_fit(features, schema, _longest_rows(facts), found, clip=clip)
@@ -116,12 +118,27 @@ class Standardize(Fitted):
             return _restored(values, *map(np.hstack, zip(*pairs, strict=True)))
         return _restored(values, *self._moments)
 
+    def draft(self, batch: Mapping[str, Column | Pending], rng: Rng) -> Draft:
+        if self._by_line is None or (matrix := as_matrix(batch, self.features)) is None:
+            return super().draft(batch, rng)
+        return {**batch, **dict(zip(self.features, self._scaled(matrix, *self._by_line), strict=True))}
+
+    @cached_property
+    def _by_line(self) -> tuple[Array, Array] | None:
+        """For several features that each have one mean: their means and deviations, with a line for each."""
+        parts = list(map(self.for_feature, self.features))
+        if len(parts) == 1 or any(np.ndim(part.mean) or np.ndim(part.std) for part in parts):
+            return None
+        return np.array([[part.mean] for part in parts]), np.array([[part.std] for part in parts])
+
     @cached_property
     def _moments(self) -> tuple[Array, Array]:
         mean, std = np.broadcast_arrays(self.mean, self.std)
         return mean, std
 
     def _column(self, column: Any) -> Any:
+        if type(column) is np.ndarray and 0 < column.ndim < 3 and column.dtype.kind in "iuf":
+            return self._values(column)  # A table's column, for which the rest would only take time.
         mean, std = self._moments
         is_dense_bytes = isinstance(column, np.ndarray) and column.dtype == np.uint8 and column.size
         if is_dense_bytes and column.ndim > 3 and column.shape[-1] <= 4:
@@ -153,17 +170,20 @@ class Standardize(Fitted):
             )
         if not values.size:
             return np.zeros(values.shape, np.float32)
-        # Wide values are centred before they are narrowed, or timestamps would lose their last digits.
-        exact = np.result_type(values.dtype, np.float32)
         shape = values.shape
         if mean.ndim and values.ndim > 2:  # NumPy is slow over a short last axis, such as colours.
             values = values.reshape(*shape[:-2], -1)
             mean, std = np.tile(mean, shape[-2]), np.tile(std, shape[-2])
+        return self._scaled(values, mean, std).reshape(shape)
+
+    def _scaled(self, values: Array, mean: Array, std: Array) -> Array:
+        # Wide values are centred before they are narrowed, or timestamps would lose their last digits.
+        exact = np.promote_types(values.dtype, np.float32)
         centred = np.subtract(values, mean, dtype=exact)
         np.divide(centred, std, out=centred, dtype=exact)
         if self.clip:
             centred.clip(-self.clip, self.clip, out=centred)
-        result: Array = centred.astype(np.float32, copy=False).reshape(shape)
+        result: Array = centred.astype(np.float32, copy=False)
         return result
 
 
@@ -176,7 +196,7 @@ def _scale_of(
 ) -> tuple[Array, Array]:
     """The mean and the deviation that fit a feature."""
     mean, std, ends = (
-        facts[f"{key}_by_column" if by_column else key] for key in ("mean", "std", "quantiles")
+        facts.get(f"{key}_by_column" if by_column else key) for key in ("mean", "std", "quantiles")
     )
     if levels:
         low, high = (np.array(ends and ends[str(level)], float) for level in levels)
@@ -291,7 +311,7 @@ class Bucketize(Fitted):
             # As float32, 0.7 is a little less than 0.7, and is yet meant to be at that edge.
             with np.errstate(over="ignore"):
                 edges = edges.astype(values.dtype)
-        return edges.searchsorted(values, "right").astype(np.int64, copy=False)
+        return np.asarray(edges.searchsorted(values, "right"), np.int64)
 
 
 def _edges_of(name: str, facts: Mapping[str, Any]) -> Array:
@@ -345,12 +365,12 @@ class OneHot(BatchTransform):
 
     def _values(self, values: Any) -> Array:
         expect_kind(values, "iub", "integers", " Lookup and Hash turn strings into integers.")
-        for extreme in (int(values.min()), int(values.max())) if math.prod(values.shape) else ():
-            if not 0 <= extreme < self.size:
-                raise SchemaError(f"expected values from 0 to {self.size - 1:,}, but found {extreme}.")
-        hot = np.zeros((*values.shape, self.size), np.float32)
-        np.put_along_axis(hot, np.asarray(values, np.intp)[..., None], 1, axis=-1)
-        return hot
+        ids = np.ascontiguousarray(values, np.int64).ravel()
+        try:
+            return _core.one_hot(ids, self.size).reshape(*values.shape, self.size)
+        except _core.Fault:
+            found = values.ravel()[(ids < 0) | (ids >= self.size)][0]
+            raise SchemaError(f"expected values from 0 to {self.size - 1:,}, but found {found}.") from None
 
 
 def moments(given_mean: object, given_std: object) -> list[float | tuple[float, ...]]:

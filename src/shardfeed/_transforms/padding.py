@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, ClassVar
@@ -51,8 +50,8 @@ class Pad(BatchTransform):
         return self if self.length is not None else self._with(length=width)
 
     def _with(self, **attributes: object) -> Pad:
-        changed = copy.copy(self)
-        vars(changed).update(attributes)
+        changed = object.__new__(type(self))
+        vars(changed).update(vars(self), **attributes)
         return changed
 
     def bound_to(self, schema: Schema, recipe: Sequence[Any], place: int) -> Pad:
@@ -62,11 +61,18 @@ class Pad(BatchTransform):
         return self._with(_padding_ids=ids) if ids or self._padding_ids else self
 
     def inputs(self, later: Inputs) -> Inputs:
-        masks = [f"{name}/mask" for name in self.features if self.mask]
+        inputs = dict(later)
+        for name in self.features:
+            dtype = later.get(name, UNKNOWN).dtype
+            inputs[name] = self._input if dtype is None else self._input._replace(dtype=dtype)
+            if self.mask:
+                inputs.pop(f"{name}/mask", None)
+        return inputs
+
+    @property
+    def _input(self) -> Input:
         blank = None if self.value is None or isinstance(self.value, int) else as_values([self.value]).dtype
-        lists = Input(shape=(None,), is_list=self.length != 1, blank_dtype=blank)
-        own = {name: lists._replace(dtype=later.get(name, UNKNOWN).dtype) for name in self.features}
-        return {name: known for name, known in later.items() if name not in masks} | own
+        return Input(shape=(None,), is_list=self.length != 1, blank_dtype=blank)
 
     def draft(self, batch: Mapping[str, Column | Pending], rng: Rng) -> Draft:
         return {**batch, **{name: columns[0] for name, columns in self._padded(batch, None, None).items()}}
@@ -92,7 +98,7 @@ class Pad(BatchTransform):
         for name in self.features:
             with self._reading(rows, name) as given:
                 column = self._as_lists(as_values(given, like=self.value))
-                sizes = np.diff(bounds or [0, len(column)])
+                sizes = np.array([len(column)]) if bounds is None else np.diff(bounds)
                 lengths = self._lengths(column, sizes, widths)
                 result[name] = self._batches(column, sizes, lengths, self._padding_ids.get(name, self.value))
             if self.mask:
@@ -115,8 +121,9 @@ class Pad(BatchTransform):
     def _lengths(self, column: RaggedArray, sizes: Array, widths: Sequence[int] | None) -> Array:
         """What each batch is padded to."""
         if self.length is not None or not len(column):
-            lengths = np.full(len(sizes), self.length or 0)
-        elif widths is not None:
+            length = self.length or 0
+            return np.array([length + -length % self.multiple] * len(sizes))
+        if widths is not None:
             lengths = np.array(widths)
         else:
             lengths = np.maximum.reduceat(column.lengths, sizes.cumsum() - sizes)
@@ -124,6 +131,8 @@ class Pad(BatchTransform):
 
     def _batches(self, column: RaggedArray, sizes: Array, lengths: Array, value: Any) -> list[Array]:
         items = padded_rows(column, lengths.repeat(sizes), value, self.truncate, self.left)
+        if len(sizes) == 1:
+            return [items.reshape(len(column), lengths[0], *items.shape[1:])]
         ends, inner = (sizes * lengths).cumsum().tolist(), items.shape[1:]
         return [
             items[end - size * length : end].reshape(size, length, *inner)

@@ -8,15 +8,16 @@ transform needs.
 from __future__ import annotations
 
 import contextlib
+import itertools
 import math
 import sys
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence, Sized
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._arrays import Array, BytesArray, RaggedArray
-from .._arrays.plain import as_column, is_missing, lists_column, plain_column
+from .._arrays.plain import as_column, is_missing, lists_column, plain_column, strings_column
 from .._base.errors import SchemaError, UsageError
 from .._schema.codec import codec_of
 from .._schema.dtypes import DType, is_string
@@ -25,6 +26,14 @@ from .._schema.specs import Fixed, Hashed, Raw, Spec, VarLen
 from .._schema.specs.hashed import buckets_of
 
 _LONE_VALUES = (int, float, str, bytes, np.generic, type(None))
+# For the usual types, the values that need neither a search for gaps nor a careful cast.
+_TAKEN_AS_THEY_ARE: dict[DType | None, frozenset[type]] = {
+    str: frozenset([str]),
+    np.dtype(np.int64): frozenset([int, np.int64]),
+    np.dtype(np.float32): frozenset([int, float, np.float32]),
+    np.dtype(np.float64): frozenset([int, float, np.float64]),
+}
+_TEXT_OR_NONE = frozenset([str, type(None)])
 
 
 class Input(NamedTuple):
@@ -75,7 +84,7 @@ def as_batch(request: Any, inputs: Inputs, needed: Container[str]) -> dict[str, 
         if not is_one_record(request, inputs):
             return typed_lists(request, inputs)
         request = [request]
-    if isinstance(request, list | tuple):
+    if isinstance(request, (list, tuple)):
         columns = _columns_of_records(request)
     else:
         columns, inputs = _columns_of_table(request, inputs)
@@ -94,7 +103,7 @@ def typed_lists(batch: Mapping[str, Any], inputs: Inputs) -> dict[str, Any]:
     typed = dict(batch)
     for name, known in inputs.items():
         rows = batch.get(name)
-        if isinstance(rows, list | tuple) and (known.dtype is not None or known.shape is not None):
+        if isinstance(rows, (list, tuple)) and (known.dtype is not None or known.shape is not None):
             try:
                 typed[name] = _column(rows, known)
             except SchemaError as error:
@@ -104,17 +113,24 @@ def typed_lists(batch: Mapping[str, Any], inputs: Inputs) -> dict[str, Any]:
 
 def is_one_record(request: Mapping[str, Any], inputs: Inputs) -> bool:
     """Whether any of its values has too few axes to be a column."""
+    maybe_rows, has_column = 0, False
     for name, value in request.items():
         if isinstance(value, _LONE_VALUES):
             return True
         known = inputs.get(name, UNKNOWN)
-        if not known.shape or _axes(value) != len(known.shape):
+        if known.shape is None or (axes := _axes(value)) is None:
             continue
-        # Where a value may be missing, a flat list is also a column that lacks none.
-        is_own_row = isinstance(value, np.ndarray | BytesArray) and (known.is_list is None or not len(value))
-        if not known.is_ragged or known.is_list or is_own_row:
+        if axes != len(known.shape):
+            has_column = True
+        elif known.is_list or not known.is_ragged:
             return True
-    return False
+        elif isinstance(value, (np.ndarray, BytesArray)) and (known.is_list is None or len(value) < 2):
+            maybe_rows += 1
+    # Where a value may be missing, a flat array is a dataset's own row, or else a column that lacks no value.
+    if has_column or not maybe_rows:
+        return False
+    lengths = {len(value) for value in request.values() if isinstance(value, Sized)}
+    return maybe_rows == len(request) or len(lengths) > 1
 
 
 def _axes(value: Any) -> int | None:
@@ -191,15 +207,23 @@ def _form_of(kind: Any) -> tuple[DType | None, Shape]:
     return str if "string" in str(kind) and not kind.num_fields else None, ()
 
 
-def _column(rows: Sequence[Any], known: Input) -> Array | BytesArray | RaggedArray:
+def _column(rows: Sequence[Any], known: Input) -> Any:
     if known.is_ragged:
+        if known.dtype is str and _TEXT_OR_NONE.issuperset(map(type, rows)):  # This case only saves time.
+            offsets = np.array([0, *itertools.accumulate(row is not None for row in rows)], np.int64)
+            return RaggedArray(strings_column([row for row in rows if row is not None], str), offsets)
         lists = lists_column(rows)
         if known.hashed is not None:
             return _hashed(lists, rows, known.hashed)
         dtype = known.blank_dtype if known.dtype is None else known.dtype
-        if dtype is not None and not len(lists.values):
+        if dtype is not None and not lists.offsets[-1]:
             return RaggedArray(_no_values(dtype, (0, *known_sizes(known.shape or ()))), lists.offsets)
         return _cast(lists, known.dtype)
+    if rows and _TAKEN_AS_THEY_ARE.get(known.dtype, frozenset()).issuperset(map(type, rows)):
+        try:
+            return strings_column(rows, str) if known.dtype is str else np.array(rows, known.dtype)
+        except OverflowError:
+            pass  # Below, such an integer keeps a type that holds it, or is refused in words.
     # Among floats NaN is a value. Elsewhere it is how pandas says that there is none.
     takes_nan = known.dtype is None or (not is_string(known.dtype) and known.dtype.kind == "f")
     missing = [row for row, value in enumerate(rows) if is_missing(value, nan=not takes_nan)]
@@ -239,7 +263,7 @@ def _no_values(dtype: DType, shape: tuple[int, ...]) -> Array | BytesArray:
 
 def _cast(column: Any, dtype: DType | None) -> Any:
     """Floats are rounded, as they were when they were stored. Other values that would change keep their type."""
-    if dtype is None:
+    if dtype is None or column.dtype is dtype:
         return column
     if isinstance(column, RaggedArray):
         return RaggedArray(_cast(column.values, dtype), column.offsets, column.shapes)

@@ -28,7 +28,9 @@ _ONCE_EACH = np.zeros(0, np.int64)
 
 def _as_words(given: object) -> Array | BytesArray | RaggedArray:
     """Python's lists of words are ragged, even where they happen to be of one length."""
-    return lists_column(given) if isinstance(given, list | tuple) and holds_lists(given) else as_values(given)
+    return (
+        lists_column(given) if isinstance(given, (list, tuple)) and holds_lists(given) else as_values(given)
+    )
 
 
 @dataclass(frozen=True, repr=False)
@@ -129,7 +131,7 @@ class Lookup(Fitted):
     def _values(self, values: Any) -> Array:
         if isinstance(self.words[0], int):
             expect_kind(values, "iub", "integers, as its words are", "")
-        else:
+        elif not isinstance(values, BytesArray):
             expect_kind(values, "S", "strings, as its words are", "")
         ids, unknown = self._word_table.find(*word_parts(values), len(self.words))
         if isinstance(values, np.ndarray) and values.dtype == np.uint64:
@@ -141,7 +143,7 @@ class Lookup(Fitted):
                 f"{word!r:.80} is not among its {len(self.words):,} words. "
                 "Pass on_unknown='extra' to give such words one more id."
             )
-        return ids.reshape(values.shape)
+        return ids if len(values.shape) == 1 else ids.reshape(values.shape)
 
 
 @dataclass(frozen=True)

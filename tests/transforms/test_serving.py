@@ -164,6 +164,33 @@ def test_defaults_and_hashed_specs(tmp_path):
         T.apply(steps, [{"word": 5}], schema=ds.schema)
 
 
+@pytest.mark.parametrize("form", [list, pa.Table.from_pylist])
+def test_stack_and_pad_tell_the_shapes_of_features_that_nobody_fitted(tmp_path, form):
+    records = [
+        {"pair": ["a", "b"], "point": [1, 2], "tags": ["a"] * n, "city": "Oslo" if n else None}
+        for n in range(3)
+    ]
+    ds = sf.convert(records, tmp_path)
+    steps = [
+        T.Hash(["pair", "tags", "city"], 5),
+        T.OneHot("pair", 5),
+        T.Stack(["pair", "point"], "x"),
+        T.Pad("city", 2),
+    ]
+    for ids in ([0], [1], [1, 2]):
+        assert typed(T.apply(steps, form([records[n] for n in ids]))) == in_training(ds, ids, steps)
+
+
+def test_a_column_of_single_values_is_not_padded_as_one_record():
+    assert T.apply(T.Pad("x", 3), {"x": [1, 2]})["x"].tolist() == [[1, 2, 0]]
+    with pytest.raises(sf.SchemaError, match="a list for each record"):
+        T.apply(T.Pad("x", 3), {"x": [1, 2], "label": [0, 1]})
+
+
+def test_no_records(ds):
+    assert T.apply(joined(ds), [])["x"].shape == (0, 7)
+
+
 def test_values_are_never_cut_to_fit_a_type(ds):
     scale = T.Standardize.fit(ds, "age")
     assert scale.inverse(T.apply(scale, [{"age": 39.5}]))["age"] == pytest.approx(39.5)

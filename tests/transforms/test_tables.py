@@ -132,6 +132,17 @@ def test_the_parser_gives_what_the_transforms_give(ds, monkeypatch, recipe, batc
     assert bool(calls) != by_parser
 
 
+def test_views_and_arrays_in_place_give_the_same(ds, tmp_path):
+    batch, stack = ds.read(range(ROWS)), T.Stack(["single", "small"], "x")
+    np.savez(tmp_path / "arrays.npz", single=batch["single"], small=batch["small"])
+    swapped = ds.rename({"single": "double", "double": "single"}).rename(
+        {"double": "single", "single": "double"}
+    )
+    for view in (sf.open(tmp_path / "arrays.npz"), swapped, sf.concat([ds[:100], ds[100:]])):
+        (found,) = view.loader(ROWS, transform=stack, x="x")
+        assert np.array_equal(found, stack(batch)["x"])
+
+
 def test_stack_is_column_stack(ds):
     batch = ds.read(range(ROWS))
     stacked = T.Stack(NUMBERS, "x")(batch)
@@ -225,6 +236,11 @@ def test_padding_is_no_word_and_no_id_of_a_bag(tmp_path):
     assert sorted(batch["tags"][:, 1].tolist()) == [1, 3, 3]
     assert T.apply([lookup, T.Pad("tags", 1, value=-1)], [{}])["tags"].tolist() == [[-1]]
     assert T.apply([lookup, lambda batch, rng: batch, T.Pad("tags", 1)], [{}])["tags"].tolist() == [[0]]
+
+
+def test_lists_that_were_all_of_one_length_are_padded_with_no_word_either(tmp_path):
+    lookup = T.Lookup.fit(sf.convert({"x": np.array([["a", "b"]])}, tmp_path), "x")
+    assert T.apply([lookup, T.Pad("x", 3), T.Pad("x", 4)], [{"x": ["a"]}])["x"].tolist() == [[0, 2, 2, 2]]
 
 
 def test_the_type_of_a_padded_column_is_not_decided_by_empty_rows(tmp_path):

@@ -18,7 +18,7 @@ from .._media.pending import Draft, Pending, drafted, finished, in_the_batch
 from .._media.stack import are_channels_first
 from .._schema.binding import bound
 from .._schema.specs import Spec
-from .requests import UNKNOWN, Input, Inputs, as_batch, is_one_record, typed_lists, with_schema
+from .requests import UNKNOWN, Input, Inputs, as_batch, typed_columns, with_schema
 
 T = TypeVar("T")
 Rng: TypeAlias = "np.random.Generator | None"
@@ -59,9 +59,7 @@ class BuiltInTransform:
     def __call__(self, batch: Mapping[str, Any], rng: Rng = None) -> Batch:
         if not isinstance(batch, Mapping):
             raise UsageError(f"A transform takes a dict of features, not a {type(batch).__name__}.")
-        inputs = self.inputs({})
-        if not is_one_record(batch, inputs):  # Only `apply` takes that, so here it is left to be refused.
-            batch = typed_lists(batch, inputs)
+        batch = typed_columns(batch, self.inputs({}))
         with in_the_batch():
             return finished(self.in_callers_schema().draft(batch, rng))
 
@@ -135,11 +133,8 @@ class BatchTransform(BuiltInTransform):
         return results
 
     def _transformed(self, name: str, given: object) -> Any:
-        own = self.for_feature(name)
-        return own._column(own._given(given))  # noqa: SLF001 (it is of this class)
-
-    def _given(self, given: object) -> Any:
-        return given if self._takes_pictures else as_values(given)
+        column = given if self._takes_pictures else as_values(given)
+        return self.for_feature(name)._column(column)  # noqa: SLF001 (it is of this class)
 
     def _column(self, column: Any) -> Any:
         if isinstance(column, RaggedArray):
@@ -160,7 +155,9 @@ class EachValue(BatchTransform):
     def input_of(self, name: str, result: Input) -> Input:
         if result is UNKNOWN:
             return result
-        return Input(None, result.shape, result.is_list, None, result.is_filled)
+        return Input(
+            shape=result.shape, is_list=result.is_list, is_filled=result.is_filled, needs=result.needs
+        )
 
 
 def for_each_feature(

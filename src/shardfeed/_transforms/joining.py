@@ -9,7 +9,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -20,7 +20,7 @@ from .._media.pending import Draft, Pending
 from .._schema.joins import BagsJoin, Join, MatrixJoin
 from .._schema.specs import Hashed
 from .base import BatchTransform, Rng, as_matrix, as_values, expect_kind, for_each_feature
-from .requests import UNKNOWN, Inputs
+from .requests import DENSE, UNKNOWN, Input, Inputs
 
 _TO_IDS = " Lookup and Hash turn strings into integers."
 
@@ -32,6 +32,7 @@ class Joining(BatchTransform):
     into: str
 
     by_row = True
+    _input: ClassVar[Input] = UNKNOWN
 
     def _check_options(self) -> None:
         if not isinstance(self.into, str):
@@ -47,7 +48,7 @@ class Joining(BatchTransform):
 
     def inputs(self, later: Inputs) -> Inputs:
         others = {name: known for name, known in later.items() if name not in self._join.outputs}
-        return others | dict.fromkeys(self.features, UNKNOWN)
+        return others | dict.fromkeys(self.features, self._input)
 
     def _row_count(self, batch: Mapping[str, Any]) -> int:
         count = len(batch[self.features[0]])
@@ -75,6 +76,8 @@ class Stack(Joining):
 
     T.Stack(["age", "income"], into="x")
     """
+
+    _input: ClassVar[Input] = DENSE
 
     def as_join(self, hashes: Mapping[str, Hashed]) -> MatrixJoin:
         return MatrixJoin(self.into, self.features)

@@ -60,7 +60,7 @@ class Fill(BatchTransform):
 
 
 def _filled(known: Input) -> Input:
-    return _FILLED if known is UNKNOWN else known._replace(is_filled=True, is_list=False)
+    return _FILLED if known is UNKNOWN else known._replace(is_filled=True, is_list=False, needs=None)
 
 
 def _checked(value: Any) -> _Value:

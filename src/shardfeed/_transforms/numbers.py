@@ -30,7 +30,7 @@ from .base import (
     number_range,
 )
 from .fitting import Fitted
-from .requests import UNKNOWN, Inputs
+from .requests import DENSE, UNKNOWN, Inputs
 
 if TYPE_CHECKING:
     from .._inspection.fitting import Dataset
@@ -348,7 +348,8 @@ class OneHot(BatchTransform):
         )
 
     def inputs(self, later: Inputs) -> Inputs:
-        return later | dict.fromkeys(self.features, UNKNOWN)
+        is_dense = {name: later.get(name, UNKNOWN).needs == "dense" for name in self.features}
+        return later | {name: DENSE if dense else UNKNOWN for name, dense in is_dense.items()}
 
     @cached_property
     def _parts(self) -> dict[str, Self]:

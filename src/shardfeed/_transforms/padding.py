@@ -14,6 +14,7 @@ from .._base.errors import SchemaError, UsageError, whole_number
 from .._media.pending import Draft, Pending, is_built_in
 from .._schema.spec import Schema
 from .base import OPTIONAL, BatchTransform, Rng, as_values
+from .records import PerRecord
 from .requests import UNKNOWN, Input, Inputs
 
 
@@ -72,7 +73,9 @@ class Pad(BatchTransform):
     @property
     def _input(self) -> Input:
         blank = None if self.value is None or isinstance(self.value, int) else as_values([self.value]).dtype
-        return Input(shape=(None,), is_list=self.length != 1, blank_dtype=blank)
+        return Input(
+            shape=(None,), is_list=False if self.length == 1 else None, blank_dtype=blank, needs="lists"
+        )
 
     def draft(self, batch: Mapping[str, Column | Pending], rng: Rng) -> Draft:
         return {**batch, **{name: columns[0] for name, columns in self._padded(batch, None, None).items()}}
@@ -143,9 +146,11 @@ class Pad(BatchTransform):
 def _padding_id(name: str, earlier: Sequence[Any]) -> int | None:
     """From the last transform that made this feature. A user's function may have made any."""
     for step in reversed(earlier):
-        if not (is_built_in(step) and isinstance(step, BatchTransform)):
+        if not is_built_in(step) or isinstance(step, PerRecord):
             return None
-        if name in step.features or name == getattr(step, "into", None):
+        if isinstance(step, Pad) and step.value is None:
+            continue
+        if name in getattr(step, "features", ()) or name == getattr(step, "into", None):
             found: int | None = step.padding_of(name) if hasattr(step, "padding_of") else None
             return found
     return None

@@ -12,12 +12,12 @@ import itertools
 import math
 import sys
 from collections.abc import Container, Mapping, Sequence, Sized
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from .._arrays import Array, BytesArray, RaggedArray
-from .._arrays.plain import as_column, is_missing, lists_column, plain_column, strings_column
+from .._arrays.plain import as_column, holds_lists, is_missing, lists_column, plain_column, strings_column
 from .._base.errors import SchemaError, UsageError
 from .._schema.codec import codec_of
 from .._schema.dtypes import DType, is_string
@@ -47,6 +47,9 @@ class Input(NamedTuple):
     is_filled: bool = False  # A `Fill` comes, so even a feature that training always had may be missing.
     hashed: Hashed | None = None
     blank_dtype: DType | None = None  # Stands in for `dtype` where no row has a value to tell it.
+    # Where nobody has seen the shape: what a later transform needs, and so what training must have had.
+    # Words may come singly or in lists, and those are ragged even where they happen to be of one length.
+    needs: Literal["lists", "dense", "words"] | None = None
 
     @classmethod
     def of(cls, spec: Spec, is_list: bool | None = None) -> Input | None:
@@ -65,7 +68,7 @@ class Input(NamedTuple):
 
 
 Inputs = dict[str, Input]
-UNKNOWN = Input()
+UNKNOWN, DENSE = Input(), Input(needs="dense")
 
 
 def with_schema(inputs: Inputs, schema: Mapping[str, Spec]) -> Inputs:
@@ -81,8 +84,8 @@ def with_schema(inputs: Inputs, schema: Mapping[str, Spec]) -> Inputs:
 def as_batch(request: Any, inputs: Inputs, needed: Container[str]) -> dict[str, Any]:
     """A feature of which nothing is known stays a list, if it is `needed`: its transform then decides."""
     if isinstance(request, Mapping):
-        if not is_one_record(request, inputs):
-            return typed_lists(request, inputs)
+        if not _is_one_record(request, inputs):
+            return typed_columns(request, inputs)
         request = [request]
     if isinstance(request, (list, tuple)):
         columns = _columns_of_records(request)
@@ -95,15 +98,27 @@ def as_batch(request: Any, inputs: Inputs, needed: Container[str]) -> dict[str, 
         if name not in inputs:
             with contextlib.suppress(SchemaError):  # No step is known to need it, so it may hold anything.
                 columns[name] = plain_column(rows)
-    return typed_lists(columns, inputs)
+    return _typed_lists(columns, inputs)
 
 
-def typed_lists(batch: Mapping[str, Any], inputs: Inputs) -> dict[str, Any]:
+def typed_columns(batch: Mapping[str, Any], inputs: Inputs) -> dict[str, Any]:
+    """For a dict of columns. One that has too few axes is left as it is, for its transform to refuse."""
+
+    def fits(name: str, known: Input) -> bool:
+        expects_lists = known.is_list or (known.needs == "lists" and known.is_list is None)
+        return not (expects_lists and _axes(batch.get(name)) == 1)
+
+    return _typed_lists(batch, {name: known for name, known in inputs.items() if fits(name, known)})
+
+
+def _typed_lists(batch: Mapping[str, Any], inputs: Inputs) -> dict[str, Any]:
     """Arrays have their types already, and stay as they are."""
     typed = dict(batch)
     for name, known in inputs.items():
         rows = batch.get(name)
-        if isinstance(rows, (list, tuple)) and (known.dtype is not None or known.shape is not None):
+        if isinstance(rows, (list, tuple)) and (
+            known.dtype is not None or known.shape is not None or known.needs
+        ):
             try:
                 typed[name] = _column(rows, known)
             except SchemaError as error:
@@ -111,7 +126,7 @@ def typed_lists(batch: Mapping[str, Any], inputs: Inputs) -> dict[str, Any]:
     return typed
 
 
-def is_one_record(request: Mapping[str, Any], inputs: Inputs) -> bool:
+def _is_one_record(request: Mapping[str, Any], inputs: Inputs) -> bool:
     """Whether any of its values has too few axes to be a column."""
     maybe_rows, has_column = 0, False
     for name, value in request.items():
@@ -124,8 +139,10 @@ def is_one_record(request: Mapping[str, Any], inputs: Inputs) -> bool:
             has_column = True
         elif known.is_list or not known.is_ragged:
             return True
-        elif isinstance(value, (np.ndarray, BytesArray)) and (known.is_list is None or len(value) < 2):
-            maybe_rows += 1
+        elif isinstance(value, (np.ndarray, BytesArray)):
+            maybe_rows += known.is_list is None or len(value) < 2
+        else:
+            maybe_rows += known.is_list is None and known.needs == "lists"
     # Where a value may be missing, a flat array is a dataset's own row, or else a column that lacks no value.
     if has_column or not maybe_rows:
         return False
@@ -180,35 +197,26 @@ def _columns_of_table(table: Any, inputs: Inputs) -> tuple[dict[str, Any], Input
         if pa.types.is_temporal(array.type) and not array.null_count:
             columns[name] = np.asarray(array)
             continue
-        columns[name], known, (dtype, shape) = (
-            array.to_pylist(),
-            inputs.get(name, UNKNOWN),
-            _form_of(array.type),
-        )
-        if dtype is not None:
-            dtype = dtype if known.dtype is None else known.dtype
-            inputs[name] = known._replace(
-                dtype=dtype, shape=shape or None if known.shape is None else known.shape
-            )
+        columns[name], known = array.to_pylist(), inputs.get(name, UNKNOWN)
+        if known.dtype is None and (dtype := _dtype_of(array.type)) is not None:
+            inputs[name] = known._replace(dtype=dtype)
     return columns, inputs
 
 
-def _form_of(kind: Any) -> tuple[DType | None, Shape]:
-    """Of an Arrow type: its values' type, if they are numbers or strings, and the shape of a row."""
+def _dtype_of(kind: Any) -> DType | None:
+    """The type of the values inside an Arrow type, if they are numbers or text."""
     import pyarrow as pa
 
-    if pa.types.is_dictionary(kind):
-        return _form_of(kind.value_type)
     if hasattr(kind, "value_type"):
-        dtype, inner = _form_of(kind.value_type)
-        return dtype, (getattr(kind, "list_size", None), *inner)
+        return _dtype_of(kind.value_type)
     if pa.types.is_boolean(kind) or pa.types.is_integer(kind) or pa.types.is_floating(kind):
-        return np.dtype(kind.to_pandas_dtype()), ()
-    return str if "string" in str(kind) and not kind.num_fields else None, ()
+        dtype: DType = np.dtype(kind.to_pandas_dtype())
+        return dtype
+    return str if str(kind) in ("string", "large_string", "string_view") else None
 
 
 def _column(rows: Sequence[Any], known: Input) -> Any:
-    if known.is_ragged:
+    if known.is_ragged or (known.needs == "words" and known.shape is None and holds_lists(rows)):
         if known.dtype is str and _TEXT_OR_NONE.issuperset(map(type, rows)):  # This case only saves time.
             offsets = np.array([0, *itertools.accumulate(row is not None for row in rows)], np.int64)
             return RaggedArray(strings_column([row for row in rows if row is not None], str), offsets)
@@ -219,11 +227,15 @@ def _column(rows: Sequence[Any], known: Input) -> Any:
         if dtype is not None and not lists.offsets[-1]:
             return RaggedArray(_no_values(dtype, (0, *known_sizes(known.shape or ()))), lists.offsets)
         return _cast(lists, known.dtype)
-    if rows and _TAKEN_AS_THEY_ARE.get(known.dtype, frozenset()).issuperset(map(type, rows)):
+    if not rows and known.dtype is not None:
+        return _no_values(known.dtype, (0, *known_sizes(known.shape or ())))
+    if known.dtype in _TAKEN_AS_THEY_ARE and _TAKEN_AS_THEY_ARE[known.dtype].issuperset(map(type, rows)):
         try:
             return strings_column(rows, str) if known.dtype is str else np.array(rows, known.dtype)
         except OverflowError:
             pass  # Below, such an integer keeps a type that holds it, or is refused in words.
+    if known.dtype is None and known.shape is None:
+        return plain_column(rows)
     # Among floats NaN is a value. Elsewhere it is how pandas says that there is none.
     takes_nan = known.dtype is None or (not is_string(known.dtype) and known.dtype.kind == "f")
     missing = [row for row, value in enumerate(rows) if is_missing(value, nan=not takes_nan)]

@@ -10,15 +10,15 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from .. import _core
-from .._arrays import Array, BytesArray, RaggedArray, first_true
-from .._arrays.plain import holds_lists, lists_column
+from .._arrays import Array, BytesArray, first_true
 from .._arrays.words import word_parts
 from .._base.errors import SchemaError, UsageError, whole_number
 from .._schema.codec import codec_of
 from .._schema.specs import Hashed
 from .._schema.specs.hashed import buckets_of
-from .base import OPTIONAL, EachValue, as_values, expect_kind, feature_names
+from .base import OPTIONAL, EachValue, expect_kind, feature_names
 from .fitting import Fitted
+from .requests import Input
 
 if TYPE_CHECKING:
     from .._inspection.fitting import Dataset
@@ -26,11 +26,8 @@ if TYPE_CHECKING:
 _ONCE_EACH = np.zeros(0, np.int64)
 
 
-def _as_words(given: object) -> Array | BytesArray | RaggedArray:
-    """Python's lists of words are ragged, even where they happen to be of one length."""
-    return (
-        lists_column(given) if isinstance(given, (list, tuple)) and holds_lists(given) else as_values(given)
-    )
+def _of_words(known: Input) -> Input:
+    return known._replace(needs="words") if known.shape is None and known.needs is None else known
 
 
 @dataclass(frozen=True, repr=False)
@@ -85,7 +82,8 @@ class Lookup(Fitted):
     ) -> Self:
         """Takes all of a feature's words, or the `top` commonest, with the commonest first. Counts are exact.
 
-        A list of features is read in one pass, and each gets words of its own. A ragged one gets an id for padding.
+        A list of features is read in one pass, and each gets words of its own. One that holds lists, or may
+        be missing, gets an id for padding.
 
             T.Lookup.fit(train, ["city", "tags"], top=10_000, on_unknown="extra")
         """
@@ -94,7 +92,7 @@ class Lookup(Fitted):
         cls("x", [0], on_unknown=on_unknown)  # A wrong option is refused before the data is read.
         top = None if top is None else whole_number("top", top, 1)
         schema, found = commonest_words(dataset, feature_names(features), top)
-        fitted = {name: (one.words, codec_of(schema[name]).layout == "ragged") for name, one in found.items()}
+        fitted = {name: (one.words, codec_of(schema[name]).shape != ()) for name, one in found.items()}
         longest = {name: one.longest_row for name, one in found.items()}
         return cls._from_fit(features, schema, longest, fitted, on_unknown=on_unknown)
 
@@ -125,8 +123,8 @@ class Lookup(Fitted):
         table.add(*self._word_parts(), _ONCE_EACH)
         return table
 
-    def _given(self, given: object) -> Any:
-        return _as_words(given)
+    def input_of(self, name: str, result: Input) -> Input:
+        return _of_words(super().input_of(name, result))
 
     def _values(self, values: Any) -> Array:
         if isinstance(self.words[0], int):
@@ -167,8 +165,8 @@ class Hash(EachValue):
         """The spec that gives the same buckets while parsing."""
         return Hashed(self.buckets, method=self.method)
 
-    def _given(self, given: object) -> Any:
-        return _as_words(given)
+    def input_of(self, name: str, result: Input) -> Input:
+        return _of_words(super().input_of(name, result))
 
     def _values(self, values: Any) -> Array:
         expect_kind(values, "Siu", "strings or integers", " To hash other values, make them text first.")

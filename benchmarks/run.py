@@ -195,7 +195,8 @@ def writing(kind: str) -> dict[str, float]:
 SECTIONS = {
     **{workload: functools.partial(reading, workload) for workload in WORKLOADS},
     "small-batches": functools.partial(reading, "dense", 32),
-    "wide-tensors": functools.partial(tables.section, prepare, "wide"),
+    "wide-torch": functools.partial(tables.section, prepare, "wide", ("numpy", "torch")),
+    "wide-others": functools.partial(tables.section, prepare, "wide", ("tf", "keras", "jax")),
     "scalar-tensors": functools.partial(tables.section, prepare, "scalars"),
     "fitting": tables.fitting_and_serving,
     "write": functools.partial(writing, "dense"),

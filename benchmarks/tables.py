@@ -215,7 +215,7 @@ def fitting_and_serving() -> dict[str, float]:
         print_row([name, *(f"{seconds:.3f}" for seconds in min(runs))])
     shutil.rmtree(WORK / "words")
     served, request = _census()
-    seconds = min(timeit.repeat(lambda: T.apply(served, [request]), number=200, repeat=10)) / 200
+    seconds = min(timeit.repeat(lambda: T.apply(served, [request]), number=20, repeat=200)) / 20
     print_header("Serving", ["Request", "µs"])
     print_row(["one record through the census steps", f"{seconds * 1e6:.0f}"])
     return {}

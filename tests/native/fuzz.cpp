@@ -67,6 +67,19 @@ void check_with_features(Request request, const Frames& frames, const Column& ex
   require(!survey.strangers, "a feature list");
 }
 
+// A join of one feature holds what its column does, or is refused.
+void check_joins(const Request& request, const Frames& frames, const ParsedColumn& column) {
+  const bool gives_ids = request.kind == kInt64 || request.buckets;
+  const int64_t length =
+      request.kind == kBytes ? column.values.size() / 8 / frames.size() : ints_of(column.row_offsets)[1];
+  if (request.is_list || (!gives_ids && !length)) return;
+  const Join join = gives_ids ? Join{true, {{0, -1, 0, INT64_MAX - 1}}} : Join{false, {{0, length, 0, 0}}};
+  std::vector<Joined> joined;
+  Parser({request}, false, {}, {join}).parse(frames, true, &joined);
+  if (gives_ids) require(same(joined[0].offsets, column.row_offsets), "the offsets of bags");
+  if (gives_ids || request.kind == kFloat) require(same(joined[0].values, column.values), "a join's values");
+}
+
 void fuzz_example(Bytes payload) {
   const Frames frames = framed(payload);
   Survey survey;
@@ -87,6 +100,7 @@ void fuzz_example(Bytes payload) {
       const auto kept = Parser({request}, false).parse(keep_keys(frames, {request.key}));
       require(same(kept[0].values, columns[0].values), "keep_keys");
       if (request.kind == kBytes && !request.is_list) check_with_features(request, frames, columns[0]);
+      check_joins(request, frames, columns[0]);
     } catch (const Fault& fault) {
       require(fault.row >= 0 && fault.row < 3, "a fault's row");
     }

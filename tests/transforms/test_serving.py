@@ -198,6 +198,7 @@ def test_values_are_never_cut_to_fit_a_type(ds):
 
 def test_other_keys_may_hold_anything(ds):
     assert T.apply(T.Log1p("x"), [{"x": 0, "from": {"app": 1}}])["from"] == [{"app": 1}]
+    assert T.apply([], [{"day": np.datetime64("2020-01-01")}])["day"].dtype == "datetime64[D]"
 
 
 def test_a_value_that_training_always_had(ds):

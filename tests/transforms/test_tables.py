@@ -282,7 +282,8 @@ def test_bad_data(transform, batch, message):
         (lambda: T.Stack("x", ["y"]), "into"),
         (lambda: T.Bags("x", "y", 0), "size"),
         (lambda: T.Bags(["x", "y"], "z", 2**62), "int64"),
-        (lambda: T.Standardize(["x", "y"], [1], per_feature=True), "needs 2 entries"),
+        (lambda: T.Standardize(["x", "y"], [1], per_feature=True), "a list of 2 entries"),
+        (lambda: T.Standardize("x", {"x": 1}, per_feature=True), "a list of 1"),
     ],
 )
 def test_bad_arguments(make, message):

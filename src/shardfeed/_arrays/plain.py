@@ -66,9 +66,9 @@ def _from_list(items: Sequence[Any]) -> Array | BytesArray | RaggedArray:
     kinds = set(map(type, items))
     if not kinds:
         return np.zeros(0, np.int64)
-    if kinds == {str}:  # These two cases only save time.
+    if kinds == {str}:  # This case only saves time.
         return strings_column(items, str)
-    if kinds == {float}:
+    if kinds == {float} or kinds == {np.datetime64}:
         return np.array(items)
     if all(issubclass(kind, str | bytes) for kind in kinds):
         return strings_column(items, str if all(issubclass(kind, str) for kind in kinds) else bytes)
@@ -96,7 +96,8 @@ def _from_list(items: Sequence[Any]) -> Array | BytesArray | RaggedArray:
 
 
 def _ragged(rows: Sequence[Any]) -> RaggedArray:
-    items = list(itertools.chain.from_iterable(rows))
+    lists = (row.tolist() if isinstance(row, BytesArray) else row for row in rows)
+    items = list(itertools.chain.from_iterable(lists))
     if not items and (typed := [row for row in rows if isinstance(row, (BytesArray, np.ndarray))]):
         return RaggedArray(as_column(typed[0])[:0], _offsets(rows))
     return RaggedArray(_from_list(items), _offsets(rows))

@@ -8,6 +8,8 @@ from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
+import numpy as np
+
 from .._base.errors import UsageError, no_such_feature
 from .._schema.specs import Spec, spec_from_json
 from .base import OPTIONAL, EachValue
@@ -38,9 +40,11 @@ class Fitted(EachValue):
             return self._check_fitted()
         for name in self._found_by_fit:
             given = getattr(self, name)
-            if not hasattr(given, "__len__") or len(given) != len(self.features):
+            if not (isinstance(given, list | tuple) or np.ndim(given)) or len(given) != len(self.features):
                 count = len(self.features)
-                raise UsageError(f"With per_feature, {name} needs {count:,} entries, not {given!r:.80}.")
+                raise UsageError(
+                    f"With per_feature, {name} needs a list of {count:,} entries, not {given!r:.80}."
+                )
         parts = self._parts.values()
         self._set(**{name: tuple(getattr(part, name) for part in parts) for name in self._found_by_fit})
 

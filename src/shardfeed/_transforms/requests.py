@@ -190,7 +190,7 @@ def _columns_of_table(table: Any, inputs: Inputs) -> tuple[dict[str, Any], Input
             arrays = dict(zip(table.column_names, table.columns, strict=True))
     except (pa.ArrowInvalid, pa.ArrowTypeError) as error:
         raise SchemaError(
-            f"A column of the request holds several types ({error}).", "Give each one."
+            f"A column of the request holds several types ({error}).", "Give each column one type."
         ) from None
     columns, inputs = {}, dict(inputs)
     for name, array in arrays.items():

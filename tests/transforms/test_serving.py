@@ -187,6 +187,13 @@ def test_a_column_of_single_values_is_not_padded_as_one_record():
         T.apply(T.Pad("x", 3), {"x": [1, 2], "label": [0, 1]})
 
 
+def test_equal_transforms_that_saw_other_types_keep_their_own(ds):
+    fitted = T.Standardize.fit(ds, "gain")
+    plain = T.Standardize("gain", fitted.mean, fitted.std)
+    found = [type(T.apply(step, [{"gain": 1}])["gain"]) for step in (fitted, plain, fitted)]
+    assert fitted == plain and found == [sf.RaggedArray, np.ndarray, sf.RaggedArray]
+
+
 def test_no_records(ds):
     assert T.apply(joined(ds), [])["x"].shape == (0, 7)
 

@@ -15,6 +15,7 @@ from . import Array, BytesArray, RaggedArray, SparseArray, as_lists, dense_if_un
 
 _LISTS = (list, tuple, np.ndarray, BytesArray)
 _OWN_COLUMNS = (BytesArray, RaggedArray)
+_ONE_PLAIN_TYPE = ({str}, {int}, {float})
 _NUMBERS = (int, float, np.number, np.bool_)
 _MARKS_OF_PANDAS = ("NAType", "NaTType")
 
@@ -42,6 +43,8 @@ def plain_column(given: Any) -> Array | BytesArray | RaggedArray:
     """As `as_column`, but a column with missing values is ragged, as a dataset's is."""
     if isinstance(given, list | tuple):
         kinds = set(map(type, given))
+        if kinds in _ONE_PLAIN_TYPE:  # This case only saves time.
+            return _from_list(given)
         has_gaps = any(kind is type(None) or kind.__name__ in _MARKS_OF_PANDAS for kind in kinds)
         if has_gaps or (float in kinds and str in kinds):  # Among text, NaN is how pandas marks a gap.
             return lists_column(given)
@@ -68,7 +71,7 @@ def _from_list(items: Sequence[Any]) -> Array | BytesArray | RaggedArray:
         return np.zeros(0, np.int64)
     if kinds == {str}:  # This case only saves time.
         return strings_column(items, str)
-    if kinds == {float} or kinds == {np.datetime64}:
+    if kinds in ({float}, {np.int64}, {np.datetime64}):
         return np.array(items)
     if all(issubclass(kind, str | bytes) for kind in kinds):
         return strings_column(items, str if all(issubclass(kind, str) for kind in kinds) else bytes)

@@ -15,11 +15,16 @@ Transform = Callable[[Any, Any], Any]
 _SCHEMA_OF_CALLER: ContextVar[Schema | None] = ContextVar("schema_of_caller", default=None)
 
 
+def schema_of_caller() -> Schema | None:
+    """That of the loader whose function is running, if it has masks or boxes."""
+    return _SCHEMA_OF_CALLER.get()
+
+
 def bound(transforms: Sequence[Transform], schema: Schema | None = None) -> tuple[Transform, ...]:
     """The same transforms, for batches of this schema. By default it is that of the loader that is calling."""
     if not transforms:
         return ()
-    schema = schema or _SCHEMA_OF_CALLER.get() or {}
+    schema = schema or schema_of_caller() or {}
     has_followers, result = bool(followers_in(schema)), []
     for place, transform in enumerate(transforms):
         if hasattr(transform, "bound_to"):

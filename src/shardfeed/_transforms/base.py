@@ -6,7 +6,7 @@ import contextlib
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, ClassVar, Protocol, Self, TypeAlias, TypeVar
 
 import numpy as np
@@ -14,10 +14,10 @@ import numpy as np
 from .._arrays import Array, Batch, BytesArray, Column, RaggedArray
 from .._arrays.plain import as_column, plain_column
 from .._base.errors import SchemaError, UsageError, no_such_feature
-from .._media.pending import Draft, Pending, drafted, finished, in_the_batch
+from .._media.pending import Draft, Pending, drafted, finished, in_the_batch, is_built_in
 from .._media.stack import are_channels_first
-from .._schema.binding import bound
-from .._schema.specs import Spec
+from .._schema.binding import Transform, bound, schema_of_caller
+from .._schema.specs import Schema, Spec
 from .requests import UNKNOWN, Input, Inputs, as_batch, typed_columns, with_schema
 
 T = TypeVar("T")
@@ -234,6 +234,35 @@ def as_pictures(column: object, channels_first: bool | None = None) -> Pending:
     return Pending.decoded(column, channels_first=bool(first))
 
 
+def _plan(transforms: Sequence[Transform], schema: Schema | None) -> tuple[Sequence[Transform], Inputs]:
+    """The steps to run, and what they know of the features that the first one gets."""
+    steps = bound(transforms, schema)
+    inputs: Inputs = {}
+    for step in reversed(steps):
+        # A user's function may do anything, so what is known after it says nothing of what it gets.
+        inputs = step.inputs(inputs) if isinstance(step, BuiltInTransform) and step.built_in else {}
+    return steps, inputs
+
+
+class _SameObjects:
+    """A key for these very transforms. Comparing their values would go through whole vocabularies."""
+
+    def __init__(self, transforms: Sequence[Transform]) -> None:
+        self.transforms, self._ids = transforms, tuple(map(id, transforms))
+
+    def __hash__(self) -> int:
+        return hash(self._ids)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _SameObjects) and self._ids == other._ids
+
+
+@lru_cache(4)
+def _remembered_plan(key: _SameObjects) -> tuple[Sequence[Transform], Inputs]:
+    """A server applies the same steps to each request, and planning would be a sixth of the time for one record."""
+    return _plan(key.transforms, None)
+
+
 def apply(
     transforms: Callable[[Any, Any], Batch] | Iterable[Callable[[Any, Any], Batch]],
     batch: Mapping[str, Any] | Sequence[Mapping[str, Any]] | Table,
@@ -249,11 +278,11 @@ def apply(
         T.apply(T.from_json(stored), [{"age": 39, "city": None}])
     """
     schema = None if schema is None else dict(schema)
-    steps = bound(list(transforms) if isinstance(transforms, Iterable) else [transforms], schema)
-    inputs: Inputs = {}
-    for step in reversed(steps):
-        # A user's function may do anything, so what is known after it says nothing of what it gets.
-        inputs = step.inputs(inputs) if isinstance(step, BuiltInTransform) and step.built_in else {}
+    given = tuple(transforms) if isinstance(transforms, Iterable) else (transforms,)
+    if schema is None and schema_of_caller() is None and all(map(is_built_in, given)):
+        steps, inputs = _remembered_plan(_SameObjects(given))
+    else:
+        steps, inputs = _plan(given, schema)
     draft = as_batch(batch, inputs if schema is None else with_schema(inputs, schema), inputs)
     with in_the_batch():
         for step in steps:

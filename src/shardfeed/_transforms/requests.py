@@ -7,7 +7,6 @@ transform needs.
 
 from __future__ import annotations
 
-import contextlib
 import itertools
 import math
 import sys
@@ -96,9 +95,16 @@ def as_batch(request: Any, inputs: Inputs, needed: Container[str]) -> dict[str, 
             columns[name] = [None] * len(request)
     for name, rows in columns.items():
         if name not in inputs:
-            with contextlib.suppress(SchemaError):  # No step is known to need it, so it may hold anything.
-                columns[name] = plain_column(rows)
+            columns[name] = _column_if_possible(rows)
     return _typed_lists(columns, inputs)
+
+
+def _column_if_possible(rows: Any) -> Any:
+    """For a feature that no step is known to need, and which may hold anything."""
+    try:
+        return plain_column(rows)
+    except SchemaError:
+        return rows
 
 
 def typed_columns(batch: Mapping[str, Any], inputs: Inputs) -> dict[str, Any]:

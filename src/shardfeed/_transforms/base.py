@@ -4,20 +4,21 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Protocol, TypeAlias, TypeVar
+from functools import cached_property, lru_cache
+from typing import Any, ClassVar, Protocol, Self, TypeAlias, TypeVar
 
 import numpy as np
 
 from .._arrays import Array, Batch, BytesArray, Column, RaggedArray
-from .._arrays.plain import as_column
+from .._arrays.plain import as_column, plain_column
 from .._base.errors import SchemaError, UsageError, no_such_feature
-from .._media.pending import Draft, Pending, drafted, finished, in_the_batch
+from .._media.pending import Draft, Pending, drafted, finished, in_the_batch, is_built_in
 from .._media.stack import are_channels_first
-from .._schema.binding import bound
-from .._schema.roles import padding_marks
-from .._schema.specs import Spec
+from .._schema.binding import Transform, bound, schema_of_caller
+from .._schema.specs import Schema, Spec
+from .requests import UNKNOWN, Input, Inputs, as_batch, typed_columns, with_schema
 
 T = TypeVar("T")
 Rng: TypeAlias = "np.random.Generator | None"
@@ -26,21 +27,11 @@ Rng: TypeAlias = "np.random.Generator | None"
 OPTIONAL = {"optional": True}
 
 
-class Describable(Protocol):
-    """What fitting needs of a Dataset."""
+class Table(Protocol):
+    """A DataFrame of pandas or Polars, or an Arrow table."""
 
     @property
-    def schema(self) -> dict[str, Spec]: ...
-    def select(self, *names: str) -> Describable: ...
-    def describe(
-        self, *, top: int | None = ..., quantiles: Iterable[float] = ...
-    ) -> Mapping[str, Mapping[str, Any]]: ...
-
-
-def with_its_padding_mark(dataset: Describable, feature: str) -> Describable:
-    """Only this feature, and what `describe` needs to leave out its padding."""
-    mark = padding_marks(dataset.schema).get(feature) if isinstance(feature, str) else None
-    return dataset.select(feature) if mark is None else dataset.select(feature, mark)
+    def columns(self) -> object: ...
 
 
 class BuiltInTransform:
@@ -61,9 +52,14 @@ class BuiltInTransform:
     def draft(self, batch: Mapping[str, Column | Pending], rng: Rng) -> Draft:
         raise NotImplementedError
 
+    def inputs(self, later: Inputs) -> Inputs:
+        """What is known of the features that it gets, given what the `later` transforms know of those that it gives."""
+        return {}
+
     def __call__(self, batch: Mapping[str, Any], rng: Rng = None) -> Batch:
         if not isinstance(batch, Mapping):
             raise UsageError(f"A transform takes a dict of features, not a {type(batch).__name__}.")
+        batch = typed_columns(batch, self.inputs({}))
         with in_the_batch():
             return finished(self.in_callers_schema().draft(batch, rng))
 
@@ -79,7 +75,10 @@ class BuiltInTransform:
         try:
             yield batch[name]
         except SchemaError as error:
-            raise SchemaError(f"{type(self).__name__} of {name!r}: {error.problem}", error.advice) from None
+            raise self._naming(name, error) from None
+
+    def _naming(self, name: str, error: SchemaError) -> SchemaError:
+        return SchemaError(f"{type(self).__name__} of {name!r}: {error.problem}", error.advice)
 
 
 @dataclass(frozen=True)
@@ -96,6 +95,14 @@ class BatchTransform(BuiltInTransform):
         for name, value in fields.items():
             object.__setattr__(self, name, value)
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Without what is worked out on first use, so that a pickle is the same before and after."""
+        return {
+            name: value
+            for name, value in vars(self).items()
+            if not isinstance(getattr(type(self), name, None), cached_property)
+        }
+
     def _check_options(self) -> None:
         """Check the fields, and make them hashable values that JSON can hold."""
 
@@ -103,12 +110,31 @@ class BatchTransform(BuiltInTransform):
     def takes_pending(self) -> tuple[str, ...]:
         return self.features if self._takes_pictures else ()
 
+    def inputs(self, later: Inputs) -> Inputs:
+        return {name: known for name, known in later.items() if name not in self.features}
+
+    def for_feature(self, name: str) -> Self:
+        """The transform that has this feature's options, where they differ between features."""
+        return self
+
     def draft(self, batch: Mapping[str, Column | Pending], rng: Rng) -> Draft:
-        result = dict(batch)
+        return {**batch, **self._each(batch, self._transformed)}
+
+    def _each(self, batch: Mapping[str, Any], work: Callable[[str, Any], T]) -> dict[str, T]:
+        """`work(name, column)` for each feature. It does as `_reading`, which costs more than a small column does."""
+        results = {}
         for name in self.features:
-            with self._reading(batch, name) as column:
-                result[name] = self._column(column if self._takes_pictures else as_values(column))
-        return result
+            if name not in batch:
+                raise no_such_feature(name, batch, "the batch")
+            try:
+                results[name] = work(name, batch[name])
+            except SchemaError as error:
+                raise self._naming(name, error) from None
+        return results
+
+    def _transformed(self, name: str, given: object) -> Any:
+        column = given if self._takes_pictures else as_values(given)
+        return self.for_feature(name)._column(column)  # noqa: SLF001 (it is of this class)
 
     def _column(self, column: Any) -> Any:
         if isinstance(column, RaggedArray):
@@ -117,6 +143,45 @@ class BatchTransform(BuiltInTransform):
 
     def _values(self, values: Any) -> Any:
         raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class EachValue(BatchTransform):
+    """It replaces each value by one other, so rows keep their lengths and missing values stay missing."""
+
+    def inputs(self, later: Inputs) -> Inputs:
+        return later | {name: self.input_of(name, later.get(name, UNKNOWN)) for name in self.features}
+
+    def input_of(self, name: str, result: Input) -> Input:
+        if result is UNKNOWN:
+            return result
+        return Input(
+            shape=result.shape, is_list=result.is_list, is_filled=result.is_filled, needs=result.needs
+        )
+
+
+def for_each_feature(
+    option: str, given: Any, features: Sequence[str], checked: Callable[[Any], T]
+) -> T | tuple[T, ...]:
+    """An option that is one value for all features, or a list with one for each."""
+    if not isinstance(given, list | tuple) and not np.ndim(given):
+        return checked(given)
+    if len(given) != len(features):
+        raise UsageError(f"{option} has {len(given):,} values, but there are {len(features):,} features.")
+    return tuple(map(checked, given))
+
+
+def as_matrix(batch: Mapping[str, Any], names: Sequence[str]) -> Array | None:
+    """A line for each feature, if all are one number for each row, of one type. NumPy then does them in one call."""
+    columns = [batch.get(name) for name in names]
+    first = columns[0]
+    if type(first) is not np.ndarray or first.ndim != 1 or first.dtype.kind not in "iuf":
+        return None
+    shape, dtype = first.shape, first.dtype
+    for column in columns:
+        if type(column) is not np.ndarray or column.shape != shape or column.dtype is not dtype:
+            return None
+    return np.array(columns)
 
 
 def expect_kind(values: Any, kinds: str, expected: str, advice: str) -> None:
@@ -143,8 +208,21 @@ def number_range(name: str, given: object, least: float, greatest: float = math.
     return float(pair[0]), float(pair[1])
 
 
-def as_values(column: object) -> Array | BytesArray | RaggedArray:
-    return column.finished() if isinstance(column, Pending) else as_column(column)
+def as_values(given: object, like: object = None) -> Array | BytesArray | RaggedArray:
+    """Python's lists have no type if they hold no value. They then get that of `like`."""
+    if type(given) is RaggedArray or type(given) is BytesArray:
+        return given
+    if type(given) is np.ndarray and given.ndim and given.dtype.kind in "iufb":
+        return given
+    column = given.finished() if isinstance(given, Pending) else plain_column(given)
+    if like is None or not isinstance(given, list | tuple):
+        return column
+    values = column.values if isinstance(column, RaggedArray) else column
+    if isinstance(values, RaggedArray) or 0 not in values.shape or values.dtype != np.int64:
+        return column
+    typed: Any = as_column([like])[:0]
+    typed = typed.reshape(values.shape)
+    return RaggedArray(typed, column.offsets) if isinstance(column, RaggedArray) else typed
 
 
 def as_pictures(column: object, channels_first: bool | None = None) -> Pending:
@@ -156,15 +234,57 @@ def as_pictures(column: object, channels_first: bool | None = None) -> Pending:
     return Pending.decoded(column, channels_first=bool(first))
 
 
+def _plan(transforms: Sequence[Transform], schema: Schema | None) -> tuple[Sequence[Transform], Inputs]:
+    """The steps to run, and what they know of the features that the first one gets."""
+    steps = bound(transforms, schema)
+    inputs: Inputs = {}
+    for step in reversed(steps):
+        # A user's function may do anything, so what is known after it says nothing of what it gets.
+        inputs = step.inputs(inputs) if isinstance(step, BuiltInTransform) and step.built_in else {}
+    return steps, inputs
+
+
+class _SameObjects:
+    """A key for these very transforms. Comparing their values would go through whole vocabularies."""
+
+    def __init__(self, transforms: Sequence[Transform]) -> None:
+        self.transforms, self._ids = transforms, tuple(map(id, transforms))
+
+    def __hash__(self) -> int:
+        return hash(self._ids)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _SameObjects) and self._ids == other._ids
+
+
+@lru_cache(4)
+def _remembered_plan(key: _SameObjects) -> tuple[Sequence[Transform], Inputs]:
+    """A server applies the same steps to each request, and planning would be a sixth of the time for one record."""
+    return _plan(key.transforms, None)
+
+
 def apply(
-    transforms: Iterable[Callable[[Any, Any], Batch]],
-    batch: Mapping[str, Any],
+    transforms: Callable[[Any, Any], Batch] | Iterable[Callable[[Any, Any], Batch]],
+    batch: Mapping[str, Any] | Sequence[Mapping[str, Any]] | Table,
     rng: Rng = None,
     *,
     schema: Mapping[str, Spec] | None = None,
 ) -> Batch:
-    """Run transforms one after another, as a loader does. A dataset's `schema` tells which are masks and boxes."""
+    """Runs transforms one after another, and gives the batch that a loader would give for the same records.
+
+    `batch` is a list of records, one record, a dict of columns, a DataFrame or an Arrow table. None and absent keys
+    are missing values. A dataset's `schema` tells the types that no `fit` has seen, and which are masks and boxes.
+
+        T.apply(T.from_json(stored), [{"age": 39, "city": None}])
+    """
+    schema = None if schema is None else dict(schema)
+    given = tuple(transforms) if isinstance(transforms, Iterable) else (transforms,)
+    if schema is None and schema_of_caller() is None and all(map(is_built_in, given)):
+        steps, inputs = _remembered_plan(_SameObjects(given))
+    else:
+        steps, inputs = _plan(given, schema)
+    draft = as_batch(batch, inputs if schema is None else with_schema(inputs, schema), inputs)
     with in_the_batch():
-        for transform in bound(list(transforms), None if schema is None else dict(schema)):
-            batch = drafted(transform, batch, rng)
-        return dict(finished(batch))
+        for step in steps:
+            draft = drafted(step, draft, rng)
+        return dict(finished(draft))

@@ -21,19 +21,23 @@ nb::object uncollected(nb::object container) {
   return container;
 }
 
-// Some rows of an array, whose memory they share. The caller has checked the bounds.
+// An array that shares the memory of `whole`, from so many bytes in. The caller has checked the bounds.
+nb::object view_of(nb::handle whole, int64_t skipped_bytes, int axes, npy_intp* shape, npy_intp* strides) {
+  PyArrayObject* const array = as_array(whole);
+  Py_INCREF(PyArray_DESCR(array));
+  nb::object part = made(PyArray_NewFromDescr(&PyArray_Type, PyArray_DESCR(array), axes, shape, strides,
+                                              PyArray_BYTES(array) + skipped_bytes,
+                                              PyArray_FLAGS(array) & NPY_ARRAY_WRITEABLE, nullptr));
+  if (PyArray_SetBaseObject(as_array(part), whole.inc_ref().ptr()) < 0) throw nb::python_error();
+  return part;
+}
+
 nb::object rows_of(nb::handle whole, int64_t start, int64_t stop) {
   PyArrayObject* const array = as_array(whole);
   npy_intp shape[NPY_MAXDIMS];
   std::copy_n(PyArray_DIMS(array), PyArray_NDIM(array), shape);
   shape[0] = stop - start;
-  Py_INCREF(PyArray_DESCR(array));
-  nb::object rows = made(PyArray_NewFromDescr(&PyArray_Type, PyArray_DESCR(array), PyArray_NDIM(array), shape,
-                                              PyArray_STRIDES(array),
-                                              PyArray_BYTES(array) + start * PyArray_STRIDE(array, 0),
-                                              PyArray_FLAGS(array) & NPY_ARRAY_WRITEABLE, nullptr));
-  if (PyArray_SetBaseObject(as_array(rows), whole.inc_ref().ptr()) < 0) throw nb::python_error();
-  return rows;
+  return view_of(whole, start * PyArray_STRIDE(array, 0), PyArray_NDIM(array), shape, PyArray_STRIDES(array));
 }
 
 class Cutter {
@@ -169,6 +173,31 @@ class Cutter {
                    stored_offsets_ = name("_offsets"), dtype_ = name("dtype"), shape_ = name("shape");
 };
 
+// `items` holds padded rows end to end. Batch `i` is a view of the next `sizes[i]` rows, of `lengths[i]`
+// items.
+nb::list cut_padded(nb::handle items, In<int64_t> given_sizes, In<int64_t> given_lengths) {
+  const Ints sizes = view(given_sizes), lengths = view(given_lengths);
+  expect(PyArray_CheckExact(items.ptr()) && PyArray_IS_C_CONTIGUOUS(as_array(items)),
+         "items must be an array");
+  PyArrayObject* const array = as_array(items);
+  const int axes = PyArray_NDIM(array);
+  expect(axes > 0 && axes < NPY_MAXDIMS && sizes.size == lengths.size, "each batch needs a length");
+  npy_intp shape[NPY_MAXDIMS];
+  std::copy_n(PyArray_DIMS(array), axes, shape + 1);
+  const int64_t count = PyArray_DIM(array, 0), item_bytes = count ? PyArray_NBYTES(array) / count : 0;
+  nb::list batches;
+  int64_t start = 0;
+  for (size_t i = 0; i < sizes.size; ++i) {
+    int64_t taken;
+    const bool overflows = __builtin_mul_overflow(sizes[i], lengths[i], &taken);
+    expect(sizes[i] >= 0 && lengths[i] >= 0 && !overflows && taken <= count - start, "too few items");
+    shape[0] = sizes[i], shape[1] = lengths[i];
+    batches.append(view_of(items, start * item_bytes, axes + 1, shape, nullptr));
+    start += taken;
+  }
+  return batches;
+}
+
 // Python's strings, or its bytes.
 nb::list list_of_strings(Bytes data, Ints offsets, bool as_text) {
   expect_offsets(offsets, data.size);
@@ -199,6 +228,8 @@ void bind_batches(nb::module_& module) {
                out.advance(size);
                return to_numpy<uint8_t>(out);
              });
+
+  module.def("cut_padded", cut_padded);
 
   module.def("expand_ranges", [](In<int64_t> given_starts, In<int64_t> given_lengths) {
     const Ints starts = view(given_starts), lengths = view(given_lengths);

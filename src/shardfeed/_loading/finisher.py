@@ -97,7 +97,7 @@ class Finisher:
         first = next(others := iter(batches))
         if isinstance(first, dict) and all(isinstance(column, _COLUMN_TYPES) for column in first.values()):
             self.batch_bytes = max(self.batch_bytes or 1, sum(map(column_bytes, first.values())))
-        return itertools.chain([first], others)
+        return batches if isinstance(batches, list) else itertools.chain([first], others)
 
     def _transformed(
         self,

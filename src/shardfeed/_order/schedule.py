@@ -168,8 +168,8 @@ class Run(NamedTuple):
         """The rising positions of the batches from `first` to `stop`, and the batches' bounds among those."""
         some = self.steps[first:stop]
         if self.ends is None and some.step == 1:  # They touch, and every call counts for small chunks.
-            edges = self.starts(np.arange(some.start, some.stop + 1)).tolist()
-            return self.left.at(np.arange(edges[0], edges[-1])), [edge - edges[0] for edge in edges]
+            edges = self.starts(np.arange(some.start, some.stop + 1))
+            return self.left.at(np.arange(edges[0], edges[-1])), (edges - edges[0]).tolist()
         starts, sizes = self.spans(some)
         return self.left.at(expand_ranges(starts, sizes)), offsets_of(sizes).tolist()
 

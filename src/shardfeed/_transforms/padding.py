@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from .. import _core
 from .._arrays import Array, BytesArray, Column, RaggedArray, as_lists, offsets_of
 from .._arrays.ragged import padded_rows
 from .._base.errors import SchemaError, UsageError, whole_number
@@ -134,13 +135,7 @@ class Pad(BatchTransform):
 
     def _batches(self, column: RaggedArray, sizes: Array, lengths: Array, value: Any) -> list[Array]:
         items = padded_rows(column, lengths.repeat(sizes), value, self.truncate, self.left)
-        if len(sizes) == 1:
-            return [items.reshape(len(column), lengths[0], *items.shape[1:])]
-        ends, inner = (sizes * lengths).cumsum().tolist(), items.shape[1:]
-        return [
-            items[end - size * length : end].reshape(size, length, *inner)
-            for size, length, end in zip(sizes.tolist(), lengths.tolist(), ends, strict=True)
-        ]
+        return _core.cut_padded(np.ascontiguousarray(items), sizes, lengths.astype(np.int64, copy=False))
 
 
 def _padding_id(name: str, earlier: Sequence[Any]) -> int | None:

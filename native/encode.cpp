@@ -34,6 +34,10 @@ struct Cell {
   size_t packed, list, entry;
 };
 
+bool has_one_size(const SourceColumn& column) {
+  return !column.rows.listed.size && column.kind != kInt64 && !column.strings.listed.size;
+}
+
 Cell measure(const SourceColumn& column, size_t row) {
   Cell cell = {static_cast<size_t>(column.rows[row]), static_cast<size_t>(column.rows[row + 1]), 0, 0, 0};
   if (column.kind == kBytes) {
@@ -54,27 +58,62 @@ Cell measure(const SourceColumn& column, size_t row) {
   return cell;
 }
 
+// What comes before a cell's values: its key, and the tags and sizes of the messages around them. That is
+// most of a small cell, and is usually the same as in the row before.
+class Head {
+ public:
+  explicit Head(const SourceColumn& column) : column_(&column), bytes_(column.key.size() + 2 * kShort) {}
+
+  // Relies on the slack behind the buffer that `to` points into.
+  uint8_t* put(uint8_t* to, const Cell& cell) {
+    if (cell.list != list_) make(cell);
+    std::memcpy(to, bytes_.data(), kShort);
+    if (size_ > kShort) std::memcpy(to, bytes_.data(), size_);
+    return to + size_;
+  }
+
+ private:
+  static constexpr size_t kShort = 32;
+  static_assert(kShort <= Buffer::kSlack);
+
+  void make(const Cell& cell) {
+    uint8_t* to = put_chunk_head(bytes_.data(), 1, cell.entry);
+    to = put_chunk(to, 1, bytes_of(column_->key));
+    to = put_chunk_head(to, 2, chunk_size(cell.list));
+    to = put_chunk_head(to, column_->kind, cell.list);
+    if (cell.packed) to = put_chunk_head(to, 1, cell.packed);
+    size_ = to - bytes_.data();
+    list_ = cell.list;
+  }
+
+  const SourceColumn* column_;
+  std::vector<uint8_t> bytes_;  // The key, and five tags with their sizes.
+  size_t size_ = 0;
+  size_t list_ = SIZE_MAX;  // All other sizes follow from this one.
+};
+
 // The source may be a user's array that another thread is changing, so nothing read from it a second time
 // is trusted to fit the size that `measure` found.
-uint8_t* put_cell(uint8_t* to, const SourceColumn& column, Cell cell) {
+uint8_t* put_values(uint8_t* to, const SourceColumn& column, const Cell& cell) {
   const uint8_t* values = column.values.data;
-  to = put_chunk_head(to, 1, cell.entry);
-  to = put_chunk(to, 1, bytes_of(column.key));
-  to = put_chunk_head(to, 2, chunk_size(cell.list));
-  to = put_chunk_head(to, column.kind, cell.list);
   if (column.kind == kBytes) {
     for (size_t i = cell.first; i < cell.end; ++i) {
       const size_t start = column.strings[i];
       to = put_chunk(to, 1, {values + start, column.strings[i + 1] - start});
     }
-  } else if (cell.packed && column.kind == kFloat) {
-    to = put_chunk(to, 1, {values + 4 * cell.first, cell.packed});
-  } else if (cell.packed) {
-    to = put_chunk_head(to, 1, cell.packed);
+  } else if (column.kind == kFloat) {
+    if (cell.packed == 4) {
+      std::memcpy(to, values + 4 * cell.first, 4);  // This one needs no call.
+    } else if (cell.packed) {
+      std::memcpy(to, values + 4 * cell.first, cell.packed);
+    }
+    to += cell.packed;
+  } else {
     const uint8_t* end = to + cell.packed;
+    const size_t last = cell.end;
     size_t i = cell.first;
-    for (; i < cell.end && to < end; ++i) to = put_varint(to, load<uint64_t>(values + 8 * i));
-    expect(to == end && i == cell.end, "an array changed while it was being written");
+    for (; i < last && to < end; ++i) to = put_varint(to, load<uint64_t>(values + 8 * i));
+    expect(to == end && i == last, "an array changed while it was being written");
   }
   return to;
 }
@@ -116,17 +155,28 @@ Frames encode(const std::vector<SourceColumn>& columns, size_t rows) {
   for (const SourceColumn& column : columns) estimate += check(column, rows);
   FrameWriter writer(rows, estimate);
   std::vector<Cell> cells(columns.size());
+  std::vector<Head> heads(columns.begin(), columns.end());
   for (size_t row = 0; row < rows; ++row) {
     size_t features = 0;
     for (size_t i = 0; i < columns.size(); ++i) {
-      const bool present = !columns[i].present.size || columns[i].present[row];
-      cells[i] = present ? measure(columns[i], row) : Cell{};
-      if (present) features += chunk_size(cells[i].entry);
+      const SourceColumn& column = columns[i];
+      Cell& cell = cells[i];
+      if (column.present.size && !column.present[row]) {
+        cell = {};
+        continue;
+      }
+      if (cell.entry && has_one_size(column)) {
+        cell.first = cell.end;
+        cell.end += column.rows.step;
+      } else {
+        cell = measure(column, row);
+      }
+      features += chunk_size(cell.entry);
     }
     writer.add(chunk_size(features), [&](uint8_t* to) {
       to = put_chunk_head(to, 1, features);
       for (size_t i = 0; i < columns.size(); ++i) {
-        if (cells[i].entry) to = put_cell(to, columns[i], cells[i]);
+        if (cells[i].entry) to = put_values(heads[i].put(to, cells[i]), columns[i], cells[i]);
       }
     });
   }

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import re
 from collections.abc import Mapping
@@ -14,6 +15,7 @@ from .._base.errors import SourceError
 from .._base.magic import format_of
 from .._base.stored import load_json, stored_count
 from .._schema.codec import codec_of
+from .._schema.spec import Spec, for_each_feature
 from .._schema.specs import Schema, spec_from_json, spec_to_json
 from .._schema.specs.media import upright_by_default
 from .._storage.files import MANIFEST as MANIFEST
@@ -64,6 +66,9 @@ class Manifest:
         return next((shard for shard in self.shards[number : number + 1] if shard.name == name), None)
 
     def to_bytes(self) -> bytes:
+        specs = for_each_feature(
+            lambda spec: spec_to_json(upright_by_default(spec, not self.foreign)), self.schema
+        )
         content: dict[str, Any] = {
             "format_version": FORMAT_VERSION if needs_format_2(self.schema) else 1,
             "records": self.records,
@@ -71,10 +76,7 @@ class Manifest:
             "shuffled": self.shuffled,
             "opaque": self.opaque,
             "sampled": self.sampled,
-            "schema": [
-                {"name": name, **spec_to_json(upright_by_default(spec, not self.foreign))}
-                for name, spec in self.schema.items()
-            ],
+            "schema": [{"name": name, **fields} for name, fields in specs.items()],
             "class_names": {name: list(names) for name, names in self.class_names.items()},
             "shards": [vars(shard) for shard in self.shards],
         }
@@ -106,7 +108,7 @@ class Manifest:
             shards = [ShardEntry(**shard) for shard in content["shards"]]
             if not all(OWN_FILE.fullmatch(name) for shard in shards for name in shard.files):
                 raise ValueError("it names a file that is not a shard")
-            schema = {fields.pop("name"): spec_from_json(fields) for fields in content["schema"]}
+            schema = {fields.pop("name"): _shared_spec(json.dumps(fields)) for fields in content["schema"]}
             schema = with_roles_of_format_1(schema) if version == 1 else schema
             class_names = {name: tuple(names) for name, names in content["class_names"].items()}
             flags = {key: content[key] for key in ("shuffled", "opaque", "sampled")}
@@ -127,6 +129,12 @@ class Manifest:
                 f"{path} is damaged or was edited ({problem}).",
                 "Restore it, or move it away to open the shards as plain TFRecords.",
             ) from None
+
+
+@functools.lru_cache(256)
+def _shared_spec(text: str) -> Spec:
+    """Most features of a wide table have the same fields, and specs are slow to make and to compare."""
+    return spec_from_json(json.loads(text))
 
 
 def _expect_possible(manifest: Manifest, records: int) -> None:

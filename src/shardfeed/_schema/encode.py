@@ -12,7 +12,7 @@ from .._arrays import Array, Batch, BytesArray, RaggedArray, as_bytes
 from .._base.errors import RowError
 from .codec import Stored, codec_of
 from .dtypes import BYTES, KIND_DTYPES, key_bytes
-from .spec import Schema
+from .spec import Schema, for_each_feature
 
 
 def encode(schema: Schema, columns: Batch, present: Mapping[str, Array], rows: int) -> _core.Frames:
@@ -23,8 +23,8 @@ def encode(schema: Schema, columns: Batch, present: Mapping[str, Array], rows: i
     """
     sources = [
         _source(stored, present.get(name))
-        for name, spec in schema.items()
-        for stored in codec_of(spec).store(name, columns[name])
+        for name, codec in for_each_feature(codec_of, schema).items()
+        for stored in codec.store(name, columns[name])
     ]
     try:
         return _core.encode(sources, rows)

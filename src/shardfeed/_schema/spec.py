@@ -6,13 +6,14 @@ import dataclasses
 import math
 import operator
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, ClassVar, SupportsIndex, TypeAlias, TypeGuard, dataclass_transform
+from typing import Any, ClassVar, SupportsIndex, TypeAlias, TypeGuard, TypeVar, dataclass_transform
 
 import numpy as np
 
 from .._base.errors import UsageError, whole_number
 from .dtypes import DType, dtype_name, is_string
 
+T = TypeVar("T")
 Shape: TypeAlias = tuple[int | None, ...]
 ShapeLike: TypeAlias = SupportsIndex | Iterable[SupportsIndex | None]
 Scalar: TypeAlias = bool | int | float | complex | str | bytes
@@ -65,6 +66,13 @@ class Spec:
 
 
 Schema: TypeAlias = dict[str, Spec]
+
+
+def for_each_feature(function: Callable[[Spec], T], schema: Schema) -> dict[str, T]:
+    """It is called once for each spec object. The features of a wide table share a few, which are slow to hash."""
+    distinct = {id(spec): spec for spec in schema.values()}
+    results = {identity: function(spec) for identity, spec in distinct.items()}
+    return {name: results[id(spec)] for name, spec in schema.items()}
 
 
 def nested_specs(spec: Spec) -> Iterator[Spec]:

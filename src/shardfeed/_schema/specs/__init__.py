@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -71,7 +72,11 @@ def spec_for(dtype: object, shape: Shape = (), shape_from: str | None = None) ->
 
     The first dimension may be None: rows then vary in length, or may be absent.
     """
-    dtype = as_dtype(dtype)
+    return _spec_for(as_dtype(dtype), tuple(shape), shape_from)
+
+
+@functools.lru_cache(256)  # It is asked for each column of a wide table, and often for each job too.
+def _spec_for(dtype: DType, shape: Shape, shape_from: str | None) -> Spec:
     listed = is_string(dtype) or dtype.name in ("float32", "int32", "int64", "bool")
     scalar_fits = shape == () and not is_string(dtype) and dtype.kind in "iu" and dtype.name != "uint64"
     if not (listed or scalar_fits):

@@ -14,6 +14,7 @@ void bind_encoding(nb::module_& module);
 void bind_images(nb::module_& module);
 void bind_orders(nb::module_& module);
 void bind_pieces(nb::module_& module);
+void bind_values(nb::module_& module);
 
 namespace {
 
@@ -48,4 +49,5 @@ NB_MODULE(_core, module) {
   shardfeed::bind_images(module);
   shardfeed::bind_orders(module);
   shardfeed::bind_pieces(module);
+  shardfeed::bind_values(module);
 }

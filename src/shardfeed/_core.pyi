@@ -1,6 +1,6 @@
 """The C++ core. The headers in native/ hold the contracts."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -145,6 +145,20 @@ def bucket_integers(values: _Array, unsigned: bool, buckets: int, as_tensorflow:
 def frame_payloads(data: _Bytes, offsets: _Array, /) -> Frames: ...
 def encode(columns: list[Any], rows: int, /) -> Frames:
     """Each column is (key, kind, values as bytes, string offsets or size, row offsets or length, present)."""
+
+class UsualRecords:
+    """Appends the values of records to lists, if all are as a `Usual` says. See `_sources/usual.py`."""
+
+    def __init__(self, as_numpy: Callable[[Any], Any], most_bytes: int, /) -> None: ...
+    def describe(self, name: str, usual: Any, data: list[Any], rows: list[int], /) -> None: ...
+    def add(self, record: object, row: int, /) -> int:
+        """Gives the bytes of the values, which are copies. Or it gives -1, and has appended nothing."""
+
+def add_usual_values(items: list[Any], start: int, usual: Any, data: list[Any], rows: list[int], /) -> int:
+    """Gives the place of the first item from `start` on that is not usual. Arrays are not copied."""
+
+def join_arrays(arrays: list[Any], dtype: Any, rank: int, /) -> tuple[_Array, _Array]:
+    """Their values in this type, and their shapes, both flat."""
 
 def resize(jobs: Sequence[tuple[_Array, float, float, _Array]], /) -> None:
     """Each job is (pixels, the height and width of them to use, output), with uint8 arrays in C order."""

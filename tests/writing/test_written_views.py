@@ -66,3 +66,21 @@ def test_a_view_is_written_as_it_reads(tmp_path, kind):
     shuffled = sf.convert(view, tmp_path / "c", shuffle=True, select=[name])
     assert sorted(plain(shuffled.column(name))) == sorted(plain(view.column(name)))
     assert len(sf.convert(view[:0], tmp_path / "d")) == 0
+
+
+@pytest.mark.parametrize("options", [{}, {"batch_size": 2}, {"shuffle": True}])
+def test_a_mapped_view_keeps_its_lists_of_lists(tmp_path, options):
+    ds = sf.convert({"n": np.arange(6), "tokens": [[n] * n for n in range(6)]}, tmp_path / "plain")
+    view = ds.windows(2).map(lambda batch: {"first": batch["n"][:, 0]})
+    sf.convert(view[:3], tmp_path / "mapped", **options)
+    batch = sf.convert(view[3:], tmp_path / "mapped", append=True, **options).read(range(5))
+    rows = sorted(zip(batch["first"].tolist(), batch["tokens"].tolist(), strict=True))
+    assert rows == [(n, [[n] * n, [n + 1] * (n + 1)]) for n in range(5)]
+
+
+def test_a_mapped_view_without_rows_keeps_its_features(tmp_path):
+    ds = sf.convert({"n": np.arange(6)}, tmp_path / "plain")
+    empty = sf.convert(
+        ds.map(lambda batch: {"share": batch["n"] / (1 + batch["n"].max())})[:0], tmp_path / "mapped"
+    )
+    assert len(empty) == 0 and empty.schema == {"n": sf.Fixed("int64"), "share": sf.Raw("float64", ())}

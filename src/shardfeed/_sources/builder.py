@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from .. import _core
-from .._arrays import Array, BytesArray, Column, SparseArray
+from .._arrays import Array, BytesArray, Column, RaggedArray, SparseArray
 from .._base.errors import RowError, SchemaError
 from .._schema.decode import first_files, strings_of
 from .._schema.infer import too_many_features
@@ -28,15 +29,21 @@ from .kinds import (
     value_bytes,
 )
 from .media import FileChecks
-from .values import BadValue, flattened
+from .usual import Usual
+from .values import BadValue, as_numpy, flattened
 
 _MOST_PENDING_RECORDS = 4096
 # A column has an entry even for the records that lack the feature.
 _MOST_PENDING_CELLS = 2**20
 
+_BatchLayout: TypeAlias = list[tuple[str, np.dtype[Any], tuple[int, ...]]]  # Names, types and shapes of rows.
+
 
 class Builder:
-    """A record or batch that is refused leaves the builder as it was."""
+    """A record or batch that is refused leaves the builder as it was.
+
+    Most records teach nothing new, and the core keeps those. It is told each time that a feature's kind changes.
+    """
 
     def __init__(self, declared: Declared) -> None:
         self.count = self.pending = self._pending_bytes = 0
@@ -45,11 +52,12 @@ class Builder:
         self._kinds: dict[str, Kind] = {}
         self._steady: set[str] = set()  # The features that every record has named.
         self._values: dict[str, Values] = defaultdict(Values)
-
-    @property
-    def is_full(self) -> bool:
-        many = self.pending >= _MOST_PENDING_RECORDS or self.pending * len(self._kinds) >= _MOST_PENDING_CELLS
-        return many or self._pending_bytes >= JOB_BYTES
+        self.revision = 0  # It rises whenever the way that records are stored may have changed.
+        self._most_pending = _MOST_PENDING_RECORDS
+        self._usual = _core.UsualRecords(as_numpy, _core.MOST_PAYLOAD_BYTES)
+        for name in declared.codecs:
+            self._usual.describe(name, Usual(), [], [])
+        self._usual_batch: _BatchLayout | None = None
 
     def schema(self) -> Schema:
         learnt = {name: kind.spec(name) for name, kind in self._kinds.items()}
@@ -62,12 +70,25 @@ class Builder:
         declared = self._declared.codecs
         return [name for name, kind in self._kinds.items() if kind.dtype is None and name not in declared]
 
-    def add(self, record: Any) -> None:
-        """Copies the values, since the caller may reuse its arrays."""
+    def add(self, record: Any) -> bool:
+        """Copies the values, since the caller may reuse its arrays. Gives whether it is time to `take` them."""
+        size = self._usual.add(record, self.pending)
+        if size < 0:
+            size = self._add_unusual(record)
+        self.count += 1
+        self.pending += 1
+        self._pending_bytes += size
+        return self.pending >= self._most_pending or self._pending_bytes >= JOB_BYTES
+
+    def _add_unusual(self, record: Any) -> int:
+        """Gives the bytes of its values."""
         if not isinstance(record, Mapping):
             found = type(record).__name__
             raise SchemaError(f"Record {self.count} is a {found}, but a record is a dict of features.")
-        declared, values, kinds, record = self._declared, {}, {}, flattened(record, self._declared.json_names)
+        is_dict, declared, values, kinds = type(record) is dict, self._declared, {}, {}
+        record = flattened(record, declared.json_names)
+        if not is_dict and (size := self._usual.add(record, self.pending)) >= 0:
+            return size
         record |= {name: None for name in declared.codecs if name not in record}
         for name, given in record.items():
             try:
@@ -87,11 +108,11 @@ class Builder:
             and sum(map(_least_bytes, values.values())) > _core.MOST_PAYLOAD_BYTES
         ):
             raise too_large(f"Record {self.count}", size)
-        self._accept(kinds, 1)
+        self._accept(kinds)
         self._learn_from_files(values)
         for name, data in values.items():
-            self._values[name].add(self.pending, _copied(data))
-        self.pending, self._pending_bytes = self.pending + 1, self._pending_bytes + size
+            self._values[name].add(self.pending, copied(data))
+        return size
 
     def take(self) -> SourceRows:
         """The pending records, with a column for each feature whose type is known."""
@@ -99,12 +120,25 @@ class Builder:
         for name, kind in self._kinds.items():
             if kind.dtype is not None:
                 rows.put(name, *self._values[name].column(kind, 0, self.pending))
-        self._values.clear()
+        for values in self._values.values():
+            values.clear()
         self.pending = self._pending_bytes = 0
         return rows
 
     def add_batch(self, batch: Any) -> tuple[SourceRows, int]:
         """The batch as columns, and its length. Nothing may be pending."""
+        layout = _layout_of(batch)
+        if layout is not None and layout == self._usual_batch:
+            count = len(next(iter(batch.values())))
+            self.count += count
+            return SourceRows(dict(batch)), count
+        rows, count = self._add_unusual_batch(batch)
+        # Another batch of these types and shapes can teach nothing, unless its values have to be looked at.
+        if layout is not None and count and all(rows.columns.get(name) is batch[name] for name in batch):
+            self._usual_batch = None if any(map(self._declared.changes, batch)) else layout
+        return rows, count
+
+    def _add_unusual_batch(self, batch: Any) -> tuple[SourceRows, int]:
         if not isinstance(batch, Mapping) or not (features := flattened(batch, self._declared.json_names)):
             raise SchemaError(f"A batch is a dict of arrays, one for each feature, not {batch!r:.80}.")
         rows, kinds, lengths, where = SourceRows(), {}, {}, f"the batch from record {self.count}"
@@ -125,7 +159,8 @@ class Builder:
             if count and not self._declared.may_be_absent(name):
                 raise SchemaError(f"{name!r} is declared, but {where} has no values of it.")
         if count or not self.count:
-            self._accept(kinds, count)
+            self._accept(kinds)
+            self.count += count
             self._learn_from_files(rows.columns)
         return rows, count
 
@@ -170,16 +205,40 @@ class Builder:
             seen = seen.merged(kind._replace(dtype=stored_type(declared.codecs[name]), loose=False))
         return seen.admit(data, kind, self._values[name].data if self.pending == self.count else None)
 
-    def _accept(self, kinds: dict[str, Kind], count: int) -> None:
+    def _accept(self, kinds: dict[str, Kind]) -> None:
+        if self.pending == self.count:
+            kinds = {name: kind.unwritten() for name, kind in kinds.items()}
         if self._steady != kinds.keys():
             if len(self._kinds) + sum(name not in self._kinds for name in kinds) > _core.MOST_FEATURES:
                 raise too_many_features("The records hold")
-            kinds_of_absent = {name: self._kinds[name].merged(ABSENT) for name in self._steady - kinds.keys()}
-            self._kinds |= kinds_of_absent
+            for name in self._steady - kinds.keys():
+                self._learn(name, self._kinds[name].merged(ABSENT))
             self._steady = self._steady & kinds.keys() if self.count else set(kinds)
-        unwritten = self.pending == self.count
-        self._kinds |= {name: kind.unwritten() for name, kind in kinds.items()} if unwritten else kinds
-        self.count += count
+        for name, kind in kinds.items():
+            self._learn(name, kind)
+
+    def _learn(self, name: str, kind: Kind) -> None:
+        if name in self._kinds and kind.is_same(self._kinds[name]):
+            return
+        self._kinds[name] = kind
+        self.revision += 1
+        self._most_pending = min(_MOST_PENDING_RECORDS, math.ceil(_MOST_PENDING_CELLS / len(self._kinds)))
+        values = self._values[name]
+        assert isinstance(values.rows, list)
+        self._usual.describe(name, self._declared.narrowed(name, kind.usual()), values.data, values.rows)
+
+
+def _layout_of(batch: Any) -> _BatchLayout | None:
+    """None unless it is a dict of NumPy arrays of one length."""
+    if type(batch) is not dict:
+        return None
+    layout, lengths = [], set()
+    for name, column in batch.items():
+        if type(column) is not np.ndarray or not (shape := column.shape):
+            return None
+        layout.append((name, column.dtype, shape[1:]))
+        lengths.add(shape[0])
+    return layout if len(lengths) == 1 else None
 
 
 def too_large(record: str, size: int) -> SchemaError:
@@ -193,7 +252,8 @@ def _least_bytes(data: Any) -> int:
     return int(data.size) if listed else value_bytes(data)
 
 
-def _copied(data: Any) -> Any:
+def copied(data: Any) -> Any:
+    """A value or a column that shares no memory with the caller's."""
     if isinstance(data, np.ndarray):
         return data.copy()
-    return data[np.arange(len(data))] if isinstance(data, (BytesArray, SparseArray)) else data
+    return data[np.arange(len(data))] if isinstance(data, BytesArray | RaggedArray | SparseArray) else data

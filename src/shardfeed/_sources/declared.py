@@ -23,7 +23,8 @@ from .._schema.specs import Audio, Raw, Schema, Sparse, Spec, features_line, may
 from .._schema.specs.boxes import ResizedBoxes
 from .._schema.specs.json import json_of
 from .._schema.specs.media import is_upright, lacks_rate
-from .values import BadValue, as_numpy, text_column
+from .usual import Usual
+from .values import UNEVEN, BadValue, as_numpy, text_column
 
 
 class Inherited(Protocol):
@@ -148,7 +149,10 @@ class Declared:
         return numbered
 
     def _numbered(self, name: str, given: Any) -> Any:
-        numbers, labels = self._numbers[name], np.asarray(as_numpy(given))
+        try:
+            numbers, labels = self._numbers[name], np.asarray(as_numpy(given))
+        except ValueError:
+            raise BadValue(UNEVEN) from None
         if labels.dtype.kind in "UOT":
             texts = labels.ravel().tolist()
             if unknown := [repr(text) for text in texts if text is not None and text not in numbers]:
@@ -161,6 +165,17 @@ class Declared:
                 f"it is {wrong[0]}, but it has {len(numbers):,} classes. Name more in class_names=."
             )
         return given
+
+    def narrowed(self, name: str, usual: Usual) -> Usual:
+        """Those of a feature's usual values that also fit what is declared, and that `value` need not see."""
+        usual = usual._replace(is_cast=name in self.cast)
+        if (codec := self.codecs.get(name)) is not None:
+            if codec.item.is_encoded:  # For JSON, even an empty list is a value.
+                return Usual()
+            usual = usual._replace(may_be_absent=usual.may_be_absent and self.may_be_absent(name))
+            if not _all_fit(codec, usual.shape):
+                return Usual(usual.may_be_absent)
+        return usual.as_label(self._numbers[name]) if name in self._numbers else usual
 
     def may_be_absent(self, name: str) -> bool:
         return may_be_absent(self.codecs[name].spec)
@@ -201,6 +216,14 @@ def _fits(codec: AnyCodec, shape: tuple[int, ...], sparse: bool) -> bool:
     step, count = math.prod(size for size in wanted if size is not None), math.prod(shape)
     flat = len(shape) < 2 and (count % max(step, 1) == 0 if None in wanted else count == step)
     return not codec.shape_keys and (flat or wanted == (None, *shape))
+
+
+def _all_fit(codec: AnyCodec, shape: tuple[int, ...]) -> bool:
+    """Whether it surely holds every array of this shape, in which -1 stands for any size."""
+    if -1 not in shape:
+        return _fits(codec, shape, False)
+    # No spec has a fixed size of -1, so with equal ranks that fits only where any size would.
+    return len(codec.shape or ()) == len(shape) and _fits(codec, shape, False)
 
 
 def stored_type(codec: AnyCodec) -> DType:

@@ -10,11 +10,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .. import _core
 from .._arrays import Array, BytesArray, Column, RaggedArray, SparseArray, offsets_of, row_shapes, shaped_rows
 from .._base.errors import RowError, SchemaError
 from .._schema.cast import cast_column
 from .._schema.dtypes import DType, dtype_name, is_string
 from .._schema.specs import Spec, VarLen, nullable_spec, sparse_spec, spec_for
+from .usual import Usual
 from .values import (
     UNEVEN,
     BadValue,
@@ -77,9 +79,22 @@ class Kind(NamedTuple):
         """If all records will carry their shapes, the spec need not hold the first one's, and so is like others'."""
         return self._replace(shape=(0,) * len(self.shape)) if self.shape_varies else self
 
+    def usual(self) -> Usual:
+        """The values that `admit` takes as they are, with no change to this kind."""
+        shape = self.shape
+        if self.shape_varies:
+            shape = (-1,) * len(shape)
+        elif self.length_varies and shape and 0 not in shape[1:]:
+            shape = (-1, *shape[1:])
+        return Usual.of(None if self.sparse else self.dtype, shape, self.length_varies)
+
+    def is_same(self, other: Kind) -> bool:
+        """`==` alone would not do, since NumPy takes None for float64."""
+        return self.dtype is other.dtype and self == other
+
     def admit(self, data: Any, kind: Kind, earlier: Sequence[Any] | None) -> tuple[Any, Kind]:
         """A value in this type, and the kind that covers it too. `earlier` is None once any is written."""
-        if kind.dtype is self.dtype and kind == self:
+        if self.is_same(kind):
             return data, self
         if self.dtype is None or kind.dtype is None or kind.dtype == self.dtype:
             return data, self.merged(kind)
@@ -96,11 +111,15 @@ UNSEEN, ABSENT = Kind(), Kind(length_varies=True)
 _TEXT, _BYTES, _INT, _FLOAT = Kind(str), Kind(bytes), Kind(_INT64, loose=True), Kind(_FLOAT64, loose=True)
 
 
+def _is_plain_array(given: Any) -> bool:
+    return type(given) is np.ndarray and given.dtype.kind in "iufb" and given.dtype.isnative
+
+
 def record_value(given: Any) -> tuple[Any, Kind]:
     """One record's value as a scalar, an array or a sparse row, which may share the caller's memory."""
     if type(given) is float or (type(given) is int and -(2**63) <= given < 2**63):
         return given, _FLOAT if type(given) is float else _INT
-    if type(given) is np.ndarray and given.dtype.kind in "iufb" and given.dtype.isnative:
+    if _is_plain_array(given):
         return given, Kind(given.dtype, given.shape)
     if given is None or (isinstance(given, list | tuple) and not given):
         return None, ABSENT
@@ -133,6 +152,8 @@ def record_value(given: Any) -> tuple[Any, Kind]:
 
 def batch_column(given: Any) -> tuple[Column | Values, Array | None, Kind]:
     """A feature's values for many records, and the mask of present rows if it is a column with nulls."""
+    if _is_plain_array(given) and given.ndim:
+        return given, None, Kind(given.dtype, given.shape[1:])
     present = None
     if is_table_part(given):
         given, present = table_part(given)
@@ -191,6 +212,8 @@ def _exactly(data: Any, dtype: DType) -> Any:
 def value_bytes(data: Any) -> int:
     if isinstance(data, _STRINGS):
         return len(data)
+    if type(data) is np.ndarray:
+        return sum(map(value_bytes, data.flat)) if data.dtype.hasobject else data.nbytes
     if isinstance(data, SparseArray):
         return 16 * len(data.indices)
     return len(data.data) if isinstance(data, BytesArray) else int(getattr(data, "nbytes", 8))
@@ -198,7 +221,10 @@ def value_bytes(data: Any) -> int:
 
 @dataclass
 class Values:
-    """One feature's values, each from one record. They are joined only when a stretch is asked for."""
+    """One feature's values, each from one record. They are joined only when a stretch is asked for.
+
+    A list of strings is a `BytesArray`, or an array of objects.
+    """
 
     data: list[Any] = field(default_factory=list)
     rows: list[int] | range = field(default_factory=list)  # The records that have one.
@@ -208,20 +234,31 @@ class Values:
         self.rows.append(row)
         self.data.append(data)
 
+    def clear(self) -> None:
+        """The lists stay the same objects, since the core appends to them too."""
+        assert isinstance(self.rows, list)
+        self.rows.clear()
+        self.data.clear()
+
     @classmethod
     def of(cls, items: Sequence[Any]) -> tuple[Values, Kind]:
         """From what a list holds for each record. Arrays and strings are not copied."""
         if set(map(type, items)) in ({str}, {bytes}):
             return cls(list(items), range(len(items))), Kind(type(items[0]))
-        values, seen = cls(), UNSEEN
-        for row, item in enumerate(items):
+        items, data, rows = list(items), list[Any](), list[int]()
+        row, seen, usual = 0, UNSEEN, Usual()
+        while row < len(items):
             try:
-                data, seen = seen.admit(*record_value(item), values.data)
+                value, kind = seen.admit(*record_value(items[row]), data)
             except BadValue as error:
                 raise BadValue(f"in row {row}, {error}") from None
-            if data is not None:
-                values.add(row, data)
-        return values, seen
+            if value is not None:
+                data.append(value)
+                rows.append(row)
+            if not kind.is_same(seen):
+                seen, usual = kind, kind.usual()
+            row = _core.add_usual_values(items, row + 1, usual, data, rows)
+        return cls(data, rows), seen
 
     def span(self, start: int, stop: int) -> slice:
         """Where the values of these records are."""
@@ -237,21 +274,24 @@ class Values:
         if not kind.shape:
             flat = text_column(given, dtype) if is_string(dtype) else np.array(given, dtype)
             return flat if mask is None else RaggedArray(flat, offsets_of(mask)), mask
+        flat, own_shapes = _joined([row.values for row in given] if kind.sparse else given, dtype, kind)
+        if not kind.sparse and mask is None and given and (own_shapes == own_shapes[0]).all():
+            return flat.reshape((len(given), *given[0].shape)), None
         # A line for each record: a sparse row's length, or an array's shape.
         shapes = np.tile(np.array([0, *kind.shape[1:]], np.int64), (stop - start, 1))
-        if given:
-            shapes[... if mask is None else mask] = [
-                value.indices.shape if kind.sparse else value.shape for value in given
-            ]
+        shapes[... if mask is None else mask] = own_shapes
         if kind.sparse:
-            indices, numbers = _flat([row.indices for row in given], _INT64), [row.values for row in given]
-            return SparseArray(indices, _flat(numbers, dtype), offsets_of(shapes[:, 0]), kind.shape[0]), mask
-        if mask is None and given and (shapes == shapes[0]).all():
-            return _flat(given, dtype).reshape((len(given), *given[0].shape)), None
-        return shaped_rows(_flat(given, dtype), shapes), mask
+            indices, _ = _joined([row.indices for row in given], _INT64, kind)
+            return SparseArray(indices, flat, offsets_of(shapes[:, 0]), kind.shape[0]), mask
+        return shaped_rows(flat, shapes), mask
 
 
-def _flat(arrays: list[Any], dtype: DType) -> Any:
+def _joined(arrays: list[Any], dtype: DType, kind: Kind) -> tuple[Any, Array]:
+    """Their values end to end, and a line with the shape of each."""
+    flat: Array | BytesArray
     if is_string(dtype):
-        return text_column([string for array in arrays for string in array.reshape((-1,)).tolist()], dtype)
-    return np.concatenate([np.zeros(0, dtype), *(array.ravel() for array in arrays)], dtype=dtype)
+        flat = text_column([string for array in arrays for string in array.reshape((-1,)).tolist()], dtype)
+        shapes = np.array([array.shape for array in arrays], np.int64)
+    else:
+        flat, shapes = _core.join_arrays(arrays, dtype, len(kind.shape))
+    return flat, shapes.reshape(len(arrays), len(kind.shape))

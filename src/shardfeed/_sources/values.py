@@ -116,6 +116,8 @@ def as_record(item: Any) -> Any:
     """Datasets of other libraries give tuples. A pair is `x` and `y`, and longer ones go on `y1`, `y2`."""
     if not isinstance(item, tuple):
         return item
+    if type(item) is tuple and len(item) == 2:
+        return {"x": item[0], "y": item[1]}
     names = getattr(item, "_fields", None) or ["x", "y", *(f"y{n}" for n in range(1, len(item) - 1))]
     return dict(zip(names, item, strict=False))
 

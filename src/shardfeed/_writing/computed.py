@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import itertools
 from collections.abc import Iterator
@@ -17,6 +18,7 @@ from .._catalog.destination import Destination
 from .._catalog.manifest import Manifest
 from .._schema.decode import has_media
 from .._schema.rows import Rows
+from .._schema.specs import VarLen
 from .._sources.base import row_spans
 from .._sources.declared import Declared
 from .records import RecordWriter
@@ -44,16 +46,23 @@ class ComputedView:
             Progress("Converting", source.rows, show=progress) as bar,
             closing(executor.run(tasks)) as results,
         ):
-            first = list(itertools.islice(results, 1))
-            declared = given.with_defaults(
-                source.meaningful_specs(first[0][1]) if first else {}, source.class_names
-            )
+            first = next(results)  # A view without rows is not written here.
+            declared = given.with_defaults(source.meaningful_specs(first[1]), source.class_names)
+            nested = source.specs_of_nested_lists(first[1])
+            if base is not None:
+                as_strings = dict.fromkeys(nested.keys() & base.schema.keys(), VarLen(bytes))
+                base = dataclasses.replace(base, schema=base.schema | as_strings)
+
+            def commit(manifest: Manifest) -> None:
+                """The writer saw only strings where there were lists of lists."""
+                destination.commit(dataclasses.replace(manifest, schema=manifest.schema | nested))
+
             with RecordWriter(destination.shard_folder, pool, declared, base) as writer:
-                for count, batch in itertools.chain(first, results):
+                for count, batch in itertools.chain([first], results):
                     writer.accept_batch(flat_batch(batch))
-                    writer.flush()
+                    writer.write_batch()
                     bar.advance(count)
-                writer.commit(destination.commit, foreign=source.foreign)
+                writer.commit(commit, foreign=source.foreign)
 
     def _spans(self) -> Iterator[range]:
         view, rows = self._source.view, range(self._source.rows)

@@ -112,7 +112,7 @@ def checked_select(select: Sequence[str] | None) -> tuple[str, ...] | None:
 
 
 def _is_computed(source: object) -> bool:
-    return isinstance(source, ViewSource) and bool(source.view.functions)
+    return isinstance(source, ViewSource) and source.is_computed
 
 
 def _classes_for_text(source: Source, base: Manifest) -> dict[str, tuple[str, ...]]:
@@ -338,7 +338,7 @@ class Conversion:
 
     def _write(self, encoder: Encoder, destination: Destination, final: Destination) -> None:
         source, done, folder = encoder.source, destination.receipts(), destination.shard_folder
-        record_bytes = max(encoder.record_bytes(), 1)
+        record_bytes = max(encoder.record_bytes(folder.shard_bytes), 1)
         piece_rows = max(int(folder.shard_bytes / record_bytes), 1)
         plan = Plan(encoder, folder, piece_rows, None if destination is final else self.seed)
         self.resumed += len(done.entries)

@@ -9,7 +9,9 @@ import copyreg
 import dataclasses
 import functools
 import hashlib
+import importlib
 import mmap
+import operator
 import pickle
 import sys
 import types
@@ -82,6 +84,9 @@ class _Digester:
             if (place := (value.address, value.size)) not in self._arrow_buffers:
                 self._arrow_buffers[place] = value, self.of(np.frombuffer(value, np.uint8))
             return [self._arrow_buffers[place][1]]
+        # A stream would repeat all the bytes behind a view of strings for each slice of it.
+        if _is_instance(value, "pyarrow", "Table") and "_view" not in str(value.schema.types):
+            return [_arrow_stream_digest(value)]
         if _is_instance(value, "polars", "DataFrame"):  # Pickling would copy all of it at once.
             slices = (_hashed(part.serialize()) for part in value.iter_slices(_CHUNK_ITEMS))
             return [_hashed(repr(value.schema).encode()), *slices]
@@ -90,6 +95,8 @@ class _Digester:
     def _of_items(self, items: Any) -> bytes:
         if len(items) < _FEWEST_PICKLED_ITEMS:
             return _hashed(*map(self.of, items))
+        if (columns := _as_columns(items)) is not None:
+            return _hashed(f"{len(items)} of {type(items[0]).__name__} ".encode(), *map(self.of, columns))
         digest = hashlib.sha256()
         _ItemPickler(digest.update, self.of).dump(items)
         return digest.digest()
@@ -108,6 +115,47 @@ class _Digester:
                 # As for stored shards, a CRC tells a change, and is several times as fast as a hash.
                 chunk = np.ascontiguousarray(rows[start : start + step]).reshape(-1).view(np.uint8)
                 yield _core.crc32c(chunk).to_bytes(4)
+
+
+def _as_columns(items: Any) -> list[Any] | None:
+    """For records, or small arrays, that are all alike: a few values that decide them, and are quicker to hash."""
+    first = items[0]
+    if len(set(map(type, items))) > 1:
+        return None
+    if type(first) is dict and set(map(type, first)) == {str}:
+        names = list(first)
+        is_alike = all(map(names.__eq__, map(list, items)))
+        return [names, *(list(map(operator.itemgetter(name), items)) for name in names)] if is_alike else None
+    if type(first) is tuple and first and len(set(map(len, items))) == 1:
+        return [list(map(operator.itemgetter(place), items)) for place in range(len(first))]
+    if isinstance(first, np.generic) and first.dtype.kind in "iufb":
+        return [np.array(items, first.dtype)]
+    if type(first) is np.ndarray and first.dtype.kind in "iufb":
+        dtype, rank = first.dtype, first.ndim
+        is_alike = all(item.dtype == dtype and item.ndim == rank for item in items)
+        if is_alike and sum(map(operator.attrgetter("nbytes"), items)) <= _CHUNK_BYTES:
+            return list(_core.join_arrays(list(items), dtype, rank))
+    return None
+
+
+class _CrcStream:
+    """A file that keeps a hash of the size and the CRC of each write."""
+
+    closed = False
+
+    def __init__(self) -> None:
+        self.digest = hashlib.sha256()
+
+    def write(self, data: Any) -> None:
+        self.digest.update(b"%d %d " % (len(data), _core.crc32c(np.frombuffer(data, np.uint8))))
+
+
+def _arrow_stream_digest(table: Any) -> bytes:
+    """Arrow hands over its buffers as they are, where pickling makes a dozen objects for each."""
+    stream = _CrcStream()
+    with importlib.import_module("pyarrow.ipc").new_stream(stream, table.schema) as writer:
+        writer.write(table)
+    return stream.digest.digest()
 
 
 class _ItemPickler(pickle.Pickler):

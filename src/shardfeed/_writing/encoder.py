@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -19,9 +20,10 @@ from .._catalog.merging import expect_fit, merged_classes, stored_alike
 from .._schema.cast import cast_column, cast_spec
 from .._schema.codec import codec_of
 from .._schema.decode import first_files, strings_of
-from .._schema.dtypes import as_dtype
+from .._schema.dtypes import INT64, as_dtype
 from .._schema.encode import encode
 from .._schema.roles import as_drawn, expect_known_pictures
+from .._schema.spec import for_each_feature
 from .._schema.specs import Image, Json, Schema, Spec, expect_distinct_keys, spec_for
 from .._sources.base import Source, SourceRows
 from .._sources.builder import too_large
@@ -119,7 +121,8 @@ class Encoder:
         schema |= {name: _keeping_roles(spec, schema.get(name)) for name, spec in declared.features.items()}
         expect_known_pictures(declared.features, self.source.schema, self.source.name)
         expect_distinct_keys(schema)
-        if (size := sum(codec_of(spec).bulk_bytes for spec in schema.values())) > _core.MOST_PAYLOAD_BYTES:
+        codecs = for_each_feature(codec_of, schema).values()
+        if (size := sum(codec.bulk_bytes for codec in codecs)) > _core.MOST_PAYLOAD_BYTES:
             raise too_large(f"A row of {self.source.name}", size)
 
     def append_to(self, base: Manifest, where: str) -> None:
@@ -191,8 +194,11 @@ class Encoder:
         except RowError as error:
             raise row_error(self.source.name, first_row, error) from None
 
-    def record_bytes(self) -> float:
-        """An estimate, from the same rows whatever the machine."""
+    def record_bytes(self, enough_bytes: int = 0) -> float:
+        """An estimate, from the same rows whatever the machine.
+
+        A rough one serves if all the records together surely take no more than `enough_bytes`.
+        """
         source, known = self.source, self.source.record_bytes()
         changed = self._declared.cast or self.rewrite or self.schema.keys() != source.schema.keys()
         if known is not None and not changed:
@@ -200,6 +206,9 @@ class Encoder:
         if not source.rows:
             return 1.0
         usual = self._mean_bytes([range(1)])
+        growth = self._most_growth()
+        if growth == 0 or (usual + growth) * source.rows <= enough_bytes:
+            return usual
         if usual > _GIANT_BYTES:  # A sample of so few rows, with this one among them, could be far off.
             later = min(source.rows // 2, source.rows if source.seekable else _SAMPLE_JOBS)
             other = self._mean_bytes([range(later, later + 1)])
@@ -207,7 +216,24 @@ class Encoder:
         step = max(int(_SAMPLE_BYTES // usual), 1)
         spots = _SAMPLE_SPOTS if source.seekable and known is None else 1
         starts = sorted({source.rows * spot // spots for spot in range(spots)})
+        if step * spots >= source.rows:  # The spots would cover all rows, in more jobs than those need.
+            return self._mean_bytes([range(source.rows)])
         return self._mean_bytes(range(*ends)[:step] for ends in itertools.pairwise([*starts, source.rows]))
+
+    def _most_growth(self) -> float:
+        """By how many bytes one record may be larger than another. Only integers vary, in arrays of one shape."""
+        if self._copied or self.rewrite is not None:
+            return math.inf
+        growth = 0
+        for codec in for_each_feature(codec_of, self.schema).values():
+            if not codec.plain or codec.default is not None or codec.shape_keys:
+                return math.inf
+            if codec.kind == INT64 and codec.stored_shape is not None:
+                # A value takes 1 to 10 bytes. The six sizes around the values take 1 to 5 each.
+                growth += 9 * math.prod(codec.stored_shape) + 6 * 4
+            elif not codec.bulk_bytes:
+                return math.inf
+        return growth
 
     def _mean_bytes(self, spans: Iterable[range]) -> float:
         size = count = 0

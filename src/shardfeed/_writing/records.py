@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterable, Mapping, Sized
 from typing import Any
 
 from .. import _core
-from .._arrays import BytesArray
+from .._arrays import Batch, BytesArray, column_bytes
+from .._arrays.joining import join_columns
 from .._base.errors import SchemaError, SourceError, no_such_feature, warn
 from .._base.progress import Progress
 from .._base.threads import Pool
@@ -15,13 +16,28 @@ from .._catalog.manifest import Manifest
 from .._catalog.merging import merged_classes
 from .._schema.infer import Survey, name_payload, too_many_features
 from .._schema.roles import expect_known_pictures
-from .._schema.specs import expect_distinct_keys
+from .._schema.specs import Schema, expect_distinct_keys
 from .._sources.base import JOB_BYTES, SourceContext, SourceRows
-from .._sources.builder import Builder, too_large
+from .._sources.builder import Builder, copied, too_large
 from .._sources.declared import Declared
 from .._sources.values import as_record, flattened
 from .._tfrecord.sink import ShardFolder
 from .shards import ShardWriter, encoding_jobs, packed
+
+# Encoding and writing a smaller batch alone costs more than copying it does, so it waits for others.
+_SMALL_BATCH_BYTES = JOB_BYTES // 16
+_COLUMN_OVERHEAD_BYTES = 256
+
+
+@dataclasses.dataclass
+class _SmallBatches:
+    """Copies of batches that follow each other, and that are stored alike."""
+
+    schema: Schema
+    revision: int  # The builder's, when it gave that schema.
+    first_record: int
+    batches: list[Batch] = dataclasses.field(default_factory=list)
+    size: int = 0
 
 
 class RecordWriter(ShardWriter):
@@ -43,26 +59,30 @@ class RecordWriter(ShardWriter):
         self.builder = Builder(self._declared.for_writing())
         self._batch: SourceRows | None = None
         self._batch_rows = 0
+        self._small: _SmallBatches | None = None
         self._payloads: list[bytes] = []
         self._payload_bytes = 0
         self._survey = _core.Survey()
         self._looks: str | None = None  # What the payloads look like, once there are any.
 
-    def accept(self, record: Any) -> None:
+    def accept(self, record: Any) -> bool:
+        """Gives whether it is time to `flush`."""
+        if type(record) is dict and self._looks is None:
+            return self.builder.add(record)
         payload = record.SerializeToString() if hasattr(record, "SerializeToString") else record
         if not isinstance(payload, bytes | bytearray | memoryview):
             self._expect_one_kind(self._looks)
-            self.builder.add(record)
-            return
+            return self.builder.add(record)
         self._expect_one_kind(self.builder.count)
         if (size := memoryview(payload).nbytes) > _core.MOST_PAYLOAD_BYTES:
             raise too_large("A payload", size)
         self._payloads.append(bytes(payload))
         self._payload_bytes += size + 64
         self._looks = self._looks or name_payload(self._payloads[-1])
+        return self._payload_bytes >= JOB_BYTES
 
     def accept_batch(self, batch: Any) -> None:
-        """Nothing may be pending."""
+        """No record may be pending, and `write_batch` must follow before the caller has its arrays back."""
         self._expect_one_kind(self._looks)
         if (inherited := self._declared.inherited) is not None and not self.builder.count:
             specs = inherited.specs_for(batch) if self._declared.existing is None else {}
@@ -74,13 +94,13 @@ class RecordWriter(ShardWriter):
         seen, select = dict[str, None](), context.select
         total = len(records) if isinstance(records, Sized) else None
         with Progress("Converting", total, show=context.progress) as bar:
-            for record in map(as_record, records):
+            for given in records:
+                record = as_record(given) if isinstance(given, tuple) else given
                 if select is not None and isinstance(record, Mapping):
                     features = flattened(record, self._declared.json_names)
                     seen |= dict.fromkeys(features)
                     record = {name: features[name] for name in select if name in features}
-                self.accept(record)
-                if self.is_full:
+                if self.accept(record):
                     self.flush()
                 bar.advance(1)
         if total is None and not (self.builder.count or self._looks):
@@ -94,10 +114,35 @@ class RecordWriter(ShardWriter):
             raise SchemaError("A dataset's records are either all dicts or all payloads of bytes.")
 
     @property
-    def is_full(self) -> bool:
-        return self.builder.is_full or self._payload_bytes >= JOB_BYTES
+    def has_pending_records(self) -> bool:
+        return bool(self.builder.pending or self._payloads)
+
+    def write_batch(self) -> None:
+        """Write the batch that was accepted, or keep a copy of it if it is small."""
+        rows, count, small, self._batch = self._batch, self._batch_rows, self._small, None
+        assert rows is not None
+        columns = rows.columns
+        size = sum(map(column_bytes, columns.values()))
+        if not (count and columns) or rows.present or size > _SMALL_BATCH_BYTES:
+            self.flush()
+            self._write(self._schema_of(columns), rows, count, self.builder.count - count)
+            return
+        if small is None or small.revision != self.builder.revision or small.schema.keys() != columns.keys():
+            self.flush()
+            small = _SmallBatches(self._schema_of(columns), self.builder.revision, self.builder.count - count)
+            self._small = small
+        small.batches.append({name: copied(column) for name, column in columns.items()})
+        small.size += size + _COLUMN_OVERHEAD_BYTES * len(columns)
+        if small.size >= min(JOB_BYTES, self._folder.shard_bytes):
+            self.flush()
 
     def flush(self) -> None:
+        if (small := self._small) is not None:
+            self._small = None
+            rows = SourceRows(
+                {name: join_columns([one[name] for one in small.batches]) for name in small.schema}
+            )
+            self._write(small.schema, rows, len(rows), small.first_record)
         if self._payloads:
             strings, self._payloads, self._payload_bytes = BytesArray.from_list(self._payloads), [], 0
             data, offsets = packed(_core.frame_payloads(strings.data, strings.offsets))
@@ -106,15 +151,18 @@ class RecordWriter(ShardWriter):
             except _core.Fault:
                 raise too_many_features("The payloads hold") from None
             self.add(data, offsets)
-        count = self.builder.pending or self._batch_rows
-        rows = self.builder.take() if self.builder.pending else self._batch
-        self._batch, self._batch_rows = None, 0
-        if rows is not None:
-            expect_distinct_keys(schema := self.builder.schema())
-            schema = {name: spec for name, spec in schema.items() if name in rows.columns}
-            jobs = list(encoding_jobs(schema, rows, count, self.builder.count - count))
-            for frames in self._pool.map(jobs) if len(jobs) > 1 else (job() for job in jobs):
-                self.add(*frames)
+        if count := self.builder.pending:
+            rows = self.builder.take()
+            self._write(self._schema_of(rows.columns), rows, count, self.builder.count - count)
+
+    def _schema_of(self, columns: Batch) -> Schema:
+        expect_distinct_keys(schema := self.builder.schema())
+        return {name: spec for name, spec in schema.items() if name in columns}
+
+    def _write(self, schema: Schema, rows: SourceRows, count: int, first_record: int) -> None:
+        jobs = list(encoding_jobs(schema, rows, count, first_record))
+        for frames in self._pool.map(jobs) if len(jobs) > 1 else (job() for job in jobs):
+            self.add(*frames)
 
     def commit(self, save: Callable[[Manifest], None], foreign: bool = False) -> None:
         """Finish the shards. Payloads that are Examples get the schema that `open` would infer."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 from .._base.errors import UsageError
@@ -14,6 +14,17 @@ from .._catalog.destination import Destination, Target
 from .._sources.declared import Declared
 from .parts import Part
 from .records import RecordWriter
+
+# Every record is checked against this, and asking the system each time can cost as much as the record does.
+_this_process = os.getpid()
+
+
+def _note_fork() -> None:
+    global _this_process
+    _this_process = os.getpid()
+
+
+os.register_at_fork(after_in_child=_note_fork)
 
 
 class Session:
@@ -35,7 +46,7 @@ class Session:
             place = self._place
             self._records = stack.enter_context(RecordWriter(place.shard_folder, pool, declared, place.base))
             self._exit = stack.pop_all()
-        self._state, self._process = "open", os.getpid()
+        self._state, self._process = "open", _this_process
         self.has_records = False
 
     @property
@@ -44,20 +55,22 @@ class Session:
 
     @property
     def is_inherited(self) -> bool:
-        return os.getpid() != self._process
+        return _this_process != self._process
 
     def write(self, record: Any) -> None:
         self._expect_open()
-        self._records.accept(record)
+        is_full = self._records.accept(record)
         self.has_records = True
-        if self._records.is_full:
-            self._flush()
+        if is_full:
+            self._or_fail_for_good(self._records.flush)
 
     def write_batch(self, batch: Any) -> None:
-        self._flush()
+        self._expect_open()
+        if self._records.has_pending_records:
+            self._or_fail_for_good(self._records.flush)
         self._records.accept_batch(batch)
         self.has_records = True
-        self._flush()
+        self._or_fail_for_good(self._records.write_batch)
 
     def commit(self) -> None:
         if self._state == "closed":
@@ -65,8 +78,8 @@ class Session:
         save: Callable[..., None] = self._place.commit
         if isinstance(self._place, Part):
             save = functools.partial(self._place.commit, untyped=self._records.builder.untyped())
-        with self._failing_for_good():
-            self._records.commit(save)
+        self._expect_open()
+        self._or_fail_for_good(functools.partial(self._records.commit, save))
         self._state = "closed"
         self._exit.close()
 
@@ -76,22 +89,17 @@ class Session:
             self._exit.__exit__(type(error), error, None)
 
     def _expect_open(self) -> None:
-        if not self.is_open:
+        # Every record passes here, so it does without the properties.
+        if self._state != "open":
             raise UsageError(f"The Writer for {self.name} has {self._state}.", "Start another.")
-        if self.is_inherited:
+        if _this_process != self._process:
             problem = f"The Writer for {self.name} was opened before this process forked."
             raise UsageError(problem, "Give each process a Writer of its own, with part=(k, n).")
 
-    @contextlib.contextmanager
-    def _failing_for_good(self) -> Iterator[None]:
-        """Accepted records may be lost by an error in here, so the dataset must not be finished after one."""
-        self._expect_open()
+    def _or_fail_for_good(self, work: Callable[[], None]) -> None:
+        """Accepted records may be lost by an error in `work`, so the dataset must not be finished after one."""
         try:
-            yield
+            work()
         except BaseException as error:
             self.abandon(error)
             raise
-
-    def _flush(self) -> None:
-        with self._failing_for_good():
-            self._records.flush()

@@ -76,7 +76,7 @@ class Transformed:
                 for batch, unchanged, relabelled, rows_given in itertools.chain(first, results):
                     self._meaning.note_relabelled(relabelled)
                     writer.accept_batch(batch | {name: unchanged[name] for name in media & unchanged.keys()})
-                    writer.flush()
+                    writer.write_batch()
                     bar.advance(rows_given)
                 self._encoder.source.check()
                 writer.commit(destination.commit)

@@ -27,7 +27,10 @@ class ViewSource(Source):
         self.name, self.rows, self.class_names = view.name, len(view), view.class_names
         self.foreign = _has_foreign_records(view)
         # A function may be made for batches of one size, so it is not called on a sample. See `computed.py`.
-        if not view.functions:
+        self.is_computed = bool(view.functions and self.rows)
+        if view.functions and not self.rows:
+            self.schema = dict(view.schema)
+        elif not view.functions:
             self.schema = self.stored_schema(view.parsed(np.arange(min(len(view), 1))))
             self.fingerprint = fingerprint_of([], view.identity)
 
@@ -42,6 +45,10 @@ class ViewSource(Source):
             for name, spec in self.stored_schema(sample).items()
             if codec_of(spec).item.is_encoded or spec != self._stored_spec(name, sample[name])
         }
+
+    def specs_of_nested_lists(self, sample: Batch) -> Schema:
+        """Those of lists of lists, whose values `flat_batch` gives as lists of strings."""
+        return {name: spec for name, spec in self.stored_schema(sample).items() if _is_nested(sample[name])}
 
     def _stored_spec(self, name: str, column: Column) -> Spec:
         item = (codec := codec_of(self.view.schema[name])).item
@@ -87,6 +94,10 @@ def _has_foreign_records(rows: Rows) -> bool:
 
 def flat_batch(batch: Batch) -> Batch:
     return {name: _flat(column) for name, column in batch.items()}
+
+
+def _is_nested(column: Column) -> bool:
+    return isinstance(column, RaggedArray) and isinstance(column.values, RaggedArray)
 
 
 def _flat(column: Column) -> Column:

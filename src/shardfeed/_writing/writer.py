@@ -56,7 +56,7 @@ class Writer:
         self._session.write(record)
 
     def write_batch(self, batch: Mapping[str, Any]) -> None:
-        """Add many records: a dict of arrays of one length. Far faster than `write`."""
+        """Add many records: a dict of arrays of one length. It is faster than `write`."""
         note_caller(self._session)
         self._session.write_batch(batch)
 

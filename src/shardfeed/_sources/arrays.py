@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import bisect
 import functools
+import itertools
 import math
 import mmap
+import operator
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -12,7 +15,7 @@ from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
-from .._arrays import BytesArray, Column, RaggedArray, SparseArray, column_bytes, offsets_of, row_of
+from .._arrays import BytesArray, Column, RaggedArray, SparseArray, column_bytes, offsets_of
 from .._base.errors import SchemaError, SourceError, listing, no_such_feature
 from .._base.magic import MAGIC_BYTES, format_of
 from .._base.units import KiB
@@ -22,6 +25,7 @@ from .._schema.specs import spec_for
 from .._storage.files import File
 from .._storage.placed import Extent, PlacedArray
 from .base import JOB_BYTES, Part, Source, SourceRows, fingerprint_of, job_spans
+from .chunks import MOST_CHUNK_BYTES, ChunkReader, chunk_rows_of
 from .kinds import UNSEEN, Values, batch_column, value_bytes
 from .npy import NpyArray, open_npy, open_npz
 from .sparse import CsrRows, is_sparse_npz, sparse_from_npz
@@ -73,12 +77,15 @@ class _Sliced(Part):
         self._last_row_bytes = JOB_BYTES if self._varies else 0
         self.seekable = getattr(array, "seekable", True)
         self.thread_safe = getattr(array, "thread_safe", isinstance(array, np.ndarray)) and not self._varies
+        # HDF5 keeps values of varying length outside its chunks, and nothing tells how large a chunk's are.
+        is_chunked = chunk_rows_of(array) > 1 and not self.thread_safe and _h5py_item(sample.dtype) is None
+        self.chunks = ChunkReader(array) if is_chunked and known else None
 
     def size(self, start: int, stop: int) -> int:
         return max(self.row_bytes, self._last_row_bytes) * (stop - start)
 
     def fetch(self, start: int, stop: int) -> Any:
-        values = owner = self._array[start:stop]
+        values = owner = self._array[start:stop] if self.chunks is None else self.chunks.read(start, stop)
         if self._varies:
             self._last_row_bytes = sum(map(value_bytes, values.flat)) // (stop - start)
         if isinstance(values, np.memmap) and values.mode == "r":
@@ -133,7 +140,7 @@ def _fields(dtype: np.dtype[Any], path: tuple[str, ...] = ()) -> Iterator[tuple[
 
 
 def _field(values: Any, path: tuple[str, ...]) -> Any:
-    return functools.reduce(lambda inner, name: inner[name], path, values)
+    return functools.reduce(operator.getitem, path, values)
 
 
 class _Surveyed(Part):
@@ -208,6 +215,8 @@ class _StoredLists(Part):
 def _parts(name: str, value: Any, where: str, bare: bool) -> list[Part]:
     if isinstance(value, NpyFiles):
         return [_Sliced(name, array, array.name, bare) for array in value]
+    if type(value) is np.ndarray and not value.dtype.hasobject:
+        return [_Sliced(name, value, where, bare)]
     if is_scipy_sparse(value):
         value = CsrRows.from_matrix(name, value, f"{name!r} in {where}")
     if isinstance(value, Part):
@@ -246,22 +255,24 @@ class ArraySource(Source):
                 )
             for key, parts in found.items():
                 self._parts[key] += parts
-        self.schema, self._first_rows = {}, {}
+        self.schema = {}
+        self._first_rows: dict[str, list[int]] = {}
         for key, (first, *others) in self._parts.items():
             if odd := next((part for part in others if part.schema != first.schema), None):
                 problem = f"{key!r} is {_described(odd)}, but {_described(first)}."
                 raise SourceError(problem, "Save them alike, or convert them as separate datasets.")
             self.schema |= first.schema
-            self._first_rows[key] = offsets_of([part.rows for part in (first, *others)])
-            self.rows = int(self._first_rows[key][-1])
+            self._first_rows[key] = [0, *itertools.accumulate(part.rows for part in (first, *others))]
+            self.rows = self._first_rows[key][-1]
         self.seekable = all(part.seekable for parts in self._parts.values() for part in parts)
+        _share_memory_for_chunks(list(self._parts.values()))
 
     def jobs(self, start: int, stop: int) -> Iterator[Callable[[], SourceRows]]:
         while start < stop:
             held = []  # Each array's part that has this row, and that part's first row.
             for key, first_rows in self._first_rows.items():
-                number = row_of(first_rows, start)
-                held.append((self._parts[key][number], int(first_rows[number])))
+                number = bisect.bisect_right(first_rows, start) - 1
+                held.append((self._parts[key][number], first_rows[number]))
             end = min(stop, *(first + part.rows for part, first in held))
             row_bytes = sum(part.row_bytes for part, _ in held)
             for span in job_spans(start, end, row_bytes, functools.partial(_size, held)):
@@ -283,6 +294,15 @@ class ArraySource(Source):
                 return None
             arrays.append(placed[0]._replace(extents=[extent for one in placed for extent in one.extents]))
         return arrays
+
+
+def _share_memory_for_chunks(arrays: list[list[Part]]) -> None:
+    """The arrays are read side by side, so each may hold the same number of rows. An array's parts take turns."""
+    chunked = [[part for part in parts if isinstance(part, _Sliced) and part.chunks] for parts in arrays]
+    row_bytes = sum(max(part.row_bytes for part in parts) for parts in chunked if parts)
+    for part in itertools.chain(*chunked):
+        assert part.chunks is not None
+        part.chunks.hold_at_most(MOST_CHUNK_BYTES // max(row_bytes, 1))
 
 
 def _selected_parts(

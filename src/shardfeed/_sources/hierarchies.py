@@ -116,6 +116,7 @@ class _Array:
         self._container, self._name, self._array = container, name, array
         self.shape: tuple[int, ...] = array.shape or ()  # HDF5's empty datasets have None.
         self.dtype, self.ndim = array.dtype, array.ndim
+        self.chunks = array.chunks
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_array": None}

@@ -12,19 +12,23 @@ import pyarrow.compute as pc
 from ..._base.errors import SchemaError, SourceError, listing
 from ..._base.progress import Progress
 from ..._base.threads import run_in_order
+from ..._base.units import KiB
 from ..base import JOB_BYTES, SourceContext, SourceRows
-from .features import FEATURE_OVERHEAD, STRING_TYPES, ArrowData, Features
+from .features import FEATURE_OVERHEAD, NUMBER_TYPE_IDS, STRING_TYPES, ArrowData, Features, may_hold_nulls
 from .huggingface import declared_by
 from .partitions import Partitions
 from .pieces import Part, PieceSource
 
 PROBE_ROWS = 16
+# Each column of a job costs some Python, so the jobs of a wide table are larger.
+_COLUMN_JOB_BYTES, _WIDEST_JOB_BYTES = 12 * KiB, 3 * JOB_BYTES
 
 
 def job_rows(names: Sequence[str], size: int, rows: int) -> int:
     """How many rows make a job, where `rows` of these columns take `size` bytes."""
-    keys = sum(len(name) + FEATURE_OVERHEAD for name in names)
-    return max(1, int(JOB_BYTES / (1 + keys + size / max(rows, 1))))
+    keys = sum(map(len, names)) + FEATURE_OVERHEAD * len(names)
+    job_bytes = min(max(JOB_BYTES, _COLUMN_JOB_BYTES * len(names)), _WIDEST_JOB_BYTES)
+    return max(1, int(job_bytes / (1 + keys + size / max(rows, 1))))
 
 
 def sip_rows(step: int) -> int:
@@ -45,19 +49,34 @@ def gathered(batches: Iterable[ArrowData]) -> Iterator[ArrowData]:
         yield pa.Table.from_batches(held).combine_chunks()
 
 
-def job_slices(batch: ArrowData) -> Iterator[ArrowData]:
-    """Cut by the real bytes of its rows, which may be very uneven."""
-    size = batch.nbytes - batch.slice(0, 0).nbytes  # Less what all rows share.
-    for column in batch.columns:
-        if pa.types.is_dictionary(column.type) and column.type.value_type in STRING_TYPES:
+class JobCutter:
+    """Cuts batches of one schema by the real bytes of their rows, which may be very uneven."""
+
+    def __init__(self, schema: ArrowData) -> None:
+        self.schema, self._names, types = schema, schema.names, schema.types
+        self._uneven = [at for at, kind in enumerate(types) if kind.id not in NUMBER_TYPE_IDS]
+        self._even_row_bytes = sum(kind.byte_width for kind in types if kind.id in NUMBER_TYPE_IDS)
+        coded = [at for at in self._uneven if pa.types.is_dictionary(types[at])]
+        self._coded_strings = [at for at in coded if types[at].value_type in STRING_TYPES]
+
+    def slices(self, batch: ArrowData) -> Iterator[tuple[ArrowData, float]]:
+        """Each comes with its size, in jobs."""
+        step = job_rows(self._names, self._size(batch), len(batch))
+        if len(batch) <= 1 or len(batch) < 1.5 * step:
+            yield batch, len(batch) / step
+        else:
+            for start in range(0, len(batch), step):
+                yield from self.slices(batch.slice(start, step))
+
+    def _size(self, batch: ArrowData) -> int:
+        size = self._even_row_bytes * len(batch)
+        if self._uneven:
+            uneven = batch.select(self._uneven)
+            size += uneven.nbytes - uneven.slice(0, 0).nbytes  # Less what all rows share.
+        for column in map(batch.column, self._coded_strings):
             for chunk in getattr(column, "chunks", [column]):
                 size += pc.sum(pc.binary_length(chunk.dictionary).take(chunk.indices), min_count=0).as_py()
-    step = job_rows(batch.schema.names, size, len(batch))
-    if len(batch) <= 1 or len(batch) < 1.5 * step:
-        yield batch
-    else:
-        for start in range(0, len(batch), step):
-            yield from job_slices(batch.slice(start, step))
+        return int(size)
 
 
 class Batches(ABC):
@@ -93,11 +112,12 @@ class ArrowSource(PieceSource):
             twice = max(wanted, key=wanted.count)
             raise SchemaError(f"{name} has two columns named {twice!r}.", "Rename one.")
         self._types = _common_types(parts, wanted, context.select)
+        self._names: list[str] = self._types.names
         hints, classes = declared_by(parts[0].schema, name)
         self._hints = hints | self._hints
         self._pieces: list[tuple[int, int]] = []  # Each one's part, and its number in that.
         counts: list[int] = []
-        jobs = (partial(part.survey, self._types.names, partial(self._nulls_in, part)) for part in parts)
+        jobs = (partial(self._survey, part) for part in parts)
         with Progress("Scanning", len(parts), "files", context.progress) as progress:
             for at, (rows, nullable) in enumerate(run_in_order(jobs, context.threads)):
                 self._pieces += [(at, piece) for piece in range(len(rows))]
@@ -114,30 +134,69 @@ class ArrowSource(PieceSource):
                 raise SchemaError(problem, "Convert them apart.")
 
     def _unified(self, part: Batches, batch: ArrowData) -> ArrowData:
-        columns, held = {}, set(batch.schema.names)
-        for field in filter(lambda field: field.name in held, self._types):
+        """As a table, in the types that all parts share. It may have only some of the columns."""
+        if batch.schema.equals(self._types):
+            return batch if isinstance(batch, pa.Table) else pa.Table.from_batches([batch])
+        held = set(batch.schema.names)
+        fields, columns = [field for field in self._types if field.name in held], []
+        for field in fields:
             column = batch.column(field.name)
             try:
-                columns[field.name] = column if column.type == field.type else column.cast(field.type)
+                columns.append(column if column.type == field.type else column.cast(field.type))
             except pa.ArrowException as error:
                 problem = f"{field.name!r} in {part.path} does not fit {field.type}, as other files need"
                 raise SchemaError(f"{problem}: {error}") from error
-        return pa.table(columns)
+        return pa.Table.from_arrays(columns, schema=pa.schema(fields))
+
+    def _survey(self, part: Batches) -> tuple[list[int], set[str]]:
+        counts, nullable = part.survey(self._names, partial(self._nulls_in, part))
+        if widened := self._widened(part.schema):  # A file's statistics know nothing of those nulls.
+            nullable.update(*(self._nulls_in(part, batch) for batch in part.read(0, widened)))
+        return counts, nullable
+
+    def _widened(self, schema: ArrowData) -> list[str]:
+        """The nested columns whose type other files have widened. A struct gains nulls for the fields that it lacks."""
+        if schema.equals(self._types):
+            return []
+        nested = {field.name: field.type for field in self._types if field.type.num_fields}
+        return [one.name for one in schema if one.name in nested and one.type != nested[one.name]]
 
     def _nulls_in(self, part: Batches, batch: ArrowData) -> set[str]:
-        tables = (self._unified(part, rows) for rows in job_slices(batch))
+        widened, columns = self._widened(batch.schema), zip(batch.schema.names, batch.columns, strict=True)
+        unsure = [name for name, column in columns if name in widened or may_hold_nulls(column)]
+        if not unsure:
+            return set()
+        batch = batch.select(unsure)
+        tables = (self._unified(part, rows) for rows, _ in JobCutter(batch.schema).slices(batch))
         return set().union(*(Features(table, (), self._select, self._hints).with_nulls for table in tables))
 
-    def _parts(self, piece: int) -> Iterator[Part]:
-        first_part, first = self._pieces[piece]
+    def _slices(self, piece: int) -> Iterator[tuple[Batches, ArrowData, float]]:
+        """All rows from the start of this piece on, in batches that are not too large for a job, with their sizes."""
+        (first_part, first), cutter = self._pieces[piece], None
         for part in self._inputs[first_part:]:
-            for batch in part.read(first, self._types.names, self._threaded):
-                yield from ((len(rows), partial(self._read, part, rows)) for rows in job_slices(batch))
+            for batch in part.read(first, self._names, self._threaded):
+                if cutter is None or not batch.schema.equals(cutter.schema):
+                    cutter = JobCutter(batch.schema)
+                yield from ((part, rows, jobs) for rows, jobs in cutter.slices(batch))
             first = 0
 
-    def _read(self, part: Batches, batch: ArrowData) -> SourceRows:
-        features = self._features(self._unified(part, batch), part.path)
+    def _parts(self, piece: int) -> Iterator[Part]:
+        """Small batches share a job, also if they come from several files."""
+        held, rows, size = [], 0, 0.0
+        for part, batch, jobs in self._slices(piece):
+            held.append((part, batch))
+            # A few rows may keep a large dictionary in memory.
+            rows, size = rows + len(batch), size + max(jobs, batch.get_total_buffer_size() / JOB_BYTES)
+            if size >= 0.5:
+                yield rows, partial(self._read, held)
+                held, rows, size = [], 0, 0.0
+        if held:
+            yield rows, partial(self._read, held)
+
+    def _read(self, batches: list[tuple[Batches, ArrowData]]) -> SourceRows:
+        features = self._features(*((self._unified(part, batch), part.path) for part, batch in batches))
         if not features.with_nulls <= self._nullable:
+            part = next(part for part, batch in batches if not self._nulls_in(part, batch) <= self._nullable)
             raise SourceError(f"{part.path} has nulls where its statistics say none.", "Write it again.")
         return features.rows
 
@@ -145,6 +204,8 @@ class ArrowSource(PieceSource):
 def _common_types(parts: Sequence[Batches], names: list[str], select: Sequence[str] | None) -> ArrowData:
     types = pa.schema([parts[0].schema.field(name) for name in names])
     for part in parts[1:]:
+        if part.schema.equals(parts[0].schema):
+            continue
         if odd := {*names} - {*part.schema.names} if select else {*names} ^ {*part.schema.names}:
             raise SchemaError(
                 f"{part.path} and {parts[0].path} differ in the columns {listing(sorted(odd))}.",

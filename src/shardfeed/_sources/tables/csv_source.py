@@ -17,7 +17,7 @@ from .csv_columns import Column, Findings, examine_columns, settle_columns, star
 from .csv_dialect import Row
 from .csv_header import repeats
 from .csv_layout import Layout, find_layout
-from .features import FEATURE_OVERHEAD, ArrowData
+from .features import FEATURE_OVERHEAD, ArrowData, one_array
 from .footer import LAST_ROWS, footer_rows, may_have_subtotals, refuse_subtotals
 from .formats import is_workbook
 from .options import CsvOptions
@@ -186,7 +186,7 @@ class CsvSource(TextSource):
             raise TextFault(0, problem, "Name it in both.")
         columns = dict(zip(table.schema.names, table.columns, strict=True))
         return [
-            pa.nulls(len(table), kind) if name in absent else _one_array(columns[name])
+            pa.nulls(len(table), kind) if name in absent else one_array(columns[name])
             for name, kind in types.items()
         ]
 
@@ -241,7 +241,3 @@ def _piece_bytes(layout: Layout) -> int:
     record = layout.row_bytes + sum(len(name) + FEATURE_OVERHEAD for name in layout.heading.names)
     rows = min(max(JOB_BYTES / record, _FEWEST_ROWS), _MOST_JOBS_IN_A_PIECE * JOB_BYTES / record)
     return min(max(KiB, int(rows * layout.row_bytes)), JOB_BYTES)
-
-
-def _one_array(column: ArrowData) -> ArrowData:
-    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple, TypeAlias
@@ -30,9 +29,18 @@ _LEAVE_OUT = "Change it, or leave it out with select=[...] (--select)."
 _EXACT_FLOAT_DIGITS = 15
 _INT64_DIGITS = 18
 STRING_TYPES = (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
-_COMMON_TYPES = {kind.id for kind in (pa.int64(), pa.float64(), pa.float32(), pa.string())}
-# Asked of every column of every job.
-_spec_for = functools.lru_cache(256)(spec_for)
+_INTEGER_TYPES = (
+    pa.int8(),
+    pa.int16(),
+    pa.int32(),
+    pa.int64(),
+    pa.uint8(),
+    pa.uint16(),
+    pa.uint32(),
+    pa.uint64(),
+)
+NUMBER_TYPE_IDS = frozenset(kind.id for kind in (*_INTEGER_TYPES, pa.float32(), pa.float64()))
+_PLAIN_TYPE_IDS = NUMBER_TYPE_IDS | {kind.id for kind in (pa.bool_(), *STRING_TYPES)}
 
 
 class Selected:
@@ -74,7 +82,12 @@ class Features:
         self.with_nulls: set[str] = set()
         self._nullable, self._selected, self._hints = nullable, Selected(select), hints or {}
         for name, column in zip(table.schema.names, table.columns, strict=True):
-            self._add(name, column, _Place())
+            is_whole = not (column.null_count or name in nullable or name in self._hints)
+            # A wide table is mostly columns of plain numbers, for which the steps of `_add` cost more than the rows.
+            if is_whole and column.type.id in NUMBER_TYPE_IDS and name in self._selected:
+                self._put(name, one_array(column).to_numpy(), None)
+            else:
+                self._add(name, column, _Place())
 
     def _add(self, name: str, array: ArrowData, place: _Place) -> None:
         if name not in self._selected:
@@ -165,7 +178,7 @@ class Features:
     def _put(self, name: str, column: _Values, present: Array | None, spec: Spec | None = None) -> None:
         if name in self.schema:
             raise SchemaError(f"Two columns would both be the feature {name!r}.", "Rename one of them.")
-        self.schema[name] = spec or _spec_for(column.dtype, row_shape(column))
+        self.schema[name] = spec or spec_for(column.dtype, row_shape(column))
         self.rows.columns[name] = column
         if present is not None:
             self.rows.present[name] = present
@@ -222,15 +235,39 @@ def _in_shape(array: ArrowData, shape: tuple[int | None, ...]) -> ArrowData:
         raise SchemaError(f"A column's arrays lack their shape {shape}: {error}.", _LEAVE_OUT) from error
 
 
+def one_array(column: ArrowData) -> ArrowData:
+    if not isinstance(column, pa.ChunkedArray):
+        return column
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+
+
+def may_hold_nulls(array: ArrowData) -> bool:
+    """False only if it has none at any depth. No values are read."""
+    kind = array.type
+    if array.null_count or kind.id in _PLAIN_TYPE_IDS:
+        return bool(array.null_count)
+    if isinstance(array, pa.ChunkedArray):
+        return any(map(may_hold_nulls, array.chunks))
+    if isinstance(kind, pa.BaseExtensionType):
+        return may_hold_nulls(array.storage)
+    if pa.types.is_dictionary(kind):
+        return may_hold_nulls(array.dictionary)
+    if pa.types.is_struct(kind):
+        return any(may_hold_nulls(array.field(at)) for at in range(kind.num_fields))
+    return may_hold_nulls(array.values) if _is_list(kind) else bool(kind.num_fields)
+
+
 def _plain(array: ArrowData) -> ArrowData:
     """One array, without the layouts that only save space."""
     if isinstance(array, pa.ChunkedArray):
         if array.num_chunks == 0:
             return _plain(pa.nulls(0, array.type))
+        if array.type.id in _PLAIN_TYPE_IDS:
+            return one_array(array)
         chunks = [_plain(chunk) for chunk in array.chunks]
         return chunks[0] if len(chunks) == 1 else pa.concat_arrays(chunks)
     kind = array.type
-    if kind.id in _COMMON_TYPES:
+    if kind.id in _PLAIN_TYPE_IDS:
         return array
     if isinstance(kind, pa.BaseExtensionType):
         return _plain(_unwrapped(array))

@@ -12,7 +12,6 @@ from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.json
 
 from ..._base.errors import SchemaError, SourceError, warn
@@ -30,6 +29,8 @@ from .pieces import Part, TextPiece, TextSource
 from .text import last_line_end
 
 _PIECE_BYTES = MiB
+# Each key of a piece costs some Python, so pieces with many are joined.
+_MANY_KEYS, _WIDE_PIECE_BYTES = 100, 3 * MiB + MiB // 2
 # More keys than this are data rather than names, and a column for each would take all memory.
 _MOST_KEYS = 10_000
 _MOST_CELLS = 500_000
@@ -74,9 +75,11 @@ def _tally_array(tally: Tally, array: ArrowData, path: Path = ()) -> bool:
         tally.update({(path, "a list"): count, (path, "slots"): len(items := array.flatten())})
         return _tally_array(tally, items, (*path, None))
     if pa.types.is_integer(kind) or pa.types.is_floating(kind):
-        bounds = [bound.as_py() for bound in pc.min_max(array).values()]
+        numbers = (array.drop_null() if array.null_count else array).to_numpy()
+        bounds = np.fmin.reduce(numbers).item(), np.fmax.reduce(numbers).item()
         tally[path, "a number"] += count
-        tally.update((path, trait) for bound in bounds for trait in _traits(bound))
+        for trait in (*_traits(bounds[0]), *_traits(bounds[1])):
+            tally[path, trait] += 1
         return bool(pa.types.is_integer(kind) or max(map(abs, bounds)) < EXACT_IN_FLOAT)
     # Arrow takes some text for times.
     tally[path, "null" if not count else _NOUNS[bool if pa.types.is_boolean(kind) else str]] += count
@@ -138,8 +141,11 @@ class JsonLinesSource(TextSource):
         self._settle_schema(self._types)
 
     def _cut(self, file: int) -> Iterator[tuple[int, bytes]]:
-        for offset, data in self._texts[file].pieces(self._texts[file].start, _PIECE_BYTES, last_line_end):
-            keys = set(_KEY.findall(data[: 8 * KiB] + data[-8 * KiB :]))
+        pieces = self._texts[file].pieces(self._texts[file].start, _PIECE_BYTES, last_line_end)
+        for offset, data in pieces:
+            keys = _keys_at_ends(data)
+            while len(keys) >= _MANY_KEYS and len(data) < _WIDE_PIECE_BYTES and (more := next(pieces, None)):
+                data, keys = data + more[1], keys | _keys_at_ends(more[1])
             yield from ((offset + at, part) for at, part in _split(data, len(keys)))
 
     def record_bytes(self) -> float | None:
@@ -210,6 +216,10 @@ class JsonLinesSource(TextSource):
 
 def _name(path: Path) -> str:
     return "/".join(key for key in path if key is not None)
+
+
+def _keys_at_ends(data: bytes) -> set[bytes]:
+    return set(_KEY.findall(data[: 8 * KiB] + data[-8 * KiB :]))
 
 
 def _split(data: bytes, keys: int) -> Iterator[tuple[int, bytes]]:

@@ -17,9 +17,9 @@ from ..._base.units import format_bytes
 from ..._storage.paths import find_files
 from ..base import MOST_HELD_BYTES, Source, SourceContext
 from ..declared import json_texts
-from .columnar import PROBE_ROWS, ArrowSource, Batches, gathered, job_rows, job_slices, sip_rows
+from .columnar import PROBE_ROWS, ArrowSource, Batches, JobCutter, gathered, job_rows
 from .features import ArrowData, selected
-from .huggingface import declared_by
+from .huggingface_rows import HuggingFaceRows, with_files
 from .partitions import Partitions
 from .typed_files import ArrowFile, parquet_fragments
 
@@ -45,15 +45,13 @@ def open_in_memory(value: ArrowData, kind: str, context: SourceContext) -> Sourc
             return _spooled("the LazyFrame", partial(value.sink_ipc, compat_level=oldest), context)
         case "datasets.IterableDataset":
             schema, tables = value.features.arrow_schema, value.with_format("arrow").iter(4 * PROBE_ROWS)
-            batches = gathered(
-                batch for one in tables for batch in _with_files(one.cast(schema)).to_batches()
-            )
+            batches = gathered(batch for one in tables for batch in with_files(one.cast(schema)).to_batches())
             return _spooled("the IterableDataset", partial(_write_stream, schema, batches), context)
         case "datasets.DatasetDict" | "datasets.IterableDatasetDict":
             advice = f"Convert one at a time, such as data[{next(iter(value), 'train')!r}]."
             raise UsageError(f"This Hugging Face dataset has the splits {listing(map(str, value))}.", advice)
         case "datasets.Dataset":
-            part: Batches = _HuggingFace(value)
+            part: Batches = HuggingFaceRows(value)
         case "pandas.DataFrame":
             part = _Table(_from_pandas(value, context), "the DataFrame")
         case "polars.DataFrame":
@@ -68,45 +66,17 @@ class _Table(Batches):
         self._table, self.schema, self.path = table, table.schema, name
         self._step = job_rows(table.schema.names, table.get_total_buffer_size(), len(table))
 
-    def read(self, first: int, names: list[str], threaded: bool = False) -> Iterator[ArrowData]:
-        for start in range(first * self._step, len(self._table), self._step):
-            yield self._table.slice(start, self._step).select(names)
-
-
-class _HuggingFace(Batches):
-    """Its rows are mapped from files, so a slice costs little however large they are."""
-
-    path = "the Hugging Face dataset"
-
-    def __init__(self, dataset: ArrowData) -> None:
-        shown = dataset.column_names if dataset.format["output_all_columns"] else dataset.format["columns"]
-        self._dataset = dataset.with_format("arrow").select_columns(shown)
-        self.schema = self._dataset.features.arrow_schema
-        probe = _with_files(self._dataset[:PROBE_ROWS])
-        self._step = job_rows(shown, probe.nbytes, len(probe))
-        if _has_files(self.schema):
-            self._step = sip_rows(self._step)
+    def survey(
+        self, names: list[str], nulls_in: Callable[[ArrowData], set[str]]
+    ) -> tuple[list[int], set[str]]:
+        rows = len(self._table)
+        counts = [min(self._step, rows - start) for start in range(0, rows, self._step)]
+        return counts, nulls_in(self._table.select(names)) if rows else set()
 
     def read(self, first: int, names: list[str], threaded: bool = False) -> Iterator[ArrowData]:
-        dataset = self._dataset.select_columns(names)
-        for start in range(first * self._step, len(dataset), self._step):
-            yield _with_files(dataset[start : start + self._step])
-
-
-def _has_files(schema: ArrowData) -> bool:
-    hints, _ = declared_by(schema, "The dataset")
-    return any(not isinstance(hint, tuple) for hint in hints.values())
-
-
-def _with_files(table: ArrowData) -> ArrowData:
-    """With the bytes of the pictures and sounds that it only names."""
-    if not len(table) or not _has_files(table.schema):
-        return table
-    try:
-        return importlib.import_module("datasets.table").embed_table_storage(table)
-    except OSError as error:
-        problem = f"The dataset names a file that cannot be read: {error}."
-        raise SourceError(problem, "Restore it, or filter it out.") from error
+        table = self._table.select(names)
+        for start in range(first * self._step, len(table), self._step):
+            yield table.slice(start, self._step)
 
 
 def _within_limit(batches: Iterable[ArrowData]) -> Iterator[ArrowData]:
@@ -121,8 +91,9 @@ def _within_limit(batches: Iterable[ArrowData]) -> Iterator[ArrowData]:
 
 def _write_stream(schema: ArrowData, batches: Iterable[ArrowData], path: str) -> None:
     with pa.ipc.new_stream(path, schema) as writer:
+        cutter = JobCutter(schema)
         for batch in batches:
-            for rows in job_slices(batch):
+            for rows, _ in cutter.slices(batch):
                 writer.write(rows)
 
 

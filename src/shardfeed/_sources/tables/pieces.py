@@ -46,14 +46,17 @@ class PieceSource(Source):
         if not self.schema:
             raise SchemaError(f"{self.name} has no columns to convert.")
 
-    def _features(self, table: ArrowData, path: str) -> Features:
-        return Features(self._partitions.added(table, path), self._nullable, self._select, self._hints)
+    def _features(self, *stretches: tuple[ArrowData, str]) -> Features:
+        """Each stretch is some rows, and the path of their file. Several must be tables with one schema."""
+        tables = [self._partitions.added(table, path) for table, path in stretches]
+        table = tables[0] if len(tables) == 1 else pa.concat_tables(tables)
+        return Features(table, self._nullable, self._select, self._hints)
 
     def _count(self, piece_rows: Iterable[int]) -> None:
         self._starts = [0, *itertools.accumulate(piece_rows)]
         self.rows = self._starts[-1]
-        # By the row where a call of `jobs` stopped: the last part's first row, that part, and those after it.
-        self._paused: dict[int, tuple[int, list[Part], Iterator[Part]]] = {}
+        # Where the last call of `jobs` stopped, if one has: the last part's first row, that part, and those after it.
+        self._paused: list[tuple[int, Part, Iterator[Part]]] = []
 
     @abstractmethod
     def _parts(self, piece: int) -> Iterator[Part]:
@@ -63,14 +66,17 @@ class PieceSource(Source):
         if start >= stop:
             return
         piece = bisect.bisect_right(self._starts, start) - 1
+        first = self._starts[piece]
         # Several shards may take rows from one part.
-        fresh = ((count, cache(job)) for count, job in self._parts(piece))
-        # Entering a piece means reading all of it that comes before, so a stop inside this one is the better start.
-        nearest = next((row for row in self._paused if self._starts[piece] <= row <= start), start)
-        first, held, parts = self._paused.pop(nearest, (self._starts[piece], [], fresh))
+        parts: Iterator[Part] = ((count, cache(job)) for count, job in self._parts(piece))
+        held: list[Part] = []
+        # Entering a piece means reading all of it that comes before, so a part that reaches it is the better start.
+        for paused_row, part, later in self._take_paused():
+            if paused_row <= start and paused_row + part[0] >= first:
+                first, held, parts = paused_row, [part], later
         for count, job in itertools.chain(held, parts):
             if first + count >= stop and stop < self.rows:
-                self._paused = {stop: (first, [(count, job)], parts)}
+                self._paused = [(first, (count, job), parts)]
             low, high = max(start - first, 0), min(stop - first, count)
             if low < high:
                 yield job if high - low == count else partial(_sliced, job, slice(low, high))
@@ -79,8 +85,15 @@ class PieceSource(Source):
                 return
         raise SourceError(f"{self.name} has changed since its rows were counted.", "Convert it again.")
 
+    def _take_paused(self) -> list[tuple[int, Part, Iterator[Part]]]:
+        """Only one caller gets it, even of several threads."""
+        try:
+            return [self._paused.pop()]
+        except IndexError:
+            return []
+
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_paused": {}}
+        return {**vars(self), "_paused": []}
 
 
 def _sliced(job: Callable[[], SourceRows], rows: slice) -> SourceRows:
@@ -159,7 +172,7 @@ class TextSource(PieceSource):
             raise text.error(piece.offset, fault) from None
         if len(table) != piece.rows:
             raise SourceError(f"{text.path} has changed since its rows were counted.", "Convert it again.")
-        return self._features(table, text.path).rows
+        return self._features((table, text.path)).rows
 
 
 class LinesSource(TextSource):

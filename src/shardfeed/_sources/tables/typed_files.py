@@ -25,6 +25,10 @@ from .columnar import PROBE_ROWS, Batches, gathered, job_rows, sip_rows
 from .features import ArrowData, Features
 
 _MOST_AT_ONCE = 64 * MiB
+_NUMBER_BYTES = 8
+_SMALL_BATCH_BYTES = (
+    256 * KiB
+)  # Handing the columns of a smaller one to Arrow's threads costs more than it saves.
 _LATEST = 2**63 // 1000  # In microseconds, the last time that nanoseconds can hold.
 
 
@@ -82,7 +86,11 @@ class ParquetFile(Batches):
         )
         with _opened(file, self._reader) as reader:
             self.schema, self._groups = reader.schema_arrow, reader.num_row_groups
-            self._int96 = [column.path for column in reader.schema if column.physical_type == "INT96"]
+            leaves = list(map(reader.schema.column, range(len(reader.schema))))
+        self._int96 = [leaf.path for leaf in leaves if leaf.physical_type == "INT96"]
+        # The paths, by their numbers, of the stored columns that may have nulls, and whose rows may be large.
+        self._optional = {at: leaf.path for at, leaf in enumerate(leaves) if leaf.max_definition_level}
+        self._uneven = {at: leaf.path for at, leaf in enumerate(leaves) if _may_be_large(leaf)}
 
     def wraps(self) -> bool:
         """Whether it has Spark's timestamps beyond the years 1677 to 2262, which nanoseconds cannot hold."""
@@ -102,19 +110,22 @@ class ParquetFile(Batches):
         """From statistics, where those can tell."""
         counts, nullable = list[int](), set[str]()
         flat = {one.name for one in self.schema if not getattr(one.type, "storage_type", one.type).num_fields}
+        wanted = set(names)
+        optional = {at: path for at, path in self._optional.items() if _owners(path, wanted)}
         with _opened(self._file, self._reader) as reader:
+            metadata = reader.metadata
             for group in range(reader.num_row_groups):
-                facts, unsure = reader.metadata.row_group(group), set()
+                facts, unsure = metadata.row_group(group), set()
                 counts.append(facts.num_rows)
-                for chunk in map(facts.column, range(facts.num_columns)):
-                    path, known = chunk.path_in_schema, chunk.statistics
+                for at, path in optional.items():
+                    known = facts.column(at).statistics
                     nulls = known.null_count if known is not None and known.has_null_count else None
-                    if path in flat and nulls:
+                    if nulls and path in flat:
                         nullable.add(path)
                     elif nulls != 0:
-                        unsure |= {name for name in names if f"{path}.".startswith(f"{name}.")}
+                        unsure |= _owners(path, wanted)
                 if unread := sorted(unsure - (nullable & flat)):
-                    nullable.update(*map(nulls_in, self._batches(reader, group, unread, False)))
+                    nullable.update(*map(nulls_in, self._batches(reader, [group], unread, False)))
         return counts, nullable
 
     def read(self, first: int, names: list[str], threaded: bool = False) -> Iterator[ArrowData]:
@@ -122,23 +133,49 @@ class ParquetFile(Batches):
 
     def read_groups(self, groups: Iterable[int], names: list[str], threaded: bool) -> Iterator[ArrowData]:
         with _opened(self._file, self._reader) as reader:
-            for group in groups:
-                yield from self._batches(reader, group, names, threaded)
+            yield from self._batches(reader, groups, names, threaded)
 
     def _batches(
-        self, reader: ArrowData, group: int, names: list[str], threaded: bool
+        self, reader: ArrowData, groups: Iterable[int], names: list[str], threaded: bool
     ) -> Iterator[ArrowData]:
+        """Neighbouring groups whose rows are surely small are read together, since each start costs much."""
+        metadata, wanted = reader.metadata, set(names)
+        uneven = [at for at, path in self._uneven.items() if _owners(path, wanted)]
+        small: list[int] = []
+        most_bytes = 0
+
+        def read_small() -> Iterator[ArrowData]:
+            if small:
+                step = job_rows(names, _NUMBER_BYTES * len(names), 1)
+                yield from reader.iter_batches(step, small, names, use_threads=threaded)
+
+        for group in groups:
+            facts = metadata.row_group(group)
+            if not facts.num_rows:
+                continue
+            size = sum(_most_bytes(facts.column(at)) for at in uneven)
+            if most_bytes + size > _MOST_AT_ONCE:
+                yield from read_small()
+                small, most_bytes = [], 0
+            if size > _MOST_AT_ONCE:
+                yield from self._careful_batches(reader, group, names, uneven, threaded)
+            else:
+                small.append(group)
+                most_bytes += size
+        yield from read_small()
+
+    def _careful_batches(
+        self, reader: ArrowData, group: int, names: list[str], uneven: list[int], threaded: bool
+    ) -> Iterator[ArrowData]:
+        """Of a group that may be large once it is decoded."""
         facts = reader.metadata.row_group(group)
-        if not facts.num_rows:
-            return
         probe = next(reader.iter_batches(PROBE_ROWS, [group], names, use_threads=False))
         stated = job_rows(names, facts.total_byte_size, facts.num_rows)
-        step, read = min(stated, job_rows(names, probe.nbytes, len(probe))), tuple(f"{n}." for n in names)
+        step = min(stated, job_rows(names, probe.nbytes, len(probe)))
         varied = [
             chunk
-            for chunk in map(facts.column, range(facts.num_columns))
-            if f"{chunk.path_in_schema}.".startswith(read)
-            and (chunk.physical_type == "BYTE_ARRAY" or chunk.num_values > facts.num_rows)
+            for chunk in map(facts.column, uneven)
+            if chunk.physical_type == "BYTE_ARRAY" or chunk.num_values > facts.num_rows
         ]
         # Nothing says where in a large group its long rows lie, and a dictionary holds a long value only once.
         large = sum(max(one.total_uncompressed_size, one.num_values) for one in varied) > _MOST_AT_ONCE
@@ -160,6 +197,23 @@ class ParquetFile(Batches):
             elif array.type.num_fields:
                 arrays += array.flatten() if pa.types.is_struct(array.type) else [array.values]
         return longest
+
+
+def _owners(path: str, names: set[str]) -> set[str]:
+    """Those of the names that a stored column may belong to. Its path has dots, and so may a name."""
+    return names.intersection(
+        itertools.accumulate(path.split("."), "{}.{}".format) if "." in path else [path]
+    )
+
+
+def _may_be_large(leaf: ArrowData) -> bool:
+    return bool(leaf.max_repetition_level or leaf.physical_type.endswith("BYTE_ARRAY"))
+
+
+def _most_bytes(chunk: ArrowData) -> int:
+    """Once it is decoded. Through a dictionary, every string might be as long as all that is stored."""
+    is_strings = chunk.physical_type.endswith("BYTE_ARRAY")
+    return int(chunk.num_values * (2 * _NUMBER_BYTES + (chunk.total_uncompressed_size if is_strings else 0)))
 
 
 def _has_large_dictionary(chunk: ArrowData) -> bool:
@@ -232,9 +286,12 @@ class ArrowFile(Batches):
         self._reader = pa.ipc.open_file if self.seekable else pa.ipc.open_stream
         with _opened(file, self._reader) as reader:
             self.schema = reader.schema
+            has_small_batches = self.seekable and file.size < reader.num_record_batches * _SMALL_BATCH_BYTES
+        self._threaded = not has_small_batches
 
     def read(self, first: int, names: list[str], threaded: bool = False) -> Iterator[ArrowData]:
-        with _opened(self._file, self._reader) as reader:
+        options = pa.ipc.IpcReadOptions(use_threads=self._threaded)
+        with _opened(self._file, partial(self._reader, options=options)) as reader:
             batches: Iterator[ArrowData] = (
                 map(reader.get_batch, range(first, reader.num_record_batches))
                 if self.seekable
@@ -242,4 +299,14 @@ class ArrowFile(Batches):
             )
             for batch in batches:
                 batch.validate(full=True)  # Nothing else in the format would expose damaged offsets.
-                yield batch.select(names)
+                yield _only(batch, names)
+
+
+def _only(batch: ArrowData, names: list[str]) -> ArrowData:
+    """Columns that are a small part of a stored batch are copied, since they would keep all of it in memory."""
+    if batch.schema.names == names:
+        return batch
+    kept = batch.select(names)
+    if 2 * kept.get_total_buffer_size() > batch.get_total_buffer_size():
+        return kept
+    return pa.RecordBatch.from_arrays([pa.concat_arrays([one]) for one in kept.columns], schema=kept.schema)

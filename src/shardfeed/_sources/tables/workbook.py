@@ -117,7 +117,7 @@ class WorkbookSource(PieceSource):
         for column in self._columns:
             values = block.columns.get(column.name, pa.nulls(block.rows, _arrow_type(column.dtype)))
             columns[column.name] = column.with_default(values)
-        return self._features(pa.table(columns), block.path).rows
+        return self._features((pa.table(columns), block.path)).rows
 
 
 def _read_sheets(files: list[File], options: CsvOptions) -> list[SheetTable]:

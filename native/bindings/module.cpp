@@ -15,6 +15,7 @@ void bind_images(nb::module_& module);
 void bind_orders(nb::module_& module);
 void bind_pieces(nb::module_& module);
 void bind_tables(nb::module_& module);
+void bind_values(nb::module_& module);
 
 namespace {
 
@@ -50,4 +51,5 @@ NB_MODULE(_core, module) {
   shardfeed::bind_orders(module);
   shardfeed::bind_pieces(module);
   shardfeed::bind_tables(module);
+  shardfeed::bind_values(module);
 }

@@ -1,20 +1,16 @@
 """Converting from each kind of source, beside a plain yardstick that does the same amount of work.
 
-    python -m benchmarks.converting [WORD ...]
-
-prints the CPU time of the cases whose names or sizes hold all the words, worst first.
+interfaces.py runs these cases.
 """
 
 from __future__ import annotations
 
 import functools
 import json
-import sys
-import tempfile
-import time
-from collections.abc import Callable, Iterator
+import shutil
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -25,17 +21,12 @@ import pyarrow.parquet as pq
 
 import shardfeed as sf
 
-Work = Callable[[], object]
+from .cases import Case, Work
+
 Pair = tuple[Work, Work]  # Our work, and the yardstick's.
 Record = dict[str, Any]
 
 WIDE = 1000  # Columns.
-
-
-class Case(NamedTuple):
-    name: str
-    size: str  # "small" or "large"
-    make: Callable[[Path], Pair]  # It makes its data in an empty folder.
 
 
 CASES: list[Case] = []
@@ -46,10 +37,20 @@ def case(name: str, small: int, large: int, **options: Any) -> Callable[[Callabl
 
     def add(make: Callable[..., Pair]) -> Callable[..., Pair]:
         for size, rows in (("small", small), ("large", large)):
-            CASES.append(Case(name, size, functools.partial(make, rows=rows, **options)))
+            CASES.append(
+                Case(
+                    f"converting: {name}", size, functools.partial(_in_new_folder, make, rows=rows, **options)
+                )
+            )
         return make
 
     return add
+
+
+def _in_new_folder(make: Callable[..., Pair], parent: Path, **options: Any) -> Pair:
+    shutil.rmtree(folder := parent / "converting", ignore_errors=True)
+    folder.mkdir(parents=True)
+    return make(folder, **options)
 
 
 def convert(source: Any, folder: Path, **options: Any) -> sf.Dataset:
@@ -389,28 +390,3 @@ def with_shuffle(folder: Path, rows: int) -> Pair:
         return {name: column[order] for name, column in columns.items()}
 
     return lambda: convert(columns, folder, shuffle=True), lambda: plainly(permuted(), folder)
-
-
-def cpu_seconds(pair: Pair, rounds: int = 2) -> tuple[float, float]:
-    """The best of some rounds, in which the two take turns."""
-
-    def timed(work: Work) -> float:
-        start = time.process_time()
-        work()
-        return time.process_time() - start
-
-    ours, yardstick = zip(*(map(timed, pair) for _ in range(rounds)), strict=True)
-    return min(ours), min(yardstick)
-
-
-def _measured(words: list[str]) -> Iterator[tuple[float, str]]:
-    for name, size, make in CASES:
-        if all(word in f"{name} {size}" for word in words):
-            with tempfile.TemporaryDirectory() as folder:
-                ours, yardstick = cpu_seconds(make(Path(folder)))
-            yield ours / yardstick, f"{name} ({size}): {ours:.3f} s, against {yardstick:.3f}"
-
-
-if __name__ == "__main__":
-    for ratio, line in sorted(_measured(sys.argv[1:]), reverse=True):
-        print(f"{ratio:6.1f}x  {line}")

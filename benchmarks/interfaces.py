@@ -31,6 +31,7 @@ import pyarrow as pa
 import shardfeed as sf
 from shardfeed import transforms as T
 
+from . import converting
 from .cases import Case, Work, ratio
 from .harness import WORK, print_header, print_row
 
@@ -279,6 +280,7 @@ def _data_loader_case(batch_size: int, size: str, folder: Path) -> tuple[Work, W
 
 
 def cases() -> Iterator[Case]:
+    yield from converting.CASES
     for size, batch_size in itertools.product(SIZES, (32, 1024)):
         for name, feature in FEATURES.items():
             if batch_size < 1024 or feature.plain is not None:

@@ -17,7 +17,7 @@ target_link_libraries(_core PRIVATE Python::NumPy)
 target_compile_options(_core PRIVATE -Wall -Wextra -Wshadow -fno-strict-aliasing
                        $<$<BOOL:${SHARDFEED_WERROR}>:-Werror>)
 # Lets the compiler turn comparisons of floats into vector instructions. No result changes.
-set_source_files_properties(native/jitter.cpp PROPERTIES COMPILE_OPTIONS -fno-trapping-math)
+set_source_files_properties(native/blur.cpp native/jitter.cpp PROPERTIES COMPILE_OPTIONS -fno-trapping-math)
 
 # Without libjpeg-turbo, JPEGs are decoded whole by simplejpeg, to the same pixels.
 # Releases before 2.0.3 count as missing, since they crop some progressive files wrongly.
@@ -40,6 +40,15 @@ elseif(SHARDFEED_REQUIRE_LIBJPEG)
   message(FATAL_ERROR "The headers of libjpeg-turbo 2.0.3 or later were not found.")
 else()
   message(WARNING "The headers of libjpeg-turbo 2.0.3 or later were not found, so JPEGs will be decoded more slowly.")
+endif()
+
+# Without zlib, small PNGs are decoded by Pillow, to the same pixels.
+find_package(ZLIB)
+if(ZLIB_FOUND)
+  target_link_libraries(_core PRIVATE ZLIB::ZLIB)
+  target_compile_definitions(_core PRIVATE SHARDFEED_ZLIB)
+else()
+  message(WARNING "The headers of zlib were not found, so small PNGs will be decoded more slowly.")
 endif()
 
 install(TARGETS _core LIBRARY DESTINATION shardfeed)

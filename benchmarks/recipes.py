@@ -123,7 +123,7 @@ class _Files:
     def __init__(self) -> None:
         from torchvision.transforms import v2
 
-        self._paths = sorted(_FOLDER.iterdir()) * 24
+        self._paths = photograph_files() * 24
         self._recipe = v2.Compose([v2.RandomResizedCrop(SIDE, SCALE, RATIO), v2.RandomHorizontalFlip()])
 
     def __len__(self) -> int:
@@ -143,13 +143,19 @@ def torchvision() -> Callable[[], dict[str, Any]]:
     return _contender(images for images, _ in _epochs(loader))
 
 
-def recipe() -> dict[str, float]:
+def photograph_files() -> list[Path]:
+    """The photographs as files. They are written when first asked for, and so are their TFRecords."""
     if not Path(files_of("jpeg")[-1] + ".idx").exists():
         once("workloads.write", workload="jpeg")
     if not _FOLDER.exists():
         _FOLDER.mkdir()
         for number, data in enumerate(photographs(256)):
             (_FOLDER / f"{number}.jpg").write_bytes(data)
+    return sorted(_FOLDER.iterdir())
+
+
+def recipe() -> dict[str, float]:
+    photograph_files()
     contenders = {"shardfeed": Contender("recipes.ours"), "tf.data": Contender("recipes.tf_data")}
     for name in ("DALI", "torchvision"):
         try:

@@ -13,7 +13,19 @@ import time
 
 import numpy as np
 
-from . import episodes, functions, growth, in_place, messages, ours, ranks, recipes, shuffling, text
+from . import (
+    augmenting,
+    episodes,
+    functions,
+    growth,
+    in_place,
+    messages,
+    ours,
+    ranks,
+    recipes,
+    shuffling,
+    text,
+)
 from .chart import draw
 from .harness import (
     PEERS_PYTHON,
@@ -207,6 +219,7 @@ SECTIONS = {
     "shuffling": shuffling.section,
     "growth": growth.section,
     "recipe": recipes.recipe,
+    **{f"recipe-{work}": functools.partial(augmenting.section, work) for work in augmenting.CROPS},
     "transforms": recipes.transforms,
     "variations": variations,
     "cold": cold,

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <type_traits>
 
+#include "resize.h"
 #include "simd.h"
 
 namespace shardfeed {
@@ -11,6 +12,8 @@ namespace {
 // Pixels are sorted into planes, this many at a time, so that each step is a plain loop over floats.
 constexpr size_t kRun = 256;
 using Plane = float[kRun];
+
+constexpr size_t colours_of(size_t channels) { return channels < 3 ? 1 : 3; }
 
 INLINE float least(float a, float b) { return a < b ? a : b; }
 INLINE float most(float a, float b) { return a > b ? a : b; }
@@ -25,7 +28,7 @@ INLINE float grey(float red, float green, float blue) {
 }
 
 // The brightest and the darkest channel keep their levels, and the hue turns by `sixths` of the circle.
-INLINE void turn_hue(Plane* planes, float sixths, float lift) {
+INLINE void turn_planes(Plane* planes, float sixths, float lift) {
   for (size_t x = 0; x < kRun; ++x) {
     const float red = planes[0][x], green = planes[1][x], blue = planes[2][x];
     const float top = most(red, most(green, blue)), span = top - least(red, least(green, blue));
@@ -45,65 +48,108 @@ INLINE void turn_hue(Plane* planes, float sixths, float lift) {
   }
 }
 
+// Bytes are quicker to sort than floats, so sorting and widening are two loops.
 template <size_t Channels, class Value>
-INLINE void adjust_all(Value* pixels, size_t count, Adjustment adjustment, float amount) {
-  constexpr size_t kColours = Channels < 3 ? 1 : 3;
-  Plane planes[3] = {}, others = {};
-  const auto read = [&](size_t start, size_t size) {
-    const Value* from = pixels + start * Channels;
-    for (size_t x = 0; x < size; ++x)
-      for (size_t c = 0; c < kColours; ++c) planes[c][x] = from[x * Channels + c];
-  };
-  const auto find_greys = [&] {
-    for (size_t x = 0; x < kRun; ++x)
-      others[x] = kColours == 1 ? planes[0][x] : grey<Value>(planes[0][x], planes[1][x], planes[2][x]);
-  };
-  if (kColours == 1 && adjustment >= kSaturation) return;
-  if (adjustment == kContrast) {
-    double totals[kRun] = {}, total = 0;
-    for (size_t start = 0; start < count; start += kRun) {
-      const size_t size = std::min(kRun, count - start);
-      read(start, size);
-      find_greys();
-      for (size_t x = 0; x < size; ++x) totals[x] += others[x];
-    }
-    for (const double part : totals) total += part;
-    std::fill_n(others, kRun, total / count);
-  }
-  for (size_t start = 0; start < count; start += kRun) {
-    const size_t size = std::min(kRun, count - start);
-    read(start, size);
-    if (adjustment == kSaturation) find_greys();
-    if (adjustment == kHue) {
-      // Without the lift, a level that should stay could come out a hair lower, and be rounded down.
-      turn_hue(planes, 6 * amount, std::is_same_v<Value, float> ? 0 : 0.01f);
-    } else {
-      for (size_t c = 0; c < kColours; ++c)
-        for (size_t x = 0; x < kRun; ++x) planes[c][x] = amount * planes[c][x] + (1 - amount) * others[x];
-    }
-    for (size_t c = 0; c < kColours; ++c)
-      for (size_t x = 0; x < kRun; ++x) planes[c][x] = least(most(planes[c][x], 0), kWhite<Value>);
-    Value* to = pixels + start * Channels;
-    for (size_t x = 0; x < size; ++x)
-      for (size_t c = 0; c < kColours; ++c) to[x * Channels + c] = planes[c][x];
-  }
+INLINE void read_planes(const Value* __restrict from, size_t size, Plane* __restrict planes) {
+  Value sorted[colours_of(Channels)][kRun];
+  for (size_t x = 0; x < size; ++x)
+    for (size_t c = 0; c < colours_of(Channels); ++c) sorted[c][x] = from[x * Channels + c];
+  for (size_t c = 0; c < colours_of(Channels); ++c)
+    for (size_t x = 0; x < size; ++x) planes[c][x] = sorted[c][x];
+}
+
+template <size_t Channels, class Value>
+INLINE void write_planes(const Plane* __restrict planes, size_t size, Value* __restrict to) {
+  Value sorted[colours_of(Channels)][kRun];
+  for (size_t c = 0; c < colours_of(Channels); ++c)
+    for (size_t x = 0; x < kRun; ++x) sorted[c][x] = least(most(planes[c][x], 0), kWhite<Value>);
+  for (size_t x = 0; x < size; ++x)
+    for (size_t c = 0; c < colours_of(Channels); ++c) to[x * Channels + c] = sorted[c][x];
+}
+
+// Calls `change(planes, colours)` for each run of pixels.
+template <class Value, class Change>
+void change_planes(Value* pixels, size_t count, size_t channel_count, const Change& change) {
+  with_channels(channel_count, [&](auto channels) {
+    vectorised([&] {
+      Plane planes[3] = {};
+      for (size_t start = 0; start < count; start += kRun) {
+        const size_t size = std::min(kRun, count - start);
+        read_planes<channels.value>(pixels + start * channels, size, planes);
+        change(planes, colours_of(channels));
+        write_planes<channels.value>(planes, size, pixels + start * channels);
+      }
+    });
+  });
 }
 
 }  // namespace
 
 template <class Value>
-void adjust(Value* pixels, size_t count, size_t channels, Adjustment adjustment, float amount) {
-  expect(channels >= 1 && channels <= 4, "1 to 4 channels");
-  if (!count) return;
-  vectorised([&] {
-    if (channels == 1) adjust_all<1>(pixels, count, adjustment, amount);
-    if (channels == 2) adjust_all<2>(pixels, count, adjustment, amount);
-    if (channels == 3) adjust_all<3>(pixels, count, adjustment, amount);
-    if (channels == 4) adjust_all<4>(pixels, count, adjustment, amount);
+float mean_grey(const Value* pixels, size_t count, size_t channel_count) {
+  // Sums of bytes are exact as integers.
+  std::conditional_t<std::is_same_v<Value, float>, double, uint32_t> totals[kRun] = {};
+  with_channels(channel_count, [&](auto channels) {
+    vectorised([&] {
+      Plane planes[3] = {};
+      for (size_t start = 0; start < count; start += kRun) {
+        const size_t size = std::min(kRun, count - start);
+        read_planes<channels.value>(pixels + start * channels, size, planes);
+        for (size_t x = 0; x < size; ++x) {
+          const float level = channels < 3 ? planes[0][x] : grey<Value>(planes[0][x], planes[1][x], planes[2][x]);
+          totals[x] += static_cast<std::conditional_t<std::is_same_v<Value, float>, float, int>>(level);
+        }
+      }
+    });
+  });
+  double total = 0;
+  for (const double part : totals) total += part;
+  return count ? total / count : 0;
+}
+
+template <class Value>
+void blend_with_level(Value* pixels, size_t count, size_t channels, float level, float factor) {
+  change_planes(pixels, count, channels, [=](Plane* planes, size_t colours) {
+    for (size_t c = 0; c < colours; ++c)
+      for (float& value : planes[c]) value = factor * value + (1 - factor) * level;
   });
 }
 
-template void adjust(uint8_t*, size_t, size_t, Adjustment, float);
-template void adjust(float*, size_t, size_t, Adjustment, float);
+template <class Value>
+void saturate(Value* pixels, size_t count, size_t channels, float factor) {
+  if (channels < 3) return;
+  change_planes(pixels, count, channels, [=](Plane* planes, size_t) {
+    for (size_t x = 0; x < kRun; ++x) {
+      const float level = grey<Value>(planes[0][x], planes[1][x], planes[2][x]);
+      for (size_t c = 0; c < 3; ++c) planes[c][x] = factor * planes[c][x] + (1 - factor) * level;
+    }
+  });
+}
+
+template <class Value>
+void turn_hue(Value* pixels, size_t count, size_t channels, float turn) {
+  if (channels < 3) return;
+  // Without the lift, a level that should stay could come out a hair lower, and be rounded down.
+  constexpr float kLift = std::is_same_v<Value, float> ? 0 : 0.01f;
+  change_planes(pixels, count, channels, [=](Plane* planes, size_t) { turn_planes(planes, 6 * turn, kLift); });
+}
+
+template <class Value>
+void solarize(Value* pixels, size_t count, size_t channels, float threshold) {
+  change_planes(pixels, count, channels, [=](Plane* planes, size_t colours) {
+    for (size_t c = 0; c < colours; ++c)
+      for (float& value : planes[c]) value = value >= threshold ? kWhite<Value> - value : value;
+  });
+}
+
+#define FOR_VALUES_OF(Value)                                            \
+  template float mean_grey(const Value*, size_t, size_t);               \
+  template void blend_with_level(Value*, size_t, size_t, float, float); \
+  template void saturate(Value*, size_t, size_t, float);                \
+  template void turn_hue(Value*, size_t, size_t, float);                \
+  template void solarize(Value*, size_t, size_t, float);
+
+FOR_VALUES_OF(uint8_t)
+FOR_VALUES_OF(float)
 
 }  // namespace shardfeed

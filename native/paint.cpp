@@ -80,59 +80,88 @@ void apply(const Levels& levels, Pixels<const uint8_t> from, uint8_t* out) {
   });
 }
 
-}  // namespace
-
-Painter::Painter(size_t channels, Levels levels) : channels_(channels), levels_(levels) {
-  expect(channels > 0, "channels");
+void expect_levels(const Levels& levels, size_t channels) {
   expect(!levels.means.size || (levels.means.size == channels && levels.deviations.size == channels &&
                                 channels <= 4 && !levels.table.size),
          "a mean and a deviation for each of up to 4 channels");
   expect(!levels.table.size || levels.table.size == 256 * channels, "256 values for each channel");
 }
 
+}  // namespace
+
+Painter::Painter(size_t channels) : channels_(channels) { expect(channels > 0, "channels"); }
+
 // `source` gives a region of a picture of `height` by `width` after shrinking, or nothing.
 template <class Source>
-bool Painter::paint_from(const Source& source, size_t height, size_t width, const Cut& cut, uint8_t* out) {
-  const auto [rows, top] = visible(cut.transposed ? cut.across : cut.down, cut.shrink);
-  const auto [columns, left] = visible(cut.transposed ? cut.down : cut.across, cut.shrink);
-  expect(rows.high <= height && columns.high <= width, "limits within the picture");
-  const size_t size = cut.down.length * cut.across.length * channels_;
-  const auto spare = [&](Buffer& buffer) { return buffer.reserve(size), buffer.data(); };
-  const bool leveled = levels_.item_bytes() > 1;
-  const Pixels<uint8_t> bytes = {leveled ? spare(bytes_) : out, cut.down.length, cut.across.length,
-                                 channels_};
-  const Pixels<uint8_t> canvas =
-      cut.transposed ? Pixels<uint8_t>{spare(unturned_), bytes.width, bytes.height, channels_} : bytes;
-
-  if (rows.length < canvas.height || columns.length < canvas.width) std::memset(canvas.data, 0, size);
-  if (rows.length && columns.length) {
-    const Filter down(rows), across(columns);
-    const auto part = source(Region{down.begin, down.end, across.begin, across.end});
-    if (!part) return false;
-    resample(*part, down, across, canvas.part(top, left, rows.length, columns.length));
+bool Painter::paint_from(const Source& source, size_t height, size_t width, size_t shrink,
+                         Span<Painting> paintings) {
+  Region needed = {height, 0, width, 0};
+  shown_.clear();
+  for (const Painting& painting : paintings) {
+    const Cut& cut = painting.cut;
+    const auto [rows, top] = visible(cut.transposed ? cut.across : cut.down, shrink);
+    const auto [columns, left] = visible(cut.transposed ? cut.down : cut.across, shrink);
+    expect(rows.high <= height && columns.high <= width, "limits within the picture");
+    std::optional<Shown>& shown = shown_.emplace_back();
+    if (!rows.length || !columns.length) continue;
+    shown = Shown{Filter(rows, cut.interpolation), Filter(columns, cut.interpolation), top, left};
+    needed = {std::min(needed.top, shown->down.begin), std::max(needed.bottom, shown->down.end),
+              std::min(needed.left, shown->across.begin), std::max(needed.right, shown->across.end)};
   }
-  if (cut.transposed) transpose(canvas, bytes);
-  if (leveled) apply(levels_, bytes, out);
+  std::optional<Pixels<const uint8_t>> region;
+  if (needed.top < needed.bottom && !(region = source(needed))) return false;
+  for (size_t i = 0; i < paintings.size; ++i) {
+    Pixels<const uint8_t> part = {};
+    if (shown_[i]) {
+      const Filter &down = shown_[i]->down, &across = shown_[i]->across;
+      part = region->part(down.begin - needed.top, across.begin - needed.left, down.end - down.begin,
+                          across.end - across.begin);
+    }
+    finish(paintings[i], shown_[i], part);
+  }
   return true;
 }
 
-void Painter::paint(Pixels<const uint8_t> picture, const Cut& cut, uint8_t* out) {
-  expect(picture.channels == channels_ && cut.shrink > 0, "a picture that fits the batch");
+void Painter::finish(const Painting& painting, const std::optional<Shown>& shown, Pixels<const uint8_t> part) {
+  const auto& [cut, steps, levels, out] = painting;
+  expect_levels(levels, channels_);
+  const size_t size = cut.down.length * cut.across.length * channels_;
+  const auto spare = [&](Buffer& buffer) { return buffer.reserve(size), buffer.data(); };
+  const bool leveled = levels.item_bytes() > 1;
+  const Pixels<uint8_t> bytes = {leveled ? spare(bytes_) : out, cut.down.length, cut.across.length, channels_};
+  const Pixels<uint8_t> canvas =
+      cut.transposed ? Pixels<uint8_t>{spare(unturned_), bytes.width, bytes.height, channels_} : bytes;
+
+  const size_t rows = shown ? shown->down.axis.length : 0, columns = shown ? shown->across.axis.length : 0;
+  if (rows < canvas.height || columns < canvas.width) std::memset(canvas.data, 0, size);
+  if (shown) resample(part, shown->down, shown->across, canvas.part(shown->top, shown->left, rows, columns));
+  if (cut.transposed) transpose(canvas, bytes);
+  retoucher_.retouch(bytes, steps);
+  if (leveled) apply(levels, bytes, out);
+}
+
+void Painter::paint(Pixels<const uint8_t> picture, size_t shrink, Span<Painting> paintings) {
+  expect(picture.channels == channels_ && shrink > 0, "a picture that fits the batch");
   const auto source = [&](Region region) {
     return std::optional(
         picture.part(region.top, region.left, region.bottom - region.top, region.right - region.left));
   };
-  paint_from(source, picture.height, picture.width, cut, out);
+  paint_from(source, picture.height, picture.width, shrink, paintings);
 }
 
-bool Painter::paint(Bytes jpeg, const Cut& cut, uint8_t* out) {
-  expect(cut.shrink > 0, "a scale");
+bool Painter::paint(Bytes file, size_t shrink, Span<Painting> paintings) {
+  expect(shrink > 0, "a scale");
+  if (const SmallPng png(file); png.channels) {
+    expect(shrink == 1, "a PNG at its own size");
+    const auto picture = png_decoder_.decode(png, channels_);
+    if (picture) paint(*picture, shrink, paintings);
+    return picture.has_value();
+  }
   if (!libjpeg_version()) return false;
-  const JpegHeader header(jpeg);
+  const JpegHeader header(file);
   if (!header.ordinary) return false;
-  const auto source = [&](Region region) { return decoder_.decode(header, cut.shrink, channels_, region); };
-  return paint_from(source, (header.height - 1) / cut.shrink + 1, (header.width - 1) / cut.shrink + 1, cut,
-                    out);
+  const auto source = [&](Region region) { return jpeg_decoder_.decode(header, shrink, channels_, region); };
+  return paint_from(source, (header.height - 1) / shrink + 1, (header.width - 1) / shrink + 1, shrink, paintings);
 }
 
 }  // namespace shardfeed

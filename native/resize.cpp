@@ -18,7 +18,6 @@ constexpr size_t kBandRows = 4;
 // Weights are 256ths and sums take 16 bits. That is twice as fast as float, but too coarse for long filters.
 struct Short {
   using Value = uint16_t;
-  using Column = Value __attribute__((vector_size(kLanes * kBandRows * sizeof(Value))));
   static constexpr size_t kMostTaps = 8;
   static constexpr Value kHalf = 128;
 
@@ -26,17 +25,37 @@ struct Short {
   static Value weight(double before, double after) {
     return int(after * 256 + 0.5) - int(before * 256 + 0.5);
   }
+  static INLINE Value widened(uint8_t byte) { return byte; }
+  static INLINE Value product(Value value, Value weight) { return value * weight; }
   static INLINE Value between_passes(Value sum) { return Value(sum + kHalf) >> 8; }
   static INLINE uint8_t byte(Value sum) { return between_passes(sum); }
 };
 
+// A cubic's weights have signs, and its sums overshoot. Values are 128ths of a level, weights 16,384ths, and
+// sums 64ths of a level, which makes a product one instruction.
+struct Signed {
+  using Value = int16_t;
+  static constexpr size_t kMostTaps = 48;
+
+  static Value weight(double before, double after) {
+    // Adding 1 keeps the totals positive, so that cutting off the fraction rounds them.
+    return int((after + 1) * 16384 + 0.5) - int((before + 1) * 16384 + 0.5);
+  }
+  static INLINE Value widened(uint8_t byte) { return byte << 7; }
+  static INLINE Value product(Value value, Value weight) { return ((value * weight >> 14) + 1) >> 1; }
+  static INLINE Value clamped(Value sum) { return std::min<Value>(std::max<Value>(sum, 0), 255 * 64); }
+  static INLINE Value between_passes(Value sum) { return 2 * clamped(sum); }
+  static INLINE uint8_t byte(Value sum) { return Value(clamped(sum) + 32) >> 6; }
+};
+
 struct Float {
   using Value = float;
-  using Column = Value __attribute__((vector_size(kLanes * kBandRows * sizeof(Value))));
 
   static Value weight(double before, double after) { return after - before; }
+  static INLINE Value widened(uint8_t byte) { return byte; }
+  static INLINE Value product(Value value, Value weight) { return value * weight; }
   static INLINE Value between_passes(Value sum) { return sum; }
-  static INLINE uint8_t byte(Value sum) { return std::min(int(sum + 0.5f), 255); }
+  static INLINE uint8_t byte(Value sum) { return std::clamp(int(sum + 0.5f), 0, 255); }
 };
 
 template <class Math>
@@ -47,7 +66,7 @@ std::vector<typename Math::Value> weights_of(const Filter& filter) {
   for (size_t i = 0; i < filter.first.size(); ++i) {
     const double offset = filter.first[i] - filter.centre(i);
     for (size_t tap = 0; tap < taps; ++tap)
-      totals[tap + 1] = totals[tap] + std::max(filter.reach - std::abs(offset + tap), 0.0);
+      totals[tap + 1] = totals[tap] + filter.weight(std::abs(offset + tap));
     const double scale = 1 / totals[taps];
     for (size_t tap = 0; tap < taps; ++tap)
       all[i * taps + tap] = Math::weight(totals[tap] * scale, totals[tap + 1] * scale);
@@ -56,26 +75,26 @@ std::vector<typename Math::Value> weights_of(const Filter& filter) {
 }
 
 // Blends `Taps` consecutive rows of `size` values.
-template <size_t Taps, bool Add, class Value>
+template <class Math, size_t Taps, bool Add, class Value>
 INLINE void blend_rows(const uint8_t* __restrict rows, size_t stride, size_t size,
                        const Value* __restrict weights, Value* __restrict out) {
   for (size_t x = 0; x < size; ++x) {
-    Value sum = weights[0] * rows[x];
-    for (size_t tap = 1; tap < Taps; ++tap) sum += weights[tap] * rows[tap * stride + x];
+    Value sum = Math::product(Math::widened(rows[x]), weights[0]);
+    for (size_t tap = 1; tap < Taps; ++tap) sum += Math::product(Math::widened(rows[tap * stride + x]), weights[tap]);
     out[x] = Add ? out[x] + sum : sum;
   }
 }
 
-template <class Value>
+template <class Math, class Value>
 INLINE void blend_rows(const uint8_t* rows, size_t stride, size_t size, const Value* weights, size_t taps,
                        Value* out) {
   // Zeros only pad a short filter to the length of the longest.
   while (taps > 1 && weights[taps - 1] == 0) --taps;
   size_t tap = std::min<size_t>(taps, 2 + taps % 2);
-  if (tap == 1) blend_rows<1, false>(rows, stride, size, weights, out);
-  if (tap == 2) blend_rows<2, false>(rows, stride, size, weights, out);
-  if (tap == 3) blend_rows<3, false>(rows, stride, size, weights, out);
-  for (; tap < taps; tap += 2) blend_rows<2, true>(rows + tap * stride, stride, size, weights + tap, out);
+  if (tap == 1) blend_rows<Math, 1, false>(rows, stride, size, weights, out);
+  if (tap == 2) blend_rows<Math, 2, false>(rows, stride, size, weights, out);
+  if (tap == 3) blend_rows<Math, 3, false>(rows, stride, size, weights, out);
+  for (; tap < taps; tap += 2) blend_rows<Math, 2, true>(rows + tap * stride, stride, size, weights + tap, out);
 }
 
 template <class Math, class Value>
@@ -90,12 +109,14 @@ INLINE void blend_columns(const Value* band, const Filter& filter, const Value* 
                           Value* out) {
   const size_t taps = Taps ? Taps : filter.taps, stride = channels * kBandRows;
   for (const size_t first : filter.first) {
-    typename Math::Column sum = {}, column;
+    Value sums[kLanes * kBandRows] = {};
     for (size_t tap = 0; tap < taps; ++tap) {
-      std::memcpy(&column, band + (first + tap) * stride, sizeof column);
-      sum += column * *weights++;
+      const Value *column = band + (first + tap) * stride, weight = *weights++;
+      // Left as a loop, this becomes one operation on vectors.
+#pragma GCC unroll 1
+      for (size_t lane = 0; lane < kLanes * kBandRows; ++lane) sums[lane] += Math::product(column[lane], weight);
     }
-    std::memcpy(out, &sum, sizeof sum);
+    std::memcpy(out, sums, sizeof sums);
     out += stride;
   }
 }
@@ -119,7 +140,7 @@ INLINE void run(Pixels<const uint8_t> from, const Filter& down, const Filter& ac
   for (size_t top = 0; top < to.height; top += kBandRows) {
     const size_t count = std::min(kBandRows, to.height - top);
     for (size_t y = top; y < top + count; ++y) {
-      blend_rows(from.row(down.first[y]), from.stride, from_size, &row_weights[y * down.taps], down.taps,
+      blend_rows<Math>(from.row(down.first[y]), from.stride, from_size, &row_weights[y * down.taps], down.taps,
                  &rows[(y - top) * from_size]);
     }
     weave<Math>(rows.data(), from_size, band.data());
@@ -186,12 +207,24 @@ INLINE void copy(Pixels<const uint8_t> from, bool upside_down, bool mirrored, Pi
   }
 }
 
+// `Size` is a pixel's bytes, or 0 for any number.
+template <size_t Size>
+void pick_nearest(Pixels<const uint8_t> from, const Filter& down, const Filter& across, Pixels<uint8_t> to) {
+  const size_t size = Size ? Size : to.channels;
+  for (size_t y = 0; y < to.height; ++y) {
+    const uint8_t* const row = from.row(down.first[y]);
+    uint8_t* out = to.row(y);
+    for (const size_t x : across.first) std::memcpy(out, row + x * size, size), out += size;
+  }
+}
+
 }  // namespace
 
-Filter::Filter(const Axis& given)
+Filter::Filter(const Axis& given, Interpolation how)
     : axis(given),
+      interpolation(how),
       copies(axis.step == 1 && axis.origin == std::floor(axis.origin)),
-      reach(std::max(axis.step, 1.0)) {
+      reach(std::max(axis.step, 1.0) * (how == Interpolation::kBicubic ? 2 : 1)) {
   constexpr double kRounding = 1e-6;
   expect(axis.length > 0 && axis.low < axis.high, "an input and an output with pixels");
   expect(axis.step > 0 && axis.origin >= axis.low - kRounding &&
@@ -199,10 +232,15 @@ Filter::Filter(const Axis& given)
          "a part of the image");
   first.resize(axis.length);
   for (size_t i = 0; i < axis.length; ++i) {
+    if (copies || how == Interpolation::kNearest) {
+      // The nudge keeps rounding from deciding which of two equally near pixels is taken.
+      first[i] = std::clamp<double>(centre(i) + 0.5 + 1e-7, axis.low, axis.high - 1);
+      continue;
+    }
     first[i] =
         std::min(static_cast<size_t>(std::max<double>(centre(i) - reach + 1, axis.low)), axis.high - 1);
     const size_t stop = std::min(static_cast<size_t>(centre(i) + reach) + 1, axis.high);
-    if (!copies && stop > first[i]) taps = std::max(taps, stop - first[i]);
+    if (stop > first[i]) taps = std::max(taps, stop - first[i]);
   }
   for (size_t& start : first) start = std::min(start, axis.high - taps);
   begin = std::min(first.front(), first.back());
@@ -214,14 +252,28 @@ double Filter::centre(size_t i) const {
   return axis.origin + ((axis.reversed ? axis.length - 1 - i : i) + 0.5) * axis.step - 0.5 - begin;
 }
 
+double Filter::weight(double distance) const {
+  if (interpolation != Interpolation::kBicubic) return std::max(reach - distance, 0.0);
+  // The spline of Catmull and Rom, as in Pillow.
+  const double x = distance * (2 / reach);
+  return x < 1 ? (1.5 * x - 2.5) * x * x + 1 : x < 2 ? ((2.5 - 0.5 * x) * x - 4) * x + 2 : 0;
+}
+
 void resample(Pixels<const uint8_t> from, const Filter& down, const Filter& across, Pixels<uint8_t> to) {
   expect(from.height == down.end - down.begin && from.width == across.end - across.begin &&
              to.height == down.axis.length && to.width == across.axis.length && from.channels == to.channels,
          "images that fit the filters");
   if (down.copies && across.copies)
     return vectorised([&] { copy(from, down.axis.reversed, across.axis.reversed, to); });
+  if (down.interpolation == Interpolation::kNearest) {
+    const auto pick = to.channels == 1 ? pick_nearest<1> : to.channels == 3 ? pick_nearest<3> : pick_nearest<0>;
+    return pick(from, down, across, to);
+  }
   expect(to.channels >= 1 && to.channels <= kLanes, "1 to 4 channels");
-  if (std::max(down.taps, across.taps) > Short::kMostTaps) return run<Float>(from, down, across, to);
+  const size_t taps = std::max(down.taps, across.taps);
+  const bool cubic = down.interpolation == Interpolation::kBicubic;
+  if (taps > (cubic ? Signed::kMostTaps : Short::kMostTaps)) return run<Float>(from, down, across, to);
+  if (cubic) return vectorised([&] { run<Signed>(from, down, across, to); });
   vectorised([&] { run<Short>(from, down, across, to); });
 }
 

@@ -12,6 +12,7 @@ _Bytes: TypeAlias = bytes | bytearray | memoryview | _Array
 MOST_PAYLOAD_BYTES: int
 MOST_FEATURES: int
 MOST_SCANS: int
+WIDEST_SIGMA: float
 DEEPEST_FIELD: int
 
 class Fault(Exception):
@@ -155,28 +156,27 @@ def jpeg_headers(data: _Bytes, offsets: _Array, /) -> _Array:
     """For each string: height, width (0 without a frame header), orientation, 1 if it may be whole, and scans."""
 
 def orientation(exif: bytes, xmp: bytes, /) -> int: ...
-def paint(
-    data: _Bytes,
-    encoded: bool,
-    channels: int,
-    sources: _Array,
-    axes: _Array,
-    means: _Array,
-    deviations: _Array,
-    table: _Array,
-    channels_first: bool,
-    out: _Array,
-    /,
-) -> list[int]:
-    """Fills the bytes `out`, and gives the JPEGs that it left alone. See native/paint.h.
+def small_png_sizes(data: _Bytes, offsets: _Array, /) -> _Array:
+    """For each string: height and width, or zeros unless it is a PNG that `paint` decodes."""
 
-    A source is (start, stop, height, width, transposed, shrink, place in `out`). Each has two axes of
+def paint(
+    data: _Bytes, encoded: bool, channels: int, sources: _Array, canvases: list[tuple[object, ...]], /
+) -> list[int]:
+    """Fills the canvases, and gives the files that it left alone. See native/paint.h.
+
+    A source is (start, stop, height, width, transposed, shrink). A canvas is (places in its bytes, axes,
+    interpolation, steps, means, deviations, table, channels first, bytes). It has two axes for each source, of
     (low, high, origin, step, length, reversed).
     """
 
-def jitter(values: _Array, offsets: _Array, channels: int, adjustments: _Array, amounts: _Array, /) -> None:
-    """In place, with a line of `adjustments` and `amounts` for each picture. See native/jitter.h."""
+def retouch(values: _Array, sizes: _Array, channels: int, steps: _Array, /) -> None:
+    """In place, with a list of (operation, amount) for each picture. See native/retouch.h."""
 
+def erase(values: _Array, patches: _Array, /) -> None:
+    """In place. See native/patches.h, also for the next two."""
+
+def swap_patches(values: _Array, patches: _Array, /) -> None: ...
+def blend_pairs(rows: _Array, shares: _Array, /) -> None: ...
 def copy_runs(source: _Bytes, starts: _Array, sizes: _Array, target: _Array, places: _Array, /) -> None:
     """Copies `sizes[i]` bytes from `starts[i]` to `places[i]`."""
 

@@ -5,11 +5,14 @@ is. Its first argument names the feature to replace, or several to treat alike.
 """
 
 from ._transforms.base import apply
-from ._transforms.colours import ColorJitter, Normalize
+from ._transforms.colours import ColorJitter, GaussianBlur, Grayscale, Normalize, Solarize
+from ._transforms.composing import RandomApply, Views
 from ._transforms.images import CenterCrop, RandomCrop, RandomFlip, RandomResizedCrop, Resize
 from ._transforms.language import CausalLM
+from ._transforms.mixing import MixUp, RandomErasing
 from ._transforms.numbers import OneHot, Standardize
 from ._transforms.padding import Pad, attention_mask, cumulative_lengths
+from ._transforms.policies import RandAugment, TrivialAugment
 from ._transforms.records import Decode, PerRecord
 from ._transforms.stored import from_json, to_json
 from ._transforms.words import Hash, Lookup
@@ -19,17 +22,26 @@ __all__ = [
     "CenterCrop",
     "ColorJitter",
     "Decode",
+    "GaussianBlur",
+    "Grayscale",
     "Hash",
     "Lookup",
+    "MixUp",
     "Normalize",
     "OneHot",
     "Pad",
     "PerRecord",
+    "RandAugment",
+    "RandomApply",
     "RandomCrop",
+    "RandomErasing",
     "RandomFlip",
     "RandomResizedCrop",
     "Resize",
+    "Solarize",
     "Standardize",
+    "TrivialAugment",
+    "Views",
     "apply",
     "attention_mask",
     "cumulative_lengths",

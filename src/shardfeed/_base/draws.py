@@ -90,6 +90,19 @@ def row_uniforms(rng: np.random.Generator, rows: int, count: int) -> NDArray[np.
     return (bits >> _SPARE_BITS) * 2.0**-53
 
 
+def symmetric_beta(
+    alphas: NDArray[np.float64], first: NDArray[np.float64], second: NDArray[np.float64]
+) -> NDArray[np.float64]:
+    """Numbers of the distribution Beta(alpha, alpha), each from two of `row_uniforms`.
+
+    NumPy's method takes a varying count of draws. This one makes Student's t with 2 * alpha degrees of freedom by
+    the polar method, whose sine of the arctangent has that distribution on the range from -1 to 1.
+    """
+    power, cosine = (1 - first) ** (1 / alphas), np.cos(2 * np.pi * second)
+    shares: NDArray[np.float64] = 0.5 + 0.5 * np.sin(np.arctan2(cosine * np.sqrt(1 - power), np.sqrt(power)))
+    return shares
+
+
 @functools.lru_cache
 def _draw_steps(count: int) -> Keys:
     return np.arange(count, dtype=np.uint64) * _DRAW_STEP

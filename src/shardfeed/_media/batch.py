@@ -1,4 +1,4 @@
-"""Decoding images of any format. The core takes a batch's ordinary JPEGs, and the rest go one by one."""
+"""Decoding images of any format. The core takes ordinary JPEGs and small PNGs, and the rest go one by one."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from .._arrays import Array, BytesArray, RaggedArray, shaped_rows
 from .._base.errors import RowError
 from .._base.units import GiB
 from . import cuts, jpeg, pillow, stored
-from .painting import Canvas, Levels
+from .painting import Canvas, Painting, paint
 from .picture import CHANNELS, MOST_PIXELS, PLAIN, BadImage, Data, Size, stored_size, turned
 
 STORED, IDS = "stored", "ids"  # The modes in which values are neither converted nor scaled.
@@ -47,7 +47,7 @@ def decode_images(
         return files.stretched(size)
     axes = files.whole()
     shapes = np.column_stack([axes[..., cuts.LENGTH].astype(np.int64), np.full(len(axes), CHANNELS[mode])])
-    return shaped_rows(files.painted(axes), shapes)
+    return shaped_rows(files.painted([Painting(axes)])[0], shapes)
 
 
 def decode_image(
@@ -116,12 +116,22 @@ class Encoded:
 
     @functools.cached_property
     def _headers(self) -> tuple[Array, Array, Array]:
-        """Sizes as stored, orientations, and which frames are JPEGs. The others stand as single pixels."""
+        """Sizes as stored, orientations, and which frames are JPEGs. Those left to Pillow stand as single pixels."""
         fields = _core.jpeg_headers(self._data, self._offsets).reshape(-1, 5)
         pixels = fields[:, 0] * fields[:, 1]
         known = (fields[:, 3] == 1) & (pixels > 0) & (pixels <= MOST_PIXELS)
         orientations = np.where(known & self._upright, fields[:, 2], 1)
-        return np.where(known[:, None], fields[:, :2], 1), orientations, known
+        return (
+            np.where(known[:, None], fields[:, :2], np.maximum(self._small_pngs[0], 1)),
+            orientations,
+            known,
+        )
+
+    @functools.cached_property
+    def _small_pngs(self) -> tuple[Array, Array]:
+        """The sizes of the PNGs that the core decodes, and which frames those are."""
+        sizes = _core.small_png_sizes(self._data, self._offsets).reshape(-1, 2)
+        return sizes, sizes[:, 0] > 0
 
     def decoded(self, frame: int, size: Size | None = None) -> Array:
         with self._file(frame) as data:
@@ -133,31 +143,35 @@ class Encoded:
             yield self.decoded(frame)[:: -1 if down else 1, :: -1 if across else 1]
 
     def stretched(self, size: Size) -> Array:
-        sizes, orientations, _ = self._headers
+        sizes, orientations, is_jpeg = self._headers
         axes = cuts.whole(sizes, orientations)
         axes[..., cuts.STEP], axes[..., cuts.LENGTH] = axes[..., cuts.LENGTH] / size, size
-        canvas = Canvas(axes, self.channels)
+        canvas = Canvas(Painting(axes), self.channels)
         batch = canvas.bytes.reshape(len(self), *size, self.channels)
-        for frame in self._paint_jpegs(canvas, jpeg.shrinks(sizes, axes[..., cuts.STEP].min(axis=1))):
+        shrinks = np.where(is_jpeg, jpeg.shrinks(sizes, axes[..., cuts.STEP].min(axis=1)), 1)
+        for frame in self._paint_in_the_core([canvas], shrinks):
             batch[frame] = self.decoded(frame, size)
         return batch
 
     def whole(self) -> Array:
         """The axes for all of each frame, from the headers alone."""
         sizes, orientations, is_jpeg = self._headers
-        for frame in np.flatnonzero(~is_jpeg).tolist():
+        for frame in np.flatnonzero(~(is_jpeg | self._small_pngs[1])).tolist():
             with self._file(frame) as data:
                 sizes[frame], orientations[frame] = header(data, self._upright)
         return cuts.whole(sizes, orientations)
 
-    def painted(self, axes: Array, levels: Levels | None = None) -> Array:
-        """The batch's bytes, for axes that came from `whole`."""
+    def painted(self, paintings: Sequence[Painting]) -> list[Array]:
+        """The bytes of a batch for each painting, whose axes came from `whole`. Each file is decoded once."""
         sizes, orientations, is_jpeg = self._headers
-        room = axes[..., cuts.STEP].min(axis=1) / _LEAST_STEP_LEFT
-        shrinks = np.where(is_jpeg, jpeg.shrinks(sizes, room), 1)
-        self._try_doubtful_files(axes)
-        canvas = Canvas(axes, self.channels, levels)
-        for frame in self._paint_jpegs(canvas, shrinks):
+        shrinks = np.ones(len(self), np.int64)
+        if all(painting.interpolation != "nearest" for painting in paintings):
+            steps = [painting.axes[:, axis, cuts.STEP] for painting in paintings for axis in (0, 1)]
+            shrinks = np.where(is_jpeg, jpeg.shrinks(sizes, np.min(steps, axis=0) / _LEAST_STEP_LEFT), 1)
+        for painting in paintings:
+            self._try_doubtful_files(painting.axes)
+        canvases = [Canvas(painting, self.channels) for painting in paintings]
+        for frame in self._paint_in_the_core(canvases, shrinks):
             with self._file(frame) as data:
                 if is_jpeg[frame]:
                     picture = jpeg.decode(data, self.mode, self._upright, shrink=int(shrinks[frame]))
@@ -169,10 +183,9 @@ class Encoded:
                 np.ascontiguousarray(picture.pixels).reshape(-1),
                 np.array(picture.pixels.shape[:2]),
             )
-            canvas.paint(
-                pixels, 0, len(pixels), size, orientations[frame] > 4, shrinks[frame], slice(frame, frame + 1)
-            )
-        return canvas.bytes
+            transposed, alone = orientations[frame] > 4, slice(frame, frame + 1)
+            paint(canvases, pixels, 0, len(pixels), size, transposed, shrinks[frame], alone)
+        return [canvas.bytes for canvas in canvases]
 
     def _try_doubtful_files(self, axes: Array) -> None:
         """Before memory is taken for a very large batch, each file that seems too small is decoded alone."""
@@ -181,8 +194,8 @@ class Encoded:
             for frame in np.flatnonzero(pixels > _MOST_TRUSTED_PIXELS_A_BYTE * np.diff(self._offsets)):
                 self.decoded(int(frame), (1, 1))
 
-    def _paint_jpegs(self, canvas: Canvas, shrinks: Array) -> list[int]:
+    def _paint_in_the_core(self, canvases: Sequence[Canvas], shrinks: Array) -> list[int]:
         """Gives the frames that are left."""
         (_, orientations, is_jpeg), starts = self._headers, self._offsets[:-1]
-        stops = np.where(is_jpeg, self._offsets[1:], starts)
-        return canvas.paint(self._data, starts, stops, None, orientations > 4, shrinks)
+        stops = np.where(is_jpeg | self._small_pngs[1], self._offsets[1:], starts)
+        return paint(canvases, self._data, starts, stops, None, orientations > 4, shrinks)

@@ -13,6 +13,8 @@ from .._base.errors import SchemaError
 # each. Only its pixels from `low` up to `high` count. See native/resize.h.
 LOW, HIGH, ORIGIN, STEP, LENGTH, REVERSED = range(6)
 
+INTERPOLATIONS = "bilinear", "bicubic", "nearest"  # In the order of native/resize.h.
+
 # By EXIF orientation: whether rows, and whether columns, run backwards once they are the right way round.
 REVERSALS = np.array([(0, 0), (0, 0), (0, 1), (1, 1), (1, 0), (0, 0), (0, 1), (1, 1), (1, 0)])
 
@@ -27,24 +29,30 @@ class Move(NamedTuple):
     extent: Array
     size: Array | None = None  # None leaves the window at its own size.
     mirrored: Array | None = None
+    interpolation: str = "bilinear"
+    pads: bool = (
+        False  # It counts as sticking out, so that a row is made alike whether or not others in its batch do.
+    )
 
     @classmethod
-    def stretch(cls, sizes: Array, size: Array) -> Move:
+    def stretch(cls, sizes: Array, size: Array, interpolation: str = "bilinear") -> Move:
         """All of each picture, at a new size."""
-        return cls(np.zeros_like(sizes), sizes, size)
+        return cls(np.zeros_like(sizes), sizes, size, interpolation=interpolation)
 
     @property
     def result(self) -> Array:
         return self.extent if self.size is None else self.size
 
     def sticks_out(self, sizes: Array) -> bool:
-        return bool((self.corner < 0).any() or (self.corner + self.extent > sizes).any())
+        return self.pads or bool((self.corner < 0).any() or (self.corner + self.extent > sizes).any())
 
     def repeated(self, counts: Array) -> Move:
         """For each frame of rows that have so many."""
-        corner, extent, size, mirrored = (a if a is None or a.ndim < 2 else a.repeat(counts, 0) for a in self)
+        corner, extent, size, mirrored = (
+            a if a is None or a.ndim < 2 else a.repeat(counts, 0) for a in self[:4]
+        )
         assert corner is not None and extent is not None
-        return Move(corner, extent, size, mirrored)
+        return self._replace(corner=corner, extent=extent, size=size, mirrored=mirrored)
 
 
 def whole(sizes: Array, orientations: Array | None = None) -> Array:
@@ -91,7 +99,7 @@ def nearest(pixels: Array, axes: Array, fill: float) -> Array:
     return pixels
 
 
-def blended(pixels: Array, axes: Array) -> Array:
+def blended(pixels: Array, axes: Array, interpolation: str = "bilinear") -> Array:
     """One frame of any type and any number of channels, resized by Pillow in float32."""
     from PIL import Image
 
@@ -100,8 +108,11 @@ def blended(pixels: Array, axes: Array) -> Array:
     start, stop = (origin - low).clip(0), (origin + step * length).clip(max=high) - low
     box = start[1], start[0], stop[1], stop[0]
     planes = np.moveaxis(pixels[top:bottom, left:right], 2, 0).astype(np.float32, order="C")
-    resized = np.dstack(
-        [np.asarray(Image.fromarray(p).resize(size[::-1], Image.Resampling.BILINEAR, box)) for p in planes]
-    )
+    kernel = Image.Resampling[interpolation.upper()]
+    resized = np.dstack([np.asarray(Image.fromarray(p).resize(size[::-1], kernel, box)) for p in planes])
+    if (
+        interpolation == "bicubic"
+    ):  # It overshoots, and only the values themselves show where their scale ends.
+        resized = resized.clip(np.fmin.reduce(planes, None), np.fmax.reduce(planes, None))
     resized = resized[:: -1 if backwards[0] else 1, :: -1 if backwards[1] else 1]
     return (resized.round() if pixels.dtype.kind in "iub" else resized).astype(pixels.dtype)

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from .. import _core
 from .._arrays import Array, offsets_of
-from .cuts import LENGTH
+from .cuts import INTERPOLATIONS, LENGTH
 
-START, STOP, HEIGHT, WIDTH, TRANSPOSED, SHRINK, PLACE = range(7)
+START, STOP, HEIGHT, WIDTH, TRANSPOSED, SHRINK = range(6)
 _NO_FLOATS, _NO_TABLE = np.empty(0, np.float32), np.empty(0, np.uint16)
 
 
@@ -27,11 +28,22 @@ class Levels(NamedTuple):
         return np.moveaxis(values, -1, 0) if self.channels_first else values
 
 
+class Painting(NamedTuple):
+    """What to make of each frame in one pass: a cut, then steps (see steps.py), then levels."""
+
+    axes: Array
+    interpolation: str = "bilinear"
+    steps: Array | None = None
+    levels: Levels | None = None
+
+
 class Canvas:
     """The bytes of a batch, in which each frame has the size that its axes say."""
 
-    def __init__(self, axes: Array, pixel_bytes: int, levels: Levels | None = None) -> None:
-        self._axes, self._pixel_bytes = axes, pixel_bytes
+    def __init__(self, painting: Painting, pixel_bytes: int) -> None:
+        axes, interpolation, steps, levels = painting
+        self.pixel_bytes, self._axes, self._kernel = pixel_bytes, axes, INTERPOLATIONS.index(interpolation)
+        self._steps = np.empty((len(axes), 0, 2), np.float32) if steps is None else steps
         self._levels = _NO_FLOATS, _NO_FLOATS, _NO_TABLE, False
         if levels is not None and levels.dtype == np.float32:
             self._levels = levels.mean, levels.std, _NO_TABLE, levels.channels_first
@@ -39,23 +51,33 @@ class Canvas:
             table = levels._replace(channels_first=True).applied(np.arange(256)[:, None])
             self._levels = _NO_FLOATS, _NO_FLOATS, table.ravel().view(np.uint16), levels.channels_first
         item_bytes = 1 if levels is None else levels.dtype.itemsize
-        self._places = offsets_of(axes[..., LENGTH].astype(np.int64).prod(axis=1) * pixel_bytes * item_bytes)
+        pixels = (axes[:, 0, LENGTH] * axes[:, 1, LENGTH]).astype(np.int64)
+        self._places = offsets_of(pixels * (pixel_bytes * item_bytes))
         self.bytes = _core.pooled_bytes(int(self._places[-1]))
 
-    def paint(
-        self,
-        data: Array,
-        starts: Array | int,
-        stops: Array | int,
-        sizes: Array | None,
-        transposed: Array | int = 0,
-        shrinks: Array | int = 1,
-        frames: slice = slice(None),
-    ) -> list[int]:
-        """From decoded frames of these `sizes` in `data`, or else from JPEGs. Gives those that it could not decode."""
-        axes = self._axes[frames]
-        sources = np.zeros((len(axes), 7), np.int64)
-        sources[:, START], sources[:, STOP], sources[:, PLACE] = starts, stops, self._places[:-1][frames]
-        sources[:, TRANSPOSED], sources[:, SHRINK] = transposed, shrinks
-        sources[:, HEIGHT : WIDTH + 1] = 0 if sizes is None else sizes
-        return _core.paint(data, sizes is None, self._pixel_bytes, sources, axes, *self._levels, self.bytes)
+    def __len__(self) -> int:
+        return len(self._axes)
+
+    def for_the_core(self, frames: slice) -> tuple[object, ...]:
+        places, axes, steps = self._places[:-1][frames], self._axes[frames], self._steps[frames]
+        return places, axes, self._kernel, steps, *self._levels, self.bytes
+
+
+def paint(
+    canvases: Sequence[Canvas],
+    data: Array,
+    starts: Array | int,
+    stops: Array | int,
+    sizes: Array | None,
+    transposed: Array | int = 0,
+    shrinks: Array | int = 1,
+    frames: slice = slice(None),
+) -> list[int]:
+    """From decoded frames of these `sizes` in `data`, or else from files. Gives those that it could not decode."""
+    sources = np.zeros((len(range(len(canvases[0]))[frames]), 6), np.int64)
+    sources[:, START], sources[:, STOP] = starts, stops
+    sources[:, TRANSPOSED], sources[:, SHRINK] = transposed, shrinks
+    if sizes is not None:
+        sources[:, HEIGHT : WIDTH + 1] = sizes
+    outputs = [canvas.for_the_core(frames) for canvas in canvases]
+    return _core.paint(data, sizes is None, canvases[0].pixel_bytes, sources, outputs)

@@ -16,12 +16,13 @@ import numpy as np
 from .. import _core
 from .._arrays import Array, Batch, BytesArray, Column, RaggedArray, row_of
 from .._base.errors import FeatureError, RowError, SchemaError
-from . import cuts
+from . import cuts, patches
 from .batch import IDS, Encoded, joined
 from .cuts import Move
-from .painting import Levels
+from .painting import Levels, Painting
 from .picture import MOST_PIXELS
 from .stack import Nesting, Stack, unstacked, with_channels_last
+from .steps import moves_pixels
 
 
 @dataclass(frozen=True)
@@ -32,12 +33,16 @@ class Pending:
     blank: tuple[int, ...]  # The size of a frame, for when there is none.
     is_mask: bool = False
     fill: float = 0
+    # After the cut, a pass runs each frame's steps (see steps.py), applies the levels, and erases the holes.
+    steps: Array | None = None
     levels: Levels | None = None
+    holes: Array | None = None
     # What the axes hold. Some changes cannot follow others in the same pass.
     changed: bool = False
     resized: bool = False
     padded: bool = False
     mirrored: bool = False
+    interpolation: str = "bilinear"
 
     @classmethod
     def decoded(
@@ -84,8 +89,19 @@ class Pending:
         """The frames in each row."""
         return np.diff(self.nesting.offsets)
 
+    @property
+    def has_planar_values(self) -> bool:
+        """Whether `values` gives each frame with its channels first."""
+        return self.levels is not None and self.levels.channels_first
+
+    def for_frames(self, lines: Array) -> Array:
+        """A line for each frame, from one for each row."""
+        return lines if self.nesting.has_single_frames else lines.repeat(self.counts, 0)
+
     def row_sizes(self) -> Array:
         """The height and width that each row's frames share. A row with none is given the largest."""
+        if self.nesting.has_single_frames:
+            return self.frame_sizes
         frames, counts = self.frame_sizes, self.counts
         sizes = np.tile(frames.max(axis=0) if len(frames) else np.maximum(self.blank, 1), (len(self), 1))
         sizes[counts > 0] = frames[self.nesting.offsets[:-1][counts > 0]]
@@ -95,18 +111,16 @@ class Pending:
 
     def fits(self, row_sizes: Array) -> bool:
         same_rows = len(self) == len(row_sizes)
-        return same_rows and np.array_equal(row_sizes.repeat(self.counts, 0), self.frame_sizes)
+        return same_rows and np.array_equal(self.for_frames(row_sizes), self.frame_sizes)
 
     def moved(self, move: Move, is_mask: bool = False, fill: float = 0) -> Pending:
         """`move` is for rows. A mask's values are never blended, and `fill` is what it is padded with."""
-        if self.levels is not None and self.levels.channels_first:
+        if self.has_planar_values:
             raise SchemaError("its channels are first by now.", "Put Normalize last.")
         is_mask |= self.is_mask
-        frames = move.repeated(self.counts)
+        frames = move if self.nesting.has_single_frames else move.repeated(self.counts)
         resizes, pads = move.size is not None, frames.sticks_out(self.frame_sizes)
-        clash = (self.resized or self.padded) and (resizes or pads)
-        clash |= resizes and is_mask and self.mirrored  # Of two equally near pixels, it would take the other.
-        start = self.settled() if clash or self.levels or (self.resized and is_mask != self.is_mask) else self
+        start = self if self._can_also(frames, pads, is_mask) else self.settled()
         return replace(
             start,
             axes=cuts.moved(start.axes, frames, start.resized),
@@ -117,34 +131,87 @@ class Pending:
             resized=start.resized or resizes,
             padded=start.padded or pads,
             mirrored=start.mirrored or move.mirrored is not None,
+            interpolation=start.interpolation
+            if not resizes
+            else "nearest"
+            if is_mask
+            else move.interpolation,
         )
+
+    def _can_also(self, move: Move, pads: bool, is_mask: bool) -> bool:
+        """Whether the cut can take on this move of the frames, with the result that a second pass would give."""
+        resizes = move.size is not None
+        if self.levels or self.holes is not None or (self.resized and is_mask != self.is_mask):
+            return False
+        if (self.resized or self.padded) and (resizes or pads):
+            return False
+        if self.steps is not None:  # Those that move no pixels do the same to a mirror image.
+            whole = not (resizes or pads) and (move.extent == self.frame_sizes).all()
+            return bool(whole and move.mirrored is not None and not moves_pixels(self.steps))
+        # In a mirror image, of two equally near pixels it would take the other.
+        if resizes and is_mask:
+            return not self.mirrored
+        return not (resizes and move.interpolation == "nearest" and self.axes[..., cuts.REVERSED].any())
 
     def leveled(self, levels: Levels) -> Pending:
         """`levels` has one mean and deviation, or one for each channel."""
         mean, std = (
             np.broadcast_to(moment, self.source.channels).astype(np.float32) for moment in levels[:2]
         )
-        return replace(self, levels=levels._replace(mean=mean, std=std), changed=True)
+        start = self if self.holes is None else self.settled()
+        return replace(start, levels=levels._replace(mean=mean, std=std), changed=True)
 
-    def jittered(self, dtype: type[np.generic], adjustments: Array, amounts: Array) -> Pending:
-        """With a line of each for every row. See native/jitter.h."""
+    def retouched(self, steps: Array, dtype: type[np.generic]) -> Pending:
+        """With steps for each frame, which work in uint8 or float32. There are no levels, and at most 4 channels."""
+        if self.source.dtype == dtype == np.uint8 and self.holes is None and self.is_for_the_core:
+            return replace(self, steps=_appended(self.steps, steps), changed=True)
         result = self.settled()
         assert isinstance(result.source, Stack)
         stack = result.source._replace(values=result.source.values.astype(dtype, copy=False))
-        lines = (np.ascontiguousarray(each.repeat(self.counts, 0)) for each in (adjustments, amounts))
-        _core.jitter(stack.values, stack.offsets, stack.channels, *lines)
+        _core.retouch(stack.values, stack.sizes, stack.channels, steps)
         return replace(result, source=stack)
+
+    def erased(self, holes: Array) -> Pending:
+        """With the top, left, bottom and right of a hole for each frame."""
+        return replace(self, holes=_appended(self.holes, holes[:, None]), changed=True)
+
+    def shares_a_pass_with(self, earlier: Pending) -> bool:
+        """Whether all that was done since can be undone for single rows."""
+        return self.source is earlier.source and self.levels is earlier.levels
+
+    def undone(self, rows: Array, earlier: Pending) -> Pending:
+        """With the rows that are true as they were earlier."""
+        frames = self.for_frames(rows)
+
+        def cleared(now: Array | None, before: Array | None) -> Array | None:
+            if now is None or now is before:
+                return now
+            now = now.copy()
+            now[frames, 0 if before is None else before.shape[1] :] = 0
+            return now
+
+        axes = (
+            self.axes
+            if self.axes is earlier.axes
+            else np.where(frames[:, None, None], earlier.axes, self.axes)
+        )
+        steps, holes = cleared(self.steps, earlier.steps), cleared(self.holes, earlier.holes)
+        return replace(self, axes=axes, steps=steps, holes=holes)
 
     def settled(self) -> Pending:
         """The same pictures in new memory, with nothing left to do. Raises `FeatureError`."""
         sizes = self.frame_sizes
-        stack = Stack(self._values(), sizes, self.source.channels)
+        stack = Stack(self.values(), sizes, self.source.channels)
         return Pending(stack, self.nesting, cuts.whole(sizes), self.blank, self.is_mask)
 
     def finished(self) -> Array | RaggedArray:
-        values = self.source.values if isinstance(self.source, Stack) and not self.changed else self._values()
+        is_there = isinstance(self.source, Stack) and not self.changed
+        return self.column_of(cast(Stack, self.source).values if is_there else self.values())
+
+    def column_of(self, values: Array) -> Array | RaggedArray:
+        """The rows that these flat values make."""
         shapes = np.column_stack([self.frame_sizes, np.full(len(self.axes), self.source.channels)])
-        first = self.levels is not None and self.levels.channels_first
+        first = self.has_planar_values
         if self.nesting.channels_first and not first:
             frames = Stack(values, self.frame_sizes, self.source.channels).frames()
             values, first = joined([values[:0], *(np.moveaxis(frame, 2, 0) for frame in frames)]), True
@@ -152,22 +219,47 @@ class Pending:
         blank = tuple((*self.blank, self.source.channels)[axis] for axis in order)
         return self.nesting.column(values, shapes[:, order], blank)
 
-    def _values(self) -> Array:
-        source, levels = self.source, self.levels
-        dtype = levels.dtype if levels else source.dtype
-        if (largest := int(self.frame_sizes.prod(axis=1).max(initial=0))) > MOST_PIXELS:
+    @property
+    def is_for_the_core(self) -> bool:
+        """It copies pixels of any type, but computes only with up to four bytes, and pads only with 0."""
+        source = self.source
+        can_change = (source.dtype == np.uint8 and source.channels <= 4) or not (self._blends or self.levels)
+        can_read = source.mode != IDS if isinstance(source, Encoded) else source.values.size > 0
+        return can_read and can_change and not self.fill
+
+    @property
+    def _blends(self) -> bool:
+        return self.resized and self.interpolation != "nearest"
+
+    def painting(self) -> Painting:
+        largest = int((self.axes[:, 0, cuts.LENGTH] * self.axes[:, 1, cuts.LENGTH]).max(initial=0))
+        if largest > MOST_PIXELS:
             raise SchemaError(f"a picture would have {largest:,} pixels, and the limit is {MOST_PIXELS:,}.")
-        # The core copies pixels of any type, but computes only with up to four bytes, blends, and pads with 0.
-        computes = source.dtype == np.uint8 and source.channels <= 4
-        can_change = (computes or not (self.resized or levels)) and not (self.is_mask and self.resized)
-        can_read = source.mode != IDS if isinstance(source, Encoded) else source.values.size
-        if can_read and can_change and not self.fill:
-            return source.painted(self.axes, levels).view(dtype)
-        frames, blends = [np.empty(0, dtype)], self.resized and not self.is_mask
-        for pixels, axes in zip(source.frames(), self.axes, strict=True):
-            moved = cuts.blended(pixels, axes) if blends else cuts.nearest(pixels, axes, self.fill)
-            frames.append(levels.applied(moved) if levels else moved)
-        return joined(frames)
+        return Painting(self.axes, self.interpolation, self.steps, self.levels)
+
+    def values(self, painted: Array | None = None) -> Array:
+        """All the frames, flat and in new memory. `painted` is the bytes of `painting`, if it has been made."""
+        source, levels, painting = self.source, self.levels, self.painting()
+        dtype = levels.dtype if levels else source.dtype
+        if self.is_for_the_core:
+            values = (source.painted([painting])[0] if painted is None else painted).view(dtype)
+        else:
+            frames = [np.empty(0, dtype)]
+            for pixels, axes in zip(source.frames(), self.axes, strict=True):
+                if self._blends:
+                    moved = cuts.blended(pixels, axes, self.interpolation)
+                else:
+                    moved = cuts.nearest(pixels, axes, self.fill)
+                frames.append(levels.applied(moved) if levels else moved)
+            values = joined(frames)
+        if self.holes is not None:
+            patches.erase(values, self.frame_sizes, source.channels, self.has_planar_values, self.holes)
+        return values
+
+
+def _appended(lists: Array | None, more: Array) -> Array:
+    """Each frame's list, with more at its end."""
+    return more if lists is None else np.concatenate([lists, more], axis=1)
 
 
 Draft: TypeAlias = dict[str, Column | Pending]
@@ -195,9 +287,17 @@ def finished(draft: Any) -> Batch:
     """Whatever a user's function made of a batch is left as it is. Raises `FeatureError`."""
     if not isinstance(draft, dict) or not any(isinstance(column, Pending) for column in draft.values()):
         return cast(Batch, draft)
-    return {
-        name: column.finished() if isinstance(column, Pending) else column for name, column in draft.items()
-    }
+    batch, views_of_files = dict(draft), dict[Encoded, dict[str, Pending]]()
+    for name, column in draft.items():
+        if isinstance(column, Pending) and isinstance(column.source, Encoded) and column.is_for_the_core:
+            views_of_files.setdefault(column.source, {})[name] = column
+        elif isinstance(column, Pending):
+            batch[name] = column.finished()
+    for files, views in views_of_files.items():
+        canvases = files.painted([view.painting() for view in views.values()])
+        for (name, view), painted in zip(views.items(), canvases, strict=True):
+            batch[name] = view.column_of(view.values(painted))
+    return batch
 
 
 def drafted(transform: Callable[[Any, Any], Any], draft: Any, rng: np.random.Generator | None) -> Any:

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from .._arrays import Array, BytesArray, RaggedArray, offsets_of, row_shapes, shaped_rows
 from .._base.errors import SchemaError
-from .painting import Canvas, Levels
+from .painting import Canvas, Painting, paint
 
 _MOST_COLOUR_CHANNELS = 4
 
@@ -28,6 +28,11 @@ class Nesting(NamedTuple):
     def regular(cls, lead: tuple[int, ...], has_channels: bool) -> Nesting:
         return cls(np.arange(lead[0] + 1) * math.prod(lead[1:]), lead, has_channels)
 
+    @property
+    def has_single_frames(self) -> bool:
+        """Whether the rows are pictures, and not clips or lists."""
+        return self.lead is not None and len(self.lead) == 1
+
     def column(self, values: Array, shapes: Array, blank: tuple[int, ...]) -> Array | RaggedArray:
         """From flat values and each frame's shape. `blank` is the shape to use if there are no frames."""
         if (shapes == shapes[:1]).all():
@@ -37,7 +42,7 @@ class Nesting(NamedTuple):
         if self.only_heights_vary and (shapes[:, 1:] == shapes[0, 1:]).all():
             return RaggedArray(values.reshape(-1, *shapes[0, 1:]), offsets_of(shapes[:, 0]))
         frames = shaped_rows(values, shapes)
-        return frames if self.lead and len(self.lead) == 1 else RaggedArray(frames, self.offsets)
+        return frames if self.has_single_frames else RaggedArray(frames, self.offsets)
 
 
 class Stack(NamedTuple):
@@ -49,7 +54,7 @@ class Stack(NamedTuple):
 
     @property
     def offsets(self) -> Array:
-        return offsets_of(self.sizes.prod(axis=1) * self.channels)
+        return offsets_of(self.sizes[:, 0] * self.sizes[:, 1] * self.channels)
 
     @property
     def dtype(self) -> np.dtype[np.generic]:
@@ -62,14 +67,12 @@ class Stack(NamedTuple):
                 height, width, self.channels
             )
 
-    def painted(self, axes: Array, levels: Levels | None) -> Array:
-        """The batch's bytes."""
-        canvas, offsets = (
-            Canvas(axes, self.channels * self.dtype.itemsize, levels),
-            self.offsets * self.dtype.itemsize,
-        )
-        canvas.paint(self.values.view(np.uint8), offsets[:-1], offsets[1:], self.sizes)
-        return canvas.bytes
+    def painted(self, paintings: Sequence[Painting]) -> list[Array]:
+        """The bytes of a batch for each painting."""
+        canvases = [Canvas(painting, self.channels * self.dtype.itemsize) for painting in paintings]
+        offsets = self.offsets * self.dtype.itemsize
+        paint(canvases, self.values.view(np.uint8), offsets[:-1], offsets[1:], self.sizes)
+        return [canvas.bytes for canvas in canvases]
 
 
 def are_channels_first(column: object) -> bool | None:
@@ -112,7 +115,7 @@ def unstacked(column: object, has_channels: bool | None = None) -> tuple[Stack, 
     """Also the size of its frames, for when it has none. Rows of three or more axes end in channels by default."""
     if isinstance(column, RaggedArray) and isinstance(column.values, RaggedArray):
         stack, inner, size = unstacked(column.values, has_channels)
-        if inner.lead and len(inner.lead) == 1:
+        if inner.has_single_frames:
             return stack, Nesting(column.offsets, None, inner.has_channels), size
     elif isinstance(column, RaggedArray | np.ndarray) and not isinstance(column.dtype, type):
         dense = isinstance(column, np.ndarray)

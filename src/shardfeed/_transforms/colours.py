@@ -4,21 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
+from .. import _core
 from .._arrays import Array, Column
 from .._base.draws import row_uniforms
 from .._base.errors import SchemaError, UsageError
 from .._media.painting import Levels
 from .._media.pending import Draft, Pending
 from .._media.stack import Stack
+from .._media.steps import Operation, steps_of
 from .._schema.dtypes import as_dtype, dtype_name
 from .base import BatchTransform, Rng, as_pictures, number_range
+from .images import expect_as_many, number_within
 from .numbers import moments
 
-# In the order of native/jitter.h: the amount that changes nothing, and the least and the greatest.
+# The amount that changes nothing, and the least and the greatest.
 _ADJUSTMENTS = {
     "brightness": (1, 0, np.inf),
     "contrast": (1, 0, np.inf),
@@ -28,7 +31,53 @@ _ADJUSTMENTS = {
 
 
 @dataclass(frozen=True)
-class ColorJitter(BatchTransform):
+class Retouching(BatchTransform):
+    """Gives each picture some steps, which the core runs in the pass that cuts it."""
+
+    by_row = _takes_pictures = True
+    _takes_floats: ClassVar[bool] = True
+
+    @property
+    def _draws_a_row(self) -> int:
+        """A transform that draws does nothing without `rng`."""
+        return 0
+
+    def _steps(self, draws: Array, sizes: Array) -> Array:
+        """For frames of these sizes, each with the draws of its row."""
+        raise NotImplementedError
+
+    def draft(self, batch: Mapping[str, Column | Pending], rng: Rng) -> Draft:
+        result, draws, count = dict(batch), None, self._draws_a_row
+        for name in self.features:
+            with self._reading(batch, name) as column:
+                result[name] = pictures = as_pictures(column)
+                if draws is None and not count:
+                    draws = np.empty((len(pictures), 0))
+                elif draws is None and rng is not None:
+                    draws = row_uniforms(rng, len(pictures), count)
+                elif draws is None:
+                    continue
+                expect_as_many(pictures, len(draws), self.features[0])
+                steps = self._steps(pictures.for_frames(draws), pictures.frame_sizes)
+                if steps.shape[1]:
+                    result[name] = pictures.retouched(steps, self._working_type(pictures))
+        return result
+
+    def _working_type(self, pictures: Pending) -> type[np.generic]:
+        if pictures.levels is not None or pictures.source.channels > 4:
+            raise SchemaError("expected grey or RGB images, not yet normalised.", "Put Normalize last.")
+        floating = pictures.source.dtype.kind not in "iub"
+        if floating and not self._takes_floats:
+            raise SchemaError(
+                f"expected images of bytes, but found {pictures.source.dtype}.",
+                "Give it uint8, and put Normalize after it.",
+            )
+        _expect_values_up_to(pictures, 1 if floating else 255)
+        return np.float32 if floating else np.uint8
+
+
+@dataclass(frozen=True)
+class ColorJitter(Retouching):
     """Changes each image's brightness, contrast, saturation and hue by random amounts, in a random order.
 
     The first three are factors within so much of 1, and `hue` is a turn within so much of 0, at most 0.5. Each can
@@ -40,8 +89,6 @@ class ColorJitter(BatchTransform):
     saturation: Any = 0
     hue: Any = 0
 
-    _takes_pictures = True
-
     def _check_options(self) -> None:
         for name, (neutral, least, greatest) in _ADJUSTMENTS.items():
             given = getattr(self, name)
@@ -50,36 +97,73 @@ class ColorJitter(BatchTransform):
                 given = max(neutral - spread, least), neutral + spread
             self._set(**{name: number_range(name, given, least, greatest)})
 
-    def draft(self, batch: Mapping[str, Column | Pending], rng: Rng) -> Draft:
-        result, choices = dict(batch), None
-        for name in self.features:
-            with self._reading(batch, name) as column:
-                result[name] = pictures = as_pictures(column)
-                choices = choices or self._choices(len(pictures), rng)
-                if choices is None:
-                    continue
-                if pictures.levels is not None or pictures.source.channels > 4:
-                    raise SchemaError(
-                        "expected grey or RGB images, not yet normalised.", "Put Normalize last."
-                    )
-                if len(choices[0]) != len(pictures):
-                    raise SchemaError(f"its images differ in number from those of {self.features[0]!r}.")
-                floating = pictures.source.dtype.kind not in "iub"
-                _expect_values_up_to(pictures, 1 if floating else 255)
-                result[name] = pictures.jittered(np.float32 if floating else np.uint8, *choices)
-        return result
+    @property
+    def _draws_a_row(self) -> int:
+        return 2 * len(_ADJUSTMENTS)
 
-    def _choices(self, rows: int, rng: Rng) -> tuple[Array, Array] | None:
-        """For each row, its adjustments in their order, and their amounts. None if nothing is to change."""
-        ranges = np.array([getattr(self, name) for name in _ADJUSTMENTS])
-        neutrals = [[neutral] for neutral, _, _ in _ADJUSTMENTS.values()]
-        wanted = np.flatnonzero((ranges != neutrals).any(axis=1))
-        if rng is None or not len(wanted):
-            return None
-        shares, turns = np.split(row_uniforms(rng, rows, 8), 2, axis=1)
+    def _steps(self, draws: Array, sizes: Array) -> Array:
+        least, greatest = np.array([getattr(self, name) for name in _ADJUSTMENTS]).T
+        neutrals = [neutral for neutral, _, _ in _ADJUSTMENTS.values()]
+        wanted = np.flatnonzero((least != neutrals) | (greatest != neutrals))
+        shares, turns = draws[:, : len(_ADJUSTMENTS)], draws[:, len(_ADJUSTMENTS) :]
         order = wanted[turns[:, wanted].argsort(axis=1)]
-        amounts = np.take_along_axis(ranges[:, 0] + shares * np.ptp(ranges, axis=1), order, 1)
-        return order, amounts.astype(np.float32)
+        amounts = np.take_along_axis(least + shares * (greatest - least), order, 1)
+        return steps_of(order + Operation.BRIGHTNESS, amounts)  # The operations have the same order.
+
+
+@dataclass(frozen=True)
+class Grayscale(Retouching):
+    """Gives each pixel's grey to all its colours. The channels stay, so that grey rows can stand beside others.
+
+        T.RandomApply([T.Grayscale("image")], p=0.2)
+
+    It draws nothing, so by itself it changes every row.
+    """
+
+    def _steps(self, draws: Array, sizes: Array) -> Array:
+        return steps_of(Operation.SATURATION, np.zeros((len(sizes), 1)))
+
+
+@dataclass(frozen=True)
+class Solarize(Retouching):
+    """Inverts the values from `threshold` up. That is on the scale to 255, also for floats from 0 to 1.
+
+        T.RandomApply([T.Solarize("image")], p=0.2)
+
+    It draws nothing, so by itself it changes every row.
+    """
+
+    threshold: float = 128
+
+    def _check_options(self) -> None:
+        self._set(threshold=number_within("threshold", self.threshold, 0, 256))
+
+    def _steps(self, draws: Array, sizes: Array) -> Array:
+        return steps_of(Operation.SOLARIZE, np.full((len(sizes), 1), self.threshold))
+
+
+@dataclass(frozen=True)
+class GaussianBlur(Retouching):
+    """Blurs each image. `sigma` is the deviation in pixels, or the range that it is drawn from.
+
+        T.RandomApply([T.GaussianBlur("image", (0.1, 2))], p=0.5)
+
+    Several features are blurred alike. Without `rng`, a range blurs nothing.
+    """
+
+    sigma: float | tuple[float, float] = (0.1, 2)
+
+    def _check_options(self) -> None:
+        given = [self.sigma] * 2 if np.ndim(self.sigma) == 0 else self.sigma
+        self._set(sigma=number_range("sigma", given, 0, _core.WIDEST_SIGMA))
+
+    @property
+    def _draws_a_row(self) -> int:
+        return int(np.ptp(self.sigma) > 0)
+
+    def _steps(self, draws: Array, sizes: Array) -> Array:
+        shares = draws if draws.shape[1] else np.zeros((len(sizes), 1))
+        return steps_of(Operation.BLUR, np.min(self.sigma) + shares * np.ptp(self.sigma))
 
 
 @dataclass(frozen=True)
@@ -96,7 +180,7 @@ class Normalize(BatchTransform):
     channels_first: bool = False
     dtype: Any = "float32"
 
-    _takes_pictures = True
+    by_row = _takes_pictures = True
 
     def _check_options(self) -> None:
         mean, std = moments(self.mean, self.std)

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+import copy
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Any, ClassVar, Protocol, Self
 
 import numpy as np
 
 from .._arrays import Array, Column, RaggedArray
 from .._base.errors import SchemaError, UsageError, listing
 from .._media.pending import Pending
+from .._schema.binding import bound
 from .._schema.roles import Follower, followers_in, picture_size, pictures_in, unclear_picture
 from .._schema.specs import Boxes, Mask, Schema
-from .base import as_values
+from .base import BuiltInTransform, as_values
+from .records import Decode
 
 _SIDES = ("xmin", "ymin", "xmax", "ymax")
 
@@ -98,6 +101,50 @@ class Roles:
         boxes = self.followers.get(name)
         order, units = (boxes.order, boxes.units) if isinstance(boxes, Boxes) else (None, None)
         return order, units or ("pixels" if self.boxes_were_moved else None)
+
+
+class RefusesFollowers(BuiltInTransform):
+    """A transform that masks and boxes cannot follow. It stops rather than leave them behind."""
+
+    _followers: ClassVar[Mapping[str, Follower] | None] = None  # A bound copy has its own.
+
+    def bound_to(self, schema: Schema, recipe: Sequence[Any], place: int) -> Self:
+        """A copy that knows the masks and boxes of the schema, and those that the recipe names."""
+        followers = followers_in(schema_at(schema, recipe, place))
+        for step in unfolded(recipe):
+            for kind, option in ((Mask, "masks"), (Boxes, "boxes")):
+                for name in getattr(step, option, None) or ():
+                    followers.setdefault(name, kind(of=step.features[0]))
+        bound_copy = copy.copy(self)
+        vars(bound_copy)["_followers"] = followers
+        return bound_copy
+
+    def in_callers_schema(self) -> Any:
+        return bound([self])[0] if self._followers is None else self
+
+    def _expect_no_followers(self, batch: Collection[str], pictures: Sequence[str], change: str) -> None:
+        for name, follower in (self._followers or {}).items():
+            # The four lists of the Object Detection API go by their prefix.
+            is_there = name in batch or f"{name.removesuffix('/')}/{_SIDES[0]}" in batch
+            if is_there and (name in pictures or follower.of in (None, *pictures)):
+                raise SchemaError(
+                    f"{type(self).__name__} of {listing(pictures)}: {name!r} cannot follow {change}.",
+                    "Leave it out with select(), or if it lies on another picture, name that with of= in its spec.",
+                )
+
+
+def unfolded(recipe: Iterable[Any]) -> Iterator[Any]:
+    """The steps of a recipe, with those inside a `RandomApply` in its place."""
+    for step in recipe:
+        yield from unfolded(step.inner_steps) if hasattr(step, "inner_steps") else [step]
+
+
+def schema_at(schema: Schema, recipe: Sequence[Any], place: int) -> Schema:
+    """With the features that the steps before this place decode."""
+    for earlier in unfolded(recipe[:place]):
+        if isinstance(earlier, Decode):
+            schema = schema | dict.fromkeys(earlier.features, earlier.spec)
+    return schema
 
 
 def box_groups(names: Collection[str], known: Collection[str]) -> dict[tuple[str, ...], str]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, ClassVar, Self
@@ -13,19 +14,18 @@ from .._arrays import Array, Column
 from .._base.draws import row_uniforms
 from .._base.errors import SchemaError, UsageError, whole_number
 from .._media.boxes import moved_boxes, moved_sides
-from .._media.cuts import Move
+from .._media.cuts import INTERPOLATIONS, Move
 from .._media.pending import Draft, Pending, is_built_in
 from .._media.stack import are_channels_first
 from .._schema.binding import bound
 from .._schema.roles import unclear_picture
 from .._schema.specs import Boxes, Mask, Schema, checked_size
 from .base import OPTIONAL, BatchTransform, Rng, as_pictures, as_values, feature_names, number_range
-from .following import Roles, as_masks, box_groups
-from .records import Decode
+from .following import Roles, as_masks, box_groups, schema_at, unfolded
 
 # Rows of boxes, with a label or a score, are no wider.
 _MOST_BOX_WIDTH = 6
-_ATTEMPTS = 10
+ATTEMPTS = 10  # At a random part that fits.
 
 
 @dataclass(frozen=True)
@@ -41,6 +41,7 @@ class Geometric(BatchTransform):
     mask_fill: float = field(default=0, metadata=OPTIONAL)
     channels_first: bool | None = field(default=None, metadata=OPTIONAL)
 
+    by_row: ClassVar[bool] = True
     _picks_a_place: ClassVar[bool] = False  # At random, so that all its pictures must have one size.
     _sets_a_size: ClassVar[bool] = False  # And draws nothing, so that a mask can be given the same by itself.
     _keeps_whole_pictures: ClassVar[bool] = False  # So that a mask of another size still lies on them.
@@ -58,15 +59,13 @@ class Geometric(BatchTransform):
 
     def bound_to(self, schema: Schema, recipe: Sequence[Any], place: int) -> Self:
         """A copy that knows the roles in a batch of this schema, as step `place` of the recipe gets it."""
-        boxes_were_moved = False
-        for earlier in recipe[:place]:
-            if isinstance(earlier, Decode):
-                schema = schema | dict.fromkeys(earlier.features, earlier.spec)
-            elif isinstance(earlier, Geometric) and earlier.features == self.features:
+        schema, boxes_were_moved = schema_at(schema, recipe, place), False
+        for earlier in unfolded(recipe[:place]):
+            if isinstance(earlier, Geometric) and earlier.features == self.features:
                 boxes_were_moved = earlier.boxes == self.boxes
             elif not is_built_in(earlier):
                 boxes_were_moved = False
-        movers = [step for step in recipe if isinstance(step, Geometric)]
+        movers = [step for step in unfolded(recipe) if isinstance(step, Geometric)]
         alike = [step for step in movers if self._sets_a_size and type(step) is type(self)]
         bound_copy = copy.copy(self)
         vars(bound_copy)["_roles"] = Roles.of(
@@ -92,7 +91,7 @@ class Geometric(BatchTransform):
         pictures, sizes = {}, {}
         for name in self.features:
             with self._reading(batch, name) as column:
-                pictures[name] = self._pictures(column)
+                pictures[name] = as_laid_out(column, self.channels_first)
                 sizes[name] = pictures[name].row_sizes()
         moves = self._moves(pictures, sizes, rng)
         for name, own in pictures.items():
@@ -147,16 +146,6 @@ class Geometric(BatchTransform):
                     )
         return result
 
-    def _pictures(self, column: Column | Pending) -> Pending:
-        if not isinstance(column, Pending):
-            column = as_values(column)
-            if self.channels_first is None and are_channels_first(column) is None:
-                raise SchemaError(
-                    f"the shape {np.shape(column[0])} of its first row could have its channels at either end.",
-                    "Pass channels_first=True or False.",
-                )
-        return as_pictures(column, self.channels_first)
-
     def _moves(
         self, pictures: Mapping[str, Pending], sizes: Mapping[str, Array], rng: Rng
     ) -> dict[str, Move]:
@@ -180,24 +169,25 @@ class Geometric(BatchTransform):
 
 @dataclass(frozen=True)
 class RandomFlip(Geometric):
-    """Mirrors each image left to right, or with `vertical` top to bottom, with a chance of a half.
+    """Mirrors each image left to right, or with `vertical` top to bottom, with the chance `p`.
 
     Several features flip together. Without `rng`, nothing is flipped.
     """
 
+    p: float = field(default=0.5, metadata=OPTIONAL)
     _: KW_ONLY
     vertical: bool = False
 
     _keeps_whole_pictures = True
 
     def _check_options(self) -> None:
-        self._set(vertical=bool(self.vertical))
+        self._set(p=number_within("p", self.p, 0, 1), vertical=bool(self.vertical))
 
     def _move(self, sizes: Array, rng: Rng) -> Move:
         mirrored = np.zeros(sizes.shape, bool)
         if rng is not None:
             chances = row_uniforms(rng, len(sizes), 1)[:, 0]
-            mirrored[:, 0 if self.vertical else 1] = chances < 0.5
+            mirrored[:, 0 if self.vertical else 1] = chances < self.p
         return Move(np.zeros_like(sizes), sizes, None, mirrored)
 
 
@@ -226,7 +216,7 @@ class RandomCrop(Geometric):
         corners = slack // 2
         if rng is not None:
             corners = (row_uniforms(rng, len(sizes), 2) * (slack + 1)).astype(np.int64)
-        return Move(corners - self.padding, np.array(self.size))
+        return Move(corners - self.padding, np.array(self.size), pads=rng is not None and self.padding > 0)
 
 
 @dataclass(frozen=True)
@@ -235,6 +225,9 @@ class CenterCrop(Geometric):
 
     size: Any
 
+    by_row = (
+        False  # One picture that needs padding gives all of them a second pass, which may round otherwise.
+    )
     _sets_a_size = True
 
     def _check_options(self) -> None:
@@ -248,19 +241,25 @@ class CenterCrop(Geometric):
 
 @dataclass(frozen=True)
 class Resize(Geometric):
-    """Stretches each image to (height, width). One number is the shorter side, and keeps the aspect."""
+    """Stretches each image to (height, width). One number is the shorter side, and keeps the aspect.
+
+    `interpolation` is "bilinear", "bicubic" or "nearest". Masks always take the nearest pixel.
+    """
 
     size: Any
+    _: KW_ONLY
+    interpolation: str = field(default="bilinear", metadata=OPTIONAL)
 
     _sets_a_size = _keeps_whole_pictures = True
 
     def _check_options(self) -> None:
+        _expect_interpolation(self.interpolation)
         self._set(size=checked_size(self.size) if np.ndim(self.size) else whole_number("size", self.size, 1))
 
     def _move(self, sizes: Array, rng: Rng) -> Move:
         shorter = sizes.min(axis=1, keepdims=True).clip(1)
         size = np.array(self.size) if isinstance(self.size, tuple) else sizes * self.size // shorter
-        return Move.stretch(sizes, size)
+        return Move.stretch(sizes, size, self.interpolation)
 
 
 @dataclass(frozen=True)
@@ -268,16 +267,19 @@ class RandomResizedCrop(Geometric):
     """Cuts a random part of each image, and stretches it to `size`, or (height, width).
 
     `scale` bounds the part's share of the area, and `ratio` its width over its height. If ten tries give no part
-    that fits, or without `rng`, it is the largest central part within `ratio`.
+    that fits, or without `rng`, it is the largest central part within `ratio`. `interpolation` is as in `Resize`.
     """
 
     size: Any
     scale: Any = (0.08, 1.0)
     ratio: Any = (3 / 4, 4 / 3)
+    _: KW_ONLY
+    interpolation: str = field(default="bilinear", metadata=OPTIONAL)
 
     _picks_a_place = True
 
     def _check_options(self) -> None:
+        _expect_interpolation(self.interpolation)
         scale, ratio = number_range("scale", self.scale, 0), number_range("ratio", self.ratio, 1e-9)
         self._set(size=checked_size(self.size), scale=scale, ratio=ratio)
 
@@ -285,19 +287,62 @@ class RandomResizedCrop(Geometric):
         heights, widths = sizes.T
         central = np.minimum(sizes, np.column_stack([widths / self.ratio[0], heights * self.ratio[1]]))
         extents = np.rint(central).astype(np.int64).clip(1)
-        if rng is None:
-            return Move((sizes - extents) // 2, extents, np.array(self.size))
-        draws = row_uniforms(rng, len(sizes), 2 + 2 * _ATTEMPTS)
-        places, shares, shapes = np.split(draws, [2, 2 + _ATTEMPTS], 1)
-        areas = (heights * widths)[:, None] * np.interp(shares, (0, 1), self.scale)
-        ratios = np.exp(np.interp(shapes, (0, 1), np.log(self.ratio)))
-        tries = np.rint(np.sqrt(np.dstack([areas / ratios, areas * ratios]))).astype(np.int64)
-        fits = ((tries > 0) & (tries <= sizes[:, None])).all(axis=2)
-        found = fits.any(axis=1, keepdims=True)
-        extents = np.where(found, tries[np.arange(len(sizes)), fits.argmax(axis=1)], extents)
-        slack = sizes - extents
-        corners = np.where(found, (places * (slack + 1)).astype(np.int64), slack // 2)
-        return Move(corners, extents, np.array(self.size))
+        corners = (sizes - extents) // 2
+        if rng is not None:
+            draws = row_uniforms(rng, len(sizes), 2 + 2 * ATTEMPTS)
+            random_corners, random_extents, found = random_parts(draws, sizes, sizes, self.scale, self.ratio)
+            corners, extents = (
+                np.where(found, random_corners, corners),
+                np.where(found, random_extents, extents),
+            )
+        return Move(corners, extents, np.array(self.size), interpolation=self.interpolation)
+
+
+def random_parts(
+    draws: Array, sizes: Array, largest: Array, scale: tuple[float, float], ratio: tuple[float, float]
+) -> tuple[Array, Array, Array]:
+    """The corner and extent of each picture's first try that is within `largest`, and a column of whether any is.
+
+    A picture's draws are two for the place, then a share of the area for each try, and then a shape for each.
+    """
+    places, shares, shapes = draws[:, :2], draws[:, 2 : 2 + ATTEMPTS], draws[:, 2 + ATTEMPTS :]
+    areas = sizes[:, :1] * sizes[:, 1:] * (scale[0] + shares * (scale[1] - scale[0]))
+    ratios = ratio[0] * np.exp(shapes * math.log(ratio[1] / ratio[0]))
+    heights, widths = np.rint(np.sqrt(areas / ratios)), np.rint(np.sqrt(areas * ratios))
+    fits = (heights > 0) & (heights <= largest[:, :1]) & (widths > 0) & (widths <= largest[:, 1:])
+    first = np.arange(len(sizes)), fits.argmax(axis=1)
+    found = fits[first][:, None]
+    extents = np.where(found, np.column_stack([heights[first], widths[first]]), 0).astype(np.int64)
+    return (places * (sizes - extents + 1)).astype(np.int64), extents, found
+
+
+def as_laid_out(column: Column | Pending, channels_first: bool | None) -> Pending:
+    """For a transform that must know which axes are the height and the width."""
+    if not isinstance(column, Pending):
+        column = as_values(column)
+        if channels_first is None and are_channels_first(column) is None:
+            raise SchemaError(
+                f"the shape {np.shape(column[0])} of its first row could have its channels at either end.",
+                "Pass channels_first=True or False.",
+            )
+    return as_pictures(column, channels_first)
+
+
+def expect_as_many(pictures: Pending, rows: int, other: str) -> None:
+    if len(pictures) != rows:
+        raise SchemaError(f"its images differ in number from the rows of {other!r}.")
+
+
+def number_within(name: str, given: object, least: float, greatest: float) -> float:
+    value = given.item() if isinstance(given, np.generic) else given
+    if isinstance(value, bool) or not isinstance(value, int | float) or not least <= value <= greatest:
+        raise UsageError(f"{name} must be a number from {least:g} to {greatest:g}, not {given!r:.80}.")
+    return float(value)
+
+
+def _expect_interpolation(given: object) -> None:
+    if not isinstance(given, str) or given not in INTERPOLATIONS:
+        raise UsageError(f"interpolation must be 'bilinear', 'bicubic' or 'nearest', not {given!r:.80}.")
 
 
 def _expect_no_boxes(pictures: Pending, sizes: Array, alike: bool) -> None:

@@ -9,7 +9,6 @@ order of the records differs. The data is Debian's dataset-fashion-mnist.
 from __future__ import annotations
 
 import argparse
-import gzip
 import os
 import statistics
 import tempfile
@@ -23,16 +22,10 @@ import numpy as np
 
 import shardfeed as sf
 
+from .recipe_accuracy import DATA, read_part
+
 BATCH, EPOCHS, RATE, CLASSES = 100, 2, 0.2, 10
 Batches = Iterable[tuple[np.ndarray, np.ndarray]]
-
-
-def read_part(folder: Path, part: str) -> tuple[np.ndarray, np.ndarray]:
-    def values(name: str, header_bytes: int) -> np.ndarray:
-        return np.frombuffer(gzip.decompress((folder / name).read_bytes()), np.uint8, offset=header_bytes)
-
-    labels = values(f"{part}-labels-idx1-ubyte.gz", 8).astype(np.int64)
-    return values(f"{part}-images-idx3-ubyte.gz", 16).reshape(len(labels), -1), labels
 
 
 def scaled(images: np.ndarray) -> np.ndarray:
@@ -82,7 +75,7 @@ def from_tf_data(shards: list[Path], buffer_records: int, seed: int) -> Iterator
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--data", type=Path, default=Path("/usr/share/datasets/fashion-mnist"))
+    parser.add_argument("--data", type=Path, default=DATA)
     parser.add_argument("--seeds", type=int, default=3)
     args = parser.parse_args()
     if not args.data.is_dir():

@@ -90,13 +90,17 @@ def ours(work: str) -> Run:
     return lambda: sum(len(batch["view0"]) for batch in loader)
 
 
-def _by_hand(
-    work: str, views_of: Callable[[bytes], list[Any]], stack: Callable[[Any], Any] = np.stack
-) -> Run:
+def _by_hand(work: str, views_of: Callable[[bytes], list[Any]], channels_first: bool = False) -> Run:
+    """Each view is copied straight into a batch that is used again, which is the quickest way."""
     files = [path.read_bytes() for path in photograph_files()]
+    shapes = [(3, side, side) if channels_first else (side, side, 3) for side, _ in CROPS[work]]
+    arrays = [np.empty((BATCH, *shape), np.uint8) for shape in shapes]
 
     def batch() -> list[Any]:
-        return list(map(stack, zip(*map(views_of, random.sample(files, BATCH)), strict=True)))
+        for row, file in enumerate(random.sample(files, BATCH)):
+            for array, view in zip(arrays, views_of(file), strict=True):
+                array[row] = view
+        return arrays
 
     random.seed(0)
     return _contender(work, (batch() for _ in itertools.count()))
@@ -204,9 +208,9 @@ def torchvision(work: str) -> Run:
 
     def views_of(file: bytes) -> list[Any]:
         image = decode_jpeg(torch.frombuffer(bytearray(file), dtype=torch.uint8))
-        return [recipe(image) for recipe in recipes]
+        return [recipe(image).numpy() for recipe in recipes]
 
-    return _by_hand(work, views_of, torch.stack)
+    return _by_hand(work, views_of, channels_first=True)
 
 
 def dali(work: str) -> Run:

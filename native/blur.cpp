@@ -28,12 +28,13 @@ size_t mirrored(ptrdiff_t place, size_t size) {
 
 // `line(n)` gives the values that lie `n` places away.
 template <class Line>
-INLINE void convolve(const Line& line, const std::vector<float>& weights, size_t size, float* __restrict out) {
-  const auto *__restrict centre = line(0), *__restrict before = line(-1), *__restrict after = line(1);
+INLINE void convolve(const Line& line, const std::vector<float>& weights, size_t size,
+                     float* __restrict out) {
+  const auto* __restrict centre = line(0), * __restrict before = line(-1), * __restrict after = line(1);
   const float own = weights[0], nearest = weights[1];
   for (size_t x = 0; x < size; ++x) out[x] = own * centre[x] + nearest * (before[x] + after[x]);
   for (ptrdiff_t distance = 2; distance < static_cast<ptrdiff_t>(weights.size()); ++distance) {
-    const auto *__restrict first = line(-distance), *__restrict second = line(distance);
+    const auto* __restrict first = line(-distance), * __restrict second = line(distance);
     const float weight = weights[distance];
     for (size_t x = 0; x < size; ++x) out[x] += weight * (first[x] + second[x]);
   }
@@ -43,8 +44,10 @@ template <class Value>
 INLINE void round_row(const float* __restrict from, size_t size, Value* __restrict to) {
   for (size_t x = 0; x < size; ++x) {
     // The weights add up to 1 only roughly, and white must not pass the end of the scale.
-    if constexpr (std::is_same_v<Value, float>) to[x] = from[x] < 1 ? from[x] : 1;
-    else to[x] = static_cast<int>(from[x] + 0.5f);
+    if constexpr (std::is_same_v<Value, float>)
+      to[x] = from[x] < 1 ? from[x] : 1;
+    else
+      to[x] = static_cast<int>(from[x] + 0.5f);
   }
 }
 
@@ -72,7 +75,8 @@ void blur(Pixels<const Value> from, float sigma, Pixels<Value> to) {
   float* const line = padded.data() + reach * channels;
   vectorised([&] {
     for (ptrdiff_t y = 0; y < static_cast<ptrdiff_t>(from.height); ++y) {
-      convolve([&](ptrdiff_t rows) { return from.row(mirrored(y + rows, from.height)); }, weights, size, line);
+      convolve([&](ptrdiff_t rows) { return from.row(mirrored(y + rows, from.height)); }, weights, size,
+               line);
       for (ptrdiff_t distance = 1; distance <= reach; ++distance)
         for (const ptrdiff_t x : {-distance, width - 1 + distance}) {
           const float* shown = line + mirrored(x, width) * channels;
@@ -96,7 +100,8 @@ void sharpen(Pixels<const uint8_t> from, float factor, Pixels<uint8_t> to) {
       sharpen_row(from.row(y - 1), from.row(y), from.row(y + 1), size, channels, factor, columns.data(),
                   to.row(y));
       if (channels % 2) continue;
-      for (size_t alpha = channels - 1; alpha < size; alpha += channels) to.row(y)[alpha] = from.row(y)[alpha];
+      for (size_t alpha = channels - 1; alpha < size; alpha += channels)
+        to.row(y)[alpha] = from.row(y)[alpha];
     }
   });
 }

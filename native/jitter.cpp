@@ -96,7 +96,8 @@ float mean_grey(const Value* pixels, size_t count, size_t channel_count) {
         const size_t size = std::min(kRun, count - start);
         read_planes<channels.value>(pixels + start * channels, size, planes);
         for (size_t x = 0; x < size; ++x) {
-          const float level = channels < 3 ? planes[0][x] : grey<Value>(planes[0][x], planes[1][x], planes[2][x]);
+          const float level =
+              channels < 3 ? planes[0][x] : grey<Value>(planes[0][x], planes[1][x], planes[2][x]);
           totals[x] += static_cast<std::conditional_t<std::is_same_v<Value, float>, float, int>>(level);
         }
       }
@@ -131,7 +132,8 @@ void turn_hue(Value* pixels, size_t count, size_t channels, float turn) {
   if (channels < 3) return;
   // Without the lift, a level that should stay could come out a hair lower, and be rounded down.
   constexpr float kLift = std::is_same_v<Value, float> ? 0 : 0.01f;
-  change_planes(pixels, count, channels, [=](Plane* planes, size_t) { turn_planes(planes, 6 * turn, kLift); });
+  change_planes(pixels, count, channels,
+                [=](Plane* planes, size_t) { turn_planes(planes, 6 * turn, kLift); });
 }
 
 template <class Value>

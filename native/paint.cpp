@@ -122,13 +122,15 @@ bool Painter::paint_from(const Source& source, size_t height, size_t width, size
   return true;
 }
 
-void Painter::finish(const Painting& painting, const std::optional<Shown>& shown, Pixels<const uint8_t> part) {
+void Painter::finish(const Painting& painting, const std::optional<Shown>& shown,
+                     Pixels<const uint8_t> part) {
   const auto& [cut, steps, levels, out] = painting;
   expect_levels(levels, channels_);
   const size_t size = cut.down.length * cut.across.length * channels_;
   const auto spare = [&](Buffer& buffer) { return buffer.reserve(size), buffer.data(); };
   const bool leveled = levels.item_bytes() > 1;
-  const Pixels<uint8_t> bytes = {leveled ? spare(bytes_) : out, cut.down.length, cut.across.length, channels_};
+  const Pixels<uint8_t> bytes = {leveled ? spare(bytes_) : out, cut.down.length, cut.across.length,
+                                 channels_};
   const Pixels<uint8_t> canvas =
       cut.transposed ? Pixels<uint8_t>{spare(unturned_), bytes.width, bytes.height, channels_} : bytes;
 
@@ -161,7 +163,8 @@ bool Painter::paint(Bytes file, size_t shrink, Span<Painting> paintings) {
   const JpegHeader header(file);
   if (!header.ordinary) return false;
   const auto source = [&](Region region) { return jpeg_decoder_.decode(header, shrink, channels_, region); };
-  return paint_from(source, (header.height - 1) / shrink + 1, (header.width - 1) / shrink + 1, shrink, paintings);
+  return paint_from(source, (header.height - 1) / shrink + 1, (header.width - 1) / shrink + 1, shrink,
+                    paintings);
 }
 
 }  // namespace shardfeed

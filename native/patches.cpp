@@ -8,7 +8,8 @@
 namespace shardfeed {
 namespace {
 
-// Calls `work(place, bytes)` for each row of the patch, once it is known that so many `copies` of its planes fit.
+// Calls `work(place, bytes)` for each row of the patch, once it is known that so many `copies` of its planes
+// fit.
 template <class Work>
 void for_each_row(const Patch& patch, size_t size, size_t copies, const Work& work) {
   constexpr int64_t kMost = int64_t{1} << 40;

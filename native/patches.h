@@ -5,8 +5,9 @@
 
 namespace shardfeed {
 
-// A rectangle in each of `planes` planes of `height` rows, which lie end to end from `start`. Places in a row,
-// `width` and `start` count bytes. A plane is a frame, or one channel of a frame that has its channels first.
+// A rectangle in each of `planes` planes of `height` rows, which lie end to end from `start`. Places in a
+// row, `width` and `start` count bytes. A plane is a frame, or one channel of a frame that has its channels
+// first.
 struct Patch {
   int64_t start, planes, height, width, top, left, bottom, right;
 };

@@ -15,6 +15,9 @@ constexpr size_t kLanes = 4;
 // each row, and they all take the same weight.
 constexpr size_t kBandRows = 4;
 
+// Rows are blended this many values at a time, so that the sums stay in registers through all the taps.
+constexpr size_t kBlock = 32;
+
 // Weights are 256ths and sums take 16 bits. That is twice as fast as float, but too coarse for long filters.
 struct Short {
   using Value = uint16_t;
@@ -31,8 +34,8 @@ struct Short {
   static INLINE uint8_t byte(Value sum) { return between_passes(sum); }
 };
 
-// A cubic's weights have signs, and its sums overshoot. Values are 128ths of a level, weights 16,384ths, and
-// sums 64ths of a level, which makes a product one instruction.
+// A cubic's weights have signs, and its sums overshoot. Values count 256ths of a level from the middle
+// grey, weights 16,384ths, and sums 128ths of a level, which makes a product one instruction.
 struct Signed {
   using Value = int16_t;
   static constexpr size_t kMostTaps = 48;
@@ -41,11 +44,13 @@ struct Signed {
     // Adding 1 keeps the totals positive, so that cutting off the fraction rounds them.
     return int((after + 1) * 16384 + 0.5) - int((before + 1) * 16384 + 0.5);
   }
-  static INLINE Value widened(uint8_t byte) { return byte << 7; }
+  static INLINE Value widened(uint8_t byte) { return byte << 8 ^ 0x8000; }
   static INLINE Value product(Value value, Value weight) { return ((value * weight >> 14) + 1) >> 1; }
-  static INLINE Value clamped(Value sum) { return std::min<Value>(std::max<Value>(sum, 0), 255 * 64); }
+  static INLINE Value clamped(Value sum) {
+    return std::min<Value>(std::max<Value>(sum, -128 * 128), 127 * 128);
+  }
   static INLINE Value between_passes(Value sum) { return 2 * clamped(sum); }
-  static INLINE uint8_t byte(Value sum) { return Value(clamped(sum) + 32) >> 6; }
+  static INLINE uint8_t byte(Value sum) { return Value(clamped(sum) + 128 * 128 + 64) >> 7; }
 };
 
 struct Float {
@@ -74,15 +79,39 @@ std::vector<typename Math::Value> weights_of(const Filter& filter) {
   return all;
 }
 
-// Blends `Taps` consecutive rows of `size` values.
-template <class Math, size_t Taps, bool Add, class Value>
-INLINE void blend_rows(const uint8_t* __restrict rows, size_t stride, size_t size,
-                       const Value* __restrict weights, Value* __restrict out) {
-  for (size_t x = 0; x < size; ++x) {
+// Adds `Taps` consecutive rows of `Size` values to the sums.
+template <class Math, size_t Size, size_t Taps, class Value>
+INLINE void add_rows(const uint8_t* __restrict rows, size_t stride, const Value* __restrict weights,
+                     Value* __restrict sums) {
+  // Left as a loop, this becomes operations on vectors.
+#pragma GCC unroll 1
+  for (size_t x = 0; x < Size; ++x) {
     Value sum = Math::product(Math::widened(rows[x]), weights[0]);
-    for (size_t tap = 1; tap < Taps; ++tap) sum += Math::product(Math::widened(rows[tap * stride + x]), weights[tap]);
-    out[x] = Add ? out[x] + sum : sum;
+    for (size_t tap = 1; tap < Taps; ++tap)
+      sum += Math::product(Math::widened(rows[tap * stride + x]), weights[tap]);
+    sums[x] += sum;
   }
+}
+
+// `First` taps, and then the others in pairs.
+template <class Math, size_t First, class Value>
+INLINE void blend_blocks(const uint8_t* rows, size_t stride, size_t size, const Value* __restrict weights,
+                         size_t taps, Value* __restrict out) {
+  const auto blend = [&](size_t x, auto count) {
+    Value sums[count] = {};
+    add_rows<Math, count, First>(rows + x, stride, weights, sums);
+    for (size_t tap = First; tap < taps; tap += 2)
+      add_rows<Math, count, 2>(rows + tap * stride + x, stride, weights + tap, sums);
+#pragma GCC unroll 1
+    for (size_t i = 0; i < count.value; ++i) out[x + i] = sums[i];
+  };
+  if (size < kBlock) {
+    for (size_t x = 0; x < size; ++x) blend(x, std::integral_constant<size_t, 1>());
+    return;
+  }
+  // The last block overlaps the one before it.
+  for (size_t x = 0; x < size; x += kBlock)
+    blend(std::min(x, size - kBlock), std::integral_constant<size_t, kBlock>());
 }
 
 template <class Math, class Value>
@@ -90,11 +119,9 @@ INLINE void blend_rows(const uint8_t* rows, size_t stride, size_t size, const Va
                        Value* out) {
   // Zeros only pad a short filter to the length of the longest.
   while (taps > 1 && weights[taps - 1] == 0) --taps;
-  size_t tap = std::min<size_t>(taps, 2 + taps % 2);
-  if (tap == 1) blend_rows<Math, 1, false>(rows, stride, size, weights, out);
-  if (tap == 2) blend_rows<Math, 2, false>(rows, stride, size, weights, out);
-  if (tap == 3) blend_rows<Math, 3, false>(rows, stride, size, weights, out);
-  for (; tap < taps; tap += 2) blend_rows<Math, 2, true>(rows + tap * stride, stride, size, weights + tap, out);
+  if (taps == 1) return blend_blocks<Math, 1>(rows, stride, size, weights, taps, out);
+  if (taps % 2) return blend_blocks<Math, 3>(rows, stride, size, weights, taps, out);
+  blend_blocks<Math, 2>(rows, stride, size, weights, taps, out);
 }
 
 template <class Math, class Value>
@@ -114,9 +141,11 @@ INLINE void blend_columns(const Value* band, const Filter& filter, const Value* 
       const Value *column = band + (first + tap) * stride, weight = *weights++;
       // Left as a loop, this becomes one operation on vectors.
 #pragma GCC unroll 1
-      for (size_t lane = 0; lane < kLanes * kBandRows; ++lane) sums[lane] += Math::product(column[lane], weight);
+      for (size_t lane = 0; lane < kLanes * kBandRows; ++lane)
+        sums[lane] += Math::product(column[lane], weight);
     }
-    std::memcpy(out, sums, sizeof sums);
+#pragma GCC unroll 1
+    for (size_t lane = 0; lane < kLanes * kBandRows; ++lane) out[lane] = sums[lane];
     out += stride;
   }
 }
@@ -134,16 +163,17 @@ template <class Math>
 INLINE void run(Pixels<const uint8_t> from, const Filter& down, const Filter& across, Pixels<uint8_t> to) {
   const size_t channels = from.channels, from_size = from.width * channels, to_size = to.width * channels;
   const auto row_weights = weights_of<Math>(down), column_weights = weights_of<Math>(across);
-  std::vector<typename Math::Value> rows(kBandRows * from_size), band(kBandRows * (from_size + kLanes)),
+  const size_t row_size = (from_size + kBlock - 1) / kBlock * kBlock;
+  std::vector<typename Math::Value> rows(kBandRows * row_size), band(kBandRows * (row_size + kLanes)),
       narrowed(kBandRows * (to_size + kLanes));
   std::vector<uint8_t> spare(kBandRows * to_size);  // For the rows that the last band lacks.
   for (size_t top = 0; top < to.height; top += kBandRows) {
     const size_t count = std::min(kBandRows, to.height - top);
     for (size_t y = top; y < top + count; ++y) {
-      blend_rows<Math>(from.row(down.first[y]), from.stride, from_size, &row_weights[y * down.taps], down.taps,
-                 &rows[(y - top) * from_size]);
+      blend_rows<Math>(from.row(down.first[y]), from.stride, from_size, &row_weights[y * down.taps],
+                       down.taps, &rows[(y - top) * row_size]);
     }
-    weave<Math>(rows.data(), from_size, band.data());
+    weave<Math>(rows.data(), row_size, band.data());
     // Enlarging takes two taps, and less than a halving three or four.
     if (across.taps == 2) {
       blend_columns<Math, 2>(band.data(), across, column_weights.data(), channels, narrowed.data());
@@ -266,7 +296,9 @@ void resample(Pixels<const uint8_t> from, const Filter& down, const Filter& acro
   if (down.copies && across.copies)
     return vectorised([&] { copy(from, down.axis.reversed, across.axis.reversed, to); });
   if (down.interpolation == Interpolation::kNearest) {
-    const auto pick = to.channels == 1 ? pick_nearest<1> : to.channels == 3 ? pick_nearest<3> : pick_nearest<0>;
+    const auto pick = to.channels == 1   ? pick_nearest<1>
+                      : to.channels == 3 ? pick_nearest<3>
+                                         : pick_nearest<0>;
     return pick(from, down, across, to);
   }
   expect(to.channels >= 1 && to.channels <= kLanes, "1 to 4 channels");

@@ -107,7 +107,8 @@ void Retoucher::retouch(Pixels<float> picture, Span<Step> steps) {
         blend_with_level(picture.data, count, channels, 0, step.amount);
         break;
       case Operation::kContrast:
-        blend_with_level(picture.data, count, channels, mean_grey(picture.data, count, channels), step.amount);
+        blend_with_level(picture.data, count, channels, mean_grey(picture.data, count, channels),
+                         step.amount);
         break;
       case Operation::kSaturation:
         saturate(picture.data, count, channels, step.amount);

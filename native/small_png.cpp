@@ -12,12 +12,6 @@
 namespace shardfeed {
 namespace {
 
-#ifdef SHARDFEED_ZLIB
-constexpr bool kHasZlib = true;
-#else
-constexpr bool kHasZlib = false;
-#endif
-
 constexpr std::string_view kSignature = "\x89PNG\r\n\x1a\n";
 constexpr size_t kFraming = 12;  // A chunk's length, kind and checksum.
 
@@ -31,7 +25,8 @@ struct Chunk {
 // Takes the next chunk off the front of `rest`. It has no kind if it is cut short.
 Chunk next_chunk(Bytes& rest) {
   if (rest.size < kFraming || big_endian(rest.data) > rest.size - kFraming) return {};
-  const Chunk chunk = {{reinterpret_cast<const char*>(rest.data + 4), 4}, {rest.data + 8, big_endian(rest.data)}};
+  const Chunk chunk = {{reinterpret_cast<const char*>(rest.data + 4), 4},
+                       {rest.data + 8, big_endian(rest.data)}};
   rest = {chunk.data.end() + 4, rest.size - kFraming - chunk.data.size};
   return chunk;
 }
@@ -76,7 +71,8 @@ bool unfilter(uint8_t* row, const uint8_t* above, size_t width) {
 
 SmallPng::SmallPng(Bytes data) : file(data) {
   constexpr uint8_t kGrey = 0, kRgb = 2;
-  if (!kHasZlib || data.size < kSignature.size() || std::memcmp(data.data, kSignature.data(), kSignature.size()))
+  if (!kHasZlib || data.size < kSignature.size() ||
+      std::memcmp(data.data, kSignature.data(), kSignature.size()))
     return;
   Bytes rest = chunks_of(data);
   const Chunk header = next_chunk(rest);
@@ -142,7 +138,8 @@ std::optional<Pixels<const uint8_t>> SmallPngDecoder::decode(const SmallPng& png
   if (!inflate_rows(png.file, rows_.data() + stride, png.height * stride)) return {};
   const Pixels<uint8_t> own = {rows_.data() + stride + 1, png.height, png.width, png.channels, stride};
   for (size_t y = 0; y < own.height; ++y) {
-    if (!(png.channels == 1 ? unfilter<1> : unfilter<3>)(own.row(y), own.row(y) - stride, own.width)) return {};
+    if (!(png.channels == 1 ? unfilter<1> : unfilter<3>)(own.row(y), own.row(y) - stride, own.width))
+      return {};
   }
   if (channels == png.channels) return own;
   coloured_.reserve(png.height * png.width * 3);

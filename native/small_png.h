@@ -11,6 +11,12 @@
 
 namespace shardfeed {
 
+#ifdef SHARDFEED_ZLIB
+constexpr bool kHasZlib = true;
+#else
+constexpr bool kHasZlib = false;
+#endif
+
 // Pillow's own inflating is quicker, which pays from about this size on.
 constexpr size_t kMostSmallPngPixels = 128 * 128;
 

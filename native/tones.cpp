@@ -52,7 +52,8 @@ void Tones::stretch() {
     while (darkest < brightest && !all[c][darkest]) ++darkest;
     while (darkest < brightest && !all[c][brightest]) --brightest;
     if (darkest == brightest) continue;
-    map_channel(c, [&](int level) { return std::clamp((level - darkest) * 255 / (brightest - darkest), 0, 255); });
+    map_channel(
+        c, [&](int level) { return std::clamp((level - darkest) * 255 / (brightest - darkest), 0, 255); });
   }
 }
 

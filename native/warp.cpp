@@ -15,7 +15,8 @@ int64_t fixed(double place) { return std::llround(std::ldexp(place, kFractionBit
 // Output x shows input `x + shift`.
 void shift_row(const uint8_t* from, int64_t shift, int64_t width, size_t channels, uint8_t* to) {
   const int64_t begin = std::max<int64_t>(-shift, 0), end = std::min(width - shift, width);
-  if (begin < end) std::memcpy(to + begin * channels, from + (begin + shift) * channels, (end - begin) * channels);
+  if (begin < end)
+    std::memcpy(to + begin * channels, from + (begin + shift) * channels, (end - begin) * channels);
 }
 
 }  // namespace
@@ -48,7 +49,8 @@ void warp(Pixels<const uint8_t> from, const Warp& map, Pixels<uint8_t> to) {
       }
       for (size_t column = 0; column < width; ++column, x += x_step, y += y_step, out += channels) {
         const size_t across = x >> kFractionBits, down = y >> kFractionBits;
-        if (across < width && down < height) std::memcpy(out, pixels + down * stride + across * channels, channels);
+        if (across < width && down < height)
+          std::memcpy(out, pixels + down * stride + across * channels, channels);
       }
     }
   });

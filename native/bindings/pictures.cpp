@@ -71,15 +71,17 @@ Span<Step> steps_of(const Steps& steps, size_t picture) {
 }
 
 // Places in the output, axes, interpolation, steps, means, deviations, table, channels first, and the output.
-using Canvas = std::tuple<In<int64_t>, Table<double, 2, 6>, int, Steps, In<float>, In<float>, In<uint16_t>, bool,
-                          Out<uint8_t>>;
+using Canvas = std::tuple<In<int64_t>, Table<double, 2, 6>, int, Steps, In<float>, In<float>, In<uint16_t>,
+                          bool, Out<uint8_t>>;
 
 // Adds what the canvas wants of a picture, unless that has no pixels.
 void add_painting(const Canvas& canvas, size_t picture, bool transposed, size_t channels,
                   std::vector<Painting>& paintings) {
   const auto& [places, axes, interpolation, steps, means, deviations, table, channels_first, out] = canvas;
-  expect(picture < places.size() && picture < axes.shape(0) && picture < steps.shape(0), "a cut for each source");
-  expect(interpolation >= 0 && interpolation <= static_cast<int>(Interpolation::kNearest), "an interpolation");
+  expect(picture < places.size() && picture < axes.shape(0) && picture < steps.shape(0),
+         "a cut for each source");
+  expect(interpolation >= 0 && interpolation <= static_cast<int>(Interpolation::kNearest),
+         "an interpolation");
   const Cut cut = {axis_of(&axes(picture, 0, 0)), axis_of(&axes(picture, 1, 0)), transposed,
                    static_cast<Interpolation>(interpolation)};
   const Levels levels = {view(means), view(deviations), view(table), channels_first};
@@ -154,6 +156,7 @@ void blend_pairs(nb::ndarray<Value, nb::ndim<2>, nb::c_contig, nb::device::cpu> 
 
 void bind_images(nb::module_& module) {
   module.attr("LIBJPEG") = libjpeg_version() ? nb::cast(libjpeg_version()) : nb::none();
+  module.attr("ZLIB") = kHasZlib;
   module.attr("MOST_SCANS") = kMostScans;
   module.attr("WIDEST_SIGMA") = kWidestSigma;
   module.def("jpeg_headers", jpeg_headers);

@@ -13,6 +13,7 @@ MOST_PAYLOAD_BYTES: int
 MOST_FEATURES: int
 MOST_SCANS: int
 WIDEST_SIGMA: float
+ZLIB: bool
 DEEPEST_FIELD: int
 
 class Fault(Exception):

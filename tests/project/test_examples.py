@@ -130,6 +130,12 @@ def test_imagenet(run):
     assert score >= 90 and "stand-in" in output
 
 
+def test_two_views(run):
+    score, output = run("two_views.py", "--rows", 128, "--epochs", 6)
+    losses = [float(loss) for loss in re.findall(r"loss ([\d.]+)", output)]
+    assert score >= 90 and losses[-1] < 0.9 * losses[0]
+
+
 def test_segmentation(run):
     score, output = run("segmentation.py", "--rows", 120)
     assert score >= 95 and "stand-in" in output

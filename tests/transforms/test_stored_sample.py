@@ -34,6 +34,17 @@ STORED_IN_FORMAT_2 = [
     T.Decode("messages", sf.Json()),
     T.CausalLM("tokens", labels="labels", flat=True),
 ]
+AUGMENTING = [
+    T.RandomResizedCrop("image", 8, interpolation="bicubic"),
+    T.RandomFlip("image", p=0.25),
+    T.RandAugment("image", 3, 12),
+    T.TrivialAugment("image"),
+    T.RandomApply([T.GaussianBlur("image", (0.5, 1))], p=0.75),
+    T.RandomErasing("image", 0.5),
+    T.MixUp("image", "label", 2, alpha=0.25, cutmix=0.5, smoothing=0.5),
+    T.Resize("image", 2, interpolation="nearest"),
+    T.Views("image", {"grey": [T.Grayscale("image")], "solarized": [T.Solarize("image", 100)]}),
+]
 
 
 def stored_text():
@@ -50,6 +61,16 @@ def test_format_2_holds_what_it_was_made_from_and_is_still_written_so():
     assert json.loads(T.to_json(STORED_IN_FORMAT_2)) == json.loads(text)
 
 
+def test_the_augmenting_recipe_is_still_written_so_and_does_what_it_did():
+    text = (SAMPLES / "transforms-2/augmenting.json").read_text()
+    assert T.from_json(text) == AUGMENTING and json.loads(T.to_json(AUGMENTING)) == json.loads(text)
+    batch = T.apply(
+        T.from_json(text), {"image": np.full((1, 4, 4, 3), (200, 100, 50), np.uint8), "label": [1]}
+    )
+    assert batch["grey"].tolist() == [[[[124] * 3] * 2] * 2] and batch["label"].tolist() == [[0.25, 0.75]]
+    assert batch["solarized"].tolist() == [[[[55, 155, 50]] * 2] * 2]
+
+
 def test_format_1_decodes_a_transparent_picture_as_it_did():
     clear_red = {"image": [saved(np.uint8([[[255, 0, 0, 0]]]), "PNG")]}
     assert T.from_json(stored_text())[0](clear_red)["image"].tolist() == [[[[255, 0, 0]]]]
@@ -59,6 +80,7 @@ def test_format_1_decodes_a_transparent_picture_as_it_did():
 def test_every_transform_has_a_sample():
     sampled = T.from_json(stored_text()) + T.from_json((SAMPLES / "1/transforms.json").read_text())
     sampled += STORED_IN_FORMAT_2
+    sampled += [*AUGMENTING, *AUGMENTING[4].transforms, *(steps[0] for _, steps in AUGMENTING[-1].recipes)]
     classes = {name for name in T.__all__ if name[0].isupper()} - {"PerRecord"}
     assert {type(transform).__name__ for transform in sampled} == classes
 

@@ -56,6 +56,8 @@ class Transforms:
         """The batches after the first transforms. None if each must be made by itself, from now on."""
         if not self._tries_chunks:
             return None
+        if any(hasattr(one, "pairs_rows") for one in self._by_row) and any(at % 2 for at in bounds[:-1]):
+            return None  # A pair would straddle two batches.
         # A fault is met again in its own batch, after the good ones before it have been served.
         with contextlib.suppress(RowError, ShardfeedError):
             if (chunk := self._chunk(parsed, positions)) is not None:

@@ -189,7 +189,7 @@ class Encoded:
 
     def _try_doubtful_files(self, axes: Array) -> None:
         """Before memory is taken for a very large batch, each file that seems too small is decoded alone."""
-        pixels = axes[..., cuts.LENGTH].prod(axis=1)
+        pixels = axes[:, 0, cuts.LENGTH] * axes[:, 1, cuts.LENGTH]
         if pixels.sum() * self.channels > _MOST_TRUSTED_BATCH_BYTES:
             for frame in np.flatnonzero(pixels > _MOST_TRUSTED_PIXELS_A_BYTE * np.diff(self._offsets)):
                 self.decoded(int(frame), (1, 1))

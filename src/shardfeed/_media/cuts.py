@@ -33,6 +33,11 @@ class Move(NamedTuple):
     pads: bool = (
         False  # It counts as sticking out, so that a row is made alike whether or not others in its batch do.
     )
+    only_mirrors: bool = False  # The window is all of each picture.
+
+    @classmethod
+    def mirror(cls, sizes: Array, mirrored: Array | None) -> Move:
+        return cls(np.zeros(sizes.shape, sizes.dtype), sizes, None, mirrored, only_mirrors=True)
 
     @classmethod
     def stretch(cls, sizes: Array, size: Array, interpolation: str = "bilinear") -> Move:
@@ -44,7 +49,9 @@ class Move(NamedTuple):
         return self.extent if self.size is None else self.size
 
     def sticks_out(self, sizes: Array) -> bool:
-        return self.pads or bool((self.corner < 0).any() or (self.corner + self.extent > sizes).any())
+        if self.pads or self.only_mirrors:
+            return self.pads
+        return bool((self.corner < 0).any() or (self.corner + self.extent > sizes).any())
 
     def repeated(self, counts: Array) -> Move:
         """For each frame of rows that have so many."""
@@ -68,13 +75,19 @@ def whole(sizes: Array, orientations: Array | None = None) -> Array:
 def moved(axes: Array, move: Move, resized: bool) -> Array:
     """After a resize, the filter has already seen past the window's edge, so the limits stay."""
     axes = axes.copy()
-    low, high, origin, step, length, backwards = np.moveaxis(axes, 2, 0)
-    origin += step * np.where(backwards, length - move.corner - move.extent, move.corner)
-    if not resized:
-        low[...], high[...] = origin.clip(low, high), (origin + move.extent).clip(low, high)
-    if move.size is not None:
-        step *= move.extent / move.size
-    length[...] = move.result
+    low, high, origin, step, length, backwards = axes.transpose(2, 0, 1)
+    if not move.only_mirrors:
+        # NumPy is slow to repeat a pair along a long array, so that is done once.
+        extent = np.empty(origin.shape)
+        extent[:, 0], extent[:, 1] = move.extent[..., 0], move.extent[..., 1]
+        origin += step * np.where(backwards, length - move.corner - extent, move.corner)
+        if not resized:
+            low[...], high[...] = (
+                np.minimum(np.maximum(end, low), high) for end in (origin, origin + extent)
+            )
+        if move.size is not None:
+            step *= extent / move.size
+        length[...] = extent if move.size is None else move.size
     if move.mirrored is not None:
         backwards[...] = backwards != move.mirrored
     return axes

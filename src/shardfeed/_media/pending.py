@@ -121,10 +121,11 @@ class Pending:
         frames = move if self.nesting.has_single_frames else move.repeated(self.counts)
         resizes, pads = move.size is not None, frames.sticks_out(self.frame_sizes)
         start = self if self._can_also(frames, pads, is_mask) else self.settled()
+        has_frames = len(self.axes) or not move.result.size
         return replace(
             start,
             axes=cuts.moved(start.axes, frames, start.resized),
-            blank=tuple(move.result.reshape(-1, 2).max(axis=0).tolist()) if move.result.size else self.blank,
+            blank=self.blank if has_frames else tuple(move.result.reshape(-1, 2).max(axis=0).tolist()),
             is_mask=is_mask,
             fill=fill if pads else start.fill,
             changed=True,
@@ -146,8 +147,7 @@ class Pending:
         if (self.resized or self.padded) and (resizes or pads):
             return False
         if self.steps is not None:  # Those that move no pixels do the same to a mirror image.
-            whole = not (resizes or pads) and (move.extent == self.frame_sizes).all()
-            return bool(whole and move.mirrored is not None and not moves_pixels(self.steps))
+            return move.only_mirrors and not moves_pixels(self.steps)
         # In a mirror image, of two equally near pixels it would take the other.
         if resizes and is_mask:
             return not self.mirrored
@@ -155,9 +155,7 @@ class Pending:
 
     def leveled(self, levels: Levels) -> Pending:
         """`levels` has one mean and deviation, or one for each channel."""
-        mean, std = (
-            np.broadcast_to(moment, self.source.channels).astype(np.float32) for moment in levels[:2]
-        )
+        mean, std = (np.full(self.source.channels, moment, np.float32) for moment in levels[:2])
         start = self if self.holes is None else self.settled()
         return replace(start, levels=levels._replace(mean=mean, std=std), changed=True)
 
@@ -210,14 +208,15 @@ class Pending:
 
     def column_of(self, values: Array) -> Array | RaggedArray:
         """The rows that these flat values make."""
-        shapes = np.column_stack([self.frame_sizes, np.full(len(self.axes), self.source.channels)])
+        shapes = np.empty((3, len(self.axes)), np.int64)  # NumPy is quicker along a few long lines.
+        shapes[:2], shapes[2] = self.frame_sizes.T, self.source.channels
         first = self.has_planar_values
         if self.nesting.channels_first and not first:
             frames = Stack(values, self.frame_sizes, self.source.channels).frames()
             values, first = joined([values[:0], *(np.moveaxis(frame, 2, 0) for frame in frames)]), True
         order = [2, 0, 1] if first else [0, 1, 2] if self.nesting.has_channels else [0, 1]
         blank = tuple((*self.blank, self.source.channels)[axis] for axis in order)
-        return self.nesting.column(values, shapes[:, order], blank)
+        return self.nesting.column(values, shapes[order].T, blank)
 
     @property
     def is_for_the_core(self) -> bool:

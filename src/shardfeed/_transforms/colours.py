@@ -196,9 +196,9 @@ class Normalize(BatchTransform):
         pictures = as_pictures(column)
         if pictures.levels is not None:
             pictures = as_pictures(pictures.finished())
-        (mean, std), source = np.broadcast_arrays(self.mean, self.std), pictures.source
-        if mean.size not in (1, source.channels):
-            raise SchemaError(f"it has {mean.size} means, but the images have {source.channels} channels.")
+        mean, std, source = np.array(self.mean), np.array(self.std), pictures.source
+        if (count := np.broadcast(mean, std).size) not in (1, source.channels):
+            raise SchemaError(f"it has {count} means, but the images have {source.channels} channels.")
         white = 1 if source.dtype.kind not in "iu" else 65535 if source.dtype == np.uint16 else 255
         if white == 255:
             _expect_values_up_to(pictures, white)

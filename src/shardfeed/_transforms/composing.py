@@ -40,7 +40,7 @@ class RandomApply(BuiltInTransform):
     def __post_init__(self) -> None:
         steps = _recipe("RandomApply", self.transforms)
         vars(self).update(transforms=steps, p=number_within("p", self.p, 0, 1))
-        vars(self)["by_row"] = all(step.by_row for step in steps)
+        vars(self)["by_row"] = _goes_by_row(steps)
 
     @property
     def inner_steps(self) -> Recipe:
@@ -112,7 +112,7 @@ class Views(RefusesFollowers, BuiltInTransform):
                     f"The recipe of the view {name!r} changes {listing(sorted(others))}.",
                     f"Each recipe calls the picture {self.feature!r}, and changes nothing else.",
                 )
-        vars(self).update(recipes=recipes, by_row=all(step.by_row for _, steps in recipes for step in steps))
+        vars(self).update(recipes=recipes, by_row=all(_goes_by_row(steps) for _, steps in recipes))
 
     @property
     def takes_pending(self) -> tuple[str, ...]:
@@ -142,6 +142,10 @@ def _recipe(owner: str, given: object) -> Recipe:
                 "Wrap a function of your own in PerRecord.",
             )
     return steps
+
+
+def _goes_by_row(recipe: Recipe) -> bool:
+    return all(step.by_row and not hasattr(step, "pairs_rows") for step in recipe)
 
 
 def _drafted(recipe: Iterable[BuiltInTransform], batch: Mapping[str, Column | Pending], rng: Rng) -> Draft:

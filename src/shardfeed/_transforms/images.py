@@ -116,7 +116,7 @@ class Geometric(BatchTransform):
             move, mask_sizes = moves[picture], sizes[picture]
             if (own_size := roles.own_sizes.get(name)) and self._keeps_whole_pictures:
                 mask_sizes = np.broadcast_to(own_size, mask_sizes.shape)
-                move = Move(np.zeros_like(mask_sizes), mask_sizes, None, move.mirrored)
+                move = Move.mirror(mask_sizes, move.mirrored)
             with self._reading(batch, name) as column:
                 result[name] = as_masks(column, mask_sizes, picture).moved(move, True, self.mask_fill)
         return result
@@ -188,7 +188,7 @@ class RandomFlip(Geometric):
         if rng is not None:
             chances = row_uniforms(rng, len(sizes), 1)[:, 0]
             mirrored[:, 0 if self.vertical else 1] = chances < self.p
-        return Move(np.zeros_like(sizes), sizes, None, mirrored)
+        return Move.mirror(sizes, mirrored)
 
 
 @dataclass(frozen=True)
@@ -208,9 +208,9 @@ class RandomCrop(Geometric):
         self._set(size=checked_size(self.size), padding=whole_number("padding", self.padding, 0))
 
     def _move(self, sizes: Array, rng: Rng) -> Move:
-        slack = sizes + 2 * self.padding - self.size
-        if (short := (slack < 0).any(axis=1)).any():
-            found = tuple(sizes[short.argmax()].tolist())
+        slack = sizes - (np.array(self.size) - 2 * self.padding)
+        if slack.min(initial=0) < 0:
+            found = tuple(sizes[(slack < 0).any(axis=1).argmax()].tolist())
             advice = "Resize it, or add padding."
             raise SchemaError(f"cannot cut {self.size} from an image of {found}.", advice)
         corners = slack // 2
@@ -347,10 +347,11 @@ def _expect_interpolation(given: object) -> None:
 
 def _expect_no_boxes(pictures: Pending, sizes: Array, alike: bool) -> None:
     """Boxes and points have the axes of a narrow image. Any two of three signs give them away."""
+    if pictures.source.dtype == np.uint8 or pictures.is_mask:
+        return
     narrow = bool(len(sizes) and not pictures.nesting.has_channels and (sizes[:, 1] <= _MOST_BOX_WIDTH).all())
     listed = pictures.nesting.only_heights_vary
-    numbers = pictures.source.dtype != np.uint8 and not pictures.is_mask
-    if numbers and narrow + listed + (not alike) >= 2:
+    if narrow + listed + (not alike) >= 2:
         raise SchemaError(
             f"expected images, but rows of {sizes[0, 1]} columns look like boxes or points.",
             "Name boxes in boxes=. For points, use PerRecord.",

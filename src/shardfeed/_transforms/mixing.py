@@ -81,7 +81,8 @@ class MixUp(RefusesFollowers, BatchTransform):
     smoothing: float = 0.0
     channels_first: bool | None = field(default=None, metadata=OPTIONAL)
 
-    _takes_pictures = True
+    # A row's result depends on its neighbour too, so a loader joins only batches of even size.
+    by_row = pairs_rows = _takes_pictures = True
 
     def _check_options(self) -> None:
         if not isinstance(self.label, str):

@@ -1,4 +1,4 @@
-"""Writes small JPEGs of every layout into a folder, for test.cpp and the fuzzer to mutate."""
+"""Writes small JPEGs and PNGs of every layout into a folder, for test.cpp and the fuzzer to mutate."""
 
 import sys
 from pathlib import Path
@@ -24,3 +24,5 @@ for number, (mode, options) in enumerate(
     pixels = rng.integers(0, 256, (9, 11, 3), np.uint8)
     picture = Image.fromarray(pixels).resize((53 - number, 35 + number)).convert(mode)
     picture.save(folder / f"{number}.jpg", **options)
+    # Uncompressed, a changed byte is a changed pixel or filter, and not only a broken stream.
+    picture.resize((19 + number, 11)).save(folder / f"{number}.png", compress_level=number % 3, dpi=(72, 72))

@@ -1,5 +1,5 @@
 // The picture code without Python, so that it can run under sanitizers and on other processors.
-// Its arguments are JPEG files, which it mutates.
+// Its arguments are JPEG and PNG files, which it mutates.
 #include <cmath>
 #include <cstdio>
 #include <fstream>
@@ -14,7 +14,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size);
 
 namespace shardfeed {
 
-extern size_t jpegs_compared;
+extern size_t jpegs_compared, pngs_decoded;
 
 namespace {
 
@@ -37,10 +37,11 @@ void test_mirroring_and_levels() {
     const bool planar = random_bits() % 2;
     const auto from = noise(height * width * channels);
     std::vector<float> to(from.size());
-    Painter(channels, {{means, channels}, {deviations, channels}, {}, planar})
-        .paint(Pixels<const uint8_t>{from.data(), height, width, channels},
-               {{0, height, 0, 1, height, true}, {0, width, 0, 1, width, true}, false, 1},
-               reinterpret_cast<uint8_t*>(to.data()));
+    const Painting painting = {{{0, height, 0, 1, height, true}, {0, width, 0, 1, width, true}, false},
+                               {},
+                               {{means, channels}, {deviations, channels}, {}, planar},
+                               reinterpret_cast<uint8_t*>(to.data())};
+    Painter(channels).paint({from.data(), height, width, channels}, 1, {&painting, 1});
     for (size_t at = 0, count = height * width; at < count; ++at)
       for (size_t c = 0; c < channels; ++c)
         CHECK(to[planar ? c * count + at : at * channels + c] ==
@@ -64,11 +65,29 @@ void test_resizing_a_slope() {
 void test_a_third_of_a_turn_swaps_the_colours() {
   const auto from = noise(3 * 700);
   auto to = from;
-  adjust(to.data(), 700, 3, kHue, 1.f / 3);
+  turn_hue(to.data(), 700, 3, 1.f / 3);
   for (size_t at = 0; at < from.size(); ++at) CHECK(to[at / 3 * 3 + (at + 1) % 3] == from[at]);
 }
 
-// Printed, to be compared between processors.
+// Printed, to be compared between processors. Steps that compute in floats may round otherwise on each.
+uint64_t sum_of_pixels() {
+  const auto from = noise(64 * 96 * 3);
+  const Step steps[] = {{float(Operation::kEqualize), 0},
+                        {float(Operation::kShearY), 0.25},
+                        {float(Operation::kPosterize), 6},
+                        {float(Operation::kAutoContrast), 0}};
+  uint64_t sum = 0;
+  for (const auto how : {Interpolation::kBilinear, Interpolation::kBicubic, Interpolation::kNearest}) {
+    std::vector<uint8_t> to(32 * 128 * 3);
+    const Cut cut = {{0, 64, 0, 2, 32, false}, {0, 96, 0, 0.75, 128, true}, false, how};
+    const Painting painting = {cut, {steps, std::size(steps)}, {}, to.data()};
+    Painter(3).paint({from.data(), 64, 96, 3}, 1, {&painting, 1});
+    for (const uint8_t value : to) sum = sum * 31 + value;
+  }
+  return sum;
+}
+
+// Printed too.
 uint64_t sum_of_coefficients(Bytes file) {
   const JpegHeader header(file);
   ScanReader reader;
@@ -105,14 +124,15 @@ int main(int count, char** arguments) {
   test_mirroring_and_levels();
   test_resizing_a_slope();
   test_a_third_of_a_turn_swaps_the_colours();
-  uint64_t sum = 0;
+  uint64_t sum = sum_of_pixels();
   for (int i = 1; i < count; ++i) {
     std::ifstream stream(arguments[i], std::ios::binary);
     const std::vector<uint8_t> file(std::istreambuf_iterator<char>(stream), {});
     sum += sum_of_coefficients({file.data(), file.size()});
     test_mutations(file);
   }
-  CHECK(!libjpeg_version() || jpegs_compared >= 50u * (count - 1));
+  CHECK(!libjpeg_version() || jpegs_compared >= 25u * (count - 1));
+  CHECK(!kHasZlib || pngs_decoded >= 8u * (count - 1));
   std::printf("%016llx\n%d failures\n", static_cast<unsigned long long>(sum), failures);
   return failures != 0;
 }

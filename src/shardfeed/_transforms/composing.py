@@ -121,7 +121,7 @@ class Views(RefusesFollowers, BuiltInTransform):
     def draft(self, batch: Mapping[str, Column | Pending], rng: Rng) -> Draft:
         self._expect_no_followers(batch, (self.feature,), "several views")
         with self._reading(batch, self.feature) as column:
-            alone = {self.feature: column}
+            alone = {self.feature: column if isinstance(column, Pending) else as_values(column)}
         result = {name: column for name, column in batch.items() if name != self.feature}
         for name, recipe in dict(self.recipes).items():
             if name in result:

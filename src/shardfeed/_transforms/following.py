@@ -11,7 +11,7 @@ import numpy as np
 
 from .._arrays import Array, Column, RaggedArray
 from .._base.errors import SchemaError, UsageError, listing
-from .._media.pending import Pending
+from .._media.pending import Pending, is_built_in
 from .._schema.binding import bound
 from .._schema.roles import Follower, followers_in, picture_size, pictures_in, unclear_picture
 from .._schema.specs import Boxes, Mask, Schema
@@ -111,7 +111,7 @@ class RefusesFollowers(BuiltInTransform):
     def bound_to(self, schema: Schema, recipe: Sequence[Any], place: int) -> Self:
         """A copy that knows the masks and boxes of the schema, and those that the recipe names."""
         followers = followers_in(schema_at(schema, recipe, place))
-        for step in unfolded(recipe):
+        for step in unfolded(filter(is_built_in, recipe)):
             for kind, option in ((Mask, "masks"), (Boxes, "boxes")):
                 for name in getattr(step, option, None) or ():
                     followers.setdefault(name, kind(of=step.features[0]))

@@ -79,6 +79,18 @@ std::vector<typename Math::Value> weights_of(const Filter& filter) {
   return all;
 }
 
+// As whole vectors. A plain copy would go by way of the stack, half a vector at a time.
+template <class Value, size_t Count>
+INLINE void write_sums(const Value (&sums)[Count], Value* out) {
+  typedef uint8_t Vector __attribute__((vector_size(32), aligned(1)));
+  if constexpr (sizeof sums < sizeof(Vector)) {
+    std::memcpy(out, sums, sizeof sums);
+  } else {
+    for (size_t i = 0; i * sizeof(Vector) < sizeof sums; ++i)
+      reinterpret_cast<Vector*>(out)[i] = reinterpret_cast<const Vector*>(sums)[i];
+  }
+}
+
 // Adds `Taps` consecutive rows of `Size` values to the sums.
 template <class Math, size_t Size, size_t Taps, class Value>
 INLINE void add_rows(const uint8_t* __restrict rows, size_t stride, const Value* __restrict weights,
@@ -102,8 +114,7 @@ INLINE void blend_blocks(const uint8_t* rows, size_t stride, size_t size, const 
     add_rows<Math, count, First>(rows + x, stride, weights, sums);
     for (size_t tap = First; tap < taps; tap += 2)
       add_rows<Math, count, 2>(rows + tap * stride + x, stride, weights + tap, sums);
-#pragma GCC unroll 1
-    for (size_t i = 0; i < count.value; ++i) out[x + i] = sums[i];
+    write_sums(sums, out + x);
   };
   if (size < kBlock) {
     for (size_t x = 0; x < size; ++x) blend(x, std::integral_constant<size_t, 1>());
@@ -144,19 +155,20 @@ INLINE void blend_columns(const Value* band, const Filter& filter, const Value* 
       for (size_t lane = 0; lane < kLanes * kBandRows; ++lane)
         sums[lane] += Math::product(column[lane], weight);
     }
-#pragma GCC unroll 1
-    for (size_t lane = 0; lane < kLanes * kBandRows; ++lane) out[lane] = sums[lane];
+    write_sums(sums, out);
     out += stride;
   }
 }
 
+// Bytes are quicker to sort than sums, so rounding and sorting are two loops.
 template <class Math, class Value>
-INLINE void unweave(const Value* __restrict band, size_t size, uint8_t* __restrict a, uint8_t* __restrict b,
-                    uint8_t* __restrict c, uint8_t* __restrict d) {
+INLINE void unweave(const Value* __restrict band, size_t size, uint8_t* __restrict bytes,
+                    uint8_t* __restrict a, uint8_t* __restrict b, uint8_t* __restrict c,
+                    uint8_t* __restrict d) {
   static_assert(kBandRows == 4);
-  for (size_t x = 0; x < size; ++x, band += kBandRows)
-    a[x] = Math::byte(band[0]), b[x] = Math::byte(band[1]), c[x] = Math::byte(band[2]),
-    d[x] = Math::byte(band[3]);
+  for (size_t i = 0; i < size * kBandRows; ++i) bytes[i] = Math::byte(band[i]);
+  for (size_t x = 0; x < size; ++x, bytes += kBandRows)
+    a[x] = bytes[0], b[x] = bytes[1], c[x] = bytes[2], d[x] = bytes[3];
 }
 
 template <class Math>
@@ -166,6 +178,7 @@ INLINE void run(Pixels<const uint8_t> from, const Filter& down, const Filter& ac
   const size_t row_size = (from_size + kBlock - 1) / kBlock * kBlock;
   std::vector<typename Math::Value> rows(kBandRows * row_size), band(kBandRows * (row_size + kLanes)),
       narrowed(kBandRows * (to_size + kLanes));
+  std::vector<uint8_t> rounded(kBandRows * to_size);
   std::vector<uint8_t> spare(kBandRows * to_size);  // For the rows that the last band lacks.
   for (size_t top = 0; top < to.height; top += kBandRows) {
     const size_t count = std::min(kBandRows, to.height - top);
@@ -185,7 +198,7 @@ INLINE void run(Pixels<const uint8_t> from, const Filter& down, const Filter& ac
       blend_columns<Math, 0>(band.data(), across, column_weights.data(), channels, narrowed.data());
     }
     const auto row = [&](size_t y) { return y < count ? to.row(top + y) : &spare[y * to_size]; };
-    unweave<Math>(narrowed.data(), to_size, row(0), row(1), row(2), row(3));
+    unweave<Math>(narrowed.data(), to_size, rounded.data(), row(0), row(1), row(2), row(3));
   }
 }
 

@@ -20,7 +20,7 @@ from .base import BuiltInTransform, Rng, as_values, feature_names
 from .following import RefusesFollowers
 from .images import number_within
 
-Recipe = tuple[BuiltInTransform, ...]
+BuiltIns = tuple[BuiltInTransform, ...]
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class RandomApply(BuiltInTransform):
         vars(self)["by_row"] = _goes_by_row(steps)
 
     @property
-    def inner_steps(self) -> Recipe:
+    def inner_steps(self) -> BuiltIns:
         assert isinstance(self.transforms, tuple)
         return self.transforms
 
@@ -133,7 +133,7 @@ class Views(RefusesFollowers, BuiltInTransform):
         return result
 
 
-def _recipe(owner: str, given: object) -> Recipe:
+def _recipe(owner: str, given: object) -> BuiltIns:
     steps = tuple(given) if isinstance(given, Iterable) else (given,)
     for step in steps:
         if not is_built_in(step):
@@ -144,7 +144,7 @@ def _recipe(owner: str, given: object) -> Recipe:
     return steps
 
 
-def _goes_by_row(recipe: Recipe) -> bool:
+def _goes_by_row(recipe: BuiltIns) -> bool:
     return all(step.by_row and not hasattr(step, "pairs_rows") for step in recipe)
 
 

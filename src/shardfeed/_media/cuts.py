@@ -30,9 +30,8 @@ class Move(NamedTuple):
     size: Array | None = None  # None leaves the window at its own size.
     mirrored: Array | None = None
     interpolation: str = "bilinear"
-    pads: bool = (
-        False  # It counts as sticking out, so that a row is made alike whether or not others in its batch do.
-    )
+    # It counts as sticking out, so that a row is made alike whether or not others in its batch do.
+    pads: bool = False
     only_mirrors: bool = False  # The window is all of each picture.
 
     @classmethod
@@ -123,9 +122,8 @@ def blended(pixels: Array, axes: Array, interpolation: str = "bilinear") -> Arra
     planes = np.moveaxis(pixels[top:bottom, left:right], 2, 0).astype(np.float32, order="C")
     kernel = Image.Resampling[interpolation.upper()]
     resized = np.dstack([np.asarray(Image.fromarray(p).resize(size[::-1], kernel, box)) for p in planes])
-    if (
-        interpolation == "bicubic"
-    ):  # It overshoots, and only the values themselves show where their scale ends.
+    if interpolation == "bicubic":
+        # It overshoots, and only the values themselves show where their scale ends.
         resized = resized.clip(np.fmin.reduce(planes, None), np.fmax.reduce(planes, None))
     resized = resized[:: -1 if backwards[0] else 1, :: -1 if backwards[1] else 1]
     return (resized.round() if pixels.dtype.kind in "iub" else resized).astype(pixels.dtype)

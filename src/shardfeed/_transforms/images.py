@@ -225,9 +225,8 @@ class CenterCrop(Geometric):
 
     size: Any
 
-    by_row = (
-        False  # One picture that needs padding gives all of them a second pass, which may round otherwise.
-    )
+    # One picture that needs padding gives all of them a second pass, which may round otherwise.
+    by_row = False
     _sets_a_size = True
 
     def _check_options(self) -> None:

@@ -38,9 +38,8 @@ _TYPES = {
 def to_json(transforms: Any) -> str:
     """A transform, or a list of them, as JSON text to keep beside a model."""
     stored = list(map(_fields, transforms if isinstance(transforms, Iterable) else [transforms]))
-    needs_format_2 = {
-        kind.__name__ for kind in (Decode, RandomApply, Views)
-    }  # The last two may hold a `Decode`.
+    # The last two may hold a `Decode`.
+    needs_format_2 = {kind.__name__ for kind in (Decode, RandomApply, Views)}
     version = _FORMAT if any(fields["type"] in needs_format_2 for fields in stored) else 1
     return json.dumps({"format": version, "transforms": stored}, allow_nan=False)
 

@@ -14,6 +14,7 @@ import time
 import numpy as np
 
 from . import (
+    augmenting,
     episodes,
     functions,
     growth,
@@ -22,6 +23,7 @@ from . import (
     messages,
     ours,
     ranks,
+    recipe_accuracy,
     recipes,
     shuffling,
     tables,
@@ -224,6 +226,8 @@ SECTIONS = {
     "shuffling": shuffling.section,
     "growth": growth.section,
     "recipe": recipes.recipe,
+    **{f"recipe-{work}": functools.partial(augmenting.section, work) for work in augmenting.CROPS},
+    "recipe-accuracy": recipe_accuracy.section,
     "transforms": recipes.transforms,
     "variations": variations,
     "cold": cold,

@@ -133,4 +133,4 @@ def test_large_results_keep_chunks_short(tmp_path, monkeypatch):
     )
     for _ in sf.convert({"n": np.arange(2000)}, tmp_path).loader(4, transform=T.OneHot("n", 100_000)):
         pass
-    assert max(rows) * 4 * 100_000 <= 10 * 2**20
+    assert max(rows) * 4 * 100_000 <= 20 * 2**20

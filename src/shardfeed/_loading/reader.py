@@ -36,7 +36,7 @@ _DIRECT_CHUNK_BYTES = 4 * MiB
 _MOST_CHUNK_BATCHES = 1024
 # Decoding and transforms may be slow, and their batches large. A chunk has few until some have been measured.
 _TRANSFORMED_CHUNK_BATCHES, _MOST_MEDIA_BATCHES = 4, 8
-_CHUNK_SECONDS = 0.005
+_CHUNK_SECONDS = 0.02
 WAITING_THREADS = 4
 _PATIENCE_SECONDS = 1.0  # For a transform that is stuck when its loop is left.
 _WAITING_AHEAD_BYTES = 64 * MiB
@@ -138,7 +138,9 @@ class _ChunkSizer:
         if not self._is_transformed or self._finisher.batch_bytes is None:
             return self._unmeasured
         in_time = int(_CHUNK_SECONDS / max(self._batch_seconds, 1e-9))
-        return max(min(self.most, self._chunk_bytes // self._finisher.batch_bytes, in_time), 1)
+        # Each transform has a fixed cost for each chunk, so what they make may take more room than what is read.
+        in_room = 2 * self._chunk_bytes // self._finisher.batch_bytes
+        return max(min(self.most, in_room, in_time), 1)
 
 
 def _cut(bounds: list[int], parts: int) -> list[int]:

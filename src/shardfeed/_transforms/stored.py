@@ -11,20 +11,27 @@ from typing import Any
 from .._base.errors import SourceError, UsageError, listing
 from .._base.stored import load_json
 from .._schema.specs import Spec, spec_to_json
-from .base import OPTIONAL
-from .colours import ColorJitter, Normalize
+from .base import OPTIONAL, BuiltInTransform
+from .colours import ColorJitter, GaussianBlur, Grayscale, Normalize, Solarize
+from .composing import RandomApply, Views
 from .images import CenterCrop, RandomCrop, RandomFlip, RandomResizedCrop, Resize
 from .joining import Bags, Stack
 from .language import CausalLM
 from .missing import Fill
+from .mixing import MixUp, RandomErasing
 from .numbers import Bucketize, Log1p, OneHot, Standardize
 from .padding import Pad
+from .policies import RandAugment, TrivialAugment
 from .records import Decode
 from .words import Hash, Lookup
 
 # In format 2 `Decode` has other defaults for pictures, and there are more transforms and fields.
 _FORMAT = 2
-_PICTURES = CenterCrop, ColorJitter, Normalize, RandomCrop, RandomFlip, RandomResizedCrop, Resize
+_PICTURES = (
+    *(CenterCrop, RandomCrop, RandomFlip, RandomResizedCrop, Resize),
+    *(ColorJitter, GaussianBlur, Grayscale, Normalize, RandAugment, Solarize, TrivialAugment),
+    *(MixUp, RandomApply, RandomErasing, Views),
+)
 _TABLES = Bags, Bucketize, Fill, Log1p, Stack
 _TYPES = {
     kind.__name__: kind
@@ -34,17 +41,7 @@ _TYPES = {
 
 def to_json(transforms: Any) -> str:
     """A transform, or a list of them, as JSON text to keep beside a model."""
-    stored = []
-    for transform in transforms if isinstance(transforms, Iterable) else [transforms]:
-        if type(transform) not in _TYPES.values():
-            raise UsageError(
-                f"Only sf.transforms that hold no function can be stored, not {transform!r:.80}."
-            )
-        values = ((field, getattr(transform, field.name)) for field in dataclasses.fields(transform))
-        fields = {
-            f.name: _stored(value) for f, value in values if f.metadata != OPTIONAL or value != f.default
-        }
-        stored.append({"type": type(transform).__name__, **fields})
+    stored = list(map(_fields, transforms if isinstance(transforms, Iterable) else [transforms]))
     version = _FORMAT if any(map(_needs_format_2, stored)) else 1
     return json.dumps({"format": version, "transforms": stored}, allow_nan=False)
 
@@ -54,7 +51,11 @@ def _needs_format_2(fields: dict[str, Any]) -> bool:
     kind = _TYPES[fields["type"]]
     if kind in (Lookup, Standardize):
         return not fields.keys().isdisjoint(("per_feature", "specs", "padding"))
-    return isinstance(fields["size"], list) if kind is OneHot else kind in (Decode, *_TABLES)
+    if kind is OneHot:
+        return isinstance(fields["size"], list)
+    if kind in (RandomFlip, RandomResizedCrop, Resize):
+        return "p" in fields or "interpolation" in fields
+    return kind not in (CenterCrop, ColorJitter, Hash, Normalize, Pad, RandomCrop)
 
 
 def from_json(text: str | bytes) -> list[Any]:
@@ -65,19 +66,31 @@ def from_json(text: str | bytes) -> list[Any]:
             raise ValueError(f"its 'format' must be a whole number, not {stored['format']!r:.20}")
         if stored["format"] > _FORMAT:
             raise SourceError("These transforms come from a newer shardfeed.", "Upgrade to read them.")
-        if unknown := [fields["type"] for fields in stored["transforms"] if fields["type"] not in _TYPES]:
-            raise SourceError(
-                f"There is no transform {unknown[0]!r:.60}. Those that can be stored are {listing(sorted(_TYPES))}.",
-                "If it comes from a newer shardfeed, upgrade.",
-            )
         if stored["format"] == 1:
             for fields in stored["transforms"]:
                 _say_defaults_of_format_1(fields.get("spec", {}))
-        return [_TYPES[fields.pop("type")](**_restored(fields)) for fields in stored["transforms"]]
+        return list(map(_made, stored["transforms"]))
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise SourceError(
             f"Expected the text that to_json gives, but found {text!r:.60} ({error})."
         ) from None
+
+
+def _fields(transform: Any) -> dict[str, Any]:
+    if type(transform) not in _TYPES.values():
+        raise UsageError(f"Only sf.transforms that hold no function can be stored, not {transform!r:.80}.")
+    values = ((field, getattr(transform, field.name)) for field in dataclasses.fields(transform))
+    fields = {f.name: _stored(value) for f, value in values if f.metadata != OPTIONAL or value != f.default}
+    return {"type": type(transform).__name__, **fields}
+
+
+def _made(fields: dict[str, Any]) -> Any:
+    if (name := fields.pop("type")) not in _TYPES:
+        raise SourceError(
+            f"There is no transform {name!r:.60}. Those that can be stored are {listing(sorted(_TYPES), len(_TYPES))}.",
+            "If it comes from a newer shardfeed, upgrade.",
+        )
+    return _TYPES[name](**_restored(fields))
 
 
 def _say_defaults_of_format_1(spec: dict[str, Any]) -> None:
@@ -92,6 +105,8 @@ def _stored(value: Any) -> Any:
     """JSON holds neither bytes nor NaN."""
     if isinstance(value, Spec):
         return spec_to_json(value)
+    if isinstance(value, BuiltInTransform):
+        return {"transform": _fields(value)}
     if isinstance(value, tuple):
         return list(map(_stored, value))
     if isinstance(value, float) and not math.isfinite(value):
@@ -102,6 +117,8 @@ def _stored(value: Any) -> Any:
 def _restored(value: Any) -> Any:
     if not isinstance(value, dict):
         return list(map(_restored, value)) if isinstance(value, list) else value
+    if "transform" in value:
+        return _made(value["transform"])
     if "hex" in value:
         return bytes.fromhex(value["hex"])
     return float(value["float"]) if "float" in value else {k: _restored(v) for k, v in value.items()}

@@ -1,8 +1,8 @@
 // Checksums, frames, and fetching them by id.
+#include "bulk.h"
 #include "convert.h"
 #include "encode.h"
 #include "gather.h"
-#include "lift.h"
 #include "parse.h"
 
 namespace shardfeed {
@@ -144,15 +144,14 @@ void bind_gather(nb::module_& module) {
             return unlocked(true, [&] { return held.gather.run(views, direct); });
           },
           "supplied"_a, "direct"_a = false)
-      .def("lift",
+      .def("read_bulk",
            [](HeldGather& held, In<int64_t> rows, nb::bytes key, uint8_t kind, size_t array_bytes) {
              const std::string name = text(key);
-             Lifted lifted = unlocked(true, [&] {
-               return lift(held.gather, view(rows), name, static_cast<Kind>(kind), array_bytes);
+             BulkRows bulk = unlocked(true, [&] {
+               return read_bulk(held.gather, view(rows), name, static_cast<Kind>(kind), array_bytes);
              });
-             return nb::make_tuple(
-                 to_numpy<uint8_t>(Memory{lifted.arrays, std::move(lifted.buffer), nullptr}),
-                 std::move(lifted.rest));
+             return nb::make_tuple(to_numpy<uint8_t>(Memory{bulk.arrays, std::move(bulk.buffer), nullptr}),
+                                   std::move(bulk.rest));
            })
       .def_prop_ro("last_offset", [](const HeldGather& held) { return held.gather.last_offset; })
       .def_prop_ro("damaged_record", [](const HeldGather& held) { return held.gather.damaged_record; });

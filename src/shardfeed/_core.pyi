@@ -101,7 +101,9 @@ class Gather:
         """(place in `shards`, offset, length) for each read."""
 
     def run(self, supplied: Sequence[_Bytes], direct: bool = False) -> Frames: ...
-    def lift(self, rows: _Array, key: bytes, kind: int, array_bytes: int, /) -> tuple[_Array, Frames]: ...
+    def read_bulk(
+        self, rows: _Array, key: bytes, kind: int, array_bytes: int, /
+    ) -> tuple[_Array, Frames]: ...
 
 class Parser:
     def __init__(self, requests: list[Any], strict: bool, copied: list[int], joins: list[Any] = ...) -> None:

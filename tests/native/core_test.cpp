@@ -11,9 +11,9 @@
 #include <stdexcept>
 
 #include "array_files.h"
+#include "bulk.h"
 #include "encode.h"
 #include "hash.h"
-#include "lift.h"
 #include "pad.h"
 #include "parse.h"
 #include "permute.h"
@@ -153,7 +153,7 @@ void test_offsets_are_checked() {
 }
 
 // Arrays at shifting places in their records, read in a shuffled order with a repeat.
-void test_lift() {
+void test_bulk_reads() {
   constexpr size_t kRecords = 6, kArray = 9000;
   std::vector<uint8_t> pixels(kRecords * kArray);
   std::generate(pixels.begin(), pixels.end(), std::ref(random_bits));
@@ -173,11 +173,11 @@ void test_lift() {
   const ShardMap shard({records.data(), records.size()}, {offsets.data(), offsets.size()}, 0, path,
                        offsets.back(), -1);
   Gather gather({&shard}, {records.data(), 1}, {ids.data(), ids.size()}, 0, 1);
-  const Lifted lifted = lift(gather, {rows.data(), rows.size()}, "image", kBytes, kArray);
+  const BulkRows bulk = read_bulk(gather, {rows.data(), rows.size()}, "image", kBytes, kArray);
   unlink(path);
   for (size_t i = 0; i < ids.size(); ++i) {
-    CHECK(!std::memcmp(lifted.arrays.data + rows[i] * kArray, pixels.data() + ids[i] * kArray, kArray));
-    CHECK(string_of(lifted.rest[rows[i]]) == string_of(keep_keys(frames, {"note", "after"})[ids[i]]));
+    CHECK(!std::memcmp(bulk.arrays.data + rows[i] * kArray, pixels.data() + ids[i] * kArray, kArray));
+    CHECK(string_of(bulk.rest[rows[i]]) == string_of(keep_keys(frames, {"note", "after"})[ids[i]]));
   }
 }
 
@@ -305,7 +305,7 @@ int main(int count, char** arguments) {
   test_orders();
   test_hashes();
   test_varints();
-  test_lift();
+  test_bulk_reads();
   test_direct();
   test_array_files();
   test_offsets_are_checked();

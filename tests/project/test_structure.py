@@ -1,8 +1,10 @@
 """The package's shape: what is public, and what it imports."""
 
+import ast
 import graphlib
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 import grimp
@@ -74,3 +76,11 @@ def test_the_oldest_dependencies_that_we_allow(tmp_path):
     command = [python, "-m", "pytest", "-q", "-x", "-p", "no:cacheprovider", "--basetemp", tmp_path, *files]
     result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout[-4000:]
+
+
+def test_no_two_classes_share_a_name():
+    trees = (ast.parse(path.read_text()) for path in SOURCE.rglob("*.py*") if path.suffix != ".pyc")
+    names = [
+        node.name.lstrip("_") for tree in trees for node in ast.walk(tree) if isinstance(node, ast.ClassDef)
+    ]
+    assert [name for name, count in Counter(names).items() if count > 1] == []

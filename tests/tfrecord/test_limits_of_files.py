@@ -29,8 +29,10 @@ def flipped(tmp_path):
 
 @pytest.mark.slow
 def test_a_swarm_of_damage_is_inflated_about_once_and_raised_early(flipped, monkeypatch):
-    inflated, step = [], inflate._Cursor.step
-    monkeypatch.setattr(inflate._Cursor, "step", lambda *given: inflated.append(step(*given)) or inflated[-1])
+    inflated, step = [], inflate._StreamPosition.step
+    monkeypatch.setattr(
+        inflate._StreamPosition, "step", lambda *given: inflated.append(step(*given)) or inflated[-1]
+    )
     with pytest.raises(sf.CorruptRecordError) as caught:
         sf.open(flipped)
     assert caught.value.record == 1000

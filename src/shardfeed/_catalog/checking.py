@@ -23,7 +23,7 @@ from .._tfrecord.inflate import InflatingFile
 from .._tfrecord.scan import Advance, Summary, plain_frames, scan_file, unreported
 from .._tfrecord.walk import walk
 from .destination import file_crc
-from .discover import Discovery, Found
+from .discover import Discovery, FoundShard
 from .manifest import MANIFEST
 from .opening import find_faults
 
@@ -37,7 +37,7 @@ class Checked:
 
 
 def verify(
-    files: Sequence[Found], indexes: IndexFolder, executor: Executor, bar: Progress
+    files: Sequence[FoundShard], indexes: IndexFolder, executor: Executor, bar: Progress
 ) -> Iterator[Checked]:
     """`bar` counts the files' own bytes."""
     advance = bar.advance if executor.local else unreported
@@ -53,7 +53,7 @@ def verify(
         yield checked
 
 
-def _check(found: Found, advance: Advance) -> Checked:
+def _check(found: FoundShard, advance: Advance) -> Checked:
     if found.file is None:
         return Checked(0, _sentences(found, None))
     try:
@@ -66,12 +66,12 @@ def _check(found: Found, advance: Advance) -> Checked:
     return Checked(summary.records, faults)
 
 
-def _sentences(found: Found, summary: Summary | None) -> list[str]:
+def _sentences(found: FoundShard, summary: Summary | None) -> list[str]:
     """Without the advice, which a list of faults should give only once."""
     return [error.problem for error in find_faults(found, summary)]
 
 
-def _faults_in_contents(found: Found, summary: Summary) -> Iterator[str]:
+def _faults_in_contents(found: FoundShard, summary: Summary) -> Iterator[str]:
     expected = found.expected_records
     accounted = summary.records + sum(damage.lost for damage in summary.damage)
     if summary.damage and expected is not None and accounted < expected:
@@ -80,7 +80,7 @@ def _faults_in_contents(found: Found, summary: Summary) -> Iterator[str]:
         yield f"{found.path} holds Examples, and also {counted(strangers, 'record')} of another kind."
 
 
-def _faults_in_own_files(found: Found, file: File, check_bytes: bool) -> Iterator[str]:
+def _faults_in_own_files(found: FoundShard, file: File, check_bytes: bool) -> Iterator[str]:
     if (entry := found.entry) is None:
         return
     # The frames' checksum has covered a plain file. A compressed one can change and still inflate the same.
@@ -132,7 +132,7 @@ def _is_same(one: File, other: File) -> bool:
     return one.identity == other.identity
 
 
-def _copy_intact(found: Found, write: Callable[[memoryview], object], bar: Progress) -> Checked:
+def _copy_intact(found: FoundShard, write: Callable[[memoryview], object], bar: Progress) -> Checked:
     if found.file is None:
         return Checked(0, _sentences(found, None))
     copied, frames = Checked(), plain_frames(found.file)

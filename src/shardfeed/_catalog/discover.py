@@ -35,7 +35,7 @@ _SHARD_NAME = re.compile(r"tfrec|\.records?\b|\d-of-\d|^part-", re.IGNORECASE)
 
 
 @dataclass
-class Found:
+class FoundShard:
     """A file that should hold records. `file` is None if a manifest lists it and it is missing."""
 
     path: str
@@ -51,7 +51,7 @@ class Found:
 @dataclass
 class Discovery:
     name: str
-    files: list[Found] = field(default_factory=list)
+    files: list[FoundShard] = field(default_factory=list)
     gaps: list[str] = field(default_factory=list)  # A sentence for each series that lacks shards.
 
 
@@ -98,7 +98,7 @@ def _of_one_split(
 
 class _Finder:
     def __init__(self, split: str | None, destination: str) -> None:
-        self.files: list[Found] = []
+        self.files: list[FoundShard] = []
         self.gaps: list[str] = []
         self.chose_split = False
         self._split, self._destination = split, destination
@@ -182,7 +182,7 @@ class _Finder:
         for entry in manifest.shards:
             path, index_file = join(folder, entry.name), files.get(entry.index or "")
             self.files.append(
-                Found(path, files.get(entry.name), manifest, entry, index_file, None, entry.records)
+                FoundShard(path, files.get(entry.name), manifest, entry, index_file, None, entry.records)
             )
 
     def _add_tfds(self, found: Listing) -> bool:
@@ -230,7 +230,7 @@ class _Finder:
         for shard, kept in pieces:
             if folder + shard.name in names:
                 file = found.file(folder + shard.name)
-                self.files.append(Found(file.path, file, None, None, None, tfds, shard.records, kept))
+                self.files.append(FoundShard(file.path, file, None, None, None, tfds, shard.records, kept))
             else:
                 missing.append(found.root + folder + shard.name)
         if missing:
@@ -251,10 +251,10 @@ class _Finder:
             _expect_one_version(found.path, sorted(folders))
         return Splits(marks)
 
-    def _described(self, store: Store, path: str, file: File) -> Found:
+    def _described(self, store: Store, path: str, file: File) -> FoundShard:
         folder = _parent(path)
         manifest, tfds = self._descriptions(store, folder)
-        found = Found(file.path, file)
+        found = FoundShard(file.path, file)
         if manifest and (entry := manifest.entry_named(file.name)) is not None:
             found.manifest, found.entry, found.expected_records = manifest, entry, entry.records
             found.index_file = store.file(join(folder, entry.index)) if entry.index else None

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from .._tfrecord.damage import PROBLEMS
 from .._tfrecord.shard import Shard
-from .discover import Found
+from .discover import FoundShard
 
 # A shard's count of records, its CRC, and how many shards just like it come earlier in its dataset.
 ShardKey = tuple[int, int, int]
@@ -67,7 +67,7 @@ class History:
         return replace(self, shards=tuple(shard for shard in self.shards if shard.append < append))
 
 
-def history_of(files: Sequence[Found], shards: dict[int, Shard], has_gaps: bool) -> History:
+def history_of(files: Sequence[FoundShard], shards: dict[int, Shard], has_gaps: bool) -> History:
     """For files that share one manifest, or have none. `shards` has those that were opened, by the file's `id`."""
     manifest = files[0].manifest
     numbers = {entry.name: number for number, entry in enumerate(manifest.shards)} if manifest else {}

@@ -13,7 +13,7 @@ from .._base.executor import Executor
 from .._base.progress import Progress
 from .._base.threads import run_in_order
 from .._base.units import counted
-from .._schema.infer import Survey
+from .._schema.infer import RecordSurvey
 from .._storage.files import File, PathLike, StorageOptions
 from .._storage.paths import store_for
 from .._tfrecord.damage import OTHER_RECORDS, Damage
@@ -21,14 +21,14 @@ from .._tfrecord.index import FINE_DATASET_BYTES, Index
 from .._tfrecord.indexing import IndexFolder
 from .._tfrecord.scan import Summary, scan_file
 from .._tfrecord.shard import Shard
-from .discover import Discovery, Found
+from .discover import Discovery, FoundShard
 
 
 @dataclass
 class Opened:
-    found: Found
+    found: FoundShard
     shard: Shard
-    survey: Survey | None  # None if it was not scanned.
+    survey: RecordSurvey | None  # None if it was not scanned.
 
     @property
     def kept(self) -> range:
@@ -95,7 +95,7 @@ class Opener:
             )
         return opened
 
-    def _shard(self, found: Found, file: File, summary: Summary | None, index: Index | None) -> Shard:
+    def _shard(self, found: FoundShard, file: File, summary: Summary | None, index: Index | None) -> Shard:
         if summary is not None:
             shard = Shard.described(file, summary.compression, summary, self.indexes)
             return dataclasses.replace(shard, index=index, damage=tuple(summary.damage))
@@ -134,24 +134,24 @@ class Opener:
         return found
 
 
-def _matches_manifest(found: Found) -> bool:
+def _matches_manifest(found: FoundShard) -> bool:
     return found.file is not None and found.entry is not None and found.file.size == found.entry.file_bytes
 
 
-def _holds_other_records(found: Found, summary: Summary | None) -> bool:
+def _holds_other_records(found: FoundShard, summary: Summary | None) -> bool:
     """Whether a shard is intact and no shorter than its manifest says, and yet is not that shard."""
     if summary is None or found.entry is None or summary.damage:
         return False
     return summary.records >= found.entry.records and summary.data_crc32c != found.entry.data_crc32c
 
 
-def _lost_records(found: Found, summary: Summary | None) -> int:
+def _lost_records(found: FoundShard, summary: Summary | None) -> int:
     if found.expected_records is None:
         return sum(damage.lost for damage in summary.damage) if summary else 0
     return max(found.expected_records - (summary.records if summary else 0), 0)
 
 
-def find_faults(found: Found, summary: Summary | None) -> list[ShardfeedError]:
+def find_faults(found: FoundShard, summary: Summary | None) -> list[ShardfeedError]:
     """What a scan, and whatever describes the file, say is wrong with it. No summary means no file."""
     expected = found.expected_records
     if summary is None:

@@ -9,7 +9,7 @@ from .._storage.files import File
 from .._tfrecord.scan import plain_frames, scan_frames
 from .._tfrecord.shard import Shard
 from .._tfrecord.walk import Blocks
-from .discover import Discovery, Found
+from .discover import Discovery, FoundShard
 from .opening import Opened, Opener, find_faults
 
 
@@ -36,7 +36,7 @@ class Peek(Opener):
                 self.faults.extend(find_faults(found, None))
         return opened
 
-    def _start_of(self, found: Found, file: File, wanted: int) -> Opened:
+    def _start_of(self, found: FoundShard, file: File, wanted: int) -> Opened:
         frames = plain_frames(file)
         summary, index = scan_frames(frames, True, self.skip_damage, enough_records=wanted)
         for damage in summary.damage:

@@ -12,7 +12,7 @@ from .._base.errors import SourceError, UsageError, listing, warn
 from .._base.stored import load_json, stored_count
 from .._schema.codec import codec_of
 from .._schema.dtypes import key_name
-from .._schema.infer import Survey
+from .._schema.infer import RecordSurvey
 from .._schema.specs import Fixed, Schema, Spec, stored_keys
 from .._storage.files import File, Store, join
 from .tfds_features import TfdsFeature, read_features
@@ -43,7 +43,7 @@ class TfdsInfo:
         known = [split for split in self.splits if stem.endswith(f"-{split}") or stem == split]
         return max(known, key=len, default=None)
 
-    def schema(self, survey: Survey, where: str) -> Schema:
+    def schema(self, survey: RecordSurvey, where: str) -> Schema:
         """The inferred one, with TFDS's own features in place of the keys that store them."""
         schema, as_stored = survey.schema(), []
         for feature in self.features:
@@ -107,7 +107,7 @@ def _bounds(text: str, starts: list[int]) -> tuple[int, int]:
     return (starts[span.start], starts[span.stop]) if unit == "shard" else (span.start, span.stop)
 
 
-def _bears_out(survey: Survey, name: str, spec: Spec) -> bool:
+def _bears_out(survey: RecordSurvey, name: str, spec: Spec) -> bool:
     """Whether the records hold what the description says."""
     codec = codec_of(spec)
     for request in codec.requests(name, {}):

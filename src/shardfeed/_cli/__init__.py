@@ -80,14 +80,14 @@ def _explain(argv: list[str]) -> NoReturn:
     raise SystemExit(_BAD_USAGE)
 
 
-class _Parser(argparse.ArgumentParser):
+class _ArgumentParser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise SystemExit(_fail(f"{message}\nSee `{self.prog} --help`.", _BAD_USAGE))
 
 
 def _parser(program: str, description: str, example: str) -> argparse.ArgumentParser:
     lines = "".join(f"  {line}\n" for line in example.strip().splitlines())
-    return _Parser(
+    return _ArgumentParser(
         program,
         description=description,
         epilog=f"example:\n{lines}\n{_EXIT_CODES}",

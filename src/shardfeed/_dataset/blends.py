@@ -28,7 +28,7 @@ from .._base.units import KiB
 from .._order.redrawing import Permuted, Weighted, fixed_rest, repeats, rows_before, stream
 from .._order.selection import NOTHING, Chain, Cycle, Selection, Span, interleaved, within
 from .._schema.rows import SHORT_BLOCK_ROWS, Footprint, Rows
-from .joining import Columns, Joined
+from .joining import Joined, MemoryColumns
 from .records import digest
 from .stacking import selected, together
 from .views import Forwarded, Picked, old_names_after, renamed
@@ -83,7 +83,7 @@ class Blend(Forwarded):
     """`numbers` is the feature that names each row's dataset. With a `fixed_seed`, all epochs have the same rows."""
 
     def __init__(
-        self, blocks: Sequence[Block], numbers: Columns | None = None, fixed_seed: int | None = None
+        self, blocks: Sequence[Block], numbers: MemoryColumns | None = None, fixed_seed: int | None = None
     ) -> None:
         self.blocks, self._numbers, self._fixed_seed = blocks, numbers, fixed_seed
         self.shares = [share for block in blocks for share in block]

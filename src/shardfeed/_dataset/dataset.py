@@ -17,7 +17,7 @@ from .._base.threads import run_in_order
 from .._base.units import MiB, counted, format_bytes, parse_bytes
 from .._loading.loader import Loader
 from .._loading.options import Names, Options, Transform, one_size, output_names, transform_list
-from .._order.selection import Listed, Mask, Selection, Span
+from .._order.selection import BitMask, Listed, Selection, Span
 from .._schema.binding import bound
 from .._schema.budget import row_runs
 from .._schema.rows import Rows
@@ -77,7 +77,7 @@ class Dataset:
         if np.ndim(key) == 0:
             return {name: column[0] for name, column in self.read([operator.index(key)]).items()}
         if np.asarray(key).dtype == bool and np.shape(key) == (len(self),):
-            return self._picked(Mask(np.packbits(key, bitorder="little")))
+            return self._picked(BitMask(np.packbits(key, bitorder="little")))
         return self._picked(Listed(self._positions(key)))
 
     def _picked(self, selection: Selection) -> Dataset:

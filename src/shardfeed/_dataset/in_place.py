@@ -33,7 +33,7 @@ _SAMPLED_BYTES = KiB
 _MOST_KEPT_BYTES, _MOST_KEPT_SHARE = 16 * MiB, 1 / 16
 
 
-class _Reader:
+class _ArrayReader:
     """Reads one array's rows by their ids."""
 
     def __init__(self, array: PlacedArray, is_kept: bool = False) -> None:
@@ -44,7 +44,7 @@ class _Reader:
         self._is_local = all(isinstance(file, LocalFile) for file in self.files)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _Reader, (self.array, self._is_kept)
+        return _ArrayReader, (self.array, self._is_kept)
 
     @functools.cached_property
     def _in_core(self) -> _core.ArrayFiles:
@@ -153,7 +153,9 @@ class InPlace(Stored):
         self.name, self.schema, self.class_names = name, schema, {}
         rows, row_bytes = sum(one.rows for one in arrays[0].extents), sum(one.row_bytes for one in arrays)
         most_kept = min(_MOST_KEPT_BYTES / max(rows, 1), _MOST_KEPT_SHARE * row_bytes)
-        self._all_readers = self._readers = [_Reader(array, array.row_bytes <= most_kept) for array in arrays]
+        self._all_readers = self._readers = [
+            _ArrayReader(array, array.row_bytes <= most_kept) for array in arrays
+        ]
         self.selection = Span(range(rows))
 
     def __len__(self) -> int:
@@ -236,7 +238,7 @@ class InPlace(Stored):
         return fault_at(f"{self.name}, row {ids[row_at_fault(fault)]}", fault)
 
 
-def _gap_bytes(reader: _Reader, density: float) -> int:
+def _gap_bytes(reader: _ArrayReader, density: float) -> int:
     """Over a network: wide enough to bridge the rows left out of a block, but not the way to another rank's."""
     if not reader.cost.metered:
         return _LOCAL_GAP_BYTES

@@ -15,7 +15,7 @@ from .._arrays.checksum import column_checksum
 from .._arrays.plain import as_column
 from .._base.cost import DISK
 from .._base.errors import SchemaError, UsageError, listing
-from .._schema.computed import Form, computed_spec
+from .._schema.computed import ComputedForm, computed_spec
 from .._schema.rows import Fetched, Footprint, Ingredients, Rows, Sliceable
 from .._schema.specs import Spec
 from .fetched import Abreast, Parsed
@@ -23,7 +23,7 @@ from .records import Stored, digest
 from .views import Picked, Renamed, View, combined_footprint
 
 
-class Columns(View):
+class MemoryColumns(View):
     """Columns in memory, of one length. Nothing may change them."""
 
     name = "the joined arrays"
@@ -54,7 +54,7 @@ class Columns(View):
 
 def _spec_of(name: str, column: Column) -> Spec:
     try:
-        return computed_spec(name, Form.of(column))
+        return computed_spec(name, ComputedForm.of(column))
     except SchemaError as error:
         raise SchemaError(f"Cannot join {name!r}: {error.problem}", error.advice) from None
 
@@ -69,7 +69,7 @@ def _unchanging(column: Column) -> Column:
     return np.array(column) if isinstance(column, np.ndarray) else copy.deepcopy(column)
 
 
-def _columns_of(arrays: Mapping[str, Any], rows: Rows) -> Columns:
+def _columns_of(arrays: Mapping[str, Any], rows: Rows) -> MemoryColumns:
     """A user's arrays, which are to stand beside `rows`."""
     if not isinstance(arrays, Mapping) or not arrays or not all(isinstance(name, str) for name in arrays):
         raise UsageError(f"join takes a Dataset, or a dict from names to arrays, not {arrays!r:.80}.")
@@ -80,7 +80,7 @@ def _columns_of(arrays: Mapping[str, Any], rows: Rows) -> Columns:
         except SchemaError as error:
             raise SchemaError(f"Cannot join {name!r}: {error.problem}", error.advice) from None
         _expect_same_length(rows, repr(name), len(columns[name]))
-    return Columns(columns, {})
+    return MemoryColumns(columns, {})
 
 
 def _expect_same_length(rows: Rows, other: str, length: int) -> None:
@@ -137,7 +137,7 @@ def _distinct_origins(sides: Iterable[Rows]) -> list[Rows]:
         while isinstance(side, Renamed):
             side = side.base
         for one in side.made_from if isinstance(side, Joined) else [side]:
-            if not isinstance(one.base if isinstance(one, Picked) else one, Columns):
+            if not isinstance(one.base if isinstance(one, Picked) else one, MemoryColumns):
                 key = (id(one.histories), id(one.selection)) if isinstance(one, Stored) else id(one)
                 found.setdefault(key, one)
     return list(found.values())

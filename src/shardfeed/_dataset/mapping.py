@@ -16,7 +16,7 @@ from .._arrays.checksum import column_checksum
 from .._base.errors import SchemaError, UsageError, listing
 from .._order.selection import Span
 from .._schema.codec import codec_of
-from .._schema.computed import Form, computed_spec
+from .._schema.computed import ComputedForm, computed_spec
 from .._schema.rows import Footprint, Rows, Sliceable
 from .._schema.spec import Schema
 from .blends import redrawn
@@ -50,11 +50,11 @@ class Mapped(Forwarded):
         ]
         # A function that returns its whole batch must not turn each picture's file into pixels.
         self._files = [name for name in handed_back if codec_of(base.schema[name]).item.media]
-        self._forms: dict[str, Form] = {}
+        self._forms: dict[str, ComputedForm] = {}
         made: Schema = {}
         for name in (name for name in results if name not in self._files):
             with self._naming(name):
-                self._forms[name] = form = Form.of(results[name])
+                self._forms[name] = form = ComputedForm.of(results[name])
             is_same = name in handed_back and not codec_of(base.schema[name]).item.is_encoded
             made[name] = base.schema[name] if is_same else computed_spec(name, form, base.schema.get(name))
         self.schema = base.schema | made

@@ -17,7 +17,7 @@ from .._schema.rows import Rows
 from .blends import Blend, Share, blocks_of, redrawn, scaled
 from .combining import parts_of
 from .dataset import Dataset
-from .joining import Columns
+from .joining import MemoryColumns
 from .released_mixes import released_forms, rounded
 from .views import pick
 
@@ -49,7 +49,7 @@ def mix(
         if not isinstance(source, str) or any(source in part.schema for part in parts):
             raise UsageError(f"source names a new feature, so it cannot be {source!r}.", "Pick another name.")
         classes = {source: tuple(map(str, datasets))} if isinstance(datasets, Mapping) else {}
-        numbers = Columns({source: np.arange(len(parts))}, classes)
+        numbers = MemoryColumns({source: np.arange(len(parts))}, classes)
     if not redraw:
         parts, rates = [part.as_listed() for part in parts], rounded(rates)
     blend = Blend([_shares(parts, rates, seed)], numbers, None if redraw else seed)

@@ -19,7 +19,7 @@ from .._order.selection import Chain, Selection, Span
 from .._schema.codec import codec_of
 from .._schema.decode import first_files
 from .._schema.dtypes import KIND_NAMES
-from .._schema.infer import Survey, name_payload
+from .._schema.infer import RecordSurvey, name_payload
 from .._schema.roles import expect_known_pictures, following_sizes
 from .._schema.spec import Schema, Spec, features_line
 from .._schema.specs import Sequence, VarLen, checked_features, read_as, stored_keys
@@ -148,7 +148,7 @@ def _inferred(bare: Records, group: list[Opened]) -> Records:
     if strangers:
         problem = f"{strangers[0].found.path} does not hold Examples, though other files in {bare.name} do."
         raise SchemaError(problem, "Open it on its own, and the others by a pattern that leaves it out.")
-    survey, tfds = Survey.merged(survey for _, survey in surveys), group[0].found.tfds
+    survey, tfds = RecordSurvey.merged(survey for _, survey in surveys), group[0].found.tfds
     records = replace(_with_schema(bare, survey.schema()), misfits=survey.misfits())
     if tfds is None or any(opened.found.tfds != tfds for opened in group):
         return records

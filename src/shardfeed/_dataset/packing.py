@@ -54,7 +54,7 @@ class Packing(NamedTuple):
     seed: int
 
 
-class Plan(NamedTuple):
+class PackingPlan(NamedTuple):
     """Row `r` starts `skips[r]` values into the record `sequence[firsts[r]]`, and ends where the next starts."""
 
     sequence: Array
@@ -63,7 +63,7 @@ class Plan(NamedTuple):
     pool_rows: int
 
 
-class _Source(NamedTuple):
+class _ReadValues(NamedTuple):
     """Values that were read, and where among them some of a fetch's pieces start."""
 
     values: Array
@@ -153,7 +153,7 @@ def _planned(base: Rows, packing: Packing) -> Iterator[Piece]:
             bar.advance(len(sequence))
 
 
-def _assembled(pieces: Iterable[Piece], records: int, split: bool) -> Plan:
+def _assembled(pieces: Iterable[Piece], records: int, split: bool) -> PackingPlan:
     sequence, count, pools = np.empty(records, np.min_scalar_type(records)), 0, 1
     firsts, skips = [], []
     for piece in pieces:
@@ -164,7 +164,7 @@ def _assembled(pieces: Iterable[Piece], records: int, split: bool) -> Plan:
     starts = np.concatenate([*firsts, np.array([count], sequence.dtype)])
     del firsts
     cuts = np.concatenate([*skips, np.zeros(1, np.uint8)]) if split else _NO_ROWS
-    return Plan(sequence[:count], starts, cuts, len(starts) // pools)
+    return PackingPlan(sequence[:count], starts, cuts, len(starts) // pools)
 
 
 class Packed(View):
@@ -257,7 +257,7 @@ class Packed(View):
 
     def _pieces(
         self, members: Array, begins: Array, limits: Array, density: float
-    ) -> tuple[Array, list[list[_Source]]]:
+    ) -> tuple[Array, list[list[_ReadValues]]]:
         """The size of each piece of a record, from `begins` to `limits` or its end, and for each read its features."""
         records, which = np.unique(members, return_inverse=True)
         base, sizes, sources = self.base, np.empty_like(members), []
@@ -276,7 +276,7 @@ class Packed(View):
                     values = values[expand_ranges(starts, ends - starts)]
                     starts = offsets_of(ends - starts)[:-1]
                 features.append(
-                    _Source(values.astype(self._paddings[name].dtype, copy=False), starts, pieces)
+                    _ReadValues(values.astype(self._paddings[name].dtype, copy=False), starts, pieces)
                 )
             sources.append(features)
         return sizes, sources

@@ -14,7 +14,7 @@ from .._arrays import Batch, BytesArray, as_bytes
 from .._base.errors import CorruptRecordError, RowError, SchemaError, UsageError
 from .._schema.decode import decode
 from .._schema.descriptors import IS_SET, MessageLike, descriptor_of, message_schema
-from .._schema.infer import Survey, name_payload, too_many_features
+from .._schema.infer import RecordSurvey, name_payload, too_many_features
 from .._schema.messages import parser_for
 from .._schema.roles import following_sizes
 from .._schema.rows import fault_at
@@ -117,11 +117,11 @@ def _framed(payloads: Iterable[bytes] | BytesArray) -> _core.Frames:
 
 def _inferred(frames: _core.Frames) -> Schema:
     try:
-        survey = Survey.of(frames)
+        survey = RecordSurvey.of(frames)
     except _core.Fault:
         raise too_many_features("These payloads hold") from None
     if survey.strangers or not survey.holds_examples:
-        alone = (Survey.of(frames.slice(row, row + 1)) for row in range(len(frames)))
+        alone = (RecordSurvey.of(frames.slice(row, row + 1)) for row in range(len(frames)))
         row = next((row for row, one in enumerate(alone) if one.strangers or not one.holds_examples), 0)
         looks = name_payload(frames.slice(row, row + 1).payloads()[0])
         raise RowError(row, f"it is not an Example: it looks like {looks}.", "For a protobuf, pass message=.")

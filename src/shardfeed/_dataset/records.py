@@ -19,14 +19,14 @@ from .._base.units import KiB
 from .._catalog.history import History
 from .._order.selection import Selection, Span, within
 from .._schema.decode import inflates
-from .._schema.parse import Lifted, Parser
+from .._schema.parse import BatchParser, BulkRows
 from .._schema.rows import Footprint, RowFault, Rows, Sliceable, fault_at, row_at_fault
 from .._schema.specs import Schema, stored_keys
 from .._tfrecord.footprint import footprint_of
 from .._tfrecord.shardset import ShardSet
 
 if TYPE_CHECKING:
-    from .._schema.messages import MessageParser
+    from .._schema.messages import FieldParser
 
 # Reading through a gap this small costs less than another read.
 _LOCAL_GAP_BYTES = 4 * KiB
@@ -129,12 +129,12 @@ class Records(Stored):
         )
 
     @functools.cached_property
-    def parser(self) -> Parser | MessageParser:
+    def parser(self) -> BatchParser | FieldParser:
         if not self.opaque:
-            return Parser(self.schema, self.full_schema, strict=self.sampled and not self.narrowed)
-        from .._schema.messages import MessageParser
+            return BatchParser(self.schema, self.full_schema, strict=self.sampled and not self.narrowed)
+        from .._schema.messages import FieldParser
 
-        return MessageParser(self.schema)
+        return FieldParser(self.schema)
 
     @property
     def may_misfit(self) -> bool:
@@ -198,17 +198,19 @@ class Records(Stored):
         rows[rising] = np.arange(len(ids))
         return self.shards.fetch(ids[rising], gap_bytes).take(rows)
 
-    def fetch_for_batches(self, positions: Array) -> Lifted | None:
+    def fetch_for_batches(self, positions: Array) -> BulkRows | None:
         """What the parser takes in place of `fetch`'s frames, at half the copying, where that is possible."""
         if (bulk := self.parser.bulk) is None or self.footprint.cost.waits:
             return None
-        found = self.shards.lift(self.selection.ids(positions), bulk.key, bulk.kind, bulk.array_bytes)
-        return None if found is None else Lifted(found[0].reshape(len(positions), bulk.array_bytes), found[1])
+        found = self.shards.read_bulk(self.selection.ids(positions), bulk.key, bulk.kind, bulk.array_bytes)
+        return (
+            None if found is None else BulkRows(found[0].reshape(len(positions), bulk.array_bytes), found[1])
+        )
 
     def parse(self, fetched: Sliceable) -> Batch:
         if isinstance(fetched, _core.Frames):
             return self.parser.parse(fetched)
-        assert isinstance(fetched, Lifted) and isinstance(self.parser, Parser)
+        assert isinstance(fetched, BulkRows) and isinstance(self.parser, BatchParser)
         return self.parser.parse(fetched)
 
     def payloads(self, frames: _core.Frames, positions: Array) -> Iterator[bytes]:

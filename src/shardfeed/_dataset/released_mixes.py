@@ -12,7 +12,7 @@ from .._order.redrawing import stream
 from .._order.selection import NOTHING, Chain, Selection, within
 from .._schema.rows import Footprint, Rows
 from .blends import Blend, Share
-from .joining import Columns
+from .joining import MemoryColumns
 from .records import Records, digest
 
 
@@ -25,7 +25,7 @@ def rounded(rates: Sequence[Fraction]) -> list[Fraction]:
 
 
 def released_forms(
-    parts: Sequence[Rows], rates: Sequence[Fraction], seed: int, numbers: Columns | None, redraws: bool
+    parts: Sequence[Rows], rates: Sequence[Fraction], seed: int, numbers: MemoryColumns | None, redraws: bool
 ) -> Iterator[Rows]:
     """The mix without `redraw`, which was the default, and with it. `redraws` says whether today's does."""
     shares = [
@@ -40,7 +40,7 @@ def released_forms(
 
 
 class _ReleasedMix(Blend):
-    def __init__(self, shares: list[Share], numbers: Columns | None, seed: int, redraw: bool) -> None:
+    def __init__(self, shares: list[Share], numbers: MemoryColumns | None, seed: int, redraw: bool) -> None:
         super().__init__([shares], numbers, None if redraw else seed)
         self.redraws, self._released = redraw, digest("mix", self.base.fingerprint, seed, redraw)
 

@@ -22,7 +22,7 @@ _LONE_RECORDS = 8
 _PROBED_LENGTHS = (1, 2, 300)
 
 
-class Form(NamedTuple):
+class TensorForm(NamedTuple):
     """`levels` counts a ragged column's lists of offsets. A None in `shape` varies."""
 
     kind: Literal["dense", "ragged", "sparse"]
@@ -33,7 +33,7 @@ class Form(NamedTuple):
     def __str__(self) -> str:
         return f"{self.kind} {'text' if self.dtype.hasobject else self.dtype} of shape {self.shape}"
 
-    def admits(self, other: Form) -> bool:
+    def admits(self, other: TensorForm) -> bool:
         """A ragged form takes a dense column too: rows may happen to be alike."""
         return (
             self.dtype == other.dtype
@@ -44,7 +44,7 @@ class Form(NamedTuple):
         )
 
 
-def form_of(name: str, column: Any) -> Form:
+def form_of(name: str, column: Any) -> TensorForm:
     if not isinstance(column, np.ndarray | BytesArray | RaggedArray | SparseArray):
         raise SchemaError(
             f"{name!r} is a {type(column).__name__}, which cannot become a tensor.",
@@ -52,24 +52,24 @@ def form_of(name: str, column: Any) -> Form:
         )
     dtype: Any = np.dtype(object) if is_text(column) else column.dtype
     if isinstance(column, SparseArray):
-        return Form("sparse", dtype, column.shape)
+        return TensorForm("sparse", dtype, column.shape)
     if not isinstance(column, RaggedArray):
-        return Form("dense", dtype, column.shape)
+        return TensorForm("dense", dtype, column.shape)
     if column.shapes is not None:
         rank = column.shapes.shape[1]
-        return Form("ragged", dtype, (len(column), *[None] * rank), rank)
+        return TensorForm("ragged", dtype, (len(column), *[None] * rank), rank)
     inner = form_of(name, column.values)
-    return Form("ragged", dtype, (len(column), None, *inner.shape[1:]), inner.levels + 1)
+    return TensorForm("ragged", dtype, (len(column), None, *inner.shape[1:]), inner.levels + 1)
 
 
-def changed(name: str, before: Form, now: Form) -> SchemaError:
+def changed(name: str, before: TensorForm, now: TensorForm) -> SchemaError:
     return SchemaError(
         f"{name!r} is {now} in one batch, but {before} in others, and TensorFlow needs one type for all.",
         "Give its spec a shape or size, or make the transform return the same dtype and shape every time.",
     )
 
 
-def _merge(name: str, one: Form, other: Form) -> Form:
+def _merge(name: str, one: TensorForm, other: TensorForm) -> TensorForm:
     wider = max(one, other, key=lambda form: form.levels)
     shape = tuple(a if a == b else None for a, b in zip(one.shape, other.shape, strict=False))
     merged = wider._replace(shape=shape)
@@ -78,7 +78,7 @@ def _merge(name: str, one: Form, other: Form) -> Form:
     return merged
 
 
-def survey(epochs: Epochs, parts: int = 1) -> tuple[Any, list[Form]]:
+def survey(epochs: Epochs, parts: int = 1) -> tuple[Any, list[TensorForm]]:
     """One batch, and for each of its columns the form that a few batches from all over the data share.
 
     The batches are those that a step makes when it is cut into `parts`.
@@ -141,7 +141,7 @@ def _of_length(length: int, batch: Batch, rng: object) -> Batch:
     return altered
 
 
-def _forms(options: Options, batch: Any) -> dict[tuple[str, int], Form]:
+def _forms(options: Options, batch: Any) -> dict[tuple[str, int], TensorForm]:
     """By name and place, since x and y may share a name."""
     return {
         (name, i): form_of(name, column)

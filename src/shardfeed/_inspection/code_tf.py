@@ -44,7 +44,7 @@ _HELPERS = {
 
 
 def tensorflow_code(findings: Findings) -> str:
-    reader = _Reader(findings)
+    reader = _ParsingCode(findings)
     opening = _opening([shard for shard in findings.shards if shard.records])
     imports = ["import glob", ""] if opening[0].startswith("files = sorted") else []
     lines = [*imports, "import tensorflow as tf", ""]
@@ -106,7 +106,7 @@ def _is_utf8(text: str) -> bool:
     return text.encode(errors="ignore").decode() == text
 
 
-class _Reader:
+class _ParsingCode:
     """What to parse, and for each feature the expression that makes its value."""
 
     def __init__(self, findings: Findings) -> None:

@@ -13,7 +13,7 @@ from .._dataset.records import Records
 from .._schema.budget import row_runs
 from .._schema.codec import codec_of
 from .._schema.decode import decode
-from .._schema.infer import Survey
+from .._schema.infer import RecordSurvey
 from .._schema.messages import parser_for
 from .._schema.rows import ROW_FAULTS, Rows
 from .._schema.specs import Schema, Spec
@@ -94,12 +94,14 @@ class Sample:
         self.frames = records.fetch(positions)
         with records.explaining(positions):
             self.frames.check()
-        self.survey = Survey() if records.opaque else Survey.of(self.frames)
+        self.survey = RecordSurvey() if records.opaque else RecordSurvey.of(self.frames)
         if self.survey.strangers:
-            odd = np.array([Survey.of(self.frames.slice(n, n + 1)).strangers > 0 for n in range(len(self))])
+            odd = np.array(
+                [RecordSurvey.of(self.frames.slice(n, n + 1)).strangers > 0 for n in range(len(self))]
+            )
             self.positions, self.strangers = positions[~odd], positions[odd]
             self.frames = self.frames.take(np.flatnonzero(~odd))
-            self.survey = Survey.of(self.frames)
+            self.survey = RecordSurvey.of(self.frames)
 
     def __len__(self) -> int:
         return len(self.positions)

@@ -18,7 +18,7 @@ from .markup import Markup, tag
 from .pixels import as_pixels, pillow_image
 from .tally import real_numbers
 from .text import width as text_width
-from .uses import Boxes
+from .uses import BoxFeatures
 
 _MOST_SIDE = 256
 # Up to here a picture is shown enlarged, where JPEG's losses would show.
@@ -37,7 +37,7 @@ def thumbnail(
     row: int,
     frame: int = 0,
     mask: Feature | None = None,
-    boxes: Boxes | None = None,
+    boxes: BoxFeatures | None = None,
     labels: Sequence[Label] = (),
 ) -> Markup | None:
     """SVG that fills its container. None if the row has no picture. Of a list, it shows one `frame`."""

@@ -36,7 +36,7 @@ class Episodes(NamedTuple):
     steps: Array  # Of each record.
 
 
-class Boxes(NamedTuple):
+class BoxFeatures(NamedTuple):
     """`form` is "sides" for the Object Detection API's four lists, and otherwise says what one list holds.
 
     That is TFDS's "shares" as (top, left, bottom, right), pixel "corners", or COCO's corner and "sizes".
@@ -68,23 +68,23 @@ def find_episodes(features: Sequence[Feature]) -> Episodes | None:
     return Episodes("steps" if steps else names, names, lengths[0])
 
 
-def find_boxes(features: Sequence[Feature]) -> Boxes | None:
+def find_boxes(features: Sequence[Feature]) -> BoxFeatures | None:
     """The four lists, or a feature named like `boxes` with four numbers for each."""
     numbers = {f.name: f for f in features if len(f.values) and real_numbers(f.values) is not None}
     sides = {key: numbers[key] for key in _SIDE_KEYS if key in numbers}
     if len(sides) == 4 and not np.ptp([side.lengths for side in sides.values()], axis=0).any():
-        return Boxes(sides, "sides")
+        return BoxFeatures(sides, "sides")
     for name, feature in numbers.items():
         if isinstance(spec := follower_in(feature.spec), specs.Boxes) and (
             form := _FORMS.get((spec.order or "xyxy", spec.units or "pixels"))
         ):
-            return Boxes({name: feature}, form, getattr(feature.spec, "size", spec.drawn_at))
+            return BoxFeatures({name: feature}, form, getattr(feature.spec, "size", spec.drawn_at))
     for name, feature in numbers.items():
         if _BOX_NAME.search(name) and not (feature.lengths % 4).any():
             if (feature.stats["max"] or 0) <= 1.01:
-                return Boxes({name: feature}, "shares")
+                return BoxFeatures({name: feature}, "shares")
             edges = np.reshape(feature.values, (-1, 4))
-            return Boxes({name: feature}, "sizes" if (edges[:, 2:] < edges[:, :2]).any() else "corners")
+            return BoxFeatures({name: feature}, "sizes" if (edges[:, 2:] < edges[:, :2]).any() else "corners")
     return None
 
 

@@ -36,7 +36,7 @@ class Visit(NamedTuple):
     batches: float
 
 
-class Note(NamedTuple):
+class RankNote(NamedTuple):
     settings: dict[str, str]  # By the arguments that decide them.
     visits: list[Visit]  # The last is the pass that is going on.
     last_collective: int  # The number of the job's latest, if that came during this pass, or else 0.
@@ -95,13 +95,13 @@ class Agreement:
 
     def _compare(self, job: Job, members: Sequence[int], settings: dict[str, str]) -> None:
         collectives = job.collectives()
-        own = Note(settings, self._visits, collectives if collectives > self._collectives_before else 0)
+        own = RankNote(settings, self._visits, collectives if collectives > self._collectives_before else 0)
         job.write_note(f"{self._name}/{job.process}", json.dumps(own))
         index = members.index(job.process)
         for neighbour in {members[index - 1], members[(index + 1) % len(members)]}:
             if (text := job.read_note(f"{self._name}/{neighbour}")) is not None:
                 settings, visits, last_collective = json.loads(text)
-                other = Note(settings, [Visit(*visit) for visit in visits], last_collective)
+                other = RankNote(settings, [Visit(*visit) for visit in visits], last_collective)
                 _expect_same_settings(own, other, job.process, neighbour)
                 _expect_same_place(own, other, job.process, neighbour)
 
@@ -132,7 +132,7 @@ def _settings(epochs: Epochs, current: Pass) -> dict[str, str]:
     return settings
 
 
-def _expect_same_settings(own: Note, other: Note, process: int, neighbour: int) -> None:
+def _expect_same_settings(own: RankNote, other: RankNote, process: int, neighbour: int) -> None:
     for name, value in own.settings.items():
         if other.settings.get(name, value) != value:
             raise UsageError(
@@ -143,7 +143,7 @@ def _expect_same_settings(own: Note, other: Note, process: int, neighbour: int) 
             )
 
 
-def _expect_same_place(own: Note, other: Note, process: int, neighbour: int) -> None:
+def _expect_same_place(own: RankNote, other: RankNote, process: int, neighbour: int) -> None:
     """Ranks that never wait for each other may be epochs apart. That is fine if both take the same path."""
     mine, theirs = own.visits[-1], other.visits[-1]
     if mine[:2] == theirs[:2] or min(mine.batches, theirs.batches) < 2:  # One batch may be only a peek.

@@ -11,8 +11,8 @@ from .._arrays import Array, as_bytes, row_of
 from .._base.errors import SchemaError, UsageError
 from .._base.keys import BUCKETS, derive_key
 from .._order.buckets import (
+    BucketSteps,
     ListedOrder,
-    Steps,
     find_buckets,
     leftover_steps,
     plan_steps,
@@ -67,7 +67,7 @@ class BucketEpochs(Epochs):
         # States of format 2 hold this very text.
         description = f"{options.unit}, bucket_by ({len(self._buckets.widths)} buckets, {checksum:08x})"
         self.batching = bucket_batching(description)
-        self._planned: tuple[Place, int, Steps] | None = None
+        self._planned: tuple[Place, int, BucketSteps] | None = None
         super().__init__(rows, options, rank, world_size)
         if options.by_tokens:
             self.batch_size = max(-(-len(rows) // max(self.steps * world_size, 1)), 1)
@@ -139,7 +139,7 @@ class BucketEpochs(Epochs):
                 piece[:] = order.rows(piece.astype(np.int64))
         return arriving
 
-    def _steps_of(self, place: Place) -> tuple[int, Steps]:
+    def _steps_of(self, place: Place) -> tuple[int, BucketSteps]:
         """How many rows the earlier stints served, and the steps of the last."""
         place = place.at_step(0)
         if (planned := self._planned) is not None and planned[0] == place:
@@ -158,7 +158,7 @@ class BucketEpochs(Epochs):
         self._planned = place, served, steps
         return served, steps
 
-    def _stint_steps(self, arriving: Array, numbers: Array, stint: Stint, place: Place) -> Steps:
+    def _stint_steps(self, arriving: Array, numbers: Array, stint: Stint, place: Place) -> BucketSteps:
         if stint.drop_last and not self.options.by_tokens:
             arriving = arriving[: len(arriving) - len(arriving) % (stint.batch_size * stint.world_size)]
         capacities = self._capacities(stint)
@@ -171,7 +171,7 @@ class BucketEpochs(Epochs):
             steps = plan_steps(arriving, numbers[arriving], capacities, key)
         count = len(steps.buckets)
         if count and self._lacks_rows(stint, len(arriving), count, int(steps.starts[-1] - steps.starts[-2])):
-            steps = Steps(steps.sequence[: steps.starts[-2]], steps.starts[:-1], steps.buckets[:-1])
+            steps = BucketSteps(steps.sequence[: steps.starts[-2]], steps.starts[:-1], steps.buckets[:-1])
         # Topping up moves rows, and is needed only for equal steps.
         if stint.equal_steps and not self.options.keeps_order:
             return topped_up(steps, stint.world_size)

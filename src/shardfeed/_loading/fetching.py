@@ -53,7 +53,7 @@ class DirectFetcher:
         return job if self._waiting is None else self._waiting.submit(job).result
 
 
-class Window:
+class LoadedWindow:
     """One window's rows, loaded in pieces. With `wanted` positions, only the rows that those serve.
 
     If they really take over `most_bytes`, nothing is loaded, and each `take` reads its own.
@@ -127,7 +127,7 @@ class WindowFetcher:
     """Serves from one window while the next loads. `held` is the only window, if an earlier epoch loaded it."""
 
     def __init__(
-        self, plan: Plan, pool: Pool, waiting: Pool | None, buffer_bytes: int, held: Window | None
+        self, plan: Plan, pool: Pool, waiting: Pool | None, buffer_bytes: int, held: LoadedWindow | None
     ) -> None:
         assert plan.order is not None
         self._rows, self._order, self._run = plan.rows, plan.order, plan.run
@@ -135,19 +135,21 @@ class WindowFetcher:
         self._pace = _DISK_PACE if waiting is None else _NETWORK_PACE
         self._most_bytes = buffer_bytes * (1 if plan.order.lone else _MOST_WINDOW_SHARE)
         self.current = held if held is not None and plan.order.lone and held.rows is plan.rows else None
-        self._next: Window | None = None
+        self._next: LoadedWindow | None = None
         cost = plan.rows.footprint.cost
         relayed = plan.run.steps.step > 1 and cost.metered and not cost.cache_bytes
         self._relay = OFFERED_RELAY.get() if relayed else None
 
-    def _window(self, position: int) -> Window:
+    def _window(self, position: int) -> LoadedWindow:
         order = self._order
         number = order.window_at(position)
         start, stop = order.window_start(number), order.window_start(number + 1)
         # A lone window is kept for later epochs, which will want other rows of it.
         whole = order.lone or self._run.count_between(start, stop) >= 0.9 * order.blocks(number)[1].sum()
         wanted = None if whole else self._run.positions_between(start, stop)
-        return Window(self._rows, order, number, wanted, self._pool.threads, self._most_bytes, self._relay)
+        return LoadedWindow(
+            self._rows, order, number, wanted, self._pool.threads, self._most_bytes, self._relay
+        )
 
     def ask(self, positions: Array) -> FetchJob:
         parts = []
@@ -167,5 +169,5 @@ class WindowFetcher:
             self._next.load(self._pool, 1.0 if self._eager else self._pace * done - _LOADING_DELAY)
         return functools.partial(self._take, parts)
 
-    def _take(self, parts: list[tuple[Window, Array]]) -> Fetched:
+    def _take(self, parts: list[tuple[LoadedWindow, Array]]) -> Fetched:
         return joined([window.take(self._order, positions) for window, positions in parts])

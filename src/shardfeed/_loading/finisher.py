@@ -19,7 +19,7 @@ from .._schema.rows import ROW_FAULTS, Rows, Sliceable
 from .options import Options
 
 if TYPE_CHECKING:
-    from .._schema.parse import Parser
+    from .._schema.parse import BatchParser
     from .transforming import Transforms
 
 Convert = Callable[[Any], Any]
@@ -47,7 +47,7 @@ class Finisher:
         self._output, self._transform_count = _output_maker(options), len(options.transforms)
         self._transforms: Transforms | None = None
         # A parser that does the first transforms' work, and the transforms that go on from there.
-        self._joining: tuple[Parser, Transforms] | None = None
+        self._joining: tuple[BatchParser, Transforms] | None = None
         if options.transforms or rows.decodes:
             from .joining import joining_parser
             from .transforming import Transforms  # It brings the decoders and NumPy's random module.

@@ -8,7 +8,7 @@ from typing import Any
 
 from .._media.pending import is_built_in
 from .._schema.joins import BagsJoin, Join
-from .._schema.parse import Parser
+from .._schema.parse import BatchParser
 from .._schema.rows import Rows
 from .._schema.specs import Hashed
 from .options import Options
@@ -24,10 +24,10 @@ class _DoneByParser:
         return batch
 
 
-def joining_parser(rows: Rows, options: Options) -> tuple[Parser, Options] | None:
+def joining_parser(rows: Rows, options: Options) -> tuple[BatchParser, Options] | None:
     """A parser that does the work of the first transforms, and the options with the work that is left."""
     parser = getattr(rows, "parser", None)
-    if not isinstance(parser, Parser):
+    if not isinstance(parser, BatchParser):
         return None
     for count, joins in reversed(_leading_joins(options.transforms)):
         if (joining := parser.joining(joins)) is not None:

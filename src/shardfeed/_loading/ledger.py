@@ -20,7 +20,7 @@ from .._order.state import State
 
 
 @dataclass
-class Entry:
+class PassEntry:
     """The pass that one DataLoader's workers are making. workers.py says who writes what."""
 
     number: int = 0  # Of the passes that these workers have made before.
@@ -43,24 +43,24 @@ class Ledger:
         self._folder = self._folder or _in_temporary_folder(self._name)
         return self._folder
 
-    def read(self, name: str) -> Entry:
+    def read(self, name: str) -> PassEntry:
         """It makes no file, since most loaders of a program have no part in a given DataLoader."""
         if not os.path.exists(f"{self.folder()}/{name}"):
-            return Entry()
+            return PassEntry()
         with self.entry(name) as entry:
             return entry
 
-    def write(self, name: str, entry: Entry) -> None:
+    def write(self, name: str, entry: PassEntry) -> None:
         with self.entry(name) as stored:
             vars(stored).update(vars(entry))
 
     @contextlib.contextmanager
-    def entry(self, name: str) -> Iterator[Entry]:
+    def entry(self, name: str) -> Iterator[PassEntry]:
         """The entry, to read or change while others wait."""
         os.makedirs(self.folder(), 0o700, exist_ok=True)
         with locked(f"{self.folder()}/{name}") as handle:
             before = os.pread(handle, os.fstat(handle).st_size, 0)
-            entry = Entry(**json.loads(before)) if before else Entry()
+            entry = PassEntry(**json.loads(before)) if before else PassEntry()
             yield entry
             # One write that covers the old text, so that a killed worker cannot leave half of it.
             if (after := json.dumps(asdict(entry)).encode().ljust(len(before))) != before:

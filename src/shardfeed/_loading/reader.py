@@ -21,7 +21,7 @@ from .._schema.budget import mean_bytes, runs_of_sizes, widening_bytes
 from .._schema.decode import has_media
 from .._schema.rows import ROW_FAULTS
 from .epochs import Epochs, Plan
-from .fetching import DirectFetcher, FetchJob, Window, WindowFetcher
+from .fetching import DirectFetcher, FetchJob, LoadedWindow, WindowFetcher
 from .finisher import Finisher
 from .layout import is_large
 from .ranks import threads_here
@@ -53,7 +53,7 @@ class Reader:
     """Reads plans. It holds rows that fit `buffer_bytes` from one epoch to the next."""
 
     def __init__(self) -> None:
-        self._held: Window | None = None
+        self._held: LoadedWindow | None = None
 
     def __del__(self, empty_pool: Callable[[], None] = _core.empty_pool) -> None:
         # Between epochs the core keeps freed windows for reuse. No more epochs are coming.

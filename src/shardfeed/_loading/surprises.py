@@ -20,7 +20,7 @@ _MOST_CUTS = 8  # Of a run that is cheap to read.
 
 
 @runtime_checkable
-class _Selected(Protocol):
+class _HasSelection(Protocol):
     selection: Selection
 
 
@@ -46,7 +46,7 @@ def warn_of_traffic(rows: Rows, world_size: int) -> None:
 
 def _traffic(rows: Rows) -> float:
     """The bytes fetched for each that is used, if the rows were picked at random."""
-    if not (isinstance(rows, _Selected) and rows.selection.scattered):
+    if not (isinstance(rows, _HasSelection) and rows.selection.scattered):
         return max(map(_traffic, rows.bases), default=1)
     size = rows.footprint.row_bytes
     between = rows.footprint.stored_bytes / max(len(rows), 1) - size

@@ -32,7 +32,7 @@ from .caller import Caller
 from .cursor import Pass
 from .feed import Batches, Feed
 from .finisher import Convert
-from .ledger import Entry, Ledger
+from .ledger import Ledger, PassEntry
 from .ranks import Worker, current_worker
 
 _UNCOUNTED = (
@@ -95,7 +95,7 @@ class Workers:
         cursor = self.feed.cursor
         self._followed.pop(worker_pass.name, None)
         ordered = cursor.epochs.to_state(cursor.upcoming())
-        self._ledger.write(worker_pass.name, Entry(worker_pass.number, worker_pass.caller, ordered))
+        self._ledger.write(worker_pass.name, PassEntry(worker_pass.number, worker_pass.caller, ordered))
 
     def started(self, worker_pass: WorkerPass) -> None:
         """If the workers have been given states, the loader goes where they are."""

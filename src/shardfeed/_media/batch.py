@@ -36,7 +36,7 @@ def decode_images(
 
     `IDS` has no channel axis. `STORED` always gives rows, whose channels may differ.
     """
-    files = Encoded(strings, mode, upright, drops_alpha)
+    files = EncodedFrames(strings, mode, upright, drops_alpha)
     if mode not in CHANNELS:
         pictures = [files.decoded(frame, size) for frame in range(len(files))]
         shapes = np.array([pixels.shape for pixels in pictures], np.int64).reshape(-1, 3)
@@ -79,7 +79,7 @@ def header(data: Data, upright: bool) -> tuple[Size, int]:
 
 def sizes_of(strings: BytesArray, upright: bool) -> Array:
     """The height and width that each file decodes to, from the headers alone. Raises `RowError`."""
-    return Encoded(strings, PLAIN, upright).whole()[..., cuts.LENGTH].astype(np.int64)
+    return EncodedFrames(strings, PLAIN, upright).whole()[..., cuts.LENGTH].astype(np.int64)
 
 
 def joined(frames: Sequence[Array]) -> Array:
@@ -87,7 +87,7 @@ def joined(frames: Sequence[Array]) -> Array:
     return np.concatenate([frame.reshape(-1) for frame in frames] or [np.empty(0, np.uint8)])
 
 
-class Encoded:
+class EncodedFrames:
     """Frames as their files' bytes. Its methods raise what `fault` makes of (frame, problem, advice)."""
 
     def __init__(

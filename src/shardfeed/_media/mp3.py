@@ -21,7 +21,7 @@ _HAS_FRAMES, _HAS_BYTES = 1, 2  # The flags of a Xing tag.
 
 
 @dataclass
-class _Stream:
+class _Mp3Stream:
     """A run of frames. `tag` is where the Xing tag in its first frame starts, if it has one."""
 
     start: int
@@ -39,7 +39,7 @@ def is_mp3(data: bytes) -> bool:
 
 def whole_streams(data: bytes) -> list[bytes]:
     """A file for each that was joined into this one, with its true count of frames. Raises `BadSound`."""
-    streams: list[_Stream] = []
+    streams: list[_Mp3Stream] = []
     at = _next_frame(data, _after_tags(data, 0))
     while at < len(data):
         stop = at + _frame_bytes(data[at : at + 4])
@@ -48,7 +48,7 @@ def whole_streams(data: bytes) -> list[bytes]:
         tag = at + _tag_place(data[at : at + 4])
         is_tagged = data.startswith((b"Xing", b"Info"), tag)
         if is_tagged or not streams:
-            streams.append(_Stream(at, stop, tag if is_tagged else None))
+            streams.append(_Mp3Stream(at, stop, tag if is_tagged else None))
         streams[-1].stop = stop
         streams[-1].frames += not is_tagged
         at = stop if _frame_bytes(data[stop : stop + 4]) else _next_frame(data, _after_tags(data, stop))
@@ -57,7 +57,7 @@ def whole_streams(data: bytes) -> list[bytes]:
     return [_counted(data, stream) for stream in streams]
 
 
-def _counted(data: bytes, stream: _Stream) -> bytes:
+def _counted(data: bytes, stream: _Mp3Stream) -> bytes:
     count = stream.frames.to_bytes(4)
     if stream.tag is None:
         return _tag_frame(data[stream.start : stream.start + 4], count) + data[stream.start : stream.stop]

@@ -17,17 +17,17 @@ from .. import _core
 from .._arrays import Array, Batch, BytesArray, Column, RaggedArray, row_of
 from .._base.errors import FeatureError, RowError, SchemaError
 from . import cuts, patches
-from .batch import IDS, Encoded, joined
+from .batch import IDS, EncodedFrames, joined
 from .cuts import Move
 from .painting import Levels, Painting
 from .picture import MOST_PIXELS
-from .stack import Nesting, Stack, unstacked, with_channels_last
+from .stack import DecodedFrames, Nesting, unstacked, with_channels_last
 from .steps import moves_pixels
 
 
 @dataclass(frozen=True)
 class Pending:
-    source: Stack | Encoded
+    source: DecodedFrames | EncodedFrames
     nesting: Nesting
     axes: Array
     blank: tuple[int, ...]  # The size of a frame, for when there is none.
@@ -74,7 +74,7 @@ class Pending:
             which = "" if nesting.lead == (len(column),) else f"frame {frame - nesting.offsets[row]}: "
             return FeatureError(name, row, which + problem, advice)
 
-        files = Encoded(strings, mode, upright, drops_alpha, in_its_row)
+        files = EncodedFrames(strings, mode, upright, drops_alpha, in_its_row)
         return cls(files, nesting, files.whole(), (0, 0), is_mask=mode == IDS)
 
     def __len__(self) -> int:
@@ -164,7 +164,7 @@ class Pending:
         if self.source.dtype == dtype == np.uint8 and self.holes is None and self.is_for_the_core:
             return replace(self, steps=_appended(self.steps, steps), changed=True)
         result = self.settled()
-        assert isinstance(result.source, Stack)
+        assert isinstance(result.source, DecodedFrames)
         stack = result.source._replace(values=result.source.values.astype(dtype, copy=False))
         _core.retouch(stack.values, stack.sizes, stack.channels, steps)
         return replace(result, source=stack)
@@ -199,12 +199,12 @@ class Pending:
     def settled(self) -> Pending:
         """The same pictures in new memory, with nothing left to do. Raises `FeatureError`."""
         sizes = self.frame_sizes
-        stack = Stack(self.values(), sizes, self.source.channels)
+        stack = DecodedFrames(self.values(), sizes, self.source.channels)
         return Pending(stack, self.nesting, cuts.whole(sizes), self.blank, self.is_mask)
 
     def finished(self) -> Array | RaggedArray:
-        is_there = isinstance(self.source, Stack) and not self.changed
-        return self.column_of(cast(Stack, self.source).values if is_there else self.values())
+        is_there = isinstance(self.source, DecodedFrames) and not self.changed
+        return self.column_of(cast(DecodedFrames, self.source).values if is_there else self.values())
 
     def column_of(self, values: Array) -> Array | RaggedArray:
         """The rows that these flat values make."""
@@ -212,7 +212,7 @@ class Pending:
         shapes[:2], shapes[2] = self.frame_sizes.T, self.source.channels
         first = self.has_planar_values
         if self.nesting.channels_first and not first:
-            frames = Stack(values, self.frame_sizes, self.source.channels).frames()
+            frames = DecodedFrames(values, self.frame_sizes, self.source.channels).frames()
             values, first = joined([values[:0], *(np.moveaxis(frame, 2, 0) for frame in frames)]), True
         order = [2, 0, 1] if first else [0, 1, 2] if self.nesting.has_channels else [0, 1]
         blank = tuple((*self.blank, self.source.channels)[axis] for axis in order)
@@ -223,7 +223,7 @@ class Pending:
         """It copies pixels of any type, but computes only with up to four bytes, and pads only with 0."""
         source = self.source
         can_change = (source.dtype == np.uint8 and source.channels <= 4) or not (self._blends or self.levels)
-        can_read = source.mode != IDS if isinstance(source, Encoded) else source.values.size > 0
+        can_read = source.mode != IDS if isinstance(source, EncodedFrames) else source.values.size > 0
         return can_read and can_change and not self.fill
 
     @property
@@ -286,9 +286,13 @@ def finished(draft: Any) -> Batch:
     """Whatever a user's function made of a batch is left as it is. Raises `FeatureError`."""
     if not isinstance(draft, dict) or not any(isinstance(column, Pending) for column in draft.values()):
         return cast(Batch, draft)
-    batch, views_of_files = dict(draft), dict[Encoded, dict[str, Pending]]()
+    batch, views_of_files = dict(draft), dict[EncodedFrames, dict[str, Pending]]()
     for name, column in draft.items():
-        if isinstance(column, Pending) and isinstance(column.source, Encoded) and column.is_for_the_core:
+        if (
+            isinstance(column, Pending)
+            and isinstance(column.source, EncodedFrames)
+            and column.is_for_the_core
+        ):
             views_of_files.setdefault(column.source, {})[name] = column
         elif isinstance(column, Pending):
             batch[name] = column.finished()

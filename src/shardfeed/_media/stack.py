@@ -45,7 +45,7 @@ class Nesting(NamedTuple):
         return frames if self.has_single_frames else RaggedArray(frames, self.offsets)
 
 
-class Stack(NamedTuple):
+class DecodedFrames(NamedTuple):
     """Decoded frames, end to end."""
 
     values: Array
@@ -111,7 +111,9 @@ def with_channels_last(column: object) -> Array | RaggedArray:
     raise SchemaError("expected images as (batch[, time], channels, height, width), but found too few axes.")
 
 
-def unstacked(column: object, has_channels: bool | None = None) -> tuple[Stack, Nesting, tuple[int, ...]]:
+def unstacked(
+    column: object, has_channels: bool | None = None
+) -> tuple[DecodedFrames, Nesting, tuple[int, ...]]:
     """Also the size of its frames, for when it has none. Rows of three or more axes end in channels by default."""
     if isinstance(column, RaggedArray) and isinstance(column.values, RaggedArray):
         stack, inner, size = unstacked(column.values, has_channels)
@@ -134,7 +136,7 @@ def unstacked(column: object, has_channels: bool | None = None) -> tuple[Stack, 
                 values = np.asarray(column.values)[column.offsets[0] : column.offsets[-1]]
             sizes = shapes[:, extra : extra + 2]
             flat = np.ascontiguousarray(values).reshape(-1)
-            stack = Stack(flat, sizes.repeat(counts, axis=0), max(channels, default=3))
+            stack = DecodedFrames(flat, sizes.repeat(counts, axis=0), max(channels, default=3))
             return stack, nesting, tuple(sizes.max(axis=0, initial=0).tolist())
     found = f"the shape {column.shape}" if isinstance(column, np.ndarray) else repr(column)
     advice = "Read it as sf.Image(), or put T.Decode first." if isinstance(column, BytesArray) else ""

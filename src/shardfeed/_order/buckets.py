@@ -62,7 +62,7 @@ def _least_padding(counts: Array, widths: Array, most: int) -> Array:
     return widths[chosen[::-1]]
 
 
-class Steps(NamedTuple):
+class BucketSteps(NamedTuple):
     """Step `s` is `sequence[starts[s]:starts[s + 1]]`, and `buckets[s]` is that of its longest row."""
 
     sequence: Array
@@ -81,7 +81,7 @@ def leftover_steps(counts: Array, capacities: Array) -> tuple[list[int], list[in
     return sizes, buckets
 
 
-def plan_steps(arriving: Array, numbers: Array, capacities: Array, key: int | None) -> Steps:
+def plan_steps(arriving: Array, numbers: Array, capacities: Array, key: int | None) -> BucketSteps:
     """For the rows `arriving`, whose buckets are `numbers`. A step has its bucket's capacity, but for the last."""
     counts = np.bincount(numbers, minlength=len(capacities))
     waiting, firsts, full = numbers.argsort(kind="stable"), offsets_of(counts)[:-1], counts // capacities
@@ -102,17 +102,17 @@ def plan_steps(arriving: Array, numbers: Array, capacities: Array, key: int | No
         sequence[bounds[first] : bounds[first] + len(rows)] = arriving[rows]
     rows = left[expand_ranges(offsets_of(left_sizes)[turns], left_sizes[turns])]
     sequence[bounds[len(starts)] :] = arriving[rows]
-    return Steps(sequence, bounds, np.concatenate([buckets, left_buckets[turns]]))
+    return BucketSteps(sequence, bounds, np.concatenate([buckets, left_buckets[turns]]))
 
 
-def steps_in_order(rows: Array, numbers: Array, size: int) -> Steps:
+def steps_in_order(rows: Array, numbers: Array, size: int) -> BucketSteps:
     """Steps of `size` rows, taken as they come, for results that must line up with the records."""
     starts = np.arange(0, len(rows), size)
     buckets = np.maximum.reduceat(numbers, starts) if len(rows) else numbers
-    return Steps(rows, np.append(starts, len(rows)), buckets)
+    return BucketSteps(rows, np.append(starts, len(rows)), buckets)
 
 
-def topped_up(steps: Steps, fewest: int) -> Steps:
+def topped_up(steps: BucketSteps, fewest: int) -> BucketSteps:
     """With rows moved from the largest steps to the last until it has `fewest`, so that every rank gets one."""
     sizes, buckets = np.diff(steps.starts), steps.buckets.copy()
     if not len(sizes) or sizes[-1] >= fewest:
@@ -124,10 +124,10 @@ def topped_up(steps: Steps, fewest: int) -> Steps:
             sizes[donor], sizes[-1] = sizes[donor] - given, sizes[-1] + given
             buckets[-1] = max(buckets[-1], buckets[donor])
     sequence = np.concatenate([np.delete(steps.sequence, moved), steps.sequence[moved]])
-    return Steps(sequence, offsets_of(sizes), buckets)
+    return BucketSteps(sequence, offsets_of(sizes), buckets)
 
 
-def with_step_count(steps: Steps, count: int, fewest: int) -> Steps:
+def with_step_count(steps: BucketSteps, count: int, fewest: int) -> BucketSteps:
     """Exactly `count` steps of at least `fewest` rows, made by halving the largest.
 
     Steps beyond the count are dropped. So this is only for rows that are redrawn, which come round again.
@@ -142,7 +142,7 @@ def with_step_count(steps: Steps, count: int, fewest: int) -> Steps:
             raise UsageError(problem, "Pass a larger batch_tokens, or batch_size in its place.")
         starts = np.insert(starts, halved + 1, starts[halved] + sizes[halved] // (2 * fewest) * fewest)
         buckets = np.insert(buckets, halved + 1, buckets[halved])
-    return Steps(steps.sequence[: starts[-1]], starts, buckets)
+    return BucketSteps(steps.sequence[: starts[-1]], starts, buckets)
 
 
 class ListedOrder(BlockOrder):

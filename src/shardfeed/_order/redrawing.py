@@ -11,7 +11,7 @@ import numpy as np
 from .. import _core
 from .._arrays import Array, as_bytes
 from .._base.keys import derive_key
-from .selection import Cycle, Runs, Sample, Selection, Span, within
+from .selection import Cycle, RandomSubset, Runs, Selection, Span, within
 
 # Adding this again and again, modulo 1, spreads points over the interval as evenly as any step can.
 GOLDEN_STEP = (math.sqrt(5) - 1) / 2
@@ -45,7 +45,7 @@ def repeats(size: int, times: int) -> list[Selection]:
 
 def fixed_rest(size: int, count: int, key: int) -> list[Selection]:
     """The rows that whole repeats leave of `count`, as one random subset."""
-    return [Sample(size, count % size, key)] if count % size else []
+    return [RandomSubset(size, count % size, key)] if count % size else []
 
 
 def stream(size: int, wanted: range, run: int, key: int) -> list[Selection]:

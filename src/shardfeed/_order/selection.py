@@ -145,7 +145,7 @@ def within(outer: Selection, inner: Selection) -> Selection:
     return Within([*stages, last, *_stages(inner)], _signed("within", outer, inner))
 
 
-class Sample(Selection):
+class RandomSubset(Selection):
     """`count` of `total` positions, picked at random but kept in order; or all the others."""
 
     def __init__(self, total: int, count: int, key: int, others: bool = False) -> None:
@@ -159,7 +159,7 @@ class Sample(Selection):
         return True
 
 
-class Mask(Selection):
+class BitMask(Selection):
     """The positions whose bit is set, the lowest bit of each byte first."""
 
     def __init__(self, bits: Array) -> None:
@@ -184,13 +184,13 @@ def mask_signature(bits: Array) -> str:
     return repr(("mask", hashed.hexdigest()))
 
 
-def mask_of(pieces: Iterable[Array]) -> Mask:
+def mask_of(pieces: Iterable[Array]) -> BitMask:
     """From its truths, in pieces of any length."""
     packed, rest = [], np.zeros(0, bool)
     for piece in pieces:
         whole, rest = np.split(np.concatenate([rest, piece]), [(len(rest) + len(piece)) // 8 * 8])
         packed.append(np.packbits(whole, bitorder="little"))
-    return Mask(np.concatenate([*packed, np.packbits(rest, bitorder="little")]))
+    return BitMask(np.concatenate([*packed, np.packbits(rest, bitorder="little")]))
 
 
 def truths_of(size: int, selections: Iterable[Selection]) -> Array:

@@ -22,7 +22,7 @@ from .executor import RayExecutor
 
 
 @dataclasses.dataclass(frozen=True)
-class _Written:
+class _TaskResult:
     """Not a tuple, which Ray would take apart on its way through pandas."""
 
     task: int
@@ -34,13 +34,13 @@ class ShardfeedDatasink(Datasink):  # type: ignore[misc]
         self._staging = staging
         self.staged: list[Staged] = []
 
-    def write(self, blocks: Iterable[Any], ctx: Any) -> _Written:
+    def write(self, blocks: Iterable[Any], ctx: Any) -> _TaskResult:
         work = os.path.dirname(self._staging.path)
         if not is_url(work) and not os.path.isdir(work):
             problem = f"A Ray worker cannot see {os.path.dirname(work)}."
             raise SourceError(problem, "Write to a URL or a shared folder.")
         tables = (BlockAccessor.for_block(block).to_arrow() for block in blocks)
-        return _Written(ctx.task_idx, stage(self._staging, map(arrow_rows, filter(len, tables))))
+        return _TaskResult(ctx.task_idx, stage(self._staging, map(arrow_rows, filter(len, tables))))
 
     def on_write_complete(self, write_result: Any) -> None:
         in_order = sorted(write_result.write_returns, key=lambda written: written.task)

@@ -24,7 +24,7 @@ _SAME_EVERY_TIME = (
 )
 
 
-class Form(NamedTuple):
+class ComputedForm(NamedTuple):
     """A None in the `shape` of a row varies. Ragged rows vary in their first axis alone, or else in all."""
 
     layout: Literal["dense", "ragged", "sparse", "json"]
@@ -37,7 +37,7 @@ class Form(NamedTuple):
         )
 
     @classmethod
-    def of(cls, result: Any) -> Form:
+    def of(cls, result: Any) -> ComputedForm:
         """A list of lists or arrays counts as ragged even if these few are alike, since later ones need not be.
 
         Rows of two axes, such as boxes or sound, keep the width that these share. Larger ones may vary in all.
@@ -111,18 +111,18 @@ def _flat(column: Any) -> Any:
     return column.reshape((math.prod(column.shape),))
 
 
-def _form_of(column: Column) -> Form:
+def _form_of(column: Column) -> ComputedForm:
     if isinstance(column, SparseArray):
-        return Form("sparse", column.dtype, (column.size,))
+        return ComputedForm("sparse", column.dtype, (column.size,))
     if not isinstance(column, RaggedArray):
-        return Form("dense", column.dtype, column.shape[1:])
+        return ComputedForm("dense", column.dtype, column.shape[1:])
     if column.shapes is not None:
-        return Form("ragged", column.dtype, (None,) * column.shapes.shape[1])
+        return ComputedForm("ragged", column.dtype, (None,) * column.shapes.shape[1])
     assert not isinstance(column.values, RaggedArray)
-    return Form("ragged", column.dtype, (None, *column.values.shape[1:]))
+    return ComputedForm("ragged", column.dtype, (None, *column.values.shape[1:]))
 
 
-def computed_spec(name: str, form: Form, replaced: Spec | None = None) -> Spec:
+def computed_spec(name: str, form: ComputedForm, replaced: Spec | None = None) -> Spec:
     """A feature keeps the role of the one that it has `replaced`, as long as its form allows that."""
     if form.layout == "json":
         return Json()

@@ -38,7 +38,7 @@ class KeyFacts(NamedTuple):
 
 
 @dataclass
-class Survey:
+class RecordSurvey:
     """What the surveyed records held. `facts` is keyed by (name, whether it is a feature list)."""
 
     records: int = 0
@@ -46,18 +46,18 @@ class Survey:
     facts: dict[tuple[str, bool], KeyFacts] = field(default_factory=dict)
 
     @classmethod
-    def from_core(cls, survey: _core.Survey) -> Survey:
+    def from_core(cls, survey: _core.Survey) -> RecordSurvey:
         facts = {(key_name(key), is_list): KeyFacts(*rest) for key, is_list, *rest in survey.facts()}
         return cls(survey.records, survey.strangers, facts)
 
     @classmethod
-    def of(cls, frames: _core.Frames) -> Survey:
+    def of(cls, frames: _core.Frames) -> RecordSurvey:
         survey = _core.Survey()
         survey.add_frames(frames.packed(), frames.offsets()[:-1])
         return cls.from_core(survey)
 
     @classmethod
-    def from_json(cls, stored: dict[str, Any]) -> Survey:
+    def from_json(cls, stored: dict[str, Any]) -> RecordSurvey:
         facts = {(name, is_list): KeyFacts(*rest) for name, is_list, *rest in stored["facts"]}
         return cls(stored["records"], stored["strangers"], facts)
 
@@ -66,7 +66,7 @@ class Survey:
         return {"records": self.records, "strangers": self.strangers, "facts": facts}
 
     @classmethod
-    def merged(cls, surveys: Iterable[Survey]) -> Survey:
+    def merged(cls, surveys: Iterable[RecordSurvey]) -> RecordSurvey:
         total = cls()
         for survey in surveys:
             total.records += survey.records

@@ -17,7 +17,7 @@ from .specs import Fixed, Hashed, Raw, VarLen
 _ANY_LENGTH = -1
 
 
-class Member(NamedTuple):
+class JoinMember(NamedTuple):
     """How the core reads one feature of a join, and what it checks."""
 
     request: Request
@@ -36,7 +36,7 @@ class MatrixJoin(NamedTuple):
     def outputs(self) -> tuple[str, ...]:
         return (self.into,)
 
-    def member(self, place: int, spec: Spec) -> Member | None:
+    def member(self, place: int, spec: Spec) -> JoinMember | None:
         """None if the core cannot join a feature of this spec."""
         codec = codec_of(spec)
         length, dtype = math.prod(known_sizes(codec.shape or ())), codec.dtype
@@ -46,12 +46,14 @@ class MatrixJoin(NamedTuple):
             return None
         request = Request(key_bytes(self.features[place]), codec.kind)
         if codec.kind == INT64:
-            return None if dtype == np.uint64 else Member(request, length, *integer_limits(dtype))
+            return None if dtype == np.uint64 else JoinMember(request, length, *integer_limits(dtype))
         return (
-            Member(request, length) if dtype == (np.float64 if codec.kind == BYTES else np.float32) else None
+            JoinMember(request, length)
+            if dtype == (np.float64 if codec.kind == BYTES else np.float32)
+            else None
         )
 
-    def columns(self, made: Array, rows: int, members: list[Member]) -> Batch:
+    def columns(self, made: Array, rows: int, members: list[JoinMember]) -> Batch:
         return {self.into: made.reshape(rows, sum(member.length for member in members))}
 
 
@@ -67,11 +69,11 @@ class BagsJoin(NamedTuple):
     def outputs(self) -> tuple[str, ...]:
         return self.into, f"{self.into}/lengths"
 
-    def member(self, place: int, spec: Spec) -> Member | None:
+    def member(self, place: int, spec: Spec) -> JoinMember | None:
         """None if the core cannot join a feature of this spec."""
         name, most, codec = self.features[place], self.sizes[place] - 1, codec_of(spec)
         if type(spec) is Hashed and name not in self.hashes:
-            return Member(codec.requests(name, {})[0], _ANY_LENGTH, 0, most)
+            return JoinMember(codec.requests(name, {})[0], _ANY_LENGTH, 0, most)
         if type(spec) not in (Fixed, VarLen) or codec.form != "values" or codec.shape_keys:
             return None
         shape, dtype = codec.shape or (), codec.dtype
@@ -82,10 +84,10 @@ class BagsJoin(NamedTuple):
         if is_string(dtype) and (hashed := self.hashes.get(name)) is not None:
             as_tensorflow = hashed.method == "tensorflow"
             request = request._replace(buckets=hashed.buckets, as_tensorflow=as_tensorflow, only_strings=True)
-            return Member(request, length, 0, most)
+            return JoinMember(request, length, 0, most)
         if is_string(dtype) or codec.kind != INT64 or name in self.hashes:
             return None
-        return Member(request, length, 0, most) if most <= integer_limits(dtype)[1] else None
+        return JoinMember(request, length, 0, most) if most <= integer_limits(dtype)[1] else None
 
     def columns(self, made: tuple[Array, Array, Array], rows: int, members: object = None) -> Batch:
         ids, offsets, lengths = made

@@ -15,10 +15,10 @@ from .._base.errors import FeatureError, RowError, SchemaError
 from .codec import AnyCodec, codec_of
 from .dtypes import BYTES, is_string
 from .lists import Lists, faults_of
-from .parse import Parser
+from .parse import BatchParser
 from .spec import Schema, Spec, features_line
 from .specs import Fixed
-from .specs.field import FIELD_TYPES, Field, Step, steps_of
+from .specs.field import FIELD_TYPES, Field, FieldStep, steps_of
 
 PAYLOAD = "payload"
 PAYLOAD_SCHEMA: Schema = {PAYLOAD: Fixed(bytes)}
@@ -43,7 +43,7 @@ class _Node:
     on_route: bool = dataclasses.field(default=False, compare=False)
 
 
-class MessageParser:
+class FieldParser:
     """Reads `Field`s, and `payload` by any spec for one string. Any thread may use it."""
 
     bulk = None
@@ -80,7 +80,7 @@ class MessageParser:
                 node.absent = text if isinstance(text, bytes) else np.array(text, spec.dtype).tobytes()
         return places, is_set
 
-    def _place(self, parent: int, step: Step, oneof: int) -> int:
+    def _place(self, parent: int, step: FieldStep, oneof: int) -> int:
         kind = _TYPE_NUMBERS["message" if step.type == "map" else step.type]
         node = _Node(parent, step.number, kind, step.repeats, step.type == "map", oneof, step.members)
         place = self._places.setdefault((parent, step.number), len(self._nodes))
@@ -159,6 +159,6 @@ def _values(spec: Spec, data: Array, strings: Array | None) -> Column:
     return codec.build(Lists.of_strings(data, strings))
 
 
-def parser_for(schema: Schema, known: Schema, opaque: str | None) -> Parser | MessageParser:
+def parser_for(schema: Schema, known: Schema, opaque: str | None) -> BatchParser | FieldParser:
     """`opaque` is what the records are, if they are not Examples."""
-    return MessageParser(schema) if opaque else Parser(schema, known, strict=False)
+    return FieldParser(schema) if opaque else BatchParser(schema, known, strict=False)

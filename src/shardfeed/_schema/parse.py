@@ -14,8 +14,8 @@ from .._base.errors import FeatureError, RowError
 from .._base.units import KiB
 from .codec import AnyCodec, Misfit, Request, codec_of
 from .dtypes import INT64, KIND_DTYPES, KIND_NAMES, DType, is_string, key_name
-from .infer import Survey
-from .joins import BagsJoin, Join, Member
+from .infer import RecordSurvey
+from .joins import BagsJoin, Join, JoinMember
 from .lists import Lists
 from .spec import Schema, features_line, known_sizes
 from .specs import VarLen
@@ -33,7 +33,7 @@ class Bulk(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Lifted:
+class BulkRows:
     """Stands in for frames: their bulk feature's bytes, a row for each, and the frames without it."""
 
     arrays: Array
@@ -42,11 +42,11 @@ class Lifted:
     def __len__(self) -> int:
         return len(self.rest)
 
-    def slice(self, start: int, stop: int) -> Lifted:
-        return Lifted(self.arrays[start:stop], self.rest.slice(start, stop))
+    def slice(self, start: int, stop: int) -> BulkRows:
+        return BulkRows(self.arrays[start:stop], self.rest.slice(start, stop))
 
 
-class Parser:
+class BatchParser:
     """Reads the features of `schema`, and leaves the rest of the work to `decode`. Any thread may use it.
 
     `known` holds the dataset's other features too. With `strict`, a key that no feature reads is an error.
@@ -54,7 +54,7 @@ class Parser:
     """
 
     def __init__(
-        self, schema: Schema, known: Schema, strict: bool, joins: Sequence[tuple[Join, list[Member]]] = ()
+        self, schema: Schema, known: Schema, strict: bool, joins: Sequence[tuple[Join, list[JoinMember]]] = ()
     ) -> None:
         self._requests: list[Request] = []
         self._copied: list[int] = []  # Their copies end the answers, so the first has the place -1.
@@ -75,7 +75,7 @@ class Parser:
         self._parser = _core.Parser(requests, strict, self._copied[::-1], core_joins)
         self._schema, self._known, self._strict, self._joins = schema, known, strict, joins
 
-    def joining(self, joins: Sequence[Join]) -> Parser | None:
+    def joining(self, joins: Sequence[Join]) -> BatchParser | None:
         """A parser that gives the joins' arrays in place of their features. None if the core cannot make them.
 
         It explains no fault, since this one can.
@@ -92,7 +92,7 @@ class Parser:
             with_members.append((join, members))
         outputs = [name for join in joins for name in join.outputs]
         return (
-            Parser(rest, self._known, self._strict, with_members)
+            BatchParser(rest, self._known, self._strict, with_members)
             if len(set(outputs)) == len(outputs)
             else None
         )
@@ -133,13 +133,13 @@ class Parser:
         return max(bulks, key=lambda bulk: bulk.array_bytes, default=None)
 
     @functools.cached_property
-    def _without_bulk(self) -> Parser:
+    def _without_bulk(self) -> BatchParser:
         rest = {name: spec for name, spec in self._schema.items() if not self.bulk or name != self.bulk.name}
-        return Parser(rest, self._known, self._strict)
+        return BatchParser(rest, self._known, self._strict)
 
-    def parse(self, frames: _core.Frames | Lifted) -> Batch:
+    def parse(self, frames: _core.Frames | BulkRows) -> Batch:
         """Raises `RowError`, or the core's `Fault` for a damaged record."""
-        if isinstance(frames, Lifted):
+        if isinstance(frames, BulkRows):
             assert self.bulk is not None
             codec = codec_of(self._schema[self.bulk.name])
             columns = self._without_bulk.parse(frames.rest)
@@ -173,7 +173,7 @@ class Parser:
             return RowError(row, "it is not a valid Example.", "ds.records() gives each record's bytes.")
         if code == "unknown_key":
             name = key_name(key)
-            seen = Survey.of(frames.slice(row, row + 1)).schema(loose=True)
+            seen = RecordSurvey.of(frames.slice(row, row + 1)).schema(loose=True)
             line = features_line(name, seen.get(name, VarLen(bytes)))
             problem = "it was in none of the records that the schema was inferred from."
             return FeatureError(name, row, problem, f"Pass {line} to sf.open, or leave it out with select().")

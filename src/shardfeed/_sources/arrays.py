@@ -24,7 +24,7 @@ from .._schema.dtypes import dtype_name, is_string
 from .._schema.specs import spec_for
 from .._storage.files import File
 from .._storage.placed import Extent, PlacedArray
-from .base import JOB_BYTES, Part, Source, SourceRows, fingerprint_of, job_spans
+from .base import JOB_BYTES, ArrayPart, Source, SourceRows, fingerprint_of, job_spans
 from .chunks import MOST_CHUNK_BYTES, ChunkReader, chunk_rows_of
 from .kinds import UNSEEN, Values, batch_column, value_bytes
 from .npy import NpyArray, open_npy, open_npz
@@ -50,7 +50,7 @@ class _InFile(Protocol):
     def extent(self) -> Extent | None: ...
 
 
-class _Sliced(Part):
+class _Sliced(ArrayPart):
     """Any array that gives a stretch of its rows when sliced."""
 
     def __init__(self, name: str, array: Any, where: str, bare: bool) -> None:
@@ -143,7 +143,7 @@ def _field(values: Any, path: tuple[str, ...]) -> Any:
     return functools.reduce(operator.getitem, path, values)
 
 
-class _Surveyed(Part):
+class _Surveyed(ArrayPart):
     """Values in memory, such as a list's, which all have to be looked at to tell their spec."""
 
     def __init__(self, name: str, given: Any, where: str) -> None:
@@ -180,7 +180,7 @@ class _Surveyed(Part):
         return fetched
 
 
-class _StoredLists(Part):
+class _StoredLists(ArrayPart):
     """An h5py column of lists. They are read twice, a few at a time, since only their lengths tell the spec."""
 
     thread_safe = False
@@ -212,14 +212,14 @@ class _StoredLists(Part):
         return rows
 
 
-def _parts(name: str, value: Any, where: str, bare: bool) -> list[Part]:
+def _parts(name: str, value: Any, where: str, bare: bool) -> list[ArrayPart]:
     if isinstance(value, NpyFiles):
         return [_Sliced(name, array, array.name, bare) for array in value]
     if type(value) is np.ndarray and not value.dtype.hasobject:
         return [_Sliced(name, value, where, bare)]
     if is_scipy_sparse(value):
         value = CsrRows.from_matrix(name, value, f"{name!r} in {where}")
-    if isinstance(value, Part):
+    if isinstance(value, ArrayPart):
         return [value]
     dtype = getattr(value, "dtype", None)
     if isinstance(dtype, np.dtype) and dtype.kind == "O" and not isinstance(value, NpyArray):
@@ -245,7 +245,7 @@ class ArraySource(Source):
         bare: bool = False,
     ) -> None:
         self.name = name
-        self._parts: dict[str, list[Part]] = defaultdict(list)
+        self._parts: dict[str, list[ArrayPart]] = defaultdict(list)
         for where, arrays in groups:
             found = _selected_parts(where, arrays, select, bare)
             if self._parts and found.keys() != self._parts.keys():
@@ -296,7 +296,7 @@ class ArraySource(Source):
         return arrays
 
 
-def _share_memory_for_chunks(arrays: list[list[Part]]) -> None:
+def _share_memory_for_chunks(arrays: list[list[ArrayPart]]) -> None:
     """The arrays are read side by side, so each may hold the same number of rows. An array's parts take turns."""
     chunked = [[part for part in parts if isinstance(part, _Sliced) and part.chunks] for parts in arrays]
     row_bytes = sum(max(part.row_bytes for part in parts) for parts in chunked if parts)
@@ -307,7 +307,7 @@ def _share_memory_for_chunks(arrays: list[list[Part]]) -> None:
 
 def _selected_parts(
     where: str, arrays: Mapping[str, Any], select: Sequence[str] | None, bare: bool
-) -> dict[str, list[Part]]:
+) -> dict[str, list[ArrayPart]]:
     if not arrays:
         raise SourceError(f"{where} holds no arrays.")
     # A name is selected itself, or through the fields of a structured array.
@@ -329,18 +329,18 @@ def _selected_parts(
     return found
 
 
-def _described(part: Part) -> str:
+def _described(part: ArrayPart) -> str:
     codecs = {name: codec_of(spec) for name, spec in part.schema.items()}
     kinds = [f"{dtype_name(codec.dtype)} with rows of shape {codec.shape}" for codec in codecs.values()]
     fields = f" (the fields {listing(codecs)})" if len(codecs) > 1 else ""
     return f"{listing(kinds)}{fields} in {part.where}"
 
 
-def _size(held: list[tuple[Part, int]], start: int, stop: int) -> int:
+def _size(held: list[tuple[ArrayPart, int]], start: int, stop: int) -> int:
     return sum(part.size(start - first, stop - first) for part, first in held)
 
 
-def _reader(part: Part, start: int, stop: int) -> Callable[[], SourceRows]:
+def _reader(part: ArrayPart, start: int, stop: int) -> Callable[[], SourceRows]:
     if part.thread_safe:
         return lambda: part.columns(part.fetch(start, stop))
     return functools.partial(part.columns, part.fetch(start, stop))

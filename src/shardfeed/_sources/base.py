@@ -114,7 +114,7 @@ class Source(ABC):
         return None
 
 
-class Part(ABC):
+class ArrayPart(ABC):
     """Some rows of one named array. A structured or sparse one may give several features or keys."""
 
     where: str  # For messages.

@@ -14,7 +14,7 @@ from .._base.units import MiB, format_bytes
 from .._schema.dtypes import as_dtype
 from .._schema.specs import sparse_spec
 from .._storage.files import File
-from .base import Part, SourceRows, reading
+from .base import ArrayPart, SourceRows, reading
 from .npy import NpyArray
 from .values import array_column
 
@@ -22,7 +22,7 @@ from .values import array_column
 _MOST_LOADED_BYTES = 200 * MiB
 
 
-class CsrRows(Part):
+class CsrRows(ArrayPart):
     """The three arrays may be on disk."""
 
     def __init__(self, name: str, arrays: tuple[Any, Any, Any], shape: tuple[int, int], where: str) -> None:

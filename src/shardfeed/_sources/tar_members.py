@@ -26,7 +26,7 @@ from .images.names import named_as_image, named_as_sound
 _METADATA = re.compile(r"__[^/]*__(/|$)")
 
 
-class Member(NamedTuple):
+class TarMember(NamedTuple):
     key: str
     extension: str
     offset: int  # Of its header.
@@ -34,7 +34,7 @@ class Member(NamedTuple):
     size: int
 
 
-class Sample(NamedTuple):
+class TarSample(NamedTuple):
     key: str
     offset: int
     size: int
@@ -88,14 +88,14 @@ def is_plain(file: File) -> bool:
     return format_of(file.read(0, 512)) == "tar"
 
 
-def neighbours(file: File, offset: int, wanted: Callable[[str], bool]) -> Iterator[Sample]:
+def neighbours(file: File, offset: int, wanted: Callable[[str], bool]) -> Iterator[TarSample]:
     """A record for each run of members with one key, from the header at `offset` on."""
     with _opened(file, offset) as archive:
         for _, members in itertools.groupby(_members(archive, file), lambda member: member.key):
             yield _sample(file, archive.fileobj, members, wanted)
 
 
-def scattered(file: File) -> list[list[Member]]:
+def scattered(file: File) -> list[list[TarMember]]:
     """The members of each record, wherever they lie. `tar` packs a folder in no particular order."""
     records = defaultdict(list)
     with _opened(file, 0) as archive:
@@ -104,7 +104,9 @@ def scattered(file: File) -> list[list[Member]]:
     return list(records.values())
 
 
-def read_samples(file: File, records: list[list[Member]], wanted: Callable[[str], bool]) -> Iterator[Sample]:
+def read_samples(
+    file: File, records: list[list[TarMember]], wanted: Callable[[str], bool]
+) -> Iterator[TarSample]:
     """For what `scattered` gave."""
     with reading(file.path), file.open() as stream:
         yield from (_sample(file, stream, members, wanted) for members in records)
@@ -118,7 +120,7 @@ def _opened(file: File, offset: int) -> Iterator[Any]:
             yield archive
 
 
-def _members(archive: Any, file: File) -> Iterator[Member]:
+def _members(archive: Any, file: File) -> Iterator[TarMember]:
     while (member := archive.next()) is not None:
         archive.members.clear()  # It would keep every header.
         path = member.name.removeprefix("./")
@@ -135,7 +137,9 @@ def _members(archive: Any, file: File) -> Iterator[Member]:
             raise SourceError(problem, "Remove it, or unpack the tar and convert that.")
         if not member.isfile() or member.issparse():
             raise ValueError(f"{member.name!r} is a link, or no plain file")
-        yield Member(folder + slash + stem, extension.lower(), member.offset, member.offset_data, member.size)
+        yield TarMember(
+            folder + slash + stem, extension.lower(), member.offset, member.offset_data, member.size
+        )
     # tarfile takes a damaged header, or a cut between members, for the end.
     archive.fileobj.seek(archive.offset)
     rest = iter(functools.partial(archive.fileobj.read, 2**16), b"")
@@ -144,8 +148,8 @@ def _members(archive: Any, file: File) -> Iterator[Member]:
 
 
 def _sample(
-    file: File, stream: IO[bytes], members: Iterable[Member], wanted: Callable[[str], bool]
-) -> Sample:
+    file: File, stream: IO[bytes], members: Iterable[TarMember], wanted: Callable[[str], bool]
+) -> TarSample:
     key, start, size, contents = "", 0, 0, dict[str, bytes]()
     for member in members:
         if not contents:
@@ -161,4 +165,4 @@ def _sample(
             contents[member.extension] = stream.read(member.size)
             if len(contents[member.extension]) < member.size:
                 raise ValueError(f"it is cut short in '{key}.{member.extension}'")
-    return Sample(key, start, size, contents)
+    return TarSample(key, start, size, contents)

@@ -26,7 +26,7 @@ from .builder import Builder
 from .declared import Declared
 from .images.names import named_as_image, named_as_sound
 from .kinds import ABSENT, Kind, record_value
-from .tar_members import Keys, Member, is_plain, neighbours, read_samples, scattered
+from .tar_members import Keys, TarMember, is_plain, neighbours, read_samples, scattered
 
 _NUMBERS = ("cls", "cls2", "class", "index", "inx", "id")
 _TEXTS = ("txt", "text", "transcript", "json", "jsn")
@@ -37,7 +37,7 @@ Sample = tuple[str, dict[str, bytes]]
 
 
 @dataclass
-class _Survey:
+class _TarSurvey:
     rows: int = 0
     size: int = 0
     counts: Counter[str] = field(default_factory=Counter)  # Of each extension.
@@ -47,14 +47,14 @@ class _Survey:
     named: set[str] = field(default_factory=set)  # Extensions such as `cls` whose first member is no number.
     # Where every `_MARK_ROWS`th record starts, unless the tar is compressed.
     marks: list[int] = field(default_factory=list)
-    records: list[list[Member]] | None = None  # Only where a record's members are not neighbours.
+    records: list[list[TarMember]] | None = None  # Only where a record's members are not neighbours.
 
 
 class TarSource(Source):
     naming_feature = "__key__"
 
     def __init__(self, name: str, files: Sequence[File], context: SourceContext) -> None:
-        self.name, self._files, self._surveys = name, files, list[_Survey]()
+        self.name, self._files, self._surveys = name, files, list[_TarSurvey]()
         with Progress("Surveying", sum(file.size for file in files), "bytes", context.progress) as bar:
             jobs = (functools.partial(_survey, file) for file in files)
             keys = Keys()
@@ -165,7 +165,7 @@ def _is_array(extension: str) -> bool:
     return extension.rpartition(".")[2] == "npy"
 
 
-def _survey(file: File) -> tuple[_Survey, Keys]:
+def _survey(file: File) -> tuple[_TarSurvey, Keys]:
     survey, keys = _surveyed(file, None)
     if (halves := keys.halves()) is None:
         return survey, keys
@@ -175,8 +175,8 @@ def _survey(file: File) -> tuple[_Survey, Keys]:
     return _surveyed(file, scattered(file))
 
 
-def _surveyed(file: File, records: list[list[Member]] | None) -> tuple[_Survey, Keys]:
-    survey, keys, has_marks = _Survey(records=records), Keys(), records is None and is_plain(file)
+def _surveyed(file: File, records: list[list[TarMember]] | None) -> tuple[_TarSurvey, Keys]:
+    survey, keys, has_marks = _TarSurvey(records=records), Keys(), records is None and is_plain(file)
 
     def wanted(extension: str) -> bool:
         return _is_array(extension) or (extension not in survey.counts and _is_number(extension))
@@ -207,7 +207,7 @@ def _is_number(extension: str) -> bool:
     return extension.rpartition(".")[2] in _NUMBERS
 
 
-def _refuse_side_file(survey: _Survey, where: str) -> None:
+def _refuse_side_file(survey: _TarSurvey, where: str) -> None:
     """`labels.csv` among pictures would be a record of its own, and leave a gap in every other feature."""
     for extensions, key in survey.first_keys.items() if max(survey.counts.values(), default=0) > 1 else ():
         if all(survey.counts[one] == 1 and is_note(f".{one}") for one in extensions):

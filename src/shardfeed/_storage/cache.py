@@ -76,7 +76,7 @@ def folder_bytes(folder: str) -> int:
 def clear_part(part: str) -> None:
     """For a part whose files are made again by whoever misses them. Raises `OSError`."""
     if os.path.isdir(folder := cache_folder(part)):
-        with Ledger.held(folder) as ledger:
+        with CacheUsage.held(folder) as ledger:
             for name in os.listdir(folder):
                 if name != _LEDGER:
                     ledger.remove(os.path.join(folder, name))
@@ -119,7 +119,7 @@ def discard(path: str) -> None:
         os.unlink(path)
 
 
-class Ledger:
+class CacheUsage:
     """The bytes in one part of the cache. Only the holder of its ledger grows or removes a file there.
 
     Growth is noted first, so a kill leaves the ledger too high, which the next search for room corrects.
@@ -135,7 +135,7 @@ class Ledger:
 
     @classmethod
     @contextlib.contextmanager
-    def held(cls, folder: str) -> Iterator[Ledger]:
+    def held(cls, folder: str) -> Iterator[CacheUsage]:
         with locked(os.path.join(make_private(folder), _LEDGER)) as handle:
             yield cls(folder, handle)
 

@@ -15,16 +15,16 @@ from .paths import is_hidden
 from .splits import Splits, file_splits
 
 
-class Choice(NamedTuple):
+class FileChoice(NamedTuple):
     files: Listing
     gaps: list[str]  # A sentence for each series that lacks files.
     siblings: dict[str, list[str]]  # The names of the other splits' files.
 
 
-def choose_files(found: Listing, split: str | None, splits: Splits | None = None) -> Choice:
+def choose_files(found: Listing, split: str | None, splits: Splits | None = None) -> FileChoice:
     """For files of records, arrays or tables. `splits` is given where the reader knows them."""
     if found.kind == "file":  # It is taken as it is.
-        return Choice(found, [], {})
+        return FileChoice(found, [], {})
     found = _without_underscores(found)
     if splits is None and (described := described_splits(found, split)):
         splits, split = described
@@ -41,7 +41,7 @@ def choose_files(found: Listing, split: str | None, splits: Splits | None = None
         raise SourceError(f"{found.path} lists, but has no files for, split {split!r}.", "Fetch them.")
     found = _without_archives(without_copies(found.only(chosen), tells_of_others=True))
     gaps = series_gaps(found.root + name for name in found.names)
-    return Choice(found, [] if found.kind == "pattern" and picks_numbers(found.path) else gaps, siblings)
+    return FileChoice(found, [] if found.kind == "pattern" and picks_numbers(found.path) else gaps, siblings)
 
 
 def _without_underscores(found: Listing) -> Listing:

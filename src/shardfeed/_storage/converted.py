@@ -23,7 +23,7 @@ from .cache import CONVERTED, LIMIT_SETTING, cache_folder, cache_limit, folder_b
 _NOTE_ENDING = ".json"
 
 
-class Note(NamedTuple):
+class ConversionNote(NamedTuple):
     folder: str
     source: str
     size: int  # An estimate, until the conversion has finished.
@@ -42,7 +42,7 @@ class Note(NamedTuple):
 
 
 @contextlib.contextmanager
-def all_copies() -> Iterator[list[Note]]:
+def all_copies() -> Iterator[list[ConversionNote]]:
     """The longest unused first. No other process adds or removes any meanwhile. Raises `OSError`."""
     with _locked_root() as root:
         names = [name.removesuffix(_NOTE_ENDING) for name in os.listdir(root) if name.endswith(_NOTE_ENDING)]
@@ -56,14 +56,14 @@ def _locked_root() -> Iterator[str]:
         yield root
 
 
-def _read_note(folder: str) -> Note:
+def _read_note(folder: str) -> ConversionNote:
     with open(folder + _NOTE_ENDING, "rb") as file:
         last_use = os.fstat(file.fileno()).st_mtime
         try:
             stored = load_json(file.read())
-            return Note(folder, str(stored["source"]), int(stored["bytes"]), last_use)
+            return ConversionNote(folder, str(stored["source"]), int(stored["bytes"]), last_use)
         except (ValueError, LookupError, TypeError):  # Its conversion has not begun, or a kill cut the note.
-            return Note(folder, "", folder_bytes(folder), last_use)
+            return ConversionNote(folder, "", folder_bytes(folder), last_use)
 
 
 class Copy:

@@ -58,10 +58,10 @@ class File(ABC):
 
     def open(self) -> BinaryIO:
         """A buffered, seekable stream, for libraries that want one."""
-        return io.BufferedReader(Stream(self))
+        return io.BufferedReader(RangeStream(self))
 
 
-class Stream(io.RawIOBase):
+class RangeStream(io.RawIOBase):
     """What `File.open` buffers, for a file that has only ranged reads."""
 
     def __init__(self, file: File) -> None:

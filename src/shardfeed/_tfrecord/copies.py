@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterable
 
 from .._base.units import MiB
-from .._storage.cache import INFLATED, Ledger, cache_folder, cache_key, cache_limit, make_private
+from .._storage.cache import INFLATED, CacheUsage, cache_folder, cache_key, cache_limit, make_private
 from .._storage.files import File
 from .._storage.local import PARTIAL_PREFIX, LocalFile, privately
 
@@ -39,7 +39,7 @@ def drop_copy(file: File) -> None:
 
 
 def _remove(path: str) -> None:
-    with contextlib.suppress(OSError), Ledger.held(os.path.dirname(path)) as ledger:
+    with contextlib.suppress(OSError), CacheUsage.held(os.path.dirname(path)) as ledger:
         ledger.remove(path)
 
 
@@ -55,7 +55,7 @@ def save_copy(file: File, pieces: Iterable[bytes], least_bytes: int) -> LocalFil
                 if written > claimed:
                     claimed = _claim(partial, claimed, written, min(written // 2, _MOST_SPARE_BYTES))
                 stream.write(piece)
-        with Ledger.held(folder) as ledger:
+        with CacheUsage.held(folder) as ledger:
             os.truncate(partial, written)
             ledger.note(written - claimed)
             ledger.remove(_path(file))
@@ -71,7 +71,7 @@ def save_copy(file: File, pieces: Iterable[bytes], least_bytes: int) -> LocalFil
 def _claim(path: str, size: int, needed: int, spare: int) -> int:
     """Grow a file ahead of its writes, so that other processes see what it will take. Gives its new size."""
     folder = os.path.dirname(path)
-    with Ledger.held(folder) as ledger:
+    with CacheUsage.held(folder) as ledger:
         cap = cache_limit(folder, ledger.used)
         if ledger.used + needed - size > cap:
             ledger.make_room(cap, needed - size, time.time() - _IN_USE_SECONDS)

@@ -67,7 +67,7 @@ def _until_error(inflater: Any, data: bytes) -> tuple[bytes, int]:
     return b"".join(pieces), len(pieces)
 
 
-class _Cursor:
+class _StreamPosition:
     """A place in the stream. It uses zlib because that, unlike ISA-L, can copy its state."""
 
     def __init__(self, compression: str) -> None:
@@ -78,8 +78,8 @@ class _Cursor:
         self._inflater: Any = None  # None between members.
         self._raw = False
 
-    def copy(self) -> _Cursor:
-        twin: _Cursor = copy.copy(self)
+    def copy(self) -> _StreamPosition:
+        twin: _StreamPosition = copy.copy(self)
         twin._inflater = self._inflater and self._inflater.copy()
         return twin
 
@@ -135,8 +135,8 @@ class InflatingFile(File):
         self.path, self.identity, self.size = file.path, file.identity, -1
         self.faults: dict[int, str] = {}
         self._file, self._spacing, self._most_recent = file, spacing, recent
-        self._kept = [_Cursor(compression)]
-        self._recent: OrderedDict[int, _Cursor] = OrderedDict()
+        self._kept = [_StreamPosition(compression)]
+        self._recent: OrderedDict[int, _StreamPosition] = OrderedDict()
         self._end: int | None = None  # Once a read has reached it.
         self._lock = threading.Lock()
 

@@ -15,7 +15,7 @@ import numpy as np
 from .. import _core
 from .._base.stored import stored_count
 from .._base.units import MiB
-from .._schema.infer import Survey, too_many_features
+from .._schema.infer import RecordSurvey, too_many_features
 from .._storage.files import File
 from . import copies
 from .damage import Damage
@@ -39,7 +39,7 @@ class Summary:
     data_crc32c: int  # Of the intact frames, end to end.
     frame_bytes: int
     damage: list[Damage]
-    survey: Survey
+    survey: RecordSurvey
 
     def to_json(self) -> dict[str, Any]:
         return {**vars(self), "survey": self.survey.to_json()}
@@ -47,7 +47,7 @@ class Summary:
     @classmethod
     def from_json(cls, stored: dict[str, Any], file_bytes: int) -> Summary:
         """Raises one of `MALFORMED` if no file of that size can be so."""
-        compression, survey = stored["compression"], Survey.from_json(stored["survey"])
+        compression, survey = stored["compression"], RecordSurvey.from_json(stored["survey"])
         most = file_bytes * {None: 1, "gzip": MOST_INFLATION, "zlib": MOST_INFLATION}[compression]
         data_bytes = stored_count("data_bytes", stored["data_bytes"], most)
         records = stored_count("records", stored["records"], data_bytes // FRAMING_BYTES)
@@ -97,7 +97,7 @@ def scan_frames(
             break
     index = builder.finish()
     facts = builder.records, builder.end, crc, index.frame_bytes
-    return Summary(None, *facts, damage, Survey.from_core(survey)), index
+    return Summary(None, *facts, damage, RecordSurvey.from_core(survey)), index
 
 
 def scan_file(

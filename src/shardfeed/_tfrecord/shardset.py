@@ -114,12 +114,14 @@ class ShardSet:
         """For when a local file seems to have changed. If its records have, the next read raises."""
         self._open = _OpenShards()
 
-    def lift(self, ids: Array, key: bytes, kind: int, array_bytes: int) -> tuple[Array, _core.Frames] | None:
+    def read_bulk(
+        self, ids: Array, key: bytes, kind: int, array_bytes: int
+    ) -> tuple[Array, _core.Frames] | None:
         """One large array from each record, and the records without it; or None if that does not work."""
         rising = ids.argsort()
         gather, _ = self._plan(ids[rising], 0, 1)
         try:
-            return gather.lift(rising, key, kind, array_bytes)
+            return gather.read_bulk(rising, key, kind, array_bytes)
         except _core.Fault:
             return None
 

@@ -21,7 +21,7 @@ _STEP_BYTES = MiB
 _SHORT_BYTES = 256 * KiB
 
 
-class Run(NamedTuple):
+class FrameRun(NamedTuple):
     """Intact frames, end to end from `offset` in their file. `data` is valid until the next run is asked for."""
 
     offset: int
@@ -29,7 +29,7 @@ class Run(NamedTuple):
     starts: Array  # In `data`.
 
 
-def walk(file: File) -> Iterator[Run | Damage]:
+def walk(file: File) -> Iterator[FrameRun | Damage]:
     """Everything in a file of plain frames. Its size is not used, as an inflating file does not know it."""
     blocks = Blocks(file)
     file = blocks if file.size < 0 else file  # One reader, so that inflating never has to go back.
@@ -40,7 +40,7 @@ def walk(file: File) -> Iterator[Run | Damage]:
         while True:
             starts, end, fault, claimed = _core.scan_frames(data)
             if end:
-                yield Run(offset, data[:end], starts)
+                yield FrameRun(offset, data[:end], starts)
             record, offset, data = record + len(starts), offset + end, data[end:]
             raise_if_stopped()
             if at_end and not data:

@@ -27,7 +27,7 @@ Rng: TypeAlias = "np.random.Generator | None"
 OPTIONAL = {"optional": True}
 
 
-class Table(Protocol):
+class TableLike(Protocol):
     """A DataFrame of pandas or Polars, or an Arrow table."""
 
     @property
@@ -265,7 +265,7 @@ def _remembered_plan(key: _SameObjects) -> tuple[Sequence[Transform], Inputs]:
 
 def apply(
     transforms: Callable[[Any, Any], Batch] | Iterable[Callable[[Any, Any], Batch]],
-    batch: Mapping[str, Any] | Sequence[Mapping[str, Any]] | Table,
+    batch: Mapping[str, Any] | Sequence[Mapping[str, Any]] | TableLike,
     rng: Rng = None,
     *,
     schema: Mapping[str, Spec] | None = None,

@@ -14,7 +14,7 @@ from .._base.draws import row_uniforms
 from .._base.errors import SchemaError, UsageError
 from .._media.painting import Levels
 from .._media.pending import Draft, Pending
-from .._media.stack import Stack
+from .._media.stack import DecodedFrames
 from .._media.steps import Operation, steps_of
 from .._schema.dtypes import as_dtype, dtype_name
 from .base import BatchTransform, Rng, as_pictures, number_range
@@ -208,7 +208,7 @@ class Normalize(BatchTransform):
 
 def _expect_values_up_to(pictures: Pending, white: int) -> None:
     """Plain lists of bytes come as int64, and floats are often left on the scale of bytes."""
-    if isinstance(source := pictures.source, Stack) and source.dtype != np.uint8:
+    if isinstance(source := pictures.source, DecodedFrames) and source.dtype != np.uint8:
         least, greatest = source.values.min(initial=0), source.values.max(initial=0)
         if least < -0.001 or greatest > white + 0.001:
             raise SchemaError(f"expected {source.dtype} from 0 to {white}, but found {least} to {greatest}.")

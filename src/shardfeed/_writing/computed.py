@@ -40,7 +40,7 @@ class ComputedView:
         progress: bool | None,
     ) -> None:
         source = self._source
-        read = _Reader(source.view).read
+        read = _ViewReader(source.view).read
         tasks = (functools.partial(read, span.start, span.stop) for span in self._spans())
         with (
             Progress("Converting", source.rows, show=progress) as bar,
@@ -71,7 +71,7 @@ class ComputedView:
         return (range(int(ids[0]), int(ids[-1]) + 1) for ids in row_spans(view, 0, len(rows)))
 
 
-class _Reader:
+class _ViewReader:
     """All that another process needs."""
 
     def __init__(self, view: Rows) -> None:

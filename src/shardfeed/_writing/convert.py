@@ -36,7 +36,7 @@ from .datasets import DatasetSource
 from .encoder import Encoder
 from .engines import executor_for, executor_for_functions
 from .functions import Unknown
-from .plan import Plan
+from .plan import ShardPlan
 from .recipe import Recipe
 from .recognize import recognize, stored_records
 from .records import RecordWriter
@@ -340,7 +340,7 @@ class Conversion:
         source, done, folder = encoder.source, destination.receipts(), destination.shard_folder
         record_bytes = max(encoder.record_bytes(folder.shard_bytes), 1)
         piece_rows = max(int(folder.shard_bytes / record_bytes), 1)
-        plan = Plan(encoder, folder, piece_rows, None if destination is final else self.seed)
+        plan = ShardPlan(encoder, folder, piece_rows, None if destination is final else self.seed)
         self.resumed += len(done.entries)
         is_shuffling = self.shuffle and destination is final
         label = "Shuffling" if is_shuffling else self.prepare(int(record_bytes * source.rows))

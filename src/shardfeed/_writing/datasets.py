@@ -14,11 +14,11 @@ from .._base.errors import RowError
 from .._base.threads import Pool, thread_count
 from .._base.units import KiB, MiB
 from .._dataset.records import Records
-from .._loading.fetching import Window
+from .._loading.fetching import LoadedWindow
 from .._loading.layout import fits, is_large, window_layout
 from .._order.order import EXACT, Order
 from .._schema.dtypes import key_bytes
-from .._schema.messages import MessageParser
+from .._schema.messages import FieldParser
 from .._schema.specs import shape_keys, stored_keys
 from .._sources.base import Source, SourceRows, fingerprint_of, job_spans
 from .shards import made_ahead
@@ -48,12 +48,12 @@ class DatasetSource(Source):
         keys = [key_bytes(key) for name, spec in records.schema.items() for key in stored_keys(name, spec)]
         self._keys = keys if records.narrowed else None
         if records.narrowed and records.opaque:
-            assert isinstance(records.parser, MessageParser)
+            assert isinstance(records.parser, FieldParser)
             records.parser.expect_rewritable()
         self.fingerprint = fingerprint_of([], records.identity, self._keys, seed)
         self._order: Order | None = None
-        self._window: Window | None = None
-        self._windows: Iterator[Window] | None = None
+        self._window: LoadedWindow | None = None
+        self._windows: Iterator[LoadedWindow] | None = None
         self._reads_ahead = True
         if seed is not None:
             layout = EXACT
@@ -90,7 +90,7 @@ class DatasetSource(Source):
         uneven = self._records.footprint.uneven
         return int(self._records.sizes(self._stored(np.arange(start, stop))).sum()) if uneven else 0
 
-    def _window_at(self, position: int) -> Window | None:
+    def _window_at(self, position: int) -> LoadedWindow | None:
         order = self._order
         if order is None or (order.layout == EXACT and is_large(self._records)):
             return None
@@ -108,7 +108,7 @@ class DatasetSource(Source):
     def _stored(self, positions: Array) -> Array:
         return positions if self._order is None else self._order.rows(positions)
 
-    def _rows(self, positions: Array, window: Window | None) -> SourceRows:
+    def _rows(self, positions: Array, window: LoadedWindow | None) -> SourceRows:
         if window is not None and self._order is not None:
             frames = window.take(self._order, positions)
             assert isinstance(frames, _core.Frames)
@@ -126,14 +126,14 @@ class DatasetSource(Source):
             return frames
         if not self.opaque:
             return frames.keep_keys(self._keys)
-        assert isinstance(self._records.parser, MessageParser)
+        assert isinstance(self._records.parser, FieldParser)
         return self._records.parser.rewrite(frames)
 
 
-def _loaded(records: Records, order: Order, number: int) -> Window:
+def _loaded(records: Records, order: Order, number: int) -> LoadedWindow:
     """It is laid out to take half the buffer. If its rows are far larger than the mean, each job reads its own."""
     with Pool(thread_count(None)) as pool:
-        window = Window(
+        window = LoadedWindow(
             records, order, number, None, pool.threads, _BUFFER_BYTES * (1 if order.lone else 0.6)
         )
         window.load(pool)

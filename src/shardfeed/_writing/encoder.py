@@ -38,7 +38,7 @@ _SAMPLE_FILES = 16
 _GIANT_BYTES, _GIANT_RATIO = 64 * KiB, 1024
 
 
-class Encoded(NamedTuple):
+class EncodedRecords(NamedTuple):
     frames: _core.Frames
     packed: Packed
     skipped: list[str]
@@ -143,12 +143,12 @@ class Encoder:
             expect_fit(base.schema, as_drawn(self.schema), where)
         merged_classes(base.class_names, self.class_names, where)
 
-    def _encode(self, job: Callable[[], SourceRows]) -> Encoded:
+    def _encode(self, job: Callable[[], SourceRows]) -> EncodedRecords:
         rows = job()
         frames = self._frames(rows) if rows.frames is None else rows.frames
         skipped = list(rows.skipped)
         frames = frames if self.rewrite is None else self.rewrite(frames, skipped)
-        return Encoded(frames, packed(frames), skipped)
+        return EncodedRecords(frames, packed(frames), skipped)
 
     def _frames(self, rows: SourceRows) -> _core.Frames:
         declared = self._declared
@@ -183,7 +183,7 @@ class Encoder:
             declared.expect_shapes(name, column, present)
         return cast_column(column, declared.cast[name]) if name in declared.cast else column
 
-    def run(self, spans: Iterable[range], pool: Pool | None, first_row: int) -> Iterator[Encoded]:
+    def run(self, spans: Iterable[range], pool: Pool | None, first_row: int) -> Iterator[EncodedRecords]:
         """The spans follow each other from `first_row`, and no result reaches across the end of one."""
         each = (job for span in spans for job in self.source.jobs(span.start, span.stop))
         jobs = (functools.partial(self._encode, job) for job in each)

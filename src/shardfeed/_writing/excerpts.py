@@ -36,12 +36,12 @@ def excerpt_of(given: Any, context: SourceContext, choose: ChooseRows) -> Iterat
         source = conversion.survey(given)
         assert isinstance(source, Source)  # Only objects in memory can be mere iterables.
         spans = choose(source, Encoder(source, context.select, Declared()).record_bytes())
-        dataset = conversion.run(_Spans(source, spans))
+        dataset = conversion.run(_SourceExcerpt(source, spans))
         conversion.tell()
         yield Excerpt(dataclasses.replace(records_of(dataset), name=source.name), source)
 
 
-class _Spans(Source):
+class _SourceExcerpt(Source):
     """Some runs of another source's rows, end to end."""
 
     def __init__(self, source: Source, spans: Sequence[range]) -> None:

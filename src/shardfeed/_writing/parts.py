@@ -33,7 +33,7 @@ from .._tfrecord.sink import ShardFolder
 from .staging import Staged, assemble
 
 
-class Part:
+class PartDestination:
     """It stands in for the `Destination` of a single Writer."""
 
     def __init__(self, target: Target, part: Any, run: Any, features: Schema) -> None:

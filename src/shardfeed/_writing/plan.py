@@ -27,7 +27,7 @@ from .._storage.files import join
 from .._tfrecord.damage import Damage
 from .._tfrecord.sink import ShardFolder
 from .._tfrecord.walk import walk
-from .encoder import Encoded, Encoder
+from .encoder import EncodedRecords, Encoder
 from .shards import Packed, ShardWriter, made_ahead, packed, regrouped
 
 _MOST_PERMUTED_BYTES = 192 * MiB
@@ -43,7 +43,7 @@ class _Stretch(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Plan:
+class ShardPlan:
     encoder: Encoder
     folder: ShardFolder
     piece_rows: int
@@ -116,7 +116,7 @@ class Plan:
         spans = (self.rows_of(number, number + 1) for number in numbers)
         results = self.encoder.run(spans, pool, numbers.start * self.piece_rows)
 
-        def parts(left: int) -> Iterator[Encoded]:
+        def parts(left: int) -> Iterator[EncodedRecords]:
             while left:
                 encoded = next(results)
                 left -= encoded.rows
@@ -159,7 +159,7 @@ def _read_back(folder: ShardFolder, written: Written) -> Iterator[Packed]:
 
 
 def _permuted(
-    parts: Iterator[Encoded], rows: int, key: int, next_piece: int, pool: Pool
+    parts: Iterator[EncodedRecords], rows: int, key: int, next_piece: int, pool: Pool
 ) -> Iterator[_Stretch]:
     """All at once, unless the records are so much larger than foreseen that they have to go in groups."""
     skipped: list[str] = []

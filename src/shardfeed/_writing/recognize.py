@@ -85,7 +85,7 @@ def recognize(given: Any, context: SourceContext, features: Schema | None = None
     if isinstance(given, Iterable):
         return given
     if hasattr(given, "__len__") and hasattr(given, "__getitem__"):
-        return _Indexed(given)
+        return _SizedIterable(given)
     raise UsageError(
         f"Cannot convert a {type(given).__name__}. A source is a path, glob or list of paths, a mapping of names to "
         "arrays, a table, an iterable of dicts, anything with a length and indexing, a Dataset, an sf.ImageFolder "
@@ -102,7 +102,7 @@ def may_lie_in_place(given: Any, context: SourceContext) -> bool:
     return _kind(found.file(next(names, found.names[0]))) in ("npy", "npz", "hdf5")
 
 
-class _Indexed:
+class _SizedIterable:
     """Python would go on indexing until an IndexError, which many datasets never raise."""
 
     def __init__(self, items: Any) -> None:

@@ -14,7 +14,7 @@ from .._base.progress import Progress
 from .._base.threads import Pool
 from .._catalog.manifest import Manifest
 from .._catalog.merging import merged_classes
-from .._schema.infer import Survey, name_payload, too_many_features
+from .._schema.infer import RecordSurvey, name_payload, too_many_features
 from .._schema.roles import expect_known_pictures
 from .._schema.specs import Schema, expect_distinct_keys
 from .._sources.base import JOB_BYTES, SourceContext, SourceRows
@@ -169,7 +169,7 @@ class RecordWriter(ShardWriter):
         self.flush()
         schema, opaque, declared = self.builder.schema(), None, self._declared
         if self._looks is not None:
-            survey = Survey.from_core(self._survey)
+            survey = RecordSurvey.from_core(self._survey)
             examples = survey.holds_examples and not survey.strangers
             schema, opaque = (survey.schema() | declared.features, None) if examples else ({}, self._looks)
         expect_known_pictures(declared.features, schema, "what was written")

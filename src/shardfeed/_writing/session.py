@@ -12,7 +12,7 @@ from .._base.errors import UsageError
 from .._base.threads import Pool
 from .._catalog.destination import Destination, Target
 from .._sources.declared import Declared
-from .parts import Part
+from .parts import PartDestination
 from .records import RecordWriter
 
 # Every record is checked against this, and asking the system each time can cost as much as the record does.
@@ -34,7 +34,7 @@ class Session:
         if run is not None and part is None:
             raise UsageError("run names the run that a part belongs to.", "Pass part=(k, n) too.")
         self.name, self.folder, self.part = target.name, target.store.absolute(target.folder), part
-        self._place: Destination | Part
+        self._place: Destination | PartDestination
         with contextlib.ExitStack() as stack:
             pool = stack.enter_context(Pool(threads))
             if part is None:
@@ -42,7 +42,7 @@ class Session:
                 stack.enter_context(target.locked())
                 self._place = stack.enter_context(Destination(target, None, declared.stated))
             else:
-                self._place = stack.enter_context(Part(target, part, run, declared.stated))
+                self._place = stack.enter_context(PartDestination(target, part, run, declared.stated))
             place = self._place
             self._records = stack.enter_context(RecordWriter(place.shard_folder, pool, declared, place.base))
             self._exit = stack.pop_all()
@@ -76,7 +76,7 @@ class Session:
         if self._state == "closed":
             return
         save: Callable[..., None] = self._place.commit
-        if isinstance(self._place, Part):
+        if isinstance(self._place, PartDestination):
             save = functools.partial(self._place.commit, untyped=self._records.builder.untyped())
         self._expect_open()
         self._or_fail_for_good(functools.partial(self._records.commit, save))

@@ -21,7 +21,7 @@ from .._schema.codec import codec_of
 from .._schema.decode import first_files
 from .._schema.dtypes import INT64, key_bytes
 from .._schema.encode import encode
-from .._schema.parse import Parser
+from .._schema.parse import BatchParser
 from .._schema.roles import as_drawn, follower_in, unclear_picture
 from .._schema.specs import Boxes, Fixed, Image, Mask, Schema, Sequence, Spec, VarLen, read_as, spec_for
 from .._sources.images.names import named_as_image
@@ -99,7 +99,7 @@ def _file_specs(encoder: Encoder, schema: Schema) -> dict[str, Image | Mask]:
     """How each feature that holds pictures is read. For plain bytes, the first records tell."""
     source = encoder.source
     first = next(encoder.run([range(min(source.rows, _SAMPLE_ROWS))], None, 0), None)
-    sample = Parser(schema, schema, strict=False).parse(first.frames) if first else {}
+    sample = BatchParser(schema, schema, strict=False).parse(first.frames) if first else {}
     files: dict[str, Image | Mask] = {}
     for name, spec in media_in(schema, sample).items():
         if not codec_of(schema[name]).item.media:
@@ -195,7 +195,7 @@ class _Rewrite:
 
     def __call__(self, frames: _core.Frames, skipped: list[str]) -> _core.Frames:
         faults: dict[int, str] = {}
-        changes = self.resizing(Parser(self.read, self.read, strict=False).parse(frames), faults)
+        changes = self.resizing(BatchParser(self.read, self.read, strict=False).parse(frames), faults)
         if faults and not self.skips:
             advice = "`shardfeed verify --decode` lists all such, and --on-error skip leaves them out."
             raise SourceError(f"A picture in {self.where} cannot be resized: {faults[min(faults)]}.", advice)

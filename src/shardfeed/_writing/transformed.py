@@ -49,7 +49,7 @@ class Transformed:
         self, encoder: Encoder, transforms: Sequence[Transform], seed: int, batch_size: int | None
     ) -> None:
         self._encoder, self._batch_size = encoder, batch_size
-        self._step = _Step(encoder, transforms, seed)
+        self._step = _BatchWork(encoder, transforms, seed)
         self._meaning = Meaning(encoder.schema, encoder.class_names, encoder.source.foreign)
         self._skipped: list[str] = []
 
@@ -125,7 +125,7 @@ class _Parcel:
         self.frames = _core.frame_payloads(payloads.data, payloads.offsets)
 
 
-class _Step:
+class _BatchWork:
     """What is done to each batch. It goes to other processes, and so holds nothing of the source."""
 
     def __init__(self, encoder: Encoder, transforms: Sequence[Transform], seed: int) -> None:

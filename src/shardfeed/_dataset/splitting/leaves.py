@@ -36,7 +36,7 @@ from .rule import Rule, Stages
 _CONVERT_INTACT = "To start afresh, save the intact records with sf.convert, and split that copy."
 
 
-class Choice(NamedTuple):
+class LeafChoice(NamedTuple):
     """Some rows of a leaf, and where they are in it."""
 
     rows: Rows
@@ -134,15 +134,15 @@ class Leaf:
     def all_but(self, stages: Stages) -> Stages:
         return (mask_of([~truths_of(self.size, [composed(self.size, stages)])]),)
 
-    def choice(self, stages: Stages) -> Choice:
+    def choice(self, stages: Stages) -> LeafChoice:
         selection = composed(self.size, stages)
         if self._written is None:
-            return Choice(functools.reduce(pick, stages, self.rows), selection)
+            return LeafChoice(functools.reduce(pick, stages, self.rows), selection)
         assert isinstance(self.rows, Records)
         is_chosen, is_readable = truths_of(self.size, [selection]), self._is_readable
         readable = mask_of(is_chosen[piece][is_readable[piece]] for piece in pieces_of(self.size))
         as_written = functools.reduce(within, stages, self._written)
-        return Choice(dataclasses.replace(self.rows.pick(readable), as_written=as_written), readable)
+        return LeafChoice(dataclasses.replace(self.rows.pick(readable), as_written=as_written), readable)
 
     @functools.cached_property
     def _is_readable(self) -> Array:
@@ -206,7 +206,7 @@ def leaves_of(rows: Rows, rule: Rule) -> list[Rows]:
     return leaves
 
 
-def remade(rows: Rows, rule: Rule, choices: Iterator[Choice], fraction: Fraction) -> Rows | None:
+def remade(rows: Rows, rule: Rule, choices: Iterator[LeafChoice], fraction: Fraction) -> Rows | None:
     """The view over one part of its leaves, for each of which `choices` gives one. None if that has no rows."""
     if (bases := _bases_to_cut(rows, rule)) is None:
         return next(choices).rows
@@ -230,7 +230,7 @@ def remade(rows: Rows, rule: Rule, choices: Iterator[Choice], fraction: Fraction
     return None if part is None else part.as_corrected()
 
 
-def _remade_share(share: Share, rule: Rule, choices: Iterator[Choice], fraction: Fraction) -> Share:
+def _remade_share(share: Share, rule: Rule, choices: Iterator[LeafChoice], fraction: Fraction) -> Share:
     """A part keeps the weights of the whole, and has its fraction of the length."""
     share = share._replace(rate=share.rate * fraction)
     if not _is_cut_as_it_is(share, rule):

@@ -16,9 +16,9 @@ import numpy as np
 from ... import _core
 from ..._arrays import Array
 from ..._order.selection import (
+    BitMask,
     Chain,
-    Mask,
-    Sample,
+    RandomSubset,
     Selection,
     Span,
     Spans,
@@ -83,7 +83,7 @@ def masks_of(pieces: Iterator[Array], count: int) -> list[Stages]:
         whole, rest = np.split(np.concatenate([rest, piece]), [(len(rest) + len(piece)) // 8 * 8])
         pack(whole)
     pack(rest)
-    return [(Mask(np.concatenate(bits)),) for bits in packed]
+    return [(BitMask(np.concatenate(bits)),) for bits in packed]
 
 
 def _cohorts_of(leaf: Leaf) -> Cohorts:
@@ -161,7 +161,7 @@ def _at_random(size: int, rule: Rule, phase: float | None) -> list[Stages]:
             return [stages]
         total, middle = bounds[-1] - bounds[0], len(bounds) // 2
         arguments = total, bounds[middle] - bounds[0], rule.key(total, bounds[0], *_salt(phase))
-        first, second = (*stages, Sample(*arguments)), (*stages, Sample(*arguments, others=True))
+        first, second = (*stages, RandomSubset(*arguments)), (*stages, RandomSubset(*arguments, others=True))
         return halves(first, bounds[: middle + 1]) + halves(second, bounds[middle:])
 
     return halves((), rule.bounds(size) if phase is None else rule.bounds(size, phase))

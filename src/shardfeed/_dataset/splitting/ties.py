@@ -51,7 +51,7 @@ class Forest:
             np.minimum.at(self._parents, second, first.astype(self._parents.dtype))
 
 
-class _Rows(NamedTuple):
+class _LeafRows(NamedTuple):
     """Some rows of a leaf. Row `i` has the node `nodes[i]`, and row `owners[j]` also has `others[j]`."""
 
     positions: Array
@@ -107,12 +107,12 @@ class _Groups:
         """In pieces, the part of each row."""
         return (self._parts[self._forest.roots(rows.nodes)] for rows in self._rows(leaf, with_others=False))
 
-    def _rows(self, leaf: Leaf, with_others: bool) -> Iterator[_Rows]:
+    def _rows(self, leaf: Leaf, with_others: bool) -> Iterator[_LeafRows]:
         if self._rule.by is None:
             for positions in pieces_of(leaf.size):
                 origin, nodes = leaf.origin(positions), np.empty_like(positions)
                 nodes[origin.rows] = origin.numbers
-                yield _Rows(positions, nodes, *origin)
+                yield _LeafRows(positions, nodes, *origin)
             return
         start = 0
         for piece in leaf.values(self._rule.by):
@@ -130,7 +130,7 @@ class _Groups:
                     np.append(owners, origin.rows),
                     np.append(others, origin.numbers + len(self._values)),
                 )
-            yield _Rows(positions, nodes, owners, others)
+            yield _LeafRows(positions, nodes, owners, others)
 
     def _classes_of(self, leaf: Leaf) -> Array | None:
         if self._rule.stratify is None:

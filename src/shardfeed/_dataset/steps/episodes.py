@@ -19,7 +19,7 @@ from ..._order.order import Ranges
 from ..._schema.codec import AnyCodec, codec_of
 from ..._schema.decode import inflates
 from ..._schema.dtypes import dtype_name, is_string
-from ..._schema.parse import Parser
+from ..._schema.parse import BatchParser
 from ..._schema.rows import ROW_FAULTS, Rows
 from ..._schema.spec import Schema, Spec
 from ..._schema.specs import Raw, VarLen
@@ -256,7 +256,7 @@ class CutEpisodes(WholeEpisodes):
 
     def _parse(self, schema: Schema, frames: _core.Frames) -> Batch:
         stored = {self._stored_names[name]: spec for name, spec in schema.items()}
-        batch = Parser(stored, self._records.full_schema, False).parse(frames)
+        batch = BatchParser(stored, self._records.full_schema, False).parse(frames)
         return dict(zip(schema, batch.values(), strict=True))
 
 

@@ -20,7 +20,7 @@ from ..quirks.jobs import keras_distribution
 from ..quirks.keras import Call, current_call, keras_is_asking
 from ..quirks.keras_backup import steps_restored
 from .inputs import Inputs
-from .passes import Follower, Indexer, KerasEpoch, Stream
+from .passes import BatchStream, Follower, Indexer, KerasEpoch
 
 
 class KerasBatches(keras.utils.PyDataset):  # type: ignore[misc]
@@ -35,7 +35,7 @@ class KerasBatches(keras.utils.PyDataset):  # type: ignore[misc]
         self._feed, self._cursor, self._inputs = feed, feed.cursor, Inputs(feed.cursor.epochs)
         self._epoch: KerasEpoch | None = None  # The one that Keras is in.
         self._method: str | None = None
-        self._training: Stream | None = None
+        self._training: BatchStream | None = None
         self._indexer = Indexer(feed, self._inputs)
         self._hooked: Pass | None = None  # The one that someone other than Keras began, by calling the hooks.
         self._steps = self._shards = 1
@@ -149,7 +149,7 @@ class KerasBatches(keras.utils.PyDataset):  # type: ignore[misc]
     def _evaluation_epoch(self, call: Call) -> KerasEpoch:
         epochs = self._evaluation(call)
         start = epochs.arranged(epochs.start, training=False)
-        return KerasEpoch(Stream(self._feed, epochs, start, self._inputs), epochs.steps, in_fit=False)
+        return KerasEpoch(BatchStream(self._feed, epochs, start, self._inputs), epochs.steps, in_fit=False)
 
     def _training_epoch(self, call: Call) -> KerasEpoch:
         cursor, steps = self._cursor, call.steps
@@ -175,7 +175,7 @@ class KerasBatches(keras.utils.PyDataset):  # type: ignore[misc]
         if stream is None or (stream.epochs, stream.place(), stream.training) != wanted:
             if stream is not None and (stale := stream.user()) is not None:
                 stale.stop_threads()
-            self._training = stream = Stream(
+            self._training = stream = BatchStream(
                 self._feed, current.epochs, current.start, self._inputs, training
             )
         return KerasEpoch(stream, steps or current.left, in_fit=True)

@@ -17,7 +17,7 @@ from ..._loading.feed import Feed
 from ..._order.place import Place
 
 
-class Stream:
+class BatchStream:
     """Batches from `place` on, epoch after epoch. It moves no cursor, and has threads only inside an epoch."""
 
     def __init__(
@@ -57,14 +57,14 @@ class Indexer:
 
     def __init__(self, feed: Feed, convert: Callable[[Any], Any]) -> None:
         self._feed, self._convert, self._lock = feed, convert, threading.Lock()
-        self._stream: Stream | None = None
+        self._stream: BatchStream | None = None
         self._following: tuple[Epochs, Place] | None = None
 
     def batch(self, epochs: Epochs, place: Place, alone: bool = False) -> Any:
         with self._lock:
             in_a_run, self._following = self._following == (epochs, place) and not alone, None
             if in_a_run:
-                self._stream = self._stream or Stream(self._feed, epochs, place, self._convert)
+                self._stream = self._stream or BatchStream(self._feed, epochs, place, self._convert)
                 batch = self._stream.take()
             else:
                 if self._stream is not None:
@@ -81,7 +81,7 @@ class KerasEpoch:
     On TensorFlow a prefetching thread takes the batches, while the caller's thread reaches them.
     """
 
-    def __init__(self, stream: Stream, count: int, in_fit: bool) -> None:
+    def __init__(self, stream: BatchStream, count: int, in_fit: bool) -> None:
         self.stream, self.count, self.in_fit = stream, count, in_fit
         self.taken = self.reached = self._made = 0
         self.over = False

@@ -34,7 +34,7 @@ _WORKER_OPTIONS = (
 _PLENTY_OF_ROWS = 1 << 24
 
 
-class Reading(NamedTuple):
+class RankReading(NamedTuple):
     """How this rank reads. With a `part`, it reads whole steps, and keeps that one of so many parts of each."""
 
     caller: Caller
@@ -84,7 +84,7 @@ def _data_rank(wrapper: Any, state: Any) -> RankAndSize:
     return state.process_index, state.num_processes
 
 
-def _arrange(wrapper: Any, feed: Feed) -> Reading:
+def _arrange(wrapper: Any, feed: Feed) -> RankReading:
     """Settle the loader's ranks and options."""
     from accelerate import PartialState
 
@@ -95,9 +95,9 @@ def _arrange(wrapper: Any, feed: Feed) -> Reading:
     # A wrapper that does not dispatch hands on a batch when it has asked for the next.
     caller = find_caller()._replace(shares_out=False, epoch=0, holds_back=0 if _dispatches(wrapper) else 1)
     if caller.evaluates:
-        return Reading(caller._replace(ranks=(rank, world_size), equal_steps=False))
+        return RankReading(caller._replace(ranks=(rank, world_size), equal_steps=False))
     if state.num_processes == 1:
-        return Reading(caller)
+        return RankReading(caller)
     splits = getattr(wrapper if _dispatches(wrapper) else wrapper.dataset, "split_batches", False)
     # A loop that is unshuffled or takes every record may be an evaluation. Its last step is then filled with
     # repeats, as Accelerate fills that of any dataset: `gather_for_metrics` needs parts of one size and width.
@@ -108,12 +108,12 @@ def _arrange(wrapper: Any, feed: Feed) -> Reading:
     if splits or divides:
         ranks.overrule((0, 1))
         feed.cursor.adjust(parts=1 if splits else world_size)
-        return Reading(caller, (rank, world_size))
+        return RankReading(caller, (rank, world_size))
     if ranks.alone:
         ranks.overrule((rank, world_size))
     ranks.tell((rank, world_size))
     feed.cursor.adjust(parts=1, equal_steps=True)
-    return Reading(caller)
+    return RankReading(caller)
 
 
 def _expect_divisible(feed: Feed, world_size: int) -> None:

@@ -1,6 +1,6 @@
 """A PyTorch DataLoader with workers, which tells its dataset neither that a pass begins nor what the loop gets.
 
-When its iterator starts a worker, that iterator is on the stack. It is then given the methods of `_Watched`,
+When its iterator starts a worker, that iterator is on the stack. It is then given the methods of `_WatchedDataLoader`,
 which tell the loaders. If the iterator is not found, a worker that reads a loader raises an error.
 """
 
@@ -28,14 +28,14 @@ def before_a_worker_starts() -> None:
     if not starts_workers or hasattr(iterator, "_shardfeed_pass"):
         return
     if isinstance(iterator._dataset, sys.modules["torch.utils.data"].IterableDataset) and ALL_WORKERS:
-        mix_in(iterator, _Watched)
+        mix_in(iterator, _WatchedDataLoader)
         iterator._shardfeed_start()
 
 
 os.register_at_fork(before=before_a_worker_starts)
 
 
-class _Watched:
+class _WatchedDataLoader:
     """Methods for a DataLoader's iterator. Their names keep clear of the iterator's own."""
 
     def _shardfeed_start(self: Any) -> None:

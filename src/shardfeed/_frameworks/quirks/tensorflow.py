@@ -87,14 +87,14 @@ class Listener(Protocol):
 def watch(iterator: Any, listener: Listener) -> None:
     """Tell the listener what the iterator gives, from its next call on. The iterator keeps the listener alive."""
     iterator._shardfeed_listener = listener
-    mix_in(iterator, _Watched)
+    mix_in(iterator, _WatchedIterator)
 
 
 def listener_of(iterator: Any) -> Any:
     return getattr(iterator, "_shardfeed_listener", None)
 
 
-class _Watched:
+class _WatchedIterator:
     """Methods for a tf.data iterator. Once it is used in a graph, it is read without them."""
 
     def _next_internal(self: Any) -> Any:

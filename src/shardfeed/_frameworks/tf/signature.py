@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from ..._arrays import Array, RaggedArray, SparseArray, offsets_of
 from ..._loading.epochs import Epochs
-from ..forms import Form, changed, expect_same_names, form_of, survey
+from ..forms import TensorForm, changed, expect_same_names, form_of, survey
 from ..leaves import coordinates, map_columns, named_columns
 
 
@@ -64,14 +64,14 @@ class Signature:
         return self._nest(map(_for_keras, self.forms, columns))
 
 
-def _for_keras(form: Form, column: Any) -> Any:
+def _for_keras(form: TensorForm, column: Any) -> Any:
     if form.kind == "dense" and not form.dtype.hasobject:
         return column
     specs, parts = _part_specs(form), _parts(form, column)
     return _assemble(form, [tf.constant(part, dtype) for (dtype, _), part in zip(specs, parts, strict=True)])
 
 
-def _part_specs(form: Form) -> list[tuple[Any, Any]]:
+def _part_specs(form: TensorForm) -> list[tuple[Any, Any]]:
     dtype = tf.string if form.dtype.hasobject else tf.as_dtype(form.dtype)
     if form.kind == "dense":
         return [(dtype, form.shape)]
@@ -81,7 +81,7 @@ def _part_specs(form: Form) -> list[tuple[Any, Any]]:
     return [(dtype, [None, *form.shape[form.levels + 1 :]]), outer, *[(tf.int64, [None])] * (form.levels - 1)]
 
 
-def _parts(form: Form, column: Any) -> list[Array]:
+def _parts(form: TensorForm, column: Any) -> list[Array]:
     if form.kind == "dense":
         return [_plain(column)]
     if form.kind == "sparse":
@@ -125,7 +125,7 @@ def _sparse_parts(column: SparseArray) -> list[Array]:
     return [values, np.stack([rows, indices], axis=1, dtype=np.int64), np.array(len(column), np.int64)]
 
 
-def _assemble(form: Form, parts: list[Any]) -> Any:
+def _assemble(form: TensorForm, parts: list[Any]) -> Any:
     values, *rest = parts
     if form.kind == "dense":
         return values

@@ -23,7 +23,7 @@ _RANGE = r"-?\d{1,10}(?:\.\.-?\d{1,10})?"
 _STEP = rf"([1-9]\d{{0,8}})(?::(map|{'|'.join(FIELD_TYPES)}))?(?:\(({_RANGE}(?:,{_RANGE})*)\))?([*?]?)"
 
 
-class Step(NamedTuple):
+class FieldStep(NamedTuple):
     number: int
     type: str
     members: tuple[tuple[int, int], ...]  # Of a closed enum, as ranges with both ends.
@@ -73,7 +73,7 @@ class FieldCodec(Codec[Field], of=Field, exported=False):
 
 
 @functools.lru_cache(16384)
-def steps_of(route: str) -> list[list[Step]]:
+def steps_of(route: str) -> list[list[FieldStep]]:
     """For each level: the field that is taken, and then the rest of its oneof, or its map's key and value."""
     levels = [[_step(text, route) for text in level.split("|")] for level in route.split("/")]
     inner = all(step.type in ("message", "group", "map") and step.mark != "?" for step, *_ in levels[:-1])
@@ -85,9 +85,9 @@ def steps_of(route: str) -> list[list[Step]]:
     return levels
 
 
-def _step(text: str, route: str) -> Step:
+def _step(text: str, route: str) -> FieldStep:
     if (match := re.fullmatch(_STEP, text, re.ASCII)) is None or int(match[1]) >= 2**29:
         raise UsageError(f"{text!r:.80} in {route!r:.80} is not a step.", "Let sf.open(message=...) make it.")
     ranges = [part.split("..") for part in match[3].split(",")] if match[3] else []
     members = tuple((int(ends[0]), int(ends[-1])) for ends in ranges)
-    return Step(int(match[1]), match[2] or "message", members, match[4])
+    return FieldStep(int(match[1]), match[2] or "message", members, match[4])

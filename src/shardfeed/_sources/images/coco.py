@@ -40,7 +40,7 @@ def is_coco(file: File) -> bool:
     return all(re.search(sign, ends) for sign in (rb"\A[^ -~]{0,3}\s*[{/#]", *signs))
 
 
-class _Picture(NamedTuple):
+class _CocoPicture(NamedTuple):
     id: int | str
     about: dict[str, Any]
     objects: list[dict[str, Any]]
@@ -54,7 +54,7 @@ class Coco:
             problem = f"{files[0].path} holds its own classes and masks."
             raise UsageError(problem, "Leave out labels=, classes= and masks=.")
         self.digest = fingerprint_of(files)
-        self._pictures: list[_Picture] = []
+        self._pictures: list[_CocoPicture] = []
         self.paths_by_file: list[list[str]] = []
         categories: dict[int, str] = {}
         for file in files:
@@ -114,7 +114,7 @@ class Coco:
         return columns
 
 
-def _read(file: File, categories: dict[int, str]) -> tuple[list[str], list[_Picture]]:
+def _read(file: File, categories: dict[int, str]) -> tuple[list[str], list[_CocoPicture]]:
     """Each picture's path and annotations. The file's categories are added to those given."""
     if file.size > _MOST_BYTES:
         raise SourceError(
@@ -125,7 +125,7 @@ def _read(file: File, categories: dict[int, str]) -> tuple[list[str], list[_Pict
     try:
         stored = load_json(b"".join(text.blocks(MiB, text.start)))
         paths = [str(image["file_name"]) for image in stored["images"]]
-        pictures = {_id(image["id"]): _Picture(_id(image["id"]), image, []) for image in stored["images"]}
+        pictures = {_id(image["id"]): _CocoPicture(_id(image["id"]), image, []) for image in stored["images"]}
         if len(pictures) < len(paths):
             raise ValueError("two images have one id")
         _add_categories(stored["categories"], categories)

@@ -17,7 +17,7 @@ from ..base import SourceContext
 from .coco import Coco, is_coco
 from .files import ImageFiles
 from .folders import find_in_folders
-from .found import Entry, Found, labelled
+from .found import FoundMedia, ListedItem, labelled
 from .labels import Labels, label_text
 from .layout import choose_pictures
 from .names import is_image
@@ -26,12 +26,12 @@ from .options import ImageOptions
 _REQUESTS_AT_ONCE = 32
 
 
-def find_images(options: ImageOptions, context: SourceContext, listed: Listing | None = None) -> Found:
+def find_images(options: ImageOptions, context: SourceContext, listed: Listing | None = None) -> FoundMedia:
     """`listed` is what the options' path stands for, if that is known."""
     if not isinstance(options.path, str):
         entries = _entries(options)
         if options.labels is None and options.masks is None and all(map(_is_path, options.path)):
-            entries = map(Entry, choose_pictures([entry.path for entry in entries], context.split))
+            entries = map(ListedItem, choose_pictures([entry.path for entry in entries], context.split))
         else:  # Whoever pairs them with labels or masks has chosen the rows, as in a table.
             refuse_split(context.split, "a list of images")
         return _listed("the list of images", _under(options.root or ".", context), entries, options)
@@ -48,7 +48,7 @@ def _under(root: str, context: SourceContext) -> ImageFiles:
     return ImageFiles(*store_for(root, context.storage_options), context.storage_options)
 
 
-def _one_file(found: Listing, options: ImageOptions, context: SourceContext) -> Found:
+def _one_file(found: Listing, options: ImageOptions, context: SourceContext) -> FoundMedia:
     (name,), (file,) = found.names, found.files()
     files = ImageFiles(found.store, found.root or ".", context.storage_options)
     if is_image(found, name):
@@ -64,7 +64,7 @@ def _one_file(found: Listing, options: ImageOptions, context: SourceContext) -> 
 
 def _from_table(
     store: Store, folder: str, file: File, options: ImageOptions, context: SourceContext
-) -> tuple[ImageFiles, Iterator[Entry]]:
+) -> tuple[ImageFiles, Iterator[ListedItem]]:
     """Paths start from the table's own folder or, if none of the first is there, from the working one."""
     from .table import read_table  # It loads Arrow.
 
@@ -96,16 +96,16 @@ def _sibling_labels(found: Listing, options: ImageOptions, context: SourceContex
 
 def _from_coco(
     where: str, beside: ImageFiles, coco: Coco, name: str, options: ImageOptions, context: SourceContext
-) -> Found:
+) -> FoundMedia:
     """Without a root, the pictures are where COCO itself or the common labelling tools put them."""
     split = name.rpartition(".")[0].rpartition("_")[2]
     folders = ["", "images", "data", f"../{split}", "../images", f"../images/{split}"]
     roots = list(map(beside.within, folders)) if options.root is None else [_under(options.root, context)]
     (paths,) = coco.paths_by_file
-    return _listed(where, _holding(roots, paths[:8]), map(Entry, paths), options)._replace(coco=coco)
+    return _listed(where, _holding(roots, paths[:8]), map(ListedItem, paths), options)._replace(coco=coco)
 
 
-def _entries(options: ImageOptions) -> Iterator[Entry]:
+def _entries(options: ImageOptions) -> Iterator[ListedItem]:
     items, labels = options.path, options.labels
     if isinstance(labels, str):
         raise UsageError("With a list of paths, labels= must be a list with one label for each.")
@@ -126,7 +126,7 @@ def _entries(options: ImageOptions) -> Iterator[Entry]:
         text = label_text(label) if is_pair and labels is not False else None
         if text is None and is_pair and labels is not False:
             raise SourceError(f"The label of item {row} is {label!r:.80}, not a name or a whole number.")
-        yield Entry(os.fsdecode(path), text)
+        yield ListedItem(os.fsdecode(path), text)
 
 
 def _is_path(value: object) -> bool:
@@ -141,10 +141,10 @@ def _holding(roots: list[ImageFiles], names: list[str]) -> ImageFiles:
 def _listed(
     where: str,
     files: ImageFiles,
-    entries: Iterator[Entry],
+    entries: Iterator[ListedItem],
     options: ImageOptions,
     siblings: Iterable[Iterable[str]] = (),
-) -> Found:
+) -> FoundMedia:
     labels, masks, any_found = Labels(are_names=False), list[str](), False
     while chunk := list(itertools.islice(entries, 4096)):
         lookups = [functools.partial(files.lookup, entry.path) for entry in chunk]

@@ -26,21 +26,21 @@ from .annotations import (
 )
 from .coco import Coco, is_coco
 from .files import ImageFiles, as_text, in_natural_order
-from .found import Found, labelled
+from .found import FoundMedia, labelled
 from .labels import Labels
-from .layout import Layout, folder_of
+from .layout import FolderLayout, folder_of
 from .masks import without_masks
 from .names import is_dataset_file, is_image, named_as_sound
 from .options import ImageOptions
 
 if TYPE_CHECKING:
-    from .metadata import Table
+    from .metadata import MetadataTable
 
 _NOUNS = {"image": "image", "audio": "sound"}
 _IF_CLASSES = "If they are classes, say so with classes= (--classes)."
 
 
-def find_in_folders(found: Listing, medium: str, options: ImageOptions, context: SourceContext) -> Found:
+def find_in_folders(found: Listing, medium: str, options: ImageOptions, context: SourceContext) -> FoundMedia:
     """`medium` is the feature that the files become: "image" or "audio"."""
     found = without_backups(found.outside(context.destination))
     for folder in {folder_of(name) for name in found.names if is_dataset_file(name)} - {""}:
@@ -64,7 +64,7 @@ class _Folder:
         if not media:
             raise SourceError(f"{found.path} holds no {_NOUNS[medium]}s.", "Check the path.")
         self._others = [name for name in others if not is_dataset_file(name)]
-        self._layout = Layout(found.only(in_natural_order(media)), context.split, options)
+        self._layout = FolderLayout(found.only(in_natural_order(media)), context.split, options)
         self._media = self._layout.names
         self._classes = self._layout.classes()
         self._has_classes = any(len(classes) > 1 for classes in self._classes.values())
@@ -79,7 +79,7 @@ class _Folder:
         self._wanted = {self._splits.marks[mark] for mark in self._marks or ()}  # Empty for all.
         self._root = self._layout.root_of(self._marks)
 
-    def find(self) -> Found:
+    def find(self) -> FoundMedia:
         descriptions, where, chosen = self._descriptions, self._found.path, self._media
         if self._marks and self._files_have_splits:
             chosen = [name for name in chosen if self._splits.mark_of(name) in self._marks]
@@ -154,7 +154,7 @@ class _Folder:
             files.add(name.removeprefix(self._root), found.find(name))
         return files
 
-    def _from_class_folders(self, names: list[str]) -> Found:
+    def _from_class_folders(self, names: list[str]) -> FoundMedia:
         layout, labels = self._layout, Labels(are_names=True)
         classes = {folder: layout.class_of(folder) for folder in set(map(folder_of, names))}
         for name in names:
@@ -198,7 +198,7 @@ class _Folder:
             )
         return [rows[row] for row in kept], kept
 
-    def _from_coco(self, descriptions: list[str], chosen: list[str]) -> Found:
+    def _from_coco(self, descriptions: list[str], chosen: list[str]) -> FoundMedia:
         found, described = self._found, {}
         coco = Coco(list(map(found.file, descriptions)), self._options, self._context)
         for name, paths in zip(descriptions, coco.paths_by_file, strict=True):
@@ -208,9 +208,9 @@ class _Folder:
         if not names:
             return self._from_class_folders(chosen)
         coco.keep(rows)
-        return Found(found.path, self._files(names), coco=coco)
+        return FoundMedia(found.path, self._files(names), coco=coco)
 
-    def _from_tables(self, descriptions: list[str], chosen: list[str]) -> Found | None:
+    def _from_tables(self, descriptions: list[str], chosen: list[str]) -> FoundMedia | None:
         """None if they name only the files of other splits."""
         from ..tables.siblings import quietly
         from .metadata import other_columns  # It loads Arrow.
@@ -229,7 +229,7 @@ class _Folder:
         if None in given:
             if self._has_classes and "label" not in columns.schema:
                 return self._from_class_folders(names)._replace(columns=columns)
-            return Found(self._found.path, self._files(names), columns=columns)
+            return FoundMedia(self._found.path, self._files(names), columns=columns)
         cells, labels = [cell for part in given for cell in part or ()], Labels(are_names=False)
         for row in rows:
             labels.add(cells[row])
@@ -240,17 +240,17 @@ class _Folder:
         result = labelled(self._found.path, self._files(names), labels, self._options, map(set, shared))
         return result._replace(columns=columns)
 
-    def _table(self, name: str) -> Table:
-        from .metadata import Table
+    def _table(self, name: str) -> MetadataTable:
+        from .metadata import MetadataTable
 
-        return Table(
+        return MetadataTable(
             self._found.file(name), name[: name.rfind("/") + 1], self._media_for(name), self._context
         )
 
-    def _sibling_tables(self, names: list[str], own: list[str]) -> list[Table]:
+    def _sibling_tables(self, names: list[str], own: list[str]) -> list[MetadataTable]:
         """The other splits' tables: those in this folder, and for `pets/val` the one in `pets/train`."""
         from ..tables.siblings import quietly
-        from .metadata import Table
+        from .metadata import MetadataTable
 
         tables, store = [], self._found.store
         for name in names:
@@ -259,5 +259,5 @@ class _Folder:
         for folder in sibling_paths(store, self._found.root or "."):
             with quietly():
                 if (file := store.file(f"{folder}/{own[0]}")) is not None:
-                    tables.append(Table(file, "", MediaNames([]), self._context))
+                    tables.append(MetadataTable(file, "", MediaNames([]), self._context))
         return tables

@@ -18,7 +18,7 @@ from .labels import Labels
 from .options import ImageOptions
 
 
-class Entry(NamedTuple):
+class ListedItem(NamedTuple):
     """One item of a list, or row of a table."""
 
     path: str
@@ -27,7 +27,7 @@ class Entry(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Columns:
+class TableColumns:
     """The features that tables give to the files. They are held in memory."""
 
     schema: Schema
@@ -41,7 +41,7 @@ class Columns:
         return SourceRows(columns, present)
 
 
-class Found(NamedTuple):
+class FoundMedia(NamedTuple):
     name: str
     files: ImageFiles
     labels: Array | None = None
@@ -49,7 +49,7 @@ class Found(NamedTuple):
     classless: frozenset[int] = frozenset()  # Rows that lie beside the class folders rather than in one.
     coco: Coco | None = None
     masks: Sequence[str] = ()  # A path for each row, from the same root as the files.
-    columns: Columns | None = None  # What else a table says of each row.
+    columns: TableColumns | None = None  # What else a table says of each row.
 
 
 def labelled(
@@ -58,16 +58,16 @@ def labelled(
     labels: Labels,
     options: ImageOptions,
     siblings: Iterable[Iterable[str]] = (),
-) -> Found:
+) -> FoundMedia:
     """`siblings` gives the classes of the other splits, and is read only if they decide the numbers."""
     if options.labels is False or not labels.names:
         if options.classes is not None:
             raise UsageError(
                 f"classes= (--classes) names labels, but {where} has no class folders or labels."
             )
-        return Found(where, files)
+        return FoundMedia(where, files)
     if options.classes is None and not labels.are_numbers:
         labels.share(siblings)
     numbers, classes = labels.resolve(options.classes, where)
     classless = frozenset((numbers < 0).nonzero()[0].tolist()) if classes else frozenset[int]()
-    return Found(where, files, numbers, classes, classless)
+    return FoundMedia(where, files, numbers, classes, classless)

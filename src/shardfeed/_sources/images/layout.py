@@ -37,7 +37,7 @@ def folder_of(name: str) -> str:
     return name.rpartition("/")[0]
 
 
-class Layout:
+class FolderLayout:
     """`media` lists only the pictures or sounds. A dataset card may narrow `names`, and use up part of `split`."""
 
     def __init__(self, media: Listing, split: str | None, options: ImageOptions) -> None:

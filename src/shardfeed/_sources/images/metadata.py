@@ -19,7 +19,7 @@ from ..tables import open_table_files, table_format
 from ..tables.options import CsvOptions
 from ..tables.siblings import widened
 from .annotations import MediaNames, box_columns, first_lines, is_metadata, leave_out, refuse_boxes
-from .found import Columns
+from .found import TableColumns
 from .labels import label_text
 from .options import ImageOptions
 from .table import LABEL_HEADINGS
@@ -27,7 +27,7 @@ from .table import LABEL_HEADINGS
 _ROWS_JUDGED = 100
 
 
-class Table:
+class MetadataTable:
     """`folder` is the one that it lies in, and `media` the files that its rows may name."""
 
     def __init__(self, file: File, folder: str, media: MediaNames, context: SourceContext) -> None:
@@ -111,8 +111,12 @@ class Table:
 
 
 def other_columns(
-    tables: list[Table], rows: list[int], medium: str, options: ImageOptions, select: Sequence[str] | None
-) -> Columns:
+    tables: list[MetadataTable],
+    rows: list[int],
+    medium: str,
+    options: ImageOptions,
+    select: Sequence[str] | None,
+) -> TableColumns:
     """For these rows of the tables, end to end: all columns but those that become `path` and `label`."""
     schemas = []
     for table in tables:
@@ -138,9 +142,9 @@ def other_columns(
             f"The boxes in {where} ({listing(boxes, 4)}) would not follow their pictures to another size."
         )
         raise SchemaError(problem, f"Leave out size= (--size). {leave_out(medium)}")
-    parts = [Columns(schema, table.rows, "").take(range(table.source.rows)) for table in tables]
+    parts = [TableColumns(schema, table.rows, "").take(range(table.source.rows)) for table in tables]
     digest = fingerprint_of(table.file for table in tables)
-    return Columns(schema, Columns(schema, _joined(parts), digest).take(rows), digest)
+    return TableColumns(schema, TableColumns(schema, _joined(parts), digest).take(rows), digest)
 
 
 def _is_selected(name: str, select: Sequence[str] | None) -> bool:

@@ -15,7 +15,7 @@ from ..tables.options import CsvOptions
 from ..tables.text import TextFault
 from ..tables.workbook import csv_text
 from .annotations import refuse_boxes
-from .found import Entry
+from .found import ListedItem
 from .names import named_as_image
 
 LABEL_HEADINGS = re.compile(r"(?:labels?|class|category|target|y)(?:[ _-]?(?:name|id|idx|index))?")
@@ -26,7 +26,7 @@ _ROWS_BEFORE_DATA = 20
 _ENDINGS = ("", ".jpg", ".png", ".jpeg", ".JPG", ".JPEG", ".PNG", ".tif", ".tiff", ".webp", ".bmp")
 
 
-class _Layout(NamedTuple):
+class _TableLayout(NamedTuple):
     dialect: Dialect
     start: int
     # Names hold spaces, so a space parts cells only if that finds an earlier row or a file.
@@ -40,7 +40,7 @@ class _Layout(NamedTuple):
 
 def read_table(
     file: File, labels: object, exists: Callable[[str], bool], select: Sequence[str] | None
-) -> Iterator[Entry]:
+) -> Iterator[ListedItem]:
     """An entry for each row. `labels` names the label column, or is False for none."""
     text = csv_text(file)
     samples = [first_rows(text, CsvOptions(file.path, delimiter=one)) for one in (None, "space")]
@@ -78,7 +78,7 @@ def _cells(row: Row) -> list[str]:
     return cells
 
 
-def _entry(layout: _Layout, line: int, cells: list[str], column: int | None) -> Entry:
+def _entry(layout: _TableLayout, line: int, cells: list[str], column: int | None) -> ListedItem:
     # An open quote makes one cell of the rows that follow it.
     later = [cell.partition("\n")[2] for cell in cells if "\n" in cell]
     if later and any(map(named_as_image, re.split(r"[,;|\s]+", " ".join(later)))):
@@ -94,10 +94,12 @@ def _entry(layout: _Layout, line: int, cells: list[str], column: int | None) -> 
     for what, cell in {"path": path, "label": label, "mask": mask}.items():
         if cell == "":
             raise TextFault(line, f"the {what} is missing.", "Fill it in.")
-    return Entry(path + layout.ending, label and label.replace("\N{NO-BREAK SPACE}", " "), mask)
+    return ListedItem(path + layout.ending, label and label.replace("\N{NO-BREAK SPACE}", " "), mask)
 
 
-def _layout(dialect: Dialect, rows: list[Row], exists: Callable[[str], bool], ending: str) -> _Layout | None:
+def _layout(
+    dialect: Dialect, rows: list[Row], exists: Callable[[str], bool], ending: str
+) -> _TableLayout | None:
     """The first row that names an image shows the columns. The data starts there, or after a heading."""
     table = [_cells(row) for row in rows[:_ROWS_BEFORE_DATA]]
     for at, cells in enumerate(table):
@@ -113,7 +115,7 @@ def _layout(dialect: Dialect, rows: list[Row], exists: Callable[[str], bool], en
             # A first row of one cell may only lack its label.
             width = max(len(cells), len(heading), len(table[at : at + 2][-1]) if len(cells) == 1 else 0)
             merit, mask_column = (-rows[at].line, bool(existing)), _mask_column(cells, heading, path_column)
-            return _Layout(dialect, start, merit, path_column, heading, width, ending, mask_column)
+            return _TableLayout(dialect, start, merit, path_column, heading, width, ending, mask_column)
     return None
 
 
@@ -150,7 +152,7 @@ def _is_heading(cell: str) -> bool:
     return bool(_PATH_HEADINGS.fullmatch(cell.lower()) or LABEL_HEADINGS.fullmatch(cell.lower()))
 
 
-def _label_column(layout: _Layout, where: str, wanted: object) -> int | None:
+def _label_column(layout: _TableLayout, where: str, wanted: object) -> int | None:
     heading = [cell.lower() for cell in layout.heading] + [""] * (layout.width - len(layout.heading))
     if isinstance(wanted, str):
         if wanted.lower() not in heading:

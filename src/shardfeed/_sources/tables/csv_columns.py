@@ -16,7 +16,7 @@ from ..._base.errors import RowError, SchemaError, SourceError, listing, no_such
 from ..._base.units import counted
 from ..._schema.dtypes import DType, dtype_name, is_string
 from . import csv_values as spelling
-from .csv_values import BOOL, FLOAT64, INT64, READINGS, UNMARKED, Reading, readings_of, values_of
+from .csv_values import BOOL, FLOAT64, INT64, READINGS, UNMARKED, CellReading, readings_of, values_of
 from .features import ArrowData, string_buffers
 from .options import CsvOptions, is_column_type
 
@@ -32,10 +32,10 @@ _NUMBERS_FOR_EACH_STRAY = 20
 _CELLS_AT_ONCE = 16_000
 
 
-class Findings(NamedTuple):
+class CellFacts(NamedTuple):
     """What some cells show of their column."""
 
-    fits: frozenset[Reading]
+    fits: frozenset[CellReading]
     plain: bool = True  # Arrow could parse them as numbers directly.
     marks: bool = False
     values: bool = False
@@ -43,16 +43,16 @@ class Findings(NamedTuple):
 
 
 @functools.lru_cache(4096)
-def _findings(shape: str | None, declared: bool) -> Findings:
+def _findings(shape: str | None, declared: bool) -> CellFacts:
     if shape is None:
-        return Findings(frozenset(READINGS))
+        return CellFacts(frozenset(READINGS))
     if shape.lower() in spelling.USUAL_MARKS:
-        return Findings(frozenset(READINGS), plain=False, marks=True)
+        return CellFacts(frozenset(READINGS), plain=False, marks=True)
     fits = readings_of(shape, declared)
     whole = any(one.kind != "float64" for one in fits)
     delicate = not declared and (whole or "e" in shape.lower()) and bool(_DELICATE.fullmatch(shape))
     plain = re.fullmatch(r"-?\d+" if whole and declared else r"-?\d[-+.\deE]*", shape) is not None
-    return Findings(fits, plain, False, True, delicate)
+    return CellFacts(fits, plain, False, True, delicate)
 
 
 @dataclass
@@ -62,7 +62,7 @@ class Column:
     name: str
     declared: DType | None
     default: str | None
-    candidates: frozenset[Reading]
+    candidates: frozenset[CellReading]
     stored: bool = False  # Whether `declared` is the type in the dataset that is appended to.
     beside: DType | None = None  # The type of a sheet's cells that are not text.
     rows: int = 0
@@ -73,7 +73,7 @@ class Column:
     plain: bool = True
     amounts: bool = False
     dtype: DType = str
-    reading: Reading | None = None
+    reading: CellReading | None = None
     fill: ArrowData = None
 
     @classmethod
@@ -116,7 +116,7 @@ class Column:
         kind = "" if self.declared is None or is_string(self.declared) else self.declared.kind
         return cells if kind == "b" else spelling.shapes_of(cells, all_zeros=kind in ("i", "u"))
 
-    def _each(self, cells: ArrowData, shapes: ArrowData, distinct: ArrowData) -> Iterator[Findings]:
+    def _each(self, cells: ArrowData, shapes: ArrowData, distinct: ArrowData) -> Iterator[CellFacts]:
         """Lazily, since a column of words has a shape for every word, and its first few settle it."""
         declared = self.declared is not None
         for start in range(0, len(distinct), _MOST_ODD_SHAPES):
@@ -125,31 +125,31 @@ class Column:
                     alike = cells.filter(pc.equal(shapes, shape))
                     # Among integers of one shape, the last in the alphabet is the largest.
                     largest = alike.to_pylist() if "e" in shape.lower() else [pc.max(alike).as_py()]
-                    found = Findings(
+                    found = CellFacts(
                         found.fits.intersection(*(readings_of(one, False) for one in largest)), *found[1:]
                     )
                 yield found
 
-    def examine(self, cells: ArrowData, shapes: ArrowData = None) -> Findings:
+    def examine(self, cells: ArrowData, shapes: ArrowData = None) -> CellFacts:
         """Changes nothing, so may run on any thread: candidates only shrink, and those seen here include the rest."""
         fits, plain, marks, values = self.candidates, True, False, False
         if not fits:
             dtype = self.beside if self.declared is None else self.declared
             if dtype is None or is_string(dtype):
-                return Findings(fits, False)
+                return CellFacts(fits, False)
             unmarked = spelling.without_marks(cells).null_count
-            return Findings(fits, False, unmarked > cells.null_count, unmarked < len(cells))
+            return CellFacts(fits, False, unmarked > cells.null_count, unmarked < len(cells))
         if self.stored and _first_code(cells, self.declared) is not None:
-            return Findings(frozenset())
+            return CellFacts(frozenset())
         shapes = self.shapes(cells) if shapes is None else shapes
         for found in self._each(cells, shapes, shapes.unique()):
             fits, plain = fits if fits <= found.fits else fits & found.fits, plain and found.plain
             marks, values = marks or found.marks, values or found.values
             if not fits:
                 break
-        return Findings(fits, plain, marks, values)
+        return CellFacts(fits, plain, marks, values)
 
-    def add(self, cells: ArrowData, found: Findings) -> int | None:
+    def add(self, cells: ArrowData, found: CellFacts) -> int | None:
         """Take in a piece. Returns the row of a cell that has just ended a run of numbers, if one has."""
         before, numbers = self.candidates, (self.rows - self.empty) * self.filled
         self.candidates = before & found.fits
@@ -162,7 +162,7 @@ class Column:
         self.text_bytes += int(offsets[-1] - offsets[0])
         return self._odd_row(cells, before, numbers) if before and not self.candidates else None
 
-    def _odd_row(self, cells: ArrowData, fits: frozenset[Reading], numbers: int) -> int | None:
+    def _odd_row(self, cells: ArrowData, fits: frozenset[CellReading], numbers: int) -> int | None:
         """The first cell that misfits a declared type, or else a stray word among numbers."""
         if self.stored and (code := _first_code(cells, self.declared)) is not None:
             return code
@@ -209,7 +209,7 @@ class Column:
         if self.default is not None:
             self.fill = self._default_value(where)
 
-    def _with_default(self, readings: list[Reading], blank: bool) -> list[Reading]:
+    def _with_default(self, readings: list[CellReading], blank: bool) -> list[CellReading]:
         """A default of 0.5 makes a column of integers one of floats."""
         kinds = {one.kind for one in readings_of(self.default or "", False) & {*READINGS[:4]}}
         kept = [one for one in readings if one.kind in kinds]
@@ -220,7 +220,7 @@ class Column:
         if is_string(self.dtype):
             return cells[0] if self.dtype is str else cells.cast(pa.binary())[0]
         # A default is written as Python writes it, or else as the file would.
-        for reading in (Reading(self.reading.kind), self.reading) if self.reading else (None,):
+        for reading in (CellReading(self.reading.kind), self.reading) if self.reading else (None,):
             if reading is None or reading in readings_of(self.default or "", True):
                 try:
                     return values_of(cells, reading, self.dtype)[0]
@@ -312,7 +312,7 @@ def _by_name(option: str, given: Mapping[str | int, T], names: list[str], where:
     return {names[key] if isinstance(key, int) else key: value for key, value in given.items()}
 
 
-def examine_columns(columns: Sequence[Column], cells: Sequence[ArrowData]) -> list[Findings]:
+def examine_columns(columns: Sequence[Column], cells: Sequence[ArrowData]) -> list[CellFacts]:
     """In a wide table the calls cost more than the cells, so short columns get their shapes together."""
     rows, shapes = len(cells[0]), dict[int, ArrowData]()
     alike = [at for at, column in enumerate(columns) if column.candidates and column.declared is None]

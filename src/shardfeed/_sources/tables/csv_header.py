@@ -138,7 +138,7 @@ def _header_row(
             f"and found {listing(rows[0].cells)}.",
             "Files and sheets that make one table need the same columns.",
         )
-    sample = _Sample(rows, options.missing)
+    sample = _FirstRows(rows, options.missing)
     top = sample.first_below_titles(len(searched))
     verdict, where, shown = sample.verdict(top), f"{place} {rows[top].line + 1}", listing(rows[top].cells, 6)
     doubtful = (
@@ -186,7 +186,7 @@ def set_off_rows(rows: list[Row]) -> list[bool]:
     return [False, *(blank and not spaced_out for blank in after_blank)]
 
 
-class _Sample:
+class _FirstRows:
     """The first rows of a file, with their missing cells emptied."""
 
     def __init__(self, rows: list[Row], missing: list[str]) -> None:

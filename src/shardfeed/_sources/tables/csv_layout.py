@@ -20,7 +20,7 @@ _FEWEST_ROWS, _SAMPLE_ROWS = 10, 100
 _SAMPLE_CELLS = 5_000
 
 
-class Layout(NamedTuple):
+class CsvLayout(NamedTuple):
     dialect: Dialect
     heading: Heading
     start: int  # The offset of the first row of data.
@@ -86,7 +86,7 @@ def _delimiter(text: TextFile, head: bytes, quote: str) -> str:
     return best
 
 
-def find_layout(text: TextFile, options: CsvOptions, first: Layout | None) -> Layout | None:
+def find_layout(text: TextFile, options: CsvOptions, first: CsvLayout | None) -> CsvLayout | None:
     """None for a file with no rows at all. `first` is that of the table's first file, for the others."""
     dialect, rows = first_rows(text, options, first.dialect if first else None)
     if not rows:
@@ -102,4 +102,4 @@ def find_layout(text: TextFile, options: CsvOptions, first: Layout | None) -> La
     header = rows[heading.rows_above - 1] if heading.header else None
     start = header.end if header else body[0].start
     row_bytes = max(len(heading.names), (rows[-1].end - start) / max(1, len(body)))
-    return Layout(dialect, heading, start, row_bytes, header.text.strip(dialect.filler) if header else b"")
+    return CsvLayout(dialect, heading, start, row_bytes, header.text.strip(dialect.filler) if header else b"")

@@ -13,10 +13,10 @@ from ..._base.units import KiB
 from ..._schema.dtypes import dtype_name
 from ..._storage.files import File
 from ..base import JOB_BYTES, Source, SourceContext, fingerprint_of
-from .csv_columns import Column, Findings, examine_columns, settle_columns, start_columns, stray_warning
+from .csv_columns import CellFacts, Column, examine_columns, settle_columns, start_columns, stray_warning
 from .csv_dialect import Row
 from .csv_header import repeats
-from .csv_layout import Layout, find_layout
+from .csv_layout import CsvLayout, find_layout
 from .features import FEATURE_OVERHEAD, ArrowData, one_array
 from .footer import LAST_ROWS, footer_rows, may_have_subtotals, refuse_subtotals
 from .formats import is_workbook
@@ -56,7 +56,7 @@ class CsvSource(TextSource):
     def __init__(
         self, files: list[File], options: CsvOptions, partitions: Partitions, context: SourceContext
     ) -> None:
-        texts, self._layouts, name = list[TextFile](), list[Layout](), files_name(files)
+        texts, self._layouts, name = list[TextFile](), list[CsvLayout](), files_name(files)
         for text in (TextFile(file, options.encoding, nameable=True) for file in files):
             if layout := find_layout(text, options, self._layouts[0] if texts else None):
                 texts.append(text)
@@ -160,7 +160,7 @@ class CsvSource(TextSource):
                 warnings += 1
                 warn(stray_warning(place, part[row].as_py(), column.name))
 
-    def _examine(self, file: int, data: bytes) -> tuple[int, tuple[list[ArrowData], list[Findings], bool]]:
+    def _examine(self, file: int, data: bytes) -> tuple[int, tuple[list[ArrowData], list[CellFacts], bool]]:
         rows = _without_headers(self._layouts[file], data)
         tidied = self._layouts[file].dialect.tidied(rows)
         cells = self._cells(file, rows, tidied, {column.name: pa.string() for column in self._columns})
@@ -211,7 +211,7 @@ class CsvSource(TextSource):
         return line, f"{layout.heading.names.index(column.name) + 1} ({column.name!r})"
 
 
-def _without_headers(layout: Layout, data: bytes) -> bytes:
+def _without_headers(layout: CsvLayout, data: bytes) -> bytes:
     """The rows, with blank lines in place of any that repeat the header: `data` itself if none does."""
     if len(layout.heading.names) < 2 or not layout.header_text or layout.header_text not in data:
         return data
@@ -223,7 +223,7 @@ def _without_headers(layout: Layout, data: bytes) -> bytes:
     return b"".join([*kept, data[start:]]) if kept else data
 
 
-def _refuse_swallowed_rows(layout: Layout, data: bytes, rows: int) -> None:
+def _refuse_swallowed_rows(layout: CsvLayout, data: bytes, rows: int) -> None:
     """In a TSV file that quotes nothing, two stray marks would make one cell of the lines between them."""
     tabs = len(layout.heading.names) - 1
     if layout.dialect.delimiter != b"\t" or b'"' not in data or data.count(b"\t") <= rows * tabs:
@@ -236,7 +236,7 @@ def _refuse_swallowed_rows(layout: Layout, data: bytes, rows: int) -> None:
             raise TextFault(row.line, problem, advice)
 
 
-def _piece_bytes(layout: Layout) -> int:
+def _piece_bytes(layout: CsvLayout) -> int:
     """Enough text to make a job's worth of records, which repeat every column's name."""
     record = layout.row_bytes + sum(len(name) + FEATURE_OVERHEAD for name in layout.heading.names)
     rows = min(max(JOB_BYTES / record, _FEWEST_ROWS), _MOST_JOBS_IN_A_PIECE * JOB_BYTES / record)

@@ -27,7 +27,7 @@ _GROUP_SPACES = "'\u00a0\u202f"
 _NOT_FINITE = "[-+]?(?i:nan|inf|infinity)"
 
 
-class Reading(NamedTuple):
+class CellReading(NamedTuple):
     """One way to read a column. `grouped` numbers may have a mark between their thousands."""
 
     kind: str  # "bool", "int64", "uint64" or "float64"
@@ -35,21 +35,21 @@ class Reading(NamedTuple):
     grouped: bool = False
 
 
-BOOL, INT64, UINT64, FLOAT64 = (Reading(kind) for kind in ("bool", "int64", "uint64", "float64"))
+BOOL, INT64, UINT64, FLOAT64 = (CellReading(kind) for kind in ("bool", "int64", "uint64", "float64"))
 # In order of preference. The first three need no decimal mark.
 READINGS = (
     INT64,
     UINT64,
     BOOL,
     FLOAT64,
-    Reading("float64", ","),
-    *(Reading(kind, decimal, True) for kind in ("int64", "float64") for decimal in ".,"),
+    CellReading("float64", ","),
+    *(CellReading(kind, decimal, True) for kind in ("int64", "float64") for decimal in ".,"),
 )
 UNMARKED = frozenset(READINGS[:3])
 
 
 @functools.cache
-def _pattern(reading: Reading, declared: bool) -> re.Pattern[str]:
+def _pattern(reading: CellReading, declared: bool) -> re.Pattern[str]:
     """Where the user has `declared` a column numeric, `007` is a number and `12.0` an integer."""
     if reading == BOOL:
         return re.compile("(?i)true|false|yes|no|t|f|y|n|1|0" if declared else "(?i)true|false")
@@ -66,13 +66,13 @@ def _pattern(reading: Reading, declared: bool) -> re.Pattern[str]:
     return re.compile(f"[-+{_MINUS_SIGN}]?({whole})" + f"({point}{zeros})?" * declared)
 
 
-def readings_of(cell: str, declared: bool) -> frozenset[Reading]:
+def readings_of(cell: str, declared: bool) -> frozenset[CellReading]:
     """The readings that take a cell. Those that were not asked for must give its value exactly."""
     fits = (one for one in READINGS if _pattern(one, declared).fullmatch(cell))
     return frozenset(one for one in fits if declared or one == BOOL or _is_exact(cell, one))
 
 
-def _is_exact(cell: str, reading: Reading) -> bool:
+def _is_exact(cell: str, reading: CellReading) -> bool:
     # A plus before many digits starts a telephone number, and no program writes the exponent of 12e03.
     if re.fullmatch(r"\+[0-9]{7,}|[0-9]+[eE]0[0-9]+", cell):
         return False
@@ -108,7 +108,7 @@ def without_marks(cells: ArrowData) -> ArrowData:
     return pc.if_else(marked, pa.scalar(None, pa.string()), cells) if marked.true_count else cells
 
 
-def _normalised(cells: ArrowData, reading: Reading) -> ArrowData:
+def _normalised(cells: ArrowData, reading: CellReading) -> ArrowData:
     """Numbers as Arrow parses them."""
     text = string_buffers(cells)[0].tobytes()
     groups = ("." if reading.decimal == "," else ",") + _GROUP_SPACES + " " if reading.grouped else ""
@@ -121,7 +121,7 @@ def _normalised(cells: ArrowData, reading: Reading) -> ArrowData:
     return _with_bytes(cells, data + (data == ord(",")) * np.uint8(ord(".") - ord(",")))
 
 
-def values_of(cells: ArrowData, reading: Reading | None, dtype: DType) -> ArrowData:
+def values_of(cells: ArrowData, reading: CellReading | None, dtype: DType) -> ArrowData:
     """Cells that fit `reading`, or dates if that is None, as an Arrow array of `dtype`. Raises `RowError`."""
     kind = pa.from_numpy_dtype(dtype)
 

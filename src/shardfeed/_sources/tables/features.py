@@ -43,7 +43,7 @@ NUMBER_TYPE_IDS = frozenset(kind.id for kind in (*_INTEGER_TYPES, pa.float32(), 
 _PLAIN_TYPE_IDS = NUMBER_TYPE_IDS | {kind.id for kind in (pa.bool_(), *STRING_TYPES)}
 
 
-class Selected:
+class SelectedColumns:
     """The columns that are a selected feature, hold one or lie inside one. With no selection, all."""
 
     def __init__(self, select: Sequence[str] | None) -> None:
@@ -59,7 +59,7 @@ def _nesting(name: str) -> list[str]:
     return list(itertools.accumulate(name.split("/"), "{}/{}".format))
 
 
-class _Place(NamedTuple):
+class _ListPosition(NamedTuple):
     """Where an array lies: inside `depth` lists, with `offsets` giving each row's stretch of it."""
 
     offsets: Array | None = None
@@ -80,16 +80,16 @@ class Features:
         self.schema: Schema = {}
         self.rows = SourceRows()
         self.with_nulls: set[str] = set()
-        self._nullable, self._selected, self._hints = nullable, Selected(select), hints or {}
+        self._nullable, self._selected, self._hints = nullable, SelectedColumns(select), hints or {}
         for name, column in zip(table.schema.names, table.columns, strict=True):
             is_whole = not (column.null_count or name in nullable or name in self._hints)
             # A wide table is mostly columns of plain numbers, for which the steps of `_add` cost more than the rows.
             if is_whole and column.type.id in NUMBER_TYPE_IDS and name in self._selected:
                 self._put(name, one_array(column).to_numpy(), None)
             else:
-                self._add(name, column, _Place())
+                self._add(name, column, _ListPosition())
 
-    def _add(self, name: str, array: ArrowData, place: _Place) -> None:
+    def _add(self, name: str, array: ArrowData, place: _ListPosition) -> None:
         if name not in self._selected:
             return
         extension = getattr(array.type, "extension_name", None)
@@ -127,7 +127,7 @@ class Features:
         fields = {field.name for field in kind} if pa.types.is_struct(kind) else None
         return fields == {"bytes", "path"} and name not in self._selected.holders
 
-    def _add_file(self, name: str, array: ArrowData, place: _Place, spec: Spec) -> None:
+    def _add_file(self, name: str, array: ArrowData, place: _ListPosition, spec: Spec) -> None:
         data, paths = pc.struct_field(array, "bytes"), pc.struct_field(array, "path")
         if outside := paths.filter(data.is_null()).drop_null()[:1].to_pylist():
             raise SchemaError(
@@ -147,18 +147,18 @@ class Features:
         spec = spec_for(values.dtype, (None, *[1] * (rank - 1)), f"{name}/shape")
         self._put(name, shaped_rows(values, shapes), valid if array.null_count else None, spec)
 
-    def _add_list(self, name: str, array: ArrowData, place: _Place) -> None:
+    def _add_list(self, name: str, array: ArrowData, place: _ListPosition) -> None:
         lengths = pc.list_value_length(array).fill_null(-1).to_numpy().astype(np.int64)
         offsets = offsets_of(np.maximum(lengths, 0))
         if place.offsets is None:
-            inner = _Place(offsets, lengths >= 0 if array.null_count else None, 1)
+            inner = _ListPosition(offsets, lengths >= 0 if array.null_count else None, 1)
         else:
             suffix = "" if place.depth == 1 else f"_{place.depth}"
             self._put(f"{name}/lengths{suffix}", RaggedArray(lengths, place.offsets), place.present)
-            inner = _Place(offsets[place.offsets], place.present, place.depth + 1)
+            inner = _ListPosition(offsets[place.offsets], place.present, place.depth + 1)
         self._add(name, array.flatten(), inner)
 
-    def _add_dense(self, name: str, array: ArrowData, place: _Place) -> None:
+    def _add_dense(self, name: str, array: ArrowData, place: _ListPosition) -> None:
         if array.null_count:
             self.with_nulls.add(name)
         if not array.null_count and name not in self._nullable:
@@ -186,7 +186,7 @@ class Features:
 
 def selected(names: Sequence[str], select: Sequence[str] | None, where: str) -> list[str]:
     """The columns to read. A wrong name is refused here, where those left unread can still be listed."""
-    known, wanted = Selected(names), Selected(select)
+    known, wanted = SelectedColumns(names), SelectedColumns(select)
     for name in select or ():
         if name not in known:
             raise no_such_feature(name, names, where)

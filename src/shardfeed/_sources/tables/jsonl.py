@@ -22,7 +22,7 @@ from ..._schema.specs.json import json_of
 from ..._storage.files import File
 from ..base import SourceContext
 from .csv_values import EXACT_IN_FLOAT
-from .features import FEATURE_OVERHEAD, ArrowData, Selected, owned_reader
+from .features import FEATURE_OVERHEAD, ArrowData, SelectedColumns, owned_reader
 from .json_text import Json, json_texts, objects, refuse_depth
 from .partitions import Partitions
 from .pieces import Part, TextPiece, TextSource
@@ -116,7 +116,7 @@ def _examine(json_names: Collection[str], file: int, data: bytes) -> tuple[int, 
 class JsonLinesSource(TextSource):
     def __init__(self, files: list[File], partitions: Partitions, context: SourceContext) -> None:
         super().__init__(json_texts(files, context.json_names), partitions, context)
-        name, wanted, self._tally = self.name, Selected(context.select), Tally()
+        name, wanted, self._tally = self.name, SelectedColumns(context.select), Tally()
         self._firsts: dict[Path, dict[str, TextPiece]] = {}  # Where each path first had each thing.
         self._keys: dict[Path, list[str]] = {}
         self._json_names = context.json_names

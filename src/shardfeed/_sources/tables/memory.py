@@ -53,15 +53,15 @@ def open_in_memory(value: ArrowData, kind: str, context: SourceContext) -> Sourc
         case "datasets.Dataset":
             part: Batches = HuggingFaceRows(value)
         case "pandas.DataFrame":
-            part = _Table(_from_pandas(value, context), "the DataFrame")
+            part = _TableInMemory(_from_pandas(value, context), "the DataFrame")
         case "polars.DataFrame":
-            part = _Table(value.to_arrow(), "the DataFrame")
+            part = _TableInMemory(value.to_arrow(), "the DataFrame")
         case _:
-            part = _Table(value, "the table")
+            part = _TableInMemory(value, "the table")
     return ArrowSource(part.path, [part], Partitions(), context)
 
 
-class _Table(Batches):
+class _TableInMemory(Batches):
     def __init__(self, table: ArrowData, name: str) -> None:
         self._table, self.schema, self.path = table, table.schema, name
         self._step = job_rows(table.schema.names, table.get_total_buffer_size(), len(table))

@@ -31,7 +31,7 @@ _SHEET_ADVICE = "Name one with sheet=NAME in sf.Csv (--sheet), or join them as o
 _ONE_SHEET_ADVICE = "Save the one that holds the table as a file of its own."
 
 
-class _Values(NamedTuple):
+class _TypedBlock(NamedTuple):
     """A block whose cells have their columns' types."""
 
     path: str
@@ -95,7 +95,7 @@ class WorkbookSource(PieceSource):
             if column.declared is None and column.dtype is str and not column.amounts:
                 _warn_of_stray(column.name, blocks)
 
-    def _values(self, block: Block) -> _Values:
+    def _values(self, block: Block) -> _TypedBlock:
         values = {}
         for column in (column for column in self._columns if block.columns.get(column.name)):
             try:
@@ -107,12 +107,12 @@ class WorkbookSource(PieceSource):
                 place = block.place(error.row, column.name)
                 raise SourceError(f"{place}: {error.problem}", column.misfit_advice) from None
             values[column.name] = pc.coalesce(*parts)
-        return _Values(block.path, len(block.lines), values)
+        return _TypedBlock(block.path, len(block.lines), values)
 
     def _parts(self, piece: int) -> Iterator[Part]:
         return ((block.rows, partial(self._read, block)) for block in self._blocks[piece:])
 
-    def _read(self, block: _Values) -> SourceRows:
+    def _read(self, block: _TypedBlock) -> SourceRows:
         columns = {}
         for column in self._columns:
             values = block.columns.get(column.name, pa.nulls(block.rows, _arrow_type(column.dtype)))

@@ -10,7 +10,7 @@ from typing import Any
 
 from ..local import PARTIAL_PREFIX
 from .failures import Changed, Failure, meaning
-from .ranges import Entry, plain_etag
+from .ranges import ObjectVersion, plain_etag
 
 _TIME_FIELDS = "mtime", "last_modified", "LastModified", "modify", "created"
 _VERSION_FIELDS = "generation", "etag", "ETag", *_TIME_FIELDS
@@ -57,21 +57,21 @@ class Backend:
         async with contextlib.nullcontext() if self.fs.async_impl else self._turn:
             return await asyncio.to_thread(afresh)
 
-    def entry_of(self, info: dict[str, Any]) -> Entry | None:
+    def entry_of(self, info: dict[str, Any]) -> ObjectVersion | None:
         if info["type"] == "directory" or info["name"].endswith("/"):
             return None
         version = next((info[name] for name in _VERSION_FIELDS if info.get(name)), "")
         # Some file systems give a time as a number in listings, and as a datetime elsewhere.
         version = version.timestamp() if isinstance(version, datetime) else version
-        return Entry(int(info["size"]), plain_etag(str(version)))
+        return ObjectVersion(int(info["size"]), plain_etag(str(version)))
 
-    async def stat(self, url: str) -> Entry | None:
+    async def stat(self, url: str) -> ObjectVersion | None:
         try:
             return self.entry_of(await self.call("info", url))
         except (FileNotFoundError, NotADirectoryError):
             return None
 
-    async def read(self, url: str, entry: Entry, offset: int, length: int) -> bytes:
+    async def read(self, url: str, entry: ObjectVersion, offset: int, length: int) -> bytes:
         """A range that lies inside that version of the object. Raises `Changed` if it is another now."""
         import fsspec
 
@@ -86,7 +86,7 @@ class Backend:
             raise Changed
         return data
 
-    async def listing(self, folder: str, deep: bool) -> dict[str, Entry | None]:
+    async def listing(self, folder: str, deep: bool) -> dict[str, ObjectVersion | None]:
         """A folder's files, and its folders as `name/` with None. Only a flat store is asked for `deep`."""
         import fsspec
 

@@ -11,7 +11,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, cast
 
 from ..._base.errors import warn
-from ..cache import REMOTE, Ledger, cache_folder, cache_key
+from ..cache import REMOTE, CacheUsage, cache_folder, cache_key
 from ..files import File, read_across
 from .file import DistantFile
 from .pages import LARGEST_FILE, PAGE, add, look_up
@@ -50,7 +50,7 @@ class CachedFile(DistantFile):
         return self.read_ranges([(self, offset, length)])[0]
 
     def forget(self) -> None:
-        with contextlib.suppress(OSError), Ledger.held(self._folder) as ledger:
+        with contextlib.suppress(OSError), CacheUsage.held(self._folder) as ledger:
             ledger.remove(self.copy)
         _found_full.pop((self._folder, self._cap), None)
 
@@ -90,7 +90,7 @@ class CachedFile(DistantFile):
         if self.is_full() or not whole_pages:
             return
         try:
-            with Ledger.held(self._folder) as ledger:
+            with CacheUsage.held(self._folder) as ledger:
                 if add(ledger, self._cap, self.copy, self.size, start, data):
                     return
                 in_use = {file.copy for ref in _open_files.valuerefs() if (file := ref())}

@@ -16,12 +16,12 @@ from ..._base.cost import NETWORK
 from ..._base.relay import ACTIVE_RELAY
 from ..._base.threads import Task
 from ..._base.units import KiB, MiB
-from ..files import File, Stream
+from ..files import File, RangeStream
 from ..local import Output, explained
 from .backend import Backend
 from .connection import Connection
 from .failures import Failure
-from .ranges import Entry
+from .ranges import ObjectVersion
 from .runtime import together, wait_for
 from .secrets import query_digest
 
@@ -35,7 +35,7 @@ class DistantFile(File):
         return io.BufferedReader(_ReadAhead(self), 64 * KiB)
 
 
-class _ReadAhead(Stream):
+class _ReadAhead(RangeStream):
     """It reads further ahead the longer it is read in order."""
 
     def __init__(self, file: File) -> None:
@@ -83,7 +83,9 @@ class _ReadAhead(Stream):
 class RemoteFile(DistantFile):
     cost = NETWORK
 
-    def __init__(self, connection: Connection, path: str, url: str, entry: Entry, endpoint: str) -> None:
+    def __init__(
+        self, connection: Connection, path: str, url: str, entry: ObjectVersion, endpoint: str
+    ) -> None:
         self.path = path
         self.size = entry.size
         self.versioned = bool(entry.version)

@@ -7,7 +7,7 @@ from urllib.parse import quote
 
 from .backend import Backend
 from .failures import Changed, Failure, meaning, refusal
-from .ranges import Entry, checked_body, exact_url, new_session, range_headers
+from .ranges import ObjectVersion, checked_body, exact_url, new_session, range_headers
 from .secrets import without_credentials
 
 
@@ -53,7 +53,7 @@ class Gcs(Backend):
                 f"its token could not be renewed ({error.__cause__ or error})", transient=True
             ) from None
 
-    async def read(self, url: str, entry: Entry, offset: int, length: int) -> bytes:
+    async def read(self, url: str, entry: ObjectVersion, offset: int, length: int) -> bytes:
         bucket, _, name = url.partition("://")[2].partition("/")
         address = f"{self._location}/download/storage/v1/b/{bucket}/o/{quote(name, safe='')}?alt=media"
         if payer := self.fs.requester_pays:

@@ -8,7 +8,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from .backend import Backend
-from .ranges import Entry, exact_url, plain_etag
+from .ranges import ObjectVersion, exact_url, plain_etag
 from .web import Web
 
 
@@ -51,11 +51,11 @@ class Hub(Backend):
     async def close(self) -> None:
         await self._web.close()
 
-    def entry_of(self, info: dict[str, Any]) -> Entry | None:
+    def entry_of(self, info: dict[str, Any]) -> ObjectVersion | None:
         large = info.get("lfs")
         return super().entry_of(info | {"etag": large["sha256"] if large else info.get("blob_id")})
 
-    async def read(self, url: str, entry: Entry, offset: int, length: int) -> bytes:
+    async def read(self, url: str, entry: ObjectVersion, offset: int, length: int) -> bytes:
         if url not in self._addresses:
             self._addresses[url] = await self.call("url", url)
         return await self._web.read(self._addresses[url], entry, offset, length)

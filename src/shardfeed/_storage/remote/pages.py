@@ -14,7 +14,7 @@ from collections.abc import Sequence
 
 from ..._base.locks import locked
 from ..._base.units import KiB
-from ..cache import Ledger
+from ..cache import CacheUsage
 
 PAGE = 4 * KiB
 _PLACE_BYTES = 4
@@ -79,7 +79,7 @@ def _gather(handle: int, places: array[int], start: int, end: int) -> bytes:
     return data
 
 
-def add(ledger: Ledger, cap: int, path: str, size: int, start: int, data: bytes) -> bool:
+def add(ledger: CacheUsage, cap: int, path: str, size: int, start: int, data: bytes) -> bool:
     """Keep the pages of a file of `size` that `data` holds, from `start` on. False if some do not fit."""
     if not os.path.exists(path) and ledger.used + table_bytes(size) + PAGE > cap:
         return False

@@ -12,7 +12,7 @@ from .failures import Changed, Failure, refusal, timeout_seconds
 _CONTENT_RANGE = re.compile(r"bytes[ =](\d+)-(\d+)/(\d+|\*)")
 
 
-class Entry(NamedTuple):
+class ObjectVersion(NamedTuple):
     """One version of an object."""
 
     size: int
@@ -57,7 +57,9 @@ def total_size(status: int, headers: Mapping[str, str]) -> int | None:
     return int(text) if text.isdecimal() else None
 
 
-def check_reply(status: int, headers: Mapping[str, str], version: str, entry: Entry, offset: int) -> None:
+def check_reply(
+    status: int, headers: Mapping[str, str], version: str, entry: ObjectVersion, offset: int
+) -> None:
     if status in (404, 410, 412, 416):
         raise Changed
     if status not in (200, 206):
@@ -85,7 +87,7 @@ async def first_bytes(stream: Any, length: int) -> bytes:
     return b"".join(pieces)
 
 
-async def checked_body(reply: Any, version: str, entry: Entry, offset: int, length: int) -> bytes:
+async def checked_body(reply: Any, version: str, entry: ObjectVersion, offset: int, length: int) -> bytes:
     """The range in a reply of aiohttp's, which says that it is of `version`."""
     check_reply(reply.status, reply.headers, version, entry, offset)
     if reply.content_length != length:

@@ -14,7 +14,7 @@ from ..._base.units import KiB, MiB
 from . import ranges
 from .backend import Backend
 from .failures import Changed, Failure, meaning, refusal, timeout_seconds
-from .ranges import Entry, plain_etag
+from .ranges import ObjectVersion, plain_etag
 from .runtime import MOST_REQUESTS
 from .secrets import without_credentials
 
@@ -147,13 +147,13 @@ class S3(Backend):
                 raise
         raise _refusal(reply)
 
-    async def stat(self, url: str) -> Entry | None:
+    async def stat(self, url: str) -> ObjectVersion | None:
         bucket, key = _address(url).values()
         if not key or key.endswith("/"):
             return None
         try:
             reply = await self.call("call_s3", "head_object", Bucket=bucket, Key=key, **self.fs.req_kw)
-            return Entry(reply["ContentLength"], plain_etag(reply.get("ETag")))
+            return ObjectVersion(reply["ContentLength"], plain_etag(reply.get("ETag")))
         except FileNotFoundError:
             return None
         except Failure as failure:
@@ -184,7 +184,7 @@ class S3(Backend):
             signed = self._signed[url, region] = ranges.exact_url(text)
         return signed
 
-    async def _read_signed(self, url: str, entry: Entry, offset: int, length: int) -> bytes | None:
+    async def _read_signed(self, url: str, entry: ObjectVersion, offset: int, length: int) -> bytes | None:
         """None if the bucket takes no signed URL."""
         bucket, headers = _address(url)["Bucket"], ranges.range_headers(offset, length)
         if self.fs.req_kw:  # The signature covers this header, but the URL does not carry it.
@@ -202,7 +202,7 @@ class S3(Backend):
             self._regions[bucket] = named
         return None
 
-    async def read(self, url: str, entry: Entry, offset: int, length: int) -> bytes:
+    async def read(self, url: str, entry: ObjectVersion, offset: int, length: int) -> bytes:
         import aiohttp
 
         address, headers = _address(url), ranges.range_headers(offset, length)
@@ -226,7 +226,7 @@ class S3(Backend):
             ranges.check_reply(about["HTTPStatusCode"], about["HTTPHeaders"], version, entry, offset)
             return await ranges.first_bytes(stream, length)
 
-    def entry_of(self, info: dict[str, Any]) -> Entry | None:
+    def entry_of(self, info: dict[str, Any]) -> ObjectVersion | None:
         return super().entry_of(info | {"LastModified": None})  # A read is checked against the ETag alone.
 
     def _note_upload(self, parsed: dict[str, Any], **_: object) -> None:

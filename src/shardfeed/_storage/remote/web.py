@@ -16,7 +16,7 @@ from ..files import MANIFEST, File, join
 from . import ranges
 from .backend import Backend
 from .failures import Changed, Failure, refusal
-from .ranges import Entry
+from .ranges import ObjectVersion
 from .runtime import together, wait_for
 from .secrets import query_digest
 from .store import RemoteStore
@@ -30,20 +30,22 @@ _REDIRECTS = 301, 302, 303, 307, 308
 _MOST_REDIRECTS = 10
 
 
-class _Target(NamedTuple):
+class _Endpoint(NamedTuple):
     """A place to ask for a file, and what to send there."""
 
     address: Any  # A URL of yarl's.
     headers: dict[str, str]
     arguments: dict[str, Any]
 
-    def redirected(self, location: str) -> _Target:
+    def redirected(self, location: str) -> _Endpoint:
         """What aiohttp would ask for next. Another site gets no credentials."""
         address = self.address.join(ranges.exact_url(location))
         if address.origin() == self.address.origin():
-            return _Target(address, self.headers, {n: v for n, v in self.arguments.items() if n != "params"})
+            return _Endpoint(
+                address, self.headers, {n: v for n, v in self.arguments.items() if n != "params"}
+            )
         headers = {name: value for name, value in self.headers.items() if name.lower() not in _FOR_ONE_SITE}
-        return _Target(address, headers, {n: v for n, v in self.arguments.items() if n in _FOR_ANY_SITE})
+        return _Endpoint(address, headers, {n: v for n, v in self.arguments.items() if n in _FOR_ANY_SITE})
 
 
 def _version(headers: Mapping[str, str]) -> str:
@@ -66,29 +68,29 @@ class Web(Backend):
         if params := self._arguments.get("params"):  # They are part of every URL.
             self.endpoint = query_digest(params if isinstance(params, str) else urlencode(params, doseq=True))
         self.redirecting: set[Any] = set()  # The origins that have been seen to redirect.
-        self._targets: dict[tuple[str, Entry], _Target | None] = {}
-        self._turns: dict[tuple[str, Entry], asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._targets: dict[tuple[str, ObjectVersion], _Endpoint | None] = {}
+        self._turns: dict[tuple[str, ObjectVersion], asyncio.Lock] = defaultdict(asyncio.Lock)
 
     async def close(self) -> None:
         await self._session.close()
 
-    def _start(self, url: str) -> _Target:
+    def _start(self, url: str) -> _Endpoint:
         address = ranges.exact_url(quote(url, safe="%/:?=&@[]+,;!$'()*~"))
-        return _Target(address, self._headers, self._arguments)
+        return _Endpoint(address, self._headers, self._arguments)
 
-    def _get(self, target: _Target, headers: dict[str, str], **options: Any) -> Any:
+    def _get(self, target: _Endpoint, headers: dict[str, str], **options: Any) -> Any:
         return self._session.get(
             target.address, headers=target.headers | headers, **target.arguments | options
         )
 
-    async def stat(self, url: str) -> Entry | None:
+    async def stat(self, url: str) -> ObjectVersion | None:
         # Not HEAD, which a URL that was signed for GET does not allow.
         async with self._get(self._start(url), ranges.range_headers(0, _PEEK_BYTES)) as reply:
             if reply.status in (404, 410) or (reply.status < 400 and reply.url.path.endswith("/")):
                 return None
             size = ranges.total_size(reply.status, reply.headers)
             if reply.status == 416:
-                return Entry(size or 0, _version(reply.headers))
+                return ObjectVersion(size or 0, _version(reply.headers))
             if reply.status not in (200, 206):
                 failure = refusal(reply.status, reply.headers)
                 failure.withheld = not failure.transient or reply.status == 401
@@ -102,7 +104,7 @@ class Web(Backend):
                     "the server ignores the Range header and gives no size. Download the data first"
                 )
             self._note_redirects(reply)
-            return Entry(size, _version(reply.headers))
+            return ObjectVersion(size, _version(reply.headers))
 
     def version_of(self, reply: Any) -> str:
         """What the reply that brings a file's bytes says of its version."""
@@ -112,7 +114,7 @@ class Web(Backend):
         """A redirect's own ETag is seldom that of the file."""
         return ""
 
-    async def read(self, url: str, entry: Entry, offset: int, length: int) -> bytes:
+    async def read(self, url: str, entry: ObjectVersion, offset: int, length: int) -> bytes:
         """A redirect is resolved once, and its target asked directly for as long as that works."""
         for _ in range(2):  # The first target may be old, and its signature have run out.
             if (target := await self._target(url, entry)) is None:
@@ -126,7 +128,7 @@ class Web(Backend):
                 del self._targets[url, entry]
         return await self._read_from(self._start(url), entry, offset, length)
 
-    async def _read_from(self, target: _Target, entry: Entry, offset: int, length: int) -> bytes:
+    async def _read_from(self, target: _Endpoint, entry: ObjectVersion, offset: int, length: int) -> bytes:
         async with self._get(target, ranges.range_headers(offset, length)) as reply:
             for redirect in reply.history:
                 self._expect_version(redirect, entry)
@@ -134,7 +136,7 @@ class Web(Backend):
         self._note_redirects(reply)
         return data
 
-    def _expect_version(self, redirect: Any, entry: Entry) -> None:
+    def _expect_version(self, redirect: Any, entry: ObjectVersion) -> None:
         if entry.version and self.version_in_redirect(redirect) not in ("", entry.version):
             raise Changed
 
@@ -146,7 +148,7 @@ class Web(Backend):
             self.redirecting |= new
             self._targets.clear()  # They may have stopped short, at one of these.
 
-    async def _target(self, url: str, entry: Entry) -> _Target | None:
+    async def _target(self, url: str, entry: ObjectVersion) -> _Endpoint | None:
         """Where a file is redirected to, if anywhere. Its other reads wait for the first one's answer."""
         key = url, entry
         if key not in self._targets:
@@ -157,7 +159,7 @@ class Web(Backend):
                     self._targets[key] = await self._resolve(url, entry)
         return self._targets[key]
 
-    async def _resolve(self, url: str, entry: Entry) -> _Target | None:
+    async def _resolve(self, url: str, entry: ObjectVersion) -> _Endpoint | None:
         """It asks without a Range, since the Hub signs its redirect for no other range than the one asked for."""
         target = start = self._start(url)
         for _ in range(_MOST_REDIRECTS):
@@ -175,7 +177,7 @@ class Web(Backend):
                     return None  # Following it in the usual way will tell what is wrong with it.
         return None if target is start else target
 
-    async def listing(self, folder: str, deep: bool) -> dict[str, Entry | None]:
+    async def listing(self, folder: str, deep: bool) -> dict[str, ObjectVersion | None]:
         """The names that a folder's index page links to. It gives no sizes."""
         async with self._get(
             self._start(folder), {"Accept": "text/html", "Accept-Encoding": "identity"}

@@ -1,4 +1,4 @@
-#include "lift.h"
+#include "bulk.h"
 
 #include <algorithm>
 
@@ -32,17 +32,17 @@ Bytes split_record(Bytes payload, Bytes key, Kind kind, Entries& others) {
 
 }  // namespace
 
-Lifted lift(Gather& gather, Ints rows, const std::string& key, Kind kind, size_t array_bytes) {
-  expect(array_bytes <= kMostPayloadBytes && rows.size == gather.size(), "bad lift");
+BulkRows read_bulk(Gather& gather, Ints rows, const std::string& key, Kind kind, size_t array_bytes) {
+  expect(array_bytes <= kMostPayloadBytes && rows.size == gather.size(), "bad rows");
   std::vector<int64_t> id_of_row(rows.size, -1);
   for (size_t id = 0; id < rows.size; ++id) {
     expect(static_cast<size_t>(rows[id]) < rows.size && id_of_row[rows[id]] < 0,
            "rows are not a permutation");
     id_of_row[rows[id]] = id;
   }
-  Lifted lifted;
-  uint8_t* const arrays = lifted.buffer.room(rows.size * array_bytes + 2 * kMargin) + kMargin;
-  lifted.arrays = {arrays, rows.size * array_bytes};
+  BulkRows bulk;
+  uint8_t* const arrays = bulk.buffer.room(rows.size * array_bytes + 2 * kMargin) + kMargin;
+  bulk.arrays = {arrays, rows.size * array_bytes};
   FrameWriter rest(rows.size, 0);
   Entries others;
   Buffer scratch;
@@ -69,8 +69,8 @@ Lifted lift(Gather& gather, Ints rows, const std::string& key, Kind kind, size_t
     std::memcpy(place - before, saved, before);
     std::memcpy(place + array_bytes, saved + before, after);
   });
-  lifted.rest = rest.finish().take({id_of_row.data(), id_of_row.size()});
-  return lifted;
+  bulk.rest = rest.finish().take({id_of_row.data(), id_of_row.size()});
+  return bulk;
 }
 
 }  // namespace shardfeed

@@ -9,7 +9,7 @@
 
 namespace shardfeed {
 
-struct Lifted {
+struct BulkRows {
   Buffer buffer;
   Bytes arrays;  // In `buffer`: one for each row, end to end.
   Frames rest;   // The records without that feature, likewise.
@@ -18,6 +18,6 @@ struct Lifted {
 // The record of id i goes to `rows[i]`, which is a permutation. Its `key` must hold one string, or one run of
 // floats, of `array_bytes`. Anything else, damage included, is a Fault, and the usual way will say what it
 // is.
-Lifted lift(Gather& gather, Ints rows, const std::string& key, Kind kind, size_t array_bytes);
+BulkRows read_bulk(Gather& gather, Ints rows, const std::string& key, Kind kind, size_t array_bytes);
 
 }  // namespace shardfeed

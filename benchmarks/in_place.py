@@ -138,7 +138,13 @@ def warm() -> dict[str, float]:
             f"memmap, {n} thread{'s' * (n > 1)}": Contender("in_place.memmap", threads=n, **arguments)
             for n in (1, 2)
         }
-        contenders = {"in place": Contender("in_place.ours", **arguments), **peers}
+        sf.convert(arguments["paths"], FOLDER / "shards")
+        os.sync()  # Or writing them back would take a core from some round.
+        contenders = {
+            "in place": Contender("in_place.ours", **arguments),
+            "shards": Contender("in_place.ours", **arguments | {"paths": [FOLDER / "shards"]}),
+            **peers,
+        }
         _compare(f"{kind}, in the page cache", contenders, list(peers), 5)
     shutil.rmtree(FOLDER)
     return {}

@@ -9,7 +9,7 @@ CORE := $(wildcard native/*.cpp)
 SANITIZE := -std=c++17 -g -O1 -fno-strict-aliasing -fsanitize=address,undefined -fno-sanitize-recover=all \
 	-DSHARDFEED_EXACT_BUFFERS -Inative
 FUZZ_SECONDS ?= 1200
-PYTHONS ?= python3.11 python3.12 python3.13
+PYTHONS ?= python3.11 python3.12 python3.13 python3.14
 
 # Packages are installed without bytecode, which is quicker, so they must be able to keep it when first imported.
 unexport PYTHONDONTWRITEBYTECODE

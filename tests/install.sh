@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # `make test-install`: a wheel, an sdist and a git URL each give a working package, on each Python named.
 # It tests the last commit, and takes a few minutes, which is why `make test` leaves it out.
-# It needs Linux, and libjpeg-turbo's headers.
+# It needs Linux, and the headers of libjpeg-turbo and zlib.
 set -euo pipefail
 root=$(git rev-parse --show-toplevel)
 work=$(mktemp -d)

@@ -16,7 +16,7 @@ assert not any(map(importlib.util.find_spec, ("tensorflow", "keras", "torch", "j
 (batch,) = sf.open("data").loader(8, shuffle=True)
 assert sorted(zip(batch["age"].tolist(), batch["name"].tolist(), strict=True)) == [(39, "Ada"), (50, "Bo")]
 
-assert _core.LIBJPEG, "the fast JPEG path is missing"
+assert _core.LIBJPEG and _core.ZLIB, "a fast path for pictures is missing"
 for name in ("black", "white"):
     Path("photos", name).mkdir(parents=True)
     Image.new("RGB", (500, 375), name).save(f"photos/{name}/0.jpg")

@@ -1,4 +1,4 @@
-"""The rules for encodings, titles and headers that docs/tables.md states, and that their advice works."""
+"""The rules for encodings, titles and headers that docs/reference/tables.md states, and that their advice works."""
 
 # ruff: noqa: RUF001
 

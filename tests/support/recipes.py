@@ -1,4 +1,4 @@
-"""Runs the recipes of docs/training.md on real processes, which meet on the loopback interface."""
+"""Runs the recipes of docs/resuming.md on real processes, which meet on the loopback interface."""
 
 import contextlib
 import ctypes
@@ -17,7 +17,7 @@ import pytest
 
 import shardfeed as sf
 
-MANUAL = Path(__file__).parents[2] / "docs/training.md"
+MANUAL = Path(__file__).parents[2] / "docs/resuming.md"
 EPOCHS, BATCH, STEPS = 3, 4, 4
 # How many steps each run takes before it crashes: the first in mid-epoch, and the second at that epoch's end.
 STOPS = STEPS + 1, STEPS - 1

@@ -18,11 +18,14 @@ __all__ = [
 Column: TypeAlias = Array | BytesArray | RaggedArray | SparseArray
 Batch: TypeAlias = dict[str, Column]
 
+_ROW_OVERHEAD_BYTES = 16  # About what the framing adds to each row once it is encoded.
+
 
 def column_bytes(column: Column) -> int:
-    """About what its rows take in memory, or once encoded."""
+    """Estimate the bytes that a column's rows take in memory, or once encoded."""
     if isinstance(column, np.ndarray):
-        return column.nbytes + 16 * len(column) if column.ndim else column.nbytes
-    return column.offsets.nbytes + (
-        len(column.data) if isinstance(column, BytesArray) else column_bytes(column.values)
-    )
+        rows = len(column) if column.ndim else 0
+        return column.nbytes + _ROW_OVERHEAD_BYTES * rows
+    if isinstance(column, BytesArray):
+        return column.offsets.nbytes + len(column.data)
+    return column.offsets.nbytes + column_bytes(column.values)

@@ -15,20 +15,21 @@ Array: TypeAlias = np.ndarray[Any, Any]
 
 
 def offsets_of(lengths: Array | Sequence[int]) -> Array:
+    """Return where each row starts, and where the last ends. Lengths [2, 0, 3] give [0, 2, 2, 5]."""
     offsets = np.zeros(len(lengths) + 1, np.int64)
     np.cumsum(lengths, out=offsets[1:])
     return offsets
 
 
 def expand_ranges(starts: Array, lengths: Array) -> Array:
-    """`starts[0], starts[0] + 1, ...` for `lengths[0]` values, then the same for each other range."""
+    """Return the numbers in some ranges, end to end. Starts [10, 4] and lengths [2, 3] give [10, 11, 4, 5, 6]."""
     return _core.expand_ranges(
         np.ascontiguousarray(starts, np.int64), np.ascontiguousarray(lengths, np.int64)
     )
 
 
 def row_of(offsets: Array, value: int) -> int:
-    """The row that holds the flat value at this place."""
+    """Return the row that holds the flat value at index `value`."""
     return int(np.searchsorted(offsets, value, "right")) - 1
 
 
@@ -37,11 +38,12 @@ def first_true(mask: Array) -> int | None:
 
 
 def as_bytes(array: Array) -> Array:
+    """Return an array's bytes as flat uint8, without a copy if it is contiguous."""
     return np.ascontiguousarray(array).reshape(-1).view(np.uint8)
 
 
 def pick(offsets: Array, rows: slice | Array) -> tuple[slice | Array, Array]:
-    """Where the values of some rows are, and those rows' new offsets."""
+    """Return the indices of some rows' flat values, and the offsets that those rows have once taken."""
     if isinstance(rows, slice):
         kept = offsets[rows.start : rows.stop + 1]
         first = int(kept[0])
@@ -51,7 +53,7 @@ def pick(offsets: Array, rows: slice | Array) -> tuple[slice | Array, Array]:
 
 
 class Indexed:
-    """Indexing as NumPy does it along the first axis: by an integer, a slice, integers or a mask."""
+    """The base of the array types. It indexes rows as NumPy does: by an integer, a slice, integers or a mask."""
 
     __slots__ = ()
 
@@ -85,7 +87,8 @@ class Indexed:
             raise IndexError(f"A {type(self).__name__} takes one index at a time: write a[i][j].")
         rows = np.asarray(key)
         if rows.dtype.kind == "i" and rows.ndim == 1 and rows.size and 0 <= rows.min() <= rows.max() < count:
-            return self._take(rows.astype(np.int64, copy=False))  # In time that does not grow with `count`.
+            # Unlike the general case below, this takes a time that does not grow with `count`.
+            return self._take(rows.astype(np.int64, copy=False))
         return self._take(np.arange(count)[key])
 
     def __iter__(self) -> Iterator[Any]:
@@ -93,7 +96,7 @@ class Indexed:
 
 
 def arrow_column(column: Array | Indexed) -> Any:
-    """Any column as an Arrow array. Dimensions after the first become fixed-size lists."""
+    """Return any column as an Arrow array. Dimensions after the first become fixed-size lists."""
     import pyarrow as pa
 
     if isinstance(column, Indexed):
@@ -102,6 +105,7 @@ def arrow_column(column: Array | Indexed) -> Any:
 
 
 def nested(flat: Any, shape: tuple[int, ...]) -> Any:
+    """Wrap a flat Arrow array in fixed-size lists, so that it has this shape."""
     import pyarrow as pa
 
     for axis in reversed(range(1, len(shape))):

@@ -10,17 +10,22 @@ from .. import _core
 from .._base.units import MiB
 from . import BytesArray, RaggedArray, SparseArray, as_bytes
 
-_PIECE_BYTES = 16 * MiB  # Of an array that is not contiguous, so much is copied at once.
+_PIECE_BYTES = 16 * MiB  # An array that is not contiguous is copied this much at a time.
 
 
 def column_checksum(column: Any) -> int:
-    """Saved loader states depend on its value for joined arrays. Python's objects count by their text."""
+    """Return a CRC of a column's values. Python objects count by their text.
+
+    Saved loader states hold it for joined arrays, so its value must not change.
+    """
     if isinstance(column, BytesArray | RaggedArray | SparseArray):
         parts = (getattr(column, name, None) for name in ("data", "values", "indices", "offsets", "shapes"))
         return _core.crc32c(repr([column_checksum(part) for part in parts if part is not None]).encode())
     if not isinstance(column, np.ndarray) or column.dtype.hasobject:
         return _core.crc32c(ascii(list(column)).encode())
-    crc, step = 0, max(_PIECE_BYTES // max(column[:1].nbytes, 1), 1)
+    row_bytes = max(column[:1].nbytes, 1)
+    step = max(_PIECE_BYTES // row_bytes, 1)
+    crc = 0
     for start in range(0, len(column), step):
         crc = _core.crc32c(as_bytes(column[start : start + step]), crc)
     return crc

@@ -1,4 +1,4 @@
-"""From the columns of a chunk to its batches."""
+"""Cuts the columns of a chunk into its batches."""
 
 from __future__ import annotations
 
@@ -11,5 +11,8 @@ _cutter = _core.Cutter(RaggedArray, BytesArray, SparseArray)
 
 
 def cut_batches(chunk: Mapping[str, Column | list[Array]], bounds: list[int]) -> list[Batch]:
-    """Batch `i` has the rows from `bounds[i]` to `bounds[i + 1]`, as views. A list is a column that is cut already."""
+    """Cut a chunk so that batch `i` has views of the rows from `bounds[i]` to `bounds[i + 1]`.
+
+    A column given as a list is cut already, and has one array for each batch.
+    """
     return _cutter.batches(dict(chunk), bounds)

@@ -1,4 +1,4 @@
-"""Columns of one kind, put together."""
+"""Joins columns of one kind, and takes rows from them."""
 
 from __future__ import annotations
 
@@ -14,14 +14,15 @@ from .ragged import row_shapes, shaped_rows
 
 
 def join_columns(columns: Sequence[Any]) -> Any:
-    """The rows of one column after those of another. There is at least one column."""
+    """Concatenate the rows of one or more columns."""
     columns = [column for column in columns if len(column)] or columns[:1]
     first = columns[0]
     if len(columns) == 1:
         return first
     if not any(isinstance(column, RaggedArray) for column in columns):
         if isinstance(first, SparseArray):
-            indices, values = [one.indices for one in columns], [one.values for one in columns]
+            indices = [one.indices for one in columns]
+            values = [one.values for one in columns]
             return SparseArray(np.concatenate(indices), join_columns(values), _offsets(columns), first.size)
         if all(column.shape[1:] == first.shape[1:] for column in columns):
             if isinstance(first, np.ndarray):
@@ -47,7 +48,7 @@ def _offsets(columns: Sequence[Any]) -> Array:
 
 
 def take_rows(column: Column, rows: Array) -> Column:
-    """`column[rows]`. For short rows, NumPy's `take` is several times quicker than its indexing."""
+    """Return `column[rows]`. For short rows, NumPy's `take` is several times quicker than its indexing."""
     taken: Column = column.take(rows, axis=0) if isinstance(column, np.ndarray) else column[rows]
     return taken
 
@@ -55,16 +56,19 @@ def take_rows(column: Column, rows: Array) -> Column:
 def gather_rows(
     columns: Sequence[Column], taken: Sequence[Array], placed: Sequence[Array], run: int = 1
 ) -> Column:
-    """One column, whose rows `placed[i]` are the rows `taken[i]` of `columns[i]`.
+    """Build one column, whose rows `placed[i]` are the rows `taken[i]` of `columns[i]`.
 
-    With a `run`, so many consecutive rows go from each that is taken, and the places count whole runs.
+    With a `run`, each entry moves that many consecutive rows, and the places count whole runs. With a run of 2,
+    taken [5] and placed [1] move rows 5 and 6 to rows 2 and 3.
     """
-    first, count = columns[0], run * sum(map(len, placed))
+    first = columns[0]
+    count = run * sum(map(len, placed))
     arrays = [column for column in columns if isinstance(column, np.ndarray)]
     if len(arrays) == len(columns) and len({(array.dtype, array.shape[1:]) for array in arrays}) == 1:
         assert isinstance(first, np.ndarray)
         row_bytes = first.itemsize * math.prod(first.shape[1:])
-        out, run_bytes = _core.pooled_bytes(count * row_bytes), run * row_bytes
+        run_bytes = run * row_bytes
+        out = _core.pooled_bytes(count * row_bytes)
         for array, rows, places in zip(arrays, taken, placed, strict=True):
             sizes = np.full(len(rows), run_bytes)
             _core.copy_runs(as_bytes(array), rows * row_bytes, sizes, out, places * run_bytes)

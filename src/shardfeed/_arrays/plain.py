@@ -1,4 +1,4 @@
-"""Plain lists and NumPy strings, as a request to a served model holds them, made into a batch's columns."""
+"""Makes a batch's columns from plain lists and NumPy strings, such as a request to a served model holds."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _MARKS_OF_PANDAS = ("NAType", "NaTType")
 
 
 def is_missing(value: Any, nan: bool = True) -> bool:
-    """Whether it is None, a mark that pandas has for that, or, with `nan`, NaN."""
+    """Whether a value is None, or pandas' NA or NaT. With `nan`, NaN counts too."""
     if isinstance(value, float):
         return nan and value != value
     return value is None or type(value).__name__ in _MARKS_OF_PANDAS
@@ -32,7 +32,10 @@ def holds_lists(rows: Sequence[Any]) -> bool:
 
 
 def lists_column(rows: Sequence[Any]) -> RaggedArray:
-    """Ragged whatever the rows' lengths. A lone value is a list of one, and a missing one an empty list."""
+    """Make a ragged column, even if the rows have one length.
+
+    A lone value becomes a list of one, and a missing value an empty list.
+    """
     rows = [row if isinstance(row, _LISTS) else () if is_missing(row) else (row,) for row in rows]
     if set(map(type, rows)) == {np.ndarray}:
         return as_lists(_from_list(rows))
@@ -40,7 +43,7 @@ def lists_column(rows: Sequence[Any]) -> RaggedArray:
 
 
 def plain_column(given: Any) -> Array | BytesArray | RaggedArray:
-    """As `as_column`, but a column with missing values is ragged, as a dataset's is."""
+    """Make a column as `as_column` does, but a ragged one if values are missing, as a dataset's column would be."""
     if isinstance(given, list | tuple):
         kinds = set(map(type, given))
         if kinds in _ONE_PLAIN_TYPE:  # This case only saves time.
@@ -52,7 +55,7 @@ def plain_column(given: Any) -> Array | BytesArray | RaggedArray:
 
 
 def as_column(given: Any) -> Array | BytesArray | RaggedArray:
-    """An array of numbers, a BytesArray, or a RaggedArray of those. Nested lists of one shape are dense."""
+    """Make an array of numbers, a BytesArray, or a RaggedArray of those. Nested lists of one shape become dense."""
     if isinstance(given, _OWN_COLUMNS):
         return given
     if isinstance(given, SparseArray):
@@ -88,26 +91,33 @@ def _from_list(items: Sequence[Any]) -> Array | BytesArray | RaggedArray:
             "Where values can be missing, each row is a list of one value or none."
         )
     if kinds == {np.ndarray} and all(row.dtype.kind in "iubf" and row.ndim == items[0].ndim for row in items):
-        with contextlib.suppress(ValueError):
-            return np.stack(items)
-        shapes = np.array([row.shape for row in items], np.int64)
-        flat = np.concatenate([row.ravel() for row in items if row.size] or [items[0].ravel()])
-        return (
-            shaped_rows(flat, shapes) if shapes.shape[1] > 1 else RaggedArray(flat, offsets_of(shapes[:, 0]))
-        )
+        return _from_arrays(items)
     return dense_if_uniform(_ragged(items))
+
+
+def _from_arrays(rows: Sequence[Array]) -> Array | RaggedArray:
+    """Make a column from numeric arrays of one rank. It is dense if they have one shape."""
+    with contextlib.suppress(ValueError):
+        return np.stack(rows)
+    shapes = np.array([row.shape for row in rows], np.int64)
+    flat = np.concatenate([row.ravel() for row in rows if row.size] or [rows[0].ravel()])
+    if shapes.shape[1] > 1:
+        return shaped_rows(flat, shapes)
+    return RaggedArray(flat, offsets_of(shapes[:, 0]))
 
 
 def _ragged(rows: Sequence[Any]) -> RaggedArray:
     lists = (row.tolist() if isinstance(row, BytesArray) else row for row in rows)
     items = list(itertools.chain.from_iterable(lists))
-    if not items and (typed := [row for row in rows if isinstance(row, (BytesArray, np.ndarray))]):
-        return RaggedArray(as_column(typed[0])[:0], _offsets(rows))
+    if not items:  # An empty array among the rows still tells the type.
+        for row in rows:
+            if isinstance(row, BytesArray | np.ndarray):
+                return RaggedArray(as_column(row)[:0], _offsets(rows))
     return RaggedArray(_from_list(items), _offsets(rows))
 
 
 def _offsets(items: Sequence[Any]) -> Array:
-    """For the few items of a request, this is several times as quick as `offsets_of`."""
+    """Return the offsets of these lists. For a request's few items, this is several times as quick as `offsets_of`."""
     return np.fromiter(itertools.accumulate(map(len, items), initial=0), np.int64, len(items) + 1)
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import numpy as np
 
@@ -11,7 +11,12 @@ from .._base.errors import SchemaError
 from .base import Array, Indexed, arrow_column, as_bytes, offsets_of, pick
 from .strings import BytesArray
 
+if TYPE_CHECKING:
+    import pyarrow
+
 C = TypeVar("C", bound=Array | Indexed)
+#: What a row can be padded with.
+PadValue = complex | bytes | str | np.generic
 
 
 class RaggedArray(Indexed):
@@ -19,6 +24,10 @@ class RaggedArray(Indexed):
 
     `values` is a NumPy array, a `BytesArray` or another `RaggedArray`. Where rows differ in more than their
     first dimension, `values` is flat and `shapes[i]` is the shape of row `i`; otherwise `shapes` is None.
+
+        tokens = sf.RaggedArray(np.array([1, 2, 3]), np.array([0, 2, 3]))
+        tokens[0]  # array([1, 2])
+        tokens.pad()  # array([[1, 2], [3, 0]])
     """
 
     __module__ = "shardfeed"
@@ -36,6 +45,7 @@ class RaggedArray(Indexed):
 
     @property
     def dtype(self) -> np.dtype[Any] | type[bytes] | type[str]:
+        """The type of the values: a NumPy dtype, `bytes` or `str`."""
         return self.values.dtype
 
     @property
@@ -54,24 +64,30 @@ class RaggedArray(Indexed):
         return type(self)(self.values[where], offsets, None if self.shapes is None else self.shapes[rows])
 
     def tolist(self) -> list[Any]:
+        """Return the rows as Python lists, such as `[[1, 2], [3]]`."""
         if self.shapes is not None:
             return [row.tolist() for row in self]
         return _core.list_of_lists(self.values.tolist(), np.ascontiguousarray(self.offsets, np.int64))
 
-    def pad(self, length: int | None = None, value: Any = None, *, truncate: bool = False) -> Array:
-        """A dense array, with each row filled up to `length` (default: the longest) with `value`.
+    def pad(
+        self, length: int | None = None, value: PadValue | None = None, *, truncate: bool = False
+    ) -> Array:
+        """Return a dense array, with each row filled up to `length` (default: the longest) with `value`.
 
         `value` defaults to zero or the empty string. A longer row is an error unless `truncate` is set.
+
+            tokens.pad(3, -1)  # array([[1, 2, -1], [3, -1, -1]])
         """
         length = int(self.lengths.max(initial=0)) if length is None else length
         padded = padded_rows(self, np.full(len(self), length), value, truncate)
         return padded.reshape(len(self), length, *padded.shape[1:])
 
-    def to_dense(self, value: Any = None) -> Array:
-        """The same as `pad(value=value)`."""
+    def to_dense(self, value: PadValue | None = None) -> Array:
+        """Return a dense array as wide as the longest row. `rows.to_dense(-1)` is `rows.pad(value=-1)`."""
         return self.pad(value=value)
 
-    def to_arrow(self) -> Any:
+    def to_arrow(self) -> pyarrow.Array:
+        """Return the rows as Arrow lists, as in `pyarrow.table({"tokens": tokens.to_arrow()})`."""
         import pyarrow as pa
 
         values = arrow_column(self.values)
@@ -91,7 +107,7 @@ class RaggedArray(Indexed):
 
 
 def padded_rows(column: RaggedArray, widths: Array, value: Any, truncate: bool, left: bool = False) -> Array:
-    """The rows end to end, each filled up to its width with `value`. With `left`, the filling comes first."""
+    """Return the rows end to end, each filled up to its width with `value`. With `left`, the filling comes first."""
     lengths = column.lengths
     if not truncate and (lengths > widths).any():
         row = int((lengths - widths).argmax())
@@ -104,16 +120,21 @@ def padded_rows(column: RaggedArray, widths: Array, value: Any, truncate: bool, 
     inner = column.values
     values = inner.pad(value=value) if isinstance(inner, RaggedArray) else np.asarray(inner)
     text_for_numbers = isinstance(value, str | bytes) and values.dtype != object
-    if text_for_numbers or (values.dtype.kind in "iub" and np.asarray(value).astype(values.dtype) != value):
+    inexact = (
+        values.dtype.kind in "iub"
+        and not text_for_numbers
+        and np.asarray(value).astype(values.dtype) != value
+    )
+    if text_for_numbers or inexact:
         raise SchemaError(f"Cannot pad {values.dtype} values with {value!r}. Pick a value of that type.")
     offsets = np.ascontiguousarray(column.offsets, np.int64)
     if column.shapes is not None:
-        values, offsets = _with_one_inner_shape(column, values.dtype, value), offsets_of(lengths)
+        values = _with_one_inner_shape(column, values.dtype, value)
+        offsets = offsets_of(lengths)
     filling = np.empty((1, *values.shape[1:]), values.dtype)
     filling.fill(value)
-    if (
-        values.dtype.hasobject or not filling.size
-    ):  # The core copies only bytes, so it gets the items' numbers.
+    if values.dtype.hasobject or not filling.size:
+        # The core copies only bytes. So it pads the items' indices with -1, which then picks the filling.
         numbers = padded_rows(RaggedArray(np.arange(len(values)), offsets), widths, -1, True, left)
         return np.asarray(np.concatenate([values, filling])[numbers])
     padded = _core.pad_rows(as_bytes(values), as_bytes(filling), offsets, widths.astype(np.int64), left)
@@ -121,7 +142,7 @@ def padded_rows(column: RaggedArray, widths: Array, value: Any, truncate: bool, 
 
 
 def _with_one_inner_shape(column: RaggedArray, dtype: np.dtype[Any], value: Any) -> Array:
-    """Rows with shapes of their own end to end, with every axis but the first filled up to the largest."""
+    """Return rows that have shapes of their own end to end, with every axis but the first filled up to the largest."""
     assert column.shapes is not None
     starts = offsets_of(column.lengths).tolist()
     values = np.empty((starts[-1], *column.shapes[:, 1:].max(axis=0, initial=0).tolist()), dtype)
@@ -132,12 +153,12 @@ def _with_one_inner_shape(column: RaggedArray, dtype: np.dtype[Any], value: Any)
 
 
 def shaped_rows(values: Array | BytesArray, shapes: Array) -> RaggedArray:
-    """Flat values as rows of the given shapes, which has one line a row and at least one column."""
+    """Cut flat values into rows of the given shapes. `shapes` is (rows, rank), with a rank of at least 1."""
     return RaggedArray(values, offsets_of(shapes.prod(axis=1)), shapes)
 
 
 def as_lists(column: Array | BytesArray | RaggedArray) -> RaggedArray:
-    """A dense column as rows of equal length. It needs two dimensions, unless it is empty."""
+    """Return a dense column as a ragged one with rows of equal length. It needs two dimensions, unless it is empty."""
     if isinstance(column, RaggedArray):
         return column
     count, length, *inner = column.shape if len(column.shape) > 1 else (len(column), 0)
@@ -145,12 +166,12 @@ def as_lists(column: Array | BytesArray | RaggedArray) -> RaggedArray:
 
 
 def row_shape(column: Array | BytesArray | RaggedArray) -> tuple[int | None, ...]:
-    """With None for each ragged level. Rows with `shapes` of their own count as flat."""
+    """Return the shape of a row, with None for each ragged level. Rows with `shapes` of their own count as flat."""
     return (None, *row_shape(column.values)) if isinstance(column, RaggedArray) else column.shape[1:]
 
 
 def row_shapes(column: Array | BytesArray | RaggedArray) -> Array:
-    """One line for each row."""
+    """Return every row's own shape, as an array of (rows, rank)."""
     if not isinstance(column, RaggedArray):
         return np.tile(np.array(column.shape[1:], np.int64), (len(column), 1))
     if column.shapes is not None:
@@ -160,7 +181,7 @@ def row_shapes(column: Array | BytesArray | RaggedArray) -> Array:
 
 
 def dense_if_uniform(column: C) -> C | Array | BytesArray:
-    """A NumPy array where all rows of a ragged column share one shape; otherwise the column itself."""
+    """Return a ragged column as a dense one if all its rows share one shape. Otherwise return it unchanged."""
     if not isinstance(column, RaggedArray) or isinstance(column.values, RaggedArray) or not len(column):
         return column
     shapes = column.lengths[:, None] if column.shapes is None else column.shapes

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -12,12 +12,19 @@ from .base import Array, Indexed, pick
 from .ragged import RaggedArray
 from .strings import BytesArray
 
+if TYPE_CHECKING:
+    import pyarrow
+    import scipy.sparse
+
 
 class SparseArray(Indexed):
     """A matrix of `size` columns in CSR form, with each row's entries in the order they were stored.
 
-    Row `i` has `values[offsets[i]:offsets[i + 1]]` at the same stretch of `indices`. Entries that share an
+    Row `i` has `values[offsets[i]:offsets[i + 1]]` at the same slice of `indices`. Entries that share an
     index add up, as in SciPy. An integer index gives a matrix of one row.
+
+        counts = sf.SparseArray(np.array([2, 0]), np.array([5, 7]), np.array([0, 1, 2]), size=3)
+        counts.to_dense()  # array([[0, 0, 5], [7, 0, 0]])
     """
 
     __module__ = "shardfeed"
@@ -34,10 +41,12 @@ class SparseArray(Indexed):
 
     @property
     def shape(self) -> tuple[int, int]:
+        """The matrix's number of rows and of columns."""
         return len(self), self.size
 
     @property
     def dtype(self) -> np.dtype[Any] | type[bytes] | type[str]:
+        """The type of the values: a NumPy dtype, `bytes` or `str`."""
         return self.values.dtype
 
     def _row(self, row: int) -> Self:
@@ -48,25 +57,29 @@ class SparseArray(Indexed):
         return type(self)(self.indices[where], self.values[where], offsets, self.size)
 
     def tolist(self) -> list[list[tuple[int, Any]]]:
-        """Each row as a list of (index, value) pairs."""
+        """Return each row as a list of (index, value) pairs, such as `[[(2, 5)], [(0, 7)]]`."""
         pairs = list(zip(self.indices.tolist(), self.values.tolist(), strict=True))
         return [pairs[start:stop] for start, stop in itertools.pairwise(self.offsets.tolist())]
 
     def to_dense(self) -> Array:
+        """Return a NumPy array of (rows, size), as in `model(counts.to_dense())`. Absent entries are zero or empty."""
         values = np.asarray(self.values)
         dtype = self.dtype
         dense = (
             np.full(self.shape, dtype(), object) if isinstance(dtype, type) else np.zeros(self.shape, dtype)
         )
-        np.add.at(dense, (np.repeat(np.arange(len(self)), np.diff(self.offsets)), self.indices), values)
+        rows = np.repeat(np.arange(len(self)), np.diff(self.offsets))
+        np.add.at(dense, (rows, self.indices), values)
         return dense
 
-    def to_scipy(self) -> Any:
+    def to_scipy(self) -> scipy.sparse.csr_matrix:
+        """Return a copy as SciPy's CSR matrix, as in `classifier.predict(counts.to_scipy())`."""
         sparse = require("scipy.sparse", "sparse", "SparseArray.to_scipy")
         # SciPy sorts indices in place, which must not disturb this array.
         return sparse.csr_matrix((self.values, self.indices, self.offsets), shape=self.shape, copy=True)
 
-    def to_arrow(self) -> Any:
+    def to_arrow(self) -> pyarrow.Array:
+        """Return Arrow structs of two lists, `indices` and `values`, as in `counts.to_arrow().field("values")`."""
         import pyarrow as pa
 
         lists = [RaggedArray(part, self.offsets).to_arrow() for part in (self.indices, self.values)]

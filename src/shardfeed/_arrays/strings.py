@@ -4,18 +4,25 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from .. import _core
 from .base import Array, Indexed, nested, offsets_of, pick
 
+if TYPE_CHECKING:
+    import pyarrow
+
 
 class BytesArray(Indexed):
     """Strings of any length. String `i`, in C order, is `data[offsets[i]:offsets[i + 1]]`.
 
     `dtype` is `bytes`, or `str` for UTF-8 text.
+
+        names = sf.BytesArray.from_list(["cat", "horse"])
+        names[1]  # 'horse'
+        names.offsets  # array([0, 3, 8])
     """
 
     __module__ = "shardfeed"
@@ -35,8 +42,10 @@ class BytesArray(Indexed):
 
     @property
     def offsets(self) -> Array:
-        # Those of short strings of one size would outweigh the strings, so that size stands in until then.
-        if isinstance(offsets := self._offsets, int):
+        """Where each string starts in `data`, and where the last ends."""
+        # Strings of one size keep just that size until now, since the offsets could outweigh short strings.
+        offsets = self._offsets
+        if isinstance(offsets, int):
             offsets = self._offsets = np.arange(math.prod(self.shape) + 1) * offsets
         return offsets
 
@@ -46,7 +55,10 @@ class BytesArray(Indexed):
 
     @classmethod
     def from_list(cls, values: Iterable[bytes | str]) -> BytesArray:
-        """Build one from Python strings. It holds text if they are all `str`."""
+        """Build an array from Python strings, as in `sf.BytesArray.from_list([b"a", b"bc"])`.
+
+        It holds text if they are all `str`.
+        """
         given = list(values)
         strings = [value.encode() if isinstance(value, str) else value for value in given]
         is_text = given and all(isinstance(value, str) for value in given)
@@ -57,10 +69,10 @@ class BytesArray(Indexed):
         return self.shape[0]
 
     def reshape(self, shape: tuple[int, ...]) -> BytesArray:
-        count = math.prod(self.shape)
-        return BytesArray(
-            self.data, self._offsets, self.dtype, np.broadcast_to(0, count).reshape(shape).shape
-        )
+        """Return the same strings in another shape, without a copy, as in `names.reshape((-1, 1))`."""
+        # NumPy checks the shape and works out any -1, on an array that takes no memory.
+        shape = np.broadcast_to(0, math.prod(self.shape)).reshape(shape).shape
+        return BytesArray(self.data, self._offsets, self.dtype, shape)
 
     def _row(self, row: int) -> Any:
         if len(self.shape) > 1:
@@ -84,10 +96,14 @@ class BytesArray(Indexed):
         return _core.list_of_strings(data, offsets, self.dtype is str)
 
     def tolist(self) -> list[Any]:
+        """Return the strings as Python lists, nested as the shape is, such as `['cat', 'horse']`."""
         return self._strings() if len(self.shape) == 1 else list(self.to_numpy().tolist())
 
     def to_numpy(self) -> Array:
-        """An object array. NumPy's own string types would drop trailing zero bytes."""
+        """Return a NumPy array of Python strings, as in `names.to_numpy() == "cat"`.
+
+        Its dtype is `object`, since NumPy's own string types would drop trailing zero bytes.
+        """
         strings = np.empty(len(self.offsets) - 1, object)
         strings[:] = self._strings()
         return strings.reshape(self.shape)
@@ -95,7 +111,8 @@ class BytesArray(Indexed):
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return self.to_numpy() if dtype is None else self.to_numpy().astype(dtype)
 
-    def to_arrow(self) -> Any:
+    def to_arrow(self) -> pyarrow.Array:
+        """Return an Arrow array that shares these bytes, as in `pyarrow.table({"name": names.to_arrow()})`."""
         import pyarrow as pa
 
         kind = pa.large_string() if self.dtype is str else pa.large_binary()

@@ -8,7 +8,7 @@ from . import Array, BytesArray
 
 
 def word_parts(values: Array | BytesArray) -> tuple[Array, Array]:
-    """Flat bytes and offsets. An integer is the eight bytes of an int64."""
+    """Return the values as flat bytes and offsets. An integer becomes the eight bytes of an int64."""
     if isinstance(values, BytesArray):
         return np.ascontiguousarray(values.data), np.ascontiguousarray(values.offsets, np.int64)
     data = np.ascontiguousarray(values, np.int64).ravel().view(np.uint8)

@@ -1,1 +1,1 @@
-"""What every other folder shares, and which knows nothing of records."""
+"""Errors, threads, locks and other tools that every folder shares. Nothing here knows about records."""

@@ -1,4 +1,11 @@
-"""Random numbers that belong to a row, whichever batch, rank or machine serves it."""
+"""Random numbers that belong to a row, whichever batch, rank or machine serves it.
+
+They are counter-based: draw `d` of the row at position `p` is SplitMix64's mix of
+
+    key + p * _ROW_STEP + d * _DRAW_STEP
+
+where the key is a hash of the seed, the epoch, the transform's place in its list, and how often it has drawn.
+"""
 
 from __future__ import annotations
 
@@ -14,14 +21,19 @@ from .keys import ROW_DRAWS, TRANSFORM, derive_key
 Keys = NDArray[np.uint64]
 
 # Odd numbers with no pattern in their bits. They set rows apart, and then the draws of one row.
-_ROW_STEP, _DRAW_STEP = np.uint64(0x9E3779B97F4A7C15), np.uint64(0xD1B54A32D192ED03)
-# SplitMix64's last step: each shift is followed by a multiplication, but for the last.
+_ROW_STEP = np.uint64(0x9E3779B97F4A7C15)
+_DRAW_STEP = np.uint64(0xD1B54A32D192ED03)
+# SplitMix64's mix is two rounds of (shift, factor), and then one more shift.
 _ROUNDS = (np.uint64(30), np.uint64(0xBF58476D1CE4E5B9)), (np.uint64(27), np.uint64(0x94D049BB133111EB))
-_LAST_SHIFT, _SPARE_BITS = np.uint64(31), np.uint64(11)
+_LAST_SHIFT = np.uint64(31)
+_SPARE_BITS = np.uint64(11)  # A float64 holds 53 of the 64 bits.
 
 
 class _Seed(np.random.bit_generator.ISpawnableSeedSequence):
-    """A key that is well mixed already. NumPy's `SeedSequence` would take longer to mix it than a small batch takes."""
+    """Seeds a NumPy generator from a key that is well mixed already.
+
+    NumPy's `SeedSequence` would take longer to mix the key again than a small batch takes to make.
+    """
 
     def __init__(self, key: int) -> None:
         self._key = key
@@ -61,11 +73,11 @@ class BatchRng(np.random.Generator):
         return np.random.Generator(self.bit_generator).spawn(n_children)  # The children have no rows.
 
     def begin(self, transform: int) -> None:
-        """The transform at this place in the list is about to draw."""
+        """Note that the transform at this place in the list is about to draw."""
         self._transform, self._calls = transform, 0
 
     def next_counters(self, rows: int) -> Keys:
-        """A different number for each row, which is not yet scrambled."""
+        """Return a different counter for each row. Scrambling them gives the random bits."""
         key = np.uint64(derive_key(ROW_DRAWS, self._epoch_key, self._transform, self._calls))
         self._calls += 1
         if rows != len(self._row_steps):  # An earlier transform changed the rows, so they have no positions.
@@ -80,12 +92,12 @@ def _counters(rng: np.random.Generator, rows: int) -> Keys:
 
 
 def row_keys(rng: np.random.Generator, rows: int) -> Keys:
-    """A seed for each row. Each call gives new ones."""
+    """Draw a 64-bit seed for each row. Each call gives new ones."""
     return _scrambled(_counters(rng, rows))
 
 
 def row_uniforms(rng: np.random.Generator, rows: int, count: int) -> NDArray[np.float64]:
-    """`count` numbers from 0 up to 1 for each row. They do not depend on NumPy's version."""
+    """Draw numbers in [0, 1), of shape (rows, count). They do not depend on NumPy's version."""
     bits = _scrambled(_counters(rng, rows)[:, None] + _draw_steps(count))
     return (bits >> _SPARE_BITS) * 2.0**-53
 
@@ -93,12 +105,13 @@ def row_uniforms(rng: np.random.Generator, rows: int, count: int) -> NDArray[np.
 def symmetric_beta(
     alphas: NDArray[np.float64], first: NDArray[np.float64], second: NDArray[np.float64]
 ) -> NDArray[np.float64]:
-    """Numbers of the distribution Beta(alpha, alpha), each from two of `row_uniforms`.
+    """Turn pairs of numbers from `row_uniforms` into numbers of the distribution Beta(alpha, alpha).
 
     NumPy's method takes a varying count of draws. This one makes Student's t with 2 * alpha degrees of freedom by
     the polar method, whose sine of the arctangent has that distribution on the range from -1 to 1.
     """
-    power, cosine = (1 - first) ** (1 / alphas), np.cos(2 * np.pi * second)
+    power = (1 - first) ** (1 / alphas)
+    cosine = np.cos(2 * np.pi * second)
     shares: NDArray[np.float64] = 0.5 + 0.5 * np.sin(np.arctan2(cosine * np.sqrt(1 - power), np.sqrt(power)))
     return shares
 
@@ -109,7 +122,7 @@ def _draw_steps(count: int) -> Keys:
 
 
 def _scrambled(values: Keys) -> Keys:
-    """It works in place, since for a batch's few values each call into NumPy costs more than its arithmetic."""
+    """Apply SplitMix64's mix. It works in place, since for a few values an allocation outweighs the arithmetic."""
     for shift, factor in _ROUNDS:
         values ^= values >> shift
         values *= factor

@@ -17,6 +17,11 @@ class ShardfeedError(Exception):
     """The base of every error that shardfeed raises about data, files or their use.
 
     `problem` says where and what, and `advice` what to do. The message is the two together.
+
+        try:
+            ds = sf.open("data/")
+        except sf.ShardfeedError as error:
+            print(error.problem)
     """
 
     __module__ = "shardfeed"
@@ -27,13 +32,25 @@ class ShardfeedError(Exception):
 
 
 class SchemaError(ShardfeedError):
-    """A feature is missing, or is not what its spec says."""
+    """A feature is missing, or is not what its spec says.
+
+    try:
+        sf.open("data/").select("lable")
+    except sf.SchemaError as error:
+        print(error)  # It lists the features, and suggests 'label'.
+    """
 
     __module__ = "shardfeed"
 
 
 class SourceError(ShardfeedError):
-    """A path or source cannot be found, read, understood or written to."""
+    """A path or source cannot be found, read, understood or written to.
+
+    try:
+        ds = sf.open("data/")
+    except sf.SourceError:
+        ds = sf.convert("train.csv", "data/")
+    """
 
     __module__ = "shardfeed"
 
@@ -43,6 +60,11 @@ class CorruptRecordError(ShardfeedError):
 
     `record` counts from 0 in the file at `path`. `offset` is that of the record's first byte; in a
     compressed file it counts inflated bytes.
+
+        try:
+            batches = list(ds.loader(256))
+        except sf.CorruptRecordError as error:
+            print(error.path, error.record, error.offset)
     """
 
     __module__ = "shardfeed"
@@ -58,7 +80,12 @@ class CorruptRecordError(ShardfeedError):
 
 
 class ShardfeedWarning(UserWarning):
-    """Something was skipped, or will be slower or less well mixed than you may expect."""
+    """Something will be slow, was skipped as you asked, or was read in the likelier of two ways.
+
+    To make each of these an error:
+
+        warnings.simplefilter("error", sf.ShardfeedWarning)
+    """
 
     __module__ = "shardfeed"
 
@@ -80,7 +107,7 @@ class RowError(Exception):
 
 
 class FeatureError(RowError):
-    """One that knows its feature's name."""
+    """A `RowError` that also names its feature."""
 
     def __init__(self, name: str, row: int, problem: str, advice: str = "") -> None:
         super().__init__(row, problem, advice)
@@ -117,11 +144,14 @@ def whole_number(name: str, value: Any, minimum: int) -> int:
 def listing(items: Iterable[str], most: int = 20) -> str:
     """Join names for a message, without letting a wide table flood it."""
     names = [name if name.isprintable() else repr(name) for name in items]
+    if not names:
+        return "none"
     more = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(names[:most]) + more if names else "none"
+    return ", ".join(names[:most]) + more
 
 
 def no_such_feature(name: str, known: Iterable[str], where: str) -> SchemaError:
+    """Return the error for a name that is not among `known`, with the closest name as a hint."""
     import difflib
 
     names = list(known)

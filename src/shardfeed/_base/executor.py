@@ -14,26 +14,35 @@ T = TypeVar("T")
 
 
 class Executor:
-    """This process's threads. Those of other processes, and of a cluster, override it."""
+    """Runs tasks on this process's threads. Subclasses run them in other processes, or on a cluster."""
 
-    local = True  # If not, a task must pickle and be safe to run twice, and can report no progress.
+    # Whether tasks run in this process. If not, a task must pickle, be safe to run twice, and report no progress.
+    local = True
 
     def __init__(self, threads: int | None = None) -> None:
         self._threads = threads
 
     def run(self, tasks: Iterable[Callable[[], T]]) -> Generator[T, None, None]:
-        """Each task's result, in order. It takes only a few tasks ahead, and none runs on once it is closed."""
+        """Yield each task's result, in order.
+
+        Only a few tasks are taken ahead, and closing the generator stops them.
+        """
         return run_in_order(tasks, self._threads)
 
 
 class Outcome(NamedTuple):
-    """From another process. Our errors travel as values, or they would be wrapped in another's class and traceback."""
+    """What a call in another process gave: its value or its error, and its warnings.
+
+    Our errors travel as values. If raised, they would arrive wrapped in another library's class and
+    traceback.
+    """
 
     value: Any
     error: ShardfeedError | None
     warnings: list[str]
 
     def unpacked(self) -> Any:
+        """Repeat the call's warnings in this process, then return its value or raise its error."""
         for message in self.warnings:
             warn(message)
         if self.error is not None:
@@ -42,6 +51,7 @@ class Outcome(NamedTuple):
 
 
 def outcome_of(function: Callable[..., Any], *arguments: Any) -> Outcome:
+    """Call a function in a worker process, and capture its outcome to send back."""
     value, failure = None, None
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", ShardfeedWarning)

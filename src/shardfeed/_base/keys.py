@@ -1,4 +1,4 @@
-"""Random keys from seeds."""
+"""Derives 64-bit random keys from seeds."""
 
 from __future__ import annotations
 
@@ -9,10 +9,14 @@ SPLIT, SHUFFLE, TRANSFORM, RUNS, ROW_DRAWS, LANES, PACK, BUCKETS, REDRAW = range
 
 
 def derive_key(*numbers: int) -> int:
-    """Hashed together and never added: seed 1 in epoch 0 must not be seed 0 in epoch 1."""
+    """Hash whole numbers of any size into one key.
+
+    Adding them would not do: seed 1 in epoch 0 must differ from seed 0 in epoch 1.
+    """
     key = 0
     for number in numbers:
         while number >> 64:
-            key, number = _core.mix(key ^ _core.mix(number % 2**64)), number >> 64
+            key = _core.mix(key ^ _core.mix(number % 2**64))
+            number >>= 64
         key = _core.mix(_core.mix(key) ^ number)
     return key

@@ -1,4 +1,4 @@
-"""The one lock between processes."""
+"""Locks a file or folder against other processes."""
 
 from __future__ import annotations
 
@@ -17,14 +17,18 @@ def locked(
     wait: bool = True,
     mode: int = 0o600,
 ) -> Iterator[int]:
-    """Open a file or folder and hold it against other threads and processes. Gives its handle.
+    """Open a file or folder, lock it against other threads and processes, and yield its handle.
 
-    The lock ends with its process. Without `wait`, one that is taken raises `BlockingIOError`. A file system
+    The lock ends with its process. Without `wait`, a lock that is taken raises `BlockingIOError`. A file system
     that has no locks raises another `OSError`.
     """
-    handle, process = os.open(path, flags, mode), os.getpid()
+    operation = fcntl.LOCK_SH if shared else fcntl.LOCK_EX
+    if not wait:
+        operation |= fcntl.LOCK_NB
+    process = os.getpid()
+    handle = os.open(path, flags, mode)
     try:
-        fcntl.flock(handle, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | (0 if wait else fcntl.LOCK_NB))
+        fcntl.flock(handle, operation)
         yield handle
     finally:
         # A forked child shares the lock, so closing alone would not release it. Nor may the child release it.

@@ -1,4 +1,4 @@
-"""Telling a file's format by its first bytes."""
+"""Tells a file's format by its first bytes."""
 
 from __future__ import annotations
 
@@ -43,16 +43,19 @@ PICTURES = frozenset(name for name in _FORMATS if name.isupper())
 SOUNDS = frozenset({"wav", "flac", "ogg"})
 COMPRESSIONS = frozenset({"gzip", "bz2", "xz", "zstd", "lz4", "snappy"})
 
-# Not compiled until it is used, since most programs never ask.
+# This pattern is not compiled until it is used, since most programs never ask.
 _ANY = b"|".join(b"(?P<%b>%b)" % (name.encode(), pattern) for name, (pattern, _) in _FORMATS.items())
 
 
 def format_of(start: bytes | bytearray | memoryview) -> str | None:
-    """The format that these bytes announce. A plain TFRecord file has no magic, and can look like any."""
+    """Return the format that these bytes announce, or None.
+
+    A plain TFRecord file has no magic, and can look like any.
+    """
     found = re.match(_ANY, start, re.DOTALL)
     return found.lastgroup if found else None
 
 
 def called(name: str) -> str:
-    """A format in words, to follow "the file is"."""
+    """Return a format's name in words that can follow "the file is"."""
     return _FORMATS[name][1]

@@ -1,4 +1,4 @@
-"""Running tasks in other processes of this machine, for code that holds the GIL."""
+"""Runs tasks in other processes of this machine, for code that holds the GIL."""
 
 from __future__ import annotations
 
@@ -26,7 +26,9 @@ _pickled_function = b""
 
 
 class ProcessExecutor(Executor):
-    """The tasks of one `run` are partials of one function, which may hold a model and so is sent only once.
+    """Runs tasks in a pool of processes.
+
+    The tasks of one `run` must be partials of one function, which may hold a model and so is sent only once.
 
     loky starts each process afresh, without running the main script again. So it is safe beside threads and CUDA,
     and needs no `__main__` guard. cloudpickle carries lambdas, and the functions of scripts and notebooks.
@@ -41,7 +43,8 @@ class ProcessExecutor(Executor):
         import loky
 
         waiting: Any = iter(tasks)
-        if (first := next(waiting, None)) is None:
+        first = next(waiting, None)
+        if first is None:
             return
         pool = loky.ProcessPoolExecutor(
             self._processes, initializer=_start_worker, initargs=(_pickled(first.func), os.getpid())
@@ -71,7 +74,7 @@ def _awaited(running: deque[Any]) -> Any:
 
 
 def _cause(error: Exception) -> str:
-    """loky ends a long explanation with the exit codes."""
+    """Return the line of loky's long explanation that has the exit codes."""
     return next((line for line in str(error).splitlines() if "exit codes" in line), str(error)).strip()
 
 
@@ -94,7 +97,7 @@ def _start_worker(pickled_function: bytes, parent: int) -> None:
 
 
 def _end_with(parent: int) -> None:
-    """A worker whose parent was killed would wait for tasks for ever."""
+    """End this worker when its parent is gone. Otherwise it would wait for tasks for ever."""
     while os.getppid() == parent:
         time.sleep(_ORPHAN_CHECK_SECONDS)
     os._exit(1)
@@ -102,7 +105,7 @@ def _end_with(parent: int) -> None:
 
 @functools.cache
 def _function() -> Any:
-    """It is loaded by the first task, so that a failure is that task's error."""
+    """Unpickle the tasks' function. The first task does this, so that a failure is that task's error."""
     return pickle.loads(_pickled_function)
 
 

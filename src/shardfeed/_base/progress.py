@@ -17,16 +17,16 @@ def is_watched() -> bool:
 
 
 class Progress:
-    """Shows rate and time left. `advance` may be called from any thread."""
+    """A progress bar with the rate and the time left. `advance` may be called from any thread."""
 
     def __init__(
         self, label: str, total: int | None, unit: str = "records", show: bool | None = None
     ) -> None:
         if show is None:
             show = is_watched()
-            self._due = time.monotonic() + _QUIET_SECONDS
+            self._show_from = time.monotonic() + _QUIET_SECONDS
         else:
-            self._due = 0.0
+            self._show_from = 0.0
         self._show = show
         self._options = {"desc": label, "total": total, "unit": "B" if unit == "bytes" else f" {unit}"}
         self._done = 0
@@ -40,7 +40,7 @@ class Progress:
             self._done += amount
             if self._bar is not None:
                 self._bar.update(amount)
-            elif time.monotonic() >= self._due:
+            elif time.monotonic() >= self._show_from:
                 from tqdm import tqdm
 
                 options: dict[str, Any] = self._options

@@ -1,4 +1,4 @@
-"""Reading stored JSON, which may be damaged or made to mislead."""
+"""Reads stored JSON, which may be damaged or made to mislead."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ DEEPEST_JSON = 64
 
 
 def load_json(text: str | bytes) -> Any:
-    """`json.loads`, which raises only `ValueError`: also for what is nested over `DEEPEST_JSON` deep."""
+    """Parse JSON. Any fault raises `ValueError`, and so does nesting deeper than `DEEPEST_JSON`."""
     too_deep = ValueError(f"it is nested more than {DEEPEST_JSON} deep")
     try:
         value = json.loads(text)
@@ -25,7 +25,7 @@ def load_json(text: str | bytes) -> Any:
 
 
 def stored_count(name: str, value: object, most: int = 2**62) -> int:
-    """A stored number that must be whole and from 0 to `most`, or else `ValueError`."""
+    """Return a stored number if it is whole and from 0 to `most`. Otherwise raise `ValueError`."""
     if type(value) is not int or not 0 <= value <= most:
         raise ValueError(f"{name} is {value!r:.40}, and must be a whole number from 0 to {most:,}")
     return value

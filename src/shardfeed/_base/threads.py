@@ -1,4 +1,4 @@
-"""Running jobs on threads, with results in the order of the jobs."""
+"""Runs jobs on threads, and gives their results in the order of the jobs."""
 
 from __future__ import annotations
 
@@ -24,24 +24,28 @@ T = TypeVar("T")
 # Past this, the GIL and the consumer are the limit, and more threads only hold more memory.
 _MOST_DEFAULT_THREADS = 16
 _EXIT_PATIENCE_SECONDS = 2.0
-_CGROUPS, _OWN_CGROUPS = "/sys/fs/cgroup", "/proc/self/cgroup"
+_CGROUPS = "/sys/fs/cgroup"
+_OWN_CGROUPS = "/proc/self/cgroup"
 
 
 def thread_count(threads: int | None, processes: int = 1) -> int:
-    """By default, this process's part of the cores that `processes` like it may use between them."""
+    """Return how many threads to use. The default is this process's part of the cores that `processes` share."""
     if threads is not None:
         return whole_number("threads", threads, 1)
-    return min(max(math.ceil(min(own_cores(), _quota()) / processes), 1), _MOST_DEFAULT_THREADS)
+    cores = math.ceil(min(own_cores(), _quota()) / processes)
+    return min(max(cores, 1), _MOST_DEFAULT_THREADS)
 
 
 def own_cores() -> int:
+    """Return how many cores this process may run on."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 @functools.cache
 def _quota() -> float:
-    """In cores: the tightest limit on this process's control groups, of either version, and on those above them."""
-    folders, limits = ["", "cpu"], [math.inf]
+    """Return the tightest CPU limit, in cores, of this process's control groups (v1 or v2) and those above them."""
+    folders = ["", "cpu"]
+    limits = [math.inf]
     with contextlib.suppress(OSError, ValueError):
         for line in _text(_OWN_CGROUPS).splitlines():
             _, controllers, group = line.split(":", 2)
@@ -86,6 +90,7 @@ class Task(Generic[T]):
         self._pending.release()
 
     def result(self) -> T:
+        """Wait for the job, then return its value or raise its error."""
         if self._pending.locked():
             _expect_process(self._process)
         with self._pending:
@@ -140,11 +145,13 @@ class Pool:
         self.wait(None if self._patience is None else time.monotonic() + self._patience)
 
     def stop(self) -> None:
+        """Drop the jobs that have not started, without waiting for the others."""
         self.stopped = True
         for _ in self._workers:
             self._queue.put(None)
 
     def wait(self, deadline: float | None) -> None:
+        """Wait for a stopped pool's threads to end, or until `time.monotonic()` reaches the deadline."""
         # The garbage collector may close a pool from one of its own threads, which the others may await.
         if threading.current_thread() not in self._workers and not sys.is_finalizing():
             for worker in self._workers:
@@ -167,7 +174,10 @@ _current = threading.local()
 
 
 def raise_if_stopped() -> None:
-    """For a long job to call now and then, since closing its pool waits for it."""
+    """Raise `Stopped` if this thread's pool was closed.
+
+    A long job calls this now and then, since closing waits for it.
+    """
     if (pool := getattr(_current, "pool", None)) is not None and pool.stopped:
         raise Stopped
 
@@ -185,7 +195,7 @@ _exiting = threading.Event()
 
 
 def _leave_if_exiting() -> None:
-    """A daemon thread of the user's that is still reading ends without a traceback."""
+    """At exit, end a user's daemon thread that is still reading, without a traceback."""
     if _exiting.is_set() and threading.current_thread().daemon and not hasattr(_current, "pool"):
         raise SystemExit
 
@@ -194,7 +204,8 @@ def _leave_if_exiting() -> None:
 def _close_pools() -> None:
     # A thread that returns from another library's C++ into a finalised interpreter may abort the process.
     _exiting.set()
-    pools, deadline = list(_pools), time.monotonic() + _EXIT_PATIENCE_SECONDS
+    pools = list(_pools)
+    deadline = time.monotonic() + _EXIT_PATIENCE_SECONDS
     for pool in pools:
         pool.stop()
     for pool in pools:
@@ -202,6 +213,6 @@ def _close_pools() -> None:
 
 
 def run_in_order(jobs: Iterable[Callable[[], T]], threads: int | None = None) -> Generator[T, None, None]:
-    """`Pool.map` on a pool of its own."""
+    """Yield each job's result in order, from a pool that lasts as long as the generator."""
     with Pool(thread_count(threads)) as pool:
         yield from pool.map(jobs)

@@ -36,4 +36,5 @@ def format_bytes(size: float) -> str:
 
 
 def counted(count: int, noun: str) -> str:
+    """Write a count with its noun, as in "1 shard" or "1,200 records"."""
     return f"{count:,} {noun}" + ("" if count == 1 else "s")

@@ -1,4 +1,15 @@
-"""Where each frame's pixels come from, after any run of crops and flips with one resize among them."""
+"""Tracks where each frame's pixels come from, after any run of crops and flips with one resize among them.
+
+Such a run is called a cut. It is held in an array called `axes`, of (frames, vertical and horizontal, 6 fields).
+`length` outputs cover the source from `origin`, `step` pixels each, and only the source's pixels from `low` up to
+`high` count. See native/resize.h. For an axis of 100 pixels:
+
+                                  low  high  origin  step  length  reversed
+    all of it                       0   100       0     1     100         0
+    crop 40 pixels from 10         10    50      10     1      40         0
+    resize those to 20, and flip   10    50      10     2      20         1
+    crop the first 5               10    50      40     2       5         1
+"""
 
 from __future__ import annotations
 
@@ -8,9 +19,8 @@ import numpy as np
 
 from .._arrays import Array
 from .._base.errors import SchemaError
+from .picture import is_transposed
 
-# A frame has two axes, each with these fields. `length` outputs cover the source from `origin`, `step` pixels
-# each. Only its pixels from `low` up to `high` count. See native/resize.h.
 LOW, HIGH, ORIGIN, STEP, LENGTH, REVERSED = range(6)
 
 INTERPOLATIONS = "bilinear", "bicubic", "nearest"  # In the order of native/resize.h.
@@ -30,7 +40,7 @@ class Move(NamedTuple):
     size: Array | None = None  # None leaves the window at its own size.
     mirrored: Array | None = None
     interpolation: str = "bilinear"
-    # It counts as sticking out, so that a row is made alike whether or not others in its batch do.
+    # If set, the window counts as sticking out, so that a row is made alike whether or not others in its batch do.
     pads: bool = False
     only_mirrors: bool = False  # The window is all of each picture.
 
@@ -40,11 +50,12 @@ class Move(NamedTuple):
 
     @classmethod
     def stretch(cls, sizes: Array, size: Array, interpolation: str = "bilinear") -> Move:
-        """All of each picture, at a new size."""
+        """Return the move that gives all of each picture at a new size."""
         return cls(np.zeros_like(sizes), sizes, size, interpolation=interpolation)
 
     @property
     def result(self) -> Array:
+        """The height and width that the move gives."""
         return self.extent if self.size is None else self.size
 
     def sticks_out(self, sizes: Array) -> bool:
@@ -53,7 +64,7 @@ class Move(NamedTuple):
         return bool((self.corner < 0).any() or (self.corner + self.extent > sizes).any())
 
     def repeated(self, counts: Array) -> Move:
-        """For each frame of rows that have so many."""
+        """Turn a move of rows into one of frames, where row `i` has `counts[i]` frames."""
         corner, extent, size, mirrored = (
             a if a is None or a.ndim < 2 else a.repeat(counts, 0) for a in self[:4]
         )
@@ -62,19 +73,23 @@ class Move(NamedTuple):
 
 
 def whole(sizes: Array, orientations: Array | None = None) -> Array:
-    """The axes that give all of each frame, upright. `sizes` are as stored."""
+    """Return the axes that give all of each frame, upright. `sizes` are as stored."""
     axes = np.zeros((len(sizes), 2, 6))
     if orientations is not None:
-        sizes = np.where(orientations[:, None] > 4, sizes[:, ::-1], sizes)
+        sizes = np.where(is_transposed(orientations[:, None]), sizes[:, ::-1], sizes)
         axes[..., REVERSED] = REVERSALS[orientations]
-    axes[..., HIGH], axes[..., STEP], axes[..., LENGTH] = sizes, 1, sizes
+    axes[..., HIGH] = axes[..., LENGTH] = sizes
+    axes[..., STEP] = 1
     return axes
 
 
 def moved(axes: Array, move: Move, resized: bool) -> Array:
-    """After a resize, the filter has already seen past the window's edge, so the limits stay."""
+    """Return the axes after one more move.
+
+    If they were `resized` already, the filter has seen past the new window's edge, so `low` and `high` stay.
+    """
     axes = axes.copy()
-    low, high, origin, step, length, backwards = axes.transpose(2, 0, 1)
+    low, high, origin, step, length, backwards = axes.transpose(2, 0, 1)  # Each is a view of (frames, 2).
     if not move.only_mirrors:
         # NumPy is slow to repeat a pair along a long array, so that is done once.
         extent = np.empty(origin.shape)
@@ -93,18 +108,19 @@ def moved(axes: Array, move: Move, resized: bool) -> Array:
 
 
 def stretching(own: tuple[int, ...], size: tuple[int, int]) -> Array:
-    """The axes that resize one whole frame."""
+    """Return the axes that resize one whole frame."""
     return np.array([(0, old, 0, old / new, new, 0) for old, new in zip(own, size, strict=True)])
 
 
 def nearest(pixels: Array, axes: Array, fill: float) -> Array:
-    """One frame with no value blended, and `fill` past its limits."""
+    """Cut one frame by taking the nearest pixels, with `fill` past its limits."""
     for axis, (low, high, origin, step, length, backwards) in enumerate(axes.tolist()):
         # The nudge keeps rounding from deciding which of two equally near pixels is taken.
         places = np.floor(origin + (np.arange(length) + 0.5) * step + 1e-7).astype(np.intp)
         places = places[::-1] if backwards else places
         pixels = pixels.take(places, axis, mode="clip")
-        if (outside := (places < low) | (places >= high)).any():
+        outside = (places < low) | (places >= high)
+        if outside.any():
             if np.array(fill).astype(pixels.dtype) != fill:
                 raise SchemaError(f"cannot fill {pixels.dtype} masks with {fill}.", "Pick another mask_fill.")
             pixels.swapaxes(0, axis)[outside] = fill
@@ -112,12 +128,15 @@ def nearest(pixels: Array, axes: Array, fill: float) -> Array:
 
 
 def blended(pixels: Array, axes: Array, interpolation: str = "bilinear") -> Array:
-    """One frame of any type and any number of channels, resized by Pillow in float32."""
+    """Cut one frame of any type and any number of channels, by resizing with Pillow in float32."""
     from PIL import Image
 
     low, high, origin, step, length, backwards = axes.T
-    (top, left), (bottom, right), size = low.astype(int), high.astype(int), length.astype(int).tolist()
-    start, stop = (origin - low).clip(0), (origin + step * length).clip(max=high) - low
+    top, left = low.astype(int)
+    bottom, right = high.astype(int)
+    size = length.astype(int).tolist()
+    start = (origin - low).clip(0)
+    stop = (origin + step * length).clip(max=high) - low
     box = start[1], start[0], stop[1], stop[0]
     planes = np.moveaxis(pixels[top:bottom, left:right], 2, 0).astype(np.float32, order="C")
     kernel = Image.Resampling[interpolation.upper()]

@@ -1,4 +1,4 @@
-"""Decoding one JPEG with simplejpeg, strictly. This has the last word on whatever the core leaves alone.
+"""Decodes one JPEG with simplejpeg, strictly. This has the last word on whatever the core leaves alone.
 
 libjpeg paints over damage and only warns, so every warning is an error here. The few that cameras and
 editors cause in whole pictures are avoided by mending the file's framing and decoding again.
@@ -29,13 +29,14 @@ _CUT_SHORT = "the JPEG is cut short"
 
 # Below this, several of libjpeg's scales give the same size, so the size does not say which it took.
 _LEAST_SCALED_SIDE = 16
-# Other eighths have no SIMD code, and take longer than the next power of two.
+# This maps how many times smaller a picture could be to how many times smaller it is decoded. libjpeg's other
+# scales have no SIMD code, and take longer than the next power of two.
 _SHRINKS = np.array([1, 1, 2, 2, 4, 4, 4, 4, 8])
 _MOST_POOLED_BYTES = 4 * MiB
 
 
 def header(data: Data, upright: bool) -> tuple[Size, int]:
-    """Its size as stored, and its orientation."""
+    """Return a JPEG's size as stored, and its EXIF orientation."""
     height, width, orientation, whole, scans = _core.jpeg_headers(
         np.frombuffer(data, np.uint8), np.array([0, len(data)])
     ).tolist()
@@ -51,12 +52,12 @@ def header(data: Data, upright: bool) -> tuple[Size, int]:
 
 
 def shrinks(sizes: Array, room: Array) -> Array:
-    """How many times smaller to decode pictures that could be `room` times smaller."""
+    """Return how many times smaller to decode pictures that could be `room` times smaller."""
     return np.where(sizes.min(axis=1) >= _LEAST_SCALED_SIDE, _SHRINKS[room.clip(max=8).astype(np.intp)], 1)
 
 
 def decode(data: Data, mode: str, upright: bool, *, size: Size | None = None, shrink: int = 1) -> Picture:
-    """With `size` in place of `shrink`, the picture may come back smaller than it is, but no smaller than that."""
+    """Decode a JPEG `shrink` times smaller than it is. With `size` instead, it shrinks to no less than that."""
     (height, width), orientation = header(data, upright)
     if size is not None and min(height, width) >= _LEAST_SCALED_SIDE:
         wanted = stored_size(size, orientation)
@@ -85,20 +86,24 @@ def _strictly(data: Data, mode: str, least: Size, buffer: Array | None = None) -
 
 
 def _segments(data: Data) -> Iterator[tuple[int, int, int]]:
-    """(marker, start, stop) of each segment, up to the header of the first scan."""
-    at, marker = 2, 0
+    """Yield (marker, start, stop) of each segment, up to the header of the first scan."""
+    at = 2
+    marker = 0
     while marker != _SCAN:
         found = _SEGMENT.search(data, at)
-        if found is None or (start := found.start()) + 4 > len(data):
+        if found is None or found.start() + 4 > len(data):
             raise BadImage(_CUT_SHORT)
-        marker, at = data[start + 1], start + 2 + (data[start + 2] << 8 | data[start + 3])
+        start = found.start()
+        marker = data[start + 1]
+        # The length counts itself, but not the marker.
+        at = start + 2 + (data[start + 2] << 8 | data[start + 3])
         if at > len(data):
             raise BadImage(_CUT_SHORT)
         yield marker, start, at
 
 
 def _mended_header(data: Data) -> bytes:
-    """The same picture without stray bytes between segments, metadata, or fields that libjpeg ignores."""
+    """Return the same picture without stray bytes between segments, metadata, or fields that libjpeg ignores."""
     parts: list[Data | bytearray] = [START[:2]]
     sequential = False
     for marker, start, stop in _segments(data):
@@ -114,6 +119,7 @@ def _mended_header(data: Data) -> bytes:
 
 
 def _unusual(data: bytes, mode: str, scaled: Size, shrink: int) -> Array:
+    """Decode a JPEG that failed once, if its fault is one that loses no pixels. Otherwise raise `BadImage`."""
     least = scaled if shrink > 1 else (0, 0)
     end = data.find(_END, max(stop for _, _, stop in _segments(data)))
     if end < 0:

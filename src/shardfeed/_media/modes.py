@@ -1,4 +1,4 @@
-"""What a picture holds, and what is left of that in 8-bit grey or colour. All of it takes Pillow's images."""
+"""Tells what an image that Pillow has opened holds, and reduces that to 8-bit grey or colour."""
 
 from __future__ import annotations
 
@@ -12,7 +12,11 @@ import numpy as np
 
 from .picture import PLAIN, BadImage, Data, WouldLoseValues
 
-_SUBFILE_TYPE_TAG, _BITS_PER_SAMPLE_TAG, SAMPLES_PER_PIXEL_TAG = 254, 258, 277
+_SUBFILE_TYPE_TAG = 254
+_BITS_PER_SAMPLE_TAG = 258
+SAMPLES_PER_PIXEL_TAG = 277
+_PNG_BITS_AT, _PNG_COLOUR_TYPE_AT = 24, 25
+_BANDS_OF_PNG_COLOUR_TYPES = {0: 1, 2: 3, 3: 1, 4: 2, 6: 4}
 _REDUCED_COPY = 1  # The bit of a TIFF page's type that marks a thumbnail or an overview.
 _MOST_PAGES_LOOKED_AT = 64
 SEVERAL_FRAMES = (
@@ -22,17 +26,20 @@ _NO_RANGE = "its values are signed, 32-bit or floating-point, with no set range,
 
 
 def depth_of(image: Any, data: Data) -> tuple[int, int]:
-    """The bands in the file, and the bits in each. Pillow's mode may have fewer of either."""
+    """Return the bands in the file, and the bits in each. Pillow's mode may have fewer of either."""
     bands = len(image.getbands())
     if image.format == "PNG":
-        return {0: 1, 2: 3, 3: 1, 4: 2, 6: 4}[data[25]], data[24]
+        return _BANDS_OF_PNG_COLOUR_TYPES[data[_PNG_COLOUR_TYPE_AT]], data[_PNG_BITS_AT]
     if image.format == "TIFF":
         return tiff_depth(image.tag_v2)
-    if image.format == "JPEG2000" and (found := re.search(rb"\xff\x4f\xff\x51.{37}(.)(.)", data, re.DOTALL)):
-        return ord(found[1]), (ord(found[2]) & 0x7F) + 1
-    if image.format == "AVIF" and (found := re.search(rb"pixi\0{4}.(.)", data[:4096], re.DOTALL)):
-        return bands, ord(found[1])
-    if image.format == "PPM" and image.mode != "1":
+    if image.format == "JPEG2000":
+        # The SIZ segment has the count of bands, and then the first one's bits less 1.
+        if found := re.search(rb"\xff\x4f\xff\x51.{37}(.)(.)", data, re.DOTALL):
+            return ord(found[1]), (ord(found[2]) & 0x7F) + 1
+    elif image.format == "AVIF":
+        if found := re.search(rb"pixi\0{4}.(.)", data[:4096], re.DOTALL):
+            return bands, ord(found[1])
+    elif image.format == "PPM" and image.mode != "1":
         return bands, ppm_top(data).bit_length()
     return bands, 8
 
@@ -42,7 +49,7 @@ def tiff_depth(tags: Any) -> tuple[int, int]:
 
 
 def ppm_top(data: Data) -> int:
-    """The value that stands for white."""
+    """Return the value that stands for white in a PPM file."""
     return int(re.sub(rb"#.*", b"", data[:4096]).split(maxsplit=4)[3])
 
 
@@ -59,21 +66,25 @@ def has_later_pages(tiff: Data) -> bool:
 
 
 def tiff_pages(tiff: Data) -> Iterator[Any]:
-    """The tags of each page, also of those that Pillow cannot open as pictures."""
+    """Yield the tags of each page, even of those that Pillow cannot open as pictures."""
     from PIL.TiffImagePlugin import ImageFileDirectory_v2
 
-    stream, start = io.BytesIO(tiff), bytes(tiff[: 16 if ord("+") in tiff[2:4] else 8])
-    place, seen = ImageFileDirectory_v2(start).next, {0}
+    stream = io.BytesIO(tiff)
+    is_big_tiff = ord("+") in tiff[2:4]
+    start = bytes(tiff[: 16 if is_big_tiff else 8])
+    place = ImageFileDirectory_v2(start).next
+    seen = {0}  # The last page points to 0, and a damaged one may point back.
     while place not in seen:
         seen.add(place)
         stream.seek(place)
-        (tags := ImageFileDirectory_v2(start)).load(stream)
+        tags = ImageFileDirectory_v2(start)
+        tags.load(stream)
         yield tags
         place = tags.next
 
 
 def expect_plain(image: Any, data: Data) -> None:
-    """Refuses a file that holds more than one frame of 8-bit colour and transparency."""
+    """Refuse a file that holds more than one frame of 8-bit colour and transparency."""
     if has_later_frames(image, data):
         raise WouldLoseValues(SEVERAL_FRAMES)
     if _has_no_range(image):
@@ -94,14 +105,14 @@ def _has_no_range(image: Any) -> bool:
 
 
 def _has_data_for_alpha(image: Any) -> bool:
-    """Formats for any number of bands often call near infrared alpha. A band of only 0 and 255 is none such."""
+    """Whether the band that is called alpha may be data, such as near infrared. One of only 0 and 255 is not."""
     if image.format not in ("TIFF", "JPEG2000") or not image.mode.endswith("A"):
         return False
     return any(image.getchannel("A").histogram()[1:255])
 
 
 def in_mode(image: Any, mode: str, drops_alpha: bool = False) -> Any:
-    """Where the mode has no alpha, the picture is blended on white, as a viewer shows it."""
+    """Convert an image to a mode. Where that has no alpha, the picture is blended on white, as a viewer shows it."""
     from PIL import Image
 
     mode = "RGB" if mode == PLAIN else mode
@@ -118,11 +129,12 @@ def in_mode(image: Any, mode: str, drops_alpha: bool = False) -> Any:
 
 
 def _highest_bits(image: Any) -> Any:
-    """Pillow would clip deep grey at 255."""
+    """Keep the highest 8 bits of deep grey, which Pillow would clip at 255."""
     from PIL import Image
 
     bits = image.tag_v2[_BITS_PER_SAMPLE_TAG][0] if image.format == "TIFF" else 16
-    deep, clear = np.asarray(image), image.info.get("transparency")
+    deep = np.asarray(image)
+    clear = image.info.get("transparency")
     shallow = Image.fromarray((deep >> (bits - 8)).astype(np.uint8))
     if clear is not None:
         shallow.putalpha(Image.fromarray(deep != clear))

@@ -1,4 +1,4 @@
-"""Calling the core to cut frames, encoded or not, into a batch."""
+"""Calls the core to paint frames, encoded or not: to cut, retouch and normalise them into a batch in one pass."""
 
 from __future__ import annotations
 
@@ -11,12 +11,14 @@ from .. import _core
 from .._arrays import Array, offsets_of
 from .cuts import INTERPOLATIONS, LENGTH
 
+# These are the columns that describe each source frame to `_core.paint`.
 START, STOP, HEIGHT, WIDTH, TRANSPOSED, SHRINK = range(6)
-_NO_FLOATS, _NO_TABLE = np.empty(0, np.float32), np.empty(0, np.uint16)
+_NO_FLOATS = np.empty(0, np.float32)
+_NO_TABLE = np.empty(0, np.uint16)
 
 
 class Levels(NamedTuple):
-    """Each value becomes `(value - mean) / std`, with float32 moments for each channel."""
+    """A normalisation: each value becomes `(value - mean) / std`, with a float32 mean and std for each channel."""
 
     mean: Array
     std: Array
@@ -42,12 +44,15 @@ class Canvas:
 
     def __init__(self, painting: Painting, pixel_bytes: int) -> None:
         axes, interpolation, steps, levels = painting
-        self.pixel_bytes, self._axes, self._kernel = pixel_bytes, axes, INTERPOLATIONS.index(interpolation)
+        self.pixel_bytes = pixel_bytes
+        self._axes = axes
+        self._kernel = INTERPOLATIONS.index(interpolation)
         self._steps = np.empty((len(axes), 0, 2), np.float32) if steps is None else steps
         self._levels = _NO_FLOATS, _NO_FLOATS, _NO_TABLE, False
         if levels is not None and levels.dtype == np.float32:
             self._levels = levels.mean, levels.std, _NO_TABLE, levels.channels_first
         elif levels is not None:
+            # For 16-bit floats, the core looks each byte up in a table of (channels, 256).
             table = levels._replace(channels_first=True).applied(np.arange(256)[:, None])
             self._levels = _NO_FLOATS, _NO_FLOATS, table.ravel().view(np.uint16), levels.channels_first
         item_bytes = 1 if levels is None else levels.dtype.itemsize
@@ -59,6 +64,7 @@ class Canvas:
         return len(self._axes)
 
     def for_the_core(self, frames: slice) -> tuple[object, ...]:
+        """Describe some of the frames as `_core.paint` takes a canvas."""
         places, axes, steps = self._places[:-1][frames], self._axes[frames], self._steps[frames]
         return places, axes, self._kernel, steps, *self._levels, self.bytes
 
@@ -73,10 +79,16 @@ def paint(
     shrinks: Array | int = 1,
     frames: slice = slice(None),
 ) -> list[int]:
-    """From decoded frames of these `sizes` in `data`, or else from files. Gives those that it could not decode."""
-    sources = np.zeros((len(range(len(canvases[0]))[frames]), 6), np.int64)
-    sources[:, START], sources[:, STOP] = starts, stops
-    sources[:, TRANSPOSED], sources[:, SHRINK] = transposed, shrinks
+    """Paint `frames` of the canvases, and return the numbers of any that the core could not decode.
+
+    `data` holds decoded frames of these `sizes`, or encoded files if `sizes` is None.
+    """
+    count = len(range(len(canvases[0]))[frames])
+    sources = np.zeros((count, 6), np.int64)
+    sources[:, START] = starts
+    sources[:, STOP] = stops
+    sources[:, TRANSPOSED] = transposed
+    sources[:, SHRINK] = shrinks
     if sizes is not None:
         sources[:, HEIGHT : WIDTH + 1] = sizes
     outputs = [canvas.for_the_core(frames) for canvas in canvases]

@@ -1,4 +1,4 @@
-"""Erasing and mixing the flat values of a painted batch, in place. See native/patches.h."""
+"""Erases and mixes the flat values of a painted batch, in place. See native/patches.h."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ _START, _PLANES, _HEIGHT, _WIDTH, _TOP, _LEFT, _BOTTOM, _RIGHT = range(8)
 
 
 def erase(values: Array, sizes: Array, channels: int, channels_first: bool, holes: Array) -> None:
-    """`holes` is (frames, holes, 4): the top, left, bottom and right of each."""
+    """Erase holes in each frame. `holes` is (frames, holes, 4): the top, left, bottom and right of each."""
     patches = _patches(values, sizes, channels, channels_first, holes)
     _core.erase(values.view(np.uint8), patches.reshape(-1, 8))
 
@@ -34,11 +34,15 @@ def blend_pairs(rows: Array, shares: Array) -> None:
 
 
 def _patches(values: Array, sizes: Array, channels: int, channels_first: bool, boxes: Array) -> Array:
-    """For frames of these sizes, which lie end to end."""
+    """Describe boxes of (frames, boxes, 4) to the core, for frames of these sizes that lie end to end.
+
+    The core counts in bytes, so a width, a left and a right are multiplied by the bytes of a pixel.
+    """
     pixel_bytes = values.itemsize * (1 if channels_first else channels)
     patches = np.empty((*boxes.shape[:2], 8), np.int64)
     patches[..., _START] = offsets_of(sizes[:, 0] * sizes[:, 1] * (channels * values.itemsize))[:-1, None]
     patches[..., _PLANES] = channels if channels_first else 1
-    patches[..., _HEIGHT], patches[..., _WIDTH] = sizes[:, :1], sizes[:, 1:] * pixel_bytes
+    patches[..., _HEIGHT] = sizes[:, :1]
+    patches[..., _WIDTH] = sizes[:, 1:] * pixel_bytes
     patches[..., _TOP:] = boxes * (1, pixel_bytes, 1, pixel_bytes)
     return patches

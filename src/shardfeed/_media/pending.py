@@ -27,17 +27,22 @@ from .steps import moves_pixels
 
 @dataclass(frozen=True)
 class Pending:
+    """A column of pictures, and the changes still to be made to them. Each change returns a new `Pending`.
+
+    A change that cannot share a pass with the earlier ones first has those made, by `settled`.
+    """
+
     source: DecodedFrames | EncodedFrames
     nesting: Nesting
-    axes: Array
-    blank: tuple[int, ...]  # The size of a frame, for when there is none.
+    axes: Array  # The cut. See cuts.py.
+    blank: tuple[int, ...]  # The size to give a frame, for when there is none.
     is_mask: bool = False
     fill: float = 0
     # After the cut, a pass runs each frame's steps (see steps.py), applies the levels, and erases the holes.
     steps: Array | None = None
     levels: Levels | None = None
     holes: Array | None = None
-    # What the axes hold. Some changes cannot follow others in the same pass.
+    # These say what the cut holds so far, since some changes cannot follow others in the same pass.
     changed: bool = False
     resized: bool = False
     padded: bool = False
@@ -48,6 +53,7 @@ class Pending:
     def decoded(
         cls, column: object, has_channels: bool | None = None, channels_first: bool = False
     ) -> Pending:
+        """Wrap a column of pictures that are arrays already."""
         stack, nesting, blank = unstacked(
             with_channels_last(column) if channels_first else column, has_channels
         )
@@ -59,7 +65,10 @@ class Pending:
     def encoded(
         cls, name: str, column: Column, mode: str, upright: bool, drops_alpha: bool = False
     ) -> Pending | None:
-        """None unless the column is strings, of any shape or in lists. Raises `FeatureError`."""
+        """Wrap a column of files, of any shape or in lists. Return None if the column holds anything else.
+
+        A bad header raises `FeatureError`.
+        """
         if isinstance(column, BytesArray):
             strings, nesting = column, Nesting.regular(column.shape, mode != IDS)
         elif isinstance(column, RaggedArray) and isinstance(column.values, BytesArray):
@@ -86,7 +95,7 @@ class Pending:
 
     @property
     def counts(self) -> Array:
-        """The frames in each row."""
+        """The number of frames in each row."""
         return np.diff(self.nesting.offsets)
 
     @property
@@ -95,11 +104,11 @@ class Pending:
         return self.levels is not None and self.levels.channels_first
 
     def for_frames(self, lines: Array) -> Array:
-        """A line for each frame, from one for each row."""
+        """Repeat an array that has one line for each row, so that it has one for each frame."""
         return lines if self.nesting.has_single_frames else lines.repeat(self.counts, 0)
 
     def row_sizes(self) -> Array:
-        """The height and width that each row's frames share. A row with none is given the largest."""
+        """Return the height and width that each row's frames share. A row with none is given the largest."""
         if self.nesting.has_single_frames:
             return self.frame_sizes
         frames, counts = self.frame_sizes, self.counts
@@ -110,18 +119,23 @@ class Pending:
         return sizes
 
     def fits(self, row_sizes: Array) -> bool:
+        """Whether every frame has the size that is given for its row."""
         same_rows = len(self) == len(row_sizes)
         return same_rows and np.array_equal(self.for_frames(row_sizes), self.frame_sizes)
 
     def moved(self, move: Move, is_mask: bool = False, fill: float = 0) -> Pending:
-        """`move` is for rows. A mask's values are never blended, and `fill` is what it is padded with."""
+        """Add a move of each row. A mask's values are never blended, and `fill` is what it is padded with."""
         if self.has_planar_values:
             raise SchemaError("its channels are first by now.", "Put Normalize last.")
         is_mask |= self.is_mask
         frames = move if self.nesting.has_single_frames else move.repeated(self.counts)
-        resizes, pads = move.size is not None, frames.sticks_out(self.frame_sizes)
+        resizes = move.size is not None
+        pads = frames.sticks_out(self.frame_sizes)
         start = self if self._can_also(frames, pads, is_mask) else self.settled()
         has_frames = len(self.axes) or not move.result.size
+        interpolation = start.interpolation
+        if resizes:
+            interpolation = "nearest" if is_mask else move.interpolation
         return replace(
             start,
             axes=cuts.moved(start.axes, frames, start.resized),
@@ -132,11 +146,7 @@ class Pending:
             resized=start.resized or resizes,
             padded=start.padded or pads,
             mirrored=start.mirrored or move.mirrored is not None,
-            interpolation=start.interpolation
-            if not resizes
-            else "nearest"
-            if is_mask
-            else move.interpolation,
+            interpolation=interpolation,
         )
 
     def _can_also(self, move: Move, pads: bool, is_mask: bool) -> bool:
@@ -146,21 +156,21 @@ class Pending:
             return False
         if (self.resized or self.padded) and (resizes or pads):
             return False
-        if self.steps is not None:  # Those that move no pixels do the same to a mirror image.
+        if self.steps is not None:  # Steps that move no pixels do the same to a mirror image.
             return move.only_mirrors and not moves_pixels(self.steps)
-        # In a mirror image, of two equally near pixels it would take the other.
+        # Resizing a mirror image by the nearest pixel would take the other of two equally near ones.
         if resizes and is_mask:
             return not self.mirrored
         return not (resizes and move.interpolation == "nearest" and self.axes[..., cuts.REVERSED].any())
 
     def leveled(self, levels: Levels) -> Pending:
-        """`levels` has one mean and deviation, or one for each channel."""
+        """Add a normalisation. `levels` has one mean and deviation, or one for each channel."""
         mean, std = (np.full(self.source.channels, moment, np.float32) for moment in levels[:2])
         start = self if self.holes is None else self.settled()
         return replace(start, levels=levels._replace(mean=mean, std=std), changed=True)
 
     def retouched(self, steps: Array, dtype: type[np.generic]) -> Pending:
-        """With steps for each frame, which work in uint8 or float32. There are no levels, and at most 4 channels."""
+        """Add steps for each frame, which work in uint8 or float32. There must be no levels, and at most 4 channels."""
         if self.source.dtype == dtype == np.uint8 and self.holes is None and self.is_for_the_core:
             return replace(self, steps=_appended(self.steps, steps), changed=True)
         result = self.settled()
@@ -170,15 +180,15 @@ class Pending:
         return replace(result, source=stack)
 
     def erased(self, holes: Array) -> Pending:
-        """With the top, left, bottom and right of a hole for each frame."""
+        """Add a hole to each frame. `holes` is (frames, 4): its top, left, bottom and right."""
         return replace(self, holes=_appended(self.holes, holes[:, None]), changed=True)
 
     def shares_a_pass_with(self, earlier: Pending) -> bool:
-        """Whether all that was done since can be undone for single rows."""
+        """Whether all that was done since `earlier` is still pending, so that it can be undone for single rows."""
         return self.source is earlier.source and self.levels is earlier.levels
 
     def undone(self, rows: Array, earlier: Pending) -> Pending:
-        """With the rows that are true as they were earlier."""
+        """Put the rows for which the mask `rows` is true back as they were `earlier`."""
         frames = self.for_frames(rows)
 
         def cleared(now: Array | None, before: Array | None) -> Array | None:
@@ -188,39 +198,47 @@ class Pending:
             now[frames, 0 if before is None else before.shape[1] :] = 0
             return now
 
-        axes = (
-            self.axes
-            if self.axes is earlier.axes
-            else np.where(frames[:, None, None], earlier.axes, self.axes)
-        )
-        steps, holes = cleared(self.steps, earlier.steps), cleared(self.holes, earlier.holes)
+        axes = self.axes
+        if axes is not earlier.axes:
+            axes = np.where(frames[:, None, None], earlier.axes, axes)
+        steps = cleared(self.steps, earlier.steps)
+        holes = cleared(self.holes, earlier.holes)
         return replace(self, axes=axes, steps=steps, holes=holes)
 
     def settled(self) -> Pending:
-        """The same pictures in new memory, with nothing left to do. Raises `FeatureError`."""
+        """Make the changes, and return the pictures in new memory with none pending. It raises `FeatureError`."""
         sizes = self.frame_sizes
         stack = DecodedFrames(self.values(), sizes, self.source.channels)
         return Pending(stack, self.nesting, cuts.whole(sizes), self.blank, self.is_mask)
 
     def finished(self) -> Array | RaggedArray:
-        is_there = isinstance(self.source, DecodedFrames) and not self.changed
-        return self.column_of(cast(DecodedFrames, self.source).values if is_there else self.values())
+        """Make the changes, and return the column that a batch holds."""
+        if isinstance(self.source, DecodedFrames) and not self.changed:
+            return self.column_of(self.source.values)
+        return self.column_of(self.values())
 
     def column_of(self, values: Array) -> Array | RaggedArray:
-        """The rows that these flat values make."""
+        """Shape the flat values of all the frames into rows."""
         shapes = np.empty((3, len(self.axes)), np.int64)  # NumPy is quicker along a few long lines.
-        shapes[:2], shapes[2] = self.frame_sizes.T, self.source.channels
-        first = self.has_planar_values
-        if self.nesting.channels_first and not first:
+        shapes[:2] = self.frame_sizes.T
+        shapes[2] = self.source.channels
+        is_planar = self.has_planar_values
+        if self.nesting.channels_first and not is_planar:
             frames = DecodedFrames(values, self.frame_sizes, self.source.channels).frames()
-            values, first = joined([values[:0], *(np.moveaxis(frame, 2, 0) for frame in frames)]), True
-        order = [2, 0, 1] if first else [0, 1, 2] if self.nesting.has_channels else [0, 1]
+            values = joined([values[:0], *(np.moveaxis(frame, 2, 0) for frame in frames)])
+            is_planar = True
+        order = [0, 1, 2] if self.nesting.has_channels else [0, 1]
+        if is_planar:
+            order = [2, 0, 1]
         blank = tuple((*self.blank, self.source.channels)[axis] for axis in order)
         return self.nesting.column(values, shapes[order].T, blank)
 
     @property
     def is_for_the_core(self) -> bool:
-        """It copies pixels of any type, but computes only with up to four bytes, and pads only with 0."""
+        """Whether the core can paint this. It copies any pixels, but computes only with up to four uint8 channels.
+
+        It also pads only with 0, and decodes no masks.
+        """
         source = self.source
         can_change = (source.dtype == np.uint8 and source.channels <= 4) or not (self._blends or self.levels)
         can_read = source.mode != IDS if isinstance(source, EncodedFrames) else source.values.size > 0
@@ -237,8 +255,10 @@ class Pending:
         return Painting(self.axes, self.interpolation, self.steps, self.levels)
 
     def values(self, painted: Array | None = None) -> Array:
-        """All the frames, flat and in new memory. `painted` is the bytes of `painting`, if it has been made."""
-        source, levels, painting = self.source, self.levels, self.painting()
+        """Return all the frames, flat and in new memory. `painted` is the bytes of `painting`, if those are made."""
+        source = self.source
+        levels = self.levels
+        painting = self.painting()
         dtype = levels.dtype if levels else source.dtype
         if self.is_for_the_core:
             values = (source.painted([painting])[0] if painted is None else painted).view(dtype)
@@ -257,10 +277,11 @@ class Pending:
 
 
 def _appended(lists: Array | None, more: Array) -> Array:
-    """Each frame's list, with more at its end."""
+    """Add to the end of each frame's list. Both arrays are (frames, items, fields)."""
     return more if lists is None else np.concatenate([lists, more], axis=1)
 
 
+# A draft is a batch in which pictures may still be pending.
 Draft: TypeAlias = dict[str, Column | Pending]
 
 
@@ -283,18 +304,21 @@ def is_built_in(transform: object) -> TypeGuard[BuiltIn]:
 
 
 def finished(draft: Any) -> Batch:
-    """Whatever a user's function made of a batch is left as it is. Raises `FeatureError`."""
+    """Make all pending changes in a draft. It raises `FeatureError`.
+
+    Whatever else a user's function made of a batch is left as it is.
+    """
     if not isinstance(draft, dict) or not any(isinstance(column, Pending) for column in draft.values()):
         return cast(Batch, draft)
-    batch, views_of_files = dict(draft), dict[EncodedFrames, dict[str, Pending]]()
+    batch = dict(draft)
+    # Columns that come from the same files are painted together, so that each file is decoded once.
+    views_of_files: dict[EncodedFrames, dict[str, Pending]] = {}
     for name, column in draft.items():
-        if (
-            isinstance(column, Pending)
-            and isinstance(column.source, EncodedFrames)
-            and column.is_for_the_core
-        ):
+        if not isinstance(column, Pending):
+            continue
+        if isinstance(column.source, EncodedFrames) and column.is_for_the_core:
             views_of_files.setdefault(column.source, {})[name] = column
-        elif isinstance(column, Pending):
+        else:
             batch[name] = column.finished()
     for files, views in views_of_files.items():
         canvases = files.painted([view.painting() for view in views.values()])
@@ -304,7 +328,7 @@ def finished(draft: Any) -> Batch:
 
 
 def drafted(transform: Callable[[Any, Any], Any], draft: Any, rng: np.random.Generator | None) -> Any:
-    """One more transform, of any kind."""
+    """Apply one more transform to a draft. Any but a built-in one gets the finished batch."""
     if is_built_in(transform) and isinstance(draft, Mapping):
         return transform.draft(draft, rng)
     return transform(finished(draft), rng)
@@ -312,7 +336,7 @@ def drafted(transform: Callable[[Any, Any], Any], draft: Any, rng: np.random.Gen
 
 @contextlib.contextmanager
 def in_the_batch() -> Iterator[None]:
-    """For where it is not known which record a row came from."""
+    """Report a fault by its row in the batch, where it is not known which record that row came from."""
     try:
         yield
     except FeatureError as error:

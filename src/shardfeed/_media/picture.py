@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias, overload
 
 from .._arrays import Array
 
 Size: TypeAlias = tuple[int, int]
 Data: TypeAlias = bytes | memoryview
 
-# 16,384 squared. The largest camera sensors give 200 million.
+# This is 16,384 squared. The largest camera sensors give 200 million.
 MOST_PIXELS = 1 << 28
 
 # The mode for a user who named none. It gives RGB, and refuses a file that holds more than that can show.
@@ -18,7 +18,7 @@ CHANNELS = {PLAIN: 3, "L": 1, "RGB": 3, "RGBA": 4}
 
 
 class BadImage(Exception):
-    """Its message is a clause, such as "it is empty". Whoever knows where the image is from adds that."""
+    """A picture cannot be decoded. The message is a clause, such as "it is empty", and the caller says where."""
 
 
 class WouldLoseValues(BadImage):
@@ -46,13 +46,22 @@ def check_pixels(height: int, width: int) -> None:
         raise BadImage(f"its header gives a size of {height} by {width} pixels")
 
 
+@overload
+def is_transposed(orientation: int) -> bool: ...
+@overload
+def is_transposed(orientation: Array) -> Array: ...
+def is_transposed(orientation: int | Array) -> bool | Array:
+    """Whether an EXIF orientation swaps rows and columns, as 5 to 8 do."""
+    return orientation > 4
+
+
 def stored_size(size: Size, orientation: int) -> Size:
-    """The size that becomes `size` when it is turned upright."""
-    return (size[1], size[0]) if orientation > 4 else size
+    """Return the size that becomes `size` when it is turned upright."""
+    return (size[1], size[0]) if is_transposed(orientation) else size
 
 
 def turned(pixels: Array, orientation: int) -> Array:
-    """Upright, as a view."""
-    if orientation > 4:
+    """Return a view of the pixels that is upright."""
+    if is_transposed(orientation):
         pixels = pixels.swapaxes(0, 1)
     return pixels[:: -1 if orientation in (3, 4, 7, 8) else 1, :: -1 if orientation in (2, 3, 6, 7) else 1]

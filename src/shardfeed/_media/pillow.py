@@ -1,4 +1,4 @@
-"""Decoding everything but ordinary JPEG, with Pillow."""
+"""Decodes every format but ordinary JPEG, with Pillow."""
 
 from __future__ import annotations
 
@@ -29,12 +29,13 @@ _PNG_METADATA = re.compile(rb"eXIf|Xtexif|Raw profile type exif|XML:com.adobe.xm
 
 
 def format_of(data: Data) -> str | None:
-    """Pillow's name for the format. Its others have no signature, or are drawn by an outside program."""
-    return name if (name := magic.format_of(data)) in magic.PICTURES else None
+    """Return Pillow's name for the format, or None. Its other formats have no signature, or need an outside program."""
+    name = magic.format_of(data)
+    return name if name in magic.PICTURES else None
 
 
 def header(data: Data, upright: bool) -> tuple[Size, int]:
-    """Its size as stored, and its orientation, with as little decoding as can be."""
+    """Return a file's size as stored, and its EXIF orientation, with as little decoding as can be."""
     name = known_format(data)
     with explained(name):
         if name == "PNG" and data[12:16] == b"IHDR" and not (upright and _may_be_turned(data)):
@@ -49,7 +50,7 @@ def header(data: Data, upright: bool) -> tuple[Size, int]:
 def decode(
     data: Data, mode: str, upright: bool, size: Size | None = None, drops_alpha: bool = False
 ) -> Picture:
-    """The first frame. With `size`, it may come back resized already."""
+    """Decode a file's first frame. With `size`, it may come back resized already."""
     from PIL import Image
 
     name = known_format(data)
@@ -66,6 +67,7 @@ def decode(
 
 
 def loaded(data: Data, name: str) -> Any:
+    """Open a file of the format `name` and decode its pixels, refusing any damage."""
     image = opened(io.BytesIO(data), name)
     if name == "PNG":
         _check_png(memoryview(data))
@@ -74,9 +76,10 @@ def loaded(data: Data, name: str) -> Any:
 
 
 def _load_strictly(image: Any) -> None:
-    """Other libraries set LOAD_TRUNCATED_IMAGES, with which Pillow fills in whatever it cannot decode.
+    """Decode an image as if LOAD_TRUNCATED_IMAGES were off.
 
-    The flag belongs to the whole process, so it is left alone: Pillow's loop runs on a copy of its globals.
+    Other libraries set that flag, with which Pillow fills in whatever it cannot decode. It belongs to the whole
+    process, so it is left alone: Pillow's loop runs on a copy of its globals.
     """
     from PIL import ImageFile
 
@@ -89,11 +92,13 @@ def _load_strictly(image: Any) -> None:
 
 
 def orientation_of(image: Any, upright: bool) -> int:
-    """From the places where Pillow's `exif_transpose` looks. Pillow turns a TIFF upright itself."""
+    """Read the orientation from where Pillow's `exif_transpose` looks. Pillow turns a TIFF upright itself."""
     if image.format == "TIFF" or not upright:
         return 1
-    exif, xmp = image.info.get("exif"), image.info.get("xmp") or image.info.get("XML:com.adobe.xmp") or b""
-    if not exif and (profile := image.info.get("Raw profile type exif")):  # As ImageMagick writes it.
+    exif = image.info.get("exif")
+    xmp = image.info.get("xmp") or image.info.get("XML:com.adobe.xmp") or b""
+    profile = image.info.get("Raw profile type exif")  # ImageMagick writes EXIF so, in hex.
+    if profile and not exif:
         with contextlib.suppress(ValueError):
             exif = bytes.fromhex("".join(profile.split("\n")[3:]))
     return _core.orientation(
@@ -102,7 +107,7 @@ def orientation_of(image: Any, upright: bool) -> int:
 
 
 def decode_odd_jpeg(unended: bytes, mode: str, shrink: int) -> Array:
-    """A JPEG, less its end marker, with chroma sampling that libjpeg-turbo's simple interface refuses."""
+    """Decode a JPEG with chroma sampling that libjpeg-turbo's simple interface refuses. It lacks its end marker."""
 
     def decoded(ending: bytes) -> Array:
         image = opened(io.BytesIO(unended + ending + b"\xff\xd9"), "JPEG")
@@ -118,7 +123,7 @@ def decode_odd_jpeg(unended: bytes, mode: str, shrink: int) -> Array:
 
 
 def count_pixels(stream: BinaryIO) -> int:
-    """From the header alone."""
+    """Return how many pixels a picture has, from its header alone."""
     name = known_format(stream.read(SIGNATURE_BYTES))
     stream.seek(0)
     with explained(name):
@@ -136,6 +141,7 @@ def known_format(data: Data) -> str:
 
 @contextlib.contextmanager
 def explained(name: str) -> Iterator[None]:
+    """Turn whatever a decoder raises for a file of this format into `BadImage`."""
     try:
         yield
     except (BadImage, MemoryError, MissingExtraError):
@@ -148,7 +154,7 @@ def explained(name: str) -> Iterator[None]:
 
 
 def opened(stream: BinaryIO, name: str) -> Any:
-    """`Image.open` would apply Pillow's own pixel limit, which can only be lifted for the whole process."""
+    """Read a file's header. `Image.open` would apply Pillow's pixel limit, which only a whole process can lift."""
     from PIL import Image
 
     Image.preinit()
@@ -165,11 +171,13 @@ def opened(stream: BinaryIO, name: str) -> Any:
 
 
 def _png_chunks(data: memoryview) -> Iterator[tuple[bytes, int, int]]:
-    """Each one's kind, and where the bytes that its checksum covers start and stop."""
-    at, kind = 8, b""
+    """Yield each chunk's kind, and where the bytes that its checksum covers start and stop."""
+    at = 8  # The signature comes first. A chunk is then a length, a kind, the data and a CRC: 12 bytes and the data.
+    kind = b""
     while kind != b"IEND":
         length, kind = struct.unpack_from(">I4s", data, at) if at + 12 <= len(data) else (0, b"")
-        start, at = at + 4, at + 12 + length
+        start = at + 4
+        at += 12 + length
         if at > len(data):
             raise BadImage("the PNG is cut short")
         yield kind, start, at - 4
@@ -182,7 +190,7 @@ def _may_be_turned(png: Data) -> bool:
 
 
 def _check_png(data: memoryview) -> None:
-    """Pillow skips the checksums of the pixel data."""
+    """Verify the checksums of the pixel data, which Pillow skips."""
     for kind, start, stop in _png_chunks(data):
         if kind == b"IDAT" and zlib.crc32(data[start:stop]) != int.from_bytes(data[stop : stop + 4]):
             raise BadImage("the PNG is damaged: its pixels do not match their checksum")

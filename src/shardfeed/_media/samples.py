@@ -10,10 +10,12 @@ CUT_SHORT = "the sound is cut short"
 
 
 class BadSound(Exception):
-    """Its message is a clause. Whoever knows where the sound is from adds that."""
+    """A sound cannot be decoded. The message is a clause, and the caller says where."""
 
 
 class Sound(NamedTuple):
+    """Decoded samples, and how many frames of them make a second."""
+
     samples: Array  # (frames, channels)
     rate: int
 

@@ -1,4 +1,4 @@
-"""From encoded sound to samples, by libsndfile and libsoxr."""
+"""Decodes sound files to samples with libsndfile, and resamples them with libsoxr."""
 
 from __future__ import annotations
 
@@ -20,13 +20,16 @@ from .samples import CUT_SHORT, BadSound, Sound
 _MOST_SAMPLES = GiB // 4
 _UNKNOWN_LENGTH = 2**63 - 1
 _BLOCK_FRAMES = 1 << 16
+# libsndfile moves an integer sample to the top of its int32, by this many bits.
+_SHIFTS = {"PCM_S8": 24, "PCM_U8": 24, "PCM_16": 16}
 _TOO_LONG = "the sound claims over 1 GiB of samples, which is the limit"
 _ADVICE = "To get the bytes undecoded, read it as sf.Fixed('bytes')."
 
 
 def sound_format(data: bytes) -> str | None:
-    """The name of one of the usual formats, judged by content."""
-    if (name := format_of(data[:MAGIC_BYTES])) in SOUNDS:
+    """Return "wav", "flac", "ogg" or "mp3" by the file's content, or None for any other."""
+    name = format_of(data[:MAGIC_BYTES])
+    if name in SOUNDS:
         return name
     return "mp3" if mp3.is_mp3(data) else None
 
@@ -39,11 +42,12 @@ def decode_sounds(
     resample: bool = True,
     whole: bool = False,
 ) -> RaggedArray:
-    """Rows of (frames, channels): float32 from -1 to 1, or with `whole` the stored integers as int32.
+    """Decode files to rows of (frames, channels): float32 from -1 to 1, or with `whole` the stored integers as int32.
 
     All have the `rate`, or without one that of the first. Only a given rate is reached by resampling.
     """
-    sounds, resample = [], resample and rate is not None
+    resample = resample and rate is not None
+    sounds = []
     for row, data in enumerate(strings):
         try:
             sound = read_sound(data, whole)
@@ -60,7 +64,7 @@ def decode_sounds(
 
 
 def other_rate(found: int, first: int) -> tuple[str, str]:
-    """The problem with a sound whose rate is not that of the first, and the advice."""
+    """Return the problem and the advice for a sound whose rate is not that of the first."""
     return (
         f"it has {found:,} samples a second, and the first sound has {first:,}.",
         f"To resample them all to one rate, give the feature a spec such as sf.Audio({first}), in features=.",
@@ -68,7 +72,7 @@ def other_rate(found: int, first: int) -> tuple[str, str]:
 
 
 def read_sound(data: bytes, whole: bool = False) -> Sound:
-    """All of a file, at its own rate. Raises `BadSound`."""
+    """Decode all of a file, at its own rate. A bad file raises `BadSound`."""
     parts: list[Sound] = []
     for stream in whole_streams(data):
         parts.append(_read_stream(stream, whole, _MOST_SAMPLES - sum(part.samples.size for part in parts)))
@@ -80,7 +84,7 @@ def read_sound(data: bytes, whole: bool = False) -> Sound:
 
 
 def rate_of(data: bytes) -> int:
-    """From the header alone. Raises `BadSound`."""
+    """Return a file's sample rate, from its header alone. A bad file raises `BadSound`."""
     with _opened(data) as file:
         return int(file.samplerate)
 
@@ -104,7 +108,7 @@ def _read_stream(data: bytes, whole: bool, most_samples: int) -> Sound:
         exact = whole and subtype.startswith("PCM_")
         samples = _all_frames(file, "int32" if exact else "float32", most_samples // file.channels)
     if exact:
-        samples >>= {"PCM_S8": 24, "PCM_U8": 24, "PCM_16": 16}.get(subtype, 0)
+        samples >>= _SHIFTS.get(subtype, 0)
     elif whole:
         samples = np.clip(np.rint(samples * 2**15), -(2**15), 2**15 - 1).astype(np.int32)
     return Sound(samples, rate)
@@ -128,6 +132,7 @@ def _all_frames(file: Any, dtype: str, most_frames: int) -> Array:
 
 
 def _fitted(sound: Sound, rate: int, channels: int | None) -> Array:
+    """Return a sound's samples at this rate, and with this many channels if that is given."""
     channels = channels or sound.samples.shape[1]
     if sound.seconds * max(rate, sound.rate) * channels > _MOST_SAMPLES:
         raise BadSound(_TOO_LONG)

@@ -1,4 +1,4 @@
-"""A column of pictures, clips or lists of masks as one flat run of frames, and back again."""
+"""Lays a column of pictures, clips or lists of masks out as one flat run of frames, and shapes it back again."""
 
 from __future__ import annotations
 
@@ -18,14 +18,19 @@ _MOST_COLOUR_CHANNELS = 4
 class Nesting(NamedTuple):
     """How frames make up the rows of a column."""
 
-    offsets: Array  # The frames of each row.
+    offsets: Array  # Row `i` has the frames from `offsets[i]` to `offsets[i + 1]`.
     lead: tuple[int, ...] | None  # The column's axes before a frame's, or None if rows differ in frames.
     has_channels: bool
-    only_heights_vary: bool = False
-    channels_first: bool = False  # In the column. Frames in hand always have them last.
+    only_heights_vary: bool = (
+        False  # The column is ragged in its first axis alone, and goes back to that form.
+    )
+    channels_first: bool = (
+        False  # This is true of the column. Frames that are laid out always have them last.
+    )
 
     @classmethod
     def regular(cls, lead: tuple[int, ...], has_channels: bool) -> Nesting:
+        """Return the nesting of a dense column, whose axes before a frame's are `lead`."""
         return cls(np.arange(lead[0] + 1) * math.prod(lead[1:]), lead, has_channels)
 
     @property
@@ -34,7 +39,7 @@ class Nesting(NamedTuple):
         return self.lead is not None and len(self.lead) == 1
 
     def column(self, values: Array, shapes: Array, blank: tuple[int, ...]) -> Array | RaggedArray:
-        """From flat values and each frame's shape. `blank` is the shape to use if there are no frames."""
+        """Make the column from flat values and each frame's shape. `blank` is the shape if there are no frames."""
         if (shapes == shapes[:1]).all():
             shape = tuple(shapes[0].tolist()) if len(shapes) else blank
             dense = values.reshape(*(self.lead or [len(shapes)]), *shape)
@@ -68,7 +73,7 @@ class DecodedFrames(NamedTuple):
             )
 
     def painted(self, paintings: Sequence[Painting]) -> list[Array]:
-        """The bytes of a batch for each painting."""
+        """Return the bytes of a batch for each painting."""
         canvases = [Canvas(painting, self.channels * self.dtype.itemsize) for painting in paintings]
         offsets = self.offsets * self.dtype.itemsize
         paint(canvases, self.values.view(np.uint8), offsets[:-1], offsets[1:], self.sizes)
@@ -78,7 +83,7 @@ class DecodedFrames(NamedTuple):
 def are_channels_first(column: object) -> bool | None:
     """Whether a column's pictures are (channels, height, width), or None if their shape reads both ways."""
     if isinstance(column, np.ndarray) and column.shape[-1] <= _MOST_COLOUR_CHANNELS:
-        return False  # The usual case is settled at once, which small batches feel.
+        return False  # The usual case is settled at once, which matters for small batches.
     while isinstance(column, RaggedArray) and isinstance(column.values, RaggedArray):
         column = column.values
     if not isinstance(column, np.ndarray | RaggedArray):
@@ -88,9 +93,12 @@ def are_channels_first(column: object) -> bool | None:
     if shapes.shape[1] < 3 or only_heights_vary:
         return False
     first, middle, last = shapes[:, -3:].T
-    can_be_first, can_be_last = (first == first[:1]).all(), (last == last[:1]).all()
+    # All pictures have one count of channels, so an axis that varies is not theirs.
+    can_be_first = (first == first[:1]).all()
+    can_be_last = (last == last[:1]).all()
     if not (can_be_first and can_be_last):
         return bool(can_be_first and not can_be_last and (last > _MOST_COLOUR_CHANNELS).any())
+    # Either could be. Channels are few, and two equal axes are likely the sides of a square.
     if (last <= _MOST_COLOUR_CHANNELS).all() or (first == middle).all():
         return False
     if (first <= _MOST_COLOUR_CHANNELS).all() or (middle == last).all():
@@ -99,7 +107,7 @@ def are_channels_first(column: object) -> bool | None:
 
 
 def with_channels_last(column: object) -> Array | RaggedArray:
-    """From pictures of (channels, height, width), of any sizes and in lists of any length."""
+    """Move the channels of (channels, height, width) pictures last. They may have any sizes, and be in lists."""
     if isinstance(column, np.ndarray) and column.ndim > 3:
         return np.moveaxis(column, -3, -1)
     if isinstance(column, RaggedArray) and column.shapes is None:
@@ -111,35 +119,54 @@ def with_channels_last(column: object) -> Array | RaggedArray:
     raise SchemaError("expected images as (batch[, time], channels, height, width), but found too few axes.")
 
 
-def unstacked(
-    column: object, has_channels: bool | None = None
-) -> tuple[DecodedFrames, Nesting, tuple[int, ...]]:
-    """Also the size of its frames, for when it has none. Rows of three or more axes end in channels by default."""
+# A column's frames, how they nest, and the size to give a frame if there are none.
+Unstacked = tuple[DecodedFrames, Nesting, tuple[int, ...]]
+
+
+def unstacked(column: object, has_channels: bool | None = None) -> Unstacked:
+    """Lay a column out as frames. By default, rows of three or more axes are taken to end in channels."""
     if isinstance(column, RaggedArray) and isinstance(column.values, RaggedArray):
         stack, inner, size = unstacked(column.values, has_channels)
         if inner.has_single_frames:
             return stack, Nesting(column.offsets, None, inner.has_channels), size
-    elif isinstance(column, RaggedArray | np.ndarray) and not isinstance(column.dtype, type):
-        dense = isinstance(column, np.ndarray)
-        shapes = np.array([column.shape[1:]]) if isinstance(column, np.ndarray) else row_shapes(column)
-        has_channels = shapes.shape[1] > 2 if has_channels is None else has_channels
-        extra = shapes.shape[1] - 2 - has_channels
-        channels = set(shapes[:, -1].tolist()) if has_channels and extra >= 0 else {1}
-        if extra >= 0 and (dense or extra < 2) and len(channels) < 2 and column.dtype.kind in "iubfV":
-            if isinstance(column, np.ndarray):
-                nesting, values = Nesting.regular(column.shape[: extra + 1], has_channels), column
-                counts = nesting.offsets[-1:]
-            else:
-                counts = shapes[:, :extra].prod(axis=1)
-                tall = not extra and column.shapes is None
-                nesting = Nesting(offsets_of(counts), None if extra else (len(column),), has_channels, tall)
-                values = np.asarray(column.values)[column.offsets[0] : column.offsets[-1]]
-            sizes = shapes[:, extra : extra + 2]
-            flat = np.ascontiguousarray(values).reshape(-1)
-            stack = DecodedFrames(flat, sizes.repeat(counts, axis=0), max(channels, default=3))
-            return stack, nesting, tuple(sizes.max(axis=0, initial=0).tolist())
+    elif isinstance(column, RaggedArray | np.ndarray):
+        result = _unstacked_numbers(column, has_channels)
+        if result is not None:
+            return result
     found = f"the shape {column.shape}" if isinstance(column, np.ndarray) else repr(column)
     advice = "Read it as sf.Image(), or put T.Decode first." if isinstance(column, BytesArray) else ""
     raise SchemaError(
         f"expected images as (batch[, time], height, width[, channels]), but found {found}.", advice
     )
+
+
+def _unstacked_numbers(column: Array | RaggedArray, has_channels: bool | None) -> Unstacked | None:
+    """Do as `unstacked` does for a column with at most one ragged level, or return None if it holds no pictures."""
+    if isinstance(column.dtype, type) or column.dtype.kind not in "iubfV":
+        return None
+    # This is (rows, rank), or just one line for a dense column.
+    shapes = np.array([column.shape[1:]]) if isinstance(column, np.ndarray) else row_shapes(column)
+    rank = shapes.shape[1]
+    if has_channels is None:
+        has_channels = rank > 2
+    outer = rank - (3 if has_channels else 2)  # A row has this many axes, such as time, before a frame's.
+    if outer < 0 or (outer > 1 and isinstance(column, RaggedArray)):
+        return None
+    channels = set(shapes[:, -1].tolist()) if has_channels else {1}
+    if len(channels) > 1:
+        return None
+
+    if isinstance(column, np.ndarray):
+        nesting = Nesting.regular(column.shape[: outer + 1], has_channels)
+        counts = nesting.offsets[-1:]
+        values = column
+    else:
+        counts = shapes[:, :outer].prod(axis=1)
+        lead = None if outer else (len(column),)
+        only_heights_vary = not outer and column.shapes is None
+        nesting = Nesting(offsets_of(counts), lead, has_channels, only_heights_vary)
+        values = np.asarray(column.values)[column.offsets[0] : column.offsets[-1]]
+    sizes = shapes[:, outer : outer + 2]
+    flat = np.ascontiguousarray(values).reshape(-1)
+    stack = DecodedFrames(flat, sizes.repeat(counts, axis=0), max(channels, default=3))
+    return stack, nesting, tuple(sizes.max(axis=0, initial=0).tolist())

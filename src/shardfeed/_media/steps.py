@@ -11,6 +11,8 @@ from .._arrays import Array
 
 
 class Operation(enum.IntEnum):
+    """What a step does. The comments say what its amount is."""
+
     NOTHING = 0
     BRIGHTNESS = 1  # The amounts of these three are factors, of which 1 changes nothing.
     CONTRAST = 2
@@ -32,7 +34,7 @@ class Operation(enum.IntEnum):
 
 
 def steps_of(operations: ArrayLike, amounts: Array) -> Array:
-    """As the core takes them: float32 of (pictures, steps, 2). `amounts` is (pictures, steps)."""
+    """Return steps as the core takes them, as float32 of (pictures, steps, 2). `amounts` is (pictures, steps)."""
     steps = np.empty((*amounts.shape, 2), np.float32)
     steps[..., 0], steps[..., 1] = operations, amounts
     return steps

@@ -1,4 +1,4 @@
-"""Decoding to the values that a file holds: all its bands and bits, or a mask's ids."""
+"""Decodes pictures to the very values that their files hold: all bands and bits, or a mask's ids."""
 
 from __future__ import annotations
 
@@ -13,14 +13,18 @@ from .._base.errors import require
 from . import jpeg, modes, pillow
 from .picture import MOST_PIXELS, BadImage, Data, Picture, WouldLoseValues, check_pixels, turned
 
-_ORIENTATION_TAG, _EXTRA_SAMPLES_TAG, _SAMPLE_FORMAT_TAG = 274, 338, 339
-_COMPRESSION_TAG, _JPEG_COMPRESSIONS = 259, (6, 7)
+# These are TIFF's tags, and some of their values.
+_COMPRESSION_TAG = 259
+_ORIENTATION_TAG = 274
+_EXTRA_SAMPLES_TAG = 338
+_SAMPLE_FORMAT_TAG = 339
+_JPEG_COMPRESSIONS = (6, 7)
 _UNSIGNED = _PREMULTIPLIED = 1
 _MOST_TIFF_BYTES = 8 * MOST_PIXELS
 
 
 def decode(data: Data, upright: bool, palette_ids: bool = False) -> Picture:
-    """A palette gives its colours, unless `palette_ids`."""
+    """Decode a file with its own bands and bits. A palette gives its colours, unless `palette_ids` is set."""
     name = pillow.known_format(data)
     with pillow.explained(name):
         if name == "JPEG":
@@ -28,7 +32,8 @@ def decode(data: Data, upright: bool, palette_ids: bool = False) -> Picture:
         if name == "TIFF" and not _pillow_keeps(data):
             return _picture(_tiff(data), 1)
         image = pillow.loaded(data, name)
-        orientation, (bands, bits) = pillow.orientation_of(image, upright), modes.depth_of(image, data)
+        orientation = pillow.orientation_of(image, upright)
+        bands, bits = modes.depth_of(image, data)
         if image.mode in ("P", "PA"):
             kept = image if palette_ids else image.convert("RGBA" if image.has_transparency_data else "RGB")
             return _picture(pillow.pixels_of(kept), orientation)
@@ -58,7 +63,7 @@ def decode_ids(data: Data, upright: bool) -> Picture:
 
 
 def expect_mask(data: Data) -> None:
-    """Refuses, by its header, a file whose values cannot be all of a mask's ids."""
+    """Refuse, by its header, a file whose values cannot be all of a mask's ids."""
     name = pillow.known_format(data)
     is_lossy = name in ("JPEG", "AVIF", "HEIF") or (name == "WEBP" and b"VP8 " in bytes(data[:64]))
     if name == "TIFF":
@@ -94,7 +99,7 @@ def _jpeg(data: Data, upright: bool) -> Picture:
 
 
 def _unscaled(pixels: Array, image: Any, data: Data, bits: int) -> Array:
-    """Pillow stretches values to 8 or 16 bits."""
+    """Undo Pillow's stretching of values to 8 or 16 bits."""
     top = 255 if bits <= 8 else 65535
     if image.format == "JPEG2000":
         return pixels >> (top.bit_length() - bits)
@@ -103,7 +108,10 @@ def _unscaled(pixels: Array, image: Any, data: Data, bits: int) -> Array:
 
 
 def _deep_png(data: Data, high: Array, bands: int) -> Array:
-    """Pillow keeps the first byte of each colour value. Told that the order is the other, it keeps the second."""
+    """Add the low bytes to the `high` ones that Pillow keeps of a 16-bit colour PNG.
+
+    Pillow keeps the first byte of each value. Told that the byte order is the other, it keeps the second.
+    """
     image = pillow.opened(io.BytesIO(data), "PNG")
     unpacking = {2: "RGBA", 3: "RGB;16L", 4: "RGBA;16L"}[bands]
     image.tile = [tile._replace(args=unpacking) for tile in image.tile]
@@ -112,6 +120,7 @@ def _deep_png(data: Data, high: Array, bands: int) -> Array:
 
 
 def _pillow_keeps(tiff: Data) -> bool:
+    """Whether Pillow reads this TIFF without changing or dropping any value."""
     # Opening a file of many bands would log an error.
     tags = next(modes.tiff_pages(tiff))
     if tags.get(modes.SAMPLES_PER_PIXEL_TAG, 1) > 4:
@@ -128,7 +137,7 @@ def _pillow_keeps(tiff: Data) -> bool:
 
 
 def _tiff(data: Data) -> Array:
-    """Upright, as Pillow gives the others."""
+    """Decode a TIFF with tifffile, and turn it upright, as Pillow does the others."""
     tifffile = require("tifffile", "tiff", "Reading a TIFF of many bands or bits as it is stored")
     with tifffile.TiffFile(io.BytesIO(data)) as file:
         page = file.pages.first

@@ -38,7 +38,7 @@ def guess_raw(sample: Sample, name: str, strings: BytesArray) -> Raw | None:
                 return Raw(_likely_type(data, [width]) or f"int{8 * width}", shape_from=keys)
         if len(keys) == 2 and isinstance(keys, tuple) and (spec := _with_channels(sample, keys, sizes, data)):
             return spec
-    dtype = _likely_type(data, [width for width in (8, 4, 2, 1) if not (sizes % width).any()])
+    dtype = _likely_type(data, [width for width in (8, 4, 2, 1) if not (sizes % width).any()]) or "uint8"
     if dtype == "uint8" and (not uniform or sizes[0] < _FEWEST_PIXELS):
         return None
     count = int(sizes[0]) // np.dtype(dtype).itemsize

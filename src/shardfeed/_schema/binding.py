@@ -1,4 +1,4 @@
-"""Telling transforms the roles of the features that they will meet, which a batch of arrays does not show."""
+"""Tells transforms the roles of the features that they will meet, which a batch of arrays does not show."""
 
 from __future__ import annotations
 
@@ -16,16 +16,17 @@ _SCHEMA_OF_CALLER: ContextVar[Schema | None] = ContextVar("schema_of_caller", de
 
 
 def schema_of_caller() -> Schema | None:
-    """That of the loader whose function is running, if it has masks or boxes."""
+    """Return the schema of the loader whose user function is running, if that schema has masks or boxes."""
     return _SCHEMA_OF_CALLER.get()
 
 
 def bound(transforms: Sequence[Transform], schema: Schema | None = None) -> tuple[Transform, ...]:
-    """The same transforms, for batches of this schema. By default it is that of the loader that is calling."""
+    """Return the transforms, prepared for batches of this schema. The default is that of the calling loader."""
     if not transforms:
         return ()
     schema = schema or schema_of_caller() or {}
-    has_followers, result = bool(followers_in(schema)), []
+    has_followers = bool(followers_in(schema))
+    result = []
     for place, transform in enumerate(transforms):
         if hasattr(transform, "bound_to"):
             transform = transform.bound_to(schema, transforms, place)
@@ -37,7 +38,7 @@ def bound(transforms: Sequence[Transform], schema: Schema | None = None) -> tupl
 
 @dataclass(frozen=True, repr=False)
 class _InSchema:
-    """A user's function. The built-in transforms that it calls move masks and boxes as they would outside it."""
+    """Wraps a user's function, so that the built-in transforms which it calls still move masks and boxes."""
 
     function: Transform
     schema: Schema

@@ -1,4 +1,4 @@
-"""Changing a feature's type on request. Floats may be rounded; any other change of value is an error."""
+"""Changes a feature's type on request. Floats may be rounded; any other change of value is an error."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ C = TypeVar("C", bound=Column)
 
 
 def cast_spec(name: str, spec: Spec, dtype: DType) -> Spec:
-    """How a feature is stored once its values have another type."""
+    """Return the spec that stores a feature once its values have another type."""
     codec = codec_of(spec)
     if codec.inner or codec.is_encoded or is_string(codec.dtype) != is_string(dtype):
         raise UsageError(f"Cannot cast {name!r}, which is {spec!r}, to {dtype_name(dtype)}.")
@@ -30,6 +30,7 @@ def cast_spec(name: str, spec: Spec, dtype: DType) -> Spec:
 
 
 def cast_column(column: C, dtype: DType) -> C:
+    """Return the column with values of another type. A value that does not fit raises `RowError`."""
     if not isinstance(column, RaggedArray | SparseArray):
         return _cast_values(column, dtype)  # type: ignore[return-value]
     cast = copy.copy(column)

@@ -25,35 +25,42 @@ _SAME_EVERY_TIME = (
 
 
 class ComputedForm(NamedTuple):
-    """A None in the `shape` of a row varies. Ragged rows vary in their first axis alone, or else in all."""
+    """The layout, type and row shape of a computed column. Its first result sets them for all later ones.
+
+    A None in `shape` is an axis that varies. Ragged rows vary in their first axis alone, or else in all.
+    """
 
     layout: Literal["dense", "ragged", "sparse", "json"]
     dtype: DType
     shape: Shape
 
     def __str__(self) -> str:
-        return (
-            "JSON" if self.layout == "json" else f"{dtype_name(self.dtype)} with rows of shape {self.shape}"
-        )
+        if self.layout == "json":
+            return "JSON"
+        return f"{dtype_name(self.dtype)} with rows of shape {self.shape}"
 
     @classmethod
     def of(cls, result: Any) -> ComputedForm:
-        """A list of lists or arrays counts as ragged even if these few are alike, since later ones need not be.
+        """Return the form that a function's first result sets.
+
+        A list of lists or arrays counts as ragged even if these few are alike, since later ones need not be.
 
         Rows of two axes, such as boxes or sound, keep the width that these share. Larger ones may vary in all.
         """
         if _holds_objects(result):
             return cls("json", str, ())
-        form = _form_of(column := _as_column(result))
+        column = _as_column(result)
+        form = _form_of(column)
         if not isinstance(result, list | tuple) or not form.shape or isinstance(column, SparseArray):
             return form
-        shapes = row_shapes(column)
-        widths = {width for length, width, *_ in shapes.tolist() if length} if len(form.shape) == 2 else ()
-        rest = tuple(widths) if len(widths) == 1 else (None,) * (len(form.shape) - 1)
-        return cls("ragged", form.dtype, (None, *rest))
+        if len(form.shape) == 2:
+            widths = {width for length, width, *_ in row_shapes(column).tolist() if length}
+            if len(widths) == 1:
+                return cls("ragged", form.dtype, (None, *widths))
+        return cls("ragged", form.dtype, (None,) * len(form.shape))
 
     def column(self, result: Any) -> Column:
-        """A result in this form, as parsing would give it. Raises `SchemaError`."""
+        """Convert a result to this form, as parsing would give it. One that does not fit raises `SchemaError`."""
         if self.layout == "json":
             try:
                 return BytesArray.from_list([json_of(value) for value in result])
@@ -67,10 +74,11 @@ class ComputedForm(NamedTuple):
         return column
 
     def _as_ragged(self, column: Any) -> Column:
-        """Rows may happen to be alike. Empty lists have no type, and no inner shape."""
+        """Make a column ragged, even if its rows happen to be alike. Empty lists take this form's type and rank."""
         if not isinstance(column, RaggedArray) and len(column.shape) < 2:
             return cast(Column, column)
-        shapes, values = row_shapes(column), _flat(column)
+        shapes = row_shapes(column)
+        values = _flat(column)
         if not len(values):
             values = _no_values(self.dtype)
             shapes = np.pad(shapes, [(0, 0), (0, max(len(self.shape) - shapes.shape[1], 0))])
@@ -88,7 +96,7 @@ def _no_values(dtype: DType) -> Array | BytesArray:
 
 
 def _holds_objects(result: Any) -> bool:
-    """Whether it has dicts, which only JSON can hold. They may be in lists."""
+    """Whether a result has dicts, at any depth of lists. Only JSON can hold those."""
     rows = result.tolist() if getattr(result, "dtype", None) == np.dtype(object) else result
     return isinstance(rows, list | tuple) and any(
         isinstance(row, dict) or _holds_objects(row) for row in rows
@@ -123,7 +131,7 @@ def _form_of(column: Column) -> ComputedForm:
 
 
 def computed_spec(name: str, form: ComputedForm, replaced: Spec | None = None) -> Spec:
-    """A feature keeps the role of the one that it has `replaced`, as long as its form allows that."""
+    """Return the spec for a computed feature. It keeps the role of the spec that it `replaced`, if its form allows."""
     if form.layout == "json":
         return Json()
     if form.layout == "sparse":

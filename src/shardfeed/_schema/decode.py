@@ -16,12 +16,13 @@ C = TypeVar("C", bound=Column)
 
 
 def unfinished(schema: Schema) -> Schema:
-    """The features that `decode` has work for."""
+    """Return the features that `decode` has work for."""
     items = {name: codec_of(spec).item for name, spec in schema.items()}
     return {name: schema[name] for name, item in items.items() if item.is_encoded or item.layout == "open"}
 
 
 def inflates(schema: Schema) -> bool:
+    """Whether some feature is stored compressed, and inflated by parsing."""
     return any(codec_of(spec).item.inflates for spec in schema.values())
 
 
@@ -31,7 +32,7 @@ def has_media(schema: Schema) -> bool:
 
 
 def decode(schema: Schema, batch: Batch) -> Batch:
-    """Finish the features that are in both. One that is finished already is left alone.
+    """Decode the features that are in both the schema and the batch. One that is decoded already is left alone.
 
     An open shape is dense if these rows are alike, so give it one batch at a time. Raises `FeatureError`.
     """
@@ -43,7 +44,7 @@ def decode(schema: Schema, batch: Batch) -> Batch:
 
 
 def decode_column(codec: AnyCodec, column: C) -> C | Array | BytesArray | RaggedArray:
-    """Encoded strings may have any shape, or be in lists: each gives way to what it holds."""
+    """Decode one column. Its encoded strings may have any shape, or be in lists: each is replaced by what it holds."""
     if isinstance(column, RaggedArray) and (codec.inner or (codec.is_encoded and is_string(column.dtype))):
         with faults_by_row(column.offsets, codec.noun):
             values = decode_column(codec.inner or codec, column.values)
@@ -64,18 +65,19 @@ def decode_column(codec: AnyCodec, column: C) -> C | Array | BytesArray | Ragged
 
 
 def strings_of(column: object) -> tuple[BytesArray, Array]:
-    """All of a column's strings, and the row of each."""
+    """Return all of a column's strings, flat, and the row that each belongs to."""
     if isinstance(column, RaggedArray):
         strings, owners = strings_of(column.values)
         return strings, np.searchsorted(column.offsets, owners, "right") - 1
     if not isinstance(column, BytesArray):
         return BytesArray.from_list([]), np.zeros(0, np.int64)
     count = len(column.offsets) - 1
-    return column.reshape((count,)), np.arange(count) // max(count // max(len(column), 1), 1)
+    strings_per_row = max(count // max(len(column), 1), 1)
+    return column.reshape((count,)), np.arange(count) // strings_per_row
 
 
 def first_files(column: object) -> dict[int, bytes]:
-    """By row, the first string of each that has one that is not empty."""
+    """Return each row's first string that is not empty, by row. Rows without one are left out."""
     strings, rows = strings_of(column)
     filled = np.flatnonzero(np.diff(strings.offsets))
     owners, firsts = np.unique(rows[filled], return_index=True)

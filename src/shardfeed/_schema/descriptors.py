@@ -1,4 +1,4 @@
-"""From protobuf's description of a message to a schema. Nothing else needs the protobuf package."""
+"""Makes a schema from protobuf's description of a message. No other module needs the protobuf package."""
 
 from __future__ import annotations
 
@@ -24,7 +24,8 @@ if TYPE_CHECKING:
 MessageLike: TypeAlias = type | tuple[str | os.PathLike[str], str]
 
 IS_SET = ":set"
-_MOST_REPEATS = 4  # Of one type inside itself.
+_MOST_REPEATS = 4  # How often a recursive type is unfolded inside itself.
+_LABEL_REPEATED = 3  # As descriptor.proto numbers it.
 _MOST_COLUMNS = 10_000
 
 
@@ -67,7 +68,7 @@ def _from_set(path: str | os.PathLike[str], name: str) -> Descriptor:
 
 @functools.lru_cache(16)  # `parse` may be called for each batch.
 def message_schema(descriptor: Descriptor) -> Schema:
-    """A column for each field, named by its path; and one that ends in `IS_SET` for each that may be unset."""
+    """Return a column for each field, named by its path. A field that may be unset also has one ending in `IS_SET`."""
     for repeats in range(_MOST_REPEATS, 0, -1):
         columns = list(itertools.islice(_columns((descriptor,), "", "", repeats), _MOST_COLUMNS + 1))
         if len(columns) <= _MOST_COLUMNS:
@@ -81,16 +82,22 @@ def message_schema(descriptor: Descriptor) -> Schema:
 def _columns(
     above: tuple[Descriptor, ...], path: str, route: str, repeats: int
 ) -> Iterator[tuple[str, str, str, object]]:
-    """(name, dtype, route, default). A message that is not unfolded is a column of its bytes."""
+    """Yield (name, dtype, route, default) for the fields of the last of the nested messages `above`.
+
+    A message that is not unfolded into its own fields becomes a column of its bytes.
+    """
     for field in above[-1].fields:
-        name, inner = path + field.name, field.message_type
+        name = path + field.name
+        inner = field.message_type
         if inner is not None and inner.GetOptions().map_entry:
-            step, others = f"{field.number}:map", [inner.fields_by_number[1], inner.fields_by_number[2]]
+            step = f"{field.number}:map"
+            others = [inner.fields_by_number[1], inner.fields_by_number[2]]  # The key and the value.
         else:
             # Before protobuf 6.31 only `label` says so, and from 7 only `is_repeated`.
-            repeated = field.is_repeated if hasattr(field, "is_repeated") else field.label == 3
+            repeated = field.is_repeated if hasattr(field, "is_repeated") else field.label == _LABEL_REPEATED
             oneof = field.containing_oneof.fields if field.containing_oneof else ()
-            step, others = _step(field) + "*" * repeated, [f for f in oneof if f.number != field.number]
+            step = f"{_step(field)}*" if repeated else _step(field)
+            others = [other for other in oneof if other.number != field.number]
         rest = "".join(f"|{_step(other)}" for other in others)
         if field.has_presence and not above[-1].GetOptions().map_entry:
             yield name + IS_SET, "bool", f"{route}{step}?{rest}", None
@@ -106,6 +113,7 @@ def _type_name(field: FieldDescriptor) -> str:
 
 
 def _step(field: FieldDescriptor) -> str:
+    """Write a field as a step of a route, such as `3:double`. A closed enum lists its members: `4:enum(0..2,5)`."""
     step = f"{field.number}:{_type_name(field)}".removesuffix(":message")
     if field.enum_type is None or not field.enum_type.is_closed:
         return step
@@ -115,7 +123,7 @@ def _step(field: FieldDescriptor) -> str:
 
 
 def _default(field: FieldDescriptor, dtype: str) -> object:
-    """None for zero and for the empty string, which need no saying."""
+    """Return a field's default, or None if it is zero or the empty string, which a spec need not state."""
     value = None if field.message_type else field.default_value
     if value is None or isinstance(value, list) or is_string(as_dtype(dtype)):
         return value or None

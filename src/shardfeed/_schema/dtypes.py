@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 import numpy as np
 
@@ -14,6 +14,17 @@ if TYPE_CHECKING:
 
 NumberType: TypeAlias = np.dtype[Any]  # In native order.
 DType: TypeAlias = NumberType | type[bytes] | type[str]
+
+
+class TensorFlowDType(Protocol):
+    """A type such as `tf.float32`, described without importing TensorFlow."""
+
+    @property
+    def as_numpy_dtype(self) -> object: ...
+
+
+# What users may name a type by: "float32", `np.float32`, `str`, a NumPy dtype or `tf.float32`.
+DTypeLike: TypeAlias = str | type | NumberType | TensorFlowDType
 
 # The field numbers of a Feature's three lists.
 BYTES, FLOAT, INT64 = 1, 2, 3
@@ -60,7 +71,7 @@ def is_string(dtype: DType) -> TypeIs[type[bytes] | type[str]]:
 
 
 def dtype_name(dtype: DType) -> str:
-    """The name that `as_dtype` reads back."""
+    """Return the name that `as_dtype` reads back as this type."""
     if is_string(dtype):
         return dtype.__name__
     return f"V{dtype.itemsize}" if dtype.name.startswith("void") else dtype.name
@@ -68,12 +79,15 @@ def dtype_name(dtype: DType) -> str:
 
 @functools.cache
 def integer_limits(dtype: NumberType) -> tuple[int, int]:
-    """The least and the greatest value of an integer type, or of bool."""
-    return (0, 1) if dtype.kind == "b" else (int(np.iinfo(dtype.name).min), int(np.iinfo(dtype.name).max))
+    """Return the least and the greatest value of an integer type, or of bool."""
+    if dtype.kind == "b":
+        return 0, 1
+    limits = np.iinfo(dtype.name)
+    return int(limits.min), int(limits.max)
 
 
 def list_kind(dtype: DType) -> int:
-    """Which of a Feature's lists holds values of this type."""
+    """Return which of a Feature's three lists holds values of this type."""
     if is_string(dtype):
         return BYTES
     if dtype.kind in "iub":
@@ -84,12 +98,14 @@ def list_kind(dtype: DType) -> int:
 
 
 def as_list_dtype(value: object) -> DType:
-    list_kind(dtype := as_dtype(value))
+    """Do as `as_dtype` does, but refuse a type that none of a Feature's lists can hold."""
+    dtype = as_dtype(value)
+    list_kind(dtype)
     return dtype
 
 
 def tensorflow_type(dtype: DType) -> str:
-    """As code. Times are their integers, and what TensorFlow has no type for stays bytes."""
+    """Return the code for TensorFlow's type. Times are their integers, and a type that it lacks stays bytes."""
     if is_string(dtype):
         return "tf.string"
     name = "int64" if dtype.kind in "mM" else dtype_name(dtype)
@@ -97,7 +113,7 @@ def tensorflow_type(dtype: DType) -> str:
 
 
 def key_bytes(name: str) -> bytes:
-    """A feature's name as it is stored. Keys that are not UTF-8 survive the round trip."""
+    """Return a feature's name as it is stored. Keys that are not UTF-8 survive the round trip."""
     return name.encode(errors="surrogateescape")
 
 

@@ -1,4 +1,4 @@
-"""Working out a schema from what some records were seen to hold."""
+"""Works out a schema from what some records were seen to hold."""
 
 from __future__ import annotations
 
@@ -9,13 +9,15 @@ from typing import Any, NamedTuple
 from .. import _core
 from .._base.errors import SchemaError, warn
 from .._base.magic import PICTURES, format_of
-from .dtypes import KIND_DTYPES, key_name
+from .dtypes import BYTES, FLOAT, INT64, KIND_DTYPES, key_name
 from .spec import Schema, Spec, features_line
 from .specs import Fixed, Sequence, VarLen
 
+_COUNTS = 5  # KeyFacts begins with this many counts.
+
 
 class KeyFacts(NamedTuple):
-    """A row is a record's Feature, or one step of its feature list."""
+    """What a survey saw under one key. A row is a record's Feature, or one step of its feature list."""
 
     records: int
     null_rows: int
@@ -28,13 +30,20 @@ class KeyFacts(NamedTuple):
     longest_string: int
 
     def merged(self, other: KeyFacts) -> KeyFacts:
-        combine: tuple[Any, ...] = (sum,) * 5 + (min, max) * 2
-        return KeyFacts(*(how(pair) for how, *pair in zip(combine, self, other, strict=True)))
+        counts = [own + others for own, others in zip(self[:_COUNTS], other[:_COUNTS], strict=True)]
+        extremes = [
+            min(self.shortest_row, other.shortest_row),
+            max(self.longest_row, other.longest_row),
+            min(self.shortest_string, other.shortest_string),
+            max(self.longest_string, other.longest_string),
+        ]
+        return KeyFacts(*counts, *extremes)
 
     @property
     def kind(self) -> int:
         """The commonest kind. A key that is always null counts as bytes."""
-        return max(KIND_DTYPES, key=lambda kind: self[kind + 1])
+        rows = {BYTES: self.bytes_rows, FLOAT: self.float_rows, INT64: self.int64_rows}
+        return max(rows, key=rows.__getitem__)
 
 
 @dataclass
@@ -42,7 +51,7 @@ class RecordSurvey:
     """What the surveyed records held. `facts` is keyed by (name, whether it is a feature list)."""
 
     records: int = 0
-    strangers: int = 0
+    strangers: int = 0  # How many of the records are not Examples. The name is a key in stored indexes.
     facts: dict[tuple[str, bool], KeyFacts] = field(default_factory=dict)
 
     @classmethod
@@ -79,7 +88,10 @@ class RecordSurvey:
 
     @property
     def holds_examples(self) -> bool:
-        """Other protos often parse as Examples, but with no keys, or with nonsense for keys and no values."""
+        """Whether the records are Examples.
+
+        Other protos often parse as Examples too, but with no keys, or with nonsense for keys and no values.
+        """
         if not self.facts:
             return not self.strangers
         sensible = any(
@@ -92,17 +104,21 @@ class RecordSurvey:
         return facts is not None and not facts.null_rows and facts.records == self.records - self.strangers
 
     def misfits(self) -> frozenset[str]:
-        """The features that no one spec reads in every record: their kind varies, or a record is no Example."""
+        """Return the features that no one spec reads in every record: their kind varies, or a record is no Example."""
         kinds = {
             name: (one.bytes_rows, one.float_rows, one.int64_rows) for (name, _), one in self.facts.items()
         }
         return frozenset(name for name, rows in kinds.items() if self.strangers or sum(rows) > max(rows))
 
     def schema(self, loose: bool = False) -> Schema:
-        """Sorted by name, since a map's order means nothing. `loose` specs take lists of any length."""
+        """Infer the schema, sorted by name since a map's order means nothing.
+
+        `loose` specs take lists of any length.
+        """
         schema: Schema = {}
         for (name, is_list), facts in sorted(self.facts.items()):
-            dtype, length = KIND_DTYPES[facts.kind], facts.longest_row
+            dtype = KIND_DTYPES[facts.kind]
+            length = facts.longest_row
             spec: Spec = VarLen(dtype)
             always = not facts.null_rows if is_list else self.is_always_there(name)
             if always and facts.shortest_row == length > 0 and not loose:
@@ -124,7 +140,8 @@ def too_many_features(subject: str) -> SchemaError:
 
 
 def name_payload(payload: bytes) -> str:
-    """What a record that is not an Example looks like, in the plural."""
+    """Guess what a record that is not an Example holds, and name that in the plural for a message."""
+    # An Event starts with the tag of its time and those 8 bytes. The tag of its step, graph or summary follows.
     if payload[:1] == b"\x09" and (b"brain.Event" in payload or payload[9:10] in (b"\x10", b"\x22", b"\x2a")):
         return "TensorBoard events"
     if format_of(payload) in PICTURES:
@@ -133,5 +150,6 @@ def name_payload(payload: bytes) -> str:
     if text[:1].isprintable() and "\ufffd" not in text[:-1] and "".join(text.split()).isprintable():
         return "plain text"
     if payload[:1] == b"\x08" and payload[2:3] == b"\x12":
+        # These are the tags of a TensorProto's dtype and shape.
         return "serialized tensors"
     return "other protocol buffers or binary data"

@@ -21,13 +21,13 @@ class JoinMember(NamedTuple):
     """How the core reads one feature of a join, and what it checks."""
 
     request: Request
-    length: int  # Of every row.
-    least: int = 0  # Of integers.
+    length: int  # The length that every row must have, or `_ANY_LENGTH`.
+    least: int = 0  # Integers must lie from `least` to `most`.
     most: int = 0
 
 
 class MatrixJoin(NamedTuple):
-    """What `Stack` makes."""
+    """Joins dense features into the one float32 matrix that `Stack` would make."""
 
     into: str
     features: tuple[str, ...]
@@ -37,9 +37,10 @@ class MatrixJoin(NamedTuple):
         return (self.into,)
 
     def member(self, place: int, spec: Spec) -> JoinMember | None:
-        """None if the core cannot join a feature of this spec."""
+        """Return how the core reads the feature at this place, or None if it cannot join one of this spec."""
         codec = codec_of(spec)
-        length, dtype = math.prod(known_sizes(codec.shape or ())), codec.dtype
+        dtype = codec.dtype
+        length = math.prod(known_sizes(codec.shape or ()))
         if type(spec) not in (Fixed, Raw) or is_string(dtype) or codec.layout != "dense":
             return None
         if codec.default is not None or codec.shape_keys or not 0 < length < 2**31:
@@ -47,18 +48,18 @@ class MatrixJoin(NamedTuple):
         request = Request(key_bytes(self.features[place]), codec.kind)
         if codec.kind == INT64:
             return None if dtype == np.uint64 else JoinMember(request, length, *integer_limits(dtype))
-        return (
-            JoinMember(request, length)
-            if dtype == (np.float64 if codec.kind == BYTES else np.float32)
-            else None
-        )
+        readable = np.float64 if codec.kind == BYTES else np.float32
+        return JoinMember(request, length) if dtype == readable else None
 
     def columns(self, made: Array, rows: int, members: list[JoinMember]) -> Batch:
         return {self.into: made.reshape(rows, sum(member.length for member in members))}
 
 
 class BagsJoin(NamedTuple):
-    """What `Bags` makes. The features in `hashes` hold strings, which become ids on the way."""
+    """Joins features into the one column of ids that `Bags` would make.
+
+    The features in `hashes` hold strings, which become ids on the way.
+    """
 
     into: str
     features: tuple[str, ...]
@@ -70,8 +71,10 @@ class BagsJoin(NamedTuple):
         return self.into, f"{self.into}/lengths"
 
     def member(self, place: int, spec: Spec) -> JoinMember | None:
-        """None if the core cannot join a feature of this spec."""
-        name, most, codec = self.features[place], self.sizes[place] - 1, codec_of(spec)
+        """Return how the core reads the feature at this place, or None if it cannot join one of this spec."""
+        name = self.features[place]
+        most = self.sizes[place] - 1
+        codec = codec_of(spec)
         if type(spec) is Hashed and name not in self.hashes:
             return JoinMember(codec.requests(name, {})[0], _ANY_LENGTH, 0, most)
         if type(spec) not in (Fixed, VarLen) or codec.form != "values" or codec.shape_keys:
@@ -81,7 +84,8 @@ class BagsJoin(NamedTuple):
             return None
         length = _ANY_LENGTH if shape == (None,) else math.prod(known_sizes(shape))
         request = codec.requests(name, {})[0]
-        if is_string(dtype) and (hashed := self.hashes.get(name)) is not None:
+        hashed = self.hashes.get(name)
+        if is_string(dtype) and hashed is not None:
             as_tensorflow = hashed.method == "tensorflow"
             request = request._replace(buckets=hashed.buckets, as_tensorflow=as_tensorflow, only_strings=True)
             return JoinMember(request, length, 0, most)

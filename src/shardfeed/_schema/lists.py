@@ -15,15 +15,17 @@ from .._base.errors import FeatureError, RowError
 from .dtypes import DType, NumberType, dtype_name, is_string
 from .spec import Default, Shape, known_sizes
 
-# From here on, as with token ids, a check of the range alone saves several passes and their fresh pages.
+# From this many values on, as with token ids, checking just their range saves several passes and their fresh pages.
 _MANY_VALUES = 4096
 
 
 class Lists(NamedTuple):
+    """The parser's answer to one request. The float rows [1, 2], [] and [3] are values [1, 2, 3] at [0, 2, 2, 3]."""
+
     values: Array  # float32, int64, or the strings' bytes end to end.
     rows: int
     row_offsets: Array | None  # None if every row has `longest_row` values.
-    longest_row: int  # -1 beside offsets, as `longest_string` is.
+    longest_row: int  # It is -1 where there are offsets, and so is `longest_string`.
     string_offsets: Array | None  # None if every string has `longest_string` bytes.
     longest_string: int
     absent_rows: Array | None
@@ -32,23 +34,25 @@ class Lists(NamedTuple):
 
     @classmethod
     def of_strings(cls, data: Array, offsets: Array) -> Lists:
-        """A row for each string."""
+        """Make lists that have one string in each row."""
         return cls(data, len(offsets) - 1, None, 1, offsets, -1, None, None)
 
     def offsets(self) -> Array:
+        """Return where each row starts among the values (or strings), and where the last ends."""
         return np.arange(self.rows + 1) * self.longest_row if self.row_offsets is None else self.row_offsets
 
     def total(self) -> int:
+        """Return how many values (or strings) all the rows have."""
         return self.rows * self.longest_row if self.row_offsets is None else int(self.row_offsets[-1])
 
     def strings(self) -> Array:
-        """The offsets of the strings."""
+        """Return the offsets of the strings among the bytes."""
         if self.string_offsets is None:
             return np.arange(self.total() + 1) * self.longest_string
         return self.string_offsets
 
     def in_rows(self, rows: int, length: int) -> Lists:
-        """The same values, cut anew."""
+        """Return the same values, cut into `rows` rows of this length."""
         return self._replace(rows=rows, row_offsets=None, longest_row=length, absent_rows=None)
 
     def are_below(self, limit: int) -> bool:
@@ -56,7 +60,7 @@ class Lists(NamedTuple):
         return self.ceiling is not None and self.ceiling < min(limit, 2**63)
 
     def typed(self, dtype: DType) -> Array | BytesArray:
-        """All values, flat, as `dtype`. One that does not fit is an error."""
+        """Return all values, flat, as `dtype`. One that does not fit raises `RowError`."""
         if is_string(dtype):
             if self.string_offsets is None and (size := self.longest_string) > 0:
                 return BytesArray(self.values, size, dtype, (len(self.values) // size,))
@@ -74,7 +78,7 @@ class Lists(NamedTuple):
         return values
 
     def raw(self, dtype: NumberType) -> tuple[Array, Array]:
-        """The strings' bytes as numbers, and the rows' offsets among those."""
+        """Return the strings' bytes as numbers, and the rows' offsets among those."""
         offsets = self.strings()[self.offsets()]
         if (row := first_true(offsets[1:] % dtype.itemsize != 0)) is not None:
             problem = f"{offsets[row + 1] - offsets[row]:,} bytes are not a whole number of {dtype} values."
@@ -84,7 +88,7 @@ class Lists(NamedTuple):
     def dense(
         self, values: Array | BytesArray, shape: tuple[int, ...], default: Default
     ) -> Array | BytesArray:
-        """Flat `values` of the rows that are present, shaped, with the default in the other rows."""
+        """Shape the flat `values` of the rows that are present, and put the default in the other rows."""
         if self.absent_rows is None:
             return values.reshape((self.rows, *shape))
         filler = np.array(default, object if isinstance(values, BytesArray) else values.dtype)
@@ -97,8 +101,10 @@ class Lists(NamedTuple):
             values = np.concatenate([values, filler])
         present = np.ones(self.rows, bool)
         present[self.absent_rows] = False
+        # The default is now one extra row, after the present ones. Present [T, F, T] picks the rows [0, 2, 1].
         count = self.rows - len(self.absent_rows)
-        return values.reshape((count + 1, *shape))[np.where(present, np.cumsum(present) - 1, count)]
+        picks = np.where(present, np.cumsum(present) - 1, count)
+        return values.reshape((count + 1, *shape))[picks]
 
 
 def _pooled_copy(values: Array, dtype: NumberType) -> Array:
@@ -108,7 +114,10 @@ def _pooled_copy(values: Array, dtype: NumberType) -> Array:
 
 
 def narrowed(values: Array, dtype: NumberType) -> tuple[Array, int | None]:
-    """Numbers as another type, and the flat place of the first that changes, other than a float that is rounded."""
+    """Convert numbers to another type. Also return the flat index of the first that changes, or None.
+
+    A float that is merely rounded does not count as changed.
+    """
     if values.dtype.kind in "iu" and dtype.kind in "iu" and values.size >= _MANY_VALUES:
         limits = np.iinfo(dtype.name)
         if limits.min <= int(values.min()) and int(values.max()) <= limits.max:
@@ -117,10 +126,13 @@ def narrowed(values: Array, dtype: NumberType) -> tuple[Array, int | None]:
     with np.errstate(all="ignore"):
         result = source.astype(dtype)
         if {values.dtype.kind, dtype.kind} & set("mMV") and "bfloat16" not in (values.dtype.name, dtype.name):
+            # Times and opaque bytes must survive the way back.
             wrong = (result.astype(values.dtype) != values) & (values == values)  # NaT equals nothing.
         elif dtype.kind in "iub" or values.dtype.kind in "iub":
+            # So must integers. One that wraps round survives it too, but changes its sign.
             wrong = (result.real.astype(values.dtype) != values) | ((result.real < 0) != (source < 0))
         else:
+            # A float may be rounded, but must not overflow or lose its imaginary part.
             wrong = np.isinf(result) & ~np.isinf(source)
             if source is not values:
                 wrong |= values.imag != 0
@@ -150,14 +162,19 @@ def faults_of(name: str) -> Iterator[None]:
 def by_shape(
     values: Array | BytesArray, offsets: Array, shape: Shape | None, shape_lists: Sequence[Lists]
 ) -> RaggedArray:
-    """Rows shaped by their own shape features where they have them, and otherwise by `shape`."""
+    """Cut flat values into rows, shaped by their own shape features where they have them, and otherwise by `shape`.
+
+    `shapes` below is (rows, rank). A row of 6 values and no stored shape becomes (3, 2) if `shape` is (None,
+    2).
+    """
     counts = np.diff(offsets)
     shapes = _stored_shapes(shape_lists) if shape_lists else None
     unshaped = np.ones(len(counts), bool) if shapes is None else shapes[:, 0] < 0
     if shapes is not None and shape is not None and shapes.shape[1] != len(shape):
         expect_one_rank(np.where(unshaped, len(shape), shapes.shape[1]), len(shape))
     if shapes is None or unshaped.any():
-        shape = shape if len(counts) else shape or (None,)
+        if not len(counts):  # With no rows, an unknown shape does no harm.
+            shape = shape or (None,)
         if shape is None:
             raise RowError(int(unshaped.argmax()), "the feature that holds its shape is absent.")
         step = math.prod(known_sizes(shape))
@@ -178,7 +195,7 @@ def by_shape(
 
 
 def _stored_shapes(shape_lists: Sequence[Lists]) -> Array | None:
-    """One line for each row; -1 where a row has none. None if no row has one."""
+    """Read the shape features as (rows, rank), with -1 where a row has none. Return None if no row has one."""
     columns = []
     for lists in shape_lists:
         values, offsets = lists.values, lists.offsets()
@@ -211,6 +228,7 @@ def expect_one_rank(ranks: Array, rank: int) -> None:
 
 
 def wrong_size(row: int, size: int, dtype: NumberType, shape: tuple[int, ...]) -> RowError:
+    """Return the error for `size` bytes that do not fill a shape. It suggests the dtype that would, if any."""
     count = math.prod(shape)
     problem = f"{size:,} bytes, but {dtype_name(dtype)} {shape} needs {count * dtype.itemsize:,}."
     widths = {1: "uint8", 2: "float16", 4: "float32", 8: "float64"}

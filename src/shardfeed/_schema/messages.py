@@ -1,4 +1,4 @@
-"""From records that are not Examples to columns: their whole payloads, or the fields of their protobuf."""
+"""Parses records that are not Examples into columns: their whole payloads, or the fields of their protobuf."""
 
 from __future__ import annotations
 
@@ -22,13 +22,14 @@ from .specs.field import FIELD_TYPES, Field, FieldStep, steps_of
 
 PAYLOAD = "payload"
 PAYLOAD_SCHEMA: Schema = {PAYLOAD: Fixed(bytes)}
-_MAP_KEY = 1  # Its field's number in each entry.
+_MAP_KEY = 1  # The field number of the key, in each entry of a map.
+_BYTES_PER_NODE = 24  # About what each parsed field adds to a row.
 _TYPE_NUMBERS = {name: number for number, name in enumerate(FIELD_TYPES, 1)}
 
 
 @dataclass
 class _Node:
-    """A `Field` of native/message.h. The first is the record."""
+    """One node in the tree of fields to parse, as `Field` in native/message.h has it. Node 0 is the record."""
 
     parent: int = 0
     number: int = 0
@@ -50,14 +51,16 @@ class FieldParser:
 
     def __init__(self, schema: Schema) -> None:
         self._nodes = [_Node()]
-        self._places: dict[tuple[int, int], int] = {}  # By parent and number.
+        self._places: dict[tuple[int, int], int] = {}  # Each node's place, by its parent and field number.
         self._columns = [(name, spec, *self._add_column(name, spec)) for name, spec in schema.items()]
         self._parser = _core.MessageParser(self._nodes)
-        self.parsed_row_bytes = 24 * len(self._nodes)
+        self.parsed_row_bytes = _BYTES_PER_NODE * len(self._nodes)
 
     def _add_column(self, name: str, spec: Spec) -> tuple[list[int], bool]:
-        """The places of the nodes on its route, and whether it only says if the last is set."""
-        codec, places, is_set = codec_of(spec), [0], False
+        """Add the nodes on a column's route. Return their places, and whether it only tells if the last is set."""
+        codec = codec_of(spec)
+        places = [0]
+        is_set = False
         if isinstance(spec, Field):
             for step, *others in steps_of(spec.route):
                 oneof = min(step, *others).number if others and step.type != "map" else 0
@@ -74,13 +77,15 @@ class FieldParser:
             )
         if not is_set:
             node = self._nodes[places[-1]]
-            node.wanted, node.utf8 = True, node.utf8 or codec.dtype is str
+            node.wanted = True
+            node.utf8 |= codec.dtype is str
             if isinstance(spec, Field) and spec.default is not None:
                 text = spec.default.encode() if isinstance(spec.default, str) else spec.default
                 node.absent = text if isinstance(text, bytes) else np.array(text, spec.dtype).tobytes()
         return places, is_set
 
     def _place(self, parent: int, step: FieldStep, oneof: int) -> int:
+        """Return the place of the node for a step, which is added if it is new."""
         kind = _TYPE_NUMBERS["message" if step.type == "map" else step.type]
         node = _Node(parent, step.number, kind, step.repeats, step.type == "map", oneof, step.members)
         place = self._places.setdefault((parent, step.number), len(self._nodes))
@@ -91,7 +96,7 @@ class FieldParser:
         return place
 
     def parse(self, frames: _core.Frames) -> Batch:
-        """Raises `RowError`, or the core's `Fault` for a damaged record."""
+        """Parse records into columns. It raises `RowError`, or the core's `Fault` for a damaged record."""
         with self._explained():
             parsed = self._parser.parse(frames)
         batch: Batch = {}
@@ -107,7 +112,7 @@ class FieldParser:
         return batch
 
     def expect_rewritable(self) -> None:
-        """A map's entries are told apart by their keys, so its values cannot be stored without them."""
+        """Refuse to store a map's values without its keys, since only those tell its entries apart."""
         for name, _, places, _ in self._columns:
             for place in places:
                 if self._nodes[place].is_map and not self._nodes[self._places[place, _MAP_KEY]].wanted:
@@ -118,7 +123,7 @@ class FieldParser:
                     )
 
     def rewrite(self, frames: _core.Frames) -> _core.Frames:
-        """The same messages with nothing but what the schema reads. It raises as `parse` does."""
+        """Return the same messages with nothing but what the schema reads. It raises as `parse` does."""
         with self._explained():
             return self._parser.rewrite(frames)
 
@@ -145,8 +150,11 @@ class FieldParser:
 
 
 def _reads_one_string(codec: AnyCodec) -> bool:
-    """Only the parser of Examples hashes strings, and finds steps and other keys."""
-    (request, *others) = codec.requests(PAYLOAD, {})
+    """Whether a codec needs just one plain string.
+
+    Only the parser of Examples hashes, or finds steps and other keys.
+    """
+    request, *others = codec.requests(PAYLOAD, {})
     return request.kind == BYTES and not (request.buckets or request.is_list or others)
 
 
@@ -160,5 +168,5 @@ def _values(spec: Spec, data: Array, strings: Array | None) -> Column:
 
 
 def parser_for(schema: Schema, known: Schema, opaque: str | None) -> BatchParser | FieldParser:
-    """`opaque` is what the records are, if they are not Examples."""
+    """Return the parser for these records. `opaque` says what they are, if they are not Examples."""
     return FieldParser(schema) if opaque else BatchParser(schema, known, strict=False)

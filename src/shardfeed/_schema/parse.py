@@ -1,4 +1,4 @@
-"""From records in memory to columns."""
+"""Parses Examples in memory into columns."""
 
 from __future__ import annotations
 
@@ -21,6 +21,7 @@ from .spec import Schema, features_line, known_sizes
 from .specs import VarLen
 
 _LEAST_BULK_BYTES = 16 * KiB
+_OFFSET_BYTES = 8
 
 
 class Bulk(NamedTuple):
@@ -34,7 +35,7 @@ class Bulk(NamedTuple):
 
 @dataclass(frozen=True)
 class BulkRows:
-    """Stands in for frames: their bulk feature's bytes, a row for each, and the frames without it."""
+    """Records whose bulk feature was read apart: a row of its bytes for each, and their frames without it."""
 
     arrays: Array
     rest: _core.Frames
@@ -57,17 +58,20 @@ class BatchParser:
         self, schema: Schema, known: Schema, strict: bool, joins: Sequence[tuple[Join, list[JoinMember]]] = ()
     ) -> None:
         self._requests: list[Request] = []
-        self._copied: list[int] = []  # Their copies end the answers, so the first has the place -1.
+        # The requests that are answered a second time, by a copy. Copies end the answers, at places -1, -2...
+        self._copied: list[int] = []
         # Parsing a chunk empties the processor's cache, so hundreds of like columns had better share a codec.
         alike: dict[str, AnyCodec] = {}
         codecs = {name: alike.setdefault(repr(spec), codec_of(spec)) for name, spec in schema.items()}
-        halves: dict[Request, int] = {}
+        # Sparse features ask first, so that others can copy their lists. See `_ask`.
+        sparse_lists: dict[Request, int] = {}
         places = {
-            name: [self._ask(request, codec, halves) for request in codec.requests(name, known)]
+            name: [self._ask(request, codec, sparse_lists) for request in codec.requests(name, known)]
             for name, codec in sorted(codecs.items(), key=lambda item: item[1].layout != "sparse")
         }
         self._features = [(name, codec, tuple(places[name])) for name, codec in codecs.items()]
-        requests, core_joins = list(self._requests), []
+        requests = list(self._requests)
+        core_joins = []
         for join, members in joins:
             numbered = [(len(requests) + place, *member[1:]) for place, member in enumerate(members)]
             core_joins.append((isinstance(join, BagsJoin), numbered))
@@ -76,38 +80,39 @@ class BatchParser:
         self._schema, self._known, self._strict, self._joins = schema, known, strict, joins
 
     def joining(self, joins: Sequence[Join]) -> BatchParser | None:
-        """A parser that gives the joins' arrays in place of their features. None if the core cannot make them.
+        """Return a parser that gives the joins' arrays in place of their features, or None if the core cannot.
 
-        It explains no fault, since this one can.
+        That parser explains no fault. Parse the same records with this one for the explanation.
         """
-        rest, with_members = dict(self._schema), []
+        rest = dict(self._schema)
+        with_members = []
         for join in joins:
             members = []
             for place, name in enumerate(join.features):
-                if name not in rest or (member := join.member(place, rest.pop(name))) is None:
+                member = join.member(place, rest.pop(name)) if name in rest else None
+                if member is None:
                     return None
                 members.append(member)
             if not rest.keys().isdisjoint(join.outputs):
                 return None
             with_members.append((join, members))
         outputs = [name for join in joins for name in join.outputs]
-        return (
-            BatchParser(rest, self._known, self._strict, with_members)
-            if len(set(outputs)) == len(outputs)
-            else None
-        )
+        if len(set(outputs)) != len(outputs):
+            return None
+        return BatchParser(rest, self._known, self._strict, with_members)
 
-    def _ask(self, request: Request, codec: AnyCodec, halves: dict[Request, int]) -> int:
-        """The place of the answer to a request.
+    def _ask(self, request: Request, codec: AnyCodec, sparse_lists: dict[Request, int]) -> int:
+        """Add a request, and return the place that its answer will have.
 
         A sparse feature's two lists are often features too. They are then parsed once, and copied, so that
         changing one column leaves the other alone.
         """
         for_any_spec = request._replace(absent_is_empty=False)
         if codec.layout == "sparse":
-            halves.setdefault(request := for_any_spec, len(self._requests))
-        elif for_any_spec in halves:
-            self._copied.append(halves[for_any_spec])
+            request = for_any_spec
+            sparse_lists.setdefault(request, len(self._requests))
+        elif for_any_spec in sparse_lists:
+            self._copied.append(sparse_lists[for_any_spec])
             return -len(self._copied)
         self._requests.append(request)
         return len(self._requests) - 1
@@ -119,17 +124,18 @@ class BatchParser:
     def parsed_row_bytes(self) -> int:
         """What a parsed row takes beyond its stored bytes, whatever the record holds: an absent key costs too."""
         # Each key has an offset in the chunk, and another in the batch or among the absent rows.
-        return 16 * len(self._requests) + sum(_unstored_bytes(codec) for _, codec, _ in self._features)
+        offsets = 2 * _OFFSET_BYTES * len(self._requests)
+        return offsets + sum(_unstored_bytes(codec) for _, codec, _ in self._features)
 
     @functools.cached_property
     def bulk(self) -> Bulk | None:
+        """The largest feature that can be read straight into its batch, if any. No other may read its key."""
         keys = [self._request_at(place).key for _, _, places in self._features for place in places]
-        bulks = [
-            Bulk(name, key, codec.kind, codec.bulk_bytes)
-            for name, codec, places in self._features
-            if codec.bulk_bytes >= _LEAST_BULK_BYTES
-            and keys.count(key := self._request_at(places[0]).key) == 1
-        ]
+        bulks = []
+        for name, codec, places in self._features:
+            key = self._request_at(places[0]).key
+            if codec.bulk_bytes >= _LEAST_BULK_BYTES and keys.count(key) == 1:
+                bulks.append(Bulk(name, key, codec.kind, codec.bulk_bytes))
         return max(bulks, key=lambda bulk: bulk.array_bytes, default=None)
 
     @functools.cached_property
@@ -138,7 +144,7 @@ class BatchParser:
         return BatchParser(rest, self._known, self._strict)
 
     def parse(self, frames: _core.Frames | BulkRows) -> Batch:
-        """Raises `RowError`, or the core's `Fault` for a damaged record."""
+        """Parse records into columns. It raises `RowError`, or the core's `Fault` for a damaged record."""
         if isinstance(frames, BulkRows):
             assert self.bulk is not None
             codec = codec_of(self._schema[self.bulk.name])
@@ -156,7 +162,7 @@ class BatchParser:
         batch: Batch = {}
         for name, codec, places in self._features:
             try:
-                if len(places) == 1:  # The usual case is quicker so, which wide records feel.
+                if len(places) == 1:  # This case only saves time, which matters for wide records.
                     batch[name] = codec.build(parsed[places[0]])
                 else:
                     batch[name] = codec.build(*(parsed[place] for place in places))
@@ -197,7 +203,7 @@ class BatchParser:
 
 
 def _unstored_bytes(codec: AnyCodec) -> int:
-    """Of a row of fixed shape: a default is not stored at all, and an integer in as little as one byte."""
+    """Return what parsing adds to a row of fixed shape. A default is not stored, and an integer may be one byte."""
     if codec.layout != "dense" or (codec.default is None and codec.kind != INT64):
         return 0
     each = 16 if is_string(codec.dtype) else max(codec.dtype.itemsize, 8)

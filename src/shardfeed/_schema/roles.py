@@ -1,5 +1,6 @@
 """What features mean to each other: which picture a mask or boxes lie on, and which list marks padding.
 
+Masks and boxes are called followers, since they follow their picture through every change of size or place.
 A role is part of a spec. So it is stored in the manifest, and lasts through each view that keeps the spec.
 """
 
@@ -23,6 +24,7 @@ _TYPES_OF_MARKS = {"mask": "bool", "segment": "int32"}
 
 
 def follower_in(spec: Spec) -> Follower | None:
+    """Return the mask or boxes that a spec is, or holds a list of."""
     return next((one for one in nested_specs(spec) if isinstance(one, Follower)), None)
 
 
@@ -38,6 +40,7 @@ def pictures_in(schema: Schema) -> list[str]:
 def unclear_picture(
     name: str, follower: Follower, pictures: Collection[str], otherwise: str = ""
 ) -> SchemaError:
+    """Return the error for a follower that could belong to several pictures."""
     said = replace(follower, of=next(iter(pictures)))
     return SchemaError(
         f"{name!r} must follow its picture, and that could be any of {listing(pictures)}.",
@@ -46,19 +49,23 @@ def unclear_picture(
 
 
 def expect_known_pictures(given: Schema, known: Collection[str], where: str) -> None:
-    """A misspelt `of` would leave its feature behind without a word."""
+    """Refuse an `of` that names no feature. Its mask or boxes would silently stay behind."""
     for follower in followers_in(given).values():
         if follower.of is not None and follower.of not in known:
             raise no_such_feature(follower.of, known, where)
 
 
 def following_sizes(schema: Schema, given: Schema | None = None) -> Schema:
-    """The schema with `given` specs in it, and with masks and boxes at the size that their pictures are read at."""
+    """Return the schema with the `given` specs in it, and with each follower at the size of its picture.
+
+    A mask keeps a size that was asked for it alone.
+    """
     given = given or {}
     result = as_drawn(schema | given)
     for name, follower in followers_in(result).items():
-        pictures = [follower.of] if follower.of else pictures_in(result)
-        if not (pictures := [one for one in pictures if one in result and _image_in(result[one])]):
+        candidates = [follower.of] if follower.of else pictures_in(result)
+        pictures = [one for one in candidates if one in result and _image_in(result[one])]
+        if not pictures:
             continue
         sizes = {picture_size(result[picture]) for picture in pictures}
         if isinstance(follower, Boxes):
@@ -69,15 +76,17 @@ def following_sizes(schema: Schema, given: Schema | None = None) -> Schema:
         if isinstance(follower, MaskArray) and sizes == sizes_before:
             continue
         has_own_size = follower.size is not None and (name in given or follower.size not in sizes_before)
-        if len(sizes) == 1 and not has_own_size:
+        if has_own_size:
+            continue
+        if len(sizes) == 1:
             result[name] = codec_of(result[name]).resized(sizes.pop())
-        elif not has_own_size and sizes != sizes_before:
+        elif sizes != sizes_before:
             raise unclear_picture(name, follower, pictures, " Or give it a size of its own.")
     return result
 
 
 def as_drawn(schema: Schema) -> Schema:
-    """With boxes as they are stored, wherever `following_sizes` can find their picture again."""
+    """Return the schema with boxes as they are stored, wherever `following_sizes` can find their picture again."""
     return {
         name: spec.boxes if isinstance(spec, ResizedBoxes) and spec.picture in schema else spec
         for name, spec in schema.items()
@@ -105,7 +114,7 @@ def _resized_boxes(name: str, schema: Schema, pictures: list[str]) -> ResizedBox
 
 
 def padding_marks(schema: Schema) -> dict[str, str]:
-    """For each padded feature, the one that is false or 0 at the places on its first axis that are padding.
+    """Map each padded feature to its mark: a list that is false or 0 wherever its first axis is padding.
 
     `steps` and `Pad` make a `NAME/mask`, and `pack` a `NAME/segment`.
     """
@@ -123,7 +132,7 @@ def padding_marks(schema: Schema) -> dict[str, str]:
 
 
 def renamed_schema(schema: Schema, new_names: Mapping[str, str]) -> Schema:
-    """Features go on referring to each other under their new names."""
+    """Rename the features, so that their roles go on referring to each other under the new names."""
 
     def pointed_anew(spec: Spec) -> Spec:
         if isinstance(spec, Follower | PaddingMark) and spec.of is not None:

@@ -37,18 +37,18 @@ class Fetched(Sliceable, Protocol):
     def join(cls, parts: Sequence[Self], /) -> Self: ...
 
 
-# As `block_rows`: blocks may be as short as need be, but even large rows are still read through windows.
+# A value of `block_rows` that lets blocks be as short as need be, but still reads large rows through windows.
 SHORT_BLOCK_ROWS = 2
 
 
 class Footprint(NamedTuple):
-    """What the choice of an order knows of some rows."""
+    """The sizes and costs of some rows, from which an order is chosen."""
 
-    row_bytes: int  # The mean, as fetched.
+    row_bytes: int  # The mean size of a row, as fetched.
     cost: ReadCost
     shards: int
-    stored_bytes: int  # Of all those shards, inflated.
-    stream_bytes: int = 0  # Of those that are compressed with no places to start inflating from.
+    stored_bytes: int  # The size of all those shards, inflated.
+    stream_bytes: int = 0  # The size of those that are compressed with no places to start inflating from.
     waste_bytes: int = 0  # What a block brings over the network beyond its own rows.
     stays_cached: bool = True  # Whatever comes over the network fits the local cache.
     index_bytes_again: float = 0.0  # What a read at random fetches, on average, of indexes that did not fit.
@@ -63,7 +63,7 @@ class Footprint(NamedTuple):
 
 
 class Ingredients(NamedTuple):
-    """Of the rows that were asked about, number `rows[i]` is made from the row `ids[i]` of `base`."""
+    """Some rows of `base` that a view's rows are made of: row `rows[i]` of those asked about uses row `ids[i]`."""
 
     base: Rows
     ids: Array
@@ -71,12 +71,13 @@ class Ingredients(NamedTuple):
 
 
 class Rows(ABC):
-    """It is immutable, pickles, survives a fork, and may be used from any thread.
+    """A sequence of rows that can be read by id, in three stages: `fetch`, `parse` and `decode`.
 
+    Rows are immutable, can be pickled, survive a fork, and may be used from any thread.
     Ids are contiguous int64 arrays, all in range, in any order and perhaps with repeats.
     """
 
-    name: str  # For messages.
+    name: str  # What messages call these rows.
     schema: Schema
     class_names: Mapping[str, tuple[str, ...]]
     bases: Sequence[Rows] = ()  # What this is a view of.
@@ -91,7 +92,7 @@ class Rows(ABC):
     @property
     @abstractmethod
     def fingerprint(self) -> str:
-        """What a saved state knows these rows by: which they are, and their order, but not their features."""
+        """A hash of which rows these are and their order, but not their features. Saved states are matched by it."""
 
     @property
     @abstractmethod
@@ -108,9 +109,9 @@ class Rows(ABC):
         return self.bases
 
     def made_of(self, ids: Array) -> Iterable[Ingredients]:
-        """The rows of `made_from` that these rows are made of. Followed down to stored records, it is their origin.
+        """Return the rows of `made_from` that these rows are made of. Followed down to records, that is their origin.
 
-        What an earlier of these rows has too may be left out, as long as one such is kept to tie the two.
+        An ingredient that an earlier row has too may be left out, as long as one shared ingredient ties the two.
         """
         return ()
 
@@ -125,42 +126,47 @@ class Rows(ABC):
         return tuple(function for base in self.bases for function in base.functions)
 
     def places(self, ids: Array) -> Array | None:
-        """For a view that makes series of its own: a number for each row, such that neighbours' differ by one."""
+        """Number these rows so that neighbours in a series differ by one. Only a view that makes series has these."""
         return None
 
     def for_epoch(self, epoch: int) -> Rows:
+        """Return the rows of this epoch. They differ between epochs only if this `redraws`."""
         return self
 
     @property
     def pool(self) -> Rows:
-        """Fixed rows, among which are those of every epoch."""
+        """A fixed set of rows that includes those of every epoch."""
         return self
 
     def pool_ids(self, epoch: int, ids: Array) -> Array:
-        """Where these rows of that epoch are in the `pool`."""
+        """Return where these rows of that epoch are in the `pool`."""
         return ids
 
     def as_listed(self) -> Rows:
-        """The rows that `ds[i]` gives, kept the same in every epoch. Of a mix, they are its first epoch's."""
+        """Return the rows that `ds[i]` gives, kept the same in every epoch. For a mix, those are its first epoch's."""
         return self
 
     def settled(self, what: str) -> Rows:
-        """`as_listed`, for `what` cannot redraw. It stops rather than hide a record that a later epoch has."""
+        """Return `as_listed` for the operation `what`, which cannot redraw.
+
+        It raises an error if that would hide a record that a later epoch has.
+        """
         return self
 
     def as_corrected(self) -> Self:
-        """The same rows, marked as `corrected`."""
+        """Return the same rows, marked as `corrected`."""
         marked = copy.copy(self)
         vars(marked)["corrected"] = True
         return marked
 
     def regrouped(self) -> Rows:
-        """The same rows in an order that is cheaper to read in blocks, for a shuffle to start from."""
+        """Return the same rows in an order that is cheaper to read in blocks, for a shuffle to start from."""
         return self
 
     def known(self, names: Iterable[str]) -> list[str]:
-        """These names, each once, after checking that they are features."""
-        for name in (names := list(names)):
+        """Check that these names are features, and return each once."""
+        names = list(names)
+        for name in names:
             if not isinstance(name, str):
                 raise UsageError(f"A feature's name is a string, not {name!r}.")
             if name not in self.schema:
@@ -168,26 +174,29 @@ class Rows(ABC):
         return list(dict.fromkeys(names))
 
     def earlier(self) -> Iterator[Rows]:
-        """Forms of these rows in which a saved state may have begun its epoch, and so must finish it.
+        """Yield the earlier forms of these rows in which a saved state may have begun, and so must end, its epoch.
 
         They are the rows before each append, the newest first, and a mix as release 0.1 drew it.
         """
         return iter(())
 
     def sizes(self, ids: Array) -> Array:
-        """About the bytes that fetching each of these rows holds, told without reading them."""
+        """Estimate the bytes that fetching each of these rows holds, without reading them."""
         return np.full(len(ids), self.footprint.row_bytes)
 
     @abstractmethod
     def select(self, names: Iterable[str]) -> Rows:
-        """Only these features, so that the others are not parsed or, if possible, read."""
+        """Return these rows with only some features, so that the others are not parsed or, if possible, read."""
 
     @abstractmethod
     def fetch(self, ids: Array, density: float = 1.0) -> Fetched:
-        """Do the reading. A `density` below 1 says that the ids are that share of some runs, picked at random."""
+        """Read rows into memory.
+
+        A `density` below 1 says that the ids are that share of some runs, picked at random.
+        """
 
     def fetch_for_batches(self, ids: Array) -> Sliceable | None:
-        """In place of `fetch`, for rows that go straight to `parse`. None if there is no quicker way."""
+        """Fetch rows that go straight to `parse` by a quicker way than `fetch`, or return None if there is none."""
         return None
 
     @abstractmethod
@@ -209,21 +218,23 @@ class Rows(ABC):
 
     @abstractmethod
     def explain(self, fault: RowFault, ids: Array) -> ShardfeedError:
-        """The user's error for a fault in one of these rows: it names the file and the record."""
+        """Return the user's error for a fault in one of these rows. It names the file and the record."""
 
     @contextlib.contextmanager
     def explaining(self, ids: Array) -> Iterator[None]:
+        """Turn a fault in one of these rows into the user's error."""
         try:
             yield
         except ROW_FAULTS as fault:
             raise self.explain(fault, ids) from None
 
     def parsed(self, ids: Array, density: float = 1.0) -> Batch:
-        """As `read`, short of decoding."""
+        """Fetch and parse these rows, but leave them undecoded."""
         with self.explaining(ids):
             return self.parse(self.fetch(ids, density))
 
     def read(self, ids: Array, density: float = 1.0) -> Batch:
+        """Fetch, parse and decode these rows."""
         with self.explaining(ids):
             return self.decode(self.parse(self.fetch(ids, density)))
 
@@ -233,7 +244,7 @@ def joined(pieces: Sequence[Fetched]) -> Fetched:
 
 
 def fault_at(where: str, fault: RowFault) -> SchemaError:
-    """The user's error. `where` names the row."""
+    """Return the user's error for a fault in the row that `where` names."""
     feature = f"{fault.name!r} in " if isinstance(fault, FeatureError) else ""
     fault = fault if isinstance(fault, RowError) else RowError(0, "it is not a valid Example.")
     return SchemaError(f"{feature}{where}: {fault.problem}", fault.advice)

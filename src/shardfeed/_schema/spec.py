@@ -19,12 +19,18 @@ ShapeLike: TypeAlias = SupportsIndex | Iterable[SupportsIndex | None]
 Scalar: TypeAlias = bool | int | float | complex | str | bytes
 Default: TypeAlias = Scalar | list[Scalar] | None
 
-SPEC_TYPES: dict[str, type[Spec]] = {}  # Each codec enters its own.
+SPEC_TYPES: dict[str, type[Spec]] = {}  # Each codec enters its spec here, by name.
 
 
 @dataclass_transform(eq_default=False, frozen_default=True)
 class Spec:
-    """The base of all specs. A spec's `repr` is the code that makes it, less the `sf.`."""
+    """The base of all specs. A spec says how a feature is stored, and what array it becomes.
+
+    Specs are immutable. A spec's `repr` is the code that makes it, less the `sf.`.
+
+        ds = sf.open("data/", features={"label": sf.Fixed("int32")})
+        ds.schema["label"]  # Fixed('int32')
+    """
 
     __module__ = "shardfeed"
     __dataclass_fields__: ClassVar[dict[str, dataclasses.Field[Any]]]
@@ -57,11 +63,11 @@ class Spec:
         return repr(changed(self, operator.methodcaller("_comparable")))
 
     def _comparable(self) -> Spec:
-        """The spec with its defaults spelt out, and without the fields that need not match for it to be equal."""
+        """Return the spec with its defaults spelt out, and without the fields that equality may ignore."""
         return self
 
     def _contradicts(self, other: Spec) -> bool:
-        """Whether both set one of those fields, and differently."""
+        """Whether both specs set one of those ignored fields, and to different values."""
         return False
 
 
@@ -69,14 +75,18 @@ Schema: TypeAlias = dict[str, Spec]
 
 
 def for_each_feature(function: Callable[[Spec], T], schema: Schema) -> dict[str, T]:
-    """It is called once for each spec object. The features of a wide table share a few, which are slow to hash."""
+    """Map each feature to `function(spec)`, which is called once for each spec object.
+
+    The features of a wide table share a few specs. These are told apart by identity, since they are slow to
+    hash.
+    """
     distinct = {id(spec): spec for spec in schema.values()}
     results = {identity: function(spec) for identity, spec in distinct.items()}
     return {name: results[id(spec)] for name, spec in schema.items()}
 
 
 def nested_specs(spec: Spec) -> Iterator[Spec]:
-    """A spec, the one inside it if it is a list or the like, and so on."""
+    """Yield a spec, then the one inside it if it is a list or the like, and so on."""
     yield spec
     for value in vars(spec).values():
         if isinstance(value, Spec):
@@ -84,15 +94,16 @@ def nested_specs(spec: Spec) -> Iterator[Spec]:
 
 
 def changed(spec: Spec, change: Callable[[Spec], Spec]) -> Spec:
-    """With `change` applied to each of its `nested_specs`, the innermost first."""
+    """Return the spec with `change` applied to each of its `nested_specs`, the innermost first."""
     inner = {name: changed(value, change) for name, value in vars(spec).items() if isinstance(value, Spec)}
     is_same = all(value is getattr(spec, name) for name, value in inner.items())
     return change(spec if is_same else dataclasses.replace(spec, **inner))
 
 
 def spec_code(spec: Spec, prefix: str = "sf.") -> str:
-    """Python that makes the spec."""
-    arguments, by_name = [], False
+    """Return the Python code that makes the spec."""
+    arguments = []
+    by_name = False  # Once an argument is left out, the rest must be named.
     for field in dataclasses.fields(spec):
         value = getattr(spec, field.name)
         if value is None or (isinstance(value, tuple | str | bool) and value == field.default):
@@ -105,7 +116,7 @@ def spec_code(spec: Spec, prefix: str = "sf.") -> str:
 
 
 def features_line(name: str, spec: Spec) -> str:
-    """The argument to `sf.open` that reads a feature by this spec."""
+    """Return the argument to `sf.open` that reads a feature by this spec."""
     return f"features={{{name!r}: {spec_code(spec)}}}"
 
 
@@ -120,12 +131,12 @@ def _value_code(value: object, prefix: str) -> str:
 
 
 def is_several(value: object) -> TypeGuard[Iterable[object]]:
-    """An array with no dimensions claims to be iterable too."""
+    """Whether a value can be iterated over. An array with no dimensions claims that it can, but cannot."""
     return isinstance(value, Iterable) and not (isinstance(value, np.ndarray) and not value.ndim)
 
 
 def checked_shape(value: ShapeLike, unknown: int | None = None) -> Shape:
-    """`unknown` is how many dimensions may vary."""
+    """Check a user's shape, and turn -1 into None. At most `unknown` dimensions may vary."""
     sizes = value if is_several(value) else [value]
     shape = tuple(None if size is None or size == -1 else whole_number("shape", size, 0) for size in sizes)
     if unknown is not None and shape.count(None) > unknown:
@@ -139,7 +150,7 @@ def known_sizes(shape: Shape) -> tuple[int, ...]:
 
 
 def checked_default(value: object, dtype: DType, shape: Shape) -> Default:
-    """One Python value for all places, or a flat list with one for each."""
+    """Check a user's default. Return one Python value for all places, or a flat list with one for each."""
     if value is None:
         return None
     given = np.asarray(value, object if is_string(dtype) else None).ravel()

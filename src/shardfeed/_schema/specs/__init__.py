@@ -28,7 +28,7 @@ __all__ = [
 
 
 def spec_to_json(spec: Spec) -> dict[str, Any]:
-    """A field that is None is left out, so older readers still take specs that do not use a newer field."""
+    """Return a spec as JSON. A field that is None is left out, so older readers take specs that use no newer field."""
     fields: dict[str, Any] = {"type": type(spec).__name__}
     for field in dataclasses.fields(spec):
         value = getattr(spec, field.name)
@@ -37,7 +37,7 @@ def spec_to_json(spec: Spec) -> dict[str, Any]:
         elif field.name == "dtype":
             fields[field.name] = dtype_name(value)
         elif field.name == "default" and value is not None:
-            # As hex, since JSON holds neither bytes nor NaN.
+            # Defaults are written as hex, since JSON holds neither bytes nor NaN.
             dtype = as_dtype(fields["dtype"])
             values = np.asarray(value, object if is_string(dtype) else dtype)
             fields["default"] = [_value_bytes(item).hex() for item in values.ravel()]
@@ -56,7 +56,8 @@ def spec_from_json(stored: dict[str, Any]) -> Spec:
     if kind is None:
         raise SourceError(f"The spec {stored['type']!r} comes from a newer shardfeed.", "Upgrade to read it.")
     if "default" in fields:
-        dtype, items = as_dtype(fields["dtype"]), [bytes.fromhex(item) for item in fields["default"]]
+        dtype = as_dtype(fields["dtype"])
+        items = [bytes.fromhex(item) for item in fields["default"]]
         fields["default"] = items if is_string(dtype) else np.frombuffer(b"".join(items), dtype)
     return kind(**fields)
 
@@ -68,7 +69,7 @@ def _value_bytes(value: str | bytes | np.generic) -> bytes:
 
 
 def spec_for(dtype: object, shape: Shape = (), shape_from: str | None = None) -> Spec:
-    """How we store arrays of this type and shape, so that they come back bit for bit.
+    """Return the spec that stores arrays of this type and shape, so that they come back bit for bit.
 
     The first dimension may be None: rows then vary in length, or may be absent.
     """
@@ -87,12 +88,12 @@ def _spec_for(dtype: DType, shape: Shape, shape_from: str | None) -> Spec:
 
 
 def nullable_spec(dtype: DType) -> Spec:
-    """How we store a scalar that is sometimes missing: it reads as a row of one value or none."""
+    """Return the spec that stores a scalar which is sometimes missing. It reads as a row of one value or none."""
     return VarLen(dtype) if isinstance(spec_for(dtype), Fixed) else Raw(dtype, (None,))
 
 
 def sparse_spec(name: str, dtype: DType, size: int) -> Sparse:
-    """How we store the rows of a sparse matrix."""
+    """Return the spec that stores the rows of a sparse matrix."""
     raw = not isinstance(spec_for(dtype), Fixed)
     return Sparse(f"{name}/indices", f"{name}/values", dtype, size, raw=raw)
 
@@ -111,7 +112,7 @@ def stored_keys(name: str, spec: Spec) -> tuple[str, ...]:
 
 
 def expect_distinct_keys(schema: Schema) -> None:
-    """Before writing: of two entries with one key, readers keep only the last."""
+    """Refuse to write two features under one key, since readers would keep only the last."""
     owners: dict[str, str] = {}
     for name, spec in schema.items():
         for key in stored_keys(name, spec):
@@ -122,7 +123,7 @@ def expect_distinct_keys(schema: Schema) -> None:
 
 
 def read_as(name: str, stored: Spec | None, wanted: Spec, where: str) -> Spec:
-    """The spec that reads a feature as the user wants, given the one that it has."""
+    """Return the spec that reads a feature as the user wants, given the spec that it is stored with."""
     try:
         return wanted if stored is None else codec_of(stored).read_as(codec_of(wanted).reading(stored))
     except Misread as error:

@@ -16,16 +16,21 @@ from .marked import MarkedCodec
 from .media import checked_picture_name, checked_size
 from .plain import Fixed, Raw, VarLen, expect_length
 
-_USUAL = VarLen("float32", shape=(4,))
+_DEFAULT_NUMBERS = VarLen("float32", shape=(4,))
 
 
 class Boxes(Spec):
     """Boxes on a picture, as float32 (boxes, 4): (left, top, right, bottom) in pixels.
 
-    They follow their picture through transforms, and to its `size`. Among several, `of` names that picture.
-    `order` may also be "yxyx", or "xywh" for a corner, a width and a height. `units` is "pixels", or "fractions" of
-    the picture's size; without it, boxes that look like fractions are refused. `drawn_at` is the (height, width)
-    that the pixels count in, if not the file's own. `stored` is the spec of the numbers, which opening finds out.
+    They follow their picture through transforms, and to its `size`.
+
+        ds = sf.open("data/", features={"image": sf.Image((512, 512)), "boxes": sf.Boxes(order="xywh")})
+
+    - `of` names the picture, if there are several.
+    - `order` may also be "yxyx", or "xywh" for a corner, a width and a height.
+    - `units` is "pixels", or "fractions" of the picture's size. Without it, boxes that look like fractions are refused.
+    - `drawn_at` is the (height, width) that the pixels count in, if that is not the file's own.
+    - `stored` is the spec of the numbers, which opening finds out.
     """
 
     stored: Spec | None = None
@@ -52,9 +57,8 @@ class Boxes(Spec):
             raise UsageError(f"order must be 'xyxy', 'yxyx' or 'xywh', not {order!r}.")
         if units not in (None, "pixels", "fractions"):
             raise UsageError(f"units must be 'pixels' or 'fractions', not {units!r}.")
-        self._set(
-            stored=None if stored == _USUAL else stored, of=checked_picture_name(of), order=order, units=units
-        )
+        self._set(stored=None if stored == _DEFAULT_NUMBERS else stored)
+        self._set(of=checked_picture_name(of), order=order, units=units)
         self._set(drawn_at=None if drawn_at is None else checked_size(drawn_at))
 
     def _comparable(self) -> Spec:
@@ -67,14 +71,16 @@ def _holds_numbers(spec: Spec) -> bool:
 
 
 class BoxesCodec(MarkedCodec[Boxes], of=Boxes):
+    """Reads boxes as the plain numbers that they are stored as."""
+
     def __init__(self, spec: Boxes) -> None:
-        super().__init__(spec, spec.stored or _USUAL)
+        super().__init__(spec, spec.stored or _DEFAULT_NUMBERS)
 
     def with_role(self, plain: Spec) -> Spec:
         return replace(self.spec, stored=plain)
 
     def reading(self, stored: Spec) -> Spec:
-        """Numbers of any type can be boxes, also in one flat list."""
+        """Take the numbers' spec from `stored`. Numbers of any type can be boxes, even in one flat list."""
         if isinstance(stored, ResizedBoxes):
             stored = stored.boxes
         if isinstance(stored, Boxes):
@@ -115,6 +121,8 @@ class ResizedBoxes(Spec):
 
 
 class ResizedBoxesCodec(MarkedCodec[ResizedBoxes], of=ResizedBoxes, exported=False):
+    """Reads boxes, and scales them to their picture's size as it parses."""
+
     def __init__(self, spec: ResizedBoxes) -> None:
         super().__init__(spec, spec.boxes)
         self.form = None  # What is stored is not what it gives, so it cannot be read in pieces.
@@ -122,7 +130,7 @@ class ResizedBoxesCodec(MarkedCodec[ResizedBoxes], of=ResizedBoxes, exported=Fal
         self._needs_file = None in (spec.size, spec.boxes.drawn_at)
 
     def with_role(self, plain: Spec) -> Spec:
-        """Values that were read have been scaled already."""
+        """Give plain boxes at the new size, since values that were read have been scaled already."""
         return replace(self.spec.boxes, stored=plain, drawn_at=self.spec.size)
 
     def requests(self, name: str, known: Schema) -> list[Request]:
@@ -134,16 +142,18 @@ class ResizedBoxesCodec(MarkedCodec[ResizedBoxes], of=ResizedBoxes, exported=Fal
         from ..._media.boxes import moved_boxes
         from ..._media.cuts import Move
 
-        spec, boxes, own = self.spec, self.spec.boxes, np.zeros(2, np.int64)
+        spec = self.spec
+        boxes = spec.boxes
+        file_sizes = np.zeros(2, np.int64)
         if self._needs_file:
             *rest, files = others
             expect_length(codec_of(Fixed(bytes)), files)
-            others, own = tuple(rest), sizes_of(BytesArray(files.values, files.strings()), spec.upright)
+            others = tuple(rest)
+            file_sizes = sizes_of(BytesArray(files.values, files.strings()), spec.upright)
         column = super().build(lists, *others)
         assert not isinstance(column, SparseArray)
-        before, after = (
-            np.broadcast_to(size or own, (len(column), 2)) for size in (boxes.drawn_at, spec.size)
-        )
+        before = np.broadcast_to(boxes.drawn_at or file_sizes, (len(column), 2))
+        after = np.broadcast_to(spec.size or file_sizes, (len(column), 2))
         try:
             return moved_boxes(column, Move.stretch(before, after), before, boxes.order, boxes.units)
         except SchemaError as error:

@@ -20,14 +20,17 @@ FIELD_TYPES = {
     "sfixed64": "int64", "sint32": "int32", "sint64": "int64",
 }  # fmt: skip
 _RANGE = r"-?\d{1,10}(?:\.\.-?\d{1,10})?"
+_FIELD_NUMBER_LIMIT = 2**29  # This is protobuf's own.
 _STEP = rf"([1-9]\d{{0,8}})(?::(map|{'|'.join(FIELD_TYPES)}))?(?:\(({_RANGE}(?:,{_RANGE})*)\))?([*?]?)"
 
 
 class FieldStep(NamedTuple):
+    """One field on a route, such as `2*` or `3:double`."""
+
     number: int
     type: str
-    members: tuple[tuple[int, int], ...]  # Of a closed enum, as ranges with both ends.
-    mark: str
+    members: tuple[tuple[int, int], ...]  # A closed enum's values, as ranges that include both ends.
+    mark: str  # It is "*" for a repeated field, "?" to read only whether the field is set, or else "".
 
     @property
     def repeats(self) -> bool:
@@ -54,8 +57,11 @@ class Field(Spec):
 
 
 class FieldCodec(Codec[Field], of=Field, exported=False):
+    """Tells a field's type and shape. `FieldParser` does the reading."""
+
     def __init__(self, spec: Field) -> None:
-        self.spec, self.dtype = spec, spec.dtype
+        self.spec = spec
+        self.dtype = spec.dtype
         self.shape = (None,) * sum(step[0].repeats for step in steps_of(spec.route))
         self.layout = "ragged" if self.shape else "dense"
 
@@ -74,19 +80,22 @@ class FieldCodec(Codec[Field], of=Field, exported=False):
 
 @functools.lru_cache(16384)
 def steps_of(route: str) -> list[list[FieldStep]]:
-    """For each level: the field that is taken, and then the rest of its oneof, or its map's key and value."""
+    """Parse a route. Each level has the field that is taken, then the rest of its oneof, or its map's key and value."""
     levels = [[_step(text, route) for text in level.split("|")] for level in route.split("/")]
-    inner = all(step.type in ("message", "group", "map") and step.mark != "?" for step, *_ in levels[:-1])
-    whole = all(
+    leads_through_messages = all(
+        step.type in ("message", "group", "map") and step.mark != "?" for step, *_ in levels[:-1]
+    )
+    levels_are_whole = all(
         len(rest) == 2 if step.type == "map" else not (rest and step.repeats) for step, *rest in levels
     )
-    if not (inner and whole and len(levels) <= DEEPEST_FIELD):
+    if not (leads_through_messages and levels_are_whole and len(levels) <= DEEPEST_FIELD):
         raise UsageError(f"{route!r:.80} is not a route.", "Let sf.open(path, message=...) make it.")
     return levels
 
 
 def _step(text: str, route: str) -> FieldStep:
-    if (match := re.fullmatch(_STEP, text, re.ASCII)) is None or int(match[1]) >= 2**29:
+    match = re.fullmatch(_STEP, text, re.ASCII)
+    if match is None or int(match[1]) >= _FIELD_NUMBER_LIMIT:
         raise UsageError(f"{text!r:.80} in {route!r:.80} is not a step.", "Let sf.open(message=...) make it.")
     ranges = [part.split("..") for part in match[3].split(",")] if match[3] else []
     members = tuple((int(ends[0]), int(ends[-1])) for ends in ranges)

@@ -19,6 +19,8 @@ from ..spec import Schema, Spec
 class Hashed(Spec):
     """Strings as bucket ids: the XXH64 of the bytes, with seed 0, modulo `buckets`.
 
+        ds = sf.open("clicks/", features={"site": sf.Hashed(100_000)})
+
     `method="tensorflow"` gives those of `tf.strings.to_hash_bucket_fast`. An integer counts as its digits.
     """
 
@@ -35,7 +37,7 @@ class Hashed(Spec):
 
 
 def buckets_of(values: Array | BytesArray, spec: Hashed) -> Array:
-    """The buckets that the parser gives these strings or integers."""
+    """Return the buckets that the parser would give these strings or integers."""
     options = spec.buckets, spec.method == "tensorflow"
     if isinstance(values, BytesArray):
         return _core.bucket_strings(*word_parts(values), *options).reshape(values.shape)
@@ -44,11 +46,25 @@ def buckets_of(values: Array | BytesArray, spec: Hashed) -> Array:
 
 
 class HashedCodec(Codec[Hashed], of=Hashed):
-    form, stored_shape, dtype, shape, layout = "items", None, np.dtype("int64"), (None,), "ragged"
+    """Has the parser hash each value as it reads it."""
+
+    form = "items"
+    stored_shape = None
+    dtype = np.dtype("int64")
+    shape = (None,)
+    layout = "ragged"
 
     def requests(self, name: str, known: Schema) -> list[Request]:
-        hashing = self.spec.buckets, self.spec.method == "tensorflow"
-        return [Request(key_bytes(name), BYTES, False, False, *hashing, absent_is_empty=True)]
+        as_tensorflow = self.spec.method == "tensorflow"
+        return [
+            Request(
+                key_bytes(name),
+                BYTES,
+                buckets=self.spec.buckets,
+                as_tensorflow=as_tensorflow,
+                absent_is_empty=True,
+            )
+        ]
 
     def build(self, lists: Lists, *others: Lists) -> Column:
         return RaggedArray(lists.values, lists.offsets())

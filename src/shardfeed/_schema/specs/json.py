@@ -20,11 +20,18 @@ class Json(Spec):
     """Any JSON value, stored as its text and read back as Python's objects. An absent one is None.
 
     A batch holds a NumPy array of objects, with one for each record.
+
+        ds = sf.convert("chats.jsonl", "data/", features={"tools": sf.Json()})
     """
 
 
 class JsonCodec(Codec[Json], of=Json):
-    is_item, is_json, dtype, default = True, True, str, "null"
+    """Parses JSON as text, and decodes that into Python objects."""
+
+    is_item = True
+    is_json = True
+    dtype = str
+    default = "null"
 
     def build(self, lists: Lists, *others: Lists) -> Column:
         expect_length(self, lists, may_be_absent=True)
@@ -42,7 +49,7 @@ class JsonCodec(Codec[Json], of=Json):
 
 
 def json_of(value: Any) -> str:
-    """The text that reads back as this value, with lists for tuples and arrays. Raises `ValueError`."""
+    """Return the JSON that reads back as this value, with lists for tuples and arrays, or raise `ValueError`."""
     return json.dumps(_plain(value, 0), ensure_ascii=False, separators=(",", ":"))
 
 

@@ -19,7 +19,7 @@ _AS_THE_NUMBERS = (
 
 
 class MarkedCodec(Codec[S]):
-    """It leaves all the work to the codec of its numbers."""
+    """The base of codecs that only add a role. They leave all the work to the codec of their numbers."""
 
     def __init__(self, spec: S, numbers: Spec) -> None:
         self.spec = spec
@@ -65,6 +65,8 @@ class PaddingMark(Spec):
 
 
 class PaddingMarkCodec(MarkedCodec[PaddingMark], of=PaddingMark, exported=False):
+    """Reads a padding mark as the plain list that it is stored as."""
+
     def __init__(self, spec: PaddingMark) -> None:
         super().__init__(spec, spec.stored)
 
@@ -84,6 +86,8 @@ class MaskArray(Mask):
 
 
 class MaskArrayCodec(MarkedCodec[MaskArray], of=MaskArray, exported=False):
+    """Reads a mask of plain numbers, which cannot be resized while it is read."""
+
     def __init__(self, spec: MaskArray) -> None:
         assert spec.stored is not None
         super().__init__(spec, spec.stored)

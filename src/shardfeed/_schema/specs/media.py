@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import KW_ONLY, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
@@ -18,11 +18,15 @@ from .plain import expect_length
 if TYPE_CHECKING:
     from ..._media.pending import Pending
 
+_Picture = TypeVar("_Picture", "Image", "Mask")
+
 IMAGE_CHANNELS = {"L": 1, "RGB": 3, "RGBA": 4}
 IMAGE_MODES = (*IMAGE_CHANNELS, "stored")
 
 
 class FileCodec(Codec[S]):
+    """The base of codecs whose value is one encoded file."""
+
     is_item = True
 
     def build(self, lists: Lists, *others: Lists) -> Column:
@@ -33,10 +37,13 @@ class FileCodec(Codec[S]):
 class Image(Spec):
     """An encoded image, as uint8 (height, width, channels). `size` is (height, width).
 
+        ds = sf.open("photos/", features={"image": sf.Image((224, 224))})
+
     Without a `mode` it gives RGB, and refuses a file with more bits, bands or frames than that shows. "RGB", "L"
     and "RGBA" drop those, and "stored" gives the first frame in the file's own bands and type.
     Transparent pixels are blended on white, unless `alpha` is "drop".
-    `upright` applies EXIF rotation. It is true by default, but for other people's TFRecords, as in TensorFlow.
+
+    `upright` applies EXIF rotation. It is true by default. For other people's TFRecords it is false, as in TensorFlow.
     """
 
     size: tuple[int, int] | None = None
@@ -70,7 +77,7 @@ class Image(Spec):
 
 
 def _turn_differently(spec: Image | Mask, other: Spec) -> bool:
-    """A spec that leaves `upright` open equals either choice, as a dataset makes that choice for it."""
+    """Whether one spec says `upright=True` and the other False. One that leaves it open equals either choice."""
     choices = {one.upright for one in (spec, *nested_specs(other)) if isinstance(one, Image | Mask)}
     return choices >= {True, False}
 
@@ -94,7 +101,7 @@ def is_upright(spec: Spec) -> bool:
 
 
 def upright_by_default(spec: Spec, upright: bool) -> Spec:
-    """With this choice wherever the spec leaves it open."""
+    """Return the spec with this choice of `upright` wherever it leaves that open."""
 
     def chosen(one: Spec) -> Spec:
         return replace(one, upright=upright) if isinstance(one, Image | Mask) and one.upright is None else one
@@ -102,29 +109,35 @@ def upright_by_default(spec: Spec, upright: bool) -> Spec:
     return changed(spec, chosen)
 
 
-def _orientation_kept(wanted: Image | Mask, stored: Spec) -> Any:
-    """Another size or mode must not turn photographs over."""
+def _orientation_kept(wanted: _Picture, stored: Spec) -> _Picture:
+    """Give `wanted` the stored choice of `upright`, so that asking for another size or mode turns no photograph."""
     is_open = wanted.upright is None and isinstance(stored, Image | Mask)
     return replace(wanted, upright=getattr(stored, "upright", None)) if is_open else wanted
 
 
 class ImageCodec(FileCodec[Image], of=Image):
-    media, dtype = "picture", np.dtype("uint8")
+    """Decodes pictures, or leaves them pending for the transforms."""
+
+    media = "picture"
+    dtype = np.dtype("uint8")
 
     def __init__(self, spec: Image) -> None:
-        self.spec, self.shape = spec, (*(spec.size or (None, None)), IMAGE_CHANNELS.get(spec.mode or "RGB"))
+        self.spec = spec
+        height, width = spec.size or (None, None)
+        self.shape = (height, width, IMAGE_CHANNELS.get(spec.mode or "RGB"))
         self.layout = "open" if None in self.shape else "dense"
 
     @property
     def _options(self) -> tuple[str, bool, bool]:
+        """The decoder's mode, whether it turns pictures upright, and whether it drops alpha."""
         from ..._media import PLAIN
 
         return self.spec.mode or PLAIN, is_upright(self.spec), self.spec.alpha == "drop"
 
     def reading(self, stored: Spec) -> Spec:
-        spec: Image = _orientation_kept(self.spec, stored)
+        spec = _orientation_kept(self.spec, stored)
         if spec.mode is None and isinstance(stored, Image) and stored.mode is not None:
-            # Whoever named a mode has said what becomes of deep files.
+            # Whoever stored it with a mode has already agreed to lose extra bits, bands or frames.
             return replace(
                 spec, mode="stored" if stored.mode == "stored" else "RGB", alpha=spec.alpha or stored.alpha
             )
@@ -172,6 +185,8 @@ class ImageCodec(FileCodec[Image], of=Image):
 class Mask(Spec):
     """A palette or grey picture as its ids: uint8 (height, width), or a wider type if the file has one.
 
+        ds = sf.open("scenes/", features={"image": sf.Image((512, 512)), "labels": sf.Mask()})
+
     It follows its picture through transforms, and to the picture's `size`. Among several, `of` names that picture.
     `size` is (height, width). Resizing takes the nearest pixel, so it makes no new ids. `upright` is as in `Image`.
     """
@@ -195,19 +210,24 @@ class Mask(Spec):
 
 
 class MaskCodec(FileCodec[Mask], of=Mask):
-    media, dtype = "mask", np.dtype("uint8")
+    """Decodes masks to their ids, or leaves them pending for the transforms."""
+
+    media = "mask"
+    dtype = np.dtype("uint8")
 
     def __init__(self, spec: Mask) -> None:
-        self.spec, self.shape = spec, spec.size or (None, None)
+        self.spec = spec
+        self.shape = spec.size or (None, None)
         self.layout = "open" if spec.size is None else "dense"
 
     def reading(self, stored: Spec) -> Spec:
-        if (codec := codec_of(stored)).plain and not is_string(codec.dtype):
+        codec = codec_of(stored)
+        if codec.plain and not is_string(codec.dtype):
             problem = f"is {stored!r}, an array, and sf.Mask reads a picture's file."
             raise Misread(
                 problem, "Name it in each transform's masks=, or declare it when converting its source."
             )
-        spec: Mask = _orientation_kept(self.spec, stored)
+        spec = _orientation_kept(self.spec, stored)
         return replace(spec, of=spec.of or stored.of) if isinstance(stored, Mask) else spec
 
     def at_size(self, size: tuple[int, int] | None) -> Spec:
@@ -236,6 +256,8 @@ class MaskCodec(FileCodec[Mask], of=Mask):
 class Audio(Spec):
     """A WAV, FLAC, Ogg or MP3 file, as float32 (frames, channels) from -1 to 1. A batch is ragged.
 
+        ds = sf.open("speech/", features={"audio": sf.Audio(16_000, channels=1)})
+
     A file of another `rate` is resampled, or with `resample=False` refused. Without a rate, all files must have
     that of the first, which a dataset's spec then records.
     `channels=1` takes the mean of the channels, and a larger number repeats a lone one.
@@ -258,10 +280,15 @@ class Audio(Spec):
 
 
 class AudioCodec(FileCodec[Audio], of=Audio):
-    media, dtype, layout = "sound", np.dtype("float32"), "ragged"
+    """Decodes sound files to float32 samples."""
+
+    media = "sound"
+    dtype = np.dtype("float32")
+    layout = "ragged"
 
     def __init__(self, spec: Audio) -> None:
-        self.spec, self.shape = spec, (None, spec.channels)
+        self.spec = spec
+        self.shape = (None, spec.channels)
 
     def reading(self, stored: Spec) -> Spec:
         is_open = self.spec.rate is None and isinstance(stored, Audio)
@@ -278,6 +305,7 @@ def lacks_rate(spec: Spec) -> bool:
 
 
 def at_rate(spec: Spec, rate: int, resample: bool = True) -> Spec:
+    """Return the spec with this rate for any `Audio` in it."""
     return changed(
         spec, lambda one: Audio(rate, one.channels, resample=resample) if isinstance(one, Audio) else one
     )

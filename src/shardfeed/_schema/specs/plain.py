@@ -6,35 +6,55 @@ import math
 from dataclasses import KW_ONLY
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ..._arrays import Array, Column, RaggedArray, SparseArray, first_true, row_of
 from ..._base.errors import UsageError
 from ..._base.units import counted
-from ..codec import AnyCodec, Codec, Misfit, Misread, Request, codec_of
-from ..dtypes import DType, NumberType, as_dtype, as_list_dtype, is_string, list_kind, tensorflow_type
+from ..codec import AnyCodec, Codec, Layout, Misfit, Misread, Request, codec_of
+from ..dtypes import (
+    DType,
+    DTypeLike,
+    NumberType,
+    as_dtype,
+    as_list_dtype,
+    is_string,
+    list_kind,
+    tensorflow_type,
+)
 from ..lists import Lists, by_shape, faults_by_row, wrong_size
 from ..spec import Default, Schema, Shape, ShapeLike, Spec, checked_default, checked_shape, known_sizes
 
 
 class Fixed(Spec):
-    """A list with the same number of values in every record. `default` stands in where it is absent."""
+    """A list with the same number of values in every record. `default` stands in where it is absent.
+
+    features = {"label": sf.Fixed("int64", default=-1), "position": sf.Fixed("float32", (3,))}
+    ds = sf.open("data/", features=features)
+    """
 
     dtype: DType
     shape: tuple[int, ...] = ()
     default: Default = None
 
-    def __init__(self, dtype: object, shape: ShapeLike = (), default: object = None) -> None:
+    def __init__(self, dtype: DTypeLike, shape: ShapeLike = (), default: ArrayLike | None = None) -> None:
         self._set(dtype=as_list_dtype(dtype), shape=checked_shape(shape, unknown=0))
         self._set(default=checked_default(default, self.dtype, self.shape))
 
 
 class FixedCodec(Codec[Fixed], of=Fixed):
+    """Reads a list of one length as a dense array."""
+
     form = "values"
 
     def __init__(self, spec: Fixed) -> None:
-        self.spec, self.dtype, self.kind, self.default = spec, spec.dtype, list_kind(spec.dtype), spec.default
+        self.spec = spec
+        self.dtype = spec.dtype
+        self.kind = list_kind(spec.dtype)
+        self.default = spec.default
         self.shape = self.stored_shape = spec.shape
         self._length = math.prod(spec.shape)
+        # Only floats are stored as they lie in memory. Integers are varints.
         self.bulk_bytes = 4 * self._length if spec.dtype == "float32" else 0
 
     def build(self, lists: Lists, *others: Lists) -> Column:
@@ -48,7 +68,9 @@ class FixedCodec(Codec[Fixed], of=Fixed):
 
 
 class VarLen(Spec):
-    """A list of any length, or an absent one.
+    """A list of any length, or an absent one. A batch holds a `RaggedArray`.
+
+        ds = sf.open("data/", features={"tokens": sf.VarLen("int32"), "frames": sf.VarLen(sf.Image())})
 
     `shape` groups the values into steps. `shape_from` names a feature that holds the whole shape, in the
     records that have it. `dtype` may also be an `Image`, `Raw` or `Tensor`, for a list of those.
@@ -59,7 +81,9 @@ class VarLen(Spec):
     shape: tuple[int, ...] = ()
     shape_from: str | None = None
 
-    def __init__(self, dtype: object, *, shape: ShapeLike = (), shape_from: str | None = None) -> None:
+    def __init__(
+        self, dtype: DTypeLike | Spec, *, shape: ShapeLike = (), shape_from: str | None = None
+    ) -> None:
         if not isinstance(dtype, Spec):
             self._set(dtype=as_list_dtype(dtype), shape=checked_shape(shape, unknown=0))
             self._set(shape_from=shape_from)
@@ -72,15 +96,24 @@ class VarLen(Spec):
 
 
 class VarLenCodec(Codec[VarLen], of=VarLen):
-    stored_shape, layout, noun = None, "ragged", "item"
+    """Reads a list of any length, of values or of items that another codec reads."""
+
+    stored_shape = None
+    layout = "ragged"
+    noun = "item"
 
     def __init__(self, spec: VarLen) -> None:
-        self.spec, self.form = spec, "items" if isinstance(spec.dtype, Spec) else "values"
+        self.spec = spec
         if isinstance(spec.dtype, Spec):
+            self.form = "items"
             self.inner = inner = codec_of(spec.dtype)
-            self.dtype, self.shape = inner.dtype, None if inner.shape is None else (None, *inner.shape)
+            self.dtype = inner.dtype
+            self.shape = None if inner.shape is None else (None, *inner.shape)
         else:
-            self.dtype, self.kind, self.shape = spec.dtype, list_kind(spec.dtype), (None, *spec.shape)
+            self.form = "values"
+            self.dtype = spec.dtype
+            self.kind = list_kind(spec.dtype)
+            self.shape = (None, *spec.shape)
             self.shape_keys = (spec.shape_from,) if spec.shape_from else ()
 
     def build(self, lists: Lists, *others: Lists) -> Column:
@@ -99,7 +132,9 @@ class VarLenCodec(Codec[VarLen], of=VarLen):
 
 
 class Raw(Spec):
-    """An array's `tobytes()`, little-endian.
+    """An array stored as its `tobytes()`, little-endian.
+
+        ds = sf.open("mnist/", features={"image_raw": sf.Raw("uint8", (28, 28))})
 
     One dimension of `shape` may be None, which makes the batch ragged. `shape_from` names a feature that
     holds each record's shape, or several that hold one dimension each. With neither, the array is flat.
@@ -113,13 +148,14 @@ class Raw(Spec):
 
     def __init__(
         self,
-        dtype: object,
+        dtype: DTypeLike,
         shape: ShapeLike | None = None,
         shape_from: str | tuple[str, ...] | list[str] | None = None,
         *,
-        default: object = None,
+        default: ArrayLike | None = None,
     ) -> None:
-        if is_string(numbers := as_dtype(dtype)):
+        numbers = as_dtype(dtype)
+        if is_string(numbers):
             raise UsageError("Raw holds numbers.", "For strings, use Fixed('bytes') or Fixed('str').")
         if str(dtype).startswith(">"):
             advice = "Read these so, and call .byteswap() on the batch."
@@ -131,14 +167,27 @@ class Raw(Spec):
         self._set(shape_from=tuple(shape_from) if isinstance(shape_from, list) else shape_from)
 
 
+def layout_of(shape: Shape | None) -> Layout:
+    """Return the layout of rows that have this shape, where None is a shape of unknown rank."""
+    if shape is None:
+        return "open"
+    return "ragged" if None in shape else "dense"
+
+
 class RawCodec(Codec[Raw], of=Raw):
+    """Reads one string of bytes as an array, without a copy."""
+
     form = "raw"
 
     def __init__(self, spec: Raw) -> None:
-        self.spec, self.dtype, self.shape, self.default = spec, spec.dtype, spec.shape, spec.default
+        self.spec = spec
+        self.dtype = spec.dtype
+        self.shape = spec.shape
+        self.default = spec.default
         keys = spec.shape_from or ()
-        self.shape_keys, self.is_item = (keys,) if isinstance(keys, str) else keys, not keys
-        self.layout = "open" if spec.shape is None else "ragged" if None in spec.shape else "dense"
+        self.shape_keys = (keys,) if isinstance(keys, str) else keys
+        self.is_item = not keys
+        self.layout = layout_of(spec.shape)
         self._sizes = known_sizes(spec.shape or ())
         if self.layout == "dense" and not keys:
             self.bulk_bytes = spec.dtype.itemsize * math.prod(self._sizes)
@@ -166,7 +215,8 @@ class RawCodec(Codec[Raw], of=Raw):
         return values.reshape((lists.rows, *self._sizes))
 
     def read_as(self, wanted: Spec) -> Spec:
-        other, dtype = codec_of(wanted), self.spec.dtype
+        other = codec_of(wanted)
+        dtype = self.spec.dtype
         if not other.plain or is_string(other.dtype):
             return wanted
         if other.dtype == dtype:
@@ -193,7 +243,10 @@ class RawCodec(Codec[Raw], of=Raw):
 
 
 class Sequence(Spec):
-    """A feature list of a SequenceExample, whose every step is read by `spec`."""
+    """A feature list of a SequenceExample, whose every step is read by `spec`. A batch holds a `RaggedArray`.
+
+    ds = sf.open("videos/", features={"frames": sf.Sequence(sf.Image((64, 64)))})
+    """
 
     spec: Spec
 
@@ -204,12 +257,18 @@ class Sequence(Spec):
 
 
 class SequenceCodec(Codec[Sequence], of=Sequence):
+    """Reads a feature list, with another codec for its steps."""
+
     inner: AnyCodec
-    form, stored_shape, layout = "steps", None, "ragged"
+    form = "steps"
+    stored_shape = None
+    layout = "ragged"
 
     def __init__(self, spec: Sequence) -> None:
-        self.spec, self.inner = spec, codec_of(spec.spec)
-        self.kind, self.dtype = self.inner.kind, self.inner.dtype
+        self.spec = spec
+        self.inner = codec_of(spec.spec)
+        self.kind = self.inner.kind
+        self.dtype = self.inner.dtype
         self.shape = None if self.inner.shape is None else (None, *self.inner.shape)
 
     def requests(self, name: str, known: Schema) -> list[Request]:
@@ -231,7 +290,7 @@ class SequenceCodec(Codec[Sequence], of=Sequence):
 
 
 def lists_of(inner: AnyCodec, lists: Lists, offsets: Array, noun: str, *others: Lists) -> RaggedArray:
-    """Each row of `lists` is one item or step, and `offsets` say which belong to each record."""
+    """Build each row of `lists` as one item or step, and group those into records by `offsets`."""
     with faults_by_row(offsets, noun):
         values = inner.build(lists, *others)
     assert not isinstance(values, SparseArray)
@@ -239,7 +298,7 @@ def lists_of(inner: AnyCodec, lists: Lists, offsets: Array, noun: str, *others: 
 
 
 def expect_length(codec: AnyCodec, lists: Lists, length: int = 1, may_be_absent: bool = False) -> None:
-    """A list of another length is one that a `VarLen` would read."""
+    """Raise `Misfit` for a row that has another number of values, and suggest the `VarLen` that would read it."""
     if lists.absent_rows is None and lists.row_offsets is None and lists.longest_row == length:
         return
     lengths = np.diff(lists.offsets())
@@ -249,5 +308,9 @@ def expect_length(codec: AnyCodec, lists: Lists, length: int = 1, may_be_absent:
     if (row := first_true(wrong)) is not None:
         absent = lists.absent_rows is not None and row in lists.absent_rows
         found = "it is absent or null" if absent else counted(int(lengths[row]), "value")
-        item = codec.spec if codec.is_item else bytes if codec.shape_keys else codec.dtype
+        item: DType | Spec = codec.dtype
+        if codec.is_item:
+            item = codec.spec
+        elif codec.shape_keys:
+            item = bytes
         raise Misfit(row, f"{found}, but {codec.spec!r} needs {counted(length, 'value')}.", VarLen(item))

@@ -11,14 +11,16 @@ from ..._arrays import Array, BytesArray, Column, RaggedArray, SparseArray, firs
 from ..._base.errors import RowError, UsageError, whole_number
 from ..._base.units import counted
 from ..codec import Codec, Request, Stored
-from ..dtypes import BYTES, INT64, DType, as_list_dtype, key_bytes, list_kind
+from ..dtypes import BYTES, INT64, DType, DTypeLike, as_list_dtype, key_bytes, list_kind
 from ..lists import Lists
 from ..spec import Schema, ShapeLike, Spec
 from .plain import Raw
 
 
 class Sparse(Spec):
-    """Parallel lists of indices and values: one row of a matrix with `size` columns.
+    """Parallel lists of indices and values: one row of a matrix with `size` columns. A batch holds a `SparseArray`.
+
+        ds = sf.open("data/", features={"counts": sf.Sparse("word_ids", "word_counts", "float32", 50_000)})
 
     With `raw`, the values are one string of little-endian bytes, as float64 needs.
     """
@@ -31,7 +33,7 @@ class Sparse(Spec):
     raw: bool = False
 
     def __init__(
-        self, index_key: str, value_key: str, dtype: object, size: ShapeLike, *, raw: bool = False
+        self, index_key: str, value_key: str, dtype: DTypeLike, size: ShapeLike, *, raw: bool = False
     ) -> None:
         if not isinstance(index_key, str) or not isinstance(value_key, str):
             raise UsageError("Sparse takes one index key and one value key, each a string.")
@@ -41,10 +43,15 @@ class Sparse(Spec):
 
 
 class SparseCodec(Codec[Sparse], of=Sparse):
-    stored_shape, layout = None, "sparse"
+    """Reads the two lists, and checks that they pair up and that the indices are in range."""
+
+    stored_shape = None
+    layout = "sparse"
 
     def __init__(self, spec: Sparse) -> None:
-        self.spec, self.dtype, self.shape = spec, spec.dtype, (spec.size,)
+        self.spec = spec
+        self.dtype = spec.dtype
+        self.shape = (spec.size,)
         self.kind = BYTES if spec.raw else list_kind(spec.dtype)
 
     def store(self, name: str, column: Column) -> Iterator[Stored]:
@@ -56,7 +63,9 @@ class SparseCodec(Codec[Sparse], of=Sparse):
         return [Request(key_bytes(self.spec.index_key), INT64), *super().requests(self.spec.value_key, known)]
 
     def build(self, lists: Lists, *others: Lists) -> Column:
-        spec, indices, offsets = self.spec, lists.values, lists.offsets()
+        spec = self.spec
+        indices = lists.values
+        offsets = lists.offsets()
         values: Array | BytesArray
         if spec.raw:
             values, value_offsets = others[0].raw(np.dtype(spec.dtype))

@@ -6,39 +6,50 @@ from ... import _core
 from ..._arrays import Array, BytesArray, Column, RaggedArray, first_true, offsets_of, shaped_rows
 from ..._base.errors import RowError
 from ..codec import Codec, Misfit, Request
-from ..dtypes import TENSORFLOW_TYPES, DType, as_dtype, dtype_name, is_string, tensorflow_type
+from ..dtypes import TENSORFLOW_TYPES, DType, DTypeLike, as_dtype, dtype_name, is_string, tensorflow_type
 from ..lists import Lists, expect_one_rank
 from ..spec import Schema, Shape, ShapeLike, Spec, checked_shape, known_sizes
-from .plain import Fixed, expect_length
+from .plain import Fixed, expect_length, layout_of
 
-_TYPE_CODES = {name: code for code, name in TENSORFLOW_TYPES.items()} | {"str": 7}
+_TYPE_CODES = {name: code for code, name in TENSORFLOW_TYPES.items()}
+_TYPE_CODES["str"] = _TYPE_CODES["bytes"]
 
 
 class Tensor(Spec):
-    """The output of `tf.io.serialize_tensor`. A None in `shape` makes the batch ragged."""
+    """The output of `tf.io.serialize_tensor`. A None in `shape` makes the batch ragged.
+
+    ds = sf.open("data/", features={"spectrogram": sf.Tensor("float32", (None, 80))})
+    """
 
     dtype: DType
     shape: Shape | None = None
 
-    def __init__(self, dtype: object, shape: ShapeLike | None = None) -> None:
+    def __init__(self, dtype: DTypeLike, shape: ShapeLike | None = None) -> None:
         self._set(dtype=as_dtype(dtype), shape=None if shape is None else checked_shape(shape))
 
 
 class TensorCodec(Codec[Tensor], of=Tensor):
-    form, is_item = "tensor", True
+    """Reads serialized TensorProtos, and checks their type and shape."""
+
+    form = "tensor"
+    is_item = True
 
     def __init__(self, spec: Tensor) -> None:
-        self.spec, self.dtype, self.shape = spec, spec.dtype, spec.shape
-        self.layout = "open" if spec.shape is None else "ragged" if None in spec.shape else "dense"
+        self.spec = spec
+        self.dtype = spec.dtype
+        self.shape = spec.shape
+        self.layout = layout_of(spec.shape)
 
     def requests(self, name: str, known: Schema) -> list[Request]:
-        return [super().requests(name, known)[0]._replace(utf8=False)]  # Whatever it holds, it is no text.
+        request = super().requests(name, known)[0]
+        return [request._replace(utf8=False)]  # A TensorProto is not UTF-8, even if it holds text.
 
     def build(self, lists: Lists, *others: Lists) -> Column:
         expect_length(self, lists)
         values, ranks, dimensions = self._parse(lists)
         shape = self.shape
-        rank = len(shape) if shape is not None else int(ranks[0]) if len(ranks) else 0
+        first_rank = int(ranks[0]) if len(ranks) else 0
+        rank = first_rank if shape is None else len(shape)
         expect_one_rank(ranks, rank)
         shapes = dimensions.reshape(len(ranks), rank)
         for axis, size in enumerate(shape or ()):
@@ -53,7 +64,9 @@ class TensorCodec(Codec[Tensor], of=Tensor):
         return shaped_rows(values, shapes)
 
     def _parse(self, lists: Lists) -> tuple[Array | BytesArray, Array, Array]:
-        dtype, name = self.dtype, dtype_name(self.dtype)
+        """Return the tensors' flat values, their ranks, and their dimensions end to end."""
+        dtype = self.dtype
+        name = dtype_name(dtype)
         item_bytes = 1 if is_string(dtype) else dtype.itemsize
         try:
             data, offsets, ranks, dimensions = _core.parse_tensors(
@@ -68,7 +81,8 @@ class TensorCodec(Codec[Tensor], of=Tensor):
             if code == "too_large":
                 raise RowError(row, "the tensor's shape claims over 2 GiB, which is the limit.") from None
             raise Misfit(row, "these bytes are not a serialized tensor.", Fixed(bytes)) from None
-        return BytesArray(data, offsets, dtype) if is_string(dtype) else data.view(dtype), ranks, dimensions
+        values = BytesArray(data, offsets, dtype) if is_string(dtype) else data.view(dtype)
+        return values, ranks, dimensions
 
     def tensorflow_code(self, stored: str, seen: Shape | None) -> str:
         tensor = f"tf.io.parse_tensor({stored}, {tensorflow_type(self.dtype)})"

@@ -1,4 +1,4 @@
-"""The ways in which TensorFlow Datasets stores what no public spec reads. Only its folders give these."""
+"""Specs for the forms of TensorFlow Datasets that no public spec reads. Only opening a TFDS folder makes them."""
 
 from __future__ import annotations
 
@@ -18,20 +18,25 @@ from ..dtypes import INT64, DType, NumberType, as_dtype, key_bytes, list_kind
 from ..lists import Lists, by_shape
 from ..spec import Schema, Shape, Spec, checked_shape, known_sizes
 from .media import FileCodec, Mask, MaskCodec
-from .plain import Fixed, Raw, VarLen, expect_length, lists_of
+from .plain import Fixed, Raw, VarLen, expect_length, layout_of, lists_of
 
 _MOST_INFLATED_BYTES = 2 * GiB
 _TRUSTED_BYTES = 64 * MiB  # A larger tensor is measured before it is held.
 
 
 class _ReadOnly(Codec[S]):
+    """The base of codecs for forms that we read but never write."""
+
     def store(self, name: str, column: Column) -> Iterator[Stored]:
         problem = f"{name!r} is in a form of TFDS's that is only read."
         raise UsageError(problem, "Give it another spec to write it.")
 
 
 class TfdsTensor(Spec):
-    """A list ("none"), raw "bytes", or those under "zlib". With several unknown dimensions it has two keys."""
+    """A TFDS tensor, whose `encoding` is a list ("none"), raw "bytes", or raw bytes under "zlib".
+
+    With several unknown dimensions it has two keys, `NAME/value` and `NAME/shape`.
+    """
 
     dtype: DType
     shape: Shape
@@ -43,14 +48,19 @@ class TfdsTensor(Spec):
 
 
 class TfdsTensorCodec(_ReadOnly[TfdsTensor], of=TfdsTensor, exported=False):
+    """Reads a TFDS tensor in any of its encodings."""
+
     shape: Shape
 
     def __init__(self, spec: TfdsTensor) -> None:
-        self.spec, self.dtype, self.shape = spec, spec.dtype, spec.shape
-        self.layout = "ragged" if None in spec.shape else "dense"
+        self.spec = spec
+        self.dtype = spec.dtype
+        self.shape = spec.shape
+        self.layout = layout_of(spec.shape)
         self.inflates = spec.encoding == "zlib"
         if spec.encoding == "none":
-            self.kind, self.stored_shape = list_kind(spec.dtype), None
+            self.kind = list_kind(spec.dtype)
+            self.stored_shape = None
         else:
             self.is_item = spec.shape.count(None) < 2
             self._raw = codec_of(Raw(spec.dtype, spec.shape if self.is_item else None))
@@ -81,7 +91,8 @@ def _inflated(lists: Lists, most_bytes: int) -> Lists:
     strings = []
     for row, string in enumerate(BytesArray(lists.values, lists.strings())):
         try:
-            data = (stream := zlib.decompressobj()).decompress(string, min(most_bytes, _TRUSTED_BYTES) + 1)
+            stream = zlib.decompressobj()
+            data = stream.decompress(string, min(most_bytes, _TRUSTED_BYTES) + 1)
             if _TRUSTED_BYTES < len(data) <= most_bytes and _ends_within(string, most_bytes):
                 data += stream.decompress(stream.unconsumed_tail)
         except zlib.error:
@@ -94,20 +105,21 @@ def _inflated(lists: Lists, most_bytes: int) -> Lists:
 
 
 def _ends_within(string: bytes, most_bytes: int) -> bool:
-    """It keeps nothing, so that a refusal takes no memory."""
+    """Whether zlib data inflates to at most `most_bytes`. Nothing is kept, so that a refusal takes no memory."""
     from isal import isal_zlib
 
-    stream, size, step = isal_zlib.decompressobj(), 0, KiB
+    stream = isal_zlib.decompressobj()
+    size = 0
     with contextlib.suppress(isal_zlib.error):  # The caller meets that damage too.
-        for start in range(0, len(string), step):
-            size += len(stream.decompress(string[start : start + step]))
+        for start in range(0, len(string), KiB):
+            size += len(stream.decompress(string[start : start + KiB]))
             if size > most_bytes or stream.eof:
                 break
     return size <= most_bytes
 
 
 class TfdsFile(Spec):
-    """A picture of any depth and channels, where a float32 is four 8-bit channels; or a sound's integers."""
+    """A TFDS picture of any depth and channels, or a sound as its integers. A float32 pixel is four 8-bit channels."""
 
     dtype: NumberType
     shape: Shape
@@ -118,11 +130,18 @@ class TfdsFile(Spec):
 
 
 class TfdsFileCodec(FileCodec[TfdsFile], of=TfdsFile, exported=False):
+    """Decodes TFDS pictures and sounds to the type and shape that features.json gives."""
+
     shape: Shape
 
     def __init__(self, spec: TfdsFile) -> None:
-        self.spec, self.dtype, self.shape, self.media = spec, spec.dtype, spec.shape, spec.holds
-        self.layout = "dense" if None not in spec.shape else "open" if spec.holds == "picture" else "ragged"
+        self.spec = spec
+        self.dtype = spec.dtype
+        self.shape = spec.shape
+        self.media = spec.holds
+        self.layout = layout_of(spec.shape)
+        if self.layout == "ragged" and spec.holds == "picture":
+            self.layout = "open"
 
     def decode(self, strings: BytesArray) -> Array | RaggedArray:
         arrays = list(self._pictures(strings) if self.media == "picture" else self._sounds(strings))
@@ -137,7 +156,8 @@ class TfdsFileCodec(FileCodec[TfdsFile], of=TfdsFile, exported=False):
     def _sounds(self, strings: BytesArray) -> Iterator[Array]:
         from ..._media.sound import decode_sounds
 
-        sounds = decode_sounds(strings, channels=(*self.shape, 1)[1], whole=True)
+        channels = self.shape[1] if len(self.shape) > 1 else 1
+        sounds = decode_sounds(strings, channels=channels, whole=True)
         return iter(sounds) if len(self.shape) > 1 else map(np.ravel, sounds)
 
     def _pictures(self, strings: BytesArray) -> Iterator[Array]:
@@ -154,7 +174,7 @@ class TfdsFileCodec(FileCodec[TfdsFile], of=TfdsFile, exported=False):
             if self.dtype == "float32" and pixels.any():  # The black that pads a window is all right.
                 raise RowError(row, "the picture is not the four 8-bit channels of a float32.")
             if pixels.dtype == "uint8" and self.dtype == "uint16":
-                pixels = pixels * np.uint16(257)
+                pixels = pixels * np.uint16(257)  # This makes 255 into 65,535.
             elif pixels.dtype == "uint16" and self.dtype == "uint8":
                 pixels = pixels >> 8
             yield pixels.repeat(self.shape[2] or 1, axis=2) if pixels.shape[2] == 1 else pixels
@@ -179,6 +199,8 @@ class TfdsMask(Mask):
 
 
 class TfdsMaskCodec(MaskCodec, of=TfdsMask, exported=False):
+    """Decodes a mask, and adds its axis of one channel."""
+
     def __init__(self, spec: TfdsMask) -> None:
         super().__init__(spec)
         self.shape = (*(spec.size or (None, None)), 1)
@@ -197,7 +219,10 @@ class TfdsMaskCodec(MaskCodec, of=TfdsMask, exported=False):
 
 
 class TfdsLists(Spec):
-    """Lists `depth` deep of `spec`. Each of its keys is flat, with a key for the lengths at each inner level."""
+    """Lists of `spec`, nested `depth` deep.
+
+    Each of its keys is flat, with a key for the lengths at each inner level.
+    """
 
     spec: Spec
     depth: int
@@ -207,6 +232,7 @@ class TfdsLists(Spec):
 
 
 def lists_spec(item: Spec, depth: int) -> Spec:
+    """Return the spec for lists of `item` nested `depth` deep. It is a `VarLen` where one can read them."""
     if depth == 1 and isinstance(item, Fixed):
         return VarLen(item.dtype, shape=item.shape)
     if depth == 1 and codec_of(item).is_item:
@@ -217,25 +243,41 @@ def lists_spec(item: Spec, depth: int) -> Spec:
 
 
 class TfdsListsCodec(_ReadOnly[TfdsLists], of=TfdsLists, exported=False):
+    """Reads the flat values and the lengths of nested lists, and checks that they agree."""
+
     inner: AnyCodec
-    stored_shape, layout, noun = None, "ragged", "item"
+    stored_shape = None
+    layout = "ragged"
+    noun = "item"
 
     def __init__(self, spec: TfdsLists) -> None:
-        self.spec, self._leaf = spec, codec_of(spec.spec)
+        self.spec = spec
+        self._leaf = codec_of(spec.spec)
         self.inner = codec_of(lists_spec(spec.spec, spec.depth - 1))
-        self.kind, self.dtype = self._leaf.kind, self._leaf.dtype
+        self.kind = self._leaf.kind
+        self.dtype = self._leaf.dtype
         self.shape = (None, *(self.inner.shape or ()))
 
     def requests(self, name: str, known: Schema) -> list[Request]:
-        leaves, levels = self._leaf.requests(name, known), range(self.spec.depth - 1)
+        leaves = self._leaf.requests(name, known)
+        levels = range(self.spec.depth - 1)
         flat = [leaf._replace(key=leaf.key + b"/ragged_flat_values") for leaf in leaves] if levels else leaves
         keys = [b"%b/ragged_row_lengths_%d" % (leaf.key, level) for leaf in leaves for level in levels]
         return flat + [Request(key, INT64) for key in keys]
 
     def build(self, lists: Lists, *others: Lists) -> Column:
-        leaf, parts = self._leaf, [lists, *others]
-        widths = [math.prod(leaf.stored_shape or ()), len(leaf.shape or ())][: len(leaf.keys(""))]
-        offsets, items = lists.offsets() // max(widths[0], 1), []
+        leaf = self._leaf
+        # These are the leaf's values, its shapes if it has them, and then the lengths.
+        parts = [
+            lists,
+            *others,
+        ]
+        # A width is how many entries one leaf has in a key.
+        widths = [math.prod(leaf.stored_shape or ())]
+        if len(leaf.keys("")) > 1:
+            widths.append(len(leaf.shape or ()))
+        offsets = lists.offsets() // max(widths[0], 1)
+        items = []
         for part, width in zip(parts, widths, strict=False):
             _expect_same(part.offsets(), offsets * width)
             items.append(part.in_rows(int(offsets[-1]), width))

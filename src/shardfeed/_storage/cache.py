@@ -1,4 +1,4 @@
-"""The user's cache folder, and keeping its parts within their sizes."""
+"""Finds the user's cache folder, and keeps its parts within their sizes."""
 
 from __future__ import annotations
 
@@ -18,31 +18,41 @@ from .files import File
 if TYPE_CHECKING:
     from tempfile import TemporaryDirectory
 
-PRIVATE_FOLDER, PRIVATE_FILE, _FOR_OTHERS = 0o700, 0o600, 0o077
-# The parts of the cache that hold data. Each is a folder.
-CONVERTED, INDEXES, INFLATED, REMOTE = "converted", "indexes", "inflated", "remote"
-LIMIT_SETTING, _DEFAULT_LIMIT = "SHARDFEED_CACHE_BYTES", 32 * GiB
-_LEDGER, _LEDGER_BYTES = "ledger", 4096
-# A search for room that found none is not repeated for so many times as long as it took.
+PRIVATE_FOLDER = 0o700
+PRIVATE_FILE = 0o600
+_FOR_OTHERS = 0o077
+# These are the parts of the cache that hold data. Each is a folder.
+CONVERTED = "converted"
+INDEXES = "indexes"
+INFLATED = "inflated"
+REMOTE = "remote"
+LIMIT_SETTING = "SHARDFEED_CACHE_BYTES"
+_DEFAULT_LIMIT = 32 * GiB
+# A part's ledger is a file that holds how many bytes the part takes, as one 8-byte number.
+_LEDGER = "ledger"
+_LEDGER_BYTES = 4096  # The ledger itself takes this much of the disk.
+# A search for room that found none is not repeated for this many times as long as it took.
 _SEARCH_PAUSE = 20
-_next_search: dict[str, float] = {}  # For each folder whose ledger this process has checked.
+# When the next search may start, for each folder whose ledger this process has checked.
+_next_search: dict[str, float] = {}
 
 
 def cache_folder(part: str) -> str:
-    """Where a part of the cache is. To write there, ask for its `private_folder`."""
+    """Return where a part of the cache is. To write there, ask for its `private_folder`."""
     base = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
     folder = os.environ.get("SHARDFEED_CACHE") or os.path.join(base, "shardfeed")
     return os.path.join(os.path.abspath(os.path.expanduser(folder)), part)
 
 
 def private_folder(part: str) -> str:
-    """The folder of a part of the cache, which now exists and is closed to other users. Raises `OSError`."""
+    """Make the folder of a part of the cache, closed to other users, and return it. It raises `OSError`."""
     return make_private(cache_folder(part))
 
 
 def make_private(folder: str) -> str:
-    """A cache holds copies of data, and who may read the originals is not known here.
+    """Make a folder, or close an existing one to other users, and return it.
 
+    A cache holds copies of data, and who may read the originals is not known here.
     The folder above may be one that the user has chosen and uses for more, so its mode is never changed.
     """
     try:
@@ -57,25 +67,27 @@ def make_private(folder: str) -> str:
 
 
 def cache_limit(folder: str, used: int) -> int:
-    """The most that a folder of copies may hold: never more than half of what the disk has for it."""
+    """Return the most that a folder of copies may hold: never more than half of what the disk has for it."""
     disk = os.statvfs(folder)
     limit = parse_bytes(LIMIT_SETTING, os.environ.get(LIMIT_SETTING) or _DEFAULT_LIMIT, 0)
     return min(limit, (disk.f_bavail * disk.f_frsize + used) // 2)
 
 
 def folder_bytes(folder: str) -> int:
-    """Of all files under a folder, as others add and remove them."""
+    """Return the size of all files under a folder. Other processes may add and remove some meanwhile."""
     total = 0
     for inner, _, names in os.walk(folder):
         for name in names:
-            with contextlib.suppress(FileNotFoundError):
-                total += 0 if name == _LEDGER else os.stat(os.path.join(inner, name)).st_size
+            if name != _LEDGER:
+                with contextlib.suppress(FileNotFoundError):
+                    total += os.stat(os.path.join(inner, name)).st_size
     return total
 
 
 def clear_part(part: str) -> None:
-    """For a part whose files are made again by whoever misses them. Raises `OSError`."""
-    if os.path.isdir(folder := cache_folder(part)):
+    """Empty a part of the cache whose files are made again by whoever misses them. It raises `OSError`."""
+    folder = cache_folder(part)
+    if os.path.isdir(folder):
         with CacheUsage.held(folder) as ledger:
             for name in os.listdir(folder):
                 if name != _LEDGER:
@@ -83,7 +95,10 @@ def clear_part(part: str) -> None:
 
 
 def temporary_folder() -> str:
-    """A private folder that lasts as long as this process, for what cannot do without a cache. Raises `OSError`."""
+    """Return a private folder that lasts as long as this process, for work that needs a cache where there is none.
+
+    It raises `OSError`.
+    """
     return _temporary_directory().name
 
 
@@ -102,15 +117,15 @@ def cache_key(file: File) -> str:
 
 @contextlib.contextmanager
 def one_at_a_time(key: str) -> Iterator[None]:
-    """Lets one thread of one process do a piece of work while the others wait for its result.
+    """Let one thread of one process do a piece of work while the others wait for its result.
 
-    Results appear by renaming, so without a lock they only cost more.
+    If the lock cannot be made, they all go ahead. Results appear by renaming, so that only costs time.
     """
     with contextlib.ExitStack() as stack:
         with contextlib.suppress(OSError):
             path = os.path.join(private_folder("locks"), key)
             stack.enter_context(locked(path))
-            stack.callback(discard, path)  # Or locks would pile up.
+            stack.callback(discard, path)  # Otherwise lock files would pile up.
         yield
 
 
@@ -120,13 +135,14 @@ def discard(path: str) -> None:
 
 
 class CacheUsage:
-    """The bytes in one part of the cache. Only the holder of its ledger grows or removes a file there.
+    """Counts the bytes in one part of the cache. Only the holder of its ledger may grow or remove a file there.
 
     Growth is noted first, so a kill leaves the ledger too high, which the next search for room corrects.
     """
 
     def __init__(self, folder: str, handle: int) -> None:
-        self._folder, self._handle = folder, handle
+        self._folder = folder
+        self._handle = handle
         noted = os.pread(handle, 8, 0)
         self.used = int.from_bytes(noted, "little")
         if len(noted) < 8 or folder not in _next_search:
@@ -136,6 +152,7 @@ class CacheUsage:
     @classmethod
     @contextlib.contextmanager
     def held(cls, folder: str) -> Iterator[CacheUsage]:
+        """Lock a folder's ledger for the length of the block."""
         with locked(os.path.join(make_private(folder), _LEDGER)) as handle:
             yield cls(folder, handle)
 
@@ -160,7 +177,7 @@ class CacheUsage:
         started = time.thread_time()
         stale = [path for last_use, path in sorted(self._count()) if last_use < unused_since]
         for path in stale:
-            # Generously, so that the next file does not have to search again.
+            # An eighth more is freed than is wanted, so that the next file does not have to search again.
             if path not in in_use and self.used > cap - wanted - cap // 8:
                 self.remove(path)
         for path in stale:
@@ -170,7 +187,7 @@ class CacheUsage:
             _next_search[self._folder] = time.monotonic() + _SEARCH_PAUSE * (time.thread_time() - started)
 
     def _count(self) -> list[tuple[float, str]]:
-        """Note the true size. Gives each file's last use and path."""
+        """Note the true size in the ledger, and return each file's last use and path."""
         with os.scandir(self._folder) as entries:
             files = [(entry.stat(), entry.path) for entry in entries if entry.name != _LEDGER]
         self.note(_LEDGER_BYTES + sum(status.st_size for status, _ in files) - self.used)

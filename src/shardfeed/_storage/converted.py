@@ -1,4 +1,4 @@
-"""The datasets that `open` has converted into the cache: room for them, and their removal.
+"""Makes room for the datasets that `open` has converted into the cache, and removes them.
 
 Each is a folder with a note beside it. A process that reads one holds a shared lock on its note, and so keeps it
 from being removed. Notes are locked, made and removed only under the lock of the folder that holds them all.
@@ -24,13 +24,15 @@ _NOTE_ENDING = ".json"
 
 
 class ConversionNote(NamedTuple):
+    """What the cache knows of one converted copy."""
+
     folder: str
     source: str
     size: int  # An estimate, until the conversion has finished.
     last_use: float
 
     def remove(self) -> bool:
-        """False if a process is using the copy."""
+        """Remove the copy, unless a process is using it. Return whether it was removed."""
         with contextlib.ExitStack() as stack:
             try:
                 stack.enter_context(locked(self.folder + _NOTE_ENDING, wait=False))
@@ -43,7 +45,10 @@ class ConversionNote(NamedTuple):
 
 @contextlib.contextmanager
 def all_copies() -> Iterator[list[ConversionNote]]:
-    """The longest unused first. No other process adds or removes any meanwhile. Raises `OSError`."""
+    """List the copies, the longest unused first, and keep other processes from adding or removing any meanwhile.
+
+    It raises `OSError`.
+    """
     with _locked_root() as root:
         names = [name.removesuffix(_NOTE_ENDING) for name in os.listdir(root) if name.endswith(_NOTE_ENDING)]
         yield sorted((_read_note(os.path.join(root, name)) for name in names), key=lambda note: note.last_use)
@@ -70,17 +75,22 @@ class Copy:
     """The copy of one `version` of a source. `key` is the same for all versions."""
 
     def __init__(self, source: str, key: str, version: str) -> None:
-        self._source, self._prefix = source, os.path.join(cache_folder(CONVERTED), f"{key}-")
+        self._source = source
+        self._prefix = os.path.join(cache_folder(CONVERTED), f"{key}-")
         self.folder = self._prefix + version
         self._failure: OSError | None = None
 
     @contextlib.contextmanager
     def in_use(self) -> Iterator[Callable[[Sequence[object]], None]]:
-        """The copy stays for the length of the block, and as long as the objects live that the callable is given."""
+        """Keep the copy from being removed during the block.
+
+        The block gets a function. Objects passed to that keep the copy for as long as they live.
+        """
         with contextlib.ExitStack() as stack:
             try:
                 with _locked_root():
-                    os.utime(stack.enter_context(locked(self.folder + _NOTE_ENDING, shared=True)))
+                    note = stack.enter_context(locked(self.folder + _NOTE_ENDING, shared=True))
+                    os.utime(note)
             except OSError as error:  # A finished copy is good in a read-only cache too.
                 self._failure = error
 
@@ -95,24 +105,28 @@ class Copy:
             raise self._error(self._failure, advice)
 
     def make_room(self, size: int, advice: str) -> None:
-        """Removes earlier versions, and then the longest unused copies. Raises `SourceError` if that is not enough."""
+        """Remove earlier versions, and then the longest unused copies. If that is not enough, raise `SourceError`."""
         try:
             with all_copies() as notes:
-                others = [note for note in notes if note.folder != self.folder]
-                others = [
-                    note for note in others if not (note.folder.startswith(self._prefix) and note.remove())
-                ]
+                others = []
+                for note in notes:
+                    if note.folder == self.folder:
+                        continue
+                    is_earlier_version = note.folder.startswith(self._prefix)
+                    if not (is_earlier_version and note.remove()):
+                        others.append(note)
                 used = sum(note.size for note in others)
                 limit = cache_limit(cache_folder(CONVERTED), used + folder_bytes(self.folder))
-                for note in others if size <= limit else ():
-                    if used + size > limit and note.remove():
+                could_fit = size <= limit
+                for note in others:
+                    if could_fit and used + size > limit and note.remove():
                         used -= note.size
                 if used + size <= limit:
                     self._write_note(size)
                     return
         except OSError as error:
             raise self._error(error, advice) from error
-        taken = f", of which open datasets take {format_bytes(used)}" if size <= limit else ""
+        taken = f", of which open datasets take {format_bytes(used)}" if could_fit else ""
         raise SourceError(
             f"{self._source} has to be converted to be read, which takes about {format_bytes(size)}. The cache in "
             f"{cache_folder(CONVERTED)} may hold {format_bytes(limit)}{taken}.",

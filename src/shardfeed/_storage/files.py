@@ -23,12 +23,12 @@ MANIFEST = "shardfeed.json"  # It names a folder's files, so a store that holds 
 
 
 class File(ABC):
-    """One version of a file. It pickles, holds no handle, and may be read from any thread.
+    """One version of a file. It can be pickled, holds no handle, and may be read from any thread.
 
     Reading after the file has changed raises `SourceError`.
     """
 
-    path: str  # For messages, so never with credentials.
+    path: str  # This is for messages, so it never holds credentials.
     size: int
     identity: str  # Names this version of this file on any rank, without credentials: a cache key.
     versioned = True  # If not, its server gives no ETag or time, and the identity may outlast a change.
@@ -40,15 +40,15 @@ class File(ABC):
 
     @abstractmethod
     def read(self, offset: int, length: int) -> bytes:
-        """The bytes from `offset`. Fewer than `length` come back only at the end of the file."""
+        """Return the bytes from `offset`. Fewer than `length` come back only at the end of the file."""
 
     @classmethod
     def read_ranges(cls, requests: Sequence[tuple[File, int, int]]) -> list[bytes]:
-        """`read` for each (file of this class, offset, length), all at once where that is faster."""
+        """Read each (file of this class, offset, length), all at once where that is faster."""
         return [file.read(offset, length) for file, offset, length in requests]
 
     def blocks(self) -> Iterator[bytes]:
-        """All of the file, in order."""
+        """Yield all of the file, in order."""
         with self.open() as stream:
             while block := stream.read(MiB):
                 yield block
@@ -57,15 +57,17 @@ class File(ABC):
         """Drop any cached bytes, because a record failed its checksum."""
 
     def open(self) -> BinaryIO:
-        """A buffered, seekable stream, for libraries that want one."""
+        """Return a buffered, seekable stream, for libraries that want one."""
         return io.BufferedReader(RangeStream(self))
 
 
 class RangeStream(io.RawIOBase):
-    """What `File.open` buffers, for a file that has only ranged reads."""
+    """A raw stream over a file's ranged reads. `File.open` adds the buffering."""
 
     def __init__(self, file: File) -> None:
-        self.name, self._file, self._position = file.path, file, 0
+        self.name = file.path
+        self._file = file
+        self._position = 0
 
     def readable(self) -> bool:
         return True
@@ -74,7 +76,9 @@ class RangeStream(io.RawIOBase):
         return True
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        if (position := offset + (0, self._position, self._file.size)[whence]) < 0:
+        origins = {os.SEEK_SET: 0, os.SEEK_CUR: self._position, os.SEEK_END: self._file.size}
+        position = origins[whence] + offset
+        if position < 0:
             raise OSError(f"Cannot seek to {position} in {self.name}.")
         self._position = position
         return position
@@ -94,25 +98,28 @@ class RangeStream(io.RawIOBase):
 
 
 class Store(ABC):
-    """A file system. It pickles. Its paths hold no credentials, and its failures are `SourceError`s that name them."""
+    """A file system.
+
+    It can be pickled. Its paths hold no credentials, and it fails with `SourceError`s that name them.
+    """
 
     cost: ReadCost = DISK
 
     def absolute(self, path: str) -> str:
-        """A form of `path` that means the same in another process."""
+        """Return a form of `path` that means the same in another process."""
         return path
 
     @abstractmethod
     def file(self, path: str) -> File | None:
-        """The file at `path`, or None if there is none, or a folder."""
+        """Return the file at `path`, or None if that is absent or a folder."""
 
     @abstractmethod
     def list(self, folder: str, recursive: bool = False) -> dict[str, File] | None:
-        """The files of a folder, hidden ones too, by their paths inside it. None if it is no folder."""
+        """Return the files of a folder, hidden ones too, by their paths inside it. Return None if it is no folder."""
 
     @abstractmethod
     def glob(self, pattern: str) -> Sequence[str]:
-        """The paths of the files and folders that match. `**` crosses folders."""
+        """Return the paths of the files and folders that match. `**` crosses folders."""
 
     @abstractmethod
     def create(self, path: str, durable: bool = False) -> AbstractContextManager[BinaryIO]:
@@ -135,7 +142,7 @@ class Store(ABC):
 
     @abstractmethod
     def lock(self, folder: str, purpose: str = "") -> AbstractContextManager[None]:
-        """Keep other writers out of a folder, or raise `FolderTaken` at once. It ends with its process.
+        """Keep other writers out of a folder, or raise `FolderTaken` at once. The lock ends with its process.
 
         Once another writer has taken it over, every change through this store raises `SourceError`.
         """

@@ -1,4 +1,4 @@
-"""Which files of a Hugging Face folder count, and for which split, as its own descriptions say."""
+"""Tells which files of a Hugging Face folder count, and for which split, by the folder's own descriptions."""
 
 from __future__ import annotations
 
@@ -12,18 +12,26 @@ from .files import join
 from .listing import Listing
 from .splits import ALL, Splits, file_splits, hub_splits
 
-_STATE, _SPLITS, _CARD = "state.json", "dataset_dict.json", "README.md"
+_STATE = "state.json"
+_SPLITS = "dataset_dict.json"
+_CARD = "README.md"
 _FRONT_MATTER = re.compile(rb"(?:\xef\xbb\xbf)?\s*---[ \t]*\r?\n(.*?)\n---", re.DOTALL)
 
 
 def without_stale_files(found: Listing) -> Listing:
-    """`save_to_disk` leaves the shards and splits of an earlier save in place, and `map` adds caches."""
-    saved, counted = set[str](), set[str]()
+    """Leave out the files that a saved dataset does not list.
+
+    `save_to_disk` leaves the shards and splits of an earlier save in place, and `map` adds caches.
+    """
+    saved: set[str] = set()  # The folders that list their shards.
+    counted: set[str] = set()  # The shards that they list.
     for folder in {name[: name.rfind("/") + 1] for name in found.names if name.endswith(".arrow")}:
-        if (shards := _listed_in(found, folder + _STATE, "_data_files", "filename")) is not None:
+        shards = _listed_in(found, folder + _STATE, "_data_files", "filename")
+        if shards is not None:
             saved.add(folder)
             counted.update(folder + shard for shard in shards)
-    if found.kind == "folder" and (missing := counted.difference(found.names)):
+    missing = counted.difference(found.names)
+    if missing and found.kind == "folder":
         problem = f"{found.root}{min(missing)} is missing, though {_STATE} lists it."
         raise SourceError(problem, "Fetch or save the dataset again.")
 
@@ -37,8 +45,9 @@ def without_stale_files(found: Listing) -> Listing:
 
 
 def _listed_in(found: Listing, name: str, key: str, field: str | None = None) -> list[str] | None:
-    """None if there is no such file, or it is some other program's."""
-    if (text := found.store.read_whole(found.root + name)) is None or key.encode() not in text:
+    """Return the list under `key` in a JSON file, or None if there is no such file or it is another program's."""
+    text = found.store.read_whole(found.root + name)
+    if text is None or key.encode() not in text:
         return None
     try:
         return [str(item[field] if field else item) for item in load_json(text)[key]]
@@ -47,11 +56,15 @@ def _listed_in(found: Listing, name: str, key: str, field: str | None = None) ->
 
 
 def described_splits(found: Listing, split: str | None) -> tuple[Splits, str | None] | None:
-    """The splits that a description gives, and what is left to choose of `split`. Other files do not count."""
+    """Return the splits that the folder describes, and what is left to choose of `split`, or None if it has none.
+
+    Files in none of those splits do not count.
+    """
     if saved := _saved_splits(found):
         return saved, split
     has_card = found.kind == "folder" and _CARD in found.litter
-    if has_card and (configurations := _configurations(found)):
+    configurations = _configurations(found) if has_card else {}
+    if configurations:
         return _chosen_configuration(found.path, configurations, split)
     if not all(name.endswith(".parquet") for name in found.names):
         return None
@@ -61,7 +74,7 @@ def described_splits(found: Listing, split: str | None) -> tuple[Splits, str | N
 
 
 def _saved_splits(found: Listing) -> Splits | None:
-    """Those of a DatasetDict, whose splits are folders."""
+    """Return the splits of a saved DatasetDict, which are folders."""
     marks: dict[str, str] = {}
     for parent in {"/".join([*name.split("/")[:-2], ""]) for name in found.names if name.endswith(".arrow")}:
         marks |= {parent + split: split for split in _listed_in(found, parent + _SPLITS, "splits") or ()}
@@ -74,7 +87,7 @@ def _saved_splits(found: Listing) -> Splits | None:
 
 
 def _configurations(found: Listing) -> dict[str, tuple[Splits, bool]]:
-    """Those of the card's that have files here: the splits of each, and whether it is the default."""
+    """Return the card's configurations that have files here: the splits of each, and whether it is the default."""
     card = _FRONT_MATTER.match(found.store.read_whole(found.root + _CARD) or b"")
     if card is None or not re.search(rb"(?m)^configs\s*:", card[1]):
         return {}
@@ -92,9 +105,10 @@ def _configurations(found: Listing) -> dict[str, tuple[Splits, bool]]:
 
 
 def _files_of(configuration: dict[str, Any], names: list[str]) -> dict[str, str]:
-    """The split of each of a configuration's files."""
+    """Return the split of each of a configuration's files."""
     folder = join(configuration["data_dir"], "") if configuration.get("data_dir") else ""
-    if not (given := configuration.get("data_files")):
+    given = configuration.get("data_files")
+    if not given:
         inside = [name for name in names if name.startswith(folder.removeprefix("./"))]
         splits = file_splits(inside, None)
         return {name: splits.of(name) or "train" for name in inside}
@@ -102,7 +116,8 @@ def _files_of(configuration: dict[str, Any], names: list[str]) -> dict[str, str]
         given = [{"split": "train", "path": given}]
     marks: dict[str, str] = {}
     for part in given:
-        for pattern in [part["path"]] if isinstance(part["path"], str) else part["path"]:
+        patterns = [part["path"]] if isinstance(part["path"], str) else part["path"]
+        for pattern in patterns:
             matcher = _as_regex((folder + pattern).removeprefix("./"))
             marks |= dict.fromkeys(filter(matcher.fullmatch, names), str(part["split"]))
     return marks
@@ -110,7 +125,7 @@ def _files_of(configuration: dict[str, Any], names: list[str]) -> dict[str, str]
 
 def _as_regex(pattern: str) -> re.Pattern[str]:
     wildcards = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
-    pieces = re.split(r"(\*\*/?|[*?]|\[[^]/]+\])", pattern)
+    pieces = re.split(r"(\*\*/?|[*?]|\[[^]/]+\])", pattern)  # Plain text and wildcards take turns.
     texts = [
         wildcards.get(piece, piece.replace("[!", "[^")) if at % 2 else re.escape(piece)
         for at, piece in enumerate(pieces)
@@ -121,6 +136,7 @@ def _as_regex(pattern: str) -> re.Pattern[str]:
 def _chosen_configuration(
     where: str, configurations: dict[str, tuple[Splits, bool]], split: str | None
 ) -> tuple[Splits, str | None]:
+    """Pick a configuration by a `split` such as "en/train". Return its splits, and the rest of that choice."""
     name, _, rest = (split or "").partition("/")
     if name in configurations:
         return configurations[name][0], rest or None

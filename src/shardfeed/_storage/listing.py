@@ -1,7 +1,8 @@
 """The one way to find the files that a path stands for: `open`, `convert` and image folders all start here.
 
-A `Listing` holds every file of a folder or pattern but litter and READMEs. Its reader must account for each of
-them: it is data, or a rule leaves it out, or the job stops with its name. `choosing.py` has the shared rules.
+A `Listing` holds every file of a folder or pattern but READMEs and litter, which is what systems and programs leave
+behind, such as `.DS_Store` (names.py has the list). Its reader must account for each file: it is data, or a rule
+leaves it out, or the job stops with its name. `choosing.py` has the shared rules.
 """
 
 from __future__ import annotations
@@ -20,7 +21,10 @@ from .paths import files_at, matches, natural_order
 
 @dataclass(frozen=True)
 class Listing:
-    """Files go by their names, which are paths from `root`. There may be millions, so local ones are only names."""
+    """The files that a path stands for. They go by their names, which are paths from `root`.
+
+    There may be millions, so local files are not looked up until they are needed.
+    """
 
     store: Store
     path: str  # As it was given.
@@ -28,27 +32,28 @@ class Listing:
     root: str  # The folder, or the one before a pattern's first wildcard. It is empty, or ends with a slash.
     names: list[str] = field(default_factory=list)  # In natural order.
     folders: list[str] = field(default_factory=list)  # A local folder's folders, the empty ones too.
-    litter: list[str] = field(default_factory=list)  # Some formats are told by a hidden name.
+    # It is kept since some formats are told by a hidden name.
+    litter: list[str] = field(default_factory=list)
     known: dict[str, File] = field(default_factory=dict)  # The files that have been looked up.
 
     def only(self, names: Iterable[str]) -> Listing:
         return replace(self, names=list(names))
 
     def outside(self, destination: str) -> Listing:
-        """Without the folder that a conversion writes to, unless that holds all the files."""
+        """Leave out the folder that a conversion writes to, unless that holds all the files."""
         root = join(self.store.absolute(self.root or "."), "")
         if not destination.startswith(root):
             return self
         inside = join(destination.removeprefix(root), "")
         names = [name for name in self.names if not name.startswith(inside)]
-        # A folder that is only the way to it is no empty class.
+        # A folder that only leads to the destination must not count as an empty class.
         folders = [
             one for one in self.folders if not (inside.startswith(f"{one}/") or one.startswith(inside))
         ]
         return replace(self, names=names, folders=folders) if names else self
 
     def find(self, name: str) -> File | None:
-        """None for a link to nothing."""
+        """Look up a file by its name. Return None for a link to nothing."""
         return self.known.get(name) or self.store.file(self.root + name)
 
     def file(self, name: str) -> File:
@@ -62,7 +67,7 @@ class Listing:
 
 
 def list_path(store: Store, path: str) -> Listing:
-    """The files of a file, folder or pattern. Raises `SourceError` if there is none, or it cannot be listed."""
+    """List a file, folder or pattern. If there is none, or it cannot be listed, raise `SourceError`."""
     is_remote_pattern = store.cost.waits and "*" in path
     if not is_remote_pattern and (file := store.file(path)) is not None:
         folder, slash, name = path.rpartition("/")
@@ -90,7 +95,7 @@ def _matched(store: Store, pattern: str) -> Listing:
             found.litter.append(name)
         elif path in files:
             _add_file(found, name, files[path])
-        elif not _add_folder(found, name and f"{name}/"):
+        elif not _add_folder(found, f"{name}/" if name else ""):
             _add_file(found, name, None)
     return found.only(dict.fromkeys(found.names))  # `**` matches a folder, and then its files.
 
@@ -105,8 +110,9 @@ def _add_file(listing: Listing, name: str, file: File | None) -> None:
 
 
 def _add_folder(listing: Listing, prefix: str) -> bool:
-    """Adds all that lies under `root + prefix`. False if that is no folder."""
-    store, folder = listing.store, (listing.root + prefix) or "./"
+    """Add all that lies under `root + prefix`. Return False if that is no folder."""
+    store = listing.store
+    folder = (listing.root + prefix) or "./"
     if not store.cost.waits:
         if not os.path.isdir(folder):
             return False
@@ -114,8 +120,9 @@ def _add_folder(listing: Listing, prefix: str) -> bool:
             _add_file(listing, name, None)
         return True
     files = store.list(folder.removesuffix("/"), recursive=True)
-    if files is None and prefix and (manifest := store.file(folder + MANIFEST)) is not None:
-        files = {MANIFEST: manifest}  # A web server need not list a dataset of ours.
+    if files is None and prefix:  # A web server need not list a dataset of ours.
+        manifest = store.file(folder + MANIFEST)
+        files = None if manifest is None else {MANIFEST: manifest}
     if files is None:
         return False
     for name in natural_order(files):
@@ -127,10 +134,11 @@ def _add_folder(listing: Listing, prefix: str) -> bool:
 
 
 def _walk(listing: Listing, prefix: str, parents: frozenset[str]) -> Iterator[str]:
-    """The names of a local folder's files. Its folders and litter go straight into the listing."""
+    """Yield the names of a local folder's files. Its folders and litter go straight into the listing."""
     folder = (listing.root + prefix) or "./"
-    if (real := os.path.realpath(folder)) in parents:
-        return  # A link back to a folder above.
+    real = os.path.realpath(folder)
+    if real in parents:
+        return  # This is a link back to a folder above.
     if prefix:
         listing.folders.append(prefix[:-1])
     with explained("list", folder), os.scandir(folder) as scan:

@@ -16,7 +16,7 @@ from .files import File, Store
 from .locking import FileLock
 from .names import is_litter
 
-# Not `*.tfrecord*`, so that no reader's glob picks up half a shard.
+# A file has this name while it is written. It is not `*.tfrecord*`, so no reader's glob picks up half a shard.
 PARTIAL_PREFIX = ".shardfeed-partial-"
 
 
@@ -30,6 +30,7 @@ def broken_link_error(path: str) -> SourceError:
 
 @contextlib.contextmanager
 def explained(action: str, path: str) -> Iterator[None]:
+    """Turn an `OSError` into a `SourceError` that says "Cannot `action` `path`"."""
     try:
         yield
     except OSError as error:
@@ -39,16 +40,19 @@ def explained(action: str, path: str) -> Iterator[None]:
 
 
 def privately(path: str, flags: int) -> int:
-    """An `opener` for `open`: a new file is for its owner alone."""
+    """Open a file so that, if it is new, only its owner may read it. This is an `opener` for `open`."""
     return os.open(path, flags, PRIVATE_FILE)
 
 
 class LocalFile(File):
+    """A file on a local disk, as it was when it was found. Its size and modification time tell its version."""
+
     def __init__(self, path: str, status: os.stat_result) -> None:
         self.path = path
         self.absolute = os.path.abspath(path)
         self.size = status.st_size
-        self.modified_ns, self.changed_ns = status.st_mtime_ns, status.st_ctime_ns
+        self.modified_ns = status.st_mtime_ns
+        self.changed_ns = status.st_ctime_ns
         # The change time also exposes a rewrite that put the size and the modification time back.
         self.identity = f"{self.absolute}:{self.size}:{self.modified_ns}:{self.changed_ns}"
 
@@ -60,8 +64,9 @@ class LocalFile(File):
             return True
 
     def read(self, offset: int, length: int) -> bytes:
-        """It makes no stream, which would take most of the time of a small read."""
-        end, pieces = min(offset + length, self.size), []
+        """Read without making a stream, which would take most of the time of a small read."""
+        end = min(offset + length, self.size)
+        pieces = []
         with explained("read", self.path):
             handle = self._handle()
             try:
@@ -77,7 +82,7 @@ class LocalFile(File):
             return open(self.absolute, "rb", opener=lambda *_: self._handle())
 
     def _handle(self) -> int:
-        """A new one, if the file is still this version."""
+        """Open a new handle, if the file is still this version."""
         try:
             handle = os.open(self.absolute, os.O_RDONLY)
         except FileNotFoundError:
@@ -90,7 +95,7 @@ class LocalFile(File):
 
 
 class Output:
-    """Names the file in the errors of its own writes, and in no others that pass through a `with` block."""
+    """A stream to write to. It names the file in the errors of its own writes, and in no others of a `with` block."""
 
     def __init__(self, stream: BinaryIO, path: str) -> None:
         self._stream = stream
@@ -104,6 +109,8 @@ class Output:
 
 
 class LocalStore(Store):
+    """The local file system. Before each change, it checks that it still holds its locks."""
+
     _locks: tuple[FileLock, ...] = ()
 
     def __getstate__(self) -> dict[str, object]:
@@ -127,8 +134,9 @@ class LocalStore(Store):
         waiting: list[tuple[str, str, frozenset[str]]] = [(folder, "", frozenset())]
         while waiting:
             path, prefix, parents = waiting.pop()
-            if (real := os.path.realpath(path)) in parents:
-                continue  # A link back to a folder above.
+            real = os.path.realpath(path)
+            if real in parents:
+                continue  # This is a link back to a folder above.
             with explained("list", path), os.scandir(path) as entries:
                 for entry in entries:
                     if entry.is_dir():
@@ -141,19 +149,23 @@ class LocalStore(Store):
         return files
 
     def glob(self, pattern: str) -> Sequence[str]:
-        # `glob` passes over a folder that it cannot list, and so over the shards in it.
+        # `glob` silently passes over a folder that it cannot list, and so over the shards in it. Such are refused.
         slashes = [at for at, letter in enumerate(pattern) if letter == "/" and glob.has_magic(pattern[:at])]
-        ways = [pattern[: at + 1] for at in slashes] + [f"{pattern}/"] * pattern.endswith("**")
-        folders = {folder for way in ways for folder in glob.glob(way, recursive=True)}
+        folder_patterns = [pattern[: at + 1] for at in slashes]
+        if pattern.endswith("**"):
+            folder_patterns.append(f"{pattern}/")
+        folders = {folder for one in folder_patterns for folder in glob.glob(one, recursive=True)}
         closed = [one for one in sorted(folders) if not os.access(one, os.R_OK | os.X_OK, effective_ids=True)]
-        if closed := [folder for folder in closed if not is_litter(os.path.basename(folder[:-1]))]:
+        closed = [folder for folder in closed if not is_litter(os.path.basename(folder[:-1]))]
+        if closed:
             problem = f"Cannot look into {listing(closed, 3)}, where {pattern} may match."
             raise SourceError(problem, "Make it readable, or use a pattern that leaves it out.")
         return glob.glob(pattern, recursive=True)
 
     @contextlib.contextmanager
     def create(self, path: str, durable: bool = False) -> Iterator[BinaryIO]:
-        folder, process = os.path.dirname(path) or ".", os.getpid()
+        folder = os.path.dirname(path) or "."
+        process = os.getpid()
         partial = os.path.join(folder, PARTIAL_PREFIX + os.urandom(8).hex())
         with explained("write", path):
             stream = self._new_file(partial)
@@ -210,7 +222,7 @@ class LocalStore(Store):
 
 
 class PrivateStore(LocalStore):
-    """For the cache: other users cannot read what it writes, nor look into the folder that holds it."""
+    """A store for the cache. Other users can neither read what it writes, nor look into the folder that holds it."""
 
     def _new_file(self, path: str) -> BinaryIO:
         make_private(os.path.dirname(path))

@@ -1,4 +1,4 @@
-"""Keeping two writers out of one folder.
+"""Keeps two writers out of one folder.
 
 A lock is a hidden file that says who holds it, and for what. Not every store can stop a second writer from taking
 it, so the holder reads it again before each change, and stops once it names someone else.
@@ -27,7 +27,7 @@ _GRACE_SECONDS = 1.0
 
 
 class FolderTaken(SourceError):
-    """`purpose` is what the holder gave when it took the lock."""
+    """Another writer holds the folder's lock. `purpose` is what it gave when it took the lock."""
 
     purpose = ""
 
@@ -71,7 +71,8 @@ class FileLock:
     """The lock of a local folder. NFS shares a lock between machines only for a file that is open for writing."""
 
     def __init__(self, folder: str, purpose: str) -> None:
-        self._name, self._folder = folder, os.path.abspath(folder)
+        self._name = folder
+        self._folder = os.path.abspath(folder)
         self._path = os.path.join(self._folder, LOCK_NAME)
         self._note = {"holder": os.urandom(8).hex(), "purpose": purpose}
         self._process = os.getpid()
@@ -85,7 +86,7 @@ class FileLock:
         raise FileNotFoundError("its lock cannot be made")
 
     def _take(self) -> bool:
-        """False if the last holder removed the file, or the folder, just then."""
+        """Try to take the lock. Return False if its last holder removed the file, or the folder, just then."""
         os.makedirs(self._folder, exist_ok=True)
         with contextlib.suppress(FileNotFoundError), contextlib.ExitStack() as stack:
             try:
@@ -104,6 +105,7 @@ class FileLock:
         return False
 
     def check(self) -> None:
+        """Raise `SourceError` if another writer has taken the lock over."""
         if self._read() != self._note:
             raise lost_error(self._name)
 
@@ -114,7 +116,7 @@ class FileLock:
             if self._read() == self._note:
                 os.unlink(self._path)
         if self._made_folder:
-            with contextlib.suppress(OSError):  # Only an empty one goes.
+            with contextlib.suppress(OSError):  # This removes it only if it is empty.
                 os.rmdir(self._folder)
 
     def _read(self) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Whether local data can stay in the page cache."""
+"""Tells whether local data can stay in the page cache."""
 
 from __future__ import annotations
 
@@ -13,14 +13,14 @@ _LIMIT_FILES = {"cgroup": ["memory.limit_in_bytes"], "cgroup2": ["memory.max", "
 
 
 def outgrows_memory(data_bytes: int) -> bool:
-    """Over two thirds of the memory of the machine, or of its container. `SHARDFEED_DIRECT` overrules that."""
+    """Whether data takes over two thirds of the memory of the machine or container. `SHARDFEED_DIRECT` overrules."""
     if setting := os.environ.get("SHARDFEED_DIRECT"):
         return setting != "0"
     return 3 * data_bytes > 2 * memory_limit()
 
 
 def memory_limit(process: Path = Path("/proc/self")) -> int:
-    """The machine's memory, or the lowest limit of the process's cgroup and of those above it.
+    """Return the machine's memory, or the lowest limit of the process's cgroup and of those above it.
 
     Slurm and systemd set the limit on a cgroup some levels above the one that holds the process.
     """
@@ -36,7 +36,8 @@ def _limit_files(process: Path) -> Iterator[Path]:
     groups = _memory_cgroups(process)
     for line in os.fsdecode((process / "mountinfo").read_bytes()).splitlines():
         mount, _, system = line.partition(" - ")
-        kind, options = system.partition(" ")[0], system.rpartition(" ")[2].split(",")
+        kind = system.partition(" ")[0]
+        options = system.rpartition(" ")[2].split(",")
         if kind not in groups or (kind == "cgroup" and "memory" not in options):
             continue
         # In a container, the top of the mount is some cgroup below the machine's own top.
@@ -47,7 +48,7 @@ def _limit_files(process: Path) -> Iterator[Path]:
 
 
 def _memory_cgroups(process: Path) -> dict[str, Path]:
-    """The process's cgroup, for each version that may limit its memory."""
+    """Return the process's cgroup, for each version that may limit its memory."""
     groups = {}
     for line in os.fsdecode((process / "cgroup").read_bytes()).splitlines():
         _, controllers, path = line.split(":", 2)
@@ -59,5 +60,5 @@ def _memory_cgroups(process: Path) -> dict[str, Path]:
 
 
 def _unescaped(field: str) -> str:
-    """The kernel writes a space or a backslash in a path as an octal escape."""
+    """Undo the octal escapes with which the kernel writes a space or a backslash in a path."""
     return re.sub(r"\\([0-7]{3})", lambda escape: chr(int(escape[1], 8)), field)

@@ -1,4 +1,4 @@
-"""What a file's name says of it: that it is litter, a note, a second copy, or one of a series."""
+"""Tells what a file's name says of it: that it is litter, a note, a second copy, or one of a series."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from collections.abc import Iterable
 
 from .._base.errors import SourceError
 
-# The one list of what is never data: hidden names, and what systems, office programs and Hadoop leave behind.
+# Litter is what is never data: hidden names, and what systems, office programs and Hadoop leave behind.
 _LITTER = re.compile(
     r"\..*|~\$.*|.*[:\uf03a]zone\.identifier|(eh)?thumbs\.db|desktop\.ini|icon\r|__macosx|__pycache__|@eadir"
     r"|\$recycle\.bin|system volume information|lost\+found"
@@ -27,7 +27,7 @@ ZARR_MARKS = frozenset({"zarr.json", ".zgroup", ".zarray"})  # A store's folder 
 _BACKUP = re.compile(r"(.+)(~|\.(bak|orig|old|swp|tmp|part|partial|crdownload))", re.IGNORECASE)
 _COPY = re.compile(r"(.+?)( ?\(\d+\)| - copy( \(\d+\))?| copy( \d+)?| \(copy\))(\.[^/]+)", re.IGNORECASE)
 _PACKED = re.compile(r"(.+)\.(gz|bz2|xz|zst|lz4|zip)", re.IGNORECASE)
-# The Hub once put a digest after the numbers.
+# A series is named as `prefix`, a number, "-of-", a total and `suffix`. The Hub once put a digest after the numbers.
 SERIES = re.compile(r"(.*?)(\d+)-of-(\d+)(?:-[0-9a-f]{16})?([^\d/]*|[^\d/]*\.(?:bz2|lz4))")
 
 
@@ -42,7 +42,7 @@ def is_litter(relative_path: str) -> bool:
 
 
 def is_readme(file_name: str) -> bool:
-    """Whether the file tells people about the data. A folder of such a name may be a class, so is none."""
+    """Whether a file tells people about the data. Do not ask this of a folder, which may be a class."""
     return file_name.lower() in _BARE_READMES or _README.fullmatch(file_name) is not None
 
 
@@ -52,19 +52,19 @@ def is_note(path: str) -> bool:
 
 
 def backup_of(path: str) -> str | None:
-    """`a.csv` for `a.csv.bak`, `a.csv~` or an unfinished download such as `a.csv.part`."""
+    """Return `a.csv` for `a.csv.bak`, `a.csv~` or an unfinished download such as `a.csv.part`, or else None."""
     found = _BACKUP.fullmatch(path)
     return found[1] if found else None
 
 
 def copy_of(path: str) -> str | None:
-    """`a.csv` for `a (1).csv` or `a - Copy.csv`."""
+    """Return `a.csv` for `a (1).csv` or `a - Copy.csv`, or else None."""
     found = _COPY.fullmatch(path) if "(" in path or "opy" in path else None
     return found[1] + found[5] if found else None
 
 
 def unpacked(path: str) -> str | None:
-    """`a.csv` for `a.csv.gz`."""
+    """Return `a.csv` for `a.csv.gz`, or else None."""
     found = _PACKED.fullmatch(path)
     return found[1] if found else None
 
@@ -75,17 +75,18 @@ def picks_numbers(pattern: str) -> bool:
 
 
 def series_gaps(paths: Iterable[str]) -> list[str]:
-    """A sentence for each `-of-N` series that lacks files. Two series of one name are an error."""
+    """Return a sentence for each `-of-N` series that lacks files. Two series of one name are an error."""
     series: dict[tuple[str, str], dict[int, re.Match[str]]] = defaultdict(dict)
     for member in filter(None, map(SERIES.fullmatch, paths)):
-        members = series[member[1], member[4].removesuffix(".gz")]
-        rival = members.get(int(member[2])) or next(iter(members.values()), member)
-        if int(member[2]) in members or int(rival[3]) != int(member[3]):
+        prefix, number, total, suffix = member.groups()
+        members = series[prefix, suffix.removesuffix(".gz")]
+        rival = members.get(int(number)) or next(iter(members.values()), member)
+        if int(number) in members or int(rival[3]) != int(total):
             raise SourceError(
                 f"{rival[0]} and {member[0]} belong to two series of one name, as when an export is run again.",
                 "Remove the older series, or list the files that you want.",
             )
-        members[int(member[2])] = member
+        members[int(number)] = member
     gaps = []
     for (prefix, suffix), members in series.items():
         _, some_number, total, _ = next(iter(members.values())).groups()

@@ -1,4 +1,4 @@
-"""From the paths that people type to stores, and to the paths that a pattern stands for."""
+"""Turns the paths that people type into stores, and expands patterns into the paths that they stand for."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _DIGITS = re.compile(r"[0-9]+")
 
 
 def store_for(path: PathLike, storage_options: StorageOptions = None) -> tuple[Store, str]:
-    """The store that holds `path`, and the path as that store takes it."""
+    """Return the store that holds `path`, and the path as that store takes it."""
     text = os.fsdecode(path).removeprefix("file://")
     if not text:
         raise UsageError("The path is empty.")
@@ -33,7 +33,7 @@ def store_for(path: PathLike, storage_options: StorageOptions = None) -> tuple[S
 
 
 def are_paths(value: object) -> bool:
-    """Whether it is a path, or a collection of one or more."""
+    """Whether a value is a path, or a collection of one or more."""
     if isinstance(value, list | tuple | set):
         return bool(value) and all(isinstance(item, str | os.PathLike) for item in value)
     return isinstance(value, str | os.PathLike)
@@ -50,13 +50,13 @@ def path_list(paths: PathLike | Iterable[PathLike]) -> list[str]:
 def places(
     paths: PathLike | Iterable[PathLike], storage_options: StorageOptions
 ) -> Iterator[tuple[Store, str]]:
-    """Each path with its store. They come one by one, so that a mistyped range ends at its first missing file."""
+    """Yield each path with its store, one by one, so that a mistyped range ends at its first missing file."""
     for given in path_list(paths):
         yield from (store_for(path, storage_options) for path in _without_braces(given))
 
 
 def _without_braces(path: str) -> Iterator[str]:
-    """Spells out `{000..009}` and `{a,b}` as a shell does, unless something has that very name."""
+    """Spell out `{000..009}` and `{a,b}` as a shell does, unless something has that very name."""
     braces = _BRACES.search(path)
     if braces is None or os.path.lexists(path) or glob.glob(path):
         yield path
@@ -74,22 +74,23 @@ def _without_braces(path: str) -> Iterator[str]:
 
 
 def is_hidden(relative_path: str) -> bool:
-    """Whether Spark and Hadoop pass it over: it is litter, or a name in its path starts with `_`."""
+    """Whether Spark and Hadoop pass a file over: it is litter, or a name in its path starts with `_`."""
     return "/_" in f"/{relative_path}" or is_litter(relative_path)
 
 
 def natural_order(paths: Iterable[str]) -> list[str]:
-    """Sorts `part-2` before `part-10`. The keys are strings, which are small enough for millions of paths."""
+    """Sort paths so that `part-2` comes before `part-10`. The keys are strings, which are small enough for millions."""
     return sorted(sorted(paths), key=lambda path: _DIGITS.sub(_sortable, path))
 
 
 def _sortable(digits: re.Match[str]) -> str:
+    """Put a number's length before its digits, so that a shorter one sorts first."""
     number = digits[0].lstrip("0")
     return f"\0{chr(len(number))}{number}"
 
 
 def matches(store: Store, pattern: str) -> list[str]:
-    """The files and folders that a pattern matches, in natural order. There is at least one."""
+    """Return the files and folders that a pattern matches, in natural order. Finding none is an error."""
     pattern = _without_shard_count(pattern)
     is_pattern = glob.has_magic(pattern)
     found = store.glob(pattern) if is_pattern else []
@@ -103,25 +104,27 @@ def matches(store: Store, pattern: str) -> list[str]:
 
 
 def _without_shard_count(path: str) -> str:
-    """`name@8` stands for `name-00000-of-00008` and its fellows, and `name@*` for any number of them."""
-    if (match := _SHARD_COUNT.fullmatch(path)) is None:
+    """Turn `name@8` into a pattern for `name-00000-of-00008` and the rest, and `name@*` into one for any total."""
+    match = _SHARD_COUNT.fullmatch(path)
+    if match is None:
         return path
     total = "?????" if match[2] == "*" else match[2].zfill(5)
     return f"{match[1]}-{'?' * len(total)}-of-{total}{match[3] or ''}"
 
 
 def files_at(store: Store, paths: list[str]) -> Mapping[str, File]:
-    """Those of the paths that are files."""
+    """Look up paths, and return those that are files."""
     jobs = [functools.partial(store.file, path) for path in paths]
     files = run_in_order(jobs, store.cost.requests) if store.cost.waits else [job() for job in jobs]
     return {path: file for path, file in zip(paths, files, strict=True) if file is not None}
 
 
 def find_files(given: PathLike, storage_options: StorageOptions = None) -> list[File]:
-    """The file at a path, or those that a pattern matches, in natural order."""
+    """Return the file at a path, or those that a pattern matches, in natural order."""
     store, path = store_for(given, storage_options)
     if (file := store.file(path)) is not None:
         return [file]
-    if files := [file for match in matches(store, path) if (file := store.file(match)) is not None]:
+    files = [file for file in map(store.file, matches(store, path)) if file is not None]
+    if files:
         return files
     raise SourceError(f"{path} matches only folders.", "Check the path.")

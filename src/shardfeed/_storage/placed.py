@@ -13,12 +13,12 @@ from .files import File
 
 
 class Extent(NamedTuple):
-    """So many rows, from this byte of a file on."""
+    """A run of `rows` rows that starts at the byte `offset` of a file."""
 
     file: File
     offset: int
     rows: int
-    crc: int | None = None  # Of all the array's bytes, if the file states one.
+    crc: int | None = None  # The CRC of all the array's bytes, if the file states one.
 
 
 class PlacedArray(NamedTuple):

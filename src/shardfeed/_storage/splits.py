@@ -1,4 +1,4 @@
-"""Which split each file belongs to, by the names in its path, and the choice of one.
+"""Tells which split each file belongs to, by the names in its path, and chooses one.
 
 Training on the test set is the silent mistake, so files of two splits are joined only by `split="all"`.
 A folder's entries are judged together: once some of them are splits, each of the others is a split too, under
@@ -41,14 +41,16 @@ Judge = Callable[[Entries], dict[str, str]]
 
 @dataclass(frozen=True)
 class Splits:
-    marks: Mapping[str, str]  # The split of each folder or file that stands for one, by its path.
+    """The splits of some paths. A mark is a folder or file whose name puts all that it holds in one split."""
+
+    marks: Mapping[str, str]  # The split of each mark, by its path.
 
     @functools.cached_property
     def names(self) -> list[str]:
         return sorted(set(self.marks.values()))
 
     def mark_of(self, path: str) -> str | None:
-        """The folder that puts this path in a split, or the path itself."""
+        """Return the folder that puts this path in a split, or the path itself, or None if it is in no split."""
         while path and path not in self.marks:
             path = path.rpartition("/")[0]
         return path or None
@@ -57,7 +59,7 @@ class Splits:
         return self.marks.get(self.mark_of(path) or "")
 
     def chosen(self, split: str | None, where: str, advice: str = "") -> set[str] | None:
-        """The marks that `split` picks, by their split or by their own name. None picks every file."""
+        """Return the marks that `split` picks, by their split or by their own name. None stands for every file."""
         names = self.names
         if split is None and len(names) > 1:
             likeliest = max(names, key=lambda name: name.startswith("train"))
@@ -73,6 +75,7 @@ class Splits:
         raise SourceError(f"{where} has no split {split!r}. It has files for: {listing(names)}.")
 
     def named(self, split: str) -> set[str]:
+        """Return the marks of the split of this name, or else the marks that have this name themselves."""
         marks = {mark for mark, name in self.marks.items() if name == split}
         marks = marks or {mark for mark in self.marks if mark.rpartition("/")[2] == split}
         # `train` stands for `train_sft`, if no other split has that word.
@@ -83,15 +86,15 @@ class Splits:
 
 
 def refuse_split(split: str | None, source: str) -> None:
-    """For a source that has no parts."""
+    """Refuse a choice of split, for a source that has no parts."""
     if split not in (None, ALL):
         raise UsageError(f"split={split!r} picks files from a folder, and {source} has no such parts.")
 
 
 def choose_listed(paths: Sequence[str], split: str | None) -> tuple[dict[str, str], str | None]:
-    """A shell turns `data/*` into a list, so a list of absolute paths needs the same choice as the pattern.
+    """Choose a split among absolute paths as a pattern would, since a shell turns `data/*` into such a list.
 
-    Gives the paths that are not chosen, with their splits, and `split` unless their names have answered it.
+    Return the paths that are not chosen, with their splits, and `split` unless their names have answered it.
     """
     splits = _listed_splits(paths, split) if len(paths) > 1 else Splits({})
     if not splits.names or split == ALL or (split and not splits.named(split)):
@@ -101,8 +104,9 @@ def choose_listed(paths: Sequence[str], split: str | None) -> tuple[dict[str, st
 
 
 def refuse_joined_splits(files: Sequence[str]) -> None:
-    """For the absolute paths of all files of several folders or patterns, each of which holds just one split."""
-    if len(names := _listed_splits(files, None).names) > 1:
+    """Refuse files of several splits. They are absolute paths from folders or patterns that each hold one split."""
+    names = _listed_splits(files, None).names
+    if len(names) > 1:
         raise SourceError(
             f"The paths together hold the splits {listing(names)}.",
             "Name only those of one split, or join them with split='all' (--split).",
@@ -110,7 +114,7 @@ def refuse_joined_splits(files: Sequence[str]) -> None:
 
 
 def shared_folder(paths: Iterable[str]) -> str:
-    """The folder that all these lie in, with its slash. It may be empty."""
+    """Return the folder that all these paths lie in, with its slash. It may be empty."""
     levels = zip(*(path.split("/")[:-1] for path in paths), strict=False)
     return "".join(
         f"{level[0]}/" for level in itertools.takewhile(lambda level: len(set(level)) == 1, levels)
@@ -125,26 +129,26 @@ def _listed_splits(paths: Sequence[str], wanted: str | None) -> Splits:
     shards = hub_splits(names[path] for path in paths if path.endswith(f"/data/{last_names[path]}"))
     splits = Splits(shards) if len(shards) == len(names) else file_splits(names.values(), wanted)
     # Paths of several depths come from no one pattern, so `/mnt/b` is not a split beside `/home/dev/a`.
-    if (
-        len({name.count("/") for name in names.values()}) > 1
-        and sum(bool(split_words(one)) for one in splits.names) < 2
-    ):
+    depths = {name.count("/") for name in names.values()}
+    told_splits = [name for name in splits.names if split_words(name)]
+    if len(depths) > 1 and len(told_splits) < 2:
         return Splits({})
     return Splits({path: split for path, name in names.items() if (split := splits.of(name))})
 
 
 def split_words(name: str) -> list[str]:
+    """Return the words in a name that stand for splits: ["train"] for `segTrain_v2`."""
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()
     return _WORD.findall(re.sub(r"(hold|held)[_-]out", r"\1out", spaced))
 
 
 def without_split_words(name: str) -> str:
-    """What the names of sibling splits have in common: `seg_` for `seg_train` and `seg_test`."""
+    """Return what the names of sibling splits have in common: `seg_` for `seg_train` and `seg_test`."""
     return _WORD.sub("", name.lower())
 
 
 def sibling_paths(store: Store, path: str) -> list[str]:
-    """The paths that differ from this one only in a split's word, in its last name or the one before."""
+    """Return the paths that differ from this one only in a split's word, in its last name or the one before."""
     parts = store.absolute(path).rstrip("/").split("/")
     for at in range(len(parts) - 1, max(len(parts) - 3, 0), -1):
         if split_words(parts[at]):
@@ -160,7 +164,7 @@ def sibling_paths(store: Store, path: str) -> list[str]:
 
 
 def by_words(entries: Collection[str]) -> dict[str, str]:
-    """The split that each name tells. A word that all such names start with, beside another, tells nothing."""
+    """Return the split that each name tells. A word that all such names start with, beside another, tells nothing."""
     words = {entry: found for entry in entries if (found := split_words(entry))}
     start_alike = len({found[0] for found in words.values()}) == 1
     if start_alike and len(set(map(tuple, words.values()))) > 1 and min(map(len, words.values())) > 1:
@@ -169,7 +173,7 @@ def by_words(entries: Collection[str]) -> dict[str, str]:
 
 
 def file_splits(paths: Collection[str], wanted: str | None) -> Splits:
-    """For files of records, arrays or tables."""
+    """Find the splits of files of records, arrays or tables."""
     values = defaultdict(set)
     for key, value in {pair for path in paths for pair in re.findall(r"([^/=]+)=([^/]*)/", path)}:
         values[key].update(split_words(value))
@@ -181,6 +185,7 @@ def file_splits(paths: Collection[str], wanted: str | None) -> Splits:
 
 
 def _among_files(plain_partitions: tuple[str, ...], entries: Entries) -> dict[str, str]:
+    """Judge one folder's entries, for `file_splits`."""
     if keyed := [entry for entry in entries if entry.lower().startswith("split=")]:
         return {entry: unquote(entry.partition("=")[2]) for entry in keyed}
     named = by_words([entry for entry in entries if not entry.startswith(plain_partitions)])
@@ -188,24 +193,27 @@ def _among_files(plain_partitions: tuple[str, ...], entries: Entries) -> dict[st
         return hub_splits(entries)
     if len(set(named.values())) != 1:
         return named
-    # One word in a longer name, among many names without any, is chance: `blood_test.csv`.
+    # A split's word in one longer name, among many names without any, is chance, as in `blood_test.csv`.
     others = {_own_name(entry) for entry in entries if entry not in named}
     rests = {_own_name(without_split_words(entry)) for entry in named}
     return named if len(others) <= len(rests) or rests & {"", *others} else {}
 
 
 def hub_splits(names: Iterable[str]) -> dict[str, str]:
-    """The Hub takes whatever stands before the numbers of a shard for its split."""
+    """Return the split of each shard that is named as the Hub does: whatever stands before its numbers."""
     return {name: shard[1] for name in names if (shard := _HUB_SHARD.fullmatch(name.rpartition("/")[2]))}
 
 
 def _own_name(entry: str) -> str:
-    """An entry's name without its extensions, and the numbers that it ends with."""
+    """Return an entry's name without its extensions, and without the numbers that it ends with."""
     return re.sub(r"(-of-|[-_ 0-9])+$", "", entry.partition(".")[0]).strip("-_ ").lower()
 
 
 def find_splits(paths: Collection[str], judge: Judge, wanted: str | None) -> Splits:
-    """Where the judge sees no split `wanted`, the user knows better, and every word counts."""
+    """Find the splits as `judge` sees them.
+
+    If `wanted` is not among those, the user knows better: every word counts.
+    """
     splits = Splits(_marks(paths, judge)[0])
     if wanted not in (None, ALL) and not splits.named(wanted or ""):
         by_any_word = Splits(_marks(paths, by_words)[0])
@@ -215,7 +223,7 @@ def find_splits(paths: Collection[str], judge: Judge, wanted: str | None) -> Spl
 
 
 def _marks(paths: Iterable[str], judge: Judge) -> tuple[dict[str, str], set[str]]:
-    """The marks among the paths of one folder, and those of their splits that a name told."""
+    """Return the marks among the paths of one folder, and those of their splits that a name told."""
     entries: dict[str, list[str]] = {}
     for path in paths:
         entry, slash, rest = path.partition("/")
@@ -224,7 +232,9 @@ def _marks(paths: Iterable[str], judge: Judge) -> tuple[dict[str, str], set[str]
             entries[entry].append(rest)
     named = judge(entries)
     is_settled = len(set(named.values())) > 1
-    marks, told, others = dict[str, str](), set[str](), list[str]()
+    marks: dict[str, str] = {}
+    told: set[str] = set()
+    others: list[str] = []  # The entries in which no name tells a split.
     for entry, inside in entries.items():
         looks_inside = inside and not (is_settled and entry in named)
         inner, inner_told = _marks(inside, judge) if looks_inside else ({}, set())
@@ -242,7 +252,10 @@ def _marks(paths: Iterable[str], judge: Judge) -> tuple[dict[str, str], set[str]
 
 
 def _other_split(entry: str, named: str) -> str:
-    """`extra` for `mnist-extra-00000-of-00002`, beside the split that is `named` `mnist-train-00000-of-00002`."""
+    """Name the split of an entry that tells none, beside the entry `named` that does.
+
+    It is `extra` for `mnist-extra-00000-of-00002`, beside `mnist-train-00000-of-00002`.
+    """
     word = _WORD.search(named.lower())
     shared = named[: word.start()] if word else ""
     return _own_name(entry.removeprefix(shared)) or _own_name(entry) or "other"

@@ -17,10 +17,15 @@ _VERSION_FIELDS = "generation", "etag", "ETag", *_TIME_FIELDS
 
 
 class Backend:
-    """It takes whole URLs, and runs on the event loop alone. Subclasses add what one kind of store offers."""
+    """The client for any file system of fsspec's. Subclasses add what one kind of store offers.
 
-    endpoint = ""  # Tells stores apart that use the same URLs.
-    flat = False  # A bucket: its objects appear whole, and one listing gives all that lie under a prefix.
+    It takes whole URLs, and runs only on the event loop.
+    """
+
+    endpoint = ""  # This tells apart stores that use the same URLs.
+    flat = (
+        False  # It is a bucket: its objects appear whole, and one listing gives all that lie under a prefix.
+    )
     keeps_listings = False  # Its calls are rationed, so a listing serves all that was opened before it.
     fs: Any
 
@@ -34,18 +39,19 @@ class Backend:
 
         options = {name: value for name, value in self.options.items() if name != "url_password"}
         self.fs, _ = await asyncio.to_thread(fsspec.url_to_fs, **options)
-        used = self.fs.storage_options  # With what the URL says.
+        used = self.fs.storage_options  # These include what the URL says.
         self.endpoint = " ".join(str(used[name]) for name in ("host", "port", "account_name") if name in used)
 
     async def close(self) -> None:
-        """fsspec's blocking file systems close themselves."""
+        """Release the client. There is nothing to do here, since fsspec's blocking file systems close themselves."""
 
     @staticmethod
     def explain(error: Exception) -> Failure:
+        """Turn an exception of this store's library into a `Failure`."""
         return meaning(error)
 
     async def call(self, method: str, *arguments: Any, **options: Any) -> Any:
-        """One of the file system's methods."""
+        """Call one of the file system's methods."""
 
         def afresh() -> Any:
             if not self.keeps_listings or self._listed_since < self.asked_since:
@@ -58,6 +64,7 @@ class Backend:
             return await asyncio.to_thread(afresh)
 
     def entry_of(self, info: dict[str, Any]) -> ObjectVersion | None:
+        """Return the size and version in one of fsspec's descriptions, or None for a folder."""
         if info["type"] == "directory" or info["name"].endswith("/"):
             return None
         version = next((info[name] for name in _VERSION_FIELDS if info.get(name)), "")
@@ -72,7 +79,7 @@ class Backend:
             return None
 
     async def read(self, url: str, entry: ObjectVersion, offset: int, length: int) -> bytes:
-        """A range that lies inside that version of the object. Raises `Changed` if it is another now."""
+        """Read a range that lies inside that version of the object. If it is another now, raise `Changed`."""
         import fsspec
 
         # fsspec's own `cat_file` opens the file, which would then read 5 MiB ahead.
@@ -87,7 +94,7 @@ class Backend:
         return data
 
     async def listing(self, folder: str, deep: bool) -> dict[str, ObjectVersion | None]:
-        """A folder's files, and its folders as `name/` with None. Only a flat store is asked for `deep`."""
+        """Return a folder's files, and its folders as `name/` with None. Only a flat store is asked for `deep`."""
         import fsspec
 
         try:
@@ -97,7 +104,8 @@ class Backend:
         prefix = (fsspec.core.strip_protocol(folder).strip("/") + "/").lstrip("/")
         found = {}
         for info in infos.values() if deep else infos:
-            name, entry = info["name"].lstrip("/"), self.entry_of(info)
+            name = info["name"].lstrip("/")
+            entry = self.entry_of(info)
             if name.startswith(prefix):
                 found[name[len(prefix) :].rstrip("/") + ("/" if entry is None else "")] = entry
         return found
@@ -118,8 +126,11 @@ class Backend:
             raise
 
     async def swap(self, url: str, data: bytes, only_over: str) -> bool:
-        """Write a small object, if it has that version, or is absent for an empty one. False if the store
-        cannot check that."""
+        """Write a small object only if it has the version `only_over`, or is absent where that is empty.
+
+        Return False if the store cannot check that. True does not say that the write won: read it back to
+        know.
+        """
         return False
 
     async def delete(self, url: str) -> None:

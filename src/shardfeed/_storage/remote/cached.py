@@ -19,8 +19,8 @@ from .pages import LARGEST_FILE, PAGE, add, look_up
 # How long a full cache is left alone before looking for room again, which takes a walk through it.
 _FULL_SECONDS = 30
 _open_files: weakref.WeakValueDictionary[int, CachedFile] = weakref.WeakValueDictionary()
-_found_full: dict[tuple[str, int], float] = {}
-# For each (copy, page) that is on its way, what tells of its arrival. So neighbouring reads fetch it only once.
+_found_full: dict[tuple[str, int], float] = {}  # When each (folder, cap) was last found to be full.
+# An event for each (copy, page) that is being fetched, so that neighbouring reads fetch it only once.
 _fetching: dict[tuple[str, int], threading.Event] = {}
 os.register_at_fork(after_in_child=_fetching.clear)
 
@@ -34,10 +34,17 @@ def with_cache(file: File, cap: int) -> File:
 
 
 class CachedFile(DistantFile):
+    """Reads `source` through the cache, which may hold `cap` bytes. Only what was unused since `opened` makes way."""
+
     def __init__(self, source: File, cap: int, key: str, opened: float) -> None:
-        self.path, self.size, self.identity = source.path, source.size, source.identity
-        self.source, self.cost = source, source.cost.through_cache(cap, PAGE)
-        self._cap, self._key, self._opened = cap, key, opened
+        self.path = source.path
+        self.size = source.size
+        self.identity = source.identity
+        self.source = source
+        self.cost = source.cost.through_cache(cap, PAGE)
+        self._cap = cap
+        self._key = key
+        self._opened = opened
         self._folder = cache_folder(REMOTE)
         self.copy = os.path.join(self._folder, f"{key}.pages")
         _open_files[id(self)] = self
@@ -57,11 +64,11 @@ class CachedFile(DistantFile):
     @classmethod
     def read_ranges(cls, requests: Sequence[tuple[File, int, int]]) -> list[bytes]:
         results = [b""] * len(requests)
-        wanted = {
-            number: (cast(CachedFile, file), int(offset), int(end))
-            for number, (file, offset, length) in enumerate(requests)
-            if (end := min(offset + length, file.size)) > offset
-        }
+        wanted = {}
+        for number, (file, offset, length) in enumerate(requests):
+            end = min(offset + length, file.size)
+            if end > offset:
+                wanted[number] = cast(CachedFile, file), int(offset), int(end)
         while wanted:
             claim = _Claim()
             try:
@@ -75,6 +82,7 @@ class CachedFile(DistantFile):
         return results
 
     def held(self, ranges: Sequence[tuple[int, int]]) -> list[tuple[bytes, bytes]]:
+        """Return what the cache holds of the head and the tail of each (start, end)."""
         try:
             return look_up(self.copy, ranges)
         except (EOFError, OSError):
@@ -86,6 +94,7 @@ class CachedFile(DistantFile):
         return found >= self._opened and time.time() < found + _FULL_SECONDS
 
     def keep(self, start: int, data: bytes) -> None:
+        """Add fetched bytes to the cache, if they are whole pages and there is room."""
         whole_pages = start % PAGE == 0 and (len(data) % PAGE == 0 or start + len(data) == self.size)
         if self.is_full() or not whole_pages:
             return
@@ -111,11 +120,12 @@ class _Claim:
     """The pages that one thread is fetching. It may wait for others' only once it has released them."""
 
     def __init__(self) -> None:
-        self._arrival, self._pages = threading.Event(), set[tuple[str, int]]()
+        self._arrival = threading.Event()
+        self._pages: set[tuple[str, int]] = set()
         self.awaited: set[threading.Event] = set()
 
     def take(self, copy: str, pages: range) -> bool:
-        """False if one of them is already on its way, for this thread or another."""
+        """Claim pages. Return False if one of them is already being fetched, by this thread or another."""
         for page in pages:
             arrival = _fetching.setdefault((copy, page), self._arrival)
             if arrival is not self._arrival or (copy, page) in self._pages:
@@ -131,20 +141,25 @@ class _Claim:
 
 
 def _read_unclaimed(wanted: Mapping[int, tuple[CachedFile, int, int]], claim: _Claim) -> dict[int, bytes]:
-    """Each (file, start, end) that needs no page which another read is fetching, by its number."""
+    """Read each (file, start, end) that needs no page which another read is fetching. Return them by number."""
     by_file: dict[CachedFile, list[int]] = {}
     for number, (file, _, _) in wanted.items():
         by_file.setdefault(file, []).append(number)
     results = {}
-    misses: list[tuple[CachedFile, int, int]] = []
+    # A read is a cached head, a gap, and a cached tail. What is fetched for the gap is rounded out to whole pages.
+    misses: list[tuple[CachedFile, int, int]] = []  # (file, offset, length) to fetch.
+    # (number, head, the gap's part of what is fetched, tail).
     gaps: list[tuple[int, bytes, slice, bytes]] = []
     for file, numbers in by_file.items():
-        keeping, ranges = not file.is_full(), [wanted[number][1:] for number in numbers]
+        keeping = not file.is_full()
+        ranges = [wanted[number][1:] for number in numbers]
         for number, (start, end), (head, tail) in zip(numbers, ranges, file.held(ranges), strict=True):
             if len(head) == end - start:
                 results[number] = head
                 continue
-            first, last = start, end = start + len(head), end - len(tail)
+            start += len(head)
+            end -= len(tail)
+            first, last = start, end
             if keeping:
                 pages = range(start // PAGE, -(-end // PAGE))
                 if not claim.take(file.copy, pages):

@@ -1,4 +1,4 @@
-"""How to reach a store, in a form that pickles. Every request passes here, to be retried and explained."""
+"""Holds how to reach a store, in a form that pickles. Every request passes here, to be retried and explained."""
 
 from __future__ import annotations
 
@@ -27,6 +27,7 @@ _QUERY = "the URL's query"
 FIRST_PAUSE = 0.1
 _LONGEST_PAUSE = 30
 _ATTEMPTS_AFTER_401 = 3
+_THROTTLED = 429, 503
 _QUIET_SECONDS = 10  # Throttling is not worth a warning before this.
 _WARNING_SECONDS = 300
 # Seeded by the system, so that ranks which share a seed, or a parent, do not retry in step.
@@ -34,12 +35,15 @@ _jitter = random.SystemRandom()
 
 
 class Connection:
+    """The way to one store: its kind of backend, its options and its credentials."""
+
     def __init__(self, kind: type[Backend], options: dict[str, Any], query: str = "") -> None:
         self.kind = kind
         self.options = options
-        self.query = query  # Of a web URL. It may be a signature, so no other object keeps it.
-        self.hasty = False  # It does not sit out throttling.
-        self._client_key, self._made = "", time.monotonic()
+        self.query = query  # A web URL's query may be a signature, so no other object keeps it.
+        self.hasty = False  # If set, it does not sit out long throttling.
+        self._client_key = ""
+        self._made = time.monotonic()
         self._missing: list[LeftOut] = []  # The secrets that did not come with a pickle.
         self._as_pickled: _Pickled | None = None
 
@@ -56,11 +60,15 @@ class Connection:
         missing: list[LeftOut] = []
         query = with_secrets(address, missing).get(_QUERY, "")
         Connection.__init__(self, kind, with_secrets(options, missing), query)
-        self._missing, self._as_pickled = missing, state
+        self._missing = missing
+        self._as_pickled = state
 
     def _expect_secrets(self, what: str) -> None:
-        """A store's library may find what an unset variable stood for. Without any other secret, or without a
-        query, a request might go to another server or get another file."""
+        """Refuse to make a request if a secret was lost in a pickle.
+
+        The store's library may still find what an unset variable stood for. But without any other secret, or
+        without a query, a request might go to another server or get another file.
+        """
         needed = [one.option for one in self._missing if not one.variable or one.option == _QUERY]
         if needed:
             raise SourceError(
@@ -69,7 +77,7 @@ class Connection:
             )
 
     def _key(self) -> str:
-        """Equal for connections that may share a client."""
+        """Return a key that is equal for connections which may share a client."""
         if not self._client_key:
             prefixes = ("AWS_", "HF_", "GOOGLE_", "STORAGE_EMULATOR_", "SHARDFEED_REMOTE_")
             settings = sorted(item for item in os.environ.items() if item[0].startswith(prefixes))
@@ -91,27 +99,33 @@ class Connection:
     async def ask(self, action: str, path: str, request: Callable[[Backend], Awaitable[T]]) -> T:
         """Make a request until it succeeds, or raise a `SourceError` about doing `action` to `path`."""
         self._expect_secrets(f"Cannot {action} {path}")
-        current, host = runtime(), path.split("/", 3)[2]
-        attempts = faults = 0
-        waited = heeded = 0.0
+        current = runtime()
+        host = path.split("/", 3)[2]
+        attempts = faults = 0  # Faults are the attempts that failed other than by throttling.
+        waited = 0.0
+        heeded = 0.0  # The end of the last wait that this request was told of itself, and has slept through.
         # The slot is kept through the pauses, so a store that throttles gets fewer requests.
         async with current.slots:
             while True:
                 # A wait that the server asked of one request holds for all.
-                if (until := current.quiet_until.get(host, 0)) > heeded and until > time.monotonic():
+                until = current.quiet_until.get(host, 0)
+                if until > heeded and until > time.monotonic():
                     await asyncio.sleep(min(until - time.monotonic(), self._patience()))
                 outcome = await self._attempt(current, request)
-                # Raised out here, so that no chained exception carries a signed URL or a header along.
+                # Errors are raised out here, so that no chained exception carries a signed URL or a header along.
                 if isinstance(outcome, Changed):
                     raise changed_error(path)
                 if not isinstance(outcome, Failure):
                     return outcome
                 # Throttling is a matter of time, unless the user has set a number of attempts.
-                throttled = outcome.status in (429, 503) and not os.environ.get("SHARDFEED_REMOTE_ATTEMPTS")
-                attempts, faults = attempts + 1, faults + (not throttled)
+                throttled = outcome.status in _THROTTLED and not os.environ.get("SHARDFEED_REMOTE_ATTEMPTS")
+                attempts += 1
+                if not throttled:
+                    faults += 1
                 most = min(setting("ATTEMPTS", 9), _ATTEMPTS_AFTER_401 if outcome.status == 401 else math.inf)
                 backoff = min(FIRST_PAUSE * 2 ** min(attempts - 1, 16), _LONGEST_PAUSE)
-                waited += (pause := max(backoff * _jitter.uniform(0.5, 1), outcome.wait))
+                pause = max(backoff * _jitter.uniform(0.5, 1), outcome.wait)
+                waited += pause
                 if not outcome.transient or faults >= most or waited > self._patience():
                     raise self._error(f"Cannot {action} {path}", outcome, attempts)
                 if outcome.wait:
@@ -142,19 +156,23 @@ class Connection:
             return self.kind.explain(error)
 
     def call(self, action: str, path: str, request: Callable[[Backend], Awaitable[T]]) -> T:
-        """`ask`, from any other thread."""
+        """Do as `ask` does, from any thread but the event loop's, and wait for the result."""
         return wait_for(self.ask(action, path, request))
 
     def _error(self, what: str, failure: Failure, attempts: int) -> SourceError:
-        problem, advice = scrub(failure.problem, self.options).rstrip("."), ""
-        problem += f", at the last of {attempts} attempts" if failure.transient and attempts > 1 else ""
+        problem = scrub(failure.problem, self.options).rstrip(".")
+        advice = ""
+        if failure.transient and attempts > 1:
+            problem += f", at the last of {attempts} attempts"
         if failure.status in (401, 403):
             advice = "Check the path, and that your credentials allow this and have not expired."
-        elif failure.status in (429, 503):
-            problem += f", and asks for a wait of {failure.wait:,.0f} s" if failure.wait else ""
+        elif failure.status in _THROTTLED:
+            if failure.wait:
+                problem += f", and asks for a wait of {failure.wait:,.0f} s"
             advice = "Try again later, or raise SHARDFEED_REMOTE_PATIENCE."
         elif failure.transient:
             advice = "Check the address and the network, then try again."
         if unset := [one.variable for one in self._missing]:
             advice = f"{advice} Set {', '.join(unset)} in this process too: a pickle leaves that out.".strip()
-        return (Withheld if failure.withheld else SourceError)(f"{what}: {problem}.", advice)
+        error = Withheld if failure.withheld else SourceError
+        return error(f"{what}: {problem}.", advice)

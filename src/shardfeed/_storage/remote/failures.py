@@ -16,7 +16,7 @@ from ..._base.errors import SourceError, UsageError
 
 @dataclass(eq=False)
 class Failure(Exception):
-    """If `transient`, the request may succeed after at least `wait` seconds."""
+    """One attempt failed. If that is `transient`, the request may succeed after at least `wait` seconds."""
 
     problem: str
     transient: bool = False
@@ -26,7 +26,7 @@ class Failure(Exception):
 
 
 class Withheld(SourceError):
-    """A `Failure` that was `withheld`."""
+    """The store refused, but it also refuses what does not exist, so the object may simply be absent."""
 
 
 class Changed(Exception):
@@ -34,6 +34,7 @@ class Changed(Exception):
 
 
 def refusal(status: int, headers: Mapping[str, str], detail: str = "") -> Failure:
+    """Return the failure that an HTTP status stands for."""
     phrase = next((known.phrase for known in HTTPStatus if known == status), "")
     problem = f"the server answered {status} {phrase}".rstrip() + (f" ({detail})" if detail else "")
     transient = status in (401, 408, 429) or (status >= 500 and status != 501)
@@ -41,8 +42,9 @@ def refusal(status: int, headers: Mapping[str, str], detail: str = "") -> Failur
 
 
 def _asked_wait(status: int, headers: Mapping[str, str]) -> float:
-    """Seconds, from `Retry-After` or, as the Hugging Face Hub has it, from `RateLimit`."""
-    if (after := headers.get("retry-after", "").strip()).replace(".", "", 1).isdecimal():
+    """Return the seconds to wait, from `Retry-After` or, as the Hugging Face Hub has it, from `RateLimit`."""
+    after = headers.get("retry-after", "").strip()
+    if after.replace(".", "", 1).isdecimal():
         return float(after)
     with contextlib.suppress(ValueError, OverflowError):
         return max(parsedate_to_datetime(after).timestamp() - time.time(), 0)
@@ -51,7 +53,7 @@ def _asked_wait(status: int, headers: Mapping[str, str]) -> float:
 
 
 def meaning(error: Exception) -> Failure:
-    """For exceptions that are not a store's own."""
+    """Return the failure that an exception stands for, if it is not one of a store's own."""
     import aiohttp
 
     if isinstance(error, TimeoutError):
@@ -66,23 +68,24 @@ def meaning(error: Exception) -> Failure:
         return Failure("the address, or one that it redirects to, is not a valid URL")
     # The drivers of other stores use requests, httpx and the like, which agree on these names.
     reply = getattr(error, "response", None)
-    if isinstance(status := getattr(reply, "status_code", None), int):
+    status = getattr(reply, "status_code", None)
+    if isinstance(status, int):
         return refusal(status, getattr(reply, "headers", {}))
     broken = any(kind.__name__ == "TransportError" for kind in type(error).__mro__)
     broken |= isinstance(error, ConnectionError | aiohttp.ClientConnectionError)
-    return Failure(
-        f"{type(error).__name__}: {error}", broken and not isinstance(error, aiohttp.ClientSSLError)
-    )
+    transient = broken and not isinstance(error, aiohttp.ClientSSLError)
+    return Failure(f"{type(error).__name__}: {error}", transient)
 
 
 def setting(name: str, default: float) -> float:
-    """`SHARDFEED_REMOTE_TIMEOUT`, say."""
-    text = os.environ.get(name := f"SHARDFEED_REMOTE_{name}") or str(default)
+    """Read a positive number from the environment. The name "TIMEOUT" stands for `SHARDFEED_REMOTE_TIMEOUT`."""
+    name = f"SHARDFEED_REMOTE_{name}"
+    text = os.environ.get(name) or str(default)
     if not text.replace(".", "", 1).isdecimal() or float(text) == 0:
         raise UsageError(f"{name} must be a number above 0, not {text!r}.")
     return float(text)
 
 
 def timeout_seconds() -> float:
-    """How long a server may stay silent."""
+    """Return how long a server may stay silent."""
     return setting("TIMEOUT", 20)

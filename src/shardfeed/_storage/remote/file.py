@@ -1,4 +1,4 @@
-"""Reading one version of a remote object, and writing one."""
+"""Reads one version of a remote object, and writes one."""
 
 from __future__ import annotations
 
@@ -31,12 +31,14 @@ _MOST_AHEAD = 16 * MiB
 
 
 class DistantFile(File):
+    """The base of remote files, cached or not. Their streams read ahead, since each request waits."""
+
     def open(self) -> BinaryIO:
         return io.BufferedReader(_ReadAhead(self), 64 * KiB)
 
 
 class _ReadAhead(RangeStream):
-    """It reads further ahead the longer it is read in order."""
+    """A stream that reads further ahead the longer it is read in order."""
 
     def __init__(self, file: File) -> None:
         super().__init__(file)
@@ -49,7 +51,8 @@ class _ReadAhead(RangeStream):
         self._process = os.getpid()
 
     def _read(self, length: int) -> bytes | memoryview:
-        position, held_from = self._position, self._pieces[0][0] if self._pieces else self._asked_to
+        position = self._position
+        held_from = self._pieces[0][0] if self._pieces else self._asked_to
         # After a fork, the threads that were fetching are in the parent.
         if self._process != os.getpid() or not held_from <= position <= self._asked_to:
             self._start_afresh()
@@ -71,7 +74,8 @@ class _ReadAhead(RangeStream):
     def _ask_up_to(self, goal: int) -> None:
         size = min(max((goal - self._position) // 4, _SMALLEST_PIECE), _LARGEST_PIECE)
         while self._asked_to < goal:
-            start, end = self._asked_to, min(self._asked_to + size, goal)
+            start = self._asked_to
+            end = min(start + size, goal)
             if end - start < size and goal < self._file.size and start > self._position:
                 break  # A request for a sliver can wait until it has grown, or is needed.
             task = Task(partial(self._file.read, start, end - start))
@@ -81,6 +85,8 @@ class _ReadAhead(RangeStream):
 
 
 class RemoteFile(DistantFile):
+    """One version of an object in a remote store. Every read is checked against that version."""
+
     cost = NETWORK
 
     def __init__(
@@ -109,20 +115,23 @@ class RemoteFile(DistantFile):
         def fetch() -> list[bytes]:
             return wait_for(together(lambda wanted: RemoteFile.fetch(*wanted), ranges))
 
-        if (relay := ACTIVE_RELAY.get()) is None:
+        relay = ACTIVE_RELAY.get()
+        if relay is None:
             return fetch()
         key = repr([(file.identity, offset, length) for file, offset, length in ranges])
         lengths = [max(min(length, file.size - offset), 0) for file, offset, length in ranges]
         return relay.read(key, lengths, fetch)
 
     async def fetch(self, offset: int, length: int) -> bytes:
-        """`read`, on the event loop."""
-        offset, length = int(offset), int(min(length, self.size - offset))
+        """Do as `read` does, on the event loop."""
+        offset = int(offset)
+        length = int(min(length, self.size - offset))
         if length <= 0:
             return b""
 
         async def request(backend: Backend) -> bytes:
-            pieces, missing = [], length
+            pieces = []
+            missing = length
             while missing:  # A server may send less than the range that was asked for.
                 piece = await backend.read(self._url, self._entry, offset + length - missing, missing)
                 if not 0 < len(piece) <= missing:
@@ -136,9 +145,10 @@ class RemoteFile(DistantFile):
 
 @contextlib.contextmanager
 def upload(connection: Connection, path: str) -> Iterator[BinaryIO]:
-    """The bytes gather in a temporary file, so that a failed upload can start again.
+    """Write an object, which is uploaded when the block ends.
 
-    That file has no name, so that a kill leaves nothing behind.
+    The bytes gather in a temporary file, so that a failed upload can start again. That file has no name, so that a
+    kill leaves nothing behind.
     """
     with explained("write", f"a temporary file (TMPDIR) for {path}"):
         where = f"a temporary file in {tempfile.gettempdir()} (TMPDIR) for {path}"

@@ -12,7 +12,10 @@ from .secrets import without_credentials
 
 
 class Gcs(Backend):
-    """Ranges are asked for directly, because gcsfs does not show which generation or range came back."""
+    """The client for Google Cloud Storage.
+
+    It asks for ranges directly, because gcsfs does not show which generation or range came back.
+    """
 
     flat = True
 
@@ -39,7 +42,7 @@ class Gcs(Backend):
         return refusal(403, {}) if str(error).startswith("Forbidden") else meaning(error)
 
     def _authorize(self, headers: dict[str, str]) -> None:
-        """Renews the token when it is about to end, or when the store has refused it."""
+        """Add the token to these headers. It is renewed when it is about to end, or when the store has refused it."""
         from google.auth.transport.requests import Request
 
         try:
@@ -81,10 +84,8 @@ class Gcs(Backend):
             await self.call(
                 "call", "POST", address, uploadType="media", name=name, ifGenerationMatch="0", data=data
             )
-        except (
-            FileExistsError,
-            HttpError,
-        ) as error:  # Which of these a 412 becomes depends on gcsfs's version.
+        except (FileExistsError, HttpError) as error:
+            # Which of these a 412 becomes depends on gcsfs's version.
             if isinstance(error, HttpError) and error.code != 412:
                 raise
         return True

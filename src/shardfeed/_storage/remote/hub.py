@@ -13,7 +13,7 @@ from .web import Web
 
 
 class _Downloads(Web):
-    """Only the Hub's own replies name the content. The place that it redirects to holds no other."""
+    """Downloads the Hub's files. Only the Hub's own replies name a version: a redirect's target holds no other."""
 
     site: Any  # The Hub's origin.
 
@@ -31,6 +31,8 @@ def _content_hash(etag: str | None) -> str:
 
 
 class Hub(Backend):
+    """The client for hf:// URLs."""
+
     flat = keeps_listings = True
 
     async def connect(self) -> None:

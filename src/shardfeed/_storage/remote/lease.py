@@ -1,4 +1,4 @@
-"""Keeping two conversions out of one remote folder.
+"""Keeps two conversions out of one remote folder.
 
 A store cannot tell that a writer has died. So the holder keeps rewriting a small object, and whoever sees
 that object stand still for long enough may take it over. No two machines' clocks are compared.
@@ -30,7 +30,7 @@ LEASE_SECONDS = 30.0
 
 
 def _machine() -> str:
-    """Equal for processes that can look each other up by id. Empty where that is not known."""
+    """Return a name that is equal for processes which can look each other up by id, or "" if that is not known."""
     try:
         with open("/proc/sys/kernel/random/boot_id") as boot:
             names = boot.read(), os.uname().nodename, os.readlink("/proc/self/ns/pid"), os.getuid()
@@ -40,16 +40,19 @@ def _machine() -> str:
 
 
 def _started(process: object) -> str:
-    """When a running process started, which tells it from a later one with its id. Empty if it has ended."""
+    """Return when a running process started, which tells it from a later one with its id, or "" if it has ended."""
     try:
         with open(f"/proc/{process}/stat") as status:
             fields = status.read().rpartition(")")[2].split()
     except OSError:
         return ""
-    return "" if fields[0] in "ZX" else fields[19]
+    state, start_time = fields[0], fields[19]
+    return "" if state in "ZX" else start_time  # Those states are "zombie" and "dead".
 
 
 class Lease:
+    """The lock of a remote folder. A thread renews it with a heartbeat for as long as it is held."""
+
     def __init__(self, connection: Connection, folder: str, purpose: str) -> None:
         self._connection = connection
         self._folder = folder
@@ -71,7 +74,8 @@ class Lease:
         if note is not None and self._is_alive(note):
             raise taken_error(self._folder, note)
         self._write(version)
-        if not self._is_mine(note := self._look()[1]):
+        _, note = self._look()
+        if not self._is_mine(note):
             raise taken_error(self._folder, note)
         self._hasty = copy.copy(self._connection)
         self._hasty.hasty = True  # A beat comes again, and Ctrl-C should not wait on a release.
@@ -79,7 +83,7 @@ class Lease:
         return self
 
     def check(self) -> None:
-        """It asks the store, since the lock may have changed hands since the last beat."""
+        """Raise `SourceError` if the lock has changed hands. That may be since the last beat, so the store is asked."""
         if not self._is_mine(self._look()[1]):
             raise lost_error(self._folder)
 
@@ -96,6 +100,10 @@ class Lease:
         return note is not None and note.get("holder") == self._note["holder"]
 
     def _is_alive(self, note: dict[str, Any]) -> bool:
+        """Whether the holder still runs.
+
+        A process on this machine is looked up, and any other is watched for a beat.
+        """
         if self._note["machine"] and note.get("machine") == self._note["machine"]:
             return _started(note.get("process")) == note.get("started")
         deadline = time.monotonic() + LEASE_SECONDS
@@ -115,14 +123,15 @@ class Lease:
                 self._write(version, self._hasty)
 
     def _write(self, version: str, connection: Connection | None = None) -> None:
-        connection, content = connection or self._connection, json.dumps(self._note).encode()
+        connection = connection or self._connection
+        content = json.dumps(self._note).encode()
         swap = operator.methodcaller("swap", self._path, content, version)
         if not connection.call("write to", self._folder, swap):
             with upload(connection, self._path) as stream:
                 stream.write(content)
 
     def _look(self, connection: Connection | None = None) -> tuple[str, dict[str, Any] | None]:
-        """The lock's version and what it says."""
+        """Return the lock's version and what it says, which is None if there is no lock."""
 
         async def request(backend: Backend) -> tuple[str, bytes | None]:
             entry = await backend.stat(self._path)

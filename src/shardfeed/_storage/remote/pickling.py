@@ -1,4 +1,4 @@
-"""Keeping credentials out of pickles, which end up in checkpoints, logs and other people's hands.
+"""Keeps credentials out of pickles, which end up in checkpoints, logs and other people's hands.
 
 who pickles                            what the pickle holds    who can then read the store
 a library that feeds its own workers   the secret               that worker
@@ -37,14 +37,17 @@ _names: dict[object, str] = {}
 class LeftOut(NamedTuple):
     """What a pickle holds in place of a secret."""
 
-    option: str  # For messages.
+    option: str  # The option's name, for messages.
     kept_as: str = ""
     variable: str = ""  # The secret is `prefix`, and then the value of this environment variable.
     prefix: str = ""
 
 
 def is_for_a_worker() -> bool:
-    """For `__getstate__` to call. It looks at who called the pickler, since pickle has no way to tell."""
+    """Whether the pickle that is being made goes straight to a worker. Only `__getstate__` may call this.
+
+    It looks at who called the pickler, since pickle has no way to tell.
+    """
     frame: FrameType | None = sys._getframe(2)  # noqa: SLF001 (it is documented)
     while frame is not None:
         module = frame.f_globals.get("__name__", "")
@@ -55,7 +58,7 @@ def is_for_a_worker() -> bool:
 
 
 def without_secrets(options: Mapping[str, Any], above: tuple[str, ...] = ()) -> dict[str, Any]:
-    """The options, with a `LeftOut` for each secret. `above` are the names of the options that they lie in."""
+    """Return the options with a `LeftOut` for each secret. `above` names the options that these lie in."""
     safe = {}
     for name, value in options.items():
         names = (*above, str(name))
@@ -80,7 +83,7 @@ def _left_out(option: str, secret: Any) -> LeftOut:
 
 
 def with_secrets(options: Mapping[str, Any], missing: list[LeftOut]) -> dict[str, Any]:
-    """The reverse. An option whose secret this process does not have goes to `missing` instead."""
+    """Put the secrets back into options. One that this process does not have is added to `missing` instead."""
     found = {}
     for name, value in options.items():
         if not isinstance(value, LeftOut):

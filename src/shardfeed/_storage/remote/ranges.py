@@ -35,7 +35,7 @@ def new_session(**options: Any) -> Any:
 
 
 def exact_url(text: str) -> Any:
-    """What is already escaped stays as it is, or a signature would no longer match."""
+    """Return a URL whose escapes stay as they are. Otherwise a signature would no longer match."""
     import yarl
 
     return yarl.URL(text, encoded=True)
@@ -46,12 +46,12 @@ def range_headers(offset: int, length: int) -> dict[str, str]:
 
 
 def plain_etag(etag: str | None) -> str:
-    """Listings and replies differ in how they quote it."""
+    """Return an ETag without its quoting, in which listings and replies differ."""
     return (etag or "").removeprefix("W/").strip('"')
 
 
 def total_size(status: int, headers: Mapping[str, str]) -> int | None:
-    """The size of the whole object, if the reply says."""
+    """Return the size of the whole object, if the reply says."""
     whole = status == 200 and "content-range" not in headers
     text = headers.get("content-length" if whole else "content-range", "").rpartition("/")[2]
     return int(text) if text.isdecimal() else None
@@ -60,6 +60,7 @@ def total_size(status: int, headers: Mapping[str, str]) -> int | None:
 def check_reply(
     status: int, headers: Mapping[str, str], version: str, entry: ObjectVersion, offset: int
 ) -> None:
+    """Raise `Changed` or `Failure`, unless a reply brings the bytes from `offset` of the version in `entry`."""
     if status in (404, 410, 412, 416):
         raise Changed
     if status not in (200, 206):
@@ -79,7 +80,7 @@ def check_reply(
 
 
 async def first_bytes(stream: Any, length: int) -> bytes:
-    """The start of a reply, however much more the server means to send."""
+    """Read the start of a reply, however much more the server means to send."""
     pieces = []
     while length and (piece := await stream.read(length)):
         pieces.append(piece)
@@ -88,7 +89,7 @@ async def first_bytes(stream: Any, length: int) -> bytes:
 
 
 async def checked_body(reply: Any, version: str, entry: ObjectVersion, offset: int, length: int) -> bytes:
-    """The range in a reply of aiohttp's, which says that it is of `version`."""
+    """Check a reply of aiohttp's that claims to be of `version`, and read its range."""
     check_reply(reply.status, reply.headers, version, entry, offset)
     if reply.content_length != length:
         return await first_bytes(reply.content, length)

@@ -25,6 +25,8 @@ MOST_REQUESTS = 128
 
 
 class Runtime:
+    """The event loop, its clients, and the limits that all requests of a process share."""
+
     def __init__(self) -> None:
         # A forked child would share an epoll set with its parent, and take the parent's sockets out of it.
         self.loop = asyncio.SelectorEventLoop(selectors.PollSelector())
@@ -67,6 +69,7 @@ def start(work: Coroutine[Any, Any, T]) -> concurrent.futures.Future[T]:
 
 
 def wait_for(work: Coroutine[Any, Any, T]) -> T:
+    """Run a coroutine on the event loop, and wait for its result."""
     future = start(work)
     try:
         while True:  # Throttling can last minutes, and a loader that closes must not wait for that.
@@ -75,11 +78,11 @@ def wait_for(work: Coroutine[Any, Any, T]) -> T:
             except TimeoutError:
                 raise_if_stopped()
     finally:
-        future.cancel()  # After Ctrl-C.
+        future.cancel()  # This matters after Ctrl-C.
 
 
 async def together(work: Callable[[S], Awaitable[T]], items: Sequence[S]) -> list[T]:
-    """The result for each item, in order. The first failure stops the rest."""
+    """Run `work` on all the items at once, and return the results in order. The first failure stops the rest."""
     results: dict[int, T] = {}
     waiting = enumerate(items)
 
@@ -87,7 +90,7 @@ async def together(work: Callable[[S], Awaitable[T]], items: Sequence[S]) -> lis
         for number, item in waiting:
             results[number] = await work(item)
 
-    # A task for each slot rather than for each request, of which there may be a million.
+    # There is a task for each slot rather than for each request, of which there may be a million.
     tasks = [asyncio.create_task(take_turns()) for _ in range(min(len(items), MOST_REQUESTS))]
     try:
         await asyncio.gather(*tasks)
@@ -98,14 +101,16 @@ async def together(work: Callable[[S], Awaitable[T]], items: Sequence[S]) -> lis
 
 
 def _leave_to_parent() -> None:
+    """In a forked child, set the parent's runtime aside, so that the next request starts a new one."""
     global _runtime, _starting
     if _runtime is not None:
-        _runtime.loop.set_exception_handler(lambda *_: None)  # Or it reports its clients as unclosed.
+        _runtime.loop.set_exception_handler(lambda *_: None)  # Otherwise it reports its clients as unclosed.
         _inherited.append(_runtime)
         # Older fsspec keeps its own loop, whose thread has stayed behind, and would wait on it for ever.
         if reset := getattr(sys.modules.get("fsspec.asyn"), "reset_lock", None):
             reset()
-    _runtime, _starting = None, threading.Lock()
+    _runtime = None
+    _starting = threading.Lock()
 
 
 os.register_at_fork(after_in_child=_leave_to_parent)

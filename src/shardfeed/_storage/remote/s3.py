@@ -21,7 +21,7 @@ from .secrets import without_credentials
 # botocore renews temporary credentials ten minutes before they end, so a URL this young is still good.
 _RESIGN_SECONDS = 120
 _SIGNED_SECONDS = 900
-# Another region, or a policy against signed URLs.
+# These statuses mean another region, or a policy against signed URLs.
 _REFUSES_SIGNED_URL = 301, 302, 307, 400, 401, 403
 _TRANSIENT_CODES = {"RequestTimeout", "SlowDown", "InternalError", "BadDigest", "XAmzContentSHA256Mismatch"}
 
@@ -32,7 +32,7 @@ def _address(url: str) -> dict[str, str]:
 
 
 def _check_listing(parsed: dict[str, Any], **_: object) -> None:
-    """s3fs would take an empty reply for the last page."""
+    """Refuse an empty reply to a listing, which s3fs would take for the last page."""
     if "Error" not in parsed and "IsTruncated" not in parsed:
         raise Failure("the listing was cut short", transient=True)
 
@@ -44,11 +44,13 @@ def _is_renewal(error: Exception) -> bool:
 
 
 def _refusal(reply: dict[str, Any]) -> Failure:
-    about, code = reply.get("ResponseMetadata", {}), str(reply["Error"].get("Code", ""))
+    about = reply.get("ResponseMetadata", {})
+    code = str(reply["Error"].get("Code", ""))
     status = about.get("HTTPStatusCode", 0)
     failure = refusal(status, about.get("HTTPHeaders", {}), "" if code.isdecimal() else code)
     if code in ("ExpiredToken", "TokenRefreshRequired"):
-        failure.transient, failure.status = True, 401
+        failure.transient = True
+        failure.status = 401
     # An upload is gone if only the reply to its last step was lost.
     failure.transient |= code in _TRANSIENT_CODES or code == "NoSuchUpload"
     # S3 says what is absent only to those who may list. Bad credentials have codes of their own.
@@ -57,7 +59,7 @@ def _refusal(reply: dict[str, Any]) -> Failure:
 
 
 async def _region_in(reply: Any) -> str:
-    """The bucket's region, if a refusal names it."""
+    """Return the bucket's region if a refusal names it, and otherwise an empty string."""
     if region := reply.headers.get("x-amz-bucket-region"):
         return str(region)
     named = re.search(rb"<Region>([\w-]+)</Region>", await ranges.first_bytes(reply.content, 4 * KiB))
@@ -65,8 +67,11 @@ async def _region_in(reply: Any) -> str:
 
 
 class S3(Backend):
-    """botocore spends several times more CPU on a request than aiohttp does. So ranges are read from a URL
-    that it signs once for many requests, and through botocore itself only where that cannot work."""
+    """The client for S3.
+
+    botocore spends several times more CPU on a request than aiohttp does. So ranges are read from a URL that
+    it signs once for many requests, and through botocore itself only where that cannot work.
+    """
 
     flat = True
 
@@ -81,7 +86,7 @@ class S3(Backend):
             "signature_version": "s3v4",
         }
         config |= self.options.get("config_kwargs") or {}
-        # Asynchronous, so that it lives on our loop, which survives a fork.
+        # It is asynchronous, so that it lives on our loop, which survives a fork.
         fixed = {"asynchronous": True, "use_listings_cache": False, "config_kwargs": config}
         self._fs_options: dict[str, Any] = {"max_concurrency": 3} | self.options | fixed
         self.fs = s3fs.S3FileSystem(**self._fs_options)
@@ -137,9 +142,10 @@ class S3(Backend):
         return meaning(error)
 
     async def call(self, method: str, *arguments: Any, **options: Any) -> Any:
-        options |= {"chunksize": 8 * MiB} if method == "put_file" else {}
+        if method == "put_file":
+            options["chunksize"] = 8 * MiB
         try:
-            # fsspec's name for a method's coroutine.
+            # fsspec names a method's coroutine with an underscore.
             return await getattr(self.fs, f"_{method}")(*arguments, **options)
         except OSError as error:  # s3fs makes these of botocore's exceptions.
             reply = getattr(error.__cause__, "response", None)
@@ -157,12 +163,14 @@ class S3(Backend):
         except FileNotFoundError:
             return None
         except Failure as failure:
+            if failure.status == 404:
+                return None
             if failure.status == 403:  # Whoever may read only `data/*` is refused `data` itself.
                 under = await self.call(
                     "call_s3", "list_objects_v2", Bucket=bucket, Prefix=f"{key}/", MaxKeys=1, **self.fs.req_kw
                 )
-            if failure.status == 404 or (failure.status == 403 and under.get("Contents")):
-                return None
+                if under.get("Contents"):
+                    return None
             raise
 
     async def _signer(self, region: str) -> Any:
@@ -177,7 +185,8 @@ class S3(Backend):
         return self._signers[region]
 
     async def _signed_url(self, url: str, region: str) -> Any:
-        if (signed := self._signed.get((url, region))) is None:
+        signed = self._signed.get((url, region))
+        if signed is None:
             client = await (await self._signer(region)).set_session()
             parameters = _address(url) | self.fs.req_kw
             text = await client.generate_presigned_url("get_object", parameters, _SIGNED_SECONDS)
@@ -185,8 +194,9 @@ class S3(Backend):
         return signed
 
     async def _read_signed(self, url: str, entry: ObjectVersion, offset: int, length: int) -> bytes | None:
-        """None if the bucket takes no signed URL."""
-        bucket, headers = _address(url)["Bucket"], ranges.range_headers(offset, length)
+        """Read a range from a signed URL. Return None if the bucket takes no such URL."""
+        bucket = _address(url)["Bucket"]
+        headers = ranges.range_headers(offset, length)
         if self.fs.req_kw:  # The signature covers this header, but the URL does not carry it.
             headers["x-amz-request-payer"] = "requester"
         for _ in range(2):  # A refusal may name the region to sign for.
@@ -205,12 +215,16 @@ class S3(Backend):
     async def read(self, url: str, entry: ObjectVersion, offset: int, length: int) -> bytes:
         import aiohttp
 
-        address, headers = _address(url), ranges.range_headers(offset, length)
+        address = _address(url)
+        headers = ranges.range_headers(offset, length)
         if time.monotonic() - self._signed_at > _RESIGN_SECONDS:
-            self._signed, self._refused_buckets, self._signed_at = {}, set(), time.monotonic()
+            self._signed = {}
+            self._refused_buckets = set()
+            self._signed_at = time.monotonic()
         if not self._needs_botocore and address["Bucket"] not in self._refused_buckets:
             with contextlib.suppress(aiohttp.ClientSSLError):
-                if (data := await self._read_signed(url, entry, offset, length)) is not None:
+                data = await self._read_signed(url, entry, offset, length)
+                if data is not None:
                     return data
             self._refused_buckets.add(address["Bucket"])
         try:
@@ -222,7 +236,8 @@ class S3(Backend):
         except Failure as failure:
             raise Changed if failure.status in (404, 416) else failure from None
         with contextlib.closing(reply["Body"]) as stream:
-            about, version = reply["ResponseMetadata"], plain_etag(reply.get("ETag"))
+            about = reply["ResponseMetadata"]
+            version = plain_etag(reply.get("ETag"))
             ranges.check_reply(about["HTTPStatusCode"], about["HTTPHeaders"], version, entry, offset)
             return await ranges.first_bytes(stream, length)
 
@@ -234,7 +249,7 @@ class S3(Backend):
             self._uploads[parsed.get("Bucket", ""), parsed.get("Key", "")] = parsed["UploadId"]
 
     async def publish(self, method: str, source: str, url: str) -> None:
-        """The parts of a failed upload are charged for until they are removed, which older s3fs does not do."""
+        """Make an object, and abort its upload if that fails. The parts cost money, and older s3fs leaves them."""
         address = _address(url)
         place = tuple(address.values())
         try:

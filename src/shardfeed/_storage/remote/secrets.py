@@ -1,4 +1,4 @@
-"""Keeping credentials out of paths, cache keys and messages."""
+"""Keeps credentials out of paths, cache keys and messages."""
 
 from __future__ import annotations
 
@@ -35,13 +35,13 @@ _SHORTEST_SECRET = 4
 
 
 def without_credentials(text: str) -> str:
-    """`text` with the `user:password@` and the query taken out of each URL in it."""
+    """Return the text with the `user:password@` and the query taken out of each URL in it."""
     text = re.sub(r"://[^/\s]*@", "://", text)
     return re.sub(r"(/[^\s?]*)\?[^\s'\"]+", r"\1", text)
 
 
 def scrub(text: str, options: Mapping[str, Any]) -> str:
-    """Another library's words, made safe to show."""
+    """Make another library's message safe to show, by blanking every secret in it."""
     secrets = {*_secrets_in(options, False), *(os.environ.get(name, "") for name in _SECRET_VARIABLES)}
     for secret in sorted(secrets, key=len, reverse=True):
         if len(secret) >= _SHORTEST_SECRET:
@@ -79,7 +79,7 @@ def is_secret(names: Sequence[str], value: object) -> bool:
 
 
 def query_digest(query: str) -> str:
-    """Equal for two queries only if they differ in nothing but a signature of a known kind.
+    """Hash a URL's query, so that two are equal only if they differ in nothing but a signature of a known kind.
 
     Any other parameter may choose the file, whatever it is called.
     """

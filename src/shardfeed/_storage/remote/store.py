@@ -24,6 +24,8 @@ _DEEPEST_FOLDER = 32
 
 
 class RemoteStore(Store):
+    """A store behind a URL. `given` is the path that the user named."""
+
     cost = NETWORK
 
     def __init__(self, connection: Connection, given: str) -> None:
@@ -35,7 +37,7 @@ class RemoteStore(Store):
         return self.__dict__ | {"_leases": []}
 
     def _url(self, path: str) -> str:
-        """What to ask the store for."""
+        """Return the URL to ask the store for."""
         return path
 
     def _child(self, folder: str, name: str) -> str:
@@ -51,8 +53,9 @@ class RemoteStore(Store):
 
     async def _file(self, path: str) -> File | None:
         async def request(backend: Backend) -> File | None:
-            entry = await backend.stat(url := self._url(path))
-            return entry and RemoteFile(self._connection, path, url, entry, backend.endpoint)
+            url = self._url(path)
+            entry = await backend.stat(url)
+            return None if entry is None else RemoteFile(self._connection, path, url, entry, backend.endpoint)
 
         return await self._connection.ask("read", path, request)
 
@@ -76,7 +79,7 @@ class RemoteStore(Store):
         return {name: file for name, file in entries.items() if file and file.name != LOCK_NAME}
 
     async def _entries(self, folder: str, recursive: bool, depth: int = 0) -> dict[str, File | None]:
-        """A folder's files, and `name/` with None for such folders in it as the store tells of.
+        """Return a folder's files, and `name/` with None for such folders in it as the store tells of.
 
         fsspec's own `walk` and `glob` are no use here: they leave out a folder whose listing fails.
         """
@@ -86,11 +89,12 @@ class RemoteStore(Store):
 
         async def request(backend: Backend) -> dict[str, File | None]:
             entries = await backend.listing(self._url(join(folder, "")), recursive and backend.flat)
-            return {
-                name: entry
-                and RemoteFile(self._connection, path := join(folder, name), path, entry, backend.endpoint)
-                for name, entry in entries.items()
-            }
+            files: dict[str, File | None] = dict.fromkeys(entries)
+            for name, entry in entries.items():
+                if entry is not None:
+                    path = join(folder, name)
+                    files[name] = RemoteFile(self._connection, path, path, entry, backend.endpoint)
+            return files
 
         found = await self._connection.ask("list", folder, request)
         if recursive and not self._connection.kind.flat:
@@ -105,7 +109,7 @@ class RemoteStore(Store):
         return [*dict.fromkeys(self._expand(f"{scheme}://{root}", parts))] if parts else []
 
     def _expand(self, folder: str, parts: Sequence[str]) -> Iterator[str]:
-        """Level by level, so that `logs/*/train-*` does not list all else that lies under `logs/`."""
+        """Match a pattern level by level, so that `logs/*/train-*` does not list all that lies under `logs/`."""
         while len(parts) > 1 and not glob.has_magic(parts[0]):
             folder, parts = f"{folder}/{parts[0]}", parts[1:]
         deep = parts[0] == "**"
@@ -156,7 +160,7 @@ class RemoteStore(Store):
 
 
 def _matches(names: Sequence[str], parts: Sequence[str]) -> bool:
-    """As the local glob has it: a wildcard matches no name that starts with a dot."""
+    """Whether a path's names match a pattern's parts. As in the local glob, no wildcard matches a leading dot."""
     if not names or not parts:
         return not names and all(part == "**" for part in parts)
     hidden = names[0][:1] in ("", ".")

@@ -1,4 +1,4 @@
-"""From a URL to its store.
+"""Finds the store for a URL.
 
 A URL's credentials stay inside the store. The paths that go in and out hold none, so they are safe anywhere.
 """
@@ -28,10 +28,15 @@ _BUCKET_OPTIONS = {
     *("use_ssl", "requester_pays", "config_kwargs", "s3_additional_kwargs", "project", "session_kwargs"),
 }
 _BOTOCORE_CLIENT_OPTIONS = ("endpoint_url", "region_name", "verify", "use_ssl", "aws_")
+_WEB_ADDRESS = re.compile(
+    r"(?:(?P<login>[^/?#]*)@)?"
+    r"(?P<place>(?:[\w.-]+|\[[\w:.]+\])(?::\d+)?(?:/[^?#]*)?)"  # A host, and perhaps a port and a path.
+    r"(?:\?(?P<query>[^#]*))?(?:#.*)?"
+)
 
 
 def remote_store(url: str, storage_options: StorageOptions = None) -> tuple[Store, str]:
-    """The store that holds `url`, and the path as that store takes it."""
+    """Return the store that holds `url`, and the path as that store takes it."""
     if storage_options is not None and not hasattr(storage_options, "keys"):
         raise UsageError(f"storage_options must be a dict, not a {type(storage_options).__name__}.")
     scheme, _, rest = url.partition("://")
@@ -62,7 +67,7 @@ def remote_store(url: str, storage_options: StorageOptions = None) -> tuple[Stor
 
 
 def _options_for(scheme: str, options: dict[str, Any]) -> dict[str, Any]:
-    """One `storage_options` may serve a source on one kind of store and a destination on another."""
+    """Pick the options for one kind of store. One `storage_options` may serve a source and a destination of two."""
     kind = _ALIASES.get(scheme, scheme)
     by_kind = {_ALIASES.get(name, name): value for name, value in options.items()}
     if by_kind.keys() & {kind, "s3", "gs", "https"}:
@@ -95,17 +100,16 @@ def _check_driver(scheme: str) -> None:
 def _web_store(scheme: str, rest: str, options: dict[str, Any]) -> tuple[Store, str]:
     for module in ("fsspec", "aiohttp"):
         require(module, "http", f"An {scheme}:// URL")
-    parts = re.fullmatch(
-        r"(?:([^/?#]*)@)?((?:[\w.-]+|\[[\w:.]+\])(?::\d+)?(?:/[^?#]*)?)(?:\?([^#]*))?(#.*)?", rest
-    )
+    parts = _WEB_ADDRESS.fullmatch(rest)
     if parts is None:
         raise UsageError(
             f"Expected {scheme}://HOST/PATH, and found no valid host.",
             "In a password, write / as %2F, ? as %3F and # as %23.",
         )
-    login, path, query = parts[1], f"{scheme}://{parts[2]}", parts[3] or ""
-    if login:
-        user, _, password = login.partition(":")
+    path = f"{scheme}://{parts['place']}"
+    query = parts["query"] or ""
+    if parts["login"]:
+        user, _, password = parts["login"].partition(":")
         token = base64.b64encode(f"{unquote(user)}:{unquote(password)}".encode()).decode()
         options["headers"] = {**(options.get("headers") or {}), "Authorization": f"Basic {token}"}
     return WebStore(Connection(Web, options, query), path), path

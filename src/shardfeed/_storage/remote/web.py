@@ -38,7 +38,7 @@ class _Endpoint(NamedTuple):
     arguments: dict[str, Any]
 
     def redirected(self, location: str) -> _Endpoint:
-        """What aiohttp would ask for next. Another site gets no credentials."""
+        """Return what aiohttp would ask for next, after this redirect. Another site gets no credentials."""
         address = self.address.join(ranges.exact_url(location))
         if address.origin() == self.address.origin():
             return _Endpoint(
@@ -53,7 +53,10 @@ def _version(headers: Mapping[str, str]) -> str:
 
 
 class Web(Backend):
-    """Its options are those of fsspec's HTTP file system, which itself checks no range and no version."""
+    """The client for web servers.
+
+    Its options are those of fsspec's HTTP file system, which itself checks no range and no version.
+    """
 
     async def connect(self) -> None:
         from fsspec.implementations.http import HTTPFileSystem
@@ -84,7 +87,7 @@ class Web(Backend):
         )
 
     async def stat(self, url: str) -> ObjectVersion | None:
-        # Not HEAD, which a URL that was signed for GET does not allow.
+        # This is a GET, since a URL that was signed for GET does not allow HEAD.
         async with self._get(self._start(url), ranges.range_headers(0, _PEEK_BYTES)) as reply:
             if reply.status in (404, 410) or (reply.status < 400 and reply.url.path.endswith("/")):
                 return None
@@ -95,7 +98,7 @@ class Web(Backend):
                 failure = refusal(reply.status, reply.headers)
                 failure.withheld = not failure.transient or reply.status == 401
                 raise failure
-            # A folder's index, or the page that some servers give for every path. Some call any file HTML.
+            # A page is a folder's index, or what some servers give for every path. But some call any file HTML.
             start = await ranges.first_bytes(reply.content, _PEEK_BYTES)
             if reply.content_type == "text/html" and b"<" in start and b"\0" not in start:
                 return None
@@ -107,17 +110,18 @@ class Web(Backend):
             return ObjectVersion(size, _version(reply.headers))
 
     def version_of(self, reply: Any) -> str:
-        """What the reply that brings a file's bytes says of its version."""
+        """Return what the reply that brings a file's bytes says of its version."""
         return _version(reply.headers)
 
     def version_in_redirect(self, reply: Any) -> str:
-        """A redirect's own ETag is seldom that of the file."""
+        """Return what a redirect says of the file's version. Its own ETag is seldom the file's, so that is nothing."""
         return ""
 
     async def read(self, url: str, entry: ObjectVersion, offset: int, length: int) -> bytes:
-        """A redirect is resolved once, and its target asked directly for as long as that works."""
+        """Read a range. A redirect is resolved once, and its target is asked directly for as long as that works."""
         for _ in range(2):  # The first target may be old, and its signature have run out.
-            if (target := await self._target(url, entry)) is None:
+            target = await self._target(url, entry)
+            if target is None:
                 break
             try:
                 return await self._read_from(target, entry, offset, length)
@@ -149,7 +153,7 @@ class Web(Backend):
             self._targets.clear()  # They may have stopped short, at one of these.
 
     async def _target(self, url: str, entry: ObjectVersion) -> _Endpoint | None:
-        """Where a file is redirected to, if anywhere. Its other reads wait for the first one's answer."""
+        """Return where a file is redirected to, if anywhere. Its other reads wait for the first one's answer."""
         key = url, entry
         if key not in self._targets:
             if not self.redirecting or self._start(url).address.origin() not in self.redirecting:
@@ -160,14 +164,16 @@ class Web(Backend):
         return self._targets[key]
 
     async def _resolve(self, url: str, entry: ObjectVersion) -> _Endpoint | None:
-        """It asks without a Range, since the Hub signs its redirect for no other range than the one asked for."""
+        """Follow a file's redirects. No Range is sent, since the Hub would sign its redirect for that range alone."""
         target = start = self._start(url)
         for _ in range(_MOST_REDIRECTS):
             if target.address.origin() not in self.redirecting:
                 break
             async with self._get(target, {"Accept-Encoding": "identity"}, allow_redirects=False) as reply:
-                if reply.status >= 400 and (failure := refusal(reply.status, reply.headers)).transient:
-                    raise failure
+                if reply.status >= 400:
+                    failure = refusal(reply.status, reply.headers)
+                    if failure.transient:
+                        raise failure
                 if reply.status not in _REDIRECTS or "location" not in reply.headers:
                     break  # Leaving the reply unread hangs up, so the file is not downloaded.
                 self._expect_version(reply, entry)
@@ -178,11 +184,12 @@ class Web(Backend):
         return None if target is start else target
 
     async def listing(self, folder: str, deep: bool) -> dict[str, ObjectVersion | None]:
-        """The names that a folder's index page links to. It gives no sizes."""
+        """Return the names that a folder's index page links to. It gives no sizes."""
         async with self._get(
             self._start(folder), {"Accept": "text/html", "Accept-Encoding": "identity"}
         ) as reply:
-            if (failure := refusal(reply.status, reply.headers)).transient:
+            failure = refusal(reply.status, reply.headers)
+            if failure.transient:
                 failure.withheld = reply.status == 401
                 raise failure
             if reply.status != 200 or reply.content_type != "text/html":
@@ -191,7 +198,8 @@ class Web(Backend):
             if len(page) > _LARGEST_INDEX_PAGE:
                 raise Failure("its page is over 256 MiB, which is the limit. Pass a list of the files' URLs")
             base = str(reply.url.with_query(None).with_user(None))
-        here, links = urlsplit(base), _LINK.findall(page.decode(errors="replace"))
+        here = urlsplit(base)
+        links = _LINK.findall(page.decode(errors="replace"))
         prefix = unquote(here.path).rstrip("/") + "/"
         targets = (urlsplit(urljoin(base, html.unescape("".join(link)))) for link in links)
         names = (
@@ -201,8 +209,10 @@ class Web(Backend):
 
 
 class WebStore(RemoteStore):
+    """A web server as a `Store`. It refuses every change."""
+
     def _url(self, path: str) -> str:
-        """A signature is for the path that it came with and what lies under it, not for its siblings."""
+        """Add the query. A signature is for the path that it came with and what lies under it, not for its siblings."""
         covered = f"{path}/".startswith(f"{self._given}/") or "*" in self._given
         query = self._connection.query
         return f"{path}?{query}" if query and covered else path
@@ -218,9 +228,8 @@ class WebStore(RemoteStore):
         files = wait_for(together(self._file, [self._child(folder, name) for name in names]))
         found = {name: file for name, file in zip(names, files, strict=True) if file is not None}
         lost = [name for name in names if name not in found and not name.endswith((".html", ".htm"))]
-        if (
-            lost and MANIFEST not in found
-        ):  # A manifest tells what is missing, and how many records that held.
+        # Where there is a manifest, that tells what is missing, and how many records it held.
+        if lost and MANIFEST not in found:
             problem = f"The page at {folder} links to {listing(lost, 3)}, but the server has no such file."
             raise SourceError(problem, "To read only what is there, pass a list of the files' URLs.")
         return found

@@ -159,7 +159,11 @@ def test_compressed_shards_without_room_in_the_cache(tmp_path, monkeypatch, cach
 
 def test_the_index_is_built_once_and_again_after_a_change(tmp_path, monkeypatch):
     scans, scan_file = [], indexing.scan_file
-    monkeypatch.setattr(indexing, "scan_file", lambda *arguments: scans.append(1) or scan_file(*arguments))
+    monkeypatch.setattr(
+        indexing,
+        "scan_file",
+        lambda *arguments, **options: scans.append(1) or scan_file(*arguments, **options),
+    )
     path = write(tmp_path / "a.tfrecord", numbered(100))
     old = sf.open(path)
     assert all_ids(sf.open(path)) == list(range(100))

@@ -1,4 +1,4 @@
-"""Inflated copies of other people's compressed shards, in the cache folder."""
+"""Keeps inflated copies of other people's compressed shards in the cache folder."""
 
 from __future__ import annotations
 
@@ -12,8 +12,8 @@ from .._storage.cache import INFLATED, CacheUsage, cache_folder, cache_key, cach
 from .._storage.files import File
 from .._storage.local import PARTIAL_PREFIX, LocalFile, privately
 
-_IN_USE_SECONDS = 3600
-_MOST_SPARE_BYTES = 64 * MiB
+_IN_USE_SECONDS = 3600  # A copy that was used this recently does not make way for another.
+_MOST_SPARE_BYTES = 64 * MiB  # A growing copy claims at most this much ahead of its writes.
 
 
 def _path(file: File) -> str:
@@ -44,11 +44,12 @@ def _remove(path: str) -> None:
 
 
 def save_copy(file: File, pieces: Iterable[bytes], least_bytes: int) -> LocalFile | None:
-    """None if there is no room."""
+    """Write the inflated `pieces` of a file to the cache, and return the copy, or None if there is no room."""
     folder = cache_folder(INFLATED)
     partial = os.path.join(folder, PARTIAL_PREFIX + os.urandom(8).hex())
     try:
-        claimed, written = _claim(partial, 0, least_bytes, 0), 0
+        claimed = _claim(partial, 0, least_bytes, 0)
+        written = 0
         with open(partial, "r+b") as stream:
             for piece in pieces:
                 written += len(piece)
@@ -69,13 +70,14 @@ def save_copy(file: File, pieces: Iterable[bytes], least_bytes: int) -> LocalFil
 
 
 def _claim(path: str, size: int, needed: int, spare: int) -> int:
-    """Grow a file ahead of its writes, so that other processes see what it will take. Gives its new size."""
+    """Grow a file ahead of its writes, so that other processes see what it will take. Return its new size."""
     folder = os.path.dirname(path)
     with CacheUsage.held(folder) as ledger:
         cap = cache_limit(folder, ledger.used)
         if ledger.used + needed - size > cap:
             ledger.make_room(cap, needed - size, time.time() - _IN_USE_SECONDS)
-        if (grown := min(needed + spare, size + cap - ledger.used)) < needed:
+        grown = min(needed + spare, size + cap - ledger.used)
+        if grown < needed:
             raise OSError("no room")
         ledger.note(grown - size)
         with open(path, "ab", opener=privately) as stream:

@@ -14,10 +14,12 @@ PROBLEMS = {
 
 
 class Damage(NamedTuple):
-    record: int  # Its place in the file, counting each earlier damaged stretch as the records that it lost.
+    """One damaged place in a shard. `offset` is that of the record's first byte, counted in inflated bytes."""
+
+    record: int  # Its number in the file, counting each earlier damaged range as the records that it lost.
     offset: int
     problem: str
-    lost: int = 1  # At least: a stretch with no readable header may have held more.
+    lost: int = 1  # This is the least: a range with no readable header may have held more records.
 
     def describe(self, path: str) -> str:
         return f"{path}, record {self.record} at byte {self.offset}: {self.problem}."

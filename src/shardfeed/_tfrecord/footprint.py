@@ -1,4 +1,4 @@
-"""What some shards cost to read at random. Released orders depend on these figures."""
+"""Estimates what some shards cost to read at random. Released orders depend on these figures."""
 
 from __future__ import annotations
 
@@ -9,15 +9,17 @@ from .shard import Shard
 from .shardset import INDEX_MEMORY_BYTES, ShardSet
 
 _SMALL_ROW_BYTES = 8 * KiB
+_UNEVEN_RATIO = 4  # Rows are uneven if one may be over this many times the mean.
 
 
 def footprint_of(shards: ShardSet, share: float) -> Footprint:
-    """For records that lie in this `share` of the shards."""
+    """Return the footprint of records that lie in this `share` of the shards, from 0 to 1."""
     row_bytes = -(-shards.data_bytes // max(shards.records, 1))
     metered = [shard for shard in shards.shards if shard.file.cost.metered]
     seekable = [shard for shard in metered if not shard.is_stream]
     fetched_bytes = sum(shard.file.size for shard in seekable)
     indexes = sum(estimate_index_bytes(one.records, one.data_bytes) for one in metered if not one.frame_bytes)
+    # This share of the indexes does not fit in memory, and is fetched again whenever it is needed.
     misses = max(1 - INDEX_MEMORY_BYTES / max(indexes * share, 1), 0)
     return Footprint(
         row_bytes,
@@ -29,12 +31,12 @@ def footprint_of(shards: ShardSet, share: float) -> Footprint:
         waste_bytes=max((_waste(shard, shards.data_bytes, row_bytes) for shard in seekable), default=0),
         stays_cached=all(shard.file.cost.cache_bytes >= fetched_bytes for shard in seekable),
         index_bytes_again=misses * indexes / max(len(shards.shards), 1),
-        uneven=shards.most_bytes > 4 * row_bytes,
+        uneven=shards.most_bytes > _UNEVEN_RATIO * row_bytes,
     )
 
 
 def _waste(shard: Shard, dataset_bytes: int, row_bytes: int) -> int:
-    """Reads start and end on marks, and through a cache on pages."""
+    """Return the unwanted bytes that a read brings, since it starts and ends on marks, and in a cache on pages."""
     if shard.compression:
         spacing = SEGMENT_BYTES
     else:

@@ -1,4 +1,7 @@
-"""A shard's index: the offsets of some of its records, and its witnesses. docs/format.md describes the file."""
+"""A shard's index: its marks, which are the offsets of some records, and its witnesses (see witnesses.py).
+
+docs/format.md describes the file.
+"""
 
 from __future__ import annotations
 
@@ -16,13 +19,14 @@ from .._arrays import Array
 from .._base.stored import load_json, stored_count
 from .._base.units import KiB, MiB
 from .._storage.files import File
+from .walk import FRAMING_BYTES
 from .witnesses import NO_WITNESSES, WitnessChooser, Witnesses
 
 _MAGIC = b"SFINDEX\n"
 _VERSION = 2  # Version 1 has no witnesses.
 _PREAMBLE = struct.Struct("<8sIII")  # Magic, version, then the size and CRC of the JSON header.
 
-# What JSON of another shape than ours leads to.
+# JSON of another shape than ours leads to one of these.
 MALFORMED = (ValueError, TypeError, LookupError)
 
 _MOST_SHARD_BYTES = 2**58
@@ -36,21 +40,22 @@ SEGMENT_BYTES = 32 * KiB
 
 
 def mark_spacing(shard_bytes: int, dataset_bytes: int) -> int:
-    """About how far apart a plain shard's marks are, at most."""
+    """Return about how far apart a plain shard's marks are, at most."""
     if dataset_bytes > FINE_DATASET_BYTES:
         return _COARSE_SPACING
     return min(max(2 * shard_bytes // _FINE_MARKS, _FINE_SPACING), _COARSE_SPACING)
 
 
 def estimate_index_bytes(records: int, shard_bytes: int) -> int:
-    """For a plain shard of a large dataset, whose frames differ in size."""
+    """Estimate the size of the index of a plain shard in a large dataset, whose frames differ in size."""
     return 8 * min(records, shard_bytes // _COARSE_SPACING)
 
 
 @dataclass(frozen=True)
 class Index:
-    """Marks: `offsets[i]` is where record `records[i]` starts. The last mark is the count and the end.
+    """Tells where a shard's records are. Mark `i` says that record `records[i]` starts at `offsets[i]`.
 
+    The last mark is the count and the end.
     Frames lie end to end from each mark. Where all have one size, `frame_bytes`, two marks are enough.
     In our own gzip shards, `packed_offsets[i]` is where inflating can start to reach mark `i`.
     """
@@ -63,16 +68,21 @@ class Index:
 
     @classmethod
     def uniform(cls, records: int, frame_bytes: int) -> Index:
+        """Return the index of a shard whose frames all have one size."""
         return cls(np.array([0, records]), np.array([0, records * frame_bytes]), frame_bytes)
 
     def spans(self, records: int, data_bytes: int) -> bool:
+        """Whether this index ends at that count of records and that size."""
         return (int(self.records[-1]), int(self.offsets[-1])) == (records, data_bytes)
 
     def with_witnesses(self, witnesses: Witnesses) -> Index:
         return Index(self.records, self.offsets, self.frame_bytes, self.packed_offsets, witnesses)
 
     def mapped(self, path: str = "", size: int = 0, modified_ns: int = -1) -> _core.ShardMap:
-        """For the core. With a `path`, it reads that file itself, as long as it has this size and this time."""
+        """Return the index in the core's form.
+
+        With a `path`, the core reads that file while it has this size and time.
+        """
         spacing = _COARSE_SPACING if self.packed_offsets is None else SEGMENT_BYTES
         marks = self.records, self.offsets, self.frame_bytes
         return _core.ShardMap(*marks, os.fsencode(path), size, modified_ns, spacing, *self.witnesses)
@@ -87,7 +97,7 @@ class Index:
 
 
 def _stored_table(rows: list[Array]) -> tuple[dict[str, Any], bytes]:
-    """What the header says of a table, and its bytes."""
+    """Return what the header says of a table, and the table's bytes."""
     table = np.stack(rows)
     dtype = "<u4" if table.max(initial=0) < 2**32 else "<u8"
     body = table.astype(dtype).tobytes()
@@ -95,7 +105,7 @@ def _stored_table(rows: list[Array]) -> tuple[dict[str, Any], bytes]:
 
 
 def read_header(file: File) -> dict[str, Any] | None:
-    """None if the file is damaged or of an unknown version. An index can always be built again."""
+    """Read an index's header. Return None if it is damaged or of an unknown version, as it can be built again."""
     start = file.read(0, 16 * KiB)
     needed = _PREAMBLE.size + int.from_bytes(start[12:16], "little")
     if len(start) < needed <= file.size:
@@ -108,7 +118,7 @@ def read_index(file: File, data_crc: int) -> Index | None:
 
 
 def parse_index(content: bytes, data_crc: int) -> Index | None:
-    """None if it is damaged, if no shard can have it, or if it describes other data than that with this CRC."""
+    """Parse an index. Return None if it is damaged or impossible, or describes other data than that with this CRC."""
     header, end = _parse_header(content)
     if header is None or header.get("data_crc32c") != data_crc:
         return None
@@ -124,7 +134,7 @@ def parse_index(content: bytes, data_crc: int) -> Index | None:
 
 
 def _parse_table(layout: dict[str, Any], body: memoryview) -> tuple[Array, memoryview]:
-    """The table at the start of `body`, and what follows it."""
+    """Return the table at the start of `body`, and what follows it."""
     rows, length = (stored_count("shape", size, len(body) + 2) for size in layout["shape"])
     size = rows * length * {"<u4": 4, "<u8": 8}[layout["dtype"]]
     if layout["crc32c"] != _core.crc32c(body[:size]):
@@ -134,14 +144,18 @@ def _parse_table(layout: dict[str, Any], body: memoryview) -> tuple[Array, memor
 
 def _checked_marks(marks: Array, frame_bytes: int) -> Index:
     if frame_bytes:
-        count = stored_count("records", int(marks[0, -1]), _MOST_SHARD_BYTES // max(frame_bytes, 16))
+        count = stored_count(
+            "records", int(marks[0, -1]), _MOST_SHARD_BYTES // max(frame_bytes, FRAMING_BYTES)
+        )
         if marks.tolist() != [[0, count], [0, count * frame_bytes]]:
             raise ValueError("frames of one size have no such marks")
         return Index.uniform(count, frame_bytes)
-    records, offsets, *packed = columns = marks.astype(np.int64)
+    columns = marks.astype(np.int64)
+    records, offsets, *packed = columns
+    # The records, bytes and packed bytes from each mark to the next.
     steps = columns[:, 1:] - columns[:, :-1]
     in_range = marks.max() < _MOST_SHARD_BYTES and records[0] == 0 and len(packed) <= 1
-    if not (in_range and steps.min(initial=0) >= 0 and (steps[1] >= 16 * steps[0]).all()):
+    if not (in_range and steps.min(initial=0) >= 0 and (steps[1] >= FRAMING_BYTES * steps[0]).all()):
         raise ValueError("no shard has such marks")
     return Index(records, offsets, 0, packed[0] if packed else None)
 
@@ -166,8 +180,9 @@ def _parse_header(content: bytes) -> tuple[dict[str, Any] | None, int]:
 
 
 def first_in_cell(offsets: Array, spacing: int, previous: int) -> Array:
-    """Which frames are the first to start in their cell of a grid, whose spacing is a power of two.
+    """Return which frames are the first to start in their cell of a grid, whose spacing is a power of two.
 
+    With a spacing of 256, the offsets [0, 100, 300, 500, 520] lie in the cells [0, 0, 1, 1, 2], which gives [0, 2, 4].
     `previous` is the offset of the frame before them, or negative. The choice depends on nothing else, so
     it is the same however the frames arrive.
     """
@@ -180,7 +195,10 @@ def first_in_cell(offsets: Array, spacing: int, previous: int) -> Array:
 
 
 class IndexBuilder:
-    """Takes runs of frames in order. A run that does not start where the last ended follows a gap."""
+    """Builds an index from runs of frames, which come in order. With `fine`, marks are close in a small shard.
+
+    A run that does not start where the last ended follows a gap, where damage was skipped.
+    """
 
     def __init__(self, fine: bool) -> None:
         self.records = 0
@@ -197,7 +215,7 @@ class IndexBuilder:
         return min(max(wanted, _FINE_SPACING), _COARSE_SPACING)
 
     def add(self, data: Array, starts: Array) -> None:
-        """`data` is whole frames, which start at these offsets in their shard."""
+        """Add whole frames, which start at these offsets in their shard."""
         if not len(starts):
             return
         end = int(starts[0]) + len(data)
@@ -221,6 +239,7 @@ class IndexBuilder:
                 self._witnesses.finish()
             )
         marks = np.concatenate(self._marks, axis=1)
+        # The spacing has grown with the shard, so the earlier marks are thinned to match.
         marks = marks[:, first_in_cell(marks[1], self._spacing(), -1)]
         extra = np.array([*self._after_gaps, (self.records, self.end)]).T
         marks = np.concatenate([marks, extra], axis=1)

@@ -1,4 +1,4 @@
-"""Indexes for files that came without one: built by a scan, and kept in a folder for the next time."""
+"""Builds indexes by a scan for files that came without one, and keeps them in a folder for the next time."""
 
 from __future__ import annotations
 
@@ -30,9 +30,11 @@ class IndexFolder:
         return join(self.folder, cache.cache_key(file) + ".index")
 
     def summary(self, file: File) -> Summary | None:
-        """What is known already. An index whose survey left records out is as good as none."""
+        """Return what an earlier scan found, if anything. One whose survey left records out does not count."""
         with contextlib.suppress(SourceError, *MALFORMED):
-            if (stored := self.store.file(self._path(file))) and (header := read_header(stored)):
+            stored = self.store.file(self._path(file))
+            header = read_header(stored) if stored else None
+            if header:
                 summary = Summary.from_json(header, file.size)
                 return None if summary.survey.records < summary.records else summary
         return None
@@ -46,18 +48,19 @@ class IndexFolder:
     def build(
         self, file: File, fine: bool, skip: bool, advance: Advance = unreported
     ) -> tuple[Summary, Index, bool]:
-        """`scan_file`, unless another process has just done that. Also says whether the index is stored."""
+        """Scan a file, unless another process has just done that. Also return whether the index is stored."""
         with cache.one_at_a_time(cache.cache_key(file)):
             summary = self.summary(file)
-            index = summary and self.index(file, summary.data_crc32c)
+            index = self.index(file, summary.data_crc32c) if summary else None
             if summary and index and index.spans(summary.records, summary.data_bytes):
                 advance(file.size)
                 return summary, index, True
-            summary, index = scan_file(file, fine, skip, advance, True)
-            file.read(0, 1)  # Raises if the file changed during the scan.
+            summary, index = scan_file(file, fine, skip, advance, keep_copy=True)
+            file.read(0, 1)  # This raises if the file changed during the scan.
             return summary, index, self.save(file, summary, index, skip)
 
     def save(self, file: File, summary: Summary, index: Index, skip: bool) -> bool:
+        """Store an index, and return whether that was done."""
         if summary.damage and not skip:
             return False  # The scan did not finish.
         try:
@@ -69,7 +72,7 @@ class IndexFolder:
         return True
 
     def forget(self, file: File) -> None:
-        """For when reading contradicts what the scan found."""
+        """Drop all that is cached of a file, because reading it contradicts what the scan found."""
         file.forget()
         copies.drop_copy(file)
         with contextlib.suppress(SourceError):

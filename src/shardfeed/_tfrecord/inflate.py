@@ -1,4 +1,4 @@
-"""Reading a gzip or zlib file as the plain frames inside it."""
+"""Reads a gzip or zlib file as the plain frames inside it."""
 
 from __future__ import annotations
 
@@ -21,7 +21,13 @@ _INPUT_BYTES = 32 * KiB
 _FAST_INPUT_BYTES = 128 * KiB  # Deflate expands at most a thousandfold, which bounds the output too.
 # Where inflating can start afresh: at another gzip member, or just after a flush.
 _RESTART = re.compile(rb"\x1f\x8b\x08|\x00\x00\xff\xff")
-_RAW_BITS = -15
+_LONGEST_RESTART = 4
+_RAW_BITS = -15  # This tells zlib to expect no header and no trailer.
+_TRAILER_BYTES = {"gzip": 8, "zlib": 4}
+# A read may start this far before the last one's end, where its index has a mark.
+_STEP_BACK_BYTES = 16 * KiB
+# A cursor this close before a read counts as that reader's own.
+_NEAR_BYTES = 4 * MiB
 
 
 class DamagedStream(Exception):
@@ -29,7 +35,7 @@ class DamagedStream(Exception):
 
 
 def inflate_quickly(file: File, compression: str) -> Iterator[tuple[bytes, int]]:
-    """The whole content through ISA-L, as (piece, compressed bytes used)."""
+    """Inflate a whole file with ISA-L, and yield each piece with the compressed bytes that it used."""
     from isal import igzip_lib, isal_zlib
 
     inflater = None
@@ -43,7 +49,9 @@ def inflate_quickly(file: File, compression: str) -> Iterator[tuple[bytes, int]]
                     raise DamagedStream from None
                 raise_if_stopped()
                 yield piece, len(data) - len(inflater.unused_data)
-                data, inflater = inflater.unused_data, None if inflater.eof else inflater
+                data = inflater.unused_data
+                if inflater.eof:  # Another member may follow.
+                    inflater = None
     if inflater is not None:
         raise DamagedStream
 
@@ -59,7 +67,10 @@ def inflate_segments(data: bytes) -> bytes:
 
 
 def _until_error(inflater: Any, data: bytes) -> tuple[bytes, int]:
-    """A failing call loses its output, so go byte by byte. Also gives the count of bytes accepted."""
+    """Inflate as far as the damage, and also return how many bytes were accepted.
+
+    A failing call loses its output, so this goes byte by byte.
+    """
     pieces = []
     with contextlib.suppress(zlib.error):
         for at in range(len(data)):
@@ -68,22 +79,24 @@ def _until_error(inflater: Any, data: bytes) -> tuple[bytes, int]:
 
 
 class _StreamPosition:
-    """A place in the stream. It uses zlib because that, unlike ISA-L, can copy its state."""
+    """A cursor in a compressed stream. It uses zlib because that, unlike ISA-L, can copy its state."""
 
     def __init__(self, compression: str) -> None:
         self.compression = compression
-        self.packed = 0
-        self.position = 0
+        self.packed = 0  # The offset in the file.
+        self.position = 0  # The offset in the inflated bytes.
         self.finished = False
         self._inflater: Any = None  # None between members.
-        self._raw = False
+        self._raw = False  # Inflating began in the middle of a member, after damage.
 
     def copy(self) -> _StreamPosition:
-        twin: _StreamPosition = copy.copy(self)
-        twin._inflater = self._inflater and self._inflater.copy()
-        return twin
+        other: _StreamPosition = copy.copy(self)
+        if self._inflater is not None:
+            other._inflater = self._inflater.copy()
+        return other
 
     def step(self, file: File, faults: dict[int, str]) -> bytes:
+        """Inflate the next piece. Any damage is added to `faults`, and passed."""
         data = file.read(self.packed, _INPUT_BYTES)
         if not data:
             if self._inflater is not None:
@@ -91,7 +104,8 @@ class _StreamPosition:
             self.finished = True
             return b""
         if self._inflater is None:
-            self._inflater, self._raw = zlib.decompressobj(WINDOW_BITS[self.compression]), False
+            self._inflater = zlib.decompressobj(WINDOW_BITS[self.compression])
+            self._raw = False
         before = self._inflater.copy()
         try:
             piece: bytes = self._inflater.decompress(data)
@@ -101,26 +115,28 @@ class _StreamPosition:
             faults.setdefault(
                 self.position + len(piece), f"the {self.compression} stream is damaged ({reason})"
             )
-            self._restart(file, self.packed + max(used - 3, 1))
+            self._restart(file, self.packed + max(used - (_LONGEST_RESTART - 1), 1))
         else:
             self.packed += len(data) - len(self._inflater.unused_data)
             if self._inflater.eof:
-                self.packed += (8 if self.compression == "gzip" else 4) if self._raw else 0  # The trailer.
+                if self._raw:
+                    self.packed += _TRAILER_BYTES[self.compression]
                 self._inflater = None
         self.position += len(piece)
         return piece
 
     def _restart(self, file: File, offset: int) -> None:
         """Go on at the next likely place. If that guess is wrong, the frames' CRCs reject what it gives."""
-        self._inflater, self.packed = None, file.size
-        while len(data := file.read(offset, _INPUT_BYTES)) > 3:
+        self._inflater = None
+        self.packed = file.size
+        while len(data := file.read(offset, _INPUT_BYTES)) >= _LONGEST_RESTART:
             raise_if_stopped()
             if found := _RESTART.search(data):
-                self._raw = found[0][0] == 0
+                self._raw = found[0][0] == 0  # It is a flush, and not a member's header.
                 self._inflater = zlib.decompressobj(_RAW_BITS) if self._raw else None
                 self.packed = offset + (found.end() if self._raw else found.start())
                 return
-            offset += len(data) - 3
+            offset += len(data) - (_LONGEST_RESTART - 1)
 
 
 class InflatingFile(File):
@@ -132,26 +148,30 @@ class InflatingFile(File):
     """
 
     def __init__(self, file: File, compression: str, spacing: int, recent: int = 4) -> None:
-        self.path, self.identity, self.size = file.path, file.identity, -1
+        self.path = file.path
+        self.identity = file.identity
+        self.size = -1  # It is not known without inflating everything.
         self.faults: dict[int, str] = {}
-        self._file, self._spacing, self._most_recent = file, spacing, recent
+        self._file = file
+        self._spacing = spacing
+        self._most_recent = recent
         self._kept = [_StreamPosition(compression)]
         self._recent: OrderedDict[int, _StreamPosition] = OrderedDict()
-        self._end: int | None = None  # Once a read has reached it.
+        self._end: int | None = None  # The inflated size, once a read has reached the end.
         self._lock = threading.Lock()
 
     def read(self, offset: int, length: int) -> bytes:
         if self._end is not None and offset >= self._end:
             return b""
-        # The next read may start a little before this one's end, where its index has a mark.
-        return_to = offset + length - 16 * KiB
+        return_to = offset + length - _STEP_BACK_BYTES
         with self._lock:
             start = self._kept[bisect.bisect_right(self._kept, offset, key=lambda kept: kept.position) - 1]
             nearest = max((at for at in self._recent if start.position < at <= offset), default=None)
             cursor = (start if nearest is None else self._recent[nearest]).copy()
-            pieces, saved = [], None
+            pieces = []
+            saved = None
             while cursor.position < offset + length and not cursor.finished:
-                if offset - 4 * MiB <= cursor.position <= return_to:
+                if offset - _NEAR_BYTES <= cursor.position <= return_to:
                     saved = cursor.copy()
                 if cursor.position >= self._kept[-1].position + self._spacing:
                     self._kept.append(cursor.copy())
@@ -163,7 +183,7 @@ class InflatingFile(File):
             if cursor.finished:
                 self._end = cursor.position
             if saved is not None:
-                if nearest is not None and offset - nearest < 4 * MiB:
+                if nearest is not None and offset - nearest < _NEAR_BYTES:
                     del self._recent[nearest]  # That reader has moved on.
                 self._recent[saved.position] = saved
                 if len(self._recent) > self._most_recent:

@@ -1,7 +1,13 @@
-"""Reading parts of records, each checked by a CRC of its own. native/pieces.h has the idea.
+"""Reads parts of records, called pieces, each checked by a CRC of its own. native/pieces.h has the idea.
 
 Each shard gets a piece index, which docs/format.md describes. Only its tail is held in memory. Entries are
 read as they are needed, like the pieces.
+
+    blocks    for each record: an entry (place, size, CRC) for each piece of each track, then any pieces kept here
+    tail      each record's steps, where each record's block starts, each track's bytes, and the shifts
+    footer    magic, version and a CRC
+
+A track is one key of the records, and each of its pieces holds 2 ** shift steps.
 """
 
 from __future__ import annotations
@@ -29,9 +35,11 @@ from .index import Index
 from .scan import Advance, unreported
 from .shardset import ShardSet
 
+# These are the forms in which a track's steps can be stored.
 WHOLE, VALUES, FEATURES, RAW, TENSOR = range(5)
 
-_MAGIC, _VERSION = b"SFPIECES", 1
+_MAGIC = b"SFPIECES"
+_VERSION = 1
 _FOOTER = struct.Struct("<8sII")  # Magic, version, and the CRC of the index's key and its tail.
 _ENTRY = np.dtype([("place", "<i8"), ("size", "<u4"), ("crc", "<u4")])
 _SCAN_BYTES = 8 * MiB
@@ -51,11 +59,12 @@ class _Unreadable(Exception):
     """A range could not be read, or (`damaged`) is not what its entry says."""
 
     def __init__(self, row: int, damaged: bool) -> None:
-        self.row, self.damaged = row, damaged
+        self.row = row
+        self.damaged = damaged
 
 
 class Pieces:
-    """The piece indexes of the shards with these `numbers`, which it finds or builds. It pickles.
+    """Finds or builds the piece indexes of the shards with these `numbers`, and reads by them. It can be pickled.
 
     `count` gives the steps of some records, or -1 for one that cannot be cut. `rule` says how it counts.
     """
@@ -73,12 +82,14 @@ class Pieces:
             dataclasses.replace(one, index_file=None) if one.compression else one for one in shards.shards
         ]
         self.shards = ShardSet(plain) if any(one.compression for one in plain) else shards
-        self.tracks, self._count = list(tracks), count
+        self.tracks = list(tracks)
+        self._count = count
         self._recipe = repr((_VERSION, list(map(tuple, tracks)), rule))
         self._is_whole = np.array([track.form == WHOLE for track in tracks])
-        self.steps, self._blocks = np.zeros(shards.records, np.int64), np.zeros(shards.records, np.int64)
+        self.steps = np.zeros(shards.records, np.int64)
+        self._blocks = np.zeros(shards.records, np.int64)  # Where each record's block starts in its index.
         self.shifts = np.zeros((shards.records, len(tracks)), np.uint8)
-        self._files: dict[int, tuple[LocalFile, int]] = {}  # With its tail's CRC.
+        self._files: dict[int, tuple[LocalFile, int]] = {}  # Each shard's index, and the CRC of its tail.
         found = [(number, self._find(number)) for number in numbers]
         missing = [number for number, tail in found if tail is None]
         with Progress("Indexing steps", sum(plain[n].data_bytes for n in missing), "bytes") as progress:
@@ -99,17 +110,21 @@ class Pieces:
         return hashlib.sha256(ascii(facts).encode()).hexdigest()[:40]
 
     def _paths(self, number: int) -> tuple[Store, str, list[str]]:
-        """Where the index is shared, and the local paths that it may be read from."""
-        folder, name = self.shards.shards[number].indexes, self._key(number) + ".pieces"
-        shared, own = join(folder.folder, name), join(cache.cache_folder(cache.INDEXES), name)
+        """Return the store and path where a shard's index is shared, and the local paths that it may be read from."""
+        folder = self.shards.shards[number].indexes
+        name = self._key(number) + ".pieces"
+        shared = join(folder.folder, name)
+        own = join(cache.cache_folder(cache.INDEXES), name)
         return folder.store, shared, [shared, own] if isinstance(folder.store, LocalStore) else [own]
 
     def _tail(self, number: int, file: File) -> bytes | None:
-        """None if the file is damaged, impossible or of an unknown version. An index can always be built again."""
+        """Read an index's tail. Return None if it is damaged, impossible or of an unknown version."""
         count = self.shards.shards[number].records
+        # A record has two int64 and a byte for each track, and each track has an int64.
         size = count * (16 + len(self.tracks)) + 8 * len(self.tracks)
         ending = file.read(max(file.size - size - _FOOTER.size, 0), size + _FOOTER.size)
-        if ending[size:] != self._footer(number, tail := ending[:size]):
+        tail = ending[:size]
+        if ending[size:] != self._footer(number, tail):
             return None
         steps, blocks = np.frombuffer(tail, "<i8", 2 * count).reshape(2, count)
         possible = (steps >= -1) & (steps <= _core.MOST_PAYLOAD_BYTES) & (blocks >= 0) & (blocks <= file.size)
@@ -121,13 +136,17 @@ class Pieces:
     def _find(self, number: int) -> tuple[LocalFile, bytes] | None:
         for path in self._paths(number)[2]:
             with contextlib.suppress(SourceError):
-                if (file := LocalStore().file(path)) and (tail := self._tail(number, file)):
+                file = LocalStore().file(path)
+                tail = self._tail(number, file) if file else None
+                if file and tail:
                     return file, tail
         return None
 
     def _adopt(self, number: int, file: LocalFile, tail: bytes) -> Array:
+        """Load a shard's tail into the arrays of all records, and return the bytes of each of its tracks."""
         start, stop = self.shards.first_ids[number : number + 2].tolist()
-        count, tracks = stop - start, len(self.tracks)
+        count = stop - start
+        tracks = len(self.tracks)
         numbers = np.frombuffer(tail, "<i8", 2 * count + tracks)
         self.steps[start:stop], self._blocks[start:stop] = numbers[: 2 * count].reshape(2, count)
         self.shifts[start:stop] = np.frombuffer(tail, np.uint8, offset=numbers.nbytes).reshape(count, tracks)
@@ -138,7 +157,8 @@ class Pieces:
         """Fetch or build an index, unless another process just has."""
         store, shared, paths = self._paths(number)
         with cache.one_at_a_time(self._key(number)):
-            if not afresh and (found := self._find(number)):
+            found = None if afresh else self._find(number)
+            if found:
                 return found
             remote = None if afresh or shared in paths else store.file(shared)
             fetched = remote if remote is not None and self._tail(number, remote) else None
@@ -147,7 +167,8 @@ class Pieces:
             else:
                 path = self._save(number, functools.partial(self._scan, number, advance=advance))
             file = LocalStore().file(path)
-            if file is None or (tail := self._tail(number, file)) is None:
+            tail = None if file is None else self._tail(number, file)
+            if file is None or tail is None:
                 raise changed_error(path)
             if shared not in paths and not fetched:
                 with contextlib.suppress(SourceError), store.create(shared) as stream:
@@ -155,7 +176,7 @@ class Pieces:
             return file, tail
 
     def _places(self, number: int) -> Iterator[tuple[Store, str]]:
-        """Where an index may be written, the best first. Someone else's index_dir may be read-only."""
+        """Yield where an index may be written, the best first. Someone else's index_dir may be read-only."""
         store, shared, paths = self._paths(number)
         if isinstance(store, LocalStore) and shared != paths[-1]:
             yield store, shared
@@ -164,7 +185,7 @@ class Pieces:
             yield PrivateStore(), join(cache.temporary_folder(), paths[-1].rpartition("/")[2])
 
     def _save(self, number: int, write: Callable[[BinaryIO], None]) -> str:
-        """Write an index in the first place that takes all of it. Gives its path."""
+        """Write an index in the first place that takes all of it, and return its path."""
         refusals = []
         for store, path in self._places(number):
             try:
@@ -181,7 +202,9 @@ class Pieces:
         )
 
     def _scan(self, number: int, stream: BinaryIO, advance: Advance) -> None:
-        shard, first = self.shards.shards[number], int(self.shards.first_ids[number])
+        """Read all of a shard's records, and write their piece index."""
+        shard = self.shards.shards[number]
+        first = int(self.shards.first_ids[number])
         steps, blocks = np.zeros((2, shard.records), "<i8")
         shifts = np.zeros((shard.records, len(self.tracks)), np.uint8)
         track_bytes = np.zeros(len(self.tracks), "<i8")
@@ -199,19 +222,21 @@ class Pieces:
                 self._check_records((rows + first).tolist())
                 raise changed_error(shard.file.path) from None
             good = np.flatnonzero(steps[rows] >= 0)
-            cuts = _core.cut_records(
+            new_blocks, starts, new_shifts, sizes = _core.cut_records(
                 frames.take(good), self.tracks, steps[rows[good]], offsets[good], written
             )
-            stream.write(cuts[0].tobytes())
-            blocks[rows[good]], shifts[rows[good]] = cuts[1], cuts[2].reshape(-1, len(self.tracks))
-            track_bytes += cuts[3]
+            stream.write(new_blocks.tobytes())
+            blocks[rows[good]] = starts
+            shifts[rows[good]] = new_shifts.reshape(-1, len(self.tracks))
+            track_bytes += sizes
             advance(int(offsets[-1]) - position)
-            position, written = int(offsets[-1]), written + len(cuts[0])
+            position = int(offsets[-1])
+            written += len(new_blocks)
         tail = b"".join(part.tobytes() for part in (steps, blocks, track_bytes, shifts))
         stream.write(tail + self._footer(number, tail))
 
     def _check_records(self, records: Iterable[int]) -> None:
-        """Raises the user's error if one is damaged, or if its file has changed."""
+        """Raise the user's error if one of these records is damaged, or if its file has changed."""
         for record in records:
             try:
                 self.shards.fetch(np.array([record]), 0).check()
@@ -224,25 +249,26 @@ class Pieces:
         self._adopt(number, *self._provide(number, afresh=True))
 
     def _locate(self, records: Array, tracks: Array, pieces: Array) -> tuple[Array, Array]:
-        """Each piece's shard, and where its entry is in that shard's index."""
+        """Return each piece's shard, and where its entry is in that shard's index."""
         distinct, inverse = np.unique(records, return_inverse=True)
+        # `counts` is (distinct records, tracks): the steps over 2 ** shift, rounded up. 10 steps at shift 2
+        # make 3 pieces.
         counts = np.where(self._is_whole, 1, -(-self.steps[distinct, None] >> self.shifts[distinct]))
         before = (counts.cumsum(axis=1) - counts)[inverse, tracks]
         entries = self._blocks[records] + _ENTRY.itemsize * (before + pieces)
         return self.shards.first_ids.searchsorted(records, "right") - 1, entries
 
     def sizes(self, records: Array, tracks: Array, pieces: Array) -> Array:
-        """Of the pieces that `read` would give. Zeros if the index cannot be read, which `read` will mend."""
+        """Return the sizes of the pieces that `read` would give, or zeros if an index is unreadable, which it mends."""
         numbers, entry_offsets = self._locate(records, tracks, pieces)
+        touched, which = np.unique(numbers, return_inverse=True)
         try:
-            return self._entries(*np.unique(numbers, return_inverse=True), entry_offsets)["size"].astype(
-                np.int64
-            )
+            return self._entries(touched, which, entry_offsets)["size"].astype(np.int64)
         except _Unreadable:
             return np.zeros(len(records), np.int64)
 
     def _entries(self, touched: Array, which: Array, offsets: Array) -> Array:
-        """Entry `i` is at `offsets[i]` in the index of the shard `touched[which[i]]`."""
+        """Read entries. Entry `i` is at `offsets[i]` in the index of the shard `touched[which[i]]`."""
         maps = self._index_maps(touched)
         sizes = np.full(len(which), _ENTRY.itemsize)
         return _read_ranges(maps, [None] * len(maps), which, offsets, sizes)[0].view(_ENTRY)
@@ -252,14 +278,18 @@ class Pieces:
         return [_map_of(file.absolute, file.size, file.modified_ns) for file in indexes]
 
     def read(self, records: Array, tracks: Array, pieces: Array) -> tuple[Array, Array]:
-        """For each i, piece `pieces[i]` of that track of that record: their bytes, checked, and their offsets."""
+        """Read and check piece `pieces[i]` of `tracks[i]` of `records[i]`, for each `i`. Return bytes and offsets.
+
+        An index that is gone or damaged is built again, once.
+        """
         numbers, entries = self._locate(records, tracks, pieces)
         tried: set[tuple[int, bool]] = set()
         while True:
             try:
                 return self._read(numbers, entries)
             except _Unreadable as failure:
-                number, damaged = int(numbers[failure.row]), failure.damaged
+                number = int(numbers[failure.row])
+                damaged = failure.damaged
                 record = int(records[failure.row])
             if damaged or (number, damaged) in tried:
                 self._check_records([record])
@@ -278,14 +308,18 @@ class Pieces:
     def _read(self, numbers: Array, entry_offsets: Array) -> tuple[Array, Array]:
         touched, which = np.unique(numbers, return_inverse=True)
         indexes = [self._files[number][0] for number in touched.tolist()]
-        maps, entries = self._index_maps(touched), self._entries(touched, which, entry_offsets)
+        maps = self._index_maps(touched)
+        entries = self._entries(touched, which, entry_offsets)
         files: list[File | None] = [None] * len(maps)
-        starts, beside, sizes = entries["place"] >> 1, entries["place"] & 1, entries["size"].astype(np.int64)
+        starts = entries["place"] >> 1
+        in_index = entries["place"] & 1  # If set, the piece is stored in the index, and not in the shard.
+        sizes = entries["size"].astype(np.int64)
         shard_sizes = [self.shards.shards[number].data_bytes for number in touched.tolist()]
         limits = np.array([shard_sizes, [file.size for file in indexes]])
-        _expect((starts >= 0) & (starts + sizes <= limits[beside, which]))
-        needed, places = np.unique(which[beside == 0], return_inverse=True)
-        which[beside == 0] = len(maps) + places
+        _expect((starts >= 0) & (starts + sizes <= limits[in_index, which]))
+        # The shards that are read from follow the indexes in `maps`.
+        needed, places = np.unique(which[in_index == 0], return_inverse=True)
+        which[in_index == 0] = len(maps) + places
         for opened in self.shards.opened(touched[needed].tolist()):
             maps.append(opened.map)
             files.append(opened.file)
@@ -301,31 +335,36 @@ def _expect(intact: Array) -> None:
 
 @functools.lru_cache(maxsize=16384)
 def _map_of(path: str, size: int, modified_ns: int) -> _core.ShardMap:
-    """All that the core needs to read a file that holds no records."""
+    """Return all that the core needs to read a file that holds no records."""
     return Index.uniform(0, 0).mapped(path, size, modified_ns)
 
 
 def _read_ranges(
     maps: list[_core.ShardMap], files: list[File | None], which: Array, starts: Array, sizes: Array
 ) -> tuple[Array, Array]:
-    """The core reads from `maps[which[i]]`, unless `files` has what supplies those bytes."""
+    """Read ranges end to end, and return their bytes and offsets. Ranges that touch are read as one run.
+
+    The core reads range `i` from `maps[which[i]]`, unless `files` has a file at that place to supply it.
+    """
     offsets = offsets_of(sizes)
     data = _core.pooled_bytes(int(offsets[-1]))
     follows = (which[1:] == which[:-1]) & (starts[1:] == starts[:-1] + sizes[:-1])
     firsts = np.flatnonzero(np.append(True, ~follows)[: len(which)])
-    which, starts, bounds = which[firsts], starts[firsts], np.append(offsets[firsts], len(data))
+
+    which, starts = which[firsts], starts[firsts]
+    bounds = np.append(offsets[firsts], len(data))
     try:
         _core.read_ranges(maps, which, starts, bounds, data)
     except _core.Fault as fault:
         raise _Unreadable(int(firsts[fault.args[1]]), damaged=False) from None
     if any(file is not None for file in files):
-        # In rising order, for a file that can only be inflated forwards.
+        # They are read in rising order, for the sake of a file that can only be inflated forwards.
         order = np.lexsort((starts, which)).tolist()
-        requests = {
-            run: (file, int(starts[run]), int(bounds[run + 1] - bounds[run]))
-            for run in order
-            if (file := files[which[run]]) is not None
-        }
+        requests = {}
+        for run in order:
+            file = files[which[run]]
+            if file is not None:
+                requests[run] = file, int(starts[run]), int(bounds[run + 1] - bounds[run])
         for run, content in zip(requests, read_across(list(requests.values())), strict=True):
             if len(content) != requests[run][2]:
                 raise _Unreadable(int(firsts[run]), damaged=False)

@@ -1,4 +1,4 @@
-"""What a read of a whole file tells of it: its index, its features and its damage."""
+"""Scans a whole file for its index, its features and its damage."""
 
 from __future__ import annotations
 
@@ -24,19 +24,19 @@ from .inflate import DamagedStream, InflatingFile, inflate_quickly
 from .sniff import compression_of
 from .walk import FRAMING_BYTES, walk
 
-Advance = Callable[[int], None]
+Advance = Callable[[int], None]  # It is told of each further amount of work that is done.
 
-MOST_INFLATION = 1032  # Deflate's limit.
+MOST_INFLATION = 1032  # Deflate cannot expand data by more than this.
 
 
 @dataclasses.dataclass(frozen=True)
 class Summary:
-    """What a scan found, short of the marks."""
+    """All that a scan found but the index itself."""
 
     compression: str | None
     records: int
     data_bytes: int  # Where the last intact frame ends.
-    data_crc32c: int  # Of the intact frames, end to end.
+    data_crc32c: int  # The CRC of the intact frames, end to end.
     frame_bytes: int
     damage: list[Damage]
     survey: RecordSurvey
@@ -46,8 +46,9 @@ class Summary:
 
     @classmethod
     def from_json(cls, stored: dict[str, Any], file_bytes: int) -> Summary:
-        """Raises one of `MALFORMED` if no file of that size can be so."""
-        compression, survey = stored["compression"], RecordSurvey.from_json(stored["survey"])
+        """Read a stored summary. If it cannot be true of a file of this size, raise one of `MALFORMED`."""
+        compression = stored["compression"]
+        survey = RecordSurvey.from_json(stored["survey"])
         most = file_bytes * {None: 1, "gzip": MOST_INFLATION, "zlib": MOST_INFLATION}[compression]
         data_bytes = stored_count("data_bytes", stored["data_bytes"], most)
         records = stored_count("records", stored["records"], data_bytes // FRAMING_BYTES)
@@ -70,7 +71,7 @@ class Summary:
 
 
 def unreported(amount: int) -> None:
-    """The `Advance` of work whose progress nobody sees."""
+    """Ignore progress. This is the `Advance` of work that nobody watches."""
 
 
 def scan_frames(
@@ -80,8 +81,11 @@ def scan_frames(
     advance: Advance = unreported,
     enough_records: float = math.inf,
 ) -> tuple[Summary, Index]:
-    """Every record is surveyed. Without `skip`, it stops at the first damage."""
-    builder, survey, crc, damage = IndexBuilder(fine), _core.Survey(), 0, []
+    """Index a file of plain frames, and survey every record. Without `skip`, stop at the first damage."""
+    builder = IndexBuilder(fine)
+    survey = _core.Survey()
+    crc = 0
+    damage = []
     for found in walk(frames):
         if isinstance(found, Damage):
             damage.append(found)
@@ -107,11 +111,13 @@ def scan_file(
     advance: Advance = unreported,
     keep_copy: bool = False,
 ) -> tuple[Summary, Index]:
-    """`scan_frames` for a file that may be compressed. `advance` is told of the file's own bytes."""
+    """Do as `scan_frames` does for a file that may be compressed. `advance` is told of the file's own bytes."""
     scan = functools.partial(scan_frames, fine=fine, skip=skip)
-    if (compression := compression_of(file)) is None:
+    compression = compression_of(file)
+    if compression is None:
         return scan(file, advance=advance)
-    told, copy = 0, None
+    told = 0
+    copy = None
 
     def pieces() -> Iterator[bytes]:
         nonlocal told
@@ -133,7 +139,7 @@ def scan_file(
 
 
 def plain_frames(file: File) -> File:
-    """A file's frames, inflated as they are read if need be, with no copy made."""
+    """Return a file that gives the plain frames of this one, and inflates them if need be, without a copy."""
     compression = compression_of(file)
     return file if compression is None else _inflating(file, compression)
 
@@ -151,7 +157,8 @@ def _note_stream_fault(found: list[Damage], index: Index, offset: int, problem: 
             found[before - 1] = damage._replace(problem=f"{damage.problem}, and {problem}")
         return
     mark = max(bisect.bisect_right(index.offsets, offset) - 1, 0)
-    record, start = int(index.records[mark]), int(index.offsets[mark])
+    record = int(index.records[mark])
+    start = int(index.offsets[mark])
     if index.frame_bytes:
         record += (offset - start) // index.frame_bytes
         start = record * index.frame_bytes

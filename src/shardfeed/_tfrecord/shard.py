@@ -20,7 +20,7 @@ from .inflate import DamagedStream, InflatingFile, inflate_quickly
 from .scan import Summary
 from .witnesses import Witnesses
 
-# For all of a dataset's compressed shards that have no inflated copy; each takes 40 KiB.
+# All of a dataset's compressed shards that have no inflated copy share these cursors. Each takes 40 KiB.
 _SPREAD_CURSORS = 1024
 _RECENT_CURSORS = 1536
 
@@ -31,7 +31,10 @@ def shard_name(number: int, compression: str | None) -> str:
 
 @dataclass(frozen=True)
 class ShardEntry:
-    """`file_bytes` and `crc32c` are the file's; `data_bytes` and `data_crc32c` are of the frames in it."""
+    """What a manifest says of a shard.
+
+    `file_bytes` and `crc32c` are the file's; `data_bytes` and `data_crc32c` are those of the frames in it.
+    """
 
     name: str
     records: int
@@ -48,12 +51,14 @@ class ShardEntry:
         return [self.name] if self.index is None else [self.name, self.index]
 
     def numbered(self, number: int) -> ShardEntry:
+        """Return the entry with its files renamed for this number."""
         name = shard_name(number, "gzip" if self.name.endswith(".gz") else None)
-        return dataclasses.replace(self, name=name, index=self.index and f"part-{number:05d}.index")
+        index = f"part-{number:05d}.index" if self.index else self.index
+        return dataclasses.replace(self, name=name, index=index)
 
 
 class OpenShard(NamedTuple):
-    """The core reads a local plain file itself. Otherwise `file` supplies the bytes."""
+    """A shard with its index loaded. The core reads a local plain file itself; otherwise `file` supplies the bytes."""
 
     map: _core.ShardMap
     file: File | None = None
@@ -66,7 +71,7 @@ class OpenShard(NamedTuple):
 
 @dataclass(frozen=True)
 class Shard:
-    """A description, which pickles. Its records are the intact ones, numbered without gaps."""
+    """Describes a shard, and can be pickled. Its records are the intact ones, numbered without gaps."""
 
     file: File
     compression: str | None
@@ -76,7 +81,7 @@ class Shard:
     frame_bytes: int
     indexes: IndexFolder  # Where its index is, unless it has an `index_file`.
     index_file: File | None = None
-    index: Index | None = None  # Only if there was nowhere to store it.
+    index: Index | None = None  # It is held here only if there was nowhere to store it.
     damage: tuple[Damage, ...] = ()
     ending: bytes = b""  # What a manifest says that the file ends with.
     index_is_lost: bool = False  # A manifest names an `index_file` that is not there.
@@ -95,12 +100,15 @@ class Shard:
         return self.compression is not None and self.index_file is None
 
     def number_in_file(self, record: int) -> int:
+        """Turn a number among the intact records into one that also counts those lost to damage."""
         for damage in self.damage:
-            record += damage.lost if damage.record <= record else 0
+            if damage.record <= record:
+                record += damage.lost
         return record
 
     def open(self, dataset_bytes: int) -> OpenShard:
-        index, file = self._checked_index(), self.file
+        index = self._checked_index()
+        file = self.file
         if index.packed_offsets is not None:
             return OpenShard(index.mapped(), file, (index.offsets, index.packed_offsets))
         if self.compression is not None:
@@ -110,7 +118,7 @@ class Shard:
         return OpenShard(index.mapped(), file)
 
     def stored_index(self) -> Index | None:
-        """Its index, if that can be had without a scan."""
+        """Return the shard's index, if that can be had without a scan."""
         own = read_index(self.index_file, self.data_crc) if self.index_file else None
         return self._fitting(own) or self._index_from_elsewhere()
 
@@ -121,7 +129,7 @@ class Shard:
         return self._fitting(self.index) or self._fitting(self.indexes.index(self.file, self.data_crc))
 
     def _index_from_elsewhere(self) -> Index | None:
-        """Frames of one size can be found without an index. That gives no witnesses, so it is the last choice."""
+        """Return an index from an earlier scan, or else one for frames of one size, which has no witnesses."""
         if not self.frame_bytes or self.index_file is not None or self.index_is_lost:
             return self._scanned_index()
         # A shard with a manifest is not scanned in the usual course, so no index of it is worth looking for.
@@ -129,18 +137,19 @@ class Shard:
         return scanned or Index.uniform(self.records, self.frame_bytes)
 
     def _checked_index(self) -> Index:
-        """Its index, once the file is known to end as the manifest says."""
+        """Return the shard's index, once the file is known to end as the manifest says."""
         ranges = [(self.file, self.file.size - len(self.ending), len(self.ending))] if self.ending else []
         if self.index_file is not None:
             ranges.append((self.index_file, 0, self.index_file.size))
-        contents = read_across(ranges)  # Together, so that a store is waited for only once.
+        contents = read_across(ranges)  # They are read together, so that a store is waited for only once.
         if self.ending and contents[0] != self.ending:
             # A scan will tell damage from another shard of the same size.
             return self._scanned_index() or self._scan()
         own = parse_index(contents[-1], self.data_crc) if self.index_file else None
         index = self._fitting(own) or self._index_from_elsewhere() or self._scan()
         if self.ending and self.records and not (self.compression or len(index.witnesses.records)):
-            return index.with_witnesses(Witnesses.of_last(self.records, self.ending))  # From release 0.1.
+            # Release 0.1 stored no witnesses, but the shard's ending gives one.
+            return index.with_witnesses(Witnesses.of_last(self.records, self.ending))
         return index
 
     def _scan(self) -> Index:
@@ -153,6 +162,7 @@ class Shard:
         return index
 
     def _inflated(self, compression: str, dataset_bytes: int) -> File:
+        """Return an inflated copy from the cache, or if there is no room a file that inflates as it is read."""
         recent = 4 + _RECENT_CURSORS * self.data_bytes // max(dataset_bytes, 1)
         slow = InflatingFile(self.file, compression, max(MiB // 4, dataset_bytes // _SPREAD_CURSORS), recent)
         with cache.one_at_a_time(cache.cache_key(self.file)):

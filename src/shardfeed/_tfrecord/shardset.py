@@ -1,4 +1,4 @@
-"""Shards end to end, with one id for each record, and fetching records by id."""
+"""Joins shards end to end, with one id for each record, and fetches records by id."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ class _OpenShards:
 
 
 class ShardSet:
-    """It pickles, survives a fork, and may be used from any thread."""
+    """The shards of a dataset. It can be pickled, survives a fork, and may be used from any thread."""
 
     def __init__(self, shards: Sequence[Shard]) -> None:
         self.shards = list(shards)
@@ -54,14 +54,15 @@ class ShardSet:
 
     @classmethod
     def joined(cls, sets: Sequence[ShardSet]) -> ShardSet:
-        """It does no Python for each shard, so that joining in a loop stays cheap."""
+        """Join sets end to end. No Python runs for each shard, so that joining in a loop stays cheap."""
         if len(sets) == 1:
             return sets[0]
         whole = cls([])
         for one in sets:
             whole.shards += one.shards
         whole.first_ids = offsets_of(np.concatenate([np.diff(one.first_ids) for one in sets]))
-        whole.records, whole.data_bytes = int(whole.first_ids[-1]), sum(one.data_bytes for one in sets)
+        whole.records = int(whole.first_ids[-1])
+        whole.data_bytes = sum(one.data_bytes for one in sets)
         whole.cost = dearest(one.cost for one in sets if one.shards)
         return whole
 
@@ -69,38 +70,36 @@ class ShardSet:
         return ShardSet, (self.shards,)
 
     def fetch(self, ids: Array, gap_bytes: int) -> _core.Frames:
-        """The records with these ids, which never fall. Reads less than `gap_bytes` apart are joined."""
+        """Read the records with these ids, which must be sorted. Reads less than `gap_bytes` apart are joined."""
         return self._gather(ids, gap_bytes)[0]
 
     def sizes(self, ids: Array) -> Array:
-        """About each record's bytes, told by the indexes alone. The ids may come in any order."""
+        """Estimate each record's bytes by the indexes alone. The ids may come in any order."""
         if self._one_size:
             return np.full(len(ids), self._one_size)
-        rising = not (ids[1:] < ids[:-1]).any()
-        touched = (
-            self._touched(ids)
-            if rising
-            else np.unique(self.first_ids.searchsorted(ids, "right") - 1).tolist()
-        )
+        if (ids[1:] < ids[:-1]).any():
+            touched = np.unique(self.first_ids.searchsorted(ids, "right") - 1).tolist()
+        else:
+            touched = self._touched(ids)
         return _core.frame_sizes([shard.map for shard in self.opened(touched)], self.first_ids[touched], ids)
 
     @functools.cached_property
     def _one_size(self) -> int:
+        """The size that every frame has, or 0 if they differ."""
         sizes = {shard.frame_bytes for shard in self.shards if shard.records}
         return sizes.pop() if len(sizes) == 1 else 0
 
     @functools.cached_property
     def most_bytes(self) -> int:
-        """No record's `sizes` is more. It is a shard's whole size where the indexes are not quickly read."""
+        """An upper bound on `sizes`. It is a shard's whole size where the indexes cannot be read quickly."""
         varying = [shard for shard in self.shards if not shard.frame_bytes]
         index_bytes = sum(
             4 * KiB + estimate_index_bytes(shard.records, shard.data_bytes) for shard in varying
         )
         most = max((shard.frame_bytes for shard in self.shards), default=0)
         for shard in varying:
-            quick = index_bytes <= _QUICK_INDEX_BYTES and not (
-                self.cost.waits or shard.indexes.store.cost.waits
-            )
+            waits = self.cost.waits or shard.indexes.store.cost.waits
+            quick = index_bytes <= _QUICK_INDEX_BYTES and not waits
             index = shard.stored_index() if quick else None
             most = max(most, index.mapped().most_frame_size() if index else shard.data_bytes)
         return most
@@ -111,13 +110,13 @@ class ShardSet:
         return not self.cost.waits and outgrows_memory(self.data_bytes)
 
     def reopen(self) -> None:
-        """For when a local file seems to have changed. If its records have, the next read raises."""
+        """Drop the loaded indexes, as a local file seems to have changed. If its records have, the next read raises."""
         self._open = _OpenShards()
 
     def read_bulk(
         self, ids: Array, key: bytes, kind: int, array_bytes: int
     ) -> tuple[Array, _core.Frames] | None:
-        """One large array from each record, and the records without it; or None if that does not work."""
+        """Read one large array from each record, and the records without it. Return None if that does not work."""
         rising = ids.argsort()
         gather, _ = self._plan(ids[rising], 0, 1)
         try:
@@ -126,13 +125,13 @@ class ShardSet:
             return None
 
     def locate(self, record_id: int) -> tuple[Shard, int]:
-        """A record's shard, and its place in that file."""
+        """Return a record's shard, and its number in that file."""
         number = int(np.searchsorted(self.first_ids, record_id, "right")) - 1
         shard = self.shards[number]
         return shard, shard.number_in_file(record_id - int(self.first_ids[number]))
 
     def offset_of(self, record_id: int) -> int:
-        """Where a record's frame starts in its shard, inflated. This reads the record."""
+        """Return where a record's frame starts in its shard, inflated. This reads the record."""
         return self._gather(np.array([record_id]), 0)[1].last_offset
 
     def payload_error(self, record_id: int) -> CorruptRecordError:
@@ -144,7 +143,7 @@ class ShardSet:
         return damage.error(shard.file.path)
 
     def _replaced(self, shard: Shard, record: int, offset: int) -> ShardfeedError:
-        """For a record that is intact, and is not the one that its witness tells of."""
+        """Return the error for a record that is intact, but is not the one that its witness tells of."""
         shard.indexes.forget(shard.file)
         file = shard.file
         if not shard.ending or (isinstance(file, LocalFile) and file.was_touched()):
@@ -152,6 +151,7 @@ class ShardSet:
         return OTHER_RECORDS._replace(record=record, offset=offset).error(file.path)
 
     def _touched(self, rising: Array) -> list[int]:
+        """Return the numbers of the shards that hold these sorted ids."""
         if len(rising) <= len(self.shards):
             return list(dict.fromkeys((self.first_ids.searchsorted(rising, "right") - 1).tolist()))
         bounds = rising.searchsorted(self.first_ids)
@@ -185,7 +185,7 @@ class ShardSet:
         return self._gather(ids, gap_bytes, retries - 1)
 
     def opened(self, numbers: list[int]) -> list[OpenShard]:
-        """These shards, with their indexes loaded."""
+        """Return these shards with their indexes loaded."""
         if self._open.process != os.getpid():
             self._open = _OpenShards()
         state = self._open
@@ -208,9 +208,9 @@ class ShardSet:
             state.memory += opened.memory
             while state.memory > INDEX_MEMORY_BYTES:
                 state.memory -= state.shards.popitem(last=False)[1].memory
-            tell = isinstance(opened.file, InflatingFile) and not state.warned
-            state.warned |= tell
-        if tell:
+            must_warn = isinstance(opened.file, InflatingFile) and not state.warned
+            state.warned |= must_warn
+        if must_warn:
             again = ", and each shuffled epoch fetches it twice or more" if self.cost.metered else ""
             warn(
                 f"{self.shards[number].file.path} is compressed, and its inflated copy does not fit in "
@@ -222,13 +222,18 @@ class ShardSet:
 
 
 def _supply(gather: _core.Gather, opened: list[OpenShard]) -> list[bytes]:
-    """The bytes of the reads that the core cannot do itself."""
-    requests, packed = [], []
+    """Make the reads that the core cannot do itself, and return their bytes."""
+    requests = []
+    packed = []
     for number, offset, length in gather.reads():
         file, segments = opened[number].file, opened[number].segments
         if file is not None:
             if segments is not None:
-                offset, end = segments[1][segments[0].searchsorted((offset, offset + length))].tolist()
+                # In our gzip, a read starts and ends on marks, which have packed offsets too.
+                inflated_offsets, packed_offsets = segments
+                offset, end = packed_offsets[
+                    inflated_offsets.searchsorted((offset, offset + length))
+                ].tolist()
                 length = end - offset
             requests.append((file, offset, length))
             packed.append(segments is not None)

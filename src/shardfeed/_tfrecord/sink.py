@@ -1,4 +1,4 @@
-"""Writing one shard and its index."""
+"""Writes one shard and its index."""
 
 from __future__ import annotations
 
@@ -23,7 +23,9 @@ from .shard import ShardEntry, shard_name
 DEFAULT_SHARD_BYTES = 256 * MiB
 
 _GZIP_HEADER = b"\x1f\x8b\x08\x00\x00\x00\x00\x00\x00\x03"
-_LAST_BLOCK = b"\x03\x00"
+_LAST_BLOCK = b"\x03\x00"  # This is an empty deflate block, marked as the last.
+_LEVEL = 2
+_RAW_BITS = -15  # This tells the library to write no header and no trailer.
 
 
 def checked_compression(compression: str | None) -> str | None:
@@ -35,7 +37,7 @@ def checked_compression(compression: str | None) -> str | None:
 
 @dataclass(frozen=True)
 class ShardFolder:
-    """Where and how a dataset's shards are written. It pickles."""
+    """Says where and how a dataset's shards are written. It can be pickled."""
 
     store: Store
     path: str
@@ -45,15 +47,16 @@ class ShardFolder:
 
 
 class _Abandoned(Exception):
-    pass
+    """Leaves a store's `create` block as a failure, so that the file never appears."""
 
 
 class ShardSink:
-    """The shard appears only on `finish`. Its bytes do not depend on how the frames were cut into calls."""
+    """Writes a shard, which appears only on `finish`. Its bytes do not depend on how the frames were cut into calls."""
 
     def __init__(self, folder: ShardFolder, number: int, pool: Pool) -> None:
         self._folder = folder
-        self._name, self._index_name = shard_name(number, folder.compression), f"part-{number:05d}.index"
+        self._name = shard_name(number, folder.compression)
+        self._index_name = f"part-{number:05d}.index"
         self._marks = IndexBuilder(fine=number * folder.shard_bytes < FINE_DATASET_BYTES)
         self._size = self._crc = self._data_crc = 0
         self._ending = b""
@@ -72,7 +75,7 @@ class ShardSink:
         return self._marks.end
 
     def add(self, data: Array, offsets: Array) -> None:
-        """Frame `i` is `data[offsets[i]:offsets[i + 1]]`."""
+        """Append frames. Frame `i` is `data[offsets[i]:offsets[i + 1]]`."""
         data = data[offsets[0] : offsets[-1]]
         starts = offsets[:-1] + (self.data_bytes - offsets[0])
         if self._gzip is None:
@@ -108,17 +111,21 @@ class ShardSink:
 
 
 class _Gzip:
-    """One gzip member, fully flushed at each mark. Segments then compress, and later inflate, on their own."""
+    """Writes one gzip member, fully flushed at each mark. Segments then compress, and later inflate, on their own."""
 
     def __init__(self, write: Callable[[bytes], None], pool: Pool) -> None:
         from isal import isal_zlib
 
-        self._library, self._write, self._pool = isal_zlib, write, pool
+        self._library = isal_zlib
+        self._write = write
+        self._pool = pool
         self._records: list[int] = []
         self._offsets: list[int] = []
         self._packed_offsets = [len(_GZIP_HEADER)]
         self._open_segment = bytearray()
-        self._last_start, self._size, self._crc = -1, 0, 0
+        self._last_start = -1
+        self._size = 0
+        self._crc = 0
         self._running: deque[Task[list[bytes]]] = deque()
         write(_GZIP_HEADER)
 
@@ -134,7 +141,8 @@ class _Gzip:
             self._submit([memoryview(self._open_segment), *others[:-1]])
             self._open_segment = bytearray(others[-1])
         self._crc = self._library.crc32(data.data, self._crc)
-        self._last_start, self._size = int(starts[-1]), self._size + len(data)
+        self._last_start = int(starts[-1])
+        self._size += len(data)
 
     def _submit(self, segments: list[memoryview]) -> None:
         self._running.append(self._pool.submit(functools.partial(self._compress, segments)))
@@ -143,7 +151,7 @@ class _Gzip:
     def _compress(self, segments: list[memoryview]) -> list[bytes]:
         packed = []
         for segment in filter(len, segments):
-            deflater = self._library.compressobj(2, self._library.DEFLATED, -15)
+            deflater = self._library.compressobj(_LEVEL, self._library.DEFLATED, _RAW_BITS)
             packed.append(deflater.compress(segment) + deflater.flush(self._library.Z_FULL_FLUSH))
         return packed
 

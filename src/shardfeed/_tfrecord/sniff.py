@@ -1,4 +1,4 @@
-"""Telling what a file holds by its first bytes, whatever its name."""
+"""Tells what a file holds by its first bytes, whatever its name."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from .._base.errors import SourceError
 from .._base.magic import COMPRESSIONS, called, format_of
 from .._base.units import KiB
 from .._storage.files import File
+from .walk import HEADER_BYTES
 
 WINDOW_BITS = {"gzip": 31, "zlib": 15}
 LFS_POINTER = called("lfs")
@@ -28,6 +29,8 @@ _ADVICE = {
 
 
 class Sniff(NamedTuple):
+    """What the start of a file shows. `other_format` names it in words, if it is known not to be a TFRecord file."""
+
     compression: str | None = None
     is_tfrecord: bool = False  # If not, and it is nothing else either, it may be a damaged one.
     other_format: str | None = None
@@ -35,8 +38,9 @@ class Sniff(NamedTuple):
 
 
 def compression_of(file: File) -> str | None:
-    """For a file that has to hold TFRecords."""
-    if (kind := sniff(file)).other_format:
+    """Return the compression of a file that has to hold TFRecords. One of another format is an error."""
+    kind = sniff(file)
+    if kind.other_format:
         raise SourceError(f"{file.path} is {kind.other_format}, not a TFRecord file.", kind.advice)
     return kind.compression
 
@@ -50,7 +54,8 @@ def sniff(file: File) -> Sniff:
         return Sniff(None, False, *other)
     found = _inside(start)
     if not (found and found.is_tfrecord) and len(start) < file.size:
-        found = _inside(start := file.read(0, 128 * KiB))  # A gzip header can hold 64 KiB of extra fields.
+        start = file.read(0, 128 * KiB)  # A gzip header can hold 64 KiB of extra fields.
+        found = _inside(start)
     if found is not None:
         return found
     if start.startswith(b"\x1f\x8b") and start[2:3] in b"\x08":
@@ -60,11 +65,11 @@ def sniff(file: File) -> Sniff:
 
 
 def _inside(start: bytes) -> Sniff | None:
-    """What a compressed file holds, if its start inflates."""
+    """Return what a compressed file holds, or None if its start does not inflate."""
     for compression, bits in WINDOW_BITS.items():
         inflater = zlib.decompressobj(bits)
         try:
-            first = inflater.decompress(start, 12)
+            first = inflater.decompress(start, HEADER_BYTES)
             if _starts_with_header(first) or (not first and inflater.eof):
                 return Sniff(compression, True)
             first += inflater.decompress(inflater.unconsumed_tail, 4 * KiB)
@@ -78,11 +83,15 @@ def _inside(start: bytes) -> Sniff | None:
 
 
 def _starts_with_header(start: bytes) -> bool:
-    return len(start) >= 12 and _core.masked_crc(start[:8]) == int.from_bytes(start[8:12], "little")
+    if len(start) < HEADER_BYTES:
+        return False
+    return _core.masked_crc(start[:8]) == int.from_bytes(start[8:HEADER_BYTES], "little")
 
 
 def _other_format(start: bytes) -> tuple[str, str] | None:
-    if (name := format_of(start)) in _ADVICE:
+    """Return what to call a file of another format, and advice. Return None if it may be a damaged TFRecord file."""
+    name = format_of(start)
+    if name in _ADVICE:
         return called(name), _ADVICE[name]
     text = start.decode("utf-16" if start[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", "replace")
     if len(start) < 3 or not "".join(text.split()).isprintable() or 10 * text.count("\ufffd") > len(text):

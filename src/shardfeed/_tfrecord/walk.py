@@ -1,4 +1,4 @@
-"""Going through a file's frames from end to end, checking every CRC, and finding the way past damage."""
+"""Goes through a file's frames from end to end, checks every CRC, and finds the way past damage."""
 
 from __future__ import annotations
 
@@ -15,10 +15,11 @@ from .._base.units import KiB, MiB
 from .._storage.files import File
 from .damage import PROBLEMS, Damage
 
-HEADER_BYTES = 12
-FRAMING_BYTES = 16
+HEADER_BYTES = 12  # A frame's length, and the CRC of that.
+FRAMING_BYTES = 16  # The header, and the CRC after the payload.
 _STEP_BYTES = MiB
 _SHORT_BYTES = 256 * KiB
+_CRC_MASK = 0xA282EAD8  # TFRecord stores a CRC rotated by 15 bits, with this added.
 
 
 class FrameRun(NamedTuple):
@@ -26,22 +27,26 @@ class FrameRun(NamedTuple):
 
     offset: int
     data: memoryview
-    starts: Array  # In `data`.
+    starts: Array  # Where each frame starts in `data`.
 
 
 def walk(file: File) -> Iterator[FrameRun | Damage]:
-    """Everything in a file of plain frames. Its size is not used, as an inflating file does not know it."""
+    """Yield all runs and damage in a file of plain frames. Its size is not used, as an inflating file has none."""
     blocks = Blocks(file)
-    file = blocks if file.size < 0 else file  # One reader, so that inflating never has to go back.
+    if file.size < 0:
+        file = blocks  # With one reader, inflating never has to go back.
     buffer = bytearray(_STEP_BYTES)
-    data, at_end = memoryview(b""), False  # What is left in the buffer, from `offset` in the file.
+    data = memoryview(b"")  # This is what is left in the buffer, from `offset` in the file.
+    at_end = False
     record = offset = 0
     with file.open() as stream:
         while True:
             starts, end, fault, claimed = _core.scan_frames(data)
             if end:
                 yield FrameRun(offset, data[:end], starts)
-            record, offset, data = record + len(starts), offset + end, data[end:]
+            record += len(starts)
+            offset += end
+            data = data[end:]
             raise_if_stopped()
             if at_end and not data:
                 return
@@ -53,31 +58,39 @@ def walk(file: File) -> Iterator[FrameRun | Damage]:
                     buffer = bytearray(needed + HEADER_BYTES)
                 buffer[: len(rest)] = rest
                 held = len(rest) + stream.readinto(memoryview(buffer)[len(rest) :])  # type: ignore[attr-defined]
-                data, at_end = memoryview(buffer)[:held], held < len(buffer)
+                data = memoryview(buffer)[:held]
+                at_end = held < len(buffer)
                 continue
             yield Damage(record, offset, _problem(fault, claimed, len(data)))
-            if (resume := _next_frame(blocks, offset)) is None:
+            resume = _next_frame(blocks, offset)
+            if resume is None:
                 return
             if resume > offset + len(data):
                 stream.seek(resume)
-            record, offset, data = record + 1, resume, data[resume - offset :]
+            record += 1
+            data = data[resume - offset :]
+            offset = resume
 
 
 class Blocks(File):
-    """Holds the blocks read last. Getting past damage takes many small reads, and damage comes in swarms."""
+    """Caches the blocks of a file that were read last. Getting past damage takes many small reads near each other."""
 
     def __init__(self, file: File) -> None:
-        self.path, self.identity, self.size = file.path, file.identity, file.size
+        self.path = file.path
+        self.identity = file.identity
+        self.size = file.size
         self._block = functools.lru_cache(8)(lambda number: file.read(number * _STEP_BYTES, _STEP_BYTES))
 
     def read(self, offset: int, length: int) -> bytes:
         pieces = []
         while length > 0:
             number, start = divmod(offset, _STEP_BYTES)
-            if not (piece := self._block(number)[start : start + length]):
+            piece = self._block(number)[start : start + length]
+            if not piece:
                 break
             pieces.append(piece)
-            offset, length = offset + len(piece), length - len(piece)
+            offset += len(piece)
+            length -= len(piece)
         return b"".join(pieces)
 
 
@@ -92,7 +105,7 @@ def _problem(fault: str, claimed: int, held: int) -> str:
 
 
 def _length_at(file: File, offset: int) -> int | None:
-    """The payload size that an intact header there claims."""
+    """Return the payload size that the header at this offset claims, or None if no intact header is there."""
     header = file.read(offset, HEADER_BYTES)
     return struct.unpack_from("<Q", header)[0] if _core.find_header(header) == 0 else None
 
@@ -103,7 +116,7 @@ def _is_boundary(file: File, offset: int) -> bool:
 
 
 def _next_frame(file: File, offset: int) -> int | None:
-    """Where the frames go on after the damaged one at `offset`.
+    """Return where the frames go on after the damaged one at `offset`, or None if they do not.
 
     Its own length counts for more than a search, because a payload can hold frames that are not this file's.
     """
@@ -118,7 +131,7 @@ def _next_frame(file: File, offset: int) -> int | None:
 
 
 def _search(file: File, at: int, goal: int, stop: float = math.inf) -> int | None:
-    """The first header from `at` whose frames lead to `goal` or beyond."""
+    """Return the first header from `at` on whose frames lead to `goal` or beyond."""
     step = 256
     while at < stop:
         raise_if_stopped()
@@ -126,7 +139,8 @@ def _search(file: File, at: int, goal: int, stop: float = math.inf) -> int | Non
         data = file.read(at, int(min(step, stop - at + HEADER_BYTES - 1)))
         if len(data) < HEADER_BYTES:
             break
-        view, skipped = memoryview(data), 0
+        view = memoryview(data)
+        skipped = 0
         while (found := _core.find_header(view[skipped:])) >= 0:
             skipped += found + 1
             if _frames_reach(file, at + skipped - 1, goal):
@@ -136,26 +150,34 @@ def _search(file: File, at: int, goal: int, stop: float = math.inf) -> int | Non
 
 
 def _end_of_intact_data(file: File, offset: int) -> int | None:
-    """Where the frame at `offset` ends, if its payload is intact although its header is not."""
+    """Return where the frame at `offset` ends, if its payload is intact although its header is not."""
     header = file.read(offset, HEADER_BYTES)
     if len(header) < HEADER_BYTES:
         return None
     stated, crc = struct.unpack("<QI", header)
-    one_bit_away = (stated ^ 1 << bit for bit in range(64))
-    for length in [*(n for n in one_bit_away if _core.masked_crc(struct.pack("<Q", n)) == crc), stated]:
-        stored = file.read(offset + HEADER_BYTES + length, 4) if length <= _core.MOST_PAYLOAD_BYTES else b""
+    # One flipped bit of the length can be mended by the header's CRC. Otherwise only that CRC may be wrong.
+    one_bit_away = (stated ^ (1 << bit) for bit in range(64))
+    mended = [length for length in one_bit_away if _core.masked_crc(struct.pack("<Q", length)) == crc]
+    for length in [*mended, stated]:
+        end: int = offset + length + FRAMING_BYTES
+        stored = file.read(end - 4, 4) if length <= _core.MOST_PAYLOAD_BYTES else b""
+        if len(stored) < 4:
+            continue
         # A wild length must not cost a checksum of all that it covers.
-        if len(stored) == 4 and (
-            length <= _SHORT_BYTES or length != stated or _is_boundary(file, offset + length + FRAMING_BYTES)
+        is_plausible = length <= _SHORT_BYTES or length != stated or _is_boundary(file, end)
+        if is_plausible and _masked_crc_of(file, offset + HEADER_BYTES, length) == int.from_bytes(
+            stored, "little"
         ):
-            payload_crc = 0
-            for at in range(0, length, _STEP_BYTES):
-                piece = file.read(offset + HEADER_BYTES + at, min(_STEP_BYTES, length - at))
-                payload_crc = _core.crc32c(piece, payload_crc)
-            masked = ((payload_crc >> 15 | payload_crc << 17) + 0xA282EAD8) % 2**32
-            if masked == int.from_bytes(stored, "little"):
-                return offset + length + FRAMING_BYTES  # type: ignore[no-any-return]
+            return end
     return None
+
+
+def _masked_crc_of(file: File, offset: int, length: int) -> int:
+    """Return the CRC that a frame would store for these bytes, which are read a step at a time."""
+    crc = 0
+    for at in range(0, length, _STEP_BYTES):
+        crc = _core.crc32c(file.read(offset + at, min(_STEP_BYTES, length - at)), crc)
+    return ((crc >> 15 | crc << 17) + _CRC_MASK) % 2**32
 
 
 def _frames_reach(file: File, offset: int, goal: int) -> bool:

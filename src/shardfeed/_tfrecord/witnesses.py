@@ -15,16 +15,18 @@ from .._arrays import Array
 
 MOST_WITNESSES = 4096
 CRC_BYTES = 4
-_GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)  # Its fraction, in 64 bits.
+_GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)  # This is its fractional part, in 64 bits.
 
 
 class Witnesses(NamedTuple):
-    records: Array  # Rising int64.
-    crcs: Array  # uint32, masked as in the frames.
+    """The numbers of some of a shard's records, and the CRC of each one's payload."""
+
+    records: Array  # They are int64, and rise.
+    crcs: Array  # They are uint32, masked as in the frames.
 
     @classmethod
     def of_last(cls, records: int, ending: bytes) -> Witnesses:
-        """The one witness that the last bytes of a plain shard give."""
+        """Return the one witness that the last bytes of a plain shard give."""
         return cls(np.array([records - 1]), np.array([int.from_bytes(ending[-CRC_BYTES:], "little")], "u4"))
 
 
@@ -32,7 +34,7 @@ NO_WITNESSES = Witnesses(np.zeros(0, np.int64), np.zeros(0, np.uint32))
 
 
 class WitnessChooser:
-    """Takes runs of frames in order. Its choice does not depend on how they were cut into runs.
+    """Chooses witnesses from runs of frames, which come in order. How they are cut into runs makes no difference.
 
     A record is chosen if the fraction of its number times the golden ratio is under a limit, which is halved
     whenever too many are. That spreads them evenly, and yet with no fixed step, which could miss every record of
@@ -44,7 +46,7 @@ class WitnessChooser:
         self._chosen = self._last = NO_WITNESSES
 
     def add(self, first_record: int, data: Array, ends: Array) -> None:
-        """The frame of record `first_record + i` ends at `data[ends[i]]`."""
+        """Add a run of frames. That of record `first_record + i` ends at `data[ends[i]]`."""
         rows = self._under_limit(np.arange(first_record, first_record + len(ends)))
         while len(self._chosen.records) + len(rows) > MOST_WITNESSES:
             self._limit //= 2
@@ -61,7 +63,7 @@ class WitnessChooser:
         return np.flatnonzero(records.view(np.uint64) * _GOLDEN_RATIO <= np.uint64(self._limit))
 
     def finish(self) -> Witnesses:
-        """The last record is always among them."""
+        """Return the witnesses. The last record is always among them."""
         if np.array_equal(self._chosen.records[-1:], self._last.records):
             return self._chosen
         return _joined(self._chosen, self._last)

@@ -1,4 +1,4 @@
-"""Checking files afresh, whatever a cache says of them, and saving what is intact in them."""
+"""Verifies files afresh, whatever a cache says of them, and repairs them by saving what is intact."""
 
 from __future__ import annotations
 
@@ -30,23 +30,24 @@ from .opening import find_faults
 
 @dataclass
 class Checked:
-    """One file. Each fault is a sentence that names it."""
+    """What checking one file found. Each fault is a sentence that names the file."""
 
-    records: int = 0  # The intact ones.
+    records: int = 0  # This counts the intact ones.
     faults: list[str] = field(default_factory=list)
 
 
 def verify(
     files: Sequence[FoundShard], indexes: IndexFolder, executor: Executor, bar: Progress
 ) -> Iterator[Checked]:
-    """`bar` counts the files' own bytes."""
+    """Check every record of the files, and yield a result for each file. `bar` counts the files' own bytes."""
     advance = bar.advance if executor.local else unreported
     # A task for a cluster should not carry the whole manifest.
     bare = (dataclasses.replace(found, manifest=None, tfds=None) for found in files)
     tasks = [functools.partial(_check, found, advance) for found in bare]
     for found, checked in zip(files, executor.run(tasks), strict=True):
         if found.file is not None:
-            bar.advance(0 if executor.local else found.file.size)
+            if not executor.local:
+                bar.advance(found.file.size)
             cached = indexes.summary(found.file) if checked.faults else None
             if cached is not None and cached.records != checked.records:
                 indexes.forget(found.file)  # It decayed after it was indexed.
@@ -67,7 +68,7 @@ def _check(found: FoundShard, advance: Advance) -> Checked:
 
 
 def _sentences(found: FoundShard, summary: Summary | None) -> list[str]:
-    """Without the advice, which a list of faults should give only once."""
+    """Return a file's faults without their advice, which a list of faults should give only once."""
     return [error.problem for error in find_faults(found, summary)]
 
 
@@ -76,12 +77,14 @@ def _faults_in_contents(found: FoundShard, summary: Summary) -> Iterator[str]:
     accounted = summary.records + sum(damage.lost for damage in summary.damage)
     if summary.damage and expected is not None and accounted < expected:
         yield f"{found.path} has {counted(summary.records, 'intact record')}, and should hold {expected:,}."
-    if summary.survey.holds_examples and (strangers := summary.survey.strangers):
+    strangers = summary.survey.strangers
+    if strangers and summary.survey.holds_examples:
         yield f"{found.path} holds Examples, and also {counted(strangers, 'record')} of another kind."
 
 
 def _faults_in_own_files(found: FoundShard, file: File, check_bytes: bool) -> Iterator[str]:
-    if (entry := found.entry) is None:
+    entry = found.entry
+    if entry is None:
         return
     # The frames' checksum has covered a plain file. A compressed one can change and still inflate the same.
     packed = entry.crc32c != entry.data_crc32c
@@ -113,7 +116,9 @@ def repair(discovery: Discovery, store: Store, path: str, overwrite: bool, bar: 
 
 
 def _refuse_output(discovery: Discovery, store: Store, path: str, overwrite: bool) -> None:
-    if (target := store.file(path)) is None:
+    """Refuse to repair onto a folder, a part of the input, or without `overwrite` any file that exists."""
+    target = store.file(path)
+    if target is None:
         if path.endswith("/") or store.list(path) is not None:
             raise UsageError(f"{path} is a folder. Give -o the name of a new file.")
         if os.path.exists(path):
@@ -135,7 +140,8 @@ def _is_same(one: File, other: File) -> bool:
 def _copy_intact(found: FoundShard, write: Callable[[memoryview], object], bar: Progress) -> Checked:
     if found.file is None:
         return Checked(0, _sentences(found, None))
-    copied, frames = Checked(), plain_frames(found.file)
+    copied = Checked()
+    frames = plain_frames(found.file)
     for run in walk(frames):
         if isinstance(run, Damage):
             copied.faults.append(run.describe(found.path))

@@ -4,6 +4,12 @@ While it is unfinished, a hidden work folder holds the plan and a receipt for ea
 dataset's shards go straight into place. Those that replace a dataset, or add to it, wait in the work folder
 until all are there, and are then moved as a commit note says. A change has happened once readers can see it. So a
 move that a kill cut short is finished if it has begun to remove the old dataset, and is otherwise undone.
+
+    claim --> writing --a new dataset: write the manifest-------------------> done
+                ^  |                                                            ^
+                |  '--a replacement or append: write the commit note--> moving -'
+                |                                                         |
+                '--- `settle` after a kill, if readers saw no change -----'
 """
 
 from __future__ import annotations
@@ -57,7 +63,7 @@ class Target:
         overwrite: bool,
         append: bool,
     ) -> Self:
-        """From the options as users give them."""
+        """Make a target from the options as users give them."""
         settings = parse_bytes("shard_bytes", shard_bytes), checked_compression(compression)
         return cls(*store_for(dest, storage_options), *settings, overwrite, append)
 
@@ -71,8 +77,9 @@ class Target:
         return None if text is None else Manifest.from_bytes(text, path)
 
     def base(self, features: Schema) -> Manifest | None:
-        """The dataset that is appended to, if any, with the specs that `features` gives it."""
-        if not self.append or (old := self.manifest()) is None or not (old.records or old.schema):
+        """Return the dataset that is appended to, if any, with the specs that `features` gives it."""
+        old = self.manifest() if self.append else None
+        if old is None or not (old.records or old.schema):
             return None
         if self.compression not in (None, old.compression):
             raise UsageError(f"The shards of {self.name} are not compressed.", "Append without compression.")
@@ -82,7 +89,7 @@ class Target:
         return dataclasses.replace(old, schema=old.schema | features)
 
     def locked(self, purpose: str = "") -> AbstractContextManager[None]:
-        """It waits for a writer that has the same `purpose`, if one is given."""
+        """Lock the folder. If a `purpose` is given, wait for a writer that has the same one."""
         if self.store.file(self.folder) is not None:
             raise SourceError(
                 f"{self.name} is a file, but a dataset is a folder.", "Pick another destination."
@@ -107,8 +114,9 @@ class Written(NamedTuple):
 
 
 class Destination:
-    """`plan` stands for everything that decides the bytes; None if that is not known beforehand.
+    """Claims a target's folder, records the progress of its conversion, and commits the result.
 
+    `plan` stands for everything that decides the bytes, and is None if that is not known beforehand.
     With `parts`, that many independent writers of one `run` share the work folder. Whoever changes anything through
     it holds the target's lock.
     """
@@ -121,17 +129,21 @@ class Destination:
         parts: int = 0,
         run: str | None = None,
     ) -> None:
-        self.target, self.store, self.name = target, target.store, target.name
+        self.target = target
+        self.store = target.store
+        self.name = target.name
         self.folder = self.store.absolute(target.folder)
         self.work = join(self.folder, WORK_FOLDER)
-        # For the manifest.
+        # The writer sets these two, for the manifest.
         self.recipe: str | None = None
         self.joined: JoinedParts | None = None
         self.base: Manifest | None = None  # What is appended to.
-        # Says, for the features that were written, whether several records were made from one.
+        # This says, for the features that were written, whether several records were made from one.
         self.overlaps: Callable[[Schema], bool] = lambda _: False
         self._old: Manifest | None = None
-        self._plan, self._features, self._parts = plan, features or {}, parts
+        self._plan = plan
+        self._features = features or {}
+        self._parts = parts
         self._run = run
 
     @property
@@ -162,11 +174,13 @@ class Destination:
 
     def _plan_note(self, old: Manifest | None) -> dict[str, Any]:
         note: dict[str, Any] = {"version": WORK_VERSION, "plan": self._plan, "replacing": self._stamp(old)}
-        return note | ({"parts": self._parts, "run": self._run} if self._parts else {})
+        if self._parts:
+            note |= {"parts": self._parts, "run": self._run}
+        return note
 
     @staticmethod
     def _stamp(manifest: Manifest | None) -> str:
-        """Tells one state of the dataset from the next. Empty where there is no dataset."""
+        """Return a hash that tells one state of the dataset from the next. It is empty where there is no dataset."""
         return "" if manifest is None else hashlib.sha256(manifest.to_bytes()).hexdigest()[:16]
 
     def is_begun(self) -> bool:
@@ -174,18 +188,23 @@ class Destination:
         return self._note(PLAN) == self._plan_note(self.target.manifest()) and not self._note(COMMIT)
 
     def claim(self) -> None:
+        """Take the folder for this plan. Work on the same plan is kept, and progress on another is not lost unasked."""
         self.settle()
-        store, target, earlier = self.store, self.target, self._note(PLAN)
+        store = self.store
+        target = self.target
+        earlier = self._note(PLAN)
         self._old = target.manifest()
         if self._old and not (target.overwrite or target.append):
             raise target.exists_error()
         files = store.list(self.folder) or {}
-        begun = {name for name in files if earlier and not earlier["replacing"] and OWN_FILE.fullmatch(name)}
+        is_unfinished_in_place = bool(earlier) and not earlier["replacing"]
+        begun = set(filter(OWN_FILE.fullmatch, files)) if is_unfinished_in_place else set()
         ours = set(self._old.files) if self._old else begun
-        strangers = [n for n in files if (".tfrecord" in n or OWN_FILE.fullmatch(n)) and n not in ours]
-        if strangers := sorted(name for name in strangers if not name.startswith(".")):
+        shard_like = [name for name in files if ".tfrecord" in name or OWN_FILE.fullmatch(name)]
+        others = sorted(name for name in shard_like if name not in ours and not name.startswith("."))
+        if others:
             raise SourceError(
-                f"{self.name} holds TFRecord files that are not part of a shardfeed dataset ({listing(strangers, 3)}), "
+                f"{self.name} holds TFRecord files that are not part of a shardfeed dataset ({listing(others, 3)}), "
                 "and readers would mix them with the new ones.",
                 "Move them, or pick another folder.",
             )
@@ -208,8 +227,10 @@ class Destination:
         self._save(PLAN, note)
 
     def settle(self) -> bool:
-        """Deal with a commit that was cut short. True if it now stands, and only had to be tidied away."""
-        store, earlier, commit = self.store, self._note(PLAN), self._note(COMMIT)
+        """Finish or undo a commit that was cut short. Return True if it now stands, and only had to be tidied away."""
+        store = self.store
+        earlier = self._note(PLAN)
+        commit = self._note(COMMIT)
         if commit:
             self._sweep(self.folder)
         manifest = self.target.manifest()
@@ -227,9 +248,11 @@ class Destination:
         return True
 
     def _has_progress(self, plan_note: dict[str, Any]) -> bool:
-        """Parts write without holding the lock, so they may be at work."""
-        if "parts" in plan_note or not plan_note.get("plan"):
-            return "parts" in plan_note
+        """Whether there is work that a rerun could keep."""
+        if "parts" in plan_note:
+            return True  # Parts write without holding the lock, so they may be at work now.
+        if not plan_note.get("plan"):
+            return False
         return any("done-" in name for name in self.store.list(self.work, recursive=True) or ())
 
     def _sweep(self, folder: str) -> None:
@@ -239,7 +262,7 @@ class Destination:
                 self.store.delete(join(folder, name))
 
     def save_receipts(self, first: int, written: Written) -> None:
-        """Only after the last of these shards can a conversion carry on."""
+        """Note that shards are finished, numbered from `first`. A rerun can carry on only after the last of them."""
         if self._plan is not None:
             for number, entry in enumerate(written.entries, first):
                 last = entry is written.entries[-1]
@@ -247,29 +270,39 @@ class Destination:
                 self._save(f"done-{number:05d}.json", {"number": number, "shard": vars(entry), **ending})
 
     def receipts(self) -> Written:
-        """The first shards that an earlier run finished, as far as they are still as it left them."""
-        entries, skipped, kept, next_piece = list[ShardEntry](), [], 0, 0
+        """Return the first shards that an earlier run finished, as far as they are still as it left them."""
+        entries: list[ShardEntry] = []
+        skipped = []
+        kept = next_piece = 0
         files = self.store.list(self.shard_folder.path) or {}
         while receipt := self._note(f"done-{len(entries):05d}.json"):
-            entries.append(entry := ShardEntry(**receipt["shard"]))
+            entry = ShardEntry(**receipt["shard"])
+            entries.append(entry)
             if not all(name in files for name in entry.files) or files[entry.name].size != entry.file_bytes:
                 break
             # A power cut can empty a local file that was renamed into place. An object store cannot.
             if not self.store.cost.waits and file_crc(files[entry.name]) != entry.crc32c:
                 break
-            if (following := receipt["next"]) is not None:
+            if receipt["next"] is not None:
                 skipped += receipt["skipped"]
-                kept, next_piece = len(entries), following
+                kept = len(entries)
+                next_piece = receipt["next"]
         return Written(entries[:kept], skipped, next_piece)
 
     def note_skipped(self, rows: list[str]) -> list[str]:
-        """All rows skipped so far. Only one pass of a conversion skips any, but a rerun may start after it."""
+        """Save the rows that were skipped, and return all so far.
+
+        Only one pass of a conversion skips any, but a rerun may start after it.
+        """
         if rows:
             self._save("skipped.json", {"rows": rows})
         return rows or self._note("skipped.json").get("rows", [])
 
     def commit(self, manifest: Manifest, folders: Sequence[str] = ()) -> None:
-        """`folders` says where in the work folder each shard lies, if not in `shard_folder`."""
+        """Make the new shards the dataset.
+
+        `folders` says where each lies in the work folder, if not in `shard_folder`.
+        """
         self._sweep(self.shard_folder.path)
         manifest = dataclasses.replace(
             manifest, made_from=(self.recipe,) if self.recipe else (), parts=self.joined
@@ -277,7 +310,8 @@ class Destination:
         self._publish(dataclasses.replace(manifest, overlapping=self.overlaps(manifest.schema)), folders)
 
     def _publish(self, manifest: Manifest, folders: Sequence[str]) -> None:
-        store, base = self.store, self.base
+        store = self.store
+        base = self.base
         if self._old is None and not folders:
             for name in (store.list(self.folder) or {}).keys() - set(manifest.files):
                 if OWN_FILE.fullmatch(name):  # A cluster wrote it ahead, in vain.
@@ -286,8 +320,11 @@ class Destination:
             clear_work(store, self.folder)
             return
         folders = folders or [self.shard_folder.path] * len(manifest.shards)
-        shards = [pair for pair in zip(folders, manifest.shards, strict=True) if pair[1].records or not base]
-        entries = [entry.numbered(n) for n, (_, entry) in enumerate(shards, len(base.shards) if base else 0)]
+        shards = list(zip(folders, manifest.shards, strict=True))
+        if base:  # An append adds no empty shard.
+            shards = [(path, entry) for path, entry in shards if entry.records]
+        first_number = len(base.shards) if base else 0
+        entries = [entry.numbered(number) for number, (_, entry) in enumerate(shards, first_number)]
         manifest = dataclasses.replace(manifest, shards=entries)
         note = {
             "version": WORK_VERSION,
@@ -300,6 +337,7 @@ class Destination:
         finish_commit(store, self.folder)
 
     def _extended(self, base: Manifest, added: Manifest) -> Manifest:
+        """Return the manifest of a dataset after an append."""
         if not added.shards:
             return base
         if bool(base.opaque) != bool(added.opaque):
@@ -308,6 +346,7 @@ class Destination:
         if not is_bare:  # Bare payloads may be of any message.
             expect_fit(base.schema, added.schema, self.name)
         contents = [(shard.records, shard.data_crc32c) for shard in base.shards + added.shards]
+        # That reads two ways: as a job that was run twice, or as records that truly repeat. Keeping them loses nothing.
         if contents[-2 * len(added.shards) : len(base.shards)] == contents[len(base.shards) :]:
             warn(f"{self.name} ended with these very records already, so now it holds them twice.")
         return dataclasses.replace(

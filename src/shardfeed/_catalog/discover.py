@@ -1,4 +1,4 @@
-"""From the paths given to `open` to the files that hold records, and whatever describes them."""
+"""Finds the files that hold records, and whatever describes them, from the paths given to `open`."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from .tfds import TfdsInfo
 
 INFO = "dataset_info.json"
-# The folder or file of a TFDS build that was killed, or is still going.
+# This matches the folder or file of a TFDS build that was killed, or is still going.
 _UNFINISHED = re.compile(r"(^|/)incomplete\.(\w{6}_|[0-9a-f]{32})|\.incomplete\w{6}/")
 _SHARD_NAME = re.compile(r"tfrec|\.records?\b|\d-of-\d|^part-", re.IGNORECASE)
 
@@ -44,12 +44,14 @@ class FoundShard:
     entry: ShardEntry | None = None
     index_file: File | None = None
     tfds: TfdsInfo | None = None
-    expected_records: int | None = None  # As the manifest or TFDS gives it.
+    expected_records: int | None = None  # The count that the manifest or TFDS gives.
     kept: range | None = None  # Its records that are in a slice of a split.
 
 
 @dataclass
 class Discovery:
+    """The shards that some paths stand for. `name` is what messages call them all."""
+
     name: str
     files: list[FoundShard] = field(default_factory=list)
     gaps: list[str] = field(default_factory=list)  # A sentence for each series that lacks shards.
@@ -61,11 +63,15 @@ def discover(
     storage_options: StorageOptions = None,
     destination: str = "",
 ) -> Discovery:
-    """`destination` is the folder that a conversion writes to, which is no part of its source."""
+    """Find the shards of some paths. `destination` is where a conversion writes, which is no part of its source."""
     given = path_list(paths)
-    chosen, left_to_choose = _of_one_split(given, split, storage_options) if given[1:] else (given, split)
+    chosen, left_to_choose = (
+        _of_one_split(given, split, storage_options) if len(given) > 1 else (given, split)
+    )
     inner_split = split if chosen == given else None
-    finder, spelled_out, file_paths = _Finder(inner_split, destination), [], list[str]()
+    finder = _Finder(inner_split, destination)
+    spelled_out = []
+    file_paths: list[str] = []
     for store, path in places(chosen, storage_options):
         finder.add(store, path)
         spelled_out.append(path)
@@ -88,7 +94,7 @@ def discover(
 def _of_one_split(
     given: list[str], split: str | None, storage_options: StorageOptions
 ) -> tuple[list[str], str | None]:
-    """The chosen ones of several paths, and `split` unless their names have answered it."""
+    """Return the chosen ones of several paths, and `split` unless their names have answered it."""
     from .._storage.splits import choose_listed
 
     paths = [store.absolute(path) for store, path in (store_for(one, storage_options) for one in given)]
@@ -97,41 +103,54 @@ def _of_one_split(
 
 
 class _Finder:
+    """Collects the shards of one path after another, and reads each folder's manifest or TFDS description once."""
+
     def __init__(self, split: str | None, destination: str) -> None:
         self.files: list[FoundShard] = []
         self.gaps: list[str] = []
         self.chose_split = False
-        self._split, self._destination = split, destination
+        self._split = split
+        self._destination = destination
         self._beside: dict[str, tuple[Manifest | None, TfdsInfo | None]] = {}
 
     def add(self, store: Store, path: str) -> None:
+        """Add the shards of a file, a dataset of ours, or any other folder or pattern."""
         may_be_folder = not (store.cost.waits and "*" in path)
-        if may_be_folder and (file := store.file(path)) is not None:
-            manifest, tfds = self._descriptions(store, _parent(path))
-            if file.name == MANIFEST and manifest:
-                self._add_own(store, _parent(path), manifest, is_whole_folder=False)
-            elif file.name == INFO and tfds:
-                self._add_tfds_split(_listing(store, _parent(path)), "", tfds)
-            else:
-                if not self.files:
-                    refuse_others(path, [file.name], lambda _: file)
-                self.files.append(self._described(store, path, file))
-        elif may_be_folder and (manifest := self._descriptions(store, path)[0]):
-            self._add_own(store, path, manifest)
+        if may_be_folder:
+            file = store.file(path)
+            if file is not None:
+                self._add_file(store, path, file)
+                return
+            manifest, _ = self._descriptions(store, path)
+            if manifest:
+                self._add_own(store, path, manifest)
+                return
+        self.chose_split = True
+        found = _finished(_listing(store, path).outside(self._destination))
+        if not self._add_tfds(found):
+            if not self.files:
+                refuse_others(found.path, found.names, found.find, found.litter)
+            self._add_shards(found)
+
+    def _add_file(self, store: Store, path: str, file: File) -> None:
+        """Add one shard, or all that a manifest or a TFDS description lists."""
+        manifest, tfds = self._descriptions(store, _parent(path))
+        if file.name == MANIFEST and manifest:
+            self._add_own(store, _parent(path), manifest, is_whole_folder=False)
+        elif file.name == INFO and tfds:
+            self._add_tfds_split(_listing(store, _parent(path)), "", tfds)
         else:
-            self.chose_split = True
-            found = _finished(_listing(store, path).outside(self._destination))
-            if not self._add_tfds(found):
-                if not self.files:
-                    refuse_others(found.path, found.names, found.find, found.litter)
-                self._add_shards(found)
+            if not self.files:
+                refuse_others(path, [file.name], lambda _: file)
+            self.files.append(self._described(store, path, file))
 
     def _add_shards(self, found: Listing) -> None:
         from .._storage.choosing import choose_files, without_backups
 
-        store, root = found.store, found.root
+        store = found.store
+        root = found.root
         for folder in dict.fromkeys(_parent(root + name) for name in found.names):
-            self._descriptions(store, folder)  # It refuses a dataset that is unfinished.
+            self._descriptions(store, folder)  # This refuses a dataset that is unfinished.
         found = _shards_among(without_backups(found))
         chosen, gaps, _ = choose_files(found, self._split, self._tfds_splits(found))
         self.gaps += gaps
@@ -149,18 +168,21 @@ class _Finder:
             self._note_unmatched(chosen, whole)
 
     def _note_unmatched(self, found: Listing, whole: set[str]) -> None:
-        """Shards of our own that the pattern would match if they were there, or if they were finished."""
-        store, paths = found.store, {found.root + name for name in found.names}
+        """Note as gaps the shards of our own that the pattern would match if they were there, or were finished."""
+        store = found.store
+        paths = {found.root + name for name in found.names}
         folders = {_parent(path) for path in paths}
         if "*" in _parent(found.path) and not store.cost.waits and self._split is None:
             folders |= {path for path in store.glob(_parent(found.path)) if store.file(path) is None}
         for folder in sorted(folders - whole):
             manifest = self._descriptions(store, folder)[0]
             for entry in manifest.shards if manifest else ():
-                if (path := join(folder, entry.name)) not in paths and store.file(path) is None:
+                path = join(folder, entry.name)
+                if path not in paths and store.file(path) is None:
                     self.gaps.append(f"{path} is missing, though its manifest lists it.")
 
     def _descriptions(self, store: Store, folder: str) -> tuple[Manifest | None, TfdsInfo | None]:
+        """Return a folder's manifest and its TFDS description. At most one of them is not None."""
         folder = folder.rstrip("/") or "/"
         if folder not in self._beside:
             path = join(folder, MANIFEST)
@@ -174,20 +196,28 @@ class _Finder:
         return self._beside[folder]
 
     def _add_own(self, store: Store, folder: str, manifest: Manifest, is_whole_folder: bool = True) -> None:
-        if not (files := store.list(folder)):  # A web server may not list folders.
+        """Add the shards that a manifest of ours lists."""
+        files = store.list(folder)
+        if not files:  # A web server may not list folders.
             paths = [join(folder, name) for name in manifest.files]
             files = {file.name: file for file in files_at(store, paths).values()}
         if is_whole_folder:
             _refuse_unlisted(store, folder, files.keys() - set(manifest.files))
         for entry in manifest.shards:
-            path, index_file = join(folder, entry.name), files.get(entry.index or "")
-            self.files.append(
-                FoundShard(path, files.get(entry.name), manifest, entry, index_file, None, entry.records)
+            found = FoundShard(
+                join(folder, entry.name),
+                files.get(entry.name),
+                manifest,
+                entry,
+                index_file=files.get(entry.index or ""),
+                expected_records=entry.records,
             )
+            self.files.append(found)
 
     def _add_tfds(self, found: Listing) -> bool:
-        """If these are the files of TFDS datasets, add those that their descriptions name."""
-        names, described = set(found.names), {}
+        """If these are the files of TFDS datasets, add those that their descriptions name, and return True."""
+        names = set(found.names)
+        described = {}
         for folder in (name.removesuffix(INFO) for name in found.names if name.rpartition("/")[2] == INFO):
             tfds = self._descriptions(found.store, _parent(found.root + folder + INFO))[1]
             if tfds and any(folder + name in names for name in tfds.split_by_shard):
@@ -211,14 +241,16 @@ class _Finder:
     def _add_tfds_split(self, found: Listing, folder: str, tfds: TfdsInfo) -> None:
         from .._storage.splits import Splits
 
-        self.chose_split, names = True, set(found.names)
+        self.chose_split = True
+        names = set(found.names)
         present = Splits(
             {name: split for name, split in tfds.split_by_shard.items() if folder + name in names}
         )
         if self._split is None:
-            present.chosen(None, found.path)
+            present.chosen(None, found.path)  # This refuses a folder that holds several splits.
         # Without a choice, the only split that is here is meant. But it does not stand in for `train`.
-        choice = self._split or ("train" if tfds.splits.get("train") else next(iter(present.names), "train"))
+        default = "train" if tfds.splits.get("train") else next(iter(present.names), "train")
+        choice = self._split or default
         for name in tfds.split_names(choice):
             if name not in present.names:
                 lacks = "lists, but has no files for," if tfds.splits.get(name) else "has no"
@@ -226,24 +258,30 @@ class _Finder:
                     f"{found.path} {lacks} split {name!r}.",
                     f"It has files for: {listing(present.names)}. Choose with split= (--split).",
                 )
-        missing, pieces = [], list(tfds.pieces(choice))
+        missing = []
+        pieces = list(tfds.pieces(choice))
         for shard, kept in pieces:
             if folder + shard.name in names:
                 file = found.file(folder + shard.name)
-                self.files.append(FoundShard(file.path, file, None, None, None, tfds, shard.records, kept))
+                self.files.append(
+                    FoundShard(file.path, file, tfds=tfds, expected_records=shard.records, kept=kept)
+                )
             else:
                 missing.append(found.root + folder + shard.name)
         if missing:
             self.gaps.append(gap_in_series(len(missing), len(pieces), missing[0]))
 
     def _tfds_splits(self, found: Listing) -> Splits | None:
-        """The splits of TFDS shards that were renamed, or that a pattern picks without their description."""
+        """Return the splits of TFDS shards that were renamed, or that a pattern picks without their description."""
         from .._storage.splits import Splits
 
-        marks, folders = {}, set()
+        marks = {}
+        folders = set()
         for name in found.names:
-            tfds = self._descriptions(found.store, folder := _parent(found.root + name))[1]
-            if tfds is None or (split := tfds.split_of(name.rpartition("/")[2])) is None:
+            folder = _parent(found.root + name)
+            _, tfds = self._descriptions(found.store, folder)
+            split = tfds.split_of(name.rpartition("/")[2]) if tfds else None
+            if split is None:
                 return None
             marks[name] = split
             folders.add(folder)
@@ -252,15 +290,22 @@ class _Finder:
         return Splits(marks)
 
     def _described(self, store: Store, path: str, file: File) -> FoundShard:
+        """Return a shard with whatever its folder's manifest or TFDS description says of it."""
         folder = _parent(path)
         manifest, tfds = self._descriptions(store, folder)
         found = FoundShard(file.path, file)
-        if manifest and (entry := manifest.entry_named(file.name)) is not None:
-            found.manifest, found.entry, found.expected_records = manifest, entry, entry.records
+        entry = manifest.entry_named(file.name) if manifest else None
+        split = tfds.split_of(file.name) if tfds else None
+        if entry is not None:
+            found.manifest = manifest
+            found.entry = entry
+            found.expected_records = entry.records
             found.index_file = store.file(join(folder, entry.index)) if entry.index else None
-        elif tfds is not None and (split := tfds.split_of(file.name)) is not None:
-            found.tfds, lengths = tfds, [shard.records for shard in tfds.splits[split]]
-            if (series := SERIES.fullmatch(file.name)) and int(series[2]) < len(lengths):
+        elif tfds is not None and split is not None:
+            found.tfds = tfds
+            lengths = [shard.records for shard in tfds.splits[split]]
+            series = SERIES.fullmatch(file.name)
+            if series and int(series[2]) < len(lengths):
                 found.expected_records = lengths[int(series[2])]
         return found
 
@@ -272,12 +317,13 @@ def _listing(store: Store, path: str) -> Listing:
 
 
 def _shards_among(found: Listing) -> Listing:
-    """Leaves out notes, and files of other known formats. What is named like a shard has to be one."""
-    doubtful = [name for name in found.names if not _is_named_like_shard(name)]
-    jobs = [functools.partial(sniff, found.file(name)) for name in doubtful]
-    kinds = dict(zip(doubtful, run_in_order(jobs, found.store.cost.requests), strict=True))
+    """Leave out notes, and files of other known formats. What is named like a shard has to be one."""
+    to_sniff = [name for name in found.names if not _is_named_like_shard(name)]
+    jobs = [functools.partial(sniff, found.file(name)) for name in to_sniff]
+    kinds = dict(zip(to_sniff, run_in_order(jobs, found.store.cost.requests), strict=True))
     shards = {name for name in found.names if name not in kinds}
     shards |= {name for name, kind in kinds.items() if kind.is_tfrecord and found.file(name).size}
+    # A name's shape is the name without its numbers. A file with the shape of a shard's name is a shard too.
     shapes = set(map(_without_numbers, shards))
     suffixes = {shape.rpartition(".")[2] for shape in shapes}
     for name, kind in kinds.items():
@@ -310,12 +356,13 @@ def _without_numbers(path: str) -> str:
 
 
 def _refuse_unlisted(store: Store, folder: str, names: Iterable[str]) -> None:
-    """`names` are the files of a dataset's folder that its manifest lacked."""
+    """Refuse a dataset's folder that has shards among `names`, the files which its manifest lacked."""
     shards = {name for name in names if ".tfrecord" in name and _is_named_like_shard(name)}
     shards = {name for name in shards if not is_hidden(name) and not backup_of(name)}
     if shards:  # An append may be moving them in, or may have ended since the manifest was read.
         shards -= set(read_note(store, folder, COMMIT).get("new", ()))
-        text = store.read_whole(path := join(folder, MANIFEST))
+        path = join(folder, MANIFEST)
+        text = store.read_whole(path)
         shards -= set(Manifest.from_bytes(text, path).files if text else shards)
     if shards:
         raise SourceError(
@@ -325,7 +372,8 @@ def _refuse_unlisted(store: Store, folder: str, names: Iterable[str]) -> None:
 
 
 def _tfds_in(store: Store, folder: str) -> TfdsInfo | None:
-    if (described := store.file(join(folder, INFO))) is None:
+    described = store.file(join(folder, INFO))
+    if described is None:
         return None
     from .tfds import read_tfds
 
@@ -340,13 +388,15 @@ def _expect_one_version(where: str, folders: list[str]) -> None:
 
 
 def _finished(found: Listing) -> Listing:
-    """Without TF-Agents' `.spec` files, which are TFRecords too, or what unfinished TFDS builds have left."""
+    """Leave out TF-Agents' `.spec` files, which are TFRecords too, and what unfinished TFDS builds have left."""
     names = set(found.names)
     for name in found.litter:  # A dataset further down may not have any shards yet.
         inner, unfinished, _ = f"{name}/".partition(f"/{WORK_FOLDER}/")
         if unfinished and not is_hidden(inner) and f"{inner}/{MANIFEST}" not in names:
             raise unfinished_error(found.store, found.root + inner)
-    kept = [name for name in found.names if not (name.endswith(".spec") and name[:-5] in names)]
+    kept = [
+        name for name in found.names if not (name.endswith(".spec") and name.removesuffix(".spec") in names)
+    ]
     return found.only([name for name in kept if not _UNFINISHED.search(name)] or kept)
 
 

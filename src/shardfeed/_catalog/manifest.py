@@ -32,14 +32,16 @@ OWN_FILE = re.compile(r"part-\d{5,}\.(tfrecord|tfrecord\.gz|index)")
 class JoinedParts(NamedTuple):
     """The Writers whose parts made a dataset's last change, so that one that is run again can be recognised."""
 
-    digests: tuple[str, ...]  # Of each one's records.
+    digests: tuple[str, ...]  # A hash of each one's records.
     last: int  # The one that joined them.
     run: str | None
-    early: tuple[int, ...]  # Those that had closed before another began, and so may be a crashed run's.
+    early: tuple[int, ...]  # The parts that had closed before another began, and so may be a crashed run's.
 
 
 @dataclass(frozen=True)
 class Manifest:
+    """All that `shardfeed.json` says of a dataset."""
+
     schema: Schema
     shards: list[ShardEntry] = field(default_factory=list)
     compression: str | None = None
@@ -62,7 +64,8 @@ class Manifest:
         return [name for shard in self.shards for name in shard.files]
 
     def entry_named(self, name: str) -> ShardEntry | None:
-        number = int(name[5:].partition(".")[0]) if OWN_FILE.fullmatch(name) else -1
+        """Return the entry of the shard with this file name, if there is one. Its number is its place."""
+        number = int(name.removeprefix("part-").partition(".")[0]) if OWN_FILE.fullmatch(name) else -1
         return next((shard for shard in self.shards[number : number + 1] if shard.name == name), None)
 
     def to_bytes(self) -> bytes:
@@ -98,7 +101,8 @@ class Manifest:
     def from_bytes(cls, text: bytes, path: str) -> Manifest:
         try:
             content = load_json(text)
-            if (version := content["format_version"]) > FORMAT_VERSION:
+            version = content["format_version"]
+            if version > FORMAT_VERSION:
                 raise SourceError(
                     f"{path} has format version {version}, and this shardfeed reads up to {FORMAT_VERSION}.",
                     "Upgrade shardfeed.",
@@ -109,7 +113,8 @@ class Manifest:
             if not all(OWN_FILE.fullmatch(name) for shard in shards for name in shard.files):
                 raise ValueError("it names a file that is not a shard")
             schema = {fields.pop("name"): _shared_spec(json.dumps(fields)) for fields in content["schema"]}
-            schema = with_roles_of_format_1(schema) if version == 1 else schema
+            if version == 1:
+                schema = with_roles_of_format_1(schema)
             class_names = {name: tuple(names) for name, names in content["class_names"].items()}
             flags = {key: content[key] for key in ("shuffled", "opaque", "sampled")}
             flags |= {key: bool(content.get(key)) for key in ("foreign", "overlapping")}
@@ -133,12 +138,12 @@ class Manifest:
 
 @functools.lru_cache(256)
 def _shared_spec(text: str) -> Spec:
-    """Most features of a wide table have the same fields, and specs are slow to make and to compare."""
+    """Make a spec from its JSON, just once. Most features of a wide table share one, and specs are slow to make."""
     return spec_from_json(json.loads(text))
 
 
 def _expect_possible(manifest: Manifest, records: int) -> None:
-    """A checksum does not stop an edit that was made on purpose, or by a faulty program."""
+    """Raise `ValueError` if no dataset can be so. A checksum does not stop a deliberate edit, or a faulty program."""
     if manifest.compression not in (None, "gzip"):
         raise ValueError(f"its compression is {manifest.compression!r:.40}")
     for shard in manifest.shards:
@@ -160,5 +165,5 @@ def _expect_possible(manifest: Manifest, records: int) -> None:
 
 
 def _checksum(content: dict[str, Any]) -> int:
-    """Of the values and not the text, so that other line ends or indents do no harm."""
+    """Return a CRC of the values and not of the text, so that other line ends or indents do no harm."""
     return _core.crc32c(json.dumps(content, sort_keys=True, separators=(",", ":")).encode())

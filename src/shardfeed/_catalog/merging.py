@@ -1,4 +1,4 @@
-"""One schema, and one list of classes, for records that were written without sight of each other."""
+"""Finds one schema, and one list of classes, for records that were written without sight of each other."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ ClassNames = Mapping[str, tuple[str, ...]]
 
 
 def reads(spec: Spec, written: Spec | None) -> bool:
-    """Whether `spec` reads, rightly, all that was written by the other. None is a feature that is absent."""
+    """Whether `spec` rightly reads all that the spec `written` stored. None stands for a feature that is absent."""
     wide = codec_of(spec)
     if written is None:
         return may_be_absent(spec)
@@ -63,7 +63,7 @@ def _always_has_shapes(codec: AnyCodec) -> bool:
 
 
 def merged_spec(name: str, written: Collection[Spec | None]) -> Spec | None:
-    """The spec that one Writer would have learnt from all their records, or None if the types differ.
+    """Return the spec that one Writer would have learnt from all their records, or None if the types differ.
 
     It may need a key for the shape that some of them lack, which `reads` tells.
     """
@@ -71,29 +71,32 @@ def merged_spec(name: str, written: Collection[Spec | None]) -> Spec | None:
     for spec in sorted(specs, key=lambda one: follower_in(one) is None):
         if all(reads(spec, other) for other in written):
             return spec
-    first, *others = codecs = [codec_of(spec) for spec in specs]
+    codecs = [codec_of(spec) for spec in specs]
+    first, *others = codecs
     if first.media and not others:
         return VarLen(first.spec)
     shapes = [codec.shape for codec in codecs if codec.shape is not None and stored_alike(first, codec)]
     if len(shapes) < len(codecs) or len(set(map(len, shapes))) > 1:
         return None
     inner = {shape[1:] for shape, codec in zip(shapes, codecs, strict=True) if not _always_has_shapes(codec)}
+    # Zeros stand for axes in which rows differ. Each row then has its shape under a key of its own.
     rest = inner.pop() if len(inner) == 1 else (0,) * (len(shapes[0]) - 1)
     key = f"{name}/shape" if 0 in rest or any(codec.shape_keys for codec in codecs) else None
     spec = spec_for(first.dtype, (None, *rest), key) if shapes[0] else nullable_spec(first.dtype)
     # Other people's lists may hold a type that we would store as bytes.
-    spec = spec if codec_of(spec).kind == first.kind else VarLen(first.dtype, shape=rest, shape_from=key)
+    if codec_of(spec).kind != first.kind:
+        spec = VarLen(first.dtype, shape=rest, shape_from=key)
     return first.with_role(spec)
 
 
 def specs_by_name(schemas: Sequence[Schema]) -> dict[str, list[Spec | None]]:
-    """The different specs of each feature, with None if some schema lacks it."""
+    """Return the different specs of each feature, with None among them if some schema lacks it."""
     names = dict.fromkeys(name for schema in schemas for name in schema)
     return {name: list(dict.fromkeys(schema.get(name) for schema in schemas)) for name in names}
 
 
 def readable_together(schemas: Sequence[Schema]) -> Schema:
-    """The features that one spec reads in all these datasets. None are, if the datasets share no feature."""
+    """Return the features that one spec reads in all these datasets, or none if the datasets share no feature."""
     written = specs_by_name(schemas)
     if all(None in specs for specs in written.values()):
         return {}
@@ -104,7 +107,7 @@ def readable_together(schemas: Sequence[Schema]) -> Schema:
 
 
 def merged_classes(one: ClassNames, other: ClassNames, where: str) -> ClassNames:
-    """A list of classes may only grow at its end, since a label is a place in it."""
+    """Merge the class names of two datasets. A list may only grow at its end, since a label is a place in it."""
     merged = {**one, **other}
     for name in one.keys() & other.keys():
         shorter, merged[name] = sorted((one[name], other[name]), key=len)
@@ -117,7 +120,7 @@ def merged_classes(one: ClassNames, other: ClassNames, where: str) -> ClassNames
 
 
 def expect_fit(existing: Schema, added: Schema, where: str) -> None:
-    """Appending changes no spec unasked, since programs are written against them."""
+    """Refuse an append that the existing specs cannot read. Programs rely on those, so none changes unasked."""
     for name in {**existing, **added}:
         old, new = existing.get(name), added.get(name)
         if old is None or not reads(old, new):

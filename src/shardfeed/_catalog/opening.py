@@ -1,4 +1,4 @@
-"""From the files that were found to shards that can be read: indexed, checked, and accounted for."""
+"""Turns the files that were found into shards that can be read: indexed, checked, and accounted for."""
 
 from __future__ import annotations
 
@@ -26,6 +26,8 @@ from .discover import Discovery, FoundShard
 
 @dataclass
 class Opened:
+    """One file that can be read, with what discovery and a scan found."""
+
     found: FoundShard
     shard: Shard
     survey: RecordSurvey | None  # None if it was not scanned.
@@ -33,7 +35,8 @@ class Opened:
     @property
     def kept(self) -> range:
         """Its records that are in the dataset."""
-        if (kept := self.found.kept) is None:
+        kept = self.found.kept
+        if kept is None:
             return range(self.shard.records)
         if self.shard.damage and len(kept) != self.found.expected_records:
             # The records after the damage would cross the slice's edge, from training to test perhaps.
@@ -45,6 +48,8 @@ class Opened:
 
 @dataclass(frozen=True)
 class Opener:
+    """Opens the files of a `Discovery`. It scans those that have no manifest, or do not match theirs."""
+
     indexes: IndexFolder
     skip_damage: bool = False
     executor: Executor = dataclasses.field(default_factory=Executor)
@@ -52,7 +57,7 @@ class Opener:
 
     @classmethod
     def of(cls, on_damage: str, index_dir: PathLike | None, storage_options: StorageOptions) -> Self:
-        """From the options as the library and the commands take them."""
+        """Make an opener from the options as the library and the commands take them."""
         if on_damage not in ("raise", "skip"):
             raise UsageError(f"on_damage must be 'raise' or 'skip', not {on_damage!r}.")
         if index_dir is None:
@@ -64,6 +69,7 @@ class Opener:
         return dataclasses.replace(self, executor=executor)
 
     def open(self, discovery: Discovery) -> list[Opened]:
+        """Open the files. Any loss is an error, unless skipping was asked for: then a warning accounts for it."""
         if discovery.gaps and not self.skip_damage:
             raise SourceError(
                 " ".join(discovery.gaps[:3]),
@@ -74,7 +80,9 @@ class Opener:
         # Skipping has to know all damage beforehand, or lengths and positions could not be promised.
         unknown = [found for found in discovery.files if self.skip_damage or not _matches_manifest(found)]
         summaries = self.summaries([found.file for found in unknown if found.file is not None])
-        opened, lost, faults = [], 0, []
+        opened = []
+        faults = []
+        lost = 0
         for found in discovery.files:
             summary, index = summaries.get(id(found.file), (None, None))
             errors = find_faults(found, summary) if summary or found.file is None else []
@@ -84,7 +92,8 @@ class Opener:
             if errors and _holds_other_records(found, summary):
                 lost += found.expected_records or 0  # To skip it is to leave it out, as if it were missing.
                 continue
-            lost += _lost_records(found, summary) if errors else 0
+            if errors:
+                lost += _lost_records(found, summary)
             if found.file is not None:
                 shard = self._shard(found, found.file, summary if errors or not found.entry else None, index)
                 opened.append(Opened(found, shard, summary.survey if summary else None))
@@ -109,7 +118,10 @@ class Opener:
         )
 
     def summaries(self, files: Sequence[File]) -> dict[int, tuple[Summary, Index | None]]:
-        """By each file's `id`. An index comes too if there was nowhere to store it."""
+        """Scan files, unless that was done before, and return their summaries by each file's `id`.
+
+        An index comes too if there was nowhere to store it.
+        """
         total = sum(file.size for file in files)
         lookups = [functools.partial(self.indexes.summary, file) for file in files]
         known = run_in_order(lookups, self.indexes.store.cost.requests)
@@ -126,10 +138,8 @@ class Opener:
             # A worker's default folder is on its own machine, so the index is stored from here.
             scans = [functools.partial(scan_file, file, *options) for file in todo]
             for file, (summary, index) in zip(todo, self.executor.run(scans), strict=True):
-                found[id(file)] = (
-                    summary,
-                    None if self.indexes.save(file, summary, index, self.skip_damage) else index,
-                )
+                stored = self.indexes.save(file, summary, index, self.skip_damage)
+                found[id(file)] = summary, None if stored else index
                 bar.advance(file.size)
         return found
 
@@ -152,7 +162,7 @@ def _lost_records(found: FoundShard, summary: Summary | None) -> int:
 
 
 def find_faults(found: FoundShard, summary: Summary | None) -> list[ShardfeedError]:
-    """What a scan, and whatever describes the file, say is wrong with it. No summary means no file."""
+    """Return what a scan, and whatever describes the file, say is wrong with it. No summary means no file."""
     expected = found.expected_records
     if summary is None:
         problem = (

@@ -1,4 +1,4 @@
-"""Telling files of other formats from TFRecords, by a look at a few of them."""
+"""Tells files of other formats from TFRecords, by a look at a few of them."""
 
 from __future__ import annotations
 
@@ -21,8 +21,9 @@ class NotRecords(SourceError):
 def refuse_others(
     where: str, names: Sequence[str], find: Callable[[str], File | None], hidden: Iterable[str] = ()
 ) -> None:
-    """Of the files with each extension, the first, the middle and the last tell.
+    """Raise `NotRecords` if the files are plainly of another format.
 
+    Of the files with each extension, the first, the middle and the last are looked at.
     A file of no known format may be a damaged shard. If only text is beside it, it is left for the scan to judge.
     """
     by_extension: dict[str, list[str]] = collections.defaultdict(list)
@@ -35,18 +36,25 @@ def refuse_others(
     sample = [
         group[at] for group in by_extension.values() for at in sorted({0, len(group) // 2, len(group) - 1})
     ]
-    data, notes, has_unknown = list[NotRecords](), list[NotRecords](), False
+    about_data: list[NotRecords] = []
+    about_notes: list[NotRecords] = []
+    has_unknown = False
     for file in filter(None, map(find, sample)):
         if not file.size:
             continue
-        if (kind := sniff(file)).is_tfrecord:
+        kind = sniff(file)
+        if kind.is_tfrecord:
             return
         what = kind.other_format or _other_format(file)
-        has_unknown |= what is None
-        error = NotRecords(f"{file.path} is {what}, not a TFRecord file.", kind.advice or _OPEN_IT)
-        (notes if is_note(file.name) else data).extend([error] if what else [])
-    if data or (notes and not has_unknown):
-        raise [*data, *notes][0]
+        if what is None:
+            has_unknown = True
+            continue
+        errors = about_notes if is_note(file.name) else about_data
+        errors.append(NotRecords(f"{file.path} is {what}, not a TFRecord file.", kind.advice or _OPEN_IT))
+    if about_data:
+        raise about_data[0]
+    if about_notes and not has_unknown:
+        raise about_notes[0]
 
 
 def _other_format(file: File) -> str | None:

@@ -1,4 +1,4 @@
-"""The first records of some files, found without reading through them or indexing them."""
+"""Opens the first records of some files, without reading through them or indexing them."""
 
 from __future__ import annotations
 
@@ -23,12 +23,14 @@ class Peek(Opener):
     def open(self, discovery: Discovery) -> list[Opened]:
         for gap in discovery.gaps:
             warn(gap)
-        opened, wanted = [], self.wanted
+        opened = []
+        wanted = self.wanted
         for found in discovery.files:
             if wanted <= 0 or self.faults:
                 break
             if found.file is not None:
-                opened.append(self._start_of(found, found.file, wanted + (found.kept or [0])[0]))
+                before_slice = found.kept[0] if found.kept else 0
+                opened.append(self._start_of(found, found.file, before_slice + wanted))
                 wanted -= len(opened[-1].kept)
             elif self.skip_damage:
                 warn(f"{found.path} is missing.")

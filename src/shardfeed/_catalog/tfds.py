@@ -23,12 +23,16 @@ _BOUND = re.compile(r"(?:(-?\d[\d_]*)(shard)?|(-?[\d.]+)%)?")
 
 
 class TfdsShard(NamedTuple):
+    """One shard, as dataset_info.json lists it."""
+
     name: str  # Its path in the folder.
     records: int
 
 
 @dataclass(frozen=True)
 class TfdsInfo:
+    """What dataset_info.json, features.json and the files of labels say."""
+
     splits: dict[str, list[TfdsShard]]
     features: list[TfdsFeature]
     class_names: dict[str, tuple[str, ...]]
@@ -38,14 +42,15 @@ class TfdsInfo:
         return {shard.name: split for split, shards in self.splits.items() for shard in shards}
 
     def split_of(self, file_name: str) -> str | None:
-        """By the name alone, for files that were renamed or fetched in another way."""
+        """Return a shard's split by its name alone, for files that were renamed or fetched in another way."""
         stem = file_name.partition(".tfrecord")[0]
         known = [split for split in self.splits if stem.endswith(f"-{split}") or stem == split]
         return max(known, key=len, default=None)
 
     def schema(self, survey: RecordSurvey, where: str) -> Schema:
-        """The inferred one, with TFDS's own features in place of the keys that store them."""
-        schema, as_stored = survey.schema(), []
+        """Return the inferred schema, with TFDS's own features in place of the keys that store them."""
+        schema = survey.schema()
+        as_stored = []
         for feature in self.features:
             name, spec = feature.name, feature.spec
             if spec == Fixed(str) and survey.records and not survey.is_always_there(name):
@@ -64,16 +69,19 @@ class TfdsInfo:
         return dict(sorted(schema.items()))
 
     def _parts(self, choice: str) -> list[tuple[str, str]]:
-        """Each split in a choice such as `train[:90%]+test`, with its slice or else an empty string."""
+        """Return each split in a choice such as `train[:90%]+test`, with its slice or else an empty string."""
         parts = self.splits if choice == "all" and "all" not in self.splits else choice.split("+")
-        found = (_PART.fullmatch(part.strip()) or (part, part, "") for part in parts)
-        return [(match[1], match[2] or "") for match in found]
+        found = []
+        for part in parts:
+            match = _PART.fullmatch(part.strip())
+            found.append((match[1], match[2] or "") if match else (part, ""))
+        return found
 
     def split_names(self, choice: str) -> list[str]:
         return [name for name, _ in self._parts(choice)]
 
     def pieces(self, choice: str) -> Iterator[tuple[TfdsShard, range | None]]:
-        """Each shard that the choice needs, and for a slice which of its records."""
+        """Yield each shard that the choice needs, and for a slice which of its records."""
         for name, text in self._parts(choice):
             starts = [0, *itertools.accumulate(shard.records for shard in self.splits[name])]
             first, end = _bounds(text, starts) if text else (0, 0)
@@ -86,8 +94,12 @@ class TfdsInfo:
 
 
 def _bounds(text: str, starts: list[int]) -> tuple[int, int]:
-    """A slice of records, of hundredths rounded to the nearest record, or of shards."""
-    total, bounds = starts[-1], [_BOUND.fullmatch(bound) for bound in text.split(":")]
+    """Return the first record of a slice and the one after its last. `starts` has the first record of each shard.
+
+    A slice counts records, hundredths rounded to the nearest record, or shards.
+    """
+    total = starts[-1]
+    bounds = [_BOUND.fullmatch(bound) for bound in text.split(":")]
     given = [bound for bound in bounds if bound and bound[0]]
     unit = next((unit for unit in ("%", "shard") if unit in text), "")
     advice = "Write it as [:1000], [10%:20%], [-5%:] or [:2shard]."
@@ -98,11 +110,13 @@ def _bounds(text: str, starts: list[int]) -> tuple[int, int]:
     except ValueError:
         raise UsageError(f"[{text}] is not a slice of a split.", advice) from None
     most = {"": total, "%": 100, "shard": len(starts) - 1}[unit]
-    if len(numbers) == 1:
-        numbers.append((numbers[0] or 0) + 1 or None)
+    if len(numbers) == 1:  # [2shard] is [2shard:3shard], and [-1shard] runs to the end.
+        shard = numbers[0] or 0
+        numbers.append(None if shard == -1 else shard + 1)
     if any(abs(number or 0) > most for number in numbers):
         raise UsageError(f"[{text}] reaches past the end of the split, which is at {most:,}{unit}.")
-    places = [n if n is None else round(n * total / 100) if unit == "%" else int(n) for n in numbers]
+    to_place = (lambda percent: round(percent * total / 100)) if unit == "%" else int
+    places = [None if number is None else to_place(number) for number in numbers]
     span = range(most if unit == "shard" else total)[places[0] : places[1]]
     return (starts[span.start], starts[span.stop]) if unit == "shard" else (span.start, span.stop)
 
@@ -122,23 +136,26 @@ def _bears_out(survey: RecordSurvey, name: str, spec: Spec) -> bool:
 
 
 def read_tfds(store: Store, folder: str, described: File) -> TfdsInfo | None:
-    """None if that dataset_info.json is not TFDS's. Hugging Face uses the same file name."""
+    """Read a TFDS folder's description. Return None if it is not TFDS's, as Hugging Face uses the same file name."""
     path = described.path
     try:
         info = load_json(described.read(0, described.size))
         if not isinstance(info.get("splits"), list):
             return None
-        if (file_format := info.get("fileFormat", "tfrecord")) != "tfrecord":
+        file_format = info.get("fileFormat", "tfrecord")
+        if file_format != "tfrecord":
             problem = f"{folder} is a TFDS dataset in the {file_format} format."
             raise SourceError(problem, "Prepare it again with file_format='tfrecord'.")
         splits = {split["name"]: _shards(info.get("name", ""), split) for split in info["splits"]}
         path = join(folder, "features.json")
-        features = list(read_features(load_json(text))) if (text := store.read_whole(path)) else []
+        text = store.read_whole(path)
+        features = list(read_features(load_json(text))) if text else []
     except (ValueError, LookupError, TypeError, AttributeError, OverflowError) as error:
         raise SourceError(f"Cannot understand {path} ({error!r}).", "Fetch it again.") from None
     class_names = {}
     for feature in features:
-        if feature.labels_file and (labels := store.read_whole(join(folder, feature.labels_file))):
+        labels = store.read_whole(join(folder, feature.labels_file)) if feature.labels_file else None
+        if labels:
             lines = labels.decode("utf-8-sig", "replace").split("\n")
             class_names[feature.name] = tuple(filter(None, map(str.strip, lines)))
     return TfdsInfo(splits, features, class_names)

@@ -1,4 +1,4 @@
-"""The specs that give what TensorFlow Datasets gives, from either form of its features.json."""
+"""Finds the specs that give what TensorFlow Datasets gives, from either form of its features.json."""
 
 from __future__ import annotations
 
@@ -38,6 +38,8 @@ _MODES = {CHANNELS[mode]: mode for mode in ("L", "RGB", "RGBA")}
 
 
 class TfdsFeature(NamedTuple):
+    """One leaf of features.json, at `path` among its nested dicts."""
+
     path: tuple[str, ...]
     python_class: str
     spec: Spec | None  # None if we cannot read it.
@@ -48,7 +50,7 @@ class TfdsFeature(NamedTuple):
 
     @property
     def is_custom(self) -> bool:
-        """A dataset's own class may decode in any way."""
+        """Whether it has a class of the dataset's own, which may decode in any way."""
         return self.python_class not in _KINDS
 
     @property
@@ -60,7 +62,7 @@ class TfdsFeature(NamedTuple):
 def read_features(
     node: dict[str, Any], path: tuple[str, ...] = (), lengths: Shape = ()
 ) -> Iterator[TfdsFeature]:
-    """`lengths` are those of the sequences around the node."""
+    """Yield the leaves under a node of features.json. `lengths` are those of the sequences around the node."""
     python_class, kind, details, is_proto = _opened(node)
     if kind == "featuresDict":
         for key, child in (details.get("features", {}) if is_proto else details).items():
@@ -69,7 +71,8 @@ def read_features(
         yield from read_features(details["feature"], path, (*lengths, _size(details.get("length"))))
     elif kind == "translation":
         varies = python_class != "Translation" or details.get("variableLanguagesPerExample")
-        for key in ("language", "translation") if varies else details["languages"]:
+        keys = ("language", "translation") if varies else details["languages"]
+        for key in keys:
             yield from read_features({"text": {}}, (*path, key), (*lengths, None) if varies else lengths)
     else:
         try:
@@ -77,15 +80,18 @@ def read_features(
             holds_ids = (
                 python_class == "LabeledImage" or details.get("useColormap") or details.get("use_colormap")
             )
-            yield TfdsFeature(path, python_class, spec and _with_role(spec, kind, bool(holds_ids)))
-        except (UsageError, MissingExtraError):  # A dtype or a shape that no spec takes.
+            if spec is not None:
+                spec = _with_role(spec, kind, bool(holds_ids))
+            yield TfdsFeature(path, python_class, spec)
+        except (UsageError, MissingExtraError):  # It has a dtype or a shape that no spec takes.
             yield TfdsFeature(path, python_class, None)
 
 
 def _opened(node: dict[str, Any]) -> tuple[str, str | None, dict[str, Any], bool]:
-    """Its class, kind and details, and whether those are a protocol buffer's JSON."""
+    """Return a node's class, kind and details, and whether those are a protocol buffer's JSON."""
     python_class = (node.get("type") or node.get("pythonClassName", "")).rpartition(".")[2]
-    if kind := next((kind for kind in _CLASSES if kind in node), None):
+    kind = next((kind for kind in _CLASSES if kind in node), None)
+    if kind:
         return python_class or _CLASSES[kind][0], kind, node[kind], True
     details = node.get("content") or node.get("jsonFeature", {}).get("json", {})
     details = load_json(details) if isinstance(details, str) else details
@@ -97,6 +103,7 @@ def _size(size: int | str | None) -> int | None:
 
 
 def _spec(kind: str | None, details: dict[str, Any], lengths: Shape) -> Spec | None:
+    """Return the spec for a leaf inside sequences of these `lengths`, or None if we cannot read it."""
     if kind is None or "use_encoder" in details:
         return None
     sizes = details.get("shape") or ()
@@ -104,14 +111,16 @@ def _spec(kind: str | None, details: dict[str, Any], lengths: Shape) -> Spec | N
     name, shape = _IMPLIED.get(kind) or (details.get("dtype", "uint8"), shape)
     dtype = as_dtype("bytes" if name == "object" else name)
     if kind == "video":
-        lengths, shape = (*lengths, None), shape[1:] or (None, None, 3)
+        lengths = (*lengths, None)
+        shape = shape[1:] or (None, None, 3)
     if kind in ("image", "video"):
         return lists_spec(_image(dtype, shape), len(lengths)) if len(shape) == 3 else None
     if details.get("lazyDecode") or details.get("lazy_decode"):
         return lists_spec(TfdsFile(np.dtype(dtype), shape, "sound"), len(lengths))
     encoding: Any = (details.get("encoding") or "none").lower()
-    if encoding == "none" and len(lengths) == 1:
-        lengths, shape = (), (*lengths, *shape)
+    if encoding == "none" and len(lengths) == 1:  # One sequence of plain values is stored as one more axis.
+        shape = (*lengths, *shape)
+        lengths = ()
     default = _absent_value(dtype) if details.get("optional") and None not in shape and not lengths else None
     if encoding == "none" and None not in shape[1:]:
         item = VarLen(dtype, shape=shape[1:]) if None in shape else Fixed(dtype, shape, default)
@@ -138,7 +147,9 @@ def _image(dtype: DType, shape: Shape) -> Spec:
 
 
 def _absent_value(dtype: DType) -> Scalar:
-    """What TFDS gives for an optional tensor that a record lacks."""
-    if is_string(dtype) or dtype.kind == "b":
-        return b"" if is_string(dtype) else False
+    """Return what TFDS gives for an optional tensor that a record lacks."""
+    if is_string(dtype):
+        return b""
+    if dtype.kind == "b":
+        return False
     return int(np.iinfo(dtype).min) if dtype.kind in "iu" else float(np.finfo(dtype).min)

@@ -12,25 +12,31 @@ from .._base.threads import run_in_order
 from .._storage.files import Store, join
 from .manifest import MANIFEST, OWN_FILE, WORK_FOLDER, Manifest
 
-PLAN, COMMIT, STAGING, PARTS = "plan.json", "commit.json", "new", "parts"
-STRAGGLER = "straggler.json"
+PLAN = "plan.json"  # This note says which conversion has claimed the folder.
+COMMIT = "commit.json"  # This note lists the moves that put finished shards in place.
+STRAGGLER = "straggler.json"  # This note says that a part closed again after the parts were joined.
+STAGING = "new"  # This folder holds the shards that will replace a dataset, or be added to it.
+PARTS = "parts"  # This folder holds the shards of independent Writers.
 WORK_VERSION = 1  # The plan's note holds it for all the others. Only this version's work is carried on.
 
 
 def read_note(store: Store, folder: str, name: str) -> dict[str, Any]:
-    """Empty if there is none, or if a kill left it unreadable."""
+    """Read a note in the work folder. It is empty if there is none, or if a kill left it unreadable."""
     try:
         note = load_json(store.read_whole(join(folder, WORK_FOLDER, name)) or b"{}")
     except ValueError:
         return {}
-    if isinstance(note, dict) and (version := note.get("version", WORK_VERSION)) != WORK_VERSION:
+    if not isinstance(note, dict):
+        return {}
+    version = note.get("version", WORK_VERSION)
+    if version != WORK_VERSION:
         problem = f"The unfinished work in {folder} has format version {version!r:.20}"
         raise SourceError(f"{problem}, and this shardfeed reads up to {WORK_VERSION}.", "Upgrade shardfeed.")
-    return note if isinstance(note, dict) else {}
+    return note
 
 
 def part_note(number: int) -> str:
-    """The name of the note that a part leaves when it has closed."""
+    """Return the name of the note that a part leaves when it has closed."""
     return f"closed-{number:05d}.json"
 
 
@@ -40,8 +46,12 @@ def missing_parts(store: Store, folder: str, count: int) -> list[int]:
 
 
 def finish_commit(store: Store, folder: str) -> bool:
-    """Move complete new shards into place, if there are any. The caller holds the lock. Safe to repeat."""
-    work, note = join(folder, WORK_FOLDER), read_note(store, folder, COMMIT)
+    """Move complete new shards into place, and return whether there were any.
+
+    The caller holds the lock. It is safe to repeat.
+    """
+    work = join(folder, WORK_FOLDER)
+    note = read_note(store, folder, COMMIT)
     if "from" not in note or not all(OWN_FILE.fullmatch(name) for name in note["old"] + note["new"]):
         return False
     if note["old"]:
@@ -61,8 +71,9 @@ def finish_commit(store: Store, folder: str) -> bool:
 
 
 def undo_commit(store: Store, folder: str) -> None:
-    """Move back the shards of a commit that removes no old ones. The caller holds the lock. Safe to repeat."""
-    work, note = join(folder, WORK_FOLDER), read_note(store, folder, COMMIT)
+    """Move back the shards of a commit that removes no old ones. The caller holds the lock. It is safe to repeat."""
+    work = join(folder, WORK_FOLDER)
+    note = read_note(store, folder, COMMIT)
     arrived = store.list(folder) or {}
     for place, name in zip(note.get("from", ()), note.get("new", ()), strict=True):
         if name in arrived and OWN_FILE.fullmatch(name) and ".." not in place.split("/"):
@@ -71,7 +82,7 @@ def undo_commit(store: Store, folder: str) -> None:
 
 
 def clear_work(store: Store, folder: str) -> None:
-    """The notes go last, so that after a kill in here the same command still knows that it had finished."""
+    """Remove the work folder. The notes go last, so that after a kill the same command knows that it had finished."""
     work = join(folder, WORK_FOLDER)
     names = {name.partition("/")[:2] for name in store.list(work, recursive=True) or ()}
     removals = [
@@ -85,7 +96,10 @@ def clear_work(store: Store, folder: str) -> None:
 
 
 def refuse_unfinished(store: Store, folder: str) -> bool:
-    """For a folder without a manifest. Returns True if it has one now, because a commit was finished."""
+    """Refuse a folder that has no manifest because it is unfinished.
+
+    Return True if it has one now, because a commit that was cut short could be finished.
+    """
     if read_note(store, folder, COMMIT):
         with contextlib.suppress(SourceError), store.lock(folder):
             return finish_commit(store, folder)
@@ -95,20 +109,24 @@ def refuse_unfinished(store: Store, folder: str) -> bool:
 
 
 def refuse_parts_of_two_runs(store: Store, folder: str, manifest: Manifest) -> None:
-    """A part that closes after the join may show that a crashed run's part was joined in its place."""
-    if manifest.parts and manifest.parts.early and (note := read_note(store, folder, STRAGGLER)):
-        if not (count := read_note(store, folder, PLAN).get("parts")) or read_note(store, folder, COMMIT):
-            return
-        missing = listing((f"part {number} of {count}" for number in missing_parts(store, folder, count)), 8)
-        raise SourceError(
-            f"Part {note['part']} of {folder} was written again after the join, so the dataset may mix two runs.",
-            f"Wait for {missing}, or run just that again. Writers that share a run= name are never mixed with others.",
-        )
+    """Refuse a dataset if a part closed after the join, as a crashed run's part may have been joined in its place."""
+    if not (manifest.parts and manifest.parts.early):
+        return
+    note = read_note(store, folder, STRAGGLER)
+    count = read_note(store, folder, PLAN).get("parts") if note else None
+    if not count or read_note(store, folder, COMMIT):
+        return
+    missing = listing((f"part {number} of {count}" for number in missing_parts(store, folder, count)), 8)
+    raise SourceError(
+        f"Part {note['part']} of {folder} was written again after the join, so the dataset may mix two runs.",
+        f"Wait for {missing}, or run just that again. Writers that share a run= name are never mixed with others.",
+    )
 
 
 def unfinished_error(store: Store, folder: str) -> SourceError:
     start = f"The dataset in {folder} is unfinished:"
-    if not (count := read_note(store, folder, PLAN).get("parts")):
+    count = read_note(store, folder, PLAN).get("parts")
+    if not count:
         problem = f"{start} its conversion is still running, or was interrupted."
         return SourceError(problem, "Wait for it, or run the same command again to finish it.")
     if missing := missing_parts(store, folder, count):

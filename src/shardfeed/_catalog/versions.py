@@ -11,7 +11,7 @@ _FEATURES_OF_COCO = {"image", "image_id", "boxes", "labels", "area", "iscrowd", 
 
 
 def needs_format_2(schema: Schema) -> bool:
-    """Other datasets stay in format 1, which every release reads."""
+    """Whether a schema needs format 2. Other datasets stay in format 1, which every release reads."""
     return any(for_each_feature(_is_of_format_2, schema).values())
 
 
@@ -22,7 +22,7 @@ def _is_of_format_2(spec: Spec) -> bool:
 
 
 def with_roles_of_format_1(schema: Schema) -> Schema:
-    """Format 1 had no spec for boxes, and read masks as they are stored."""
+    """Return a schema of format 1 in today's specs. That had none for boxes, and read masks as they are stored."""
     if "path" not in schema:  # The masks of an image folder were turned upright when they were written.
         return for_each_feature(lambda spec: upright_by_default(spec, False), schema)
     if schema.keys() >= _FEATURES_OF_COCO and schema["boxes"] == VarLen("float32", shape=4):

@@ -12,7 +12,7 @@ namespace shardfeed {
 // Immutable. Ids may come in any order and with repeats, and rising ones take the fewest reads.
 class ArrayFiles {
  public:
-  // It holds the rows of the ids from `first` to `end`, and whatever lies between them.
+  // One read holds the rows of the ids from `first` to `end`, and whatever lies between them.
   struct Read {
     size_t file;
     int64_t offset, length;

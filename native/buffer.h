@@ -6,7 +6,7 @@
 #include "bytes.h"
 #include "simd.h"
 
-#define INLINED __attribute__((always_inline))  // For lambdas.
+#define INLINED __attribute__((always_inline))  // This is INLINE for lambdas.
 
 namespace shardfeed {
 

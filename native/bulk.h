@@ -16,8 +16,7 @@ struct BulkRows {
 };
 
 // The record of id i goes to `rows[i]`, which is a permutation. Its `key` must hold one string, or one run of
-// floats, of `array_bytes`. Anything else, damage included, is a Fault, and the usual way will say what it
-// is.
+// floats, of `array_bytes`. Anything else, damage included, is a Fault, which an ordinary read explains.
 BulkRows read_bulk(Gather& gather, Ints rows, const std::string& key, Kind kind, size_t array_bytes);
 
 }  // namespace shardfeed

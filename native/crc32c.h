@@ -15,7 +15,7 @@ struct CrcMethod {
   CrcFunction run;
 };
 
-// Those that this processor can run, the fastest last.
+// Returns the methods that this processor can run, the fastest last.
 std::vector<CrcMethod> crc_methods();
 
 extern const CrcFunction crc32c;

@@ -13,7 +13,7 @@ namespace shardfeed {
 
 // Offsets, lengths and addresses are multiples of this, which every disk accepts.
 constexpr int64_t kDirectAlignment = 4096;
-constexpr int64_t kSmallestDirectRead = 8 * kDirectAlignment;  // It bounds the padding.
+constexpr int64_t kSmallestDirectRead = 8 * kDirectAlignment;  // This bounds the padding's share.
 
 struct DirectRead {
   const LocalFile* file;
@@ -25,7 +25,7 @@ struct DirectRead {
 // Whether the kernel says that the page cache holds all of a range.
 bool is_cached(int handle, int64_t offset, int64_t length);
 
-// Returns once none is in flight. Reads of one file should be neighbours.
+// Makes the reads, and returns once none is in flight. Reads of one file should be neighbours.
 void read_directly(std::vector<DirectRead>& reads);
 
 }  // namespace shardfeed

@@ -65,15 +65,15 @@ class FrameWriter {
   Buffer bytes_, places_;
 };
 
-// Throws "too_large" (number: the record's size).
+// Encodes an Example for each row. Throws "too_large" (number: the record's size).
 Frames encode(const std::vector<SourceColumn>& columns, size_t rows);
 
-// The same records with only the entries of these keys, each byte for byte. Checks CRCs.
+// Returns the same records with only the entries of these keys, each byte for byte. Checks CRCs.
 Frames keep_keys(const Frames& frames, const std::vector<std::string>& keys);
 
-// Each record with the features of its row of `changes` in place of its own. All other entries stay byte for
-// byte. A change to one of `list_keys` holds strings, and becomes a feature list with a step for each.
-// Checks CRCs.
+// Returns each record with the features of its row of `changes` in place of its own. All other entries stay
+// byte for byte. A change to one of `list_keys` holds strings, and becomes a feature list with a step for
+// each. Checks CRCs.
 Frames with_features(const Frames& frames, const Frames& changes, const std::vector<std::string>& list_keys);
 
 }  // namespace shardfeed

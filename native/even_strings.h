@@ -9,8 +9,8 @@
 namespace shardfeed {
 
 // Copies the Features' strings to `to`, which has room for 64 bytes for each. `ends` get the count of strings
-// after each Feature, going on from `count`. False unless all are in the usual encoding, in under 64 bytes,
-// and all strings have `size` bytes.
+// after each Feature, going on from `count`. Returns false unless all are in the usual encoding, in under 64
+// bytes, and all strings have `size` bytes.
 AVX512 inline bool copy_even_strings(Span<Bytes> features, size_t size, bool may_be_absent, uint8_t* to,
                                      int64_t count, int64_t* ends) {
   // A bit for each byte where a string's tag belongs. The list's own tag and length come first.

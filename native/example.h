@@ -28,7 +28,7 @@ class KeyTable {
  public:
   static constexpr int kMissing = -1;
 
-  // What a search needs, as a value that a loop can keep in registers. Adding a key ends its use.
+  // Holds what a search needs, as a value that a loop can keep in registers. Adding a key invalidates it.
   struct Finder {
     const Place* places;
     const std::string* keys;
@@ -48,7 +48,7 @@ class KeyTable {
   Finder finder() const { return {places_.data(), keys_.data(), shift_}; }
   int find(Bytes key) const { return finder().find(key); }
 
-  // The key's number, which is new if the key is. It needs no slack.
+  // Returns the key's number, which is new if the key is. The key needs no slack after it.
   int add(const std::string& key);
   const std::vector<std::string>& keys() const { return keys_; }
 

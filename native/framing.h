@@ -72,7 +72,7 @@ class Frames {
     asm volatile("");
   }
 
-  // The frames end to end, as a file holds them, and what keeps those bytes alive.
+  // Returns the frames end to end, as a file holds them, and what keeps those bytes alive.
   std::pair<Bytes, std::shared_ptr<const Buffer>> packed() const;
 
  private:
@@ -90,7 +90,7 @@ struct Scan {
 // Walks intact frames from the start of `bytes`, as far as it can.
 Scan scan_frames(Bytes bytes);
 
-// The first offset at which `bytes` holds an intact header, or -1.
+// Returns the first offset at which `bytes` holds an intact header, or -1.
 int64_t find_header(Bytes bytes);
 
 }  // namespace shardfeed

@@ -17,8 +17,8 @@ class Rising {
   explicit Rising(Ints values);
   size_t size() const { return narrow_.size() + wide_.size(); }
   int64_t operator[](size_t i) const { return wide_.empty() ? narrow_[i] : wide_[i]; }
-  // The last number must be above `value`. It is quick if the answer is `guess`, which is not the last place,
-  // or the next.
+  // Returns the place of the last number that is at most `value`. The very last number must be above `value`.
+  // It is quick if the answer is `guess`, which must not be the last place, or the place after `guess`.
   size_t last_at_most(int64_t value, size_t guess) const;
   size_t memory() const { return 4 * narrow_.size() + 8 * wide_.size(); }
 
@@ -35,9 +35,9 @@ class Witnesses {
   // `records` rise, and are below 2^62.
   Witnesses(Ints records, Span<uint32_t> crcs);
 
-  // The place of the first witness from `record` on. It is quick if they are evenly spread.
+  // Returns the place of the first witness from `record` on. It is quick if they are evenly spread.
   size_t first_from(int64_t record) const;
-  // After the last witness, it is past every record.
+  // Returns a witness's record. For a place after the last witness, that is past every record.
   int64_t record(size_t place) const { return place < crcs_.size() ? records_[place] : INT64_MAX; }
   uint32_t crc(size_t place) const { return crcs_[place]; }
   size_t memory() const { return records_.memory() + 4 * crcs_.size(); }
@@ -62,7 +62,7 @@ struct ShardMap : LocalFile {
   // `spacing` bytes at most, and can be read without it.
   bool ends_large(size_t mark) const { return (offsets[mark + 1] - offsets[mark]) / 2 > spacing; }
 
-  // About the bytes of a frame between that mark and the next, and the most that this can give.
+  // The first estimates the bytes of a frame between that mark and the next. The second bounds all those.
   int64_t frame_size(size_t mark, bool last) const;
   int64_t most_frame_size() const;
 

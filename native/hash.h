@@ -7,7 +7,7 @@
 
 namespace shardfeed {
 
-// SplitMix64's output for the state `value`.
+// Returns SplitMix64's output for the state `value`.
 inline uint64_t mix(uint64_t value) {
   value += 0x9E3779B97F4A7C15;
   value = (value ^ value >> 30) * 0xBF58476D1CE4E5B9;
@@ -51,7 +51,7 @@ uint64_t fingerprint64(Bytes bytes);
 // Division by one number, many times. A multiplication does it in a tenth of the time on some processors.
 class Divisor {
  public:
-  // From 1 to 2^63.
+  // `value` is from 1 to 2^63.
   explicit Divisor(uint64_t value) : value_(value), inverse_(UINT64_MAX / value) {}
 
   uint64_t quotient(uint64_t number) const {

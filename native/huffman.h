@@ -1,4 +1,4 @@
-// From a JPEG's one scan to its coefficients.
+// Decodes a JPEG's one scan to its coefficients.
 //
 // This is two thirds of libjpeg's time, whatever the scale or the crop, because each code must be read to
 // find the next. That chain is what costs, so one look-up here usually reads two codes with their values.
@@ -15,8 +15,9 @@ namespace shardfeed {
 using Block = int16_t[64];
 struct HuffmanTable;
 
-// It keeps its tables from one picture to the next, since most pictures have the same ones. A method that
-// gives false has met something that it does not vouch for, which need not be damage.
+// Reads a scan's Huffman codes. It keeps its tables from one picture to the next, since most pictures have
+// the same ones. A method that returns false has met something that it does not vouch for, which need not be
+// damage.
 class ScanReader {
  public:
   ScanReader();

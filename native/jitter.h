@@ -16,7 +16,7 @@ float mean_grey(const Value* pixels, size_t count, size_t channels);
 template <class Value>
 void blend_with_level(Value* pixels, size_t count, size_t channels, float level, float factor);
 
-// The same, from each pixel's own grey.
+// Does the same from each pixel's own grey, which changes the saturation.
 template <class Value>
 void saturate(Value* pixels, size_t count, size_t channels, float factor);
 

@@ -9,10 +9,10 @@
 
 namespace shardfeed {
 
-// The version of libjpeg-turbo that this was built with, or null.
+// Returns the version of libjpeg-turbo that this was built with, or null.
 const char* libjpeg_version();
 
-// In pixels of the picture after shrinking.
+// A part of a picture, counted in pixels after shrinking.
 struct Region {
   size_t top, bottom, left, right;
 };

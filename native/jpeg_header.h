@@ -37,8 +37,8 @@ struct JpegHeader {
   Bytes scan;                   // From the first scan's data to the end of the file.
 };
 
-// From 1 (upright) to 8. EXIF comes first, as in Pillow. Broken metadata is common and leaves the pixels
-// whole, so it counts as 1.
+// Returns the orientation, from 1 (upright) to 8. EXIF comes first, as in Pillow. Broken metadata is common
+// and leaves the pixels whole, so it counts as 1.
 int orientation_of(Bytes exif, Bytes xmp);
 
 }  // namespace shardfeed

@@ -54,8 +54,8 @@ class Lockstep {
   }
 
  private:
-  // For entries of under 128 bytes, of which the first 16 hold all before the value's length. Unless all are
-  // such, it takes none.
+  // Takes entries of under 128 bytes, of which the first 16 hold all before the value's length. Unless all
+  // are such, it takes none.
   __attribute__((noinline)) bool take_short(size_t head_size, Bytes* values) {
     using Sixteen = uint64_t __attribute__((vector_size(16)));
     const Sixteen first = load<Sixteen>(at_[0]);
@@ -81,7 +81,7 @@ class Lockstep {
     return true;
   }
 
-  // For entries of under 16 KiB, whose lengths take one byte or two.
+  // Takes entries of under 16 KiB, whose lengths have one byte or two.
   template <class HasHead>
   bool take_each(size_t head_size, Bytes* values, HasHead has_head) {
     for (size_t i = 0, count = count_; i < count; ++i) {

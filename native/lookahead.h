@@ -7,7 +7,7 @@
 
 namespace shardfeed {
 
-// Asked for all at once, they would only stall the processor. So they come at the pace of the parser.
+// Prefetches records at the pace of the parser. Asked for all at once, they would only stall the processor.
 class Lookahead {
  public:
   Lookahead(const Frames& frames, size_t first_row, size_t count)

@@ -1,8 +1,7 @@
 // Parsing any protobuf into columns, given the tree of its wanted fields.
 //
 // It works a level at a time: one loop walks all the messages of one type and notes where their submessages
-// lie, and those are walked next. A message that occurs twice is two pieces with one owner, so merging is
-// free.
+// lie, and those are walked next. A message that occurs twice is two pieces with one owner, which merges it.
 #pragma once
 
 #include <unordered_map>
@@ -72,16 +71,16 @@ struct FieldColumn {
   Buffer is_set;          // If not: a byte for each value.
 };
 
-// Immutable, so many threads can share one.
+// Parses or rewrites messages by one tree of fields. It is immutable, so many threads can share one.
 class MessageParser {
  public:
   explicit MessageParser(std::vector<Field> fields);
 
-  // A column for each field. Checks each record's CRC.
+  // Returns a column for each field. Checks each record's CRC.
   // Faults: "payload_crc", "malformed" and "not_utf8" (number: the field's place).
   std::vector<FieldColumn> parse(const Frames& frames) const;
 
-  // The same records with only the fields that are on a route. One that is not wanted is left empty, or zero.
+  // Returns the records with only the fields that are on a route. One that is not wanted is left empty or 0.
   // Faults: those of `parse`, and "too_large".
   Frames rewrite(const Frames& frames) const;
 

@@ -34,7 +34,7 @@ class OpenFile {
     file_ = &file;
   }
 
-  // For after reading, where no checksum would tell.
+  // Checks the file again after reading, for data that has no checksum to show a change.
   void expect_unchanged() const { expect_same(*file_); }
 
   int handle() const { return handle_; }

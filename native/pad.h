@@ -12,7 +12,7 @@ struct Padding {
   Ints offsets, widths;
   bool left;
 
-  // It checks all the fields.
+  // Checks all the fields, and returns how many bytes `write` needs.
   size_t result_bytes() const;
   void write(uint8_t* out) const;
 };

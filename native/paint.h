@@ -40,7 +40,7 @@ class Painter {
   explicit Painter(size_t channels);
 
   void paint(Pixels<const uint8_t> picture, size_t shrink, Span<Painting> paintings);
-  // False, with the outputs in any state, for whatever `JpegDecoder` and `SmallPngDecoder` leave alone.
+  // Returns false, with the outputs in any state, for a file that neither of the two decoders takes.
   bool paint(Bytes file, size_t shrink, Span<Painting> paintings);
 
  private:

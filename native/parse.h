@@ -11,7 +11,7 @@ namespace shardfeed {
 // This is how many times larger the columns of all the frames may be than those of the first `done`.
 double growth_after(const Frames& frames, size_t done);
 
-// Immutable, so many threads can share one.
+// Parses the requested keys. It is immutable, so many threads can share one.
 class Parser {
  public:
   // With `strict`, a key that no request names is a fault. The requests whose numbers are in `copied` each

@@ -1,7 +1,7 @@
 // Reading a part of a record, and still checking every byte.
 //
 // A record has one CRC, which a partial read cannot check. So a scan that has checked it cuts each feature
-// into pieces of whole steps, and notes where each lies and a CRC of its own. A piece is a stretch of the
+// into pieces of whole steps, and notes where each lies and a CRC of its own. A piece is a range of the
 // wire format: with a few bytes before it, it is an Example again, and the ordinary parser reads it.
 #pragma once
 
@@ -56,19 +56,18 @@ struct Cuts {
 Cuts cut_records(const Frames& frames, const std::vector<Track>& tracks, Ints steps, Ints frame_offsets,
                  int64_t index_offset);
 
-// Piece i holds `steps[i]` steps. Each becomes an Example. Raw
-// bytes and tensors come as a list with a string for each step.
+// Makes an Example of each piece. Piece i holds `steps[i]` steps. Raw bytes and tensors come as a list with a
+// string for each step.
 Frames frame_pieces(const Track& track, Bytes data, Ints offsets, Ints steps);
 
-// The same for whole entries: an Example for each record, from a piece of each of the tracks in turn.
+// Does the same for whole entries: an Example for each record, from a piece of each of the tracks in turn.
 Frames frame_entries(const std::vector<Track>& tracks, Bytes data, Ints offsets);
 
-// The pieces at `rows`, end to end. Their offsets go to `new_offsets`.
+// Returns the pieces at `rows`, end to end. Their offsets go to `new_offsets`.
 Buffer take_pieces(Bytes data, Ints offsets, Ints rows, Buffer& new_offsets);
 
 // Range i is `offsets[i + 1] - offsets[i]` bytes from `starts[i]` in `files[which[i]]`, and goes to
-// `out + offsets[i]`. Those of files without a path are left to the caller. Faults name a range: see
-// OpenFile.
+// `out + offsets[i]`. Those of files without a path are left to the caller. OpenFile's faults name a range.
 void read_ranges(const std::vector<const ShardMap*>& files, Ints which, Ints starts, Ints offsets,
                  uint8_t* out, size_t out_size);
 

@@ -49,9 +49,9 @@ struct Axis {
 struct Filter {
   explicit Filter(const Axis& axis, Interpolation interpolation = Interpolation::kBilinear);
 
-  // Of output i, counted from `begin`.
+  // Returns the centre of output i, counted from `begin`.
   double centre(size_t i) const;
-  // Of an input so far from an output's centre, on any scale.
+  // Returns the weight of an input at this distance from an output's centre, on any scale.
   double weight(double distance) const;
 
   Axis axis;

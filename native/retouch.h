@@ -27,20 +27,20 @@ enum class Operation {
   kRotate,
 };
 
-// Both are floats, so that one array holds a batch's steps.
+// One change to a picture. Both fields are floats, so that one array holds a batch's steps.
 struct Step {
   float operation, amount;
 };
 
-// Pictures are grey or RGB, perhaps with alpha, and have no gaps between their rows. Bytes run to 255, and
-// floats to 1. It keeps its memory from one picture to the next.
+// Runs steps on pictures that are grey or RGB, perhaps with alpha, and have no gaps between their rows. Bytes
+// run to 255, and floats to 1. It keeps its memory from one picture to the next.
 class Retoucher {
  public:
   void retouch(Pixels<uint8_t> picture, Span<Step> steps);
   void retouch(Pixels<float> picture, Span<Step> steps);
 
  private:
-  // For the steps in which a pixel depends on others.
+  // Copies the picture, for the steps in which a pixel depends on others.
   template <class Value>
   Pixels<const Value> copy_of(Pixels<Value> picture);
 

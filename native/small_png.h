@@ -34,7 +34,7 @@ class SmallPngDecoder {
   SmallPngDecoder();
   ~SmallPngDecoder();
 
-  // With the file's own channels, or grey as three. The pixels last until the next call.
+  // Decodes to the file's own channels, or grey to three. The pixels last until the next call.
   std::optional<Pixels<const uint8_t>> decode(const SmallPng& png, size_t channels);
 
  private:

@@ -7,7 +7,7 @@
 
 namespace shardfeed {
 
-// Alpha is left alone.
+// Gathers a picture's changes of tone in one table, and then applies that. Alpha is left alone.
 class Tones {
  public:
   static constexpr size_t kLevels = 256;
@@ -15,7 +15,7 @@ class Tones {
   // The picture has 1 to 4 channels, and no gaps between its rows.
   explicit Tones(Pixels<uint8_t> picture) : picture_(picture) {}
 
-  // What each level becomes, as `kLevels` pixels. So any step that treats each value by itself can change it.
+  // Returns what each level becomes, as `kLevels` pixels. A step that treats values singly can change those.
   uint8_t* table();
 
   // Keeps the highest bits.
@@ -32,7 +32,7 @@ class Tones {
   using Histogram = std::array<size_t, kLevels>;
 
   size_t colours() const { return picture_.channels < 3 ? 1 : 3; }
-  // Of each colour, as the table would leave it.
+  // Returns each colour's histogram, as the table would leave it.
   std::array<Histogram, 3> histograms();
   template <class Map>
   void map_channel(size_t channel, const Map& map);

@@ -10,7 +10,7 @@ namespace shardfeed {
 struct Warp {
   double xx, xy, x0, yx, yy, y0;
 
-  // Anticlockwise, about the centre of a picture of this size.
+  // Returns the warp that turns a picture of this size anticlockwise about its centre.
   static Warp turn(double degrees, size_t height, size_t width);
 };
 

@@ -47,7 +47,7 @@ class WireReader {
   __attribute__((always_inline)) void skip(uint64_t tag) { at_ = past_value(*this, tag, 0); }
 
  private:
-  // By value, so that the caller's reader can stay in registers.
+  // The reader is passed by value, so that the caller's can stay in registers.
   __attribute__((noinline)) static const uint8_t* past_value(WireReader in, uint64_t tag, int depth) {
     constexpr int kDeepestGroup = 100;
     if (tag < 8 || tag > UINT32_MAX || depth > kDeepestGroup) throw_malformed();

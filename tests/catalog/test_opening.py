@@ -14,6 +14,7 @@ import pytest
 from framing import example, frame, ids_of, numbered, write
 
 import shardfeed as sf
+from shardfeed._cli import main
 from shardfeed._loading import layout
 from shardfeed._storage.local import LocalStore
 from shardfeed._tfrecord import indexing
@@ -79,6 +80,15 @@ def test_a_gap_in_a_series_and_a_choice_of_splits(tmp_path):
     with pytest.warns(sf.ShardfeedWarning, match="train-00001-of-00003"):
         assert all_ids(sf.open(tmp_path / "train-*", on_damage="skip")) == [0, 1, 4, 5]
     assert all_ids(sf.open(tmp_path / "train-00002-of-00003")) == [4, 5]
+
+
+def test_head_fails_on_a_gap_in_a_series_unless_told_to_skip(tmp_path, capsys):
+    write(tmp_path / "train-00001-of-00002", numbered(2, 2))
+    for options, status in (([], 1), (["--on-damage", "skip"], 0)):
+        assert main(["head", str(tmp_path), "--json", *options]) == status
+        shown = capsys.readouterr()
+        assert [json.loads(line)["id"] for line in shown.out.splitlines()] == [2, 3]
+        assert "1 of 2 shards are missing" in shown.err
 
 
 def test_a_series_of_impossible_length_is_a_gap_like_any_other(tmp_path):

@@ -71,10 +71,7 @@ class Opener:
     def open(self, discovery: Discovery) -> list[Opened]:
         """Open the files. Any loss is an error, unless skipping was asked for: then a warning accounts for it."""
         if discovery.gaps and not self.skip_damage:
-            raise SourceError(
-                " ".join(discovery.gaps[:3]),
-                "Fetch what is missing. To read only what is there, pass on_damage='skip', or a list of the files.",
-            )
+            raise gaps_error(discovery.gaps)
         for gap in discovery.gaps:
             warn(gap)
         # Skipping has to know all damage beforehand, or lengths and positions could not be promised.
@@ -142,6 +139,14 @@ class Opener:
                 found[id(file)] = summary, None if stored else index
                 bar.advance(file.size)
         return found
+
+
+def gaps_error(gaps: list[str]) -> SourceError:
+    """Return the error for series that lack shards, each of which is described by a sentence."""
+    return SourceError(
+        " ".join(gaps[:3]),
+        "Fetch what is missing. To read only what is there, pass on_damage='skip', or a list of the files.",
+    )
 
 
 def _matches_manifest(found: FoundShard) -> bool:

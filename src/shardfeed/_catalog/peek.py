@@ -10,7 +10,7 @@ from .._tfrecord.scan import plain_frames, scan_frames
 from .._tfrecord.shard import Shard
 from .._tfrecord.walk import Blocks
 from .discover import Discovery, FoundShard
-from .opening import Opened, Opener, find_faults
+from .opening import Opened, Opener, find_faults, gaps_error
 
 
 @dataclass(frozen=True)
@@ -18,11 +18,11 @@ class Peek(Opener):
     """Opens only the start of the data, so that its schema is settled just as `open` would settle it."""
 
     wanted: int = 0
-    faults: list[ShardfeedError] = field(default_factory=list)  # What ended the records early.
+    faults: list[ShardfeedError] = field(
+        default_factory=list
+    )  # What the caller raises, once it has shown the records.
 
     def open(self, discovery: Discovery) -> list[Opened]:
-        for gap in discovery.gaps:
-            warn(gap)
         opened = []
         wanted = self.wanted
         for found in discovery.files:
@@ -36,6 +36,11 @@ class Peek(Opener):
                 warn(f"{found.path} is missing.")
             else:
                 self.faults.extend(find_faults(found, None))
+        if self.skip_damage:
+            for gap in discovery.gaps:
+                warn(gap)
+        elif discovery.gaps:
+            self.faults.append(gaps_error(discovery.gaps))
         return opened
 
     def _start_of(self, found: FoundShard, file: File, wanted: int) -> Opened:

@@ -95,7 +95,8 @@ if not _typing.TYPE_CHECKING:
         if name not in _LAZY:
             raise AttributeError(f"module 'shardfeed' has no attribute {name!r}")
         module = _importlib.import_module(_LAZY[name], __name__)
-        globals()[name] = value = module if name == "transforms" else getattr(module, name)
+        value = module if name == "transforms" else getattr(module, name)
+        globals()[name] = value
         return value
 
 

@@ -1,4 +1,4 @@
-"""What every transform does with a batch, and with ragged columns."""
+"""The base classes of the transforms, the helpers that read their columns and options, and `apply`."""
 
 from __future__ import annotations
 
@@ -35,28 +35,40 @@ class TableLike(Protocol):
 
 
 class BuiltInTransform:
-    """It works on drafts, in which pictures may be `Pending`. A run of these then makes one pass over them."""
+    """The base of everything in `shardfeed.transforms`.
+
+    A subclass defines `draft`. A draft is a batch whose pictures may still be `Pending`: not yet decoded, with their
+    crops and changes of colour only noted. Several transforms in a row then cost one pass over the pixels.
+    """
 
     # Whether each row's result depends on that row and its draws alone. A loader then runs it once for many batches.
     by_row: ClassVar[bool] = False
 
     @property
     def built_in(self) -> bool:
-        """Not a subclass that does something else when it is called."""
+        """Return False for a subclass with a `__call__` of its own, which must be run like a user's function."""
         return type(self).__call__ is BuiltInTransform.__call__
 
     @property
     def takes_pending(self) -> tuple[str, ...]:
+        """Return the features that `draft` can take as `Pending` pictures."""
         return ()
 
     def draft(self, batch: Mapping[str, Column | Pending], rng: Rng) -> Draft:
+        """Return the transformed batch, and leave `batch` as it is. Pictures in either may be `Pending`."""
         raise NotImplementedError
 
     def inputs(self, later: Inputs) -> Inputs:
-        """What is known of the features that it gets, given what the `later` transforms know of those that it gives."""
+        """Return what is known of this transform's input, given what the `later` transforms know of its output."""
         return {}
 
     def __call__(self, batch: Mapping[str, Any], rng: Rng = None) -> Batch:
+        """Return a transformed copy of a dict of columns. Without `rng`, nothing random happens.
+
+        For example:
+
+            batch = T.RandomFlip("image")(batch, np.random.default_rng(0))
+        """
         if not isinstance(batch, Mapping):
             raise UsageError(f"A transform takes a dict of features, not a {type(batch).__name__}.")
         batch = typed_columns(batch, self.inputs({}))
@@ -64,12 +76,12 @@ class BuiltInTransform:
             return finished(self.in_callers_schema().draft(batch, rng))
 
     def in_callers_schema(self) -> BuiltInTransform:
-        """For a call from a user's function that a loader runs."""
+        """Return this transform bound to the schema of the loader, if a user's function in a loader is calling it."""
         return self
 
     @contextlib.contextmanager
     def _reading(self, batch: Mapping[str, T], name: str) -> Iterator[T]:
-        """A feature, which errors then name."""
+        """Yield a feature's column, and put its name into any `SchemaError` that the block raises."""
         if name not in batch:
             raise no_such_feature(name, batch, "the batch")
         try:
@@ -83,20 +95,27 @@ class BuiltInTransform:
 
 @dataclass(frozen=True)
 class BatchTransform(BuiltInTransform):
-    features: Any
+    """A transform that replaces each of some named features.
 
-    _takes_pictures: ClassVar[bool] = False  # So that they can stay `Pending`.
+    A subclass overrides the narrowest method that will do: `_values` for a dense array, `_column` for a column that
+    may be ragged, or `draft` for the whole batch.
+    """
+
+    features: str | Sequence[str]  # After `__post_init__` it is a tuple, also for one name.
+
+    _takes_pictures: ClassVar[bool] = False  # Whether its features can stay `Pending`.
 
     def __post_init__(self) -> None:
         self._set(features=feature_names(self.features))
         self._check_options()
 
     def _set(self, **fields: Any) -> None:
+        """Set fields, although the dataclass is frozen."""
         for name, value in fields.items():
             object.__setattr__(self, name, value)
 
     def __getstate__(self) -> dict[str, Any]:
-        """Without what is worked out on first use, so that a pickle is the same before and after."""
+        """Leave out the cached properties, so that a pickle is the same before and after first use."""
         return {
             name: value
             for name, value in vars(self).items()
@@ -108,20 +127,23 @@ class BatchTransform(BuiltInTransform):
 
     @property
     def takes_pending(self) -> tuple[str, ...]:
-        return self.features if self._takes_pictures else ()
+        return tuple(self.features) if self._takes_pictures else ()
 
     def inputs(self, later: Inputs) -> Inputs:
         return {name: known for name, known in later.items() if name not in self.features}
 
     def for_feature(self, name: str) -> Self:
-        """The transform that has this feature's options, where they differ between features."""
+        """Return the transform that has this feature's options, where they differ between features."""
         return self
 
     def draft(self, batch: Mapping[str, Column | Pending], rng: Rng) -> Draft:
         return {**batch, **self._each(batch, self._transformed)}
 
     def _each(self, batch: Mapping[str, Any], work: Callable[[str, Any], T]) -> dict[str, T]:
-        """`work(name, column)` for each feature. It does as `_reading`, which costs more than a small column does."""
+        """Return `work(name, column)` for each feature.
+
+        Errors are named as in `_reading`, which is not used because it costs more than a small column does.
+        """
         results = {}
         for name in self.features:
             if name not in batch:
@@ -147,12 +169,13 @@ class BatchTransform(BuiltInTransform):
 
 @dataclass(frozen=True)
 class EachValue(BatchTransform):
-    """It replaces each value by one other, so rows keep their lengths and missing values stay missing."""
+    """A transform that replaces each value by one other, so rows keep their lengths and gaps stay gaps."""
 
     def inputs(self, later: Inputs) -> Inputs:
         return later | {name: self.input_of(name, later.get(name, UNKNOWN)) for name in self.features}
 
     def input_of(self, name: str, result: Input) -> Input:
+        """Return what is known of a feature before this transform, given what is known of its `result`."""
         if result is UNKNOWN:
             return result
         return Input(
@@ -160,10 +183,10 @@ class EachValue(BatchTransform):
         )
 
 
-def for_each_feature(
+def option_per_feature(
     option: str, given: Any, features: Sequence[str], checked: Callable[[Any], T]
 ) -> T | tuple[T, ...]:
-    """An option that is one value for all features, or a list with one for each."""
+    """Return an option, checked, that is one value for all features or a list with one for each."""
     if not isinstance(given, list | tuple) and not np.ndim(given):
         return checked(given)
     if len(given) != len(features):
@@ -172,7 +195,10 @@ def for_each_feature(
 
 
 def as_matrix(batch: Mapping[str, Any], names: Sequence[str]) -> Array | None:
-    """A line for each feature, if all are one number for each row, of one type. NumPy then does them in one call."""
+    """Return the features as one matrix of (features, rows), so that NumPy can do them all in one call.
+
+    The result is None unless each has one number for each row, and all have one type.
+    """
     columns = [batch.get(name) for name in names]
     first = columns[0]
     if type(first) is not np.ndarray or first.ndim != 1 or first.dtype.kind not in "iuf":
@@ -185,13 +211,18 @@ def as_matrix(batch: Mapping[str, Any], names: Sequence[str]) -> Array | None:
 
 
 def expect_kind(values: Any, kinds: str, expected: str, advice: str) -> None:
-    """`kinds` are NumPy's, with S for strings. Empty lists have no type, so they are of every kind."""
-    text = isinstance(values, BytesArray)
-    if ("S" if text else values.dtype.kind) not in kinds and math.prod(values.shape):
-        raise SchemaError(f"expected {expected}, but found {'strings' if text else values.dtype}.{advice}")
+    """Raise unless the values are of one of NumPy's `kinds`, with S for strings.
+
+    Empty lists have no type, so they are of every kind.
+    """
+    is_text = isinstance(values, BytesArray)
+    kind = "S" if is_text else values.dtype.kind
+    if kind not in kinds and math.prod(values.shape):
+        raise SchemaError(f"expected {expected}, but found {'strings' if is_text else values.dtype}.{advice}")
 
 
 def feature_names(given: object, least: int = 1) -> tuple[str, ...]:
+    """Return one name, or a list of at least `least` different names, as a tuple."""
     names = tuple(given) if isinstance(given, Iterable) and not isinstance(given, str) else (given,)
     strings = tuple(name for name in names if isinstance(name, str))
     if len(names) < least or len(set(strings)) < len(names):
@@ -200,6 +231,7 @@ def feature_names(given: object, least: int = 1) -> tuple[str, ...]:
 
 
 def number_range(name: str, given: object, least: float, greatest: float = math.inf) -> tuple[float, float]:
+    """Return an option that is a pair (low, high) within these limits, checked."""
     pair = np.asarray(given)
     is_pair = pair.shape == (2,) and pair.dtype.kind in "iuf"
     if not (is_pair and least <= pair[0] <= pair[1] <= min(greatest, 1e30)):
@@ -209,7 +241,10 @@ def number_range(name: str, given: object, least: float, greatest: float = math.
 
 
 def as_values(given: object, like: object = None) -> Array | BytesArray | RaggedArray:
-    """Python's lists have no type if they hold no value. They then get that of `like`."""
+    """Return any column, or plain lists, as an array of ours. `Pending` pictures are decoded.
+
+    Python's lists have no type if they hold no value. They then get that of `like`.
+    """
     if type(given) is RaggedArray or type(given) is BytesArray:
         return given
     if type(given) is np.ndarray and given.ndim and given.dtype.kind in "iufb":
@@ -226,7 +261,10 @@ def as_values(given: object, like: object = None) -> Array | BytesArray | Ragged
 
 
 def as_pictures(column: object, channels_first: bool | None = None) -> Pending:
-    """By default an array's shape tells where its channels are. They are last if it reads both ways."""
+    """Return a column as `Pending` pictures.
+
+    By default an array's shape tells where its channels are. They are last if it reads both ways.
+    """
     if isinstance(column, Pending):
         return column
     column = as_column(column)
@@ -235,7 +273,7 @@ def as_pictures(column: object, channels_first: bool | None = None) -> Pending:
 
 
 def _plan(transforms: Sequence[Transform], schema: Schema | None) -> tuple[Sequence[Transform], Inputs]:
-    """The steps to run, and what they know of the features that the first one gets."""
+    """Return the steps to run, and what they know of the features that the first one gets."""
     steps = bound(transforms, schema)
     inputs: Inputs = {}
     for step in reversed(steps):
@@ -248,7 +286,8 @@ class _SameObjects:
     """A key for these very transforms. Comparing their values would go through whole vocabularies."""
 
     def __init__(self, transforms: Sequence[Transform]) -> None:
-        self.transforms, self._ids = transforms, tuple(map(id, transforms))
+        self.transforms = transforms  # They are kept alive, so that no other object can get their ids.
+        self._ids = tuple(map(id, transforms))
 
     def __hash__(self) -> int:
         return hash(self._ids)
@@ -259,7 +298,10 @@ class _SameObjects:
 
 @lru_cache(4)
 def _remembered_plan(key: _SameObjects) -> tuple[Sequence[Transform], Inputs]:
-    """A server applies the same steps to each request, and planning would be a sixth of the time for one record."""
+    """Return a cached `_plan`.
+
+    A server applies the same steps to each request, and planning would be a sixth of the time for one record.
+    """
     return _plan(key.transforms, None)
 
 
@@ -270,7 +312,7 @@ def apply(
     *,
     schema: Mapping[str, Spec] | None = None,
 ) -> Batch:
-    """Runs transforms one after another, and gives the batch that a loader would give for the same records.
+    """Run transforms one after another, and return the batch that a loader would give for the same records.
 
     `batch` is a list of records, one record, a dict of columns, a DataFrame or an Arrow table. None and absent keys
     are missing values. A dataset's `schema` tells the types that no `fit` has seen, and which are masks and boxes.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
@@ -21,6 +21,9 @@ from .base import BatchTransform, Rng, as_pictures, number_range
 from .images import expect_as_many, number_within
 from .numbers import moments
 
+if TYPE_CHECKING:
+    import numpy.typing as npt
+
 # The amount that changes nothing, and the least and the greatest.
 _ADJUSTMENTS = {
     "brightness": (1, 0, np.inf),
@@ -31,32 +34,38 @@ _ADJUSTMENTS = {
 
 
 @dataclass(frozen=True)
-class Retouching(BatchTransform):
-    """Gives each picture some steps, which the core runs in the pass that cuts it."""
+class PixelTransform(BatchTransform):
+    """The base of the transforms that change pixel values.
+
+    Each gives every picture a list of steps, which the core runs in the same pass that crops the picture.
+    """
 
     by_row = _takes_pictures = True
     _takes_floats: ClassVar[bool] = True
 
     @property
-    def _draws_a_row(self) -> int:
-        """A transform that draws does nothing without `rng`."""
+    def _draws_per_row(self) -> int:
+        """Return how many random numbers it needs for each row. If it needs any, it does nothing without `rng`."""
         return 0
 
     def _steps(self, draws: Array, sizes: Array) -> Array:
-        """For frames of these sizes, each with the draws of its row."""
+        """Return each frame's steps. `draws` is (frames, draws), and `sizes` is (frames, 2)."""
         raise NotImplementedError
 
     def draft(self, batch: Mapping[str, Column | Pending], rng: Rng) -> Draft:
-        result, draws, count = dict(batch), None, self._draws_a_row
+        result = dict(batch)
+        count = self._draws_per_row
+        draws = None  # The first feature's serve all the features.
         for name in self.features:
             with self._reading(batch, name) as column:
                 result[name] = pictures = as_pictures(column)
-                if draws is None and not count:
-                    draws = np.empty((len(pictures), 0))
-                elif draws is None and rng is not None:
-                    draws = row_uniforms(rng, len(pictures), count)
-                elif draws is None:
-                    continue
+                if draws is None:
+                    if count == 0:
+                        draws = np.empty((len(pictures), 0))
+                    elif rng is None:
+                        continue
+                    else:
+                        draws = row_uniforms(rng, len(pictures), count)
                 expect_as_many(pictures, len(draws), self.features[0])
                 steps = self._steps(pictures.for_frames(draws), pictures.frame_sizes)
                 if steps.shape[1]:
@@ -64,6 +73,7 @@ class Retouching(BatchTransform):
         return result
 
     def _working_type(self, pictures: Pending) -> type[np.generic]:
+        """Return the type that the core works in for these pictures, or raise if it cannot take them."""
         if pictures.levels is not None or pictures.source.channels > 4:
             raise SchemaError("expected grey or RGB images, not yet normalised.", "Put Normalize last.")
         floating = pictures.source.dtype.kind not in "iub"
@@ -77,17 +87,19 @@ class Retouching(BatchTransform):
 
 
 @dataclass(frozen=True)
-class ColorJitter(Retouching):
-    """Changes each image's brightness, contrast, saturation and hue by random amounts, in a random order.
+class ColorJitter(PixelTransform):
+    """Change each image's brightness, contrast, saturation and hue by random amounts, in a random order.
+
+        T.ColorJitter("image", brightness=0.4, contrast=0.4, saturation=0.2, hue=0.1)
 
     The first three are factors within so much of 1, and `hue` is a turn within so much of 0, at most 0.5. Each can
     also be (least, greatest). Several features change alike. Without `rng`, nothing changes.
     """
 
-    brightness: Any = 0
-    contrast: Any = 0
-    saturation: Any = 0
-    hue: Any = 0
+    brightness: float | tuple[float, float] = 0
+    contrast: float | tuple[float, float] = 0
+    saturation: float | tuple[float, float] = 0
+    hue: float | tuple[float, float] = 0
 
     def _check_options(self) -> None:
         for name, (neutral, least, greatest) in _ADJUSTMENTS.items():
@@ -98,7 +110,7 @@ class ColorJitter(Retouching):
             self._set(**{name: number_range(name, given, least, greatest)})
 
     @property
-    def _draws_a_row(self) -> int:
+    def _draws_per_row(self) -> int:
         return 2 * len(_ADJUSTMENTS)
 
     def _steps(self, draws: Array, sizes: Array) -> Array:
@@ -112,8 +124,8 @@ class ColorJitter(Retouching):
 
 
 @dataclass(frozen=True)
-class Grayscale(Retouching):
-    """Gives each pixel's grey to all its colours. The channels stay, so that grey rows can stand beside others.
+class Grayscale(PixelTransform):
+    """Set each pixel's colours to its grey. The channels stay, so that grey rows can stand beside others.
 
         T.RandomApply([T.Grayscale("image")], p=0.2)
 
@@ -125,8 +137,8 @@ class Grayscale(Retouching):
 
 
 @dataclass(frozen=True)
-class Solarize(Retouching):
-    """Inverts the values from `threshold` up. That is on the scale to 255, also for floats from 0 to 1.
+class Solarize(PixelTransform):
+    """Invert the values from `threshold` up. That is on the scale to 255, also for floats from 0 to 1.
 
         T.RandomApply([T.Solarize("image")], p=0.2)
 
@@ -143,8 +155,8 @@ class Solarize(Retouching):
 
 
 @dataclass(frozen=True)
-class GaussianBlur(Retouching):
-    """Blurs each image. `sigma` is the deviation in pixels, or the range that it is drawn from.
+class GaussianBlur(PixelTransform):
+    """Blur each image. `sigma` is the deviation in pixels, or the range that it is drawn from.
 
         T.RandomApply([T.GaussianBlur("image", (0.1, 2))], p=0.5)
 
@@ -158,7 +170,7 @@ class GaussianBlur(Retouching):
         self._set(sigma=number_range("sigma", given, 0, _core.WIDEST_SIGMA))
 
     @property
-    def _draws_a_row(self) -> int:
+    def _draws_per_row(self) -> int:
         return int(np.ptp(self.sigma) > 0)
 
     def _steps(self, draws: Array, sizes: Array) -> Array:
@@ -168,17 +180,21 @@ class GaussianBlur(Retouching):
 
 @dataclass(frozen=True)
 class Normalize(BatchTransform):
-    """Images on a scale from 0 to 1, less `mean` and over `std`, which are numbers or have one for each channel.
+    """Scale images to the range from 0 to 1, subtract `mean`, and divide by `std`.
+
+        T.Normalize("image", mean=(0.485, 0.456, 0.406), std=(0.229, 0.224, 0.225))
+
+    `mean` and `std` are numbers, or have one for each channel.
 
     uint8 is divided by 255 and uint16 by 65,535. Floats are on that scale already.
     `channels_first` gives (channels, height, width). `dtype` is float32, float16 or bfloat16.
     """
 
-    mean: Any
-    std: Any
+    mean: npt.ArrayLike
+    std: npt.ArrayLike
     _: KW_ONLY
     channels_first: bool = False
-    dtype: Any = "float32"
+    dtype: npt.DTypeLike = "float32"
 
     by_row = _takes_pictures = True
 
@@ -196,10 +212,16 @@ class Normalize(BatchTransform):
         pictures = as_pictures(column)
         if pictures.levels is not None:
             pictures = as_pictures(pictures.finished())
-        mean, std, source = np.array(self.mean), np.array(self.std), pictures.source
+        mean, std = np.array(self.mean), np.array(self.std)
+        source = pictures.source
         if (count := np.broadcast(mean, std).size) not in (1, source.channels):
             raise SchemaError(f"it has {count} means, but the images have {source.channels} channels.")
-        white = 1 if source.dtype.kind not in "iu" else 65535 if source.dtype == np.uint16 else 255
+        if source.dtype.kind not in "iu":
+            white = 1
+        elif source.dtype == np.uint16:
+            white = 65535
+        else:
+            white = 255
         if white == 255:
             _expect_values_up_to(pictures, white)
         levels = Levels(mean * white, std * white, np.dtype(as_dtype(self.dtype)), self.channels_first)
@@ -207,7 +229,10 @@ class Normalize(BatchTransform):
 
 
 def _expect_values_up_to(pictures: Pending, white: int) -> None:
-    """Plain lists of bytes come as int64, and floats are often left on the scale of bytes."""
+    """Raise if decoded pictures have values outside the range from 0 to `white`.
+
+    Plain lists of bytes come as int64, and floats are often left on the scale of bytes.
+    """
     if isinstance(source := pictures.source, DecodedFrames) and source.dtype != np.uint8:
         least, greatest = source.values.min(initial=0), source.values.max(initial=0)
         if least < -0.001 or greatest > white + 0.001:

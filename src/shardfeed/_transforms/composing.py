@@ -25,7 +25,7 @@ BuiltIns = tuple[BuiltInTransform, ...]
 
 @dataclass(frozen=True)
 class RandomApply(BuiltInTransform):
-    """Gives each row all of these built-in transforms, with the chance `p`, or none of them.
+    """Give each row all of these built-in transforms, with the chance `p`, or none of them.
 
         T.RandomApply([T.ColorJitter("image", 0.4, 0.4, 0.2, 0.1)], p=0.8)
 
@@ -52,10 +52,10 @@ class RandomApply(BuiltInTransform):
         return tuple(name for step in self.inner_steps for name in step.takes_pending)
 
     def bound_to(self, schema: Schema, recipe: Sequence[Any], place: int) -> Self:
-        """A copy whose transforms know the roles in a batch, as if they stood in the recipe in its place."""
-        unfolded = [*recipe[:place], *self.inner_steps, *recipe[place + 1 :]]
+        """Return a copy whose transforms know the roles in a batch, as if they stood in the recipe in its place."""
+        flattened = [*recipe[:place], *self.inner_steps, *recipe[place + 1 :]]
         steps = tuple(
-            step.bound_to(schema, unfolded, place + number) if hasattr(step, "bound_to") else step
+            step.bound_to(schema, flattened, place + number) if hasattr(step, "bound_to") else step
             for number, step in enumerate(self.inner_steps)
         )
         bound_copy = copy.copy(self)
@@ -67,25 +67,26 @@ class RandomApply(BuiltInTransform):
 
     def draft(self, batch: Mapping[str, Column | Pending], rng: Rng) -> Draft:
         # All rows go through, so that each draws the same in any batch. For pictures that only makes notes.
-        changed = _drafted(self.inner_steps, batch, rng)
+        changed = _run_recipe(self.inner_steps, batch, rng)
         if changed.keys() != batch.keys():
             raise SchemaError(
                 f"RandomApply cannot add or drop {listing(changed.keys() ^ batch.keys())} in only some rows.",
                 "Move the transform that does so out of it.",
             )
-        result, chosen = dict(batch), None
+        result = dict(batch)
+        chosen = None
         for name in [name for name in batch if changed[name] is not batch[name]]:
             if chosen is None:
                 rows = len(changed[name])
                 chosen = np.zeros(rows, bool) if rng is None else row_uniforms(rng, rows, 1)[:, 0] < self.p
             with self._reading(batch, name) as column:
-                result[name] = _either(chosen, changed[name], column)
+                result[name] = _merge_rows(chosen, changed[name], column)
         return result
 
 
 @dataclass(frozen=True)
 class Views(RefusesFollowers, BuiltInTransform):
-    """Replaces a picture by several, each made by a recipe with draws of its own. The file is decoded once.
+    """Replace a picture by several, each made by a recipe with draws of its own. The file is decoded once.
 
         crop = [T.RandomResizedCrop("image", 224), T.RandomFlip("image")]
         T.Views("image", {"first": crop, "second": crop})
@@ -126,7 +127,7 @@ class Views(RefusesFollowers, BuiltInTransform):
         for name, recipe in dict(self.recipes).items():
             if name in result:
                 raise SchemaError(f"Views would replace the feature {name!r}.", "Give the view another name.")
-            view = _drafted(recipe, alone, rng)
+            view = _run_recipe(recipe, alone, rng)
             if view.keys() != alone.keys():
                 raise SchemaError(f"The recipe of the view {name!r} must give only {self.feature!r}.")
             result[name] = view[self.feature]
@@ -134,6 +135,7 @@ class Views(RefusesFollowers, BuiltInTransform):
 
 
 def _recipe(owner: str, given: object) -> BuiltIns:
+    """Return one built-in transform, or a list of them, as a tuple. Errors name the `owner`."""
     steps = tuple(given) if isinstance(given, Iterable) else (given,)
     for step in steps:
         if not is_built_in(step):
@@ -148,15 +150,15 @@ def _goes_by_row(recipe: BuiltIns) -> bool:
     return all(step.by_row and not hasattr(step, "pairs_rows") for step in recipe)
 
 
-def _drafted(recipe: Iterable[BuiltInTransform], batch: Mapping[str, Column | Pending], rng: Rng) -> Draft:
+def _run_recipe(recipe: Iterable[BuiltInTransform], batch: Mapping[str, Column | Pending], rng: Rng) -> Draft:
     draft = dict(batch)
     for step in recipe:
         draft = step.draft(draft, rng)
     return draft
 
 
-def _either(chosen: Array, after: Column | Pending, before: Column | Pending) -> Column | Pending:
-    """The chosen rows of a feature as the transforms left it, and the others as they were."""
+def _merge_rows(chosen: Array, after: Column | Pending, before: Column | Pending) -> Column | Pending:
+    """Return the chosen rows of a feature as the transforms left it, and the others as they were."""
     if len(after) != len(chosen):
         raise SchemaError(f"it has {len(after):,} rows, but another feature has {len(chosen):,}.")
     if isinstance(after, Pending) and isinstance(before, Pending) and after.shares_a_pass_with(before):
@@ -177,14 +179,14 @@ def _either(chosen: Array, after: Column | Pending, before: Column | Pending) ->
 
 
 def _axes(column: Any) -> int:
-    """Of a row."""
+    """Return how many axes a row of this column has."""
     if not isinstance(column, RaggedArray):
         return len(column.shape) - 1
     return 1 + _axes(column.values) if column.shapes is None else int(column.shapes.shape[1])
 
 
 def _in_type_of(new: Any, old: Any) -> Any:
-    """A batch's type must not depend on which of its rows were chosen."""
+    """Return `old` cast to the type of `new`, since a batch's type must not depend on which rows were chosen."""
     if isinstance(old, RaggedArray):
         return RaggedArray(_in_type_of(new, old.values), old.offsets, old.shapes)
     if not isinstance(old, np.ndarray) or old.dtype == new.dtype:

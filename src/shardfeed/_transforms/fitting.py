@@ -18,7 +18,9 @@ from .requests import Input, Inputs
 
 @dataclass(frozen=True)
 class Fitted(EachValue):
-    """With `per_feature`, each of the fields that `fit` finds is a list, with an entry for each feature.
+    """The base of the transforms that have a `fit`.
+
+    With `per_feature`, each of the fields that `fit` finds is a list, with an entry for each feature.
 
     `fit` also notes the features' `specs`, and which are `lists` that can hold several values. A request's plain values
     then get the types that they had in training.
@@ -26,8 +28,8 @@ class Fitted(EachValue):
 
     _: KW_ONLY
     per_feature: bool = field(default=False, metadata=OPTIONAL, repr=False)
-    specs: Any = field(default=(), metadata=OPTIONAL, repr=False, compare=False)
-    lists: Any = field(default=(), metadata=OPTIONAL, repr=False, compare=False)
+    specs: Sequence[Spec | None] = field(default=(), metadata=OPTIONAL, repr=False, compare=False)
+    lists: Sequence[str] = field(default=(), metadata=OPTIONAL, repr=False, compare=False)
 
     _found_by_fit: ClassVar[tuple[str, ...]]
 
@@ -49,7 +51,7 @@ class Fitted(EachValue):
         self._set(**{name: tuple(getattr(part, name) for part in parts) for name in self._found_by_fit})
 
     def _check_fitted(self) -> None:
-        """As `_check_options`, for a transform that treats all its features alike."""
+        """Check the fields as `_check_options` does, for a transform that treats all its features alike."""
 
     @classmethod
     def _from_fit(
@@ -60,8 +62,12 @@ class Fitted(EachValue):
         found: Mapping[str, Sequence[Any]],
         **options: Any,
     ) -> Self:
-        """For each feature, `found` has the fields that were fitted, and `longest` the most values in a row."""
-        names, per_feature = list(found), not isinstance(features, str)
+        """Make the transform from what `fit` has found.
+
+        For each feature, `found` has the fields that were fitted, and `longest` the most values in a row.
+        """
+        names = list(found)
+        per_feature = not isinstance(features, str)
         columns = zip(*found.values(), strict=True) if per_feature else found[names[0]]
         inputs = {name: Input.of(schema[name]) for name in names}
         options |= dict(zip(cls._found_by_fit, columns, strict=True))
@@ -74,13 +80,20 @@ class Fitted(EachValue):
         )
 
     def of(self, feature: str) -> Self:
-        """The transform of one of its features alone, such as `scale.of("age")`, whose `mean` is that feature's."""
+        """Return the transform of one of its features alone.
+
+        For example:
+
+            scale = T.Standardize.fit(train, ["age", "income"])
+            scale.of("age").mean
+        """
         if feature not in self.features:
             raise no_such_feature(feature, self.features, f"this {type(self).__name__}")
         return self._parts[feature]
 
     @cached_property
     def _parts(self) -> dict[str, Self]:
+        """Return the transform of each feature alone, by name."""
         parts = {}
         for place, name in enumerate(self.features):
             own = {key: getattr(self, key)[place] for key in self._found_by_fit if self.per_feature}

@@ -1,4 +1,7 @@
-"""Which masks and boxes follow the pictures that a transform moves, and how their columns are laid out."""
+"""Masks and boxes that follow their pictures through crops and flips.
+
+A follower is a feature of masks or boxes, and its owner is the picture that it lies on.
+"""
 
 from __future__ import annotations
 
@@ -25,11 +28,11 @@ class Mover(Protocol):
     """A transform that moves pixels. None for `masks` or `boxes` leaves those to their roles."""
 
     @property
-    def features(self) -> tuple[str, ...]: ...
+    def features(self) -> Sequence[str]: ...
     @property
-    def masks(self) -> tuple[str, ...] | None: ...
+    def masks(self) -> Sequence[str] | None: ...
     @property
-    def boxes(self) -> tuple[str, ...] | None: ...
+    def boxes(self) -> Sequence[str] | None: ...
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,7 @@ class Roles:
     def of(
         cls, schema: Schema, movers: Sequence[Mover], left_to_others: Collection[str], boxes_were_moved: bool
     ) -> Roles:
+        """Work out the roles from a schema and from the `movers` of a recipe."""
         followers = followers_in(schema)
         moved = [name for mover in movers for name in mover.features]
         pictures = tuple(
@@ -68,7 +72,9 @@ class Roles:
         return cls(followers, pictures, owners, left_to_others, own_sizes, boxes_were_moved)
 
     def following(self, kind: type[Follower], mover: Mover, batch: Collection[str]) -> dict[str, str | None]:
-        """The masks or the boxes that follow, each with its picture, or None where it could be any that is moved."""
+        """Return the masks or the boxes that follow, each with its picture, or None where it could be any that is
+        moved.
+        """
         named = mover.masks if kind is Mask else mover.boxes
         if named is not None:
             owners = {name: self.owners.get(name) for name in named}
@@ -83,21 +89,21 @@ class Roles:
             if not (moved and isinstance(follower, kind) and name in batch and name not in taken):
                 continue
             if name in self.owners:
-                found |= {name: self.owners[name]} if self.owners[name] in moved else {}
-            elif others := [
-                picture for picture in self.pictures if picture in batch and picture not in moved
-            ]:
+                if self.owners[name] in moved:
+                    found[name] = self.owners[name]
+                continue
+            others = [picture for picture in self.pictures if picture in batch and picture not in moved]
+            if others:
                 option = "masks" if kind is Mask else "boxes"
                 otherwise = (
                     f" Or tell {type(mover).__name__}: {option}={name!r} to move it, or {option}=() not to."
                 )
                 raise unclear_picture(name, follower, [*moved, *others], otherwise)
-            else:
-                found[name] = moved[0] if len(moved) == 1 else None
+            found[name] = moved[0] if len(moved) == 1 else None
         return found
 
     def box_form(self, name: str) -> tuple[str | None, str | None]:
-        """The order and the units of a feature's boxes."""
+        """Return the order and the units of a feature's boxes."""
         boxes = self.followers.get(name)
         order, units = (boxes.order, boxes.units) if isinstance(boxes, Boxes) else (None, None)
         return order, units or ("pixels" if self.boxes_were_moved else None)
@@ -109,9 +115,9 @@ class RefusesFollowers(BuiltInTransform):
     _followers: ClassVar[Mapping[str, Follower] | None] = None  # A bound copy has its own.
 
     def bound_to(self, schema: Schema, recipe: Sequence[Any], place: int) -> Self:
-        """A copy that knows the masks and boxes of the schema, and those that the recipe names."""
+        """Return a copy that knows the masks and boxes of the schema, and those that the recipe names."""
         followers = followers_in(schema_at(schema, recipe, place))
-        for step in unfolded(filter(is_built_in, recipe)):
+        for step in flattened(filter(is_built_in, recipe)):
             for kind, option in ((Mask, "masks"), (Boxes, "boxes")):
                 for name in getattr(step, option, None) or ():
                     followers.setdefault(name, kind(of=step.features[0]))
@@ -133,22 +139,24 @@ class RefusesFollowers(BuiltInTransform):
                 )
 
 
-def unfolded(recipe: Iterable[Any]) -> Iterator[Any]:
-    """The steps of a recipe, with those inside a `RandomApply` in its place."""
+def flattened(recipe: Iterable[Any]) -> Iterator[Any]:
+    """Return the steps of a recipe, with those inside a `RandomApply` in its place."""
     for step in recipe:
-        yield from unfolded(step.inner_steps) if hasattr(step, "inner_steps") else [step]
+        yield from flattened(step.inner_steps) if hasattr(step, "inner_steps") else [step]
 
 
 def schema_at(schema: Schema, recipe: Sequence[Any], place: int) -> Schema:
-    """With the features that the steps before this place decode."""
-    for earlier in unfolded(recipe[:place]):
+    """Return the schema with the features that the steps before this place decode."""
+    for earlier in flattened(recipe[:place]):
         if isinstance(earlier, Decode):
             schema = schema | dict.fromkeys(earlier.features, earlier.spec)
     return schema
 
 
 def box_groups(names: Collection[str], known: Collection[str]) -> dict[tuple[str, ...], str]:
-    """A feature of corners by itself, or the Object Detection API's four lists, which their prefix can name.
+    """Group the features that hold boxes.
+
+    A group is one feature of corners, or the Object Detection API's four lists, which their prefix can name.
 
     Each group comes with one of the `names` that stood for it.
     """
@@ -158,12 +166,16 @@ def box_groups(names: Collection[str], known: Collection[str]) -> dict[tuple[str
         sides = tuple(prefix + side for side in _SIDES)
         if name in sides and not set(sides) <= set(names):
             raise UsageError(f"boxes has {name!r}, so it needs all of {listing(sides)}.")
-        groups[sides if name in sides or (name not in known and sides[0] in known) else (name,)] = name
+        is_four_lists = name in sides or (name not in known and sides[0] in known)
+        groups[sides if is_four_lists else (name,)] = name
     return groups
 
 
 def as_masks(column: Column | Pending, sizes: Array, picture: str) -> Pending:
-    """One mask with channels and a list of masks have as many axes. The pictures' sizes tell them apart."""
+    """Return a column as the masks of pictures of these `sizes`.
+
+    One mask with channels and a list of masks have as many axes. The pictures' sizes tell them apart.
+    """
     if isinstance(column, Pending) and column.fits(sizes):
         return column
     column = as_values(column)

@@ -21,30 +21,35 @@ from .._schema.binding import bound
 from .._schema.roles import unclear_picture
 from .._schema.specs import Boxes, Mask, Schema, checked_size
 from .base import OPTIONAL, BatchTransform, Rng, as_pictures, as_values, feature_names, number_range
-from .following import Roles, as_masks, box_groups, schema_at, unfolded
+from .following import Roles, as_masks, box_groups, flattened, schema_at
 
 # Rows of boxes, with a label or a score, are no wider.
 _MOST_BOX_WIDTH = 6
-ATTEMPTS = 10  # At a random part that fits.
+ATTEMPTS = 10  # How often a random part of a picture is drawn, to find one that fits.
 
 
 @dataclass(frozen=True)
 class Geometric(BatchTransform):
-    """A dataset's `sf.Mask` and `sf.Boxes` features follow their picture, unless `masks` or `boxes` names others.
+    """The base of the transforms that move pixels. A subclass defines `_move`.
+
+    A dataset's `sf.Mask` and `sf.Boxes` features follow their picture, unless `masks` or `boxes` names others.
 
     `channels_first` says where an array has its channels, if its shape does not.
     """
 
     _: KW_ONLY
-    masks: Any = field(default=None, metadata=OPTIONAL)
-    boxes: Any = field(default=None, metadata=OPTIONAL)
+    masks: str | Sequence[str] | None = field(default=None, metadata=OPTIONAL)
+    boxes: str | Sequence[str] | None = field(default=None, metadata=OPTIONAL)
     mask_fill: float = field(default=0, metadata=OPTIONAL)
     channels_first: bool | None = field(default=None, metadata=OPTIONAL)
 
     by_row: ClassVar[bool] = True
-    _picks_a_place: ClassVar[bool] = False  # At random, so that all its pictures must have one size.
-    _sets_a_size: ClassVar[bool] = False  # And draws nothing, so that a mask can be given the same by itself.
-    _keeps_whole_pictures: ClassVar[bool] = False  # So that a mask of another size still lies on them.
+    # Whether it cuts at a random place, so that all its pictures must have one size.
+    _picks_a_place: ClassVar[bool] = False
+    # Whether it sets a size and draws nothing, so that a mask can be given the same size by a transform of its own.
+    _sets_a_size: ClassVar[bool] = False
+    # Whether it cuts nothing off, so that a mask of another size still lies on its picture.
+    _keeps_whole_pictures: ClassVar[bool] = False
     _roles: ClassVar[Roles | None] = None  # A bound copy has its own.
 
     def __post_init__(self) -> None:
@@ -58,14 +63,15 @@ class Geometric(BatchTransform):
         self._set(masks=masks, boxes=boxes, mask_fill=fill, channels_first=first)
 
     def bound_to(self, schema: Schema, recipe: Sequence[Any], place: int) -> Self:
-        """A copy that knows the roles in a batch of this schema, as step `place` of the recipe gets it."""
-        schema, boxes_were_moved = schema_at(schema, recipe, place), False
-        for earlier in unfolded(recipe[:place]):
+        """Return a copy that knows the roles in a batch of this schema, as step `place` of the recipe gets it."""
+        schema = schema_at(schema, recipe, place)
+        boxes_were_moved = False
+        for earlier in flattened(recipe[:place]):
             if isinstance(earlier, Geometric) and earlier.features == self.features:
                 boxes_were_moved = earlier.boxes == self.boxes
             elif not is_built_in(earlier):
                 boxes_were_moved = False
-        movers = [step for step in unfolded(recipe) if isinstance(step, Geometric)]
+        movers = [step for step in flattened(recipe) if isinstance(step, Geometric)]
         alike = [step for step in movers if self._sets_a_size and type(step) is type(self)]
         bound_copy = copy.copy(self)
         vars(bound_copy)["_roles"] = Roles.of(
@@ -83,12 +89,14 @@ class Geometric(BatchTransform):
         return (*self.features, *(masks if self.masks is None else self.masks))
 
     def _move(self, sizes: Array, rng: Rng) -> Move:
-        """For pictures of these heights and widths."""
+        """Return how to move pictures of these `sizes`, which are (pictures, 2): height and width."""
         raise NotImplementedError
 
     def draft(self, batch: Mapping[str, Column | Pending], rng: Rng) -> Draft:
-        result, roles = dict(batch), self._roles or Roles()
-        pictures, sizes = {}, {}
+        result = dict(batch)
+        roles = self._roles or Roles()
+        pictures: dict[str, Pending] = {}
+        sizes: dict[str, Array] = {}
         for name in self.features:
             with self._reading(batch, name) as column:
                 pictures[name] = as_laid_out(column, self.channels_first)
@@ -134,7 +142,8 @@ class Geometric(BatchTransform):
             if owners[name] is None and not _are_alike(sizes):
                 raise unclear_picture(name, roles.followers[name], self.features)
             picture = owners[name] or self.features[0]
-            with self._reading(batch, next((side for side in group if side not in batch), group[0])):
+            first_absent = next((side for side in group if side not in batch), group[0])
+            with self._reading(batch, first_absent):
                 columns = [as_values(batch[side]) for side in group]
                 if len(group) == 1:
                     result[name] = moved_boxes(
@@ -149,8 +158,10 @@ class Geometric(BatchTransform):
     def _moves(
         self, pictures: Mapping[str, Pending], sizes: Mapping[str, Array], rng: Rng
     ) -> dict[str, Move]:
-        """One random choice serves all the features."""
-        first, alike, moves = self.features[0], _are_alike(sizes), dict[str, Move]()
+        """Return each feature's move. One random choice serves them all."""
+        first = self.features[0]
+        alike = _are_alike(sizes)
+        moves: dict[str, Move] = {}
         for name, own in sizes.items():
             with self._reading(pictures, name):
                 # Where sizes must agree, that is the plainer complaint.
@@ -169,7 +180,9 @@ class Geometric(BatchTransform):
 
 @dataclass(frozen=True)
 class RandomFlip(Geometric):
-    """Mirrors each image left to right, or with `vertical` top to bottom, with the chance `p`.
+    """Mirror each image left to right, or with `vertical` top to bottom, with the chance `p`.
+
+        T.RandomFlip("image")
 
     Several features flip together. Without `rng`, nothing is flipped.
     """
@@ -193,12 +206,14 @@ class RandomFlip(Geometric):
 
 @dataclass(frozen=True)
 class RandomCrop(Geometric):
-    """Cuts `size`, or (height, width), from a random place in each image, after `padding` it with zeros.
+    """Cut `size`, or (height, width), from a random place in each image, after `padding` it with zeros.
+
+        T.RandomCrop("image", 32, padding=4)
 
     Several features are cut at one place. Without `rng`, that is the centre.
     """
 
-    size: Any
+    size: int | tuple[int, int]
     _: KW_ONLY
     padding: int = 0
 
@@ -221,9 +236,14 @@ class RandomCrop(Geometric):
 
 @dataclass(frozen=True)
 class CenterCrop(Geometric):
-    """Cuts `size`, or (height, width), from the middle of each image. A smaller one is padded with zeros."""
+    """Cut `size`, or (height, width), from the middle of each image.
 
-    size: Any
+        recipe = [T.Resize("image", 256), T.CenterCrop("image", 224)]
+
+    A smaller image is padded with zeros.
+    """
+
+    size: int | tuple[int, int]
 
     # One picture that needs padding gives all of them a second pass, which may round otherwise.
     by_row = False
@@ -240,12 +260,14 @@ class CenterCrop(Geometric):
 
 @dataclass(frozen=True)
 class Resize(Geometric):
-    """Stretches each image to (height, width). One number is the shorter side, and keeps the aspect.
+    """Stretch each image to (height, width). One number is the shorter side, and keeps the aspect.
+
+        T.Resize("image", (224, 224), interpolation="bicubic")
 
     `interpolation` is "bilinear", "bicubic" or "nearest". Masks always take the nearest pixel.
     """
 
-    size: Any
+    size: int | tuple[int, int]
     _: KW_ONLY
     interpolation: str = field(default="bilinear", metadata=OPTIONAL)
 
@@ -263,15 +285,17 @@ class Resize(Geometric):
 
 @dataclass(frozen=True)
 class RandomResizedCrop(Geometric):
-    """Cuts a random part of each image, and stretches it to `size`, or (height, width).
+    """Cut a random part of each image, and stretch it to `size`, or (height, width).
+
+        T.RandomResizedCrop("image", 224, scale=(0.3, 1.0))
 
     `scale` bounds the part's share of the area, and `ratio` its width over its height. If ten tries give no part
     that fits, or without `rng`, it is the largest central part within `ratio`. `interpolation` is as in `Resize`.
     """
 
-    size: Any
-    scale: Any = (0.08, 1.0)
-    ratio: Any = (3 / 4, 4 / 3)
+    size: int | tuple[int, int]
+    scale: tuple[float, float] = (0.08, 1.0)
+    ratio: tuple[float, float] = (3 / 4, 4 / 3)
     _: KW_ONLY
     interpolation: str = field(default="bilinear", metadata=OPTIONAL)
 
@@ -290,19 +314,19 @@ class RandomResizedCrop(Geometric):
         if rng is not None:
             draws = row_uniforms(rng, len(sizes), 2 + 2 * ATTEMPTS)
             random_corners, random_extents, found = random_parts(draws, sizes, sizes, self.scale, self.ratio)
-            corners, extents = (
-                np.where(found, random_corners, corners),
-                np.where(found, random_extents, extents),
-            )
+            corners = np.where(found, random_corners, corners)
+            extents = np.where(found, random_extents, extents)
         return Move(corners, extents, np.array(self.size), interpolation=self.interpolation)
 
 
 def random_parts(
     draws: Array, sizes: Array, largest: Array, scale: tuple[float, float], ratio: tuple[float, float]
 ) -> tuple[Array, Array, Array]:
-    """The corner and extent of each picture's first try that is within `largest`, and a column of whether any is.
+    """Pick a random rectangle in each picture: the first of `ATTEMPTS` tries that is within `largest`.
 
-    A picture's draws are two for the place, then a share of the area for each try, and then a shape for each.
+    `sizes` and `largest` are (pictures, 2). `draws` is (pictures, 2 + 2 * ATTEMPTS): two for the place, then a share of
+    the area for each try, and then a shape for each. The results are the corners and the extents, each (pictures, 2),
+    and (pictures, 1) of whether any try fitted.
     """
     places, shares, shapes = draws[:, :2], draws[:, 2 : 2 + ATTEMPTS], draws[:, 2 + ATTEMPTS :]
     areas = sizes[:, :1] * sizes[:, 1:] * (scale[0] + shares * (scale[1] - scale[0]))
@@ -316,7 +340,7 @@ def random_parts(
 
 
 def as_laid_out(column: Column | Pending, channels_first: bool | None) -> Pending:
-    """For a transform that must know which axes are the height and the width."""
+    """Return a column as pictures, and raise if its shape does not tell which axes are the height and the width."""
     if not isinstance(column, Pending):
         column = as_values(column)
         if channels_first is None and are_channels_first(column) is None:
@@ -333,6 +357,7 @@ def expect_as_many(pictures: Pending, rows: int, other: str) -> None:
 
 
 def number_within(name: str, given: object, least: float, greatest: float) -> float:
+    """Return an option that is one number within these limits, checked."""
     value = given.item() if isinstance(given, np.generic) else given
     if isinstance(value, bool) or not isinstance(value, int | float) or not least <= value <= greatest:
         raise UsageError(f"{name} must be a number from {least:g} to {greatest:g}, not {given!r:.80}.")
@@ -345,7 +370,10 @@ def _expect_interpolation(given: object) -> None:
 
 
 def _expect_no_boxes(pictures: Pending, sizes: Array, alike: bool) -> None:
-    """Boxes and points have the axes of a narrow image. Any two of three signs give them away."""
+    """Raise if the "pictures" look like boxes or points, which have the axes of a narrow image.
+
+    Any two of three signs give them away: they are narrow, only their heights vary, or the features differ in size.
+    """
     if pictures.source.dtype == np.uint8 or pictures.is_mask:
         return
     narrow = bool(len(sizes) and not pictures.nesting.has_channels and (sizes[:, 1] <= _MOST_BOX_WIDTH).all())

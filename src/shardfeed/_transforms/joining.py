@@ -6,7 +6,7 @@ Where these are the first of a loader's transforms, the parser writes their arra
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar
@@ -19,7 +19,7 @@ from .._base.errors import SchemaError, UsageError, whole_number
 from .._media.pending import Draft, Pending
 from .._schema.joins import BagsJoin, Join, MatrixJoin
 from .._schema.specs import Hashed
-from .base import BatchTransform, Rng, as_matrix, as_values, expect_kind, for_each_feature
+from .base import BatchTransform, Rng, as_matrix, as_values, expect_kind, option_per_feature
 from .requests import DENSE, UNKNOWN, Input, Inputs
 
 _TO_IDS = " Lookup and Hash turn strings into integers."
@@ -27,7 +27,7 @@ _TO_IDS = " Lookup and Hash turn strings into integers."
 
 @dataclass(frozen=True)
 class Joining(BatchTransform):
-    """It takes its features out of the batch, and adds what it makes of them at the end."""
+    """The base of `Stack` and `Bags`, which take their features out of the batch and add one array at its end."""
 
     into: str
 
@@ -39,7 +39,10 @@ class Joining(BatchTransform):
             raise UsageError(f"into must be the name of the new feature, not {self.into!r:.80}.")
 
     def as_join(self, hashes: Mapping[str, Hashed]) -> Join:
-        """For the parser. `hashes` are those that the transforms before this one apply to its features."""
+        """Return this transform in the form that the parser runs.
+
+        `hashes` are those that the transforms before this one apply to its features.
+        """
         raise NotImplementedError
 
     @cached_property
@@ -59,6 +62,7 @@ class Joining(BatchTransform):
         return count
 
     def _others(self, batch: Mapping[str, Column | Pending]) -> Draft:
+        """Return the batch without the features that are joined."""
         others = dict(batch)
         for name in self.features:
             del others[name]
@@ -72,15 +76,17 @@ class Joining(BatchTransform):
 
 @dataclass(frozen=True)
 class Stack(Joining):
-    """Gives one float32 matrix, with the features side by side in this order. A row of several values is flattened.
+    """Join features into one float32 matrix, side by side in this order.
 
-    T.Stack(["age", "income"], into="x")
+        T.Stack(["age", "income"], into="x")
+
+    A row of several values is flattened.
     """
 
     _input: ClassVar[Input] = DENSE
 
     def as_join(self, hashes: Mapping[str, Hashed]) -> MatrixJoin:
-        return MatrixJoin(self.into, self.features)
+        return MatrixJoin(self.into, tuple(self.features))
 
     def draft(self, batch: Mapping[str, Column | Pending], rng: Rng) -> Draft:
         if (lines := as_matrix(batch, self.features)) is not None and lines.dtype == np.float32:
@@ -94,6 +100,7 @@ class Stack(Joining):
 
 
 def _as_rows_of_numbers(name: str, given: object) -> Array:
+    """Return a column as a matrix of (rows, values)."""
     column: Any = as_values(given)
     if isinstance(column, RaggedArray):
         if column.shapes is not None or isinstance(column.values, RaggedArray):
@@ -121,7 +128,7 @@ def _as_rows_of_numbers(name: str, given: object) -> Array:
 
 @dataclass(frozen=True)
 class Bags(Joining):
-    """Gives one ragged int64 column for one embedding table: each row's ids, feature by feature.
+    """Join features of ids into one ragged int64 column, for one embedding table: each row's ids, feature by feature.
 
     A feature's ids are from 0 to below its `size`, and are shifted by the sizes before it. `size` is one number, or a
     list with one for each feature. `INTO/lengths` is int32 (rows, features), and says how many ids each gave.
@@ -130,19 +137,21 @@ class Bags(Joining):
         table = torch.nn.EmbeddingBag(bags.total, 16)
     """
 
-    size: Any
+    size: int | Sequence[int]
 
     def _check_options(self) -> None:
         super()._check_options()
         self._set(
-            size=for_each_feature("size", self.size, self.features, lambda one: whole_number("size", one, 1))
+            size=option_per_feature(
+                "size", self.size, self.features, lambda one: whole_number("size", one, 1)
+            )
         )
         if self.total >= 2**63:
             raise UsageError(f"The sizes must add up to an int64, and {self.total} is none.")
 
     @cached_property
     def _sizes(self) -> tuple[int, ...]:
-        return self.size if isinstance(self.size, tuple) else (self.size,) * len(self.features)
+        return (self.size,) * len(self.features) if isinstance(self.size, int) else tuple(self.size)
 
     @property
     def total(self) -> int:
@@ -150,13 +159,15 @@ class Bags(Joining):
         return sum(self._sizes)
 
     def padding_of(self, name: str) -> int | None:
+        """Return the id that a later `Pad` fills this feature with, if there is one."""
         return self.total if name == self.into else None
 
     def as_join(self, hashes: Mapping[str, Hashed]) -> BagsJoin:
-        return BagsJoin(self.into, self.features, self._sizes, hashes)
+        return BagsJoin(self.into, tuple(self.features), self._sizes, hashes)
 
     def draft(self, batch: Mapping[str, Column | Pending], rng: Rng) -> Draft:
-        lists, count = self._each(batch, _id_lists), self._row_count(batch)
+        lists = self._each(batch, _id_lists)
+        count = self._row_count(batch)
         parts = [
             (ids, offsets, size) for (ids, offsets), size in zip(lists.values(), self._sizes, strict=True)
         ]
@@ -164,7 +175,9 @@ class Bags(Joining):
         try:
             made = _core.make_bags(parts, count)
         except _core.Fault as fault:
-            name, (ids, _, size) = self.features[fault.args[2]], parts[fault.args[2]]
+            number = fault.args[2]
+            name = self.features[number]
+            ids, _, size = parts[number]
             found = ids[(ids < 0) | (ids >= size)][0]
             raise SchemaError(
                 f"Bags of {name!r}: expected ids from 0 to {size - 1:,}, but found {found}.",
@@ -174,13 +187,17 @@ class Bags(Joining):
 
 
 def _id_lists(name: str, given: object) -> tuple[Array, Array | int]:
-    """Flat ids, and the rows' offsets among them or the one length that they all have."""
+    """Return flat ids, and the rows' offsets among them or the one length that they all have."""
     column = as_values(given)
     offsets: Array | int
     if isinstance(column, RaggedArray):
-        values, offsets, most_axes = column.values, np.ascontiguousarray(column.offsets, np.int64), 1
+        values = column.values
+        offsets = np.ascontiguousarray(column.offsets, np.int64)
+        most_axes = 1
     else:
-        values, offsets, most_axes = column, math.prod(column.shape[1:]), 2
+        values = column
+        offsets = math.prod(column.shape[1:])
+        most_axes = 2
     if isinstance(values, RaggedArray) or len(values.shape) > most_axes:
         raise SchemaError("expected an id or a list of ids for each row, but found lists of lists.")
     expect_kind(values, "iub", "integers", _TO_IDS)

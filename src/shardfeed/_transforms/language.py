@@ -18,7 +18,9 @@ _NO_LOSS = -100  # PyTorch's losses skip this label.
 
 @dataclass(frozen=True)
 class CausalLM(BuiltInTransform):
-    """Packed rows as exactly what `model(**batch)` takes in Transformers. No document sees another.
+    """Turn packed rows into exactly what `model(**batch)` takes in Transformers. No document sees another.
+
+        ds.pack("tokens", 2048).loader(8, transform=T.CausalLM("tokens"))
 
     It gives `input_ids`, `position_ids`, `labels`, and an `attention_mask` of (batch, 1, query, key). The labels are
     the tokens, or the feature `labels`, with -100 on padding and on each document's first token.
@@ -41,6 +43,10 @@ class CausalLM(BuiltInTransform):
         tokens = self._rows(batch, self.feature)
         segment = self._rows(batch, f"{self.feature}/segment", tokens.shape)
         labels = self._rows(batch, self.labels or self.feature, tokens.shape)
+        # For one row of two documents and some padding:
+        #   segment     1 1 1 2 2 0
+        #   starts      T . . T . T
+        #   positions   0 1 2 0 1 0
         starts = np.ones(tokens.shape, bool)
         starts[:, 1:] = segment[:, 1:] != segment[:, :-1]
         places = np.arange(tokens.shape[1])
@@ -66,6 +72,7 @@ class CausalLM(BuiltInTransform):
     def _rows(
         self, batch: Mapping[str, Column | Pending], name: str, shape: tuple[int, ...] | None = None
     ) -> Array:
+        """Return a packed feature as int64 of (rows, length)."""
         packing = f"Load ds.pack({[self.feature, self.labels] if self.labels else self.feature!r}, length)."
         if name not in batch and name.endswith("/segment"):
             raise SchemaError(f"CausalLM takes packed rows, and the batch has no {name!r}.", packing)

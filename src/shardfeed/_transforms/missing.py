@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -15,7 +15,7 @@ from .._arrays import Array, BytesArray, Column, RaggedArray, as_lists, first_tr
 from .._base.errors import SchemaError, UsageError
 from .._media.pending import Draft, Pending
 from .._schema.dtypes import integer_limits
-from .base import BatchTransform, Rng, as_matrix, as_values, for_each_feature
+from .base import BatchTransform, Rng, as_matrix, as_values, option_per_feature
 from .requests import UNKNOWN, Input, Inputs
 
 _Value = bool | int | float | str | bytes
@@ -24,34 +24,33 @@ _FILLED = Input(is_list=False, is_filled=True)
 
 @dataclass(frozen=True)
 class Fill(BatchTransform):
-    """Gives a dense column, with `value` where a row has none, and in place of NaN.
+    """Make a dense column, with `value` where a row has none, and in place of NaN.
 
     `value` is one number or string, or a list with one for each feature. A type that cannot hold it is widened.
 
         T.Fill(["age", "city"], [0, "unknown"])
     """
 
-    value: Any
+    value: _Value | Sequence[_Value]
 
     by_row = True
 
     def _check_options(self) -> None:
-        self._set(value=for_each_feature("value", self.value, self.features, _checked))
+        self._set(value=option_per_feature("value", self.value, self.features, _checked))
 
     def inputs(self, later: Inputs) -> Inputs:
         return later | {name: _filled(later.get(name, UNKNOWN)) for name in self.features}
 
     def draft(self, batch: Mapping[str, Column | Pending], rng: Rng) -> Draft:
-        if (
-            not isinstance(self.value, (tuple, str, bytes))
-            and (matrix := as_matrix(batch, self.features)) is not None
-        ):
-            return {**batch, **dict(zip(self.features, _without_nan(matrix, self.value), strict=True))}
+        if isinstance(self.value, (int, float)):
+            matrix = as_matrix(batch, self.features)
+            if matrix is not None:
+                return {**batch, **dict(zip(self.features, _without_nan(matrix, self.value), strict=True))}
         return super().draft(batch, rng)
 
     @cached_property
     def _own_values(self) -> dict[str, _Value]:
-        values = self.value if isinstance(self.value, tuple) else [self.value] * len(self.features)
+        values = [self.value] * len(self.features) if isinstance(self.value, _Value) else self.value
         return dict(zip(self.features, values, strict=True))
 
     def _transformed(self, name: str, given: object) -> Array | BytesArray:
@@ -71,6 +70,7 @@ def _checked(value: Any) -> _Value:
 
 
 def _dense(column: Array | BytesArray | RaggedArray, value: _Value) -> Array | BytesArray:
+    """Return a column whose rows have one value or none as a dense one, with `value` in the gaps."""
     if isinstance(column.dtype, type) != isinstance(value, str | bytes):
         raise SchemaError(
             f"cannot fill {'strings' if isinstance(column.dtype, type) else 'numbers'} with {value!r}."
@@ -101,7 +101,10 @@ def _dense(column: Array | BytesArray | RaggedArray, value: _Value) -> Array | B
 
 
 def _with_strings(values: BytesArray, lengths: Array, value: Any) -> BytesArray:
-    """The filling goes behind the values, and each row then takes its own."""
+    """Return a string for each row, with `value` where its length is 0.
+
+    `value` is appended to the strings, and each row then takes its own string or that last one.
+    """
     if len(values.shape) > 1:
         raise SchemaError("its rows are lists of lists.", "Use Pad.")
     filling, _ = _core.pack_strings([value])
@@ -112,7 +115,7 @@ def _with_strings(values: BytesArray, lengths: Array, value: Any) -> BytesArray:
 
 
 def _without_nan(values: Array, value: Any) -> Array:
-    """In a type that holds `value`, whether or not these rows need it."""
+    """Return the values with `value` in place of NaN, in a type that holds it whether or not these rows need it."""
     kind = values.dtype.kind
     if kind not in "biuf":
         raise SchemaError(f"expected numbers or strings, but found {values.dtype}.")

@@ -17,13 +17,14 @@ from .base import OPTIONAL, BatchTransform, Rng, as_values, expect_kind, feature
 from .following import RefusesFollowers
 from .images import ATTEMPTS, as_laid_out, expect_as_many, number_within, random_parts
 
-_ERASED_SHARES, _ERASED_RATIOS = (0.02, 0.33), (1 / 3.3, 1 / 0.3)  # The ratios are of width to height.
+_ERASED_SHARES = (0.02, 0.33)  # Of the area.
+_ERASED_RATIOS = (1 / 3.3, 1 / 0.3)  # Of width to height.
 _GREATEST_ALPHA = 1000
 
 
 @dataclass(frozen=True)
 class RandomErasing(BatchTransform):
-    """With the chance `p`, sets a random rectangle of each image to 0. It covers 2% to 33% of the area.
+    """With the chance `p`, set a random rectangle of each image to 0. It covers 2% to 33% of the area.
 
         recipe = [T.Normalize("image", 0.45, 0.22), T.RandomErasing("image")]
 
@@ -41,19 +42,24 @@ class RandomErasing(BatchTransform):
         self._set(p=number_within("p", self.p, 0, 1), channels_first=first)
 
     def draft(self, batch: Mapping[str, Column | Pending], rng: Rng) -> Draft:
-        result, draws = dict(batch), None
+        result = dict(batch)
+        draws = None  # The first feature's serve all the features.
         for name in self.features:
             with self._reading(batch, name) as column:
                 result[name] = pictures = as_laid_out(column, self.channels_first)
                 if rng is None:
                     continue
-                draws = row_uniforms(rng, len(pictures), 3 + 2 * ATTEMPTS) if draws is None else draws
+                if draws is None:
+                    # One draw says whether to erase, and the rest are for `random_parts`.
+                    draws = row_uniforms(rng, len(pictures), 3 + 2 * ATTEMPTS)
                 expect_as_many(pictures, len(draws), self.features[0])
                 result[name] = pictures.erased(self._holes(pictures.for_frames(draws), pictures.frame_sizes))
         return result
 
     def _holes(self, draws: Array, sizes: Array) -> Array:
-        holes, wanted = np.zeros((len(sizes), 4), np.int64), np.flatnonzero(draws[:, 0] < self.p)
+        """Return each frame's hole as (top, left, bottom, right). It is all zeros where nothing is erased."""
+        holes = np.zeros((len(sizes), 4), np.int64)
+        wanted = np.flatnonzero(draws[:, 0] < self.p)
         sizes = sizes[wanted]
         corners, extents, found = random_parts(
             draws[wanted, 1:], sizes, sizes - 1, _ERASED_SHARES, _ERASED_RATIOS
@@ -64,7 +70,7 @@ class RandomErasing(BatchTransform):
 
 @dataclass(frozen=True)
 class MixUp(RefusesFollowers, BatchTransform):
-    """Mixes the images of rows 0 and 1 of a batch, those of 2 and 3, and so on, and gives soft labels.
+    """Mix the images of rows 0 and 1 of a batch, those of 2 and 3, and so on, and make the labels soft.
 
         recipe = [T.RandomResizedCrop("image", 224), T.MixUp("image", "label", 1000, smoothing=0.1)]
 
@@ -116,7 +122,7 @@ class MixUp(RefusesFollowers, BatchTransform):
         return {**batch, **mixed, self.label: labels}
 
     def _soft(self, labels: Any) -> Array:
-        """In new memory."""
+        """Return the labels as a new float32 array of (rows, classes), smoothed."""
         expected = f"an integer or {self.classes:,} probabilities in each row"
         if isinstance(labels, RaggedArray):
             raise SchemaError(f"expected {expected}, but found lists of varying length.")
@@ -153,8 +159,17 @@ class MixUp(RefusesFollowers, BatchTransform):
         return size
 
     def _choices(self, draws: Array, size: Array) -> tuple[Array, Array]:
-        """For each pair, the share that a blend keeps, and the box that is swapped. One of them does nothing."""
-        cuts = draws[:, 0] < (0 if not self.cutmix else 1 if not self.alpha else 0.5)
+        """Return, for each pair, the share that a blend keeps and the box that is swapped. One of them does nothing.
+
+        `draws` is (pairs, 5): one to choose cutmix, two for the Beta distribution, and two for the box's centre.
+        """
+        if not self.cutmix:
+            cut_chance = 0.0
+        elif not self.alpha:
+            cut_chance = 1.0
+        else:
+            cut_chance = 0.5
+        cuts = draws[:, 0] < cut_chance
         shares = symmetric_beta(np.where(cuts, self.cutmix, self.alpha), draws[:, 1], draws[:, 2])
         centres = (draws[:, 3:] * size).astype(np.int64)
         halves = (np.sqrt(1 - shares)[:, None] * cuts[:, None] * size / 2).astype(np.int64)

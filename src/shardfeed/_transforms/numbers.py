@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
 from numbers import Real
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, overload
 
 import numpy as np
 
@@ -26,13 +26,15 @@ from .base import (
     as_values,
     expect_kind,
     feature_names,
-    for_each_feature,
     number_range,
+    option_per_feature,
 )
 from .fitting import Fitted
 from .requests import DENSE, UNKNOWN, Inputs
 
 if TYPE_CHECKING:
+    import numpy.typing as npt
+
     from .._inspection.fitting import Dataset
 
 # Quantiles come from a sample of 50,000 values or more, which says little of more buckets than this.
@@ -41,15 +43,15 @@ MOST_BUCKETS = 10_000
 
 @dataclass(frozen=True)
 class Standardize(Fitted):
-    """Gives `(value - mean) / std`, as float32. Each is a number, or a list as long as the last axis.
+    """Compute `(value - mean) / std`, as float32. Each is a number, or a list as long as the last axis.
 
     With `clip`, results are kept between `-clip` and `clip`.
 
         T.Standardize("age", mean=38.6, std=13.6)
     """
 
-    mean: Any
-    std: Any = 1.0
+    mean: npt.ArrayLike
+    std: npt.ArrayLike = 1.0
     _: KW_ONLY
     clip: float | None = field(default=None, metadata=OPTIONAL)
 
@@ -61,7 +63,7 @@ class Standardize(Fitted):
             raise UsageError(f"clip must be a number above 0, not {self.clip!r:.80}.")
         if self.per_feature and isinstance(self.std, Real):
             self._set(std=[self.std] * len(self.features))
-        self._set(clip=self.clip and float(self.clip))
+        self._set(clip=None if self.clip is None else float(self.clip))
         super()._check_options()
 
     def _check_fitted(self) -> None:
@@ -78,7 +80,7 @@ class Standardize(Fitted):
         quantiles: tuple[float, float] | None = None,
         clip: float | None = None,
     ) -> Self:
-        """Finds each feature's mean and deviation, in one pass for all. Missing values, NaN and padding are left out.
+        """Find each feature's mean and deviation, in one pass for all. Missing values, NaN and padding are left out.
 
         `by_column` takes each place on the last axis by itself. That is the default for rows of one axis of a fixed
         length, unless they are padded. With two `quantiles`, such as (0.01, 0.99), those become -1 and 1.
@@ -90,7 +92,8 @@ class Standardize(Fitted):
         cls("x", 0, clip=clip)  # A wrong option is refused before the data is read.
         levels = () if quantiles is None else number_range("quantiles", quantiles, 0, 1)
         schema, facts = number_facts(dataset, feature_names(features), levels)
-        padded, found = padding_marks(schema), {}
+        padded = padding_marks(schema)
+        found = {}
         for name in facts:
             codec = codec_of(schema[name])
             is_vector = codec.layout == "dense" and len(codec.shape or ()) == 1 and not codec.is_encoded
@@ -99,8 +102,14 @@ class Standardize(Fitted):
             found[name] = _scale_of(name, facts[name], by_default if by_column is None else by_column, levels)
         return cls._from_fit(features, schema, _longest_rows(facts), found, clip=clip)
 
+    @overload
+    def inverse(self, values: Mapping[str, object]) -> dict[str, Any]: ...
+    @overload
+    def inverse(self, values: RaggedArray) -> RaggedArray: ...
+    @overload
+    def inverse(self, values: npt.ArrayLike) -> Array: ...
     def inverse(self, values: Any) -> Any:
-        """Gives standardised values, such as a model's predictions, in their own units again, as float64.
+        """Return standardised values, such as a model's predictions, in their own units again, as float64.
 
         It takes a dict with any of its features, or an array of its one feature. With several features, an array has
         a place for each on its last axis, as `Stack` gives them. What `clip` has cut off stays lost.
@@ -114,18 +123,23 @@ class Standardize(Fitted):
         if self.per_feature and len(self.features) == 1:
             return self.for_feature(self.features[0]).inverse(values)
         if self.per_feature:
-            pairs = [np.broadcast_arrays(*pair) for pair in zip(self.mean, self.std, strict=True)]
-            return _restored(values, *map(np.hstack, zip(*pairs, strict=True)))
+            means, stds = zip(
+                *(np.broadcast_arrays(part.mean, part.std) for part in self._parts.values()), strict=True
+            )
+            return _restored(values, np.hstack(means), np.hstack(stds))
         return _restored(values, *self._moments)
 
     def draft(self, batch: Mapping[str, Column | Pending], rng: Rng) -> Draft:
-        if self._by_line is None or (matrix := as_matrix(batch, self.features)) is None:
+        if self._stacked_moments is None or (matrix := as_matrix(batch, self.features)) is None:
             return super().draft(batch, rng)
-        return {**batch, **dict(zip(self.features, self._scaled(matrix, *self._by_line), strict=True))}
+        return {
+            **batch,
+            **dict(zip(self.features, self._scaled(matrix, *self._stacked_moments), strict=True)),
+        }
 
     @cached_property
-    def _by_line(self) -> tuple[Array, Array] | None:
-        """For several features that each have one mean: their means and deviations, with a line for each."""
+    def _stacked_moments(self) -> tuple[Array, Array] | None:
+        """Return the means and the deviations, each of (features, 1), if there are several features with one mean each."""
         parts = list(map(self.for_feature, self.features))
         if len(parts) == 1 or any(np.ndim(part.mean) or np.ndim(part.std) for part in parts):
             return None
@@ -194,12 +208,12 @@ def _longest_rows(facts: Mapping[str, Mapping[str, Any]]) -> dict[str, int]:
 def _scale_of(
     name: str, facts: Mapping[str, Any], by_column: bool, levels: Sequence[float]
 ) -> tuple[Array, Array]:
-    """The mean and the deviation that fit a feature."""
+    """Return the mean and the deviation that fit a feature."""
     mean, std, ends = (
         facts.get(f"{key}_by_column" if by_column else key) for key in ("mean", "std", "quantiles")
     )
     if levels:
-        low, high = (np.array(ends and ends[str(level)], float) for level in levels)
+        low, high = (np.array(None if ends is None else ends[str(level)], float) for level in levels)
         mean, std = low / 2 + high / 2, high / 2 - low / 2
     mean, std = np.array([mean, std], float)  # None becomes NaN.
     if not np.isfinite([mean, std]).all():
@@ -215,6 +229,7 @@ def _scale_of(
 
 
 def _restored(given: Any, mean: Array, std: Array) -> Any:
+    """Return `given * std + mean` as float64, for an array, a tensor or a ragged column."""
     if hasattr(given, "detach"):  # A model's output may be on a device, and may have a gradient.
         given = given.detach().cpu().double().numpy()
     values = as_values(given) if isinstance(given, list | tuple | RaggedArray) else np.asarray(given)
@@ -236,9 +251,11 @@ def _restored(given: Any, mean: Array, std: Array) -> Any:
 
 @dataclass(frozen=True)
 class Log1p(EachValue):
-    """Gives `log(1 + value)` as float32, which shortens a long tail. NaN stays NaN, and -1 or less is an error.
+    """Compute `log(1 + value)` as float32, which shortens a long tail.
 
-    T.Log1p(["clicks", "income"])
+        T.Log1p(["clicks", "income"])
+
+    NaN stays NaN, and -1 or less is an error.
     """
 
     by_row = True
@@ -258,12 +275,14 @@ class Log1p(EachValue):
 
 @dataclass(frozen=True)
 class Bucketize(Fitted):
-    """Gives each number the count of `edges` that are at or below it, as int64. NaN is an error.
+    """Replace each number by the count of `edges` that are at or below it, as int64.
 
-    T.Bucketize("age", [18, 30, 65])  # 17 gives 0, and 18 gives 1.
+        T.Bucketize("age", [18, 30, 65])  # 17 gives 0, and 18 gives 1.
+
+    NaN is an error.
     """
 
-    edges: Any
+    edges: Sequence[float] | Sequence[Sequence[float]] | Array
 
     by_row = True
     _found_by_fit = ("edges",)
@@ -276,7 +295,7 @@ class Bucketize(Fitted):
 
     @classmethod
     def fit(cls, dataset: Dataset, features: str | Iterable[str], count: int) -> Self:
-        """Takes quantiles as edges, for `count` buckets of about one size. Values that repeat may leave fewer.
+        """Take quantiles as edges, for `count` buckets of about one size. Values that repeat may leave fewer.
 
         A list of features is read in one pass, and each gets edges of its own.
 
@@ -292,9 +311,11 @@ class Bucketize(Fitted):
         return cls._from_fit(features, schema, _longest_rows(facts), found)
 
     @property
-    def size(self) -> Any:
+    def size(self) -> int | tuple[int, ...]:
         """The number of buckets. With `per_feature`, it is a tuple of those."""
-        return tuple(len(edges) + 1 for edges in self.edges) if self.per_feature else len(self.edges) + 1
+        if self.per_feature:
+            return tuple(len(part.edges) + 1 for part in self._parts.values())
+        return len(self.edges) + 1
 
     @cached_property
     def _edges(self) -> Array:
@@ -333,18 +354,22 @@ def _edges_of(name: str, facts: Mapping[str, Any]) -> Array:
 
 @dataclass(frozen=True)
 class OneHot(BatchTransform):
-    """Each integer from 0 to `size - 1` as `size` float32 values, on a new last axis.
+    """Replace each integer from 0 to `size - 1` by `size` float32 values, on a new last axis.
+
+        T.OneHot("label", 10)
 
     `size` is one number, or a list with one for each feature.
     """
 
-    size: Any
+    size: int | Sequence[int]
 
     by_row = True
 
     def _check_options(self) -> None:
         self._set(
-            size=for_each_feature("size", self.size, self.features, lambda one: whole_number("size", one, 1))
+            size=option_per_feature(
+                "size", self.size, self.features, lambda one: whole_number("size", one, 1)
+            )
         )
 
     def inputs(self, later: Inputs) -> Inputs:
@@ -353,6 +378,7 @@ class OneHot(BatchTransform):
 
     @cached_property
     def _parts(self) -> dict[str, Self]:
+        assert isinstance(self.size, tuple)
         return {name: type(self)(name, size) for name, size in zip(self.features, self.size, strict=True)}
 
     def for_feature(self, name: str) -> Self:
@@ -365,6 +391,7 @@ class OneHot(BatchTransform):
         return super()._column(column)
 
     def _values(self, values: Any) -> Array:
+        assert isinstance(self.size, int)  # `for_feature` has picked one.
         expect_kind(values, "iub", "integers", " Lookup and Hash turn strings into integers.")
         ids = np.ascontiguousarray(values, np.int64).ravel()
         try:
@@ -375,7 +402,7 @@ class OneHot(BatchTransform):
 
 
 def moments(given_mean: object, given_std: object) -> list[float | tuple[float, ...]]:
-    """A mean and a deviation, checked."""
+    """Return a mean and a deviation, checked."""
     mean, std = _finite("mean", given_mean), _finite("std", given_std)
     if (std <= 0).any():
         raise UsageError(f"std must be above 0, not {std.min()}.", "Give 1 for a column that never varies.")

@@ -1,10 +1,10 @@
-"""Lists of different lengths as one array, and what attention needs to know of packed rows."""
+"""`Pad`, which makes one array of lists of different lengths, and what attention needs to know of packed rows."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
@@ -18,10 +18,15 @@ from .base import OPTIONAL, BatchTransform, Rng, as_values
 from .records import PerRecord
 from .requests import UNKNOWN, Input, Inputs
 
+if TYPE_CHECKING:
+    import numpy.typing as npt
+
 
 @dataclass(frozen=True)
 class Pad(BatchTransform):
-    """Rows filled up to `length` (default: the batch's longest) with `value` (default: 0 or "").
+    """Fill rows up to `length` (default: the batch's longest) with `value` (default: 0 or "").
+
+        T.Pad("tokens", multiple=8, mask=True)
 
     A longer row is an error, unless `truncate` is set. The length is rounded up to a `multiple`. `left` puts
     the filling first, and `mask` adds a bool `NAME/mask` that is false on it. After a `Lookup` with an id for
@@ -30,7 +35,7 @@ class Pad(BatchTransform):
 
     length: int | None = None
     _: KW_ONLY
-    value: Any = None
+    value: float | str | bytes | None = None
     truncate: bool = False
     left: bool = field(default=False, metadata=OPTIONAL)
     multiple: int = field(default=1, metadata=OPTIONAL)
@@ -48,7 +53,7 @@ class Pad(BatchTransform):
         self._set(truncate=bool(self.truncate), left=bool(self.left), mask=bool(self.mask))
 
     def at_width(self, width: int | None) -> Pad:
-        """For a loader with `max_shapes`, which decides the length unless the user has."""
+        """Return a copy that pads to the `width` that a loader with `max_shapes` has chosen, unless it has a length."""
         return self if self.length is not None else self._with(length=width)
 
     def _with(self, **attributes: object) -> Pad:
@@ -57,7 +62,7 @@ class Pad(BatchTransform):
         return changed
 
     def bound_to(self, schema: Schema, recipe: Sequence[Any], place: int) -> Pad:
-        """A copy that knows the ids for padding that the transforms before step `place` have set aside."""
+        """Return a copy that knows the ids for padding that the transforms before step `place` have set aside."""
         ids = {name: _padding_id(name, recipe[:place]) for name in self.features if self.value is None}
         ids = {name: found for name, found in ids.items() if found is not None}
         return self._with(_padding_ids=ids) if ids or self._padding_ids else self
@@ -84,7 +89,7 @@ class Pad(BatchTransform):
     def pad_batches(
         self, chunk: Mapping[str, Any], bounds: list[int], widths: Sequence[int] | None
     ) -> dict[str, Any]:
-        """For the rows of several batches. Each padded feature becomes a list, with a column for each batch."""
+        """Pad the rows of several batches at once. Each padded feature becomes a list, with a column for each batch."""
         for name in self.features:
             column = chunk.get(name)
             is_nested = isinstance(column, RaggedArray) and (
@@ -97,7 +102,7 @@ class Pad(BatchTransform):
     def _padded(
         self, rows: Mapping[str, Any], bounds: list[int] | None, widths: Sequence[int] | None
     ) -> dict[str, list[Array]]:
-        """Without `bounds`, the rows are one batch."""
+        """Return each padded feature and mask as a column for each batch. Without `bounds`, the rows are one batch."""
         result = {}
         for name in self.features:
             with self._reading(rows, name) as given:
@@ -123,7 +128,7 @@ class Pad(BatchTransform):
         return lists
 
     def _lengths(self, column: RaggedArray, sizes: Array, widths: Sequence[int] | None) -> Array:
-        """What each batch is padded to."""
+        """Return the length that each batch is padded to. `sizes` are the batches' counts of rows."""
         if self.length is not None or not len(column):
             length = self.length or 0
             return np.array([length + -length % self.multiple] * len(sizes))
@@ -139,7 +144,10 @@ class Pad(BatchTransform):
 
 
 def _padding_id(name: str, earlier: Sequence[Any]) -> int | None:
-    """From the last transform that made this feature. A user's function may have made any."""
+    """Return the id for padding of the last transform that made this feature, if it has one.
+
+    A user's function may have made any feature, so the search ends there.
+    """
     for step in reversed(earlier):
         if not is_built_in(step) or isinstance(step, PerRecord):
             return None
@@ -151,8 +159,10 @@ def _padding_id(name: str, earlier: Sequence[Any]) -> int | None:
     return None
 
 
-def cumulative_lengths(segment: Any) -> Array:
-    """For a batch's `NAME/segment`: where each record starts in the flattened batch, and where the last ends.
+def cumulative_lengths(segment: npt.ArrayLike) -> Array:
+    """Return where each record of a packed batch starts, once that is flattened, and where the last ends.
+
+        T.cumulative_lengths(batch["tokens/segment"])  # [[1, 1, 2, 0]] gives [0, 2, 3, 4].
 
     A row's padding counts as a record of its own. The type is int32, as variable-length attention wants.
     """
@@ -162,8 +172,10 @@ def cumulative_lengths(segment: Any) -> Array:
     return np.append(np.flatnonzero(starts), segment.size).astype(np.int32)
 
 
-def attention_mask(segment: Any, *, causal: bool = True) -> Array:
-    """For a batch's `NAME/segment`: bool (batch, query, key), true within a record.
+def attention_mask(segment: npt.ArrayLike, *, causal: bool = True) -> Array:
+    """Return a bool array of (batch, query, key) for a packed batch, which is true within a record.
+
+        mask = T.attention_mask(batch["tokens/segment"])
 
     Padding sees only other padding, so that no query is left with nothing to attend to.
     """

@@ -13,7 +13,7 @@ from .._base.errors import UsageError, whole_number
 from .._media.pending import Draft, Pending
 from .._media.steps import Operation, steps_of
 from .base import Rng
-from .colours import Retouching
+from .colours import PixelTransform
 from .following import RefusesFollowers
 
 _MAGNITUDES = 31
@@ -24,7 +24,10 @@ _FACTORS = [Operation.BRIGHTNESS, Operation.CONTRAST, Operation.SATURATION, Oper
 
 @functools.cache
 def _amounts(shear: float, shift: float, degrees: float, factor: float, lost_bits: int) -> Array:
-    """By operation, sign and magnitude. The arguments are what the greatest magnitude does."""
+    """Return a table of each operation's amount, of (operations, 2 signs, magnitudes).
+
+    The arguments are what the greatest magnitude does.
+    """
     strengths = np.linspace(0, 1, _MAGNITUDES)
     signed = np.array([-strengths, strengths])
     amounts = np.zeros((len(Operation), 2, _MAGNITUDES))
@@ -38,7 +41,9 @@ def _amounts(shear: float, shift: float, degrees: float, factor: float, lost_bit
 
 
 @dataclass(frozen=True)
-class _Policy(RefusesFollowers, Retouching):
+class _Policy(RefusesFollowers, PixelTransform):
+    """The base of the transforms that pick their operations at random."""
+
     _takes_floats = False
 
     def draft(self, batch: Mapping[str, Column | Pending], rng: Rng) -> Draft:
@@ -46,7 +51,10 @@ class _Policy(RefusesFollowers, Retouching):
         return super().draft(batch, rng)
 
     def _chosen(self, draws: Array, amounts: Array, magnitudes: Array | int, shift_unit: Array) -> Array:
-        """`draws` is (frames, steps, 2), for an operation and a sign. `shift_unit` is (frames, 2), in pixels."""
+        """Return each frame's steps, looked up in the table of `amounts`.
+
+        `draws` is (frames, steps, 2), for an operation and a sign. `shift_unit` is (frames, 2), in pixels.
+        """
         operations = _CHOICES[(draws[..., 0] * len(_CHOICES)).astype(np.intp)]
         chosen = amounts[operations, (draws[..., 1] * 2).astype(np.intp), magnitudes]
         for axis, shift in enumerate((Operation.TRANSLATE_Y, Operation.TRANSLATE_X)):
@@ -56,7 +64,7 @@ class _Policy(RefusesFollowers, Retouching):
 
 @dataclass(frozen=True)
 class RandAugment(_Policy):
-    """Gives each image `num_ops` random operations out of 14, each at this `magnitude` from 0 to 30.
+    """Give each image `num_ops` random operations out of 14, each at this `magnitude` from 0 to 30.
 
         recipe = [T.RandomResizedCrop("image", 224), T.RandAugment("image", 2, 9)]
 
@@ -67,10 +75,8 @@ class RandAugment(_Policy):
     magnitude: int = 9
 
     def _check_options(self) -> None:
-        count, magnitude = (
-            whole_number("num_ops", self.num_ops, 0),
-            whole_number("magnitude", self.magnitude, 0),
-        )
+        count = whole_number("num_ops", self.num_ops, 0)
+        magnitude = whole_number("magnitude", self.magnitude, 0)
         if count > _MOST_OPS:
             raise UsageError(f"num_ops must be at most {_MOST_OPS}, not {count:,}.")
         if magnitude >= _MAGNITUDES:
@@ -78,7 +84,7 @@ class RandAugment(_Policy):
         self._set(num_ops=count, magnitude=magnitude)
 
     @property
-    def _draws_a_row(self) -> int:
+    def _draws_per_row(self) -> int:
         return 2 * self.num_ops
 
     def _steps(self, draws: Array, sizes: Array) -> Array:
@@ -88,7 +94,7 @@ class RandAugment(_Policy):
 
 @dataclass(frozen=True)
 class TrivialAugment(_Policy):
-    """Gives each image one of RandAugment's operations at a random strength: torchvision's `TrivialAugmentWide`.
+    """Give each image one of RandAugment's operations at a random strength: torchvision's `TrivialAugmentWide`.
 
         recipe = [T.RandomFlip("image"), T.TrivialAugment("image")]
 
@@ -96,7 +102,7 @@ class TrivialAugment(_Policy):
     """
 
     @property
-    def _draws_a_row(self) -> int:
+    def _draws_per_row(self) -> int:
         return 3
 
     def _steps(self, draws: Array, sizes: Array) -> Array:

@@ -22,9 +22,14 @@ from .base import BatchTransform, BuiltInTransform, Rng, as_values
 
 @dataclass(frozen=True)
 class Decode(BatchTransform):
-    """Each string as `spec` reads it: an `sf.Image`, `sf.Mask`, `sf.Raw` or any other spec for one string."""
+    """Decode each string as `spec` reads it.
 
-    spec: Any
+        T.Decode("image", sf.Image())
+
+    `spec` is an `sf.Image`, `sf.Mask`, `sf.Raw` or any other spec for one string.
+    """
+
+    spec: Spec
 
     def _check_options(self) -> None:
         spec = spec_from_json(self.spec) if isinstance(self.spec, dict) else self.spec
@@ -33,7 +38,8 @@ class Decode(BatchTransform):
         self._set(spec=codec_of(spec).item.spec)
 
     def draft(self, batch: Mapping[str, Column | Pending], rng: Rng) -> Draft:
-        result, codec = dict(batch), codec_of(self.spec)
+        result = dict(batch)
+        codec = codec_of(self.spec)
         for name in self.features:
             with self._reading(batch, name) as given:
                 column = _as_strings(as_values(given))
@@ -69,7 +75,9 @@ def _decoded(codec: AnyCodec, column: Any) -> Any:
 
 @dataclass(frozen=True)
 class PerRecord(BuiltInTransform):
-    """Calls `fn(record, rng)` for each row, and makes a batch of the dicts that it returns.
+    """Call `fn(record, rng)` for each row, and make a batch of the dicts that it returns.
+
+        T.PerRecord(lambda record, rng: {**record, "x": record["x"] + rng.normal()})
 
     Each row has a generator of its own. Arrays are copies, which `fn` may change.
     """
@@ -81,12 +89,15 @@ class PerRecord(BuiltInTransform):
             raise UsageError(f"PerRecord takes a function of (record, rng), not {self.fn!r:.80}.")
 
     def draft(self, batch: Mapping[str, Column | Pending], rng: Rng) -> Draft:
-        columns = {n: as_column(c) if isinstance(c, list | tuple) else c for n, c in finished(batch).items()}
+        columns = {
+            name: as_column(column) if isinstance(column, list | tuple) else column
+            for name, column in finished(batch).items()
+        }
         count = len(next(iter(columns.values()), ()))
         if any(len(column) != count for column in columns.values()):
             raise SchemaError(f"PerRecord needs as many rows of each feature, and got {listing(columns)}.")
         keys = [None] * count if rng is None else row_keys(rng, count).tolist()
-        given = [{name: _own(column[row]) for name, column in columns.items()} for row in range(count)]
+        given = [{name: _copied(column[row]) for name, column in columns.items()} for row in range(count)]
         made = [
             self.fn(dict(record), None if key is None else np.random.default_rng(key))
             for record, key in zip(given, keys, strict=True)
@@ -100,18 +111,20 @@ class PerRecord(BuiltInTransform):
         for name in made[0] if made else columns:
             values = [record[name] for record in made]
             with self._reading({name: values}, name):
-                kept = name in columns and all(v is g[name] for v, g in zip(values, given, strict=True))
+                kept = name in columns and all(
+                    value is record[name] for value, record in zip(values, given, strict=True)
+                )
                 untouched = kept and not any(isinstance(value, np.ndarray) for value in values)
                 result[name] = columns[name] if untouched else _stacked(values, columns.get(name))
         return result
 
 
-def _own(value: object) -> object:
+def _copied(value: object) -> object:
     return value.copy() if isinstance(value, np.ndarray) else value
 
 
 def _plain(value: Any) -> Any:
-    """As `as_column` takes a row. A Pillow image or a tensor becomes an array."""
+    """Return a row's value as `as_column` takes it. A Pillow image or a tensor becomes an array."""
     if isinstance(value, RaggedArray):
         return list(map(_plain, value))
     is_array = hasattr(value, "__array_interface__") or hasattr(value, "__array__")
@@ -119,13 +132,13 @@ def _plain(value: Any) -> Any:
 
 
 def _stacked(values: Sequence[Any], before: Column | None) -> Column:
-    """Dense if the rows are alike, unless they have the shapes that they had in a ragged column."""
+    """Return the rows as a column. It is dense if they are alike, unless they had these shapes in a ragged column."""
     column = as_column(list(map(_plain, values)))
     if not isinstance(column, np.ndarray) or not isinstance(before, RaggedArray):
         return column
-    if not isinstance(before.values, np.ndarray) or not np.array_equal(
-        row_shapes(before), row_shapes(column)
-    ):
+    if not isinstance(before.values, np.ndarray):
+        return column
+    if not np.array_equal(row_shapes(before), row_shapes(column)):
         return column
     offsets = before.offsets - before.offsets[0]
     return RaggedArray(column.reshape(offsets[-1], *before.values.shape[1:]), offsets, before.shapes)

@@ -52,7 +52,10 @@ class Input(NamedTuple):
 
     @classmethod
     def of(cls, spec: Spec, is_list: bool | None = None) -> Input | None:
-        """None for pictures and the like, and for rows that vary in more than their length."""
+        """Return what a spec says of its feature.
+
+        The result is None for pictures and the like, and for rows that vary in more than their length.
+        """
         if type(spec) is Hashed:
             return cls(np.dtype(np.int64), (None,), is_list, hashed=spec)
         codec = codec_of(spec)
@@ -67,11 +70,12 @@ class Input(NamedTuple):
 
 
 Inputs = dict[str, Input]
-UNKNOWN, DENSE = Input(), Input(needs="dense")
+UNKNOWN = Input()
+DENSE = Input(needs="dense")
 
 
 def with_schema(inputs: Inputs, schema: Mapping[str, Spec]) -> Inputs:
-    """The schema overrules what the transforms know."""
+    """Return the inputs with what a schema says, which overrules what the transforms know."""
     merged = dict(inputs)
     for name, spec in schema.items():
         known = inputs.get(name, UNKNOWN)
@@ -81,7 +85,10 @@ def with_schema(inputs: Inputs, schema: Mapping[str, Spec]) -> Inputs:
 
 
 def as_batch(request: Any, inputs: Inputs, needed: Container[str]) -> dict[str, Any]:
-    """A feature of which nothing is known stays a list, if it is `needed`: its transform then decides."""
+    """Return a request of any form as a dict of columns.
+
+    A feature of which nothing is known stays a list, if it is `needed`: its transform then decides.
+    """
     if isinstance(request, Mapping):
         if not _is_one_record(request, inputs):
             return typed_columns(request, inputs)
@@ -100,7 +107,7 @@ def as_batch(request: Any, inputs: Inputs, needed: Container[str]) -> dict[str, 
 
 
 def _column_if_possible(rows: Any) -> Any:
-    """For a feature that no step is known to need, and which may hold anything."""
+    """Return the rows as a column, or else as they are. A feature that no step needs may hold anything."""
     try:
         return plain_column(rows)
     except SchemaError:
@@ -108,7 +115,10 @@ def _column_if_possible(rows: Any) -> Any:
 
 
 def typed_columns(batch: Mapping[str, Any], inputs: Inputs) -> dict[str, Any]:
-    """For a dict of columns. One that has too few axes is left as it is, for its transform to refuse."""
+    """Return a dict of columns with its lists made into arrays.
+
+    A column that has too few axes is left as it is, for its transform to refuse.
+    """
 
     def fits(name: str, known: Input) -> bool:
         expects_lists = known.is_list or (known.needs == "lists" and known.is_list is None)
@@ -118,13 +128,12 @@ def typed_columns(batch: Mapping[str, Any], inputs: Inputs) -> dict[str, Any]:
 
 
 def _typed_lists(batch: Mapping[str, Any], inputs: Inputs) -> dict[str, Any]:
-    """Arrays have their types already, and stay as they are."""
+    """Return the batch with each list of a known feature made into a column. Arrays stay as they are."""
     typed = dict(batch)
     for name, known in inputs.items():
         rows = batch.get(name)
-        if isinstance(rows, (list, tuple)) and (
-            known.dtype is not None or known.shape is not None or known.needs
-        ):
+        is_known = known.dtype is not None or known.shape is not None or known.needs
+        if is_known and isinstance(rows, (list, tuple)):
             try:
                 typed[name] = _column(rows, known)
             except SchemaError as error:
@@ -133,8 +142,9 @@ def _typed_lists(batch: Mapping[str, Any], inputs: Inputs) -> dict[str, Any]:
 
 
 def _is_one_record(request: Mapping[str, Any], inputs: Inputs) -> bool:
-    """Whether any of its values has too few axes to be a column."""
-    maybe_rows, has_column = 0, False
+    """Return whether a dict is one record rather than columns: whether any value has too few axes for a column."""
+    maybe_rows = 0  # The values that could be either one row or a column.
+    has_column = False
     for name, value in request.items():
         if isinstance(value, _LONE_VALUES):
             return True
@@ -157,7 +167,7 @@ def _is_one_record(request: Mapping[str, Any], inputs: Inputs) -> bool:
 
 
 def _axes(value: Any) -> int | None:
-    """None if it cannot be told, or if some rows are missing."""
+    """Return how many axes a value has. The result is None if that cannot be told, or if some rows are missing."""
     if isinstance(value, np.ndarray | BytesArray):
         return None if value.dtype == object else len(value.shape)
     if isinstance(value, list | tuple) and value and not any(map(is_missing, value)):
@@ -176,7 +186,7 @@ def _columns_of_records(records: Sequence[Any]) -> dict[str, Any]:
 
 
 def _columns_of_table(table: Any, inputs: Inputs) -> tuple[dict[str, Any], Inputs]:
-    """Its types stand in for those that are not known."""
+    """Return a DataFrame's or an Arrow table's columns, and the inputs with its types where none was known."""
     pandas = sys.modules.get("pandas")
     is_pandas = pandas is not None and isinstance(table, pandas.DataFrame)
     if not is_pandas and not (hasattr(table, "__arrow_c_stream__") and hasattr(table, "schema")):
@@ -198,19 +208,21 @@ def _columns_of_table(table: Any, inputs: Inputs) -> tuple[dict[str, Any], Input
         raise SchemaError(
             f"A column of the request holds several types ({error}).", "Give each column one type."
         ) from None
-    columns, inputs = {}, dict(inputs)
+    columns = {}
+    inputs = dict(inputs)
     for name, array in arrays.items():
         if pa.types.is_temporal(array.type) and not array.null_count:
             columns[name] = np.asarray(array)
             continue
-        columns[name], known = array.to_pylist(), inputs.get(name, UNKNOWN)
+        columns[name] = array.to_pylist()
+        known = inputs.get(name, UNKNOWN)
         if known.dtype is None and (dtype := _dtype_of(array.type)) is not None:
             inputs[name] = known._replace(dtype=dtype)
     return columns, inputs
 
 
 def _dtype_of(kind: Any) -> DType | None:
-    """The type of the values inside an Arrow type, if they are numbers or text."""
+    """Return the type of the values inside an Arrow type, if they are numbers or text."""
     import pyarrow as pa
 
     if hasattr(kind, "value_type"):
@@ -221,18 +233,23 @@ def _dtype_of(kind: Any) -> DType | None:
     return str if str(kind) in ("string", "large_string", "string_view") else None
 
 
+def _ragged_column(rows: Sequence[Any], known: Input) -> Any:
+    if known.dtype is str and _TEXT_OR_NONE.issuperset(map(type, rows)):  # This case only saves time.
+        offsets = np.array([0, *itertools.accumulate(row is not None for row in rows)], np.int64)
+        return RaggedArray(strings_column([row for row in rows if row is not None], str), offsets)
+    lists = lists_column(rows)
+    if known.hashed is not None:
+        return _hashed(lists, rows, known.hashed)
+    dtype = known.blank_dtype if known.dtype is None else known.dtype
+    if dtype is not None and not lists.offsets[-1]:
+        return RaggedArray(_no_values(dtype, (0, *known_sizes(known.shape or ()))), lists.offsets)
+    return _cast(lists, known.dtype)
+
+
 def _column(rows: Sequence[Any], known: Input) -> Any:
+    """Return a feature's plain values as the column that a loader would give."""
     if known.is_ragged or (known.needs == "words" and known.shape is None and holds_lists(rows)):
-        if known.dtype is str and _TEXT_OR_NONE.issuperset(map(type, rows)):  # This case only saves time.
-            offsets = np.array([0, *itertools.accumulate(row is not None for row in rows)], np.int64)
-            return RaggedArray(strings_column([row for row in rows if row is not None], str), offsets)
-        lists = lists_column(rows)
-        if known.hashed is not None:
-            return _hashed(lists, rows, known.hashed)
-        dtype = known.blank_dtype if known.dtype is None else known.dtype
-        if dtype is not None and not lists.offsets[-1]:
-            return RaggedArray(_no_values(dtype, (0, *known_sizes(known.shape or ()))), lists.offsets)
-        return _cast(lists, known.dtype)
+        return _ragged_column(rows, known)
     if not rows and known.dtype is not None:
         return _no_values(known.dtype, (0, *known_sizes(known.shape or ())))
     if known.dtype in _TAKEN_AS_THEY_ARE and _TAKEN_AS_THEY_ARE[known.dtype].issuperset(map(type, rows)):
@@ -242,6 +259,11 @@ def _column(rows: Sequence[Any], known: Input) -> Any:
             pass  # Below, such an integer keeps a type that holds it, or is refused in words.
     if known.dtype is None and known.shape is None:
         return plain_column(rows)
+    return _column_with_gaps(rows, known)
+
+
+def _column_with_gaps(rows: Sequence[Any], known: Input) -> Any:
+    """Return the column of a dense feature, some of whose rows may have no value."""
     # Among floats NaN is a value. Elsewhere it is how pandas says that there is none.
     takes_nan = known.dtype is None or (not is_string(known.dtype) and known.dtype.kind == "f")
     missing = [row for row, value in enumerate(rows) if is_missing(value, nan=not takes_nan)]
@@ -280,7 +302,10 @@ def _no_values(dtype: DType, shape: tuple[int, ...]) -> Array | BytesArray:
 
 
 def _cast(column: Any, dtype: DType | None) -> Any:
-    """Floats are rounded, as they were when they were stored. Other values that would change keep their type."""
+    """Return a column in the type that it had in training.
+
+    Floats are rounded, as they were when they were stored. Other values that would change keep their type.
+    """
     if dtype is None or column.dtype is dtype:
         return column
     if isinstance(column, RaggedArray):

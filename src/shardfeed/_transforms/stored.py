@@ -1,4 +1,4 @@
-"""Transforms as JSON."""
+"""`to_json` and `from_json`, which store transforms beside a model."""
 
 from __future__ import annotations
 
@@ -39,15 +39,20 @@ _TYPES = {
 }
 
 
-def to_json(transforms: Any) -> str:
-    """A transform, or a list of them, as JSON text to keep beside a model."""
-    stored = list(map(_fields, transforms if isinstance(transforms, Iterable) else [transforms]))
+def to_json(transforms: BuiltInTransform | Iterable[BuiltInTransform]) -> str:
+    """Return a transform, or a list of them, as JSON text to keep beside a model.
+
+    For example:
+
+        Path("transforms.json").write_text(T.to_json([scale, lookup]))
+    """
+    stored = list(map(_to_fields, transforms if isinstance(transforms, Iterable) else [transforms]))
     version = _FORMAT if any(map(_needs_format_2, stored)) else 1
     return json.dumps({"format": version, "transforms": stored}, allow_nan=False)
 
 
 def _needs_format_2(fields: dict[str, Any]) -> bool:
-    """Whether a reader of format 1 would misread it, or refuse it without saying to upgrade."""
+    """Return whether a reader of format 1 would misread it, or refuse it without saying to upgrade."""
     kind = _TYPES[fields["type"]]
     if kind in (Lookup, Standardize):
         return not fields.keys().isdisjoint(("per_feature", "specs", "padding"))
@@ -58,8 +63,13 @@ def _needs_format_2(fields: dict[str, Any]) -> bool:
     return kind not in (CenterCrop, ColorJitter, Hash, Normalize, Pad, RandomCrop)
 
 
-def from_json(text: str | bytes) -> list[Any]:
-    """The list of transforms that `to_json` stored."""
+def from_json(text: str | bytes) -> list[BuiltInTransform]:
+    """Return the list of transforms that `to_json` stored.
+
+    For example:
+
+        transforms = T.from_json(Path("transforms.json").read_text())
+    """
     try:
         stored = load_json(text)
         if type(stored["format"]) is not int:
@@ -68,23 +78,26 @@ def from_json(text: str | bytes) -> list[Any]:
             raise SourceError("These transforms come from a newer shardfeed.", "Upgrade to read them.")
         if stored["format"] == 1:
             for fields in stored["transforms"]:
-                _say_defaults_of_format_1(fields.get("spec", {}))
-        return list(map(_made, stored["transforms"]))
+                _add_defaults_of_format_1(fields.get("spec", {}))
+        return list(map(_from_fields, stored["transforms"]))
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise SourceError(
             f"Expected the text that to_json gives, but found {text!r:.60} ({error})."
         ) from None
 
 
-def _fields(transform: Any) -> dict[str, Any]:
+def _to_fields(transform: Any) -> dict[str, Any]:
     if type(transform) not in _TYPES.values():
         raise UsageError(f"Only sf.transforms that hold no function can be stored, not {transform!r:.80}.")
-    values = ((field, getattr(transform, field.name)) for field in dataclasses.fields(transform))
-    fields = {f.name: _stored(value) for f, value in values if f.metadata != OPTIONAL or value != f.default}
-    return {"type": type(transform).__name__, **fields}
+    stored = {"type": type(transform).__name__}
+    for field in dataclasses.fields(transform):
+        value = getattr(transform, field.name)
+        if field.metadata != OPTIONAL or value != field.default:
+            stored[field.name] = _stored(value)
+    return stored
 
 
-def _made(fields: dict[str, Any]) -> Any:
+def _from_fields(fields: dict[str, Any]) -> Any:
     if (name := fields.pop("type")) not in _TYPES:
         raise SourceError(
             f"There is no transform {name!r:.60}. Those that can be stored are {listing(sorted(_TYPES), len(_TYPES))}.",
@@ -93,8 +106,8 @@ def _made(fields: dict[str, Any]) -> Any:
     return _TYPES[name](**_restored(fields))
 
 
-def _say_defaults_of_format_1(spec: dict[str, Any]) -> None:
-    """A model that was trained on these numbers must be served with them."""
+def _add_defaults_of_format_1(spec: dict[str, Any]) -> None:
+    """Write format 1's defaults into a stored spec, since a model must be served the numbers that it was trained on."""
     if spec.get("type") == "Image":
         spec["alpha"] = "drop"
     if spec.get("type") == "Mask":
@@ -102,11 +115,11 @@ def _say_defaults_of_format_1(spec: dict[str, Any]) -> None:
 
 
 def _stored(value: Any) -> Any:
-    """JSON holds neither bytes nor NaN."""
+    """Return a field's value in a form that JSON holds, which bytes and NaN are not."""
     if isinstance(value, Spec):
         return spec_to_json(value)
     if isinstance(value, BuiltInTransform):
-        return {"transform": _fields(value)}
+        return {"transform": _to_fields(value)}
     if isinstance(value, tuple):
         return list(map(_stored, value))
     if isinstance(value, float) and not math.isfinite(value):
@@ -115,10 +128,13 @@ def _stored(value: Any) -> Any:
 
 
 def _restored(value: Any) -> Any:
+    """Undo `_stored`."""
     if not isinstance(value, dict):
         return list(map(_restored, value)) if isinstance(value, list) else value
     if "transform" in value:
-        return _made(value["transform"])
+        return _from_fields(value["transform"])
     if "hex" in value:
         return bytes.fromhex(value["hex"])
-    return float(value["float"]) if "float" in value else {k: _restored(v) for k, v in value.items()}
+    if "float" in value:
+        return float(value["float"])
+    return {key: _restored(item) for key, item in value.items()}

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, cast
 
 import numpy as np
 
@@ -23,7 +23,9 @@ from .requests import Input
 if TYPE_CHECKING:
     from .._inspection.fitting import Dataset
 
-_ONCE_EACH = np.zeros(0, np.int64)
+Words = Sequence[str] | Sequence[bytes] | Sequence[int] | Array
+
+_ONCE_EACH = np.zeros(0, np.int64)  # `WordTable.add` takes no counts to mean one of each word.
 
 
 def _of_words(known: Input) -> Input:
@@ -32,7 +34,7 @@ def _of_words(known: Input) -> Input:
 
 @dataclass(frozen=True, repr=False)
 class Lookup(Fitted):
-    """Gives each string or integer its place in `words`, as int64.
+    """Replace each string or integer by its place in `words`, as int64.
 
     An unknown one is an error, or with `on_unknown="extra"` gets the id `len(words)`. With `padding`, the last id is
     no word's, and a `Pad` after it fills with that.
@@ -40,10 +42,10 @@ class Lookup(Fitted):
         T.Lookup("city", ["Oslo", "Lima"], on_unknown="extra")
     """
 
-    words: Any
+    words: Words | Sequence[Words]
     _: KW_ONLY
     on_unknown: str = "raise"
-    padding: Any = field(default=False, metadata=OPTIONAL)
+    padding: bool | Sequence[bool] = field(default=False, metadata=OPTIONAL)
 
     by_row = True
     _found_by_fit = ("words", "padding")
@@ -80,7 +82,7 @@ class Lookup(Fitted):
         top: int | None = None,
         on_unknown: str = "raise",
     ) -> Self:
-        """Takes all of a feature's words, or the `top` commonest, with the commonest first. Counts are exact.
+        """Take all of a feature's words, or the `top` commonest, with the commonest first. Counts are exact.
 
         A list of features is read in one pass, and each gets words of its own. One that holds lists, or may
         be missing, gets an id for padding.
@@ -97,25 +99,29 @@ class Lookup(Fitted):
         return cls._from_fit(features, schema, longest, fitted, on_unknown=on_unknown)
 
     @property
-    def size(self) -> Any:
+    def size(self) -> int | tuple[int, ...]:
         """The number of ids, which is the size of an embedding table. With `per_feature`, it is a tuple of those."""
         if self.per_feature:
-            return tuple(part.size for part in self._parts.values())
-        return len(self.words) + (self.on_unknown == "extra") + self.padding
+            return tuple(self._id_count_of(name) for name in self.features)
+        return self._id_count_of(self.features[0])
+
+    def _id_count_of(self, name: str) -> int:
+        part = self.for_feature(name)
+        return len(part.words) + int(self.on_unknown == "extra") + int(bool(part.padding))
 
     def padding_of(self, name: str) -> int | None:
-        part = self.for_feature(name)
-        return int(part.size - 1) if part.padding else None
+        """Return the id that a later `Pad` fills this feature with, if there is one."""
+        return self._id_count_of(name) - 1 if self.for_feature(name).padding else None
 
     def __repr__(self) -> str:
-        count = sum(map(len, self.words)) if self.per_feature else len(self.words)
+        parts = self._parts.values() if self.per_feature else [self]
+        count = sum(len(part.words) for part in parts)
         return f"Lookup({self.features}, {count:,} words, on_unknown={self.on_unknown!r})"
 
     def _word_parts(self) -> tuple[Array, Array]:
-        are_integers = isinstance(self.words[0], int)
-        return word_parts(
-            np.array(self.words, np.int64) if are_integers else BytesArray.from_list(self.words)
-        )
+        if isinstance(self.words[0], int):
+            return word_parts(np.array(self.words, np.int64))
+        return word_parts(BytesArray.from_list(cast("Sequence[str]", self.words)))
 
     @cached_property
     def _word_table(self) -> _core.WordTable:
@@ -146,9 +152,11 @@ class Lookup(Fitted):
 
 @dataclass(frozen=True)
 class Hash(EachValue):
-    """Gives each string or integer the bucket that `sf.Hashed` gives it with the same options.
+    """Replace each string or integer by the bucket that `sf.Hashed` gives it with the same options.
 
-    T.Hash(["city", "tags"], 1000)
+    For example:
+
+        T.Hash(["city", "tags"], 1000)
     """
 
     buckets: int

@@ -32,8 +32,7 @@ from ._schema.specs import (
 
 if _typing.TYPE_CHECKING:
     from . import transforms
-    from ._dataset.combining import concat
-    from ._dataset.mixing import mix
+    from ._dataset.combining import concat, mix
     from ._dataset.payloads import parse
     from ._sources.images import ImageFolder
     from ._sources.tables import Csv
@@ -83,7 +82,7 @@ _LAZY = {
     "ImageFolder": "._sources.images",
     "Writer": "._writing.writer",
     "concat": "._dataset.combining",
-    "mix": "._dataset.mixing",
+    "mix": "._dataset.combining",
     "parse": "._dataset.payloads",
     "convert": "._writing.convert",
     "transforms": ".transforms",

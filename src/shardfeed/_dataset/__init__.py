@@ -1,1 +1,1 @@
-"""The Dataset, the way to open one, and the views of it."""
+"""The Dataset, its two kinds of stored rows (`Records` and `InPlace`), and the views that are made from them."""

@@ -6,12 +6,12 @@ import fnmatch
 import functools
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, overload
+from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 
 from .. import _core
-from .._arrays import Array, Batch
+from .._arrays import Array, Batch, Column
 from .._base.errors import UsageError, listing, whole_number
 from .._base.threads import run_in_order
 from .._base.units import MiB, counted, format_bytes, parse_bytes
@@ -24,9 +24,25 @@ from .._schema.rows import Rows
 from .._schema.specs import Spec
 from .records import Records
 
+if TYPE_CHECKING:
+    import numpy.typing as npt
+
+    from .._loading.ranks import Group
+
+_SHOWN_FEATURES = 30  # In a `repr`.
+_SHOWN_CLASSES = 5
+
 
 class Dataset:
-    """Records with a schema and a length. It is immutable and picklable. Get one from `open` or `convert`."""
+    """Records with a schema and a length. It is immutable and picklable. Get one from `open` or `convert`.
+
+        ds = sf.open("data/")
+        train, validation = ds.split(0.9, 0.1)
+        for batch in train.loader(32, shuffle=True):
+            ...
+
+    Methods that return a Dataset return a view, which copies no records.
+    """
 
     __module__ = "shardfeed"
 
@@ -38,11 +54,12 @@ class Dataset:
 
     @property
     def schema(self) -> dict[str, Spec]:
+        """The spec of each feature, by name, as in `{"label": sf.Fixed("int64")}`."""
         return dict(self._rows.schema)
 
     @property
     def class_names(self) -> dict[str, list[str]]:
-        """For each label feature that has them, the name of each class by its number."""
+        """The names of the classes of each label feature that has them, as in `{"label": ["cat", "dog"]}`."""
         return {name: list(classes) for name, classes in self._rows.class_names.items()}
 
     def __repr__(self) -> str:
@@ -51,12 +68,12 @@ class Dataset:
         lines = [f"Dataset {listing([records.name])}: {counted(len(self), 'record')} (from {size})"]
         if isinstance(records, Records) and records.opaque:
             lines.append(f"  not Examples: {listing([records.opaque])}")
-        for name, spec in list(records.schema.items())[:30]:
+        for name, spec in list(records.schema.items())[:_SHOWN_FEATURES]:
             classes = records.class_names.get(name)
-            named = "" if classes is None else f", classes: {listing(classes, 5)}"
+            named = "" if classes is None else f", classes: {listing(classes, _SHOWN_CLASSES)}"
             lines.append(f"  {listing([name])}: {spec!r}{named}")
-        if len(records.schema) > 30:
-            lines.append(f"  and {len(records.schema) - 30:,} more features")
+        if len(records.schema) > _SHOWN_FEATURES:
+            lines.append(f"  and {len(records.schema) - _SHOWN_FEATURES:,} more features")
         return "\n".join(lines)
 
     def _repr_html_(self) -> str:
@@ -69,7 +86,13 @@ class Dataset:
     @overload
     def __getitem__(self, key: slice | list[int] | Array) -> Dataset: ...
     def __getitem__(self, key: Any) -> Any:
-        """One record as a dict; or, for a slice, a list of ids or a boolean mask, a Dataset."""
+        """Return one record as a dict, or a Dataset for a slice, a list of ids or a boolean mask.
+
+        For example:
+
+            ds[0]["label"]
+            first_thousand = ds[:1000]
+        """
         if isinstance(key, slice):
             return self._picked(Span(range(len(self))[key]))
         if isinstance(key, str):
@@ -86,12 +109,12 @@ class Dataset:
         return Dataset(pick(self._rows, selection))
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
-        """Each record as a dict. A loader is far faster."""
+        """Yield each record as a dict. A loader is far faster."""
         for span in row_runs(self._rows, MiB, 256):
             yield from self.__getitems__(span)
 
     def __getitems__(self, ids: Sequence[int]) -> list[dict[str, Any]]:
-        """These records as dicts, from one read. PyTorch's `DataLoader` calls it for each batch."""
+        """Return these records as dicts, from one read. PyTorch's `DataLoader` calls it for each batch."""
         batch = self.read(ids)
         records: list[dict[str, Any]] = [{} for _ in ids]
         for name, column in batch.items():
@@ -100,6 +123,7 @@ class Dataset:
         return records
 
     def _positions(self, ids: Any) -> Array:
+        """Return any kind of ids as an int64 array, checked, with negative ones counted from the end."""
         if isinstance(ids, slice | range):
             span = range(len(self))[ids] if isinstance(ids, slice) else ids
             ids = np.arange(span.start, span.stop, span.step)
@@ -116,11 +140,21 @@ class Dataset:
         return positions
 
     def read(self, ids: Iterable[int] | Array | slice) -> Batch:
-        """These records, in this order, as a batch: a dict of arrays."""
+        """Return these records, in this order, as a batch: a dict of arrays.
+
+        For example:
+
+            batch = ds.read([0, 5, 2])
+        """
         return self._rows.read(self._positions(ids))
 
     def records(self) -> Iterator[bytes]:
-        """Each record's payload as it is stored, in order and checksummed, whatever it holds."""
+        """Yield each record's payload as it is stored, in order and checksummed, whatever it holds.
+
+        For example:
+
+            examples = [tf.train.Example.FromString(payload) for payload in ds.records()]
+        """
         records = records_of(self)
 
         def fetch(span: range) -> tuple[_core.Frames, Array]:
@@ -132,35 +166,55 @@ class Dataset:
             yield from records.payloads(frames, positions)
 
     def select(self, *names: str) -> Dataset:
-        """Only these features, or those that match a pattern such as "steps/*". The others are not parsed."""
+        """Keep only these features, or those that match a pattern. The others are not parsed.
+
+        For example:
+
+            ds.select("label", "steps/*")
+        """
         if not (chosen := self._matching(names)):
             raise UsageError("select() needs at least one feature's name.")
         return Dataset(self._rows.select(chosen))
 
     def _matching(self, names: Sequence[Any]) -> list[str]:
-        """Names and patterns, given one by one or as one list. What matches nothing is left, to be refused."""
+        """Return the features that some names and patterns mean. They come one by one, or as one list.
+
+        What matches nothing is kept, so that the caller refuses it by name.
+        """
         if len(names) == 1 and isinstance(names[0], Iterable) and not isinstance(names[0], str):
             names = tuple(names[0])
-        known, found = self._rows.schema, []
+        known = self._rows.schema
+        found = []
         for name in names:
-            pattern = isinstance(name, str) and name not in known
-            found += ([one for one in known if fnmatch.fnmatchcase(one, name)] if pattern else []) or [name]
+            is_pattern = isinstance(name, str) and name not in known
+            matches = [one for one in known if fnmatch.fnmatchcase(one, name)] if is_pattern else []
+            found += matches or [name]
         return found
 
-    def column(self, name: str) -> Any:
-        """One feature of every row, in memory, as a batch would hold it."""
+    def column(self, name: str) -> Column:
+        """Return one feature of every row, in memory, as a batch would hold it.
+
+        For example:
+
+            counts = np.bincount(ds.column("label"))
+        """
         from .scans import read_column
 
         return read_column(self._rows, name)
 
-    def filter(self, fn: Callable[[Any], Any], *names: str) -> Dataset:
-        """The rows where `fn(batch)` is true. It is called now, with only `names` read if any are given."""
+    def filter(self, fn: Callable[[dict[str, Any]], npt.ArrayLike], *names: str) -> Dataset:
+        """Keep the rows where `fn(batch)` is true.
+
+            good = ds.filter(lambda batch: batch["score"] > 0.5, "score")
+
+        `fn` is called now, and returns one truth for each row. If `names` are given, only those features are read.
+        """
         from .filtering import filter_rows
 
         return Dataset(filter_rows(self._rows, fn, self._matching(names)))
 
-    def map(self, fn: Callable[[Any], Mapping[str, Any]], *names: str) -> Dataset:
-        """The same rows, with the features that `fn(batch)` returns added or replaced.
+    def map(self, fn: Callable[[dict[str, Any]], Mapping[str, object]], *names: str) -> Dataset:
+        """Return the same rows, with the features that `fn(batch)` returns added or replaced.
 
         It is called whenever rows are read, on any number of them and from any thread, with only `names` if any are
         given. One call on a few rows, now, tells the types. Return an array for a dense feature, and a list of lists
@@ -173,13 +227,23 @@ class Dataset:
         return Dataset(map_rows(self._rows, fn, self._matching(names)))
 
     def rename(self, mapping: Mapping[str, str]) -> Dataset:
-        """The same rows, with features renamed from old to new."""
+        """Return the same rows, with features renamed from old to new.
+
+        For example:
+
+            ds.rename({"image/encoded": "image"})
+        """
         from .blends import rename
 
         return Dataset(rename(self._rows, mapping))
 
-    def join(self, other: Dataset | Mapping[str, Any]) -> Dataset:
-        """Row `i` beside row `i` of another Dataset, or of arrays by name, of the same length. Arrays are copied."""
+    def join(self, other: Dataset | Mapping[str, npt.ArrayLike | Column | Sequence[object]]) -> Dataset:
+        """Put row `i` beside row `i` of another Dataset, or of arrays by name, of the same length.
+
+            ds.join({"weight": np.ones(len(ds))})
+
+        Arrays are copied.
+        """
         from .joining import join
 
         return Dataset(join(self._rows, rows_of(other) if isinstance(other, Dataset) else other))
@@ -192,7 +256,9 @@ class Dataset:
         edges: str = "repeat",
         stride: int = 1,
     ) -> Dataset:
-        """A row for each step inside the records, with `step/record` and `step/index`.
+        """Make a row of each step inside the records, with `step/record` and `step/index`.
+
+            episodes.steps("steps", {"steps/action": range(16)})
 
         `along` is a prefix or a list of names: the features whose first axis is time. The others repeat.
         `windows` gives a feature its offsets in time: it gains an axis, and a `NAME/mask` that is false outside
@@ -203,7 +269,12 @@ class Dataset:
         return Dataset(steps_of(self._rows, along, {} if windows is None else windows, edges, stride))
 
     def windows(self, length: int, *, stride: int = 1, within: str | None = None) -> Dataset:
-        """A row for each run of `length` neighbouring rows, never across a gap or a change in the feature `within`."""
+        """Make a row of each run of `length` neighbouring rows.
+
+            readings.windows(24, within="sensor")
+
+        A window never crosses a gap in the stored records, or a change in the feature `within`.
+        """
         from .windows import Windows
 
         return Dataset(Windows(self._rows, length, stride, within))
@@ -218,7 +289,9 @@ class Dataset:
         pad: Mapping[str, float] | None = None,
         seed: int = 0,
     ) -> Dataset:
-        """Rows of `length` values, each made from several records: `NAME`, `NAME/segment` and `NAME/position`.
+        """Pack several records into each row of `length` values, which has `NAME`, `NAME/segment` and `NAME/position`.
+
+            ds.pack(["tokens", "labels"], 2048, pad={"labels": -100})
 
         A longer record is an error, unless `truncate` drops its end, or `split` cuts records so that every row
         but the last is full. `pad` gives a feature's padding, in place of 0. `seed` decides which records share
@@ -227,15 +300,16 @@ class Dataset:
         from .packing import Packing
         from .remaking import pack_of
 
-        names, paddings = self._matching([features]), {} if pad is None else pad
-        return Dataset(
-            pack_of(self._rows, Packing(names, length, bool(split), bool(truncate), paddings, seed))
-        )
+        names = self._matching([features])
+        packing = Packing(names, length, bool(split), bool(truncate), {} if pad is None else pad, seed)
+        return Dataset(pack_of(self._rows, packing))
 
     def describe(
         self, *, top: int | None = 10, quantiles: Iterable[float] = (0.01, 0.5, 0.99)
     ) -> dict[str, dict[str, Any]]:
-        """For each feature, a JSON-able dict of statistics, from one pass in bounded memory.
+        """Return a JSON-able dict of statistics for each feature, from one pass in bounded memory.
+
+            ds.describe()["age"]["mean"]
 
         `count` is of values, `missing` of records with none; `nan` and `inf` count values that are set aside.
         `min`, `max`, `mean` and `std` are over all values, and `mean_by_column` and `std_by_column` for each
@@ -250,7 +324,9 @@ class Dataset:
     def split(
         self, *fractions: float, seed: int = 0, stratify: str | None = None, by: str | None = None
     ) -> tuple[Dataset, ...]:
-        """Random parts that share no stored record and together hold them all, each in its stored order.
+        """Return random parts that share no stored record and together hold them all, each in its stored order.
+
+            train, validation = ds.split(0.9, 0.1, stratify="label")
 
         Steps, packed rows and mixes are cut by the records that they are made of. The same seed gives the same
         parts, and a record keeps its part when the dataset grows.
@@ -264,7 +340,10 @@ class Dataset:
     def folds(
         self, k: int, *, seed: int = 0, stratify: str | None = None, by: str | None = None
     ) -> list[tuple[Dataset, Dataset]]:
-        """`k` pairs of (train, validation) for cross-validation. Each record is validated in one of them.
+        """Return `k` pairs of (train, validation) for cross-validation. Each record is validated in one of them.
+
+            for train, validation in ds.folds(5):
+                ...
 
         The validation parts are those of a `split` into `k` equal fractions, with the same options.
         """
@@ -273,7 +352,12 @@ class Dataset:
         return [(Dataset(train), Dataset(held)) for train, held in folds(self._rows, k, seed, stratify, by)]
 
     def groups(self, name: str) -> dict[Any, Dataset]:
-        """A Dataset for each value of a feature, in order of value. `mix` can then balance them."""
+        """Return a Dataset for each value of a feature, in order of value. `mix` can then balance them.
+
+        For example:
+
+            balanced = sf.mix(ds.groups("label"))
+        """
         from .grouping import groups
 
         return {value: Dataset(part) for value, part in groups(self._rows, name).items()}
@@ -281,7 +365,9 @@ class Dataset:
     def sample(
         self, weights: str | Sequence[float] | Array, *, length: int | None = None, seed: int = 0
     ) -> Dataset:
-        """`length` rows, drawn in proportion to `weights`, anew in each epoch. By default, as many as there are.
+        """Draw `length` rows in proportion to `weights`, anew in each epoch. By default there are as many as now.
+
+            ds.sample("weight", length=100_000)
 
         `weights` names a feature, or has a number for each row. A row with a weight of 0 never comes.
         """
@@ -307,11 +393,16 @@ class Dataset:
         transform: Transform | Sequence[Transform] | None = None,
         rank: int | None = None,
         world_size: int | None = None,
-        group: Any = None,
+        group: Group | None = None,
         threads: int | None = None,
         buffer_bytes: int | str = 256 * MiB,
     ) -> Loader:
-        """Batches, read ahead on threads: dicts, or `x`, `(x, y)` or `(x, y, sample_weight)` if those are named.
+        """Return a Loader, which reads batches ahead on threads.
+
+            for x, y in ds.loader(32, shuffle=True, x="image", y="label"):
+                ...
+
+        A batch is a dict, or else `x`, `(x, y)` or `(x, y, sample_weight)` if those are named.
 
         `batch_size` is one rank's. `global_batch_size` is that of all ranks together, and makes each step the
         same on any number of them. `bucket_by` names a list, and puts rows of about one length in a batch.
@@ -353,6 +444,7 @@ class Dataset:
 
 
 def _expect_fit(rows: Rows, options: Options) -> None:
+    """Raise now if a record does not fit the spec of a feature that the loader will read."""
     from .scans import expect_fit
 
     named = [name for names in options.outputs for name in ([names] if isinstance(names, str) else names)]
@@ -372,7 +464,7 @@ def rows_of(dataset: Dataset) -> Rows:
 
 
 def records_of(dataset: Dataset) -> Records:
-    """For work that needs the stored records themselves."""
+    """Return the stored records that a Dataset is, for work that needs those. Any other view is refused."""
     rows = rows_of(dataset).as_listed()
     if not isinstance(rows, Records):
         raise UsageError(

@@ -1,4 +1,7 @@
-"""Fetched rows of the kinds that views hold, where stored records have the core's frames."""
+"""What views return from `fetch`. Stored records return the core's frames instead.
+
+Each kind can be sliced, taken from and joined without copying the rows' bytes.
+"""
 
 from __future__ import annotations
 
@@ -17,10 +20,11 @@ Part = TypeVar("Part")
 
 
 def groups_of(numbers: Array) -> Iterator[tuple[int, Array]]:
-    """Each number that occurs, and its places."""
-    if len(numbers) and 0 <= numbers.min() <= (highest := int(numbers.max())) < 2**16:
-        # NumPy sorts integers of up to 16 bits by counting, which is many times quicker.
-        numbers = numbers.astype(np.min_scalar_type(highest))
+    """Yield each number that occurs, with the places where it does. For [7, 3, 7] that is (3, [1]) and (7, [0, 2])."""
+    if len(numbers) and numbers.min() >= 0:
+        highest = int(numbers.max())
+        if highest < 2**16:  # NumPy sorts integers of up to 16 bits by counting, which is many times quicker.
+            numbers = numbers.astype(np.min_scalar_type(highest))
     order = numbers.argsort(kind="stable")
     rising = numbers[order]
     bounds = [0, *(np.flatnonzero(rising[1:] != rising[:-1]) + 1).tolist(), len(order)]
@@ -46,7 +50,7 @@ class _Spread(Generic[Part]):
         return type(self)(self.parts, self.numbers[rows], self.places[rows])
 
     def by_part(self) -> dict[int, Array]:
-        """Which rows each part has. Without any rows, there is still one part."""
+        """Return which rows each part has. Without any rows, there is still one part."""
         if len(self.parts) == 1 or not len(self):
             return {next(iter(self.parts)): np.arange(len(self))}
         return dict(groups_of(self.numbers))
@@ -75,7 +79,7 @@ class Parsed(InParts[Batch]):
         return cls.at(batch, np.arange(rows))
 
     def batch(self, run: int = 1) -> Batch:
-        """A copy, which a transform may change. Each row stands for a `run` of consecutive ones."""
+        """Return a copy, which a transform may change. Each row stands for a `run` of consecutive ones."""
         placed = self.by_part()
         taken, places = [self.places[rows] for rows in placed.values()], list(placed.values())
         return {
@@ -84,7 +88,7 @@ class Parsed(InParts[Batch]):
         }
 
 
-class Sourced(_Spread[Fetched]):
+class FromSources(_Spread[Fetched]):
     """Rows from several datasets, each of which parses its own."""
 
     @classmethod
@@ -102,7 +106,7 @@ class Sourced(_Spread[Fetched]):
 
 
 @dataclass(frozen=True)
-class Abreast:
+class SideBySide:
     """The same rows of several datasets."""
 
     sides: tuple[Fetched, ...]
@@ -122,7 +126,7 @@ class Abreast:
 
 
 def merged(batches: Sequence[Batch], places: Sequence[Array], names: Iterable[str]) -> Batch:
-    """One batch, whose rows `places[i]` are those of `batches[i]`."""
+    """Return one batch, whose rows `places[i]` are those of `batches[i]`."""
     if len(batches) == 1:
         return {name: batches[0][name] for name in names}
     taken = [np.arange(len(rows)) for rows in places]

@@ -29,6 +29,7 @@ def filter_rows(rows: Rows, keep: Callable[[Batch], Any], names: Sequence[str]) 
 
 
 def _verdicts(rows: Rows, keep: Callable[[Batch], Any], names: Sequence[str]) -> Iterator[Array]:
+    """Yield, batch by batch, what the user's function says of each row."""
     start = 0
     for batch in batches(rows.select(names) if names else rows, "Filtering"):
         count = len(next(iter(batch.values())))

@@ -20,7 +20,8 @@ _MOST_HASHED_MASKS = 256
 
 
 def groups(rows: Rows, name: str) -> dict[Any, Rows]:
-    judged, classes = candidates(rows), dict[Any, int]()
+    judged = candidates(rows)
+    classes: dict[Any, int] = {}
     codes = gathered(class_codes([judged], name, classes), len(judged))
     selections = dict(zip(classes, _members(codes, len(classes)), strict=True))
     rising = sorted(classes, key=lambda value: (value is None, value))
@@ -29,15 +30,17 @@ def groups(rows: Rows, name: str) -> dict[Any, Rows]:
 
 
 def _members(codes: Array, count: int) -> Iterator[Selection]:
-    """The rows of each class."""
+    """Yield the rows of each of `count` classes. `codes` has each row's class."""
     if count <= _MOST_MASKS:
         yield from (mask_of([codes == code]) for code in range(count))
         return
+    # This is a counting sort in bounded memory. Class `c` gets `members[starts[c]:starts[c + 1]]`.
     sizes = np.zeros(count, np.int64)
     for piece in pieces_of(len(codes)):
         sizes += np.bincount(codes[piece], minlength=count)
     starts = offsets_of(sizes)
-    members, ends = np.empty(len(codes), np.min_scalar_type(len(codes))), starts[:-1].copy()
+    members = np.empty(len(codes), np.min_scalar_type(len(codes)))
+    ends = starts[:-1].copy()  # How far each class has been filled.
     for piece in pieces_of(len(codes)):
         order = codes[piece].argsort(kind="stable")
         ordered = codes[piece][order]

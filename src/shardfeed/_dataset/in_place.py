@@ -30,14 +30,18 @@ from .records import Stored, digest
 _LOCAL_GAP_BYTES = 4 * KiB  # Reading through so much costs less than another read.
 _SAMPLED_BYTES = KiB
 # Labels beside large rows would cost a read each. So an array that is this small a part is fetched whole, once.
-_MOST_KEPT_BYTES, _MOST_KEPT_SHARE = 16 * MiB, 1 / 16
+_MOST_KEPT_BYTES = 16 * MiB
+_MOST_KEPT_SHARE = 1 / 16
+_REQUESTS_FOR_DIRECT_READS = 2
 
 
 class _ArrayReader:
-    """Reads one array's rows by their ids."""
+    """A reader of one array's rows, by their ids. With `is_kept`, it holds the whole array in memory."""
 
     def __init__(self, array: PlacedArray, is_kept: bool = False) -> None:
-        self.array, self.row_bytes, self._is_kept = array, array.row_bytes, is_kept
+        self.array = array
+        self.row_bytes = array.row_bytes
+        self._is_kept = is_kept
         self.starts = offsets_of([extent.rows for extent in array.extents])
         self.files = [extent.file for extent in array.extents]
         self.cost = dearest(file.cost for file in self.files)
@@ -56,7 +60,7 @@ class _ArrayReader:
         return self._from_files(np.arange(self.starts[-1]), 0, direct=False)
 
     def read(self, ids: Array, gap_bytes: int, direct: bool) -> Array:
-        """The bytes of these rows, end to end."""
+        """Return the bytes of these rows, end to end."""
         if not self.row_bytes:
             return np.empty(0, np.uint8)
         if self._is_kept:
@@ -81,7 +85,7 @@ class _ArrayReader:
 
     @functools.cached_property
     def checksums(self) -> list[int]:
-        """For each extent: the CRC that its file states, or else one of its start, its middle and its end."""
+        """Return a CRC for each extent: the one that its file states, or else one of its start, middle and end."""
         samples = []
         for file, offset, rows, crc in self.array.extents:
             size = rows * self.row_bytes if crc is None else 0
@@ -96,7 +100,10 @@ class _ArrayReader:
 
 
 def _version(file: File) -> tuple[bytes, int, int, int]:
-    """With no checksums to go by, a file counts as replaced whenever its inode has changed."""
+    """Return what the core checks before it reads a file.
+
+    There are no checksums to go by, so a file counts as replaced whenever its inode has changed.
+    """
     if isinstance(file, LocalFile):
         return os.fsencode(file.absolute), file.size, file.modified_ns, file.changed_ns
     return b"", file.size, -1, -1
@@ -139,7 +146,7 @@ class _RowBytes:
         return cls(blocks, held, np.concatenate(picks))
 
     def bytes_of(self, number: int, row_bytes: int) -> Array:
-        """One array's rows, end to end. Rows that were just read for this purpose are not copied."""
+        """Return one array's rows, end to end. Rows that were just read for this purpose are not copied."""
         blocks = self.blocks[number]
         if not row_bytes or (self.picks is None and len(blocks) == 1):
             return blocks[0]
@@ -147,11 +154,14 @@ class _RowBytes:
 
 
 class InPlace(Stored):
-    """Row `i` of each of some arrays. Their files have no checksum for each row."""
+    """Rows that are read from arrays where they lie. Their files have no checksum for each row."""
 
     def __init__(self, name: str, arrays: Sequence[PlacedArray], schema: Schema) -> None:
-        self.name, self.schema, self.class_names = name, schema, {}
-        rows, row_bytes = sum(one.rows for one in arrays[0].extents), sum(one.row_bytes for one in arrays)
+        self.name = name
+        self.schema = schema
+        self.class_names = {}
+        rows = sum(extent.rows for extent in arrays[0].extents)
+        row_bytes = sum(array.row_bytes for array in arrays)
         most_kept = min(_MOST_KEPT_BYTES / max(rows, 1), _MOST_KEPT_SHARE * row_bytes)
         self._all_readers = self._readers = [
             _ArrayReader(array, array.row_bytes <= most_kept) for array in arrays
@@ -163,8 +173,12 @@ class InPlace(Stored):
 
     @functools.cached_property
     def histories(self) -> tuple[History, ...]:  # type: ignore[override]
-        """The files of the first array stand for shards. Each is known by the checksums of all that it is beside."""
-        first, shards = self._all_readers[0], []
+        """Return a history such as converted shards have, so that splits can number these records.
+
+        The files of the first array stand for shards. Each is known by the checksums of all that it is beside.
+        """
+        first = self._all_readers[0]
+        shards = []
         for start, stop in itertools.pairwise(first.starts.tolist()):
             if start < stop:
                 checksums = [one.checksums[row_of(one.starts, start)] for one in self._all_readers]
@@ -174,12 +188,15 @@ class InPlace(Stored):
 
     @functools.cached_property
     def fingerprint(self) -> str:
-        """It is of the contents, so a state also fits a copy of the files."""
+        """Hash the contents and not the paths, so that a state also fits a copy of the files."""
         return digest("in place", [(one.starts.tolist(), one.checksums) for one in self._all_readers])
 
     @functools.cached_property
     def identity(self) -> str:
-        """The fingerprint sees only some bytes, which is too little for a cache to go by."""
+        """Hash the files' identities.
+
+        The fingerprint sees only some bytes, which is too little for a cache to go by.
+        """
         extents = [
             (one.file.identity, one.offset) for reader in self._readers for one in reader.array.extents
         ]
@@ -193,7 +210,7 @@ class InPlace(Stored):
         return Footprint(
             max(row_bytes, 1),
             # A direct read only waits, so rows are fetched beside the threads that make batches.
-            cost._replace(requests=2) if self._is_direct else cost,
+            cost._replace(requests=_REQUESTS_FOR_DIRECT_READS) if self._is_direct else cost,
             len(files),
             row_bytes * len(self),
             waste_bytes=cost.page_bytes,
@@ -202,26 +219,28 @@ class InPlace(Stored):
 
     @functools.cached_property
     def _is_direct(self) -> bool:
-        """Whether large reads bypass the page cache."""
+        """Return whether large reads bypass the page cache."""
         is_local = not any(reader.cost.waits for reader in self._readers)
         return is_local and outgrows_memory(len(self) * sum(reader.row_bytes for reader in self._readers))
 
     def select(self, names: Iterable[str]) -> Self:
-        twin: Self = copy.copy(self)
+        narrower: Self = copy.copy(self)
         for cached in ("footprint", "identity", "_is_direct", "_unfinished"):
-            vars(twin).pop(cached, None)
-        twin.schema = {name: self.schema[name] for name in self.known(names)}
-        twin._readers = [
-            one for one in self._readers if not twin.schema.keys().isdisjoint(one.array.features)
+            vars(narrower).pop(cached, None)
+        narrower.schema = {name: self.schema[name] for name in self.known(names)}
+        narrower._readers = [
+            one for one in self._readers if not narrower.schema.keys().isdisjoint(one.array.features)
         ]
-        return twin
+        return narrower
 
     def fetch(self, ids: Array, density: float = 1.0) -> _RowBytes:
         picks = None
         is_small = self.footprint.row_bytes < LONE_RECORD_BYTES
         if is_small and (ids[1:] < ids[:-1]).any():  # Neighbours can then share a read.
-            rising, picks = ids.argsort(), np.empty_like(ids)
-            picks[rising], ids = np.arange(len(ids)), ids[rising]
+            rising = ids.argsort()
+            picks = np.empty_like(ids)
+            picks[rising] = np.arange(len(ids))
+            ids = ids[rising]
         blocks = [one.read(ids, _gap_bytes(one, density), self._is_direct) for one in self._readers]
         return _RowBytes(tuple([block] for block in blocks), len(ids), picks)
 
@@ -239,7 +258,10 @@ class InPlace(Stored):
 
 
 def _gap_bytes(reader: _ArrayReader, density: float) -> int:
-    """Over a network: wide enough to bridge the rows left out of a block, but not the way to another rank's."""
+    """Return the widest gap between rows that one read goes through.
+
+    Over a network it is wide enough to bridge the rows left out of a block, but not the way to another rank's.
+    """
     if not reader.cost.metered:
         return _LOCAL_GAP_BYTES
     if reader.row_bytes >= LONE_RECORD_BYTES or density >= 1:

@@ -18,7 +18,7 @@ from .._base.errors import SchemaError, UsageError, listing
 from .._schema.computed import ComputedForm, computed_spec
 from .._schema.rows import Fetched, Footprint, Ingredients, Rows, Sliceable
 from .._schema.specs import Spec
-from .fetched import Abreast, Parsed
+from .fetched import Parsed, SideBySide
 from .records import Stored, digest
 from .views import Picked, Renamed, View, combined_footprint
 
@@ -30,7 +30,8 @@ class MemoryColumns(View):
 
     def __init__(self, columns: Batch, class_names: Mapping[str, tuple[str, ...]]) -> None:
         super().__init__("columns", (), len(next(iter(columns.values()))))
-        self._columns, self.class_names = columns, class_names
+        self._columns = columns
+        self.class_names = class_names
         self.schema = {name: _spec_of(name, column) for name, column in columns.items()}
 
     @functools.cached_property
@@ -60,7 +61,7 @@ def _spec_of(name: str, column: Column) -> Spec:
 
 
 def _unchanging(column: Column) -> Column:
-    """A copy, unless nobody can write to it, as with an array that `np.load` has mapped for reading."""
+    """Return a copy, unless nobody can write to it, as with an array that `np.load` has mapped for reading."""
     array: Any = column
     while isinstance(array, np.ndarray) and not array.flags.writeable:
         array = array.base
@@ -70,7 +71,7 @@ def _unchanging(column: Column) -> Column:
 
 
 def _columns_of(arrays: Mapping[str, Any], rows: Rows) -> MemoryColumns:
-    """A user's arrays, which are to stand beside `rows`."""
+    """Return a user's arrays, which are to stand beside `rows`."""
     if not isinstance(arrays, Mapping) or not arrays or not all(isinstance(name, str) for name in arrays):
         raise UsageError(f"join takes a Dataset, or a dict from names to arrays, not {arrays!r:.80}.")
     columns = {}
@@ -92,6 +93,8 @@ def _expect_same_length(rows: Rows, other: str, length: int) -> None:
 
 
 class Joined(View):
+    """The features of several Rows of one length, side by side."""
+
     def __init__(self, sides: Sequence[Rows]) -> None:
         super().__init__("joined", sides, len(sides[0]))
         self._origins = _distinct_origins(sides)
@@ -113,17 +116,17 @@ class Joined(View):
     def made_of(self, ids: Array) -> Iterable[Ingredients]:
         return (Ingredients(side, ids, np.arange(len(ids))) for side in self.made_from)
 
-    def _suspects(self, ids: Array) -> Iterable[tuple[Rows, Array]]:
+    def _rows_to_blame(self, ids: Array) -> Iterable[tuple[Rows, Array]]:
         return ((side, ids) for side in self.bases)
 
     def sizes(self, ids: Array) -> Array:
         return functools.reduce(np.add, (side.sizes(ids) for side in self.bases))
 
     def fetch(self, ids: Array, density: float = 1.0) -> Fetched:
-        return Abreast(tuple(side.fetch(ids, density) for side in self.bases))
+        return SideBySide(tuple(side.fetch(ids, density) for side in self.bases))
 
     def parse(self, fetched: Sliceable) -> Batch:
-        assert isinstance(fetched, Abreast)
+        assert isinstance(fetched, SideBySide)
         batch: Batch = {}
         for side, rows in zip(self.bases, fetched.sides, strict=True):
             batch |= side.parse(rows)
@@ -131,7 +134,7 @@ class Joined(View):
 
 
 def _distinct_origins(sides: Iterable[Rows]) -> list[Rows]:
-    """What the sides' rows come from, each once, so that joining a dataset to itself in a loop adds nothing."""
+    """Return what the sides' rows come from, each once, so that joining a dataset to itself in a loop adds nothing."""
     found: dict[object, Rows] = {}
     for side in sides:
         while isinstance(side, Renamed):

@@ -16,7 +16,7 @@ _MOST_CLASSES = 65536
 
 
 def class_codes(parts: Sequence[Rows], name: str, classes: dict[Any, int]) -> Iterator[Array]:
-    """In pieces, the number of each row's value. `classes` gains each value as it first occurs."""
+    """Yield, in pieces, the number of each row's value. `classes` gains each value as it first occurs."""
     for rows in parts:
         pieces = scan(rows.select([name]), f"Reading {name}", lambda batch, _: _distinct(name, batch[name]))
         for values, inverse in pieces:
@@ -28,8 +28,9 @@ def class_codes(parts: Sequence[Rows], name: str, classes: dict[Any, int]) -> It
 
 
 def gathered(pieces: Iterator[Array], size: int) -> Array:
-    """Pieces of codes as one array, without holding them all twice."""
-    codes, start = np.empty(size, np.uint16), 0
+    """Return pieces of codes as one array, without holding them all twice."""
+    codes = np.empty(size, np.uint16)
+    start = 0
     for piece in pieces:
         codes[start : start + len(piece)] = piece
         start += len(piece)
@@ -37,7 +38,7 @@ def gathered(pieces: Iterator[Array], size: int) -> Array:
 
 
 def _distinct(name: str, column: Column) -> tuple[list[Any], Array]:
-    """As they first occur. A missing value or NaN is None, and a row of several values is a tuple."""
+    """Return a column's different values as they first occur, and each row's number among those."""
     optional = isinstance(column, RaggedArray) and column.shapes is None and column.lengths.max() <= 1
     one_string = isinstance(column, BytesArray) and len(column.shape) == 1
     if not (optional or one_string or isinstance(column, np.ndarray)):
@@ -47,12 +48,19 @@ def _distinct(name: str, column: Column) -> tuple[list[Any], Array]:
     _, firsts, inverse = np.unique(row_hashes(name, column), return_index=True, return_inverse=True)
     order = firsts.argsort()
     values = [next(iter(row), None) if optional else row for row in column[firsts[order]].tolist()]
-    hashable = [tuple(np.ravel(v).tolist()) if isinstance(v, list) else None if v != v else v for v in values]
-    return hashable, order.argsort()[inverse]
+    return list(map(_as_key, values)), order.argsort()[inverse]
+
+
+def _as_key(value: object) -> object:
+    """Return a row's value as a dict's key. NaN becomes None, as a missing value is, and several values a tuple."""
+    if isinstance(value, list):
+        return tuple(np.ravel(value).tolist())
+    is_nan = value != value
+    return None if is_nan else value
 
 
 def value_hashes(rows: Rows) -> Iterator[Piece]:
-    """For rows of one feature: the `hashes` of their values. Two values that collide only stay in one part.
+    """Yield the `hashes` of the values of rows that have one feature. Two values that collide only stay in one part.
 
     Each item of a list is a value, and a piece with longer lists has their `counts`. An empty list is one value.
     """
@@ -65,9 +73,8 @@ def value_hashes(rows: Rows) -> Iterator[Piece]:
             return {"hashes": hashes}
         counts = column.lengths.clip(1)
         items = hashes.repeat(counts)
-        items[(column.lengths > 0).repeat(counts)] = row_hashes(name, column.values)[
-            column.offsets[0] : column.offsets[-1]
-        ]
+        item_hashes = row_hashes(name, column.values)[column.offsets[0] : column.offsets[-1]]
+        items[(column.lengths > 0).repeat(counts)] = item_hashes
         return {"hashes": items, "counts": counts}
 
     return scan(rows, f"Reading {name}", hashed)

@@ -29,14 +29,18 @@ _SAMPLE_ROWS = 8
 
 
 class Mapped(Forwarded):
-    """`function` gets the features `inputs`, decoded. One call on a few rows tells what it gives.
+    """Rows with the features that a user's function computes.
+
+    `function` gets the features `inputs`, decoded. One call on a few rows tells what it gives.
 
     The features that it leaves alone stay as the base parses them, so pictures stay encoded.
     """
 
     def __init__(self, base: Rows, function: Function, inputs: Sequence[str]) -> None:
         super().__init__("mapped", [base], len(base))
-        self._function, self._inputs, self._features_of_base = function, list(inputs), list(base.schema)
+        self._function = function
+        self._inputs = list(inputs)
+        self._features_of_base = list(base.schema)
         self.settings = self._inputs
         ids = np.unique(np.linspace(0, len(base) - 1, _SAMPLE_ROWS, dtype=np.int64))
         given = base.select(inputs).read(ids)
@@ -76,7 +80,7 @@ class Mapped(Forwarded):
 
     @property
     def untouched(self) -> list[str]:
-        """The features that are the base's own."""
+        """Return the features that are the base's own."""
         return [name for name in self.schema if name not in self._forms]
 
     @functools.cached_property
@@ -85,16 +89,18 @@ class Mapped(Forwarded):
         return base._replace(parsed_row_bytes=base.parsed_row_bytes + self._row_bytes)
 
     def over(self, base: Rows) -> Self:
-        """The same function, over other rows that have its base's features."""
+        """Return the same function, over other rows that have its base's features."""
         view: Self = self._over([base])
-        view._size, view._all_bases, view.corrected = len(base), view.bases, base.corrected
+        view._size = len(base)
+        view._all_bases = view.bases
+        view.corrected = base.corrected
         return view
 
     def earlier(self) -> Iterator[Rows]:
         return map(self.over, self.base.earlier())
 
     def select(self, names: Iterable[str]) -> Rows:  # type: ignore[override]
-        """The function is not called for features that it does not make."""
+        """Keep only these features. If the function makes none of them, it is no longer called."""
         names = self.known(names)
         return self.base.select(names) if self._forms.keys().isdisjoint(names) else super().select(names)
 
@@ -102,7 +108,8 @@ class Mapped(Forwarded):
         return [self.base.select([*self._inputs, *(name for name in names if name not in self._forms)])]
 
     def parse(self, fetched: Sliceable) -> Batch:
-        parsed, untouched = self.base.parse(fetched), self.untouched
+        parsed = self.base.parse(fetched)
+        untouched = self.untouched
         given = self.base.decode({name: parsed[name] for name in self._inputs})
         # The function may change what it is given, which must not show in a feature that it does not return.
         given |= {name: copy.deepcopy(given[name]) for name in untouched if given.get(name) is parsed[name]}
@@ -125,6 +132,7 @@ class Mapped(Forwarded):
         return {name: parsed[name] for name in self.schema}
 
     def _call(self, given: Batch, rows: int) -> Mapping[str, Any]:
+        """Call the function, and check that it gives a dict with `rows` values of each feature."""
         try:
             results = self._function(dict(given))
         except KeyError as error:
@@ -168,6 +176,7 @@ class Mapped(Forwarded):
 
 
 def _rows_in(values: Any) -> int | None:
+    """Return how many rows a function's result has, or None if it is no column."""
     if isinstance(values, str | bytes | Mapping):
         return None
     shape = getattr(values, "shape", None)
@@ -177,7 +186,10 @@ def _rows_in(values: Any) -> int | None:
 
 
 def map_rows(rows: Rows, function: Function, names: Sequence[str]) -> Rows:
-    """A blend's datasets are mapped, and blended again, so that it goes on redrawing."""
+    """Return the rows with what `function` computes.
+
+    A blend's datasets are mapped, and blended again, so that it goes on redrawing.
+    """
     if not callable(function):
         raise UsageError(f"map takes a function of a batch, not {function!r:.60}.")
     if not len(rows):
@@ -189,9 +201,10 @@ def map_rows(rows: Rows, function: Function, names: Sequence[str]) -> Rows:
     if (blend := redrawn(rows)) is None:
         return mapped
     spans = (Span(range(*ends)) for ends in itertools.pairwise(blend.starts))
-    shares = [
-        share._replace(source=pick(mapped, span)) for share, span in zip(blend.shares, spans, strict=True)
+    components = [
+        component._replace(source=pick(mapped, span))
+        for component, span in zip(blend.components, spans, strict=True)
     ]
-    remade = blend.remade(shares, has_same_features=False)
+    remade = blend.remade(components, has_same_features=False)
     assert remade is not None
     return remade

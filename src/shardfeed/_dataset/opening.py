@@ -1,4 +1,4 @@
-"""From TFRecord files to their records, with a schema that is stored, inferred or given."""
+"""Opening TFRecord files as `Records`, with a schema that is stored, inferred or given."""
 
 from __future__ import annotations
 
@@ -33,18 +33,19 @@ from .records import Records
 if TYPE_CHECKING:
     from .._schema.descriptors import MessageLike
 
-_ROWS_FOR_A_RATE = 4
+_ROWS_FOR_A_RATE = 4  # So many are tried, in case the first sounds are damaged.
+_TRIED_FRAMES = 4
 
 
 def open_dataset(folder: str, storage_options: StorageOptions) -> Dataset:
-    """A dataset that has just been written."""
+    """Open a dataset that has just been written."""
     return Dataset(open_records(discover(folder, None, storage_options), Opener(IndexFolder.default())))
 
 
 def first_records(
     discovery: Discovery, count: int, skip_damage: bool, message: MessageLike | None = None
 ) -> tuple[Dataset, ShardfeedError | None]:
-    """Up to `count` records, without indexing their files; and the fault that ended them early, if one did."""
+    """Return up to `count` records without indexing their files, and the fault that ended them early, if one did."""
     from .._catalog.peek import Peek
 
     opener = Peek(IndexFolder.default(), skip_damage, wanted=count)
@@ -58,11 +59,13 @@ def open_records(
     cache_bytes: int | None = None,
     message: MessageLike | None = None,
 ) -> Records:
+    """Open the files that were discovered, and apply the user's `features`."""
     features = checked_features(features or {})
     parts = []
     groups = _datasets_in(discovery, opener.open(discovery))
     for group, history in groups:
-        name = (len(groups) > 1 and group[0].found.path.rpartition("/")[0]) or discovery.name
+        folder = group[0].found.path.rpartition("/")[0]
+        name = folder if folder and len(groups) > 1 else discovery.name
         if cache_bytes is not None:
             _add_cache(group, cache_bytes)
         records = _described(name, group, message)
@@ -78,7 +81,7 @@ def open_records(
 
 
 def _datasets_in(discovery: Discovery, all_opened: list[Opened]) -> list[tuple[list[Opened], History]]:
-    """Runs of shards that share one manifest, or have none."""
+    """Return the runs of shards that share one manifest, or have none, each with its history."""
     opened = {id(one.found): one for one in all_opened}
     shards = {key: one.shard for key, one in opened.items()}
     runs = [list(run) for _, run in itertools.groupby(discovery.files, lambda found: id(found.manifest))]
@@ -114,9 +117,10 @@ def _add_cache(group: list[Opened], cache_bytes: int) -> None:
 
 
 def _described(name: str, group: list[Opened], message: MessageLike | None) -> Records:
-    """The records of shards that share one manifest, or have none."""
+    """Return the records of shards that share one manifest, or have none."""
     manifest = group[0].found.manifest
-    shards, foreign = ShardSet([opened.shard for opened in group]), manifest is None or manifest.foreign
+    shards = ShardSet([opened.shard for opened in group])
+    foreign = manifest is None or manifest.foreign
     bare = Records(name, shards, _selection(group), {}, {}, foreign=foreign)
     if manifest is not None:
         records = replace(
@@ -140,6 +144,7 @@ def _described(name: str, group: list[Opened], message: MessageLike | None) -> R
 
 
 def _inferred(bare: Records, group: list[Opened]) -> Records:
+    """Return the records with the schema that a survey of their files found, and what TFDS's metadata adds."""
     surveys = [(opened, opened.survey) for opened in group if opened.survey and opened.survey.records]
     strangers = [opened for opened, survey in surveys if not survey.holds_examples]
     if strangers and len(strangers) == len(surveys):
@@ -148,7 +153,8 @@ def _inferred(bare: Records, group: list[Opened]) -> Records:
     if strangers:
         problem = f"{strangers[0].found.path} does not hold Examples, though other files in {bare.name} do."
         raise SchemaError(problem, "Open it on its own, and the others by a pattern that leaves it out.")
-    survey, tfds = RecordSurvey.merged(survey for _, survey in surveys), group[0].found.tfds
+    survey = RecordSurvey.merged(survey for _, survey in surveys)
+    tfds = group[0].found.tfds
     records = replace(_with_schema(bare, survey.schema()), misfits=survey.misfits())
     if tfds is None or any(opened.found.tfds != tfds for opened in group):
         return records
@@ -158,12 +164,15 @@ def _inferred(bare: Records, group: list[Opened]) -> Records:
 
 
 def _selection(group: list[Opened]) -> Selection:
-    """All records, unless a split was sliced."""
-    spans, first = [range(0)], 0
+    """Select all the records of these shards, or only the kept ones if a split was sliced."""
+    spans = [range(0)]
+    first = 0
     for opened in group:
         start, stop = first + opened.kept.start, first + opened.kept.stop
-        if not spans[-1] or spans[-1].stop == start:
-            start = last.start if (last := spans.pop()) else start
+        if not spans[-1]:
+            spans.pop()
+        elif spans[-1].stop == start:  # Spans that touch become one.
+            start = spans.pop().start
         spans.append(range(start, stop))
         first += opened.shard.records
     return Span(spans[0]) if len(spans) == 1 else Chain(list(map(Span, spans)))
@@ -179,7 +188,8 @@ def _keys(records: Records) -> dict[str, Spec]:
 
 def with_features(records: Records, features: Schema) -> Records:
     """Apply the user's specs, and try them on the first record, so that a mistake shows before training."""
-    given, keys = Schema(), _keys(records) if features else {}
+    given = Schema()
+    keys = _keys(records) if features else {}
     for name, spec in features.items():
         for key in stored_keys(name, spec):
             if key not in keys and records.shards.records and not records.sampled:
@@ -190,9 +200,8 @@ def with_features(records: Records, features: Schema) -> Records:
     expect_known_pictures(features, records.full_schema | given, records.name)
     schema = records.schema
     if records.foreign:
-        schema, given = (
-            {name: upright_by_default(spec, False) for name, spec in each.items()} for each in (schema, given)
-        )
+        schema = {name: upright_by_default(spec, False) for name, spec in schema.items()}
+        given = {name: upright_by_default(spec, False) for name, spec in given.items()}
     schema = following_sizes(schema, given)
     result = _with_schema(records, schema)
     result = _with_schema(result, _with_rates(result))
@@ -203,7 +212,7 @@ def with_features(records: Records, features: Schema) -> Records:
 
 
 def _with_rates(records: Records) -> Schema:
-    """Sound whose spec has no rate takes that of its first file, and any other is then refused."""
+    """Return the specs of sound that has no rate, each with that of its first file. Any other rate is then refused."""
     specs = {name: spec for name, spec in records.schema.items() if lacks_rate(spec)}
     if not specs:
         return {}
@@ -221,20 +230,25 @@ def _with_rates(records: Records) -> Schema:
 
 
 def _try_first(records: Records) -> None:
-    batch = records.parsed(first := np.array([0]))
+    first = np.array([0])
+    batch = records.parsed(first)
     for name, spec in records.schema.items():
         if codec_of(spec).item.media and records.skips_damage:
             del batch[name]
         elif codec_of(spec).item.media and isinstance(column := batch[name], RaggedArray):
             # An episode has hundreds of frames, and a few of them show a wrong spec as well as all would.
-            batch[name] = RaggedArray(column.values[:4], column.offsets.clip(0, 4))
+            batch[name] = RaggedArray(column.values[:_TRIED_FRAMES], column.offsets.clip(0, _TRIED_FRAMES))
     with records.explaining(first):
         records.decode(batch)
 
 
 def _expect_same_place(records: Records, name: str, spec: Spec) -> None:
-    """A feature list and a feature of the context may share a name, and each reads the other as absent."""
-    stored, wanted = codec_of(records.schema[name]), codec_of(spec)
+    """Raise if a spec asks for a feature list where there is a feature of the context, or the reverse.
+
+    A feature list and a feature of the context may share a name, and each reads the other as absent.
+    """
+    stored = codec_of(records.schema[name])
+    wanted = codec_of(spec)
     if wanted.form == "steps" and stored.form != "steps" and wanted.inner:
         line = features_line(name, wanted.inner.spec)
         raise SchemaError(f"{name!r} in {records.name} is not a feature list.", f"Pass {line}.")

@@ -23,10 +23,12 @@ from .views import Forwarded, Picked
 
 
 def views_in(roots: Iterable[Rows]) -> Iterator[Rows]:
-    """These rows and all that they are made from, each once, from the first to the last."""
-    waiting, seen = list(roots)[::-1], set[int]()
+    """Yield these rows and all that they are made from, each once, from the first to the last."""
+    waiting = list(roots)[::-1]
+    seen: set[int] = set()
     while waiting:
-        if id(rows := waiting.pop()) not in seen:
+        rows = waiting.pop()
+        if id(rows) not in seen:
             seen.add(id(rows))
             yield rows
             waiting += reversed(rows.made_from)
@@ -37,41 +39,55 @@ def records_in(roots: Iterable[Rows]) -> list[Stored]:
 
 
 def holds_steps(records: Stored) -> TypeGuard[Records]:
-    """Whether these are steps that were written with `convert`, so that an episode is their true origin."""
+    """Return whether these are steps that were written with `convert`, so that an episode is their true origin."""
     return isinstance(records, Records) and RECORD in records.full_schema and INDEX in records.full_schema
 
 
 class Origin(NamedTuple):
-    """Of the rows that were asked about, number `rows[i]` holds some of the record `numbers[i]`."""
+    """The records that some rows are made of.
+
+    Of the rows that were asked about, number `rows[i]` holds some of the record `numbers[i]`.
+    """
 
     rows: Array
     numbers: Array
 
 
 class NumberedShards:
-    """Shard `i` has the numbers from `starts[i]` on, and is in `cohorts[i]`. One that two datasets hold counts once.
+    """A number for every record of some shards. A shard that two datasets hold counts once.
 
-    Neighbours as written get consecutive numbers, and a number is left out between two datasets.
-    The cohort is 0 for every dataset's first conversion, and each append has a higher one.
+    Shard `i` has the numbers from `starts[i]` on. Neighbours as written get consecutive numbers, and a number is left
+    out between two datasets.
+
+    Shard `i` is in `cohorts[i]`. A cohort is the records that one conversion or append brought: it is 0 for every
+    dataset's first conversion, and each append has a higher one.
     """
 
     def __init__(self, histories: Sequence[History]) -> None:
-        self.size, self.datasets, self.has_shared = 0, 0, False
+        self.size = 0
+        self.datasets = 0
+        self.has_shared = False
         self.starts_in: dict[int, list[int]] = {}  # For each history, by its `id`.
-        starts, cohorts, appends = dict[ShardKey, int](), [], dict[tuple[int, int], int]()
+        starts: dict[ShardKey, int] = {}
+        cohorts = []
+        appends: dict[tuple[int, int], int] = {}  # From (dataset, append) to its cohort.
         for history in histories:
-            size_before, keys = self.size, history.keys()
+            size_before = self.size
+            keys = history.keys()
             for key, shard in zip(keys, history.shards, strict=True):
                 if key in starts:
                     self.has_shared = True
                     continue
-                starts[key], self.size = self.size, self.size + shard.records
+                starts[key] = self.size
+                self.size += shard.records
                 append = self.datasets, shard.append
                 cohorts.append(appends.setdefault(append, len(appends) + 1) if shard.append else 0)
             self.starts_in[id(history)] = [starts[key] for key in keys]
             if self.size > size_before:
-                self.size, self.datasets = self.size + 1, self.datasets + 1
-        self.starts, self.cohorts = np.array([*starts.values()]), np.array(cohorts)
+                self.size += 1
+                self.datasets += 1
+        self.starts = np.array([*starts.values()])
+        self.cohorts = np.array(cohorts)
         self.dataset_of_cohort = {cohort: dataset for (dataset, _), cohort in appends.items()}
 
 
@@ -86,7 +102,7 @@ class Numbering:
 
     @functools.cached_property
     def shards(self) -> NumberedShards:
-        """The usual split needs no numbers, and so does no work for each shard."""
+        """Number the shards on first use. The usual split needs no numbers, and so does no work for each shard."""
         return NumberedShards(self.histories)
 
     @property
@@ -98,15 +114,16 @@ class Numbering:
         return cohorts
 
     def of_ids(self, records: Stored) -> Selection:
-        """From an id in these shards to its record's number."""
+        """Return the mapping from an id in these shards to its record's number."""
         return self._table(records, "readable")
 
     def of_written(self, records: Records) -> Selection:
-        """The same, from an id in `Records.as_written`."""
+        """Return the mapping from an id in `Records.as_written` to its record's number."""
         return self._table(records, "written")
 
     def _table(self, records: Stored, which: str) -> Selection:
-        if (key := (id(records.histories), which)) not in self._tables:
+        key = id(records.histories), which
+        if key not in self._tables:
             runs = [
                 (first + run.start, len(run))
                 for history in records.histories
@@ -117,7 +134,10 @@ class Numbering:
         return self._tables[key]
 
     def origin(self, rows: Rows, ids: Array) -> Origin:
-        """Arrays that were joined have none, and a stored step has that of its episode's first."""
+        """Return the records that these rows are made of.
+
+        Arrays that were joined have no origin, and a stored step has that of its episode's first.
+        """
         if isinstance(rows, Stored):
             stored = rows.selection.ids(ids)
             stored = self._first_steps(rows)[stored].astype(np.int64) if holds_steps(rows) else stored
@@ -133,7 +153,7 @@ class Numbering:
         return Origin(np.concatenate([ids[:0], *owners]), np.concatenate([ids[:0], *numbers]))
 
     def _first_steps(self, records: Records) -> Array:
-        """For each id in these shards, the first of its dataset that has the same episode."""
+        """Return, for each id in these shards, the first id of its dataset that has the same episode."""
         if id(records.shards) not in self._episodes:
             firsts = np.empty(records.shards.records, np.min_scalar_type(records.shards.records))
             bounds = offsets_of([history.readable for history in records.histories]).tolist()
@@ -143,7 +163,7 @@ class Numbering:
         return self._episodes[id(records.shards)]
 
     def is_shared(self, parts: Sequence[Rows]) -> bool:
-        """Whether any record is in two of these rows."""
+        """Return whether any record is in two of these rows."""
         plain = [records for rows in parts for records in _rising_records(rows)]
         histories = [id(one) for records in plain if records is not None for one in records.histories]
         is_each_once = None not in plain and len(set(histories)) == len(histories)
@@ -162,7 +182,8 @@ class Numbering:
 def _find_first_steps(records: Records, ids: range, firsts: Array) -> None:
     schema = {RECORD: records.full_schema[RECORD]}
     episodes = dataclasses.replace(records, selection=Span(ids), schema=schema, class_names={}, narrowed=True)
-    known, start = dict[int, int](), ids.start
+    known: dict[int, int] = {}  # From the hash of an episode's number to its first id.
+    start = ids.start
     for piece in cached(episodes, "values", functools.partial(value_hashes, episodes)):
         values, places, inverse = np.unique(piece["hashes"], return_index=True, return_inverse=True)
         pairs = zip(values.tolist(), (places + start).tolist(), strict=True)
@@ -171,7 +192,7 @@ def _find_first_steps(records: Records, ids: range, firsts: Array) -> None:
 
 
 def _rising_records(rows: Rows) -> list[Stored | None]:
-    """The stored records under rows that plainly take each at most once. None stands for any that may not."""
+    """Return the stored records under rows that plainly take each at most once. None stands for any that may not."""
     if isinstance(rows, Stored):
         return [rows if rows.selection.rises() and not holds_steps(rows) else None]
     if isinstance(rows, Picked) and not rows.selection.rises():

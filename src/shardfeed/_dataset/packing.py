@@ -33,7 +33,9 @@ from .views import View
 MOST_LENGTH = 2**27
 _RUNS_IN_A_POOL = 32
 # A pool's last row is half empty on average, so a pool needs many.
-_POOL_ROWS, _FEWEST_POOL_RECORDS, _MOST_POOL_RECORDS = 1024, 2048, 65536
+_POOL_ROWS = 1024
+_FEWEST_POOL_RECORDS = 2048
+_MOST_POOL_RECORDS = 65536
 _POOLS_IN_A_PIECE = 64
 # The pools at a block's two ends are read in part, so a block should hold several.
 _POOLS_IN_A_BLOCK = 4
@@ -55,7 +57,18 @@ class Packing(NamedTuple):
 
 
 class PackingPlan(NamedTuple):
-    """Row `r` starts `skips[r]` values into the record `sequence[firsts[r]]`, and ends where the next starts."""
+    """Which records each packed row holds.
+
+    Row `r` starts `skips[r]` values into the record `sequence[firsts[r]]`, and ends where the next row starts. Records
+    0, 1 and 2, of 3, 4 and 1 values, split into rows of 4:
+
+        values     a a a b | b b b c
+        sequence   0 1 2
+        firsts     0 1 3
+        skips      0 1 0
+
+    `skips` is empty where records stay whole.
+    """
 
     sequence: Array
     firsts: Array
@@ -72,7 +85,7 @@ class _ReadValues(NamedTuple):
 
 
 def _values_of(name: str, column: Column) -> tuple[Array, Array]:
-    """The values, and each row's offset."""
+    """Return a column's flat values, and each row's offset among them."""
     lists = as_lists(column) if isinstance(column, np.ndarray) and column.ndim > 1 else column
     if not (isinstance(lists, RaggedArray) and isinstance(lists.values, np.ndarray) and lists.shapes is None):
         problem = f"Cannot pack {name!r}, which is not a list of numbers in each record."
@@ -81,7 +94,7 @@ def _values_of(name: str, column: Column) -> tuple[Array, Array]:
 
 
 def _padding(name: str, value: Any, stored: np.dtype[Any]) -> Array:
-    """The value in the feature's type, or in a wider integer if need be, as -100 beside uint16 tokens needs."""
+    """Return the value in the feature's type, or in a wider integer if need be, as -100 beside uint16 tokens needs."""
     given = np.asarray(value)
     if given.ndim or given.dtype.kind not in "biuf":
         raise UsageError(f"The padding of {name!r} must be one number, not {value!r:.60}.")
@@ -98,8 +111,11 @@ def _padding(name: str, value: Any, stored: np.dtype[Any]) -> Array:
 
 
 def _planned(base: Rows, packing: Packing) -> Iterator[Piece]:
-    length, split = packing.length, packing.split
-    lengths, key = lengths_of(base, list(base.schema)), derive_key(PACK, packing.seed)
+    """Yield the plan in pieces of some pools each, as the cache stores them."""
+    length = packing.length
+    split = packing.split
+    lengths = lengths_of(base, list(base.schema))
+    key = derive_key(PACK, packing.seed)
     if not len(lengths):
         return
     if packing.truncate and int(lengths.max()) > length:
@@ -117,8 +133,10 @@ def _planned(base: Rows, packing: Packing) -> Iterator[Piece]:
     order = Order(len(lengths), Layout(pools, _RUNS_IN_A_POOL), key, 0)
 
     def plan(first: int) -> tuple[Array, Array]:
-        """The records of some pools in their new order, and if they stay whole, where each row starts."""
-        sequences, firsts, count = [], [_NO_ROWS], 0
+        """Return the records of some pools in their new order, and if they stay whole, where each row starts."""
+        sequences = []
+        firsts = [_NO_ROWS]
+        count = 0
         for pool in range(first, min(first + _POOLS_IN_A_PIECE, pools)):
             ids = order.rows(np.arange(order.window_start(pool), order.window_start(pool + 1)))
             ids = ids[lengths[ids] > 0]
@@ -133,7 +151,9 @@ def _planned(base: Rows, packing: Packing) -> Iterator[Piece]:
             count += len(ids)
         return np.concatenate(sequences), np.concatenate(firsts)
 
-    narrow, records, values = np.min_scalar_type(len(lengths)), 0, 0
+    narrow = np.min_scalar_type(len(lengths))
+    records = 0  # Those of the pieces so far.
+    values = 0  # Those of the pieces so far, counted only with `split`.
     with Progress("Packing", len(lengths)) as bar:
         jobs = (functools.partial(plan, first) for first in range(0, pools, _POOLS_IN_A_PIECE))
         for sequence, firsts in run_in_order(jobs):
@@ -142,7 +162,8 @@ def _planned(base: Rows, packing: Packing) -> Iterator[Piece]:
                 offsets = offsets_of(lengths[sequence])
                 cuts = np.arange(-values % length, offsets[-1], length)
                 firsts = offsets.searchsorted(cuts, "right") - 1
-                skips, values = cuts - offsets[firsts], values + int(offsets[-1])
+                skips = cuts - offsets[firsts]
+                values += int(offsets[-1])
             yield {
                 "sequence": sequence.astype(narrow),
                 "firsts": (firsts + records).astype(narrow),
@@ -154,11 +175,15 @@ def _planned(base: Rows, packing: Packing) -> Iterator[Piece]:
 
 
 def _assembled(pieces: Iterable[Piece], records: int, split: bool) -> PackingPlan:
-    sequence, count, pools = np.empty(records, np.min_scalar_type(records)), 0, 1
+    """Join the pieces that `_planned` gave."""
+    sequence = np.empty(records, np.min_scalar_type(records))
+    count = 0
+    pools = 1
     firsts, skips = [], []
     for piece in pieces:
         sequence[count : count + len(piece["sequence"])] = piece["sequence"]
-        count, pools = count + len(piece["sequence"]), int(piece["pools"])
+        count += len(piece["sequence"])
+        pools = int(piece["pools"])
         firsts.append(piece["firsts"])
         skips.append(piece["skips"])
     starts = np.concatenate([*firsts, np.array([count], sequence.dtype)])
@@ -168,9 +193,14 @@ def _assembled(pieces: Iterable[Piece], records: int, split: bool) -> PackingPla
 
 
 class Packed(View):
+    """Rows that each hold the values of several records, end to end. `unpacked` is what was packed."""
+
     def __init__(self, rows: Rows, packing: Packing) -> None:
-        length, seed = whole_number("length", packing.length, 1), whole_number("seed", packing.seed, 0)
-        self.unpacked, self.packing = rows, (packing := packing._replace(length=length, seed=seed))
+        length = whole_number("length", packing.length, 1)
+        seed = whole_number("seed", packing.seed, 0)
+        packing = packing._replace(length=length, seed=seed)
+        self.unpacked = rows
+        self.packing = packing
         split = packing.split
         if not packing.names or length > MOST_LENGTH:
             raise UsageError(
@@ -185,7 +215,10 @@ class Packed(View):
                 f"pad maps some of the packed features ({listing(packing.names)}) to numbers, as in "
                 f"{{{packing.names[-1]!r}: -100}}, and is {packing.pad!r:.80}."
             )
-        base, schema, self._value_bytes, self._paddings = rows.select(packing.names), Schema(), {}, {}
+        base = rows.select(packing.names)
+        schema = Schema()
+        self._value_bytes: dict[str, int] = {}
+        self._paddings: dict[str, Array] = {}
         for name, column in base.read(np.arange(min(len(base), 1))).items():
             values = _values_of(name, column)[0]
             self._paddings[name] = padding = _padding(name, packing.pad.get(name, 0), values.dtype)
@@ -197,9 +230,11 @@ class Packed(View):
             schema[made] = Fixed("int32", (length,))
         facts = [length, split, seed, *(["truncated"] if packing.truncate else [])]
         pieces = cached(base, ("pack", facts), lambda: _planned(base, packing))
-        self._plan, self._length = _assembled(pieces, len(base), split), length
+        self._plan = _assembled(pieces, len(base), split)
+        self._length = length
         super().__init__("pack", [base], len(self._plan.firsts) - 1, list(base.schema), *facts)
-        self.schema, self.class_names = schema, {}
+        self.schema = schema
+        self.class_names = {}
         self.settings = {name: padding.item() for name, padding in self._paddings.items()}
 
     @functools.cached_property
@@ -218,12 +253,12 @@ class Packed(View):
         )
 
     def _bases_for(self, names: list[str]) -> Sequence[Rows]:
-        """The numberings need the lengths of some feature."""
+        """Keep at least one feature of the base, since `segment` and `position` need its lengths."""
         packed = [name for name in self.base.schema if name in names]
         return [self.base.select(packed or list(self.base.schema)[:1])]
 
     def _members(self, ids: Array) -> tuple[Array, Array, Array, Array]:
-        """The rows' records, and for each row: its count of them, and the values that it skips and keeps.
+        """Return the rows' records, and for each row: its count of them, and the values that it skips and keeps.
 
         It skips values of its first record, and keeps values of its last: 0 stands for all.
         """
@@ -240,14 +275,19 @@ class Packed(View):
     def fetch(self, ids: Array, density: float = 1.0) -> Fetched:
         members, counts, skipped, kept = self._members(ids)
         offsets = offsets_of(counts)
-        begins, limits = np.zeros_like(members), np.full_like(members, -1)
-        begins[offsets[:-1]], limits[offsets[1:][kept > 0] - 1] = skipped, kept[kept > 0]
+        # A piece is the part of one record that lies in one row. Only a row's first and last may be cut.
+        begins = np.zeros_like(members)
+        begins[offsets[:-1]] = skipped
+        limits = np.full_like(members, -1)
+        limits[offsets[1:][kept > 0] - 1] = kept[kept > 0]
         sizes, sources = self._pieces(members, begins, limits, density)
         before = offsets_of(sizes)
+        # Where each piece goes among the (rows * length) values of the result.
         places = before[:-1] + np.repeat(np.arange(len(ids)) * self._length - before[offsets[:-1]], counts)
         batch: Batch = {"pieces": RaggedArray(sizes, offsets)}
         for name, reads in zip(self.base.schema, zip(*sources, strict=True), strict=True):
-            like, width = reads[0].values, self._value_bytes[name]
+            like = reads[0].values
+            width = self._value_bytes[name]
             out = _core.pooled_bytes(len(ids) * self._length * width)
             out.view(like.dtype).fill(self._paddings[name])
             for values, starts, at in reads:
@@ -258,14 +298,20 @@ class Packed(View):
     def _pieces(
         self, members: Array, begins: Array, limits: Array, density: float
     ) -> tuple[Array, list[list[_ReadValues]]]:
-        """The size of each piece of a record, from `begins` to `limits` or its end, and for each read its features."""
+        """Read the pieces of these records, each from `begins` to `limits`, or to its end where that is -1.
+
+        The results are each piece's size, and for each read the values of each feature.
+        """
         records, which = np.unique(members, return_inverse=True)
-        base, sizes, sources = self.base, np.empty_like(members), []
+        base = self.base
+        sizes = np.empty_like(members)
+        sources = []
         record_bytes = base.sizes(records) + base.footprint.parsed_row_bytes
         for run in runs_of_sizes(record_bytes, _READ_BYTES) if len(records) else [range(0)]:
             first, stop = run.start, run.stop
             pieces = np.flatnonzero((which >= first) & (which < stop))
-            rows, features = which[pieces] - first, []
+            rows = which[pieces] - first
+            features = []
             for name, column in base.read(records[first:stop], min(density, _SPARSE)).items():
                 values, offsets = _values_of(name, column)
                 starts = offsets[rows] + begins[pieces]
@@ -283,7 +329,8 @@ class Packed(View):
 
     def parse(self, fetched: Sliceable) -> Batch:
         held: dict[str, Any] = super().parse(fetched)
-        batch, pieces = {name: held[f"values/{name}"] for name in self.base.schema}, held["pieces"]
+        batch = {name: held[f"values/{name}"] for name in self.base.schema}
+        pieces = held["pieces"]
         for name in self.schema:
             if name not in batch:
                 numbers = _core.number_pieces(pieces.values, pieces.offsets, self._length)

@@ -29,8 +29,12 @@ _TRIED_RECORDS = 32
 
 
 def as_messages(records: Records, message: MessageLike) -> Records:
-    """Tried on records from end to end, so that the wrong message shows before training."""
-    full = message_schema(descriptor := descriptor_of(message))
+    """Return the records read as this protobuf message.
+
+    It is tried on records from end to end, so that the wrong message shows before training.
+    """
+    descriptor = descriptor_of(message)
+    full = message_schema(descriptor)
     _expect_known_fields(_tried_payloads(records), descriptor, f"The records of {records.name}")
     kind = f"{descriptor.full_name} messages"
     return replace(
@@ -45,7 +49,10 @@ def _tried_payloads(records: Records) -> Iterator[bytes]:
 
 
 def _expect_known_fields(payloads: Iterable[bytes], descriptor: Descriptor, subject: str) -> None:
-    """An empty payload is any message with all its defaults, and so tells nothing."""
+    """Raise if no payload holds any field of this message.
+
+    An empty payload is any message with all its defaults, and so tells nothing.
+    """
     tried = 0
     for payload in filter(None, payloads):
         if _holds_any(payload, descriptor):
@@ -64,7 +71,10 @@ def _fields(full: Schema) -> Schema:
 
 
 def _holds_any(payload: bytes, descriptor: Descriptor) -> bool:
-    """Unknown fields are skipped, so another type's records would read as nothing but defaults."""
+    """Return whether the payload has any field of this message.
+
+    Unknown fields are skipped, so another type's records would read as nothing but defaults.
+    """
     from google.protobuf import message, message_factory
 
     try:
@@ -79,19 +89,23 @@ def parse(
     *,
     message: MessageLike | None = None,
 ) -> Batch:
-    """A batch from serialized Examples, or from serialized protobufs of the type `message`.
+    """Return a batch made from serialized Examples, or from serialized protobufs of the type `message`.
+
+        batch = sf.parse([request.body], ds.schema)
 
     The schema is inferred from these payloads alone, and `features` adds to it or overrides it, as in `open`.
     Pass a dataset's `schema` to get the same columns every time.
     """
-    frames, given = _framed(payloads), checked_features(features or {})
+    frames = _framed(payloads)
+    given = checked_features(features or {})
     try:
         if message is None:
             # Loose payloads are TensorFlow's kind of record, whose pictures are read as they are stored.
             given = {name: upright_by_default(spec, False) for name, spec in given.items()}
             schema = following_sizes(_inferred(frames), given)
         else:
-            schema = _fields(message_schema(descriptor := descriptor_of(message)))
+            descriptor = descriptor_of(message)
+            schema = _fields(message_schema(descriptor))
             each = (frames.slice(row, row + 1).payloads()[0] for row in range(len(frames)))
             _expect_known_fields(each, descriptor, "These payloads")
             for name, spec in given.items():

@@ -25,7 +25,7 @@ _CHECKED_SIZE = (8, 8)
 
 
 def media_in(schema: Schema, sample: Batch) -> Schema:
-    """The spec of one string, for each feature that is declared as media or has a picture in a parsed sample."""
+    """Return the spec of one string, for each feature that is declared as media or has a picture in a parsed sample."""
     found: Schema = {}
     for name, spec in schema.items():
         item = codec_of(spec).item
@@ -37,7 +37,7 @@ def media_in(schema: Schema, sample: Batch) -> Schema:
 
 
 def undecodable(rows: Rows, threads: int, advance: Callable[[int], None]) -> tuple[list[str], Iterator[str]]:
-    """The features that hold pictures or sound, and a line about each string of theirs that is at fault."""
+    """Return the features that hold pictures or sound, and a line about each string of theirs that is at fault."""
     items = {name: codec_of(spec).item for name, spec in rows.schema.items()}
     rows = rows.select(name for name, item in items.items() if item.media or item.dtype is bytes)
     media: Schema = {}
@@ -51,7 +51,8 @@ def undecodable(rows: Rows, threads: int, advance: Callable[[int], None]) -> tup
             return [line for one in ids[:, None] for line in check(one)]
         for name, column in parsed.items():
             codec = codec_of(codec_of(media[name]).resized(_CHECKED_SIZE))
-            (strings, owners), start = strings_of(column), 0
+            strings, owners = strings_of(column)
+            start = 0
             while start < len(strings):
                 try:
                     codec.decode(strings[start : start + _SAMPLE_ROWS])

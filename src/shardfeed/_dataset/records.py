@@ -1,4 +1,4 @@
-"""Stored records, a selection of them, and the schema that reads them: all of a Dataset but its manners."""
+"""`Records`: some records of TFRecord shards, with the schema that reads them. An opened Dataset wraps one."""
 
 from __future__ import annotations
 
@@ -30,16 +30,21 @@ if TYPE_CHECKING:
 
 # Reading through a gap this small costs less than another read.
 _LOCAL_GAP_BYTES = 4 * KiB
-_LEAST_BRIDGED_DENSITY, _MOST_BRIDGED_STRANDS = 0.8, 8
+_LEAST_BRIDGED_DENSITY = 0.8
+_MOST_BRIDGED_SOURCES = 8
 _SAMPLE_ROWS = 4
 
 
 def digest(*facts: object) -> str:
+    """Return a short hash of the `repr` of plain values. Saved states depend on it."""
     return hashlib.sha256(repr(facts).encode()).hexdigest()[:24]
 
 
 class SplitPart(NamedTuple):
-    """The selection with this `signature` is `split(whole)[number]`, and can be made again from earlier records."""
+    """How a part of a split was made.
+
+    The selection with this `signature` is `split(whole)[number]`, and can be made again from earlier records.
+    """
 
     signature: str
     whole: Rows
@@ -56,7 +61,10 @@ class Stored(Rows):
 
 @dataclass(frozen=True, eq=False)
 class Records(Stored):
-    """A position counts in the selection; an id counts in the shards."""
+    """A selection of the records in some shards.
+
+    A position counts in the selection; an id counts in the shards.
+    """
 
     name: str
     shards: ShardSet
@@ -90,11 +98,12 @@ class Records(Stored):
 
     @property
     def record_bytes(self) -> int:
-        """The mean size of a frame."""
+        """Return the mean size of a frame."""
         return -(-self.shards.data_bytes // max(self.shards.records, 1))
 
     @property
     def _share(self) -> float:
+        """Return the fraction of the shards' records that are selected."""
         return min(len(self) / max(self.shards.records, 1), 1)
 
     @functools.cached_property
@@ -104,7 +113,10 @@ class Records(Stored):
         return stored._replace(shuffled_on_disk=self.shuffled_on_disk, parsed_row_bytes=parsed_bytes)
 
     def _inflated_bytes(self) -> int:
-        """Nothing stored tells the size of compressed tensors, so a few rows are measured."""
+        """Return the size of a row with its compressed tensors inflated.
+
+        Nothing stored tells it, so a few rows are measured.
+        """
         batches = sampled(self) if inflates(self.schema) else ()
         return max((sum(map(column_bytes, batch.values())) for batch in batches), default=0)
 
@@ -117,7 +129,7 @@ class Records(Stored):
         return self._identity(self.fingerprint)
 
     def identity_as_written(self) -> str:
-        """The identity that it had before any record was lost."""
+        """Return the identity that it had before any record was lost."""
         assert self.as_written is not None
         contents = [(shard.records, shard.crc) for history in self.histories for shard in history.shards]
         return self._identity(_fingerprint(contents, self.as_written))
@@ -141,8 +153,12 @@ class Records(Stored):
         return not self.misfits.isdisjoint(self.schema)
 
     def earlier(self) -> Iterator[Rows]:
-        """A selection was made among all of today's records, so only the whole and its splits have such."""
-        if (part := self.split_part) is not None and part.signature == self.selection.signature:
+        """Yield these rows as they were before each append.
+
+        A selection was made among all of today's records, so only the whole and its splits have such.
+        """
+        part = self.split_part
+        if part is not None and part.signature == self.selection.signature:
             for whole in part.whole.earlier():
                 if isinstance(before := part.split(whole)[part.number], Records):
                     yield replace(
@@ -154,7 +170,8 @@ class Records(Stored):
         ):
             for history in map(self.histories[0].before, self.histories[0].earlier()):
                 shards = ShardSet(self.shards.shards[: sum(shard.is_present for shard in history.shards)])
-                everything, as_written = Span(range(shards.records)), Span(range(history.written))
+                everything = Span(range(shards.records))
+                as_written = Span(range(history.written))
                 yield replace(
                     self, shards=shards, selection=everything, histories=(history,), as_written=as_written
                 )
@@ -173,12 +190,21 @@ class Records(Stored):
         return replace(self, schema=schema, class_names=class_names, narrowed=True)
 
     def _local_gap(self, density: float) -> int:
-        """Through what a selection leaves out; not through others' shares, nor most of a mix's many parts."""
-        own = density >= _LEAST_BRIDGED_DENSITY and self.selection.strands <= _MOST_BRIDGED_STRANDS
+        """Return the widest gap that one read of a disk goes through.
+
+        It goes through what a selection leaves out, but not through other ranks' shares, nor most of a mix's many
+        parts.
+        """
+        own = (
+            density >= _LEAST_BRIDGED_DENSITY and self.selection.interleaved_sources <= _MOST_BRIDGED_SOURCES
+        )
         return _LOCAL_GAP_BYTES if own and self.selection.scattered else 0
 
     def _remote_gap(self, density: float) -> int:
-        """Wide enough to bridge the records left out of a block, but not the way to another rank's."""
+        """Return the widest gap that one read over a network goes through.
+
+        It is wide enough to bridge the records left out of a block, but not the way to another rank's.
+        """
         if self.record_bytes >= LONE_RECORD_BYTES or not (density < 1 or self.selection.scattered):
             return 0
         density *= self._share if self.selection.scattered else 1
@@ -188,7 +214,7 @@ class Records(Stored):
         return self.shards.sizes(self.selection.ids(positions))
 
     def fetch(self, positions: Array, density: float = 1.0) -> _core.Frames:
-        """The records at these positions, in this order. Their payloads are not yet checked."""
+        """Return the records at these positions, in this order. Their payloads are not yet checked."""
         ids = self.selection.ids(positions)
         gap_bytes = self._remote_gap(density) if self.shards.cost.metered else self._local_gap(density)
         if not (ids[1:] < ids[:-1]).any():
@@ -199,13 +225,13 @@ class Records(Stored):
         return self.shards.fetch(ids[rising], gap_bytes).take(rows)
 
     def fetch_for_batches(self, positions: Array) -> BulkRows | None:
-        """What the parser takes in place of `fetch`'s frames, at half the copying, where that is possible."""
+        """Return what the parser takes in place of `fetch`'s frames, at half the copying, where that is possible."""
         if (bulk := self.parser.bulk) is None or self.footprint.cost.waits:
             return None
         found = self.shards.read_bulk(self.selection.ids(positions), bulk.key, bulk.kind, bulk.array_bytes)
-        return (
-            None if found is None else BulkRows(found[0].reshape(len(positions), bulk.array_bytes), found[1])
-        )
+        if found is None:
+            return None
+        return BulkRows(found[0].reshape(len(positions), bulk.array_bytes), found[1])
 
     def parse(self, fetched: Sliceable) -> Batch:
         if isinstance(fetched, _core.Frames):
@@ -214,7 +240,7 @@ class Records(Stored):
         return self.parser.parse(fetched)
 
     def payloads(self, frames: _core.Frames, positions: Array) -> Iterator[bytes]:
-        """All that come before a damaged one, and then its error."""
+        """Yield the frames' payloads. If one is damaged, yield all that come before it, and then raise its error."""
         try:
             payloads = frames.payloads()
         except _core.Fault as fault:
@@ -232,12 +258,15 @@ class Records(Stored):
 
 
 def _fingerprint(contents: list[tuple[int, int]], selection: Selection) -> str:
-    """`contents` are each shard's count of records and CRC."""
+    """Return the fingerprint of a selection of some shards.
+
+    `contents` are each shard's count of records and CRC.
+    """
     return hashlib.sha256(f"({contents!r}, {selection.signature})".encode()).hexdigest()[:24]
 
 
 def sampled(rows: Rows) -> Iterator[Batch]:
-    """A few rows from end to end, each parsed by itself. One with a fault is left for reading to report."""
+    """Yield a few rows from end to end, each parsed by itself. One with a fault is left for reading to report."""
     for row in np.linspace(0, len(rows) - 1, min(len(rows), _SAMPLE_ROWS), dtype=np.int64):
         with contextlib.suppress(SchemaError, CorruptRecordError):
             yield rows.parsed(row[None])

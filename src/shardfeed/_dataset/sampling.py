@@ -11,22 +11,23 @@ from .._arrays import Array, first_true
 from .._base.errors import SchemaError, whole_number
 from .._base.keys import REDRAW, derive_key
 from .._schema.rows import Rows
-from .blends import Blend, Share
+from .blends import Blend, Component
 from .scans import read_column
 
 
 def sample(rows: Rows, weights: Any, length: int | None, seed: int) -> Rows:
-    rows, key = rows.settled("sample"), derive_key(REDRAW, whole_number("seed", seed, 0))
+    rows = rows.settled("sample")
+    key = derive_key(REDRAW, whole_number("seed", seed, 0))
     length = len(rows) if length is None else whole_number("length", length, 1)
     if isinstance(weights, str):
         totals = _totals(rows, f"{weights!r}", read_column(rows, weights))
     else:
         totals = _totals(rows, "weights", weights)
-    return Blend([[Share(rows, Fraction(length), key, totals)]])
+    return Blend([[Component(rows, Fraction(length), key, totals)]])
 
 
 def _totals(rows: Rows, name: str, given: Any) -> Array:
-    """The running sums of the weights, scaled so that the largest weight is 1."""
+    """Return the running sums of the weights, scaled so that the largest weight is 1."""
     try:
         weights = np.asarray(given)
     except (TypeError, ValueError):
@@ -38,7 +39,8 @@ def _totals(rows: Rows, name: str, given: Any) -> Array:
             "Name a feature that every row has one number of, or pass an array of that length.",
         )
     totals = weights.astype(np.float64).ravel()
-    if (row := first_true(~((totals >= 0) & (totals < np.inf)))) is not None:
+    row = first_true(~((totals >= 0) & (totals < np.inf)))
+    if row is not None:
         problem = (
             f"{name} is {totals[row]} in row {row:,} of {rows.name}, and should be finite and not negative."
         )

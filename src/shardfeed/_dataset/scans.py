@@ -38,6 +38,7 @@ Piece = dict[str, Array]
 
 _VERSION = 1
 _PIECE_BYTES = 4 * MiB
+_MOST_WAITING_THREADS = 8  # For a store that allows many requests at once.
 # A file's size says little about that of its pixels.
 _MOST_DECODED_ROWS = 64
 # A copy of numbers that are more than this share of the data would save little reading.
@@ -49,14 +50,14 @@ _DAMAGE = zipfile.BadZipFile, ValueError, KeyError, EOFError, OSError, RuntimeEr
 def scan(
     rows: Rows, label: str, reduce: Callable[[Batch, int], Any] | None = None, decoded: bool = True
 ) -> Iterator[Any]:
-    """All the rows as batches, or what `reduce(batch, its first row)` makes of each on the reading threads."""
+    """Yield all the rows as batches, or what `reduce(batch, its first row)` makes of each on the reading threads."""
 
     def read(span: range) -> tuple[int, Any]:
         batch = (rows.read if decoded else rows.parsed)(np.arange(span.start, span.stop))
         return len(span), batch if reduce is None else reduce(batch, span.start)
 
     spans = row_runs(rows, _PIECE_BYTES, _MOST_DECODED_ROWS if has_media(rows.schema) else None)
-    threads = max(thread_count(None), min(rows.footprint.cost.requests, 8))
+    threads = max(thread_count(None), min(rows.footprint.cost.requests, _MOST_WAITING_THREADS))
     with Progress(label, len(rows)) as bar, Pool(threads) as pool:
         for count, result in pool.map((functools.partial(read, span) for span in spans), threads + 1):
             yield result
@@ -71,23 +72,22 @@ def _index_folder_of(rows: Rows) -> IndexFolder:
 
 
 def cached(rows: Rows, question: object, answer: Callable[[], Iterable[Piece]]) -> Iterator[Piece]:
-    """The pieces that `answer` gives, from the index folder if any process has put the `question` before.
+    """Return the pieces that `answer` gives, from the index folder if any process has put the `question` before.
 
     The question is plain values. With the rows' identity, it must decide the answer.
     """
     if rows.functions:  # Nobody can tell what they will give the next time.
         return iter(answer())
-    indexes, key = _index_folder_of(rows), _key(rows.identity, question)
-    store, path = indexes.store, join(indexes.folder, f"{key}.plan")
+    indexes = _index_folder_of(rows)
+    key = _key(rows.identity, question)
+    path = join(indexes.folder, f"{key}.plan")
     with one_at_a_time(key):
         if (known := _stored_answer(indexes, key)) is not None:
             return known
         spool = _spooled(answer())
         if spool is not None:
-            with (
-                contextlib.suppress(*(() if indexes.required else (SourceError,))),
-                store.create(path) as stream,
-            ):
+            tolerated = () if indexes.required else (SourceError,)
+            with contextlib.suppress(*tolerated), indexes.store.create(path) as stream:
                 shutil.copyfileobj(spool, stream, _PIECE_BYTES)
             return _read(spool)
     # With no room on any disk, the answer is worked out again as it is used.
@@ -95,7 +95,7 @@ def cached(rows: Rows, question: object, answer: Callable[[], Iterable[Piece]]) 
 
 
 def _spooled(pieces: Iterable[Piece]) -> IO[bytes] | None:
-    """They wait in a temporary file, so that they hold no memory. None if there is no room for it."""
+    """Write the pieces to a temporary file, so that they hold no memory. Return it, or None if there is no room."""
     with contextlib.suppress(OSError), contextlib.ExitStack() as on_failure:
         spool = on_failure.enter_context(tempfile.TemporaryFile())
         _write(spool, pieces)
@@ -106,7 +106,7 @@ def _spooled(pieces: Iterable[Piece]) -> IO[bytes] | None:
 
 
 def cached_as_written(records: Records, question: object) -> Iterator[Piece] | None:
-    """The answer that was given before any of these records were lost, if there was one."""
+    """Return the answer that was given before any of these records were lost, if there was one."""
     return _stored_answer(_index_folder_of(records), _key(records.identity_as_written(), question))
 
 
@@ -144,7 +144,7 @@ def _read(stream: IO[bytes]) -> Iterator[Piece]:
 
 
 def batches(rows: Rows, label: str) -> Iterator[Batch]:
-    """As `scan`, but through the cache if the features are a few numbers from much larger records."""
+    """Scan the rows, through the cache if the features are a few numbers from much larger records."""
     row_bytes = sum(codec_of(spec).number_bytes for spec in rows.schema.values())
     stored = rows.footprint.shards and len(rows)  # Joined arrays are at hand.
     if not stored or row_bytes > _MOST_CACHED_SHARE * rows.footprint.row_bytes:
@@ -154,7 +154,7 @@ def batches(rows: Rows, label: str) -> Iterator[Batch]:
 
 
 def _by_number(batch: Batch, start: int) -> Piece:
-    """A feature's name may be no name for a zip file's member."""
+    """Key the columns by number, since a feature's name may be no name for a zip file's member."""
     return {str(number): np.asarray(column) for number, column in enumerate(batch.values())}
 
 
@@ -172,7 +172,7 @@ def expect_fit(rows: Rows) -> None:
 
 
 def lengths_of(rows: Rows, names: Sequence[str]) -> Array:
-    """The length that these features share in each row, in the narrowest type that holds them all."""
+    """Return the length that these features share in each row, in the narrowest type that holds them all."""
     rows = rows.select(names)
 
     def measure(batch: Batch, start: int) -> Piece:
@@ -186,7 +186,8 @@ def lengths_of(rows: Rows, names: Sequence[str]) -> Array:
                 )
         return {"lengths": first.astype(np.min_scalar_type(first.max()))}
 
-    whole, start = np.zeros(len(rows), np.uint8), 0
+    whole = np.zeros(len(rows), np.uint8)
+    start = 0
     for piece in cached(rows, "lengths", lambda: scan(rows, "Measuring lengths", measure)):
         lengths = piece["lengths"]
         whole = whole.astype(np.promote_types(whole.dtype, lengths.dtype), copy=False)
@@ -204,10 +205,12 @@ def _lengths(name: str, column: Column) -> Array:
 
 
 def row_hashes(name: str, column: Column) -> Array:
-    """64 bits for each row, equal for equal rows."""
-    values, offsets = column, np.arange(len(column) + 1)
+    """Return 64 bits for each row, which are equal for equal rows."""
+    values: Column
     if isinstance(column, RaggedArray):
         values, offsets = column.values, column.offsets
+    else:
+        values, offsets = column, np.arange(len(column) + 1)
     if isinstance(values, BytesArray):
         values = _core.hash_strings(values.data, values.offsets).reshape(values.shape)
     if not isinstance(values, np.ndarray):

@@ -28,7 +28,7 @@ _VIEW_PLACES = 2**44
 
 
 def series_starts(rows: Rows, within: str | None, length: int) -> tuple[Array, bool]:
-    """The first row of each series, and whether any is cut short by a gap."""
+    """Return the first row of each series, and whether any is cut short by a gap."""
     if isinstance(rows, Blend):
         raise UsageError(
             f"The rows of a mix or a sample of {rows.name} are not neighbours, so they make no windows.",
@@ -37,7 +37,10 @@ def series_starts(rows: Rows, within: str | None, length: int) -> tuple[Array, b
     if within is None and RECORD in rows.schema and any(map(holds_steps, records_in([rows]))):
         within = RECORD
     starts = np.zeros(1, np.int64) if within is None else _value_starts(rows, within, length)
-    if length == 1 or not len(gaps := _gaps(rows, starts, within is not None)):
+    if length == 1:
+        return starts, False
+    gaps = _gaps(rows, starts, within is not None)
+    if not len(gaps):
         return starts, False
     with_gaps = np.union1d(starts, gaps)
     if 2 * _rows_in_windows(with_gaps, len(rows), length) < _rows_in_windows(starts, len(rows), length):
@@ -56,15 +59,14 @@ def _rows_in_windows(starts: Array, size: int, length: int) -> int:
 
 
 def _value_starts(rows: Rows, within: str, length: int) -> Array:
-    """The first row, and those whose value differs from the one before."""
+    """Return the first row, and those whose value differs from the one before."""
     keys = rows.select([within])
     pieces = list(cached(keys, "runs of values", functools.partial(_runs, keys, within)))
     if not pieces:
         return np.zeros(1, np.int64)
     starts, hashes = (np.concatenate([piece[part] for piece in pieces]) for part in ("starts", "hashes"))
-    if 2 * _rows_in_windows(starts, len(rows), length) < len(rows) and 2 * len(np.unique(hashes)) <= len(
-        hashes
-    ):
+    most_are_left_out = 2 * _rows_in_windows(starts, len(rows), length) < len(rows)
+    if most_are_left_out and 2 * len(np.unique(hashes)) <= len(hashes):
         raise SchemaError(
             f"The values of {within!r} in {rows.name} take turns, so most rows are in no run of "
             f"{length:,} with one value.",
@@ -75,29 +77,35 @@ def _value_starts(rows: Rows, within: str, length: int) -> Array:
 
 
 def _runs(rows: Rows, name: str) -> Iterator[Piece]:
-    last, start = None, 0
+    """Yield, in pieces, where each run of equal values starts, and the hash of its value."""
+    last = None
+    start = 0
     for batch in scan(rows, f"Reading {name}", decoded=False):
         hashes = row_hashes(name, batch[name])
         changes = np.flatnonzero(np.append(hashes[0] != last, hashes[1:] != hashes[:-1]))
         yield {"starts": start + changes, "hashes": hashes[changes]}
-        last, start = hashes[-1], start + len(hashes)
+        last = hashes[-1]
+        start += len(hashes)
 
 
 def _gaps(rows: Rows, starts: Array, may_be_sorted: bool) -> Array:
-    """The rows, other than `starts`, that are not the neighbours of the rows before them."""
+    """Return the rows, other than `starts`, that are not the neighbours of the rows before them."""
     places = _Places(rows)
     if isinstance(rows, Stored) and isinstance(rows.selection, Span) and len(rows.histories) == 1:
-        places.of(rows, starts[:0])
+        places.of(rows, starts[:0])  # It refuses records that were shuffled.
         if not rows.histories[0].has_losses:
             return starts[:0]
-    gaps, strides, lowest, highest = [starts[:0]], set[int](), np.inf, -np.inf
+    gaps = [starts[:0]]
+    strides: set[int] = set()  # The least and the greatest step between two rows, of each piece.
+    lowest, highest = np.inf, -np.inf
     for ids in pieces_of(len(rows)):
         found = places.of(rows, np.append(max(ids[0] - 1, 0), ids))
         lowest, highest = min(lowest, found.min()), max(highest, found.max())
         inside = ~np.isin(ids, starts[starts.searchsorted(ids[0]) : starts.searchsorted(ids[-1], "right")])
         steps = np.diff(found)[inside]
         gaps.append(ids[inside][steps != 1])
-        strides |= {int(steps.min()), int(steps.max())} if len(steps) else set()
+        if len(steps):
+            strides |= {int(steps.min()), int(steps.max())}
     is_even = len(strides) == 1 and 0 not in strides and len(rows) > 2
     is_sorted_table = may_be_sorted and min(strides, default=1) > 0 and highest - lowest + 1 == len(rows)
     return gaps[0] if is_even or is_sorted_table else np.concatenate(gaps)
@@ -107,7 +115,8 @@ class _Places:
     """A number for each row, such that neighbours' differ by one."""
 
     def __init__(self, rows: Rows) -> None:
-        self._numbering, self._views = Numbering([rows]), dict[str, int]()
+        self._numbering = Numbering([rows])
+        self._views: dict[str, int] = {}  # From a view's fingerprint to its multiple of `_VIEW_PLACES`.
 
     def of(self, rows: Rows, ids: Array) -> Array:
         if isinstance(rows, Stored):

@@ -26,7 +26,7 @@ from .._schema.rows import (
 )
 from .._schema.specs import Spec, VarLen, features_line
 from .._tfrecord.shardset import ShardSet
-from .fetched import Sourced, groups_of, merged
+from .fetched import FromSources, groups_of, merged
 from .records import Records
 from .views import Forwarded, Picked, View, combined_footprint
 
@@ -43,7 +43,7 @@ def concat_rows(parts: Sequence[Rows]) -> Rows:
 
 
 def _as_written(parts: Sequence[Rows]) -> Selection | None:
-    """For `Records.as_written`, if all the parts know theirs."""
+    """Return the `Records.as_written` of these parts in a row, or None unless all the parts know theirs."""
     records = [part for part in parts if isinstance(part, Records)]
     spans = _spans({id(part.shards): sum(one.written for one in part.histories) for part in records})
     selections = []
@@ -56,37 +56,57 @@ def _as_written(parts: Sequence[Rows]) -> Selection | None:
 
 
 def together(parts: Sequence[Rows]) -> tuple[Rows, list[Selection]]:
-    """What holds all the parts' rows, for `selected`, and each part's selection from that."""
+    """Return Rows that hold all the parts' rows, for `selected`, and each part's selection from those."""
     filled = [part for part in parts if not isinstance(part, Records) or part.shards.records] or parts[:1]
-    first, class_names = filled[0], dict(filled[0].class_names)
+    first = filled[0]
+    class_names = dict(first.class_names)
     for part in filled[1:]:
         _expect_same_schema(first, part)
-        for name, classes in part.class_names.items():
-            known = class_names.get(name, classes)
-            fewer, class_names[name] = sorted((known, classes), key=len)
-            remaining = iter(class_names[name])
-            if not all(label in remaining for label in fewer):
-                raise SchemaError(
-                    f"{name!r} has the classes {listing(known)} in {first.name}, but {listing(classes)} in "
-                    f"{part.name}, and neither list only adds to the other.",
-                    "Convert both with the same classes.",
-                )
+        _add_class_names(class_names, part, first)
     name = listing(dict.fromkeys(part.name for part in parts), 3)
     name = name if len(name) <= _LONGEST_NAME else name[:_LONGEST_NAME] + "..."
     parts = [part if _numbered_as(part, class_names) else Renumbered(part, class_names) for part in parts]
     records = [part for part in parts if isinstance(part, Records)]
     if len(records) < len(parts):
-        # Parts that are picked from one view are fetched and parsed together.
-        picks = [(p.base, p.selection) if isinstance(p, Picked) else (p, Span(range(len(p)))) for p in parts]
-        bases = {id(base): base for base, selection in picks if selection.size} or {0: first}
-        spans = _spans({key: len(base) for key, base in bases.items()})
-        picked = [
-            within(spans[id(base)], shallow(chosen)) if chosen.size else chosen for base, chosen in picks
-        ]
-        stacked = Stacked(list(bases.values()), name, class_names)
-        stacked.corrected = any(part.corrected for part in parts)
-        return stacked, picked
+        return _views_together(parts, first, name, class_names)
     assert isinstance(first, Records)
+    return _records_together(records, first, name, class_names)
+
+
+def _add_class_names(class_names: dict[str, tuple[str, ...]], part: Rows, first: Rows) -> None:
+    """Keep the longer list of each label's classes. The shorter must be in it, in the same order."""
+    for name, classes in part.class_names.items():
+        known = class_names.get(name, classes)
+        fewer, class_names[name] = sorted((known, classes), key=len)
+        remaining = iter(class_names[name])
+        if not all(label in remaining for label in fewer):
+            raise SchemaError(
+                f"{name!r} has the classes {listing(known)} in {first.name}, but {listing(classes)} in "
+                f"{part.name}, and neither list only adds to the other.",
+                "Convert both with the same classes.",
+            )
+
+
+def _views_together(
+    parts: Sequence[Rows], first: Rows, name: str, class_names: ClassNames
+) -> tuple[Rows, list[Selection]]:
+    """Stack the parts. Those that are picked from one view are fetched and parsed together."""
+    picks = [
+        (part.base, part.selection) if isinstance(part, Picked) else (part, Span(range(len(part))))
+        for part in parts
+    ]
+    bases = {id(base): base for base, selection in picks if selection.size} or {0: first}
+    spans = _spans({key: len(base) for key, base in bases.items()})
+    picked = [within(spans[id(base)], shallow(chosen)) if chosen.size else chosen for base, chosen in picks]
+    stacked = Stacked(list(bases.values()), name, class_names)
+    stacked.corrected = any(part.corrected for part in parts)
+    return stacked, picked
+
+
+def _records_together(
+    records: Sequence[Records], first: Records, name: str, class_names: ClassNames
+) -> tuple[Rows, list[Selection]]:
+    """Join the parts' shards into one set, so that the result is still plain stored records."""
     sets = {id(part.shards): part.shards for part in records}
     histories = {id(part.shards): part.histories for part in records}
     spans = _spans({key: shards.records for key, shards in sets.items()})
@@ -109,6 +129,7 @@ def together(parts: Sequence[Rows]) -> tuple[Rows, list[Selection]]:
 
 
 def _spans(sizes: Mapping[int, int]) -> dict[int, Span]:
+    """Return a span for each size, laid end to end."""
     bounds = itertools.pairwise(offsets_of(list(sizes.values())).tolist())
     return {key: Span(range(*ends)) for key, ends in zip(sizes, bounds, strict=True)}
 
@@ -120,6 +141,7 @@ def selected(whole: Rows, selection: Selection) -> Rows:
 
 
 def _numbered_as(part: Rows, class_names: ClassNames) -> bool:
+    """Return whether the part's labels already have the numbers that `class_names` gives their classes."""
     own = part.class_names.items() if len(part) else ()
     return all(class_names[name][: len(classes)] == classes for name, classes in own)
 
@@ -189,7 +211,8 @@ class Stacked(View):
         parts = [one for part in parts for one in (part.bases if isinstance(part, Stacked) else [part])]
         self._starts = offsets_of([len(part) for part in parts])
         super().__init__("stacked", parts, int(self._starts[-1]))
-        self.name, self.class_names = name, class_names
+        self.name = name
+        self.class_names = class_names
 
     @functools.cached_property
     def footprint(self) -> Footprint:
@@ -201,7 +224,7 @@ class Stacked(View):
         return footprint._replace(block_rows=min(footprint.block_rows, SHORT_BLOCK_ROWS))
 
     def _locate(self, ids: Array) -> tuple[Array, Array]:
-        """Each row's part, and its id there."""
+        """Return each row's part, and its id there."""
         numbers = self._starts.searchsorted(ids, "right") - 1
         return numbers, ids - self._starts[numbers]
 
@@ -210,20 +233,25 @@ class Stacked(View):
         return (Ingredients(self.bases[number], ids[rows], rows) for number, rows in groups_of(numbers))
 
     def sizes(self, ids: Array) -> Array:
-        (numbers, ids), sizes = self._locate(ids), np.empty_like(ids)
+        numbers, ids = self._locate(ids)
+        sizes = np.empty_like(ids)
         for number, rows in groups_of(numbers):
             sizes[rows] = self.bases[number].sizes(ids[rows])
         return sizes
 
     def fetch(self, ids: Array, density: float = 1.0) -> Fetched:
-        (numbers, ids), places, parts = self._locate(ids), np.empty_like(ids), {}
+        numbers, ids = self._locate(ids)
+        places = np.empty_like(ids)
+        parts = {}
         for number, rows in list(groups_of(numbers)) or [(0, ids)]:
-            parts[number], places[rows] = self.bases[number].fetch(ids[rows], density), np.arange(len(rows))
-        return Sourced(parts, numbers, places)
+            parts[number] = self.bases[number].fetch(ids[rows], density)
+            places[rows] = np.arange(len(rows))
+        return FromSources(parts, numbers, places)
 
     def parse(self, fetched: Sliceable) -> Batch:
-        assert isinstance(fetched, Sourced)
-        placed, batches = fetched.by_part(), []
+        assert isinstance(fetched, FromSources)
+        placed = fetched.by_part()
+        batches = []
         for number, rows in placed.items():
             try:
                 batches.append(self.bases[number].parse(fetched.parts[number].take(fetched.places[rows])))

@@ -18,26 +18,28 @@ from .._schema.rows import Fetched, Footprint, Ingredients, RowFault, Rows, Slic
 from .fetched import Parsed
 from .records import Records, digest
 
+UNEVEN_FACTOR = 4  # Rows are uneven if those of one part are over so many times the mean size.
+
 
 def combined_footprint(parts: Sequence[Rows], row_bytes: int) -> Footprint:
-    prints = [part.footprint for part in parts]
+    """Return the footprint of rows of `row_bytes` that are read from all these parts."""
+    footprints = [part.footprint for part in parts]
+    all_share = all(one.shared_bytes for one in footprints)
     return Footprint(
         max(row_bytes, 1),
-        dearest(one.cost for one in prints),
-        sum(one.shards for one in prints),
-        sum(one.stored_bytes for one in prints),
-        stream_bytes=sum(one.stream_bytes for one in prints),
-        waste_bytes=max(one.waste_bytes for one in prints),
-        stays_cached=all(one.stays_cached for one in prints),
-        index_bytes_again=max(one.index_bytes_again for one in prints),
-        shuffled_on_disk=all(one.shuffled_on_disk for one in prints),
-        one_by_one=any(one.one_by_one for one in prints),
-        block_rows=max(one.block_rows for one in prints),
-        parsed_row_bytes=max(one.parsed_row_bytes for one in prints),
-        uneven=any(one.uneven or one.row_bytes > 4 * row_bytes for one in prints),
-        shared_bytes=sum(one.shared_bytes for one in prints)
-        if all(one.shared_bytes for one in prints)
-        else 0,
+        dearest(one.cost for one in footprints),
+        sum(one.shards for one in footprints),
+        sum(one.stored_bytes for one in footprints),
+        stream_bytes=sum(one.stream_bytes for one in footprints),
+        waste_bytes=max(one.waste_bytes for one in footprints),
+        stays_cached=all(one.stays_cached for one in footprints),
+        index_bytes_again=max(one.index_bytes_again for one in footprints),
+        shuffled_on_disk=all(one.shuffled_on_disk for one in footprints),
+        one_by_one=any(one.one_by_one for one in footprints),
+        block_rows=max(one.block_rows for one in footprints),
+        parsed_row_bytes=max(one.parsed_row_bytes for one in footprints),
+        uneven=any(one.uneven or one.row_bytes > UNEVEN_FACTOR * row_bytes for one in footprints),
+        shared_bytes=sum(one.shared_bytes for one in footprints) if all_share else 0,
     )
 
 
@@ -51,9 +53,15 @@ class View(Rows):
     settings: object = None
 
     def __init__(self, kind: str, bases: Sequence[Rows], size: int, *facts: object) -> None:
-        self.bases, self._all_bases, self._size, self._kind, self._facts = bases, bases, size, kind, facts
+        self.bases = bases
+        self._all_bases = bases  # Before any `select`, which must not change the fingerprint.
+        self._size = size
+        self._kind = kind
+        self._facts = facts
         if bases:
-            self.name, self.schema, self.class_names = self.base.name, self.base.schema, self.base.class_names
+            self.name = self.base.name
+            self.schema = self.base.schema
+            self.class_names = self.base.class_names
         self.skips_damage = any(base.skips_damage for base in bases)
         self.corrected = any(base.corrected for base in bases)
 
@@ -66,12 +74,12 @@ class View(Rows):
 
     @property
     def is_whole(self) -> bool:
-        """Whether nothing has been selected from it."""
+        """Return whether nothing has been selected from it."""
         return self.bases is self._all_bases
 
     @property
     def untouched(self) -> Collection[str]:
-        """The features that are a base's own, under the same name and in the same row."""
+        """Return the features that are a base's own, under the same name and in the same row."""
         return ()
 
     @functools.cached_property
@@ -85,7 +93,7 @@ class View(Rows):
         )
 
     def _over(self, bases: Sequence[Rows]) -> Self:
-        """The same view of the same bases, with other features or in another order."""
+        """Return the same view of the same bases, with other features or in another order."""
         view = copy.copy(self)
         view.bases = bases
         for cached in ("footprint", "identity", "_unfinished"):
@@ -94,29 +102,29 @@ class View(Rows):
 
     def select(self, names: Iterable[str]) -> Self:
         names = self.known(names)
-        twin = self._over(self._bases_for(names))
-        twin.schema = {name: self.schema[name] for name in names}
-        twin.class_names = {name: self.class_names[name] for name in names if name in self.class_names}
-        return twin
+        narrower = self._over(self._bases_for(names))
+        narrower.schema = {name: self.schema[name] for name in names}
+        narrower.class_names = {name: self.class_names[name] for name in names if name in self.class_names}
+        return narrower
 
     def _bases_for(self, names: list[str]) -> Sequence[Rows]:
-        """Its bases, with only what these features are made from."""
-        shares = ((base, [name for name in names if name in base.schema]) for base in self.bases)
-        return [base.select(share) for base, share in shares if share] or self.bases[:1]
+        """Return its bases, with only what these features are made from."""
+        wanted = ((base, [name for name in names if name in base.schema]) for base in self.bases)
+        return [base.select(own) for base, own in wanted if own] or self.bases[:1]
 
     def parse(self, fetched: Sliceable) -> Batch:
         assert isinstance(fetched, Parsed)
         return fetched.batch()
 
-    def _suspects(self, ids: Array) -> Iterable[tuple[Rows, Array]]:
-        """The rows of its bases that can be to blame for a fault in these."""
+    def _rows_to_blame(self, ids: Array) -> Iterable[tuple[Rows, Array]]:
+        """Return the rows of its bases that can be to blame for a fault in these."""
         return ((base, base_ids) for base, base_ids, _ in self.made_of(ids))
 
     def explain(self, fault: RowFault, ids: Array) -> ShardfeedError:
-        """Read again, the rows that it is made from name their own file and record."""
+        """Read the rows that the faulty one is made from again, since they name their own file and record."""
         ids = ids[row_at_fault(fault)][None]
         try:
-            for base, base_ids in self._suspects(ids):
+            for base, base_ids in self._rows_to_blame(ids):
                 base.read(base_ids)
         except ShardfeedError as error:
             return error
@@ -124,7 +132,7 @@ class View(Rows):
 
 
 class Forwarded(View):
-    """Its one base fetches and parses the rows."""
+    """A view whose one base fetches and parses its rows."""
 
     @functools.cached_property
     def footprint(self) -> Footprint:
@@ -156,6 +164,8 @@ class Forwarded(View):
 
 
 class Picked(Forwarded):
+    """The rows of its base that a selection picks."""
+
     def __init__(self, base: Rows, selection: Selection) -> None:
         super().__init__("picked", [base], selection.size, selection.signature)
         self.selection = selection
@@ -173,7 +183,7 @@ class Picked(Forwarded):
 
 
 def pick(rows: Rows, selection: Selection) -> Rows:
-    """Picks are merged, so that making them in a loop builds no depth."""
+    """Return the rows that a selection picks. Picks are merged, so that making them in a loop builds no depth."""
     rows = rows.as_listed()
     if isinstance(rows, Records):
         return rows.pick(selection)
@@ -185,12 +195,16 @@ def pick(rows: Rows, selection: Selection) -> Rows:
 
 
 class Renamed(Forwarded):
-    """`old_names` has the base's name for each feature, and keeps those that `select` has left out."""
+    """The rows of its base, with other names for their features.
+
+    `old_names` has the base's name for each feature, and keeps those that `select` has left out.
+    """
 
     def __init__(self, base: Rows, old_names: Mapping[str, str]) -> None:
         changes = sorted((new, old) for new, old in old_names.items() if new != old)
         super().__init__("renamed", [base], len(base), changes)
-        self.old_names, classes = old_names, base.class_names
+        self.old_names = old_names
+        classes = base.class_names
         new_names = {old: new for new, old in old_names.items()}
         self.schema = renamed_schema(base.schema, new_names)
         self.class_names = {new: classes[old] for new, old in old_names.items() if old in classes}
@@ -207,7 +221,7 @@ class Renamed(Forwarded):
 
 
 def old_names_after(rows: Rows, mapping: Mapping[str, str]) -> dict[str, str]:
-    """For each feature's new name, the one that it has now."""
+    """Return, for each feature's new name, the one that it has now."""
     if not isinstance(mapping, Mapping) or not all(isinstance(new, str) for new in mapping.values()):
         raise UsageError(f"rename takes a dict from old names to new ones, not {mapping!r:.80}.")
     rows.known(mapping)

@@ -16,12 +16,15 @@ from .._schema.budget import widening_bytes
 from .._schema.rows import Footprint, Ingredients, Rows, Sliceable
 from .fetched import Parsed
 from .series import series_starts
-from .steps.columns import alike_footprint, stacked, window_spec
+from .steps.columns import overlapping_footprint, stacked, window_spec
 from .views import View
 
 
 class Windows(View):
-    """Row `starts[s] + k` is the `length` rows of `base` from `firsts[s] + k * stride`, all in series `s`."""
+    """A row for each run of neighbouring rows of its base.
+
+    Row `starts[s] + k` is the `length` rows of `base` from `firsts[s] + k * stride`, all in series `s`.
+    """
 
     def __init__(self, base: Rows, length: int, stride: int, within: str | None) -> None:
         self._length = length = whole_number("length", length, 1)
@@ -38,7 +41,8 @@ class Windows(View):
         self._starts = offsets_of(((sizes - length) // stride + 1).clip(0))
         series = hashlib.sha256(self._firsts.data).hexdigest()
         super().__init__("windows", [base], int(self._starts[-1]), series, length, stride)
-        self.name, self.schema = f"the windows of {base.name}", schema
+        self.name = f"the windows of {base.name}"
+        self.schema = schema
         self.corrected |= has_gaps
 
     @functools.cached_property
@@ -47,7 +51,7 @@ class Windows(View):
         member_bytes = base.row_bytes + base.parsed_row_bytes
         # The mean tells nothing of some uneven rows, and a slice of a long series has too many to ask each.
         shared_bytes = 0 if base.uneven else (member_bytes + widening_bytes(self.base)) * len(self.base)
-        return alike_footprint(
+        return overlapping_footprint(
             base, member_bytes * self._length, shared_bytes, direct=base.block_rows == 1, uneven=base.uneven
         )
 
@@ -64,8 +68,12 @@ class Windows(View):
         return places
 
     def made_of(self, ids: Array) -> Iterable[Ingredients]:
-        """Of the rows that a window shares with the one before it, only the first is given."""
-        firsts, length = self._first_rows(ids), self._length
+        """Return the rows that these windows hold.
+
+        Of those that one shares with the window before, only the first is given.
+        """
+        firsts = self._first_rows(ids)
+        length = self._length
         steps = np.diff(firsts, prepend=firsts[:1] - length)
         fresh = np.where((steps > 0) & (steps < length), steps, length - 1)
         rows = np.arange(len(ids))
@@ -73,7 +81,7 @@ class Windows(View):
         return [Ingredients(self.base, members, np.append(rows, rows.repeat(fresh)))]
 
     def _members(self, ids: Array) -> tuple[Array, Array]:
-        """The base's rows that these windows hold, each once, and where among those each window starts."""
+        """Return the base's rows that these windows hold, each once, and where among those each window starts."""
         firsts = self._first_rows(ids)
         members = Ranges.covering(firsts, firsts + self._length)
         return members.between(0, members.size), members.index_of(firsts)
@@ -85,7 +93,10 @@ class Windows(View):
         return sizes
 
     def fetch(self, ids: Array, density: float = 1.0) -> Parsed:
-        """Each window's place is that of its first member, so windows that overlap share what they hold."""
+        """Parse each member once.
+
+        A window's place is that of its first member, so windows that overlap share their rows.
+        """
         members, starts = self._members(ids)
         return Parsed.at(self.base.parsed(members), starts)
 

@@ -1,1 +1,1 @@
-"""From an order of positions to finished batches, read ahead on threads."""
+"""The Loader and its parts, which turn an order of positions into finished batches, read ahead on threads."""

@@ -37,12 +37,14 @@ class Visit(NamedTuple):
 
 
 class RankNote(NamedTuple):
+    """What a rank leaves in the job's store for its neighbours to compare."""
+
     settings: dict[str, str]  # By the arguments that decide them.
     visits: list[Visit]  # The last is the pass that is going on.
     last_collective: int  # The number of the job's latest, if that came during this pass, or else 0.
 
     def has_been_through(self, visit: Visit) -> bool:
-        """Whether this rank has served as much from that place, or is serving from it now."""
+        """Return whether this rank has served as much from that place, or is serving from it now."""
         forgotten = len(self.visits) == _PASSES_KEPT and visit.epoch < self.visits[0].epoch
         as_far = any(own[:2] == visit[:2] and own.batches >= visit.batches for own in self.visits)
         return forgotten or as_far or self.visits[-1][:2] == visit[:2]
@@ -52,7 +54,8 @@ class Agreement:
     """One loader's side of the comparison."""
 
     def __init__(self, ranks: Ranks) -> None:
-        self._ranks, self._origin = ranks, _origin()
+        self._ranks = ranks
+        self._origin = _origin()
         self._name = ""
         self._visits: list[Visit] = []
         self._current: Pass | None = None
@@ -66,10 +69,16 @@ class Agreement:
         return self._ranks.peers() is not None
 
     def confirm(self, epochs: Epochs, current: Pass) -> None:
-        """Call it for each batch of a pass that is about to reach the loop. `epochs` are the loader's own."""
+        """Compare with the neighbours, if it is time to. `epochs` are the loader's own.
+
+        Call it for each batch of a pass that is about to reach the loop.
+        """
         if current is not self._current:
             self._begin(current)
-        if self._peers is not None and (current.over or (current.step - current.start.step).bit_count() == 1):
+        if self._peers is None:
+            return
+        is_power_of_two = (current.step - current.start.step).bit_count() == 1
+        if current.over or is_power_of_two:
             self._note_batches(current)
             self._compare(*self._peers, _settings(epochs, current))
 
@@ -80,7 +89,8 @@ class Agreement:
     def _begin(self, current: Pass) -> None:
         if self._current is not None and self._peers is not None:
             self._note_batches(self._current)
-        self._current, self._peers = current, self._ranks.peers()
+        self._current = current
+        self._peers = self._ranks.peers()
         if self._peers is None:
             return
         if not self._name:
@@ -107,8 +117,9 @@ class Agreement:
 
 
 def _origin() -> int:
-    """A number for the calls that are making a loader."""
-    calls, frame = [], inspect.currentframe()
+    """Return a number for the calls that are making a loader."""
+    calls = []
+    frame = inspect.currentframe()
     while frame is not None:
         calls.append((frame.f_code.co_name, frame.f_lineno))
         frame = frame.f_back
@@ -116,7 +127,8 @@ def _origin() -> int:
 
 
 def _settings(epochs: Epochs, current: Pass) -> dict[str, str]:
-    options, rows = epochs.options, epochs.rows
+    options = epochs.options
+    rows = epochs.rows
     settings = {
         "data": f"{len(rows):,} records with the fingerprint {rows.fingerprint}",
         "shuffle": str(options.shuffle),
@@ -144,7 +156,10 @@ def _expect_same_settings(own: RankNote, other: RankNote, process: int, neighbou
 
 
 def _expect_same_place(own: RankNote, other: RankNote, process: int, neighbour: int) -> None:
-    """Ranks that never wait for each other may be epochs apart. That is fine if both take the same path."""
+    """Raise if two ranks are in passes that do not belong together.
+
+    Ranks that never wait for each other may be epochs apart. That is fine if both take the same path.
+    """
     mine, theirs = own.visits[-1], other.visits[-1]
     if mine[:2] == theirs[:2] or min(mine.batches, theirs.batches) < 2:  # One batch may be only a peek.
         return

@@ -37,11 +37,12 @@ _SURVEYED_EPOCHS = 8
 
 
 class BucketEpochs(Epochs):
-    """Each step is rows from one bucket, and each rank serves a slice of it."""
+    """Epochs in which each step is rows from one bucket, and each rank serves a slice of it."""
 
     def __init__(self, rows: Rows, options: Options, rank: int, world_size: int) -> None:
         assert options.measure is not None
-        lengths, most = options.measure(rows.pool), options.max_shapes
+        lengths = options.measure(rows.pool)
+        most = options.max_shapes
         if options.by_tokens and lengths.max(initial=0) > options.batch_size:
             row = int((lengths > options.batch_size).argmax())
             raise SchemaError(
@@ -57,7 +58,7 @@ class BucketEpochs(Epochs):
             raise UsageError(
                 "max_shapes decides the widths that rows are padded to.", "Add a T.Pad to the transforms."
             )
-        self._buckets = find_buckets(lengths, most and most - odd)
+        self._buckets = find_buckets(lengths, None if most is None else most - odd)
         self._step_counts_differ = rows.redraws and options.by_tokens and not options.keeps_order
         self._counts = [
             np.bincount(self._numbers(rows, epoch), minlength=len(self._buckets.widths))
@@ -76,7 +77,7 @@ class BucketEpochs(Epochs):
         return {**vars(self), "_planned": None}
 
     def _numbers(self, rows: Rows, epoch: int) -> Array:
-        """The bucket of each row of that epoch."""
+        """Return the bucket of each row of that epoch."""
         if not rows.redraws:
             return self._buckets.numbers
         numbers = np.empty(len(rows), self._buckets.numbers.dtype)
@@ -89,7 +90,7 @@ class BucketEpochs(Epochs):
         return portable_layout(self.rows, self.options.buffer_bytes)
 
     def _capacities(self, stint: Stint) -> Array:
-        """The rows in a step of each bucket, on all ranks together."""
+        """Return the rows in a step of each bucket, on all ranks together."""
         widths = self._buckets.widths
         rows: Array = np.full_like(widths, stint.batch_size)
         if self.options.by_tokens:
@@ -100,7 +101,7 @@ class BucketEpochs(Epochs):
         return rows * stint.world_size
 
     def _last_step(self, place: Place, rank: int) -> int:
-        """A whole epoch of equal steps can be counted without planning it."""
+        """Return the step at which the epoch ends. A whole epoch of equal steps is counted without planning it."""
         stint = place.stints[-1]
         if place.was_resized or self.options.keeps_order or not self.options.equal_steps:
             return len(self._run(place, rank).steps)
@@ -109,19 +110,25 @@ class BucketEpochs(Epochs):
         return self._whole_epoch_steps(stint)
 
     def _whole_epoch_steps(self, stint: Stint) -> int:
-        """Trainers ask for the length once, so epochs whose tokens differ all get a count that has room to spare."""
-        capacities, totals = self._capacities(stint), []
+        """Return the steps of an epoch that is one stint.
+
+        Trainers ask for the length once, so epochs whose tokens differ all get a count that has room to spare.
+        """
+        capacities = self._capacities(stint)
+        totals = []
         for counts in self._counts:
             sizes, _ = leftover_steps(counts, capacities)
             steps = int((counts // capacities).sum()) + len(sizes)
-            totals.append(steps - self._lacks_rows(stint, len(self.rows), steps, sizes[-1] if sizes else 0))
+            if self._lacks_rows(stint, len(self.rows), steps, sizes[-1] if sizes else 0):
+                steps -= 1
+            totals.append(steps)
         if not self._step_counts_differ:
             return totals[0]
         spare = max(totals) - min(totals) + 1
         return min(max(totals) + spare, len(self.rows) // stint.world_size)
 
     def _lacks_rows(self, stint: Stint, rows: int, steps: int, last: int) -> bool:
-        """Whether the last step must be dropped, since nothing can give all its ranks a row."""
+        """Return whether the last step must be dropped, since nothing can give all its ranks a row."""
         if not (stint.equal_steps and self.options.equal_steps):
             return False
         lacking = steps * stint.world_size > rows
@@ -130,21 +137,24 @@ class BucketEpochs(Epochs):
         return lacking
 
     def _arrivals(self, place: Place) -> Array:
-        size, options = len(self.rows), self.options
+        """Return the rows in the order in which they arrive at their buckets."""
+        size = len(self.rows)
         arriving = np.arange(size, dtype=np.min_scalar_type(size))
         if place.shuffled:
-            order = Order(size, place.layout, options.seed, place.epoch)
+            order = Order(size, place.layout, self.options.seed, place.epoch)
             for start in range(0, size, _PIECE_ROWS):
                 piece = arriving[start : start + _PIECE_ROWS]
                 piece[:] = order.rows(piece.astype(np.int64))
         return arriving
 
     def _steps_of(self, place: Place) -> tuple[int, BucketSteps]:
-        """How many rows the earlier stints served, and the steps of the last."""
+        """Return how many rows the earlier stints served, and the steps of the last."""
         place = place.at_step(0)
-        if (planned := self._planned) is not None and planned[0] == place:
+        planned = self._planned
+        if planned is not None and planned[0] == place:
             return planned[1:]
-        arriving, numbers = self._arrivals(place), self._numbers(self.rows, place.epoch)
+        arriving = self._arrivals(place)
+        numbers = self._numbers(self.rows, place.epoch)
         for stint in place.stints:
             steps = self._stint_steps(arriving, numbers, stint, place)
             if self._step_counts_differ and len(arriving) == len(self.rows):

@@ -17,7 +17,10 @@ Purpose = Literal["loop", "train", "sample", "evaluate", "predict"]
 
 
 class Caller(NamedTuple):
-    """By default it is a plain loop. It holds only plain values, so that it can be sent to workers."""
+    """Whoever reads a pass. The default is a plain loop.
+
+    It holds only plain values, so that it can be sent to workers.
+    """
 
     purpose: Purpose = "loop"
     holds_back: int = 0  # The batches that it takes before the loop gets the first.

@@ -29,6 +29,7 @@ from .ranks import Ranks
 
 
 def epochs_of(rows: Rows, options: Options, rank: int, world_size: int) -> Epochs:
+    """Return the kind of Epochs that these options ask for."""
     kind = GlobalEpochs if options.is_global else Epochs
     if options.measure is not None:
         from .bucketing import BucketEpochs
@@ -43,8 +44,10 @@ class Pass:
     """One loop over the rest of an epoch. Each iterator has its own, so an old one cannot move the loader."""
 
     def __init__(self, epochs: Epochs, start: Place) -> None:
-        self.epochs, self.start = epochs, start
-        self.step, self.end = start.step, epochs.last_step(start)
+        self.epochs = epochs
+        self.start = start
+        self.step = start.step
+        self.end = epochs.last_step(start)
         self.ran_out = False  # The loop has been told that there are no more batches.
         self.refusal = ""  # Why there is no state, if `step` may count batches that the loop has not got.
 
@@ -61,17 +64,24 @@ class Pass:
         return self.end - self.step
 
     def place(self) -> Place:
-        """Just after the last batch that the loop got. The end of one epoch is the start of the next."""
+        """Return the place just after the last batch that the loop got.
+
+        The end of one epoch is the start of the next.
+        """
         # Before its first batch, a rank that is a step short of the others is still in their epoch.
         over = self.over if self.begun else self.step >= self.epochs.last_step(self.start, rank=0)
         return self.epochs.at(self.start.epoch + 1) if over else self.start.at_step(self.step)
 
 
 class Cursor:
-    """`options` are those in force, which an adapter may have adjusted."""
+    """A loader's place in its epochs.
+
+    `options` are those in force, which an adapter may have adjusted.
+    """
 
     def __init__(self, rows: Rows, options: Options, ranks: Ranks) -> None:
-        self.options, self.ranks = options, ranks
+        self.options = options
+        self.ranks = ranks
         rank_and_size = ranks.now()
         try:
             self.epochs = epochs_of(rows, options, *rank_and_size)
@@ -82,11 +92,12 @@ class Cursor:
             self.epochs = epochs_of(rows, options, 0, 1)
         self.current = Pass(self.epochs, self.epochs.start)
         self.resumed_at: Place | None = None  # Where the current epoch was resumed, if it was.
-        self._warn_of_surprises()
+        self._warn_of_costs()
 
     def settle(self) -> Epochs:
         """Take the ranks and options as they are now. The place is carried over as a state would be."""
-        (rank, world_size), before = self.ranks.now(), self.epochs
+        rank, world_size = self.ranks.now()
+        before = self.epochs
         if (rank, world_size) == (before.rank, before.world_size) and self.options is before.options:
             return before
         epochs = epochs_of(before.rows, self.options, rank, world_size)
@@ -95,16 +106,16 @@ class Cursor:
         resumed = self.resumed_at is not None and self.resumed_at.epoch == place.epoch
         self.epochs = epochs
         self.move(place, resumed)
-        self._warn_of_surprises()
+        self._warn_of_costs()
         return epochs
 
     def adjust(self, **changes: Any) -> Epochs:
-        """For an adapter whose framework needs other options."""
+        """Change options for an adapter whose framework needs that, and return the new epochs."""
         if any(getattr(self.options, name) != value for name, value in changes.items()):
             self.options = dataclasses.replace(self.options, **changes)
         return self.settle()
 
-    def _warn_of_surprises(self) -> None:
+    def _warn_of_costs(self) -> None:
         self.epochs.warn_of_traffic()
         if self.options.shuffle:
             self.epochs.warn_of_poor_shuffling()
@@ -113,14 +124,14 @@ class Cursor:
         return self.current.place()
 
     def upcoming(self) -> Place:
-        """Where the next `for` starts."""
+        """Return where the next `for` starts."""
         current = self.current
         if not current.begun:
             return current.start
         return self.epochs.at(current.start.epoch + 1) if self.resumed_at is None else current.place()
 
     def next_pass(self, training: bool) -> Pass:
-        """The pass that the next `for` makes. The cursor does not follow it yet."""
+        """Return the pass that the next `for` makes. The cursor does not follow it yet."""
         epochs = self.settle()
         self.ranks.expect_confirmed()
         start = epochs.arranged(self.upcoming(), training)
@@ -129,6 +140,7 @@ class Cursor:
         return Pass(epochs, start)
 
     def follow(self, current: Pass) -> Pass:
+        """Make this pass the one whose batches move the cursor."""
         if self.resumed_at is not None and self.resumed_at.epoch != current.start.epoch:
             self.resumed_at = None
         self.current = current
@@ -136,7 +148,8 @@ class Cursor:
 
     def move(self, place: Place, resumed: bool = False) -> None:
         """Make the next pass start at `place`."""
-        self.current, self.resumed_at = Pass(self.epochs, place), place if resumed else None
+        self.current = Pass(self.epochs, place)
+        self.resumed_at = place if resumed else None
 
     def catch_up(self, epoch: int) -> None:
         """Go to a trainer's epoch, unless this loader has been read, or placed by a state."""
@@ -144,11 +157,14 @@ class Cursor:
             self.move(self.epochs.at(epoch))
 
     def set_epoch(self, epoch: int, step: int) -> None:
-        epoch, step = whole_number("epoch", epoch, 0), whole_number("step", step, 0)
+        """Make the next pass this epoch. Without a `step`, a state that was loaded for it keeps its place."""
+        epoch = whole_number("epoch", epoch, 0)
+        step = whole_number("step", step, 0)
         resumed_at = self.resumed_at
         if step:
             epochs = self.settle()
-            if step > (steps := epochs.last_step(epochs.start, rank=0)):
+            steps = epochs.last_step(epochs.start, rank=0)
+            if step > steps:
                 raise UsageError(f"There is no step {step:,}: an epoch has {steps:,}.")
             self.move(epochs.at(epoch, step), resumed=True)
         elif resumed_at is None or (self.current.begun and self.current.over):

@@ -26,9 +26,9 @@ from .._order.state import (
     to_state,
 )
 from .._schema.rows import SHORT_BLOCK_ROWS, Rows
+from .cost_warnings import warn_of_blocks, warn_of_short_blocks, warn_of_traffic
 from .layout import MOST_STRETCHES, choose_layout, is_read_once, lane_layout
 from .options import Options
-from .surprises import warn_of_blocks, warn_of_short_blocks, warn_of_traffic
 
 _ARRANGEMENTS = {None: Arrangement.UNDECIDED, True: Arrangement.SHUFFLED, False: Arrangement.IN_TURN}
 
@@ -47,7 +47,7 @@ class Plan(NamedTuple):
 
 
 class Epochs:
-    """Each rank serves its own share of an epoch's positions. It is immutable.
+    """One rank's epochs, in each of which it serves its own share of the positions. It is immutable.
 
     `steps` are this rank's in a whole epoch. `served` has the features that are read. `batch_size` is the rows
     in one of this rank's batches: in all if `whole_batches`, and else in most.
@@ -56,13 +56,16 @@ class Epochs:
     batching = Batching()
 
     def __init__(self, rows: Rows, options: Options, rank: int, world_size: int) -> None:
-        self.rows, self.options, self.rank, self.world_size = rows, options, rank, world_size
+        self.rows = rows
+        self.options = options
+        self.rank, self.world_size = rank, world_size
         self.served = rows
         if options.outputs and not options.transforms:
             wanted = (names if isinstance(names, tuple) else [names] for names in options.outputs)
             self.served = rows.select(name for names in wanted for name in names)
         if options.is_global:
-            if options.batch_size % (devices := world_size * options.parts):
+            devices = world_size * options.parts
+            if options.batch_size % devices:
                 raise UsageError(
                     f"global_batch_size={options.batch_size} cannot be shared equally among {devices} ranks.",
                     f"Use a multiple of {devices}.",
@@ -86,7 +89,7 @@ class Epochs:
         return f"<Loader of {self.rows.name}: {self.steps:,} batches of {size}, {order}{ranks}>"
 
     def expect_a_batch(self) -> None:
-        """A loop over epochs without any would end well, having done nothing."""
+        """Raise if an epoch has no batch, since a loop over such epochs would end well, having done nothing."""
         if not len(self.rows):
             raise UsageError(
                 f"{self.rows.name} has no records, so an epoch would have no batch.",
@@ -112,7 +115,10 @@ class Epochs:
         return self.start._replace(epoch=epoch).at_step(step)
 
     def arranged(self, place: Place, training: bool) -> Place:
-        """With `shuffle=None`, the reader decides the order of an epoch, unless some of it has been served."""
+        """Return the place with its order decided.
+
+        With `shuffle=None`, the reader decides the order of an epoch, unless some of it has been served.
+        """
         if self.options.shuffle is None and (
             place.is_epoch_start or place.arrangement is Arrangement.UNDECIDED
         ):
@@ -120,7 +126,7 @@ class Epochs:
         return place
 
     def _before(self, appends: int) -> Epochs:
-        """The same over the rows as they were so many appends ago."""
+        """Return these epochs over the rows as they were so many appends ago."""
         if not appends:
             return self
         if appends not in self._earlier:
@@ -129,19 +135,22 @@ class Epochs:
         return self._earlier[appends]
 
     def last_step(self, place: Place, rank: int | None = None) -> int:
-        """The `step` at which the epoch of `place` ends, on this rank or another. Rank 0 has the most."""
+        """Return the `step` at which the epoch of `place` ends, on this rank or another. Rank 0 has the most."""
         epochs: Epochs = self._before(place.appends)
         return epochs._last_step(place, self.rank if rank is None else rank)
 
     def batch_sizes(self, place: Place, rank: int) -> list[int]:
-        """Every size of batch that a rank can get in the epoch of `place`. The last is that of its last batch."""
+        """Return every size of batch that a rank can get in the epoch of `place`.
+
+        The last is that of its last batch.
+        """
         epochs: Epochs = self._before(place.appends)
         run = epochs._run(place, rank)
         telling = [run.steps] if self.options.measure else [run.steps[:1], run.steps[-2:]]
         return [size for steps in telling for size in run.spans(steps)[1].tolist()]
 
     def plan(self, place: Place, worker: int = 0, workers: int = 1) -> Plan:
-        """Every `workers`th batch from `place` to the epoch's end."""
+        """Return the plan of every `workers`th batch from `place` to the epoch's end."""
         epochs: Epochs = self._before(place.appends)
         run = epochs._run(place, self.rank)
         return epochs._plan(place, run._replace(steps=run.steps[place.step + worker :: workers]))
@@ -151,6 +160,7 @@ class Epochs:
         return to_state(epochs._identity(), epochs.at(place.epoch) if place.is_epoch_start else place)
 
     def from_state(self, state: Mapping[str, Any]) -> Place:
+        """Return the place at which a saved state goes on, and raise if the state does not fit this loader."""
         saved, place = read_state(state)
         versions = enumerate(itertools.chain([self.rows], self.rows.earlier()))
         appends = next((number for number, rows in versions if digest(rows.fingerprint) == saved.data), 0)
@@ -180,7 +190,7 @@ class Epochs:
         return place
 
     def _continued(self, saved: Place) -> tuple[Stint, ...]:
-        """The stints of a saved place, ending with one that has this loader's settings."""
+        """Return the stints of a saved place, ending with one that has this loader's settings."""
         if saved.stints[-1]._replace(steps=0) == self._stint:
             return saved.stints
         if self.batching.buckets:
@@ -194,7 +204,8 @@ class Epochs:
         return *stints, self._stint
 
     def _identity(self) -> Identity:
-        data, seed = digest(self.rows.fingerprint), stored_seed(self.options.seed)
+        data = digest(self.rows.fingerprint)
+        seed = stored_seed(self.options.seed)
         return Identity(data, len(self.rows), self.options.shuffle, seed, self.batching)
 
     def _layout(self) -> Layout:
@@ -204,7 +215,7 @@ class Epochs:
         return len(self._run(place, rank).steps)
 
     def _run(self, place: Place, rank: int) -> Run:
-        """All the steps of the place's last stint."""
+        """Return all the steps of the place's last stint."""
         left = positions_left(len(self.rows), place.stints[:-1], place.in_turn)
         return run_of(left, place.stints[-1], rank, place.in_turn)
 
@@ -217,6 +228,7 @@ class Epochs:
         return Plan(rows, run, order, place.layout != EXACT or self._holds_all())
 
     def _holds_all(self) -> bool:
+        """Return whether all the rows are loaded as one window, and kept for the next epoch."""
         # Holding all of a small dataset makes each rank fetch the other ranks' shares too. That is still the
         # cheaper way for rows that are dear when they are read singly.
         footprint = self.rows.footprint
@@ -233,7 +245,7 @@ class Epochs:
 
 
 class GlobalEpochs(Epochs):
-    """Each step is the same rows on every world size."""
+    """Epochs with a `global_batch_size`, in which each step is the same rows on every world size."""
 
     def __init__(self, rows: Rows, options: Options, rank: int, world_size: int) -> None:
         super().__init__(rows, options, rank, world_size)
@@ -245,7 +257,8 @@ class GlobalEpochs(Epochs):
         return lane_layout(self.rows, self.options.buffer_bytes, self.options.batch_size)
 
     def _continued(self, saved: Place) -> tuple[Stint, ...]:
-        lanes, stretches = self.options.batch_size, saved.layout.stretches
+        lanes = self.options.batch_size
+        stretches = saved.layout.stretches
         laid_out = lanes % stretches == 0 or (stretches % lanes == 0 and stretches <= MOST_STRETCHES)
         if len(saved.stints) > 1 or saved.stints[0][:2] != self._stint[:2] or not laid_out:
             raise not_a_state("it does not fit its global_batch_size")
@@ -255,7 +268,8 @@ class GlobalEpochs(Epochs):
         return super()._run(place, 0).sliced(rank, self.world_size)
 
     def _plan(self, place: Place, run: Run) -> Plan:
-        rows, options = self.served.for_epoch(place.epoch), self.options
+        rows = self.served.for_epoch(place.epoch)
+        options = self.options
         if not place.shuffled:
             return Plan(rows, run)
         if place.layout == EXACT:

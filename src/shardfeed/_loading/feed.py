@@ -27,7 +27,6 @@ from .finisher import Convert, Finisher
 from .options import Options
 from .ranks import RankAndSize, Ranks, threads_here
 from .reader import Reader
-from .stats import Stats
 
 Batches = Generator[Any, None, None]
 
@@ -37,14 +36,30 @@ _READ_AHEAD = (
 )
 
 
+@dataclasses.dataclass
+class Stats:
+    """How long a loader's loops have waited for data."""
+
+    batches: int = 0
+    wait_seconds: float = 0.0
+    total_seconds: float = 0.0
+
+    def as_dict(self) -> dict[str, float]:
+        share = self.wait_seconds / self.total_seconds if self.total_seconds else 0.0
+        return {**dataclasses.asdict(self), "wait_share": share}
+
+
 class Feed:
     """All that a Loader and its adapters share. `options` are the user's own."""
 
     def __init__(self, rows: Rows, options: Options, ranks: Ranks) -> None:
         threads_here(options.threads)  # A wrong number is refused now.
-        self.options, self.ranks = options, ranks
-        self.cursor, self.reader = Cursor(rows, options, ranks), Reader()
-        self.stats, self._agreement = Stats(), Agreement(ranks)
+        self.options = options
+        self.ranks = ranks
+        self.cursor = Cursor(rows, options, ranks)
+        self.reader = Reader()
+        self.stats = Stats()
+        self._agreement = Agreement(ranks)
         self._evaluations: dict[tuple[Caller, RankAndSize], Epochs] = {}
 
     def serve(self, caller: Caller, convert: Convert | None = None) -> Batches:
@@ -57,12 +72,13 @@ class Feed:
         return self.read(current, convert)
 
     def begin(self, caller: Caller) -> Pass:
-        """The caller's next pass, which the cursor follows unless it is an evaluation."""
+        """Return the caller's next pass, which the cursor follows unless it is an evaluation."""
         current = self.next_pass(caller)
         self.follow(current, caller)
         return current
 
     def next_pass(self, caller: Caller) -> Pass:
+        """Return the caller's next pass, without following it."""
         if caller.unknown_trainer and self.options.shuffle is None:
             raise UsageError(
                 f"shardfeed does not know {caller.unknown_trainer}, so it cannot tell whether this loop trains.",
@@ -81,6 +97,7 @@ class Feed:
         return self.cursor.next_pass(training=caller.purpose == "train")
 
     def follow(self, current: Pass, caller: Caller) -> None:
+        """Have the cursor follow this pass, unless the caller only evaluates."""
         if self.is_moved_by(caller):
             self.cursor.follow(current)
             # A trainer that cuts its epochs short means to, also a resumed one.
@@ -98,9 +115,15 @@ class Feed:
     def read(
         self, current: Pass, convert: Convert | None = None, first: int = 0, stride: int = 1, parts: int = 1
     ) -> Batches:
-        """Every `stride`th batch of a pass, whose `step` moves as they are taken. Closing it stops the threads."""
-        epochs, stats, clock = current.epochs, self.stats, time.perf_counter
-        steps, asked = itertools.count(current.step + first + 1, stride), clock()
+        """Yield every `stride`th batch of a pass, whose `step` moves as they are taken.
+
+        Closing it stops the threads.
+        """
+        epochs = current.epochs
+        stats = self.stats
+        clock = time.perf_counter
+        steps = itertools.count(current.step + first + 1, stride)
+        asked = clock()
         plan = epochs.plan(current.start, first, stride)
         finisher = Finisher(plan.rows, epochs.options, current.start.epoch, plan.ids, plan.width_at, convert)
         with contextlib.closing(self.reader.chunks(epochs, plan, finisher, parts)) as chunks:
@@ -108,6 +131,7 @@ class Feed:
                 stats.wait_seconds += clock() - asked
                 step_before = current.step
                 try:
+                    # The loop's own target moves the pass, so that a batch costs no further statement.
                     for batch, current.step in zip(chunk.batches, steps, strict=False):
                         yield batch
                 finally:
@@ -120,7 +144,10 @@ class Feed:
         current.ran_out = True
 
     def _counted(self, current: Pass, batches: Batches, held_back: int) -> Batches:
-        """A caller that holds batches back hands the oldest to the loop when it asks for another."""
+        """Yield the batches, and count each as the loop gets it.
+
+        A caller that holds batches back hands the oldest to the loop when it asks for another.
+        """
         with contextlib.closing(batches):
             for number, batch in enumerate(batches):
                 if number >= held_back:
@@ -128,13 +155,15 @@ class Feed:
                 yield batch
         while not current.over:
             self.count(current)
-        current.ran_out, current.refusal = True, ""
+        current.ran_out = True
+        current.refusal = ""
 
     def epochs_for(self, caller: Caller) -> Epochs:
-        """The loader's own epochs, or those of an evaluation, which may differ in order and ranks."""
+        """Return the loader's own epochs, or those of an evaluation, which may differ in order and ranks."""
         if not caller.evaluates:
             return self.cursor.settle()
-        options, own_ranks = self._options_for(caller), self.ranks.now()
+        options = self._options_for(caller)
+        own_ranks = self.ranks.now()
         if caller.ranks is None:
             self.ranks.expect_confirmed()
         ranks = caller.ranks or own_ranks
@@ -152,6 +181,7 @@ class Feed:
         return self._evaluations[key]
 
     def _options_for(self, caller: Caller) -> Options:
+        """Return the options of an evaluation by this caller."""
         options = self.options
         if options.shuffle and caller.purpose != "sample":
             options = dataclasses.replace(options, shuffle=False)
@@ -159,7 +189,8 @@ class Feed:
             options = dataclasses.replace(options, keeps_order=True)
         if not caller.equal_steps:
             options = dataclasses.replace(options, equal_steps=False)
-        if options.is_global and caller.ranks == (0, 1) and (world_size := self.ranks.now()[1]) > 1:
+        _, world_size = self.ranks.now()
+        if options.is_global and caller.ranks == (0, 1) and world_size > 1:
             # A rank that reads every record still has room only for its own part of a batch.
             size = max(options.batch_size // world_size, 1)
             options = dataclasses.replace(options, unit="batch_size", batch_size=size)
@@ -167,7 +198,7 @@ class Feed:
 
 
 def sample(rows: Rows, options: Options, ids: Array, number: int = 0) -> Any:
-    """These rows as one finished batch, outside any epoch. Another `number` gives other random draws."""
+    """Return these rows as one finished batch, outside any epoch. Another `number` gives other random draws."""
     finisher = Finisher(rows, options, 0, lambda _: ids)
     with rows.explaining(ids):
         (batch,) = finisher.batches(rows.fetch(ids), [0, len(ids)], np.arange(len(ids)) + number)
@@ -175,5 +206,5 @@ def sample(rows: Rows, options: Options, ids: Array, number: int = 0) -> Any:
 
 
 def first_batch(epochs: Epochs) -> Any:
-    """The first rows as one finished batch, for an adapter to look at."""
+    """Return the first rows as one finished batch, for an adapter to look at."""
     return sample(epochs.served, epochs.options, np.arange(min(epochs.batch_size, len(epochs.served))))

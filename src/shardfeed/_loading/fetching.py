@@ -28,21 +28,28 @@ FetchJob = Callable[[], Sliceable]
 # the mean, or its layout is that of a state which was saved with a larger buffer.
 _MOST_WINDOW_SHARE = 0.6
 _SIZED_ROWS = 1 << 18
-# The next window loads faster than this one is served, by a pace, but starts late, so that first batches are soon.
-_DISK_PACE, _NETWORK_PACE, _LOADING_DELAY = 1.25, 2.5, 0.1
+# The next window loads so many times faster than this one is served. It starts only when the share `_LOADING_DELAY`
+# of it is due, so that the first batches come soon.
+_DISK_PACE = 1.25
+_NETWORK_PACE = 2.5
+_LOADING_DELAY = 0.1
+# A run that wants this share of a window's rows loads them all.
+_NEARLY_ALL = 0.9
 
 
 class DirectFetcher:
-    """Reads just the rows asked for. `waiting` runs reads that wait for a network."""
+    """A fetcher that reads just the rows asked for. `waiting` runs the reads that wait for a network."""
 
     def __init__(self, plan: Plan, waiting: Pool | None, world_size: int) -> None:
-        self._plan, self._waiting = plan, waiting
+        self._plan = plan
+        self._waiting = waiting
         self._in_place = True  # Large arrays may be read straight to where they belong in a batch.
         # On a disk, the rows in between are another rank's or worker's to read.
         self._density = 1 if plan.rows.footprint.cost.metered else 1 / (world_size * plan.run.steps.step)
 
     def _fetch(self, positions: Array) -> Sliceable:
-        rows, ids = self._plan.rows, self._plan.ids(positions)
+        rows = self._plan.rows
+        ids = self._plan.ids(positions)
         if self._in_place and (placed := rows.fetch_for_batches(ids)) is not None:
             return placed
         self._in_place = False  # Records that did not allow it once would be read twice every time.
@@ -69,7 +76,9 @@ class LoadedWindow:
         most_bytes: float = math.inf,
         relay: Relay | None = None,
     ) -> None:
-        self.rows, self.number, self._relay = rows, number, relay
+        self.rows = rows
+        self.number = number
+        self._relay = relay
         self.start, self.stop = order.window_start(number), order.window_start(number + 1)
         self._blocks = Ranges(*order.blocks(number))
         size = self._blocks.size
@@ -79,7 +88,8 @@ class LoadedWindow:
             self._kept = np.zeros(size, bool)
             self._kept[order.slots(number, wanted)] = True
             self._places = np.cumsum(self._kept) - 1
-        self._too_large, pieces = False, 1
+        self._too_large = False
+        pieces = 1
         if not (order.lone and fits_by_sharing(rows, most_bytes)):  # Pieces would each hold what they share.
             total_bytes = size * rows.footprint.row_bytes
             self._too_large = (self._real_bytes(size) if rows.footprint.uneven else total_bytes) > most_bytes
@@ -117,6 +127,7 @@ class LoadedWindow:
         return piece if self._kept is None else piece.take(np.flatnonzero(self._kept[first_slot:end_slot]))
 
     def take(self, order: BlockOrder, positions: Array) -> Fetched:
+        """Return the rows that these positions serve, waiting for the window to load if need be."""
         if self.loaded is None:
             return self.rows.fetch(order.rows(positions))
         slots = order.slots(self.number, positions)
@@ -124,14 +135,18 @@ class LoadedWindow:
 
 
 class WindowFetcher:
-    """Serves from one window while the next loads. `held` is the only window, if an earlier epoch loaded it."""
+    """A fetcher that serves from one window while the next loads.
+
+    `held` is the only window, if an earlier epoch loaded it.
+    """
 
     def __init__(
         self, plan: Plan, pool: Pool, waiting: Pool | None, buffer_bytes: int, held: LoadedWindow | None
     ) -> None:
         assert plan.order is not None
         self._rows, self._order, self._run = plan.rows, plan.order, plan.run
-        self._pool, self._eager = waiting or pool, plan.rows.footprint.cost.metered
+        self._pool = waiting or pool
+        self._eager = plan.rows.footprint.cost.metered
         self._pace = _DISK_PACE if waiting is None else _NETWORK_PACE
         self._most_bytes = buffer_bytes * (1 if plan.order.lone else _MOST_WINDOW_SHARE)
         self.current = held if held is not None and plan.order.lone and held.rows is plan.rows else None
@@ -144,8 +159,10 @@ class WindowFetcher:
         order = self._order
         number = order.window_at(position)
         start, stop = order.window_start(number), order.window_start(number + 1)
-        # A lone window is kept for later epochs, which will want other rows of it.
-        whole = order.lone or self._run.count_between(start, stop) >= 0.9 * order.blocks(number)[1].sum()
+        # An only window is kept for later epochs, which will want other rows of it.
+        whole = (
+            order.lone or self._run.count_between(start, stop) >= _NEARLY_ALL * order.blocks(number)[1].sum()
+        )
         wanted = None if whole else self._run.positions_between(start, stop)
         return LoadedWindow(
             self._rows, order, number, wanted, self._pool.threads, self._most_bytes, self._relay
@@ -166,7 +183,8 @@ class WindowFetcher:
         if self._next is not None:
             # On shared cores, loading is spread between the batches, which would otherwise wait behind it.
             done = (int(served[-1]) + 1 - window.start) / (window.stop - window.start)
-            self._next.load(self._pool, 1.0 if self._eager else self._pace * done - _LOADING_DELAY)
+            due = 1.0 if self._eager else self._pace * done - _LOADING_DELAY
+            self._next.load(self._pool, due)
         return functools.partial(self._take, parts)
 
     def _take(self, parts: list[tuple[LoadedWindow, Array]]) -> Fetched:

@@ -28,7 +28,7 @@ _COLUMN_TYPES = np.ndarray, BytesArray, RaggedArray, SparseArray
 
 
 class Finisher:
-    """Makes the batches of one pass out of fetched rows. Any thread may use it.
+    """The maker of one pass's batches, out of fetched rows. Any thread may use it.
 
     Positions in the epoch decide the random draws. `ids_at` gives their rows, and `width_at` the width that
     the batch at one is padded to. `convert` makes a framework's tensors, last of all.
@@ -43,23 +43,32 @@ class Finisher:
         width_at: Callable[[int], int] | None = None,
         convert: Convert | None = None,
     ) -> None:
-        self._rows, self._ids_at, self._width_at, self._convert = rows, ids_at, width_at, convert
-        self._output, self._transform_count = _output_maker(options), len(options.transforms)
+        self._rows = rows
+        self._ids_at = ids_at
+        self._width_at = width_at
+        self._convert = convert
+        self._output = _output_maker(options)
+        self._transform_count = len(options.transforms)
         self._transforms: Transforms | None = None
         # A parser that does the first transforms' work, and the transforms that go on from there.
         self._joining: tuple[BatchParser, Transforms] | None = None
         if options.transforms or rows.decodes:
-            from .joining import joining_parser
-            from .transforming import Transforms  # It brings the decoders and NumPy's random module.
+            # The import is late, since it brings the decoders and NumPy's random module.
+            from .transforming import Transforms, joining_parser
 
             self._transforms = Transforms(rows, options, epoch)
-            if (joining := joining_parser(rows, options)) is not None:
-                self._joining = joining[0], Transforms(rows, joining[1], epoch)
+            joining = joining_parser(rows, options)
+            if joining is not None:
+                parser, options_left = joining
+                self._joining = parser, Transforms(rows, options_left, epoch)
         # The largest size of a decoded and transformed batch that has been seen. None if none could be measured.
         self.batch_bytes: int | None = None
 
     def batches(self, fetched: Sliceable, bounds: list[int], positions: Array) -> Iterable[Any]:
-        """`bounds` are those of the batches among the rows. Raises one of `ROW_FAULTS`."""
+        """Return the finished batches, whose `bounds` among the rows are given.
+
+        A bad row raises one of `ROW_FAULTS`.
+        """
         parsed, transforms = self._parsed(fetched)
         batches: Iterable[Any]
         if transforms is None:
@@ -73,6 +82,7 @@ class Finisher:
         return batches if self._convert is None else map(self._convert, batches)
 
     def _parsed(self, fetched: Sliceable) -> tuple[Batch, Transforms | None]:
+        """Return the parsed rows, and the transforms that are left to run on them."""
         if self._joining is not None and isinstance(fetched, _core.Frames):
             # After a fault the features are parsed one by one, which tells what is wrong with which.
             with contextlib.suppress(*ROW_FAULTS):
@@ -82,7 +92,9 @@ class Finisher:
     def _transformed_batches(
         self, transforms: Transforms, parsed: Batch, fetched: Sliceable, bounds: list[int], positions: Array
     ) -> Iterable[Any]:
-        widths = self._width_at and list(map(self._width_at, positions[bounds[:-1]].tolist()))
+        widths = None
+        if self._width_at is not None:
+            widths = list(map(self._width_at, positions[bounds[:-1]].tolist()))
         batches = transforms.apply_to_chunk(parsed, bounds, positions, widths) if len(bounds) > 2 else None
         done = None if batches is None else transforms.on_chunks
         if batches is not None and done == self._transform_count:
@@ -93,8 +105,9 @@ class Finisher:
         )
 
     def _measured(self, batches: Iterable[Any]) -> Iterable[Any]:
-        """The first batch of a chunk stands for the others."""
-        first = next(others := iter(batches))
+        """Return the same batches, and note the size of the first, which stands for the others."""
+        others = iter(batches)
+        first = next(others)
         if isinstance(first, dict) and all(isinstance(column, _COLUMN_TYPES) for column in first.values()):
             self.batch_bytes = max(self.batch_bytes or 1, sum(map(column_bytes, first.values())))
         return batches if isinstance(batches, list) else itertools.chain([first], others)
@@ -110,9 +123,10 @@ class Finisher:
         stop: int,
         width: int | None,
     ) -> Any:
-        """One batch, decoded and transformed. If damage is skipped, it is made again without the damaged row."""
+        """Return one batch, decoded and transformed. If damage is skipped, it is made again without the damaged row."""
         assert self._transforms is not None
-        rows, positions = self._rows, positions[start:stop]
+        rows = self._rows
+        positions = positions[start:stop]
         kept: slice | Array = slice(None)
         while True:
             try:
@@ -126,7 +140,8 @@ class Finisher:
                 warn(f"Left out of its batch: {rows.explain(fault, self._ids_at(positions)).problem}")
                 kept = tried[tried != fault.row]
                 afresh = rows.parse(fetched.slice(start, stop))
-                parsed, done = {name: column[kept] for name, column in afresh.items()}, None
+                parsed = {name: column[kept] for name, column in afresh.items()}
+                done = None
                 transforms = self._transforms
 
 
@@ -135,6 +150,7 @@ def _cut(parsed: Batch, bounds: list[int]) -> list[Batch]:
 
 
 def _output_maker(options: Options) -> Callable[[Batch], Any] | None:
+    """Return the function that takes `x` and `y` from a batch, or None if batches stay dicts."""
     outputs = options.outputs
 
     def output(batch: Batch) -> Any:

@@ -32,7 +32,7 @@ class PassEntry:
 
 
 class Ledger:
-    """It has an entry for each DataLoader iterator, under a name that no other has."""
+    """One loader's folder of entries. It has one for each DataLoader iterator, under a name that no other has."""
 
     def __init__(self) -> None:
         self._name = f"shardfeed-{os.urandom(12).hex()}"
@@ -44,7 +44,7 @@ class Ledger:
         return self._folder
 
     def read(self, name: str) -> PassEntry:
-        """It makes no file, since most loaders of a program have no part in a given DataLoader."""
+        """Return an entry. It makes no file, since most loaders of a program have no part in a given DataLoader."""
         if not os.path.exists(f"{self.folder()}/{name}"):
             return PassEntry()
         with self.entry(name) as entry:
@@ -56,20 +56,22 @@ class Ledger:
 
     @contextlib.contextmanager
     def entry(self, name: str) -> Iterator[PassEntry]:
-        """The entry, to read or change while others wait."""
+        """Yield the entry, to read or change while others wait."""
         os.makedirs(self.folder(), 0o700, exist_ok=True)
         with locked(f"{self.folder()}/{name}") as handle:
             before = os.pread(handle, os.fstat(handle).st_size, 0)
             entry = PassEntry(**json.loads(before)) if before else PassEntry()
             yield entry
             # One write that covers the old text, so that a killed worker cannot leave half of it.
-            if (after := json.dumps(asdict(entry)).encode().ljust(len(before))) != before:
+            after = json.dumps(asdict(entry)).encode().ljust(len(before))
+            if after != before:
                 os.pwrite(handle, after, 0)
 
     def relay(self, name: str, number: int, workers: int) -> Relay:
-        """That of the workers' `number`th epoch. What their epoch before last left unread goes."""
+        """Return the relay of the workers' `number`th epoch, and remove what their epoch before last left unread."""
         _remove(f"{self.folder()}/{name}-relay/{number - 2}", os.getpid())
-        os.makedirs(folder := f"{self.folder()}/{name}-relay/{number}", exist_ok=True)
+        folder = f"{self.folder()}/{name}-relay/{number}"
+        os.makedirs(folder, exist_ok=True)
         return Relay(folder, workers)
 
     def forget(self, name: str) -> None:

@@ -21,7 +21,7 @@ Outputs: TypeAlias = tuple[str | tuple[str, ...], ...]
 
 @dataclass(frozen=True)
 class Options:
-    """All but the ranks, which may be known only later."""
+    """The arguments of `Dataset.loader`, but for the ranks, which may be known only later."""
 
     batch_size: int  # In the `unit`: one rank's rows, all ranks' rows, or one rank's tokens.
     buffer_bytes: int
@@ -49,6 +49,7 @@ class Options:
 
 
 def one_size(sizes: Mapping[Unit, int | None], bucket_by: str | None) -> tuple[Unit, int]:
+    """Return the one way of sizing a batch that was given, and its size."""
     given = [(unit, size) for unit, size in sizes.items() if size is not None]
     if len(given) != 1:
         found = listing(unit for unit, _ in given)

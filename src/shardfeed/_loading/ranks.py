@@ -7,12 +7,17 @@ import os
 import re
 import sys
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias
 
 from .._base.errors import UsageError, whole_number
 from .._base.threads import own_cores, thread_count
 
+if TYPE_CHECKING:
+    from torch.distributed import ProcessGroup
+    from torch.distributed.device_mesh import DeviceMesh
+
 RankAndSize = tuple[int, int]
+Group: TypeAlias = "ProcessGroup | DeviceMesh"
 
 # These launchers start independent jobs too, so their variables do not prove that the data should be shared.
 _LAUNCHERS = (
@@ -47,17 +52,23 @@ class Job(Protocol):
     processes: int
 
     def data_rank(self) -> RankAndSize:
-        """Processes that hold parts of one model replica are one rank."""
+        """Return this process's rank and the world size.
+
+        Processes that hold parts of one model replica are one rank.
+        """
 
     def write_note(self, key: str, text: str) -> None: ...
     def read_note(self, key: str) -> str | None: ...
 
     def collectives(self) -> int:
-        """How many this process has taken part in, or 0 if the framework does not say."""
+        """Return how many collectives this process has taken part in, or 0 if the framework does not say."""
 
 
 class Ranks:
-    """It is asked again whenever an epoch starts, since a loader is often made before the process group."""
+    """The source of a loader's rank and world size: its arguments, else an adapter, the job, or the environment.
+
+    It is asked again whenever an epoch starts, since a loader is often made before the process group.
+    """
 
     def __init__(
         self, rank: int | None, world_size: int | None, group: Any, find_job: Callable[[], Job | None]
@@ -68,7 +79,8 @@ class Ranks:
             if (rank, world_size) != (None, None):
                 raise UsageError("group says what rank and world_size are.", "Pass it or them, not both.")
             rank, world_size, self._members = _in_group(group)
-        self._rank, self._world_size = 0 if rank is None and world_size == 1 else rank, world_size
+        self._rank = 0 if rank is None and world_size == 1 else rank
+        self._world_size = world_size
         self._find_job = find_job
         self._told: RankAndSize | None = None
         self._found: RankAndSize | None = None
@@ -82,11 +94,11 @@ class Ranks:
         return self._world_size is not None
 
     def tell(self, rank_and_size: RankAndSize) -> None:
-        """For an adapter, which knows better than the process does, but not better than the arguments."""
+        """Take the ranks from an adapter, which knows better than the process does, but yields to the arguments."""
         self._told = rank_and_size
 
     def overrule(self, rank_and_size: RankAndSize) -> None:
-        """For an adapter that shares out the records of a loader with `world_size=1`."""
+        """Take the ranks from an adapter that shares out the records of a loader with `world_size=1`."""
         self._rank = self._world_size = None
         self.tell(rank_and_size)
 
@@ -101,7 +113,8 @@ class Ranks:
             found = found or (0, 1)
             rank = found[0] if rank is None else rank
             world_size = found[1] if world_size is None else world_size
-        rank, world_size = whole_number("rank", rank, 0), whole_number("world_size", world_size, 1)
+        rank = whole_number("rank", rank, 0)
+        world_size = whole_number("world_size", world_size, 1)
         if rank >= world_size:
             raise UsageError(
                 f"rank counts from 0, so it must be below world_size ({world_size}), not {rank}."
@@ -117,7 +130,7 @@ class Ranks:
         return self._found or _from_environment()
 
     def peers(self) -> tuple[Job, Sequence[int]] | None:
-        """The job, and those of its processes that must have the same loader as this one, if there are any."""
+        """Return the job, and those of its processes that must have the same loader as this one, if there are any."""
         job = None if current_worker() is not None else self._find_job()
         if job is None:
             return None
@@ -144,13 +157,13 @@ class Ranks:
 
 
 def threads_here(threads: int | None) -> int:
-    """By default, this process's part of the cores that it shares with other ranks and workers."""
+    """Return how many threads to use. The default is this process's part of the cores that ranks and workers share."""
     worker = current_worker()
     return thread_count(threads, _ranks_on_these_cores() * (1 if worker is None else worker.of))
 
 
 def _ranks_on_these_cores() -> int:
-    """How many training processes compete for the cores that this one may use."""
+    """Return how many training processes compete for the cores that this one may use."""
     if local := _number("LOCAL_WORLD_SIZE"):
         return local
     if bound := max(map(_number, _BOUND_RANKS)):
@@ -162,21 +175,22 @@ def _ranks_on_these_cores() -> int:
 
 
 def joined_torch() -> Any:
-    """`torch.distributed`, if this process has joined a group, or else None. It imports nothing."""
+    """Return `torch.distributed` if this process has joined a group, or else None. It imports nothing."""
     torch = sys.modules.get("torch.distributed")
     return torch if torch is not None and torch.is_available() and torch.is_initialized() else None
 
 
 def in_mesh(mesh: Any, axes: Iterable[int]) -> RankAndSize:
-    """Along those axes of a `DeviceMesh`, taken as one."""
+    """Return the rank and the size along those axes of a `DeviceMesh`, taken as one."""
     rank, world_size = 0, 1
     for axis in axes:
-        rank, world_size = rank * mesh.size(axis) + mesh.get_local_rank(axis), world_size * mesh.size(axis)
+        rank = rank * mesh.size(axis) + mesh.get_local_rank(axis)
+        world_size *= mesh.size(axis)
     return rank, world_size
 
 
 def _in_group(group: Any) -> tuple[int, int, Sequence[int]]:
-    """The rank, the world size, and the job's numbers for the group's processes."""
+    """Return the rank, the world size, and the job's numbers for the group's processes."""
     if hasattr(group, "get_local_rank"):
         return *in_mesh(group, range(group.ndim)), group.mesh.flatten().tolist()
     if not (callable(getattr(group, "rank", None)) and callable(getattr(group, "size", None))):
@@ -192,7 +206,7 @@ def _in_group(group: Any) -> tuple[int, int, Sequence[int]]:
 
 
 def _number(variable: str) -> int:
-    """The one that it starts with, as Slurm writes "4(x2)"; or 0."""
+    """Return the number that an environment variable starts with, as Slurm writes "4(x2)", or else 0."""
     digits = re.match(r"[0-9]{1,9}", os.environ.get(variable, ""))
     return int(digits[0]) if digits else 0
 

@@ -35,7 +35,8 @@ _CHUNK_BYTES = 10 * MiB
 _DIRECT_CHUNK_BYTES = 4 * MiB
 _MOST_CHUNK_BATCHES = 1024
 # Decoding and transforms may be slow, and their batches large. A chunk has few until some have been measured.
-_TRANSFORMED_CHUNK_BATCHES, _MOST_MEDIA_BATCHES = 4, 8
+_TRANSFORMED_CHUNK_BATCHES = 4
+_MOST_MEDIA_BATCHES = 8
 _CHUNK_SECONDS = 0.02
 WAITING_THREADS = 4
 _PATIENCE_SECONDS = 1.0  # For a transform that is stuck when its loop is left.
@@ -50,7 +51,7 @@ class Chunk(NamedTuple):
 
 
 class Reader:
-    """Reads plans. It holds rows that fit `buffer_bytes` from one epoch to the next."""
+    """The reader of a loader's plans. It holds rows that fit `buffer_bytes` from one epoch to the next."""
 
     def __init__(self) -> None:
         self._held: LoadedWindow | None = None
@@ -70,8 +71,10 @@ class Reader:
     def chunks(
         self, epochs: Epochs, plan: Plan, finisher: Finisher, parts: int = 1
     ) -> Generator[Chunk, None, None]:
-        """Each of the plan's batches comes cut into `parts`. Closing the generator stops the threads."""
-        rows, options, threads = plan.rows, epochs.options, threads_here(epochs.options.threads)
+        """Yield the plan's chunks, with each batch cut into `parts`. Closing the generator stops the threads."""
+        rows = plan.rows
+        options = epochs.options
+        threads = threads_here(options.threads)
         chunk_bytes = min(_CHUNK_BYTES, options.buffer_bytes // (4 * threads))
         if is_large(rows) and not (plan.windowed or rows.footprint.cost.waits):
             chunk_bytes = min(chunk_bytes, _DIRECT_CHUNK_BYTES)
@@ -81,7 +84,7 @@ class Reader:
             pool = stack.enter_context(Pool(threads, _PATIENCE_SECONDS))
             waiting = stack.enter_context(Pool(WAITING_THREADS)) if rows.footprint.cost.waits else None
             fetcher: DirectFetcher | WindowFetcher = DirectFetcher(plan, waiting, epochs.world_size)
-            early = 0
+            early = 0  # How many more chunks are asked for ahead of the threads, to hide a network's delay.
             # A worker reads only its own batches' rows, which it can do only without holding all the others.
             if plan.windowed and not (holds_all and plan.run.steps.step > 1 and waiting is None):
                 # With threads of their own, reads fill the gaps where parsing waits for the GIL, and the reverse.
@@ -104,17 +107,19 @@ class Reader:
                 )
                 for positions, bounds in _chunk_positions(plan, sizer, 2 * chunk_bytes)
             )
-            for chunk in pool.map(_early(jobs, early), ahead=threads + 2):
+            for chunk in pool.map(_made_ahead(jobs, early), ahead=threads + 2):
                 if holds_all and isinstance(fetcher, WindowFetcher):
                     self._held = fetcher.current
                 yield chunk
 
 
 class _ChunkSizer:
-    """Says how many batches the next chunk has. That never changes the batches, so it may go by the clock."""
+    """The judge of how many batches the next chunk has. That never changes the batches, so it may go by the clock."""
 
     def __init__(self, epochs: Epochs, plan: Plan, finisher: Finisher, chunk_bytes: int) -> None:
-        rows, self._finisher, self._chunk_bytes = plan.rows, finisher, chunk_bytes
+        rows = plan.rows
+        self._finisher = finisher
+        self._chunk_bytes = chunk_bytes
         # Smaller chunks would mean more requests where each chunk fetches its own rows.
         widened = 0 if rows.footprint.cost.metered and not plan.windowed else widening_bytes(rows)
         fitting = chunk_bytes // (epochs.batch_size * (mean_bytes(rows) + widened))
@@ -122,16 +127,14 @@ class _ChunkSizer:
         self._is_transformed = has_media(rows.schema) or bool(epochs.options.transforms)
         if has_media(rows.schema):
             # Where files differ much in size, those that were measured say nothing of the next.
-            self.most, self._unmeasured = (
-                1 if rows.footprint.uneven else min(self.most, _MOST_MEDIA_BATCHES),
-                1,
-            )
+            self.most = 1 if rows.footprint.uneven else min(self.most, _MOST_MEDIA_BATCHES)
+            self._unmeasured = 1
         elif self._is_transformed:
             self._unmeasured = min(self.most, _TRANSFORMED_CHUNK_BATCHES)
         self._batch_seconds = math.inf
 
     def note(self, batches: int, seconds: float) -> None:
-        """The quickest chunk counts, since any other may have waited for the GIL."""
+        """Note how long a chunk took. The quickest counts, since any other may have waited for the GIL."""
         self._batch_seconds = min(self._batch_seconds, seconds / batches)
 
     def batches(self) -> int:
@@ -144,7 +147,7 @@ class _ChunkSizer:
 
 
 def _cut(bounds: list[int], parts: int) -> list[int]:
-    """The bounds after each batch is cut into parts. One with too few rows makes fewer parts."""
+    """Return the bounds after each batch is cut into parts. One with too few rows makes fewer parts."""
     if parts == 1:
         return bounds
     batches = itertools.pairwise(bounds)
@@ -160,7 +163,10 @@ def _chunk(
     positions: Array,
     bounds: list[int],
 ) -> Chunk:
-    """A thread's job. After a fault it goes batch by batch, so that the good ones before it are served."""
+    """Fetch and finish one chunk, on a thread.
+
+    After a fault it goes batch by batch, so that the good ones before it are served.
+    """
     fetched = fetch()
     batches: list[Any] = []
 
@@ -173,7 +179,8 @@ def _chunk(
             if pool.stopped:
                 raise Stopped
 
-    start, began = 0, time.perf_counter()
+    start = 0
+    began = time.perf_counter()
     try:
         try:
             add(0, len(fetched), bounds)
@@ -189,8 +196,12 @@ def _chunk(
 
 
 def _chunk_positions(plan: Plan, sizer: _ChunkSizer, most_bytes: int) -> Iterator[tuple[Array, list[int]]]:
-    """The first chunks are short, so that the first batch is soon there. So are those with very large rows."""
-    first, count = 0, max(sizer.batches() // 8, 1)
+    """Yield each chunk's positions, and its batches' bounds among those.
+
+    The first chunks are short, so that the first batch is soon there. So are those with very large rows.
+    """
+    first = 0
+    count = max(sizer.batches() // 8, 1)
     while first < len(plan.run.steps):
         positions, bounds = plan.run.batches(first, first + count)
         if plan.rows.footprint.uneven and len(bounds) > 2:
@@ -199,11 +210,12 @@ def _chunk_positions(plan: Plan, sizer: _ChunkSizer, most_bytes: int) -> Iterato
                 yield plan.run.batches(first + run.start, first + run.stop)
         else:
             yield positions, bounds
-        first, count = first + count, min(2 * count, sizer.batches())
+        first += count
+        count = min(2 * count, sizer.batches())
 
 
-def _early(items: Iterator[T], count: int) -> Iterator[T]:
-    """The same items, each made `count` places before it is handed on."""
+def _made_ahead(items: Iterator[T], count: int) -> Iterator[T]:
+    """Return the same items, each made `count` places before it is handed on."""
     made = deque(itertools.islice(items, count))
     for item in items:
         made.append(item)

@@ -1,12 +1,14 @@
 """Decoding parsed rows and running a loader's transforms on them, with the random draws that belong to their place.
 
 Each call into NumPy has a fixed cost, which for a small batch is most of its time. So the transforms at the start of
-the list run once for a whole chunk, as far as that gives every batch what it would have got by itself.
+the list run once for a whole chunk, as far as that gives every batch what it would have got by itself. Where all that
+the first ones do is to join features, they are left to the parser.
 """
 
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -17,7 +19,10 @@ from .._base.draws import BatchRng
 from .._base.errors import FeatureError, RowError, SchemaError, ShardfeedError
 from .._media.pending import Draft, Pending, finished, in_the_batch, is_built_in
 from .._schema.codec import codec_of
+from .._schema.joins import BagsJoin, Join
+from .._schema.parse import BatchParser
 from .._schema.rows import Rows
+from .._schema.specs import Hashed
 from .options import Options
 
 
@@ -25,9 +30,14 @@ class Transforms:
     """The transforms of one pass. Any thread may use it."""
 
     def __init__(self, rows: Rows, options: Options, epoch: int) -> None:
-        self._rows, self._options, self._epoch = rows, options, epoch
+        self._rows = rows
+        self._options = options
+        self._epoch = epoch
         self._all: list[Any] = list(options.transforms)
-        self._built_in = [*map(is_built_in, self._all), False]
+        self._built_in = [
+            *map(is_built_in, self._all),
+            False,
+        ]  # The end of the list counts as a user's function.
         # Until the first of the user's functions, pictures can stay encoded, and rows stay what they were.
         self._leading = self._built_in.index(False)
         leading = self._all[: self._leading]
@@ -47,13 +57,13 @@ class Transforms:
 
     @property
     def on_chunks(self) -> int:
-        """How many of the transforms `apply_to_chunk` runs."""
+        """Return how many of the transforms `apply_to_chunk` runs."""
         return len(self._by_row) + len(self._pads)
 
     def apply_to_chunk(
         self, parsed: Batch, bounds: list[int], positions: Array, widths: Sequence[int] | None
     ) -> list[Batch] | None:
-        """The batches after the first transforms. None if each must be made by itself, from now on."""
+        """Return the batches after the first transforms, or None if each must be made by itself."""
         if not self._tries_chunks:
             return None
         if any(hasattr(one, "pairs_rows") for one in self._by_row) and any(at % 2 for at in bounds[:-1]):
@@ -68,9 +78,13 @@ class Transforms:
         return None
 
     def _chunk(self, parsed: Batch, positions: Array) -> Batch | None:
-        """None if a shape is ragged here that may be dense in a batch, or if a later transform would share a pass
-        over the pictures with these."""
-        draft, rng = self._draft(parsed), BatchRng(self._options.seed, self._epoch, positions)
+        """Return a whole chunk, decoded and through the transforms that go by row.
+
+        The result is None if a shape is ragged here that may be dense in a batch, or if a later transform would share a
+        pass over the pictures with these.
+        """
+        draft = self._draft(parsed)
+        rng = BatchRng(self._options.seed, self._epoch, positions)
         if any(isinstance(draft[name], RaggedArray) for name in self._open_shapes):
             return None
         for number, transform in enumerate(self._by_row):
@@ -83,12 +97,15 @@ class Transforms:
         return None if any(isinstance(chunk[name], RaggedArray) for name in pictures) else chunk
 
     def apply(self, batch: Any, positions: Array, width: int | None, done: int | None = None) -> Any:
-        """`positions` are the rows' places in the epoch. `Pad` pads to `width`.
+        """Return one batch after all the transforms.
+
+        `positions` are its rows' places in the epoch, and `Pad` pads to `width`.
 
         The batch is as it was parsed, or else it has been decoded and has been through `done` transforms.
         """
         if done is None:
-            batch, done = self._draft(batch), 0
+            batch = self._draft(batch)
+            done = 0
         if done == len(self._all):
             return batch
         rng = BatchRng(self._options.seed, self._epoch, positions)
@@ -113,6 +130,7 @@ class Transforms:
         return batch
 
     def _draft(self, parsed: Batch) -> Draft:
+        """Decode a parsed batch, but for the pictures that the first transforms can take as `Pending`."""
         if not self._held_back:
             return {**self._rows.decode(parsed)}
         held = {
@@ -123,3 +141,55 @@ class Transforms:
         waiting = {name: pictures for name, pictures in held.items() if pictures is not None}
         others = {name: column for name, column in parsed.items() if name not in waiting}
         return {**parsed, **waiting, **self._rows.decode(others)}
+
+
+class _DoneByParser:
+    """A transform that does nothing.
+
+    It keeps the place of one that the parser ran, since the later ones draw by theirs.
+    """
+
+    built_in = by_row = True
+    takes_pending = ()
+
+    def draft(self, batch: Any, rng: object) -> Any:
+        return batch
+
+
+def joining_parser(rows: Rows, options: Options) -> tuple[BatchParser, Options] | None:
+    """Return a parser that does the work of the first transforms, and the options with the work that is left.
+
+    That is possible where all that they do is to join features. Otherwise the result is None.
+    """
+    parser = getattr(rows, "parser", None)
+    if not isinstance(parser, BatchParser):
+        return None
+    for count, joins in reversed(_leading_joins(options.transforms)):
+        if (joining := parser.joining(joins)) is not None:
+            placeholders = [_DoneByParser()] * count
+            left: tuple[Any, ...] = (*placeholders, *options.transforms[count:])
+            return joining, dataclasses.replace(options, transforms=left)
+    return None
+
+
+def _leading_joins(transforms: Sequence[Any]) -> list[tuple[int, list[Join]]]:
+    """Return each count of first transforms that are only `Stack`, `Bags`, and the bags' `Hash`, with its joins."""
+    found: list[tuple[int, list[Join]]] = []
+    joins: list[Join] = []
+    hashes: dict[str, Hashed] = {}  # Of the features that no join has taken yet.
+    for count, transform in enumerate(transforms, 1):
+        if not is_built_in(transform):
+            break
+        step: Any = transform
+        if hasattr(step, "as_spec") and hashes.keys().isdisjoint(step.features):
+            hashes |= dict.fromkeys(step.features, step.as_spec)
+            continue
+        if not hasattr(step, "as_join"):
+            break
+        own = {name: hashes.pop(name) for name in step.features if name in hashes}
+        joins.append(step.as_join(own))
+        if own and not isinstance(joins[-1], BagsJoin):
+            break
+        if not hashes:
+            found.append((count, list(joins)))
+    return found

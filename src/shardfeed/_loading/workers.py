@@ -7,10 +7,10 @@ own process knows what the loop has got, so it alone decides where a pass starts
     --------------------                        -----------
     start       ---- a copy of the loader --->
       or, for persistent workers:
-    restart     ---- Entry.ordered ---------->
-                <--- Entry.restored ----------  load_state_dict   (a StatefulDataLoader resumes)
+    restart     ---- PassEntry.ordered ------>
+                <--- PassEntry.restored ------  load_state_dict   (a StatefulDataLoader resumes)
     started
-                <--- Entry.serving -----------  batches           (its first batch)
+                <--- PassEntry.serving -------  batches           (its first batch)
     got_batch, for each that the loop gets
     ran_out
 
@@ -61,7 +61,8 @@ class Workers:
     """One loader's end of the protocol. Its methods come in three groups, by where they run."""
 
     def __init__(self, feed: Feed) -> None:
-        self.feed, self._maker = feed, os.getpid()
+        self.feed = feed
+        self._maker = os.getpid()
         self._ledger = Ledger()
         self._followed: dict[str, tuple[State, Pass]] = {}  # By iterator: what workers said, and as a pass.
         self._pass: WorkerPass | None = None  # The last that was started, which is a new worker's own.
@@ -73,7 +74,7 @@ class Workers:
         ALL_WORKERS.add(self)
 
     def __getstate__(self) -> dict[str, Any]:
-        """A process that is being started shares the ledger. Any other copy goes its own way."""
+        """Share the ledger with a process that is being started. Any other copy goes its own way."""
         from multiprocessing.context import get_spawning_popen
 
         ledger = None if get_spawning_popen() is None else self._ledger
@@ -86,24 +87,25 @@ class Workers:
     # These run in the loader's own process.
 
     def start(self, worker_pass: WorkerPass) -> None:
-        """A worker is about to be made, with a copy of this."""
+        """Note the pass, since a worker is about to be made with a copy of this."""
         self._pass = worker_pass
         self._ledger.folder()  # It is settled now, so that the copies have the same.
 
     def restart(self, worker_pass: WorkerPass) -> None:
-        """Persistent workers are about to begin another pass."""
+        """Tell persistent workers where their next pass starts."""
         cursor = self.feed.cursor
         self._followed.pop(worker_pass.name, None)
         ordered = cursor.epochs.to_state(cursor.upcoming())
         self._ledger.write(worker_pass.name, PassEntry(worker_pass.number, worker_pass.caller, ordered))
 
     def started(self, worker_pass: WorkerPass) -> None:
-        """If the workers have been given states, the loader goes where they are."""
+        """Move the loader to where the workers are, if they have been given states."""
         if (restored := self._ledger.read(worker_pass.name).restored) is not None:
             self.feed.cursor.load_state_dict(restored)
             self.feed.cursor.move(self.feed.cursor.place(), resumed=True)
 
     def got_batch(self, worker_pass: WorkerPass) -> None:
+        """Count one more batch that the DataLoader has given to the loop."""
         known = self._followed.get(worker_pass.name) if worker_pass.counted else None
         current = self._follow(worker_pass) if known is None else known[1]
         if current is None or worker_pass.got <= worker_pass.caller.holds_back:
@@ -116,15 +118,16 @@ class Workers:
 
     def ran_out(self, worker_pass: WorkerPass) -> None:
         if (current := self._follow(worker_pass)) is not None:
-            current.ran_out, current.refusal = True, ""
+            current.ran_out = True
+            current.refusal = ""
 
     def ended(self, name: str) -> None:
-        """The iterator's workers are gone."""
+        """Forget an iterator whose workers are gone."""
         self._followed.pop(name, None)
         self._ledger.forget(name)
 
     def _follow(self, worker_pass: WorkerPass) -> Pass | None:
-        """The epoch that the workers are serving from this loader, if they are. The cursor goes to a new one."""
+        """Return the epoch that the workers are serving from this loader, if they are. The cursor goes to a new one."""
         serving = self._ledger.read(worker_pass.name).serving
         if serving is None:
             return None
@@ -145,7 +148,7 @@ class Workers:
         self._was_placed = current_worker() is not None
 
     def state_dict(self) -> State:
-        """A worker knows only its own last batch, and adds the DataLoader's count at that one."""
+        """Return the state. A worker knows only its own last batch, and adds the DataLoader's count at that one."""
         cursor = self.feed.cursor
         if current_worker() is None:
             return cursor.state_dict()
@@ -156,7 +159,10 @@ class Workers:
         return {**state, "turn": self._turn + current.step - current.start.step}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Of the states that the workers load, the furthest counts. All load before any is asked for a batch."""
+        """Load a state, and in a worker also tell the others of it.
+
+        Of the states that the workers load, the furthest counts. All load before any is asked for a batch.
+        """
         cursor = self.feed.cursor
         cursor.load_state_dict(state)
         if current_worker() is not None and self._pass is not None:
@@ -170,11 +176,14 @@ class Workers:
 
     @property
     def made_here(self) -> bool:
-        """Whether this process made the loader. One that a worker has made knows nothing of the others."""
+        """Return whether this process made the loader. One that a worker has made knows nothing of the others."""
         return self._maker == os.getpid()
 
     def batches(self, worker: Worker, fetcher: object, convert: Convert | None, in_turns: bool) -> Batches:
-        """This worker's batches of an epoch. `fetcher` is an object that lasts for one pass of the DataLoader."""
+        """Return this worker's batches of an epoch.
+
+        `fetcher` is an object that lasts for one pass of the DataLoader.
+        """
         if self._pass is None:
             raise UsageError(
                 "This worker was not started by a PyTorch DataLoader that shardfeed knows.",
@@ -188,15 +197,19 @@ class Workers:
 
     def _begin(self, worker_pass: WorkerPass, new_pass: bool) -> None:
         """Put this copy's cursor where the pass starts, as far as the other workers have told yet."""
-        cursor, entry = self.feed.cursor, self._ledger.read(worker_pass.name)
+        cursor = self.feed.cursor
+        entry = self._ledger.read(worker_pass.name)
         self._turn = 0
         if not new_pass:
             cursor.resumed_at = None
             return
         if entry.ordered is not None:
             caller = Caller(*entry.caller)
-            caller = caller._replace(ranks=caller.ranks and tuple(caller.ranks))  # type: ignore[arg-type]
-            worker_pass.number, worker_pass.caller = entry.number, caller
+            if caller.ranks is not None:  # JSON has made a list of the pair.
+                rank, world_size = caller.ranks
+                caller = caller._replace(ranks=(rank, world_size))
+            worker_pass.number = entry.number
+            worker_pass.caller = caller
         if entry.restored is not None:
             cursor.load_state_dict(entry.restored)
             self._turn = entry.turn
@@ -210,7 +223,8 @@ class Workers:
     ) -> Batches:
         if new_pass:
             self._begin(worker_pass, new_pass)  # Another worker may have loaded a further state since.
-        current, self._was_placed = self.feed.begin(worker_pass.caller), False
+        current = self.feed.begin(worker_pass.caller)
+        self._was_placed = False
         serving = current.epochs.to_state(current.start)
         with self._ledger.entry(worker_pass.name) as entry:
             is_latest = new_pass or entry.serving is None or entry.serving["epoch"] < serving["epoch"]

@@ -23,11 +23,14 @@ _PIECE_ROWS = 1 << 20
 
 
 class Buckets(NamedTuple):
+    """A dataset's rows, sorted into buckets by their lengths."""
+
     numbers: Array  # Each row's bucket.
     widths: Array  # Each bucket's longest row. They rise.
 
 
 def find_buckets(lengths: Array, most: int | None) -> Buckets:
+    """Sort rows into buckets of about one length. With `most`, neighbours are merged until there are only so many."""
     bounds = [0]
     while bounds[-1] < int(lengths.max(initial=0)):
         bounds.append(bounds[-1] + 1 + bounds[-1] // _GROWTH)
@@ -47,11 +50,15 @@ def find_buckets(lengths: Array, most: int | None) -> Buckets:
 
 
 def _least_padding(counts: Array, widths: Array, most: int) -> Array:
-    """The `most` widths that pad these buckets least."""
+    """Return the `most` widths that pad these buckets least, by dynamic programming.
+
+    After `k` rounds, `best[j]` is the fewest padded values with which `k + 1` widths cover the buckets up to `j`.
+    """
     before = offsets_of(counts).astype(np.float64)
     # costs[i, j] is for the buckets from i to j as one.
     costs = np.where(np.tri(len(counts), k=-1, dtype=bool), np.inf, (before[1:] - before[:-1, None]) * widths)
-    best, choices = costs[0], []
+    best = costs[0]
+    choices = []
     for _ in range(most - 1):
         totals = best[:-1, None] + costs[1:]
         best = totals.min(axis=0)
@@ -63,7 +70,10 @@ def _least_padding(counts: Array, widths: Array, most: int) -> Array:
 
 
 class BucketSteps(NamedTuple):
-    """Step `s` is `sequence[starts[s]:starts[s + 1]]`, and `buckets[s]` is that of its longest row."""
+    """The rows of an epoch, cut into steps.
+
+    Step `s` is `sequence[starts[s]:starts[s + 1]]`, and `buckets[s]` is that of its longest row.
+    """
 
     sequence: Array
     starts: Array
@@ -71,9 +81,10 @@ class BucketSteps(NamedTuple):
 
 
 def leftover_steps(counts: Array, capacities: Array) -> tuple[list[int], list[int]]:
-    """The size and the bucket of each step that is cut from what fills no step of its own bucket."""
+    """Return the size and the bucket of each step that is cut from what fills no step of its own bucket."""
     ends = (counts % capacities)[::-1].cumsum()
-    sizes, buckets, done = [], [], 0
+    sizes, buckets = [], []
+    done = 0
     while len(ends) and done < ends[-1]:
         buckets.append(len(counts) - 1 - int(ends.searchsorted(done, "right")))
         sizes.append(min(int(capacities[buckets[-1]]), int(ends[-1]) - done))
@@ -82,20 +93,34 @@ def leftover_steps(counts: Array, capacities: Array) -> tuple[list[int], list[in
 
 
 def plan_steps(arriving: Array, numbers: Array, capacities: Array, key: int | None) -> BucketSteps:
-    """For the rows `arriving`, whose buckets are `numbers`. A step has its bucket's capacity, but for the last."""
+    """Cut the rows `arriving`, whose buckets are `numbers`, into steps.
+
+    A step has its bucket's capacity, but for the last. `key` shuffles the steps that are cut from what is left over.
+    With a capacity of 2 for both buckets:
+
+        arriving   a b c d e f
+        numbers    0 1 1 0 0 1
+        steps      [b c] [a d] [f e]      the full ones as they fill, and then the rest from the longest down
+    """
     counts = np.bincount(numbers, minlength=len(capacities))
-    waiting, firsts, full = numbers.argsort(kind="stable"), offsets_of(counts)[:-1], counts // capacities
+    waiting = numbers.argsort(kind="stable")  # The places in `arriving`, bucket by bucket.
+    firsts = offsets_of(counts)[:-1]
+    full = counts // capacities
+    # The full steps. Each starts somewhere in `waiting`, and comes when its last row has arrived.
     buckets = np.repeat(np.arange(len(counts)), full)
     starts = firsts[buckets] + expand_ranges(0 * full, full) * capacities[buckets]
     filled = waiting[starts + capacities[buckets] - 1].argsort()
     starts, buckets = starts[filled], buckets[filled]
+    # The steps of what is left over.
     left = waiting[expand_ranges((firsts + full * capacities)[::-1], (counts % capacities)[::-1])]
     left_sizes, left_buckets = (np.array(values, np.int64) for values in leftover_steps(counts, capacities))
     turns = np.arange(len(left_sizes))
     if key is not None and len(turns) > 1:
         turns[:-1] = _core.permute(turns[:-1], len(turns) - 1, key)
-    sizes, sequence = np.concatenate([capacities[buckets], left_sizes[turns]]), np.empty_like(arriving)
-    bounds, step = offsets_of(sizes), max(_PIECE_ROWS // int(capacities.max(initial=1)), 1)
+    sizes = np.concatenate([capacities[buckets], left_sizes[turns]])
+    bounds = offsets_of(sizes)
+    sequence = np.empty_like(arriving)
+    step = max(_PIECE_ROWS // int(capacities.max(initial=1)), 1)
     for first in range(0, len(starts), step):
         some = slice(first, min(first + step, len(starts)))
         rows = waiting[expand_ranges(starts[some], sizes[some])]
@@ -106,29 +131,32 @@ def plan_steps(arriving: Array, numbers: Array, capacities: Array, key: int | No
 
 
 def steps_in_order(rows: Array, numbers: Array, size: int) -> BucketSteps:
-    """Steps of `size` rows, taken as they come, for results that must line up with the records."""
+    """Return steps of `size` rows, taken as they come, for results that must line up with the records."""
     starts = np.arange(0, len(rows), size)
     buckets = np.maximum.reduceat(numbers, starts) if len(rows) else numbers
     return BucketSteps(rows, np.append(starts, len(rows)), buckets)
 
 
 def topped_up(steps: BucketSteps, fewest: int) -> BucketSteps:
-    """With rows moved from the largest steps to the last until it has `fewest`, so that every rank gets one."""
-    sizes, buckets = np.diff(steps.starts), steps.buckets.copy()
+    """Move rows from the largest steps to the last until it has `fewest`, so that every rank gets one."""
+    sizes = np.diff(steps.starts)
+    buckets = steps.buckets.copy()
     if not len(sizes) or sizes[-1] >= fewest:
         return steps
     moved: list[int] = []
     for donor in (-sizes).argsort(kind="stable")[:fewest]:
-        if (given := min(fewest - sizes[-1], sizes[donor] - fewest)) > 0:
+        given = min(fewest - sizes[-1], sizes[donor] - fewest)
+        if given > 0:
             moved += range(steps.starts[donor + 1] - given, steps.starts[donor + 1])
-            sizes[donor], sizes[-1] = sizes[donor] - given, sizes[-1] + given
+            sizes[donor] -= given
+            sizes[-1] += given
             buckets[-1] = max(buckets[-1], buckets[donor])
     sequence = np.concatenate([np.delete(steps.sequence, moved), steps.sequence[moved]])
     return BucketSteps(sequence, offsets_of(sizes), buckets)
 
 
 def with_step_count(steps: BucketSteps, count: int, fewest: int) -> BucketSteps:
-    """Exactly `count` steps of at least `fewest` rows, made by halving the largest.
+    """Return exactly `count` steps of at least `fewest` rows, made by halving the largest.
 
     Steps beyond the count are dropped. So this is only for rows that are redrawn, which come round again.
     """
@@ -152,7 +180,10 @@ class ListedOrder(BlockOrder):
     """
 
     def __init__(self, sequence: Array, first: int, size: int, window_rows: int | None) -> None:
-        self._sequence, self._first, self._size, self.lone = sequence, first, size, window_rows is None
+        self._sequence = sequence
+        self._first = first
+        self._size = size
+        self.lone = window_rows is None
         self._window_rows = window_rows or max(size, 1)
         self._tables = functools.lru_cache(3)(self._make_tables)
 
@@ -165,7 +196,7 @@ class ListedOrder(BlockOrder):
         return (position - self._first) // self._window_rows
 
     def _make_tables(self, window: int) -> tuple[Array, Array]:
-        """Its rows in rising order, and for each of its positions, which of those it serves."""
+        """Return its rows in rising order, and for each of its positions, which of those it serves."""
         rows = self._sequence[window * self._window_rows :][: self._window_rows]
         rising = rows.argsort()
         slots = np.empty(len(rows), np.min_scalar_type(len(rows)))

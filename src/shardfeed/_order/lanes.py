@@ -23,6 +23,7 @@ import bisect
 import functools
 import itertools
 import threading
+from typing import NamedTuple
 
 import numpy as np
 
@@ -32,8 +33,17 @@ from .._base.keys import LANES, derive_key
 from .order import BlockOrder, Layout
 
 
+class _WindowTables(NamedTuple):
+    """What turns a position into a slot of one loaded window. A lane has `n` rows in that window."""
+
+    served: int  # How many rows a lane has served before it.
+    slots: Array  # (this rank's lanes * n,): where each lane's rows are in the loaded window.
+    picks: Array  # (2 * n,): the permutations of a lane's rows, each twice, so that a lane can begin anywhere in one.
+    places: Array  # (n,): the place in `picks` of each row that a lane serves.
+
+
 class LaneOrder(BlockOrder):
-    """As one rank sees it. Positions are global, and come as that rank's whole slices of steps.
+    """The order of the lanes, as one rank sees it. Positions are global, and come as that rank's whole slices of steps.
 
     With 1/n of the lanes it has room for n of the layout's windows at once, so it reads longer blocks.
     """
@@ -41,17 +51,26 @@ class LaneOrder(BlockOrder):
     def __init__(
         self, size: int, layout: Layout, batch_size: int, seed: int, epoch: int, rank: int, world_size: int
     ) -> None:
-        self._size, self._batch_size, self._windows, self._span = size, batch_size, layout.windows, world_size
+        self._size = size
+        self._batch_size = batch_size
+        self._windows = layout.windows
+        self._span = world_size  # The layout's windows that this rank loads as one.
+        self._loads = -(-layout.windows // world_size)  # This rank's windows. One more holds the leftovers.
         self._lanes = lanes = min(batch_size, layout.stretches)
         self._width = batch_size // lanes  # The rows that a lane serves in one step.
         self._key = key = derive_key(LANES, seed, epoch)
         self._steps, self._rest = divmod(size, batch_size)
-        self._loads, bands = -(-layout.windows // world_size), layout.stretches // lanes
+        self._turn = derive_key(key, 0) % size  # All rows are rotated by so many.
+
+        # Each of these is (bands,). In the module's example, a band has 3 steps and a stretch 3 rows.
+        bands = layout.stretches // lanes
         self._band_steps = np.diff(_core.scale(np.arange(bands + 1), self._steps, bands))
         self._lengths = self._band_steps * self._width  # Of a stretch in each band.
-        self._phases = np.arange(bands) * layout.windows // bands
-        self._turn = derive_key(key, 0) % size
+        self._phases = (
+            np.arange(bands) * layout.windows // bands
+        )  # So that the bands round up in different windows.
 
+        # Each of these is (stretches + 1,): the leftover rows before each stretch, and its first row.
         gaps = _core.scale(np.arange(layout.stretches + 1), self._rest, layout.stretches)
         starts = offsets_of(np.repeat(self._lengths, lanes)) + gaps
         self._leftovers = expand_ranges(starts[1:] - np.diff(gaps), np.diff(gaps))
@@ -61,17 +80,20 @@ class LaneOrder(BlockOrder):
         mine, self._lane_of_slot = np.unique(own_slots // self._width, return_inverse=True)
         self._place_in_lane = own_slots % self._width
         dealt = [_core.permute(mine, lanes, derive_key(key, 1, band)) + band * lanes for band in range(bands)]
+        # Each of these is (this rank's lanes, bands). In the example, rank 0 has the stretches [[0, 3]], which
+        # start at the rows [[0, 9]]. A shift says where in its stretch a lane begins.
         stretches = np.stack(dealt, axis=1)
-        self._starts = starts[stretches]  # (this rank's lanes, bands)
+        self._starts = starts[stretches]
         self._shifts = _core.permute(stretches.ravel(), 2**60, derive_key(key, 2)).reshape(stretches.shape)
 
         # All lanes share a window's permutation. Each begins at another place in it, so a step spans all bands.
         shortest = int((self._band_steps // layout.windows).sum()) * self._width
         self._leads = _core.scale(_core.permute(mine, lanes, derive_key(key, 3)), shortest, lanes)
-        self._tables, self._making = functools.lru_cache(2)(self._make_tables), threading.Lock()
+        self._tables = functools.lru_cache(2)(self._make_tables)
+        self._making = threading.Lock()
 
     def _taken(self, window: int) -> Array:
-        """How many rows of its stretch in each band a lane has served before this window of the layout."""
+        """Return how many rows of its stretch in each band a lane has served before this window of the layout."""
         steps: Array = (min(window, self._windows) * self._band_steps + self._phases) // self._windows
         return steps * self._width
 
@@ -84,7 +106,11 @@ class LaneOrder(BlockOrder):
         return bisect.bisect_right(range(self._loads + 1), position, key=self.window_start) - 1
 
     def _pieces(self, window: int) -> tuple[Array, Array]:
-        """Its blocks lane by lane, each in four pieces, as it may wrap round its stretch and round the data."""
+        """Return the starts and lengths of a window's blocks, lane by lane.
+
+        Each block is in four pieces, as it may wrap round its stretch and round the data. So both results are (this
+        rank's lanes, bands, 2, 2), flattened, and most pieces are empty.
+        """
         before = self._taken(window * self._span)
         wanted = self._taken((window + 1) * self._span) - before
         first = (self._shifts + before) % self._lengths
@@ -102,27 +128,28 @@ class LaneOrder(BlockOrder):
         rising = starts.argsort()
         return starts[rising], lengths[rising]
 
-    def _make_tables(self, window: int) -> tuple[int, Array, Array, Array]:
-        """Four things: how many rows a lane has served before it; the slots of each lane's rows; the permutations,
-        each twice; and the place in those of each row that a lane serves."""
+    def _make_tables(self, window: int) -> _WindowTables:
         starts, lengths = self._pieces(window)
-        rising, firsts = starts.argsort(), np.empty_like(starts)
+        rising = starts.argsort()
+        firsts = np.empty_like(starts)  # Each piece's first slot in the loaded window.
         firsts[rising] = offsets_of(lengths[rising])[:-1]
         numbers = range(window * self._span, min((window + 1) * self._span, self._windows) + 1)
         taken = [self._taken(number) for number in numbers]
         bases = offsets_of(taken[-1] - taken[0])[:-1] - taken[0]
-        picks, places, count = [], [], 0
+        picks, places = [], []
+        count = 0
         for number, (before, after) in zip(numbers, itertools.pairwise(taken), strict=False):
             rows = expand_ranges(bases + before, after - before)
             steps = np.arange(len(rows))
-            picks += 2 * [rows[_core.permute(steps, len(rows), derive_key(self._key, 4, number))]]
+            permuted = rows[_core.permute(steps, len(rows), derive_key(self._key, 4, number))]
+            picks += [permuted, permuted]
             places.append(steps + count)
             count += 2 * len(rows)
         # It has an entry for each row, so it is made in its own small type: fresh pages cost more than the sums.
         offsets = offsets_of(lengths)
         slots = np.arange(offsets[-1], dtype=np.min_scalar_type(-offsets[-1] - 1))
         slots += (firsts - offsets[:-1]).astype(slots.dtype).repeat(lengths)
-        return int(taken[0].sum()), slots, np.concatenate(picks), np.concatenate(places)
+        return _WindowTables(int(taken[0].sum()), slots, np.concatenate(picks), np.concatenate(places))
 
     def slots(self, window: int, positions: Array) -> Array:
         if window == self._loads:

@@ -6,6 +6,14 @@ and saved loader states depend on its exact results.
 The rows are cut into K equal stretches, and each stretch into one block for each window. A window takes one
 block from every stretch, so it samples the whole dataset, and is permuted inside. One window with one
 stretch is an exact permutation.
+
+For 12 rows, 2 stretches and 3 windows, before the random shifts:
+
+    rows       0 1 | 2 3 | 4 5 || 6 7 | 8 9 | 10 11
+    stretch           0        ||        1
+    window      0  |  1  |  2  ||  0  |  1  |   2
+
+The epoch begins with the rows 0, 1, 6 and 7 in a random order, which take two reads.
 """
 
 from __future__ import annotations
@@ -21,6 +29,8 @@ from .._base.keys import SHUFFLE, derive_key
 
 
 class Layout(NamedTuple):
+    """How an epoch's rows are cut into windows and stretches. The default is an exact shuffle."""
+
     windows: int = 1
     stretches: int = 1
     in_sequence: bool = False  # Each stretch gives its blocks one after another, from a random start.
@@ -30,15 +40,23 @@ EXACT = Layout()
 
 
 class Ranges:
-    """Runs of consecutive numbers, end to end. An index counts through them from 0."""
+    """Runs of consecutive numbers, end to end. An index counts through them from 0.
+
+    For example:
+
+        Ranges(starts=[5, 20], lengths=[2, 3])    # The indices 0 to 4 are the numbers 5, 6, 20, 21 and 22.
+    """
 
     def __init__(self, starts: Array, lengths: Array) -> None:
-        self.starts, self.lengths, self.offsets = starts, lengths, offsets_of(lengths)
-        self.size, self._shifts = int(self.offsets[-1]), starts - self.offsets[:-1]
+        self.starts = starts
+        self.lengths = lengths
+        self.offsets = offsets_of(lengths)
+        self.size = int(self.offsets[-1])
+        self._shifts = starts - self.offsets[:-1]
 
     @classmethod
     def covering(cls, starts: Array, stops: Array) -> Ranges:
-        """The numbers that lie in any of these ranges, each once and rising. No range is empty."""
+        """Return the numbers that lie in any of these ranges, each once and rising. No range is empty."""
         # Sorted apart, the two lists still show every gap: there, all that have started have also stopped.
         starts, stops = np.sort(starts), np.sort(stops)
         gaps = np.flatnonzero(starts[1:] > stops[:-1])
@@ -46,18 +64,19 @@ class Ranges:
         return cls(starts, stops - starts)
 
     def index_of(self, numbers: Array) -> Array:
-        """The inverse of `at`, for rising runs that hold these numbers."""
+        """Return the indices of these numbers, which is the inverse of `at`. The runs must rise, and hold them all."""
         runs = 0 if len(self.starts) == 1 else self.starts.searchsorted(numbers, "right") - 1
         indices: Array = numbers - self._shifts[runs]
         return indices
 
     def at(self, indices: Array) -> Array:
+        """Return the numbers at these indices."""
         runs = 0 if len(self.starts) == 1 else self.offsets.searchsorted(indices, "right") - 1
         numbers: Array = indices + self._shifts[runs]
         return numbers
 
     def between(self, first: int, stop: int) -> Array:
-        """The numbers at all the indices from `first` to `stop`."""
+        """Return the numbers at all the indices from `first` to `stop`."""
         edges = self.offsets.clip(first, stop)
         return expand_ranges(edges[:-1] + self._shifts, np.diff(edges))
 
@@ -72,23 +91,28 @@ class BlockOrder(ABC):
 
     @abstractmethod
     def window_start(self, window: int) -> int:
-        """The position at which a window starts."""
+        """Return the position at which a window starts."""
 
     @abstractmethod
     def window_at(self, position: int) -> int: ...
 
     @abstractmethod
     def blocks(self, window: int) -> tuple[Array, Array]:
-        """The first row and the length of each of a window's blocks, in rising order."""
+        """Return the first row and the length of each of a window's blocks, in rising order."""
 
     @abstractmethod
     def slots(self, window: int, positions: Array) -> Array:
-        """For positions in one window: which of its rows, counted through its blocks, each one serves."""
+        """Return the slot of each position in one window.
+
+        A slot says which of the window's rows it serves, counted through the window's blocks.
+        """
 
     def rows(self, positions: Array) -> Array:
-        """For rising positions."""
-        if not len(positions) or self.lone:
-            return self.slots(0, positions) if self.lone else positions
+        """Return the rows that these rising positions serve."""
+        if self.lone:
+            return self.slots(0, positions)
+        if not len(positions):
+            return positions
         pieces = []
         for window in range(self.window_at(int(positions[0])), self.window_at(int(positions[-1])) + 1):
             low, high = positions.searchsorted([self.window_start(window), self.window_start(window + 1)])
@@ -97,13 +121,17 @@ class BlockOrder(ABC):
 
 
 class Order(BlockOrder):
+    """The shuffle of one epoch, as this module's opening draws it."""
+
     def __init__(self, size: int, layout: Layout, seed: int, epoch: int) -> None:
-        self.size, self.layout, self.lone = size, layout, layout.windows == 1
+        self.size = size
+        self.layout = layout
+        self.lone = layout.windows == 1
         self._key = derive_key(SHUFFLE, seed, epoch)
         self._window_size, self._longer_windows = divmod(size, layout.windows)
 
     def window_start(self, window: int) -> int:
-        """Sizes differ by one at most, so the last is as good as any."""
+        """Return the position at which a window starts. Sizes differ by one at most, so the last is as good as any."""
         return window * self._window_size + min(window, self._longer_windows)
 
     def window_at(self, position: int) -> int:
@@ -116,6 +144,7 @@ class Order(BlockOrder):
         windows, stretches, in_sequence = self.layout
         if windows == 1:
             return np.array([0]), np.array([self.size])
+        # Each of these has an entry for each stretch. A stretch is `windows` blocks of one length.
         cuts = _core.scale(np.arange(stretches + 1), self._window_size, stretches)
         lengths = np.diff(cuts)
         turn = window
@@ -123,11 +152,12 @@ class Order(BlockOrder):
             turn = int(_core.permute(np.array([window]), windows, derive_key(self._key, 1))[0])
         shifts = _core.permute(np.arange(stretches), 2**60, derive_key(self._key, 2))
         starts = cuts[:-1] * windows + (shifts + turn) % windows * lengths
-        if window < self._longer_windows:
+        if window < self._longer_windows:  # It also gets one of the rows that fill no block.
             starts, lengths = np.append(starts, windows * self._window_size + window), np.append(lengths, 1)
         # Turning all rows by a random amount moves the blocks' edges in every epoch.
         starts = (starts + derive_key(self._key, 3) % self.size) % self.size
-        if (overhang := int((starts + lengths).max()) - self.size) > 0:
+        overhang = int((starts + lengths).max()) - self.size
+        if overhang > 0:  # The block that runs past the last row goes on at row 0.
             lengths[(starts + lengths).argmax()] -= overhang
             starts, lengths = np.append(starts, 0), np.append(lengths, overhang)
         rising = starts.argsort()

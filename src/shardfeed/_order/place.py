@@ -19,7 +19,11 @@ class Arrangement(enum.IntEnum):
 
 
 class Place(NamedTuple):
-    """`stints` are what has been served of the epoch. The last has the loader's own settings."""
+    """A point in a loader's epochs.
+
+    A stint is some steps that were taken with one world size and batch size. `stints` are what has been served of the
+    epoch, and the last has the loader's own settings.
+    """
 
     epoch: int
     arrangement: Arrangement
@@ -29,7 +33,10 @@ class Place(NamedTuple):
 
     @property
     def step(self) -> int:
-        """After a change of world size or batch size, steps count from that change."""
+        """Return the steps that have been taken.
+
+        After a change of world size or batch size, they count from that change.
+        """
         return self.stints[-1].steps
 
     @property

@@ -19,7 +19,7 @@ _PRECISION = 2**40
 
 
 def rows_before(rates: Sequence[Fraction], epoch: int) -> list[int]:
-    """How many rows each dataset has given before this epoch, at these mean rows for each epoch.
+    """Return how many rows each dataset has given before this epoch, at these mean rows for each epoch.
 
     Every epoch takes the whole part of each rate. The rows that this leaves unfilled go to the datasets in
     proportion to their fractions. So rates of 99.6 and 0.4 give 100 and 0, then 99 and 1, and 2 in five epochs.
@@ -31,7 +31,10 @@ def rows_before(rates: Sequence[Fraction], epoch: int) -> list[int]:
 
 
 def _shared_out(total: int, weights: list[int]) -> list[int]:
-    """By halves, since rounding each share alone could make one fall when the total grows."""
+    """Divide `total` in proportion to the weights.
+
+    It goes by halves, since rounding each share alone could make one fall when the total grows.
+    """
     if not total or len(weights) == 1:
         return [total] * len(weights)
     first, second = weights[: len(weights) // 2], weights[len(weights) // 2 :]
@@ -44,13 +47,17 @@ def repeats(size: int, times: int) -> list[Selection]:
 
 
 def fixed_rest(size: int, count: int, key: int) -> list[Selection]:
-    """The rows that whole repeats leave of `count`, as one random subset."""
+    """Return the rows that whole repeats leave of `count`, as one random subset."""
     return [RandomSubset(size, count % size, key)] if count % size else []
 
 
 def stream(size: int, wanted: range, run: int, key: int) -> list[Selection]:
-    """A stretch of an endless stream that goes through all `size` rows, in runs and in a new order each time."""
-    (first, start), (last, stop) = divmod(wanted.start, size), divmod(wanted.stop, size)
+    """Return the part `wanted` of an endless stream of rows.
+
+    The stream goes through all `size` rows again and again, in runs, and in a new order each time.
+    """
+    first, start = divmod(wanted.start, size)
+    last, stop = divmod(wanted.stop, size)
 
     def of_round(number: int, rows: range) -> Selection:
         return within(Runs(size, run, derive_key(key, number)), Span(rows))
@@ -71,7 +78,9 @@ class Weighted(Selection):
     """
 
     def __init__(self, totals: Array, size: int, key: int, epoch: int) -> None:
-        self._totals, self.size, self._key = totals, size, key
+        self._totals = totals
+        self.size = size
+        self._key = key
         self._phase = epoch * GOLDEN_STEP % 1
         self.signature = repr(("weighted", _core.crc32c(as_bytes(totals)), size, key, epoch))
 
@@ -87,7 +96,9 @@ class Permuted(Selection):
     """All positions, in a random order."""
 
     def __init__(self, size: int, key: int) -> None:
-        self.size, self._key, self.signature = size, key, repr(("permuted", size, key))
+        self.size = size
+        self._key = key
+        self.signature = repr(("permuted", size, key))
 
     def ids(self, positions: Array) -> Array:
         return _core.permute(positions, self.size, self._key)

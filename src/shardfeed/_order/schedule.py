@@ -39,7 +39,7 @@ class Stint(NamedTuple):
 
 
 def _part_start(total: Numbers, parts: int, number: Numbers) -> Array:
-    """When `total` things are cut into parts that differ by one at most, the longer first."""
+    """Return where a part starts, when `total` is cut into parts that differ by one at most, the longer first."""
     start: Array = number * (total // parts) + np.minimum(number, total % parts)
     return start
 
@@ -48,13 +48,16 @@ class Shares:
     """How many of `total` positions each rank serves in each step. `steps` are those of rank 0, which has most."""
 
     def __init__(self, total: int, stint: Stint) -> None:
-        self._ranks, self._equal_steps = stint.world_size, stint.equal_steps
+        self._ranks = stint.world_size
+        self._equal_steps = stint.equal_steps
         self._batch_size = size = min(stint.batch_size, total + 1)
         if not stint.equal_steps:
             self._total = total - total % size if stint.drop_last else total
             self.steps = -(-self._total // (size * self._ranks))
             return
-        self._total, fewest, most = total, total // self._ranks, -(-total // self._ranks)
+        self._total = total
+        fewest = total // self._ranks  # Positions of a rank.
+        most = -(-total // self._ranks)
         self.steps = fewest // size if stint.drop_last else -(-most // size)
         if self.steps > fewest:
             raise UsageError(
@@ -69,7 +72,7 @@ class Shares:
         return -(-int(self.served(rank, self.steps)) // self._batch_size)
 
     def first(self, rank: Numbers) -> Array:
-        """Where a rank's contiguous share starts."""
+        """Return where a rank's contiguous share starts."""
         if self._equal_steps:
             return _part_start(self._total, self._ranks, rank)
         whole_steps, rest = divmod(self._total, self._batch_size * self._ranks)
@@ -77,7 +80,7 @@ class Shares:
         return first
 
     def served(self, rank: Numbers, steps: Numbers) -> Array:
-        """How many positions a rank serves in its first steps."""
+        """Return how many positions a rank serves in its first steps."""
         size = self.first(rank + 1) - self.first(rank)
         # A short rank keeps a row back for each step that is left, rather than lack a step.
         kept_back = self.steps - steps if self._equal_steps else 0
@@ -85,14 +88,17 @@ class Shares:
         return served
 
     def contiguous_starts(self, rank: int) -> AtSteps:
-        """Where the rank's batches start. This is `first` plus `served`, with the fixed parts worked out once."""
+        """Return a function from steps to where the rank's batches start.
+
+        It is `first` plus `served`, with the fixed parts worked out once.
+        """
         first, end = int(self.first(rank)), int(self.first(rank + 1))
         if not self._equal_steps:
             return lambda steps: np.minimum(first + steps * self._batch_size, end)
         return lambda steps: np.minimum(first + steps * self._batch_size, end - self.steps + steps)
 
     def start_in_turn(self, rank: int, steps: Numbers) -> Array:
-        """Where the rank's batches start when they are dealt in turn. One ends where the next rank's starts."""
+        """Return where the rank's batches start when they are dealt in turn. One ends where the next rank's starts."""
         if not self._equal_steps:
             start: Array = np.minimum((steps * self._ranks + rank) * self._batch_size, self._total)
             return start
@@ -101,7 +107,10 @@ class Shares:
         return in_turn
 
     def _served_below(self, rank: int, steps: Numbers) -> Array:
-        """What the ranks below this one serve in their first steps. Some have one position more than the rest."""
+        """Return how many positions the ranks below this one serve in their first steps.
+
+        Some have one more than the rest.
+        """
         longer = min(rank, self._total % self._ranks)
         served: Array = longer * self.served(0, steps) + (rank - longer) * self.served(self._ranks - 1, steps)
         return served
@@ -114,12 +123,14 @@ def expect_steps(taken: int, steps: int) -> None:
 
 @functools.lru_cache(4)
 def positions_left(size: int, stints: tuple[Stint, ...], in_turn: bool) -> Ranges:
-    """What no rank served. Raises `ValueError` for stints that cannot have happened."""
+    """Return the positions that no rank served in these stints. Raise `ValueError` if those cannot have happened."""
     left = Ranges(np.array([0]), np.array([size]))
     for stint in stints:
-        shares, ranks = Shares(left.size, stint), np.arange(stint.world_size)
+        shares = Shares(left.size, stint)
+        ranks = np.arange(stint.world_size)
         expect_steps(stint.steps, shares.steps)
-        firsts, served = shares.first(ranks), shares.served(ranks, stint.steps)
+        firsts = shares.first(ranks)
+        served = shares.served(ranks, stint.steps)
         if in_turn:  # Together the ranks have served from the front, as one would.
             firsts, served = firsts[:1], served.sum(keepdims=True)
         unserved = firsts + served
@@ -143,7 +154,7 @@ class Run(NamedTuple):
     ends: AtSteps | None = None
 
     def sliced(self, number: int, slices: int) -> Run:
-        """One of so many slices of each batch. A last slice that has no rows is no step."""
+        """Return the run of one of so many slices of each batch. A last slice that has no rows is no step."""
         if slices == 1:
             return self
 
@@ -155,17 +166,18 @@ class Run(NamedTuple):
         run = self._replace(
             starts=functools.partial(edges, number), ends=functools.partial(edges, number + 1)
         )
-        return run if run.spans(self.steps[-1:])[1].all() else run._replace(steps=self.steps[:-1])
+        _, last_sizes = run.spans(self.steps[-1:])
+        return run if last_sizes.all() else run._replace(steps=self.steps[:-1])
 
     def spans(self, some: range) -> tuple[Array, Array]:
-        """Where its batches at these steps start among `left`, and their sizes."""
+        """Return where its batches at these steps start among `left`, and their sizes."""
         steps = np.arange(some.start, some.stop, some.step)
         starts = self.starts(steps)
         ends = self.starts(steps + 1) if self.ends is None else self.ends(steps)
         return starts, ends - starts
 
     def batches(self, first: int, stop: int) -> tuple[Array, list[int]]:
-        """The rising positions of the batches from `first` to `stop`, and the batches' bounds among those."""
+        """Return the rising positions of the batches from `first` to `stop`, and the batches' bounds among those."""
         some = self.steps[first:stop]
         if self.ends is None and some.step == 1:  # They touch, and every call counts for small chunks.
             edges = self.starts(np.arange(some.start, some.stop + 1))
@@ -174,13 +186,13 @@ class Run(NamedTuple):
         return self.left.at(expand_ranges(starts, sizes)), offsets_of(sizes).tolist()
 
     def _started_before(self, position: int) -> int:
-        """How many of its steps."""
+        """Return how many of its steps start before this position."""
         return bisect.bisect_left(
             self.steps, self.left.count_below(position), key=lambda step: int(self.starts(step))
         )
 
     def count_between(self, start: int, stop: int) -> int:
-        """How many of its positions lie from `start` to `stop`, to within a batch."""
+        """Return how many of its positions lie from `start` to `stop`, to within a batch."""
         return int(self.spans(self.steps[self._started_before(start) : self._started_before(stop)])[1].sum())
 
     def positions_between(self, start: int, stop: int) -> Array:
@@ -188,14 +200,14 @@ class Run(NamedTuple):
         return positions[positions.searchsorted(start) : positions.searchsorted(stop)]
 
     def next_position(self, start: int) -> int | None:
-        """Its first position from `start` on."""
+        """Return its first position from `start` on."""
         batch = self._started_before(start)
         positions, _ = self.batches(max(batch - 1, 0), batch + 1)
         return next(map(int, positions[positions.searchsorted(start) :]), None)
 
 
 def run_of(left: Ranges, stint: Stint, rank: int, in_turn: bool) -> Run:
-    """All of a rank's steps through the positions that are left."""
+    """Return all of a rank's steps through the positions that are left."""
     shares = Shares(left.size, stint)
     steps = range(shares.steps_of(rank))
     if not in_turn or stint.world_size == 1:

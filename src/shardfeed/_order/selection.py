@@ -23,28 +23,30 @@ _PIECE_ROWS = 1 << 18  # A multiple of 8, so that masks can be packed a piece at
 
 
 def pieces_of(size: int) -> Iterator[Array]:
-    """The positions up to `size`, in arrays of bounded length."""
+    """Yield the positions up to `size`, in arrays of bounded length."""
     return (np.arange(start, min(start + _PIECE_ROWS, size)) for start in range(0, size, _PIECE_ROWS))
 
 
 class Selection(ABC):
+    """A mapping from the positions `0` to `size - 1` to ids."""
+
     size: int
     scattered: bool = True  # Whether it leaves out records between those that it keeps.
-    strands: int = 1  # How many runs of records take turns among neighbouring positions.
+    interleaved_sources: int = 1  # How many datasets of a mix take turns among neighbouring positions.
     depth: int = 0  # How many concats and mixes are nested in it.
     # The `repr` of plain values that decide `ids`. Saved loader states depend on it.
     signature: str
 
     @abstractmethod
     def ids(self, positions: Array) -> Array:
-        """For contiguous int64 positions, all in range."""
+        """Return the ids at these positions, which are a contiguous int64 array and all in range."""
 
     def rises(self) -> bool:
-        """Whether each id is known to be above the one before, so that none comes twice."""
+        """Return whether each id is known to be above the one before, so that none comes twice."""
         return False
 
     def regrouped(self) -> Selection:
-        """The same records, with its strands one after another."""
+        """Return a selection of the same records, with its interleaved sources one after another."""
         return self
 
     def all_ids(self) -> Iterator[Array]:
@@ -52,12 +54,12 @@ class Selection(ABC):
 
     @property
     def is_abridged(self) -> bool:
-        """Whether its signature is not the text that release 0.1 gave it."""
+        """Return whether its signature is not the text that release 0.1 gave it."""
         return _ABRIDGED in self.signature
 
 
 def abridged(*facts: object) -> str:
-    """A signature of fixed size."""
+    """Return a signature of fixed size."""
     return repr((_ABRIDGED, hashlib.sha256(repr(facts).encode()).hexdigest()))
 
 
@@ -67,8 +69,12 @@ def _signed(kind: str, *parts: Selection) -> str:
 
 
 class Span(Selection):
+    """The ids of a `range`."""
+
     def __init__(self, span: range) -> None:
-        self.span, self.size, self.scattered = span, len(span), abs(span.step) != 1
+        self.span = span
+        self.size = len(span)
+        self.scattered = abs(span.step) != 1
         self.signature = repr(("span", span.start, span.step, self.size))
 
     def ids(self, positions: Array) -> Array:
@@ -105,12 +111,14 @@ class Spans(Selection):
 
 
 class Within(Selection):
-    """Each of its `stages` picks among the positions of the one before."""
+    """Selections in a row, each of which picks among the positions of the one before."""
 
     def __init__(self, stages: Sequence[Selection], signature: str) -> None:
-        self.stages, self.size, self.signature = tuple(stages), stages[-1].size, signature
+        self.stages = tuple(stages)
+        self.size = stages[-1].size
+        self.signature = signature
         self.scattered = any(stage.scattered for stage in stages)
-        self.strands = max(stage.strands for stage in stages)
+        self.interleaved_sources = max(stage.interleaved_sources for stage in stages)
         self.depth = max(stage.depth for stage in stages)
 
     def ids(self, positions: Array) -> Array:
@@ -134,7 +142,7 @@ def _is_plain_span(selection: Selection) -> bool:
 
 
 def within(outer: Selection, inner: Selection) -> Selection:
-    """What `inner` picks among the positions of `outer`."""
+    """Return what `inner` picks among the positions of `outer`."""
     if isinstance(outer, Span) and isinstance(inner, Span):
         first = outer.span.start + inner.span.start * outer.span.step
         step = outer.span.step * inner.span.step
@@ -150,7 +158,8 @@ class RandomSubset(Selection):
 
     def __init__(self, total: int, count: int, key: int, others: bool = False) -> None:
         self._arguments = total, count, key, others
-        self.size, self.signature = total - count if others else count, repr(("sample", *self._arguments))
+        self.size = total - count if others else count
+        self.signature = repr(("sample", *self._arguments))
 
     def ids(self, positions: Array) -> Array:
         return _core.subset(positions, *self._arguments)
@@ -163,6 +172,7 @@ class BitMask(Selection):
     """The positions whose bit is set, the lowest bit of each byte first."""
 
     def __init__(self, bits: Array) -> None:
+        # The core finds a position's group of 64 bytes by the count of set bits before it, and then its bit.
         groups = np.zeros((-(-len(bits) // 64), 64), np.uint8)
         groups.ravel()[: len(bits)] = bits
         ones = np.array([byte.bit_count() for byte in range(256)], np.uint8)
@@ -185,8 +195,9 @@ def mask_signature(bits: Array) -> str:
 
 
 def mask_of(pieces: Iterable[Array]) -> BitMask:
-    """From its truths, in pieces of any length."""
-    packed, rest = [], np.zeros(0, bool)
+    """Return the mask of these truths, which come in pieces of any length."""
+    packed = []
+    rest = np.zeros(0, bool)  # The truths that fill no whole byte yet.
     for piece in pieces:
         whole, rest = np.split(np.concatenate([rest, piece]), [(len(rest) + len(piece)) // 8 * 8])
         packed.append(np.packbits(whole, bitorder="little"))
@@ -194,7 +205,7 @@ def mask_of(pieces: Iterable[Array]) -> BitMask:
 
 
 def truths_of(size: int, selections: Iterable[Selection]) -> Array:
-    """For each of `size` ids, whether one of these selections has it."""
+    """Return, for each of `size` ids, whether one of these selections has it."""
     truths = np.zeros(size, bool)
     for selection in selections:
         for ids in selection.all_ids():
@@ -203,10 +214,11 @@ def truths_of(size: int, selections: Iterable[Selection]) -> Array:
 
 
 class Listed(Selection):
-    """It keeps the array that it is given, which may be of any integer type."""
+    """The ids in an array of any integer type. The array is kept, and not copied."""
 
     def __init__(self, ids: Array, signature: str | None = None) -> None:
-        self._ids, self.size = ids, len(ids)
+        self._ids = ids
+        self.size = len(ids)
         self.signature = signature or repr(("listed", hashlib.sha256(ids.astype(np.int64).data).hexdigest()))
 
     def ids(self, positions: Array) -> Array:
@@ -217,7 +229,7 @@ class Listed(Selection):
 
 
 def shallow(selection: Selection) -> Selection:
-    """The same selection, written out if a loop has nested it deeply."""
+    """Return the same selection, written out if a loop has nested it deeply."""
     if selection.depth <= _DEEPEST:
         return selection
     return Listed(np.concatenate([np.zeros(0, np.int64), *selection.all_ids()]), selection.signature)
@@ -247,20 +259,23 @@ class Chain(Selection):
         self.starts: Array = offsets_of(np.concatenate(sizes))
         self.skips: Array = np.concatenate(skips)
         self.shifts: Array = np.concatenate(shifts)
-        self.size, self.signature = int(self.starts[-1]), _signed("chain", *parts)
+        self.size = int(self.starts[-1])
+        self.signature = _signed("chain", *parts)
         self.scattered = any(part.scattered for part in parts)
-        self.strands = max(part.strands for part in parts)
+        self.interleaved_sources = max(part.interleaved_sources for part in parts)
         self.depth = 1 + max(part.depth for part in self.parts)
 
     def sliced(self, span: range) -> Chain:
-        """The chain of these consecutive positions."""
+        """Return the chain of these consecutive positions."""
         first = int(self.starts.searchsorted(span.start, "right")) - 1
         stop = int(self.starts.searchsorted(span.stop))
         part = copy.copy(self)
-        part.parts, part.shifts = self.parts[first:stop], self.shifts[first:stop]
+        part.parts = self.parts[first:stop]
+        part.shifts = self.shifts[first:stop]
         part.skips = self.skips[first:stop] + (span.start - self.starts[first:stop]).clip(0)
         part.starts = self.starts[first : stop + 1].clip(span.start, span.stop) - span.start
-        part.size, part.signature = len(span), abridged(self.signature, span)
+        part.size = len(span)
+        part.signature = abridged(self.signature, span)
         return part
 
     def ids(self, positions: Array) -> Array:
@@ -269,7 +284,8 @@ class Chain(Selection):
             ids = np.empty_like(positions)
             ids[rising] = self.ids(positions[rising])
             return ids
-        bounds, moves = positions.searchsorted(self.starts), self.skips - self.starts[:-1]
+        bounds = positions.searchsorted(self.starts)
+        moves = self.skips - self.starts[:-1]
         pieces = [
             self.parts[part].ids(positions[bounds[part] : bounds[part + 1]] + moves[part]) + self.shifts[part]
             for part in np.flatnonzero(np.diff(bounds))
@@ -278,9 +294,9 @@ class Chain(Selection):
 
     def rises(self) -> bool:
         joints = self.starts[(self.starts > 0) & (self.starts < self.size)]
-        return all(part.rises() for part in self.parts) and bool(
-            (self.ids(joints) > self.ids(joints - 1)).all()
-        )
+        if not all(part.rises() for part in self.parts):
+            return False
+        return bool((self.ids(joints) > self.ids(joints - 1)).all())
 
 
 class Cycle(Selection):
@@ -289,7 +305,9 @@ class Cycle(Selection):
     scattered = False
 
     def __init__(self, period: int, size: int) -> None:
-        self._period, self.size, self.signature = period, size, repr(("cycle", period, size))
+        self._period = period
+        self.size = size
+        self.signature = repr(("cycle", period, size))
 
     def ids(self, positions: Array) -> Array:
         return positions % self._period
@@ -301,10 +319,14 @@ class Runs(Selection):
     scattered = False
 
     def __init__(self, size: int, run: int, key: int) -> None:
-        self.size, self._run, self._key, self.signature = size, run, key, repr(("runs", size, run, key))
+        self.size = size
+        self._run = run
+        self._key = key
+        self.signature = repr(("runs", size, run, key))
 
     def ids(self, positions: Array) -> Array:
-        runs, (number, place) = self.size // self._run, np.divmod(positions, self._run)
+        runs = self.size // self._run
+        number, place = np.divmod(positions, self._run)
         whole = number < runs
         number[whole] = _core.permute(number[whole], runs, self._key)
         # Turning them moves the runs' edges, and the short run that comes last.
@@ -316,9 +338,12 @@ class Interleave(Selection):
     """Two parts, each in its own order, spread evenly through each other."""
 
     def __init__(self, first: Selection, second: Selection, depth: int) -> None:
-        self._first, self._second, self.size = first, second, first.size + second.size
-        self.scattered, self.strands = first.scattered or second.scattered, first.strands + second.strands
-        self.depth, self.signature = depth, _signed("interleave", first, second)
+        self._first, self._second = first, second
+        self.size = first.size + second.size
+        self.scattered = first.scattered or second.scattered
+        self.interleaved_sources = first.interleaved_sources + second.interleaved_sources
+        self.depth = depth
+        self.signature = _signed("interleave", first, second)
 
     def ids(self, positions: Array) -> Array:
         if not len(positions):
@@ -335,15 +360,16 @@ class Interleave(Selection):
 
 
 def interleaved(parts: Sequence[Selection]) -> Selection:
-    """Any number of parts, spread evenly through each other."""
+    """Return any number of parts, spread evenly through each other."""
     parts = [part for part in parts if part.size] or [NOTHING]
-    if not (half := len(parts) // 2):
+    if len(parts) == 1:
         return parts[0]
+    half = len(parts) // 2
     depth = 1 + max(part.depth for part in parts)
     return Interleave(interleaved(parts[:half]), interleaved(parts[half:]), depth)
 
 
 def composed(size: int, stages: Iterable[Selection]) -> Selection:
-    """What is left of `size` positions when each stage has picked from the one before."""
+    """Return what is left of `size` positions when each stage has picked from the one before."""
     whole: Selection = Span(range(size))
     return functools.reduce(within, stages, whole)

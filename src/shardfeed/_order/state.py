@@ -1,4 +1,6 @@
-"""A place as a saved state. docs/format.md describes its formats.
+"""Writing a loader's place as a saved state, and reading it back. docs/format.md describes the formats.
+
+A state's `stints` are what has been served of its epoch: each is some steps with one world size and batch size.
 
 A state holds only whole numbers, in lists whose lengths do not change. So checkpointers that restore into a
 fresh state, as Orbax and torch.distributed.checkpoint do, can take it.
@@ -51,7 +53,7 @@ class Identity(NamedTuple):
 
 
 def digest(text: str) -> tuple[int, ...]:
-    """Text as four numbers of 24 bits, which survive a checkpointer that narrows them to int32 or float32."""
+    """Hash text into four numbers of 24 bits, which survive a checkpointer that narrows them to int32 or float32."""
     hashed = hashlib.sha256(text.encode()).digest()
     return tuple(int.from_bytes(hashed[start : start + 3]) for start in range(0, 12, 3))
 
@@ -61,7 +63,7 @@ def bucket_batching(description: str) -> Batching:
 
 
 def stored_seed(seed: int) -> int:
-    """A seed may have any size, and a checkpointer holds 63 bits."""
+    """Return a seed of any size as the 63 bits that a checkpointer holds."""
     return seed % 2**63
 
 
@@ -87,7 +89,7 @@ def _stored_stint(stint: Stint) -> list[int]:
 
 
 def is_from_release_0_1(state: Mapping[str, Any]) -> bool:
-    """Whether a state that `read_state` took was saved before splits and mixes were corrected."""
+    """Return whether a state that `read_state` took was saved before splits and mixes were corrected."""
     return bool(state["format_version"] <= _LAST_VERSION_OF_0_1)
 
 
@@ -96,7 +98,10 @@ def not_a_state(reason: object) -> UsageError:
 
 
 def read_state(state: Mapping[str, Any]) -> tuple[Identity, Place]:
-    """Its place has only the stints that were served, which may be none."""
+    """Return a state's identity and place, checked.
+
+    The place has only the stints that were served, which may be none.
+    """
     try:
         version = _count("format_version", state["format_version"])
         if version > _STATE_VERSION:
@@ -119,7 +124,7 @@ def read_state(state: Mapping[str, Any]) -> tuple[Identity, Place]:
 
 
 def _in_format_3(state: Mapping[str, Any]) -> State:
-    """Formats 1 and 2 held the fingerprint and the batching as text."""
+    """Return a state of format 1 or 2, which held the fingerprint and the batching as text, in today's form."""
     text = state["batching"] if state["format_version"] > 1 else ""
     if text.startswith("global_batch_size="):
         batching = Batching(global_batch_size=int(text.partition("=")[2]))
@@ -162,7 +167,7 @@ def _read_stint(stored: Any, records: int) -> Stint:
 
 
 def _count(name: str, value: Any, most: int = 2**62) -> int:
-    """A checkpoint may have turned it into a float, or into a NumPy, JAX or torch scalar."""
+    """Return a stored whole number, which a checkpoint may have made a float, or a NumPy, JAX or torch scalar."""
     return stored_count(name, int(value) if int(value) == value else value, most)
 
 

@@ -72,8 +72,9 @@ class Roles:
         return cls(followers, pictures, owners, left_to_others, own_sizes, boxes_were_moved)
 
     def following(self, kind: type[Follower], mover: Mover, batch: Collection[str]) -> dict[str, str | None]:
-        """Return the masks or the boxes that follow, each with its picture, or None where it could be any that is
-        moved.
+        """Return the masks or the boxes that follow this mover, each with its picture.
+
+        The picture is None where it could be any of those that are moved.
         """
         named = mover.masks if kind is Mask else mover.boxes
         if named is not None:

@@ -139,7 +139,7 @@ class Standardize(Fitted):
 
     @cached_property
     def _stacked_moments(self) -> tuple[Array, Array] | None:
-        """Return the means and the deviations, each of (features, 1), if there are several features with one mean each."""
+        """Return the means and deviations as (features, 1), if there are several features with one mean each."""
         parts = list(map(self.for_feature, self.features))
         if len(parts) == 1 or any(np.ndim(part.mean) or np.ndim(part.std) for part in parts):
             return None

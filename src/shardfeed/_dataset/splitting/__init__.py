@@ -40,7 +40,8 @@ def split(
 
 
 def folds(rows: Rows, k: int, seed: int, stratify: str | None, by: str | None) -> list[tuple[Rows, Rows]]:
-    if (k := whole_number("k", k, 2)) > max(len(rows.pool), 2):
+    k = whole_number("k", k, 2)
+    if k > max(len(rows.pool), 2):
         raise UsageError(f"{rows.name} has {counted(len(rows.pool), 'row')}, too few for {k:,} folds.")
     cut = _Cut(rows, rule_of([Fraction(1, k)] * k, seed, stratify, by))
     held = cut.checked_parts()
@@ -48,7 +49,7 @@ def folds(rows: Rows, k: int, seed: int, stratify: str | None, by: str | None) -
 
 
 def would_overlap(rows: Rows, written: Schema) -> bool:
-    """Whether a random split could leak, once these rows are written with these features."""
+    """Return whether a random split could leak, once these rows are written with these features."""
     numbering = Numbering([rows])
     if any(history.is_overlapping for history in numbering.histories):
         return True
@@ -59,12 +60,16 @@ def would_overlap(rows: Rows, written: Schema) -> bool:
 
 
 class _Cut:
-    """`stages[i][p]` selects the rows of leaf `i` that are in part `p`."""
+    """One split of some rows, from which its parts are made.
+
+    `stages[i][p]` selects the rows of leaf `i` that are in part `p`.
+    """
 
     def __init__(self, rows: Rows, rule: Rule) -> None:
         if isinstance(rows, Blend) and rule.by is None and rows.is_source_feature(rule.stratify):
             rule = dataclasses.replace(rule, stratify=None)  # Each of its datasets is shared out anyway.
-        self._rows, self._rule = rows, rule
+        self._rows = rows
+        self._rule = rule
         views = leaves_of(rows, rule)
         numbering = Numbering(views)
         self._leaves = [Leaf(view, numbering, rule) for view in views]
@@ -82,39 +87,44 @@ class _Cut:
             and rule.stratify is None
             and all(leaf.has_one_record_a_row for leaf in self._leaves)
         ):
-            self._stages, self._corrected = cut_repeated_records(self._leaves, numbering, rule), True
+            self._stages = cut_repeated_records(self._leaves, numbering, rule)
+            self._corrected = True
         else:
             self._stages, self._groups, is_regrouped = cut_tied_rows(self._leaves, numbering, rule, is_shared)
             self._corrected |= is_regrouped
 
     def parts(self, others: bool = False) -> list[Rows | None]:
-        """With `others`, all but each part."""
+        """Return each part, or None for one that has no rows. With `others`, return all but each part."""
         parts = []
-        for number, share in enumerate(self._rule.shares):
+        for number, fraction in enumerate(self._rule.fractions):
             chosen = (
                 leaf.all_but(stages[number]) if others else stages[number]
                 for leaf, stages in zip(self._leaves, self._stages, strict=True)
             )
             choices = map(Leaf.choice, self._leaves, chosen)
-            part = remade(self._rows, self._rule, choices, 1 - share if others else share)
+            part = remade(self._rows, self._rule, choices, 1 - fraction if others else fraction)
             parts.append(part.as_corrected() if part is not None and self._corrected else part)
         return parts
 
     def checked_parts(self, others: bool = False) -> list[Rows]:
+        """Return the parts, and raise if any is empty or far too small."""
         parts = []
-        for number, (share, part) in enumerate(zip(self._rule.shares, self.parts(others), strict=True)):
+        for number, (fraction, part) in enumerate(zip(self._rule.fractions, self.parts(others), strict=True)):
             size = 0 if part is None else len(part)
             # Whoever names `by` knows that large groups make uneven parts. Nobody asked for other ties.
             is_lopsided = (
-                self._groups is not None and self._rule.by is None and 2 * size < share * len(self._rows)
+                self._groups is not None and self._rule.by is None and 2 * size < fraction * len(self._rows)
             )
-            if share and (not size or is_lopsided):
+            if fraction and (not size or is_lopsided):
                 raise self._too_small(number, size)
             parts.append(self._remembering(part, number, others))
         return parts
 
     def _remembering(self, part: Rows | None, number: int, others: bool) -> Rows:
-        """A state that was saved before an append finishes its epoch with the part as it was then."""
+        """Return the part, with a note of how to make it again if its dataset was appended to.
+
+        A state that was saved before an append finishes its epoch with the part as it was then.
+        """
         if part is None:
             return pick(self._rows, NOTHING)
         if (
@@ -130,8 +140,10 @@ class _Cut:
 
     def _too_small(self, number: int, size: int) -> ShardfeedError:
         rows, rule = self._rows, self._rule
-        result = f"Part {number + 1} of {len(rule.shares)} of {rows.name} would have {counted(size, 'row')}"
-        result += f", and should have {float(rule.shares[number]):.3g} of them"
+        result = (
+            f"Part {number + 1} of {len(rule.fractions)} of {rows.name} would have {counted(size, 'row')}"
+        )
+        result += f", and should have {float(rule.fractions[number]):.3g} of them"
         if self._groups is None:
             return UsageError(
                 f"{result}: its rows are made from too few different records.",

@@ -18,14 +18,14 @@ from ..._arrays import Array, BytesArray
 from ..._base.errors import UsageError
 from ..._order.selection import Selection, composed, mask_of, pieces_of, truths_of, within
 from ..._schema.rows import Rows
-from ..blends import Blend, Share
+from ..blends import Blend, Component
 from ..joining import Joined
 from ..labels import class_codes, gathered, value_hashes
 from ..mapping import Mapped
 from ..origins import Numbering, Origin, records_in, views_in
 from ..packing import Packed
 from ..records import Records
-from ..remaking import narrowed
+from ..remaking import restricted
 from ..scans import Piece, cached, cached_as_written
 from ..stacking import Stacked, concat_rows
 from ..steps import Steps
@@ -47,7 +47,8 @@ class Leaf:
     """Rows that a split cuts as they are. Its positions count the records that were `lost` to damage too."""
 
     def __init__(self, rows: Rows, numbering: Numbering, rule: Rule) -> None:
-        self.rows, self.numbering = rows, numbering
+        self.rows = rows
+        self.numbering = numbering
         views = list(views_in([rows] if len(rows) else []))
         histories = [history for records in records_in(views) for history in records.histories]
         self.lost = any(history.has_losses for history in histories)
@@ -76,7 +77,7 @@ class Leaf:
 
     @property
     def is_in_stored_order(self) -> bool:
-        """Whether its rows are plainly records of one dataset, from earlier to later."""
+        """Return whether its rows are plainly records of one dataset, from earlier to later."""
         rows = self.rows
         return (
             isinstance(rows, Records)
@@ -85,6 +86,7 @@ class Leaf:
         )
 
     def expect_no_loss(self, unknown: str) -> None:
+        """Raise if records were lost, since what is `unknown` of them decides the others' parts."""
         if self.lost:
             raise UsageError(
                 f"Records of {self.rows.name} were skipped, and it is not known {unknown}. That decides the others' "
@@ -101,17 +103,17 @@ class Leaf:
         return Origin(np.arange(len(positions)), numbers)
 
     def cohorts(self, positions: Array) -> Array:
-        """The cohort of each row's newest record."""
+        """Return the cohort of each row's newest record."""
         origin, cohorts = self.origin(positions), np.zeros(len(positions), np.int64)
         np.maximum.at(cohorts, origin.rows, self.numbering.cohorts(origin.numbers))
         return cohorts
 
     def values(self, name: str) -> Iterator[Piece]:
-        """As `value_hashes` gives them."""
+        """Yield the hashes of a feature's values, as `value_hashes` gives them."""
         return self._answer(name, "values", value_hashes)
 
     def classes(self, name: str) -> tuple[Array, Array]:
-        """Each row's class, numbered as they first occur, and a hash of each class's value."""
+        """Return each row's class, numbered as they first occur, and a hash of each class's value."""
         hashes = [np.zeros(0, np.int64)]
 
         def codes() -> Iterator[Array]:
@@ -122,6 +124,7 @@ class Leaf:
         return gathered(codes(), self.size), np.concatenate(hashes)
 
     def _answer(self, name: str, question: str, answer: Callable[[Rows], Iterable[Piece]]) -> Iterator[Piece]:
+        """Return what `answer` finds in a feature. If records were lost, only an answer from before will do."""
         rows = self.rows.select([name])
         if self._written is None:
             return cached(rows, question, functools.partial(answer, rows))
@@ -135,11 +138,13 @@ class Leaf:
         return (mask_of([~truths_of(self.size, [composed(self.size, stages)])]),)
 
     def choice(self, stages: Stages) -> LeafChoice:
+        """Return the readable rows that these stages select."""
         selection = composed(self.size, stages)
         if self._written is None:
             return LeafChoice(functools.reduce(pick, stages, self.rows), selection)
         assert isinstance(self.rows, Records)
-        is_chosen, is_readable = truths_of(self.size, [selection]), self._is_readable
+        is_chosen = truths_of(self.size, [selection])
+        is_readable = self._is_readable
         readable = mask_of(is_chosen[piece][is_readable[piece]] for piece in pieces_of(self.size))
         as_written = functools.reduce(within, stages, self._written)
         return LeafChoice(dataclasses.replace(self.rows.pick(readable), as_written=as_written), readable)
@@ -156,7 +161,7 @@ def _has_several_records_a_row(view: Rows) -> bool:
 
 
 def _classes(rows: Rows) -> Iterator[Piece]:
-    """With each piece of codes come the hashes of the classes that it is the first to have."""
+    """Yield pieces of class codes, each with the hashes of the classes that it is the first to have."""
     classes: dict[Any, int] = {}
     known = 0
     for codes in class_codes([rows], next(iter(rows.schema)), classes):
@@ -168,9 +173,9 @@ def _classes(rows: Rows) -> Iterator[Piece]:
 
 
 def _bases_to_cut(rows: Rows, rule: Rule) -> list[Rows] | None:
-    """What a view is made again from. None for a leaf."""
+    """Return what a view is made again from. None for a leaf."""
     if isinstance(rows, Blend):
-        return [share.source for share in rows.shares]
+        return [component.source for component in rows.components]
     if isinstance(rows, Packed):
         return [rows.unpacked]
     if isinstance(rows, Steps) and not rule.reads_values:
@@ -184,12 +189,16 @@ def _bases_to_cut(rows: Rows, rule: Rule) -> list[Rows] | None:
     return bases if any(_bases_to_cut(base, rule) for base in bases) else None
 
 
-def _is_cut_as_it_is(share: Share, rule: Rule) -> bool:
-    """Weights belong to rows, so rows that have them are not made again."""
-    return share.totals is not None or _bases_to_cut(share.source, rule) is None
+def _is_cut_as_it_is(component: Component, rule: Rule) -> bool:
+    """Return whether a blend's component is a leaf.
+
+    Weights belong to rows, so rows that have them are not made again.
+    """
+    return component.totals is not None or _bases_to_cut(component.source, rule) is None
 
 
 def leaves_of(rows: Rows, rule: Rule) -> list[Rows]:
+    """Return the rows that a split of this view cuts, in the order in which `remade` takes them."""
     if (bases := _bases_to_cut(rows, rule)) is None:
         return [rows]
     if isinstance(rows, Steps):
@@ -199,22 +208,28 @@ def leaves_of(rows: Rows, rule: Rule) -> list[Rows]:
     # `stratify` and `by` may name a feature as only the blend has it.
     wanted = {rule.stratify, rule.by} - {None}
     is_plain = not wanted or rows.has_plain_names(wanted)
-    named = rows.shares if is_plain else [share for block in rows.finished_blocks() for share in block]
+    named = (
+        rows.components
+        if is_plain
+        else [component for section in rows.finished_sections() for component in section]
+    )
     leaves = []
-    for share, seen in zip(rows.shares, named, strict=True):
-        leaves += [seen.source] if _is_cut_as_it_is(share, rule) else leaves_of(share.source, rule)
+    for component, seen in zip(rows.components, named, strict=True):
+        leaves += [seen.source] if _is_cut_as_it_is(component, rule) else leaves_of(component.source, rule)
     return leaves
 
 
 def remade(rows: Rows, rule: Rule, choices: Iterator[LeafChoice], fraction: Fraction) -> Rows | None:
-    """The view over one part of its leaves, for each of which `choices` gives one. None if that has no rows."""
+    """Return the view over one part of its leaves, for each of which `choices` gives one. None if that has no rows."""
     if (bases := _bases_to_cut(rows, rule)) is None:
         return next(choices).rows
     part: Rows | None
     if isinstance(rows, Steps):
         part = pick(rows, rows.rows_of(next(choices).selection))
     elif isinstance(rows, Blend):
-        part = rows.remade([_remade_share(share, rule, choices, fraction) for share in rows.shares])
+        part = rows.remade(
+            [_remade_component(component, rule, choices, fraction) for component in rows.components]
+        )
     else:
         parts = [remade(base, rule, choices, fraction) for base in bases]
         if not (filled := [one for one in parts if one is not None and len(one)]):
@@ -230,17 +245,20 @@ def remade(rows: Rows, rule: Rule, choices: Iterator[LeafChoice], fraction: Frac
     return None if part is None else part.as_corrected()
 
 
-def _remade_share(share: Share, rule: Rule, choices: Iterator[LeafChoice], fraction: Fraction) -> Share:
-    """A part keeps the weights of the whole, and has its fraction of the length."""
-    share = share._replace(rate=share.rate * fraction)
-    if not _is_cut_as_it_is(share, rule):
-        source = remade(share.source, rule, choices, fraction)
-        return share._replace(rate=Fraction(0)) if source is None else share._replace(source=source)
+def _remade_component(
+    component: Component, rule: Rule, choices: Iterator[LeafChoice], fraction: Fraction
+) -> Component:
+    """Return a component for one part of a split.
+
+    It keeps the weights of the whole, and has its fraction of the length.
+    """
+    component = component._replace(rate=component.rate * fraction)
+    if not _is_cut_as_it_is(component, rule):
+        source = remade(component.source, rule, choices, fraction)
+        return component._replace(rate=Fraction(0)) if source is None else component._replace(source=source)
     choice = next(choices)
-    smaller = narrowed(share, choice.selection)
+    smaller = restricted(component, choice.selection)
     # Only the leaf's own choice knows of lost records, which a further split needs.
-    return (
-        smaller._replace(source=choice.rows)
-        if choice.rows.schema == share.source.schema and isinstance(choice.rows, Records)
-        else smaller
-    )
+    if choice.rows.schema == component.source.schema and isinstance(choice.rows, Records):
+        return smaller._replace(source=choice.rows)
+    return smaller

@@ -1,5 +1,7 @@
 """Cutting rows that are not tied to each other, by their positions.
 
+A cohort is the records that one conversion or append brought. Each cohort is cut by itself.
+
 The members of a split of one conversion's records are promised for good, so `_at_random` and `_stratified` must
 give what they give now wherever they have no `phase`.
 """
@@ -36,19 +38,25 @@ Cohorts = dict[int, Selection]  # The positions of each cohort's rows, by its nu
 
 
 def cut_by_position(leaves: Sequence[Leaf], rule: Rule) -> list[list[Stages]]:
-    """Each leaf is cut as it would be alone, unless it is too small for that to favour no part."""
-    cuts, small_leaves = [], 0
+    """Cut each leaf as it would be cut alone, unless it is too small for that to favour no part."""
+    cuts = []
+    small_leaves = 0
     for leaf in leaves:
-        cohorts, first_phase = _cohorts_of(leaf), None
+        cohorts = _cohorts_of(leaf)
+        first_phase = None
         if len(leaves) > 1 and 0 in cohorts and rule.is_too_few(cohorts[0].size):
-            first_phase, small_leaves = rule.phase(small_leaves), small_leaves + 1
+            first_phase = rule.phase(small_leaves)
+            small_leaves += 1
         classes = None if rule.stratify is None else leaf.classes(rule.stratify)[0]
         cuts.append(_cut_cohorts(leaf.size, cohorts, leaf.numbering, rule, classes, first_phase))
     return cuts
 
 
 def cut_repeated_records(leaves: Sequence[Leaf], numbering: Numbering, rule: Rule) -> list[list[Stages]]:
-    """For rows of one record each. The different records are cut in stored order, and the rows follow them."""
+    """Cut rows of one record each, where a record may be in several rows.
+
+    The different records are cut in stored order, and the rows follow them.
+    """
     is_used = np.zeros(numbering.size, bool)
     for leaf in leaves:
         for positions in pieces_of(leaf.size):
@@ -56,22 +64,23 @@ def cut_repeated_records(leaves: Sequence[Leaf], numbering: Numbering, rule: Rul
     used: Selection = mask_of([is_used])
     del is_used
     cohorts = _cohorts_in(used.size, lambda positions: numbering.cohorts(used.ids(positions)))
-    parts = np.zeros(numbering.size, np.min_scalar_type(len(rule.shares)))
+    parts = np.zeros(numbering.size, np.min_scalar_type(len(rule.fractions)))
     for number, stages in enumerate(_cut_cohorts(used.size, cohorts, numbering, rule)):
         for numbers in functools.reduce(within, stages, used).all_ids():
             parts[numbers] = number
 
     def parts_of(leaf: Leaf) -> Iterator[Array]:
         for positions in pieces_of(leaf.size):
-            origin, found = leaf.origin(positions), np.empty(len(positions), parts.dtype)
+            origin = leaf.origin(positions)
+            found = np.empty(len(positions), parts.dtype)
             found[origin.rows] = parts[origin.numbers]
             yield found
 
-    return [masks_of(parts_of(leaf), len(rule.shares)) for leaf in leaves]
+    return [masks_of(parts_of(leaf), len(rule.fractions)) for leaf in leaves]
 
 
 def masks_of(pieces: Iterator[Array], count: int) -> list[Stages]:
-    """A mask for each of `count` parts, from pieces that give each row's part."""
+    """Return a mask for each of `count` parts, from pieces that give each row's part."""
     packed = [[np.zeros(0, np.uint8)] for _ in range(count)]
     rest = np.zeros(0, np.uint8)
 
@@ -94,7 +103,8 @@ def _cohorts_of(leaf: Leaf) -> Cohorts:
         return _cohorts_in(leaf.size, leaf.cohorts)
     # Cohorts never fall here, so one search finds where they all end, however many rows there are.
     numbers = np.arange(len(numbering.shards.dataset_of_cohort) + 1)
-    ends, beyond = np.zeros_like(numbers), np.full_like(numbers, leaf.size)
+    ends = np.zeros_like(numbers)
+    beyond = np.full_like(numbers, leaf.size)
     while (searching := ends < beyond).any():
         middles = (ends + beyond) // 2
         is_inside = leaf.cohorts(middles.clip(0, leaf.size - 1)) <= numbers
@@ -105,7 +115,10 @@ def _cohorts_of(leaf: Leaf) -> Cohorts:
 
 
 def _cohorts_in(size: int, cohorts_at: Callable[[Array], Array]) -> Cohorts:
-    firsts, numbers, last = [np.zeros(0, np.int64)], [np.zeros(0, np.int64)], -1
+    """Return the positions of each cohort among `size` rows, in whatever order the cohorts come."""
+    firsts = [np.zeros(0, np.int64)]
+    numbers = [np.zeros(0, np.int64)]
+    last = -1
     for positions in pieces_of(size):
         found = cohorts_at(positions)
         changes = np.flatnonzero(np.diff(found, prepend=last))
@@ -125,19 +138,19 @@ def _cut_cohorts(
     classes: Array | None = None,
     first_phase: float | None = None,
 ) -> list[Stages]:
-    """Each cohort is cut by itself. Its rounding depends only on the first, and on its turn among its dataset's."""
+    """Cut each cohort by itself. Its rounding depends only on the first, and on its turn among its dataset's."""
     if list(cohorts) in ([], [0]):
-        return (
-            _at_random(size, rule, first_phase)
-            if classes is None
-            else _stratified(classes, rule, first_phase)
-        )
-    turns, first_size = collections.Counter[int](), cohorts[0].size if 0 in cohorts else 0
-    parts: list[list[Selection]] = [[] for _ in rule.shares]
+        if classes is None:
+            return _at_random(size, rule, first_phase)
+        return _stratified(classes, rule, first_phase)
+    turns = collections.Counter[int]()  # How many appends of each dataset have been cut.
+    first_size = cohorts[0].size if 0 in cohorts else 0
+    parts: list[list[Selection]] = [[] for _ in rule.fractions]
     for number, positions in cohorts.items():
         phase = first_phase
         if number:
-            turns[dataset := numbering.shards.dataset_of_cohort[number]] += 1
+            dataset = numbering.shards.dataset_of_cohort[number]
+            turns[dataset] += 1
             phase = rule.phase(turns[dataset], first_size)
         if classes is None:
             cut = _at_random(positions.size, rule, phase)
@@ -154,21 +167,23 @@ def _salt(phase: float | None) -> tuple[int, ...]:
 
 
 def _at_random(size: int, rule: Rule, phase: float | None) -> list[Stages]:
-    """The parts are halved again and again, and each half is a sample of the rows before."""
+    """Cut `size` rows at random. The parts are halved again and again, and each half is a sample of the rows before."""
 
     def halves(stages: Stages, bounds: list[int]) -> list[Stages]:
         if len(bounds) == 2:
             return [stages]
-        total, middle = bounds[-1] - bounds[0], len(bounds) // 2
+        total = bounds[-1] - bounds[0]
+        middle = len(bounds) // 2
         arguments = total, bounds[middle] - bounds[0], rule.key(total, bounds[0], *_salt(phase))
-        first, second = (*stages, RandomSubset(*arguments)), (*stages, RandomSubset(*arguments, others=True))
+        first = (*stages, RandomSubset(*arguments))
+        second = (*stages, RandomSubset(*arguments, others=True))
         return halves(first, bounds[: middle + 1]) + halves(second, bounds[middle:])
 
     return halves((), rule.bounds(size) if phase is None else rule.bounds(size, phase))
 
 
 def _classes_at(classes: Array, positions: Selection) -> Array:
-    """Numbered as they first occur among those rows, so that the other rows make no difference."""
+    """Return the classes of some rows, numbered as they first occur there, so that other rows make no difference."""
     numbers: dict[int, int] = {}
     pieces = []
     for ids in positions.all_ids():
@@ -180,7 +195,7 @@ def _classes_at(classes: Array, positions: Selection) -> Array:
 
 
 def _stratified(classes: Array, rule: Rule, phase: float | None) -> list[Stages]:
-    """`classes` has each row's, numbered as they first occur."""
+    """Cut each class by itself. `classes` has each row's, numbered as they first occur."""
     count = int(classes.max()) + 1 if len(classes) else 0
     sizes = np.zeros(count, np.int64)
     for positions in pieces_of(len(classes)):
@@ -203,19 +218,20 @@ def _stratified(classes: Array, rule: Rule, phase: float | None) -> list[Stages]
                 seen[code] += len(rows)
             yield found
 
-    return masks_of(parts(), len(rule.shares))
+    return masks_of(parts(), len(rule.fractions))
 
 
 def _balanced_ends(sizes: Array, order: list[int], rule: Rule) -> dict[int, Array]:
-    """Where each part ends among each class's rows.
+    """Return where each part ends among each class's rows.
 
     Each part gets its exact share of a class, rounded down. What is left over goes to the parts furthest behind.
     """
-    owed, ends = np.zeros(len(rule.shares)), {}
+    owed = np.zeros(len(rule.fractions))
+    ends = {}
     for code in order:
         size = int(sizes[code])
-        given = np.array([math.floor(share * size) for share in rule.shares])
-        fractional = np.array([float(share * size % 1) for share in rule.shares])
+        given = np.array([math.floor(fraction * size) for fraction in rule.fractions])
+        fractional = np.array([float(fraction * size % 1) for fraction in rule.fractions])
         owed += fractional
         lucky = np.argsort(np.where(fractional > 0, -owed, np.inf), kind="stable")[: size - given.sum()]
         given[lucky] += 1

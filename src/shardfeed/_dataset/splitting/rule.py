@@ -23,7 +23,10 @@ Stages: TypeAlias = tuple[Selection, ...]
 
 @dataclass(frozen=True)
 class Rule:
-    """Part `p` gets the fraction of the rows from `cuts[p]` to `cuts[p + 1]`."""
+    """The arguments of a split, checked.
+
+    Part `p` gets the fraction of the rows from `cuts[p]` to `cuts[p + 1]`.
+    """
 
     cuts: tuple[Fraction, ...]
     seed: int
@@ -31,7 +34,7 @@ class Rule:
     by: str | None
 
     @functools.cached_property
-    def shares(self) -> list[Fraction]:
+    def fractions(self) -> list[Fraction]:
         return [high - low for low, high in itertools.pairwise(self.cuts)]
 
     @property
@@ -42,7 +45,11 @@ class Rule:
         return derive_key(SPLIT, self.seed, *numbers)
 
     def bounds(self, count: int, phase: float = 0.5) -> list[int]:
-        """Where each part starts among `count` rows, and where the last ends. The default rounds to the nearest."""
+        """Return where each part starts among `count` rows, and where the last ends.
+
+        Each bound is `floor(cut * count + phase)` in exact arithmetic, so the default rounds to the nearest. Cuts of 0,
+        3/4 and 1 among 10 rows give [0, 8, 10], and with a phase of 0.25 they give [0, 7, 10].
+        """
         top, bottom = phase.as_integer_ratio()
         return [
             (cut.numerator * count * bottom + top * cut.denominator) // (cut.denominator * bottom)
@@ -50,11 +57,11 @@ class Rule:
         ]
 
     def is_too_few(self, count: int) -> bool:
-        """Whether rounding to the nearest could leave a part without any of `count` things."""
-        return any(0 < share * count < 1 for share in self.shares)
+        """Return whether rounding to the nearest could leave a part without any of `count` things."""
+        return any(0 < fraction * count < 1 for fraction in self.fractions)
 
     def phase(self, turn: int, *salt: int) -> float:
-        """From 0 up to 1, for `bounds`. Over successive turns, its roundings favour no part.
+        """Return a phase for `bounds`, from 0 up to 1. Over successive turns, its roundings favour no part.
 
         Rounding to the nearest would give all of many small appends, or of many small classes, to the largest part.
         """
@@ -62,7 +69,9 @@ class Rule:
 
 
 def rule_of(fractions: Sequence[float | Fraction], seed: int, stratify: str | None, by: str | None) -> Rule:
-    numbers = all(isinstance(share, int | float | Fraction | np.number) and share >= 0 for share in fractions)
+    numbers = all(
+        isinstance(fraction, int | float | Fraction | np.number) and fraction >= 0 for fraction in fractions
+    )
     if not fractions or not numbers or not math.isclose(sum(fractions), 1, abs_tol=1e-6):
         raise UsageError(
             f"The fractions of a split must add up to 1, as in split(0.9, 0.1), not {fractions}."
@@ -77,7 +86,7 @@ def rule_of(fractions: Sequence[float | Fraction], seed: int, stratify: str | No
         raise UsageError(
             f"by keeps each value of {by!r} in one part, and stratify shares each out.", "Pass one of them."
         )
-    shares = [Fraction(float(share)).limit_denominator(10**9) for share in fractions]
-    total = sum(shares)
-    cuts = tuple(cut / total for cut in itertools.accumulate(shares, initial=Fraction(0)))
+    exact = [Fraction(float(fraction)).limit_denominator(10**9) for fraction in fractions]
+    total = sum(exact)
+    cuts = tuple(cut / total for cut in itertools.accumulate(exact, initial=Fraction(0)))
     return Rule(cuts, whole_number("seed", seed, 0), stratify, by)

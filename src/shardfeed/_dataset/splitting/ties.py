@@ -3,6 +3,9 @@
 Each value, and each record, is a node. A row joins its nodes into one group, and groups are dealt to the parts.
 For papers by [Ada], [Ada, Bo] and [Cy], the nodes Ada and Bo make a group of two rows, and Cy a group of one.
 
+A cohort is the records that one conversion or append brought. Cohorts are dealt one after another, so that an append
+moves no earlier group.
+
 The members of a split `by` a feature of one conversion's records are promised for good.
 """
 
@@ -27,8 +30,8 @@ from .rule import Rule, Stages
 _UNDEALT = -1
 
 
-class Forest:
-    """Groups of nodes. Each node leads to a lower one, and the lowest is its group's root."""
+class DisjointSets:
+    """A union-find structure on arrays. Each node leads to a lower one, and the lowest is its group's root."""
 
     def __init__(self, size: int) -> None:
         self._parents = np.arange(size, dtype=np.min_scalar_type(size))
@@ -61,7 +64,7 @@ class _LeafRows(NamedTuple):
 
 
 class _Cohort(NamedTuple):
-    """What its rows hold, in pieces: `counts` of each node and class, and the pairs of nodes that they join."""
+    """What a cohort holds, in pieces: `counts` of each node and class, and the pairs of nodes that its rows join."""
 
     keys: list[Array]
     counts: list[Array]
@@ -71,65 +74,67 @@ class _Cohort(NamedTuple):
 def cut_tied_rows(
     leaves: Sequence[Leaf], numbering: Numbering, rule: Rule, shares_records: bool
 ) -> tuple[list[list[Stages]], int, bool]:
-    """Also gives the count of groups, and whether those are other than the values of `by`."""
+    """Return each leaf's parts, the count of groups, and whether those are other than the values of `by`."""
     groups = _Groups(leaves, numbering, rule, shares_records)
     groups.deal()
-    cuts = [masks_of(groups.parts_of(leaf), len(rule.shares)) for leaf in leaves]
+    cuts = [masks_of(groups.parts_of(leaf), len(rule.fractions)) for leaf in leaves]
     return cuts, groups.count, groups.has_joined_values or rule.by is None
 
 
 class _Groups:
-    """The nodes are the different values of `by`, in order of their hashes, and then the records' numbers."""
+    """The groups of rows that must stay together, and the part that each is dealt to.
+
+    The nodes are the different values of `by`, in order of their hashes, and then the records' numbers.
+    """
 
     def __init__(
         self, leaves: Sequence[Leaf], numbering: Numbering, rule: Rule, shares_records: bool
     ) -> None:
-        self._leaves, self._numbering, self._rule, self._shares_records = (
-            leaves,
-            numbering,
-            rule,
-            shares_records,
-        )
+        self._leaves = leaves
+        self._numbering = numbering
+        self._rule = rule
+        self._shares_records = shares_records
         pieces = (piece for leaf in leaves if rule.by is not None for piece in leaf.values(rule.by))
         found = (_distinct(piece["hashes"]) for piece in pieces)
         self._values = _distinct(np.concatenate([np.zeros(0, np.int64), *found]))
         size = len(self._values) + (numbering.size if shares_records else 0)
-        self._forest = Forest(size)
-        self._parts = np.full(size, _UNDEALT, np.min_scalar_type(-len(rule.shares)))  # Of each root.
+        self._sets = DisjointSets(size)
+        self._parts = np.full(size, _UNDEALT, np.min_scalar_type(-len(rule.fractions)))  # Of each root.
         self._classes: dict[int, int] = {}  # From the hash of each value of `stratify` to a number.
         self.count = 0
 
     @property
     def has_joined_values(self) -> bool:
-        return any((self._forest.roots(nodes) != nodes).any() for nodes in pieces_of(len(self._values)))
+        return any((self._sets.roots(nodes) != nodes).any() for nodes in pieces_of(len(self._values)))
 
     def parts_of(self, leaf: Leaf) -> Iterator[Array]:
-        """In pieces, the part of each row."""
-        return (self._parts[self._forest.roots(rows.nodes)] for rows in self._rows(leaf, with_others=False))
+        """Yield, in pieces, the part of each row."""
+        return (self._parts[self._sets.roots(rows.nodes)] for rows in self._rows(leaf, with_others=False))
 
     def _rows(self, leaf: Leaf, with_others: bool) -> Iterator[_LeafRows]:
         if self._rule.by is None:
             for positions in pieces_of(leaf.size):
-                origin, nodes = leaf.origin(positions), np.empty_like(positions)
+                origin = leaf.origin(positions)
+                nodes = np.empty_like(positions)
                 nodes[origin.rows] = origin.numbers
                 yield _LeafRows(positions, nodes, *origin)
             return
         start = 0
         for piece in leaf.values(self._rule.by):
             # Searching in rising order stays in the processor's cache, which more than pays for the sort.
-            rising, nodes = piece["hashes"].argsort(), np.empty_like(piece["hashes"])
+            rising = piece["hashes"].argsort()
+            nodes = np.empty_like(piece["hashes"])
             nodes[rising] = self._values.searchsorted(piece["hashes"][rising])
             owners = others = nodes[:0]
             if (counts := piece.get("counts")) is not None:
                 owners, others = np.repeat(np.arange(len(counts)), counts), nodes
                 nodes = nodes[offsets_of(counts)[:-1]]
-            positions, start = np.arange(start, start + len(nodes)), start + len(nodes)
+            positions = np.arange(start, start + len(nodes))
+            start += len(nodes)
             if self._shares_records and with_others:
                 origin = leaf.origin(positions)
-                owners, others = (
-                    np.append(owners, origin.rows),
-                    np.append(others, origin.numbers + len(self._values)),
-                )
+                owners = np.append(owners, origin.rows)
+                others = np.append(others, origin.numbers + len(self._values))
             yield _LeafRows(positions, nodes, owners, others)
 
     def _classes_of(self, leaf: Leaf) -> Array | None:
@@ -141,7 +146,10 @@ class _Groups:
         return classes
 
     def _survey(self) -> dict[int, _Cohort]:
-        """The first cohort's nodes are joined at once. An append's wait until the earlier groups are dealt."""
+        """Return what each cohort holds, by its number.
+
+        The first cohort's nodes are joined at once. An append's wait until the earlier groups are dealt.
+        """
         cohorts = collections.defaultdict[int, _Cohort](lambda: _Cohort([], [], []))
         for leaf in self._leaves:
             classes = self._classes_of(leaf)
@@ -154,8 +162,8 @@ class _Groups:
                     if number:
                         cohorts[number].pairs.append(pair)
                     else:
-                        self._forest.join(*pair)
-                keys = self._forest.roots(rows.nodes)
+                        self._sets.join(*pair)
+                keys = self._sets.roots(rows.nodes)
                 if classes is not None:
                     keys += classes[rows.positions].astype(np.int64) * len(self._parts)
                 for number, own in groups_of(numbers):
@@ -165,7 +173,9 @@ class _Groups:
         return dict(sorted(cohorts.items()))
 
     def deal(self) -> None:
-        first_count, turn = 0, 0
+        """Give every group a part, cohort by cohort and class by class."""
+        first_count = 0  # The groups of the first cohort.
+        turn = 0
         for number, cohort in self._survey().items():
             for pair in cohort.pairs:
                 self._join_dealt(*pair)
@@ -184,17 +194,22 @@ class _Groups:
                     # Appends to two datasets may bring the same value, and nothing tells which came first.
                     self._parts[roots] = _by_hash(self._values[roots], targets, self._rule.key(first_count))
                 else:
-                    phase, turn = self._rule.phase(turn, first_count), turn + 1
-                    self._parts[roots] = _on_a_wheel(counts, targets, self._rule.key(len(roots), turn), phase)
-            first_count = first_count if number else self.count - count_before
+                    phase = self._rule.phase(turn, first_count)
+                    turn += 1
+                    self._parts[roots] = _in_turn_from_phase(
+                        counts, targets, self._rule.key(len(roots), turn), phase
+                    )
+            if not number:
+                first_count = self.count - count_before
 
     def _join_dealt(self, first: Array, second: Array) -> None:
-        """A group that has its part passes that on to whatever an append joins to it."""
-        roots = self._forest.roots(np.append(first, second))
+        """Join the pairs of nodes that an append brings. A group that has its part passes that on to what joins it."""
+        roots = self._sets.roots(np.append(first, second))
         roots = np.unique(roots[self._parts[roots] != _UNDEALT])
         parts = self._parts[roots]
-        self._forest.join(first, second)
-        self._parts[joined := self._forest.roots(roots)] = parts
+        self._sets.join(first, second)
+        joined = self._sets.roots(roots)
+        self._parts[joined] = parts
         if (self._parts[joined] != parts).any():
             what = "records" if self._rule.by is None else f"values of {self._rule.by!r}"
             raise UsageError(
@@ -203,10 +218,10 @@ class _Groups:
             )
 
     def _strata(self, cohort: _Cohort) -> Iterator[tuple[tuple[int, ...], Array, Array]]:
-        """For each class, the rarest first: what sets its draws apart, its groups' roots, and their rows of it."""
+        """Yield for each class, the rarest first: a salt for its draws, its groups' roots, and their rows of it."""
         classes, nodes = np.divmod(np.concatenate(cohort.keys), len(self._parts))
         cohort.keys.clear()
-        nodes = self._forest.roots(nodes)
+        nodes = self._sets.roots(nodes)
         nodes += classes * len(self._parts)
         del classes
         keys = _distinct(nodes.copy())
@@ -222,32 +237,36 @@ class _Groups:
             yield (salt,), roots[own], counts[own]
 
     def _targets(self, dealt: Array, counts: Array, rows: int) -> Array:
-        """Where each part should end among `rows` more rows, given the groups that are dealt, with their counts."""
+        """Return where each part should end among `rows` more rows, given the `dealt` groups and their counts."""
         if not len(dealt):
             return np.array([float(cut * rows) for cut in self._rule.cuts[1:]])
-        has = np.bincount(self._parts[dealt], counts, len(self._rule.shares))
-        lacks = (np.array(self._rule.shares, float) * (has.sum() + rows) - has).clip(0)
+        has = np.bincount(self._parts[dealt], counts, len(self._rule.fractions))
+        lacks = (np.array(self._rule.fractions, float) * (has.sum() + rows) - has).clip(0)
         targets: Array = lacks.cumsum() / lacks.sum() * rows
         return targets
 
 
 def _distinct(values: Array) -> Array:
-    """It sorts `values` in place. For many different ones, `np.unique` is several times slower."""
+    """Return the different values, and sort `values` in place.
+
+    For many different ones, `np.unique` is several times slower.
+    """
     values.sort()
     distinct: Array = values[np.append(True, values[1:] != values[:-1])[: len(values)]]
     return distinct
 
 
 def _shuffled_middles(counts: Array, key: int) -> tuple[Array, Array]:
-    """The groups in a random order, and the middle of each one's rows when they are laid end to end."""
+    """Return the groups in a random order, and the middle of each one's rows when they are laid end to end."""
     order = _core.permute(np.arange(len(counts)), len(counts), key)
     counts = counts[order]
     return order, counts.cumsum() - counts / 2
 
 
 def _in_turn(counts: Array, targets: Array, key: int) -> Array:
-    """Each group's part. They fill the parts one after another."""
-    (order, middles), bounds = _shuffled_middles(counts, key), [0]
+    """Return each group's part. In a random order, the groups fill the parts one after another."""
+    order, middles = _shuffled_middles(counts, key)
+    bounds = [0]
     wanted = (np.diff(targets, prepend=0) > 0).tolist()
     for number, target in enumerate(targets):
         # However large some groups are, each part that is to have any gets one while they last.
@@ -258,8 +277,8 @@ def _in_turn(counts: Array, targets: Array, key: int) -> Array:
     return parts
 
 
-def _on_a_wheel(counts: Array, targets: Array, key: int, phase: float) -> Array:
-    """As `_in_turn`, but starting at `phase` and going round, so that even a lone group has a fair chance."""
+def _in_turn_from_phase(counts: Array, targets: Array, key: int, phase: float) -> Array:
+    """Deal as `_in_turn` does, but start at `phase` and wrap round, so that even a lone group has a fair chance."""
     order, middles = _shuffled_middles(counts, key)
     parts = np.empty(len(counts), np.int64)
     parts[order] = _part_at((middles / targets[-1] + phase) % 1, targets)
@@ -267,6 +286,7 @@ def _on_a_wheel(counts: Array, targets: Array, key: int, phase: float) -> Array:
 
 
 def _by_hash(hashes: Array, targets: Array, key: int) -> Array:
+    """Return each group's part by the hash of its value alone."""
     return _part_at(_core.permute(hashes & (2**52 - 1), 2**52, key) / 2**52, targets)
 
 

@@ -24,11 +24,14 @@ from ..._schema.specs import Fixed, Schema
 from ..fetched import InParts, merged
 from ..records import Records
 from ..views import Picked, Renamed, View
-from .columns import agreed_steps, alike_footprint, stacked, step_spec, window_spec, zeroed
+from .columns import agreed_steps, overlapping_footprint, stacked, step_spec, window_spec, zeroed
 from .episodes import CutEpisodes, StepRuns, WholeEpisodes
-from .reach import Located, Reach
+from .offsets import StepRows, WindowOffsets
 
-RECORD, INDEX, MASK = "step/record", "step/index", "/mask"
+RECORD = "step/record"
+INDEX = "step/index"
+MASK = "/mask"
+_NUMBERING_BYTES = 16  # A row's RECORD and INDEX.
 _EDGES = "repeat", "zero", "drop"
 _MOST_OFFSETS = 65536
 _LONGEST_RECORD = 2**31  # In steps, since a record holds at most so many bytes.
@@ -36,11 +39,14 @@ _LONGEST_RECORD = 2**31  # In steps, since a record holds at most so many bytes.
 _SMALL_RECORD_BYTES = 16 * KiB
 _MOST_READ_BYTES = 32 * MiB  # Of the records that a fetch reads at once, and their rows.
 # Reading this much for each step is worth a warning, unless the loader can hold all the data.
-_SLOW_BYTES, _SMALL_DATA_BYTES = 256 * KiB, 256 * MiB
+_SLOW_BYTES = 256 * KiB
+_SMALL_DATA_BYTES = 256 * MiB
 
 
 class Steps(View):
-    """Row `starts[r] + k` is step `first + k * stride` of record `r`, which has `lengths[r]` steps.
+    """A row for each step inside the records of its base.
+
+    Row `starts[r] + k` is step `first + k * stride` of record `r`, which has `lengths[r]` steps.
 
     Its `step/record` is `r`, or else `record_numbers[r]`.
     """
@@ -63,24 +69,30 @@ class Steps(View):
         specs = {name: step_spec(name, base.schema[name]) for name in _names_along(base, along)}
         self._windows = {name: _offsets(specs, name, windows[name]) for name in base.known(windows)}
         schema = _schema(base, specs, self._windows, edges)
-        self._episodes, self._edges, self._stride = _episodes(base, specs), edges, stride
+        self._episodes = _episodes(base, specs)
+        self._edges = edges
+        self._stride = stride
         counts = {next(iter(one.along)): one.count() for one in self._episodes if one.along}
         try:
             self._lengths = agreed_steps(counts)
         except RowError as fault:
             raise fault_at(f"row {fault.row} of {base.name}", fault) from None
-        reach = np.concatenate([[0], *self._windows.values()]) if edges == "drop" else np.zeros(1, np.int64)
-        self._first = -(int(reach.min()) // stride) * stride
-        self._starts = offsets_of((-((self._first + reach.max() - self._lengths) // stride)).clip(0))
+        # With "drop", a row's windows must lie inside its record. For 10 steps, the offsets [-1, 0, 2] and a stride
+        # of 2, the rows are the steps 2, 4 and 6. Both divisions round up.
+        needed = np.concatenate([[0], *self._windows.values()]) if edges == "drop" else np.zeros(1, np.int64)
+        self._first = -(int(needed.min()) // stride) * stride
+        rows_of_each = -((self._first + needed.max() - self._lengths) // stride)
+        self._starts = offsets_of(rows_of_each.clip(0))
         lengths = hashlib.sha256(self._lengths.data).hexdigest()
         offsets = sorted((name, offsets.tolist()) for name, offsets in self._windows.items())
         super().__init__("steps", [base], int(self._starts[-1]), lengths, offsets, edges, stride)
-        self.name, self.schema = f"the steps of {base.name}", schema
+        self.name = f"the steps of {base.name}"
+        self.schema = schema
         self._record_numbers = record_numbers
-        self._zeros = offsets_of(self._lengths + 1)  # The number of each record's first step: see reach.py.
-        # Features with the same offsets share one Reach, and so the arithmetic.
-        reach_of = functools.cache(lambda offsets: Reach(np.array(offsets)))
-        self._reaches = {name: reach_of(tuple(self._windows.get(name, [0]))) for name in specs}
+        self._zeros = offsets_of(self._lengths + 1)  # The number of each record's first step: see offsets.py.
+        # Features with the same offsets share one `WindowOffsets`, and so the arithmetic.
+        shared_offsets = functools.cache(lambda offsets: WindowOffsets(np.array(offsets)))
+        self._offsets_of = {name: shared_offsets(tuple(self._windows.get(name, [0]))) for name in specs}
         self.settings = (
             list(specs),
             record_numbers is not None and hashlib.sha256(record_numbers.data).hexdigest(),
@@ -89,7 +101,8 @@ class Steps(View):
     @functools.cached_property
     def footprint(self) -> Footprint:
         widths = {name: len(offsets) for name, offsets in self._windows.items()}
-        row_bytes = 16.0 + sum(width for name, width in widths.items() if name + MASK in self.schema)
+        mask_bytes = sum(width for name, width in widths.items() if name + MASK in self.schema)
+        row_bytes = float(_NUMBERING_BYTES + mask_bytes)
         for episodes in self._episodes:
             row_bytes += sum(size * widths.get(name, 1) for name, size in episodes.item_bytes().items())
         parts = [episodes.footprint for episodes in self._episodes] or [self.base.footprint]
@@ -98,22 +111,24 @@ class Steps(View):
         largest = max(parts, key=lambda part: part.stored_bytes)
         shared_bytes = sum(map(_parsed_bytes, (episodes.rows for episodes in self._episodes)))
         # The steps of several reads are copied as they are joined.
-        return alike_footprint(largest, int(row_bytes), 2 * shared_bytes, direct, uneven)
+        return overlapping_footprint(largest, int(row_bytes), 2 * shared_bytes, direct, uneven)
 
     def _bases_for(self, names: list[str]) -> Sequence[Rows]:
-        """It reads through its episodes."""
+        """Keep the base whole, since rows are read through `_episodes`, which `select` narrows."""
         return self.bases
 
     def select(self, names: Iterable[str]) -> Self:
-        twin: Self = super().select(names)
-        shares = ((one, [name for name in one.rows.schema if name in twin.schema]) for one in self._episodes)
-        twin._episodes = [episodes.select(share) for episodes, share in shares if share]
-        return twin
+        narrower: Self = super().select(names)
+        wanted = (
+            (one, [name for name in one.rows.schema if name in narrower.schema]) for one in self._episodes
+        )
+        narrower._episodes = [episodes.select(own) for episodes, own in wanted if own]
+        return narrower
 
-    def _locate(self, ids: Array) -> Located:
+    def _locate(self, ids: Array) -> StepRows:
         records = self._starts.searchsorted(ids, "right") - 1
         steps = self._first + (ids - self._starts[records]) * self._stride
-        return Located(records, steps, self._zeros[records], self._lengths[records] - 1)
+        return StepRows(records, steps, self._zeros[records], self._lengths[records] - 1)
 
     def made_of(self, ids: Array) -> Iterable[Ingredients]:
         return [Ingredients(self.base, self._locate(ids).records, np.arange(len(ids)))]
@@ -123,40 +138,43 @@ class Steps(View):
         return places
 
     def counts(self) -> Array:
-        """How many rows each record gives."""
+        """Return how many rows each record gives."""
         return np.diff(self._starts)
 
     def rows_of(self, records: Selection) -> Selection:
-        """All the rows that these records give."""
+        """Return all the rows that these records give."""
         ids = np.concatenate([np.zeros(0, np.int64), *records.all_ids()])
         return Spans(self._starts[ids], self._starts[ids + 1] - self._starts[ids])
 
     def sizes(self, ids: Array) -> Array:
         rows, sizes = self._locate(ids), np.full(len(ids), self.footprint.row_bytes)
         for episodes in (one for one in self._episodes if one.is_uneven):
-            wanted = {name: self._reaches[name].nearest(rows) for name in episodes.along}
+            wanted = {name: self._offsets_of[name].nearest(rows) for name in episodes.along}
             sizes += episodes.excess_bytes(rows.records, rows.lasts + 1, wanted).astype(np.int64)
         return sizes
 
     def fetch(self, ids: Array, density: float = 1.0) -> InParts[_Read]:
-        """Each step is read once, however many windows it is in, and for a few records at a time."""
+        """Read each step once, however many windows it is in, and for a few records at a time."""
         rising = np.sort(ids)
         records, counts = np.unique(self._locate(rising).records, return_counts=True)
         sizes = counts * self.footprint.row_bytes + sum(one.whole_sizes(records) for one in self._episodes)
-        before, runs = offsets_of(counts), runs_of_sizes(sizes.astype(np.int64), _MOST_READ_BYTES)
+        before = offsets_of(counts)
+        runs = runs_of_sizes(sizes.astype(np.int64), _MOST_READ_BYTES)
         reads = [self._read(rising[before[run.start] : before[run.stop]]) for run in runs]
         return InParts.at(_Read.join(reads or [self._read(rising)]), ids)
 
     def _read(self, ids: Array) -> _Read:
-        rows, names = self._locate(ids), [name for one in self._episodes for name in one.along]
-        records, columns = np.unique(rows.records), Batch()
-        steps = {reach: reach.needed(rows) for reach in map(self._reaches.__getitem__, names)}
+        rows = self._locate(ids)
+        names = [name for one in self._episodes for name in one.along]
+        records = np.unique(rows.records)
+        columns = Batch()
+        steps = {window: window.needed(rows) for window in map(self._offsets_of.__getitem__, names)}
         runs = {}
-        for reach, needed in steps.items():
+        for window, needed in steps.items():
             owners = self._zeros[records].searchsorted(needed.starts, "right") - 1
-            runs[reach] = StepRuns(owners, needed.starts - self._zeros[records[owners]], needed.lengths)
+            runs[window] = StepRuns(owners, needed.starts - self._zeros[records[owners]], needed.lengths)
         for episodes in self._episodes:
-            columns |= episodes.read(records, {name: runs[self._reaches[name]] for name in episodes.along})
+            columns |= episodes.read(records, {name: runs[self._offsets_of[name]] for name in episodes.along})
         return _Read(columns, records, steps)
 
     def parse(self, fetched: Sliceable) -> Batch:
@@ -166,19 +184,20 @@ class Steps(View):
         return merged(batches, list(placed.values()), self.schema)
 
     def _rows(self, read: _Read, ids: Array) -> Batch:
+        """Return these rows, copied out of the steps that were read."""
         rows = self._locate(ids)
         numbers = rows.records if self._record_numbers is None else self._record_numbers[rows.records]
         batch: Batch = {RECORD: numbers, INDEX: rows.steps}
-        places: dict[Reach | None, Array] = {
+        places: dict[WindowOffsets | None, Array] = {
             one: one.places(rows, steps) for one, steps in read.steps.items()
         }
-        if read.columns.keys() - self._reaches.keys():
+        if read.columns.keys() - self._offsets_of.keys():
             places[None] = read.records.searchsorted(rows.records)
         for name, column in read.columns.items():
-            batch[name] = take_rows(column, places[self._reaches.get(name)])
+            batch[name] = take_rows(column, places[self._offsets_of.get(name)])
         for name, offsets in self._windows.items():
             if name in self.schema or name + MASK in self.schema:
-                batch[name + MASK] = mask = self._reaches[name].mask(rows)
+                batch[name + MASK] = mask = self._offsets_of[name].mask(rows)
             if name in self.schema:
                 if self._edges == "zero" and not mask.all():
                     batch[name] = zeroed(batch[name], ~mask.ravel(), codec_of(self.schema[name]).item)
@@ -193,33 +212,39 @@ class Steps(View):
 
 
 class _Read(NamedTuple):
-    """Each column has a row for each of the `steps` of its Reach or, if it has none, for each of the `records`."""
+    """The steps that one fetch has read.
+
+    Each column has a row for each of the `steps` of its offsets or, if it has none, for each of the `records`.
+    """
 
     columns: Batch
     records: Array
-    steps: dict[Reach, Ranges]
+    steps: dict[WindowOffsets, Ranges]
 
     @classmethod
     def join(cls, reads: Sequence[_Read]) -> _Read:
-        """Each has later records than the one before."""
+        """Join reads, each of which has later records than the one before."""
         if len(reads) == 1:
             return reads[0]
         columns = {name: join_columns([read.columns[name] for read in reads]) for name in reads[0].columns}
         steps = {}
-        for reach in reads[0].steps:
-            starts = np.concatenate([read.steps[reach].starts for read in reads])
-            steps[reach] = Ranges(starts, np.concatenate([read.steps[reach].lengths for read in reads]))
+        for window in reads[0].steps:
+            starts = np.concatenate([read.steps[window].starts for read in reads])
+            steps[window] = Ranges(starts, np.concatenate([read.steps[window].lengths for read in reads]))
         return cls(columns, np.concatenate([read.records for read in reads]), steps)
 
 
 def _parsed_bytes(records: Rows) -> int:
-    """At most what all these take once they are parsed."""
+    """Return at most how many bytes all these records take once they are parsed."""
     stored = int(records.sizes(np.arange(len(records))).sum())
     return stored + len(records) * (records.footprint.parsed_row_bytes + widening_bytes(records))
 
 
 def _names_along(rows: Rows, along: str | Iterable[str]) -> list[str]:
-    """A prefix ends at a `/`, unless it ends in punctuation itself: "steps" leaves out "steps_taken"."""
+    """Return the features whose first axis is time.
+
+    A prefix ends at a `/`, unless it ends in punctuation itself: "steps" leaves out "steps_taken".
+    """
     if isinstance(along, str):
         prefix = along + "/" if along[-1:].isalnum() else along.removesuffix("*")
         if names := [name for name in rows.schema if name == along or name.startswith(prefix)]:
@@ -268,7 +293,7 @@ def _schema(rows: Rows, specs: Schema, windows: Mapping[str, Array], edges: str)
 
 
 def _stored_parts(rows: Rows) -> Iterator[tuple[Records, dict[str, str]]]:
-    """Stored records that are the same rows, each with the names that its features have here and there."""
+    """Yield the stored records that are these same rows, each with the stored name of each feature."""
     if isinstance(rows, Records):
         yield rows, {name: name for name in rows.schema}
     elif isinstance(rows, Picked):
@@ -283,7 +308,10 @@ def _stored_parts(rows: Rows) -> Iterator[tuple[Records, dict[str, str]]]:
 
 
 def _episodes(rows: Rows, specs: Schema) -> list[WholeEpisodes]:
-    """Features that large Examples hold are read in pieces, whatever views lie between. The rest come whole."""
+    """Return the readers of these rows' features.
+
+    Features that large Examples hold are read in pieces, whatever views lie between. The rest come whole.
+    """
     found: list[WholeEpisodes] = []
     others = list(rows.schema)
     for records, names in _stored_parts(rows):

@@ -33,19 +33,26 @@ class Window(Spec):
 
 
 class WindowCodec(Codec[Window], of=Window, exported=False):
+    """The codec of a `Window`, which only describes shapes."""
+
     inner: AnyCodec
-    stored_shape, noun = None, "place"
+    stored_shape = None
+    noun = "place"
 
     def __init__(self, spec: Window) -> None:
-        self.spec, self.inner = spec, codec_of(spec.spec)
+        self.spec = spec
+        self.inner = codec_of(spec.spec)
         self.kind, self.dtype, self.layout = self.inner.kind, self.inner.dtype, self.inner.layout
         self.shape = None if self.inner.shape is None else (spec.length, *self.inner.shape)
 
 
-def alike_footprint(
+def overlapping_footprint(
     base: Footprint, row_bytes: int, shared_bytes: int, direct: bool, uneven: bool
 ) -> Footprint:
-    """For rows whose neighbours are much alike. They get an exact shuffle, unless each read is paid for."""
+    """Return the footprint of rows that overlap their neighbours, as steps and windows do.
+
+    Such neighbours are much alike, so they get an exact shuffle, unless each read is paid for.
+    """
     return base._replace(
         row_bytes=row_bytes,
         shared_bytes=shared_bytes,
@@ -58,7 +65,7 @@ def alike_footprint(
 
 
 def step_spec(name: str, spec: Spec) -> Spec:
-    """The spec of one step of a feature."""
+    """Return the spec of one step of a feature."""
     codec = codec_of(spec)
     if codec.inner is not None:
         return codec.with_role(codec.inner.spec)
@@ -79,14 +86,15 @@ def window_spec(name: str, spec: Spec, length: int) -> Spec:
 
 
 def all_steps(column: Column, step: AnyCodec) -> tuple[Column, Array]:
-    """A row for each step of each record, and the offsets that say which are whose."""
+    """Return a row for each step of each record, and the offsets that say which are whose."""
     if isinstance(column, SparseArray) or (len(column) and not row_shape(column)):
         raise RowError(0, "it has no axis of steps.", _OTHER_NAMES)
     column = as_lists(column)
     if column.shapes is None or column.shapes.shape[1] == 1:
         return column.values, column.offsets
     assert not isinstance(column.values, RaggedArray)
-    offsets, shapes = offsets_of(column.lengths), column.shapes[:, 1:].repeat(column.lengths, axis=0)
+    offsets = offsets_of(column.lengths)
+    shapes = column.shapes[:, 1:].repeat(column.lengths, axis=0)
     if step.shape is None or None in step.shape[1:]:
         return shaped_rows(column.values, shapes), offsets
     sizes = known_sizes(step.shape)
@@ -101,7 +109,7 @@ def all_steps(column: Column, step: AnyCodec) -> tuple[Column, Array]:
 
 
 def count_steps(batch: Batch, along: Mapping[str, Spec]) -> Array:
-    """The steps of each record, on which the features must agree. `along` has the spec of a step of each."""
+    """Return the steps of each record, on which the features must agree. `along` has the spec of a step of each."""
     counts = {}
     for name, spec in along.items():
         with faults_of(name):
@@ -110,6 +118,7 @@ def count_steps(batch: Batch, along: Mapping[str, Spec]) -> Array:
 
 
 def agreed_steps(counts: Mapping[str, Array]) -> Array:
+    """Return each record's count of steps, and raise if the features differ in it."""
     first, expected = next(iter(counts.items()))
     for name, found in counts.items():
         if (row := first_true(found != expected)) is not None:
@@ -120,7 +129,7 @@ def agreed_steps(counts: Mapping[str, Array]) -> Array:
 
 
 def stacked(column: Column, length: int) -> Column:
-    """Each `length` rows as one."""
+    """Return the column with each `length` rows made into one."""
     if isinstance(column, np.ndarray | BytesArray):
         return column.reshape((len(column) // length, length, *column.shape[1:]))
     assert isinstance(column, RaggedArray)
@@ -128,7 +137,7 @@ def stacked(column: Column, length: int) -> Column:
 
 
 def zeroed(column: Column, outside: Array, item: AnyCodec) -> Array | BytesArray | RaggedArray:
-    """These rows as zeros, empty strings or black pictures, each in the shape that it had."""
+    """Return these rows as zeros, empty strings or black pictures, each in the shape that it had."""
     if isinstance(column, np.ndarray):
         column[outside] = 0
         return column
@@ -136,7 +145,8 @@ def zeroed(column: Column, outside: Array, item: AnyCodec) -> Array | BytesArray
         values = zeroed(column.values, outside.repeat(np.diff(column.offsets)), item)
         return RaggedArray(values, column.offsets, column.shapes)
     assert isinstance(column, BytesArray)
-    flat, outside = column.reshape((-1,)), outside.repeat(np.prod(column.shape[1:], dtype=int))
+    flat = column.reshape((-1,))
+    outside = outside.repeat(np.prod(column.shape[1:], dtype=int))
     blanks = [b"null" if item.is_json else b""] * int(outside.sum())
     if item.media and item.layout == "dense":
         blanks = [_black_picture(known_sizes(item.shape or ()))] * len(blanks)
@@ -154,10 +164,15 @@ def zeroed(column: Column, outside: Array, item: AnyCodec) -> Array | BytesArray
 
 @functools.lru_cache(maxsize=64)
 def _black_picture(shape: tuple[int, ...], deep: bool = False) -> bytes:
-    """Encoded like the frames beside it, so that whatever decodes or stores those takes it too."""
+    """Return a black PNG.
+
+    It is encoded like the frames beside it, so that whatever decodes or stores those takes it too.
+    """
     from PIL import Image
 
     height, width, channels, *_ = *shape, 1
-    mode, stream = ("I;16" if deep else "L", "LA", "RGB", "RGBA")[channels - 1], io.BytesIO()
+    modes = "I;16" if deep else "L", "LA", "RGB", "RGBA"
+    mode = modes[channels - 1]
+    stream = io.BytesIO()
     Image.new(mode, (width, height)).save(stream, "PNG")
     return stream.getvalue()

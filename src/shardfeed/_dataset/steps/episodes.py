@@ -37,7 +37,10 @@ _FORMS = {"steps": FEATURES, "items": VALUES, "values": VALUES, "raw": RAW, "ten
 
 
 class StepRuns(NamedTuple):
-    """Run `i` is `lengths[i]` steps from `firsts[i]` on, of the record in the place `owners[i]`. They rise."""
+    """The steps that are wanted of some records.
+
+    Run `i` is `lengths[i]` steps from `firsts[i]` on, of the record in the place `owners[i]`. They rise.
+    """
 
     owners: Array
     firsts: Array
@@ -45,14 +48,20 @@ class StepRuns(NamedTuple):
 
 
 class WholeEpisodes:
-    """Works on any Rows. `along` has the spec of one step of each feature that varies by step."""
+    """A reader of steps that reads their records whole, and so works on any Rows.
+
+    `along` has the spec of one step of each feature that varies by step.
+    """
 
     def __init__(self, rows: Rows, along: Schema) -> None:
-        self.rows, self.along, self.footprint = rows, along, rows.footprint
+        self.rows = rows
+        self.along = along
+        self.footprint = rows.footprint
 
     def count(self) -> Array:
-        """The steps of each record."""
-        rows, along = self.rows.select(self.along), self.along
+        """Return how many steps each record has."""
+        rows = self.rows.select(self.along)
+        along = self.along
 
         def counts(batch: Batch, start: int) -> Piece:
             with rows.explaining(start + np.arange(len(next(iter(batch.values()))))):
@@ -69,13 +78,16 @@ class WholeEpisodes:
         return narrow
 
     def whole_bytes(self, by_step: bool = False) -> float:
-        """What is held whole of each record, on average; or read whole of the features that vary `by_step`."""
+        """Return the mean bytes that are held whole of each record.
+
+        With `by_step`, count only what is read whole of the features that vary by step.
+        """
         if by_step:
             return self.rows.footprint.row_bytes if self.along else 0
         return self.rows.footprint.row_bytes + self.rows.footprint.parsed_row_bytes
 
     def whole_sizes(self, records: Array) -> Array:
-        """What is held whole of each of these records."""
+        """Return the bytes that are held whole of each of these records."""
         if not self.rows.footprint.uneven:
             return np.full(len(records), self.whole_bytes())
         sizes: Array = self.rows.sizes(records) + self.rows.footprint.parsed_row_bytes
@@ -83,17 +95,17 @@ class WholeEpisodes:
 
     @property
     def is_uneven(self) -> bool:
-        """Whether a row may hold far more than the mean."""
+        """Return whether a row may hold far more than the mean."""
         return self.rows.footprint.uneven and bool(self._varying)
 
     @property
     def _varying(self) -> list[str]:
-        """The features whose size can differ from row to row."""
+        """Return the features whose size can differ from row to row."""
         specs = (self.rows.schema | self.along).items()
         return [name for name, spec in specs if math.isinf(codec_of(spec).number_bytes)]
 
     def excess_bytes(self, records: Array, lengths: Array, wanted: Wanted) -> Array:
-        """At most how much each row holds beyond the usual. Its record has `lengths` steps.
+        """Return at most how many bytes each row holds beyond the usual. Its record has `lengths` steps.
 
         Only the record's size is known, and any one step may hold all that is unusual in that.
         """
@@ -108,7 +120,7 @@ class WholeEpisodes:
         return self.item_bytes()
 
     def item_bytes(self) -> dict[str, float]:
-        """The mean size of a step of each feature, or of its whole value if it is not by step."""
+        """Return the mean size of a step of each feature, or of its whole value if it is not by step."""
         sizes, counts = dict.fromkeys(self.rows.schema, 0), dict.fromkeys(self.rows.schema, 0)
         for batch in sampled(self.rows):
             for name, column in batch.items():
@@ -118,7 +130,10 @@ class WholeEpisodes:
         return {name: size / max(counts[name], 1) for name, size in sizes.items()}
 
     def read(self, records: Array, runs: Mapping[str, StepRuns]) -> Batch:
-        """Parsed columns, with a row for each step of a feature's `runs`, or else for each of the rising records."""
+        """Return parsed columns from these rising records.
+
+        A feature has a row for each step of its `runs`, or if it has none, for each record.
+        """
         return self._picked(self.rows.parsed(records), runs)
 
     def _picked(self, whole: Batch, runs: Mapping[str, StepRuns]) -> Batch:
@@ -131,26 +146,32 @@ class WholeEpisodes:
 
 
 class CutEpisodes(WholeEpisodes):
-    """Reads only the pieces that hold the wanted steps. A feature that cannot be cut is one piece.
+    """A reader of only the pieces that hold the wanted steps. A feature that cannot be cut is one piece.
 
     `stored_names` are the features' names in `records`.
     """
 
     def __init__(self, records: Records, stored_names: Mapping[str, str], along: Schema) -> None:
-        self.rows, self.along = Renamed(records, stored_names), along
-        self._records, self._stored_names = records, stored_names
+        self.rows = Renamed(records, stored_names)
+        self.along = along
+        self._records = records
+        self._stored_names = stored_names
         self._piece_specs: Schema = {}
         self._tracks: dict[str, range] = {}
         tracks: list[Track] = []
         rules = []
         for stored, name in sorted((stored, name) for name, stored in stored_names.items()):
-            codec, form = codec_of(records.schema[stored]), WHOLE
+            codec = codec_of(records.schema[stored])
+            form = WHOLE
             if name in along:
                 # What decides the count of steps. The size of a picture does not, so it needs no new scan.
                 rules.append((stored, "items" if codec.inner else (dtype_name(codec.dtype), codec.shape)))
                 if codec.form and (piece := _piece_spec(codec)):
-                    form, self._piece_specs[name] = _FORMS[codec.form], piece
-            requests = codec.requests(stored, records.full_schema)[: None if form == WHOLE else 1]
+                    form = _FORMS[codec.form]
+                    self._piece_specs[name] = piece
+            requests = codec.requests(stored, records.full_schema)
+            if form != WHOLE:
+                requests = requests[:1]
             item_bytes = np.dtype(codec.dtype).itemsize if form == TENSOR else 1
             self._tracks[name] = range(len(tracks), len(tracks) + len(requests))
             tracks += [Track(one.key, one.is_list, form, one.kind, item_bytes) for one in requests]
@@ -170,7 +191,7 @@ class CutEpisodes(WholeEpisodes):
         return steps
 
     def _raise_fault(self, records: Array) -> None:
-        """Whole records say best what is wrong with them."""
+        """Read these records whole, and raise what is wrong with them, since that names the fault best."""
         for record in np.unique(records)[:, None]:
             with self.rows.explaining(record):
                 batch = self.rows.parsed(record)
@@ -188,9 +209,11 @@ class CutEpisodes(WholeEpisodes):
 
     def whole_sizes(self, records: Array) -> Array:
         uncut = [name for name in self._varying if name not in self._piece_specs]
-        sizes, ids = np.zeros(len(records)), self._records.selection.ids(records)
-        for track in (track for name in uncut for track in self._tracks[name] if self.rows.footprint.uneven):
-            sizes += self._pieces.sizes(ids, np.full(len(ids), track), np.zeros_like(ids))
+        sizes = np.zeros(len(records))
+        ids = self._records.selection.ids(records)
+        if self.rows.footprint.uneven:
+            for track in (track for name in uncut for track in self._tracks[name]):
+                sizes += self._pieces.sizes(ids, np.full(len(ids), track), np.zeros_like(ids))
         return sizes.clip(self.whole_bytes())
 
     @property
@@ -198,23 +221,34 @@ class CutEpisodes(WholeEpisodes):
         return bool(self._varying)
 
     def excess_bytes(self, records: Array, lengths: Array, wanted: Wanted) -> Array:
-        """The index has each piece's size. Any one step of a piece may hold all that is unusual in that."""
-        ids, excess = self._records.selection.ids(records), np.zeros(len(records))
+        """Go by the size of each piece, which the index has.
+
+        Any one step of a piece may hold all that is unusual in it.
+        """
+        ids = self._records.selection.ids(records)
+        excess = np.zeros(len(records))
         for name in self._varying:
-            steps, is_cut = wanted.get(name, np.zeros((len(ids), 1), np.int64)), name in self._piece_specs
+            steps = wanted.get(name, np.zeros((len(ids), 1), np.int64))  # (rows, offsets)
+            is_cut = name in self._piece_specs
             for track in self._tracks[name]:
                 shifts = self._pieces.shifts[ids, track, None].astype(np.int64)
                 owners, numbers, inverse = _distinct_pieces(ids, steps >> shifts if is_cut else 0 * steps)
                 sizes = self._pieces.sizes(owners, np.full(len(owners), track), numbers)[inverse]
-                held = 1 << shifts if is_cut else lengths[:, None] if name in self.along else 1
-                expected = _USUAL_SPREAD * self._usual_bytes[name] * held
+                if is_cut:
+                    steps_held = 1 << shifts
+                elif name in self.along:
+                    steps_held = lengths[:, None]
+                else:
+                    steps_held = np.ones_like(shifts)
+                expected = _USUAL_SPREAD * self._usual_bytes[name] * steps_held
                 excess += (sizes.reshape(steps.shape) - expected).clip(0).sum(axis=1)
         return excess
 
     def item_bytes(self) -> dict[str, float]:
         if inflates(self.rows.schema):
             return super().item_bytes()
-        steps, records = max(self._pieces.total_steps, 1), self._pieces.records
+        steps = max(self._pieces.total_steps, 1)
+        records = self._pieces.records
         return {
             name: self._bytes(name) / (steps if name in self.along else records) for name in self.rows.schema
         }
@@ -227,7 +261,9 @@ class CutEpisodes(WholeEpisodes):
             raise
 
     def _read(self, ids: Array, runs: Mapping[str, StepRuns]) -> Batch:
-        pieces, asked, places = self._pieces, [], {}
+        pieces = self._pieces
+        asked = []  # Arrays of (3, pieces): each piece's record, track and number.
+        places = {}
         for name in filter(self._piece_specs.__contains__, runs):
             track = self._tracks[name][0]
             owners, numbers, places[name] = _pieces_of(runs[name], pieces.shifts[ids, track].astype(np.int64))
@@ -237,9 +273,11 @@ class CutEpisodes(WholeEpisodes):
         asked.append(np.reshape(np.broadcast_arrays(ids[:, None], whole_tracks, 0), (3, -1)))
         # One call for all features, so that requests to a store overlap.
         data, offsets = pieces.read(*np.concatenate(asked, axis=1))
-        bounds, batch = offsets_of([part.shape[1] for part in asked]).tolist(), {}
+        bounds = offsets_of([part.shape[1] for part in asked]).tolist()
+        batch = {}
         for number, (name, (first_pieces, skipped)) in enumerate(places.items()):
-            (owners, _, numbers), track = asked[number], self._tracks[name][0]
+            owners, _, numbers = asked[number]
+            track = self._tracks[name][0]
             size = np.int64(1) << pieces.shifts[owners, track].astype(np.int64)
             counts = np.minimum(size, pieces.steps[owners] - numbers * size)
             own = offsets[bounds[number] : bounds[number + 1] + 1]
@@ -261,10 +299,15 @@ class CutEpisodes(WholeEpisodes):
 
 
 def _pieces_of(runs: StepRuns, shifts: Array) -> tuple[Array, Array, tuple[Array, Array]]:
-    """The owner and number of each piece that holds some of the runs; and for each run, which of those pieces it
-    starts in, and after how many steps. The pieces of the record in place `i` have `2 ** shifts[i]` steps."""
+    """Return the pieces that hold these runs, and where each run starts in them.
+
+    The pieces of the record in place `i` have `2 ** shifts[i]` steps. The results are each piece's owner, its number in
+    that record, and a pair: for each run, which of those pieces it starts in, and after how many steps. With pieces of
+    4 steps, a run of the steps 6 to 9 needs the pieces 1 and 2, and starts 2 steps into the first of them.
+    """
     owners, firsts, lengths = runs
     shifts = shifts[owners]
+    # A piece's key has its owner in the upper 32 bits, and its number in the lower.
     lows, highs = ((owners << 32) + (steps >> shifts) for steps in (firsts, firsts + lengths - 1))
     needed = Ranges.covering(lows, highs + 1)
     keys = needed.between(0, needed.size)
@@ -272,13 +315,16 @@ def _pieces_of(runs: StepRuns, shifts: Array) -> tuple[Array, Array, tuple[Array
 
 
 def _distinct_pieces(ids: Array, numbers: Array) -> tuple[Array, Array, Array]:
-    """From a line of piece numbers for each record: each different piece's record and number, and which is where."""
+    """Return each different piece's record and number, and which of those each of `numbers` is.
+
+    `numbers` is (records, offsets).
+    """
     keys, inverse = np.unique(((ids[:, None] << 32) + numbers).ravel(), return_inverse=True)
     return keys >> 32, keys & 0xFFFFFFFF, inverse
 
 
 def _piece_spec(codec: AnyCodec) -> Spec | None:
-    """What reads some steps of a feature, if it can be cut."""
+    """Return what reads some steps of a feature, if it can be cut."""
     spec: Spec = codec.spec
     if codec.form in ("steps", "items"):
         return spec
@@ -291,7 +337,10 @@ def _piece_spec(codec: AnyCodec) -> Spec | None:
 
 
 def _count(rows: Rows, along: Schema, frames: _core.Frames) -> Array:
-    """-1 for a record that does not fit. That is an error only for a dataset that holds it."""
+    """Return each record's count of steps, or -1 if it does not fit.
+
+    That is an error only for a dataset that holds it.
+    """
     if len(frames) == 1 or not inflates(rows.schema):
         with contextlib.suppress(RowError):
             return count_steps(rows.parse(frames), along)

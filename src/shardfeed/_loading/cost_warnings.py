@@ -21,10 +21,13 @@ _MOST_CUTS = 8  # Of a run that is cheap to read.
 
 @runtime_checkable
 class _HasSelection(Protocol):
+    """Rows that are picked from others. Their classes are in `_dataset`, which this folder may not import."""
+
     selection: Selection
 
 
 def warn_of_traffic(rows: Rows, world_size: int) -> None:
+    """Warn if an epoch will fetch far more than its rows' size."""
     footprint = rows.footprint
     if not footprint.cost.metered or not len(rows):
         return
@@ -45,7 +48,7 @@ def warn_of_traffic(rows: Rows, world_size: int) -> None:
 
 
 def _traffic(rows: Rows) -> float:
-    """The bytes fetched for each that is used, if the rows were picked at random."""
+    """Return the bytes fetched for each that is used, if the rows were picked at random."""
     if not (isinstance(rows, _HasSelection) and rows.selection.scattered):
         return max(map(_traffic, rows.bases), default=1)
     size = rows.footprint.row_bytes
@@ -58,14 +61,11 @@ def _traffic(rows: Rows) -> float:
 
 
 def warn_of_short_blocks(rows: Rows, layout: Layout) -> None:
-    """For a shuffled epoch, whose blocks may cut up the runs in which packed rows are cheap."""
-    cost, blocks = rows.footprint.cost, layout.windows * layout.stretches
-    if (
-        cost.metered
-        and not cost.cache_bytes
-        and layout != EXACT
-        and _cheap_run(rows) * blocks > _MOST_CUTS * len(rows)
-    ):
+    """Warn if a shuffled epoch's blocks cut up the runs in which packed rows are cheap to fetch."""
+    cost = rows.footprint.cost
+    blocks = layout.windows * layout.stretches
+    uncached = cost.metered and not cost.cache_bytes
+    if uncached and layout != EXACT and _cheap_run(rows) * blocks > _MOST_CUTS * len(rows):
         warn(
             f"This order takes the packed rows of {rows.name} a few at a time, so an epoch fetches several times "
             "their size. Convert them to a dataset of their own, or pass cache_bytes to sf.open."
@@ -77,8 +77,9 @@ def _cheap_run(rows: Rows) -> int:
 
 
 def warn_of_blocks(rows: Rows, layout: Layout, batch_size: int) -> None:
-    """For a shuffled epoch."""
-    footprint, cost = rows.footprint, rows.footprint.cost
+    """Warn if a shuffled epoch's blocks would leave sorted data poorly mixed, or have indexes fetched again."""
+    footprint = rows.footprint
+    cost = footprint.cost
     uncached = cost.metered and not cost.cache_bytes
     coarse = uncached or layout.in_sequence or (cost.metered and layout.stretches < _WELL_MIXED_STRETCHES)
     window_rows = max(len(rows) // layout.windows, 1)

@@ -17,7 +17,7 @@ from ..._arrays import Array
 from ..._order.order import Ranges
 
 
-class Located(NamedTuple):
+class StepRows(NamedTuple):
     """Some rows. Each is at a step of a record, whose steps have the numbers from `zeros` to `zeros + lasts`."""
 
     records: Array
@@ -26,7 +26,7 @@ class Located(NamedTuple):
     lasts: Array
 
 
-class Reach:
+class WindowOffsets:
     """A window's offsets in time. Consecutive ones are looked up together, which makes `range(16)` cheap."""
 
     def __init__(self, offsets: Array) -> None:
@@ -35,38 +35,38 @@ class Reach:
         self._lows, self._highs = runs.starts, runs.starts + runs.lengths - 1
         self._run_of_offset = runs.starts.searchsorted(offsets, "right") - 1
 
-    def nearest(self, rows: Located) -> Array:
-        """For each row and offset, the step that it takes: the nearest one inside its record."""
+    def nearest(self, rows: StepRows) -> Array:
+        """Return the step that each row takes at each offset: the nearest one inside its record."""
         return _inside(rows, self.offsets)
 
-    def mask(self, rows: Located) -> Array:
-        """For each row and offset, whether the record has that step."""
+    def mask(self, rows: StepRows) -> Array:
+        """Return, for each row and offset, whether the record has that step."""
         mask = np.ones((len(rows.steps), len(self.offsets)), bool)
         edge = self._at_an_edge(rows)
         wanted = rows.steps[edge, None] + self.offsets
         mask[edge] = (wanted >= 0) & (wanted <= rows.lasts[edge, None])
         return mask
 
-    def _at_an_edge(self, rows: Located) -> Array:
+    def _at_an_edge(self, rows: StepRows) -> Array:
         return np.flatnonzero((rows.steps + self._lows[0] < 0) | (rows.steps + self._highs[-1] > rows.lasts))
 
-    def needed(self, rows: Located) -> Ranges:
-        """The numbers of all the steps that these rows take, each once."""
+    def needed(self, rows: StepRows) -> Ranges:
+        """Return the numbers of all the steps that these rows take, each once."""
         lows, highs = (rows.zeros[:, None] + _inside(rows, ends) for ends in (self._lows, self._highs))
         return Ranges.covering(lows.ravel(), highs.ravel() + 1)
 
-    def places(self, rows: Located, read: Ranges) -> Array:
-        """For each row and offset in turn, where its step is among those that were `read`."""
+    def places(self, rows: StepRows, read: Ranges) -> Array:
+        """Return, for each row and offset in turn, where its step is among those that were `read`."""
         lows = _inside(rows, self._lows)
         shifts = read.index_of(rows.zeros[:, None] + lows) - lows  # From a step to its place: (rows, runs).
         if len(self._lows) > 1:
             shifts = shifts[:, self._run_of_offset]
         places: Array = rows.steps[:, None] + shifts + self.offsets
         edge = self._at_an_edge(rows)
-        places[edge] = self.nearest(Located(*(one[edge] for one in rows))) + shifts[edge]
+        places[edge] = self.nearest(StepRows(*(one[edge] for one in rows))) + shifts[edge]
         return places.ravel()
 
 
-def _inside(rows: Located, offsets: Array) -> Array:
+def _inside(rows: StepRows, offsets: Array) -> Array:
     steps: Array = (rows.steps[:, None] + offsets).clip(0, rows.lasts[:, None])
     return steps

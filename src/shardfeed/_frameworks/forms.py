@@ -15,7 +15,7 @@ from .._loading.feed import sample
 from .._loading.options import Options, Transform
 from .._schema.codec import codec_of
 from .._schema.specs import Shape
-from .leaves import is_text, named_columns
+from .columns import is_text, named_columns
 
 _TRANSFORMED_SAMPLES = 3
 _LONE_RECORDS = 8
@@ -23,7 +23,10 @@ _PROBED_LENGTHS = (1, 2, 300)
 
 
 class TensorForm(NamedTuple):
-    """`levels` counts a ragged column's lists of offsets. A None in `shape` varies."""
+    """The kind, type and shape of a tensor.
+
+    `levels` counts a ragged column's lists of offsets. A None in `shape` varies.
+    """
 
     kind: Literal["dense", "ragged", "sparse"]
     dtype: np.dtype[Any]
@@ -34,7 +37,10 @@ class TensorForm(NamedTuple):
         return f"{self.kind} {'text' if self.dtype.hasobject else self.dtype} of shape {self.shape}"
 
     def admits(self, other: TensorForm) -> bool:
-        """A ragged form takes a dense column too: rows may happen to be alike."""
+        """Return whether a column of the `other` form fits this one.
+
+        A ragged form takes a dense column too, as rows may happen to be alike.
+        """
         return (
             self.dtype == other.dtype
             and (self.kind == other.kind or (self.kind, other.kind) == ("ragged", "dense"))
@@ -63,6 +69,7 @@ def form_of(name: str, column: Any) -> TensorForm:
 
 
 def changed(name: str, before: TensorForm, now: TensorForm) -> SchemaError:
+    """Return the error for a feature whose form differs between batches."""
     return SchemaError(
         f"{name!r} is {now} in one batch, but {before} in others, and TensorFlow needs one type for all.",
         "Give its spec a shape or size, or make the transform return the same dtype and shape every time.",
@@ -70,6 +77,7 @@ def changed(name: str, before: TensorForm, now: TensorForm) -> SchemaError:
 
 
 def _merge(name: str, one: TensorForm, other: TensorForm) -> TensorForm:
+    """Return the narrowest form that admits both, or raise."""
     wider = max(one, other, key=lambda form: form.levels)
     shape = tuple(a if a == b else None for a, b in zip(one.shape, other.shape, strict=False))
     merged = wider._replace(shape=shape)
@@ -79,12 +87,15 @@ def _merge(name: str, one: TensorForm, other: TensorForm) -> TensorForm:
 
 
 def survey(epochs: Epochs, parts: int = 1) -> tuple[Any, list[TensorForm]]:
-    """One batch, and for each of its columns the form that a few batches from all over the data share.
+    """Return one batch, and for each of its columns the form that a few batches from all over the data share.
 
     The batches are those that a step makes when it is cut into `parts`.
     """
-    records, options, transformed = epochs.served, epochs.options, bool(epochs.options.transforms)
-    size, cost = min(epochs.batch_size // parts or 1, len(records)), records.footprint.cost
+    records = epochs.served
+    options = epochs.options
+    transformed = bool(options.transforms)
+    size = min(epochs.batch_size // parts or 1, len(records))
+    cost = records.footprint.cost
     varies = any(codec_of(spec).layout != "dense" for spec in records.schema.values())
     count = _TRANSFORMED_SAMPLES if varies or transformed else 1
     cheap = varies and not ((cost.metered and not cost.cache_bytes) or epochs.start.layout.in_sequence)
@@ -110,7 +121,9 @@ def survey(epochs: Epochs, parts: int = 1) -> tuple[Any, list[TensorForm]]:
 
 
 def _probes(epochs: Epochs, rows: Array, varies: bool) -> list[tuple[Options, Array]]:
-    """Whole batches may all be padded to one length by chance, and so may the records that were sampled.
+    """Return further batches to try the transforms on, each as its options and its one row.
+
+    Whole batches may all be padded to one length by chance, and so may the records that were sampled.
 
     So the transforms also get single records, and one whose lists and text are cut or stretched.
     """
@@ -130,7 +143,7 @@ def _probes(epochs: Epochs, rows: Array, varies: bool) -> list[tuple[Options, Ar
 
 
 def _of_length(length: int, batch: Batch, rng: object) -> Batch:
-    """For a batch of one record."""
+    """Return a batch of one record with its lists and text cut or repeated to `length` items or words."""
     altered = dict(batch)
     for name, column in batch.items():
         if isinstance(column, RaggedArray) and column.shapes is None and column.lengths[0]:
@@ -142,7 +155,7 @@ def _of_length(length: int, batch: Batch, rng: object) -> Batch:
 
 
 def _forms(options: Options, batch: Any) -> dict[tuple[str, int], TensorForm]:
-    """By name and place, since x and y may share a name."""
+    """Return each column's form by name and place, since x and y may share a name."""
     return {
         (name, i): form_of(name, column)
         for i, (name, column) in enumerate(named_columns(options.outputs, batch))

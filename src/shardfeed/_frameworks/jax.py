@@ -1,4 +1,4 @@
-"""`Loader.jax()`."""
+"""`Loader.jax()`: batches as JAX arrays, sent to their devices ahead of the loop."""
 
 from __future__ import annotations
 
@@ -20,8 +20,8 @@ from .._loading.caller import Caller
 from .._loading.epochs import Epochs
 from .._loading.feed import Feed
 from .._order.place import Place
+from .columns import coordinates, in_32_bits, is_text, map_columns, map_leaves
 from .forms import survey
-from .leaves import coordinates, is_text, map_columns, map_leaves, narrowed
 
 _REMEDY = "set JAX_ENABLE_X64=1"
 
@@ -32,11 +32,13 @@ class JaxBatches:
     def __init__(self, feed: Feed, target: Any, prefetch: int) -> None:
         if not (target is None or isinstance(target, jax.Device | jax.sharding.Sharding)):
             raise UsageError(f"Expected a jax.Device or a jax.sharding.Sharding, not {target!r}.")
-        self._feed, self._cursor = feed, feed.cursor
-        self._target, self._prefetch = target, whole_number("prefetch", prefetch, 0)
+        self._feed = feed
+        self._cursor = feed.cursor
+        self._target = target
+        self._prefetch = whole_number("prefetch", prefetch, 0)
         self._sharded = isinstance(target, jax.sharding.Sharding)
-        self._global = not getattr(target, "is_fully_addressable", True)
-        self._pieces = 1  # Of a rank's batch.
+        self._global = not getattr(target, "is_fully_addressable", True)  # Its arrays span processes.
+        self._pieces = 1  # Into how many pieces a rank's batch is split over its devices.
         if isinstance(target, jax.sharding.NamedSharding):
             self._take_ranks(target)
         epochs = feed.cursor.settle()
@@ -44,7 +46,10 @@ class JaxBatches:
         self._expect_even_batches(epochs.start)
 
     def _take_ranks(self, sharding: Any) -> None:
-        """Processes whose devices hold the same rows are one rank, since they must supply the same data."""
+        """Tell the loader the ranks that a sharding implies.
+
+        Processes whose devices hold the same rows are one rank, since they must supply the same data.
+        """
         rows = jax.sharding.NamedSharding(sharding.mesh, jax.sharding.PartitionSpec(*sharding.spec[:1]))
         held: dict[int, set[int]] = {}
         for device, (span,) in rows.devices_indices_map((sharding.mesh.size,)).items():
@@ -74,8 +79,9 @@ class JaxBatches:
         return self._placed()
 
     def _expect_even_batches(self, place: Place) -> None:
-        """Now, and not at the last step of the epoch."""
-        pieces, epochs = self._pieces, self._cursor.epochs
+        """Raise now, and not at the last step of the epoch, if a batch will not divide among the devices."""
+        pieces = self._pieces
+        epochs = self._cursor.epochs
         outer_ranks = 0, epochs.world_size - 1  # All others lie between these.
         sizes = [epochs.batch_sizes(place, rank) for rank in outer_ranks]
         uneven = sorted({size for rank in sizes for size in rank if size % pieces})
@@ -92,7 +98,10 @@ class JaxBatches:
             )
 
     def _placed(self) -> Generator[Any, None, None]:
-        """Transfers start `prefetch` batches early, and the loader moves only for those handed out."""
+        """Yield the batches.
+
+        Transfers start `prefetch` batches early, and the loader moves only for those handed out.
+        """
         prepare = functools.partial(self._prepare, narrows())
         convert = functools.partial(map_columns, self._feed.options.outputs, prepare)
         current = self._feed.begin(Caller())
@@ -119,11 +128,11 @@ class JaxBatches:
         return None
 
     def _prepare(self, narrow: bool, name: str, column: Any) -> Any:
-        """On the loader's threads. What cannot become an array stays on the host."""
+        """Make a column ready to be sent, on the loader's threads. What cannot become an array stays on the host."""
         if is_text(column) or not isinstance(column, np.ndarray | SparseArray):
             return column
         wide: Any = column.values if isinstance(column, SparseArray) else column
-        values = narrowed(name, wide, "JAX", _REMEDY) if narrow else wide
+        values = in_32_bits(name, wide, "JAX", _REMEDY) if narrow else wide
         if isinstance(column, SparseArray):
             return sparse_entries(name, column, values, by_row=self._sharded)
         return _Ready(name, values)
@@ -143,11 +152,12 @@ class JaxBatches:
 
 
 def narrows() -> bool:
+    """Return whether JAX narrows 64-bit values to 32 bits, as it does by default."""
     return bool(jax.dtypes.canonicalize_dtype(np.int64) != np.int64)
 
 
 def _may_differ(epochs: Epochs) -> bool:
-    """Whether the ranks' arrays can have different shapes in one step."""
+    """Return whether the ranks' arrays can have different shapes in one step."""
     if epochs.options.measure is not None:
         return True
     try:
@@ -157,7 +167,10 @@ def _may_differ(epochs: Epochs) -> bool:
 
 
 def _expect_same_shapes(batch: Any) -> None:
-    """JAX does not check, and each process would go on with its own idea of the array."""
+    """Raise if the ranks' batches differ in shape.
+
+    JAX does not check, and each process would go on with its own idea of the array.
+    """
     from jax.experimental.multihost_utils import process_allgather
 
     columns: list[_Ready] = []
@@ -196,7 +209,9 @@ class _Ready:
 
 
 def sparse_entries(name: str, column: SparseArray, values: Array, by_row: bool = False) -> _Ready:
-    """As BCOO wants them. Padding to a power of two spares `jit` a compilation for each batch.
+    """Return a sparse column's entries as BCOO wants them.
+
+    Padding to a power of two spares `jit` a compilation for each batch.
 
     `by_row` keeps each row's entries apart, so that the rows can be split over devices.
     """
@@ -214,8 +229,11 @@ def sparse_entries(name: str, column: SparseArray, values: Array, by_row: bool =
     if by_row:
         where = rows, np.arange(len(values)) - column.offsets[rows]
         indices = np.full((*padded.shape, 1), column.size, np.int32)
-        padded[where], indices[where] = values, columns[:, None]
+        padded[where] = values
+        indices[where] = columns[:, None]
     else:
         indices = np.full((room, 2), column.shape, np.int32)
-        padded[:most], indices[:most, 0], indices[:most, 1] = values, rows, columns
+        padded[:most] = values
+        indices[:most, 0] = rows
+        indices[:most, 1] = columns
     return _Ready(name, padded, indices, column.shape)

@@ -16,7 +16,7 @@ from .quirks.callers import find_caller
 
 
 def batches(workers: Workers, convert: Convert | None = None, caller: Caller | None = None) -> Batches:
-    """An epoch, or a worker's turns of it. Without a `caller`, the call stack tells who reads."""
+    """Return the batches of an epoch, or a worker's turns of it. Without a `caller`, the call stack tells who reads."""
     worker = current_worker()
     if worker is None or not data_loader.worker_iterates():
         return _own_batches(workers.feed, convert, caller)
@@ -33,7 +33,7 @@ def batches(workers: Workers, convert: Convert | None = None, caller: Caller | N
 
 
 def _own_batches(feed: Feed, convert: Convert | None, caller: Caller | None) -> Batches:
-    """The pass begins when its first batch is asked for, so an iterator that is never read uses nothing up."""
+    """Begin the pass only when its first batch is asked for, so that an iterator that is never read uses nothing up."""
     yield from feed.serve(caller or find_caller(), convert)
 
 
@@ -48,5 +48,5 @@ def load_state(workers: Workers, state: Mapping[str, Any]) -> None:
 
 
 def before_pickling() -> None:
-    """A DataLoader that spawns its workers pickles its dataset for each."""
+    """Watch the DataLoader, if there is one. One that spawns its workers pickles its dataset for each."""
     data_loader.before_a_worker_starts()

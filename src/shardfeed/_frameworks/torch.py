@@ -1,4 +1,4 @@
-"""`Loader.torch()`."""
+"""`Loader.torch()`: batches as PyTorch's tensors, for a loop, a DataLoader or a trainer."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ from .._loading.workers import Workers
 from .._schema.codec import codec_of
 from .._schema.dtypes import is_string
 from . import loop
-from .leaves import coordinates, is_text, map_columns, map_leaves, part_of
+from .columns import coordinates, is_text, map_columns, map_leaves, part_of
 from .quirks import accelerate, transformers
 from .quirks.data_loader import stacks_batches
 from .quirks.nested import jagged
@@ -58,25 +58,26 @@ class TorchBatches(torch.utils.data.IterableDataset):  # type: ignore[misc]
         return loop.length(self, self.shardfeed_workers) if length is None else length
 
     def set_epoch(self, epoch: int) -> None:
-        """The same as `Loader.set_epoch`, for trainers that call it. Epochs advance without it."""
+        """Do as `Loader.set_epoch` does, for trainers that call it. Epochs advance without it."""
         if not accelerate.take_over(self, self._feed):
             self.shardfeed_workers.set_epoch(epoch, 0)
 
     def state_dict(self) -> dict[str, Any]:
-        """The loader's, for trainers that save it."""
+        """Return the loader's state, for trainers that save it."""
         return self.shardfeed_workers.state_dict()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         loop.load_state(self.shardfeed_workers, state)
 
     def read_by(self, caller: Caller, part: RankAndSize | None) -> TorchBatches:
-        """The same batches for a known caller, who keeps only that one of so many parts of each."""
+        """Return the same batches for a known caller, who keeps only that one of so many parts of each."""
         batches = copy.copy(self)
-        batches.shardfeed_caller, batches.part = caller, part
+        batches.shardfeed_caller = caller
+        batches.part = part
         return batches
 
     def first_batch(self, epochs: Epochs) -> Any:
-        """The first rows as tensors, outside any epoch."""
+        """Return the first rows as tensors, outside any epoch."""
         return _as_tensors(epochs.options.outputs, None, None, first_batch(epochs))
 
     def __iter__(self) -> Iterator[Any]:
@@ -114,16 +115,21 @@ def _on_this_thread(change: Callable[[Any], Any], batches: Batches) -> Batches:
 
 
 def _has_nested_tensors(epochs: Epochs) -> bool:
-    """As far as the schema tells, which is not beyond a transform."""
+    """Return whether batches have ragged numbers, as far as the schema tells, which is not beyond a transform."""
     codecs = () if epochs.options.transforms else map(codec_of, epochs.served.schema.values())
     return any(codec.layout == "ragged" and not is_string(codec.dtype) for codec in codecs)
 
 
 class _Iterator:
-    """A StatefulDataLoader that was saved on an epoch's last batch ends that epoch before it starts the next."""
+    """An iterator with a state that says whether its epoch is over.
+
+    A StatefulDataLoader that was saved on an epoch's last batch ends that epoch before it starts the next.
+    """
 
     def __init__(self, cursor: Cursor, batches: Batches) -> None:
-        self._cursor, self._batches, self._over = cursor, batches, False
+        self._cursor = cursor
+        self._batches = batches
+        self._over = False
         self.close = batches.close
 
     def __iter__(self) -> _Iterator:
@@ -158,7 +164,7 @@ def _as_tensors(names: Outputs, part: RankAndSize | None, pinning: int | None, b
 
 
 def as_tensor(offsets: dict[bytes, Any], name: str, column: Any) -> Any:
-    """It shares the column's memory, unless PyTorch cannot use that as it is. Text becomes lists.
+    """Return a column as a tensor, which shares its memory unless PyTorch cannot use that as it is. Text becomes lists.
 
     Nested tensors combine only if they have the very same offsets, so those of a batch are kept in `offsets`.
     """
@@ -172,19 +178,25 @@ def as_tensor(offsets: dict[bytes, Any], name: str, column: Any) -> Any:
         try:
             return torch.from_numpy(column)
         except TypeError:
-            dtype = getattr(torch, column.dtype.name, None)  # bfloat16 and float8, which NumPy itself lacks
-            if not isinstance(dtype, torch.dtype):
-                raise SchemaError(
-                    f"{name!r} is {column.dtype}, which PyTorch has no type for.",
-                    "Cast it in a transform, or leave it out with select().",
-                ) from None
-            return torch.from_numpy(column.view(f"i{column.itemsize}")).view(dtype)
+            return _of_extra_type(name, column)
         except ValueError:  # Strides that are not whole items, as in a field of a structured array.
             return as_tensor(offsets, name, column.copy())
     if isinstance(column, SparseArray):
-        indices, values = torch.from_numpy(np.stack(coordinates(column))), as_tensor({}, name, column.values)
+        indices = torch.from_numpy(np.stack(coordinates(column)))
+        values = as_tensor({}, name, column.values)
         return torch.sparse_coo_tensor(indices, values, column.shape, check_invariants=False)
     return [as_tensor({}, name, row) for row in column] if isinstance(column, RaggedArray) else column
+
+
+def _of_extra_type(name: str, column: Array) -> Any:
+    """Return a tensor of bfloat16 or float8, which NumPy itself lacks."""
+    dtype = getattr(torch, column.dtype.name, None)
+    if not isinstance(dtype, torch.dtype):
+        raise SchemaError(
+            f"{name!r} is {column.dtype}, which PyTorch has no type for.",
+            "Cast it in a transform, or leave it out with select().",
+        ) from None
+    return torch.from_numpy(column.view(f"i{column.itemsize}")).view(dtype)
 
 
 def _holds_numbers(values: object) -> bool:

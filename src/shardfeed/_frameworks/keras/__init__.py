@@ -1,1 +1,1 @@
-"""`Loader.keras()` and `Loader.keras_backup()`."""
+"""The adapter behind `Loader.keras()`."""

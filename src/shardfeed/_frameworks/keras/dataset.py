@@ -1,4 +1,18 @@
-"""A loader as a PyDataset."""
+"""A loader as a PyDataset.
+
+Keras makes the same few calls whatever it is doing, so `quirks/keras.py` reads the rest from the call stack:
+
+                        on_epoch_begin, from Keras
+        NO EPOCH  ------------------------------------->  IN AN EPOCH (`_epoch`)
+                  <-------------------------------------
+                   on_epoch_end, or Keras opens it anew
+
+        Keras indexes to look at shapes,                  Keras gets the next batch, whatever index it asks for,
+        and nothing moves                                 and in `fit` the loader moves as Keras reaches each step
+
+Anyone else who indexes gets that very batch, from the `Indexer`. That moves the loader only if they have called
+`on_epoch_begin` themselves (`_hooked`).
+"""
 
 from __future__ import annotations
 
@@ -20,7 +34,7 @@ from ..quirks.jobs import keras_distribution
 from ..quirks.keras import Call, current_call, keras_is_asking
 from ..quirks.keras_backup import steps_restored
 from .inputs import Inputs
-from .passes import BatchStream, Follower, Indexer, KerasEpoch
+from .passes import BatchStream, Indexer, KerasEpoch, StepCallback
 
 
 class KerasBatches(keras.utils.PyDataset):  # type: ignore[misc]
@@ -32,9 +46,11 @@ class KerasBatches(keras.utils.PyDataset):  # type: ignore[misc]
 
     def __init__(self, feed: Feed) -> None:
         super().__init__()
-        self._feed, self._cursor, self._inputs = feed, feed.cursor, Inputs(feed.cursor.epochs)
+        self._feed = feed
+        self._cursor = feed.cursor
+        self._inputs = Inputs(feed.cursor.epochs)
         self._epoch: KerasEpoch | None = None  # The one that Keras is in.
-        self._method: str | None = None
+        self._method: str | None = None  # The Keras method of that epoch, if a callback tells of its steps.
         self._training: BatchStream | None = None
         self._indexer = Indexer(feed, self._inputs)
         self._hooked: Pass | None = None  # The one that someone other than Keras began, by calling the hooks.
@@ -67,7 +83,10 @@ class KerasBatches(keras.utils.PyDataset):  # type: ignore[misc]
 
     @property
     def num_batches(self) -> int:
-        """With `steps_per_epoch`, each Keras epoch is that many of an endless stream, so none runs short."""
+        """Return how many batches Keras is to ask for in an epoch.
+
+        With `steps_per_epoch`, each Keras epoch is that many of an endless stream, so none runs short.
+        """
         if not keras_is_asking():
             return len(self)
         call = current_call()
@@ -75,20 +94,25 @@ class KerasBatches(keras.utils.PyDataset):  # type: ignore[misc]
             self._end_epoch(call)  # An error may have left one behind.
             self._inputs.expect_fit_for(call)
             quirks.fix_prefetch(self)
-        if self._epoch is not None:
-            self._steps = self._epoch.count
-        elif call is None:  # A prefetching thread may ask late, and then gets the last answer again.
-            self._steps = self._steps if self._method else len(self)
-        elif call.method == "fit" and call.data is self:
-            self._steps = (call.steps if call.epoch is None else None) or len(self)
-            _expect_one_split(self._cursor.settle(), call)
-        else:
-            self._steps = self._evaluation(call).steps
+        self._steps = self._steps_for(call)
         self._shards = _data_shards(self._feed)
         return self._steps * self._shards
 
+    def _steps_for(self, call: Call | None) -> int:
+        if self._epoch is not None:
+            return self._epoch.count
+        if call is None:  # A prefetching thread may ask late, and then gets the last answer again.
+            return self._steps if self._method else len(self)
+        if call.method == "fit" and call.data is self:
+            _expect_one_split(self._cursor.settle(), call)
+            return call.steps if call.steps and call.epoch is None else len(self)
+        return self._evaluation(call).steps
+
     def _evaluation(self, call: Call) -> Epochs:
-        """The epochs for `evaluate` or `predict`. While it is opening its validation data, the call is `fit`."""
+        """Return the epochs for `evaluate` or `predict`.
+
+        While `fit` is opening its validation data, the call is `fit`.
+        """
         if call.method == "fit":
             call = call._replace(method="evaluate", steps=None)
         caller = quirks.caller_of(call)
@@ -102,9 +126,11 @@ class KerasBatches(keras.utils.PyDataset):  # type: ignore[misc]
         return self._feed.epochs_for(caller)
 
     def _shares_are_alike(self, caller: Caller) -> bool:
+        """Return whether the ranks can each keep to their share, and still give the result for all the records."""
         if caller.purpose == "predict" and keras.backend.backend() != "jax":
             return False  # Only JAX joins the ranks' predictions.
-        options, world_size = self._feed.options, self._feed.ranks.now()[1]
+        options = self._feed.options
+        _, world_size = self._feed.ranks.now()
         if options.by_tokens or not options.equal_steps:
             return world_size == 1
         return options.drop_last or not len(self._cursor.epochs.rows) % world_size
@@ -127,13 +153,14 @@ class KerasBatches(keras.utils.PyDataset):  # type: ignore[misc]
             self._method = None if call.callbacks is None else call.method
             if call.callbacks is not None:
                 self._epoch.before_error = quirks.weight_keeper(call.model)
-                _follower(call).current = self._epoch
+                _step_callback(call).current = self._epoch
 
     def on_epoch_end(self) -> None:
         self._end_epoch(current_call())
 
     def _end_epoch(self, call: Call | None) -> None:
-        current, self._hooked = self._epoch, None
+        current = self._epoch
+        self._hooked = None
         if current is None:
             return
         nested = call is not None and call.method != "fit" and quirks.is_training()
@@ -152,11 +179,14 @@ class KerasBatches(keras.utils.PyDataset):  # type: ignore[misc]
         return KerasEpoch(BatchStream(self._feed, epochs, start, self._inputs), epochs.steps, in_fit=False)
 
     def _training_epoch(self, call: Call) -> KerasEpoch:
-        cursor, steps = self._cursor, call.steps
+        """Put the loader where this epoch of `fit` starts, and return its batches."""
+        cursor = self._cursor
+        steps = call.steps
         epochs = cursor.settle()
         was_placed = not cursor.current.begun and cursor.place() != epochs.start
         if call.epoch == call.initial_epoch > 0 and not was_placed:
-            cursor.move(epochs.at(*divmod(call.initial_epoch * (steps or epochs.steps), epochs.steps)))
+            steps_before = call.initial_epoch * (steps or epochs.steps)
+            cursor.move(epochs.at(*divmod(steps_before, epochs.steps)))
         # With `steps_per_epoch` it goes on in mid-epoch, unless a peek has begun that epoch in another order.
         if steps and cursor.current.start.shuffled == epochs.arranged(epochs.start, call.shuffle).shuffled:
             cursor.move(cursor.place(), resumed=cursor.resumed_at is not None)
@@ -165,8 +195,9 @@ class KerasBatches(keras.utils.PyDataset):  # type: ignore[misc]
         return self._next_steps(steps, training=call.shuffle)
 
     def _next_steps(self, steps: int | None, training: bool) -> KerasEpoch:
-        """So many of the loader's steps, or else the rest of its epoch."""
-        cursor, stream = self._cursor, self._training
+        """Return an epoch of so many of the loader's steps, or else of the rest of its epoch."""
+        cursor = self._cursor
+        stream = self._training
         current = cursor.follow(cursor.next_pass(training))
         if current.over:  # A state has left nothing of this epoch.
             current.ran_out = True
@@ -181,7 +212,10 @@ class KerasBatches(keras.utils.PyDataset):  # type: ignore[misc]
         return KerasEpoch(stream, steps or current.left, in_fit=True)
 
     def _begin_for_others(self, call: Call | None) -> Pass:
-        """Someone's PyDataset around this one has passed a hook on, or someone's own loop has called it."""
+        """Begin a pass for someone other than Keras.
+
+        Someone's PyDataset around this one has passed a hook on, or someone's own loop has called it.
+        """
         caller = Caller() if call is None else quirks.caller_of(call)._replace(knows_length=True)
         current = self._feed.next_pass(caller)
         if not caller.evaluates:
@@ -192,7 +226,8 @@ class KerasBatches(keras.utils.PyDataset):  # type: ignore[misc]
         index = operator.index(index)
         if keras_is_asking():
             return self._for_keras(index)
-        steps, hooked = len(self), self._hooked
+        steps = len(self)
+        hooked = self._hooked
         if not -steps <= index < steps:
             raise IndexError(f"There is no batch {index}: an epoch has {steps:,}.")
         if hooked is None:
@@ -204,7 +239,7 @@ class KerasBatches(keras.utils.PyDataset):  # type: ignore[misc]
         return self._indexer.batch(epochs, start.at_step(index % steps))
 
     def _present_epoch(self) -> tuple[Epochs, Place]:
-        """What someone who only indexes gets: a callback, the user, or a dataset that Keras is reading."""
+        """Return the epoch for someone who only indexes: a callback, the user, or a dataset that Keras is reading."""
         if self._epoch is not None and self._epoch.in_fit:
             # An epoch's last step has been counted before its batch is asked for.
             epochs, start = self._cursor.epochs, self._cursor.current.start
@@ -215,8 +250,9 @@ class KerasBatches(keras.utils.PyDataset):  # type: ignore[misc]
         return epochs, epochs.arranged(epochs.at(number), training=caller.purpose == "train")
 
     def _for_keras(self, index: int) -> Any:
-        """Keras asks for shuffled indices, and gets the next batch. Outside an epoch it only looks at some."""
-        current, step = self._epoch, index // self._shards
+        """Return the next batch, although Keras asks for shuffled indices. Outside an epoch it only looks at some."""
+        current = self._epoch
+        step = index // self._shards
         if current is None and quirks.learning_shapes():
             return self._inputs.peek(index)
         in_step = current is not None and current.taken < current.count
@@ -230,11 +266,12 @@ class KerasBatches(keras.utils.PyDataset):  # type: ignore[misc]
         return self._indexer.batch(epochs, start.at_step(step % epochs.steps), alone=True)
 
 
-def _follower(call: Call) -> Follower:
+def _step_callback(call: Call) -> StepCallback:
+    """Return the callback that follows this call's steps, and add one if there is none."""
     for callback in call.callbacks.callbacks:
-        if isinstance(callback, Follower) and callback.method == call.method:
+        if isinstance(callback, StepCallback) and callback.method == call.method:
             return callback
-    return Follower(call.callbacks, call.method, call.model)
+    return StepCallback(call.callbacks, call.method, call.model)
 
 
 def _refuse_workers(wanted: bool) -> None:
@@ -254,7 +291,10 @@ def _expect_one_split(epochs: Epochs, call: Call) -> None:
 
 
 def _data_shards(feed: Feed) -> int:
-    """Keras's auto-sharding asks for only every nth index, so it is offered n times this rank's batches."""
+    """Return how many times its batches this rank offers to Keras.
+
+    Keras's auto-sharding asks for only every nth index, so it is offered n times this rank's batches.
+    """
     distribution = keras_distribution()
     shards: int = getattr(distribution, "num_data_shards", 1)
     if shards == 1 or not getattr(distribution, "auto_shard_dataset", False):

@@ -11,17 +11,18 @@ from ..._arrays import RaggedArray, SparseArray
 from ..._base.errors import SchemaError, UsageError, listing
 from ..._loading.epochs import Epochs
 from ..._loading.feed import first_batch
-from ..leaves import is_text, map_columns, named_columns, narrowed
+from ..columns import in_32_bits, is_text, map_columns, named_columns
 from ..quirks.keras import Call
 
 _TEXT_LAYERS = ("StringLookup", "TextVectorization", "Hashing", "HashedCrossing", "FeatureSpace")
 
 
 class Inputs:
-    """Call it on a loader's batch, from any thread."""
+    """A function from a loader's batch to what Keras takes. Any thread may call it."""
 
     def __init__(self, epochs: Epochs) -> None:
-        self._outputs, self._backend = epochs.options.outputs, keras.backend.backend()
+        self._outputs = epochs.options.outputs
+        self._backend = keras.backend.backend()
         self._narrows = _narrows(self._backend)
         self._signature = None
         self._model_rounds = False  # On TensorFlow 64 bits reach the model, which may cast them itself.
@@ -43,7 +44,7 @@ class Inputs:
         return _as_tuple(self._signature.for_keras(batch))
 
     def peek(self, index: int) -> tuple[Any, ...]:
-        """A batch for Keras to learn types and shapes from."""
+        """Return a batch for Keras to learn types and shapes from."""
         return self._first if self._signature is None else _as_tuple(self._signature.sample_for_keras(index))
 
     def _convert(self, name: str, column: Any) -> Any:
@@ -55,7 +56,7 @@ class Inputs:
         if isinstance(column, SparseArray):
             return self._sparse(name, column, self._convert(name, column.values))
         if self._narrows and isinstance(column, np.ndarray):
-            return narrowed(name, column, f"Keras on {self._backend}", "use a float64 model on TensorFlow")
+            return in_32_bits(name, column, f"Keras on {self._backend}", "use a float64 model on TensorFlow")
         return column
 
     def _sparse(self, name: str, column: SparseArray, values: Any) -> Any:
@@ -75,7 +76,7 @@ class Inputs:
         )
 
     def expect_fit_for(self, call: Call) -> None:
-        """Faults that only the model can show, and that Keras would report from deep inside a step."""
+        """Raise for faults that only the model can show, and that Keras would report from deep inside a step."""
         model = call.model
         has_float64 = self._signature is not None and any(
             f.dtype == np.float64 for f in self._signature.forms
@@ -91,7 +92,7 @@ class Inputs:
 
     def _text_error(self, reason: str) -> SchemaError:
         return SchemaError(
-            f"{listing(map(repr, self._text))} {'hold' if self._text[1:] else 'holds'} text, but {reason}.",
+            f"{listing(map(repr, self._text))} {'hold' if len(self._text) > 1 else 'holds'} text, but {reason}.",
             "Name only the model's inputs and targets with x= and y=, or turn the text into numbers "
             "with sf.transforms or sf.Hashed.",
         )
@@ -103,11 +104,14 @@ def _as_tuple(batch: Any) -> tuple[Any, ...]:
 
 def _expect_whole_parts_kept(name: str, column: Any) -> None:
     if isinstance(column, np.ndarray) and column.dtype == np.float64:
-        narrowed(name, column, "the model", "give the model float64 inputs")
+        in_32_bits(name, column, "the model", "give the model float64 inputs")
 
 
 def _computes_in_32_bits(model: Any) -> bool:
-    """A subclassed model declares no inputs, and casts them as its own policy says."""
+    """Return whether the model casts float64 inputs to float32.
+
+    A subclassed model declares no inputs, and casts them as its own policy says.
+    """
     dtypes = [tensor.dtype for tensor in getattr(model, "inputs", None) or ()]
     return "float64" not in (*dtypes, model.compute_dtype) and bool(dtypes or model.autocast)
 
@@ -123,7 +127,7 @@ def _narrows(backend: str) -> bool:
 
 
 def _takes_text(model: Any) -> bool:
-    """A subclassed model declares no inputs, so it gets the benefit of the doubt."""
+    """Return whether the model can take text. A subclassed model declares no inputs, so it is assumed to."""
     inputs = getattr(model, "inputs", None)
     if not inputs and not isinstance(model, keras.Sequential):
         return True
@@ -135,7 +139,10 @@ def _has_text_layer(layer: Any) -> bool:
 
 
 def _needs_targets(model: Any) -> bool:
-    """A model with steps of its own may find its targets in x."""
+    """Return whether the model is sure to need a `y`.
+
+    A model with steps of its own may find its targets in x.
+    """
     stock = all(
         getattr(type(model), step) is getattr(keras.Model, step)
         for step in ("train_step", "test_step", "compute_loss")

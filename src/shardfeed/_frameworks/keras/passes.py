@@ -23,13 +23,18 @@ class BatchStream:
     def __init__(
         self, feed: Feed, epochs: Epochs, place: Place, convert: Callable[[Any], Any], training: bool = False
     ) -> None:
-        self.feed, self.epochs, self.training, self._convert = feed, epochs, training, convert
-        self.user: Callable[[], KerasEpoch | None] = lambda: None
+        self.feed = feed
+        self.epochs = epochs
+        self.training = training
+        self._convert = convert
+        self.user: Callable[[], KerasEpoch | None] = lambda: (
+            None
+        )  # A weak reference to the epoch that reads it.
         self._current = Pass(epochs, place)
         self._batches: Generator[Any, None, None] | None = None
 
     def place(self) -> Place:
-        """That of its next batch."""
+        """Return that of its next batch."""
         current = self._current
         return self.epochs.arranged(current.place(), self.training) if current.begun else current.start
 
@@ -53,16 +58,19 @@ class BatchStream:
 
 
 class Indexer:
-    """Any batch of any epoch, from any thread. It moves nothing, and reads ahead along a run of steps."""
+    """A reader of any batch of any epoch, from any thread. It moves nothing, and reads ahead along a run of steps."""
 
     def __init__(self, feed: Feed, convert: Callable[[Any], Any]) -> None:
-        self._feed, self._convert, self._lock = feed, convert, threading.Lock()
+        self._feed = feed
+        self._convert = convert
+        self._lock = threading.Lock()
         self._stream: BatchStream | None = None
         self._following: tuple[Epochs, Place] | None = None
 
     def batch(self, epochs: Epochs, place: Place, alone: bool = False) -> Any:
         with self._lock:
-            in_a_run, self._following = self._following == (epochs, place) and not alone, None
+            in_a_run = self._following == (epochs, place) and not alone
+            self._following = None
             if in_a_run:
                 self._stream = self._stream or BatchStream(self._feed, epochs, place, self._convert)
                 batch = self._stream.take()
@@ -82,8 +90,12 @@ class KerasEpoch:
     """
 
     def __init__(self, stream: BatchStream, count: int, in_fit: bool) -> None:
-        self.stream, self.count, self.in_fit = stream, count, in_fit
-        self.taken = self.reached = self._made = 0
+        self.stream = stream
+        self.count = count
+        self.in_fit = in_fit
+        self.taken = 0  # The batches that Keras has asked for.
+        self.reached = 0  # The steps that Keras has begun.
+        self._made = 0  # The batches that have come from the stream, which is the greater of those two.
         self.over = False
         self.before_error: Callable[[], None] = lambda: None
         self._ready: deque[Any] = deque()
@@ -97,11 +109,15 @@ class KerasEpoch:
         return self._ready.popleft()
 
     def reach(self, steps: int) -> None:
-        """Keras is about to use the first `steps`. An error raised here keeps its type, unlike in tf.data."""
+        """Note that Keras is about to use the first `steps` batches.
+
+        Keras is about to use the first `steps`. An error raised here keeps its type, unlike in tf.data.
+        """
         steps = min(steps, self.count)
         self._make(steps)
         feed = self.stream.feed
-        for _ in range(self.reached, steps) if self.in_fit else ():
+        steps_to_count = steps - self.reached if self.in_fit else 0
+        for _ in range(steps_to_count):
             if feed.cursor.current.over:  # With `steps_per_epoch`, the loader's epochs are laid end to end.
                 feed.cursor.follow(feed.cursor.next_pass(self.stream.training))
             try:
@@ -140,7 +156,10 @@ class KerasEpoch:
             self.stream.close()
 
     def abandon(self) -> None:
-        """For the garbage collector, which may run on a thread that the lock's holder is waiting for."""
+        """Stop the threads if that needs no waiting.
+
+        This is for the garbage collector, which may run on a thread that the lock's holder is waiting for.
+        """
         self.over = True
         if self.stream.user() is self and self._lock.acquire(blocking=False):
             try:
@@ -149,8 +168,8 @@ class KerasEpoch:
                 self._lock.release()
 
 
-class Follower(keras.callbacks.Callback):  # type: ignore[misc]
-    """Joins the callbacks of one call, to tell its epochs of each step and of the end.
+class StepCallback(keras.callbacks.Callback):  # type: ignore[misc]
+    """A callback that joins those of one call, to tell its epochs of each step and of the end.
 
     Keras reports no end after an error or Ctrl-C, but it then lets go of its callbacks.
     """
@@ -158,7 +177,8 @@ class Follower(keras.callbacks.Callback):  # type: ignore[misc]
     def __init__(self, callbacks: Any, method: str, model: Any) -> None:
         super().__init__()
         self.current: KerasEpoch | None = None
-        self._callbacks, self.method = weakref.ref(callbacks), method
+        self._callbacks = weakref.ref(callbacks)
+        self.method = method
         self._on_tensorflow = keras.backend.backend() == "tensorflow"
         self._stride = getattr(model, "steps_per_execution", 1)
         callbacks.callbacks = [*callbacks.callbacks, self]

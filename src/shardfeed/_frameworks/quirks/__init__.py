@@ -28,13 +28,13 @@ _KNOWN_MAJORS = {
 
 
 def version_of(package: str) -> tuple[int, ...]:
-    """Its major and minor numbers, or () if it is not imported."""
+    """Return a package's major and minor numbers, or () if it is not imported."""
     version = str(getattr(sys.modules.get(package), "__version__", ""))
     return tuple(map(int, re.findall(r"\d+", version)[:2]))
 
 
 def is_known(package: str) -> bool:
-    """Whether it is imported, in a version whose internals are known."""
+    """Return whether a package is imported, in a version whose internals are known."""
     oldest, too_new = _KNOWN_MAJORS[package]
     return package in sys.modules and (oldest,) <= version_of(package) < (too_new,)
 
@@ -44,7 +44,7 @@ def module_of(frame: FrameType) -> str:
 
 
 def frames_in(*packages: str, innermost: FrameType | None = None) -> Iterator[FrameType]:
-    """A thread's calls into those packages or modules, or else all its calls, the innermost first.
+    """Yield a thread's calls into those packages or modules, or else all its calls, the innermost first.
 
     By default the thread is this one.
     """
@@ -57,17 +57,17 @@ def frames_in(*packages: str, innermost: FrameType | None = None) -> Iterator[Fr
 
 
 def all_threads() -> Iterable[FrameType]:
-    """The innermost call of each thread."""
+    """Return the innermost call of each thread."""
     return sys._current_frames().values()
 
 
 def owner_of(frames: Iterable[FrameType], method: str) -> Any:
-    """The object whose method of that name is among those calls, or None."""
+    """Return the object whose method of that name is among those calls, or None."""
     return next((frame.f_locals.get("self") for frame in frames if frame.f_code.co_name == method), None)
 
 
 def is_read_directly_by(*packages: str) -> bool:
-    """Whether one of them is calling, with no dataset or callback of the user's in between."""
+    """Return whether one of these packages is calling, with no dataset or callback of the user's in between."""
     callers = (module_of(frame).partition(".")[0] for frame in frames_in())
     return next((package for package in callers if package not in _GO_BETWEENS), "") in packages
 

@@ -42,7 +42,7 @@ class RankReading(NamedTuple):
 
 
 def length_for(batches: object, feed: Feed) -> int | None:
-    """If Accelerate is asking: the length that it and its DataLoader will divide down to the loader's steps."""
+    """Return the length that Accelerate and its DataLoader will divide down to the loader's steps, if it is asking."""
     wrapper = _wrapper_of(batches, "__len__")
     if wrapper is None:
         return None
@@ -55,7 +55,10 @@ def length_for(batches: object, feed: Feed) -> int | None:
 
 
 def take_over(batches: Any, feed: Feed) -> bool:
-    """Whether Accelerate is starting a loop. It then sets an epoch, but counts from 0 in every process."""
+    """Return whether Accelerate is starting a loop, and if so, put our DataLoader in the place of its own.
+
+    Accelerate sets an epoch when it starts a loop, but counts from 0 in every process.
+    """
     wrapper = _wrapper_of(batches, "__iter__")
     if wrapper is not None and "__iter__" not in vars(wrapper.base_dataloader):
         _Takeover(wrapper, batches, feed)
@@ -63,7 +66,7 @@ def take_over(batches: Any, feed: Feed) -> bool:
 
 
 def _wrapper_of(batches: object, method: str) -> Any:
-    """Accelerate's wrapper around these batches, if that method of it is running."""
+    """Return Accelerate's wrapper around these batches, if that method of it is running."""
     if is_known("accelerate"):
         for wrapper in (owner_of([frame], method) for frame in frames_in("accelerate.data_loader")):
             if type(wrapper).__name__ in ("DataLoaderDispatcher", "DataLoaderShard"):
@@ -76,7 +79,7 @@ def _dispatches(wrapper: Any) -> bool:
 
 
 def _data_rank(wrapper: Any, state: Any) -> RankAndSize:
-    """Processes that hold parts of one model replica are one rank."""
+    """Return the rank and the world size. Processes that hold parts of one model replica are one rank."""
     if not _dispatches(wrapper):  # Accelerate has worked it out, and wraps the dataset if there are several.
         return getattr(wrapper.dataset, "process_index", 0), getattr(wrapper.dataset, "num_processes", 1)
     if (mesh := getattr(wrapper, "torch_device_mesh", None)) is not None:
@@ -88,7 +91,9 @@ def _arrange(wrapper: Any, feed: Feed) -> RankReading:
     """Settle the loader's ranks and options."""
     from accelerate import PartialState
 
-    state, options, ranks = PartialState(), feed.options, feed.ranks
+    state = PartialState()
+    options = feed.options
+    ranks = feed.ranks
     rank, world_size = _data_rank(wrapper, state)
     if not _dispatches(wrapper) and world_size > 1:
         wrapper.dataset.batch_size = wrapper.batch_size or 1  # It multiplies by this, even if it is None.
@@ -139,11 +144,13 @@ class _Loop:
 
 
 class _Takeover:
-    """Reads the loader in the wrapper's place, through a DataLoader like the one that was given."""
+    """A reader of the loader in the wrapper's place, through a DataLoader like the one that was given."""
 
     def __init__(self, wrapper: Any, batches: Any, feed: Feed) -> None:
         given = wrapper.base_dataloader
-        self._wrapper, self._feed, self._skipped = weakref.ref(wrapper), feed, wrapper.skip_batches
+        self._wrapper = weakref.ref(wrapper)
+        self._feed = feed
+        self._skipped = wrapper.skip_batches
         if wrapper.use_stateful_dataloader:
             _keep_state(wrapper, batches)
         self._reading = _arrange(wrapper, feed)
@@ -155,17 +162,20 @@ class _Takeover:
         )
         self._loop: Callable[[], _Loop | None] = lambda: None
         if _dispatches(wrapper):
-            wrapper.slice_fn, wrapper._drop_last = self._own_batch, True  # It has no last step to fill.
+            wrapper.slice_fn = self._own_batch
+            wrapper._drop_last = True  # It has no last step to fill.
         given.__iter__ = self._begin
 
     def _begin(self) -> Any:
         wrapper: Any = self._wrapper()
-        feed, (caller, part) = self._feed, self._reading
+        feed = self._feed
+        caller, part = self._reading
         current = feed.next_pass(caller)
         if self._skipped > current.step:  # A state that was loaded as well has passed over the same batches.
             feed.cursor.move(current.start.at_step(min(self._skipped, current.end)), resumed=True)
             current = feed.next_pass(caller)
-        epochs, wrapper.skip_batches = current.epochs, 0
+        epochs = current.epochs
+        wrapper.skip_batches = 0
         steps = epochs.last_step(current.start, rank=0) - current.step
         batches = iter(self._data_loader)
         if caller.evaluates:
@@ -194,10 +204,14 @@ class _Takeover:
         return send_to_device(batch, wrapper.state.device)
 
     def _evaluation(self, batches: Iterator[Any], epochs: Epochs, steps: int) -> Iterator[Any]:
-        """All ranks must take every step. One that has no last batch gets a stand-in, which is not counted."""
+        """Yield the batches of an evaluation.
+
+        All ranks must take every step. One that has no last batch gets a stand-in, which is not counted.
+        """
         from accelerate import PartialState
 
-        run, state = epochs.plan(epochs.start).run, PartialState()
+        run = epochs.plan(epochs.start).run
+        state = PartialState()
         sizes = run.spans(run.steps)[1].tolist()
         # Of the processes that hold one replica, only the first is counted.
         counts = state.process_index % (state.num_processes // epochs.world_size) == 0
@@ -210,7 +224,7 @@ class _Takeover:
 
 
 def _keep_state(wrapper: Any, batches: Any) -> None:
-    """`save_state` and `load_state` get the loader's state, in place of the StatefulDataLoader's."""
+    """Give `save_state` and `load_state` the loader's state, in place of the StatefulDataLoader's."""
     given = wrapper.base_dataloader
     waiting = given.next_iter_state
     given.load_state_dict({})  # It drops the workers that prepare() started.
@@ -221,12 +235,13 @@ def _keep_state(wrapper: Any, batches: Any) -> None:
             "This checkpoint of Accelerate's holds no loader's state, so the loader cannot resume from it.",
             "Call loader.set_epoch(epoch, step=step), and leave use_stateful_dataloader out for this run.",
         )
-    given.state_dict, given.next_iter_state = dict, None
+    given.state_dict = dict
+    given.next_iter_state = None
     wrapper.state_dict, wrapper.load_state_dict = batches.state_dict, batches.load_state_dict
 
 
 def _placeholders(steps: int, for_each_step: int, last_rows: int) -> Iterator[Any]:
-    """Tensors with rows but no values. Accelerate joins those of a step, and notes the rows of the last."""
+    """Yield tensors with rows but no values. Accelerate joins those of a step, and notes the rows of the last."""
     for step in range(1, steps + 1):
         yield torch.empty((last_rows if step == steps else 1, 0))
         for _ in range(for_each_step - 1):
@@ -234,7 +249,10 @@ def _placeholders(steps: int, for_each_step: int, last_rows: int) -> Iterator[An
 
 
 def _collated(collate: Callable[[Any], Any], batch_size: int | None, batch: Any) -> Any:
-    """The loader's batch size rules. A DataLoader that has one of its own expects to collate records."""
+    """Return a batch after the DataLoader's `collate_fn`.
+
+    The loader's batch size rules. A DataLoader that has one of its own expects to collate records.
+    """
     if batch_size is None:
         return collate(batch)
     inner = getattr(collate, "data_collator", collate)

@@ -14,7 +14,7 @@ _TRAINERS = ("keras", "lightning.pytorch", "pytorch_lightning", "transformers")
 
 
 def find_caller() -> Caller:
-    """It imports no framework that the program has not."""
+    """Return who is reading on this thread. It imports no framework that the program has not."""
     caller = lightning.caller() or transformers.caller() or keras.caller_through_others() or _other_caller()
     if "torch" not in sys.modules:
         return caller

@@ -22,7 +22,7 @@ _FETCHERS = "torch.utils.data._utils.fetch"
 
 
 def before_a_worker_starts() -> None:
-    """It is called before every fork, and whenever a loader is pickled."""
+    """Watch the DataLoader that is starting a worker, if one is. It runs before every fork and pickle of a loader."""
     iterator: Any = owner_of(frames_in(*_ITERATORS), "__init__") if "torch" in sys.modules else None
     starts_workers = hasattr(iterator, "_workers") and hasattr(iterator, "_next_data")
     if not starts_workers or hasattr(iterator, "_shardfeed_pass"):
@@ -51,7 +51,10 @@ class _WatchedDataLoader:
         weakref.finalize(self, _end, self._shardfeed_loaders, self._shardfeed_pass.name, os.getpid())
 
     def _reset(self: Any, *arguments: Any, **options: Any) -> None:
-        """The iterator calls this once its workers have started, and again for each pass if they persist."""
+        """Tell the loaders that a pass begins.
+
+        The iterator calls this once its workers have started, and again for each pass if they persist.
+        """
         if self._shardfeed_has_begun:
             last = self._shardfeed_pass
             self._shardfeed_pass = WorkerPass(
@@ -91,13 +94,13 @@ def _end(loaders: Iterable[Workers], name: str, process: int) -> None:
 
 
 def worker_iterates() -> bool:
-    """In a worker: whether its dataset is an IterableDataset, which every worker runs in full."""
+    """Return whether this worker's dataset is an IterableDataset, which every worker runs in full."""
     data = sys.modules["torch.utils.data"]
     return isinstance(data.get_worker_info().dataset, data.IterableDataset)
 
 
 def fetcher_of_this_pass() -> object:
-    """In a worker: an object that is made anew for each pass of the DataLoader."""
+    """Return an object that this worker gets anew for each pass of the DataLoader."""
     threads = all_threads() if threading.current_thread() is not threading.main_thread() else [None]
     fetchers = (
         frame.f_locals.get("self") for top in threads for frame in frames_in(_FETCHERS, innermost=top)
@@ -106,7 +109,7 @@ def fetcher_of_this_pass() -> object:
 
 
 def dataset_shares_out_the_work() -> bool:
-    """In a worker: whether the dataset that is reading a loader asks which worker it is in."""
+    """Return whether the dataset that is reading a loader in this worker asks which worker it is in."""
     for frame in frames_in():
         module = module_of(frame)
         if module.startswith(("torch.utils.data._utils", "torchdata.stateful_dataloader")):
@@ -117,7 +120,7 @@ def dataset_shares_out_the_work() -> bool:
 
 
 def stacks_batches(batches: object) -> bool:
-    """Whether a DataLoader is reading these batches, and would take each for one record."""
+    """Return whether a DataLoader is reading these batches, and would take each for one record."""
     data = sys.modules["torch.utils.data"]
     fetcher: Any = next((frame.f_locals.get("self") for frame in frames_in(_FETCHERS)), None)
     if getattr(fetcher, "collate_fn", None) is not data.default_collate:

@@ -33,14 +33,17 @@ def rank_in_accelerates_mesh(mesh: Any, process: int, processes: int) -> RankAnd
 
 
 def keras_distribution() -> Any:
-    """The one that is set, if it spans processes, or else None."""
+    """Return Keras's distribution, if one is set and spans processes, or else None."""
     keras = sys.modules.get("keras.distribution")
     distribution = None if keras is None else keras.distribution()
     return distribution if _keras_processes(distribution) > 1 else None
 
 
 def keras_shards_tf_data(distribution: Any) -> bool:
-    """Keras 3.10 has no public option for it, and for a model-parallel distribution none at all."""
+    """Return whether this distribution shards a `tf.data.Dataset` itself.
+
+    Keras 3.10 has no public option for it, and for a model-parallel distribution none at all.
+    """
     shards = getattr(distribution, "auto_shard_dataset", getattr(distribution, "_auto_shard_dataset", True))
     return distribution is not None and bool(shards)
 
@@ -50,7 +53,10 @@ def _keras_processes(distribution: Any) -> int:
 
 
 def _keras_data_rank(process: int) -> RankAndSize | None:
-    """Keras says this itself from 3.16 on. Before, it is worked out from the mesh in the same way."""
+    """Return the data shard that Keras's distribution gives this process, and how many there are.
+
+    Keras says this itself from 3.16 on. Before, it is worked out from the mesh in the same way.
+    """
     if (distribution := keras_distribution()) is None:
         return None
     if hasattr(distribution, "num_data_shards"):
@@ -61,6 +67,8 @@ def _keras_data_rank(process: int) -> RankAndSize | None:
 
 
 class _TorchJob:
+    """The `Job` of a `torch.distributed` process group."""
+
     def __init__(self, distributed: Any) -> None:
         self._distributed = distributed
         self.process, self.processes = distributed.get_rank(), distributed.get_world_size()
@@ -79,7 +87,10 @@ class _TorchJob:
         return None
 
     def _fabrics_rank(self) -> RankAndSize | None:
-        """Fabric tells a dataset nothing, but PyTorch names a mesh's groups after its axes."""
+        """Return the rank in Lightning Fabric's data-parallel group, if there is one.
+
+        Fabric tells a dataset nothing, but PyTorch names a mesh's groups after its axes.
+        """
         if not any(is_known(name) for name in ("lightning.fabric", "lightning_fabric")):
             return None
         try:
@@ -111,7 +122,10 @@ def _jax_client() -> Any:
 
 
 def _has_jax_processes() -> bool:
-    """JAX 0.4 has no `is_initialized`, and a TPU pod needs no `initialize`. Asking must not start a backend."""
+    """Return whether JAX has joined up with other processes.
+
+    JAX 0.4 has no `is_initialized`, and a TPU pod needs no `initialize`. Asking must not start a backend.
+    """
     if _jax_client() is not None:
         return True
     has_started = getattr(sys.modules.get("jax._src.xla_bridge"), "backends_are_initialized", bool)
@@ -119,6 +133,8 @@ def _has_jax_processes() -> bool:
 
 
 class _JaxJob:
+    """The `Job` of JAX's processes."""
+
     def __init__(self) -> None:
         self.process, self.processes = sys.modules["jax"].process_index(), sys.modules["jax"].process_count()
 
@@ -130,7 +146,7 @@ class _JaxJob:
             _jax_client().key_value_set(f"{key}/note", text, allow_overwrite=True)
 
     def read_note(self, key: str) -> str | None:
-        """Listing a folder is the one way to read that does not wait, in every version."""
+        """Read a note by listing its folder, which is the one way that does not wait, in every version."""
         with contextlib.suppress(AttributeError, RuntimeError):
             return next((str(text) for _, text in _jax_client().key_value_dir_get(f"{key}/")), None)
         return None

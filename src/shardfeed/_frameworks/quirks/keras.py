@@ -27,7 +27,9 @@ _METHODS = {
 
 
 class Call(NamedTuple):
-    """`epoch` is None until `fit` has reached its loop, and `callbacks` until the method has gathered them.
+    """A running call of `fit`, `evaluate` or `predict`.
+
+    `epoch` is None until `fit` has reached its loop, and `callbacks` until the method has gathered them.
 
     `opening` says that Keras is only now wrapping the data, for this method or for its validation. `data` is
     the method's own `x`, and `shuffle` is false for `fit(shuffle=False)`.
@@ -45,12 +47,14 @@ class Call(NamedTuple):
 
 
 def current_call() -> Call | None:
-    """The innermost `fit`, `evaluate` or `predict` on this thread."""
+    """Return the innermost `fit`, `evaluate` or `predict` on this thread."""
     return next(_calls(), None)
 
 
 def caller_of(call: Call) -> Caller:
-    """Keras gives each process the result for all the data, so there each evaluates every record.
+    """Return the Caller that a Keras method is.
+
+    Keras gives each process the result for all the data, so there each evaluates every record.
 
     Under `keras.distribution` the processes' batches make one, and each keeps to its share.
     """
@@ -64,7 +68,7 @@ def caller_of(call: Call) -> Caller:
 
 
 def caller_through_others(reads_loader: Callable[[Any], bool] | None = None) -> Caller | None:
-    """Keras, if it reads the loader through a generator, a DataLoader or another kind of dataset.
+    """Return Keras's Caller, if Keras reads the loader through a generator, a DataLoader or another kind of dataset.
 
     `reads_loader` tells that of a method's data. On TensorFlow, the method waits on another thread.
     """
@@ -76,7 +80,7 @@ def caller_through_others(reads_loader: Callable[[Any], bool] | None = None) -> 
 
 
 def _is_running_here(data: Any) -> bool:
-    """Whether this thread is inside that generator, a method of that dataset, or that DataLoader's iterator."""
+    """Return whether this thread is inside that generator, a method of that dataset, or that DataLoader's iterator."""
     for frame in frames_in():
         if frame is getattr(data, "gi_frame", None):
             return True
@@ -90,24 +94,24 @@ def _is_running_here(data: Any) -> bool:
 
 
 def is_training() -> bool:
-    """Whether this thread is inside a `fit` that has not been told to stop."""
+    """Return whether this thread is inside a `fit` that has not been told to stop."""
     return any(call.method == "fit" and not call.model.stop_training for call in _calls())
 
 
 def keras_is_asking() -> bool:
-    """Whether the caller is Keras's own wrapper of the data, rather than a callback or someone's PyDataset."""
+    """Return whether the caller is Keras's own wrapper of the data, rather than a callback or someone's PyDataset."""
     modules = map(module_of, frames_in())
     caller = next((module for module in modules if not module.startswith("shardfeed.")), "")
     return caller.startswith("keras.") and "adapter" in caller
 
 
 def learning_shapes() -> bool:
-    """Whether Keras, on TensorFlow, wants a batch only for its types and shapes."""
+    """Return whether Keras, on TensorFlow, wants a batch only for its types and shapes."""
     return any(frame.f_code.co_name == "get_tf_dataset" for frame in _frames())
 
 
 def fix_prefetch(batches: Any) -> None:
-    """On TensorFlow, Keras ends its pipeline with an autotuned prefetch, which may take half of all memory."""
+    """Replace the autotuned prefetch that ends Keras's pipeline on TensorFlow, which may take half of all memory."""
     owners = (frame.f_locals.get("self") for frame in _frames() if frame.f_code.co_name == "num_batches")
     adapter: Any = next((owner for owner in owners if getattr(owner, "py_dataset", None) is batches), None)
     if sys.modules["keras"].backend.backend() == "tensorflow" and hasattr(adapter, "get_tf_dataset"):
@@ -117,17 +121,21 @@ def fix_prefetch(batches: Any) -> None:
 
 
 def weight_keeper(model: Any) -> Callable[[], None]:
-    """On JAX a step holds the weights, and an error would leave the model without. This gives them back."""
+    """Return a function that gives a model its weights back.
+
+    On JAX a step holds the weights, and an error would leave the model without.
+    """
     return getattr(model, "state_sync", None) or getattr(model, "jax_state_sync", None) or (lambda: None)
 
 
 def has_several_workers(model: Any) -> bool:
-    """Whether its tf.distribute strategy spans processes."""
+    """Return whether the model's tf.distribute strategy spans processes."""
     strategy = getattr(getattr(model, "distribute_strategy", None), "extended", None)
     return bool(getattr(strategy, "_in_multi_worker_mode", bool)())
 
 
 def _calls(thread: FrameType | None = None) -> Iterator[Call]:
+    """Yield the running calls of `fit`, `evaluate` and `predict`, the innermost first."""
     opening = False
     for frame in _frames(thread):
         method = frame.f_code.co_name

@@ -17,7 +17,10 @@ _KEY = "shardfeed"
 
 
 class Backup(keras.callbacks.BackupAndRestore):  # type: ignore[misc]
-    """The place goes into Keras's own metadata file, so that the two are copied and deleted together."""
+    """A `BackupAndRestore` that also keeps a loader's place.
+
+    The place goes into Keras's own metadata file, so that the two are copied and deleted together.
+    """
 
     def __init__(self, cursor: Cursor, folder: str | os.PathLike[str], **options: Any) -> None:
         if "://" in os.fspath(folder):
@@ -57,10 +60,14 @@ class Backup(keras.callbacks.BackupAndRestore):  # type: ignore[misc]
 
     def _save_model(self) -> None:
         super()._save_model()
-        metadata, steps, call = self._metadata(), self._steps_done, current_call()
+        metadata = self._metadata()
+        steps = self._steps_done
+        call = current_call()
+        is_over = steps >= call.steps if call is not None and call.steps else self.cursor.current.over
         # After an epoch's last step nothing is left of it, and Keras must not run it again.
-        if steps and (steps >= call.steps if call is not None and call.steps else self.cursor.current.over):
-            metadata["epoch"], steps = metadata["epoch"] + 1, 0
+        if steps and is_over:
+            metadata["epoch"] += 1
+            steps = 0
         metadata[_KEY] = {"loader": self.cursor.state_dict(), "steps": steps}
         with open(f"{self._training_metadata_path}.new", "w") as file:
             json.dump(metadata, file)
@@ -72,7 +79,7 @@ class Backup(keras.callbacks.BackupAndRestore):  # type: ignore[misc]
 
 
 def steps_restored(call: Call, cursor: Cursor) -> int:
-    """How many steps of this Keras epoch a backup says were taken already."""
+    """Return how many steps of this Keras epoch a backup says were taken already."""
     callbacks = () if call.callbacks is None else call.callbacks.callbacks
     backups = (other for other in callbacks if isinstance(other, Backup) and other.cursor is cursor)
     return next((backup.steps_restored for backup in backups), 0)

@@ -26,7 +26,7 @@ _CALLERS = {
 
 
 def _fetching_loop() -> tuple[str, Any] | None:
-    """The loop's name and the Trainer, if a loop is fetching, measuring or restoring its data.
+    """Return the loop's name and the Trainer, if a loop is fetching, measuring or restoring its data.
 
     It is None in a step or a hook, where the user may read a loader for reasons of their own.
     """
@@ -41,7 +41,7 @@ def _fetching_loop() -> tuple[str, Any] | None:
 
 
 def _fitting_trainer() -> Any:
-    """The Trainer, if it is reading training data with no dataset of the user's in between, or else None."""
+    """Return the Trainer, if it is reading training data with no dataset of the user's in between, or else None."""
     name, trainer = _fetching_loop() or ("", None)
     trains = name in _CALLERS and _CALLERS[name].purpose == "train"
     return trainer if trains and is_read_directly_by(*_TOP_PACKAGES) else None
@@ -53,7 +53,10 @@ def caller() -> Caller | None:
 
 
 def prepare(owner: object, feed: Feed, load_state: Callable[[Mapping[str, Any]], None]) -> None:
-    """Lightning asks for the length after its process group is made, and before it starts any workers."""
+    """Settle the loader's ranks and epoch, and let Lightning keep its state.
+
+    Lightning asks for the length after its process group is made, and before it starts any workers.
+    """
     _, trainer = _fetching_loop() or ("", None)
     if trainer is None:
         return
@@ -89,7 +92,7 @@ def prepare(owner: object, feed: Feed, load_state: Callable[[Mapping[str, Any]],
 
 
 def _load_states(fit_loop: Any) -> None:
-    """Lightning loads no states if it thinks that the checkpoint's epoch was over. Ours are always loaded."""
+    """Load the loaders' states, which Lightning does not if it thinks that the checkpoint's epoch was over."""
     if not fit_loop._combined_loader_states_to_load:
         return
     steps = fit_loop.epoch_loop.batch_progress.current
@@ -120,7 +123,10 @@ def _load_states_before(fit_loop: Any, method: str) -> None:
 
 
 def align_with_checkpoint(feed: Feed) -> None:
-    """Lightning has just loaded a state. Its epoch is a count of steps, which need not end with the loader's."""
+    """Bring the loader and Lightning's count of steps into line.
+
+    Lightning has just loaded a state. Its epoch is a count of steps, which need not end with the loader's.
+    """
     if (trainer := _fitting_trainer()) is None:
         return
     cursor, combined = feed.cursor, trainer.fit_loop._combined_loader

@@ -17,7 +17,7 @@ _OLDEST_KNOWN, _NEWEST_KNOWN = (2, 5), (2, 13)
 
 
 def jagged(values: Any, offsets: Any, shortest: int, longest: int) -> Any:
-    """A nested tensor that knows its extreme lengths, so that a GPU never has to stop to work them out."""
+    """Return a nested tensor that knows its extreme lengths, so that a GPU never has to stop to work them out."""
     if not _is_known():
         return torch.nested.nested_tensor_from_jagged(
             values, offsets, min_seqlen=shortest, max_seqlen=longest

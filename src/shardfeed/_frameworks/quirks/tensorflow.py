@@ -29,14 +29,14 @@ def untuned_options() -> Any:
 
 
 def with_fixed_prefetch(batches: Any) -> Any:
-    """The same pipeline, ending in a prefetch of two batches in place of the one that it has."""
+    """Return the same pipeline, ending in a prefetch of two batches in place of the one that it has."""
     if "Prefetch" in type(batches).__name__:
         batches = getattr(batches, "_input_dataset", batches)
     return batches.prefetch(2).with_options(untuned_options())
 
 
 def input_context() -> Any:
-    """The one that `distribute_datasets_from_function` gave the function that is making a dataset, or None."""
+    """Return the one that `distribute_datasets_from_function` gave the function that is making a dataset, or None."""
     frames = frames_in("tensorflow.python.distribute") if is_known("tensorflow") else ()
     values = (value for frame in frames for value in frame.f_locals.values())
     return next((value for value in values if isinstance(value, tf.distribute.InputContext)), None)
@@ -49,7 +49,7 @@ def is_built_on(outer: Any, inner: Any) -> bool:
 
 
 def waiting_iterator(batches: Any) -> Any:
-    """The Python iterator, over these batches or a dataset made from them, that some thread is waiting for.
+    """Return the Python iterator, over these batches or a dataset made from them, that some thread is waiting for.
 
     It is None if they are read inside a graph, or by a strategy.
     """
@@ -63,7 +63,10 @@ def waiting_iterator(batches: Any) -> Any:
 
 
 def stages_after(iterator: Any, batches: Any) -> list[str] | None:
-    """Their names, the last first, if the loop gets one element for each batch, in order. Otherwise None."""
+    """Return the names of the stages between the batches and an iterator, the last first.
+
+    The result is None unless the loop gets one element for each batch, in order.
+    """
     dataset, names = iterator._dataset, []
     if dataset.options().deterministic is False:
         return None
@@ -79,6 +82,8 @@ def stages_after(iterator: Any, batches: Any) -> list[str] | None:
 
 
 class Listener(Protocol):
+    """What `watch` tells of an iterator's calls."""
+
     def got_element(self) -> None: ...
     def ran_out(self) -> None: ...
     def lose_count(self) -> None: ...
@@ -111,7 +116,7 @@ class _WatchedIterator:
 
     @property
     def _type_spec(self: Any) -> Any:
-        """A `tf.function` asks for this when it is given the iterator."""
+        """Stop counting, since a `tf.function` asks for this when it is given the iterator."""
         self._shardfeed_listener.lose_count()
         return original(self)._type_spec
 

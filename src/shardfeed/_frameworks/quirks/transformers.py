@@ -15,7 +15,7 @@ _DATA_LOADERS = ("accelerate.data_loader", "torch.utils.data", "torchdata", "sha
 
 
 def caller() -> Caller | None:
-    """The Trainer, if it is fetching or measuring its data, and not running a model or a callback."""
+    """Return the Trainer, if it is fetching or measuring its data, and not running a model or a callback."""
     if not is_known("transformers"):
         return None
     calls = itertools.pairwise(frames_in())
@@ -35,7 +35,7 @@ def _loop() -> FrameType | None:
 
 
 def counts_samples() -> bool:
-    """Whether the Trainer is asking for a dataset's length, which it takes for the number of samples."""
+    """Return whether the Trainer is asking for a dataset's length, which it takes for the number of samples."""
     asking = next(frame for frame in frames_in() if not module_of(frame).startswith("shardfeed."))
     is_the_trainer = module_of(asking) in ("transformers.trainer", "transformers.trainer_utils")
     return is_the_trainer and is_known("transformers")
@@ -49,15 +49,18 @@ def gather_uneven_batches(data_loader: Callable[[], Any], rows_at: Callable[[int
     """
     loop = _loop()
     assert loop is not None
-    trainer, last_step = loop.f_locals["self"], -1
-    accelerator, usual = trainer.accelerator, trainer.gather_function
+    trainer = loop.f_locals["self"]
+    accelerator = trainer.accelerator
+    usual = trainer.gather_function
+    last_step = -1
 
     def gather(data: Any) -> Any:
         nonlocal last_step
         names = inspect.currentframe().f_back.f_locals  # type: ignore[union-attr]
         if names.get("dataloader") is not data_loader():  # An error has ended that evaluation.
             return usual(data)
-        step, rows = names["step"], rows_at(names["step"])
+        step = names["step"]
+        rows = rows_at(step)
         if step != last_step and names["losses"] is not None:  # A step's loss is gathered first.
             data = names["losses"].mean().repeat(max(rows, 1))
         last_step = step
@@ -71,7 +74,7 @@ def gather_uneven_batches(data_loader: Callable[[], Any], rows_at: Callable[[int
 
 
 def _gathered(accelerator: Any, data: Any, counts: bool) -> Any:
-    """All ranks' tensors joined, whatever their lengths. Those of a rank that does not count are left out."""
+    """Return all ranks' tensors joined, whatever their lengths. Those of a rank that does not count are left out."""
     import torch
     from accelerate.utils import recursively_apply
 

@@ -1,1 +1,1 @@
-"""`Loader.tf()`."""
+"""The adapter behind `Loader.tf()`."""

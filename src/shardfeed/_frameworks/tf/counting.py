@@ -30,20 +30,23 @@ _UNCOUNTED = (
 
 
 class Counter:
-    """Follows one iterator. tf.data's threads read, while the loop's thread gets the elements."""
+    """The count of what one iterator has given. tf.data's threads read, while the loop's thread gets the elements."""
 
     def __init__(self, feed: Feed, exact: bool) -> None:
-        self._feed, self._exact, self._lock = feed, exact, threading.Lock()
+        self._feed = feed
+        self._exact = exact
+        self._lock = threading.Lock()
         self._waiting: deque[tuple[Pass, Caller]] = deque()  # For each batch that the loop has not got.
         self._latest: Pass | None = None
         self._first_call_waits = True  # It began before the iterator was watched, so it will not report.
 
     def begin(self, caller: Caller, convert: Convert, parts: int) -> tuple[Pass, Batches]:
-        """The next pass, and its batches."""
+        """Return the next pass, and its batches."""
         feed = self._feed
         with self._lock:
             if self._waiting and self._latest is not None:  # A `repeat` has come round before the loop.
-                epochs, epoch = self._latest.epochs, self._latest.start.epoch + 1
+                epochs = self._latest.epochs
+                epoch = self._latest.start.epoch + 1
                 current = Pass(epochs, epochs.arranged(epochs.at(epoch), caller.purpose == "train"))
             else:
                 current = feed.begin(caller)
@@ -88,7 +91,7 @@ class Counter:
 
 
 class Counters:
-    """Finds the counter of the iterator that is beginning an epoch of one dataset."""
+    """The counters of one dataset's iterators. It finds that of the iterator that is beginning an epoch."""
 
     def __init__(self, feed: Feed) -> None:
         self._feed = feed

@@ -23,7 +23,9 @@ from .signature import Signature
 
 
 def dataset(feed: Feed) -> Any:
-    """A generator for the start and end of each epoch, and one bare call for each batch.
+    """Return the loader as a `tf.data.Dataset`.
+
+    It has a generator for the start and end of each epoch, and one bare call for each batch.
 
     A generator for the batches too would check and convert each one again, in Python.
     """
@@ -35,7 +37,8 @@ def dataset(feed: Feed) -> Any:
             "would miss records.",
             "Use loader.keras(), or make the distribution with auto_shard_dataset=False.",
         )
-    signature, counters = Signature(epochs, parts), Counters(feed)
+    signature = Signature(epochs, parts)
+    counters = Counters(feed)
     running: dict[int, Batches] = {}
     numbers = itertools.count()
 
@@ -47,7 +50,8 @@ def dataset(feed: Feed) -> Any:
                 "The number of ranks or replicas has changed since this tf.data.Dataset was made.",
                 "Call loader.tf() after setting up the processes, and use a loader with one strategy only.",
             )
-        number, counter = next(numbers), counters.for_reader_of(made(), countable=parts == 1)
+        number = next(numbers)
+        counter = counters.for_reader_of(made(), countable=parts == 1)
         current, batches = counter.begin(_caller_of(made()), signature.take_apart, parts)
         with contextlib.closing(batches) as running[number]:
             try:
@@ -83,7 +87,10 @@ def dataset(feed: Feed) -> Any:
 
 
 def _take_ranks(feed: Feed) -> int:
-    """Under `distribute_datasets_from_function`, a step takes a batch for each local replica. Gives how many."""
+    """Tell the loader a strategy's ranks, and return how many batches make a step.
+
+    Under `distribute_datasets_from_function`, a step takes a batch for each local replica.
+    """
     context = quirks.input_context()
     if context is None:
         return feed.cursor.options.parts
@@ -99,7 +106,7 @@ def _caller_of(batches: Any) -> Caller:
 
 
 def _elements(current: Pass, parts: int) -> int:
-    """The batches that a pass gives. A step with fewer rows than parts gives fewer."""
+    """Return the batches that a pass gives. A step with fewer rows than parts gives fewer."""
     if parts == 1:
         return current.left
     run = current.epochs.plan(current.start).run

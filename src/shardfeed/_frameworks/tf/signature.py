@@ -10,12 +10,15 @@ import tensorflow as tf
 
 from ..._arrays import Array, RaggedArray, SparseArray, offsets_of
 from ..._loading.epochs import Epochs
+from ..columns import coordinates, map_columns, named_columns
 from ..forms import TensorForm, changed, expect_same_names, form_of, survey
-from ..leaves import coordinates, map_columns, named_columns
 
 
 class Signature:
-    """Takes a loader's batches apart into plain arrays, and puts those together again as tensors."""
+    """The tensors that a loader's batches become.
+
+    It takes batches apart into plain arrays, and joins those as tensors.
+    """
 
     def __init__(self, epochs: Epochs, parts: int = 1) -> None:
         self._outputs = epochs.options.outputs
@@ -25,7 +28,7 @@ class Signature:
         self.dtypes = [dtype for dtype, _ in self._specs]
 
     def columns(self, batch: Any) -> list[Any]:
-        """Its columns, once they are known to be as declared."""
+        """Return its columns, once they are known to be as declared."""
         named = named_columns(self._outputs, batch)
         expect_same_names(self._names, [name for name, _ in named])
         for form, (name, column) in zip(self.forms, named, strict=True):
@@ -51,11 +54,14 @@ class Signature:
         )
 
     def for_keras(self, batch: Any) -> Any:
-        """Dense numbers stay arrays, which Keras converts itself."""
+        """Return a batch as Keras takes it. Dense numbers stay arrays, which Keras converts itself."""
         return self._nest(map(_for_keras, self.forms, self.columns(batch)))
 
     def sample_for_keras(self, number: int) -> Any:
-        """Keras fixes each size that its first two batches share, so these share none that varies."""
+        """Return a batch for Keras to learn shapes from.
+
+        Keras fixes each size that its first two batches share, so these share none that varies.
+        """
         columns = self.columns(self.sample)
         for i, form in enumerate(self.forms):
             if form.kind == "dense" and None in form.shape[1:]:
@@ -72,13 +78,16 @@ def _for_keras(form: TensorForm, column: Any) -> Any:
 
 
 def _part_specs(form: TensorForm) -> list[tuple[Any, Any]]:
+    """Return the type and shape of each plain array that a column of this form is taken apart into."""
     dtype = tf.string if form.dtype.hasobject else tf.as_dtype(form.dtype)
     if form.kind == "dense":
         return [(dtype, form.shape)]
     if form.kind == "sparse":
         return [(dtype, [None]), (tf.int64, [None, 2]), (tf.int64, [])]
-    outer = (tf.int64, [None if form.shape[0] is None else form.shape[0] + 1])
-    return [(dtype, [None, *form.shape[form.levels + 1 :]]), outer, *[(tf.int64, [None])] * (form.levels - 1)]
+    values = (dtype, [None, *form.shape[form.levels + 1 :]])
+    outer_offsets = (tf.int64, [None if form.shape[0] is None else form.shape[0] + 1])
+    inner_offsets = [(tf.int64, [None]) for _ in range(form.levels - 1)]
+    return [values, outer_offsets, *inner_offsets]
 
 
 def _parts(form: TensorForm, column: Any) -> list[Array]:
@@ -108,8 +117,12 @@ def _plain(column: Any) -> Array:
 
 
 def _sparse_parts(column: SparseArray) -> list[Array]:
-    """TensorFlow's sparse operations need each row's entries in order, and no index twice."""
-    (rows, indices), values = coordinates(column), _plain(column.values)
+    """Return a sparse column's values, indices and count of rows.
+
+    TensorFlow's sparse operations need each row's entries in order, and no index twice.
+    """
+    rows, indices = coordinates(column)
+    values = _plain(column.values)
     same_row = rows[1:] == rows[:-1]
     if (same_row & (indices[1:] <= indices[:-1])).any():
         if len(column) * column.size < 2**63:

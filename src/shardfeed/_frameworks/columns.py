@@ -19,7 +19,7 @@ _NARROWER_DTYPES = {np.dtype(wide): np.dtype(narrow) for wide, narrow in _NARROW
 
 
 def map_columns(names: Outputs, convert: Convert, batch: Any, into_lists: bool = True) -> Any:
-    """The same batch, with `convert(name, column)` for each column, also inside lists that make no array."""
+    """Return the same batch, with `convert(name, column)` for each column, also inside lists that make no array."""
     if len(names) > 1:
         return tuple(
             [_mapped(convert, into_lists, name, part) for name, part in zip(names, batch, strict=True)]
@@ -43,7 +43,7 @@ def _mapped(convert: Convert, into_lists: bool, name: Any, value: Any) -> Any:
 
 
 def map_leaves(change: Callable[[Any], Any], kind: type, value: Any) -> Any:
-    """For what `map_columns` gave: the same, with `change` applied to all that is of this kind."""
+    """Return for what `map_columns` gave: the same, with `change` applied to all that is of this kind."""
     if isinstance(value, dict):
         return {key: map_leaves(change, kind, item) for key, item in value.items()}
     if isinstance(value, tuple | list):
@@ -52,7 +52,7 @@ def map_leaves(change: Callable[[Any], Any], kind: type, value: Any) -> Any:
 
 
 def _as_column(value: Any) -> Any:
-    """What a transform may leave in a batch, as one of our own types where there is one."""
+    """Return what a transform has left in a batch as one of our own types, where there is one."""
     if hasattr(value, "tocsr"):
         matrix = value.tocsr()
         indices, offsets = matrix.indices.astype(np.int64), matrix.indptr.astype(np.int64)
@@ -75,13 +75,14 @@ def _starts_with_text(value: Any) -> bool:
 
 
 def named_columns(names: Outputs, batch: Any) -> list[tuple[str, Any]]:
+    """Return each column of a batch with its name, however the batch nests them."""
     found: list[tuple[str, Any]] = []
     map_columns(names, lambda name, column: found.append((name, column)), batch, into_lists=False)
     return found
 
 
 def part_of(names: Outputs, batch: Any, number: int, parts: int) -> Any:
-    """One of so many parts of one size. If the rows do not divide, the first ones are repeated at the end."""
+    """Return one of so many parts of one size. If the rows do not divide, the first ones are repeated at the end."""
     sizes = {name: len(column) for name, column in named_columns(names, batch) if _has_rows(column)}
     if len(set(sizes.values())) != 1:
         raise SchemaError(
@@ -111,12 +112,12 @@ def is_text(column: Any) -> bool:
 
 
 def coordinates(column: SparseArray) -> tuple[Array, Array]:
-    """Each entry's row and column."""
+    """Return each entry's row and column."""
     return np.repeat(np.arange(len(column)), np.diff(column.offsets)), column.indices
 
 
-def narrowed(name: str, values: Array, framework: str, remedy: str) -> Array:
-    """64-bit values in 32 bits, as the framework would make them, but refusing any whose whole part changes."""
+def in_32_bits(name: str, values: Array, framework: str, remedy: str) -> Array:
+    """Return 64-bit values in 32 bits, as the framework would make them, but refusing any whose whole part changes."""
     dtype = _NARROWER_DTYPES.get(values.dtype)
     if dtype is None:
         return values
@@ -139,7 +140,10 @@ def narrowed(name: str, values: Array, framework: str, remedy: str) -> Array:
 
 
 def _whole_part_changed(wide: Array, narrow: Array) -> Array:
-    """Rounding 2.9999999999 to 3 is ordinary. Beyond 2**24, float32 cannot tell whole numbers apart."""
+    """Return where narrowing has changed a whole part.
+
+    Rounding 2.9999999999 to 3 is ordinary. Beyond 2**24, float32 cannot tell whole numbers apart.
+    """
     large: Array = np.abs(narrow) >= _LAST_DENSE_FLOAT32
     if not large.any():
         return large

@@ -176,14 +176,20 @@ def test_steps_and_windows_go_by_the_rows_in_hand(tmp_path, monkeypatch, view, u
     """Each large row takes 0.4 MB, so a run that went by the mean would hold 40 MB."""
     ds, held = UNEVEN_VIEWS[view](tmp_path / "ds")[-100:], []
     kind = type(rows_of(ds).base)
-    fetch = kind.fetch
+    fetch, parse = kind.fetch, kind.parse
 
-    def noted(self, *arguments):
+    def noted(batch):
+        held.append(sum(map(column_bytes, batch.values())))
+        return batch
+
+    def noted_fetch(self, *arguments):
         fetched = fetch(self, *arguments)
-        held.append(sum(map(column_bytes, fetched.batch().values())))
+        for part in fetched.parts.values():  # Rows share what they overlap in until they are parsed.
+            noted(getattr(part, "columns", part))
         return fetched
 
-    monkeypatch.setattr(kind, "fetch", noted)
+    monkeypatch.setattr(kind, "fetch", noted_fetch)
+    monkeypatch.setattr(kind, "parse", lambda self, fetched: noted(parse(self, fetched)))
     if use == "converted":
         assert len(sf.convert(ds, tmp_path / "copy", compression="gzip")) == 100
     elif use == "described":

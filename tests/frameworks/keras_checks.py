@@ -246,6 +246,29 @@ def test_a_backup_resumes_at_the_very_batch(ds, model, tmp_path, save_freq, step
     assert not (tmp_path / "backup").exists()
 
 
+@pytest.mark.parametrize("save_freq", ["epoch", 1])
+def test_a_backup_of_keras_alone_resumes_only_between_epochs(ds, model, tmp_path, save_freq):
+    def run(loader, *callbacks):
+        seen(model)
+        model.fit(loader.keras(), epochs=2, callbacks=list(callbacks), verbose=0)
+
+    def plain():
+        return keras.callbacks.BackupAndRestore(str(tmp_path), save_freq=save_freq)
+
+    with pytest.raises(Crash):
+        run(shuffled(ds), plain(), AtStep(7, crash))
+    loader = shuffled(ds)
+    backup = loader.keras_backup(tmp_path, save_freq=save_freq)
+    if save_freq == "epoch":
+        run(loader, backup)
+        assert seen(model) == expected(ds, 0, 2 * STEPS)
+        return
+    with pytest.raises(sf.ShardfeedError, match="has no loader state"):
+        run(loader, backup)
+    run(shuffled(ds), plain())
+    assert seen(model)[-RECORDS:] == expected(ds, 0, 2 * STEPS)[RECORDS:]
+
+
 class Seen(keras.callbacks.Callback):
     """Passes on the ids of each step. It comes before the backup, which a crash forestalls."""
 

@@ -124,8 +124,7 @@ def test_device_and_pinning(torch, ds):
     if torch.cuda.is_available():
         assert all(batch.is_pinned() for batch in shuffled(ds).torch(pin_memory=True))
     else:
-        with pytest.warns(sf.ShardfeedWarning, match="no CUDA device"):
-            assert epoch(shuffled(ds).torch(pin_memory=True)) == epoch(shuffled(ds))
+        assert epoch(shuffled(ds).torch(pin_memory=True)) == epoch(shuffled(ds))
 
 
 @pytest.mark.parametrize(

@@ -36,10 +36,8 @@ def test_pictures_are_clipped_too():
 
 
 def test_what_cannot_be_scaled(episodes):
-    with pytest.warns(sf.ShardfeedWarning, match="never varies between those quantiles"):
-        assert T.Standardize.fit(episodes, "gripper", quantiles=(0.01, 0.99)) == T.Standardize(
-            "gripper", 0, 1
-        )
+    flat = T.Standardize.fit(episodes, "gripper", quantiles=(0.01, 0.99))
+    assert flat == T.Standardize("gripper", 0, 1)
     with pytest.raises(sf.SchemaError, match="needs finite numbers"):
         T.Standardize.fit(episodes, "name", quantiles=(0.01, 0.99))
     for quantiles in ((1, 99), (0.9, 0.1), 0.5, (0.1, 0.5, 0.9)):

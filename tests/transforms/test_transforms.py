@@ -180,8 +180,7 @@ def test_fitting_never_drops_words_silently(tmp_path):
 
 def test_a_constant_column_is_only_centred(tmp_path):
     dataset = sf.convert({"x": np.array([[0.1, 1], [0.1, 5]] * 500)}, tmp_path / "d")
-    with pytest.warns(sf.ShardfeedWarning, match="never varies in 1 of its 2 columns"):
-        standardize = T.Standardize.fit(dataset, "x", by_column=True)
+    standardize = T.Standardize.fit(dataset, "x", by_column=True)
     np.testing.assert_allclose(one(standardize, [[1.1, 5]]), [[1, 1]], rtol=1e-6)
 
 

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 
 from .._arrays import Array, RaggedArray, SparseArray
-from .._base.errors import SchemaError, UsageError, warn
+from .._base.errors import SchemaError, UsageError
 from .._loading.caller import Caller
 from .._loading.cursor import Cursor
 from .._loading.epochs import Epochs
@@ -38,9 +38,8 @@ class TorchBatches(torch.utils.data.IterableDataset):  # type: ignore[misc]
             self._device = None if device is None else torch.device(device)
         except (RuntimeError, TypeError) as error:
             raise UsageError(f"device must name a torch device, not {device!r}: {error}") from None
+        # Pinning only speeds up copies to a CUDA device, so without one there is nothing to do.
         self._pin = bool(pin_memory) and torch.cuda.is_available()
-        if pin_memory and not self._pin:
-            warn("pin_memory=True has no effect, since PyTorch finds no CUDA device.")
         self._feed = workers.feed
         self.part: RankAndSize | None = None
         # `quirks/data_loader.py` looks for these two on any dataset, so their names say whose they are.

@@ -12,7 +12,7 @@ import numpy as np
 
 from .. import _core
 from .._arrays import Array, BytesArray, Column, RaggedArray
-from .._base.errors import SchemaError, UsageError, no_such_feature, warn, whole_number
+from .._base.errors import SchemaError, UsageError, no_such_feature, whole_number
 from .._media.painting import Levels
 from .._media.pending import Draft, Pending
 from .._schema.codec import codec_of
@@ -84,6 +84,7 @@ class Standardize(Fitted):
 
         `by_column` takes each place on the last axis by itself. That is the default for rows of one axis of a fixed
         length, unless they are padded. With two `quantiles`, such as (0.01, 0.99), those become -1 and 1.
+        Values that never vary are only centred.
 
             T.Standardize.fit(train, ["age", "income"])
         """
@@ -221,10 +222,6 @@ def _scale_of(
         raise SchemaError(f"Standardize needs {needs}, which {name!r} does not hold.")
     # Rounding can leave a constant column with a deviation just above zero.
     flat = std <= 1e-14 * np.abs(mean)
-    if flat.any():
-        where = f" in {flat.sum():,} of its {flat.size:,} columns" if by_column else ""
-        where += " between those quantiles" if levels else ""
-        warn(f"{name!r} never varies{where}, so Standardize only subtracts the mean there.")
     return mean, np.where(flat, 1.0, std)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import keras
 
-from ..._base.errors import UsageError, warn
+from ..._base.errors import UsageError
 from ..._loading.cursor import Cursor
 from . import is_known
 from .keras import Call, current_call
@@ -39,12 +39,20 @@ class Backup(keras.callbacks.BackupAndRestore):  # type: ignore[misc]
         super().on_train_begin(logs)
         if not os.path.exists(self._training_metadata_path):
             return
-        saved = self._metadata().get(_KEY)
-        if saved is None:
-            warn(f"The backup in {self.backup_dir} has no loader state, so its epoch starts afresh.")
-        else:
-            self.cursor.load_state_dict(saved["loader"])
-            self.steps_restored = saved["steps"]
+        metadata = self._metadata()
+        if _KEY in metadata:
+            self.cursor.load_state_dict(metadata[_KEY]["loader"])
+            self.steps_restored = metadata[_KEY]["steps"]
+            return
+        # Between two epochs no state is needed, since `fit` tells the loader which one comes next.
+        is_between_epochs = self.save_freq == "epoch" and not metadata["batch"]
+        if not is_between_epochs:
+            raise UsageError(
+                f"The backup in {self.backup_dir} has no loader state, and may be from the middle of an epoch, "
+                "so records would be repeated.",
+                "To start that epoch afresh, use keras.callbacks.BackupAndRestore for this run. To start "
+                "training afresh, delete the folder.",
+            )
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         # Keras sets this only when an epoch ends, so a backup in a resumed run's first epoch would say 0.

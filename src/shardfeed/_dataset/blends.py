@@ -156,16 +156,10 @@ class Blend(Forwarded):
         """Return the draws as one selection: each section's are joined by `arrange`, and the sections are chained."""
         sections = []
         for section, selections in zip(self.sections, draws, strict=True):
-            pairs = zip(section, selections, strict=True)
-            # Rows that are drawn by weight rise, and any stretch of the listed rows should be a fair sample.
-            sections.append(
-                arrange(
-                    [
-                        component.in_no_order(one) if arrange is interleaved else one
-                        for component, one in pairs
-                    ]
-                )
-            )
+            if arrange is interleaved:
+                # Rows that are drawn by weight rise, and any stretch of the listed rows should be a fair sample.
+                selections = list(map(Component.in_no_order, section, selections))
+            sections.append(arrange(selections))
         return sections[0] if len(sections) == 1 else Chain(sections)
 
     def _drawn(self, arrange: Arrange) -> Rows:
@@ -228,9 +222,8 @@ class Blend(Forwarded):
         uneven = self.base.footprint.uneven or has_large_part
         footprint = self.base.footprint._replace(row_bytes=row_bytes, uneven=uneven, regroups=True)
         block_rows = min((one.block_rows for _, one in parts), default=1)
-        if block_rows <= SHORT_BLOCK_ROWS or any(
-            component.totals is not None for component in self.components
-        ):
+        has_weights = any(component.totals is not None for component in self.components)
+        if block_rows <= SHORT_BLOCK_ROWS or has_weights:
             return footprint
         # Left interleaved, even a few long blocks hold every source in its proportion.
         return footprint._replace(block_rows=block_rows, regroups=False)
@@ -320,7 +313,8 @@ class Blend(Forwarded):
         sections = [
             _whole_rows([(component, next(remaining)) for component in section]) for section in self.sections
         ]
-        if not (sections := [section for section in sections if section]):
+        sections = [section for section in sections if section]
+        if not sections:
             return None
         blend = Blend(sections, self._numbers if has_same_features else None, self._fixed_seed)
         if has_same_features and self._old_names is not None:

@@ -82,7 +82,7 @@ class Loader:
         self._workers.set_epoch(epoch, step)
 
     def state_dict(self) -> dict[str, Any]:
-        """Return where the batches that the loop has got end: small, JSON-able, and the same on every rank.
+        """Return the place after the last batch that the loop got: small, JSON-able, and the same on every rank.
 
         For example:
 

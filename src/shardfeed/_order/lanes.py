@@ -66,9 +66,8 @@ class LaneOrder(BlockOrder):
         bands = layout.stretches // lanes
         self._band_steps = np.diff(_core.scale(np.arange(bands + 1), self._steps, bands))
         self._lengths = self._band_steps * self._width  # Of a stretch in each band.
-        self._phases = (
-            np.arange(bands) * layout.windows // bands
-        )  # So that the bands round up in different windows.
+        # The phases make the bands round up in different windows.
+        self._phases = np.arange(bands) * layout.windows // bands
 
         # Each of these is (stretches + 1,): the leftover rows before each stretch, and its first row.
         gaps = _core.scale(np.arange(layout.stretches + 1), self._rest, layout.stretches)

@@ -42,9 +42,7 @@ EXACT = Layout()
 class Ranges:
     """Runs of consecutive numbers, end to end. An index counts through them from 0.
 
-    For example:
-
-        Ranges(starts=[5, 20], lengths=[2, 3])    # The indices 0 to 4 are the numbers 5, 6, 20, 21 and 22.
+    With the starts [5, 20] and the lengths [2, 3], the indices 0 to 4 are the numbers 5, 6, 20, 21 and 22.
     """
 
     def __init__(self, starts: Array, lengths: Array) -> None:

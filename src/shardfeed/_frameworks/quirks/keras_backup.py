@@ -8,7 +8,7 @@ from typing import Any
 
 import keras
 
-from ..._base.errors import UsageError, warn
+from ..._base.errors import UsageError
 from ..._loading.cursor import Cursor
 from . import is_known
 from .keras import Call, current_call
@@ -17,7 +17,10 @@ _KEY = "shardfeed"
 
 
 class Backup(keras.callbacks.BackupAndRestore):  # type: ignore[misc]
-    """The place goes into Keras's own metadata file, so that the two are copied and deleted together."""
+    """A `BackupAndRestore` that also keeps a loader's place.
+
+    The place goes into Keras's own metadata file, so that the two are copied and deleted together.
+    """
 
     def __init__(self, cursor: Cursor, folder: str | os.PathLike[str], **options: Any) -> None:
         if "://" in os.fspath(folder):
@@ -36,12 +39,20 @@ class Backup(keras.callbacks.BackupAndRestore):  # type: ignore[misc]
         super().on_train_begin(logs)
         if not os.path.exists(self._training_metadata_path):
             return
-        saved = self._metadata().get(_KEY)
-        if saved is None:
-            warn(f"The backup in {self.backup_dir} has no loader state, so its epoch starts afresh.")
-        else:
-            self.cursor.load_state_dict(saved["loader"])
-            self.steps_restored = saved["steps"]
+        metadata = self._metadata()
+        if _KEY in metadata:
+            self.cursor.load_state_dict(metadata[_KEY]["loader"])
+            self.steps_restored = metadata[_KEY]["steps"]
+            return
+        # Between two epochs no state is needed, since `fit` tells the loader which one comes next.
+        is_between_epochs = self.save_freq == "epoch" and not metadata["batch"]
+        if not is_between_epochs:
+            raise UsageError(
+                f"The backup in {self.backup_dir} has no loader state, and may be from the middle of an epoch, "
+                "so records would be repeated.",
+                "To start that epoch afresh, use keras.callbacks.BackupAndRestore for this run. To start "
+                "training afresh, delete the folder.",
+            )
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         # Keras sets this only when an epoch ends, so a backup in a resumed run's first epoch would say 0.
@@ -57,10 +68,14 @@ class Backup(keras.callbacks.BackupAndRestore):  # type: ignore[misc]
 
     def _save_model(self) -> None:
         super()._save_model()
-        metadata, steps, call = self._metadata(), self._steps_done, current_call()
+        metadata = self._metadata()
+        steps = self._steps_done
+        call = current_call()
+        is_over = steps >= call.steps if call is not None and call.steps else self.cursor.current.over
         # After an epoch's last step nothing is left of it, and Keras must not run it again.
-        if steps and (steps >= call.steps if call is not None and call.steps else self.cursor.current.over):
-            metadata["epoch"], steps = metadata["epoch"] + 1, 0
+        if steps and is_over:
+            metadata["epoch"] += 1
+            steps = 0
         metadata[_KEY] = {"loader": self.cursor.state_dict(), "steps": steps}
         with open(f"{self._training_metadata_path}.new", "w") as file:
             json.dump(metadata, file)
@@ -72,7 +87,7 @@ class Backup(keras.callbacks.BackupAndRestore):  # type: ignore[misc]
 
 
 def steps_restored(call: Call, cursor: Cursor) -> int:
-    """How many steps of this Keras epoch a backup says were taken already."""
+    """Return how many steps of this Keras epoch a backup says were taken already."""
     callbacks = () if call.callbacks is None else call.callbacks.callbacks
     backups = (other for other in callbacks if isinstance(other, Backup) and other.cursor is cursor)
     return next((backup.steps_restored for backup in backups), 0)

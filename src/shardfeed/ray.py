@@ -16,6 +16,7 @@ from ._tfrecord import sink as _sink
 
 if _typing.TYPE_CHECKING:
     from collections.abc import Iterable, Mapping
+    from typing import Literal
 
     import ray.data
 
@@ -30,13 +31,18 @@ def read(
     source: _Dataset | PathLike | Iterable[PathLike],
     features: Mapping[str, Spec] | None = None,
     *,
-    on_damage: str = "raise",
+    on_damage: Literal["raise", "skip"] = "raise",
     split: str | None = None,
     storage_options: StorageOptions = None,
     index_dir: PathLike | None = None,
     override_num_blocks: int | None = None,
 ) -> ray.data.Dataset:
-    """A Ray dataset with a column for each feature and a row for each record, in order.
+    """Give a Ray dataset with a column for each feature and a row for each record, in order.
+
+        import shardfeed.ray
+
+        rows = shardfeed.ray.read("data/")
+        rows.filter(lambda row: row["label"] == 1).count()
 
     `source` is a Dataset, or paths, which are opened as `sf.open` opens them with these options, except
     that any indexes are built on the cluster. `override_num_blocks` is the number of read tasks.
@@ -72,6 +78,10 @@ def write(
     storage_options: StorageOptions = None,
 ) -> _Dataset:
     """Run a Ray dataset, write its rows in order to the folder `dest`, and open that.
+
+        import ray, shardfeed.ray
+
+        ds = shardfeed.ray.write(ray.data.range(1000), "numbers/")
 
     Each of Ray's write tasks makes its own shards, of at most `shard_bytes`.
     """

@@ -45,7 +45,7 @@ def open_source(
     opener: Opener,
     cache_bytes: int | None,
 ) -> Rows:
-    """`given` is a list of paths, a mapping of names to paths, a `Csv` or an `ImageFolder`."""
+    """Open a list of paths, a mapping of names to paths, a `Csv` or an `ImageFolder`."""
     named = _paths_of(given, storage_options)
     context = SourceContext(storage_options, thread_count(None), None, checked_select(select), split)
     # A spec may ask for a cast, a check or a decoding, which only stored records have.
@@ -58,10 +58,10 @@ def open_source(
 
 
 def _paths_of(given: Any, storage_options: StorageOptions) -> list[str]:
-    """As absolute paths, or URLs without their credentials. What is in memory is refused."""
+    """Give a source's absolute paths, or its URLs without their credentials. Data in memory is refused."""
     if isinstance(given, SourceOptions):
         if not are_paths(given.path):
-            return ["a list of images"]  # It pairs them with labels.
+            return ["a list of images"]  # The list pairs its paths with labels.
         given = given.path
     groups = list(given.values()) if isinstance(given, Mapping) else [given]
     if not groups or not all(map(are_paths, groups)):
@@ -70,6 +70,7 @@ def _paths_of(given: Any, storage_options: StorageOptions) -> list[str]:
 
 
 def _cached(array: PlacedArray, cache_bytes: int | None) -> PlacedArray:
+    """Give the array with its remote files behind a local cache of `cache_bytes`."""
     if cache_bytes is None or not any(extent.file.cost.waits for extent in array.extents):
         return array
     from .._storage.remote import with_cache
@@ -84,6 +85,7 @@ def _cached(array: PlacedArray, cache_bytes: int | None) -> PlacedArray:
 def _converted(
     given: Any, paths: list[str], context: SourceContext, declared: Declared, opener: Opener
 ) -> Records:
+    """Open the cache's converted copy of a source. The copy is made first, if it is missing or stale."""
     name = listing(paths, 3)
     # The copy is named after the recipe, so its folder is known only once that is.
     conversion = Conversion(Target(LocalStore(), cache_folder("")), context, declared, Executor())
@@ -100,11 +102,12 @@ def _converted(
         return f"Converting into {copy.folder} (about {format_bytes(size)})"
 
     with copy.in_use() as keep_for:
-        conversion.target, conversion.prepare = Target(LocalStore(), copy.folder), make_room
+        conversion.target = Target(LocalStore(), copy.folder)
+        conversion.prepare = make_room
         if conversion.target.manifest() is None:
             copy.expect_writable(_CONVERT)
             conversion.run(given, survey)
-            conversion.tell()
+            conversion.report_left_out()
             copy.note_size()
         records = open_records(discover(copy.folder, None, None), opener)
         keep_for([shard.file for shard in records.shards.shards])

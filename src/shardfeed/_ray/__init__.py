@@ -1,1 +1,1 @@
-"""The source and the sink behind `shardfeed.ray`."""
+"""Everything that knows Ray: an executor for tasks, and the source and the sink behind `shardfeed.ray`."""

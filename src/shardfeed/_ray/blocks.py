@@ -17,7 +17,9 @@ from .._writing.staging import stored_rows
 
 
 def read_block(records: Rows, positions: Array) -> Any:
-    rows, arrays = stored_rows(records, positions), {}
+    """Read and decode these rows, as an Arrow table in which an absent feature is null."""
+    rows = stored_rows(records, positions)
+    arrays = {}
     with records.explaining(positions):
         # JSON stays text, since Arrow would force its values into one type, or refuse them.
         encoded = {
@@ -36,7 +38,10 @@ def read_block(records: Rows, positions: Array) -> Any:
 
 
 def _array(spec: Spec, column: Any) -> Any:
-    """Its type follows from the spec, so that all blocks agree. Ray turns its tensors into NumPy arrays."""
+    """Give a column as an Arrow array, or as one of Ray's tensors, which Ray later turns into NumPy arrays.
+
+    The type follows from the spec and not from these rows, so that all blocks agree.
+    """
     if codec_of(spec).item.layout == "open" or shape_keys(spec):
         column = _with_own_shapes(spec, column)
     numeric = not isinstance(column.dtype, type) and column.dtype.kind in "iufb"
@@ -52,7 +57,7 @@ def _array(spec: Spec, column: Any) -> Any:
 
 
 def _with_own_shapes(spec: Spec, column: Any) -> Any:
-    """A batch is dense when its rows happen to share a shape, which the next block's may not."""
+    """Give each row a shape of its own. A batch is dense when its rows happen to share one, but the next may not be."""
     if inner := codec_of(spec).inner:
         column = as_lists(column)  # A window is dense.
         return RaggedArray(_with_own_shapes(inner.spec, column.values), column.offsets)

@@ -20,7 +20,7 @@ _STOP_SECONDS = 60
 
 
 def connected_ray() -> Any:
-    """Ray, connected as the user connected it, or else as `ray.init()` sees fit."""
+    """Give the `ray` module, connected as the user connected it, or else as `ray.init()` sees fit."""
     ray = require("ray", "ray", "Running on Ray")
     if not ray.is_initialized():
         try:
@@ -31,7 +31,10 @@ def connected_ray() -> Any:
 
 
 class RayExecutor(Executor):
-    """A task whose worker dies runs again. `most_at_once` holds the tasks to fewer than the cluster has cores."""
+    """An executor that runs its tasks on a Ray cluster, and gives their results in order.
+
+    A task whose worker dies runs again. `most_at_once` holds the tasks to fewer than the cluster has cores.
+    """
 
     local = False
 
@@ -47,19 +50,22 @@ class RayExecutor(Executor):
         try:
             for task in tasks:
                 running.append(_submit(remote, shared, task))
-                while len(running) >= self._room(ray):
-                    yield _awaited(ray, running)
+                while len(running) >= self._most_running(ray):
+                    yield _oldest_result(ray, running)
             while running:
-                yield _awaited(ray, running)
+                yield _oldest_result(ray, running)
         finally:
             # No task should go on writing once the caller has given up its lock on the destination. They are
             # few, and cancelling one just as it finishes can abort this whole process (Ray 2.61).
             if running and ray.is_initialized():
                 ray.wait(list(running), num_returns=len(running), timeout=_STOP_SECONDS, fetch_local=False)
 
-    def _room(self, ray: Any) -> int:
-        """It is asked anew each time, since a cluster may grow."""
-        return self._most_at_once or _TASKS_FOR_EACH_CORE * max(int(ray.cluster_resources().get("CPU", 0)), 1)
+    def _most_running(self, ray: Any) -> int:
+        """Say how many tasks may run at once. The cluster is asked anew each time, since it may grow."""
+        if self._most_at_once:
+            return self._most_at_once
+        cores = int(ray.cluster_resources().get("CPU", 0))
+        return _TASKS_FOR_EACH_CORE * max(cores, 1)
 
 
 def _submit(remote: Any, shared: Callable[[Any], Any], task: Callable[[], Any]) -> Any:
@@ -74,7 +80,8 @@ def _submit(remote: Any, shared: Callable[[Any], Any], task: Callable[[], Any]) 
         ) from error
 
 
-def _awaited(ray: Any, running: deque[Any]) -> Any:
+def _oldest_result(ray: Any, running: deque[Any]) -> Any:
+    """Wait for the first of the `running` tasks, and take it off the queue."""
     try:
         outcome: Outcome = ray.get(running[0])
     except ray.exceptions.RayTaskError:

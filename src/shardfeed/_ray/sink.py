@@ -23,13 +23,15 @@ from .executor import RayExecutor
 
 @dataclasses.dataclass(frozen=True)
 class _TaskResult:
-    """Not a tuple, which Ray would take apart on its way through pandas."""
+    """The shards that one write task made. It is not a tuple, which Ray would take apart on its way through pandas."""
 
     task: int
     shards: list[Staged]
 
 
 class ShardfeedDatasink(Datasink):  # type: ignore[misc]
+    """A sink whose tasks write shards into a staging folder. `staged` lists those in order, once all are done."""
+
     def __init__(self, staging: ShardFolder) -> None:
         self._staging = staging
         self.staged: list[Staged] = []
@@ -48,11 +50,13 @@ class ShardfeedDatasink(Datasink):  # type: ignore[misc]
 
 
 def write_dataset(dataset: Any, destination: Destination) -> None:
+    """Run a Ray dataset into staged shards, and commit those as one dataset."""
     sink = ShardfeedDatasink(
         dataclasses.replace(destination.shard_folder, path=join(destination.work, "attempts"))
     )
     options = dataset.context.execution_options
-    before, options.preserve_order = options.preserve_order, True
+    before = options.preserve_order
+    options.preserve_order = True
     try:
         dataset.write_datasink(sink)
     except RayTaskError as error:

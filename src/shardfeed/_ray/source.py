@@ -25,12 +25,12 @@ _SAMPLE_RECORDS = 8
 
 
 class ShardfeedDatasource(Datasource):  # type: ignore[misc]
-    """Tasks are ranges of records, so one large file spreads over a cluster as well as many small ones."""
+    """A source whose tasks are ranges of rows, so that one large file spreads over a cluster as many small ones do."""
 
     def __init__(self, records: Rows) -> None:
         super().__init__()
-        # One copy for all tasks, since it lists every shard.
-        self._records, self._count = ray.put(records), len(records)
+        self._records = ray.put(records)  # All tasks share one copy, since it lists every shard.
+        self._count = len(records)
         spots = np.linspace(0, len(records) - 1, min(len(records), _SAMPLE_RECORDS)).astype(np.int64)
         sample = read_block(records, spots)
         self._schema = sample.schema
@@ -38,7 +38,9 @@ class ShardfeedDatasource(Datasource):  # type: ignore[misc]
         self._work_bytes = max(self._row_bytes, records.footprint.row_bytes)
 
     def worthwhile_tasks(self) -> int:
-        size, cores = self._count * self._work_bytes, int(ray.cluster_resources().get("CPU", 1))
+        """Say how many tasks keep the cluster busy, without any being too small to be worth its cost."""
+        size = self._count * self._work_bytes
+        cores = int(ray.cluster_resources().get("CPU", 1))
         spread = min(_TASKS_FOR_EACH_CORE * cores, size // _FEWEST_TASK_BYTES)
         return int(max(size // _MOST_TASK_BYTES, spread, 1))
 
@@ -46,7 +48,8 @@ class ShardfeedDatasource(Datasource):  # type: ignore[misc]
         return int(self._count * self._row_bytes)
 
     def get_read_tasks(self, parallelism: int, per_task_row_limit: int | None = None, **_: Any) -> list[Any]:
-        count, tasks = max(min(parallelism, self._count), 1), []
+        count = max(min(parallelism, self._count), 1)
+        tasks = []
         for start, stop in itertools.pairwise(self._count * n // count for n in range(count + 1)):
             if per_task_row_limit is not None:
                 stop = min(stop, start + per_task_row_limit)
@@ -61,5 +64,6 @@ class ShardfeedDatasource(Datasource):  # type: ignore[misc]
 
 def _blocks(reference: Any, start: int, stop: int, row_bytes: int) -> Iterator[Any]:
     records = ray.get(reference)
-    for run in row_runs(records, _BLOCK_BYTES, max(_BLOCK_BYTES // max(row_bytes, 1), 1), range(start, stop)):
+    most_rows = max(_BLOCK_BYTES // max(row_bytes, 1), 1)
+    for run in row_runs(records, _BLOCK_BYTES, most_rows, range(start, stop)):
         yield read_block(records, np.arange(run.start, run.stop))

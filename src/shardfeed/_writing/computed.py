@@ -27,6 +27,8 @@ from .views import ViewSource, flat_batch
 
 
 class ComputedView:
+    """A mapped view on its way into a dataset. Its function gets `batch_size` rows at a time."""
+
     def __init__(self, source: ViewSource, batch_size: int | None) -> None:
         self._source, self._batch_size = source, batch_size
 
@@ -39,6 +41,7 @@ class ComputedView:
         base: Manifest | None,
         progress: bool | None,
     ) -> None:
+        """Compute the batches on `executor`, write them in order, and commit the dataset."""
         source = self._source
         read = _ViewReader(source.view).read
         tasks = (functools.partial(read, span.start, span.stop) for span in self._spans())
@@ -47,14 +50,15 @@ class ComputedView:
             closing(executor.run(tasks)) as results,
         ):
             first = next(results)  # A view without rows is not written here.
-            declared = given.with_defaults(source.meaningful_specs(first[1]), source.class_names)
-            nested = source.specs_of_nested_lists(first[1])
+            _, sample = first
+            declared = given.with_defaults(source.meaningful_specs(sample), source.class_names)
+            nested = source.specs_of_nested_lists(sample)
             if base is not None:
                 as_strings = dict.fromkeys(nested.keys() & base.schema.keys(), VarLen(bytes))
                 base = dataclasses.replace(base, schema=base.schema | as_strings)
 
             def commit(manifest: Manifest) -> None:
-                """The writer saw only strings where there were lists of lists."""
+                """Put back the specs of lists of lists, where the writer saw only strings."""
                 destination.commit(dataclasses.replace(manifest, schema=manifest.schema | nested))
 
             with RecordWriter(destination.shard_folder, pool, declared, base) as writer:
@@ -65,14 +69,18 @@ class ComputedView:
                 writer.commit(commit, foreign=source.foreign)
 
     def _spans(self) -> Iterator[range]:
+        """Give the rows of each batch."""
         view, rows = self._source.view, range(self._source.rows)
-        if size := self._batch_size or (ROWS_WITH_PICTURES if _reads_media(view) else None):
+        size = self._batch_size
+        if size is None and _reads_media(view):
+            size = ROWS_WITH_PICTURES
+        if size is not None:
             return (rows[start : start + size] for start in range(0, len(rows), size))
         return (range(int(ids[0]), int(ids[-1]) + 1) for ids in row_spans(view, 0, len(rows)))
 
 
 class _ViewReader:
-    """All that another process needs."""
+    """A reader that holds only the view, which is all that another process needs."""
 
     def __init__(self, view: Rows) -> None:
         self._view = view

@@ -8,7 +8,9 @@ import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import closing, nullcontext, suppress
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal, Protocol, TypeAlias
+
+from numpy.typing import DTypeLike
 
 from .. import __version__, _core
 from .._base.errors import SourceError, UsageError, warn, whole_number
@@ -26,7 +28,7 @@ from .._schema.codec import codec_of
 from .._schema.dtypes import DType
 from .._schema.roles import as_drawn
 from .._schema.specs import Json, Spec
-from .._sources.base import Source, SourceContext, fingerprint_of
+from .._sources.base import Source, SourceContext, SourceOptions, fingerprint_of
 from .._sources.declared import Declared
 from .._storage.files import PathLike, StorageOptions, join
 from .._storage.locking import LOCK_NAME
@@ -50,11 +52,29 @@ from .views import ViewSource
 _RUN_BYTES = 64 * MiB
 _MOST_LEFT_OUT_SHOWN = 10
 
+# A survey looks through a source to learn its rows and schema. It can be slow, so it is put off until it is needed.
 Survey = Callable[[], Source | Iterable[Any]]
 
 
+class SupportsIndexing(Protocol):
+    """An array, a table, a group of arrays, or another library's dataset."""
+
+    def __getitem__(self, key: Any, /) -> object: ...
+
+
+class SupportsToTable(Protocol):
+    """One of pyarrow's datasets or scanners."""
+
+    def to_table(self) -> object: ...
+
+
+Convertible: TypeAlias = (
+    PathLike | Dataset | SourceOptions | Iterable[object] | SupportsIndexing | SupportsToTable
+)
+
+
 def convert(
-    source: Any,
+    source: Convertible,
     dest: PathLike,
     *,
     shard_bytes: int | str = DEFAULT_SHARD_BYTES,
@@ -63,10 +83,10 @@ def convert(
     seed: int = 0,
     overwrite: bool = False,
     append: bool = False,
-    engine: str = "local",
+    engine: Literal["local", "ray"] = "local",
     select: Sequence[str] | None = None,
     split: str | None = None,
-    cast: Mapping[str, Any] | None = None,
+    cast: Mapping[str, DTypeLike] | None = None,
     features: Mapping[str, Spec] | None = None,
     class_names: Mapping[str, Sequence[str]] | None = None,
     transform: Transform | Sequence[Transform] | None = None,
@@ -76,17 +96,34 @@ def convert(
     progress: bool | None = None,
     storage_options: StorageOptions = None,
 ) -> Dataset:
-    """Write `source` to the folder `dest` as TFRecord shards of about `shard_bytes`, and open them.
+    """Write `source` to the folder `dest` as TFRecord shards, and open them.
 
-    `source` is a path, glob or list of paths; a mapping of names to array-likes; a table; an iterable of
-    dicts, or anything with a length and indexing; a Dataset; an `ImageFolder` or a `Csv`.
-    Without `shuffle`, record `i` is row `i` of the source. `append` adds to the dataset in `dest`.
-    `select` names the features to read, and `split` the part of a folder. `transform(batch, rng)` changes them.
-    `cast` then gives the types to store features as, `features` their specs, and `class_names` their classes.
-    A transform, or the function of a mapped view, gets `batch_size` rows at a time, in so many `processes`.
+        ds = sf.convert({"image": images, "label": labels}, "data/")
+        ds = sf.convert("sales.csv", "sales/", cast={"price": "float32"}, shuffle=True)
 
     The same call again finds the dataset done, waits for another process that is making it, or carries on from
     the shards that an interrupted one finished.
+
+    Args:
+        source: A path, glob or list of paths; a mapping of names to arrays; a table; an iterable of dicts, or anything
+            with a length and indexing; a Dataset; an `ImageFolder` or a `Csv`.
+        shard_bytes: About how large a shard is, as a number or as text such as "256MB".
+        compression: "gzip", or None for plain shards.
+        shuffle: Whether to store the rows in a random order, drawn from `seed`. Otherwise record `i` is row `i`.
+        overwrite: Whether to replace a dataset that is in `dest`.
+        append: Whether to add to a dataset that is in `dest`.
+        engine: "ray" spreads the work over a Ray cluster, and writes the same bytes.
+        select: The names of the features to read.
+        split: The split to read, of a folder that has several.
+        transform: A function `(batch, rng) -> batch`, or a list of them, that changes the rows on their way in.
+        cast: The type to store a feature as, by its name. It applies after `transform`, as the next two do.
+        features: The spec that a feature must fit, by its name.
+        class_names: The classes of a label, by its name.
+        batch_size: How many rows a transform, or the function of a mapped view, gets at a time.
+        processes: How many processes run that function.
+        threads: How many threads do all other work.
+        progress: Whether to show a progress bar. By default there is one in a terminal or a notebook.
+        storage_options: Credentials and other settings for a URL's store, as fsspec takes them.
     """
     conversion = Conversion(
         Target.of(dest, storage_options, shard_bytes, compression, overwrite, append),
@@ -100,13 +137,16 @@ def convert(
         executor_for_functions(engine, thread_count(threads), processes),
     )
     dataset = conversion.run(source)
-    conversion.tell()
+    conversion.report_left_out()
     return dataset
 
 
 def checked_select(select: Sequence[str] | None) -> tuple[str, ...] | None:
-    names = None if select is None else (select,) if isinstance(select, str) else tuple(dict.fromkeys(select))
-    if names == ():
+    """Give the names in `select`, each once. A lone string is one name."""
+    if select is None:
+        return None
+    names = (select,) if isinstance(select, str) else tuple(dict.fromkeys(select))
+    if not names:
         raise UsageError("select needs at least one feature's name.")
     return names
 
@@ -124,21 +164,32 @@ def _classes_for_text(source: Source, base: Manifest) -> dict[str, tuple[str, ..
     }
 
 
-def _refusal(target: Target, recipe: Recipe | None, doubt: str, found: Manifest) -> SourceError:
+def _refusal(target: Target, recipe: Recipe | None, why_unknown: str, found: Manifest) -> SourceError:
+    """Make the error for a dataset that is in the way. `why_unknown` says why this call has no recipe."""
     advice = target.exists_error().advice
     if recipe is not None and found.made_from:
         return SourceError(
             f"{target.name} already holds a dataset, made with {recipe.differences(found.made_from[0])}.",
             advice,
         )
-    doubt = doubt or "it does not say what it was made from"
-    problem = f"{target.name} already holds a dataset, which may not be this one: {doubt}."
+    why_unknown = why_unknown or "it does not say what it was made from"
+    problem = f"{target.name} already holds a dataset, which may not be this one: {why_unknown}."
     return SourceError(problem, f"To use it as it is, call sf.open. {advice}")
 
 
 @dataclass
 class Conversion:
-    """The checked options of one conversion and, once it has run, what a summary needs."""
+    """The checked options of one conversion and, once it has run, what a summary needs.
+
+    The rows go through up to four stages. The last that is needed writes the dataset, and each earlier one writes a
+    scratch dataset in the work folder, which is the source of the next.
+
+        stage                  is needed for                      is done by
+        learning the schema    an iterable, or a mapped view      `_write_learning_schema`
+        transforming           `transform=`                       `_write_learning_schema`
+        shuffled runs          `shuffle=True`                     `_write`
+        planned shards         a shuffle, or if no other stage    `_write`
+    """
 
     target: Target
     context: SourceContext
@@ -149,15 +200,15 @@ class Conversion:
     transforms: Sequence[Transform] = ()
     batch_size: int | None = None
     function_executor: Executor = field(default_factory=Executor)
-    # It gets the estimated size of a source's records before any is written, and gives the progress bar's label.
+    # This is called with the estimated size of all records before any is written, and gives the progress bar's label.
     prepare: Callable[[int], str] = lambda size: "Converting"
     skipped: list[str] = field(default_factory=list)
-    resumed: int = 0
+    resumed: int = 0  # How many shards an interrupted call had finished.
     records_before: int = 0
     was_done: bool = False
 
     def run(self, given: Any, survey: Survey | None = None) -> Dataset:
-        """`survey` is given by a caller that may have surveyed the source already."""
+        """Convert the source and open the dataset. A caller that may have surveyed it already passes its `survey`."""
         target = self.target
         free_folder(target.store.absolute(target.folder))
         if isinstance(given, Dataset):
@@ -168,12 +219,12 @@ class Conversion:
             _core.empty_pool()
         return open_dataset(target.folder, storage_options=self.context.storage_options)
 
-    def tell(self) -> None:
-        """What a caller in Python hears of the rows and files that were left out."""
+    def report_left_out(self) -> None:
+        """Tell a caller in Python of the rows that were skipped at its request, and of the files that were left out."""
         if self.skipped:
             warn("\n  ".join([f"Skipped {counted(len(self.skipped), 'row')}:", *self.skipped]))
-        progress = self.context.progress
-        if (is_watched() if progress is None else progress) and (lines := self.left_out()):
+        shows_progress = is_watched() if self.context.progress is None else self.context.progress
+        if shows_progress and (lines := self.left_out()):
             print(*lines, sep="\n", file=sys.stderr)
 
     def left_out(self) -> list[str]:
@@ -185,37 +236,50 @@ class Conversion:
         return lines
 
     def _run_once(self, given: Any, survey: Survey) -> None:
-        """Of several processes with one recipe, the first converts and the others wait for it."""
-        target, recipe, doubt = self.target, None, ""
+        """Convert unless that is done already.
+
+        Of several processes with one recipe, one converts and the others wait.
+        """
+        target = self.target
+        recipe: Recipe | None = None
+        why_unknown = ""
         try:
             recipe = self.recipe(given, survey)
         except Unknown as unknown:
-            doubt = str(unknown)
+            why_unknown = str(unknown)
         before = target.manifest()
-        if self._finds_done(recipe, doubt, before):
+        if self._finds_done(recipe, why_unknown, before):
             self._tidy()
             return
         with target.locked(recipe.text if recipe else ""):
             was_cut_short = Destination(target, None).settle()
             now = target.manifest()
-            if self._finds_done(recipe, doubt, now, is_new=was_cut_short or now != before):
+            if self._finds_done(recipe, why_unknown, now, is_new=was_cut_short or now != before):
                 return
             self._convert(survey(), given if isinstance(given, Shrunk) else None, recipe)
 
     def recipe(self, given: Any, survey: Survey) -> Recipe:
-        """Raises `Unknown` for a source or a transform that cannot be told again."""
-        target, context, shrunk = self.target, self._source_context(), None
+        """Hash all that decides the result.
+
+        A source or a transform that cannot be recognised again raises `Unknown`.
+        """
+        target, context = self.target, self._source_context()
+        shrunk = None
         if isinstance(given, Shrunk):
-            given, shrunk = given.given, repr(given)
+            shrunk = repr(given)
+            given = given.given
         is_batched = self.transforms or (isinstance(given, Dataset) and rows_of(given).functions)
         layout = target.shard_bytes, target.compression, target.append, self.shuffle, self.seed
         reading = context.select, context.split, shrunk, self.batch_size if is_batched else None
         return Recipe.of(given, context, (layout, reading, self.declared), list(self.transforms), survey)
 
     def _finds_done(
-        self, recipe: Recipe | None, doubt: str, found: Manifest | None, is_new: bool = False
+        self, recipe: Recipe | None, why_unknown: str, found: Manifest | None, is_new: bool = False
     ) -> bool:
-        """Refuses a dataset that is in the way. `is_new` says that it was finished since this call began."""
+        """Say whether the dataset that was `found` is this call's result, and refuse one that is in the way.
+
+        `is_new` says that it was finished since this call began.
+        """
         target = self.target
         if found is None:
             return False
@@ -225,7 +289,7 @@ class Conversion:
             is_latest = is_new and found.made_from[-1:] == (recipe.text,)
             self.was_done = is_latest if repeats else recipe.text in found.made_from
         if not (self.was_done or target.overwrite or target.append):
-            raise _refusal(target, recipe, doubt, found)
+            raise _refusal(target, recipe, why_unknown, found)
         return self.was_done
 
     def _tidy(self) -> None:
@@ -241,6 +305,10 @@ class Conversion:
         return dataclasses.replace(self.context, destination=folder, json_names=self.declared.json_names)
 
     def survey(self, given: Any) -> Source | Iterable[Any]:
+        """Look through what the user gave.
+
+        The result is a `Source`, or an iterable whose schema shows as it is read.
+        """
         base = self.target.manifest() if self.target.append and not self.transforms else None
         context = dataclasses.replace(self._source_context(), stored_types=self._stored_types(base))
         features = {} if self.transforms else self.declared.features
@@ -258,6 +326,7 @@ class Conversion:
         return {name: codec.dtype for name, codec in codecs.items() if codec.plain}
 
     def _convert(self, source: Source | Iterable[Any], shrunk: Shrunk | None, recipe: Recipe | None) -> None:
+        """Run the stages that the class's docstring lists."""
         if not self.executor.local and not isinstance(source, Source):
             raise UsageError("An iterable can only be consumed in one process.", "Use engine='local' for it.")
         # An iterable, or a view that calls a function, shows its schema only as it is read.
@@ -273,15 +342,17 @@ class Conversion:
                 final.overlaps = functools.partial(would_overlap, source.view)
             self.records_before = final.base.records if final.base else 0
             if encoder is None:
-                encoder = self._pass(source, final, last=not (self.shuffle or self.transforms))
+                encoder = self._write_learning_schema(
+                    source, final, last=not (self.shuffle or self.transforms)
+                )
             if encoder is not None and self.transforms:
-                encoder = self._pass(encoder, final, last=not self.shuffle)
+                encoder = self._write_learning_schema(encoder, final, last=not self.shuffle)
             if encoder is None:
                 return
             if final.base is not None:
                 encoder.append_to(final.base, final.name)
             if self.shuffle:
-                runs = Destination(self._aside(final, "runs"), plan)
+                runs = Destination(self._scratch_target(final, "runs"), plan)
                 if runs.target.manifest() is None:
                     with runs:
                         self._write(encoder, runs, final)
@@ -294,26 +365,36 @@ class Conversion:
         return Encoder(source, self.context.select, self._before_transforms(source.schema))
 
     def _before_transforms(self, names: Iterable[str]) -> Declared:
-        """What is declared is for their results. But JSON that is kept whole must be so from the start."""
+        """Give what is declared of the transforms' input: only JSON that is kept whole, as it must be from the start.
+
+        All else that the user declared is about their results.
+        """
         return Declared(features=dict.fromkeys(sorted(self.declared.json_names.intersection(names)), Json()))
 
     def _fingerprint(self, encoder: Encoder) -> str | None:
+        """Hash all that decides the shards' bytes, so that a later call can carry on. None means that it cannot."""
         if encoder.source.fingerprint is None:
             return None
-        target, seed = self.target, self.seed if self.shuffle else None
+        target = self.target
+        seed = self.seed if self.shuffle else None
         layout = target.shard_bytes, target.compression, target.append, seed
         features = encoder.schema, dict(encoder.source.class_names), encoder.class_names, encoder.rewrite
         # Another release may make other bytes from the same source, so it does not carry this one's work on.
         return fingerprint_of([], __version__, encoder.source.fingerprint, layout, features)
 
-    def _aside(self, final: Destination, name: str) -> Target:
+    def _scratch_target(self, final: Destination, name: str) -> Target:
         return Target(final.store, join(final.work, name), _RUN_BYTES)
 
-    def _pass(self, given: Any, final: Destination, last: bool) -> Encoder | None:
-        """Write an iterable, or a function's results. Unless that is all, they are the source of the next pass."""
-        context, name = self.context, "transformed" if isinstance(given, Encoder) else "records"
-        place = nullcontext(final) if last else Destination(self._aside(final, name), None)
-        declared, base, executor = self.declared, final.base, self.function_executor
+    def _write_learning_schema(self, given: Any, final: Destination, last: bool) -> Encoder | None:
+        """Write an iterable, a mapped view or the transforms' results, whose schema shows only as they come.
+
+        The `last` stage commits the dataset and gives None. Any other gives the encoder for the next stage.
+        """
+        context = self.context
+        name = "transformed" if isinstance(given, Encoder) else "records"
+        place = nullcontext(final) if last else Destination(self._scratch_target(final, name), None)
+        declared, base = self.declared, final.base
+        executor = self.function_executor
         if self.transforms and not isinstance(given, Encoder):
             names = given.view.schema if isinstance(given, ViewSource) else declared.features
             declared, base = self._before_transforms(names), None
@@ -333,31 +414,39 @@ class Conversion:
         return None if last else self._reread(destination)
 
     def _reread(self, written: Destination, seed: int | None = None) -> Encoder:
+        """Make a scratch dataset the source of the next stage. With a `seed`, it is read in a shuffled order."""
         records = stored_records([written.folder], SourceContext(self.context.storage_options), {})
         return Encoder(DatasetSource(records, None, seed), None, Declared())
 
     def _write(self, encoder: Encoder, destination: Destination, final: Destination) -> None:
-        source, done, folder = encoder.source, destination.receipts(), destination.shard_folder
+        """Write the planned shards that `destination` still lacks, and commit it.
+
+        It is the `final` one, or else holds the runs of a shuffle.
+        """
+        source, folder = encoder.source, destination.shard_folder
+        done = destination.receipts()
         record_bytes = max(encoder.record_bytes(folder.shard_bytes), 1)
-        piece_rows = max(int(folder.shard_bytes / record_bytes), 1)
-        plan = ShardPlan(encoder, folder, piece_rows, None if destination is final else self.seed)
+        shard_rows = max(int(folder.shard_bytes / record_bytes), 1)
+        plan = ShardPlan(encoder, folder, shard_rows, None if destination is final else self.seed)
         self.resumed += len(done.entries)
         is_shuffling = self.shuffle and destination is final
         label = "Shuffling" if is_shuffling else self.prepare(int(record_bytes * source.rows))
-        rows = len(plan.rows_of(done.next_piece, plan.pieces))
+        rows = len(plan.rows_of(done.next_piece, plan.planned_shards))
         with Progress(label, rows, show=self.context.progress) as bar:
             if self.executor.local:
                 results = plan.write(done, self.context.threads, bar.advance)
             else:
                 results = plan.spread(done, self.executor, join(destination.work, "uneven"))
-            entries, skipped, piece = list(done.entries), list(done.skipped), done.next_piece
+            entries, skipped = list(done.entries), list(done.skipped)
+            planned = done.next_piece
             with closing(results):
                 for written in results:
-                    bar.advance(0 if self.executor.local else len(plan.rows_of(piece, written.next_piece)))
+                    if not self.executor.local:  # A local plan moves the bar itself, after each job.
+                        bar.advance(len(plan.rows_of(planned, written.next_piece)))
                     destination.save_receipts(len(entries), written)
                     entries += written.entries
                     skipped += written.skipped
-                    piece = written.next_piece
+                    planned = written.next_piece
         source.check()
         self.skipped = final.note_skipped(skipped or self.skipped)
         shuffled = self.shuffle or (isinstance(source, DatasetSource) and source.stays_shuffled)

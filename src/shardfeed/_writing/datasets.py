@@ -27,10 +27,12 @@ from .shards import made_ahead
 _BUFFER_BYTES = 256 * MiB
 _BLOCK_BYTES = 256 * KiB
 _STRETCHES = 512
+# A window is laid out to take half the buffer, and may take this share before each job has to read its own rows.
+_MOST_WINDOW_SHARE = 0.6
 
 
 class DatasetSource(Source):
-    """With a `seed`, it gives the records in a loader's kind of shuffled order."""
+    """Stored records as a source. With a `seed`, it gives them in a loader's kind of shuffled order."""
 
     checks_files = True
 
@@ -39,7 +41,8 @@ class DatasetSource(Source):
     ) -> None:
         self._records = records = records if select is None else records.select(select)
         self.name, self.rows, self.class_names = records.name, len(records), records.class_names
-        self.opaque, self.sampled = records.opaque, records.sampled and not records.narrowed
+        self.opaque = records.opaque
+        self.sampled = records.sampled and not records.narrowed
         self.foreign = records.foreign
         shapes = [key for spec in records.schema.values() for key in shape_keys(spec)]
         self.schema = records.schema | {
@@ -71,7 +74,7 @@ class DatasetSource(Source):
         return self._records.shuffled_on_disk and self._records.selection.rises()
 
     def __getstate__(self) -> dict[str, Any]:
-        """A cluster's task reads one piece, so it has no use for the window after that."""
+        """Leave out the windows. A cluster's task reads one shard's rows, so it has no use for reading ahead."""
         return {**vars(self), "_window": None, "_windows": None, "_reads_ahead": False}
 
     def record_bytes(self) -> float | None:
@@ -86,11 +89,12 @@ class DatasetSource(Source):
             start = end
 
     def _size(self, start: int, stop: int) -> int:
-        """Rows of about one size need no look at the indexes."""
+        """Give the bytes of these rows. Rows of about one size count as 0, which spares a look at the indexes."""
         uneven = self._records.footprint.uneven
         return int(self._records.sizes(self._stored(np.arange(start, stop))).sum()) if uneven else 0
 
     def _window_at(self, position: int) -> LoadedWindow | None:
+        """Give the loaded window that holds this position, or None if the rows are read directly."""
         order = self._order
         if order is None or (order.layout == EXACT and is_large(self._records)):
             return None
@@ -131,11 +135,10 @@ class DatasetSource(Source):
 
 
 def _loaded(records: Records, order: Order, number: int) -> LoadedWindow:
-    """It is laid out to take half the buffer. If its rows are far larger than the mean, each job reads its own."""
+    """Load one window of the order. If its rows are far larger than the mean, it leaves them to the jobs."""
+    share = 1 if order.lone else _MOST_WINDOW_SHARE
     with Pool(thread_count(None)) as pool:
-        window = LoadedWindow(
-            records, order, number, None, pool.threads, _BUFFER_BYTES * (1 if order.lone else 0.6)
-        )
+        window = LoadedWindow(records, order, number, None, pool.threads, _BUFFER_BYTES * share)
         window.load(pool)
         if window.loaded is not None:
             window.loaded.result()

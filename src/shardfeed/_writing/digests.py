@@ -37,6 +37,7 @@ _FEWEST_PICKLED_ITEMS = 64
 
 
 def digest_of(value: Any) -> str:
+    """Hash any value, or raise `Unknown`."""
     try:
         return _Digester().of(value).hex()
     except Unknown:
@@ -46,8 +47,10 @@ def digest_of(value: Any) -> str:
 
 
 class _Digester:
+    """A walk through one value and all that it holds, which may refer to itself."""
+
     def __init__(self) -> None:
-        # By `id`. The values are kept, so that no id is used again.
+        # These are keyed by `id`. The values are kept too, so that no id is used again.
         self._seen: dict[int, tuple[object, bytes]] = {}
         self._arrow_buffers: dict[tuple[int, int], tuple[object, bytes]] = {}
 
@@ -62,19 +65,20 @@ class _Digester:
             return self._seen[id(value)][1]
         # What refers back to this value gets its number.
         self._seen[id(value)] = value, _hashed(b"open %d" % len(self._seen))
-        digest = _hashed(type(value).__name__.encode(), *self._pieces(value))
+        digest = _hashed(type(value).__name__.encode(), *self._contents(value))
         self._seen[id(value)] = value, digest
         if isinstance(value, _CONTAINERS):
             del self._seen[id(value)]
         return digest
 
-    def _pieces(self, value: Any) -> Iterable[bytes]:
+    def _contents(self, value: Any) -> Iterable[bytes]:
+        """Give the bytes that decide a value, apart from its type."""
         if type(value) in (list, tuple):
             return (self._of_items(value[n : n + _CHUNK_ITEMS]) for n in range(0, len(value), _CHUNK_ITEMS))
         if isinstance(value, set | frozenset):
             return sorted(map(self.of, value))
         if isinstance(value, np.ndarray) and not isinstance(value, np.ma.MaskedArray):
-            return self._array_pieces(value)
+            return self._array_contents(value)
         if isinstance(value, np.number | np.bool_):
             return [_hashed(value.dtype.str.encode(), value.tobytes())]
         if isinstance(value, bytearray | memoryview):
@@ -88,11 +92,12 @@ class _Digester:
         if _is_instance(value, "pyarrow", "Table") and "_view" not in str(value.schema.types):
             return [_arrow_stream_digest(value)]
         if _is_instance(value, "polars", "DataFrame"):  # Pickling would copy all of it at once.
-            slices = (_hashed(part.serialize()) for part in value.iter_slices(_CHUNK_ITEMS))
+            slices = (_hashed(rows.serialize()) for rows in value.iter_slices(_CHUNK_ITEMS))
             return [_hashed(repr(value.schema).encode()), *slices]
         return [self.of(_facts(value))]
 
     def _of_items(self, items: Any) -> bytes:
+        """Hash some items of a list, in the quickest way that their number and types allow."""
         if len(items) < _FEWEST_PICKLED_ITEMS:
             return _hashed(*map(self.of, items))
         if (columns := _as_columns(items)) is not None:
@@ -101,8 +106,8 @@ class _Digester:
         _ItemPickler(digest.update, self.of).dump(items)
         return digest.digest()
 
-    def _array_pieces(self, array: Any) -> Iterable[bytes]:
-        dtype = array.dtype.str if array.dtype.kind in "iufb" else repr(array.dtype)  # That is slow.
+    def _array_contents(self, array: Any) -> Iterable[bytes]:
+        dtype = array.dtype.str if array.dtype.kind in "iufb" else repr(array.dtype)  # `repr` is slow.
         yield _hashed(f"{dtype} {array.shape} {array.flags.fnc}".encode())
         if (place := _place_in_file(array)) is not None:
             yield self.of(place)
@@ -118,7 +123,10 @@ class _Digester:
 
 
 def _as_columns(items: Any) -> list[Any] | None:
-    """For records, or small arrays, that are all alike: a few values that decide them, and are quicker to hash."""
+    """Turn records or small arrays that are all alike into a few columns, which are quicker to hash.
+
+    Items that are not alike give None.
+    """
     first = items[0]
     if len(set(map(type, items))) > 1:
         return None
@@ -151,7 +159,7 @@ class _CrcStream:
 
 
 def _arrow_stream_digest(table: Any) -> bytes:
-    """Arrow hands over its buffers as they are, where pickling makes a dozen objects for each."""
+    """Hash a table as an Arrow stream, which takes its buffers as they are. Pickling makes a dozen objects for each."""
     stream = _CrcStream()
     with importlib.import_module("pyarrow.ipc").new_stream(stream, table.schema) as writer:
         writer.write(table)
@@ -159,7 +167,10 @@ def _arrow_stream_digest(table: Any) -> bytes:
 
 
 class _ItemPickler(pickle.Pickler):
-    """Many times as fast for a long list of plain values or records. Any other object goes to `digest_of`."""
+    """A pickler that hashes a long list of plain values or records many times as fast as `_Digester` would.
+
+    Any other object in the list goes to `digest_of`.
+    """
 
     def __init__(self, write: Callable[[bytes], None], digest_of: Callable[[Any], bytes]) -> None:
         super().__init__(types.SimpleNamespace(write=write), protocol=4)
@@ -174,15 +185,18 @@ class _ItemPickler(pickle.Pickler):
         return bytes, (self._digest_of(value),)
 
 
-def _hashed(*pieces: Any) -> bytes:
+def _hashed(*contents: Any) -> bytes:
     digest = hashlib.sha256()
-    for piece in pieces:
-        digest.update(piece)
+    for data in contents:
+        digest.update(data)
     return digest.digest()
 
 
 def _place_in_file(array: Any) -> tuple[object, ...] | None:
-    """For a read-only `np.memmap`, which may be far larger than memory."""
+    """Give the file and place of a read-only `np.memmap`, which may be far too large to hash.
+
+    Other arrays give None.
+    """
     whole = array
     while isinstance(whole.base, np.ndarray):
         whole = whole.base
@@ -194,7 +208,7 @@ def _place_in_file(array: Any) -> tuple[object, ...] | None:
 
 
 def _facts(value: Any) -> Any:
-    """Simpler values that decide this one."""
+    """Give simpler values that decide this one."""
     if type(value) in (dict, types.MappingProxyType):
         return list(value), list(value.values())
     if isinstance(value, Dataset):
@@ -239,12 +253,11 @@ def _rows_facts(rows: Rows) -> tuple[object, ...]:
 
 
 def _object_facts(value: Any) -> Any:
-    """What pickling would store."""
+    """Give what pickling would store of an object."""
     kind = type(value)
     if kind.__module__.startswith("shardfeed") and dataclasses.is_dataclass(value):
-        return kind, [
-            getattr(value, field.name) for field in dataclasses.fields(value)
-        ]  # Without its caches.
+        # Only the fields count, and not what it has cached.
+        return kind, [getattr(value, field.name) for field in dataclasses.fields(value)]
     if kind.__module__.partition(".")[0] in ("zarr", "h5py") or _is_lazy_table(value):
         raise Unknown(f"it holds a {kind.__name__} whose values lie elsewhere")
     reduce = copyreg.dispatch_table.get(kind)
@@ -254,6 +267,7 @@ def _object_facts(value: Any) -> Any:
         if not is_library(module):
             raise Unknown(f"{reduced} cannot be looked into")
         return library_facts(module, reduced)
+    # The first three are the constructor, its arguments and the state. The next two iterate over the contents.
     return kind, *reduced[:3], *(list(items or ()) for items in reduced[3:5])
 
 
@@ -262,5 +276,5 @@ def _is_lazy_table(value: object) -> bool:
 
 
 def _is_instance(value: object, module: str, name: str) -> bool:
-    """Without importing the module."""
+    """Test a value's class without importing the module that has it."""
     return module in sys.modules and isinstance(value, getattr(sys.modules[module], name))

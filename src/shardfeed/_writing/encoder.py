@@ -33,12 +33,18 @@ from .._sources.values import BadValue
 from .datasets import DatasetSource
 from .shards import Packed, packed
 
+# The size of a record is estimated at so many spots in the source, each from at most so many jobs and bytes.
 _SAMPLE_SPOTS, _SAMPLE_JOBS, _SAMPLE_BYTES = 16, 64, 256 * KiB
 _SAMPLE_FILES = 16
+# A first row of this size, and this many times as large as a later one, is not taken for typical.
 _GIANT_BYTES, _GIANT_RATIO = 64 * KiB, 1024
+# An integer takes 1 to 10 bytes. Each of the six lengths around a feature's values takes 1 to 5.
+_INTEGER_GROWTH, _LENGTHS_GROWTH = 9, 6 * 4
 
 
 class EncodedRecords(NamedTuple):
+    """The result of one job: its records, and the reason for each row that it skipped."""
+
     frames: _core.Frames
     packed: Packed
     skipped: list[str]
@@ -49,13 +55,17 @@ class EncodedRecords(NamedTuple):
 
 
 class Encoder:
-    """It pickles."""
+    """A source with the schema and class names that its dataset will have, and the jobs that encode its rows.
 
-    # A last change to the frames. It adds the reason for each row that it leaves out to the list.
+    It can be pickled, since a cluster's tasks run it too.
+    """
+
+    # This makes a last change to the frames. It adds the reason for each row that it leaves out to the list.
     rewrite: Callable[[_core.Frames, list[str]], _core.Frames] | None = None
 
     def __init__(self, source: Source, select: Sequence[str] | None, declared: Declared) -> None:
-        self.source, self._copied = source, isinstance(source, DatasetSource)
+        self.source = source
+        self._copied = isinstance(source, DatasetSource)  # Stored records keep their bytes.
         if declared.cast and self._copied:
             raise UsageError("Records that exist already keep their bytes, so cast does not apply to them.")
         for name in [*(select or ()), *declared.cast, *declared.class_names]:
@@ -68,7 +78,7 @@ class Encoder:
         self._declared = Declared() if self._copied else declared.for_writing()
         if self._copied:  # Text that is JSON keeps its bytes too.
             self.schema |= {name: Json() for name in declared.json_names if name in self.schema}
-        self._renumbered: dict[str, list[int]] = {}
+        self._renumbered: dict[str, list[int]] = {}  # For each label, the new number of each old one.
         for name in declared.class_names.keys() & source.class_names.keys() & self.schema.keys():
             # The same names in another order renumber the labels. Other names only rename the classes.
             if set(source.class_names[name]) <= set(declared.class_names[name]):
@@ -82,6 +92,7 @@ class Encoder:
             self._learn_from_files()
 
     def _learn_from_files(self) -> None:
+        """Let the first pictures and sounds fill in what their specs leave open, such as a mode or a rate."""
         sample: dict[str, dict[int, bytes]] = {name: {} for name in self._files.names}
         start = 0
         for job in self.source.jobs(0, min(self.source.rows, _SAMPLE_FILES)):
@@ -94,12 +105,15 @@ class Encoder:
             for name, spec in self.schema.items()
             if name not in self._declared.features
         }
-        self._files.learn(
-            sample, [name for name, item in items.items() if isinstance(item, Image) and item.mode is None]
-        )
+        without_mode = [name for name, item in items.items() if isinstance(item, Image) and item.mode is None]
+        self._files.learn(sample, without_mode)
         self.schema = self._files.settled(self.schema)
 
     def _renumber(self, name: str, old: tuple[str, ...], new: tuple[str, ...]) -> None:
+        """Move a label from the classes `old` to `new`.
+
+        From (cat, dog) to (ant, dog, cat), the numbers become [2, 1].
+        """
         if self._copied:
             merged_classes({name: old}, {name: new}, self.source.name)
         places = {each: number for number, each in enumerate(new)}
@@ -109,6 +123,7 @@ class Encoder:
         self.class_names[name] = new
 
     def _declare(self, declared: Declared) -> None:
+        """Apply the user's class names, casts and specs to the schema, and check that the result can be written."""
         schema = self.schema
         for name in declared.class_names.keys() & schema.keys():
             if (codec := codec_of(schema[name])).dtype is str:
@@ -126,7 +141,10 @@ class Encoder:
             raise too_large(f"A row of {self.source.name}", size)
 
     def append_to(self, base: Manifest, where: str) -> None:
-        """A source that names its classes takes the dataset's numbers for them, and adds the new at the end."""
+        """Fit the schema to the dataset `base`.
+
+        Labels take its numbers for their classes, and new classes go at the end.
+        """
         if not self._copied:
             for name in self.schema.keys() & base.schema.keys():
                 old, new = codec_of(base.schema[name]), codec_of(self.schema[name])
@@ -175,6 +193,7 @@ class Encoder:
             raise RowError(row, f"{name!r}{which}: {error.problem}", error.advice) from None
 
     def _fitted(self, name: str, column: Column, rows: SourceRows) -> Column:
+        """Give a column as it is stored: encoded, numbered, checked and cast."""
         declared, present = self._declared, rows.present.get(name)
         column = declared.column(name, column, present)
         if name in self._renumbered:
@@ -184,7 +203,10 @@ class Encoder:
         return cast_column(column, declared.cast[name]) if name in declared.cast else column
 
     def run(self, spans: Iterable[range], pool: Pool | None, first_row: int) -> Iterator[EncodedRecords]:
-        """The spans follow each other from `first_row`, and no result reaches across the end of one."""
+        """Encode the rows of `spans`, in order, on the pool or else on this thread.
+
+        The spans follow each other from `first_row`, and no result reaches across the end of one.
+        """
         each = (job for span in spans for job in self.source.jobs(span.start, span.stop))
         jobs = (functools.partial(self._encode, job) for job in each)
         try:
@@ -195,11 +217,12 @@ class Encoder:
             raise row_error(self.source.name, first_row, error) from None
 
     def record_bytes(self, enough_bytes: int = 0) -> float:
-        """An estimate, from the same rows whatever the machine.
+        """Estimate the mean size of a record, from the same rows whatever the machine.
 
         A rough one serves if all the records together surely take no more than `enough_bytes`.
         """
-        source, known = self.source, self.source.record_bytes()
+        source = self.source
+        known = source.record_bytes()
         changed = self._declared.cast or self.rewrite or self.schema.keys() != source.schema.keys()
         if known is not None and not changed:
             return known
@@ -221,7 +244,10 @@ class Encoder:
         return self._mean_bytes(range(*ends)[:step] for ends in itertools.pairwise([*starts, source.rows]))
 
     def _most_growth(self) -> float:
-        """By how many bytes one record may be larger than another. Only integers vary, in arrays of one shape."""
+        """Bound the bytes by which one record may exceed another.
+
+        There is a bound only if all features have fixed shapes.
+        """
         if self._copied or self.rewrite is not None:
             return math.inf
         growth = 0
@@ -229,8 +255,7 @@ class Encoder:
             if not codec.plain or codec.default is not None or codec.shape_keys:
                 return math.inf
             if codec.kind == INT64 and codec.stored_shape is not None:
-                # A value takes 1 to 10 bytes. The six sizes around the values take 1 to 5 each.
-                growth += 9 * math.prod(codec.stored_shape) + 6 * 4
+                growth += _INTEGER_GROWTH * math.prod(codec.stored_shape) + _LENGTHS_GROWTH
             elif not codec.bulk_bytes:
                 return math.inf
         return growth
@@ -239,8 +264,9 @@ class Encoder:
         size = count = 0
         for span in spans:
             # A few jobs are plenty, where the rows turn out far larger than the first.
-            for part in itertools.islice(self.run([span], None, span.start), _SAMPLE_JOBS):
-                size, count = size + len(part.packed[0]), count + len(part.frames)
+            for encoded in itertools.islice(self.run([span], None, span.start), _SAMPLE_JOBS):
+                size += len(encoded.packed[0])
+                count += len(encoded.frames)
         return max(size, 1) / max(count, 1)
 
 
@@ -249,13 +275,13 @@ def row_error(source_name: str, first_row: int, fault: RowError) -> SchemaError:
 
 
 def _keeping_roles(declared: Spec, own: Spec | None) -> Spec:
-    """What a source knows of its pictures, masks and boxes stands, wherever the declared spec leaves it open."""
+    """Fill in what the `declared` spec leaves open from what the source knows of its pictures, masks and boxes."""
     is_same_kind = own is not None and type(codec_of(own).item.spec) is type(codec_of(declared).item.spec)
     return codec_of(declared).reading(own) if own is not None and is_same_kind else declared
 
 
 def _renumbered(column: Column, numbers: list[int]) -> Any:
-    """A label of -1 stands for none, and stays."""
+    """Replace each label `n` by `numbers[n]`. A label of -1 stands for none, and stays."""
     if isinstance(column, RaggedArray):
         return RaggedArray(_renumbered(column.values, numbers), column.offsets, column.shapes)
     if numbers == list(range(len(numbers))):

@@ -27,9 +27,8 @@ class _Hooks:
     def __init__(self) -> None:
         self.users = 0
         self.exit_status: object = None
-        self.exit_places: dict[
-            FrameType, int
-        ] = {}  # The instruction that each call was at, at the last exit.
+        # This holds the instruction that each call was at, at the last `sys.exit`.
+        self.exit_places: dict[FrameType, int] = {}
         self.failed_threads = 0
 
     def install(self) -> None:
@@ -62,8 +61,8 @@ class _Hooks:
 _hooks = _Hooks()
 
 
-class Watch:
-    """Follows the program from now on: its main thread, and the calls that lead to each `add_caller`."""
+class ProgramWatch:
+    """A watch on the program from now on: on its main thread, and on the calls that lead to each `add_caller`."""
 
     def __init__(self) -> None:
         self._last_error = getattr(sys, "last_value", None)
@@ -71,21 +70,21 @@ class Watch:
         self._seen = threading.local()
         main = _top_frames().get(threading.main_thread().ident or 0)
         self._frames = set(list(_stack(main))[-1:])
-        self._doubt: str | None = None
+        self._earlier_failure: str | None = None
         _hooks.install()
 
     def add_caller(self) -> None:
-        """Only the first call on each thread does anything."""
+        """Watch the calls that led here. Only the first call on each thread does anything."""
         if not hasattr(self._seen, "thread"):
             self._seen.thread = True
             frames = _stack(inspect.currentframe())
             self._frames.update(one for one in frames if one.f_globals.get("__package__") != __package__)
 
     def release_finished_calls(self) -> None:
-        """A frame keeps its variables alive."""
+        """Note how the finished calls ended, and let go of them, since a frame keeps its variables alive."""
         finished = self._frames - _running_frames()
         if not all(map(_has_returned, finished)):
-            self._doubt = "an exception ended a function that was using it"
+            self._earlier_failure = "an exception ended a function that was using it"
         self._frames -= finished
 
     def stop(self) -> None:
@@ -93,13 +92,13 @@ class Watch:
         _hooks.remove()
 
     def has_failed(self) -> bool:
-        """At exit: whether the program's status is sure to say that it failed."""
+        """Say, at exit, whether the program's status is sure to show a failure."""
         if getattr(sys, "last_value", None) is not self._last_error:
-            return not hasattr(sys, "ps1")
+            return not hasattr(sys, "ps1")  # An interactive session outlives its exceptions.
         return self._exit_status() not in (None, 0)
 
-    def doubt(self) -> str | None:
-        """At exit: why the program may not have done all that it meant to."""
+    def why_unfinished(self) -> str | None:
+        """Say, at exit, why the program may not have done all that it meant to. None means that it ended well."""
         unreturned = {
             one for one in self._frames - set(_stack(inspect.currentframe())) if not _has_returned(one)
         }
@@ -111,10 +110,10 @@ class Watch:
             return "a thread was still using it"
         if unreturned - _unwound_by_exit() or (unreturned and _hooks.exit_status not in (None, 0)):
             return "an exception, or an exit of unknown status, ended a function that was using it"
-        return self._doubt
+        return self._earlier_failure
 
     def _exit_status(self) -> object:
-        """That of `sys.exit`, if that is what ended the outermost of the finished calls."""
+        """Give the status of `sys.exit`, if that is what ended the outermost of the finished calls."""
         finished = self._frames - _running_frames()
         outermost = {frame for frame in finished if frame.f_back not in finished}
         return _hooks.exit_status if outermost & _unwound_by_exit() else None
@@ -127,7 +126,10 @@ def _stack(frame: FrameType | None) -> Iterator[FrameType]:
 
 
 def _top_frames() -> dict[int, FrameType]:
-    """Of every thread. In Python 3.11, a garbage collection inside this call can deadlock the process."""
+    """Give the running frame of every thread.
+
+    In Python 3.11, a garbage collection meanwhile can deadlock the process.
+    """
     was_enabled = gc.isenabled()
     gc.disable()
     try:
@@ -151,7 +153,10 @@ def _unwound_by_exit() -> set[FrameType]:
 
 
 def call_at_exit(function: Callable[[], None]) -> None:
-    """Before the threads and connections that exist now are closed. It may be called more than once."""
+    """Call `function` at exit, before the threads and connections that exist now are closed.
+
+    It may be called more than once.
+    """
     atexit.unregister(function)
     atexit.register(function)
     if _is_multiprocessing_child():  # Those end without running what `atexit` holds.
@@ -161,7 +166,7 @@ def call_at_exit(function: Callable[[], None]) -> None:
 
 
 def exit_with_failure() -> None:
-    """From a function that runs at exit, where neither an exception nor `sys.exit` changes the status."""
+    """Make the exit status 1, from a function that runs at exit. There, neither an exception nor `sys.exit` would."""
     if _is_multiprocessing_child():
         for stream in filter(None, (sys.stdout, sys.stderr)):
             stream.flush()

@@ -18,7 +18,10 @@ def executor_for(engine: str, threads: int | None = None) -> Executor:
 
 
 def executor_for_functions(engine: str, threads: int, processes: int | None) -> Executor:
-    """Where a user's function runs. It may hold the GIL, as our own work does not."""
+    """Choose where a user's function runs.
+
+    It may need processes, since it may hold the GIL as our own work does not.
+    """
     processes = None if processes is None else whole_number("processes", processes, 1)
     if engine == "ray":
         from .._ray.executor import RayExecutor

@@ -19,25 +19,27 @@ from .._storage.local import LocalStore
 from .convert import Conversion
 from .encoder import Encoder
 
-# Chooses the rows, from the whole source and the estimated size of one of its records.
+# This chooses the rows, from the whole source and the estimated size of one of its records.
 ChooseRows = Callable[[Source, float], Sequence[range]]
 
 
 class Excerpt(NamedTuple):
+    """Some rows as records, and the whole source that they came from."""
+
     records: Records
     source: Source
 
 
 @contextlib.contextmanager
 def excerpt_of(given: Any, context: SourceContext, choose: ChooseRows) -> Iterator[Excerpt]:
-    """The records lie in a temporary folder, for the length of the block."""
+    """Convert the chosen rows into a temporary folder, which lasts as long as the `with` block."""
     with tempfile.TemporaryDirectory(prefix="shardfeed-") as folder:
         conversion = Conversion(Target(LocalStore(), folder), context, Declared(), Executor())
         source = conversion.survey(given)
         assert isinstance(source, Source)  # Only objects in memory can be mere iterables.
         spans = choose(source, Encoder(source, context.select, Declared()).record_bytes())
         dataset = conversion.run(_SourceExcerpt(source, spans))
-        conversion.tell()
+        conversion.report_left_out()
         yield Excerpt(dataclasses.replace(records_of(dataset), name=source.name), source)
 
 
@@ -56,5 +58,6 @@ class _SourceExcerpt(Source):
 
     def jobs(self, start: int, stop: int) -> Iterator[Callable[[], SourceRows]]:
         for span, first in zip(self._spans, self._first_rows, strict=False):
-            if part := span[max(start - first, 0) : max(stop - first, 0)]:
-                yield from self._source.jobs(part.start, part.stop)
+            wanted = span[max(start - first, 0) : max(stop - first, 0)]
+            if wanted:
+                yield from self._source.jobs(wanted.start, wanted.stop)

@@ -38,6 +38,7 @@ class Unknown(Exception):
 
 @functools.cache
 def is_library(module: str) -> bool:
+    """Say whether a module belongs to Python or to an installed package, and not to the user's own code."""
     package = module.partition(".")[0]
     if package == "shardfeed" or package in sys.builtin_module_names:
         return True
@@ -53,6 +54,7 @@ def is_library(module: str) -> bool:
 
 
 def library_facts(module: str, name: str) -> tuple[str, ...]:
+    """Give what stands for a library's function or class: its name, and the library's version."""
     package = module.partition(".")[0]
     # Our own transforms give the same numbers in every release.
     version = "" if package == "shardfeed" else getattr(sys.modules.get(package), "__version__", "")
@@ -78,7 +80,9 @@ def _members(owner: object) -> dict[str, Any]:
 
 
 def function_facts(function: types.FunctionType) -> object:
-    code, module = function.__code__, function.__globals__.get("__name__", "")
+    """Give all that decides a function's results: its code and defaults, and the values and files that it names."""
+    code = function.__code__
+    module = function.__globals__.get("__name__", "")
     captured = dict(_captured(function))
     if is_library(module):  # It may wrap a function of the user's, or have been made for some settings.
         return library_facts(module, code.co_qualname), captured
@@ -90,6 +94,7 @@ def function_facts(function: types.FunctionType) -> object:
 
 
 def _captured(function: types.FunctionType) -> Iterator[tuple[str, Any]]:
+    """Give the variables that a closure holds, by name."""
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
         try:
             yield name, cell.cell_contents
@@ -98,7 +103,7 @@ def _captured(function: types.FunctionType) -> Iterator[tuple[str, Any]]:
 
 
 def _codes(code: types.CodeType) -> Iterator[types.CodeType]:
-    """With the functions and comprehensions inside it."""
+    """Give a code object, and those of the functions and comprehensions inside it."""
     yield code
     for constant in code.co_consts:
         if isinstance(constant, types.CodeType):
@@ -106,6 +111,10 @@ def _codes(code: types.CodeType) -> Iterator[types.CodeType]:
 
 
 def _used_values(code: types.CodeType, names: dict[str, Any]) -> Iterator[Any]:
+    """Give the value of each outer name that the code loads.
+
+    For `args.size`, that is the size and not all of `args`.
+    """
     steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
     for place, step in enumerate(steps):
         if step.opname == "IMPORT_NAME" and not (step.argval and is_library(step.argval)):
@@ -123,6 +132,7 @@ def _used_values(code: types.CodeType, names: dict[str, Any]) -> Iterator[Any]:
 
 
 def _stand_in(value: Any, code: types.CodeType) -> Any:
+    """Replace the environment by the variables that count, and the standard streams by None."""
     if value is os.environ or value is os.getenv:
         return {name: os.environ.get(name) for name in _variable_names(code)}
     return None if value is sys.stdout or value is sys.stderr else value
@@ -135,7 +145,7 @@ def _variable_names(code: types.CodeType) -> list[str]:
 
 
 def _named_files(values: list[Any]) -> Iterator[object]:
-    """A function that holds the path of a file, such as a vocabulary, most likely reads it."""
+    """Give a checksum of each file that the values name. A function that holds such a path most likely reads it."""
     for value in values:
         is_file = isinstance(value, str | os.PathLike) and os.path.isfile(value)
         if is_file and (file := LocalStore().file(os.fspath(value))) is not None:

@@ -34,12 +34,18 @@ from .staging import Staged, assemble
 
 
 class PartDestination:
-    """It stands in for the `Destination` of a single Writer."""
+    """Where one part writes. It stands in for the `Destination` of a single Writer.
+
+    enter --> writing --> commit --+--> its records are not wanted      withdraw them
+                                   +--> other parts are still missing   leave a note, and return
+                                   '--> it is the last                  take the lock, and join all the parts
+    """
 
     def __init__(self, target: Target, part: Any, run: Any, features: Schema) -> None:
         if not isinstance(part, tuple | list) or len(part) != 2:
             raise UsageError(f"part is (k, n) for the k-th of n Writers, counting from 0, not {part!r}.")
-        self._number, self._count = whole_number("part's k", part[0], 0), whole_number("part's n", part[1], 1)
+        self._number = whole_number("part's k", part[0], 0)
+        self._count = whole_number("part's n", part[1], 1)
         if self._number >= self._count:
             raise UsageError(f"part counts from 0, so there is no part {self._number} of {self._count}.")
         if run is not None and (not isinstance(run, str | int) or run == ""):
@@ -58,7 +64,8 @@ class PartDestination:
     def __enter__(self) -> Self:
         if not self._is_of_joined_run():
             self._target.refuse_existing()
-        destination, was_cut_short = self._destination(), False
+        destination = self._destination()
+        was_cut_short = False
         # Without the lock, another part could be joining this one's earlier shards while they are replaced.
         if not destination.is_begun() or self._number not in self._missing():
             was_locked = self._store.file(join(self._folder, LOCK_NAME)) is not None
@@ -79,7 +86,10 @@ class PartDestination:
         self._own_lock.close()
 
     def commit(self, manifest: Manifest, untyped: list[str]) -> None:
-        """`untyped` are the features that were always None here."""
+        """Close this part, and join all the parts if it is the last.
+
+        `untyped` names the features that were always None.
+        """
         contents = [(shard.records, shard.data_crc32c) for shard in manifest.shards]
         note: dict[str, Any] = {
             "manifest": manifest.to_bytes().decode(),
@@ -101,8 +111,12 @@ class PartDestination:
             self._save(part_note(self._number), note)
             if self._missing():  # They have yet to close, or one of them has joined them all already.
                 return
+        self._join_as_last(manifest, note)
+
+    def _join_as_last(self, manifest: Manifest, note: dict[str, Any]) -> None:
         with self._target.locked(self._plan):
-            (destination := self._destination()).settle()
+            destination = self._destination()
+            destination.settle()
             now = self._joined()
             if not destination.is_begun() and now and now.digests[self._number] == note["digest"]:
                 return  # Another closed at the same moment, and has joined them.
@@ -112,9 +126,11 @@ class PartDestination:
             self._join(destination, note)
 
     def _is_straggler(self, joined: JoinedParts) -> bool:
+        """Say whether the last join may have taken a crashed run's part in place of this one."""
         return self._run is None and self._target.overwrite and self._number in joined.early
 
     def _expect_wanted(self, manifest: Manifest) -> None:
+        """Refuse to go on if another run has cleared the work folder, and this part's shards with it."""
         has_shards = set(manifest.files) <= set(self._store.list(self.shard_folder.path) or ())
         if not (has_shards and self._destination().is_begun()):
             problem = f"{self._target.name} was started afresh, or finished, without part {self._number}."
@@ -123,14 +139,17 @@ class PartDestination:
     def _joined(self) -> JoinedParts | None:
         """The parts that last changed the dataset, if they were as many as these."""
         manifest = self._target.manifest()
-        parts = manifest and manifest.parts
+        parts = manifest.parts if manifest else None
         return parts if parts and len(parts.digests) == self._count else None
 
     def _is_of_joined_run(self) -> bool:
         return self._run is not None and (joined := self._joined()) is not None and joined.run == self._run
 
     def _is_needless(self, manifest: Manifest) -> bool:
-        """For the very records that this part brought last time. A run with a name of its own is meant."""
+        """Say whether to leave out a part that holds the very records that it brought last time.
+
+        A run with a name of its own is always meant.
+        """
         if self._run is not None:
             return False
         if self._target.append and manifest.records:
@@ -142,6 +161,7 @@ class PartDestination:
         return any(not name.startswith(own) for name in self._store.list(join(self._work, PARTS), True) or ())
 
     def _withdraw(self, is_repeat: bool) -> None:
+        """Remove this part's shards. It is an error unless the dataset holds the same records already."""
         with self._target.locked(self._plan):
             self._store.delete_folder(self.shard_folder.path)
             destination = self._destination()
@@ -151,15 +171,18 @@ class PartDestination:
             problem = f"{self._name} was joined already, with other records, in the run {self._run!r}."
             raise SourceError(problem, "To write all the parts again, give them another run=.")
         if self._run is None and not self._was_killed_joining:
+            # Without a run's name, a retry looks just like a second append of the same records.
             warn(
                 f"{self._name} holds the very records that it brought to the last append, so it is left out. "
                 "To add them again, give all the parts a new run=."
             )
 
     def _join(self, destination: Destination, own_note: dict[str, Any]) -> None:
+        """Commit the shards of all the parts, in the parts' order, as one dataset."""
         notes = [own_note if k == self._number else self._note(part_note(k)) for k in range(self._count)]
         staged: list[Staged] = []
-        facts, kinds = Manifest({}), set[bool]()
+        facts = Manifest({})
+        kinds: set[bool] = set()  # It has True for a part of bare payloads, and False for one of Examples.
         for number, note in enumerate(notes):
             if not note:  # It has just been started again, and will join the parts when it closes.
                 self._save(part_note(self._number), own_note)
@@ -168,7 +191,8 @@ class PartDestination:
             folder = self._shard_folder(number, part.compression)
             schema = {name: spec for name, spec in part.schema.items() if name not in note["untyped"]}
             staged += [Staged(folder, entry, schema) for entry in part.shards if entry.records]
-            kinds |= {bool(part.opaque)} if part.records else set()
+            if part.records:
+                kinds.add(bool(part.opaque))
             if len(kinds) > 1:
                 raise SourceError(f"Only some parts of {destination.name} hold Examples.")
             classes = merged_classes(facts.class_names, part.class_names, f"the parts of {destination.name}")
@@ -186,7 +210,7 @@ class PartDestination:
         return missing_parts(self._store, self._folder, self._count)
 
     def _folder_name(self, number: int) -> str:
-        """A late part of one run must not touch the shards of the next."""
+        """Name a part's folder after its run too, so that a late part of one cannot touch the shards of the next."""
         return f"{number:05d}-{digest(self._run)}"
 
     def _shard_folder(self, number: int, compression: str | None) -> ShardFolder:

@@ -1,7 +1,13 @@
 """Which rows go into which shard. Every engine follows this same plan, and so writes the same bytes.
 
-The rows are cut into pieces of one length, each reckoned to fill a shard. Where sizes are even, a piece is a
-shard. Otherwise a shard ends early if it grows too large, and goes on into the next piece while it is too small.
+The rows are cut into *planned shards* of one length, each reckoned to fill a shard. Where records are of even size,
+each becomes one shard. Otherwise a shard ends early at 1.5 times `shard_bytes`, and goes on into the next planned
+shard while it has less than half. With `shard_bytes=100`:
+
+    bytes of the planned shards    | 100 | 30 | 90 |   220    |
+    bytes of the written shards    | 100 |   120   | 150 | 70 |
+
+A conversion can resume wherever both kinds end together. `Written` names the planned shard that starts there.
 """
 
 from __future__ import annotations
@@ -34,89 +40,106 @@ _MOST_PERMUTED_BYTES = 192 * MiB
 _UNLIMITED = 2**62
 
 
-class _Stretch(NamedTuple):
-    """Frames that follow those of the stretch before."""
+class _FrameSpan(NamedTuple):
+    """Some frames, which follow those of the span before, and the rows that were skipped among them."""
 
     frames: Iterable[Packed]
     skipped: list[str]
-    next_piece: int | None  # If it ends a piece.
+    next_planned: int | None  # The planned shard that follows, if this span ends one.
 
 
 @dataclass(frozen=True)
 class ShardPlan:
+    """The rows of an encoder, cut into planned shards of `shard_rows`, and the ways to write them into `folder`."""
+
     encoder: Encoder
     folder: ShardFolder
-    piece_rows: int
-    permute_seed: int | None = None  # If set, each piece is shuffled inside.
+    shard_rows: int
+    permute_seed: int | None = None  # With this, each planned shard is shuffled inside.
 
     @property
-    def pieces(self) -> int:
-        return max(-(-self.encoder.source.rows // self.piece_rows), 1)
+    def planned_shards(self) -> int:
+        return max(-(-self.encoder.source.rows // self.shard_rows), 1)
 
     @property
     def _shard_bytes(self) -> range:
+        """The sizes that a shard may have: from half of `shard_bytes` to one and a half times it."""
         return range(max(self.folder.shard_bytes // 2, 1), self.folder.shard_bytes * 3 // 2 + 1)
 
-    def rows_of(self, first_piece: int, end_piece: int) -> range:
-        return range(self.encoder.source.rows)[first_piece * self.piece_rows : end_piece * self.piece_rows]
+    def rows_of(self, first: int, end: int) -> range:
+        """Give the rows of the planned shards from `first` to just before `end`."""
+        return range(self.encoder.source.rows)[first * self.shard_rows : end * self.shard_rows]
 
     def write(
         self, done: Written, threads: int, advance: Callable[[int], None]
     ) -> Generator[Written, None, None]:
-        """The shards that follow those that are `done`."""
+        """Write the shards that follow those that are `done`, on this machine. `advance` is told each count of rows."""
         with Pool(threads) as pool:
-            stretches = self._stretches(range(done.next_piece, self.pieces), pool, advance)
+            frame_spans = self._frame_spans(range(done.next_piece, self.planned_shards), pool, advance)
             if self.permute_seed is not None:
-                stretches = made_ahead(stretches)
-            yield from self._into_shards(stretches, len(done.entries), pool)
+                frame_spans = made_ahead(frame_spans)
+            yield from self._into_shards(frame_spans, len(done.entries), pool)
 
     def spread(self, done: Written, executor: Executor, scratch: str) -> Generator[Written, None, None]:
-        """As `write`, with a task for each piece. Each writes its own shard, for as long as those fit."""
+        """Do as `write` does, with a task for each planned shard.
+
+        Each writes its own shard, for as long as those fit.
+        """
         if not self.encoder.source.seekable:
             (all_written,) = executor.run([functools.partial(self._write_rest, done)])
             yield from all_written
             return
-        piece, shard = done.next_piece, len(done.entries)
-        numbers = range(piece, self.pieces)
-        tasks = [functools.partial(self._write_alone, n, self.folder, n - piece + shard) for n in numbers]
+        planned, shard = done.next_piece, len(done.entries)
+        numbers = range(planned, self.planned_shards)
+        tasks = [functools.partial(self._write_alone, n, self.folder, n - planned + shard) for n in numbers]
         with contextlib.closing(executor.run(tasks)) as results:
             for written in results:
-                if not self._stands(written):
+                if not self._is_final(written):
                     break
-                piece, shard = piece + 1, shard + 1
+                planned += 1
+                shard += 1
                 yield written
         # From the first that did not fit, the cluster only encodes, and the shards are cut here.
         aside = dataclasses.replace(self.folder, path=scratch, compression=None, durable=False)
-        tasks = [functools.partial(self._write_alone, n, aside, n) for n in range(piece, self.pieces)]
+        tasks = [
+            functools.partial(self._write_alone, n, aside, n) for n in range(planned, self.planned_shards)
+        ]
         with Pool(1) as pool, contextlib.closing(executor.run(tasks)) as results:
-            stretches = (_Stretch(_read_back(aside, each), each.skipped, each.next_piece) for each in results)
-            yield from self._into_shards(stretches, shard, pool)
+            frame_spans = (
+                _FrameSpan(_read_back(aside, each), each.skipped, each.next_piece) for each in results
+            )
+            yield from self._into_shards(frame_spans, shard, pool)
 
-    def _stands(self, written: Written) -> bool:
-        """Whether one process would have made this shard too. How a shuffle's runs are cut never shows."""
-        size, last = written.entries[0].data_bytes, written.next_piece == self.pieces
-        fits = 0 < size < self._shard_bytes.stop if last else size in self._shard_bytes
-        return fits or self.permute_seed is not None
+    def _is_final(self, written: Written) -> bool:
+        """Say whether one process would have made this same shard, so that it can stay."""
+        if self.permute_seed is not None:  # How a shuffle's runs are cut never shows in the dataset.
+            return True
+        size = written.entries[0].data_bytes
+        if written.next_piece == self.planned_shards:
+            return 0 < size < self._shard_bytes.stop
+        return size in self._shard_bytes
 
     def _write_rest(self, done: Written) -> list[Written]:
         return list(self.write(done, 1, lambda _: None))
 
-    def _write_alone(self, piece: int, folder: ShardFolder, shard: int) -> Written:
-        """As one task of a cluster, which gives each task one core."""
+    def _write_alone(self, planned: int, folder: ShardFolder, shard: int) -> Written:
+        """Write one planned shard as the file number `shard`. This is a cluster's task, and so has one core."""
         with Pool(1) as pool, ShardWriter(folder, pool, _UNLIMITED, shard) as shards:
             skipped = []
-            for stretch in self._stretches(range(piece, piece + 1), pool, lambda _: None):
-                for part in stretch.frames:
-                    shards.add(*part)
-                skipped += stretch.skipped
-            return Written(shards.finish(), skipped, piece + 1)
+            for span in self._frame_spans(range(planned, planned + 1), pool, lambda _: None):
+                for data, offsets in span.frames:
+                    shards.add(data, offsets)
+                skipped += span.skipped
+            return Written(shards.finish(), skipped, planned + 1)
 
-    def _stretches(self, numbers: range, pool: Pool, advance: Callable[[int], None]) -> Iterator[_Stretch]:
-        """The threads work on across the end of a piece."""
+    def _frame_spans(
+        self, numbers: range, pool: Pool, advance: Callable[[int], None]
+    ) -> Iterator[_FrameSpan]:
+        """Encode these planned shards, in order. The threads work on across the end of each."""
         spans = (self.rows_of(number, number + 1) for number in numbers)
-        results = self.encoder.run(spans, pool, numbers.start * self.piece_rows)
+        results = self.encoder.run(spans, pool, numbers.start * self.shard_rows)
 
-        def parts(left: int) -> Iterator[EncodedRecords]:
+        def next_rows(left: int) -> Iterator[EncodedRecords]:
             while left:
                 encoded = next(results)
                 left -= encoded.rows
@@ -126,28 +149,36 @@ class ShardPlan:
         for number in numbers:
             left = len(self.rows_of(number, number + 1))
             if self.permute_seed is None:
-                yield from (_Stretch([encoded.packed], encoded.skipped, None) for encoded in parts(left))
-                yield _Stretch([], [], number + 1)
+                yield from (
+                    _FrameSpan([encoded.packed], encoded.skipped, None) for encoded in next_rows(left)
+                )
+                yield _FrameSpan([], [], number + 1)
             else:
                 key = derive_key(RUNS, self.permute_seed, number)
-                yield from _permuted(parts(left), left, key, number + 1, pool)
+                yield from _permuted(next_rows(left), left, key, number + 1, pool)
 
-    def _into_shards(self, stretches: Iterable[_Stretch], first_shard: int, pool: Pool) -> Iterator[Written]:
-        told, skipped = 0, list[str]()
+    def _into_shards(
+        self, frame_spans: Iterable[_FrameSpan], first_shard: int, pool: Pool
+    ) -> Iterator[Written]:
+        """Write the frames, and report the finished shards each time that one ends together with a planned shard."""
+        reported = 0
+        skipped: list[str] = []
         with ShardWriter(self.folder, pool, self._shard_bytes[-1], first_shard) as shards:
-            for frames, skipped_here, next_piece in stretches:
-                for part in frames:
-                    shards.add(*part)
+            for frames, skipped_here, next_planned in frame_spans:
+                for data, offsets in frames:
+                    shards.add(data, offsets)
                 skipped += skipped_here
-                last = next_piece == self.pieces
-                if next_piece is not None and (shards.open_bytes >= self._shard_bytes.start or last):
+                last = next_planned == self.planned_shards
+                if next_planned is not None and (shards.open_bytes >= self._shard_bytes.start or last):
                     shards.cut()
                     entries = shards.finish() if last and not first_shard else shards.entries
-                    yield Written(entries[told:], skipped, next_piece)
-                    told, skipped = len(entries), []
+                    yield Written(entries[reported:], skipped, next_planned)
+                    reported = len(entries)
+                    skipped = []
 
 
 def _read_back(folder: ShardFolder, written: Written) -> Iterator[Packed]:
+    """Give the frames of a scratch shard, and then delete it."""
     entry = written.entries[0]
     if (file := folder.store.file(join(folder.path, entry.name))) is None or file.size != entry.file_bytes:
         raise SourceError(f"{folder.path} has changed while it was being written.")
@@ -159,13 +190,13 @@ def _read_back(folder: ShardFolder, written: Written) -> Iterator[Packed]:
 
 
 def _permuted(
-    parts: Iterator[EncodedRecords], rows: int, key: int, next_piece: int, pool: Pool
-) -> Iterator[_Stretch]:
-    """All at once, unless the records are so much larger than foreseen that they have to go in groups."""
+    results: Iterator[EncodedRecords], rows: int, key: int, next_planned: int, pool: Pool
+) -> Iterator[_FrameSpan]:
+    """Shuffle one planned shard: all at once, or in groups if its records are far larger than foreseen."""
     skipped: list[str] = []
 
     def frames() -> Iterator[_core.Frames]:
-        for encoded in parts:
+        for encoded in results:
             skipped.extend(encoded.skipped)
             yield encoded.frames
 
@@ -173,11 +204,11 @@ def _permuted(
         rows -= len(group)
         permuted = pool.map(_permuting_jobs(group, key))
         if rows == len(skipped):
-            yield _Stretch(permuted, skipped, next_piece)
+            yield _FrameSpan(permuted, skipped, next_planned)
             return
-        yield _Stretch(permuted, [], None)
+        yield _FrameSpan(permuted, [], None)
         key = derive_key(key)
-    yield _Stretch([], skipped, next_piece)
+    yield _FrameSpan([], skipped, next_planned)
 
 
 def _permuting_jobs(group: _core.Frames, key: int) -> Iterator[Callable[[], Packed]]:

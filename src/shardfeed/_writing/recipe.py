@@ -35,6 +35,8 @@ _IN_MEMORY = {
 
 
 class Recipe(NamedTuple):
+    """The three hashes that tell one conversion from another, and whether its source is made of files."""
+
     source: str
     options: str
     transforms: str
@@ -49,23 +51,26 @@ class Recipe(NamedTuple):
         transforms: object,
         survey: Callable[[], object],
     ) -> Recipe:
-        """Raises `Unknown`. `survey` gives the `Source`, and is called only where its files show no other way."""
+        """Hash a conversion, or raise `Unknown`.
+
+        `survey` is called only for a source whose files show in no other way.
+        """
         try:
-            functions = digest_of(transforms)
+            transforms_hash = digest_of(transforms)
         except Unknown as unknown:
             raise Unknown(f"the transform cannot be compared, since {unknown}") from None
         files = _files_hash(given, context, survey)
-        hashes = files or _values_hash(given, context), digest_of(options), functions
-        source, settings, functions = (one[:_HASH_LENGTH] for one in hashes)
-        return cls(source, settings, functions, files is not None)
+        hashes = files or _values_hash(given, context), digest_of(options), transforms_hash
+        source_hash, options_hash, transforms_hash = (one[:_HASH_LENGTH] for one in hashes)
+        return cls(source_hash, options_hash, transforms_hash, files is not None)
 
     @property
     def text(self) -> str:
-        """It can be a folder's name."""
+        """The form that the manifest keeps, which can also be a folder's name."""
         return f"{self.source}-{self.options}-{self.transforms}"
 
     def differences(self, stored: str) -> str:
-        """For a message."""
+        """Say in words how this recipe differs from the `stored` text of another."""
         names = (
             "another source (or its files have changed)",
             "other options",
@@ -76,7 +81,7 @@ class Recipe(NamedTuple):
 
 
 def _files_hash(given: Any, context: SourceContext, survey: Callable[[], object]) -> str | None:
-    """None if the source is not made of files."""
+    """Hash the names and versions of a source's files. A source that is not made of files gives None."""
     if isinstance(given, Csv):
         return fingerprint_of([], _listed_hash(list_paths(given.path, context)), given.given())
     if isinstance(given, Mapping) and given and all(map(_names_array_files, given.values())):
@@ -98,7 +103,10 @@ def _files_hash(given: Any, context: SourceContext, survey: Callable[[], object]
 
 
 def _own_dataset_hash(paths: Sequence[str], context: SourceContext) -> str | None:
-    """A manifest holds its shards' checksums, and can be read where a folder cannot be listed."""
+    """Hash the manifest, if the path is a shardfeed dataset.
+
+    A manifest holds its shards' checksums, and can be read where a folder cannot be listed.
+    """
     store, path = next(places(paths, context.storage_options))
     if len(paths) > 1 or "*" in path or "{" in paths[0] or store.file(path) is not None:
         return None
@@ -112,8 +120,9 @@ def _listed_hash(listed: Sequence[Listing]) -> str:
     names = [(found, name) for found in listed for name in found.names]
     names += [(found, name) for found in listed for name in sorted(found.litter) if name.endswith(".zarray")]
     files = [found.file(name) for found, name in names]
-    if unversioned := next((file for file in files if not file.versioned), None):
-        raise Unknown(f"the server of {unversioned.path} does not say when it changed")
+    for file in files:
+        if not file.versioned:
+            raise Unknown(f"the server of {file.path} does not say when it changed")
     return fingerprint_of(files, places)
 
 
@@ -123,7 +132,7 @@ def _holds_media(listed: Sequence[Listing]) -> bool:
 
 
 def _names_array_files(value: Any) -> bool:
-    """For a value of a mapping, where other lists of strings are text."""
+    """Say whether a mapping's value is a path, or a list of .npy paths. Any other list of strings is text."""
     if isinstance(value, str | os.PathLike):
         return True
     return are_paths(value) and os.fspath(next(iter(value))).lower().endswith(".npy")
@@ -138,7 +147,7 @@ def _values_hash(given: Any, context: SourceContext) -> str:
 
 
 def _values(given: Any, context: SourceContext) -> object:
-    """What stands for data that was handed over. Any other object may read its values from elsewhere."""
+    """Give what stands for data in memory. Any other object may read its values from elsewhere, so is `Unknown`."""
     if type(given).__module__.startswith("datasets.arrow_dataset") and is_table(given):
         # Hugging Face keys its own cache by this.
         if (fingerprint := vars(given).get("_fingerprint")) is not None:
@@ -162,9 +171,8 @@ def _column(value: Any, context: SourceContext) -> object:
 
 
 def _is_in_memory(value: object) -> bool:
-    if isinstance(value, np.ndarray | BytesArray | RaggedArray | SparseArray | Dataset) or is_scipy_sparse(
-        value
-    ):
+    own_types = np.ndarray, BytesArray, RaggedArray, SparseArray, Dataset
+    if isinstance(value, own_types) or is_scipy_sparse(value):
         return True
     return any(
         isinstance(value, getattr(sys.modules[module], name))

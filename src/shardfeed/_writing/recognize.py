@@ -44,10 +44,11 @@ from .._tfrecord.sniff import sniff
 from .datasets import DatasetSource
 from .views import ViewSource
 
-_NOT_FOR_CONVERT = ("riegeli", "sqlite", "bz2", "xz", "zstd", "lz4", "snappy")
+# For these formats, the advice that `sniff` gives to readers also helps someone who converts.
+_KEEP_THEIR_ADVICE = ("riegeli", "sqlite", "bz2", "xz", "zstd", "lz4", "snappy")
 _LOAD = "Load it with {}, and pass the arrays to sf.convert."
-# What is not read, by the ending of its name.
-_OTHERS = {
+# Each entry has the ending of a name, what such a file is, and what to do instead.
+_UNREAD_FORMATS = {
     r"pt|pth|ckpt": ("a PyTorch file", _LOAD.format("torch.load")),
     r"safetensors": ("a safetensors file", _LOAD.format("safetensors.numpy.load_file")),
     r"pkl|pickle|joblib": ("a pickle, which can run code", "If you trust it, load it and convert that."),
@@ -59,7 +60,10 @@ _OTHERS = {
 
 
 def recognize(given: Any, context: SourceContext, features: Schema | None = None) -> Source | Iterable[Any]:
-    """An iterable's length and schema show only as it is consumed. `features` is for records that exist."""
+    """Turn what a user gave into a `Source`, or into an iterable whose length and schema show only as it is consumed.
+
+    `features` applies only to records that exist already.
+    """
     if isinstance(given, Source):
         return given
     if isinstance(given, SourceOptions):
@@ -71,7 +75,8 @@ def recognize(given: Any, context: SourceContext, features: Schema | None = None
         return _from_paths(path_list(sorted(given) if isinstance(given, set) else given), context, features)
     refuse_split(context.split, f"a {type(given).__name__}")
     if isinstance(given, Dataset):
-        if not isinstance(rows := rows_of(given), Records):
+        rows = rows_of(given)
+        if not isinstance(rows, Records):
             return ViewSource(rows, context.select)
         return DatasetSource(with_features(rows, features) if features else rows, context.select)
     if is_table(given):
@@ -99,11 +104,11 @@ def may_lie_in_place(given: Any, context: SourceContext) -> bool:
         return isinstance(given, Mapping)
     found = list_paths(given, context)[0]
     names = (name for name in found.names if not (is_hidden(name) or is_note(name)))
-    return _kind(found.file(next(names, found.names[0]))) in ("npy", "npz", "hdf5")
+    return _format_of_file(found.file(next(names, found.names[0]))) in ("npy", "npz", "hdf5")
 
 
 class _SizedIterable:
-    """Python would go on indexing until an IndexError, which many datasets never raise."""
+    """An object's items up to its length. Python would go on until an IndexError, which many datasets never raise."""
 
     def __init__(self, items: Any) -> None:
         self._items = items
@@ -116,19 +121,26 @@ class _SizedIterable:
 
 
 def _is_streamable(archive: Any) -> bool:
-    """np.load would read each member whole. Only someone who allowed pickles needs it to."""
+    """Say whether an open .npz can be read from its file instead.
+
+    `np.load` would read each member whole, which only pickles need.
+    """
     return not archive.allow_pickle and archive.zip is not None and os.path.isfile(archive.zip.filename or "")
 
 
 def _from_mapping(arrays: dict[str, Any], context: SourceContext) -> Source:
-    """A value may be the path of an .npy file. A list of such paths is one array only if all values are paths."""
+    """Make a source of named arrays.
+
+    A value may be the path of an .npy file. A list of such paths is one array only if all values are paths.
+    """
     if any(isinstance(value, Dataset) for value in arrays.values()):
         return ViewSource(rows_of(_joined(arrays)), context.select)
     arrays |= {name: json_texts(name, arrays[name]) for name in context.json_names & arrays.keys()}
     named = {name: value for name, value in arrays.items() if are_paths(value)}
-    if len(named) < len(arrays) or not all(
+    are_all_npy = len(named) == len(arrays) and all(
         path_list(each)[0].lower().endswith(".npy") for each in named.values()
-    ):
+    )
+    if not are_all_npy:
         named = {name: value for name, value in named.items() if isinstance(value, str | os.PathLike)}
     files = {name: source_files(value, context).files for name, value in named.items()}
     opened = {name: NpyFiles(map(open_npy, group)) for name, group in files.items()}
@@ -140,7 +152,7 @@ def _from_mapping(arrays: dict[str, Any], context: SourceContext) -> Source:
 
 
 def _joined(columns: dict[str, Any]) -> Dataset:
-    """A Dataset in a mapping stands for its feature of that name, or for its only one."""
+    """Join the Datasets and arrays of a mapping. A Dataset stands for its feature of that name, or for its only one."""
     sides = [
         value.select(name) if len(value.schema) != 1 else value.rename({next(iter(value.schema)): name})
         for name, value in columns.items()
@@ -152,6 +164,10 @@ def _joined(columns: dict[str, Any]) -> Dataset:
 
 
 def _from_paths(paths: Sequence[str], context: SourceContext, features: Schema | None) -> Source:
+    """Make a source of files.
+
+    A dataset, Zarr, pictures and sounds are told by their folder, and the rest file by file.
+    """
     store, first = next(places(paths, context.storage_options))
     may_be_folder = "*" not in first and store.file(first) is None
     if may_be_folder and (store.file(join(first, MANIFEST)) is not None or refuse_unfinished(store, first)):
@@ -162,12 +178,9 @@ def _from_paths(paths: Sequence[str], context: SourceContext, features: Schema |
         return open_zarr(name, listed, context)
     if len(listed) == 1 and (media := _from_media(paths[0], listed[0], context)):
         return media
-    names = [name for found in listed for name in found.names]
-    for kind, is_named_so in {"images": named_as_image, "sounds": named_as_sound}.items():
-        if len(listed) > 1 and 2 * sum(map(is_named_so, names)) > len(names):
-            advice = "Convert their folder, or put the pattern in quotes, or pass a list to sf.ImageFolder."
-            raise SourceError(f"{name} are {kind}.", advice)
-    kind_of = functools.cache(_kind)
+    if len(listed) > 1:
+        _refuse_loose_media(name, listed)
+    kind_of = functools.cache(_format_of_file)
     for found in listed:
         if found.kind != "file":
             refuse_foreign_folder(found)
@@ -194,7 +207,17 @@ def _from_paths(paths: Sequence[str], context: SourceContext, features: Schema |
     return open_split(chosen, kind, CsvOptions(paths), context)
 
 
+def _refuse_loose_media(source_name: str, listed: Sequence[Listing]) -> None:
+    """Refuse paths that are mostly pictures or sounds, as a shell makes of a pattern without quotes."""
+    names = [name for found in listed for name in found.names]
+    for kind, is_named_so in {"images": named_as_image, "sounds": named_as_sound}.items():
+        if 2 * sum(map(is_named_so, names)) > len(names):
+            advice = "Convert their folder, or put the pattern in quotes, or pass a list to sf.ImageFolder."
+            raise SourceError(f"{source_name} are {kind}.", advice)
+
+
 def _from_media(path: str, found: Listing, context: SourceContext) -> Source | None:
+    """Make a source of pictures or sounds, or give None if the path holds something else."""
     if found.kind == "file":
         return ImageFolder(path).to_source(context) if is_coco(found.files()[0]) else None
     if (medium := medium_of(found)) == "audio":
@@ -209,7 +232,7 @@ def _from_media(path: str, found: Listing, context: SourceContext) -> Source | N
 
 
 def _from_records(paths: Sequence[str], context: SourceContext, features: Schema | None) -> Source:
-    """The records keep their bytes, unless folders such as `label=cat` hold a column that they lack."""
+    """Make a source of TFRecords. They keep their bytes, unless folders such as `label=cat` add a column."""
     discovery = discover(paths, context.split, context.storage_options, context.destination)
     records = _opened(discovery, context, features)
     files = [shard.file for shard in records.shards.shards]
@@ -226,7 +249,8 @@ def _from_records(paths: Sequence[str], context: SourceContext, features: Schema
     return DatasetSource(records, context.select)
 
 
-def _kind(file: File) -> str | None:
+def _format_of_file(file: File) -> str | None:
+    """Name a file's format, from its content and then from its name. None is for one that cannot be converted."""
     if file.size and sniff(file).is_tfrecord:
         return "tfrecord"
     magic, name = format_of(file.read(0, 512)), file.name.lower()
@@ -244,12 +268,16 @@ def _kind(file: File) -> str | None:
 
 
 def _unreadable(file: File) -> SourceError:
-    """The advice that `sniff` has for readers would send the user back to `convert`."""
+    """Make the error for a file of no known format. Most of `sniff`'s advice would send the user back to `convert`."""
     known = sniff(file)
     what, advice = known.other_format or "of an unknown format", known.advice
     if (magic := format_of(file.read(0, 512))) != "lfs":
-        named = (other for end, other in _OTHERS.items() if re.search(rf"\.({end})$", file.name, re.I))
-        what, advice = next(named, (what, advice if magic in _NOT_FOR_CONVERT else ""))
+        if magic not in _KEEP_THEIR_ADVICE:
+            advice = ""
+        for ending, description in _UNREAD_FORMATS.items():
+            if re.search(rf"\.({ending})$", file.name, re.I):
+                what, advice = description
+                break
     return SourceError(
         f"Cannot convert {file.path}: it is {what if file.size else 'empty'}.",
         advice

@@ -1,4 +1,4 @@
-"""Records, batches or payloads as they come, into shards."""
+"""Writing records, batches or payloads into shards as they come, and learning their schema on the way."""
 
 from __future__ import annotations
 
@@ -26,7 +26,8 @@ from .shards import ShardWriter, encoding_jobs, packed
 
 # Encoding and writing a smaller batch alone costs more than copying it does, so it waits for others.
 _SMALL_BATCH_BYTES = JOB_BYTES // 16
-_COLUMN_OVERHEAD_BYTES = 256
+# These are about what Python's objects take beside their data.
+_COLUMN_OVERHEAD_BYTES, _PAYLOAD_OVERHEAD_BYTES = 256, 64
 
 
 @dataclasses.dataclass
@@ -41,7 +42,11 @@ class _SmallBatches:
 
 
 class RecordWriter(ShardWriter):
-    """`accept` and `accept_batch` refuse without changing anything. Any other failure may have lost records."""
+    """A shard writer for records whose schema is not known beforehand.
+
+    Writing takes two steps: `accept` and then `flush`, or `accept_batch` and then `write_batch`. The first step
+    refuses bad values without changing anything. A failure in the second may have lost records.
+    """
 
     def __init__(self, folder: ShardFolder, pool: Pool, declared: Declared, base: Manifest | None) -> None:
         super().__init__(folder, pool, folder.shard_bytes)
@@ -63,27 +68,30 @@ class RecordWriter(ShardWriter):
         self._payloads: list[bytes] = []
         self._payload_bytes = 0
         self._survey = _core.Survey()
-        self._looks: str | None = None  # What the payloads look like, once there are any.
+        self._payload_kind: str | None = None  # What the payloads look like, once there are any.
 
     def accept(self, record: Any) -> bool:
-        """Gives whether it is time to `flush`."""
-        if type(record) is dict and self._looks is None:
+        """Take one record or payload, and say whether it is time to `flush`."""
+        if type(record) is dict and self._payload_kind is None:
             return self.builder.add(record)
         payload = record.SerializeToString() if hasattr(record, "SerializeToString") else record
         if not isinstance(payload, bytes | bytearray | memoryview):
-            self._expect_one_kind(self._looks)
+            self._expect_one_kind(self._payload_kind)
             return self.builder.add(record)
         self._expect_one_kind(self.builder.count)
         if (size := memoryview(payload).nbytes) > _core.MOST_PAYLOAD_BYTES:
             raise too_large("A payload", size)
         self._payloads.append(bytes(payload))
-        self._payload_bytes += size + 64
-        self._looks = self._looks or name_payload(self._payloads[-1])
+        self._payload_bytes += size + _PAYLOAD_OVERHEAD_BYTES
+        self._payload_kind = self._payload_kind or name_payload(self._payloads[-1])
         return self._payload_bytes >= JOB_BYTES
 
     def accept_batch(self, batch: Any) -> None:
-        """No record may be pending, and `write_batch` must follow before the caller has its arrays back."""
-        self._expect_one_kind(self._looks)
+        """Check one batch.
+
+        No record may be pending, and `write_batch` must follow before the caller has its arrays back.
+        """
+        self._expect_one_kind(self._payload_kind)
         if (inherited := self._declared.inherited) is not None and not self.builder.count:
             specs = inherited.specs_for(batch) if self._declared.existing is None else {}
             self._declared = self._declared.with_defaults(specs, {})
@@ -91,7 +99,9 @@ class RecordWriter(ShardWriter):
         self._batch, self._batch_rows = self.builder.add_batch(batch)
 
     def accept_all(self, records: Iterable[Any], context: SourceContext) -> None:
-        seen, select = dict[str, None](), context.select
+        """Write every record of an iterable, with only the selected features."""
+        select = context.select
+        seen: dict[str, None] = {}  # The names of all features, in order, for the error about a wrong one.
         total = len(records) if isinstance(records, Sized) else None
         with Progress("Converting", total, show=context.progress) as bar:
             for given in records:
@@ -103,13 +113,14 @@ class RecordWriter(ShardWriter):
                 if self.accept(record):
                     self.flush()
                 bar.advance(1)
-        if total is None and not (self.builder.count or self._looks):
+        if total is None and not (self.builder.count or self._payload_kind):
             raise SourceError("The iterable gave no records.", "A generator can be consumed only once.")
         for name in select or ():
             if seen and name not in seen:
                 raise no_such_feature(name, seen, "the records")
 
     def _expect_one_kind(self, others: object) -> None:
+        """Refuse a dict after payloads, or the reverse. `others` is true if the other kind has been written."""
         if others:
             raise SchemaError("A dataset's records are either all dicts or all payloads of bytes.")
 
@@ -119,7 +130,8 @@ class RecordWriter(ShardWriter):
 
     def write_batch(self) -> None:
         """Write the batch that was accepted, or keep a copy of it if it is small."""
-        rows, count, small, self._batch = self._batch, self._batch_rows, self._small, None
+        rows, count, small = self._batch, self._batch_rows, self._small
+        self._batch = None
         assert rows is not None
         columns = rows.columns
         size = sum(map(column_bytes, columns.values()))
@@ -137,6 +149,7 @@ class RecordWriter(ShardWriter):
             self.flush()
 
     def flush(self) -> None:
+        """Encode and write all that is pending: small batches, payloads and records."""
         if (small := self._small) is not None:
             self._small = None
             rows = SourceRows(
@@ -144,7 +157,9 @@ class RecordWriter(ShardWriter):
             )
             self._write(small.schema, rows, len(rows), small.first_record)
         if self._payloads:
-            strings, self._payloads, self._payload_bytes = BytesArray.from_list(self._payloads), [], 0
+            strings = BytesArray.from_list(self._payloads)
+            self._payloads = []
+            self._payload_bytes = 0
             data, offsets = packed(_core.frame_payloads(strings.data, strings.offsets))
             try:
                 self._survey.add_frames(data, offsets[:-1])
@@ -156,7 +171,8 @@ class RecordWriter(ShardWriter):
             self._write(self._schema_of(rows.columns), rows, count, self.builder.count - count)
 
     def _schema_of(self, columns: Batch) -> Schema:
-        expect_distinct_keys(schema := self.builder.schema())
+        schema = self.builder.schema()
+        expect_distinct_keys(schema)
         return {name: spec for name, spec in schema.items() if name in columns}
 
     def _write(self, schema: Schema, rows: SourceRows, count: int, first_record: int) -> None:
@@ -165,26 +181,34 @@ class RecordWriter(ShardWriter):
             self.add(*frames)
 
     def commit(self, save: Callable[[Manifest], None], foreign: bool = False) -> None:
-        """Finish the shards. Payloads that are Examples get the schema that `open` would infer."""
+        """Finish the shards, and hand their manifest to `save`.
+
+        Payloads that are Examples get the schema that `open` would infer.
+        """
         self.flush()
-        schema, opaque, declared = self.builder.schema(), None, self._declared
-        if self._looks is not None:
+        declared = self._declared
+        schema = self.builder.schema()
+        opaque = None
+        if self._payload_kind is not None:
             survey = RecordSurvey.from_core(self._survey)
-            examples = survey.holds_examples and not survey.strangers
-            schema, opaque = (survey.schema() | declared.features, None) if examples else ({}, self._looks)
+            if survey.holds_examples and not survey.strangers:
+                schema = survey.schema() | declared.features
+            else:
+                schema, opaque = {}, self._payload_kind
         expect_known_pictures(declared.features, schema, "what was written")
         inherited = declared.inherited
         known = {**(inherited.class_names() if inherited else {}), **declared.class_names}
         class_names = {name: classes for name, classes in known.items() if name in schema}
-        foreign = foreign or (inherited.foreign if inherited else self._looks is not None)
-        save(
-            manifest := Manifest(
-                schema, self.finish(), self._folder.compression, class_names, opaque=opaque, foreign=foreign
-            )
-        )
-        for option, names in (("cast", declared.cast), ("class_names", declared.class_names)):
-            for name in sorted(names.keys() - manifest.schema.keys()):
-                if manifest.records:
-                    warn(
-                        f"{option} had no effect: {no_such_feature(name, manifest.schema, 'what was written')}"
-                    )
+        foreign = foreign or (inherited.foreign if inherited else self._payload_kind is not None)
+        entries, compression = self.finish(), self._folder.compression
+        manifest = Manifest(schema, entries, compression, class_names, opaque=opaque, foreign=foreign)
+        save(manifest)
+        if manifest.records:
+            _warn_of_unused_names(declared, manifest.schema)
+
+
+def _warn_of_unused_names(declared: Declared, schema: Schema) -> None:
+    """Warn of a name that no record had. It may be misspelt, or belong to a feature that is seldom present."""
+    for option, names in (("cast", declared.cast), ("class_names", declared.class_names)):
+        for name in sorted(names.keys() - schema.keys()):
+            warn(f"{option} had no effect: {no_such_feature(name, schema, 'what was written')}")

@@ -24,17 +24,19 @@ _NO_PICTURE = 2**30
 
 @dataclass(frozen=True)
 class Resizing:
+    """A transform that resizes the picture `files` of a batch, and moves the boxes and sides that go with them."""
+
     size: Size
     keep_aspect: bool
     quality: int
     files: Mapping[str, Image | Mask]
     boxes: Mapping[str, tuple[Spec, str]]  # Each one's spec and picture.
-    # Numbers that may hold one side of a picture: that picture, and its axis.
+    # For each feature that may hold one side of a picture: that picture, and its axis.
     sides: Mapping[str, tuple[str, int]]
     places: tuple[str, ...]  # Numbers that stay as they are, which is right only for fractions.
 
     def __call__(self, batch: Batch, faults: dict[int, str]) -> Batch:
-        """The features that change. `faults` gets the reason for each row with a picture that cannot be resized."""
+        """Give the features that change. `faults` gets the reason for each row whose picture cannot be resized."""
         changes: Batch = {}
         moves: dict[str, Move] = {}
         for name in self.files:
@@ -49,9 +51,11 @@ class Resizing:
         return changes
 
     def _pictures(self, name: str, column: Column, faults: dict[int, str]) -> tuple[RaggedArray, Move]:
-        """Each record's list of files, and what became of the size of its last."""
+        """Resize each record's list of files, and tell what became of the size of its last."""
         assert isinstance(column, RaggedArray)
-        files, (strings, rows) = [], strings_of(column)
+        strings, rows = strings_of(column)
+        files = []
+        # Each of these has the shape (records, 2), for a height and a width.
         before, after = np.full((2, len(column), 2), _NO_PICTURE)
         for row, data in zip(rows.tolist(), strings, strict=True):
             try:
@@ -63,6 +67,7 @@ class Resizing:
         return RaggedArray(BytesArray.from_list(files), column.offsets), Move.stretch(before, after)
 
     def _picture(self, spec: Image | Mask, data: bytes) -> tuple[bytes, Size, Size]:
+        """Give one file resized, with its old size and its new one."""
         own = saving.size_of(data, is_upright(spec))
         size = saving.covering(own, self.size) if self.keep_aspect else self.size
         if size == own:
@@ -84,7 +89,10 @@ def _boxes(name: str, spec: Spec, column: Column, move: Move) -> Column:
 
 
 def _sides(column: Column, move: Move, axis: int) -> RaggedArray:
-    """Only a lone number that held the picture's old side changes. Another may be the height of something else."""
+    """Update a feature such as `height`, where it is one number that held the picture's old side.
+
+    Any other may be the height of something else.
+    """
     assert isinstance(column, RaggedArray)
     rows = np.arange(len(column)).repeat(column.lengths)
     was_side = (column.lengths[rows] == 1) & (column.values == move.extent[rows, axis])

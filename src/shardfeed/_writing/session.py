@@ -27,13 +27,18 @@ def _note_fork() -> None:
 os.register_at_fork(after_in_child=_note_fork)
 
 
-class Session:
-    """It is open until it has been committed or abandoned. Only the process that opened it can do either."""
+class WriterSession:
+    """The lock, threads and pending records of one Writer. Only the process that opened it can end it.
+
+    open --+-- commit ---------------------------------> closed
+           '-- abandon, or an error while writing -----> failed
+    """
 
     def __init__(self, target: Target, declared: Declared, part: Any, run: Any, threads: int) -> None:
         if run is not None and part is None:
             raise UsageError("run names the run that a part belongs to.", "Pass part=(k, n) too.")
-        self.name, self.folder, self.part = target.name, target.store.absolute(target.folder), part
+        self.name, self.part = target.name, part
+        self.folder = target.store.absolute(target.folder)
         self._place: Destination | PartDestination
         with contextlib.ExitStack() as stack:
             pool = stack.enter_context(Pool(threads))
@@ -46,7 +51,8 @@ class Session:
             place = self._place
             self._records = stack.enter_context(RecordWriter(place.shard_folder, pool, declared, place.base))
             self._exit = stack.pop_all()
-        self._state, self._process = "open", _this_process
+        self._state = "open"
+        self._process = _this_process
         self.has_records = False
 
     @property
@@ -55,6 +61,7 @@ class Session:
 
     @property
     def is_inherited(self) -> bool:
+        """Whether this process is a fork of the one that opened the session."""
         return _this_process != self._process
 
     def write(self, record: Any) -> None:
@@ -62,15 +69,15 @@ class Session:
         is_full = self._records.accept(record)
         self.has_records = True
         if is_full:
-            self._or_fail_for_good(self._records.flush)
+            self._run_or_abandon(self._records.flush)
 
     def write_batch(self, batch: Any) -> None:
         self._expect_open()
         if self._records.has_pending_records:
-            self._or_fail_for_good(self._records.flush)
+            self._run_or_abandon(self._records.flush)
         self._records.accept_batch(batch)
         self.has_records = True
-        self._or_fail_for_good(self._records.write_batch)
+        self._run_or_abandon(self._records.write_batch)
 
     def commit(self) -> None:
         if self._state == "closed":
@@ -79,7 +86,7 @@ class Session:
         if isinstance(self._place, PartDestination):
             save = functools.partial(self._place.commit, untyped=self._records.builder.untyped())
         self._expect_open()
-        self._or_fail_for_good(functools.partial(self._records.commit, save))
+        self._run_or_abandon(functools.partial(self._records.commit, save))
         self._state = "closed"
         self._exit.close()
 
@@ -96,8 +103,8 @@ class Session:
             problem = f"The Writer for {self.name} was opened before this process forked."
             raise UsageError(problem, "Give each process a Writer of its own, with part=(k, n).")
 
-    def _or_fail_for_good(self, work: Callable[[], None]) -> None:
-        """Accepted records may be lost by an error in `work`, so the dataset must not be finished after one."""
+    def _run_or_abandon(self, work: Callable[[], None]) -> None:
+        """Do some writing. An error in it may lose accepted records, so the dataset must not be finished after one."""
         try:
             work()
         except BaseException as error:

@@ -22,7 +22,10 @@ Packed = tuple[Array, Array]  # Frames end to end, and where each starts and the
 
 
 class ShardWriter:
-    """A shard never exceeds `most_bytes`, unless one record does. Leaving it throws away the open shard."""
+    """A writer of frames into the shards of a folder, numbered from `first`.
+
+    A shard never exceeds `most_bytes`, unless one record does. Leaving the `with` block throws away the open shard.
+    """
 
     def __init__(self, folder: ShardFolder, pool: Pool, most_bytes: int, first: int = 0) -> None:
         self.entries: list[ShardEntry] = []
@@ -34,10 +37,12 @@ class ShardWriter:
         return 0 if self._sink is None else self._sink.data_bytes
 
     def add(self, data: Array, offsets: Array) -> None:
+        """Append packed frames, and start a new shard whenever the open one is full."""
         while len(offsets) > 1:
             sink = self._open_sink()
             end = offsets[0] + self._most_bytes - sink.data_bytes
-            fitting = max(row_of(offsets, end), 0 if sink.records else 1)
+            fewest = 0 if sink.records else 1  # An empty shard takes a record of any size.
+            fitting = max(row_of(offsets, end), fewest)
             sink.add(data, offsets[: fitting + 1])
             offsets = offsets[fitting:]
             if len(offsets) > 1:
@@ -50,7 +55,7 @@ class ShardWriter:
             self._sink = None
 
     def finish(self) -> list[ShardEntry]:
-        """At least one shard, since a dataset without records has one too."""
+        """Finish the open shard, and give them all. There is at least one, even for a dataset without records."""
         if not self.entries:
             self._open_sink()
         self.cut()
@@ -74,14 +79,14 @@ def packed(frames: _core.Frames) -> Packed:
 
 
 def encoding_jobs(schema: Schema, rows: SourceRows, count: int, first: int) -> Iterator[Callable[[], Packed]]:
-    """Jobs of about `JOB_BYTES` that encode `count` rows. Errors number those from `first`."""
+    """Give jobs of about `JOB_BYTES` that encode `count` rows. Errors number the rows from `first`."""
 
-    def encoded(part: slice) -> Packed:
-        some = rows[part]
+    def encoded(span: slice) -> Packed:
+        some = rows[span]
         try:
-            return packed(encode(schema, some.columns, some.present, part.stop - part.start))
+            return packed(encode(schema, some.columns, some.present, span.stop - span.start))
         except RowError as error:
-            problem = f"Record {first + part.start + error.row}: {error.problem}"
+            problem = f"Record {first + span.start + error.row}: {error.problem}"
             raise SchemaError(problem, error.advice) from None
 
     def size(start: int, stop: int) -> int:
@@ -92,15 +97,18 @@ def encoding_jobs(schema: Schema, rows: SourceRows, count: int, first: int) -> I
     return (functools.partial(encoded, slice(start, stop)) for start, stop in spans if start < stop)
 
 
-def regrouped(parts: Iterable[_core.Frames], most_bytes: int) -> Iterator[_core.Frames]:
-    """The same frames in groups that are as large as fits, however they were cut before."""
-    group, room = list[_core.Frames](), most_bytes
-    for frames in parts:
+def regrouped(all_frames: Iterable[_core.Frames], most_bytes: int) -> Iterator[_core.Frames]:
+    """Give the same frames in groups of up to `most_bytes`, however they were cut before."""
+    group: list[_core.Frames] = []
+    room = most_bytes
+    for frames in all_frames:
         while len(frames):
             offsets = frames.offsets()
             count = max(row_of(offsets, room), 0 if group else 1)
-            group += [frames.slice(0, count)] if count else []
-            frames, room = frames.slice(count, len(frames)), room - int(offsets[count])
+            if count:
+                group.append(frames.slice(0, count))
+            frames = frames.slice(count, len(frames))
+            room -= int(offsets[count])
             if len(frames):
                 yield _core.Frames.join(group)
                 group, room = [], most_bytes
@@ -108,15 +116,17 @@ def regrouped(parts: Iterable[_core.Frames], most_bytes: int) -> Iterator[_core.
         yield _core.Frames.join(group)
 
 
-def in_batches(parts: Iterable[_core.Frames], size: int) -> Iterator[_core.Frames]:
-    """The same frames, `size` at a time but for the last."""
-    group, room = list[_core.Frames](), size
-    for frames in parts:
+def in_batches(all_frames: Iterable[_core.Frames], size: int) -> Iterator[_core.Frames]:
+    """Give the same frames, `size` at a time but for the last."""
+    group: list[_core.Frames] = []
+    room = size
+    for frames in all_frames:
         start = 0
         while start < len(frames):
             stop = min(start + room, len(frames))
             group.append(frames.slice(start, stop))
-            start, room = stop, room - (stop - start)
+            room -= stop - start
+            start = stop
             if not room:
                 yield _core.Frames.join(group)
                 group, room = [], size
@@ -125,7 +135,7 @@ def in_batches(parts: Iterable[_core.Frames], size: int) -> Iterator[_core.Frame
 
 
 def made_ahead(items: Iterator[T]) -> Iterator[T]:
-    """A thread makes each while the one before is used. A shuffle would otherwise read and write in turns."""
-    with Pool(1, patience=5) as scout:
-        made = scout.map(itertools.repeat(functools.partial(next, items, None)), ahead=1)
+    """Give the items, making each on a thread while the one before is used. So a shuffle reads while it writes."""
+    with Pool(1, patience=5) as pool:
+        made = pool.map(itertools.repeat(functools.partial(next, items, None)), ahead=1)
         yield from iter(made.__next__, None)

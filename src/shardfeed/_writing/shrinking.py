@@ -41,13 +41,14 @@ _SAMPLE_ROWS = 16
 
 
 def holds_records(path: str, storage_options: StorageOptions) -> bool:
-    """Whether it is records or tables with pictures inside, rather than pictures or a list of them."""
+    """Say whether a path holds records or tables with pictures inside, rather than pictures or a list of them."""
     store, path = next(places(path, storage_options))
     if (file := store.file(path)) is None:
         if "*" not in path and store.file(join(path, MANIFEST)) is not None:
             return True
         found = list_path(store, path)
-        file = next(filter(None, (found.find(name) for name in found.names if not is_note(name))), None)
+        candidates = (found.find(name) for name in found.names if not is_note(name))
+        file = next(filter(None, candidates), None)
     if file is None or not file.size or named_as_image(file.name):
         return False
     tables = "parquet", "arrow", "arrow_stream", "tar"
@@ -56,7 +57,10 @@ def holds_records(path: str, storage_options: StorageOptions) -> bool:
 
 @dataclass(frozen=True)
 class Shrunk:
-    """A source to convert. `size` is what pictures are stretched to or, with `keep_aspect`, what they just cover."""
+    """A source whose pictures are resized as it is converted.
+
+    `size` is what they are stretched to or, with `keep_aspect`, what they just cover.
+    """
 
     given: object = field(repr=False)
     size: tuple[int, int]
@@ -69,7 +73,7 @@ class Shrunk:
             raise UsageError(f"--quality must be from 1 to 100, not {self.quality}.")
 
     def apply(self, encoder: Encoder, declared: Schema) -> None:
-        """The pictures are resized last, so that casts and classes have been applied."""
+        """Make the encoder resize its records. That happens last, when casts and classes have been applied."""
         source, schema = encoder.source, as_drawn(encoder.schema)
         # Beside a --transform, the declared specs have not reached the source.
         for name in filter(lambda name: follower_in(declared[name]), declared.keys() & schema.keys()):
@@ -96,7 +100,7 @@ class Shrunk:
 
 
 def _file_specs(encoder: Encoder, schema: Schema) -> dict[str, Image | Mask]:
-    """How each feature that holds pictures is read. For plain bytes, the first records tell."""
+    """Give the spec that each feature with pictures is read by. For plain bytes, the first records tell."""
     source = encoder.source
     first = next(encoder.run([range(min(source.rows, _SAMPLE_ROWS))], None, 0), None)
     sample = BatchParser(schema, schema, strict=False).parse(first.frames) if first else {}
@@ -104,7 +108,8 @@ def _file_specs(encoder: Encoder, schema: Schema) -> dict[str, Image | Mask]:
     for name, spec in media_in(schema, sample).items():
         if not codec_of(schema[name]).item.media:
             is_mask = holds_ids(name, first_files(sample[name]).values())
-            files[name] = (Mask if is_mask else Image)(upright=not source.foreign)
+            upright = not source.foreign
+            files[name] = Mask(upright=upright) if is_mask else Image(upright=upright)
         elif isinstance(spec, Image | Mask):
             is_mask = is_named_as_mask(name) and holds_ids(name, first_files(sample.get(name)).values())
             files[name] = Mask(upright=spec.upright) if is_mask else spec
@@ -126,10 +131,12 @@ def _as_lists(name: str, spec: Spec) -> Spec:
 
 
 def _holds_pixel_boxes(spec: Spec) -> bool:
-    return isinstance(boxes := follower_in(spec), Boxes) and boxes.units != "fractions"
+    boxes = follower_in(spec)
+    return isinstance(boxes, Boxes) and boxes.units != "fractions"
 
 
 def _picture_of(name: str, schema: Schema, pictures: list[str]) -> str:
+    """Name the picture that the boxes `name` lie on."""
     boxes = schema[name]
     if not isinstance(boxes, Boxes) or not codec_of(boxes).plain or codec_of(boxes).shape is None:
         raise UsageError(f"--size cannot write {name!r}, which is {boxes!r}.", "Leave it out with --select.")
@@ -141,7 +148,7 @@ def _picture_of(name: str, schema: Schema, pictures: list[str]) -> str:
 
 
 def _scaled_spec(spec: Spec, size: tuple[int, int] | None) -> Spec:
-    """Whole numbers become floats."""
+    """Give the spec of boxes once they are scaled, which turns whole numbers into floats."""
     codec = codec_of(spec)
     assert isinstance(spec, Boxes) and codec.shape is not None
     dtype = "float64" if codec.dtype == np.float64 else "float32"
@@ -154,11 +161,8 @@ def _sides(schema: Schema, pictures: list[str]) -> dict[str, tuple[str, int]]:
     for picture in pictures:
         for axis, word in enumerate(("height", "width")):
             name = picture[: picture.rfind("/") + 1] + word
-            if (
-                name in schema
-                and codec_of(schema[name]).kind == INT64
-                and codec_of(schema[name]).form == "values"
-            ):
+            codec = codec_of(schema[name]) if name in schema else None
+            if codec is not None and codec.kind == INT64 and codec.form == "values":
                 sides.setdefault(name, (picture, axis))
     return sides
 
@@ -185,7 +189,7 @@ def _unexplained_places(schema: Schema, explained: Collection[str], where: str) 
 
 @dataclass(frozen=True)
 class _Rewrite:
-    """Runs the transform on records. It adds the reason for each row that it leaves out to `skipped`."""
+    """A `Resizing` that takes and gives records. It adds the reason for each row that it leaves out to `skipped`."""
 
     resizing: Resizing
     read: Schema
@@ -208,6 +212,9 @@ class _Rewrite:
 
 
 def _present(columns: Batch, written: Schema) -> dict[str, Array]:
-    """A feature with no values in a record stays as it was there. Boxes do not, as their type may have changed."""
+    """Mark the records in which each feature is replaced.
+
+    A feature with no values in a record stays as it was there. Boxes do not, as their type may have changed.
+    """
     lists = {name: one for name, one in columns.items() if not isinstance(written[name], Boxes)}
     return {name: np.diff(one.offsets) > 0 for name, one in lists.items() if isinstance(one, RaggedArray)}

@@ -36,6 +36,8 @@ _BATCH_BYTES, _BATCH_CELLS, ROWS_WITH_PICTURES = 4 * MiB, 2**20, 16
 
 
 class _Result(NamedTuple):
+    """What the transforms made of one batch."""
+
     batch: Batch
     unchanged: Batch  # The stored form of the pictures and labels that are as they were.
     relabelled: set[str]
@@ -43,13 +45,16 @@ class _Result(NamedTuple):
 
 
 class Transformed:
-    """Pictures and labels that the transform leaves alone keep their encoded bytes and their class names."""
+    """An encoder's rows on their way through transforms and into a dataset.
+
+    Pictures and labels that the transform leaves alone keep their encoded bytes and their class names.
+    """
 
     def __init__(
         self, encoder: Encoder, transforms: Sequence[Transform], seed: int, batch_size: int | None
     ) -> None:
         self._encoder, self._batch_size = encoder, batch_size
-        self._step = _BatchWork(encoder, transforms, seed)
+        self._work = _BatchWork(encoder, transforms, seed)
         self._meaning = Meaning(encoder.schema, encoder.class_names, encoder.source.foreign)
         self._skipped: list[str] = []
 
@@ -62,7 +67,10 @@ class Transformed:
         base: Manifest | None,
         progress: bool | None,
     ) -> list[str]:
-        """Gives the rows that the source skipped."""
+        """Transform the batches on `executor`, write them and commit.
+
+        Give the reason for each row that the source skipped.
+        """
         given = self._meaning.added_to(given)
         with (
             Progress("Converting", self._encoder.source.rows, show=progress) as bar,
@@ -83,10 +91,10 @@ class Transformed:
         return self._skipped
 
     def _declared(self, given: Declared, unchanged: Batch) -> Declared:
-        """The first batch shows which pictures and labels the transform leaves alone."""
+        """Add the specs and classes of the pictures and labels that the transforms left alone in the first batch."""
         media = {
             name: spec
-            for name, spec in self._step.media.items()
+            for name, spec in self._work.media.items()
             if name in unchanged and name not in given.cast
         }
         classes = {name: each for name, each in self._encoder.class_names.items() if name in unchanged}
@@ -108,12 +116,12 @@ class Transformed:
     def _tasks(self, pool: Pool) -> Iterator[Callable[[], _Result]]:
         first_row = 0
         for frames in self._batches(pool):
-            yield functools.partial(self._step.apply, _Parcel(frames), first_row)
+            yield functools.partial(self._work.apply, _PicklableFrames(frames), first_row)
             first_row += len(frames)
 
 
-class _Parcel:
-    """Frames that pickle."""
+class _PicklableFrames:
+    """Frames that can be sent to another process, as the core's own cannot."""
 
     def __init__(self, frames: _core.Frames) -> None:
         self.frames = frames
@@ -126,7 +134,10 @@ class _Parcel:
 
 
 class _BatchWork:
-    """What is done to each batch. It goes to other processes, and so holds nothing of the source."""
+    """The work on each batch: parse, decode and transform.
+
+    It goes to other processes, so holds nothing of the source.
+    """
 
     def __init__(self, encoder: Encoder, transforms: Sequence[Transform], seed: int) -> None:
         self._schema, self._labels = encoder.schema, tuple(encoder.class_names)
@@ -138,14 +149,16 @@ class _BatchWork:
     def _parser(self) -> Any:
         return parser_for(self._schema, self._schema, self._opaque)
 
-    def apply(self, parcel: _Parcel, first_row: int) -> _Result:
+    def apply(self, given: _PicklableFrames, first_row: int) -> _Result:
+        frames = given.frames
         try:
-            parsed = self._parser.parse(parcel.frames)
+            parsed = self._parser.parse(frames)
             batch = decode(self._schema, parsed)
         except RowError as error:
             raise row_error(self._source_name, first_row, error) from None
         before = {name: _checksum(batch[name]) for name in (*self.media, *self._labels)}
-        rng, relabelled = BatchRng(self._seed, 0, np.arange(len(parcel.frames)) + first_row), set[str]()
+        rng = BatchRng(self._seed, 0, np.arange(len(frames)) + first_row)
+        relabelled: set[str] = set()
         for number, transform in enumerate(self._transforms):
             rng.begin(number)
             batch, changed = transformed_and_relabelled(transform, batch, rng, self._labels)
@@ -155,11 +168,11 @@ class _BatchWork:
                     f"{transform!r} returned {batch!r:.80}.", "A transform must return the batch, a dict."
                 )
         same = [name for name in before if name in batch and _checksum(batch[name]) == before[name]]
-        return _Result(dict(batch), {name: parsed[name] for name in same}, relabelled, len(parcel.frames))
+        return _Result(dict(batch), {name: parsed[name] for name in same}, relabelled, len(frames))
 
 
 def _checksum(column: Column) -> object:
-    """A transform may change an array in place, so being the same object proves nothing."""
+    """Sum up a column's values. A transform may change an array in place, so being the same object proves nothing."""
     if isinstance(column, RaggedArray):
         shapes = None if column.shapes is None else _checksum(column.shapes)
         return _checksum(column.values), _checksum(column.offsets), shapes

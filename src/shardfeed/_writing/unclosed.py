@@ -13,34 +13,37 @@ import weakref
 from typing import NamedTuple
 
 from .._base.errors import UsageError, warn
-from .ending import Watch, call_at_exit, exit_with_failure
-from .session import Session
+from .ending import ProgramWatch, call_at_exit, exit_with_failure
+from .session import WriterSession
 
 _ADVICE = "Call close(), or use `with`."
 
 
 class _Unclosed(NamedTuple):
+    """A Writer that may have been dropped, and the watch on the program that uses it."""
+
     writer: weakref.ref[object]
-    watch: Watch
+    watch: ProgramWatch
 
 
-_unclosed: dict[Session, _Unclosed] = {}
+_unclosed: dict[WriterSession, _Unclosed] = {}
 # A forked child leaves its parent's Writers alone, and so must not even collect them.
-_inherited: list[Session] = []
+_inherited: list[WriterSession] = []
 
 
-def watch_over(session: Session, writer: object) -> None:
-    _unclosed[session] = _Unclosed(weakref.ref(writer), Watch())
+def watch_over(session: WriterSession, writer: object) -> None:
+    """Finish the session at exit, unless `stop_watching` comes first."""
+    _unclosed[session] = _Unclosed(weakref.ref(writer), ProgramWatch())
     note_caller(session)
     call_at_exit(_finish_all)
 
 
-def note_caller(session: Session) -> None:
+def note_caller(session: WriterSession) -> None:
     if (unclosed := _unclosed.get(session)) is not None:
         unclosed.watch.add_caller()
 
 
-def stop_watching(session: Session) -> None:
+def stop_watching(session: WriterSession) -> None:
     if (unclosed := _unclosed.pop(session, None)) is not None:
         unclosed.watch.stop()
 
@@ -54,6 +57,7 @@ def free_folder(folder: str, part: object = None) -> None:
             if writer() is None and session.is_open:
                 stop_watching(session)
                 session.abandon(UsageError())
+                # The program may have forgotten to close it, or may have given it up in order to try again.
                 warn(
                     f"An earlier Writer for {session.name} was never closed, so its records are not saved. {_ADVICE}"
                 )
@@ -62,8 +66,9 @@ def free_folder(folder: str, part: object = None) -> None:
 def _finish_all() -> None:
     must_fail = False
     for session, (_, watch) in list(_unclosed.items()):
-        doubt, has_failed = watch.doubt(), watch.has_failed()
-        if session.is_open and (problem := _finish(session, doubt)):
+        reason = watch.why_unfinished()
+        has_failed = watch.has_failed()
+        if session.is_open and (problem := _finish(session, reason)):
             print(
                 f"shardfeed: the Writer for {session.name} was never closed, and {problem}", file=sys.stderr
             )
@@ -74,18 +79,18 @@ def _finish_all() -> None:
         exit_with_failure()
 
 
-def _finish(session: Session, doubt: str | None) -> str | None:
-    """Gives what went wrong."""
-    if doubt is None and not session.has_records and session.part is None:
-        doubt = "it has no records"  # It would replace a dataset with nothing.
+def _finish(session: WriterSession, reason: str | None) -> str | None:
+    """Commit the session, unless there is a `reason` not to. Give what went wrong, if anything did."""
+    if reason is None and not session.has_records and session.part is None:
+        reason = "it has no records"  # It would replace a dataset with nothing.
     try:
-        if doubt is None:
+        if reason is None:
             session.commit()
             return None
         session.abandon(UsageError())
     except BaseException as error:
         return f"its records could not be saved: {str(error) or repr(error)} {_ADVICE}"
-    return f"{doubt}, so nothing is saved. {_ADVICE}"
+    return f"{reason}, so nothing is saved. {_ADVICE}"
 
 
 def _leave_to_parent() -> None:

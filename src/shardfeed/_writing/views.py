@@ -19,6 +19,8 @@ from .._sources.base import Source, SourceRows, fingerprint_of, row_spans
 
 
 class ViewSource(Source):
+    """Any view's rows as a source. A view that `is_computed` has no schema yet, and is written by `ComputedView`."""
+
     checks_files = True
 
     def __init__(self, view: Rows, select: Sequence[str] | None) -> None:
@@ -35,11 +37,12 @@ class ViewSource(Source):
             self.fingerprint = fingerprint_of([], view.identity)
 
     def stored_schema(self, sample: Batch) -> Schema:
+        """Give the specs that store the view's features, going by a sample of its rows."""
         specs = self.view.schema.items()
         return {name: _with_role(spec, self._stored_spec(name, sample[name])) for name, spec in specs}
 
     def meaningful_specs(self, sample: Batch) -> Schema:
-        """Those that cannot be learnt from values: of pictures, sounds, JSON and features with roles."""
+        """Give the specs that cannot be learnt from values: those of pictures, sounds, JSON and features with roles."""
         return {
             name: spec
             for name, spec in self.stored_schema(sample).items()
@@ -47,11 +50,13 @@ class ViewSource(Source):
         }
 
     def specs_of_nested_lists(self, sample: Batch) -> Schema:
-        """Those of lists of lists, whose values `flat_batch` gives as lists of strings."""
+        """Give the specs of lists of lists, whose values `flat_batch` turns into lists of strings."""
         return {name: spec for name, spec in self.stored_schema(sample).items() if _is_nested(sample[name])}
 
     def _stored_spec(self, name: str, column: Column) -> Spec:
-        item = (codec := codec_of(self.view.schema[name])).item
+        """Give the spec that stores a column of this form, without any role."""
+        codec = codec_of(self.view.schema[name])
+        item = codec.item
         if isinstance(column, SparseArray):
             return sparse_spec(name, column.dtype, column.size)
         values = column.values if isinstance(column, RaggedArray) else column
@@ -61,8 +66,10 @@ class ViewSource(Source):
             if isinstance(values.values, np.ndarray) and values.shapes is None:
                 return VarLen(Raw(values.dtype, (None, *values.values.shape[1:])))
         elif item.is_encoded and isinstance(values, BytesArray):
-            if len(values.shape) == 1 or (values is column and len(values.shape) == 2):
-                return item.spec if values is column and len(values.shape) == 1 else VarLen(item.spec)
+            # Each row has one file, or a list of files.
+            list_depth = len(values.shape) - 1 if values is column else len(values.shape)
+            if list_depth <= 1:
+                return VarLen(item.spec) if list_depth else item.spec
         elif not isinstance(column, RaggedArray):
             return spec_for(values.dtype, values.shape[1:])
         else:
@@ -84,6 +91,7 @@ class ViewSource(Source):
 
 
 def _with_role(read: Spec, stored: Spec) -> Spec:
+    """Give the `stored` spec the role of the spec that the view is `read` by."""
     marked = (codec for codec in map(codec_of, nested_specs(read)) if isinstance(codec, MarkedCodec))
     return next(marked, codec_of(stored)).with_role(stored)
 
@@ -93,6 +101,7 @@ def _has_foreign_records(rows: Rows) -> bool:
 
 
 def flat_batch(batch: Batch) -> Batch:
+    """Turn each list of lists into a list of strings, each the bytes of one inner list."""
     return {name: _flat(column) for name, column in batch.items()}
 
 

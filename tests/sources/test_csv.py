@@ -49,8 +49,8 @@ def read(convert):
 
 
 @pytest.fixture
-def small_pieces(monkeypatch):
-    monkeypatch.setattr(csv_source, "_piece_bytes", lambda layout: 200)
+def small_sections(monkeypatch):
+    monkeypatch.setattr(csv_source, "_section_bytes", lambda layout: 200)
 
 
 def zipped(data):
@@ -122,14 +122,14 @@ def test_the_format_is_found_by_content(read):
         ("+4915112345678", str, "+4915112345678"),
     ],
 )
-def test_the_last_row_decides_the_type_of_all(convert, small_pieces, last, dtype, value):
+def test_the_last_row_decides_the_type_of_all(convert, small_sections, last, dtype, value):
     dataset = convert("a,b\n" + "1,x\n" * 500 + f"{last},x\n")
     assert dataset.schema["a"].dtype == dtype
     assert columns_of(dataset)["a"] == ["1" if dtype is str else 1] * 500 + [value]
 
 
 @pytest.mark.parametrize("cell", ["oops", "0x1F", "1e999"])
-def test_a_word_among_numbers_makes_text_and_is_named(read, small_pieces, cell):
+def test_a_word_among_numbers_makes_text_and_is_named(read, small_sections, cell):
     with pytest.warns(sf.ShardfeedWarning, match=rf"line 303, column 2 \('b'\): '{cell}'"):
         assert read('a,b\n"x\ny",1\n' + "x,1\n" * 299 + f"x,{cell}\n")["b"] == ["1"] * 300 + [cell]
 
@@ -146,7 +146,7 @@ def test_floats_keep_every_bit(read, decimal):
 
 
 @pytest.mark.slow
-def test_a_wide_table_gives_each_column_its_own_type(convert, small_pieces):
+def test_a_wide_table_gives_each_column_its_own_type(convert, small_sections):
     rows = [["1"] * 40 + ["0.5"] * 40 for _ in range(30)]
     rows[20][3], rows[21][5], rows[22][7], rows[23][50] = "2.5", "007", "", "NA"
     dataset = convert("\n".join(map(",".join, [[f"c{at}" for at in range(80)], *rows])))
@@ -199,7 +199,7 @@ def test_declared_types(convert):
         ("datetime64[D]", "2024-01-31", "31/01/2024"),
     ],
 )
-def test_a_cell_that_misfits_its_declared_type_is_named(read, small_pieces, dtype, good, bad):
+def test_a_cell_that_misfits_its_declared_type_is_named(read, small_sections, dtype, good, bad):
     with pytest.raises(sf.SourceError, match=rf"t\.csv, line 203, column 2 \('b'\): '{bad}' does not fit"):
         read("a,b\r\n\r\n" + f"x,{good}\r\n" * 200 + f"x,{bad}\r\nx,{good}\r\n", types={"b": dtype})
 
@@ -215,7 +215,7 @@ def test_a_cell_that_misfits_its_declared_type_is_named(read, small_pieces, dtyp
         (b"1,2,\xe9", ": the byte 0xE9.*--encoding"),
     ],
 )
-def test_a_bad_row_is_named(read, small_pieces, pack, row, message):
+def test_a_bad_row_is_named(read, small_sections, pack, row, message):
     content = "Café\na,b,c\n".encode() + b'1,2,"x\ny"\n' * 150 + row + b"\n" + b"1,2,z\n" * 50
     with pytest.raises(sf.SourceError, match="line 303" + message):
         read(pack(content))
@@ -300,7 +300,7 @@ def test_a_sparse_first_row_is_no_title(convert):
 
 
 @pytest.mark.slow
-def test_rows_longer_than_a_piece(read):
+def test_rows_longer_than_a_section(read):
     long = "word, " * 900_000
     assert read(f'"{long}",1\nb,2\n', names=["text", "n"]) == {"text": [long, "b"], "n": [1, 2]}
 
@@ -364,10 +364,10 @@ def awkward(tmp_path):
 
 
 @pytest.mark.slow
-def test_threads_pieces_and_compression_never_show(tmp_path, awkward, monkeypatch):
+def test_threads_sections_and_compression_never_show(tmp_path, awkward, monkeypatch):
     outputs = []
     for file, threads, size in [("t.csv", 1, 10**6), ("t.csv", 4, 300), ("t.csv.gz", 3, 700)]:
-        monkeypatch.setattr(csv_source, "_piece_bytes", lambda layout, size=size: size)
+        monkeypatch.setattr(csv_source, "_section_bytes", lambda layout, size=size: size)
         dest = tmp_path / f"out{threads}"
         dataset = sf.convert(tmp_path / file, dest, threads=threads, shard_bytes=20_000)
         assert columns_of(dataset) == {"n": list(range(1500)), "text": awkward}
@@ -377,7 +377,7 @@ def test_threads_pieces_and_compression_never_show(tmp_path, awkward, monkeypatc
 
 @pytest.mark.slow
 @pytest.mark.parametrize("file", ["t.csv", "t.csv.gz"])
-def test_a_pickled_source_gives_any_range(tmp_path, awkward, small_pieces, file):
+def test_a_pickled_source_gives_any_range(tmp_path, awkward, small_sections, file):
     source = sf.Csv(tmp_path / file).to_source(SourceContext(threads=2))
     for start, stop in [(700, 701), (701, 703), (703, 900), (0, 3), (1490, 1500), (5, 5)]:
         for one in (source, pickle.loads(pickle.dumps(source))):

@@ -23,7 +23,7 @@ def read(tmp_path):
     return run
 
 
-@pytest.mark.parametrize("piece_bytes", [100, 10**6])
+@pytest.mark.parametrize("section_bytes", [100, 10**6])
 @pytest.mark.parametrize(
     "footer",
     [
@@ -37,8 +37,8 @@ def read(tmp_path):
         ",,\n* provisional,,\n",
     ],
 )
-def test_a_footer_is_left_out(read, monkeypatch, footer, piece_bytes):
-    monkeypatch.setattr(csv_source, "_piece_bytes", lambda layout: piece_bytes)
+def test_a_footer_is_left_out(read, monkeypatch, footer, section_bytes):
+    monkeypatch.setattr(csv_source, "_section_bytes", lambda layout: section_bytes)
     columns = read(SHOPS + footer)
     assert columns["sales"] == SALES and columns["staff"] == [20] * 100
 

@@ -37,7 +37,7 @@ def read(tmp_path, monkeypatch):
 @pytest.mark.parametrize("indent", [None, 1])
 @pytest.mark.parametrize("encode", [str.encode, lambda text: gzip.compress(text.encode("utf-16"))])
 def test_a_json_array(read, monkeypatch, indent, encode):
-    monkeypatch.setattr(jsonl, "_PIECE_BYTES", 64)
+    monkeypatch.setattr(jsonl, "_SECTION_BYTES", 64)
     rows = [{"n": 2**60 + n, "text": 'é ],\n"{' * n, "u": {"v": [0.1] * n}} for n in range(30)]
     text = f" \r\n{json.dumps(rows, indent=indent, ensure_ascii=False)}\n"
     wanted = {key: [row[key] for row in rows] for key in ("n", "text")} | {

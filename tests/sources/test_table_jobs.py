@@ -100,9 +100,9 @@ def test_rows_of_a_type_that_arrow_may_not_take():
     assert [rows["a"].to_pylist() for rows in taken] == [["e"], ["a", "b", "e"]]
 
 
-def test_pieces_of_wide_json_lines_are_joined(tmp_path, monkeypatch):
-    monkeypatch.setattr(jsonl, "_PIECE_BYTES", 3000)
-    monkeypatch.setattr(jsonl, "_WIDE_PIECE_BYTES", 30_000)
+def test_sections_of_wide_json_lines_are_joined(tmp_path, monkeypatch):
+    monkeypatch.setattr(jsonl, "_SECTION_BYTES", 3000)
+    monkeypatch.setattr(jsonl, "_WIDE_SECTION_BYTES", 30_000)
     rows = [{f"c{column}": row * column for column in range(120)} for row in range(100)]
     (tmp_path / "a.jsonl").write_text("\n".join(map(json.dumps, rows)))
     assert min(job_rows(tmp_path / "a.jsonl")[:-1]) > 15

@@ -220,7 +220,7 @@ def test_polars(read):
 
 @pytest.fixture
 def lines(tmp_path, monkeypatch):
-    monkeypatch.setattr(jsonl, "_PIECE_BYTES", 100)
+    monkeypatch.setattr(jsonl, "_SECTION_BYTES", 100)
 
     def write(*rows):
         text = "".join((row if isinstance(row, str) else json.dumps(row)) + "\n" for row in rows)

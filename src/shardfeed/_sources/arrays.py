@@ -24,16 +24,16 @@ from .._schema.dtypes import dtype_name, is_string
 from .._schema.specs import spec_for
 from .._storage.files import File
 from .._storage.placed import Extent, PlacedArray
-from .base import JOB_BYTES, ArrayPart, Source, SourceRows, fingerprint_of, job_spans
+from .base import JOB_BYTES, ArraySegment, Source, SourceRows, fingerprint_of, job_spans
 from .chunks import MOST_CHUNK_BYTES, ChunkReader, chunk_rows_of
 from .kinds import UNSEEN, Values, batch_column, value_bytes
 from .npy import NpyArray, open_npy, open_npz
 from .sparse import CsrRows, is_sparse_npz, sparse_from_npz
-from .values import BadValue, array_column, as_numpy, is_scipy_sparse, is_table_part
+from .values import BadValue, array_column, as_numpy, is_frame_or_series, is_scipy_sparse
 
-# What a row is reckoned at, at least, if its size shows only once it is read.
+# A row is reckoned at no less than this, if its size shows only once it is read.
 _UNKNOWN_ROW_BYTES = 4 * KiB
-_SURVEYED_ROWS = 16  # Read at once, before anything is known of their sizes.
+_SURVEYED_ROWS = 16  # So many are read at once, before anything is known of their sizes.
 
 
 class NpyFiles(list[NpyArray]):
@@ -50,11 +50,12 @@ class _InFile(Protocol):
     def extent(self) -> Extent | None: ...
 
 
-class _Sliced(ArrayPart):
-    """Any array that gives a stretch of its rows when sliced."""
+class _Sliced(ArraySegment):
+    """Any array that gives a range of its rows when sliced. A structured one gives a feature for each field."""
 
     def __init__(self, name: str, array: Any, where: str, bare: bool) -> None:
-        self._array, self._label, self.where = array, f"{name!r} in {where}", where
+        self._array, self.where = array, where
+        self._label = f"{name!r} in {where}"
         if isinstance(array, NpyArray):
             array.expect_readable()
         if not len(array.shape):
@@ -64,14 +65,16 @@ class _Sliced(ArrayPart):
             )
         known = isinstance(array.dtype, np.dtype)  # A tensor of another library shows its type when sliced.
         sample = np.zeros((0, *array.shape[1:]), array.dtype) if known else np.asarray(as_numpy(array[0:1]))
-        self._paths = {
-            "/".join(path if bare and path else (name, *path)): path for path in _fields(sample.dtype)
-        }
+        self._paths: dict[str, tuple[str, ...]] = {}  # For each feature, the fields that lead to it.
+        for path in _fields(sample.dtype):
+            self._paths["/".join(path if bare and path else (name, *path))] = path
         self.schema = {}
         for key, path in self._paths.items():
             dtype, shape = _field(sample, path).dtype, _field(sample, path).shape[1:]
-            self.schema[key] = spec_for(_h5py_string(dtype) or bytes if dtype.kind == "O" else dtype, shape)
-        self._varies = sample.dtype.kind in "OT"
+            if dtype.kind == "O":
+                dtype = _h5py_string(dtype) or bytes
+            self.schema[key] = spec_for(dtype, shape)
+        self._varies = sample.dtype.kind in "OT"  # Objects and strings of any length have no fixed size.
         self.rows = int(array.shape[0])
         self.row_bytes = _UNKNOWN_ROW_BYTES if self._varies else math.prod(sample.shape[1:]) * sample.itemsize
         self._last_row_bytes = JOB_BYTES if self._varies else 0
@@ -122,17 +125,17 @@ def _column(label: str, path: tuple[str, ...], values: Any) -> Column:
 
 
 def _h5py_item(dtype: np.dtype[Any]) -> Any:
-    """What the values of varying length are made of."""
+    """Give the type that h5py's values of varying length are made of, or None for any other type."""
     return dtype.metadata.get("vlen") if dtype.metadata else None
 
 
 def _h5py_string(dtype: np.dtype[Any]) -> type | None:
-    """It gives both kinds as bytes."""
+    """Give `str` or `bytes` for h5py's strings. Only the type tells which, since it reads both kinds as bytes."""
     return kind if (kind := _h5py_item(dtype)) is str or kind is bytes else None
 
 
 def _fields(dtype: np.dtype[Any], path: tuple[str, ...] = ()) -> Iterator[tuple[str, ...]]:
-    """The way to each plain array inside a structured one; for a plain one, just the empty way."""
+    """Give the names that lead to each plain array inside a structured one. A plain array gives one empty path."""
     if dtype.base.names is None:
         yield path
     for name in dtype.base.names or ():
@@ -143,7 +146,7 @@ def _field(values: Any, path: tuple[str, ...]) -> Any:
     return functools.reduce(operator.getitem, path, values)
 
 
-class _Surveyed(ArrayPart):
+class _Surveyed(ArraySegment):
     """Values in memory, such as a list's, which all have to be looked at to tell their spec."""
 
     def __init__(self, name: str, given: Any, where: str) -> None:
@@ -180,7 +183,7 @@ class _Surveyed(ArrayPart):
         return fetched
 
 
-class _StoredLists(ArrayPart):
+class _StoredLists(ArraySegment):
     """An h5py column of lists. They are read twice, a few at a time, since only their lengths tell the spec."""
 
     thread_safe = False
@@ -197,7 +200,7 @@ class _StoredLists(ArrayPart):
         self.row_bytes = self.size(0, self.rows) // self.rows
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Another process cannot have the open file."""
+        """Send the values themselves, since another process cannot have the open file."""
         return _Surveyed, (self._name, self._array[:], self.where)
 
     def size(self, start: int, stop: int) -> int:
@@ -212,30 +215,35 @@ class _StoredLists(ArrayPart):
         return rows
 
 
-def _parts(name: str, value: Any, where: str, bare: bool) -> list[ArrayPart]:
+def _segments_of(name: str, value: Any, where: str, bare: bool) -> list[ArraySegment]:
+    """Wrap one named value in the kind of segment that reads it best."""
     if isinstance(value, NpyFiles):
         return [_Sliced(name, array, array.name, bare) for array in value]
     if type(value) is np.ndarray and not value.dtype.hasobject:
         return [_Sliced(name, value, where, bare)]
     if is_scipy_sparse(value):
         value = CsrRows.from_matrix(name, value, f"{name!r} in {where}")
-    if isinstance(value, ArrayPart):
+    if isinstance(value, ArraySegment):
         return [value]
     dtype = getattr(value, "dtype", None)
     if isinstance(dtype, np.dtype) and dtype.kind == "O" and not isinstance(value, NpyArray):
-        stored, item = not isinstance(value, np.ndarray), _h5py_item(dtype)
+        stored = not isinstance(value, np.ndarray)  # It lies in a file.
+        item = _h5py_item(dtype)
         if stored and isinstance(item, np.dtype) and item.kind in "iufb" and value.ndim == 1 and len(value):
             return [_StoredLists(name, value, where)]
         sliced = stored and _h5py_string(dtype) is not None
     else:
         sliced = hasattr(value, "shape") and not isinstance(value, BytesArray | RaggedArray | SparseArray)
-    if sliced and not is_table_part(value):
+    if sliced and not is_frame_or_series(value):
         return [_Sliced(name, value, where, bare)]
     return [_Surveyed(name, list(value) if isinstance(value, range) else value, where)]
 
 
 class ArraySource(Source):
-    """`groups` are put end to end, and each maps the same names to arrays. A `bare` array lends its fields no name."""
+    """Named arrays, side by side.
+
+    `groups` are put end to end, and each maps the same names to arrays. A `bare` array lends its fields no name.
+    """
 
     def __init__(
         self,
@@ -245,81 +253,89 @@ class ArraySource(Source):
         bare: bool = False,
     ) -> None:
         self.name = name
-        self._parts: dict[str, list[ArrayPart]] = defaultdict(list)
+        self._segments: dict[str, list[ArraySegment]] = defaultdict(list)
         for where, arrays in groups:
-            found = _selected_parts(where, arrays, select, bare)
-            if self._parts and found.keys() != self._parts.keys():
+            found = _selected_segments(where, arrays, select, bare)
+            if self._segments and found.keys() != self._segments.keys():
                 raise SourceError(
-                    f"{where} has the arrays {listing(found)}, but {groups[0][0]} has {listing(self._parts)}.",
+                    f"{where} has the arrays {listing(found)}, but {groups[0][0]} has {listing(self._segments)}.",
                     "Name those that all files share with select= (--select).",
                 )
-            for key, parts in found.items():
-                self._parts[key] += parts
+            for key, segments in found.items():
+                self._segments[key] += segments
         self.schema = {}
         self._first_rows: dict[str, list[int]] = {}
-        for key, (first, *others) in self._parts.items():
-            if odd := next((part for part in others if part.schema != first.schema), None):
-                problem = f"{key!r} is {_described(odd)}, but {_described(first)}."
-                raise SourceError(problem, "Save them alike, or convert them as separate datasets.")
+        for key, (first, *others) in self._segments.items():
+            for other in others:
+                if other.schema != first.schema:
+                    problem = f"{key!r} is {_described(other)}, but {_described(first)}."
+                    raise SourceError(problem, "Save them alike, or convert them as separate datasets.")
             self.schema |= first.schema
-            self._first_rows[key] = [0, *itertools.accumulate(part.rows for part in (first, *others))]
+            self._first_rows[key] = [0, *itertools.accumulate(segment.rows for segment in (first, *others))]
             self.rows = self._first_rows[key][-1]
-        self.seekable = all(part.seekable for parts in self._parts.values() for part in parts)
-        _share_memory_for_chunks(list(self._parts.values()))
+        self.seekable = all(segment.seekable for segments in self._segments.values() for segment in segments)
+        _share_memory_for_chunks(list(self._segments.values()))
 
     def jobs(self, start: int, stop: int) -> Iterator[Callable[[], SourceRows]]:
         while start < stop:
-            held = []  # Each array's part that has this row, and that part's first row.
+            held = []  # Each array's segment that has this row, and that segment's first row.
             for key, first_rows in self._first_rows.items():
                 number = bisect.bisect_right(first_rows, start) - 1
-                held.append((self._parts[key][number], first_rows[number]))
-            end = min(stop, *(first + part.rows for part, first in held))
-            row_bytes = sum(part.row_bytes for part, _ in held)
+                held.append((self._segments[key][number], first_rows[number]))
+            end = min(stop, *(first + segment.rows for segment, first in held))
+            row_bytes = sum(segment.row_bytes for segment, _ in held)
             for span in job_spans(start, end, row_bytes, functools.partial(_size, held)):
-                readers = [_reader(part, span[0] - first, span[1] - first) for part, first in held]
+                readers = [_reader(segment, span[0] - first, span[1] - first) for segment, first in held]
                 yield functools.partial(_side_by_side, readers)
             start = end
 
     def check(self) -> None:
-        for parts in self._parts.values():
-            for part in parts:
-                part.check()
+        for segments in self._segments.values():
+            for segment in segments:
+                segment.check()
 
     def placed(self) -> list[PlacedArray] | None:
-        """Where each array's rows lie, if all can be read there. An array's parts must be stored alike."""
+        """Where each array's rows lie, if all can be read there. An array's segments must be stored alike."""
         arrays = []
-        for parts in self._parts.values():
-            placed = [one for part in parts if (one := part.placed()) is not None]
-            if len(placed) < len(parts) or any(one.dtype != placed[0].dtype for one in placed):
+        for segments in self._segments.values():
+            placed = [one for segment in segments if (one := segment.placed()) is not None]
+            if len(placed) < len(segments) or any(one.dtype != placed[0].dtype for one in placed):
                 return None
             arrays.append(placed[0]._replace(extents=[extent for one in placed for extent in one.extents]))
         return arrays
 
 
-def _share_memory_for_chunks(arrays: list[list[ArrayPart]]) -> None:
-    """The arrays are read side by side, so each may hold the same number of rows. An array's parts take turns."""
-    chunked = [[part for part in parts if isinstance(part, _Sliced) and part.chunks] for parts in arrays]
-    row_bytes = sum(max(part.row_bytes for part in parts) for parts in chunked if parts)
-    for part in itertools.chain(*chunked):
-        assert part.chunks is not None
-        part.chunks.hold_at_most(MOST_CHUNK_BYTES // max(row_bytes, 1))
+def _share_memory_for_chunks(arrays: list[list[ArraySegment]]) -> None:
+    """Divide the memory for stored chunks among the arrays.
+
+    They are read side by side, so each may hold the same number of rows. The segments of one array take turns.
+    """
+    chunked = [
+        [segment for segment in segments if isinstance(segment, _Sliced) and segment.chunks]
+        for segments in arrays
+    ]
+    row_bytes = sum(max(segment.row_bytes for segment in segments) for segments in chunked if segments)
+    for segment in itertools.chain(*chunked):
+        assert segment.chunks is not None
+        segment.chunks.hold_at_most(MOST_CHUNK_BYTES // max(row_bytes, 1))
 
 
-def _selected_parts(
+def _selected_segments(
     where: str, arrays: Mapping[str, Any], select: Sequence[str] | None, bare: bool
-) -> dict[str, list[ArrayPart]]:
+) -> dict[str, list[ArraySegment]]:
+    """Give the segments of the selected arrays in one file or mapping, and check that their lengths agree."""
     if not arrays:
         raise SourceError(f"{where} holds no arrays.")
     # A name is selected itself, or through the fields of a structured array.
     wanted = [
         key for key in arrays if select is None or bare or any(f"{s}/".startswith(f"{key}/") for s in select)
     ]
-    found = {key: _parts(key, arrays[key], where, bare) for key in wanted}
-    features = [name for parts in found.values() for name in parts[0].schema]
+    found = {key: _segments_of(key, arrays[key], where, bare) for key in wanted}
+    features = [name for segments in found.values() for name in segments[0].schema]
     for name in select or ():
         if name not in features:
             raise no_such_feature(name, dict.fromkeys(features if bare else [*arrays, *features]), where)
-    lengths = {key: sum(part.rows for part in parts) for key, parts in found.items()}
+    lengths = {key: sum(segment.rows for segment in segments) for key, segments in found.items()}
     if len(set(lengths.values())) > 1:
         each = listing(f"{key} has {rows:,}" for key, rows in lengths.items())
         raise SourceError(
@@ -329,21 +345,22 @@ def _selected_parts(
     return found
 
 
-def _described(part: ArrayPart) -> str:
-    codecs = {name: codec_of(spec) for name, spec in part.schema.items()}
+def _described(segment: ArraySegment) -> str:
+    codecs = {name: codec_of(spec) for name, spec in segment.schema.items()}
     kinds = [f"{dtype_name(codec.dtype)} with rows of shape {codec.shape}" for codec in codecs.values()]
     fields = f" (the fields {listing(codecs)})" if len(codecs) > 1 else ""
-    return f"{listing(kinds)}{fields} in {part.where}"
+    return f"{listing(kinds)}{fields} in {segment.where}"
 
 
-def _size(held: list[tuple[ArrayPart, int]], start: int, stop: int) -> int:
-    return sum(part.size(start - first, stop - first) for part, first in held)
+def _size(held: list[tuple[ArraySegment, int]], start: int, stop: int) -> int:
+    return sum(segment.size(start - first, stop - first) for segment, first in held)
 
 
-def _reader(part: ArrayPart, start: int, stop: int) -> Callable[[], SourceRows]:
-    if part.thread_safe:
-        return lambda: part.columns(part.fetch(start, stop))
-    return functools.partial(part.columns, part.fetch(start, stop))
+def _reader(segment: ArraySegment, start: int, stop: int) -> Callable[[], SourceRows]:
+    """Give a call that reads these rows. A segment that is not safe for threads is read now, on the calling thread."""
+    if segment.thread_safe:
+        return lambda: segment.columns(segment.fetch(start, stop))
+    return functools.partial(segment.columns, segment.fetch(start, stop))
 
 
 def _side_by_side(readers: list[Callable[[], SourceRows]]) -> SourceRows:
@@ -360,45 +377,46 @@ def open_numpy_files(name: str, files: Sequence[File], select: Sequence[str] | N
         arrays = _npy_features(files)
         source = ArraySource(name, [(name, arrays)], select, bare=len(arrays) == 1)
     else:
-        stem, groups = _stem(files[0], len(files) > 1), []
+        stem = _stem(files[0], len(files) > 1)
+        groups = []
         for file in files:
             members: Mapping[str, Any] = open_npz(file)
-            groups.append(
-                (
-                    file.path,
-                    {stem: sparse_from_npz(stem, file, members)} if is_sparse_npz(members) else members,
-                )
-            )
+            if is_sparse_npz(members):
+                members = {stem: sparse_from_npz(stem, file, members)}
+            groups.append((file.path, members))
         source = ArraySource(name, groups, select)
     source.fingerprint = fingerprint_of(files)
     return source
 
 
 def _stem(file: File, numbered: bool) -> str:
+    """Name a feature after its file. Among `numbered` files, `x-003-of-010.npy` gives `x`."""
     stem = file.name.rpartition(".")[0] or file.name
-    return (re.sub(r"[-_. ]*\d+(-of-\d+)?", "", stem).strip("-_. ") if numbered else stem) or "data"
+    if numbered:
+        stem = re.sub(r"[-_. ]*\d+(-of-\d+)?", "", stem).strip("-_. ")
+    return stem or "data"
 
 
-def _part_numbers(file: File) -> list[int]:
+def _file_numbers(file: File) -> list[int]:
     return [int(number) for number in re.findall(r"\d+", file.name)]
 
 
 def _npy_features(files: Sequence[File]) -> dict[str, NpyFiles]:
-    """Files whose names differ only in numbers are parts of one feature; the others are different features."""
+    """Group .npy files into features. Those whose names differ only in numbers are segments of one feature."""
     groups: dict[str, list[File]] = defaultdict(list)
     for file in files:
         groups[_stem(file, len(files) > 1)].append(file)
-    parted = [group for group in groups.values() if len(group) > 1]
-    for group in parted[1:]:
-        for one, other in zip(parted[0], group, strict=False):
-            if _part_numbers(one) != _part_numbers(other):
+    with_several_files = [group for group in groups.values() if len(group) > 1]
+    for group in with_several_files[1:]:
+        for one, other in zip(with_several_files[0], group, strict=False):
+            if _file_numbers(one) != _file_numbers(other):
                 raise SourceError(
                     f"{one.path} would pair up with {other.path}, whose number differs.",
                     "Check that no part is missing, or give each feature its files: {'x': [...], 'y': [...]}, "
                     "or x=PATTERN y=PATTERN.",
                 )
     arrays = {name: NpyFiles(map(open_npy, group)) for name, group in groups.items()}
-    if len(arrays) > 1 and len({_row_type(parts[0]) for parts in arrays.values()}) == 1:
+    if len(arrays) > 1 and len({_row_type(segments[0]) for segments in arrays.values()}) == 1:
         first, second, *_ = (group[0].path for group in groups.values())
         raise SourceError(
             f"{first} and {second} have one type and shape. They could be parts of one feature or different features.",
@@ -409,5 +427,5 @@ def _npy_features(files: Sequence[File]) -> dict[str, NpyFiles]:
 
 
 def _row_type(array: NpyArray) -> object:
-    """Strings of different widths are one type, and so are byte orders."""
+    """Give an array's type and row shape, for comparing. Strings of any width are one type, and so are byte orders."""
     return array.dtype.kind if array.dtype.kind in "SU" else array.dtype.newbyteorder("="), array.shape[1:]

@@ -24,9 +24,9 @@ from .._storage.placed import PlacedArray
 if TYPE_CHECKING:
     from .._core import Frames
 
-# Enough that a job's Python costs little beside its native work; little enough that all threads hold one.
+# This is enough that a job's Python costs little beside its native work, and so little that all threads can hold one.
 JOB_BYTES = 4 * MiB
-# For what another library can only read whole, such as a record batch or the sheets of a workbook.
+# This limits what another library can only read whole, such as a record batch or the sheets of a workbook.
 MOST_HELD_BYTES = GiB
 
 
@@ -54,7 +54,7 @@ class SourceRows:
             self.present[name] = present
 
     def __getitem__(self, rows: slice) -> SourceRows:
-        """For columns without skipped rows."""
+        """Give a slice of the rows. It works only for columns, and where no row was skipped."""
         columns = {name: column[rows] for name, column in self.columns.items()}
         return SourceRows(columns, {name: mask[rows] for name, mask in self.present.items()})
 
@@ -78,18 +78,21 @@ class SourceContext:
 
 
 class Source(ABC):
-    """A known number of rows with a known schema, any stretch of which can be read. It must pickle."""
+    """A known number of rows with a known schema, any range of which can be read.
 
-    name: str  # For messages.
+    It must survive pickling, since a cluster's tasks read it too.
+    """
+
+    name: str  # What messages call it.
     rows: int
     schema: Schema
     class_names: Mapping[str, tuple[str, ...]] = {}
-    # Changes whenever the rows might. None if that cannot be known, so that a rerun starts from the top.
+    # This changes whenever the rows might. It is None if that cannot be known, and a rerun then starts from the top.
     fingerprint: str | None = None
-    # False if reaching a row means reading all before it. Such a source should keep its place between calls
-    # of `jobs` that follow on from each other.
+    # This is False if reaching a row means reading all before it. Such a source should keep its place between
+    # calls of `jobs` that follow on from each other.
     seekable: bool = True
-    # As in the manifest, for a source whose rows are records already.
+    # These three are as in the manifest, for a source whose rows are records already.
     opaque: str | None = None
     sampled: bool = False
     foreign: bool = False
@@ -99,7 +102,7 @@ class Source(ABC):
 
     @abstractmethod
     def jobs(self, start: int, stop: int) -> Iterator[Callable[[], SourceRows]]:
-        """Jobs of about `JOB_BYTES` that give the rows from `start` to `stop`, in order.
+        """Give jobs of about `JOB_BYTES` that read the rows from `start` to `stop`, in order.
 
         One thread advances the iterator, so reading that must be sequential belongs there. The jobs run on
         several threads at once, and may outlive the iterator. How rows are cut into jobs never shows in
@@ -107,17 +110,20 @@ class Source(ABC):
         """
 
     def check(self) -> None:  # noqa: B027 (most sources have nothing left to check)
-        """Called once all rows are written, before the dataset counts as finished."""
+        """Raise if the input was damaged. It is called once all rows are written, before the dataset is finished."""
 
     def record_bytes(self) -> float | None:
         """The mean size of a record, if that is cheaper to estimate than by encoding some."""
         return None
 
 
-class ArrayPart(ABC):
-    """Some rows of one named array. A structured or sparse one may give several features or keys."""
+class ArraySegment(ABC):
+    """One named array, or one of several that are put end to end as a feature, such as `x-0.npy` and `x-1.npy`.
 
-    where: str  # For messages.
+    A structured or sparse one may give several features or keys.
+    """
+
+    where: str  # Where messages say that it lies.
     rows: int
     row_bytes: int  # The mean.
     schema: Schema
@@ -129,13 +135,14 @@ class ArrayPart(ABC):
         """Do the reading. Unless it is `thread_safe`, one thread calls this, in order."""
 
     @abstractmethod
-    def columns(self, fetched: Any) -> SourceRows: ...
+    def columns(self, fetched: Any) -> SourceRows:
+        """Turn what `fetch` gave into columns. Any thread may call this."""
 
     def size(self, start: int, stop: int) -> int:
         return self.row_bytes * (stop - start)
 
     def check(self) -> None:  # noqa: B027 (as for a Source)
-        """Called once all rows are written."""
+        """Raise if the array was damaged. It is called once all rows are written."""
 
     def placed(self) -> PlacedArray | None:
         """Where its rows lie, if they can be read there one by one."""
@@ -154,13 +161,16 @@ class SourceOptions(ABC):
 def job_spans(
     start: int, stop: int, row_bytes: int, size: Callable[[int, int], int]
 ) -> Iterator[tuple[int, int]]:
-    """Stretches of about `JOB_BYTES` at the mean `row_bytes`, and shorter where `size` finds the rows larger."""
+    """Cut rows into the (start, stop) of each job.
+
+    A job has about `JOB_BYTES` at the mean `row_bytes`, and fewer rows where `size(start, stop)` finds them larger.
+    """
     longest = max(JOB_BYTES // (row_bytes + ROW_OVERHEAD_BYTES), 1)
     return ((run.start, run.stop) for run in runs_within(range(start, stop), 2 * JOB_BYTES, size, longest))
 
 
 def row_spans(rows: Rows, start: int, stop: int) -> Iterator[Array]:
-    """The ids of each job, for rows that will be parsed."""
+    """Give the ids of each job's rows, for a dataset or a view that will be parsed."""
     return (np.arange(run.start, run.stop) for run in row_runs(rows, JOB_BYTES, among=range(start, stop)))
 
 
@@ -178,7 +188,7 @@ def unreadable(name: str, problem: object) -> SourceError:
 
 @contextlib.contextmanager
 def reading(name: str) -> Iterator[None]:
-    """Around another library's reader. On damaged bytes, those raise a dozen kinds of error."""
+    """Turn any failure of another library's reader into a `SourceError`. On damaged bytes, they raise a dozen kinds."""
     try:
         yield
     except ShardfeedError:

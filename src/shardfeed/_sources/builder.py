@@ -40,17 +40,20 @@ _BatchLayout: TypeAlias = list[tuple[str, np.dtype[Any], tuple[int, ...]]]  # Na
 
 
 class Builder:
-    """A record or batch that is refused leaves the builder as it was.
+    """A collector of records, which learns their schema and gives them back as columns.
 
-    Most records teach nothing new, and the core keeps those. It is told each time that a feature's kind changes.
+    A record or batch that is refused leaves the builder as it was. Most records teach nothing new, and the core keeps
+    those by itself (see `usual.py`). It is told each time that a feature's kind changes.
     """
 
     def __init__(self, declared: Declared) -> None:
-        self.count = self.pending = self._pending_bytes = 0
-        self._declared, self._checked = declared, bool(declared.codecs or declared.class_names)
+        self.count = 0  # All the records so far.
+        self.pending = self._pending_bytes = 0  # Those that have not been taken yet.
+        self._declared = declared
+        self._checked = bool(declared.codecs or declared.class_names)
         self._files = FileChecks({name: codec.spec for name, codec in declared.codecs.items()})
         self._kinds: dict[str, Kind] = {}
-        self._steady: set[str] = set()  # The features that every record has named.
+        self._always_present: set[str] = set()  # The features that every record has named.
         self._values: dict[str, Values] = defaultdict(Values)
         self.revision = 0  # It rises whenever the way that records are stored may have changed.
         self._most_pending = _MOST_PENDING_RECORDS
@@ -71,7 +74,7 @@ class Builder:
         return [name for name, kind in self._kinds.items() if kind.dtype is None and name not in declared]
 
     def add(self, record: Any) -> bool:
-        """Copies the values, since the caller may reuse its arrays. Gives whether it is time to `take` them."""
+        """Copy a record's values, since the caller may reuse its arrays. Say whether it is time to `take` them."""
         size = self._usual.add(record, self.pending)
         if size < 0:
             size = self._add_unusual(record)
@@ -81,15 +84,17 @@ class Builder:
         return self.pending >= self._most_pending or self._pending_bytes >= JOB_BYTES
 
     def _add_unusual(self, record: Any) -> int:
-        """Gives the bytes of its values."""
+        """Check and keep a record that the core would not take, and give the bytes of its values."""
         if not isinstance(record, Mapping):
             found = type(record).__name__
             raise SchemaError(f"Record {self.count} is a {found}, but a record is a dict of features.")
-        is_dict, declared, values, kinds = type(record) is dict, self._declared, {}, {}
+        declared = self._declared
+        is_dict = type(record) is dict
         record = flattened(record, declared.json_names)
         if not is_dict and (size := self._usual.add(record, self.pending)) >= 0:
             return size
         record |= {name: None for name in declared.codecs if name not in record}
+        values, kinds = {}, {}
         for name, given in record.items():
             try:
                 data, kind = record_value(declared.value(name, given) if self._checked else given)
@@ -103,10 +108,8 @@ class Builder:
             except BadValue as error:
                 raise SchemaError(f"{name!r} in record {self.count}: {error}") from None
         size = sum(map(value_bytes, values.values()))
-        if (
-            size > _core.MOST_PAYLOAD_BYTES
-            and sum(map(_least_bytes, values.values())) > _core.MOST_PAYLOAD_BYTES
-        ):
+        limit = _core.MOST_PAYLOAD_BYTES
+        if size > limit and sum(map(_least_bytes, values.values())) > limit:
             raise too_large(f"Record {self.count}", size)
         self._accept(kinds)
         self._learn_from_files(values)
@@ -115,7 +118,7 @@ class Builder:
         return size
 
     def take(self) -> SourceRows:
-        """The pending records, with a column for each feature whose type is known."""
+        """Hand over the pending records, with a column for each feature whose type is known."""
         rows = SourceRows()
         for name, kind in self._kinds.items():
             if kind.dtype is not None:
@@ -126,7 +129,7 @@ class Builder:
         return rows
 
     def add_batch(self, batch: Any) -> tuple[SourceRows, int]:
-        """The batch as columns, and its length. Nothing may be pending."""
+        """Check a batch, and give it as columns, with its length. No record may be pending."""
         layout = _layout_of(batch)
         if layout is not None and layout == self._usual_batch:
             count = len(next(iter(batch.values())))
@@ -141,7 +144,9 @@ class Builder:
     def _add_unusual_batch(self, batch: Any) -> tuple[SourceRows, int]:
         if not isinstance(batch, Mapping) or not (features := flattened(batch, self._declared.json_names)):
             raise SchemaError(f"A batch is a dict of arrays, one for each feature, not {batch!r:.80}.")
-        rows, kinds, lengths, where = SourceRows(), {}, {}, f"the batch from record {self.count}"
+        where = f"the batch from record {self.count}"
+        rows = SourceRows()
+        kinds, lengths = {}, {}
         for name, given in features.items():
             try:
                 column, present, kind = self._column(name, given)
@@ -177,6 +182,7 @@ class Builder:
             self._files.learn({name: {0: data} if isinstance(data, bytes) else first_files(data)})
 
     def _column(self, name: str, given: Any) -> tuple[Column, Array | None, Kind]:
+        """Give one feature of a batch as a column, with the mask of its present rows and its kind."""
         declared = self._declared
         if name in declared.json_names and isinstance(given, np.ndarray):
             given = given.tolist()
@@ -195,25 +201,30 @@ class Builder:
         return column, present, kind
 
     def _admit(self, name: str, data: Any, kind: Kind) -> tuple[Any, Kind]:
-        declared, seen = self._declared, self._kinds.get(name, ABSENT if self.count else UNSEEN)
+        """Give a value as it is stored, and the kind that covers it and all before it. Nothing is changed yet."""
+        declared = self._declared
+        seen = self._kinds.get(name, ABSENT if self.count else UNSEEN)
         if kind.dtype is not None and name in declared.cast:
-            data, kind = (
-                cast_value(data, declared.cast[name]),
-                kind._replace(dtype=declared.cast[name], loose=False),
-            )
+            data = cast_value(data, declared.cast[name])
+            kind = kind._replace(dtype=declared.cast[name], loose=False)
         if kind.dtype is not None and seen.dtype is None and name in declared.codecs:
             seen = seen.merged(kind._replace(dtype=stored_type(declared.codecs[name]), loose=False))
-        return seen.admit(data, kind, self._values[name].data if self.pending == self.count else None)
+        unwritten = self._values[name].data if self.pending == self.count else None
+        return seen.admit(data, kind, unwritten)
 
     def _accept(self, kinds: dict[str, Kind]) -> None:
+        """Take on the kinds of a record or batch that has passed all checks.
+
+        A feature that it lacks may now be absent.
+        """
         if self.pending == self.count:
             kinds = {name: kind.unwritten() for name, kind in kinds.items()}
-        if self._steady != kinds.keys():
+        if self._always_present != kinds.keys():
             if len(self._kinds) + sum(name not in self._kinds for name in kinds) > _core.MOST_FEATURES:
                 raise too_many_features("The records hold")
-            for name in self._steady - kinds.keys():
+            for name in self._always_present - kinds.keys():
                 self._learn(name, self._kinds[name].merged(ABSENT))
-            self._steady = self._steady & kinds.keys() if self.count else set(kinds)
+            self._always_present = self._always_present & kinds.keys() if self.count else set(kinds)
         for name, kind in kinds.items():
             self._learn(name, kind)
 
@@ -229,7 +240,7 @@ class Builder:
 
 
 def _layout_of(batch: Any) -> _BatchLayout | None:
-    """None unless it is a dict of NumPy arrays of one length."""
+    """Give the names, types and row shapes of a dict of NumPy arrays of one length. Any other batch gives None."""
     if type(batch) is not dict:
         return None
     layout, lengths = [], set()
@@ -247,7 +258,7 @@ def too_large(record: str, size: int) -> SchemaError:
 
 
 def _least_bytes(data: Any) -> int:
-    """A list stores a small integer in one byte."""
+    """Give the fewest bytes that a value can take in a record, where a small integer takes only one."""
     listed = isinstance(data, np.ndarray) and data.dtype in (np.int32, np.int64)
     return int(data.size) if listed else value_bytes(data)
 

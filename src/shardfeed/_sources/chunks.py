@@ -9,20 +9,21 @@ import numpy as np
 
 from .._base.units import MiB
 
-# For all the arrays of a source together. Jobs may still hold the rows that were read before.
+# This is for all the arrays of a source together. Jobs may still hold the rows that were read before.
 MOST_CHUNK_BYTES = 256 * MiB
 
 
 def chunk_rows_of(array: Any) -> int:
-    """1 if it has no chunks, or does not say."""
+    """Give the rows in one of an array's chunks, or 1 if it has none or does not say."""
     chunks = getattr(array, "chunks", None)
     return max(chunks[0], 1) if isinstance(chunks, tuple) and chunks and isinstance(chunks[0], int) else 1
 
 
 class ChunkReader:
-    """A read goes on to the end of the chunks that it touches, and the rest is kept for the reads that follow.
+    """A reader that goes on to the end of the chunks that it touches, and keeps the rest for the next read.
 
-    One thread at a time may use it.
+    With chunks of 100 rows, `read(0, 30)` reads rows 0 to 100 and holds them, and `read(30, 60)` reads nothing. One
+    thread at a time may use it.
     """
 
     def __init__(self, array: Any) -> None:
@@ -32,9 +33,9 @@ class ChunkReader:
         self._first = 0  # The row that `_held` starts with.
 
     def hold_at_most(self, rows: int) -> None:
-        """Longer chunks are read in equal parts, and are then unpacked once for each."""
-        parts = -(-self._chunk_rows // max(rows, 1))
-        self._step = -(-self._chunk_rows // parts)
+        """Limit the rows that are held. A longer chunk is read in equal steps, and is then unpacked once for each."""
+        reads = -(-self._chunk_rows // max(rows, 1))
+        self._step = -(-self._chunk_rows // reads)
 
     def read(self, start: int, stop: int) -> Any:
         kept = self._held[start - self._first : stop - self._first] if start >= self._first else ()
@@ -42,17 +43,20 @@ class ChunkReader:
             rows = kept
         else:
             # The copy lets the old chunks go before the new ones come.
-            kept, self._held = copy.copy(kept), ()
+            kept = copy.copy(kept)
+            self._held = ()
             self._first = start + len(kept)
             self._held = self._array[self._first : self._end_of_read(stop)]
             rows = self._held[: stop - self._first]
             if len(kept):
-                rows = (np.ma if isinstance(rows, np.ma.MaskedArray) else np).concatenate([kept, rows])
+                numpy = np.ma if isinstance(rows, np.ma.MaskedArray) else np
+                rows = numpy.concatenate([kept, rows])
         if stop == self._first + len(self._held):
             self._held = ()  # An array that has been read to its end holds nothing.
         return rows
 
     def _end_of_read(self, stop: int) -> int:
+        """Round `stop` up to the end of a step, counting from the start of its chunk."""
         chunk_start = (stop - 1) // self._chunk_rows * self._chunk_rows
         steps = -(-(stop - chunk_start) // self._step)
         return min(chunk_start + min(steps * self._step, self._chunk_rows), self._rows)

@@ -38,7 +38,11 @@ class Inherited(Protocol):
 
 @dataclass(frozen=True)
 class Declared:
-    """Values are cast to the types of `features`. They must have those of `existing`, and no other names."""
+    """The user's casts, specs and class names, and the checks and changes that make values fit them.
+
+    Values are cast to the types in `features`. `existing` is the schema of a dataset that is appended to: values must
+    already have its types, and no other names.
+    """
 
     cast: Mapping[str, DType] = field(default_factory=dict)
     features: Schema = field(default_factory=dict)
@@ -69,7 +73,7 @@ class Declared:
 
     @classmethod
     def of(cls, cast: Any, features: Any, class_names: Any) -> Declared:
-        """From the options as users give them."""
+        """Check the options as users give them."""
         examples = "{'price': 'float32'}", "{'image': sf.Image()}", "{'label': ['cat', 'dog']}"
         options = {"cast": cast, "features": features, "class_names": class_names}
         for (option, given), example in zip(options.items(), examples, strict=True):
@@ -86,22 +90,22 @@ class Declared:
         )
 
     def with_defaults(self, features: Schema, class_names: Mapping[str, tuple[str, ...]]) -> Declared:
-        """With these too, for the features of which nothing is declared."""
+        """Add these specs and classes, for the features of which nothing is declared."""
         features = {name: spec for name, spec in features.items() if name not in self.cast}
         return dataclasses.replace(
             self, features=features | self.features, class_names={**class_names, **self.class_names}
         )
 
     def for_writing(self) -> Declared:
-        """For values that are yet to be encoded: with specs that keep them whole, and the casts to those."""
+        """Prepare for values that are yet to be encoded: choose specs that keep them whole, and add the casts to
+        those.
+        """
         features = {name: _lossless(spec) for name, spec in self.features.items()}
         for name, spec in {**(self.existing or {}), **features}.items():
             codec = codec_of(spec)
             media = codec.item.media and (codec.form == "items" or not codec.inner)
-            if (
-                not (codec.plain or codec.layout == "sparse" or media or codec.is_json)
-                or len(codec.shape_keys) > 1
-            ):
+            is_writable = codec.plain or codec.layout == "sparse" or media or codec.is_json
+            if not is_writable or len(codec.shape_keys) > 1:
                 raise UsageError(
                     f"{name!r} cannot be written as {spec!r}.",
                     f"Write it as it is stored, and pass {features_line(name, spec)} to sf.open.",
@@ -110,7 +114,7 @@ class Declared:
         return dataclasses.replace(self, features=features, cast={**self.cast, **casts})
 
     def changes(self, name: str) -> bool:
-        """Whether `value` has anything to do."""
+        """Say whether `value` has anything to do for this feature."""
         return name in self._numbers or (name in self.codecs and self.codecs[name].item.is_encoded)
 
     def value(self, name: str, given: Any) -> Any:
@@ -123,13 +127,12 @@ class Declared:
             return self._numbered(name, given)
         if not codec.inner:
             return _encoded(codec, given)
-        several = isinstance(given, list | tuple | BytesArray | RaggedArray) or np.ndim(given) > len(
-            codec.item.shape or ()
-        )
+        item_rank = len(codec.item.shape or ())
+        several = isinstance(given, list | tuple | BytesArray | RaggedArray) or np.ndim(given) > item_rank
         return [_encoded(codec.item, item) for item in (given if several else [given])]
 
     def column(self, name: str, column: Column, present: Array | None) -> Column:
-        """As `value`, for many records."""
+        """Do as `value` does, for many records."""
         codec = self.codecs.get(name)
         if name in self.json_names:
             return _json_column(name, column, present)
@@ -149,6 +152,7 @@ class Declared:
         return numbered
 
     def _numbered(self, name: str, given: Any) -> Any:
+        """Replace class names by their numbers, and check labels that are numbers already."""
         try:
             numbers, labels = self._numbers[name], np.asarray(as_numpy(given))
         except ValueError:
@@ -167,7 +171,7 @@ class Declared:
         return given
 
     def narrowed(self, name: str, usual: Usual) -> Usual:
-        """Those of a feature's usual values that also fit what is declared, and that `value` need not see."""
+        """Keep those of a feature's usual values that also fit what is declared, and that `value` need not see."""
         usual = usual._replace(is_cast=name in self.cast)
         if (codec := self.codecs.get(name)) is not None:
             if codec.item.is_encoded:  # For JSON, even an empty list is a value.
@@ -181,12 +185,13 @@ class Declared:
         return may_be_absent(self.codecs[name].spec)
 
     def expect_shape(self, name: str, shape: tuple[int, ...] | None, sparse: bool = False) -> None:
-        """None is for a record that lacks the feature."""
+        """Refuse a value whose shape the feature's spec cannot hold. A shape of None is for a record that lacks it."""
         if (codec := self.codecs.get(name)) is None:
             if self.existing is not None and shape is not None:
                 raise BadValue("the dataset has no such feature. To add it, declare it in features=.")
             return
-        if not (self.may_be_absent(name) if shape is None else _fits(codec, shape, sparse)):
+        fits = self.may_be_absent(name) if shape is None else _fits(codec, shape, sparse)
+        if not fits:
             found = "it is absent or None" if shape is None else f"its shape is {shape}"
             raise BadValue(f"{found}, which {codec.spec!r} cannot hold. Mend it, or widen it in features=.")
 
@@ -204,8 +209,10 @@ class Declared:
 
 
 def _fits(codec: AnyCodec, shape: tuple[int, ...], sparse: bool) -> bool:
-    """A flat list fits if it has the right length."""
-    wanted = (None,) * bool(codec.inner) if codec.item.media else codec.shape
+    """Say whether a spec holds a value of this shape. A flat list fits if it has the right length."""
+    wanted = codec.shape
+    if codec.item.media:  # The value is one file, or a list of them.
+        wanted = (None,) if codec.inner else ()
     if sparse or codec.layout == "sparse":
         return sparse and codec.layout == "sparse" and shape == wanted
     if wanted is None:
@@ -213,13 +220,15 @@ def _fits(codec: AnyCodec, shape: tuple[int, ...], sparse: bool) -> bool:
     if len(shape) == len(wanted):
         each_its_own = bool(codec.shape_keys) and None in wanted
         return each_its_own or all(size in (None, found) for size, found in zip(wanted, shape, strict=True))
-    step, count = math.prod(size for size in wanted if size is not None), math.prod(shape)
-    flat = len(shape) < 2 and (count % max(step, 1) == 0 if None in wanted else count == step)
+    step = math.prod(size for size in wanted if size is not None)
+    count = math.prod(shape)
+    has_right_length = count % max(step, 1) == 0 if None in wanted else count == step
+    flat = len(shape) < 2 and has_right_length
     return not codec.shape_keys and (flat or wanted == (None, *shape))
 
 
 def _all_fit(codec: AnyCodec, shape: tuple[int, ...]) -> bool:
-    """Whether it surely holds every array of this shape, in which -1 stands for any size."""
+    """Say whether a spec surely holds every array of this shape, in which -1 stands for any size."""
     if -1 not in shape:
         return _fits(codec, shape, False)
     # No spec has a fixed size of -1, so with equal ranks that fits only where any size would.
@@ -231,7 +240,7 @@ def stored_type(codec: AnyCodec) -> DType:
 
 
 def _lossless(spec: Spec) -> Spec:
-    """A list holds neither float64 nor uint64, so those are stored as raw bytes."""
+    """Give a spec that stores all of a value. A list holds neither float64 nor uint64, so those become raw bytes."""
     codec = codec_of(spec)
     if isinstance(spec, ResizedBoxes):
         return _lossless(codec.with_role(spec_for(codec.dtype, (None, 4))))
@@ -239,11 +248,9 @@ def _lossless(spec: Spec) -> Spec:
         return spec
     if isinstance(spec, Sparse):
         return Sparse(spec.index_key, spec.value_key, spec.dtype, spec.size, raw=True)
-    return (
-        codec.with_role(Raw(codec.dtype, codec.shape, *codec.shape_keys, default=codec.default))
-        if codec.form == "values"
-        else spec
-    )
+    if codec.form != "values":
+        return spec
+    return codec.with_role(Raw(codec.dtype, codec.shape, *codec.shape_keys, default=codec.default))
 
 
 def class_list(option: str, classes: Iterable[Any]) -> tuple[str, ...]:
@@ -273,7 +280,7 @@ def _json_text(value: Any) -> str:
 
 
 def _json_column(name: str, column: Column, present: Array | None) -> Column:
-    """A column of strings holds the text of each value already, as in a CSV file."""
+    """Give a column as JSON's text. A column of strings holds that already, as in a CSV file, and is only checked."""
     texts = column.values if isinstance(column, RaggedArray) and present is not None else column
     if (
         isinstance(texts, BytesArray)
@@ -292,7 +299,7 @@ def _json_column(name: str, column: Column, present: Array | None) -> Column:
 
 
 def _encoded(codec: AnyCodec, given: Any) -> bytes:
-    """Pixels are stored as PNG, which loses nothing."""
+    """Give one picture or sound as a file's bytes. Pixels become a PNG, which loses nothing."""
     if isinstance(given, BytesArray) and given.shape == (1,):
         given = given[0]
     if isinstance(given, bytes | bytearray | memoryview):
@@ -307,13 +314,7 @@ def _encoded(codec: AnyCodec, given: Any) -> bytes:
         return png_of(given if given.mode not in ("CMYK", "YCbCr") else given.convert("RGB"))
     pixels = np.asarray(as_numpy(given))
     if codec.media == "mask" and pixels.dtype.kind in "iub" and pixels.ndim == 2 and pixels.size:
-        if pixels.min() < 0 or pixels.max() > 65535:
-            raise BadValue(
-                f"its ids are from {pixels.min()} to {pixels.max()}, and a mask's from 0 to 65,535."
-            )
-        return png_of(
-            pixels.astype(np.uint8 if pixels.max() < 256 and pixels.dtype != np.uint16 else np.uint16)
-        )
+        return _encoded_mask(pixels)
     if codec.media == "sound" or pixels.dtype != np.uint8 or pixels.shape[2:] not in ((), (1,), (3,), (4,)):
         pictures = "" if codec.media == "sound" else ", a Pillow image, or uint8 (height, width, channels)"
         raise BadValue(
@@ -322,3 +323,10 @@ def _encoded(codec: AnyCodec, given: Any) -> bytes:
     if pixels.ndim < 2 or not pixels.size:
         raise BadValue(f"its shape is {pixels.shape}, which is no picture's.")
     return png_of(pixels)
+
+
+def _encoded_mask(ids: Array) -> bytes:
+    if ids.min() < 0 or ids.max() > np.iinfo(np.uint16).max:
+        raise BadValue(f"its ids are from {ids.min()} to {ids.max()}, and a mask's from 0 to 65,535.")
+    fits_a_byte = ids.max() <= np.iinfo(np.uint8).max and ids.dtype != np.uint16
+    return png_of(ids.astype(np.uint8 if fits_a_byte else np.uint16))

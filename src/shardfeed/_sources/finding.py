@@ -19,7 +19,8 @@ from .._storage.splits import choose_listed, refuse_joined_splits, refuse_split
 from .base import SourceContext
 
 _KEEPS_OLD_ROWS = "whose folder keeps rows that were deleted or replaced"
-# Folders whose files mean nothing without their own library: the mark inside, what it is, and what to convert.
+# These folders mean nothing without their own library. Each has a name inside that shows it, what it is, and what
+# to convert instead.
 _FOREIGN_FOLDERS = {
     r"_delta_log/": (f"a Delta table, {_KEEPS_OLD_ROWS}", "deltalake.DeltaTable(path).to_pyarrow_dataset()"),
     r"\.hoodie/": (
@@ -35,6 +36,8 @@ _FOREIGN_FOLDERS = {
 
 
 class SourceFiles(NamedTuple):
+    """The files of the chosen split, and those of the others."""
+
     files: list[File]
     siblings: dict[str, list[File]]  # The files of the splits that were not chosen.
 
@@ -44,7 +47,7 @@ def source_files(paths: PathLike | Iterable[PathLike], context: SourceContext) -
 
 
 def list_paths(paths: PathLike | Iterable[PathLike], context: SourceContext) -> list[Listing]:
-    """Lists stay in the order given, and the rest is in natural order."""
+    """List what each path stands for. The paths stay in the order given, and a folder's files are in natural order."""
     listed = [
         list_path(*place).outside(context.destination) for place in places(paths, context.storage_options)
     ]
@@ -55,13 +58,15 @@ def list_paths(paths: PathLike | Iterable[PathLike], context: SourceContext) -> 
 
 
 def chosen_files(listed: list[Listing], context: SourceContext) -> SourceFiles:
-    """For arrays, tables and tars. Whether each is of the right format is for the caller to check."""
+    """Pick the chosen split's files, for arrays, tables and tars. The caller checks that each has the right format."""
     paths = [found.store.absolute(found.path) for found in listed]
     unchosen, left_to_choose = choose_listed(paths, context.split)
     split = None if unchosen else context.split
     if all(found.kind == "file" for found in listed):
         refuse_split(left_to_choose, listed[0].path)
-    files, siblings, file_paths = list[File](), defaultdict[str, list[File]](list), list[str]()
+    files: list[File] = []
+    file_paths: list[str] = []
+    siblings: dict[str, list[File]] = defaultdict(list)
     for path, found in zip(paths, listed, strict=True):
         if path in unchosen:
             siblings[unchosen[path]] += filter(None, map(found.find, found.names))
@@ -97,7 +102,10 @@ def _refuse_marks(root: str, names: Iterable[str]) -> None:
 
 
 def _refuse_lake_above(store: Store, path: str) -> None:
-    """A table's files lie in its folder, in partitions below that, or in `data`."""
+    """Refuse a Parquet file that belongs to a Delta, Hudi or Iceberg table.
+
+    Such a table's files lie in its folder, in partitions below that, or in `data`.
+    """
     table = re.sub(r"(/data)?(/[^/]*=[^/]*)*$", "", store.absolute(path).rpartition("/")[0])
     for mark in ("_delta_log", ".hoodie", "metadata"):
         names = []

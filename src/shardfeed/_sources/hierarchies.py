@@ -21,7 +21,7 @@ from .values import flattened
 
 
 def is_hdf5(file: File) -> bool:
-    """By its name too, since its signature may follow a block of the user's."""
+    """Tell HDF5 by its signature or else by its name, since a block of the user's may come before the signature."""
     magic = format_of(file.read(0, 512))
     return magic == "hdf5" or (magic is None and file.size > 0 and extension_of(file.name) in HDF5_EXTENSIONS)
 
@@ -33,7 +33,7 @@ def are_zarr_stores(listed: Sequence[Listing]) -> bool:
 
 
 def open_hdf5(name: str, files: Sequence[File], context: SourceContext) -> Source:
-    """The files go end to end."""
+    """Open HDF5 files as one source, with their arrays end to end."""
     groups = [(file.path, _arrays_of(_Hdf5File(file))) for file in files]
     source = ArraySource(name, groups, context.select)
     source.fingerprint = fingerprint_of(files)
@@ -49,6 +49,8 @@ def open_zarr(name: str, listed: Sequence[Listing], context: SourceContext) -> S
 
 
 class _Hdf5File:
+    """One HDF5 file as a container of arrays. `_ZarrStore` has the same methods."""
+
     def __init__(self, file: File) -> None:
         self._file, self.path = file, file.path
 
@@ -61,21 +63,24 @@ class _Hdf5File:
         return h5py.File(self._file.absolute, "r")
 
     def expect_own(self, name: str, array: Any, root: Any) -> None:
-        """A change to another file would go unnoticed, and a missing one may read as zeros."""
+        """Refuse an array whose values lie in other files. Changes there go unnoticed, and a gap may read as zeros."""
         if array.is_virtual or array.external or array.file != root:
             problem = f"{name!r} in {self.path} keeps its values in other files."
             raise SourceError(problem, "Convert those, or pass h5py.File(path) to sf.convert.")
 
     def extent(self, array: Any) -> Extent | None:
-        """None if it is chunked, was never written, or is stored in a form that h5py has to convert."""
+        """Say where an array's rows lie. One that is chunked, unwritten or in a form that h5py converts gives None."""
         as_numpy_has_it = require("h5py", "hdf5", "Reading HDF5").h5t.py_create(array.dtype, logical=True)
-        offset, size = array.id.get_offset(), array.size * array.dtype.itemsize
+        offset = array.id.get_offset()
+        size = array.size * array.dtype.itemsize
         if offset is None or array.id.get_type() != as_numpy_has_it or array.id.get_storage_size() != size:
             return None
         return Extent(self._file, offset, len(array))
 
 
 class _ZarrStore:
+    """One Zarr store as a container of arrays."""
+
     def __init__(self, path: str, storage_options: StorageOptions) -> None:
         self.path, self._storage_options = path, storage_options
 
@@ -87,10 +92,10 @@ class _ZarrStore:
         return zarr.open(self.path, mode="r", storage_options=options or None)
 
     def expect_own(self, name: str, array: Any, root: Any) -> None:
-        """A store has no links."""
+        """Accept any array, since a store has no links."""
 
     def extent(self, array: Any) -> None:
-        """Its arrays are always cut into chunks."""
+        """Give None, since Zarr's arrays are always cut into chunks."""
 
 
 def _arrays_of(container: _Hdf5File | _ZarrStore) -> dict[str, Any]:
@@ -98,7 +103,7 @@ def _arrays_of(container: _Hdf5File | _ZarrStore) -> dict[str, Any]:
         root = container.open()
         if hasattr(root, "shape"):
             stem = os.path.basename(container.path.rstrip("/")).removesuffix(".zarr")
-            return {stem: _Array(container, "", root)}
+            return {stem: _ContainedArray(container, "", root)}
         # Zarr lists its arrays in no fixed order.
         arrays = dict(sorted(flattened(root).items()))
         if odd := [name for name, array in arrays.items() if array is None]:
@@ -106,11 +111,11 @@ def _arrays_of(container: _Hdf5File | _ZarrStore) -> dict[str, Any]:
         arrays = {name: array for name, array in arrays.items() if hasattr(array, "shape")}
         for name, array in arrays.items():
             container.expect_own(name, array, root)
-        return {name: _Array(container, name, array) for name, array in arrays.items()}
+        return {name: _ContainedArray(container, name, array) for name, array in arrays.items()}
 
 
-class _Array:
-    """It pickles, as an open file does not, and its failures name the file."""
+class _ContainedArray:
+    """An array in a container. It can be pickled, as an open file cannot, and its failures name the file."""
 
     def __init__(self, container: _Hdf5File | _ZarrStore, name: str, array: Any) -> None:
         self._container, self._name, self._array = container, name, array

@@ -23,15 +23,16 @@ from .values import (
     array_column,
     as_numpy,
     checked_rows,
+    from_frame_or_series,
+    is_frame_or_series,
     is_scipy_sparse,
-    is_table_part,
     list_array,
     sparse_rows,
-    table_part,
     text_column,
 )
 
 _STRINGS = str, bytes
+_EXACT_IN_FLOAT = 2**53
 _INT64, _FLOAT64 = np.dtype("int64"), np.dtype("float64")
 
 
@@ -57,6 +58,7 @@ class Kind(NamedTuple):
         return spec_for(self.dtype, (None, *self.shape[1:]), f"{name}/shape" if self.shape_varies else None)
 
     def merged(self, other: Kind) -> Kind:
+        """Give the kind that covers the values of both, or raise `BadValue` if there is none."""
         length_varies = self.length_varies or other.length_varies
         if self.dtype is None or other.dtype is None:
             return (other if self.dtype is None else self)._replace(length_varies=length_varies)
@@ -72,11 +74,15 @@ class Kind(NamedTuple):
             if len(shape) != len(self.shape) or self.sparse:
                 raise BadValue(f"its shape is {shape}, but was {self.shape} before. Reshape it to match.")
             # With an empty dimension, the count of values does not give the length.
-            length_varies, shape_varies = True, shape_varies or shape[1:] != self.shape[1:] or 0 in shape[1:]
+            length_varies = True
+            shape_varies = shape_varies or shape[1:] != self.shape[1:] or 0 in shape[1:]
         return Kind(self.dtype, self.shape, self.loose, self.sparse, length_varies, shape_varies)
 
     def unwritten(self) -> Kind:
-        """If all records will carry their shapes, the spec need not hold the first one's, and so is like others'."""
+        """Forget the first record's shape, if every record will carry its own. That is sound until one is written.
+
+        The spec is then the same whichever record came first.
+        """
         return self._replace(shape=(0,) * len(self.shape)) if self.shape_varies else self
 
     def usual(self) -> Usual:
@@ -89,18 +95,25 @@ class Kind(NamedTuple):
         return Usual.of(None if self.sparse else self.dtype, shape, self.length_varies)
 
     def is_same(self, other: Kind) -> bool:
-        """`==` alone would not do, since NumPy takes None for float64."""
+        """Compare two kinds. `==` alone would not do, since NumPy takes a dtype of None for float64."""
         return self.dtype is other.dtype and self == other
 
     def admit(self, data: Any, kind: Kind, earlier: Sequence[Any] | None) -> tuple[Any, Kind]:
-        """A value in this type, and the kind that covers it too. `earlier` is None once any is written."""
+        """Give a value of the given `kind` in this one's type, and the kind that covers both.
+
+        `earlier` holds the feature's values so far, or is None once any has been written.
+        """
         if self.is_same(kind):
             return data, self
         if self.dtype is None or kind.dtype is None or kind.dtype == self.dtype:
             return data, self.merged(kind)
         # Python's 0 and then 0.5 are one feature, as long as the 0 can still change.
         widens = self.loose and (self.dtype, kind.dtype) == (_INT64, _FLOAT64)
-        if widens and earlier is not None and all(np.all(np.abs(value) <= 2**53) for value in earlier):
+        if (
+            widens
+            and earlier is not None
+            and all(np.all(np.abs(value) <= _EXACT_IN_FLOAT) for value in earlier)
+        ):
             return data, self._replace(dtype=_FLOAT64).merged(kind)
         if kind.loose and (fitted := _exactly(data, self.dtype)) is not None:
             data, kind = fitted, kind._replace(dtype=self.dtype)
@@ -151,12 +164,12 @@ def record_value(given: Any) -> tuple[Any, Kind]:
 
 
 def batch_column(given: Any) -> tuple[Column | Values, Array | None, Kind]:
-    """A feature's values for many records, and the mask of present rows if it is a column with nulls."""
+    """Give a feature's values for many records, the mask of present rows if any is null, and their kind."""
     if _is_plain_array(given) and given.ndim:
         return given, None, Kind(given.dtype, given.shape[1:])
     present = None
-    if is_table_part(given):
-        given, present = table_part(given)
+    if is_frame_or_series(given):
+        given, present = from_frame_or_series(given)
     if is_scipy_sparse(given):
         given = sparse_rows(given)
     elif isinstance(given, RaggedArray | SparseArray):
@@ -181,14 +194,15 @@ def column_kind(column: Column, present: Array | None) -> Kind:
         return Kind(column.dtype, column.shape[1:], sparse=isinstance(column, SparseArray))
     if present is not None and column.shapes is None:  # This is how a scalar with nulls comes.
         return Kind(column.dtype, length_varies=True)
-    kind, shapes = ABSENT, row_shapes(column) if present is None else row_shapes(column)[present]
+    kind = ABSENT
+    shapes = row_shapes(column) if present is None else row_shapes(column)[present]
     for shape in np.unique(shapes, axis=0).tolist() or [(0, *np.shape(column.values[:0])[1:])]:
         kind = kind.merged(Kind(column.dtype, tuple(shape)))
     return kind
 
 
 def cast_value(data: Any, dtype: DType) -> Any:
-    """A record's value, or a column."""
+    """Cast one record's value, or a whole column."""
     try:
         if isinstance(data, str | bytes):
             return cast_column(text_column([data], type(data)), dtype)[0]
@@ -210,18 +224,19 @@ def _exactly(data: Any, dtype: DType) -> Any:
 
 
 def value_bytes(data: Any) -> int:
+    """Estimate the memory that one value takes."""
     if isinstance(data, _STRINGS):
         return len(data)
     if type(data) is np.ndarray:
         return sum(map(value_bytes, data.flat)) if data.dtype.hasobject else data.nbytes
     if isinstance(data, SparseArray):
-        return 16 * len(data.indices)
+        return 16 * len(data.indices)  # An index and a value take 8 bytes each.
     return len(data.data) if isinstance(data, BytesArray) else int(getattr(data, "nbytes", 8))
 
 
 @dataclass
 class Values:
-    """One feature's values, each from one record. They are joined only when a stretch is asked for.
+    """One feature's values, each from one record. They are joined only when a range of records is asked for.
 
     A list of strings is a `BytesArray`, or an array of objects.
     """
@@ -242,11 +257,15 @@ class Values:
 
     @classmethod
     def of(cls, items: Sequence[Any]) -> tuple[Values, Kind]:
-        """From what a list holds for each record. Arrays and strings are not copied."""
+        """Take a list with an item for each record, and learn its kind. Arrays and strings are not copied."""
         if set(map(type, items)) in ({str}, {bytes}):
             return cls(list(items), range(len(items))), Kind(type(items[0]))
-        items, data, rows = list(items), list[Any](), list[int]()
-        row, seen, usual = 0, UNSEEN, Usual()
+        items = list(items)
+        data: list[Any] = []
+        rows: list[int] = []
+        seen, usual = UNSEEN, Usual()
+        row = 0
+        # Python looks at one item, and the core then takes all that follow it and teach nothing new.
         while row < len(items):
             try:
                 value, kind = seen.admit(*record_value(items[row]), data)
@@ -261,13 +280,15 @@ class Values:
         return cls(data, rows), seen
 
     def span(self, start: int, stop: int) -> slice:
-        """Where the values of these records are."""
+        """Say where in `data` the values of these records are."""
         return slice(bisect.bisect_left(self.rows, start), bisect.bisect_left(self.rows, stop))
 
     def column(self, kind: Kind, start: int, stop: int) -> tuple[Column, Array | None]:
-        """With the mask of present rows, if any is absent."""
-        span, dtype = self.span(start, stop), bytes if kind.dtype is None else kind.dtype
-        given, mask = self.data[span], None
+        """Join the values of these records into a column, and give the mask of present rows if any is absent."""
+        dtype = bytes if kind.dtype is None else kind.dtype
+        span = self.span(start, stop)
+        given = self.data[span]
+        mask = None
         if len(given) < stop - start:
             mask = np.zeros(stop - start, bool)
             mask[np.array(self.rows[span], np.int64) - start] = True
@@ -277,7 +298,7 @@ class Values:
         flat, own_shapes = _joined([row.values for row in given] if kind.sparse else given, dtype, kind)
         if not kind.sparse and mask is None and given and (own_shapes == own_shapes[0]).all():
             return flat.reshape((len(given), *given[0].shape)), None
-        # A line for each record: a sparse row's length, or an array's shape.
+        # This is (records, rank): a sparse row's length or an array's shape, with a length of 0 where it is absent.
         shapes = np.tile(np.array([0, *kind.shape[1:]], np.int64), (stop - start, 1))
         shapes[... if mask is None else mask] = own_shapes
         if kind.sparse:
@@ -287,7 +308,7 @@ class Values:
 
 
 def _joined(arrays: list[Any], dtype: DType, kind: Kind) -> tuple[Any, Array]:
-    """Their values end to end, and a line with the shape of each."""
+    """Give the arrays' values end to end, and their shapes as an array of (arrays, rank)."""
     flat: Array | BytesArray
     if is_string(dtype):
         flat = text_column([string for array in arrays for string in array.reshape((-1,)).tolist()], dtype)

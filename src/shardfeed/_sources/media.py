@@ -22,9 +22,8 @@ from .._schema.spec import changed
 from .._schema.specs import Audio, Image, Mask, Schema, Spec
 from .._schema.specs.media import at_rate, lacks_rate
 
-Files = Mapping[
-    str, Mapping[int, bytes]
-]  # For each feature, the first file of each row of a sample that has one.
+# For each feature, this has the first file of each row of a sample that has one.
+Files = Mapping[str, Mapping[int, bytes]]
 
 _MASK_NAME = re.compile(
     r"(?<![a-z])(mask|seg|segment|segmentation|segmap|label|labelmap|annotation|trimap|panoptic)s?(?![a-z])",
@@ -59,16 +58,19 @@ def holds_ids(name: str, files: Collection[bytes], fewest: int = 1) -> bool:
     if is_named_as_mask(name):
         return bool(files) and all(format_of(data) != "JPEG" for data in files)
     modes = _modes_of_ids(files)
-    with contextlib.suppress(BadImage):
-        values = (np.unique(decode_image(data, mode=IDS)) for data in files)
-        return "P" in modes or (
-            bool(modes) and fewest <= len(np.unique(np.concatenate(list(values)))) <= _MOST_IDS
-        )
-    return False
+    if "P" in modes:  # It has a palette.
+        return True
+    if not modes:
+        return False
+    try:
+        values = [np.unique(decode_image(data, mode=IDS)) for data in files]
+    except BadImage:
+        return False
+    return fewest <= len(np.unique(np.concatenate(values))) <= _MOST_IDS
 
 
 def _modes_of_ids(files: Collection[bytes]) -> set[str]:
-    """Pillow's modes, or none unless each file could be a mask."""
+    """Give Pillow's modes of these files, or an empty set unless each of them could be a mask."""
     try:
         for data in files:
             stored.expect_mask(data)
@@ -88,7 +90,7 @@ def _same_sizes(one: Mapping[int, bytes], other: Mapping[int, bytes]) -> bool:
 
 
 class FileChecks:
-    """Refuses a file that reading would, while it can still be mended. It pickles.
+    """Checks that refuse a picture or a sound that reading would refuse, while it can still be mended.
 
     A picture is judged by its header, for values that its spec would lose. A sound is decoded.
     """
@@ -108,21 +110,24 @@ class FileChecks:
         """The sounds whose rate is yet to be learnt."""
         return {name for name, item in self._items.items() if lacks_rate(item)} - self._rates.keys()
 
-    def learn(self, sample: Files, unnamed: Collection[str] = ()) -> None:
-        """Takes each sound's rate from its first file. Pictures that are `unnamed` may turn out masks, or deep."""
+    def learn(self, sample: Files, without_mode: Collection[str] = ()) -> None:
+        """Take each sound's rate from its first file.
+
+        Pictures `without_mode` may turn out to be masks, or to be deep.
+        """
         pictures = {
             name: sample[name]
             for name in self._items
             if isinstance(self._items[name], Image) and sample.get(name)
         }
-        for name in set(find_masks(pictures) if unnamed else ()).intersection(unnamed):
+        for name in set(find_masks(pictures) if without_mode else ()).intersection(without_mode):
             self._items[name] = Mask()
         for name, files in sample.items():
             item, first = self._items.get(name), next(iter(files.values()), None)
             with contextlib.suppress(BadImage, BadSound):  # `check` says where.
                 if first is not None and isinstance(item, Audio) and item.rate is None:
                     self._rates.setdefault(name, rate_of(first))
-                elif first is not None and name in unnamed and isinstance(item, Image):
+                elif first is not None and name in without_mode and isinstance(item, Image):
                     self._learn_depth(name, item, first)
 
     def _learn_depth(self, name: str, spec: Image, first: bytes) -> None:
@@ -130,7 +135,7 @@ class FileChecks:
             self._items[name], self._depths[name] = replace(spec, mode="stored"), depth
 
     def settled(self, schema: Schema) -> Schema:
-        """With what the files have shown."""
+        """Give the schema with the rates, modes and masks that the files have shown."""
         return schema | {name: self._settled(name, schema[name]) for name in self._items if name in schema}
 
     def _settled(self, name: str, spec: Spec) -> Spec:
@@ -139,7 +144,7 @@ class FileChecks:
         return changed(spec, lambda one: self._items[name] if isinstance(one, Image) else one)
 
     def check(self, name: str, files: BytesArray | Collection[bytes]) -> None:
-        """Raises `RowError`, which counts among these files."""
+        """Check one feature's files. The row of the `RowError` counts among these files."""
         item, rate = self._items[name], self._rates.get(name)
         for row, data in enumerate(files):
             try:

@@ -14,8 +14,12 @@ from .base import Source, SourceContext, SourceRows, fingerprint_of, job_spans
 from .images.folders import find_in_folders
 from .images.options import ImageOptions
 
+_RECORD_OVERHEAD = 100  # About so many bytes go to a record's keys, label and path.
+
 
 class SoundSource(Source):
+    """Sound files as the features `audio`, `label` and `path`, and any that a table beside them adds."""
+
     naming_feature = "path"
 
     def __init__(self, listed: Listing, context: SourceContext) -> None:
@@ -30,13 +34,15 @@ class SoundSource(Source):
         label = {} if found.labels is None else {"label": spec_for("int64")}
         self.schema = {"audio": Audio(), **label, "path": spec_for(str)}
         self.class_names = {} if found.classes is None else {"label": found.classes}
-        self._columns, table = found.columns, ""
+        self._columns = found.columns
+        table_digest = ""
         if found.columns is not None:
-            self.schema, table = self.schema | found.columns.schema, found.columns.digest
-        self.fingerprint = fingerprint_of([], found.files.digest, found.classes, table)
+            self.schema |= found.columns.schema
+            table_digest = found.columns.digest
+        self.fingerprint = fingerprint_of([], found.files.digest, found.classes, table_digest)
 
     def record_bytes(self) -> float:
-        return float(self._sizes.mean()) + 100
+        return float(self._sizes.mean()) + _RECORD_OVERHEAD
 
     def jobs(self, start: int, stop: int) -> Iterator[Callable[[], SourceRows]]:
         spans = job_spans(start, stop, int(self.record_bytes()), lambda a, b: int(self._sizes[a:b].sum()))

@@ -14,7 +14,7 @@ from .._base.units import MiB, format_bytes
 from .._schema.dtypes import as_dtype
 from .._schema.specs import sparse_spec
 from .._storage.files import File
-from .base import ArrayPart, SourceRows, reading
+from .base import ArraySegment, SourceRows, reading
 from .npy import NpyArray
 from .values import array_column
 
@@ -22,11 +22,12 @@ from .values import array_column
 _MOST_LOADED_BYTES = 200 * MiB
 
 
-class CsrRows(ArrayPart):
-    """The three arrays may be on disk."""
+class CsrRows(ArraySegment):
+    """A matrix in the CSR layout, from its arrays `indptr`, `indices` and `data`. They may be on disk."""
 
     def __init__(self, name: str, arrays: tuple[Any, Any, Any], shape: tuple[int, int], where: str) -> None:
-        self._name, self._arrays, (self.rows, self._size), self.where = name, arrays, shape, where
+        self._name, self._arrays, self.where = name, arrays, where
+        self.rows, self._size = shape
         indptr, indices, data = arrays
         if indptr.shape != (self.rows + 1,) or indices.shape != data.shape or len(data.shape) != 1:
             raise self._inconsistent()
@@ -34,7 +35,8 @@ class CsrRows(ArrayPart):
         self._value_bytes = 8 + int(data.dtype.itemsize)
         self.row_bytes = 8 + self._value_bytes * int(data.shape[0]) // max(self.rows, 1)
         self.seekable = self.thread_safe = all(getattr(array, "seekable", True) for array in arrays)
-        self._held = 0, np.zeros(0, np.int64)  # Of a compressed `indptr`, which is never read backwards.
+        # A compressed `indptr` is never read backwards, so this keeps a row, and the offsets from that row on.
+        self._held = 0, np.zeros(0, np.int64)
 
     @classmethod
     def from_matrix(cls, name: str, matrix: Any, where: str) -> CsrRows:
@@ -49,7 +51,8 @@ class CsrRows(ArrayPart):
         return SourceError(problem, "Save it again.")
 
     def _offsets(self, start: int, stop: int) -> Array:
-        indptr, (first, held) = self._arrays[0], self._held
+        indptr = self._arrays[0]
+        first, held = self._held
         if self.seekable:
             return np.asarray(indptr[start : stop + 1], np.int64)
         held = held[start - first :] if start >= first else held[:0]

@@ -23,10 +23,13 @@ from .base import reading
 from .builder import too_large
 from .images.names import named_as_image, named_as_sound
 
+_BLOCK_BYTES = 512  # A tar is made of blocks of this size, and ends with some that are all zeros.
 _METADATA = re.compile(r"__[^/]*__(/|$)")
 
 
 class TarMember(NamedTuple):
+    """One file in a tar, and where it lies."""
+
     key: str
     extension: str
     offset: int  # Of its header.
@@ -35,14 +38,19 @@ class TarMember(NamedTuple):
 
 
 class TarSample(NamedTuple):
+    """The members that make one record. WebDataset calls it a sample."""
+
     key: str
     offset: int
     size: int
     members: dict[str, bytes]  # By their extensions. Those that are not wanted are left empty.
 
 
-class Keys:
-    """Finds a record that has come in two halves. It holds only hashes, 20 bytes for each run of neighbours."""
+class KeyRuns:
+    """Every run of neighbouring members with one key, kept in order to find a record that has come in two halves.
+
+    It holds only hashes, which take 20 bytes for each run.
+    """
 
     def __init__(self) -> None:
         self.paths, self.names = array("q"), array("q")  # Each key with its folder, and without.
@@ -54,26 +62,32 @@ class Keys:
         self.names.append(hash(key.rpartition("/")[2]))
         self.forms.append(self.extensions.setdefault(frozenset(extensions), len(self.extensions)))
 
-    def extend(self, other: Keys) -> None:
+    def extend(self, other: KeyRuns) -> None:
         numbers = [self.extensions.setdefault(form, len(self.extensions)) for form in other.extensions]
         self.paths += other.paths
         self.names += other.names
         self.forms.extend(numbers[form] for form in other.forms)
 
     def halves(self) -> tuple[str, str] | None:
-        """An extension from each of two runs with one key. If they share one, they are two records of that name."""
+        """Find two runs that have one key and no extension in common, and give an extension from each.
+
+        Runs that share an extension are not halves, but two records of one name.
+        """
         return next(((min(one), min(other)) for one, other in self._disjoint(self.paths)), None)
 
     def halves_by_name(self) -> tuple[str, str] | None:
-        """As for `images/7.jpg` and `labels/7.txt`. Two pictures of one name are not halves."""
+        """Find halves in different folders, such as `images/7.jpg` and `labels/7.txt`. Two pictures are not halves."""
         for one, other in self._disjoint(self.names):
             if _has_media(one) != _has_media(other):
                 return min(one), min(other)
         return None
 
     def _disjoint(self, hashes: array[int]) -> Iterator[tuple[frozenset[str], frozenset[str]]]:
-        extensions, order = list(self.extensions), np.argsort(hashes, kind="stable")
-        forms, again = np.array(self.forms)[order], np.flatnonzero(np.diff(np.array(hashes)[order]) == 0)
+        """Give the extensions of each two runs that have one hash and share no extension."""
+        extensions = list(self.extensions)
+        order = np.argsort(hashes, kind="stable")
+        forms = np.array(self.forms)[order]
+        again = np.flatnonzero(np.diff(np.array(hashes)[order]) == 0)
         for one, other in sorted(set(zip(forms[again].tolist(), forms[again + 1].tolist(), strict=True))):
             if extensions[one].isdisjoint(extensions[other]):
                 yield extensions[one], extensions[other]
@@ -84,8 +98,8 @@ def _has_media(extensions: Iterable[str]) -> bool:
 
 
 def is_plain(file: File) -> bool:
-    """Whether it can be entered anywhere, which a compressed tar cannot."""
-    return format_of(file.read(0, 512)) == "tar"
+    """Say whether a tar is uncompressed, and so can be entered anywhere."""
+    return format_of(file.read(0, _BLOCK_BYTES)) == "tar"
 
 
 def neighbours(file: File, offset: int, wanted: Callable[[str], bool]) -> Iterator[TarSample]:
@@ -107,7 +121,7 @@ def scattered(file: File) -> list[list[TarMember]]:
 def read_samples(
     file: File, records: list[list[TarMember]], wanted: Callable[[str], bool]
 ) -> Iterator[TarSample]:
-    """For what `scattered` gave."""
+    """Read the records that `scattered` found."""
     with reading(file.path), file.open() as stream:
         yield from (_sample(file, stream, members, wanted) for members in records)
 
@@ -143,14 +157,16 @@ def _members(archive: Any, file: File) -> Iterator[TarMember]:
     # tarfile takes a damaged header, or a cut between members, for the end.
     archive.fileobj.seek(archive.offset)
     rest = iter(functools.partial(archive.fileobj.read, 2**16), b"")
-    if archive.fileobj.read(512) != bytes(512) or any(map(any, rest)):
+    if archive.fileobj.read(_BLOCK_BYTES) != bytes(_BLOCK_BYTES) or any(map(any, rest)):
         raise ValueError(f"it is cut short or damaged at byte {archive.offset:,}")
 
 
 def _sample(
     file: File, stream: IO[bytes], members: Iterable[TarMember], wanted: Callable[[str], bool]
 ) -> TarSample:
-    key, start, size, contents = "", 0, 0, dict[str, bytes]()
+    key = ""
+    start = size = 0
+    contents: dict[str, bytes] = {}
     for member in members:
         if not contents:
             key, start = member.key, member.offset

@@ -26,18 +26,23 @@ from .builder import Builder
 from .declared import Declared
 from .images.names import named_as_image, named_as_sound
 from .kinds import ABSENT, Kind, record_value
-from .tar_members import Keys, TarMember, is_plain, neighbours, read_samples, scattered
+from .tar_members import KeyRuns, TarMember, is_plain, neighbours, read_samples, scattered
 
+# WebDataset's conventions say what a member holds, by its extension.
 _NUMBERS = ("cls", "cls2", "class", "index", "inx", "id")
 _TEXTS = ("txt", "text", "transcript", "json", "jsn")
-_MARK_ROWS = 256
+_ROWS_BETWEEN_ENTRIES = 256
 _MOST_EXTENSIONS = 1000
+# These are rough sizes, in bytes: of a record's objects in memory, and of a feature's key and lengths once stored.
+_RECORD_OVERHEAD, _FEATURE_OVERHEAD = 256, 32
 
-Sample = tuple[str, dict[str, bytes]]
+KeyedMembers = tuple[str, dict[str, bytes]]
 
 
 @dataclass
 class _TarSurvey:
+    """What a first pass has learnt of one tar."""
+
     rows: int = 0
     size: int = 0
     counts: Counter[str] = field(default_factory=Counter)  # Of each extension.
@@ -45,19 +50,21 @@ class _TarSurvey:
     first_keys: dict[frozenset[str], str] = field(default_factory=dict)
     arrays: dict[str, Kind] = field(default_factory=dict)  # Of the .npy members.
     named: set[str] = field(default_factory=set)  # Extensions such as `cls` whose first member is no number.
-    # Where every `_MARK_ROWS`th record starts, unless the tar is compressed.
-    marks: list[int] = field(default_factory=list)
+    # Where every `_ROWS_BETWEEN_ENTRIES`th record starts, unless the tar is compressed.
+    entry_points: list[int] = field(default_factory=list)
     records: list[list[TarMember]] | None = None  # Only where a record's members are not neighbours.
 
 
 class TarSource(Source):
+    """Tars as a source, with the feature `__key__` and one for each extension. It keeps its place between jobs."""
+
     naming_feature = "__key__"
 
     def __init__(self, name: str, files: Sequence[File], context: SourceContext) -> None:
         self.name, self._files, self._surveys = name, files, list[_TarSurvey]()
         with Progress("Surveying", sum(file.size for file in files), "bytes", context.progress) as bar:
             jobs = (functools.partial(_survey, file) for file in files)
-            keys = Keys()
+            keys = KeyRuns()
             for file, (survey, its_keys) in zip(files, run_in_order(jobs, context.threads), strict=True):
                 self._surveys.append(survey)
                 keys.extend(its_keys)
@@ -84,10 +91,10 @@ class TarSource(Source):
         self._declared = Declared(
             features={ext: _as_bytes(spec) for ext, spec in wanted.items()}
         ).for_writing()
-        self._place: tuple[int, Iterator[Sample]] | None = None
+        self._paused: tuple[int, Iterator[KeyedMembers]] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_place": None}
+        return {**vars(self), "_paused": None}
 
     def _spec(self, extension: str, always: bool) -> Spec:
         last = extension.rpartition(".")[2]
@@ -96,7 +103,11 @@ class TarSource(Source):
             return media if always else VarLen(media)
         kinds = [survey.arrays[extension] for survey in self._surveys if extension in survey.arrays]
         is_text = last in _TEXTS or extension in self._named
-        plain = Kind(str if is_text else np.dtype("int64") if last in _NUMBERS else bytes)
+        plain = Kind(bytes)
+        if is_text:
+            plain = Kind(str)
+        elif last in _NUMBERS:
+            plain = Kind(np.dtype("int64"))
         with reading(f"the .{extension} arrays in {self.name}"):
             kind = functools.reduce(Kind.merged, kinds or [plain], Kind() if always else ABSENT)
         return kind.unwritten().spec(extension)
@@ -105,31 +116,34 @@ class TarSource(Source):
         return sum(survey.size for survey in self._surveys) / self.rows
 
     def jobs(self, start: int, stop: int) -> Iterator[Callable[[], SourceRows]]:
-        place, self._place = self._place, None
-        samples = place[1] if place is not None and place[0] == start else self._samples_from(start)
-        held, size = list[Sample](), 0
+        paused, self._paused = self._paused, None
+        samples = paused[1] if paused is not None and paused[0] == start else self._samples_from(start)
+        held: list[KeyedMembers] = []
+        size = 0
         for sample in itertools.islice(samples, stop - start):
             held.append(sample)
-            if (size := size + 256 + sum(map(len, sample[1].values()))) >= JOB_BYTES:
+            size += _RECORD_OVERHEAD + sum(map(len, sample[1].values()))
+            if size >= JOB_BYTES:
                 yield functools.partial(self._rows, held)
                 held, size = [], 0
-        self._place = stop, samples
+        self._paused = stop, samples
         if held:
             yield functools.partial(self._rows, held)
 
-    def _samples_from(self, row: int) -> Iterator[Sample]:
+    def _samples_from(self, row: int) -> Iterator[KeyedMembers]:
         for number in range(row_of(self._first_rows, row), len(self._files)):
             file, survey = self._files[number], self._surveys[number]
-            skip, wanted = max(row - int(self._first_rows[number]), 0), self._declared.features.__contains__
+            skip = max(row - int(self._first_rows[number]), 0)
+            wanted = self._declared.features.__contains__
             if survey.records is not None:
                 samples = read_samples(file, survey.records[skip:], wanted)
             else:
-                mark = skip // _MARK_ROWS if survey.marks else 0
-                samples = neighbours(file, survey.marks[mark] if mark else 0, wanted)
-                samples = itertools.islice(samples, skip - mark * _MARK_ROWS, None)
+                entry = skip // _ROWS_BETWEEN_ENTRIES if survey.entry_points else 0
+                samples = neighbours(file, survey.entry_points[entry] if entry else 0, wanted)
+                samples = itertools.islice(samples, skip - entry * _ROWS_BETWEEN_ENTRIES, None)
             yield from ((key, members) for key, _, _, members in samples)
 
-    def _rows(self, samples: list[Sample]) -> SourceRows:
+    def _rows(self, samples: list[KeyedMembers]) -> SourceRows:
         builder = Builder(self._declared)
         for key, members in samples:
             wanted = members.keys() & self._declared.features.keys()
@@ -165,7 +179,8 @@ def _is_array(extension: str) -> bool:
     return extension.rpartition(".")[2] == "npy"
 
 
-def _survey(file: File) -> tuple[_TarSurvey, Keys]:
+def _survey(file: File) -> tuple[_TarSurvey, KeyRuns]:
+    """Go through a tar once, or twice if its records' members turn out to be scattered."""
     survey, keys = _surveyed(file, None)
     if (halves := keys.halves()) is None:
         return survey, keys
@@ -175,18 +190,20 @@ def _survey(file: File) -> tuple[_TarSurvey, Keys]:
     return _surveyed(file, scattered(file))
 
 
-def _surveyed(file: File, records: list[list[TarMember]] | None) -> tuple[_TarSurvey, Keys]:
-    survey, keys, has_marks = _TarSurvey(records=records), Keys(), records is None and is_plain(file)
+def _surveyed(file: File, records: list[list[TarMember]] | None) -> tuple[_TarSurvey, KeyRuns]:
+    survey = _TarSurvey(records=records)
+    keys = KeyRuns()
+    can_be_entered = records is None and is_plain(file)
 
     def wanted(extension: str) -> bool:
         return _is_array(extension) or (extension not in survey.counts and _is_number(extension))
 
     samples = neighbours(file, 0, wanted) if records is None else read_samples(file, records, wanted)
     for key, offset, stored, members in samples:
-        if has_marks and survey.rows % _MARK_ROWS == 0:
-            survey.marks.append(offset)
+        if can_be_entered and survey.rows % _ROWS_BETWEEN_ENTRIES == 0:
+            survey.entry_points.append(offset)
         survey.rows += 1
-        survey.size += stored + len(key) + 32 * (len(members) + 1)
+        survey.size += stored + len(key) + _FEATURE_OVERHEAD * (len(members) + 1)
         keys.add(key, members)
         survey.first_keys.setdefault(frozenset(members), key)
         for extension in filter(wanted, members):
@@ -208,8 +225,10 @@ def _is_number(extension: str) -> bool:
 
 
 def _refuse_side_file(survey: _TarSurvey, where: str) -> None:
-    """`labels.csv` among pictures would be a record of its own, and leave a gap in every other feature."""
-    for extensions, key in survey.first_keys.items() if max(survey.counts.values(), default=0) > 1 else ():
+    """Refuse a file such as `labels.csv` among pictures. It would be a record, and leave a gap in every feature."""
+    if max(survey.counts.values(), default=0) <= 1:
+        return
+    for extensions, key in survey.first_keys.items():
         if all(survey.counts[one] == 1 and is_note(f".{one}") for one in extensions):
             raise SourceError(
                 f"'{key}.{min(extensions)}' in {where} is like no other member, so it is part of no record.",
@@ -218,7 +237,10 @@ def _refuse_side_file(survey: _TarSurvey, where: str) -> None:
 
 
 def _refuse_dotted_names(counts: Counter[str], rows: int, where: str) -> None:
-    """`hen.7.jpg` would be the feature `7.jpg` of a record `hen`. Real features recur, beside a plain one."""
+    """Refuse names such as `hen.7.jpg`, which would be the feature `7.jpg` of a record `hen`.
+
+    Real features with dots recur, and stand beside one without.
+    """
     odd = [
         ext for ext, count in counts.items() if "." in ext and (count == 1 or ext.partition(".")[0].isdigit())
     ]

@@ -12,7 +12,10 @@ from .._schema.dtypes import DType, is_string
 
 
 class Usual(NamedTuple):
-    """It may leave out values that are fine, which are then only slower. It must cover none that is not."""
+    """The values of one feature that the core may keep without asking Python.
+
+    It may leave out values that are fine, which are then only slower. It must cover none that is not fine.
+    """
 
     may_be_absent: bool = False  # Or None, or an empty list.
     dtype: DType | None = None  # None if no value is usual.
@@ -30,7 +33,7 @@ class Usual(NamedTuple):
         return cls(may_be_absent, dtype, shape, False, *_exact_integers(dtype))
 
     def as_label(self, classes: Mapping[str, int]) -> Usual:
-        """A class's name becomes an int64, and -1 stands for no class."""
+        """Narrow these values to those of a label. A class's name becomes an int64, and -1 stands for no class."""
         is_integer = isinstance(self.dtype, np.dtype) and self.dtype.kind in "iu"
         if not is_integer or not (self.is_cast or self.dtype == np.int64):
             return Usual(self.may_be_absent)
@@ -40,6 +43,7 @@ class Usual(NamedTuple):
 
 @functools.lru_cache(64)
 def _exact_integers(dtype: Any) -> tuple[int, int]:
+    """Give the lowest and highest integers that a type holds exactly. For other types, the range is empty."""
     if is_string(dtype) or dtype.kind not in "iuf":
         return 0, -1
     if dtype.kind == "f":

@@ -1,4 +1,4 @@
-"""Python's and NumPy's values as columns: the part that array sources and `Writer` share."""
+"""Python's and NumPy's values as columns, for both array sources and the `Writer`."""
 
 from __future__ import annotations
 
@@ -24,15 +24,18 @@ def is_scipy_sparse(value: Any) -> bool:
     return "scipy.sparse" in sys.modules and bool(sys.modules["scipy.sparse"].issparse(value))
 
 
-def is_table_part(value: Any) -> bool:
-    """A column or frame of pandas, Arrow or Polars. NumPy would turn its nulls, and so its integers, into floats."""
+def is_frame_or_series(value: Any) -> bool:
+    """Say whether a value is a column or a frame of pandas, Arrow or Polars.
+
+    Those need care, since NumPy would turn their nulls, and so their integers, into floats.
+    """
     return hasattr(value, "isna") or hasattr(value, "null_count")
 
 
-def table_part(value: Any) -> tuple[Any, Array | None]:
-    """As NumPy or Python values, and with the mask of present rows if it is a column of numbers with nulls."""
+def from_frame_or_series(value: Any) -> tuple[Any, Array | None]:
+    """Give its values as NumPy's or Python's, and the mask of present rows if they are numbers with nulls."""
     if hasattr(value, "columns"):
-        columns = [table_part(value[name])[0] for name in value.columns]
+        columns = [from_frame_or_series(value[name])[0] for name in value.columns]
         dtypes = {column.dtype if isinstance(column, np.ndarray) else None for column in columns}
         if len(dtypes) != 1 or None in dtypes:
             raise BadValue(
@@ -57,7 +60,7 @@ def table_part(value: Any) -> tuple[Any, Array | None]:
 
 
 def checked_rows(column: RaggedArray | SparseArray) -> Any:
-    """One that a user put together: in native byte order, and with offsets that fit."""
+    """Check a column that a user put together, and give it in native byte order."""
     if isinstance(column.values, RaggedArray):
         raise BadValue("it is ragged at two levels. Pad one, or store its lengths as another feature.")
     values = column.values if isinstance(column.values, BytesArray) else array_column(column.values)
@@ -73,12 +76,12 @@ def checked_rows(column: RaggedArray | SparseArray) -> Any:
 
 
 def is_group(value: Any) -> bool:
-    """A mapping, or what acts as one, such as a zarr group. A pandas Series has keys too, but is an array."""
+    """Say whether a value acts as a mapping, as a zarr group does. A pandas Series has keys too, but is an array."""
     return isinstance(value, Mapping) or (hasattr(value, "keys") and not hasattr(value, "shape"))
 
 
 def flattened(mapping: Any, whole: Collection[str] = (), prefix: str = "") -> dict[str, Any]:
-    """Nested mappings become names with slashes, as is the custom in TFRecords, but for those kept `whole`."""
+    """Turn nested mappings into names with slashes, as is the custom in TFRecords, but for those kept `whole`."""
     flat: dict[str, Any] = {}
     for key in mapping.keys():  # noqa: SIM118 (zarr groups differ in what iterating gives)
         if not isinstance(key, str):
@@ -106,14 +109,16 @@ def as_numpy(value: Any) -> Any:
     torch = sys.modules.get("torch")
     if torch is None or not isinstance(value, torch.Tensor):
         return value
-    tensor, name = value.detach().cpu(), str(value.dtype).removeprefix("torch.")
+    tensor = value.detach().cpu()
+    name = str(value.dtype).removeprefix("torch.")
     if not name.startswith(("bfloat", "float8_")):
         return tensor.numpy(force=True)
-    return tensor.view(torch.int16 if tensor.element_size() == 2 else torch.int8).numpy().view(as_dtype(name))
+    bits = tensor.view(torch.int16 if tensor.element_size() == 2 else torch.int8)
+    return bits.numpy().view(as_dtype(name))
 
 
 def as_record(item: Any) -> Any:
-    """Datasets of other libraries give tuples. A pair is `x` and `y`, and longer ones go on `y1`, `y2`."""
+    """Name the items of a tuple, as other libraries' datasets give them: `x`, `y`, and then `y1`, `y2` and so on."""
     if not isinstance(item, tuple):
         return item
     if type(item) is tuple and len(item) == 2:
@@ -151,13 +156,14 @@ def text_column(strings: list[Any], dtype: type) -> BytesArray:
 
 
 def _fixed_width_strings(array: Array) -> BytesArray:
+    """Strip the padding from NumPy's strings. Bytes and ASCII are copied at once, without an object for each."""
     flat = np.ascontiguousarray(array.ravel(), array.dtype.newbyteorder("="))
     dtype = str if array.dtype.kind == "U" else bytes
     units = flat.view(np.uint32 if dtype is str else np.uint8)
     if not units.size or (dtype is str and units.max() >= 128):
         return text_column(flat.tolist(), dtype).reshape(array.shape)
     lengths = np.char.str_len(flat)
-    grid = units.reshape(len(flat), -1)
+    grid = units.reshape(len(flat), -1)  # (strings, width)
     data = grid[np.arange(grid.shape[1]) < lengths[:, None]].astype(np.uint8, copy=False)
     return BytesArray(data, offsets_of(lengths), dtype, array.shape)
 
@@ -167,7 +173,8 @@ def list_array(values: list[Any] | tuple[Any, ...]) -> tuple[Any, bool]:
     try:
         kinds = set(map(type, values))
         if any(hasattr(kind, "detach") for kind in kinds):
-            kinds = set(map(type, values := [as_numpy(value) for value in values]))
+            values = [as_numpy(value) for value in values]
+            kinds = set(map(type, values))
         if any(issubclass(kind, np.ndarray) for kind in kinds):
             arrays = [np.ma.asarray(item) for item in values]
             if len({array.dtype.kind if array.dtype.kind in "SU" else array.dtype for array in arrays}) > 1:

@@ -22,7 +22,7 @@ _LABEL_EXTENSIONS = ("csv", "tsv", "txt", "json", "jsonl", "xml")
 _BOX_COLUMN = re.compile(
     r"(.*[/_ ])?([xy][_ ]?(min|max)|bbox(es)?|box(es)?|[xy]_center)([/_ ].*)?", re.IGNORECASE
 )
-# The start of a file of YOLO's, Pascal VOC's or LabelMe's.
+# This matches the start of a file of YOLO's, Pascal VOC's or LabelMe's.
 _SHAPES = re.compile(r'\A\s*\d+( +[-+.\de]+){4}|<annotation|"shapes"')
 _DOCUMENTS = ("aae", "htm", "html", "md", "md5", "pdf", "sha256", "xmp")
 _FILES_JUDGED = 20
@@ -46,7 +46,10 @@ def refuse_boxes(columns: Iterable[str], where: str) -> None:
 
 
 def first_lines(file: File) -> list[str]:
-    """Enough to tell what a file is for, without Excel's `sep=;`. Its reader reports what is wrong with it."""
+    """Give enough lines to tell what a file is for, without Excel's `sep=;`.
+
+    An unreadable file gives none, since its own reader will report what is wrong with it.
+    """
     try:
         start = TextFile(file).glimpse(16 * KiB).decode(errors="ignore")
     except SourceError:
@@ -68,20 +71,20 @@ def _stem(path: str) -> str:
     return os.path.splitext(name)[0] if named_as_image(name) or named_as_sound(name) else name
 
 
-def _plain(path: str) -> str:
-    """Windows has backslashes, and macOS spells accents apart."""
+def _normalised(path: str) -> str:
+    """Spell a path one way. Windows has backslashes, and macOS spells accents apart."""
     return normalize("NFC", path.strip().replace("\\", "/")).removeprefix("./")
 
 
 class MediaNames:
-    """Finds the file that a description means by a path, the end of one, or an id without its extension."""
+    """The names of pictures or sounds, to be found by a path, the end of one, or an id without its extension."""
 
     def __init__(self, names: list[str]) -> None:
         self.names = names
 
     @functools.cached_property
     def _by_path(self) -> dict[str, str]:
-        return {_plain(name): name for name in self.names}
+        return {_normalised(name): name for name in self.names}
 
     @functools.cached_property
     def _by_stem(self) -> dict[str, list[str]]:
@@ -91,9 +94,9 @@ class MediaNames:
         return by_stem
 
     def candidates(self, cell: str, folder: str = "") -> list[str]:
-        """`folder` is the description's own, with its slash."""
-        cell = _plain(cell)
-        if exact := self._by_path.get(_plain(folder) + cell):
+        """Give the files that a cell could mean. `folder` is that of its description, with a slash at the end."""
+        cell = _normalised(cell)
+        if exact := self._by_path.get(_normalised(folder) + cell):
             return [exact]
         tail = "/" + cell.removeprefix("../")
         return [
@@ -105,12 +108,12 @@ class MediaNames:
         ]
 
     def find(self, cell: str, folder: str, where: str) -> str:
-        """A file that is not there keeps the path that it should have had."""
+        """Give the one file that a cell means. A file that is not there keeps the path that it should have had."""
         found = self.candidates(cell, folder)
         if len(found) > 1:
             problem = f"{cell!r} in {where} could mean any of {listing(found, 3)}."
             raise SourceError(problem, "Write each path from the folder that holds that file.")
-        return found[0] if found else folder + _plain(cell)
+        return found[0] if found else folder + _normalised(cell)
 
     def is_named_in(self, line: str) -> bool:
         return any(
@@ -119,7 +122,7 @@ class MediaNames:
 
 
 def side_files(others: list[str], media: list[str]) -> list[str]:
-    """Those that are named like a picture or sound, but for the extension. They may lie in another folder."""
+    """Give the files that are named like a picture or a sound but for the extension, in whichever folder."""
     by_stem = defaultdict(list)
     for name in others:
         if extension_of(name) not in _DOCUMENTS:
@@ -129,7 +132,7 @@ def side_files(others: list[str], media: list[str]) -> list[str]:
 
 
 def tables_among(found: Listing, others: list[str], media: MediaNames, only_metadata: bool) -> list[str]:
-    """Tables with a row for each file. Beside `metadata.csv` or its kin, no others count."""
+    """Give the tables that have a row for each file. Beside `metadata.csv` or the like, no others count."""
     tables = [name for name in others if extension_of(name) in _TABLE_EXTENSIONS]
     if only_metadata or any(map(is_metadata, tables)):
         tables = list(filter(is_metadata, tables))
@@ -138,6 +141,7 @@ def tables_among(found: Listing, others: list[str], media: MediaNames, only_meta
 
 
 def _describes(found: Listing, name: str, media: MediaNames) -> bool:
+    """Say whether a table names a picture or a sound in at least half of its first lines. For metadata, one will do."""
     if extension_of(name) == "parquet":
         return is_metadata(name)
     lines = first_lines(found.file(name))
@@ -150,7 +154,7 @@ def _describes(found: Listing, name: str, media: MediaNames) -> bool:
 
 
 def refuse_other_labels(found: Listing, others: list[str], media: MediaNames, medium: str) -> None:
-    """Stops at a file that seems to hold labels or transcripts, in a form that is not read."""
+    """Stop at a file that seems to hold labels or transcripts, in a form that is not read."""
     for name in [name for name in others if extension_of(name) in _LABEL_EXTENSIONS][:_FILES_JUDGED]:
         if "submission" not in name.lower() and _may_hold_labels(name, first_lines(found.file(name)), media):
             problem = (
@@ -172,7 +176,7 @@ def _may_hold_labels(name: str, lines: list[str], media: MediaNames) -> bool:
 
 
 def refuse_annotations(found: Listing, others: list[str], media: list[str], medium: str) -> None:
-    """Stops at files that say something of each picture or sound, and at tables of boxes."""
+    """Stop at files that say something of each picture or sound, and at tables of boxes."""
     beside = side_files(others, media)
     judged = [name for name in beside[:_FILES_JUDGED] if found.find(name) is not None]
     has_shapes = any(_SHAPES.search("\n".join(first_lines(found.file(name)))) for name in judged)
@@ -181,6 +185,8 @@ def refuse_annotations(found: Listing, others: list[str], media: list[str], medi
             f"{found.path} holds {counted(len(beside), 'file')} of annotations that shardfeed does not read"
         )
         raise SourceError(f"{problem}: {listing(beside, 3)}.", leave_out(medium))
+    if medium != "image":
+        return
     for name in [name for name in others if extension_of(name) in ("csv", "tsv")][:_FILES_JUDGED]:
-        for heading in first_lines(found.file(name))[:1] if medium == "image" else ():
+        for heading in first_lines(found.file(name))[:1]:
             refuse_boxes(cells_of(heading), found.root + name)

@@ -31,7 +31,7 @@ _MALFORMED = (AttributeError, IndexError, KeyError, OverflowError, TypeError, Va
 
 
 def is_coco(file: File) -> bool:
-    """From its two ends, since the lists between them can be long."""
+    """Tell COCO's JSON from the two ends of a file, since the lists between them can be long."""
     if not file.name.lower().endswith(".json"):
         return False
     reach = min(file.size, MiB)
@@ -41,6 +41,8 @@ def is_coco(file: File) -> bool:
 
 
 class _CocoPicture(NamedTuple):
+    """One entry of `images`, with the annotations that point to it."""
+
     id: int | str
     about: dict[str, Any]
     objects: list[dict[str, Any]]
@@ -73,17 +75,19 @@ class Coco:
         self.class_names: Mapping[str, tuple[str, ...]] = {"labels": tuple(names)}
 
     def keep(self, rows: Sequence[int]) -> None:
-        """Leaves out the pictures of other splits."""
+        """Leave out all pictures but these rows, as the others belong to other splits."""
         self._pictures = [self._pictures[row] for row in rows]
 
     def of(self, row: int, own: Size, size: Size) -> Mapping[str, object]:
-        """For a picture that is upright at its `own` size, and is to be read at `size`. Raises `BadImage`."""
-        (image_id, image, objects), scale = self._pictures[row], np.divide(size, own)[::-1]
+        """Give one picture's annotations, scaled from its `own` upright size to `size`, or raise `BadImage`."""
+        image_id, image, objects = self._pictures[row]
+        scale = np.divide(size, own)[::-1]  # For x and for y.
         try:
             height, width = _numbers([_field(image, "height", own[0]), _field(image, "width", own[1])])
             if (height, width) != own:
                 found = f"upright it is {own[0]} by {own[1]} pixels"
                 raise BadImage(f"{found}, and the JSON says {height:g} by {width:g}")
+            # Each box is [[x, y], [width, height]], so a running sum gives its two corners.
             boxes = _numbers([one["bbox"] for one in objects]).reshape(len(objects), 2, 2)
             areas = [_field(one, "area", abs(box[1].prod())) for one, box in zip(objects, boxes, strict=True)]
             record: dict[str, object] = {
@@ -102,6 +106,7 @@ class Coco:
         return record
 
     def columns(self, records: Sequence[Mapping[str, Any]]) -> Batch:
+        """Join what `of` gave for several pictures into a batch."""
         offsets = offsets_of([len(record["labels"]) for record in records])
         ids = [record["image_id"] for record in records]
         columns: Batch = {"image_id": np.array(ids, np.int64) if self._numbered else texts(map(str, ids))}
@@ -115,7 +120,7 @@ class Coco:
 
 
 def _read(file: File, categories: dict[int, str]) -> tuple[list[str], list[_CocoPicture]]:
-    """Each picture's path and annotations. The file's categories are added to those given."""
+    """Give each picture's path and annotations. The file's categories are added to those given."""
     if file.size > _MOST_BYTES:
         raise SourceError(
             f"{file.path} has {format_bytes(file.size)}, and the limit for COCO's JSON is {format_bytes(_MOST_BYTES)}.",
@@ -140,7 +145,10 @@ def _read(file: File, categories: dict[int, str]) -> tuple[list[str], list[_Coco
 
 
 def _account_for_fields(annotations: list[dict[str, Any]], where: str, left_out: list[str]) -> None:
-    """Labelling tools add empty fields, and remarks of their own. Keypoints are what a model is to learn."""
+    """Refuse keypoints, since a model is meant to learn those. Other unread fields are only listed as left out.
+
+    Labelling tools add empty fields, and remarks of their own.
+    """
     others = sorted({key for one in annotations for key in one.keys() - _READ if one[key]})
     if points := [key for key in others if key == "keypoints" or key.startswith("dp_")]:
         raise SourceError(
@@ -155,7 +163,7 @@ def _field(about: dict[str, Any], key: str, default: object) -> Any:
 
 
 def _id(value: object) -> int | str:
-    """7, 7.0 and "7" are one id. Any other, such as "007" or one beyond 64 bits, is text."""
+    """Spell an id one way. 7, 7.0 and "7" are one id. Any other, such as "007" or one beyond 64 bits, is text."""
     whole = re.fullmatch(r"(0|-?[1-9][0-9]{0,18})(\.0)?", str(value))
     return int(whole[1]) if whole and abs(int(whole[1])) < 2**63 else str(value)
 
@@ -171,7 +179,7 @@ def _add_categories(listed: list[dict[str, Any]], names: dict[int, str]) -> None
 
 
 def _numbers(values: Sequence[object] | Array) -> Array:
-    """Some tools write them as text."""
+    """Give finite numbers as an array, also where a tool has written them as text."""
     numbers = np.array(values, np.float64)
     if not (np.abs(numbers) <= np.finfo(np.float32).max).all():
         raise ValueError("a number is null or not finite as a float32")
@@ -179,6 +187,7 @@ def _numbers(values: Sequence[object] | Array) -> Array:
 
 
 def _mask(segmentation: Any, own: Size, size: Size) -> Array:
+    """Draw one object's polygons or run lengths, as booleans of the shape (height, width, 1)."""
     if not isinstance(segmentation, dict):
         mask = np.zeros(size, bool)
         for polygon in _polygons(segmentation):
@@ -192,12 +201,13 @@ def _mask(segmentation: Any, own: Size, size: Size) -> Array:
         or (runs < 0).any()
     ):
         raise ValueError("its runs do not cover the picture")
+    # The runs go down the columns, and start with the background.
     whole = (np.arange(len(runs)) % 2 == 1).repeat(runs).reshape(own[::-1]).T
     return cuts.nearest(whole[..., None], cuts.stretching(own, size), 0)
 
 
 def _polygons(segmentation: list[Any]) -> list[Any]:
-    """COCO has a list of polygons. Some tools write just one, as numbers or as [x, y] points."""
+    """Give a list of polygons, as COCO has it. Some tools write just one, as numbers or as [x, y] points."""
     if all(not isinstance(item, list) for item in segmentation):
         return [segmentation]
     is_points = all(len(item) == 2 and not isinstance(item[0], list) for item in segmentation)
@@ -205,7 +215,13 @@ def _polygons(segmentation: list[Any]) -> list[Any]:
 
 
 def _inside(points: Array, size: Size) -> Array:
-    """The pixels whose centres have an odd number of the polygon's edges to their left."""
+    """Fill a polygon of (points, 2): the pixels whose centres have an odd number of its edges to their left.
+
+    Each place where an edge crosses a row's centre line flips the rest of that row. For crossings at x=1.2 and x=3.7:
+
+        changes   0 1 0 0 1 0
+        inside    0 1 1 1 0 0
+    """
     (x0, y0), (x1, y1) = points.T, np.roll(points, 1, axis=0).T
     # Each edge crosses the centres of the rows from its first to just before its end.
     first, end = np.ceil(np.sort([y0, y1], axis=0) - 0.5).clip(0, size[0]).astype(np.intp)
@@ -222,14 +238,20 @@ def _inside(points: Array, size: Size) -> Array:
 
 
 def _unpacked(text: str) -> list[int]:
-    """Signed numbers in groups of five bits. From the fourth on, each is the change from two before."""
+    """Decode COCO's compressed run lengths.
+
+    Each letter, less 48, holds five bits of a signed number, the lowest first. Its bit 32 says that more follow,
+    and bit 16 of the last is the sign. From the fourth number on, each is the change from the run two before.
+    """
     runs: list[int] = []
     value = shift = 0
     for group in (ord(letter) - 48 for letter in text):
-        value, shift = value | (group & 31) << shift, shift + 5
+        value |= (group & 31) << shift
+        shift += 5
         if shift > 64:
             raise ValueError("a run is too long")
         if not group & 32:
-            runs.append(value - (group >> 4 << shift) + (runs[-2] if len(runs) > 2 else 0))
+            value -= group >> 4 << shift  # This extends the sign.
+            runs.append(value + runs[-2] if len(runs) > 2 else value)
             value = shift = 0
     return runs

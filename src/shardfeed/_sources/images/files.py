@@ -44,12 +44,12 @@ class ImageFiles:
         return self._root
 
     def within(self, folder: str) -> ImageFiles:
-        """None yet, from another root. It may start with `../`."""
+        """Start an empty list of files in another folder, whose path may start with `../`."""
         root = self._root.rstrip("/").rpartition("/")[0] if folder.startswith("../") else self._root
         return ImageFiles(self.store, join(root, folder.removeprefix("../")), self._storage_options)
 
     def add(self, name: str, file: File | None) -> None:
-        """`file` is None for one that is missing."""
+        """Add a row. `file` is None for one that is missing."""
         if file is not None and file.cost.waits:
             self._remote[len(self)] = file
         if is_url(name):
@@ -81,11 +81,11 @@ class ImageFiles:
         return self.store, os.path.join(self._root, os.path.expanduser(os.fsdecode(_name_bytes(name))))
 
     def path(self, row: int) -> str:
-        """For messages."""
+        """Give a row's whole path, for messages."""
         return as_text(self._locate(self.name(row))[1])
 
     def lookup(self, name: str) -> tuple[str, File | None]:
-        """The name as it is on disk, and its file. Windows has backslashes, and macOS spells accents apart."""
+        """Give a name as it is on disk, and its file. Windows has backslashes, and macOS spells accents apart."""
         slashed = name.replace("\\", "/")
         for other in dict.fromkeys([name, slashed, normalize("NFC", slashed), normalize("NFD", slashed)]):
             if (file := self._find(other)) is not None:
@@ -120,6 +120,7 @@ class ImageFiles:
             raise BadImage(f"it cannot be read ({error.__cause__.strerror})") from None
 
     def read_all(self, rows: range) -> Iterator[bytes | BadImage]:
+        """Give each row's bytes, or the reason why there are none. Remote files are fetched together."""
         remote = [row for row in rows if row in self._remote]
         requests = [(self._remote[row], 0, self._remote[row].size) for row in remote]
         fetched = dict(zip(remote, read_across(requests), strict=True))
@@ -131,7 +132,7 @@ class ImageFiles:
 
 
 def _name_bytes(name: str) -> bytes:
-    """Where the locale cannot spell a name, it is UTF-8 on disk."""
+    """Give a name as the bytes on disk. Where the locale cannot spell it, those are UTF-8."""
     try:
         return os.fsencode(name)
     except UnicodeEncodeError:
@@ -145,12 +146,12 @@ def texts(values: Iterable[str]) -> BytesArray:
 
 
 def as_text(name: str) -> str:
-    """A file's name need not be UTF-8, but a text feature must be."""
+    """Escape the bytes of a file's name that are not UTF-8, as a text feature must be."""
     return name.encode(errors="surrogateescape").decode(errors="backslashreplace")
 
 
 def in_natural_order(names: Iterable[str]) -> list[str]:
-    """`2.jpg` before `10.jpg`, and each folder's files together. Strings make the smallest keys."""
+    """Sort `2.jpg` before `10.jpg`, and each folder's files together. The keys are strings, which take least memory."""
     return sorted(sorted(names), key=lambda name: _DIGITS.sub(_padded, name).replace("/", "\0"))
 
 

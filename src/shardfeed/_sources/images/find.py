@@ -23,11 +23,13 @@ from .layout import choose_pictures
 from .names import is_image
 from .options import ImageOptions
 
-_REQUESTS_AT_ONCE = 32
+_REQUESTS_AT_ONCE, _ENTRIES_AT_ONCE = 32, 4096
+# So many paths of a table, or of COCO's JSON, are tried in each folder that they might start from.
+_TABLE_PATHS_TRIED, _COCO_PATHS_TRIED = 100, 8
 
 
 def find_images(options: ImageOptions, context: SourceContext, listed: Listing | None = None) -> FoundMedia:
-    """`listed` is what the options' path stands for, if that is known."""
+    """Find an `ImageFolder`'s files and labels. `listed` is what its path stands for, if that is known already."""
     if not isinstance(options.path, str):
         entries = _entries(options)
         if options.labels is None and options.masks is None and all(map(_is_path, options.path)):
@@ -65,11 +67,16 @@ def _one_file(found: Listing, options: ImageOptions, context: SourceContext) -> 
 def _from_table(
     store: Store, folder: str, file: File, options: ImageOptions, context: SourceContext
 ) -> tuple[ImageFiles, Iterator[ListedItem]]:
-    """Paths start from the table's own folder or, if none of the first is there, from the working one."""
+    """Read a table of paths. They start from its own folder or, if none of the first is there, from the working one."""
     from .table import read_table  # It loads Arrow.
 
     beside = ImageFiles(store, folder or ".", context.storage_options)
-    roots = [beside] if store.cost.waits else [beside, _under(".", context)]
+    if options.root is not None:
+        roots = [_under(options.root, context)]
+    elif store.cost.waits:
+        roots = [beside]
+    else:
+        roots = [beside, _under(".", context)]
     roots = roots if options.root is None else [_under(options.root, context)]
 
     @functools.cache
@@ -77,12 +84,12 @@ def _from_table(
         return any(root.lookup(cell)[1] for root in roots)
 
     entries = read_table(file, options.labels, exists, context.select)
-    first = list(itertools.islice(entries, 100))
+    first = list(itertools.islice(entries, _TABLE_PATHS_TRIED))
     return _holding(roots, [entry.path for entry in first]), itertools.chain(first, entries)
 
 
 def _sibling_labels(found: Listing, options: ImageOptions, context: SourceContext) -> Iterator[set[str]]:
-    """The labels in `train.csv`, for `val.csv`."""
+    """Give the labels of each other split's table, such as those in `train.csv` for `val.csv`."""
     from ..tables.siblings import quietly
 
     for path in sibling_paths(found.store, found.path):
@@ -97,15 +104,18 @@ def _sibling_labels(found: Listing, options: ImageOptions, context: SourceContex
 def _from_coco(
     where: str, beside: ImageFiles, coco: Coco, name: str, options: ImageOptions, context: SourceContext
 ) -> FoundMedia:
-    """Without a root, the pictures are where COCO itself or the common labelling tools put them."""
+    """Find the pictures of COCO's JSON. Without a root, they are where COCO or the common labelling tools put them."""
     split = name.rpartition(".")[0].rpartition("_")[2]
     folders = ["", "images", "data", f"../{split}", "../images", f"../images/{split}"]
     roots = list(map(beside.within, folders)) if options.root is None else [_under(options.root, context)]
     (paths,) = coco.paths_by_file
-    return _listed(where, _holding(roots, paths[:8]), map(ListedItem, paths), options)._replace(coco=coco)
+    return _listed(
+        where, _holding(roots, paths[:_COCO_PATHS_TRIED]), map(ListedItem, paths), options
+    )._replace(coco=coco)
 
 
 def _entries(options: ImageOptions) -> Iterator[ListedItem]:
+    """Give the paths and labels of a list that the user handed over."""
     items, labels = options.path, options.labels
     if isinstance(labels, str):
         raise UsageError("With a list of paths, labels= must be a list with one label for each.")
@@ -123,8 +133,9 @@ def _entries(options: ImageOptions) -> Iterator[ListedItem]:
             raise UsageError(
                 f"Expected all paths or all (path, label) pairs, and item {row} is {item!r:.200}."
             )
-        text = label_text(label) if is_pair and labels is not False else None
-        if text is None and is_pair and labels is not False:
+        has_label = is_pair and labels is not False
+        text = label_text(label) if has_label else None
+        if has_label and text is None:
             raise SourceError(f"The label of item {row} is {label!r:.80}, not a name or a whole number.")
         yield ListedItem(os.fsdecode(path), text)
 
@@ -145,8 +156,14 @@ def _listed(
     options: ImageOptions,
     siblings: Iterable[Iterable[str]] = (),
 ) -> FoundMedia:
-    labels, masks, any_found = Labels(are_names=False), list[str](), False
-    while chunk := list(itertools.islice(entries, 4096)):
+    """Look up the file of each entry, and gather the labels.
+
+    Missing files are reported later, unless all are missing.
+    """
+    labels = Labels(are_names=False)
+    masks: list[str] = []
+    any_found = False
+    while chunk := list(itertools.islice(entries, _ENTRIES_AT_ONCE)):
         lookups = [functools.partial(files.lookup, entry.path) for entry in chunk]
         remote = files.store.cost.waits or is_url(chunk[0].path)
         results = run_in_order(lookups, _REQUESTS_AT_ONCE) if remote else (lookup() for lookup in lookups)

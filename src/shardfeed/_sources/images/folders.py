@@ -1,4 +1,8 @@
-"""A folder or pattern of pictures or sounds. Each file is one of those, describes them, is a note, or stops the job."""
+"""A folder or pattern of pictures or sounds.
+
+Every file must be accounted for. It is a picture or a sound, describes those, or is a note. Any other is refused. The
+labels come from the first of these that there is: COCO's JSON, a table with a row for each file, or the folders.
+"""
 
 from __future__ import annotations
 
@@ -41,7 +45,7 @@ _IF_CLASSES = "If they are classes, say so with classes= (--classes)."
 
 
 def find_in_folders(found: Listing, medium: str, options: ImageOptions, context: SourceContext) -> FoundMedia:
-    """`medium` is the feature that the files become: "image" or "audio"."""
+    """Find the files of the chosen split, and their labels. `medium` is the feature they become: "image" or "audio"."""
     found = without_backups(found.outside(context.destination))
     for folder in {folder_of(name) for name in found.names if is_dataset_file(name)} - {""}:
         # A dataset that was written among the files is no empty class.
@@ -52,15 +56,23 @@ def find_in_folders(found: Listing, medium: str, options: ImageOptions, context:
     return _Folder(found, medium, options, context).find()
 
 
+def _folder_prefix(name: str) -> str:
+    """Give `a/b/` for `a/b/c.csv`, and nothing for `c.csv`."""
+    return name[: name.rfind("/") + 1]
+
+
 class _Folder:
-    """Making one settles the split. `find` then accounts for its files, and gives them their labels."""
+    """One listing of media. Making it settles the split, and `find` then accounts for its files and labels them."""
 
     def __init__(self, found: Listing, medium: str, options: ImageOptions, context: SourceContext) -> None:
         self._found, self._medium, self._options, self._context = found, medium, options, context
         media, others = list[str](), list[str]()
         for name in found.names:
             is_medium = is_image(found, name) if medium == "image" else named_as_sound(name)
-            (media if is_medium else others).append(name)
+            if is_medium:
+                media.append(name)
+            else:
+                others.append(name)
         if not media:
             raise SourceError(f"{found.path} holds no {_NOUNS[medium]}s.", "Check the path.")
         self._others = [name for name in others if not is_dataset_file(name)]
@@ -71,7 +83,8 @@ class _Folder:
         self._descriptions = self._find_descriptions()
 
         # With all pictures in one folder, `train.csv` and `test.csv` tell the splits.
-        split, self._files_have_splits = self._layout.split, bool(self._layout.splits.marks)
+        split = self._layout.split
+        self._files_have_splits = bool(self._layout.splits.marks)
         self._splits = (
             self._layout.splits if self._files_have_splits else file_splits(self._descriptions, split)
         )
@@ -98,7 +111,7 @@ class _Folder:
         return self._from_class_folders(in_natural_order([*chosen, *unreadable]) if unreadable else chosen)
 
     def _split_of(self, name: str) -> str | None:
-        """For a file that is no picture or sound: that of its folder, or the one that its path names."""
+        """Give the split of a file that is no picture or sound: that of its folder, or the one that its path names."""
         named = (word for word in split_words(name) if word in self._splits.names)
         return self._splits.of(name) or next(named, None)
 
@@ -123,7 +136,10 @@ class _Folder:
         return tables_among(found, others, MediaNames(self._media), only_metadata)
 
     def _account_for(self, others: list[str], chosen: list[str]) -> list[str]:
-        """Stops at annotations, and at files of another kind unless the user lets those be skipped."""
+        """Stop at annotations and at files of another kind.
+
+        If the user lets the latter be skipped, give their names.
+        """
         if self._context.select is None:
             refuse_annotations(self._found, others, chosen, self._medium)
         beside = set(side_files(others, chosen))
@@ -168,8 +184,9 @@ class _Folder:
         return labelled(self._found.path, self._files(names), labels, self._options, siblings)
 
     def _media_for(self, description: str) -> MediaNames:
-        """A description speaks of the files in its own folder, or else of those in its split."""
-        folder, split = description[: description.rfind("/") + 1], self._split_of(description)
+        """Give the files that a description can speak of: those in its own folder, or else those in its split."""
+        folder = _folder_prefix(description)
+        split = self._split_of(description)
         names = [name for name in self._media if name.startswith(folder)] or self._media
         if split is not None and self._layout.splits.marks:
             names = [name for name in names if self._layout.splits.of(name) == split]
@@ -178,7 +195,7 @@ class _Folder:
     def _rows_to_keep(
         self, described: dict[str, list[str]], chosen: list[str]
     ) -> tuple[list[str], list[int]]:
-        """From the files that each description names: those of the chosen split, and their rows among all."""
+        """Give the described files of the chosen split, and their rows among all. Each must be described just once."""
         where = listing((self._found.root + name for name in described), 3)
         counts = Counter(name for names in described.values() for name in set(names))
         if twice := next((name for name, count in counts.items() if count > 1), None):
@@ -199,10 +216,11 @@ class _Folder:
         return [rows[row] for row in kept], kept
 
     def _from_coco(self, descriptions: list[str], chosen: list[str]) -> FoundMedia:
-        found, described = self._found, {}
+        found = self._found
+        described = {}
         coco = Coco(list(map(found.file, descriptions)), self._options, self._context)
         for name, paths in zip(descriptions, coco.paths_by_file, strict=True):
-            media, folder = self._media_for(name), name[: name.rfind("/") + 1]
+            media, folder = self._media_for(name), _folder_prefix(name)
             described[name] = [media.find(path, folder, found.root + name) for path in paths]
         names, rows = self._rows_to_keep(described, chosen)
         if not names:
@@ -211,7 +229,10 @@ class _Folder:
         return FoundMedia(found.path, self._files(names), coco=coco)
 
     def _from_tables(self, descriptions: list[str], chosen: list[str]) -> FoundMedia | None:
-        """None if they name only the files of other splits."""
+        """Take the files, labels and further columns from tables.
+
+        Tables that name only other splits' files give None.
+        """
         from ..tables.siblings import quietly
         from .metadata import other_columns  # It loads Arrow.
 
@@ -223,14 +244,16 @@ class _Folder:
         names, rows = self._rows_to_keep({name: table.names() for name, table in own.items()}, chosen)
         if not names:
             return None
-        wanted, tables = self._options.labels, list(own.values())
+        wanted = self._options.labels
+        tables = list(own.values())
         columns = other_columns(tables, rows, self._medium, self._options, self._context.select)
         given = [table.labels(wanted) for table in tables]
         if None in given:
             if self._has_classes and "label" not in columns.schema:
                 return self._from_class_folders(names)._replace(columns=columns)
             return FoundMedia(self._found.path, self._files(names), columns=columns)
-        cells, labels = [cell for part in given for cell in part or ()], Labels(are_names=False)
+        cells = [cell for column in given for cell in column or ()]
+        labels = Labels(are_names=False)
         for row in rows:
             labels.add(cells[row])
         shared = [cells]
@@ -244,7 +267,7 @@ class _Folder:
         from .metadata import MetadataTable
 
         return MetadataTable(
-            self._found.file(name), name[: name.rfind("/") + 1], self._media_for(name), self._context
+            self._found.file(name), _folder_prefix(name), self._media_for(name), self._context
         )
 
     def _sibling_tables(self, names: list[str], own: list[str]) -> list[MetadataTable]:
@@ -252,7 +275,8 @@ class _Folder:
         from ..tables.siblings import quietly
         from .metadata import MetadataTable
 
-        tables, store = [], self._found.store
+        store = self._found.store
+        tables = []
         for name in names:
             with quietly():
                 tables.append(self._table(name))

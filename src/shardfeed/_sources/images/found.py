@@ -42,6 +42,8 @@ class TableColumns:
 
 
 class FoundMedia(NamedTuple):
+    """The files of a source of pictures or sounds, a row for each, and all that is known of them."""
+
     name: str
     files: ImageFiles
     labels: Array | None = None
@@ -59,7 +61,10 @@ def labelled(
     options: ImageOptions,
     siblings: Iterable[Iterable[str]] = (),
 ) -> FoundMedia:
-    """`siblings` gives the classes of the other splits, and is read only if they decide the numbers."""
+    """Give the files with their labels as numbers.
+
+    `siblings` gives the classes of the other splits, and is read only if they decide the numbers.
+    """
     if options.labels is False or not labels.names:
         if options.classes is not None:
             raise UsageError(

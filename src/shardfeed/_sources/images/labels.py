@@ -20,7 +20,7 @@ _NO_LABEL = re.compile(r"(?i)#?n/a|<?na>?|nan|null|\\n|\?|#[a-z/0]+[!?]")
 
 
 def label_text(value: object) -> str | None:
-    """None for a value that cannot be a class."""
+    """Spell a label as text, or give None for a value that cannot be a class."""
     if isinstance(value, bytes):
         value = value.decode(errors="backslashreplace")
     if isinstance(value, int | np.integer | np.bool_):
@@ -41,11 +41,12 @@ def _whole_number(name: str) -> int | None:
 
 
 def _canonical(name: str) -> str:
-    """macOS spells the accents in file names differently from a keyboard."""
+    """Spell accents one way, since macOS spells those in file names differently from a keyboard."""
     return unicodedata.normalize("NFC", name)
 
 
-def _warn_of_slips(names: list[str], where: str) -> None:
+def _warn_of_typing_errors(names: list[str], where: str) -> None:
+    """Warn of classes such as `cat` beside `Cat`, or `N/A`. They may be mistakes, or may be meant."""
     spellings = defaultdict(list)
     for name in names:
         spellings[" ".join(unicodedata.normalize("NFKC", name).casefold().rstrip(".").split())].append(name)
@@ -57,7 +58,7 @@ def _warn_of_slips(names: list[str], where: str) -> None:
 
 
 class Labels:
-    """Collects a label for each row. Folder names always name classes; other labels may be numbers."""
+    """A label for each row, as they are collected. Folders' names always name classes; other labels may be numbers."""
 
     def __init__(self, are_names: bool) -> None:
         self._are_names = are_names
@@ -73,22 +74,28 @@ class Labels:
         return not self._are_names and None not in map(_whole_number, self._seen)
 
     def mention(self, name: str) -> int:
+        """Give a name's code, which counts the different names in the order that they came."""
         return self._seen.setdefault(_canonical(name), len(self._seen))
 
     def share(self, siblings: Iterable[Iterable[str]]) -> None:
-        """Takes in the classes of each other split that has one of these, so that all number them alike."""
+        """Take in the classes of each other split that has one of these, so that all splits number them alike."""
         own = set(self._seen)
         for classes in siblings:
-            if not own.isdisjoint(theirs := sorted(map(_canonical, classes))):
+            theirs = sorted(map(_canonical, classes))
+            if not own.isdisjoint(theirs):
                 for name in theirs:
                     self.mention(name)
 
     def add(self, name: str | None) -> None:
-        """A row with None gets the label -1."""
+        """Add one row. A name of None gives it the label -1."""
         self._codes.append(-1 if name is None else self.mention(name))
 
     def resolve(self, classes: tuple[str, ...] | None, where: str) -> tuple[Array, tuple[str, ...] | None]:
-        """Each row's label, and the class names if there are any."""
+        """Give each row's label, and the class names if there are any.
+
+        Without `classes`, labels that are all whole numbers stand for themselves, and any others are numbered in
+        sorted order. With `classes`, each label is one of those names, or else a place among them.
+        """
         seen, codes = self.names, np.array(self._codes, np.int32)
         whole = [] if self._are_names else list(map(_whole_number, seen))
         numeric = bool(whole) and None not in whole
@@ -106,7 +113,7 @@ class Labels:
                     "Mend them, or list all the classes with classes= (--classes).",
                 )
             if not self._are_names:
-                _warn_of_slips(seen, where)
+                _warn_of_typing_errors(seen, where)
             digits = all(name.isascii() and name.isdigit() for name in seen)
             classes = tuple(sorted(seen, key=lambda name: (int(name) if digits else 0, name)))
         numbering = {_canonical(name): number for number, name in enumerate(classes)}

@@ -38,7 +38,10 @@ def folder_of(name: str) -> str:
 
 
 class FolderLayout:
-    """`media` lists only the pictures or sounds. A dataset card may narrow `names`, and use up part of `split`."""
+    """The splits and classes that the folders of a listing stand for.
+
+    `media` lists only the pictures or sounds. A dataset card may narrow `names`, and use up some of `split`.
+    """
 
     def __init__(self, media: Listing, split: str | None, options: ImageOptions) -> None:
         self._media = media
@@ -61,6 +64,7 @@ class FolderLayout:
         self._shared = f"{outer}/" if outer else ""
 
     def class_of(self, folder: str) -> str | None:
+        """Name the class of the files in a folder, or give None if they have none."""
         mark = self._folders.mark_of(folder)
         if self._class_is_outside:
             folder = folder.removeprefix(self._shared) if folder.startswith(self._shared) else ""
@@ -84,7 +88,7 @@ class FolderLayout:
         return f"{folders.pop()}/"
 
     def classes(self) -> dict[str | None, set[str]]:
-        """Those of each split. An empty folder keeps its number, so that the classes after it keep theirs."""
+        """Give the classes of each split. An empty folder counts, so that the classes after it keep their numbers."""
         classes = defaultdict(set)
         above_splits = set(map(folder_of, self._folders.marks))
         for folder in {*self._media.folders, *map(folder_of, self._media.names)} - above_splits:
@@ -93,10 +97,10 @@ class FolderLayout:
         return classes
 
     def classes_beside(self, own: Collection[str]) -> Iterator[list[str]]:
-        """For `pets/val`, the classes of `pets/train`."""
+        """Give the classes of each other split, such as those of `pets/train` for `pets/val`."""
         store, root = self._media.store, self._media.root
-        first_part = self._media.path.removeprefix(root).partition("/")[0]
-        if self._media.kind == "pattern" and first_part not in ("*", "**"):
+        first_level = self._media.path.removeprefix(root).partition("/")[0]
+        if self._media.kind == "pattern" and first_level not in ("*", "**"):
             return  # It picks some classes on purpose.
         for sibling in sibling_paths(store, root or "."):
             with contextlib.suppress(SourceError):
@@ -121,7 +125,12 @@ def choose_pictures(paths: list[str], split: str | None) -> list[str]:
 
 
 def _among_folders(classes: Collection[str], has_labels: bool, entries: Entries) -> dict[str, str]:
-    """A few names such as `train` among many are classes. So is a lone one, unless the classes lie inside it."""
+    """Tell which of some neighbouring folders are splits, since a class may be called `train` too.
+
+    Folders with the names of several splits are splits if they are at least half of all. With only one such name, the
+    classes must lie inside it. Where it has neighbours, it must also be a third of them, and be a bare name such as
+    `train` or `train_1`.
+    """
     folders = [entry for entry in entries if entry]  # Loose files are the entry without a name.
     named = by_words([folder for folder in folders if folder not in classes])
     if not named or len(set(named.values())) > 1:
@@ -145,7 +154,7 @@ def _is_one_subclass(marks: dict[str, str]) -> bool:
 
 
 def _by_file_names(names: list[str]) -> Splits:
-    """A picture may be called anything, so such names count only if each file has one, and they differ."""
+    """Tell splits by the files' own names. A picture may be called anything, so all must name one, and not the same."""
     if not all(split_words(name.rpartition("/")[2]) for name in names):
         return Splits({})
     marks = {name: split_words(name.rpartition("/")[2])[-1] for name in names}

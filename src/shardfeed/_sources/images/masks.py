@@ -21,12 +21,12 @@ from ..base import SourceContext
 from .files import ImageFiles
 from .names import is_image
 
-# What masks' names commonly add to their pictures'.
+# A mask's name commonly adds one of these to its picture's.
 _ENDINGS = ("_mask", "-mask", ".mask", "_segmentation", "_seg", "_label", "_gt")
 
 
 def without_masks(found: Listing, masks_folder: str) -> Listing:
-    """The masks' folder may lie inside the pictures' one, or be that very folder."""
+    """Leave the masks out of a listing of pictures. Their folder may lie inside the pictures' one, or be the same."""
     if masks_folder.rstrip("/") != found.store.absolute(found.root or ".").rstrip("/"):
         return found.outside(masks_folder)
     stems = {os.path.splitext(name)[0] for name in found.names}
@@ -35,7 +35,10 @@ def without_masks(found: Listing, masks_folder: str) -> Listing:
 
 
 class MaskFiles:
-    """`given` has a path for each picture, or is a folder in which masks have their pictures' names."""
+    """The mask of each picture.
+
+    `given` has a path for each, or is a folder in which masks have their pictures' names.
+    """
 
     def __init__(
         self,
@@ -91,7 +94,7 @@ class MaskFiles:
             )
 
     def of(self, row: int, own: Size, size: Size) -> Mapping[str, object]:
-        """For a picture that is upright at its `own` size, and is to be read at `size`. Raises `BadImage`."""
+        """Give one picture's mask, scaled from its `own` upright size to `size`, or raise `BadImage`."""
         try:
             data = self._files.read(row)
             if (found := saving.size_of(data, upright=True)) != own:
@@ -99,11 +102,12 @@ class MaskFiles:
                     f"it is {found[0]} by {found[1]} pixels, and the picture is {own[0]} by {own[1]}"
                 )
             ids = decode_image(data, size, IDS, upright=True)
-            if ids.min() < 0 or ids.max() > 65535:
+            if ids.min() < 0 or ids.max() > np.iinfo(np.uint16).max:
                 raise BadImage("its ids are outside 0 to 65,535")
             return {"mask": saving.as_png(ids if ids.dtype == np.uint8 else ids.astype(np.uint16))}
         except BadImage as error:
             raise BadImage(f"its mask {self._files.path(row)}: {error}") from None
 
     def columns(self, records: Sequence[Mapping[str, Any]]) -> Batch:
+        """Join what `of` gave for several pictures into a batch."""
         return {"mask": BytesArray.from_list(record["mask"] for record in records)}

@@ -28,7 +28,7 @@ _ROWS_JUDGED = 100
 
 
 class MetadataTable:
-    """`folder` is the one that it lies in, and `media` the files that its rows may name."""
+    """One table of files. `folder` is the one that it lies in, and `media` has the files that its rows may name."""
 
     def __init__(self, file: File, folder: str, media: MediaNames, context: SourceContext) -> None:
         self.file, self._folder, self._media = file, folder, media
@@ -36,7 +36,8 @@ class MetadataTable:
         options = CsvOptions(file.path)
         if format in ("csv", "text"):
             first = first_lines(file)[0]
-            format, options.header = "csv", not media.is_named_in(first)
+            format = "csv"
+            options.header = not media.is_named_in(first)
             if not options.header and "|" in first:  # Speech corpora keep transcripts so, and quote nothing.
                 options.delimiter, options.quote = "|", ""
         self._open = functools.partial(
@@ -45,6 +46,7 @@ class MetadataTable:
         self.source = self._open()
 
     def share_types(self, others: Iterable[Source]) -> None:
+        """Widen the columns' types to hold those of the other tables too."""
         self.source = widened(self.source, list(others), self._open)
 
     @functools.cached_property
@@ -64,7 +66,7 @@ class MetadataTable:
     def key(self) -> str:
         """The column that names the most files. Among equals, text is likelier than a row's number."""
 
-        def merit(name: str) -> tuple[bool, int, bool, bool]:
+        def score(name: str) -> tuple[bool, int, bool, bool]:
             cells = set(filter(None, self.cells(name, _ROWS_JUDGED)))
             named = sum(bool(self._media.candidates(cell, self._folder)) for cell in cells)
             return (
@@ -74,7 +76,7 @@ class MetadataTable:
                 name != "index",
             )
 
-        return max(self.source.schema, key=merit)
+        return max(self.source.schema, key=score)
 
     def names(self) -> list[str]:
         """The file of each row."""
@@ -86,7 +88,11 @@ class MetadataTable:
         return names
 
     def label_column(self, wanted: object) -> str | None:
-        """A table of labels has them under a usual heading, or in its only other column. Metadata has `label`."""
+        """Name the column of labels, if there is one.
+
+        A table of labels has them under a usual heading, or in its only other column. Metadata has them only under
+        `label`.
+        """
         others = [name for name in self.source.schema if name not in (self.key, "index")]
         by_heading = {name.lower(): name for name in others}
         if isinstance(wanted, str):
@@ -96,15 +102,15 @@ class MetadataTable:
         if "label" in by_heading or is_metadata(self.file.path):
             return by_heading.get("label")
         usual = [name for name in others if LABEL_HEADINGS.fullmatch(name.lower())]
-        if len(usual) != 1 and len(others) == 1:  # Sentences that never recur are captions.
+        if len(usual) != 1 and len(others) == 1:
             cells = self.cells(others[0])
-            usual = (
-                [] if len(set(cells)) == len(cells) and any(" " in (cell or "") for cell in cells) else others
-            )
+            # Sentences that never recur are captions.
+            are_captions = len(set(cells)) == len(cells) and any(" " in (cell or "") for cell in cells)
+            usual = [] if are_captions else others
         return usual[0] if len(usual) == 1 else None
 
     def labels(self, wanted: object) -> list[str] | None:
-        """None unless every row has one. The column then stays as it is."""
+        """Give every row's label, or None unless every row has one. In that case the column stays as it is."""
         column = self.label_column(wanted)
         cells = self.cells(column) if column else [None]
         return None if None in cells else list(filter(None, cells))
@@ -117,7 +123,7 @@ def other_columns(
     options: ImageOptions,
     select: Sequence[str] | None,
 ) -> TableColumns:
-    """For these rows of the tables, end to end: all columns but those that become `path` and `label`."""
+    """Give these rows of the tables, put end to end, with all columns but those that become `path` and `label`."""
     schemas = []
     for table in tables:
         is_label = options.labels is False or table.labels(options.labels) is not None
@@ -142,21 +148,21 @@ def other_columns(
             f"The boxes in {where} ({listing(boxes, 4)}) would not follow their pictures to another size."
         )
         raise SchemaError(problem, f"Leave out size= (--size). {leave_out(medium)}")
-    parts = [TableColumns(schema, table.rows, "").take(range(table.source.rows)) for table in tables]
+    row_groups = [TableColumns(schema, table.rows, "").take(range(table.source.rows)) for table in tables]
     digest = fingerprint_of(table.file for table in tables)
-    return TableColumns(schema, TableColumns(schema, _joined(parts), digest).take(rows), digest)
+    return TableColumns(schema, TableColumns(schema, _joined(row_groups), digest).take(rows), digest)
 
 
 def _is_selected(name: str, select: Sequence[str] | None) -> bool:
     return select is None or any(f"{name}/".startswith(f"{one}/") for one in select)
 
 
-def _joined(parts: list[SourceRows]) -> SourceRows:
+def _joined(row_groups: list[SourceRows]) -> SourceRows:
     columns: dict[str, Any] = {
-        name: join_columns([part.columns[name] for part in parts]) for name in parts[0].columns
+        name: join_columns([some.columns[name] for some in row_groups]) for name in row_groups[0].columns
     }
     present = {
-        name: np.concatenate([part.present.get(name, np.ones(len(part), bool)) for part in parts])
-        for name in {name for part in parts for name in part.present}
+        name: np.concatenate([some.present.get(name, np.ones(len(some), bool)) for some in row_groups])
+        for name in {name for some in row_groups for name in some.present}
     }
     return SourceRows(columns, present)

@@ -25,7 +25,7 @@ def named_as_sound(path: str) -> bool:
 
 
 def is_image(found: Listing, name: str) -> bool:
-    """By its name or, as scraped pictures have any name, by its content."""
+    """Tell a picture by its name or else by its content, since scraped pictures may have any name."""
     if named_as_image(name):
         return True
     if found.store.cost.waits and is_note(name):
@@ -41,7 +41,7 @@ def is_dataset_file(path: str) -> bool:
 
 
 def medium_of(found: Listing) -> str | None:
-    """ "image" or "audio" if most files are such, apart from notes, datasets and side files that share a name."""
+    """Give "image" or "audio" if most files are such, apart from notes, datasets and side files that share a name."""
     media = [name for name in found.names if named_as_image(name) or named_as_sound(name)]
     others = [name for name in found.names if not (named_as_image(name) or named_as_sound(name))]
     others = [name for name in others if not (is_note(name) or is_dataset_file(name))]
@@ -52,6 +52,7 @@ def medium_of(found: Listing) -> str | None:
     # Each sound may have its cover or its spectrogram beside it.
     if 2 * sounds >= len(media) and sounds > len(others):
         return "audio"
+    # A sample of the other files estimates how many of them are pictures without a picture's name.
     sample = others[:: len(others) // _SAMPLED_FILES + 1] if len(others) >= len(media) else []
     unnamed = len(others) * sum(is_image(found, name) for name in sample) / max(len(sample), 1)
     return "image" if 2 * (len(media) - sounds + unnamed) > len(media) + len(others) else None

@@ -1,10 +1,10 @@
-"""`ImageFolder`: image files as the user describes them."""
+"""The arguments of `ImageFolder`, checked."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping, Set
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence, Set
+from typing import Any, Literal, SupportsFloat, TypeAlias
 
 from ..._base.errors import UsageError, whole_number
 from ..._schema.specs import IMAGE_MODES, Image
@@ -14,19 +14,23 @@ from .names import named_as_image
 
 STORES = ("auto", "original", "jpeg", "png", "raw")
 
+ClassLabel: TypeAlias = str | bytes | SupportsFloat  # A class's name or its number.
+
 
 class ImageOptions:
+    """The options of an `ImageFolder`. They stand apart from it so that the code that it calls can import them."""
+
     def __init__(
         self,
-        path: PathLike | Iterable[Any],
+        path: PathLike | Iterable[PathLike | Sequence[PathLike | ClassLabel]] | Mapping[str, ClassLabel],
         size: int | tuple[int, int] | None = None,
         *,
-        classes: Iterable[Any] | None = None,
-        store: str = "auto",
+        classes: Iterable[ClassLabel] | Mapping[str, int] | Mapping[str, Sequence[str]] | None = None,
+        store: Literal["auto", "original", "jpeg", "png", "raw"] = "auto",
         mode: str | None = None,
         quality: int = 95,
-        on_error: str = "raise",
-        labels: Any = None,
+        on_error: Literal["raise", "skip"] = "raise",
+        labels: Iterable[ClassLabel] | str | Literal[False] | None = None,
         root: PathLike | None = None,
         masks: PathLike | Iterable[PathLike] | None = None,
         keep_aspect: bool = False,
@@ -78,6 +82,7 @@ def _choice(name: str, value: str, choices: tuple[str, ...]) -> str:
 
 
 def _ordered(name: str, values: Any) -> list[Any]:
+    """Give the values as a list, and refuse a collection whose order or items are not what the user meant."""
     if isinstance(values, Mapping) and name == "path":
         return list(values.items())
     # A table iterates over its column names, and a set in an order that changes from run to run.
@@ -89,7 +94,7 @@ def _ordered(name: str, values: Any) -> list[Any]:
 
 
 def _class_names(classes: Any) -> tuple[str, ...]:
-    """From a list, another dataset's `class_names`, or a mapping of names to labels."""
+    """Take class names from a list, from another dataset's `class_names`, or from a mapping of names to labels."""
     if isinstance(classes, Mapping):
         if list(classes) == ["label"] and isinstance(classes["label"], Iterable):
             classes = classes["label"]

@@ -34,7 +34,7 @@ from .options import ImageOptions
 # Tiny files cost time rather than bytes, and a short job keeps all threads busy and the progress moving.
 _LEAST_ROW_BYTES = JOB_BYTES // 128
 _RECORD_OVERHEAD = 100
-# Typical sizes of photographs, as a share of their pixels.
+# These are the typical sizes of photographs, as a share of their pixels.
 _PACKED_SHARE = {"raw": 1.0, "png": 0.6, "jpeg": 0.2, "auto": 0.2}
 
 _CLASSLESS = "it is in no class's folder (for no classes, pass labels=False or --no-labels)"
@@ -42,7 +42,10 @@ _checking = threading.Lock()
 
 
 class ImageSource(Source):
-    checks_files, naming_feature = True, "path"
+    """Image files as rows. Every file is decoded on its way in, so that none fails later, in training."""
+
+    checks_files = True
+    naming_feature = "path"
 
     def __init__(self, options: ImageOptions, context: SourceContext, listed: Listing | None = None) -> None:
         found = find_images(options, context, listed)
@@ -52,7 +55,8 @@ class ImageSource(Source):
         self._context = context
         self._kept_depth = self._first_depth() if options.mode is None and options.store != "jpeg" else None
         mode = STORED if self._kept_depth else options.mode
-        self._spec, self._mode = Image(options.size, mode, upright=True), mode or PLAIN
+        self._spec = Image(options.size, mode, upright=True)
+        self._mode = mode or PLAIN
         self._keep_aspect = options.keep_aspect
         unchanged = options.size is None or (mode == STORED and not options.keep_aspect)
         self._store = "original" if options.store == "auto" and unchanged else options.store
@@ -61,7 +65,8 @@ class ImageSource(Source):
         self._passed = np.zeros(self.rows, bool)
         self._failure: str | None = None
 
-        size, channels = None if options.keep_aspect else options.size, CHANNELS.get(self._mode, 3)
+        size = None if options.keep_aspect else options.size
+        channels = CHANNELS.get(self._mode, 3)
         deep = self._store == "raw" and mode == STORED
         self._dtype = self._first_dtype() if deep else np.dtype("uint8")
         self._shape = (*size, channels) if size and mode != STORED else None
@@ -80,15 +85,17 @@ class ImageSource(Source):
         self.class_names = {} if classes is None else {"label": classes}
         labels = None if self._labels is None else hashlib.sha256(self._labels.tobytes()).digest()
         settings = self._spec, self._store, self._quality, self._skip
-        further: list[object] = ["keep_aspect"] * options.keep_aspect
+        more_facts: list[object] = ["keep_aspect"] if options.keep_aspect else []
         if self._annotations is not None:
-            self.schema |= {name: self._following(spec) for name, spec in self._annotations.schema.items()}
+            self.schema |= {
+                name: self._placed_on_image(spec) for name, spec in self._annotations.schema.items()
+            }
             self.class_names = {**self.class_names, **self._annotations.class_names}
-            further.append(self._annotations.digest)
+            more_facts.append(self._annotations.digest)
         if self._columns is not None:
             self.schema |= self._columns.schema
-            further.append(self._columns.digest)
-        self.fingerprint = fingerprint_of([], self._files.digest, labels, classes, settings, *further)
+            more_facts.append(self._columns.digest)
+        self.fingerprint = fingerprint_of([], self._files.digest, labels, classes, settings, *more_facts)
 
         sizes = self._files.sizes()
         if self._store == "original":
@@ -97,22 +104,23 @@ class ImageSource(Source):
             pixels = np.full(self.rows, math.prod(options.size)) if options.size else self._count_pixels()
             stored = (pixels * channels * _PACKED_SHARE[self._store]).astype(np.int64)
         self._record_bytes = float(stored.mean()) + _RECORD_OVERHEAD
-        # The bytes that the rows before each one take, as files or as output.
+        # For each row, this has the bytes that the rows before it take, as files or as output.
         self._load = offsets_of(np.maximum(np.maximum(sizes, stored), _LEAST_ROW_BYTES))
 
-    def _following(self, spec: Spec) -> Spec:
-        """Annotations are stored at the size that the images are read at. Raw pixels show no role, so are named."""
+    def _placed_on_image(self, spec: Spec) -> Spec:
+        """Tie masks and boxes to their image, at the size that it is read at.
+
+        Raw pixels do not show that they are a picture, so masks and boxes name them.
+        """
 
         def placed(one: Spec) -> Spec:
             if not isinstance(one, Mask | Boxes):
                 return one
             if self._store == "raw":
                 return replace(one, of="image")
-            return (
-                replace(one, drawn_at=self._spec.size)
-                if isinstance(one, Boxes) and not self._keep_aspect
-                else one
-            )
+            if isinstance(one, Boxes) and not self._keep_aspect:
+                return replace(one, drawn_at=self._spec.size)
+            return one
 
         return changed(spec, placed)
 
@@ -120,16 +128,16 @@ class ImageSource(Source):
         return self._record_bytes
 
     def jobs(self, start: int, stop: int) -> Iterator[Callable[[], SourceRows]]:
-        return (functools.partial(self._convert, rows) for rows in self._stretches(start, stop))
+        return (functools.partial(self._convert, rows) for rows in self._job_rows(start, stop))
 
-    def _stretches(self, start: int, stop: int) -> Iterator[range]:
+    def _job_rows(self, start: int, stop: int) -> Iterator[range]:
         load = self._load
         return itertools.starmap(
             range, job_spans(start, stop, int(load[-1]) // self.rows, lambda a, b: load[b] - load[a])
         )
 
     def _count_pixels(self) -> Array:
-        """A file's size does not tell how much memory its pixels take, but its header does."""
+        """Read each file's count of pixels from its header. Its size does not tell how much memory those take."""
 
         def count(row: int) -> int:
             try:
@@ -147,7 +155,9 @@ class ImageSource(Source):
         return found
 
     def _each(self, rows: range, work: Callable[[bytes], Any]) -> tuple[dict[int, Any], list[str]]:
-        """What `work` makes of each readable file, and its annotations, by row; and a line about each of the others."""
+        """Give, by row, what `work` makes of each readable file and its annotations, and a line about each other
+        file.
+        """
         results, faults = {}, []
         for row, data in zip(rows, self._files.read_all(rows), strict=True):
             try:
@@ -177,7 +187,7 @@ class ImageSource(Source):
         return SourceRows(columns | described.columns, described.present, faults)
 
     def _first_depth(self) -> Depth | None:
-        """That of the first image that can be read, if it has more bits or bands than RGB shows."""
+        """Give the depth of the first image that can be read, if it has more bits or bands than RGB shows."""
         for row in range(self.rows):
             with contextlib.suppress(BadImage):
                 return contents.depth_to_keep(self._files.read(row))
@@ -202,7 +212,10 @@ class ImageSource(Source):
         return self._annotations.of(row, own, self._size_for(data) or own)
 
     def _checked(self, data: bytes) -> bytes:
-        """At the smallest scale, a JPEG is still read to its end, but its pixels cost little."""
+        """Decode a file to check it, and give it back.
+
+        At the smallest scale a JPEG is still read to its end, but cheaply.
+        """
         self._decoded(data, (1, 1))
         return data
 
@@ -242,7 +255,7 @@ class ImageSource(Source):
         with _checking:
             if self._failure is None:
                 faults: list[str] = []
-                jobs = (functools.partial(check, rows) for rows in self._stretches(0, self.rows))
+                jobs = (functools.partial(check, rows) for rows in self._job_rows(0, self.rows))
                 with Progress("Checking the rest", self.rows, "images", self._context.progress) as progress:
                     for count, found in run_in_order(jobs, self._context.threads):
                         faults += found

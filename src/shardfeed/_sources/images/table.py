@@ -1,4 +1,8 @@
-"""Which columns of a table hold the paths of images, their labels and their masks."""
+"""Which columns of a table hold the paths of images, their labels and their masks.
+
+The first row with a cell that names an image shows the column of paths. The heading is the row above with a usual
+word, such as `path` or `label`. The labels are in the only other column, or else in the one with a usual heading.
+"""
 
 from __future__ import annotations
 
@@ -27,10 +31,12 @@ _ENDINGS = ("", ".jpg", ".png", ".jpeg", ".JPG", ".JPEG", ".PNG", ".tif", ".tiff
 
 
 class _TableLayout(NamedTuple):
+    """One way to read a table of images: its delimiter, where its rows start, and what its columns hold."""
+
     dialect: Dialect
     start: int
     # Names hold spaces, so a space parts cells only if that finds an earlier row or a file.
-    merit: tuple[int, bool]
+    score: tuple[int, bool]
     path_column: int
     heading: list[str]
     width: int
@@ -41,12 +47,12 @@ class _TableLayout(NamedTuple):
 def read_table(
     file: File, labels: object, exists: Callable[[str], bool], select: Sequence[str] | None
 ) -> Iterator[ListedItem]:
-    """An entry for each row. `labels` names the label column, or is False for none."""
+    """Give an entry for each row. `labels` names the label column, or is False for none."""
     text = csv_text(file)
     samples = [first_rows(text, CsvOptions(file.path, delimiter=one)) for one in (None, "space")]
     for ending in _ENDINGS:
         layouts = filter(None, (_layout(*sample, exists, ending) for sample in samples))
-        if layout := max(layouts, key=lambda layout: layout.merit, default=None):
+        if layout := max(layouts, key=lambda layout: layout.score, default=None):
             break
     else:
         problem = f"No cell in the first rows of {file.path} is the path of an image."
@@ -62,7 +68,7 @@ def read_table(
     if select is None:
         refuse_boxes(layout.heading, file.path)
     column = None if labels is False else _label_column(layout, file.path, labels)
-    for offset, data in text.pieces(layout.start, MiB, layout.dialect.last_row_end):
+    for offset, data in text.sections(layout.start, MiB, layout.dialect.last_row_end):
         try:
             for row in layout.dialect.rows(data):
                 if (cells := _cells(row)) and cells != layout.heading:
@@ -100,7 +106,7 @@ def _entry(layout: _TableLayout, line: int, cells: list[str], column: int | None
 def _layout(
     dialect: Dialect, rows: list[Row], exists: Callable[[str], bool], ending: str
 ) -> _TableLayout | None:
-    """The first row that names an image shows the columns. The data starts there, or after a heading."""
+    """Find the columns from the first row that names an image. The data starts there, or after a heading."""
     table = [_cells(row) for row in rows[:_ROWS_BEFORE_DATA]]
     for at, cells in enumerate(table):
         existing = [n for n, cell in enumerate(cells) if cell and exists(cell + ending)]
@@ -114,8 +120,9 @@ def _layout(
             path_column = (named or found)[0]
             # A first row of one cell may only lack its label.
             width = max(len(cells), len(heading), len(table[at : at + 2][-1]) if len(cells) == 1 else 0)
-            merit, mask_column = (-rows[at].line, bool(existing)), _mask_column(cells, heading, path_column)
-            return _TableLayout(dialect, start, merit, path_column, heading, width, ending, mask_column)
+            score = -rows[at].line, bool(existing)
+            mask_column = _mask_column(cells, heading, path_column)
+            return _TableLayout(dialect, start, score, path_column, heading, width, ending, mask_column)
     return None
 
 
@@ -140,7 +147,7 @@ def _is_data(cells: list[str], column: int, below: list[list[str]], exists: Call
 
 
 def _mask_column(cells: list[str], heading: list[str], path_column: int) -> int | None:
-    """A second picture is a mask if it is headed as one, or the table has no headings."""
+    """Find the column of masks. A second picture is a mask if it is headed as one, or if the table has no headings."""
     for n, cell in enumerate(cells):
         is_second = named_as_image(cell) and not cells[path_column].endswith(cell)
         if is_second and (n >= len(heading) or _MASK_HEADINGS.fullmatch(heading[n].lower())):

@@ -1,4 +1,8 @@
-"""Tables as sources: CSV, JSON, text, Excel, Parquet, Arrow and table objects. pyarrow loads only when one is read."""
+"""Tables as sources: CSV, JSON, text, Excel, Parquet, Arrow and table objects.
+
+Every kind is read as Arrow tables, a section at a time (`sections.py`), whose columns then become features
+(`features.py`). pyarrow loads only when a table is read.
+"""
 
 from __future__ import annotations
 
@@ -26,14 +30,29 @@ _TABLE_TYPES = {
 
 
 class Csv(CsvOptions, SourceOptions):
-    """CSV or TSV files, or Excel workbooks, as one table. Whatever is not given is worked out from the files.
+    """CSV or TSV files, or Excel workbooks, as one table for `convert` or `open`.
 
-    `path` is a file, glob, folder or list. `names` names the columns, and `header` says whether the first
-    row holds names. `types` and `defaults` map column names to a dtype and to the value of a missing cell;
-    either may be a list with an entry for each column. `missing` lists marks that mean a missing cell.
-    `decimal` is "." or ",". `quote` is the quotation mark, or "none". `skip_rows` counts the lines above the
-    table, and `skip_footer` the rows below it. `subtotals="keep"` takes rows of subtotals for data.
-    `sheet` is a sheet's name, a list of them or "all". `formulas="saved"` accepts formulas that were never calculated.
+        ds = sf.convert(sf.Csv("sales.csv", types={"zip": "str"}, missing=["-"]), "data/")
+        ds = sf.open(sf.Csv("rows.txt", names=["id", "text"], delimiter="tab"))
+
+    Whatever is not given is worked out from the files.
+
+    Args:
+        path: A file, glob, folder or list.
+        names: The names of the columns.
+        header: Whether the first row holds names.
+        types: A dtype for some columns, by name, or a list with an entry for each column.
+        defaults: The value of a missing cell, by name or in a list likewise.
+        missing: The marks that stand for a missing cell, beside an empty one.
+        delimiter: One character, or "tab", "comma", "semicolon", "space" or "pipe".
+        decimal: The decimal mark, "." or ",".
+        quote: The quotation mark, or "none".
+        encoding: The name of the text's encoding, such as "cp1252".
+        skip_rows: How many lines lie above the table.
+        skip_footer: How many rows of totals and notes lie below it.
+        subtotals: "keep" takes rows of subtotals for data.
+        sheet: A sheet's name, a list of them, or "all".
+        formulas: "saved" accepts formulas that were never calculated.
     """
 
     __module__ = "shardfeed"
@@ -43,6 +62,7 @@ class Csv(CsvOptions, SourceOptions):
 
 
 def _kind_of(value: object) -> str | None:
+    """Name the package and class of a table object, or give None for any other value."""
     for module, names in _TABLE_TYPES.items():
         for name in names:
             known = getattr(sys.modules.get(module), name, None)
@@ -52,7 +72,10 @@ def _kind_of(value: object) -> str | None:
 
 
 def _holds_arrow(value: Any, known: type) -> bool:
-    """A transform that is set on a dataset, or rows of unknown features, show only by iterating."""
+    """Say whether a Hugging Face dataset can be read as Arrow.
+
+    A transform that is set on it, or rows of unknown features, show only by iterating.
+    """
     # Many projects have a module of their own named `datasets`.
     if not known.__module__.startswith(("datasets.arrow_", "datasets.iterable_", "datasets.dataset_dict")):
         return False
@@ -97,12 +120,15 @@ def open_table_files(
     options: CsvOptions | None = None,
     texts: Collection[str] = (),
 ) -> Source:
-    """`format` is what `table_format` gave. Only CSV takes more from `options` than the path, and `texts` as text."""
+    """Open files as one table, in the `format` that `table_format` gave.
+
+    Only CSV takes more from `options` than the path, and reads the columns in `texts` as text.
+    """
     from .columnar import ArrowSource
     from .csv_source import open_csv
     from .jsonl import JsonLinesSource
     from .partitions import Partitions
-    from .pieces import LinesSource, files_name
+    from .sections import LinesSource, files_name
     from .typed_files import batches_of
 
     options = copy.copy(options or CsvOptions([file.path for file in files]))
@@ -110,8 +136,10 @@ def open_table_files(
     if format == "csv":
         options.types = options.types | {name: str for name in texts if name not in partitions.names}
         return open_csv(files, options, partitions, context)
-    if format in ("jsonl", "text"):
-        return (LinesSource if format == "text" else JsonLinesSource)(files, partitions, context)
+    if format == "text":
+        return LinesSource(files, partitions, context)
+    if format == "jsonl":
+        return JsonLinesSource(files, partitions, context)
     source = ArrowSource(files_name(files), batches_of(files, format, context.threads), partitions, context)
     source.fingerprint = fingerprint_of(files)
     return source

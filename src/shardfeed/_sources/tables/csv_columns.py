@@ -1,4 +1,15 @@
-"""Settling each CSV column's type from all of its cells."""
+"""Settling each CSV column's type from all of its cells.
+
+A column starts with every way of reading it (`READINGS`) as a candidate, and each cell strikes out those that do not
+fit it. The first that is left gives the type. If none is left, the column is text.
+
+Cells are judged by their *shapes*, in which every digit but a leading zero is a 1. So `12.5` and `98.1` are both
+`11.1`, and a million numbers need only a few looks. Where the digits matter, as near the limit of int64, the cells
+themselves are read.
+
+Text that may be numbers reads two ways, and gets a warning: a few stray words among many numbers, a decimal comma
+that could be a list, and amounts with a currency or percent sign.
+"""
 
 from __future__ import annotations
 
@@ -26,7 +37,7 @@ T = TypeVar("T")
 _CODE = re.compile("[-+]?[0-9]+([eE]0[0-9]+)?")
 _AMOUNT = re.compile("-?[$€£¥] ?-?[0-9][0-9.,]*|-?[0-9][0-9.,]* ?[$€£¥%]|-?1{1,3}( [01]11)+([.,][01]+)?")
 # Whether these fit depends on their digits: integers near a limit, and exponents.
-_DELICATE = re.compile(r"\D?(\d\D?){16,}|.*[eE]\+?\d{3,}")
+_DIGITS_MATTER = re.compile(r"\D?(\d\D?){16,}|.*[eE]\+?\d{3,}")
 _MOST_ODD_SHAPES = 50
 _NUMBERS_FOR_EACH_STRAY = 20
 _CELLS_AT_ONCE = 16_000
@@ -37,26 +48,26 @@ class CellFacts(NamedTuple):
 
     fits: frozenset[CellReading]
     plain: bool = True  # Arrow could parse them as numbers directly.
-    marks: bool = False
-    values: bool = False
-    delicate: bool = False
+    marks: bool = False  # Some are marks for a missing value, such as NA.
+    values: bool = False  # Some are values.
+    digits_matter: bool = False
 
 
 @functools.lru_cache(4096)
-def _findings(shape: str | None, declared: bool) -> CellFacts:
+def _facts_of_shape(shape: str | None, declared: bool) -> CellFacts:
     if shape is None:
         return CellFacts(frozenset(READINGS))
     if shape.lower() in spelling.USUAL_MARKS:
         return CellFacts(frozenset(READINGS), plain=False, marks=True)
     fits = readings_of(shape, declared)
     whole = any(one.kind != "float64" for one in fits)
-    delicate = not declared and (whole or "e" in shape.lower()) and bool(_DELICATE.fullmatch(shape))
+    digits_matter = not declared and (whole or "e" in shape.lower()) and bool(_DIGITS_MATTER.fullmatch(shape))
     plain = re.fullmatch(r"-?\d+" if whole and declared else r"-?\d[-+.\deE]*", shape) is not None
-    return CellFacts(fits, plain, False, True, delicate)
+    return CellFacts(fits, plain, False, True, digits_matter)
 
 
 @dataclass
-class Column:
+class CsvColumn:
     """What is known of a column so far, and then how it is read."""
 
     name: str
@@ -67,17 +78,18 @@ class Column:
     beside: DType | None = None  # The type of a sheet's cells that are not text.
     rows: int = 0
     empty: int = 0
-    marks: bool = False
-    filled: bool = False
+    marks: bool = False  # This and `plain` are as in `CellFacts`, for all cells so far.
+    filled: bool = False  # Whether any cell is a value.
     text_bytes: int = 0
     plain: bool = True
-    amounts: bool = False
+    amounts: bool = False  # Whether it is text only because of currency signs or the like.
+    # `settle` sets the rest.
     dtype: DType = str
     reading: CellReading | None = None
     fill: ArrowData = None
 
     @classmethod
-    def start(cls, name: str, declared: DType | None, default: str | None, decimal: str | None) -> Column:
+    def start(cls, name: str, declared: DType | None, default: str | None, decimal: str | None) -> CsvColumn:
         readings = [one for one in READINGS if one in UNMARKED or decimal in (None, one.decimal)]
         if declared is not None:
             kind = "" if is_string(declared) else declared.kind
@@ -88,7 +100,10 @@ class Column:
         return cls(name, declared, default, frozenset(readings))
 
     def start_with(self, dtype: DType) -> None:
-        """For a sheet's column that has cells of this type already, so that its text must fit beside them."""
+        """Narrow the candidates for a sheet's column that has cells of this type already.
+
+        Its text must fit beside them.
+        """
         fitting = {"b": {"bool"}, "i": {"int64", "float64"}, "f": {"float64"}}
         kinds = () if is_string(dtype) else fitting.get(dtype.kind, ())
         self.candidates = frozenset(one for one in self.candidates if one.kind in kinds)
@@ -116,23 +131,32 @@ class Column:
         kind = "" if self.declared is None or is_string(self.declared) else self.declared.kind
         return cells if kind == "b" else spelling.shapes_of(cells, all_zeros=kind in ("i", "u"))
 
-    def _each(self, cells: ArrowData, shapes: ArrowData, distinct: ArrowData) -> Iterator[CellFacts]:
-        """Lazily, since a column of words has a shape for every word, and its first few settle it."""
+    def _facts_of_shapes(
+        self, cells: ArrowData, shapes: ArrowData, distinct: ArrowData
+    ) -> Iterator[CellFacts]:
+        """Judge each of the `distinct` shapes.
+
+        It is lazy, since a column of words has many, and its first few settle it.
+        """
         declared = self.declared is not None
         for start in range(0, len(distinct), _MOST_ODD_SHAPES):
             for shape in distinct[start : start + _MOST_ODD_SHAPES].to_pylist():
-                if (found := _findings(shape, declared)).delicate:
+                found = _facts_of_shape(shape, declared)
+                if found.digits_matter:
                     alike = cells.filter(pc.equal(shapes, shape))
                     # Among integers of one shape, the last in the alphabet is the largest.
                     largest = alike.to_pylist() if "e" in shape.lower() else [pc.max(alike).as_py()]
-                    found = CellFacts(
-                        found.fits.intersection(*(readings_of(one, False) for one in largest)), *found[1:]
-                    )
+                    fits = found.fits.intersection(*(readings_of(one, False) for one in largest))
+                    found = found._replace(fits=fits)
                 yield found
 
     def examine(self, cells: ArrowData, shapes: ArrowData = None) -> CellFacts:
-        """Changes nothing, so may run on any thread: candidates only shrink, and those seen here include the rest."""
-        fits, plain, marks, values = self.candidates, True, False, False
+        """Say what some cells show. It changes nothing, so it may run on any thread.
+
+        Candidates only shrink, so those that it starts from include all that will be left.
+        """
+        fits = self.candidates
+        plain, marks, values = True, False, False
         if not fits:
             dtype = self.beside if self.declared is None else self.declared
             if dtype is None or is_string(dtype):
@@ -142,16 +166,20 @@ class Column:
         if self.stored and _first_code(cells, self.declared) is not None:
             return CellFacts(frozenset())
         shapes = self.shapes(cells) if shapes is None else shapes
-        for found in self._each(cells, shapes, shapes.unique()):
-            fits, plain = fits if fits <= found.fits else fits & found.fits, plain and found.plain
-            marks, values = marks or found.marks, values or found.values
+        for found in self._facts_of_shapes(cells, shapes, shapes.unique()):
+            if not fits <= found.fits:
+                fits &= found.fits
+            plain = plain and found.plain
+            marks = marks or found.marks
+            values = values or found.values
             if not fits:
                 break
         return CellFacts(fits, plain, marks, values)
 
     def add(self, cells: ArrowData, found: CellFacts) -> int | None:
-        """Take in a piece. Returns the row of a cell that has just ended a run of numbers, if one has."""
-        before, numbers = self.candidates, (self.rows - self.empty) * self.filled
+        """Take in a section's cells. Give the row of a cell that has just ended a run of numbers, if one has."""
+        before = self.candidates
+        numbers = self.rows - self.empty if self.filled else 0
         self.candidates = before & found.fits
         self.rows += len(cells)
         self.empty += cells.null_count
@@ -166,11 +194,16 @@ class Column:
         """The first cell that misfits a declared type, or else a stray word among numbers."""
         if self.stored and (code := _first_code(cells, self.declared)) is not None:
             return code
-        shapes, odd = self.shapes(cells), dict[str, int]()
+        shapes = self.shapes(cells)
+        odd: dict[str, int] = {}  # The shapes that fit no candidate, and how often each comes.
         distinct, counts = shapes.value_counts().flatten()
-        for shape, count, found in zip(distinct, counts, self._each(cells, shapes, distinct), strict=True):
+        for shape, count, found in zip(
+            distinct, counts, self._facts_of_shapes(cells, shapes, distinct), strict=True
+        ):
             if fits & found.fits:
-                fits, numbers = fits & found.fits, numbers + count.as_py() * found.values
+                fits &= found.fits
+                if found.values:
+                    numbers += count.as_py()
             elif len(odd) < _MOST_ODD_SHAPES:
                 odd[shape.as_py()] = count.as_py()
             else:
@@ -190,7 +223,10 @@ class Column:
         return set() if self.candidates & UNMARKED else {one.decimal for one in self.candidates}
 
     def settle(self, decimal: str | None, where: str) -> None:
-        """`decimal` is the mark that this column uses; None leaves one that needs a mark as text."""
+        """Choose the type.
+
+        `decimal` is the mark that this column uses, and None leaves one that needs a mark as text.
+        """
         readings = [
             one for one in READINGS if one in self.candidates and (one in UNMARKED or one.decimal == decimal)
         ]
@@ -210,8 +246,11 @@ class Column:
             self.fill = self._default_value(where)
 
     def _with_default(self, readings: list[CellReading], blank: bool) -> list[CellReading]:
-        """A default of 0.5 makes a column of integers one of floats."""
-        kinds = {one.kind for one in readings_of(self.default or "", False) & {*READINGS[:4]}}
+        """Keep the readings that also hold the default.
+
+        So a default of 0.5 makes a column of integers one of floats.
+        """
+        kinds = {one.kind for one in readings_of(self.default or "", False) & {*UNMARKED, FLOAT64}}
         kept = [one for one in readings if one.kind in kinds]
         return kept if kept or blank else readings
 
@@ -239,7 +278,7 @@ class Column:
         return pa.from_numpy_dtype(self.dtype) if direct else pa.string()
 
     def parsed(self, cells: ArrowData) -> ArrowData:
-        """Cells of text in the column's type. Raises `RowError` for one beyond the range of a declared type."""
+        """Give cells of text in the column's type. One beyond the range of a declared type raises `RowError`."""
         if self.dtype is bytes:
             return cells.cast(pa.binary())
         if self.dtype is str or cells.type != pa.string():
@@ -250,7 +289,7 @@ class Column:
         return values.fill_null(self.fill) if self.default is not None and values.null_count else values
 
     def stored_bytes(self) -> float:
-        """Roughly what its value takes in a record."""
+        """Estimate what one of its values takes in a record."""
         if is_string(self.dtype):
             return self.text_bytes / max(self.rows, 1) + 2
         if self.dtype.kind in "iu" and self.dtype.name != "uint64":
@@ -288,15 +327,15 @@ def stray_warning(place: str, word: str, name: str) -> str:
 
 def start_columns(
     wanted: list[str], names: list[str], options: CsvOptions, stored: Mapping[str, DType], where: str
-) -> list[Column]:
-    """The `wanted` of a table's columns. `stored` has their types in a dataset that is appended to."""
+) -> list[CsvColumn]:
+    """Start the `wanted` of a table's columns. `stored` has their types in a dataset that is appended to."""
     types = _by_name("types", options.types, names, where)
     defaults = _by_name("defaults", options.defaults, names, where)
     columns = []
     for name in wanted:
         is_stored = name not in types and name in stored and is_column_type(stored[name])
         dtype = stored[name] if is_stored else types.get(name)
-        columns.append(Column.start(name, dtype, defaults.get(name), options.decimal))
+        columns.append(CsvColumn.start(name, dtype, defaults.get(name), options.decimal))
         columns[-1].stored = is_stored
     return columns
 
@@ -312,9 +351,13 @@ def _by_name(option: str, given: Mapping[str | int, T], names: list[str], where:
     return {names[key] if isinstance(key, int) else key: value for key, value in given.items()}
 
 
-def examine_columns(columns: Sequence[Column], cells: Sequence[ArrowData]) -> list[CellFacts]:
-    """In a wide table the calls cost more than the cells, so short columns get their shapes together."""
-    rows, shapes = len(cells[0]), dict[int, ArrowData]()
+def examine_columns(columns: Sequence[CsvColumn], cells: Sequence[ArrowData]) -> list[CellFacts]:
+    """Examine one section of each column.
+
+    Short ones get their shapes together, as the calls cost more than the cells.
+    """
+    rows = len(cells[0])
+    shapes: dict[int, ArrowData] = {}
     alike = [at for at, column in enumerate(columns) if column.candidates and column.declared is None]
     step = 1 + _CELLS_AT_ONCE // (rows + 1)
     for group in (alike[start : start + step] for start in range(0, len(alike), step)):
@@ -323,7 +366,7 @@ def examine_columns(columns: Sequence[Column], cells: Sequence[ArrowData]) -> li
     return [column.examine(cells[at], shapes.get(at)) for at, column in enumerate(columns)]
 
 
-def settle_columns(columns: Sequence[Column], decimal: str | None, delimiter: bytes, where: str) -> None:
+def settle_columns(columns: Sequence[CsvColumn], decimal: str | None, delimiter: bytes, where: str) -> None:
     """Give each column its type, and warn of those that stay text though they may hold numbers."""
     # A column shows which mark the file uses if it has fractions that only one mark explains.
     shown = {
@@ -332,17 +375,18 @@ def settle_columns(columns: Sequence[Column], decimal: str | None, delimiter: by
         if len(column.decimals) == 1 and all(one.kind == "float64" for one in column.candidates)
         for mark in column.decimals
     }
-    doubtful = []
+    undecided = []
     for column in columns:
         marks = column.decimals
         mark: str | None = decimal or "."
         if decimal is None and marks and marks != {"."}:
             mark = _decimal_mark(column, shown, delimiter, where)
-            doubtful += [column.name] if mark is None else []
+            if mark is None:
+                undecided.append(column.name)
         column.settle(mark, where)
-    if doubtful:
+    if undecided:
         warn(
-            f"{where}: {listing(map(repr, doubtful))} stays text, though it may hold numbers written like "
+            f"{where}: {listing(map(repr, undecided))} stays text, though it may hold numbers written like "
             "1.234,5. If so, pass decimal=',' (--decimal ,). Pass decimal='.' to keep it as text."
         )
     if amounts := [column.name for column in columns if column.amounts and column.dtype is str]:
@@ -353,8 +397,11 @@ def settle_columns(columns: Sequence[Column], decimal: str | None, delimiter: by
         )
 
 
-def _decimal_mark(column: Column, shown: set[str], delimiter: bytes, where: str) -> str | None:
-    """For a column that a decimal comma would read. None if it had better stay text."""
+def _decimal_mark(column: CsvColumn, shown: set[str], delimiter: bytes, where: str) -> str | None:
+    """Choose the mark of a column that a decimal comma would read, or None if it had better stay text.
+
+    `shown` has the marks that the table's other columns prove. Where either mark could be meant, the user is asked.
+    """
     commas = shown == {","} and delimiter != b","
     points = FLOAT64 in column.candidates
     if column.decimals == {","}:

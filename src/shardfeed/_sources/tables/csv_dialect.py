@@ -24,6 +24,8 @@ _QUOTE_ADVICE = (
 
 
 class Row(NamedTuple):
+    """One row as Python reads it: where it lies in its text, and its cells."""
+
     line: int  # Where it starts, from 0.
     start: int
     end: int
@@ -32,11 +34,12 @@ class Row(NamedTuple):
 
     @property
     def shown(self) -> str:
-        """For messages."""
+        """The first few cells, for messages."""
         return listing(filter(None, self.cells), 6)
 
 
 def _unquoted(places: Array, marks: Array) -> Array:
+    """Keep the places that lie outside quotes, which are those with an even number of `marks` before them."""
     return places[np.searchsorted(marks, places) % 2 == 0] if len(marks) else places
 
 
@@ -51,14 +54,22 @@ class Dialect:
         self.delimiter, self.quote = delimiter.encode(), quote.encode()
         self._padding = b" " if delimiter in "\t " else b" \t"
         self.filler = self._padding + self.delimiter + b"\r\n"
-        parts = {b"d": re.escape(self.delimiter), b"q": re.escape(self.quote) or b"\0", b"p": self._padding}
-        opened = rb"[%(d)s\r\n][%(p)s]*+(%(q)s)(?:[^%(q)s]++|%(q)s%(q)s)*+" % parts
-        self._quoted_cell = re.compile(opened + rb"(%(q)s?)(?=([%(p)s]*[%(d)s\r\n])?)" % parts)
+        pattern_values = {
+            b"d": re.escape(self.delimiter),
+            b"q": re.escape(self.quote) or b"\0",
+            b"p": self._padding,
+        }
+        opened = rb"[%(d)s\r\n][%(p)s]*+(%(q)s)(?:[^%(q)s]++|%(q)s%(q)s)*+" % pattern_values
+        self._quoted_cell = re.compile(opened + rb"(%(q)s?)(?=([%(p)s]*[%(d)s\r\n])?)" % pattern_values)
 
     def rows(self, data: bytes, line: int = 0, start: int = 0) -> Iterator[Row]:
-        """Row by row, with stripped cells: for the start of a file, for label tables and for finding faults."""
+        """Parse row by row, with stripped cells.
+
+        It is slow, and serves the start of a file, label tables and finding faults.
+        """
         csv.field_size_limit(max(csv.field_size_limit(), 2 * LONGEST_ROW))  # It cannot be set for one reader.
-        lines, done = data[start:].splitlines(keepends=True), 0
+        lines = data[start:].splitlines(keepends=True)
+        done = 0
         tab = "\t" if b"\t" in self._padding else " "  # `csv` passes over spaces alone before a quote.
         reader = csv.reader(
             (one.decode().replace(f'{tab}"', ' "').rstrip("\r\n").rstrip(" ") + "\n" for one in lines),
@@ -77,6 +88,7 @@ class Dialect:
         return next(itertools.islice(self.rows(data), row, None)).line
 
     def last_row_end(self, data: bytes) -> int:
+        """Give the place just past the last line break that is not inside quotes, or 0."""
         end = last_line_end(data)
         if self.quote and self.quote in data:
             marks = self._quote_marks(b"\n%s\n" % data)[0] - 1
@@ -88,7 +100,10 @@ class Dialect:
         return self._quote_marks(b"\n%s\n" % data)[1] is not None
 
     def _quote_marks(self, framed: bytes) -> tuple[Array, int | None]:
-        """Where quoting turns on and off, and the start of the first quoted cell with more after its end."""
+        """Give where quoting turns on and off, and the start of the first quoted cell that has more after its end.
+
+        `framed` is the text between two added line breaks, so that every cell has an edge on both sides.
+        """
         if not self.quote or self.quote not in framed:
             return np.empty(0, np.int64), None
         text = np.frombuffer(framed, np.uint8)
@@ -121,7 +136,10 @@ class Dialect:
         return np.asarray((text == self._padding[0]) | (text == self._padding[-1]))
 
     def tidied(self, data: bytes) -> bytes | Array:
-        """The bytes without padding and with blank rows emptied: `data` itself if it has neither."""
+        """Give the bytes without padding, and with blank rows emptied.
+
+        If `data` has neither, it is given back itself.
+        """
         framed = b"\n%s\n" % data
         marks, malformed = self._quote_marks(framed)
         if malformed is not None or len(marks) % 2:
@@ -134,6 +152,7 @@ class Dialect:
         if b"\r" in data:
             breaks |= text == _CR
         drop = self._padding_mask(text, breaks, marks) if b" " in data or self._padding[-1:] in data else None
+        # Each line's end moves over delimiters and padding, all lines at once. One that reaches a break is blank.
         starts = ends = _unquoted(np.flatnonzero(breaks[:-1]) + 1, marks)
         while len(starts):
             filler = (text[ends] == self.delimiter[0]) | self._is_padding(text[ends])
@@ -144,6 +163,7 @@ class Dialect:
         return data if drop is None or not drop.any() else text[np.logical_not(drop, out=drop)]
 
     def _padding_mask(self, text: Array, breaks: Array, marks: Array) -> Array:
+        """Mark the spaces that touch a cell's edge, or touch other such spaces, outside quotes."""
         spaces = self._is_padding(text)
         edges = text == self.delimiter[0]
         edges |= breaks
@@ -163,7 +183,7 @@ class Dialect:
     def parse(
         self, data: bytes | Array, names: Sequence[str], types: Mapping[str, ArrowData], nulls: list[str]
     ) -> ArrowData:
-        """The columns in `types`, from tidied bytes. Raises `ArrowInvalid` if the rows are uneven."""
+        """Parse tidied bytes into a table of the columns in `types`. Uneven rows raise `ArrowInvalid`."""
         return pyarrow.csv.read_csv(
             owned_reader(data),
             pyarrow.csv.ReadOptions(use_threads=False, block_size=len(data) + 1, column_names=list(names)),
@@ -185,7 +205,8 @@ class Dialect:
         """The rows at one length, if that takes only adding or dropping empty cells after the `needed` ones."""
         lines = [b""]
         for row in self.rows(data):
-            count, text = len(row.cells), data[row.start : row.end].rstrip(b" \r\n")
+            count = len(row.cells)
+            text = data[row.start : row.end].rstrip(b" \r\n")
             if count < needed or any(row.cells[len(names) :]):
                 raise TextFault(
                     row.line,

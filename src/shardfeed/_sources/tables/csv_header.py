@@ -1,6 +1,25 @@
 """Which of a table's first rows is its header, and what its columns are named.
 
-A header is a row that is unlike those below it. docs/tables.md states the rules.
+A header is a row that is unlike those below it. Titles are passed over first: a row gives way to a fuller one below
+it that is not plainly data. The row that is left gets a `Verdict`, from the first of these rules that applies.
+
+If some column below it is mostly numbers or dates, only its cells above those columns count:
+
+    all are words                                          ABOVE_VALUES, or UNSURE if one comes again below
+    years in order, or dates, above other numbers          ABOVE_VALUES
+    numbers that count up by 1, beside words               ABOVE_VALUES
+    some words and some numbers, or only such a count      UNSURE
+    any other numbers                                      DATA
+
+If all below it is text:
+
+    one of its cells comes again below                     UNSURE, or LIKE_THE_REST if it has a usual heading
+    it has a usual heading, such as `label` or `user_id`   NAMES
+    all are names, and one is plainer than its column      NAMES
+    anything else                                          LIKE_THE_REST
+
+ABOVE_VALUES and NAMES are taken for the header. LIKE_THE_REST is taken for it too, and DATA is not; both come with a
+warning, since they can be read the other way. UNSURE is an error that asks for `header=`.
 """
 
 from __future__ import annotations
@@ -23,13 +42,14 @@ from .options import CsvOptions
 _SKIP_ADVICE = "If lines above the table are no part of it, pass their number as skip_rows (--skip-rows)."
 _ADVICE = "Pass header=True (--header) if it names the columns, or header=False (--no-header) if it is data."
 MOST_TITLE_ROWS = 30
+_LONGEST_PERIOD = 10  # Columns that are named for years lie at most so many years apart.
 
-# Numbers, dates and truth values, however they are spelled: what a column is seldom named.
+# This matches numbers, dates and truth values, however they are spelled. A column is seldom named so.
 VALUE = re.compile(r"[-+\u2212($€£]*[.,]?\d[\d.,:/\-\s'TZ+]*([eE][-+]?\d+)?[%)]?|(?i:true|false|[-+]?inf)")
 _YEAR = re.compile(r"(1[89]|20)\d\d|2100")
 _DATE = re.compile(r"\d{1,4}([-/.])\d\d?\1\d{1,4}")
 _NAME = re.compile(r"\w+([ -]\w+){0,2}")
-# No rule of form tells `name,city` from `ann,lyon`, or `text,label` from `hello,greeting`.
+# These are the usual headings. No rule of form tells `name,city` from `ann,lyon`.
 _HEADINGS = frozenset({
     "answer", "article", "category", "city", "class", "comment", "country", "description", "english", "file",
     "filename", "id", "image", "input", "instruction", "label", "message", "name", "output", "path", "premise",
@@ -52,7 +72,17 @@ class Verdict(enum.Enum):
         return self in (Verdict.ABOVE_VALUES, Verdict.NAMES)
 
 
+class _Form(enum.IntEnum):
+    """How a cell is written, from the plainest up."""
+
+    IDENTIFIER = 0  # As `home_city`.
+    TITLE = 1  # As `Home City`.
+    OTHER_TEXT = 2
+
+
 class Heading(NamedTuple):
+    """All that stands above a table's data, and the names that its columns get."""
+
     names: list[str]
     header: list[str] | None  # As the file has it.
     unnamed: frozenset[str]  # Dropped if they turn out empty, as after a delimiter that ends each line.
@@ -60,7 +90,7 @@ class Heading(NamedTuple):
 
     @property
     def rows_above(self) -> int:
-        return len(self.titles) + (self.header is not None)
+        return len(self.titles) + (0 if self.header is None else 1)
 
     def left_out(self, place: str) -> list[str]:
         return [f"{place} {row.line + 1:,}, a title: {row.shown}" for row in self.titles]
@@ -72,7 +102,10 @@ class Heading(NamedTuple):
 
 
 def find_heading(place: str, rows: list[Row], options: CsvOptions, first: Heading | None) -> Heading:
-    """`place` and a number name a row. `first` is the heading of the table's first file, for the others."""
+    """Find the titles and the header among a file's first rows.
+
+    `place` and a number name a row in messages. `first` is the heading of the table's first file, for the others.
+    """
     if options.header is False or (first and first.header is None and not options.names):
         top, has_header = 0, False
     else:
@@ -94,7 +127,7 @@ def find_heading(place: str, rows: list[Row], options: CsvOptions, first: Headin
 
 
 def _has_row_names(header: list[str], body: list[Row]) -> bool:
-    """R starts each row with a name of its own, which has no cell in the header."""
+    """Say whether each row starts with a name of its own that has no cell in the header, as R writes them."""
     longer = all(len(row.cells) == len(header) + 1 and row.cells[-1] for row in body)
     return longer and len({row.cells[0] for row in body}) == len(body) > 1
 
@@ -102,12 +135,18 @@ def _has_row_names(header: list[str], body: list[Row]) -> bool:
 def _names(
     where: str, cells: list[str], header: bool, own: list[str] | None
 ) -> tuple[list[str], frozenset[str]]:
+    """Give each column's name, and those of the names that were made up. `own` are the user's."""
     if own and (len(cells) < len(own) or any(cells[len(own) :])):
         raise SchemaError(
             f"{where} has {counted(len(cells), 'cell')}, but names (--names) has {len(own):,}: {listing(cells, 6)}.",
             f"Check the names and the delimiter (--delimiter). {_SKIP_ADVICE}",
         )
-    given = [*own, *cells[len(own) :]] if own else cells if header else [""] * len(cells)
+    if own:
+        given = [*own, *cells[len(own) :]]
+    elif header:
+        given = cells
+    else:
+        given = [""] * len(cells)
     # pandas and R leave the column of row names unnamed.
     spare = ["index" if header and "index" not in given else "column_1"]
     spare += [f"column_{at + 1}" for at in range(1, len(given))]
@@ -138,13 +177,19 @@ def _header_row(
             f"and found {listing(rows[0].cells)}.",
             "Files and sheets that make one table need the same columns.",
         )
+    return _judged_header_row(place, rows, options, len(searched))
+
+
+def _judged_header_row(place: str, rows: list[Row], options: CsvOptions, searched: int) -> tuple[int, bool]:
+    """Do as `_header_row` does, by the rules at the top of this file, among the first `searched` rows."""
     sample = _FirstRows(rows, options.missing)
-    top = sample.first_below_titles(len(searched))
-    verdict, where, shown = sample.verdict(top), f"{place} {rows[top].line + 1}", listing(rows[top].cells, 6)
-    doubtful = (
-        options.skip_rows is None and not options.names and sample.may_start_elsewhere(top, len(searched))
-    )
-    if doubtful:
+    top = sample.first_below_titles(searched)
+    verdict = sample.verdict(top)
+    where = f"{place} {rows[top].line + 1}"
+    shown = listing(rows[top].cells, 6)
+    is_left_to_us = options.skip_rows is None and not options.names
+    may_be_misplaced = is_left_to_us and sample.may_start_elsewhere(top, searched)
+    if may_be_misplaced:
         warn(
             f"{where} is taken for the header: {shown}. Confirm or correct that with skip_rows (--skip-rows)."
         )
@@ -156,7 +201,7 @@ def _header_row(
         return 0, False
     if verdict is Verdict.UNSURE:
         raise SourceError(f"{where} may be a header or a row of data: {shown}.", f"{_ADVICE} {_SKIP_ADVICE}")
-    if verdict is Verdict.LIKE_THE_REST and not doubtful:
+    if verdict is Verdict.LIKE_THE_REST and not may_be_misplaced:
         warn(f"{where} is taken for the header, though it could be data: {shown}. {_ADVICE}")
     if verdict is Verdict.DATA:
         warn(
@@ -171,7 +216,7 @@ def _folded(cells: list[str]) -> list[str]:
 
 
 def repeats(header: list[str] | None, row: Collection[object]) -> bool:
-    """Files that are joined bring their headers along. In a table of one column, such a row may be data."""
+    """Say whether a row is the header again, as where files were joined. With only one column, it may be data."""
     names = [cell for cell in header or () if cell]
     if len(names) < 2 or names[-1] not in row:
         return False
@@ -250,14 +295,14 @@ def _verdict(row: list[str], below: list[list[str]]) -> Verdict:
     ]
     if not below and any(map(VALUE.fullmatch, row)):
         return Verdict.DATA
-    if not below and all(_ornament(cell) == 0 for cell, _ in columns):
+    if not below and all(_form(cell) is _Form.IDENTIFIER for cell, _ in columns):
         return Verdict.NAMES
     over_values = [(cell, cells) for cell, cells in columns if _mostly(VALUE, cells)]
     return _above_values(over_values) if over_values else _among_text(columns)
 
 
 def _above_values(columns: list[tuple[str, list[str]]]) -> Verdict:
-    """Each column is the row's cell and the cells below it, most of which are numbers or dates."""
+    """Judge a row above numbers or dates. Each of `columns` is one of its cells, and the cells below that."""
     numbers = [cell for cell, _ in columns if VALUE.fullmatch(cell)]
     if not numbers:
         # A word that comes again among the numbers marks a missing one.
@@ -265,11 +310,12 @@ def _above_values(columns: list[tuple[str, list[str]]]) -> Verdict:
     steps = set()
     if all(re.fullmatch("[0-9]{1,4}", cell) for cell in numbers):
         steps = {int(after) - int(before) for before, after in itertools.pairwise(numbers)}
-    in_order = bool(steps) and (steps <= {*range(1, 11)} or steps <= {*range(-10, 0)})
+    rises = all(0 < step <= _LONGEST_PERIOD for step in steps)
+    falls = all(0 < -step <= _LONGEST_PERIOD for step in steps)
+    in_order = bool(steps) and (rises or falls)
     period = _YEAR if in_order else _DATE
-    if len(numbers) > 1 and numbers == [
-        cell for cell, below in columns if period.fullmatch(cell) and not _mostly(period, below)
-    ]:
+    periods = [cell for cell, below in columns if period.fullmatch(cell) and not _mostly(period, below)]
+    if len(numbers) > 1 and numbers == periods:
         return Verdict.ABOVE_VALUES
     counts_up = steps == {1}
     if len(numbers) < len(columns):
@@ -278,6 +324,7 @@ def _above_values(columns: list[tuple[str, list[str]]]) -> Verdict:
 
 
 def _among_text(columns: list[tuple[str, list[str]]]) -> Verdict:
+    """Judge a row in a table of text. Each of `columns` is one of its cells, and the cells below that."""
     headings = sum(_is_heading(cell) for cell, _ in columns)
     # Beside a sentence, a word such as `question` may be its label.
     has_sentence = any(len(cell.split()) > 3 for cell, _ in columns)
@@ -291,7 +338,7 @@ def _among_text(columns: list[tuple[str, list[str]]]) -> Verdict:
 
 
 def _is_heading(cell: str) -> bool:
-    """A usual heading may be plural or numbered, or end a name such as `user_id` or `First Name`."""
+    """Say whether a cell is a usual heading. It may be plural or numbered, or end a name such as `First Name`."""
     *before, last = re.split("[_ ]", cell.rstrip("0123456789"))
     if " " in cell and (len(before) > 1 or not last[:1].isupper() or last in ("City", "Country")):
         return False
@@ -300,17 +347,18 @@ def _is_heading(cell: str) -> bool:
 
 def _stands_out(cell: str, below: list[str]) -> bool:
     """Whether the cell is plainer than all below it. Above phrases, a mere word may be one that is short."""
-    if len(below) < 2 or _ornament(cell) >= min(map(_ornament, below)):
+    if len(below) < 2 or _form(cell) >= min(map(_form, below)):
         return False
     is_code = cell.isidentifier() and not cell.isalpha()  # As `v1` or `raw_post`.
-    return is_code or not any(" " in other and _ornament(other) == 2 for other in below)
+    return is_code or not any(" " in other and _form(other) is _Form.OTHER_TEXT for other in below)
 
 
-def _ornament(cell: str) -> int:
-    """It rises from `city` by way of `Home City` to all other text."""
+def _form(cell: str) -> _Form:
     if cell.isidentifier() and cell.islower():
-        return 0
-    return 1 if _NAME.fullmatch(cell) and (cell.isidentifier() or cell.istitle()) else 2
+        return _Form.IDENTIFIER
+    if _NAME.fullmatch(cell) and (cell.isidentifier() or cell.istitle()):
+        return _Form.TITLE
+    return _Form.OTHER_TEXT
 
 
 def _mostly(pattern: re.Pattern[str], cells: list[str]) -> bool:

@@ -18,9 +18,12 @@ from .text import TextFile, count_lines
 
 _FEWEST_ROWS, _SAMPLE_ROWS = 10, 100
 _SAMPLE_CELLS = 5_000
+_BYTES_FOR_EACH_ZERO = 20  # A file with more zero bytes than one in so many is not text.
 
 
 class CsvLayout(NamedTuple):
+    """How one file is read: its dialect, its heading, and where its data starts."""
+
     dialect: Dialect
     heading: Heading
     start: int  # The offset of the first row of data.
@@ -32,13 +35,18 @@ def first_rows(
     text: TextFile, options: CsvOptions, known: Dialect | None = None
 ) -> tuple[Dialect, list[Row]]:
     """A file's dialect, and the rows that its layout is judged by."""
-    line, delimiter = options.skip_rows or 0, text.delimiter or options.delimiter
+    line = options.skip_rows or 0
+    delimiter = text.delimiter or options.delimiter
     head, whole = text.head(_SAMPLE_ROWS + line)
-    if head.count(0) * 20 > len(head) and options.encoding is None:
+    if head.count(0) * _BYTES_FOR_EACH_ZERO > len(head) and options.encoding is None:
         raise SourceError(f"{text.path} does not look like text.", "If it is, save it as UTF-8.")
     start = sum(map(len, head.splitlines(keepends=True)[:line])) or text.start
     if hint := re.compile(rb'"?sep=([ -~\t])"?(\r\n|\r|\n)').match(head, start):
-        delimiter, start, line, known = delimiter or hint[1].decode(), hint.end(), line + 1, None
+        # Excel's first line may name the delimiter.
+        delimiter = delimiter or hint[1].decode()
+        start = hint.end()
+        line += 1
+        known = None
     quote = '"' if options.quote is None else options.quote
     dialect = known or Dialect(delimiter or _delimiter(text, head[start:], quote), quote)
     # Many TSV files quote nothing, which shows when a cell merely starts with a quotation.
@@ -61,12 +69,12 @@ def sample_of(rows: Iterator[Row]) -> list[Row]:
 
 
 def _delimiter(text: TextFile, head: bytes, quote: str) -> str:
-    """The one that cuts the most rows, where a row cut like most others counts twice.
+    """Choose the delimiter that cuts the most rows, where a row that is cut like most others counts twice.
 
     Among equals, a file named as a TSV has tabs, and otherwise the most numbers decide.
     """
     named = "\t" if name_suffix(text.file) in ("tsv", "tab") else ","
-    merits = {}
+    scores = {}
     for delimiter in filter(lambda one: one.encode() in head, "\t;,|"):
         rows = [row.cells for row in sample_of(Dialect(delimiter, quote).rows(head))]
         widths = Counter(len(row) for row in rows if len(row) > 1)
@@ -77,9 +85,9 @@ def _delimiter(text: TextFile, head: bytes, quote: str) -> str:
         ((width, alike),) = widths.most_common(1)
         if 2 * alike > len(rows) or len(rows[0]) > 1:
             numbers = sum(bool(VALUE.fullmatch(cell)) for row in rows[-_FEWEST_ROWS:] for cell in row) / width
-            merits[delimiter] = (widths.total() + alike) / len(rows), delimiter == named == "\t", numbers
-    best = max(merits, key=merits.__getitem__, default=named)
-    if rivals := [one for one in merits if one != best and merits[one] == merits[best]]:
+            scores[delimiter] = (widths.total() + alike) / len(rows), delimiter == named == "\t", numbers
+    best = max(scores, key=scores.__getitem__, default=named)
+    if rivals := [one for one in scores if one != best and scores[one] == scores[best]]:
         warn(
             f"{text.path} is cut at {best!r}, though {rivals[0]!r} fits as well. See delimiter (--delimiter)."
         )
@@ -87,7 +95,7 @@ def _delimiter(text: TextFile, head: bytes, quote: str) -> str:
 
 
 def find_layout(text: TextFile, options: CsvOptions, first: CsvLayout | None) -> CsvLayout | None:
-    """None for a file with no rows at all. `first` is that of the table's first file, for the others."""
+    """Find a file's layout, or None if it has no rows at all. `first` is that of the table's first file, if another."""
     dialect, rows = first_rows(text, options, first.dialect if first else None)
     if not rows:
         return None

@@ -13,7 +13,7 @@ from ..._base.units import KiB
 from ..._schema.dtypes import dtype_name
 from ..._storage.files import File
 from ..base import JOB_BYTES, Source, SourceContext, fingerprint_of
-from .csv_columns import CellFacts, Column, examine_columns, settle_columns, start_columns, stray_warning
+from .csv_columns import CellFacts, CsvColumn, examine_columns, settle_columns, start_columns, stray_warning
 from .csv_dialect import Row
 from .csv_header import repeats
 from .csv_layout import CsvLayout, find_layout
@@ -22,20 +22,20 @@ from .footer import LAST_ROWS, footer_rows, may_have_subtotals, refuse_subtotals
 from .formats import is_workbook
 from .options import CsvOptions
 from .partitions import Partitions
-from .pieces import TextPiece, TextSource, files_name
+from .sections import TextSection, TextSource, files_name
 from .text import TextFault, TextFile, count_lines
 from .workbook import WorkbookSource
 
-# Each column of a piece costs some Python, so pieces of a wide table are larger than a job should be.
+# Each column of a section costs some Python, so sections of a wide table are larger than a job should be.
 _FEWEST_ROWS = 2000
-_MOST_JOBS_IN_A_PIECE = 3
+_MOST_JOBS_IN_A_SECTION = 3
 _MOST_WARNINGS = 5
 
 
 def open_csv(
     files: list[File], options: CsvOptions, partitions: Partitions, context: SourceContext
 ) -> Source:
-    """Delimited files, or else workbooks, which take the same options."""
+    """Open delimited files, or else workbooks, which take the same options."""
     workbooks = [file for file in files if is_workbook(file)]
     if len(workbooks) == len(files):
         return WorkbookSource(files, options, partitions, context)
@@ -53,10 +53,14 @@ def open_csv(
 
 
 class CsvSource(TextSource):
+    """Delimited text files as one table."""
+
     def __init__(
         self, files: list[File], options: CsvOptions, partitions: Partitions, context: SourceContext
     ) -> None:
-        texts, self._layouts, name = list[TextFile](), list[CsvLayout](), files_name(files)
+        name = files_name(files)
+        texts: list[TextFile] = []
+        self._layouts: list[CsvLayout] = []
         for text in (TextFile(file, options.encoding, nameable=True) for file in files):
             if layout := find_layout(text, options, self._layouts[0] if texts else None):
                 texts.append(text)
@@ -66,8 +70,9 @@ class CsvSource(TextSource):
             raise SourceError(f"{name} is empty: it has no header and no rows.", "Check how it was saved.")
         super().__init__(texts, partitions, context)
         heading = self._layouts[0].heading
-        self._options, self._nulls, self._left_out = options, ["", *options.missing], context.left_out
-        self._tidy: set[tuple[int, int]] = set()  # The pieces that Arrow can take as they are.
+        self._options, self._left_out = options, context.left_out
+        self._nulls = ["", *options.missing]
+        self._tidy: set[tuple[int, int]] = set()  # The sections that Arrow can take as they are.
         wanted = partitions.choose(heading.names, context.select, name)
         self._columns = start_columns(wanted, heading.names, options, context.stored_types, name)
         self._scan(context)
@@ -85,9 +90,10 @@ class CsvSource(TextSource):
         sizes = (len(one.name.encode()) + FEATURE_OVERHEAD - 4 + one.stored_bytes() for one in self._columns)
         return sum(sizes) + 3
 
-    def _all_pieces(self, file: int) -> Iterator[tuple[int, bytes]]:
-        layout, size = self._layouts[file], _piece_bytes(self._layouts[0])
-        return self._texts[file].pieces(layout.start, size, layout.dialect.last_row_end)
+    def _all_sections(self, file: int) -> Iterator[tuple[int, bytes]]:
+        layout = self._layouts[file]
+        size = _section_bytes(self._layouts[0])
+        return self._texts[file].sections(layout.start, size, layout.dialect.last_row_end)
 
     def _cut(self, file: int) -> Iterator[tuple[int, bytes]]:
         layout = self._layouts[file]
@@ -97,14 +103,17 @@ class CsvSource(TextSource):
             yield offset, data
 
     def _place(self, file: int, offset: int, data: bytes, row: Row) -> str:
-        """For a row of the piece `data`, which starts at `offset`."""
+        """Name a row of the section `data`, which starts at `offset`, for a message."""
         return self._texts[file].place(offset, count_lines(data[: row.start]))
 
     def _without_footer(self, file: int) -> Iterator[tuple[int, bytes]]:
-        """The last two pieces are joined, since the very last may be too short to show a footer."""
+        """Give a file's sections up to its footer.
+
+        The last two are joined, as the very last may be too short to show it.
+        """
         held: list[tuple[int, bytes]] = []
-        for piece in self._all_pieces(file):
-            held.append(piece)
+        for section in self._all_sections(file):
+            held.append(section)
             if len(held) > 2:
                 yield held.pop(0)
         if held:
@@ -113,7 +122,7 @@ class CsvSource(TextSource):
                 yield offset, data[:end]
 
     def _footer_start(self, file: int, offset: int, data: bytes) -> int:
-        """Where the table ends in its last piece, which starts at `offset`."""
+        """Where the table ends in its last section, which starts at `offset`."""
         layout, text, count = self._layouts[file], self._texts[file], self._options.skip_footer
         if count == 0:
             return len(data)
@@ -136,7 +145,7 @@ class CsvSource(TextSource):
         names = self._layouts[file].heading.names
         types = {names[at]: pa.string() for at in columns if at < len(names)}
         absent = [pa.nulls(0, pa.string())] * (len(columns) - len(types))  # The row is too long.
-        for offset, whole in self._all_pieces(file):
+        for offset, whole in self._all_sections(file):
             if offset < offsets[row]:
                 data = _without_headers(self._layouts[file], whole[: offsets[row] - offset])
                 try:
@@ -145,22 +154,28 @@ class CsvSource(TextSource):
                     raise self._texts[file].error(offset, fault) from None
 
     def _scan(self, context: SourceContext) -> None:
+        """Show every cell to its column, and stop or warn at one that ends a run of numbers."""
         warnings = 0
-        for piece, data, (cells, findings, tidy) in self._survey(self._examine, context):
+        for section, data, (cells, findings, tidy) in self._survey(self._examine, context):
             if tidy:
-                self._tidy.add((piece.file, piece.offset))
-            for column, part, found in zip(self._columns, cells, findings, strict=True):
-                row = column.add(part, found)
+                self._tidy.add((section.file, section.offset))
+            for column, column_cells, found in zip(self._columns, cells, findings, strict=True):
+                row = column.add(column_cells, found)
                 if row is None or (column.declared is None and warnings == _MOST_WARNINGS):
                     continue
-                place = self._texts[piece.file].place(piece.offset, *self._locate(piece, data, column, row))
+                place = self._texts[section.file].place(
+                    section.offset, *self._locate(section, data, column, row)
+                )
                 if column.declared is not None:
-                    problem = f"{part[row].as_py()[:60]!r} does not fit {dtype_name(column.declared)}."
+                    problem = (
+                        f"{column_cells[row].as_py()[:60]!r} does not fit {dtype_name(column.declared)}."
+                    )
                     raise SourceError(f"{place}: {problem}", column.misfit_advice)
                 warnings += 1
-                warn(stray_warning(place, part[row].as_py(), column.name))
+                warn(stray_warning(place, column_cells[row].as_py(), column.name))
 
     def _examine(self, file: int, data: bytes) -> tuple[int, tuple[list[ArrowData], list[CellFacts], bool]]:
+        """Give a section's count of rows, with its cells, what they show, and whether it needed no tidying."""
         rows = _without_headers(self._layouts[file], data)
         tidied = self._layouts[file].dialect.tidied(rows)
         cells = self._cells(file, rows, tidied, {column.name: pa.string() for column in self._columns})
@@ -171,6 +186,7 @@ class CsvSource(TextSource):
     def _cells(
         self, file: int, data: bytes, tidied: bytes | Array, types: Mapping[str, ArrowData]
     ) -> list[ArrowData]:
+        """Parse a section into the columns in `types`. If its rows are uneven, they are evened out first."""
         layout = self._layouts[file]
         dialect, names = layout.dialect, layout.heading.names
         absent = set(types) - set(names)  # Another file's unnamed columns.
@@ -190,23 +206,25 @@ class CsvSource(TextSource):
             for name, kind in types.items()
         ]
 
-    def _parse(self, piece: TextPiece, data: bytes) -> ArrowData:
-        layout, tidy = self._layouts[piece.file], (piece.file, piece.offset) in self._tidy
+    def _parse(self, section: TextSection, data: bytes) -> ArrowData:
+        layout = self._layouts[section.file]
+        tidy = (section.file, section.offset) in self._tidy
         rows = data if tidy else _without_headers(layout, data)
         cells = self._cells(
-            piece.file, rows, rows if tidy else layout.dialect.tidied(rows), self._parsed_types
+            section.file, rows, rows if tidy else layout.dialect.tidied(rows), self._parsed_types
         )
         values = {}
-        for column, part in zip(self._columns, cells, strict=True):
+        for column, column_cells in zip(self._columns, cells, strict=True):
             try:
-                values[column.name] = column.with_default(column.parsed(part))
+                values[column.name] = column.with_default(column.parsed(column_cells))
             except RowError as error:
-                line, label = self._locate(piece, data, column, error.row)
+                line, label = self._locate(section, data, column, error.row)
                 raise TextFault(line, error.problem, column.misfit_advice, label) from None
         return pa.table(values)
 
-    def _locate(self, piece: TextPiece, data: bytes, column: Column, row: int) -> tuple[int, str]:
-        layout = self._layouts[piece.file]
+    def _locate(self, section: TextSection, data: bytes, column: CsvColumn, row: int) -> tuple[int, str]:
+        """Give the line of a section's row, and the words that name the column."""
+        layout = self._layouts[section.file]
         line = layout.dialect.line_of(_without_headers(layout, data), row)
         return line, f"{layout.heading.names.index(column.name) + 1} ({column.name!r})"
 
@@ -224,7 +242,7 @@ def _without_headers(layout: CsvLayout, data: bytes) -> bytes:
 
 
 def _refuse_swallowed_rows(layout: CsvLayout, data: bytes, rows: int) -> None:
-    """In a TSV file that quotes nothing, two stray marks would make one cell of the lines between them."""
+    """Stop where two stray quotation marks, in a TSV file that quotes nothing, make one cell of many lines."""
     tabs = len(layout.heading.names) - 1
     if layout.dialect.delimiter != b"\t" or b'"' not in data or data.count(b"\t") <= rows * tabs:
         return
@@ -236,8 +254,8 @@ def _refuse_swallowed_rows(layout: CsvLayout, data: bytes, rows: int) -> None:
             raise TextFault(row.line, problem, advice)
 
 
-def _piece_bytes(layout: CsvLayout) -> int:
-    """Enough text to make a job's worth of records, which repeat every column's name."""
+def _section_bytes(layout: CsvLayout) -> int:
+    """Say how much text makes a job's worth of records, each of which repeats every column's name."""
     record = layout.row_bytes + sum(len(name) + FEATURE_OVERHEAD for name in layout.heading.names)
-    rows = min(max(JOB_BYTES / record, _FEWEST_ROWS), _MOST_JOBS_IN_A_PIECE * JOB_BYTES / record)
+    rows = min(max(JOB_BYTES / record, _FEWEST_ROWS), _MOST_JOBS_IN_A_SECTION * JOB_BYTES / record)
     return min(max(KiB, int(rows * layout.row_bytes)), JOB_BYTES)

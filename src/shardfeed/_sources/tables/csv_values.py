@@ -22,6 +22,7 @@ SHEET_ERRORS = ("#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL
 USUAL_MARKS = ("na", "n/a", "<na>", "null", "none", "\\n", "?", *map(str.lower, SHEET_ERRORS))
 EXACT_IN_FLOAT = 2**53
 
+_LONGEST_INTEGER = 21  # No integer of 64 bits has more characters, with its sign.
 _MINUS_SIGN = "\u2212"
 _GROUP_SPACES = "'\u00a0\u202f"
 _NOT_FINITE = "[-+]?(?i:nan|inf|infinity)"
@@ -36,7 +37,7 @@ class CellReading(NamedTuple):
 
 
 BOOL, INT64, UINT64, FLOAT64 = (CellReading(kind) for kind in ("bool", "int64", "uint64", "float64"))
-# In order of preference. The first three need no decimal mark.
+# These are in order of preference. The first three need no decimal mark.
 READINGS = (
     INT64,
     UINT64,
@@ -48,22 +49,28 @@ READINGS = (
 UNMARKED = frozenset(READINGS[:3])
 
 
+def _group_marks(reading: CellReading) -> str:
+    """Give the marks that may stand between thousands, apart from a plain space."""
+    return ("." if reading.decimal == "," else ",") + _GROUP_SPACES
+
+
 @functools.cache
 def _pattern(reading: CellReading, declared: bool) -> re.Pattern[str]:
-    """Where the user has `declared` a column numeric, `007` is a number and `12.0` an integer."""
+    """Give the cells that a reading takes. In a column `declared` numeric, `007` is a number and `12.0` an integer."""
     if reading == BOOL:
         return re.compile("(?i)true|false|yes|no|t|f|y|n|1|0" if declared else "(?i)true|false")
     point = re.escape(reading.decimal)
     whole = "[0-9]+" if declared else "0|[1-9][0-9]*"
     if reading.grouped:
-        marks = ("." if reading.decimal == "," else ",") + _GROUP_SPACES + " " * declared
+        marks = _group_marks(reading) + (" " if declared else "")
         whole += f"|[1-9][0-9]{{0,2}}([{marks}][0-9]{{3}})+"
     if reading.kind == "float64":
         number = f"(({whole})({point}[0-9]*)?|{point}[0-9]+)([eE][-+]?[0-9]+)?"
         return re.compile(f"[-+{_MINUS_SIGN}]?{number}|{_NOT_FINITE}")
     # Three zeros may be thousands, so are left to the readings that must agree on a decimal mark.
     zeros = "0*" if reading.grouped else "(0{0,2}|0{4,})"
-    return re.compile(f"[-+{_MINUS_SIGN}]?({whole})" + f"({point}{zeros})?" * declared)
+    fraction = f"({point}{zeros})?" if declared else ""
+    return re.compile(f"[-+{_MINUS_SIGN}]?({whole}){fraction}")
 
 
 def readings_of(cell: str, declared: bool) -> frozenset[CellReading]:
@@ -76,11 +83,11 @@ def _is_exact(cell: str, reading: CellReading) -> bool:
     # A plus before many digits starts a telephone number, and no program writes the exponent of 12e03.
     if re.fullmatch(r"\+[0-9]{7,}|[0-9]+[eE]0[0-9]+", cell):
         return False
-    text = re.sub(f"[{'.' if reading.decimal == ',' else ','}{_GROUP_SPACES}+]", "", cell)
+    text = re.sub(f"[{_group_marks(reading)}+]", "", cell)
     text = text.replace(",", ".").replace(_MINUS_SIGN, "-")
     if not text.lstrip("-").isdigit():
         return text[-1].isalpha() or not math.isinf(float(text))
-    if len(text) > 21 or (reading == UINT64 and text[0] == "-"):
+    if len(text) > _LONGEST_INTEGER or (reading == UINT64 and text[0] == "-"):
         return False
     if reading.kind == "float64":
         return abs(int(text)) <= EXACT_IN_FLOAT
@@ -88,14 +95,20 @@ def _is_exact(cell: str, reading: CellReading) -> bool:
 
 
 def shapes_of(cells: ArrowData, all_zeros: bool) -> ArrowData:
-    """The cells with a 1 for every digit but a zero that leads others. A column of numbers has few shapes."""
+    """Give the cells with a 1 for every digit but a zero that leads others: `-20.05` becomes `-11.01`.
+
+    A column of numbers has few shapes. `all_zeros` keeps every zero where there are decimal marks, so that `12.00`
+    still shows as a whole number.
+    """
     data, offsets = string_buffers(cells)
     digits, zeros = data - np.uint8(ord("0")) < 10, data == ord("0")
     if not all_zeros or not ((data == ord(".")) | (data == ord(","))).any():
         leading = np.concatenate([[True], ~digits])
         leading[offsets.astype(np.intp)] = True
         zeros &= leading[:-1]
-    return _with_bytes(cells, data - (data - np.uint8(ord("1"))) * (digits ^ zeros).view(np.uint8))
+    # Where `replaced` is 1, subtracting a byte's distance from "1" leaves that digit.
+    replaced = (digits ^ zeros).view(np.uint8)
+    return _with_bytes(cells, data - (data - np.uint8(ord("1"))) * replaced)
 
 
 def _with_bytes(cells: ArrowData, data: Array) -> ArrowData:
@@ -109,9 +122,9 @@ def without_marks(cells: ArrowData) -> ArrowData:
 
 
 def _normalised(cells: ArrowData, reading: CellReading) -> ArrowData:
-    """Numbers as Arrow parses them."""
+    """Respell numbers as Arrow parses them: with a decimal point, and without marks between thousands."""
     text = string_buffers(cells)[0].tobytes()
-    groups = ("." if reading.decimal == "," else ",") + _GROUP_SPACES + " " if reading.grouped else ""
+    groups = _group_marks(reading) + " " if reading.grouped else ""
     for old, new in [*((mark, "") for mark in groups), (_MINUS_SIGN, "-"), ("+", "")]:
         if old.encode() in text:
             cells = pc.replace_substring(cells, old, new)
@@ -122,23 +135,23 @@ def _normalised(cells: ArrowData, reading: CellReading) -> ArrowData:
 
 
 def values_of(cells: ArrowData, reading: CellReading | None, dtype: DType) -> ArrowData:
-    """Cells that fit `reading`, or dates if that is None, as an Arrow array of `dtype`. Raises `RowError`."""
+    """Give cells that fit `reading`, or dates if that is None, as an Arrow array of `dtype`, or raise `RowError`."""
     kind = pa.from_numpy_dtype(dtype)
 
-    def convert(part: ArrowData) -> ArrowData:
+    def convert(some: ArrowData) -> ArrowData:
         if reading is None:
-            return _dates(part, kind)
+            return _dates(some, kind)
         if reading == BOOL:
-            return pc.match_substring_regex(part, "^[tTyY1]")
-        part = _normalised(part, reading)
+            return pc.match_substring_regex(some, "^[tTyY1]")
+        some = _normalised(some, reading)
         if np.dtype(dtype).kind != "f":
             try:
-                return part.cast(kind)
+                return some.cast(kind)
             except pa.ArrowInvalid:
-                return pc.replace_substring_regex(part, r"\.0*$", "").cast(kind)
-        values = part.cast(pa.float64()).cast(kind)
+                return pc.replace_substring_regex(some, r"\.0*$", "").cast(kind)
+        values = some.cast(pa.float64()).cast(kind)
         infinite = pc.is_inf(values.cast(pa.float64()))
-        if infinite.true_count and pc.match_substring_regex(part.filter(infinite), "[0-9]").true_count:
+        if infinite.true_count and pc.match_substring_regex(some.filter(infinite), "[0-9]").true_count:
             raise pa.ArrowInvalid("overflow")
         return values
 

@@ -1,4 +1,11 @@
-"""From Arrow columns to features, with nothing lost."""
+"""From Arrow columns to features, with nothing lost.
+
+a struct `a`                  a feature `a/b` for each field
+a list                        a ragged feature
+a list of lists               the innermost values, and `a/lengths` for the inner lists
+a value that may be null      a list of one value or none
+nulls inside a list           the other values, and `a/present` for each place
+"""
 
 from __future__ import annotations
 
@@ -20,10 +27,10 @@ from ..declared import json_texts
 ArrowData: TypeAlias = Any  # An array, table or type of pyarrow's, which ships no annotations.
 
 _Values: TypeAlias = "Array | BytesArray | RaggedArray"
-# What some features are said to be: the spec of a picture or a sound, an array's shape, or their type in the
-# dataset that they are appended to.
+# A hint says what a feature is: the spec of a picture or a sound, an array's shape, or its type in the
+# dataset that it is appended to.
 Hints: TypeAlias = "dict[str, Spec | tuple[int | None, ...] | np.dtype[Any]]"
-# What a feature's key, lengths and tags add to a record, beyond the name itself.
+# A feature's key, lengths and tags add about so many bytes to a record, beyond the name itself.
 FEATURE_OVERHEAD = 12
 _LEAVE_OUT = "Change it, or leave it out with select=[...] (--select)."
 _EXACT_FLOAT_DIGITS = 15
@@ -55,12 +62,12 @@ class SelectedColumns:
 
 
 def _nesting(name: str) -> list[str]:
-    """`a`, `a/b` and `a/b/c` for `a/b/c`."""
+    """Give a name with all that hold it: `a`, `a/b` and `a/b/c` for `a/b/c`."""
     return list(itertools.accumulate(name.split("/"), "{}/{}".format))
 
 
 class _ListPosition(NamedTuple):
-    """Where an array lies: inside `depth` lists, with `offsets` giving each row's stretch of it."""
+    """Where an array lies: inside `depth` lists, with `offsets` giving each row's range in it."""
 
     offsets: Array | None = None
     present: Array | None = None
@@ -80,7 +87,8 @@ class Features:
         self.schema: Schema = {}
         self.rows = SourceRows()
         self.with_nulls: set[str] = set()
-        self._nullable, self._selected, self._hints = nullable, SelectedColumns(select), hints or {}
+        self._nullable, self._hints = nullable, hints or {}
+        self._selected = SelectedColumns(select)
         for name, column in zip(table.schema.names, table.columns, strict=True):
             is_whole = not (column.null_count or name in nullable or name in self._hints)
             # A wide table is mostly columns of plain numbers, for which the steps of `_add` cost more than the rows.
@@ -90,6 +98,7 @@ class Features:
                 self._add(name, column, _ListPosition())
 
     def _add(self, name: str, array: ArrowData, place: _ListPosition) -> None:
+        """Add the features of one array, going into its structs and lists."""
         if name not in self._selected:
             return
         extension = getattr(array.type, "extension_name", None)
@@ -115,7 +124,7 @@ class Features:
             self._add_list(name, array, place)
 
     def _add_json(self, name: str, array: ArrowData) -> None:
-        """A column of strings holds the text of each value already."""
+        """Add a column that is kept whole. A column of strings holds the text of each value already."""
         if array.type in STRING_TYPES:
             texts = _values(name, array.fill_null("null"))
         else:
@@ -123,7 +132,10 @@ class Features:
         self._put(name, texts, None)
 
     def _is_file(self, name: str, kind: ArrowData) -> bool:
-        """Selecting `name/bytes` or `name/path` keeps the two as they are stored."""
+        """Say whether a struct is a file, as Hugging Face stores one.
+
+        Selecting one of its two fields keeps them apart.
+        """
         fields = {field.name for field in kind} if pa.types.is_struct(kind) else None
         return fields == {"bytes", "path"} and name not in self._selected.holders
 
@@ -138,7 +150,7 @@ class Features:
         self.schema[name] = VarLen(spec) if isinstance(self.rows.columns[name], RaggedArray) else spec
 
     def _add_shaped(self, name: str, array: ArrowData, rank: int) -> None:
-        """Tensors whose shapes vary, which come as a struct of flat values and a shape."""
+        """Add tensors whose shapes vary, which come as a struct of flat values and a shape."""
         data, dimensions = array.flatten()
         valid = array.is_valid().to_numpy(zero_copy_only=False)
         shapes = np.zeros((len(array), rank), np.int64)
@@ -159,6 +171,7 @@ class Features:
         self._add(name, array.flatten(), inner)
 
     def _add_dense(self, name: str, array: ArrowData, place: _ListPosition) -> None:
+        """Add an array of single values, or of arrays with a fixed shape."""
         if array.null_count:
             self.with_nulls.add(name)
         if not array.null_count and name not in self._nullable:
@@ -167,7 +180,8 @@ class Features:
             self._put(name, column, place.present)
             return
         valid = array.is_valid().to_numpy(zero_copy_only=False)
-        values, kept = _values(name, array.drop_null()), offsets_of(valid)
+        values = _values(name, array.drop_null())
+        kept = offsets_of(valid)
         if place.offsets is None:
             spec = nullable_spec(values.dtype) if len(values.shape) == 1 else None
             self._put(name, RaggedArray(values, kept), valid, spec)
@@ -194,7 +208,7 @@ def selected(names: Sequence[str], select: Sequence[str] | None, where: str) -> 
 
 
 def _with_json_loaded(value: Any, kind: ArrowData) -> Any:
-    """Arrow holds values of mixed types as the text of their JSON, also inside lists and structs."""
+    """Load the values of mixed types that Arrow holds as the text of their JSON, also inside lists and structs."""
     if value is not None and getattr(kind, "extension_name", None) == "arrow.json":
         return load_json(value)
     if isinstance(value, dict) and pa.types.is_struct(kind):
@@ -205,7 +219,7 @@ def _with_json_loaded(value: Any, kind: ArrowData) -> Any:
 
 
 def _as_stored(name: str, array: ArrowData, dtype: np.dtype[Any]) -> ArrowData:
-    """A column of integers, or of nothing but nulls, shows too little of its type to differ from the dataset."""
+    """Cast a column of integers or of nulls to its type in the dataset. It shows too little of its own to differ."""
     is_integer = pa.types.is_integer(array.type) and dtype.kind in "iuf"
     if not (is_integer or pa.types.is_null(array.type)):
         return array
@@ -242,7 +256,7 @@ def one_array(column: ArrowData) -> ArrowData:
 
 
 def may_hold_nulls(array: ArrowData) -> bool:
-    """False only if it has none at any depth. No values are read."""
+    """Say whether an array may have nulls at any depth, without reading its values. False is certain."""
     kind = array.type
     if array.null_count or kind.id in _PLAIN_TYPE_IDS:
         return bool(array.null_count)
@@ -258,7 +272,7 @@ def may_hold_nulls(array: ArrowData) -> bool:
 
 
 def _plain(array: ArrowData) -> ArrowData:
-    """One array, without the layouts that only save space."""
+    """Give a column as one array, without the layouts that only save space."""
     if isinstance(array, pa.ChunkedArray):
         if array.num_chunks == 0:
             return _plain(pa.nulls(0, array.type))
@@ -294,7 +308,8 @@ def _unwrapped(array: ArrowData) -> ArrowData:
     shape = getattr(kind, "shape", None)
     if shape is None or not _is_list(storage.type) or _is_list(storage.type.value_type):
         return storage
-    values, rows = storage.flatten(), len(storage) - storage.null_count
+    values = storage.flatten()
+    rows = len(storage) - storage.null_count
     if order := getattr(kind, "permutation", None):
         places = np.arange(len(values)).reshape(rows, *shape).transpose(0, *(axis + 1 for axis in order))
         values, shape = values.take(places.ravel()), places.shape[1:]
@@ -349,7 +364,7 @@ def _values(name: str, array: ArrowData) -> ArrowData:
 
 
 def owned_reader(data: bytes | Array) -> ArrowData:
-    """A copy that Arrow owns. Its threads may let go of their input late, when Python has already exited."""
+    """Give a reader of a copy that Arrow owns. Its threads may let go of their input after Python has exited."""
     buffer = pa.allocate_buffer(len(data))
     pa.FixedSizeBufferWriter(buffer).write(data)
     return pa.BufferReader(buffer)

@@ -1,6 +1,14 @@
 """Which of a table's rows are no data: a last row of totals, notes below that, and subtotals.
 
-Each is known by two signs. One sign alone may be chance, so the user is asked. docs/tables.md states the rules.
+Each is known by two signs. One sign alone may be chance.
+
+    row          signs                                                     with two    with one
+    totals       the label `Total`; each number that is its column's sum   left out    an error
+    a note       it starts as notes do; a blank line sets it off           left out    a warning, for the first
+    a subtotal   a label such as `East Total`; it is its group's sum       an error    data
+
+A row of nothing but numbers has at most one sign, however many of them add up. Totals that other rows follow are an
+error, with two signs. Each error says how to keep the row or to leave it out.
 """
 
 from __future__ import annotations
@@ -19,8 +27,8 @@ from .csv_dialect import Row
 from .csv_header import VALUE, set_off_rows
 from .features import ArrowData
 
-LAST_ROWS = 20  # As many as `footer_rows` needs to see.
-FIRST_ROWS = 2000  # As many as `refuse_subtotals` looks at.
+LAST_ROWS = 20  # `footer_rows` needs to see so many.
+FIRST_ROWS = 2000  # `refuse_subtotals` looks at so many.
 _TOTAL = re.compile(r"(?i)(grand |sub[- ]?)?totals?:?|sum:?")
 # Spreadsheets name a group's total after it, as in `East Total`.
 _SUBTOTAL = re.compile(r"(?i)(\S+ ){0,2}(sub-?)?totals?:?( \S+){0,2}|sum:?")
@@ -40,8 +48,10 @@ _ADVICE = "Pass skip_footer={} (--skip-footer) to end the table above it, or ski
 
 
 class ReadAbove(Protocol):
+    """A way to read the rest of a table, which only a row that may hold totals needs."""
+
     def __call__(self, columns: list[int], row: int) -> Iterable[list[ArrowData]]:
-        """These columns' cells, as text and a stretch at a time, in the whole table above one of its last rows."""
+        """Give these columns' cells, as text and a section at a time, in all rows above one of the last ones."""
 
 
 def footer_rows(
@@ -49,7 +59,8 @@ def footer_rows(
 ) -> int:
     """How many of a table's last `rows` to leave out. Each gets a line in `left_out`."""
     notes = _notes(rows, place)
-    last, totals = len(rows) - notes - 1, 0
+    last = len(rows) - notes - 1
+    totals = 0
     # A few rows, such as averages, may follow the totals.
     labels = [_label(row.cells)[1] for row in rows]
     labelled = [
@@ -73,13 +84,14 @@ def footer_rows(
 
 
 def may_have_subtotals(text: bytes) -> bool:
-    """A quick look, which spares most tables being parsed in Python."""
+    """Look quickly for the words of a subtotal, which spares most tables being parsed in Python."""
     return re.search(rb"total|sum[^a-z]", text.lower()) is not None
 
 
 def refuse_subtotals(rows: Iterable[Row], place: Callable[[Row], str]) -> None:
-    """Stops at a row that is labelled as a total, and adds up the rows between it and the next such, up or down."""
-    totals, groups = list[Row](), [list[Row]()]
+    """Stop at a row that is labelled as a total, and adds up the rows between it and the next such, up or down."""
+    totals: list[Row] = []
+    groups: list[list[Row]] = [[]]  # The rows before, between and after those.
     for row in itertools.islice(rows, FIRST_ROWS):
         if any(map(_SUBTOTAL.fullmatch, row.cells)):
             totals.append(row)
@@ -98,7 +110,8 @@ def refuse_subtotals(rows: Iterable[Row], place: Callable[[Row], str]) -> None:
 def _adds_up(row: Row, group: list[Row]) -> bool:
     """Whether one of the row's numbers is the sum of its column in the group."""
     for (column, cell), decimal in itertools.product(enumerate(row.cells), ".,"):
-        addends = _amounts(group, column, decimal) if (total := _amount(cell, decimal)) else []
+        total = _amount(cell, decimal)
+        addends = _amounts(group, column, decimal) if total else []
         if len(addends) > 1 and math.isclose(sum(addends), total, rel_tol=_ROUNDING):
             return True
     return False
@@ -110,7 +123,7 @@ def _label(cells: list[str]) -> tuple[int, str]:
 
 
 def _notes(rows: list[Row], place: Callable[[Row], str]) -> int:
-    """Text in the first column alone is a note if a blank line sets it off and it starts as notes do."""
+    """Count the notes at the end: text in the first column alone, after a blank line, that starts as notes do."""
     first = len(rows)
     while first and _is_lone_text(rows[first - 1].cells):
         first -= 1
@@ -133,7 +146,7 @@ def _is_lone_text(cells: list[str]) -> bool:
 
 
 def _signs_of_totals(rows: list[Row], read_above: Callable[[list[int]], Iterable[list[ArrowData]]]) -> int:
-    """The label `Total` is one sign, and each number of the last row that is its column's sum is another."""
+    """Count the last row's signs of being totals: its label, and each number that is its column's sum."""
     cells = rows[-1].cells
     columns = [at for at, cell in enumerate(cells) if VALUE.fullmatch(cell)]
     if not columns:
@@ -154,14 +167,14 @@ def _signs_of_totals(rows: list[Row], read_above: Callable[[list[int]], Iterable
         if len(totals) < needed:
             continue
         sums = dict.fromkeys(totals, 0.0)
-        for stretch in read_above(list(totals)):
-            for at, column in zip(totals, stretch, strict=True):
+        for section in read_above(list(totals)):
+            for at, column in zip(totals, section, strict=True):
                 sums[at] += sum(_amount(cell, decimal) for cell in column.drop_null().to_pylist())
         matches = sum(math.isclose(sums[at], total, rel_tol=_ROUNDING) for at, total in totals.items())
         if matches >= needed:
             # Without a label or a gap it looks like any row of numbers, so only the user can tell.
-            return labelled + matches if len(columns) < len(cells) else 1
-    return labelled
+            return int(labelled) + matches if len(columns) < len(cells) else 1
+    return int(labelled)
 
 
 def _outweighs(total: float, rows: list[Row], column: int, decimal: str) -> bool:

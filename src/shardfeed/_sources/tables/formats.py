@@ -1,4 +1,8 @@
-"""Telling which kind of table a file holds."""
+"""Telling which kind of table a file holds.
+
+Its first bytes decide, then its extension, and only then its text. Text is delimited if one mark cuts most of its
+first lines into equally many cells. In a .txt file, that mark must also not look like the punctuation of sentences.
+"""
 
 from __future__ import annotations
 
@@ -18,6 +22,7 @@ _CSV_NAMES = ("csv", "tsv", "tab", "psv")
 JSON_LINES_NAMES = ("jsonl", "ndjson", "jsonlines")
 _WORKBOOK_NAMES = ("xlsx", "xlsm")
 _LINES_JUDGED = 50
+_SHARE_CUT_ALIKE = 0.6
 _SENTENCE_END = re.compile(rb"[A-Za-z][.!?]\W*$")
 
 
@@ -37,7 +42,7 @@ def is_workbook(file: File) -> bool:
 
 
 def table_format(file: File) -> str | None:
-    """One of "csv", "parquet", "jsonl", "text" and "arrow", or None for a file that is no table."""
+    """Give "csv", "parquet", "jsonl", "text" or "arrow", or None for a file that is no table."""
     magic, suffix = format_of(file.read(0, MAGIC_BYTES)), name_suffix(file)
     if magic == "parquet" and suffix not in _CSV_NAMES:
         return "parquet"
@@ -72,7 +77,7 @@ def _rows_alike(lines: list[bytes], mark: bytes) -> list[list[bytes]]:
     rows = [row for row in cut if len(row) == width]
     # A tab that indents each line, or a comma that ends it, leaves only one column with anything in it.
     filled_columns = sum(any(map(bytes.strip, column)) for column in zip(*rows, strict=True))
-    return rows if len(rows) >= max(2, 0.6 * len(lines)) and filled_columns > 1 else []
+    return rows if len(rows) >= max(2, _SHARE_CUT_ALIKE * len(lines)) and filled_columns > 1 else []
 
 
 def _is_punctuation(lines: list[bytes], mark: bytes) -> bool:

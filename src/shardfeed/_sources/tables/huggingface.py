@@ -12,7 +12,7 @@ from .features import ArrowData, Hints
 
 
 def declared_by(schema: ArrowData, where: str) -> tuple[Hints, dict[str, tuple[str, ...]]]:
-    """What its features are said to be, and their class names."""
+    """Give what Hugging Face's metadata says that the features are, and their class names."""
     hints: Hints = {}
     class_names = {}
     try:
@@ -36,7 +36,7 @@ def declared_by(schema: ArrowData, where: str) -> tuple[Hints, dict[str, tuple[s
 
 
 def _picture_spec(mode: str | None) -> Spec:
-    """For one of Pillow's modes, which `datasets` converts each picture to."""
+    """Give the spec for one of Pillow's modes, which `datasets` converts each picture to."""
     if mode == "P":
         return Mask()
     if mode is not None and mode.startswith(("I", "F")):
@@ -45,9 +45,10 @@ def _picture_spec(mode: str | None) -> Spec:
 
 
 def _leaves(feature: Any, name: str) -> Iterator[tuple[str, dict[str, Any]]]:
-    """By the names of their features, in which lists do not show."""
+    """Give the description of each innermost feature, under its name. Lists do not show in names."""
     if isinstance(feature, list):
-        yield from _leaves(feature[0], name) if feature else ()
+        if feature:
+            yield from _leaves(feature[0], name)
     elif not isinstance(feature.get("_type"), str):
         for key, child in feature.items():
             yield from _leaves(child, f"{name}/{key}" if name else key)

@@ -15,18 +15,18 @@ from ..._base.errors import SourceError
 from ..._base.units import MiB
 from ..._schema.budget import runs_within
 from ..base import JOB_BYTES
-from .columnar import PROBE_ROWS, Batches, job_rows, sip_rows
+from .columnar import PROBE_ROWS, Batches, cautious_rows, job_rows
 from .features import ArrowData, may_hold_nulls
 from .huggingface import declared_by
 from .taking import BatchedTable
 
-# Taking costs some Python for each stored batch that it touches, so the rows of many pieces are taken together.
+# Taking costs some Python for each stored batch that it touches, so the rows of many sections are taken together.
 _MOST_TAKEN_BYTES = 64 * MiB
 _ROWS_MEASURED_AT_ONCE = 2**20
 
 
 class HuggingFaceRows(Batches):
-    """The dataset's own indexing is left aside, since it makes a batch of each chosen row."""
+    """A Hugging Face dataset as batches. Its own indexing is left aside, since that makes a batch of each row."""
 
     path = "the Hugging Face dataset"
 
@@ -36,31 +36,35 @@ class HuggingFaceRows(Batches):
         self._dataset = dataset if "_indices" in vars(dataset) else dataset.flatten_indices()
         stored = dataset.features.arrow_schema
         self.schema = pa.schema([stored.field(name) for name in shown], stored.metadata)
-        self._starts, self._bytes_before = self._pieces(shown)
+        self._starts, self._bytes_before = self._sections(shown)
 
     def _table(self, names: list[str]) -> ArrowData:
-        """Its rows may be mapped from files. The dataset is what is kept, since it pickles as their paths."""
+        """Give these columns of the stored table, which may be mapped from files.
+
+        Only the dataset is kept, since it is pickled as the paths of those files.
+        """
         return self._dataset.data.table.select(names)
 
     def _chosen(self, start: int, stop: int) -> Array | None:
-        """The rows of the table that these rows of the dataset are. None if they are the same."""
+        """Give the table's rows that these rows of the dataset are, or None if they are the same."""
         indices = vars(self._dataset).get("_indices")
         if indices is None:
             return None
         return np.asarray(indices.table.column(0)[start:stop].to_numpy(), np.int64)
 
-    def _pieces(self, names: list[str]) -> tuple[list[int], Array]:
-        """The row where each piece starts and the last ends, and the bytes that are taken before each of those."""
+    def _sections(self, names: list[str]) -> tuple[list[int], Array]:
+        """The row where each section starts and the last ends, and the bytes that are taken before each of those."""
         table, count = self._table(names), len(self._dataset)
         if not count:
             return [0], offsets_of([])
-        batched, longest = BatchedTable(table), job_rows(names, 0, 1)
+        batched = BatchedTable(table)
+        longest = job_rows(names, 0, 1)
         if _has_files(self.schema):  # Those that it only names have no size yet.
             first = self._chosen(0, PROBE_ROWS)
             probe = with_files(
                 table[:PROBE_ROWS] if first is None else next(batched.take(first, [0, len(first)]))
             )
-            longest = sip_rows(job_rows(names, probe.nbytes, len(probe)))
+            longest = cautious_rows(job_rows(names, probe.nbytes, len(probe)))
         if self._chosen(0, 0) is None:  # A slice costs nothing, however large its rows are.
             starts = [*range(0, count, min(longest, job_rows(names, table.nbytes, count))), count]
             return starts, np.zeros(len(starts), np.int64)
@@ -77,22 +81,23 @@ class HuggingFaceRows(Batches):
     def survey(
         self, names: list[str], nulls_in: Callable[[ArrowData], set[str]]
     ) -> tuple[list[int], set[str]]:
-        """Only the chosen rows count, since a filter may have left out all the nulls."""
+        """Look for nulls only in the chosen rows, since a filter may have left out all the others."""
         columns = zip(names, self._table(names).columns, strict=True)
         unsure = [name for name, column in columns if may_hold_nulls(column)]
         nullable = set[str]().union(*map(nulls_in, self.read(0, unsure) if unsure else ()))
         return np.diff(self._starts).tolist(), nullable
 
     def read(self, first: int, names: list[str], threaded: bool = False) -> Iterator[ArrowData]:
-        tables = self._stored_pieces(first, self._table(names))
+        tables = self._stored_sections(first, self._table(names))
         return map(with_files, tables) if _has_files(self.schema) else tables
 
-    def _stored_pieces(self, first: int, table: ArrowData) -> Iterator[ArrowData]:
-        """The first piece is taken alone, since a sample wants no more."""
-        batched, before, starts = BatchedTable(table), self._bytes_before, self._starts[first:]
+    def _stored_sections(self, first: int, table: ArrowData) -> Iterator[ArrowData]:
+        """Give a table for each section from `first` on. That one is taken alone, since a sample wants no more."""
+        batched = BatchedTable(table)
+        before, starts = self._bytes_before, self._starts[first:]
         later = (range(run.start + 1, run.stop + 1) for run in _runs(before[first + 1 :], _MOST_TAKEN_BYTES))
-        for pieces in itertools.chain([range(1)] if len(starts) > 1 else [], later):
-            bounds = starts[pieces.start : pieces.stop + 1]
+        for sections in itertools.chain([range(1)] if len(starts) > 1 else [], later):
+            bounds = starts[sections.start : sections.stop + 1]
             if (rows := self._chosen(bounds[0], bounds[-1])) is None:
                 yield from (table[start:stop] for start, stop in itertools.pairwise(bounds))
             else:
@@ -120,7 +125,7 @@ def _is_embedded(column: ArrowData) -> bool:
 
 
 def with_files(table: ArrowData) -> ArrowData:
-    """With the bytes of the pictures and sounds that it only names."""
+    """Give a table with the bytes of the pictures and sounds that it only names."""
     if not len(table) or not _has_files(table.schema) or all(map(_is_embedded, table.columns)):
         return table
     try:

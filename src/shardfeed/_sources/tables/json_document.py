@@ -1,4 +1,14 @@
-"""The rows of a table that was saved as one JSON object: keyed by id, keyed by column, or under one key."""
+"""The rows of a table that was saved as one JSON object.
+
+    {"7": {"a": 1}, "8": {"a": 2}}           rows by their ids, which become the column `key`
+    {"a": {"0": 1, "1": 2}}                  columns by their names, as pandas saves them
+    {"a": [1, 2], "b": ["x", "y"]}           columns as lists
+    {"version": 1, "data": [{"a": 1}]}       rows under one key; what stands beside them is repeated in each
+    {"1.jpg": "cat", "2.jpg": "dog"}         a mapping, which gives the columns `key` and `value`
+
+Where rows and columns look alike, the columns are those with one kind of value each. If that does not tell, the longer
+side is taken for the rows, with a warning. Any other object is one row.
+"""
 
 from __future__ import annotations
 
@@ -20,7 +30,7 @@ _SAVE_AS_ROWS = "Save the table as an array of objects: to_json(orient='records'
 
 
 def is_numbered(document: Object) -> bool:
-    """Whether it holds rows beyond doubt, since they are numbered or pandas has labelled them."""
+    """Say whether an object surely holds rows, since they are numbered or pandas has labelled them."""
     values = list(document.values())
     by_column = all(isinstance(value, dict) and _are_numbers(value) for value in values)
     return bool(values) and (by_column or _are_numbers(document) or _pandas_rows(document) is not None)
@@ -30,16 +40,13 @@ def holds_rows(document: Object) -> bool:
     return any(_is_list_of(dict, value) for value in document.values())
 
 
-def rows_of(document: Object, path: str, quietly: bool) -> list[Object]:
-    """An object that is no table, and holds none, is its own only row."""
+def document_rows(document: Object, path: str, quietly: bool) -> list[Object]:
+    """Give the rows of one object. An object that is no table, and holds none, is its own only row."""
     are_columns = partial(_are_columns, path=path, quietly=quietly)
     if rows := _table(document, are_columns):
         return rows
-    if (
-        len(document) > 1
-        and all(re.search("[0-9.]", key) for key in document)
-        and _are_alike(document.values())
-    ):
+    keys_are_ids = len(document) > 1 and all(re.search("[0-9.]", key) for key in document)
+    if keys_are_ids and _are_alike(document.values()):
         return _pairs(document)
     tables = {key: rows for key, value in document.items() if (rows := _table(value, are_columns))}
     if not tables and not any(_is_list_of(list, value) for value in document.values()):
@@ -61,7 +68,7 @@ def rows_of(document: Object, path: str, quietly: bool) -> list[Object]:
 
 
 def _table(value: Any, are_columns: _Judge) -> list[Object] | None:
-    """The rows of a value that is a table."""
+    """Give the rows of a value that is a table, or None."""
     if _is_list_of(dict, value):
         return list(value)
     if not isinstance(value, dict):
@@ -77,7 +84,7 @@ def _table(value: Any, are_columns: _Judge) -> list[Object] | None:
 
 
 def _pandas_rows(document: Object) -> list[Object] | None:
-    """Those that `to_json` saves with the orient 'table' or 'split'."""
+    """Give the rows that pandas' `to_json` saves with the orient 'table' or 'split', or None."""
     data, columns, index = document.get("data"), document.get("columns"), document.get("index")
     if document.keys() == {"schema", "data"} and _is_list_of(dict, data):
         return list(document["data"])
@@ -91,15 +98,13 @@ def _pandas_rows(document: Object) -> list[Object] | None:
     if not all(isinstance(row, list) and len(row) == len(set(names)) == len(names) for row in data):
         return None
     rows = [dict(zip(names, row, strict=True)) for row in data]
-    return (
-        _with_keys(list(map(str, index)), rows)
-        if isinstance(index, list) and len(index) == len(rows)
-        else rows
-    )
+    if isinstance(index, list) and len(index) == len(rows):
+        return _with_keys(list(map(str, index)), rows)
+    return rows
 
 
 def _rows_of_grid(document: dict[str, Object], are_columns: _Judge) -> list[Object] | None:
-    """Objects inside an object are either rows by their ids, or columns by their names."""
+    """Give the rows of objects inside an object, which are either rows by their ids, or columns by their names."""
     inner = list(document.values())
     keys = list(dict.fromkeys(key for one in inner for key in one))
     cells = sum(map(len, inner))
@@ -142,7 +147,7 @@ def _are_columns(lines: list[list[Any]], path: str, quietly: bool) -> bool:
 
 
 def _with_keys(keys: Collection[str], rows: list[Object]) -> list[Object]:
-    """The keys become a column, unless they only count the rows from 0."""
+    """Add the keys to the rows as a column, unless they only count the rows from 0."""
     if all(key == str(number) for number, key in enumerate(keys)):
         return rows
     name = "key"

@@ -16,10 +16,10 @@ from ..._base.stored import DEEPEST_JSON
 from ..._base.units import KiB, MiB
 from ..._storage.files import File
 from .formats import JSON_LINES_NAMES, name_suffix
-from .json_document import holds_rows, is_numbered, rows_of
+from .json_document import document_rows, holds_rows, is_numbered
 from .text import LONGEST_ROW, TextFault, TextFile
 
-Json: TypeAlias = Any
+JsonValue: TypeAlias = Any
 
 _FORMS = "Write one whole object on each line, or one array of objects."
 _TOO_DEEP = f"it is nested more than {DEEPEST_JSON} deep.", "Flatten it, or store the deep part as a string."
@@ -31,14 +31,17 @@ _SECOND_OBJECT = re.compile(rb"\}[ \t]*[\r\n]\s*\{")
 _ON_ONE_LINE = bytes.maketrans(b"\r\n", b"  ")
 
 
-def json_texts(files: list[File], kept_whole: Collection[str]) -> list[TextFile]:
-    """Each file as lines of one object each. `kept_whole` names the keys that the user takes for features.
+def as_json_lines(files: list[File], kept_whole: Collection[str]) -> list[TextFile]:
+    """Give each file as lines of one object each. `kept_whole` names the keys that the user takes for features.
 
     A file that is one object may hold a table. But where several such files share keys, each is a record.
     """
     texts = [_json_text(file, kept_whole) for file in files]
     documents = [text for text in texts if isinstance(text, _JsonDocument)]
-    if len(documents) > 1 and not (first := documents[0].load()).keys().isdisjoint(documents[1].load()):
+    if len(documents) < 2:
+        return texts
+    first = documents[0].load()
+    if not first.keys().isdisjoint(documents[1].load()):
         for document in documents:
             document.among_records = True
         if holds_rows(first) and not is_numbered(first) and not kept_whole:
@@ -50,6 +53,7 @@ def json_texts(files: list[File], kept_whole: Collection[str]) -> list[TextFile]
 
 
 def _json_text(file: File, kept_whole: Collection[str]) -> TextFile:
+    """Tell whether a file is JSON Lines, one array or one object, and wrap it to read as lines."""
     text = TextFile(file)
     opening = text.glimpse(4 * KiB).lstrip()[:1]
     if opening == b"[":
@@ -76,7 +80,7 @@ class _JsonDocument(TextFile):
         self._kept_whole = {name.partition("/")[0] for name in kept_whole}
         self.among_records = self._was_read = False
 
-    def load(self) -> dict[str, Json]:
+    def load(self) -> dict[str, JsonValue]:
         data = b"".join(self._text.blocks(MiB, self._text.start))
         try:
             refuse_depth(data.translate(_ON_ONE_LINE))
@@ -89,7 +93,7 @@ class _JsonDocument(TextFile):
         if (self.among_records and not is_numbered(document)) or not self._kept_whole.isdisjoint(document):
             rows = [document]
         else:
-            rows = rows_of(document, self.path, quietly=self._was_read)
+            rows = document_rows(document, self.path, quietly=self._was_read)
         self._was_read = True
         data = "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows).encode()
         return (data[start : start + size] for start in range(0, len(data), size))
@@ -104,20 +108,32 @@ class _JsonArray(TextFile):
         self.file, self.path, self._text = text.file, text.path, text
 
     def _utf8_blocks(self, size: int, errors: str = "strict") -> Iterator[bytes]:
+        """Give the items as lines, without holding the whole array.
+
+        `held` is the text that has been read and not yet given. Each round gives its whole items, and then reads
+        more. `mark` is what followed the last item: a comma, or the closing bracket that ends the loop.
+        """
         blocks = codecs.iterdecode(self._text.blocks(size, self._text.start), "utf-8")
-        held, count, decode = "", 0, json.JSONDecoder(parse_int=len, parse_float=len).raw_decode
+        # Only the end of each item is wanted, so `len` spares the parsing of its numbers.
+        decode = json.JSONDecoder(parse_int=len, parse_float=len).raw_decode
+        held, count = "", 0
         while "[" not in held:
             held += next(blocks)
-        held, mark, ended = held.partition("[")[2], ",", False
+        held = held.partition("[")[2]
+        mark = ","
+        ended = False
         while mark == ",":
-            at, items, problem = 0, [], "a comma or a closing bracket is missing"
+            at = 0
+            items = []
+            problem = "a comma or a closing bracket is missing"
             try:
                 while mark == ",":
                     start = _SPACE.match(held, at).end()  # type: ignore[union-attr]
                     end = start if held.startswith("]", start) else decode(held, start)[1]
                     if not (after := _AFTER_ITEM.match(held, end)):
                         break
-                    items += [held[start:end].replace("\n", " ").replace("\r", " ") + "\n"] * (end > start)
+                    if end > start:
+                        items.append(held[start:end].replace("\n", " ").replace("\r", " ") + "\n")
                     at, mark = after.end(), after[1]
             except json.JSONDecodeError as error:
                 problem = error.msg  # Unless the item goes on in the next block.
@@ -125,26 +141,30 @@ class _JsonArray(TextFile):
                 raise SourceError(
                     f"{self.path}, item {count + len(items) + 1:,}: {_TOO_DEEP[0]}", _TOO_DEEP[1]
                 ) from None
-            held, count = held[at:], count + len(items)
+            held = held[at:]
+            count += len(items)
             yield "".join(items).encode()
             if mark == "," and (ended or len(held) > LONGEST_ROW):
                 found = "is not JSON, or is cut short" if ended else "is not JSON, or runs on past 64 MiB"
                 raise SourceError(f"{self.path}, item {count + 1:,}: this {found} ({problem}).", _FORMS)
             # Doubling keeps the attempts at a long item linear.
-            more, wanted = [held], min(len(held), LONGEST_ROW - len(held)) + 1
+            more = [held]
+            wanted = min(len(held), LONGEST_ROW - len(held)) + 1
             while wanted > 0 and not ended:
                 more.append(next(blocks, ""))
-                wanted, ended = wanted - len(more[-1]), not more[-1]
+                wanted -= len(more[-1])
+                ended = not more[-1]
             held = "".join(more)
         if held.strip() or any(map(str.strip, blocks)):
             raise SourceError(f"{self.path} goes on after the end of its array.", _FORMS)
 
 
 def refuse_depth(data: bytes) -> None:
-    """Arrow's parser would overflow its stack."""
+    """Refuse lines that are nested so deeply that Arrow's parser would overflow its stack."""
     unescaped = data.replace(b"\\\\", b"").replace(b'\\"', b"") if b"\\" in data else data
     bare = unescaped.translate(None, _NOT_STRUCTURE).replace(b'""', b"")
     marks = np.frombuffer(re.sub(rb'"[^"\n]*"', b"", bare), np.uint8)
+    # Only brackets and line breaks are left. Setting the bit 0x20 turns [ and ] into { and }, so one test finds both.
     steps = (marks | 0x20 == ord("{")).view(np.int8) - (marks | 0x20 == ord("}")).view(np.int8)
     if (deep := np.cumsum(steps, dtype=np.int32) > DEEPEST_JSON).any():
         line = int(np.count_nonzero(marks[: deep.argmax()] == ord("\n")))
@@ -154,7 +174,7 @@ def refuse_depth(data: bytes) -> None:
         raise TextFault(line, *_TOO_DEEP)
 
 
-def _unique_keys(pairs: list[tuple[str, Json]]) -> dict[str, Json]:
+def _unique_keys(pairs: list[tuple[str, JsonValue]]) -> dict[str, JsonValue]:
     value = dict(pairs)
     if len(value) < len(pairs):
         twice = Counter(key for key, _ in pairs).most_common(1)[0][0]
@@ -165,12 +185,12 @@ def _unique_keys(pairs: list[tuple[str, Json]]) -> dict[str, Json]:
 _decode = json.JSONDecoder(object_pairs_hook=_unique_keys).decode
 
 
-def objects(data: bytes) -> Iterator[tuple[int, dict[str, Json]]]:
+def objects(data: bytes) -> Iterator[tuple[int, dict[str, JsonValue]]]:
     return ((line, _object(raw, line)) for line, raw in enumerate(data.splitlines()) if raw.strip())
 
 
-def _object(raw: bytes, line: int) -> dict[str, Json]:
-    """`line` is where it starts."""
+def _object(raw: bytes, line: int) -> dict[str, JsonValue]:
+    """Parse one object, which starts at `line`."""
     try:
         value = _decode(raw.decode())
         if b"\\ud" in raw.lower():

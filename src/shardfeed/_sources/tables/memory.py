@@ -25,7 +25,7 @@ from .typed_files import ArrowFile, parquet_fragments
 
 
 def open_in_memory(value: ArrowData, kind: str, context: SourceContext) -> Source:
-    """`kind` is the package and class that it was recognised by."""
+    """Open a table object. `kind` is the package and class that it was recognised by."""
     match kind:
         case "pyarrow.RecordBatchReader":
             write = partial(_write_stream, value.schema, value)
@@ -34,8 +34,8 @@ def open_in_memory(value: ArrowData, kind: str, context: SourceContext) -> Sourc
             write = partial(_write_stream, value.projected_schema, _within_limit(value.to_batches()))
             return _spooled("the Arrow scanner", write, context)
         case "pyarrow.dataset.Dataset":
-            if parts := parquet_fragments(value):
-                return ArrowSource("the Arrow dataset", parts, Partitions(), context)
+            if fragments := parquet_fragments(value):
+                return ArrowSource("the Arrow dataset", fragments, Partitions(), context)
             # A scanner does not wait for its consumer, so it gets one thread and the quickest consumer there is.
             names = selected(value.schema.names, context.select, "the Arrow dataset")
             scanner = value.scanner(columns=names, batch_readahead=0, fragment_readahead=0, use_threads=False)
@@ -44,24 +44,27 @@ def open_in_memory(value: ArrowData, kind: str, context: SourceContext) -> Sourc
             oldest = importlib.import_module("polars").CompatLevel.oldest()
             return _spooled("the LazyFrame", partial(value.sink_ipc, compat_level=oldest), context)
         case "datasets.IterableDataset":
-            schema, tables = value.features.arrow_schema, value.with_format("arrow").iter(4 * PROBE_ROWS)
+            schema = value.features.arrow_schema
+            tables = value.with_format("arrow").iter(4 * PROBE_ROWS)
             batches = gathered(batch for one in tables for batch in with_files(one.cast(schema)).to_batches())
             return _spooled("the IterableDataset", partial(_write_stream, schema, batches), context)
         case "datasets.DatasetDict" | "datasets.IterableDatasetDict":
             advice = f"Convert one at a time, such as data[{next(iter(value), 'train')!r}]."
             raise UsageError(f"This Hugging Face dataset has the splits {listing(map(str, value))}.", advice)
         case "datasets.Dataset":
-            part: Batches = HuggingFaceRows(value)
+            whole: Batches = HuggingFaceRows(value)
         case "pandas.DataFrame":
-            part = _TableInMemory(_from_pandas(value, context), "the DataFrame")
+            whole = _TableInMemory(_from_pandas(value, context), "the DataFrame")
         case "polars.DataFrame":
-            part = _TableInMemory(value.to_arrow(), "the DataFrame")
+            whole = _TableInMemory(value.to_arrow(), "the DataFrame")
         case _:
-            part = _TableInMemory(value, "the table")
-    return ArrowSource(part.path, [part], Partitions(), context)
+            whole = _TableInMemory(value, "the table")
+    return ArrowSource(whole.path, [whole], Partitions(), context)
 
 
 class _TableInMemory(Batches):
+    """An Arrow table, cut into sections of about a job each."""
+
     def __init__(self, table: ArrowData, name: str) -> None:
         self._table, self.schema, self.path = table, table.schema, name
         self._step = job_rows(table.schema.names, table.get_total_buffer_size(), len(table))
@@ -80,7 +83,7 @@ class _TableInMemory(Batches):
 
 
 def _within_limit(batches: Iterable[ArrowData]) -> Iterator[ArrowData]:
-    """A scanner reads ahead as it sees fit, which may be whole files."""
+    """Stop a scanner that takes too much memory. It reads ahead as it sees fit, which may be whole files."""
     before = pa.total_allocated_bytes()
     for batch in batches:
         if pa.total_allocated_bytes() - before > MOST_HELD_BYTES:
@@ -98,7 +101,7 @@ def _write_stream(schema: ArrowData, batches: Iterable[ArrowData], path: str) ->
 
 
 def _spooled(name: str, write: Callable[[str], object], context: SourceContext) -> Source:
-    """For what can be read only once. Its length and nulls are needed first, so it goes to a file."""
+    """Copy what can be read only once to a temporary file, and open that. Its length and nulls are needed first."""
     handle, path = tempfile.mkstemp(prefix="shardfeed-", suffix=".arrow")
     os.close(handle)
     try:
@@ -114,29 +117,37 @@ def _spooled(name: str, write: Callable[[str], object], context: SourceContext) 
 
 
 def _from_pandas(frame: ArrowData, context: SourceContext) -> ArrowData:
+    """Give a DataFrame as an Arrow table, with any index that holds data as its first columns."""
     columns = [(_column_name(label), series) for label, series in frame.items()]
-    index, taken, levels = frame.index, dict(columns), []
+    index = frame.index
+    taken = dict(columns)
+    levels = []
     # An unnamed index of integers only numbers the rows of some earlier frame.
     if index.nlevels > 1 or index.name is not None or (index.dtype.kind not in "iu" and len(index)):
         for level, label in enumerate(index.names):
-            name = str(label) if label is not None else "index" if index.nlevels == 1 else f"index_{level}"
+            unnamed = "index" if index.nlevels == 1 else f"index_{level}"
+            name = unnamed if label is None else str(label)
             values = index.get_level_values(level).to_series()
             if name not in taken or not np.array_equal(values.to_numpy(), taken[name].to_numpy()):
                 levels.append((name, values))
     wanted = set(selected([name for name, _ in levels + columns], context.select, "the DataFrame"))
     kept = [(name, series) for name, series in levels + columns if name in wanted]
     arrays = [
-        (_as_json if name in context.json_names else _from_series)(name, series) for name, series in kept
+        _as_json(name, series) if name in context.json_names else _from_series(name, series)
+        for name, series in kept
     ]
     return pa.Table.from_arrays(arrays, names=[name for name, _ in kept])
 
 
 def _column_name(label: object) -> str:
-    return "/".join(str(part) for part in label if part != "") if isinstance(label, tuple) else str(label)
+    return "/".join(str(level) for level in label if level != "") if isinstance(label, tuple) else str(label)
 
 
 def _as_json(name: str, series: ArrowData) -> ArrowData:
-    """Arrow would give each object the keys of all the others. A column of only text is JSON already."""
+    """Give a column as JSON's text, since Arrow would give each object the keys of all the others.
+
+    A column of only text is JSON already.
+    """
     values = [None if missing else value for value, missing in zip(series, series.isna(), strict=True)]
     is_text = all(isinstance(value, str | None) for value in values)
     return pa.array(values, pa.large_string()) if is_text else json_texts(name, values).to_arrow()

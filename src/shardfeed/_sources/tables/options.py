@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import codecs
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, Literal, SupportsFloat, TypeAlias
+
+from numpy.typing import DTypeLike
 
 from ..._base.errors import UsageError, whole_number
 from ..._schema.dtypes import DType, as_dtype, is_string
@@ -12,6 +14,10 @@ from ..._storage.files import PathLike
 from ..._storage.paths import path_list
 
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "space": " ", "pipe": "|"}
+
+CellValue: TypeAlias = str | bytes | SupportsFloat
+# TensorFlow's `record_defaults` wraps each default in a list.
+Default: TypeAlias = CellValue | Sequence[CellValue] | None
 
 
 class CsvOptions:
@@ -23,18 +29,18 @@ class CsvOptions:
         *,
         names: Iterable[str] | None = None,
         header: bool | None = None,
-        types: Mapping[str, Any] | Sequence[Any] | None = None,
-        defaults: Mapping[str, Any] | Sequence[Any] | None = None,
-        missing: Any = None,
+        types: Mapping[str, DTypeLike | None] | Sequence[DTypeLike | None] | None = None,
+        defaults: Mapping[str, Default] | Sequence[Default] | None = None,
+        missing: str | float | Iterable[str | float] | None = None,
         delimiter: str | None = None,
-        decimal: str | None = None,
+        decimal: Literal[".", ","] | None = None,
         quote: str | None = None,
         encoding: str | None = None,
         skip_rows: int | None = None,
         skip_footer: int | None = None,
-        subtotals: str | None = None,
+        subtotals: Literal["keep"] | None = None,
         sheet: str | Iterable[str] | None = None,
-        formulas: str | None = None,
+        formulas: Literal["saved"] | None = None,
     ) -> None:
         if header is not None and not isinstance(header, bool):
             raise UsageError(
@@ -67,10 +73,11 @@ class CsvOptions:
 
     @property
     def keeps_subtotals(self) -> bool:
-        """`skip_footer=0` says that every row is data."""
+        """Whether rows of subtotals are data. `skip_footer=0` says so too, of every row."""
         return self.subtotals == "keep" or self.skip_footer == 0
 
     def given(self) -> dict[str, Any]:
+        """Give the options that the user has set, apart from the path."""
         return {
             key: value for key, value in vars(self).items() if key != "path" and value not in (None, {}, [])
         }
@@ -97,7 +104,7 @@ def _sheets(sheet: str | Iterable[str]) -> list[str]:
 
 
 def _by_column(option: str, values: Any) -> dict[str | int, Any]:
-    """Keyed by name, or by place for a list. None leaves a column alone."""
+    """Key an option's values by column name, or by place for a list. None leaves a column alone."""
     if values is None:
         return {}
     if not isinstance(values, Mapping | list | tuple):
@@ -129,7 +136,7 @@ def _dtype(value: Any) -> DType:
 
 
 def _default(value: Any) -> str:
-    """A default as a cell would spell it. TensorFlow's `record_defaults` wraps each in a list."""
+    """Spell a default as a cell would."""
     if isinstance(value, list | tuple):
         if len(value) != 1:
             raise UsageError(f"Each of defaults (--defaults) must be one value, not {value!r:.200}.")

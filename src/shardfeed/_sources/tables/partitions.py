@@ -17,7 +17,10 @@ from .features import ArrowData, Features, selected
 
 
 class Partitions:
-    """A folder that the `given` paths spell out is only a place, unless the files lie in several such."""
+    """The values that each file's folders give to its rows.
+
+    A folder that the `given` paths spell out is only a place, unless the files lie in several such.
+    """
 
     def __init__(self, files: Sequence[File] = (), given: Sequence[str] = ()) -> None:
         paths = [file.path.split("/")[:-1] for file in files]
@@ -37,7 +40,10 @@ class Partitions:
             self._columns[unquote(key)] = values.cast(pa.int64()) if whole else values
 
     def choose(self, stored: list[str], select: Sequence[str] | None, where: str) -> list[str]:
-        """Keeps those that are selected and not stored. Returns the stored columns to read: one at least."""
+        """Keep the partitions that are selected and not stored.
+
+        Give the stored columns to read, of which there is one at least.
+        """
         keys = [key for key in self._columns if key not in stored]
         wanted = selected([*stored, *keys], select, where)
         self._columns = {key: self._columns[key] for key in keys if key in wanted}

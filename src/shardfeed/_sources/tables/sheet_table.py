@@ -55,7 +55,9 @@ class SheetTable:
             self._read(itertools.islice(rows, self.heading.rows_above, None), self.heading)
 
     def _read(self, rows: Iterator[SheetRow], heading: Heading) -> None:
-        held, footer = list[SheetRow](), self._options.skip_footer
+        """Cut the rows into blocks. The last few are held back, since they may be a footer."""
+        footer = self._options.skip_footer
+        held: list[SheetRow] = []
         first = list(itertools.islice(rows, FIRST_ROWS))
         for row in itertools.chain(first, rows):
             if not repeats(heading.header, row.cells.values()):
@@ -91,7 +93,8 @@ class SheetTable:
         block = Block(self._sheet.path, self._sheet.title, [row.line for row in rows], {})
         missing = set(self._options.missing)
         for column in sorted({column for row in rows for column in row.cells}):
-            name, values = self._name(column), [row.cells.get(column) for row in rows]
+            name = self._name(column)
+            values = [row.cells.get(column) for row in rows]
             for row, value in enumerate(values):
                 if isinstance(value, Uncalculated):
                     self._uncalculated.setdefault((name, value.saved), block.place(row, name))
@@ -102,7 +105,10 @@ class SheetTable:
         return block
 
     def refuse_uncalculated(self, names: set[str]) -> None:
-        """A result of 0 is believed in a sheet where some formula has another."""
+        """Stop at a formula without a result in these columns.
+
+        A result of 0 is believed if some formula has another.
+        """
         for (name, saved), place in self._uncalculated.items():
             if name in names and (saved is None or not self._sheet.has_results):
                 raise SourceError(

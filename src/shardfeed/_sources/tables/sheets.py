@@ -31,26 +31,30 @@ class Uncalculated(NamedTuple):
 
 
 class SheetRow(NamedTuple):
+    """One row of a sheet that holds something."""
+
     line: int  # From 0.
     # Only the filled ones, by column, so that a far cell costs no more than a near one.
     cells: dict[int, Any]
 
 
 class Sheet:
-    """`formulas` is the same sheet with its formulas in place of their results, if those are to be checked."""
+    """One sheet.
 
-    def __init__(self, path: str, values: Any, formulas: Any, zero_is_doubtful: bool) -> None:
+    `formulas` is the same sheet with its formulas in place of their results, if those are to be checked.
+    """
+
+    def __init__(self, path: str, values: Any, formulas: Any, zero_may_be_unset: bool) -> None:
         self.path, self.title = path, str(values.title)
         self.hidden = values.sheet_state != "visible"
         self.has_results = False  # Whether a formula that was read had a result other than 0.
-        self._values, self._formulas, self._zero_is_doubtful = values, formulas, zero_is_doubtful
+        self._values, self._formulas, self._zero_may_be_unset = values, formulas, zero_may_be_unset
 
     def rows(self) -> Iterator[SheetRow]:
         """The rows that hold something."""
         with _reading(self.path):
-            for line, values in enumerate(
-                self._saved_rows() if self._formulas is None else self._checked_rows()
-            ):
+            rows = self._saved_rows() if self._formulas is None else self._checked_rows()
+            for line, values in enumerate(rows):
                 cells = {at: _cleaned(value) for at, value in enumerate(values) if value is not None}
                 if cells := {at: value for at, value in cells.items() if value != ""}:
                     yield SheetRow(line, cells)
@@ -70,19 +74,19 @@ class Sheet:
 
     def _result(self, cell: Any) -> Any:
         # A result that is empty text has a type of its own.
-        if cell.data_type == "n" and (cell.value is None or (cell.value == 0 and self._zero_is_doubtful)):
+        if cell.data_type == "n" and (cell.value is None or (cell.value == 0 and self._zero_may_be_unset)):
             return Uncalculated(cell.value)
         self.has_results = True
         return cell.value
 
 
 def _cleaned(value: Any) -> Any:
-    """An error such as #DIV/0! is no value, so it becomes an empty cell."""
+    """Unescape and strip a cell of text. An error such as #DIV/0! is no value, so it becomes an empty cell."""
     if not isinstance(value, str):
         return value
-    return (
-        "" if value in SHEET_ERRORS else _ESCAPE.sub(lambda match: chr(int(match[1], 16)), value).strip(" \t")
-    )
+    if value in SHEET_ERRORS:
+        return ""
+    return _ESCAPE.sub(lambda match: chr(int(match[1], 16)), value).strip(" \t")
 
 
 def spelled(value: object) -> str:
@@ -113,12 +117,12 @@ def open_sheets(file: File, check_formulas: bool = True) -> Iterator[list[Sheet]
             # openpyxl shows formulas or their results, so a workbook that has any is read twice, side by side.
             checked = check_formulas and _holds(file, "worksheets/", _FORMULA_TAG)
             formulas = load(data_only=False) if checked else [None] * len(values)
-            zero_is_doubtful = checked and _holds(file, "workbook.xml", _RECALCULATE)
-        yield [Sheet(file.path, *pair, zero_is_doubtful) for pair in zip(values, formulas, strict=True)]
+            zero_may_be_unset = checked and _holds(file, "workbook.xml", _RECALCULATE)
+        yield [Sheet(file.path, *pair, zero_may_be_unset) for pair in zip(values, formulas, strict=True)]
 
 
 def _refuse_huge(file: File) -> None:
-    """Its cells are held in memory, where they take less than as XML."""
+    """Refuse a workbook with too much XML. Its cells are held in memory, where they take less than that."""
     with file.open() as stream, zipfile.ZipFile(stream) as archive:
         size = sum(member.file_size for member in archive.infolist() if member.filename.endswith(".xml"))
     if size > MOST_HELD_BYTES:
@@ -128,10 +132,10 @@ def _refuse_huge(file: File) -> None:
         )
 
 
-def _holds(file: File, part: str, pattern: re.Pattern[bytes]) -> bool:
-    """Whether the pattern occurs in the members of the workbook whose names hold `part`."""
+def _holds(file: File, name_text: str, pattern: re.Pattern[bytes]) -> bool:
+    """Whether the pattern occurs in the members of the workbook whose names hold `name_text`."""
     with file.open() as stream, zipfile.ZipFile(stream) as archive:
-        for name in (name for name in archive.namelist() if part in name):
+        for name in (name for name in archive.namelist() if name_text in name):
             with archive.open(name) as member:
                 blocks = itertools.chain([b""], iter(partial(member.read, MiB), b""))
                 if any(pattern.search(before[-32:] + block) for before, block in itertools.pairwise(blocks)):

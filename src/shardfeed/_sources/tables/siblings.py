@@ -23,7 +23,7 @@ from ..._storage.splits import split_words
 from ..base import Source, SourceContext, SourceRows
 from ..values import text_column
 
-# Opens some files as one table, and reads the named columns as text if the format leaves that open.
+# This opens some files as one table, and reads the named columns as text if the format leaves that open.
 OpenTable = Callable[[list[File], SourceContext, Collection[str]], Source]
 
 
@@ -43,7 +43,7 @@ def open_with_siblings(
 
 @contextlib.contextmanager
 def quietly() -> Iterator[None]:
-    """Around the reading of another split, whose faults are told when it is converted itself."""
+    """Silence errors and warnings while another split is read. Its faults are told when it is converted itself."""
     with warnings.catch_warnings(), contextlib.suppress(ShardfeedError):
         warnings.simplefilter("ignore", ShardfeedWarning)
         yield
@@ -59,7 +59,11 @@ def _opened_sibling(open_table: OpenTable, files: list[File], context: SourceCon
 def widened(
     source: Source, others: Collection[Source], as_text: Callable[[Collection[str]], Source]
 ) -> Source:
-    """`as_text` opens the source again, since the digits of a number may not be those that were written."""
+    """Give the source with types that also hold the `others`.
+
+    `as_text` opens it again with some columns as text, since the digits of a number may not be those that were
+    written.
+    """
     differing = {
         name
         for name, spec in source.schema.items()
@@ -104,16 +108,19 @@ def _filled(table: Source, names: set[str]) -> set[str]:
     with quietly():
         for job in table.jobs(0, table.rows) if empty else ():
             columns: Mapping[str, Any] = job().columns
-            if not (empty := {name for name in empty if not len(columns[name].values)}):
+            empty = {name for name in empty if not len(columns[name].values)}
+            if not empty:
                 break
     return present - empty
 
 
 def _common_spec(own: Spec, specs: list[Spec]) -> Spec:
+    """Give the spec that holds a column in all splits. Numbers widen, and any other mix of types becomes text."""
     dtypes: list[Any] = list(dict.fromkeys(map(_dtype, specs)))
     if not dtypes:
         return own
-    kinds, dtype = {np.dtype(one).kind for one in dtypes}, dtypes[0]
+    kinds = {np.dtype(one).kind for one in dtypes}
+    dtype = dtypes[0]
     if len(dtypes) > 1:
         dtype = np.result_type(*dtypes) if kinds <= set("iuf") else str
     if np.dtype(dtype).kind == "f" and "f" not in kinds:  # No integer type holds them all.
@@ -125,6 +132,8 @@ def _common_spec(own: Spec, specs: list[Spec]) -> Spec:
 
 
 class _Widened(Source):
+    """Another source, with some of its columns cast to `wider` specs."""
+
     def __init__(self, source: Source, wider: Schema) -> None:
         self._source, self._wider = source, wider
         self.name, self.rows, self.schema = source.name, source.rows, source.schema | wider
@@ -153,6 +162,6 @@ def _as_spec(column: Any, spec: Spec) -> Any:
 
 def _as_type(values: Any, dtype: DType) -> Any:
     if dtype is str and not isinstance(values, BytesArray):
-        # As a key of mixed JSON values is stored.
+        # A key of mixed JSON values is stored in this same way.
         return text_column(list(map(json.dumps, values.tolist())), str)
     return cast_column(values, dtype) if len(values) or dtype is str else np.zeros(0, dtype)

@@ -20,19 +20,21 @@ _OFFSET_BYTES = 8
 
 
 class BatchedTable:
+    """An Arrow table as its batches, from which rows are taken one batch at a time."""
+
     def __init__(self, table: ArrowData) -> None:
         self._batches = [batch for batch in table.to_batches() if len(batch)]
         self._first_rows = offsets_of([len(batch) for batch in self._batches])
 
     def row_bytes(self, rows: Array) -> Array:
-        """About what each of these rows takes, once it is taken. Only offsets are read for that."""
+        """Estimate what each of these rows takes, once it is taken. Only offsets are read for that."""
         sizes = np.zeros(len(rows), np.int64)
         for batch, places, own_rows in self._by_batch(rows):
             sizes[places] = sum(_bytes_between(column, own_rows, own_rows + 1) for column in batch.columns)
         return sizes
 
     def take(self, rows: Array, bounds: Sequence[int]) -> Iterator[ArrowData]:
-        """A table of `rows[start:stop]` for each two neighbouring bounds. There is at least one row."""
+        """Give a table of `rows[start:stop]` for each two neighbouring bounds. There must be at least one row."""
         spans = itertools.pairwise(bounds)
         try:
             table, order = self._in_stored_order(rows)
@@ -45,7 +47,9 @@ class BatchedTable:
 
     def _in_stored_order(self, rows: Array) -> tuple[ArrowData, Array]:
         """The rows as the batches give them, and where among those each of `rows` is."""
-        taken, order, count = [], np.empty(len(rows), np.int64), 0
+        taken = []
+        order = np.empty(len(rows), np.int64)
+        count = 0
         for batch, places, own_rows in self._by_batch(rows):
             # The method `take` spends longer on its options than on a few rows.
             taken.append(pc.call_function("take", [batch, pa.array(own_rows)]))
@@ -74,7 +78,7 @@ class BatchedTable:
 
 
 def _bytes_between(array: ArrowData, starts: Array, stops: Array) -> Array:
-    """Of each of these stretches of an array."""
+    """Estimate the bytes of an array's items from each of `starts` to the matching one of `stops`."""
     kind = array.type
     counts: Array = stops - starts
     if not len(array):

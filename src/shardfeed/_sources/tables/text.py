@@ -1,4 +1,4 @@
-"""A text file, however it is compressed or encoded, as stretches of whole rows in UTF-8."""
+"""A text file, however it is compressed or encoded, as sections of whole rows in UTF-8."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ _LONE_SIGN = re.compile(rb"(?<![@-\xff])[\x80-\xff](?![@-\xff])")
 
 
 class TextFault(Exception):
-    """Something wrong at a line of a piece, counted from 0."""
+    """Something wrong at a line of a section, counted from 0."""
 
     def __init__(self, line: int, problem: str, advice: str, column: str | None = None) -> None:
         super().__init__(line, problem, advice, column)
@@ -38,13 +38,15 @@ class TextFault(Exception):
 
 
 class TextFile:
-    """Offsets count the bytes that `blocks` gives. `nameable` says that the user could name the encoding.
+    """One file's text in UTF-8. Offsets count the bytes that `blocks` gives.
+
+    `nameable` says that the user could name the encoding, so that advice may mention it.
 
     A byte order mark settles the encoding, or else the user does, or else the first line that is not plain
     ASCII: if that is not UTF-8, chardetng names the code page.
     """
 
-    delimiter: str | None = None  # If the text is made here.
+    delimiter: str | None = None  # It is set only where the text is made here, as from a sheet.
     unit = "line"
 
     def __init__(self, file: File, encoding: str | None = None, nameable: bool = False) -> None:
@@ -70,7 +72,7 @@ class TextFile:
         return not self._packing and self._encoding in (None, "utf-8")
 
     def glimpse(self, size: int) -> bytes:
-        """The start of the text, to judge its format by. What does not decode is replaced."""
+        """Give the start of the text, to judge its format by. What does not decode is replaced."""
         return next(self._utf8_blocks(size, "replace"))[self.start :]
 
     def _inflated_blocks(self, size: int) -> Iterator[bytes]:
@@ -113,8 +115,10 @@ class TextFile:
             raise SourceError(f"{self.path} is not {self._encoding}: {error}.", self._advice()) from None
 
     def _detect(self) -> str:
+        """Name the encoding of a file that is not plain ASCII. Any but UTF-8 is a guess, and gets a warning."""
         lines = self._lines_beyond_ascii()
-        if _is_utf8(first := next(lines)):
+        first = next(lines)
+        if _is_utf8(first):
             return "utf-8"
         sample = bytearray(first)
         while len(sample) < _DETECTOR_BYTES and (line := next(lines, None)):
@@ -137,7 +141,9 @@ class TextFile:
             if held.isascii():
                 held = b""
                 continue
-            end = last_line_end(held) or (len(held) if len(held) >= _DETECTOR_BYTES else 0)
+            end = last_line_end(held)
+            if not end and len(held) >= _DETECTOR_BYTES:
+                end = len(held)
             yield from itertools.filterfalse(bytes.isascii, held[:end].splitlines(keepends=True))
             held = held[end:]
         yield held
@@ -155,8 +161,11 @@ class TextFile:
             found += count_lines(block)
         return bytes(head), True
 
-    def pieces(self, start: int, size: int, row_end: Callable[[bytes], int]) -> Iterator[tuple[int, bytes]]:
-        """(offset, whole rows) for each stretch of about `size` bytes. `row_end` finds the last in some text."""
+    def sections(self, start: int, size: int, row_end: Callable[[bytes], int]) -> Iterator[tuple[int, bytes]]:
+        """Give (offset, whole rows) for about every `size` bytes.
+
+        `row_end` finds where the last row ends in some text.
+        """
         held, wanted = bytearray(), size
         for block in self.blocks(size, start):
             held += block
@@ -168,18 +177,23 @@ class TextFile:
             elif len(data) > LONGEST_ROW:
                 problem = "the row that starts here runs on past 64 MiB."
                 raise self.error(start, TextFault(0, problem, "Look for a quotation mark left open."))
-            start, held = start + end, held[end:]
+            start += end
+            held = held[end:]
             wanted = min(max(size, 2 * len(held)), LONGEST_ROW + 1)
         if held:
             yield start, bytes(held)
 
     def readers(self, spans: Sequence[tuple[int, int]]) -> Iterator[Callable[[], bytes]]:
-        """For (offset, length) spans that follow on from each other, calls that any thread may make."""
+        """Give a call that reads each (offset, length), and that any thread may make.
+
+        The spans must follow each other.
+        """
         if self.seekable:
             for offset, length in spans:
                 yield partial(self.file.read, offset, length)
         elif spans:
-            blocks, held = self.blocks(MiB, spans[0][0]), bytearray()
+            blocks = self.blocks(MiB, spans[0][0])
+            held = bytearray()
             for _, length in spans:
                 while len(held) < length:
                     held += next(blocks)
@@ -187,11 +201,15 @@ class TextFile:
                 del held[:length]
 
     def place(self, offset: int, line: int, column: str | None = None) -> str:
-        """Names a line of the piece at `offset`. Only messages need lines, so only they pay to count them."""
-        blocks, split_pair = self._utf8_blocks(MiB, "replace"), False
+        """Name a line of the section at `offset`. Only messages need lines, so only they pay to count them."""
+        blocks = self._utf8_blocks(MiB, "replace")
+        ended_in_cr = False
         while offset > 0 and (block := next(blocks, None)) is not None:
-            line += count_lines(block[:offset]) - (split_pair and block.startswith(b"\n"))
-            offset, split_pair = offset - len(block), block.endswith(b"\r")
+            line += count_lines(block[:offset])
+            if ended_in_cr and block.startswith(b"\n"):  # One CRLF lies in two blocks, and was counted twice.
+                line -= 1
+            offset -= len(block)
+            ended_in_cr = block.endswith(b"\r")
         return f"{self.path}, {self.unit} {line + 1:,}" + (f", column {column}" if column else "")
 
     def error(self, offset: int, fault: TextFault) -> SourceError:
@@ -212,7 +230,7 @@ def count_lines(data: bytes) -> int:
 
 
 def last_line_end(data: bytes, stop: int | None = None) -> int:
-    """Just past the last line break before `stop`, or 0. A final CR may be half of a CRLF, so is not one."""
+    """Give the place just past the last line break before `stop`, or 0. A final CR may be half a CRLF, so is none."""
     stop = len(data) if stop is None else stop
     feed = data.rfind(b"\n", 0, stop)
     return max(feed, data.rfind(b"\r", feed + 1, min(stop, len(data) - 1))) + 1

@@ -21,28 +21,27 @@ from ..._base.threads import run_in_order
 from ..._base.units import KiB, MiB, format_bytes
 from ..._storage.files import File
 from ..base import MOST_HELD_BYTES
-from .columnar import PROBE_ROWS, Batches, gathered, job_rows, sip_rows
+from .columnar import PROBE_ROWS, Batches, cautious_rows, gathered, job_rows
 from .features import ArrowData, Features
 
 _MOST_AT_ONCE = 64 * MiB
 _NUMBER_BYTES = 8
-_SMALL_BATCH_BYTES = (
-    256 * KiB
-)  # Handing the columns of a smaller one to Arrow's threads costs more than it saves.
+# Handing the columns of a smaller batch to Arrow's threads costs more than it saves.
+_SMALL_BATCH_BYTES = 256 * KiB
 _LATEST = 2**63 // 1000  # In microseconds, the last time that nanoseconds can hold.
 
 
 def batches_of(files: list[File], format: str, threads: int) -> Sequence[Batches]:
     if format == "arrow":
         return list(run_in_order((partial(ArrowFile, file) for file in files), threads))
-    parts = list(run_in_order((partial(ParquetFile, file) for file in files), threads))
-    if any(run_in_order((part.wraps for part in parts), threads)):
+    parquets = list(run_in_order((partial(ParquetFile, file) for file in files), threads))
+    if any(run_in_order((parquet.overflows_nanoseconds for parquet in parquets), threads)):
         return list(run_in_order((partial(ParquetFile, file, "us") for file in files), threads))
-    return parts
+    return parquets
 
 
 class _LimitedReads:
-    """Arrow asks for a record batch, or a page of Parquet, in one read. So the size of that read tells in time."""
+    """A stream that refuses a huge read. Arrow asks for a record batch or a page in one, so that tells in time."""
 
     def __init__(self, stream: BinaryIO, path: str) -> None:
         self._stream, self._path = stream, path
@@ -73,7 +72,7 @@ def _opened(file: File, reader: Callable[..., ArrowData]) -> Iterator[ArrowData]
 
 
 class ParquetFile(Batches):
-    """A piece is a row group, which is streamed, since it may be larger than memory."""
+    """A Parquet file as batches. A section is a row group, which is streamed, since it may be larger than memory."""
 
     def __init__(self, file: File, int96_unit: str = "ns") -> None:
         self._file, self.path = file, file.path
@@ -88,11 +87,11 @@ class ParquetFile(Batches):
             self.schema, self._groups = reader.schema_arrow, reader.num_row_groups
             leaves = list(map(reader.schema.column, range(len(reader.schema))))
         self._int96 = [leaf.path for leaf in leaves if leaf.physical_type == "INT96"]
-        # The paths, by their numbers, of the stored columns that may have nulls, and whose rows may be large.
+        # These map a stored column's number to its path: for those that may have nulls, and those that may be large.
         self._optional = {at: leaf.path for at, leaf in enumerate(leaves) if leaf.max_definition_level}
         self._uneven = {at: leaf.path for at, leaf in enumerate(leaves) if _may_be_large(leaf)}
 
-    def wraps(self) -> bool:
+    def overflows_nanoseconds(self) -> bool:
         """Whether it has Spark's timestamps beyond the years 1677 to 2262, which nanoseconds cannot hold."""
         if not self._int96:
             return False
@@ -107,7 +106,7 @@ class ParquetFile(Batches):
     def survey(
         self, names: list[str], nulls_in: Callable[[ArrowData], set[str]]
     ) -> tuple[list[int], set[str]]:
-        """From statistics, where those can tell."""
+        """Count the rows and find the nulls from the file's statistics, and read only what those cannot tell."""
         counts, nullable = list[int](), set[str]()
         flat = {one.name for one in self.schema if not getattr(one.type, "storage_type", one.type).num_fields}
         wanted = set(names)
@@ -115,7 +114,8 @@ class ParquetFile(Batches):
         with _opened(self._file, self._reader) as reader:
             metadata = reader.metadata
             for group in range(reader.num_row_groups):
-                facts, unsure = metadata.row_group(group), set()
+                facts = metadata.row_group(group)
+                unsure = set()
                 counts.append(facts.num_rows)
                 for at, path in optional.items():
                     known = facts.column(at).statistics
@@ -138,7 +138,10 @@ class ParquetFile(Batches):
     def _batches(
         self, reader: ArrowData, groups: Iterable[int], names: list[str], threaded: bool
     ) -> Iterator[ArrowData]:
-        """Neighbouring groups whose rows are surely small are read together, since each start costs much."""
+        """Read these row groups.
+
+        Neighbours whose rows are surely small are read together, since each start costs much.
+        """
         metadata, wanted = reader.metadata, set(names)
         uneven = [at for at, path in self._uneven.items() if _owners(path, wanted)]
         small: list[int] = []
@@ -167,7 +170,7 @@ class ParquetFile(Batches):
     def _careful_batches(
         self, reader: ArrowData, group: int, names: list[str], uneven: list[int], threaded: bool
     ) -> Iterator[ArrowData]:
-        """Of a group that may be large once it is decoded."""
+        """Read a row group that may be large once it is decoded, a few rows at a time."""
         facts = reader.metadata.row_group(group)
         probe = next(reader.iter_batches(PROBE_ROWS, [group], names, use_threads=False))
         stated = job_rows(names, facts.total_byte_size, facts.num_rows)
@@ -181,15 +184,16 @@ class ParquetFile(Batches):
         large = sum(max(one.total_uncompressed_size, one.num_values) for one in varied) > _MOST_AT_ONCE
         coded = [one.path_in_schema for one in varied if _has_large_dictionary(one)]
         longest = self._longest_entry(reader, group, coded) if coded else 1
-        safe = min(sip_rows(step) if large else step, max(1, _MOST_AT_ONCE // 2 // longest))
+        safe = min(cautious_rows(step) if large else step, max(1, _MOST_AT_ONCE // 2 // longest))
         batches = reader.iter_batches(safe, [group], names, use_threads=threaded and safe == step)
         yield from batches if safe == step else gathered(batches)
 
     def _longest_entry(self, reader: ArrowData, group: int, paths: list[str]) -> int:
-        """The first row comes with the whole of its column's dictionary."""
+        """Give the longest value in these columns' dictionaries. The first row comes with the whole of each."""
         with_dictionaries = partial(self._reader, metadata=reader.metadata, read_dictionary=paths)
         with _opened(self._file, with_dictionaries) as coded:
-            arrays, longest = next(coded.iter_batches(1, [group], paths, use_threads=False)).columns, 1
+            arrays = next(coded.iter_batches(1, [group], paths, use_threads=False)).columns
+        longest = 1
         while arrays:
             array = arrays.pop()
             if pa.types.is_dictionary(array.type):
@@ -211,7 +215,7 @@ def _may_be_large(leaf: ArrowData) -> bool:
 
 
 def _most_bytes(chunk: ArrowData) -> int:
-    """Once it is decoded. Through a dictionary, every string might be as long as all that is stored."""
+    """Bound a column chunk's size once it is decoded. Through a dictionary, each string might be all that is stored."""
     is_strings = chunk.physical_type.endswith("BYTE_ARRAY")
     return int(chunk.num_values * (2 * _NUMBER_BYTES + (chunk.total_uncompressed_size if is_strings else 0)))
 
@@ -223,8 +227,12 @@ def _has_large_dictionary(chunk: ArrowData) -> bool:
 
 
 def parquet_fragments(dataset: ArrowData) -> Sequence[Batches]:
-    """The files of a `pyarrow.dataset`, whose scanner would hold whole row groups. None unless all are Parquet."""
-    arrow, condition = importlib.import_module("pyarrow.dataset"), None
+    """Give the files of a `pyarrow.dataset`, whose own scanner would hold whole row groups.
+
+    The list is empty unless all of them are Parquet.
+    """
+    arrow = importlib.import_module("pyarrow.dataset")
+    condition = None
     try:
         files = list(dataset.get_fragments())
     except ValueError:
@@ -303,7 +311,10 @@ class ArrowFile(Batches):
 
 
 def _only(batch: ArrowData, names: list[str]) -> ArrowData:
-    """Columns that are a small part of a stored batch are copied, since they would keep all of it in memory."""
+    """Keep only these columns.
+
+    If they are a small share of the batch they are copied, so that the rest can be freed.
+    """
     if batch.schema.names == names:
         return batch
     kept = batch.select(names)

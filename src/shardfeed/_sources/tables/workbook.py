@@ -21,8 +21,8 @@ from .features import ArrowData
 from .formats import is_workbook
 from .options import CsvOptions
 from .partitions import Partitions
-from .pieces import Part, PieceSource, files_name
-from .sheet_cells import TEXT, as_dtype, common_dtype
+from .sections import CountedJob, SectionedSource, files_name
+from .sheet_cells import TEXT, cells_as, common_dtype
 from .sheet_table import Block, SheetTable, text_row
 from .sheets import SheetRow, Uncalculated, chosen_sheets, open_sheets
 from .text import TextFile
@@ -42,7 +42,9 @@ class _TypedBlock(NamedTuple):
         return name not in self.columns or self.columns[name].null_count > 0
 
 
-class WorkbookSource(PieceSource):
+class WorkbookSource(SectionedSource):
+    """The chosen sheets of some workbooks as one table. A section is a block of one sheet's rows."""
+
     def __init__(
         self, files: list[File], options: CsvOptions, partitions: Partitions, context: SourceContext
     ) -> None:
@@ -77,15 +79,15 @@ class WorkbookSource(PieceSource):
 
     def _settle_types(self, blocks: list[Block], decimal: str | None) -> None:
         for column in self._columns:
-            parts = [(block, block.columns[column.name]) for block in blocks if column.name in block.columns]
-            kinds = {kind for _, cells in parts for kind in cells}
+            filled = [(block, block.columns[column.name]) for block in blocks if column.name in block.columns]
+            kinds = {kind for _, cells in filled for kind in cells}
             if column.declared is None and kinds:
                 # Text stays text, unless it stands among other cells or `decimal` says that it holds numbers.
                 if kinds != {TEXT}:
                     column.start_with(common_dtype(kinds - {TEXT}))
                 elif decimal is None:
                     column.start_with(str)
-            for block, texts in ((block, cells[TEXT]) for block, cells in parts if TEXT in cells):
+            for block, texts in ((block, cells[TEXT]) for block, cells in filled if TEXT in cells):
                 row = column.add(texts, column.examine(texts))
                 if row is not None and column.declared is not None:
                     problem = f"{texts[row].as_py()[:60]!r} does not fit {dtype_name(column.declared)}."
@@ -99,18 +101,18 @@ class WorkbookSource(PieceSource):
         values = {}
         for column in (column for column in self._columns if block.columns.get(column.name)):
             try:
-                parts = [
-                    column.parsed(as_dtype(part, column.dtype))
-                    for part in block.columns[column.name].values()
+                arrays = [
+                    column.parsed(cells_as(array, column.dtype))
+                    for array in block.columns[column.name].values()
                 ]
             except RowError as error:
                 place = block.place(error.row, column.name)
                 raise SourceError(f"{place}: {error.problem}", column.misfit_advice) from None
-            values[column.name] = pc.coalesce(*parts)
+            values[column.name] = pc.coalesce(*arrays)
         return _TypedBlock(block.path, len(block.lines), values)
 
-    def _parts(self, piece: int) -> Iterator[Part]:
-        return ((block.rows, partial(self._read, block)) for block in self._blocks[piece:])
+    def _counted_jobs(self, section: int) -> Iterator[CountedJob]:
+        return ((block.rows, partial(self._read, block)) for block in self._blocks[section:])
 
     def _read(self, block: _TypedBlock) -> SourceRows:
         columns = {}
@@ -121,7 +123,7 @@ class WorkbookSource(PieceSource):
 
 
 def _read_sheets(files: list[File], options: CsvOptions) -> list[SheetTable]:
-    """Those that have any rows."""
+    """Read the chosen sheets, and give those that have any rows."""
     tables: list[SheetTable] = []
     for file in files:
         with open_sheets(file, check_formulas=options.formulas is None) as sheets:
@@ -139,25 +141,33 @@ def _arrow_type(dtype: DType) -> ArrowData:
 
 
 def _warn_of_stray(name: str, blocks: list[Block]) -> None:
-    """For a column that has become text. It says so if that is owed to a stray word among other cells."""
-    others, words, first = 0, list[ArrowData](), ""
+    """Warn if a column has become text because of a stray word among cells of another type."""
+    others = 0
+    words: list[ArrowData] = []
+    first = ""
     for block in blocks:
-        for kind, part in block.columns.get(name, {}).items():
+        for kind, array in block.columns.get(name, {}).items():
             if kind != TEXT:
-                others += len(part) - part.null_count
-            elif len(found := (texts := without_marks(part)).drop_null()):
+                others += len(array) - array.null_count
+                continue
+            texts = without_marks(array)
+            if texts.null_count < len(texts):
                 first = first or block.place(pc.index(texts.is_valid(), True).as_py(), name)
-                words.append(found)
-    if words and is_stray(odd := pa.concat_arrays(words), others):
-        warn(stray_warning(first, odd[0].as_py(), name))
+                words.append(texts.drop_null())
+    if words:
+        odd = pa.concat_arrays(words)
+        if is_stray(odd, others):
+            warn(stray_warning(first, odd[0].as_py(), name))
 
 
 def csv_text(file: File) -> TextFile:
-    """A table whose cells are all wanted as text, such as one of paths and labels."""
+    """Open a table whose cells are all wanted as text, such as one of paths and labels."""
     return _SheetAsText(file) if is_workbook(file) else TextFile(file)
 
 
 class _SheetAsText(TextFile):
+    """A workbook's only sheet, spelled as CSV with the same line numbers."""
+
     delimiter, start, seekable, unit = ",", 0, False, "row"
 
     def __init__(self, file: File) -> None:

@@ -29,6 +29,7 @@ _INTERRUPTED, _PIPE_CLOSED = 130, 141
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run one command, and give its exit status. Errors that a user can mend are printed without a traceback."""
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
@@ -81,6 +82,8 @@ def _explain(argv: list[str]) -> NoReturn:
 
 
 class _ArgumentParser(argparse.ArgumentParser):
+    """A parser that reports a mistake as the commands report theirs."""
+
     def error(self, message: str) -> NoReturn:
         raise SystemExit(_fail(f"{message}\nSee `{self.prog} --help`.", _BAD_USAGE))
 
@@ -103,6 +106,8 @@ def _fail(message: str, status: int) -> int:
 
 @contextlib.contextmanager
 def _plain_warnings() -> Iterator[None]:
+    """Print warnings without the file and line that Python would add."""
+
     def show(message: object, *origin: object, **more: object) -> None:
         tell(f"{yellow('warning:', sys.stderr)} {safe_lines(str(message))}")
 
@@ -113,7 +118,7 @@ def _plain_warnings() -> Iterator[None]:
 
 
 def _abandon_output() -> None:
-    """Python flushes once more at exit, and would complain of the same closed pipe or full disk."""
+    """Discard what cannot be written. Python flushes again at exit, and would complain of the same closed pipe."""
     try:
         sys.stdout.flush()
     except OSError:

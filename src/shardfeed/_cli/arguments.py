@@ -16,11 +16,12 @@ from .._opening import open as open_dataset
 
 
 def add_list(group: argparse._ActionsContainer, flag: str, item: str, meaning: str) -> None:
+    """Add an option that takes items with commas between them, and that may be repeated."""
     group.add_argument(flag, type=_items, action="extend", metavar=f"{item},...", help=meaning)
 
 
 def _items(text: str) -> list[str]:
-    """As a row of CSV, so that quotes can keep a comma inside an item."""
+    """Split the text as a row of CSV, so that quotes can keep a comma inside an item."""
     try:
         return next(csv.reader([text], skipinitialspace=True)) or [""]
     except csv.Error:
@@ -28,7 +29,7 @@ def _items(text: str) -> list[str]:
 
 
 def by_name(option: str, items: list[str] | None, free_values: bool = False) -> dict[str, str]:
-    """A name may hold '=', or with `free_values` a value may."""
+    """Turn items of the form NAME=VALUE into a dict. A name may hold '=', or with `free_values` a value may."""
     pairs: dict[str, str] = {}
     for item in items or ():
         name, sign, value = item.partition("=") if free_values else item.rpartition("=")
@@ -67,7 +68,7 @@ def _json_object(text: str) -> dict[str, Any]:
 
 _SHARED: dict[str, dict[str, Any]] = {
     "paths": {"nargs": "+", "metavar": "PATH", "help": "a folder, file, glob or URL"},
-    "--split": {"metavar": "NAME", "help": "the part to read, in a folder with several"},
+    "--split": {"metavar": "NAME", "help": "the split to read, in a folder with several"},
     "--storage-options": {
         "type": _json_object,
         "metavar": "JSON",
@@ -105,6 +106,6 @@ def find_data(args: argparse.Namespace) -> Discovery:
 
 
 def open_data(args: argparse.Namespace) -> Dataset:
-    """From the arguments `TO_OPEN`."""
+    """Open the dataset that the arguments `TO_OPEN` name."""
     options = {name: getattr(args, name) for name in ("message", "split", "storage_options", "index_dir")}
     return open_dataset(args.paths, on_damage=args.on_damage or "raise", **options)

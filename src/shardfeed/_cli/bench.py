@@ -1,4 +1,4 @@
-"""`shardfeed bench`."""
+"""`shardfeed bench`: how fast some data loads, and what limits that."""
 
 from __future__ import annotations
 

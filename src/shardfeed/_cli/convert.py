@@ -1,4 +1,4 @@
-"""`shardfeed convert`."""
+"""`shardfeed convert`: a conversion, its summary, and a few lines that read the result."""
 
 from __future__ import annotations
 
@@ -67,7 +67,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _spec(name: str, text: str) -> Spec:
-    """A spec is written as it prints. The text is parsed, and never run."""
+    """Build a spec from the text that it prints as. The text is parsed, and never run."""
 
     def value(node: ast.expr) -> Any:
         if not isinstance(node, ast.Call):
@@ -77,7 +77,8 @@ def _spec(name: str, text: str) -> Spec:
 
     advice = "Write it as `shardfeed inspect` shows specs."
     try:
-        if isinstance(spec := value(ast.parse(text, mode="eval").body), Spec):
+        spec = value(ast.parse(text, mode="eval").body)
+        if isinstance(spec, Spec):
             return spec
     except UsageError as error:
         advice = error.problem
@@ -105,8 +106,8 @@ def _transforms(path: str | None, storage_options: StorageOptions) -> Sequence[T
     return transform_list(from_json(file.read(0, file.size).decode("utf-8-sig", "replace")))
 
 
-def run(args: argparse.Namespace) -> int:
-    started = time.monotonic()
+def _checked_destination(args: argparse.Namespace) -> str:
+    """Give the path to write. A user who forgets it must not have the last source taken for it."""
     store, dest = store_for(args.dest, args.storage_options)
     if store.file(dest) is not None:
         raise UsageError(
@@ -119,9 +120,16 @@ def run(args: argparse.Namespace) -> int:
         if names and not any(name == MANIFEST or name.startswith((WORK_FOLDER, LOCK_NAME)) for name in names):
             problem = f"The last argument is the folder to write, and {dest} looks like one more source."
             raise UsageError(problem, "Add a destination, or pick an empty folder.")
+    return dest
+
+
+def run(args: argparse.Namespace) -> int:
+    started = time.monotonic()
+    dest = _checked_destination(args)
     if args.seed is not None and not (args.shuffle or args.transform):
         warn("--seed has no effect without --shuffle.")
-    options, split = args.storage_options, None if args.on_damage else args.split
+    options = args.storage_options
+    split = None if args.on_damage else args.split  # With --on-damage, `_source` opens the split itself.
     conversion = Conversion(
         Target.of(args.dest, options, args.shard_bytes, args.compression, args.overwrite, args.append),
         SourceContext(options, thread_count(args.threads), None, checked_select(args.select), split),
@@ -141,16 +149,18 @@ def run(args: argparse.Namespace) -> int:
     if conversion.skipped:
         warn("\n  ".join([f"Skipped {len(conversion.skipped):,}:", *map(plain, conversion.skipped)]))
     print(_summary(dataset, conversion, dest, time.monotonic() - started))
-    print(_reader(dataset, dest, bool(options)))
+    print(_reading_example(dataset, dest, bool(options)))
     return 0
 
 
 def _source(args: argparse.Namespace) -> Any:
+    """Give what to convert. With --size, records that hold pictures are resized on their way."""
     resizing = given_options(args, IMAGES)
     if "size" in resizing and holds_records(args.paths[0], args.storage_options):
         if others := resizing.keys() - {"size", "keep_aspect", "quality", "on_error"}:
             raise UsageError(f"--{min(others)} is for image files, and not for the pictures inside records.")
-        return Shrunk(_source(argparse.Namespace(**vars(args) | dict.fromkeys(resizing))), **resizing)
+        without_resizing = argparse.Namespace(**vars(args) | dict.fromkeys(resizing))
+        return Shrunk(_source(without_resizing), **resizing)
     source = source_of(args)
     if args.on_damage is None:
         return source
@@ -186,7 +196,7 @@ def _summary(dataset: Dataset, conversion: Conversion, dest: str, seconds: float
     return "\n".join(lines)
 
 
-def _reader(dataset: Dataset, dest: str, has_storage_options: bool) -> str:
+def _reading_example(dataset: Dataset, dest: str, has_storage_options: bool) -> str:
     options = ", storage_options=..." if has_storage_options else ""  # They may hold a key.
     if {"image", "label"} <= dataset.schema.keys():
         loop = ["for images, labels in ds.loader(64, shuffle=True, x='image', y='label'):", "    ..."]

@@ -1,4 +1,4 @@
-"""`shardfeed head`."""
+"""`shardfeed head`: the first records, as a table, as JSON or as a contact sheet."""
 
 from __future__ import annotations
 
@@ -12,15 +12,14 @@ from .._base.units import counted
 from .._dataset.dataset import records_of
 from .._dataset.opening import first_records
 from .._dataset.records import Records
+from .._inspection.contact_sheet import contact_sheet
 from .._inspection.sample import encoded_rows
-from .._inspection.sheet import contact_sheet
 from .._inspection.text import aligned, plain, width
 from .._inspection.values import as_cell, as_json
 from .._schema.messages import PAYLOAD_SCHEMA
 from .._storage.paths import store_for
 from .arguments import at_least
-from .looking import add_data_arguments, excerpt
-from .sources import find_records
+from .sources import add_data_arguments, excerpt, find_records
 from .terminal import bold, table, tell
 
 SUMMARY = "Print the first records, or save their images on a contact sheet."
@@ -69,7 +68,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _tell_sheets_apart(args: argparse.Namespace) -> None:
-    """Leaves the names of a workbook's sheets in `sheet`, and puts that of a picture in `contact_sheet`."""
+    """Leave the names of a workbook's sheets in `args.sheet`, and put that of a picture in `args.contact_sheet`."""
     given = args.sheet or []
     pictures = [name for name in given if os.path.splitext(name)[1].lower() in _SHEET_FORMATS]
     args.contact_sheet = pictures[-1] if pictures else None
@@ -111,18 +110,21 @@ def _show(records: Records, args: argparse.Namespace) -> None:
     else:
         classes = records.class_names
         cells = [
-            {n: as_cell(v, classes.get(n)) for n, v in record.items()} for record in encoded_rows(records)
+            {name: as_cell(value, classes.get(name)) for name, value in record.items()}
+            for record in encoded_rows(records)
         ]
         print(_laid_out(cells, shutil.get_terminal_size((120, 24)).columns))
 
 
 def _laid_out(records: list[dict[str, str]], columns: int) -> str:
-    """A row for each record if that fits the terminal, and otherwise a line for each feature."""
+    """Give a row for each record if that fits the terminal, and otherwise a line for each feature."""
     rows = [["#", *records[0]]]
-    rows += [[str(n), *(plain(cell, _CELL_WIDTH) for cell in r.values())] for n, r in enumerate(records)]
+    for number, record in enumerate(records):
+        rows.append([str(number), *(plain(cell, _CELL_WIDTH) for cell in record.values())])
     if max(map(width, aligned(rows))) <= columns:
         return table(rows)
-    room = max(columns - max((width(plain(name)) for name in records[0]), default=0) - 4, _CELL_WIDTH)
+    widest_name = max((width(plain(name)) for name in records[0]), default=0)
+    room = max(columns - widest_name - 4, _CELL_WIDTH)  # Two spaces stand on each side of a name.
     blocks = []
     for number, record in enumerate(records):
         lines = aligned([("", name, plain(cell, room)) for name, cell in record.items()])

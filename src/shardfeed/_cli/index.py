@@ -1,4 +1,4 @@
-"""`shardfeed index`."""
+"""`shardfeed index`: building indexes ahead of the first `open`."""
 
 from __future__ import annotations
 

@@ -24,8 +24,7 @@ from .._schema.messages import PAYLOAD_SCHEMA
 from .._storage.files import is_url
 from .._storage.paths import store_for
 from .arguments import add_shared, at_least
-from .looking import add_data_arguments, excerpt
-from .sources import find_records, source_of
+from .sources import add_data_arguments, excerpt, find_records, source_of
 from .terminal import bold, table, tell, yellow
 
 SUMMARY = "Say what is in TFRecords or any other source: its length, size, features and classes."
@@ -43,7 +42,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def add_sample_arguments(parser: argparse.ArgumentParser) -> None:
-    """All that `examine` needs."""
+    """Add all the arguments that `examine` needs."""
     add_data_arguments(parser)
     add_shared(parser, "--index-dir")
     add = parser.add_argument
@@ -58,6 +57,7 @@ def add_sample_arguments(parser: argparse.ArgumentParser) -> None:
 
 @contextlib.contextmanager
 def examine(args: argparse.Namespace) -> Iterator[Findings]:
+    """Sample the data that the arguments name. The findings can be used for as long as the `with` block lasts."""
     if (discovery := find_records(args)) is None:
         with excerpt(args, functools.partial(spread_spans, args.sample)) as (records, source):
             yield Findings(records, max(len(records), 1), args.label, source)
@@ -106,12 +106,14 @@ def _shardfeed_code(findings: Findings, args: argparse.Namespace) -> str:
         "on_damage": args.on_damage,
         "index_dir": index_dir,
     }
-    options["message"] = args.message and (os.path.abspath(args.message[0]), args.message[1])
+    if args.message:
+        descriptors, message_name = args.message
+        options["message"] = os.path.abspath(descriptors), message_name
     return shardfeed_code(findings, paths, options)
 
 
 def _printable(path: str, args: argparse.Namespace) -> str:
-    """Without a URL's login and query, as programs get pasted and shared."""
+    """Give a path without a URL's login and query, since programs get pasted and shared."""
     if not is_url(path) or path.startswith("file://"):
         return path
     return without_query(store_for(path, args.storage_options)[1])
@@ -135,12 +137,14 @@ def _sections(findings: Findings) -> Iterator[str]:
 def _stored_as(findings: Findings) -> str:
     if findings.source is not None:
         return f", which would take about {format_bytes(findings.data_bytes)} as shards"
-    packing = f"{findings.compression}, {format_bytes(findings.data_bytes)} inflated"
-    packing = "not compressed" if findings.compression == "none" else packing
+    packing = "not compressed"
+    if findings.compression != "none":
+        packing = f"{findings.compression}, {format_bytes(findings.data_bytes)} inflated"
     return f" in {counted(len(findings.shards), 'shard')}, {format_bytes(findings.file_bytes)} ({packing})"
 
 
 def _balance(label: Label) -> str:
+    """Draw a label's classes as a table of counts and bars."""
     classes = label.class_rows(_MOST_CLASSES)
     largest = max(count for _, count in classes)
     rows = [

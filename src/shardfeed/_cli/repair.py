@@ -1,4 +1,4 @@
-"""`shardfeed repair`."""
+"""`shardfeed repair`: a copy of damaged files with only their intact records."""
 
 from __future__ import annotations
 

@@ -1,23 +1,42 @@
-"""The options for each kind of source, which `convert` shares with the commands that look at data."""
+"""The options for each kind of source, which `convert` shares with the commands that look at data.
+
+`inspect`, `report` and `head` read TFRecords as they are, and convert only an excerpt of any other source.
+"""
 
 from __future__ import annotations
 
 import argparse
+import contextlib
 import glob
 import os
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
 
 from .._base.errors import UsageError
+from .._base.threads import thread_count
 from .._catalog.discover import Discovery
 from .._catalog.others import NotRecords
 from .._schema.specs import IMAGE_MODES
+from .._sources.base import SourceContext
 from .._sources.images import STORES, ImageFolder
 from .._sources.tables import Csv
 from .._storage.files import is_url
 from .arguments import add_list, add_shared, at_least, by_name, find_data, image_size
 
+if TYPE_CHECKING:
+    from .._writing.excerpts import ChooseRows, Excerpt
+
 _CSV, IMAGES, _RECORDS = "CSV files", "images", "TFRecords"
+
+
+def add_data_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the arguments that name the data, for a command that only looks at it."""
+    parser.add_argument(
+        "paths", nargs="+", metavar="PATH", help="TFRecords or any other source: a folder, file, glob or URL"
+    )
+    add_list(parser, "--select", "NAME", "the features to show")
+    add_shared(parser, "--split", "--storage-options", "--message")
+    add_source_options(parser)
 
 
 def add_source_options(parser: argparse.ArgumentParser) -> None:
@@ -69,7 +88,8 @@ _SOURCE_OPTIONS: dict[str, Callable[[argparse._ActionsContainer], None]] = {
 
 def given_options(args: argparse.Namespace, kind: str) -> dict[str, Any]:
     """The options for one kind of source that were given."""
-    _SOURCE_OPTIONS[kind](parser := argparse.ArgumentParser())
+    parser = argparse.ArgumentParser()  # It serves only to list their names.
+    _SOURCE_OPTIONS[kind](parser)
     names = vars(parser.parse_args([]))
     return {name: getattr(args, name) for name in names if getattr(args, name) is not None}
 
@@ -91,7 +111,7 @@ def source_of(args: argparse.Namespace) -> Any:
 
 
 def find_records(args: argparse.Namespace) -> Discovery | None:
-    """None if the arguments name a source that is not TFRecords."""
+    """Find the TFRecords that the arguments name, or give None if they name another kind of source."""
     if source_of(args) is not args.paths:
         return None
     try:
@@ -102,8 +122,24 @@ def find_records(args: argparse.Namespace) -> Discovery | None:
         return None
 
 
+@contextlib.contextmanager
+def excerpt(args: argparse.Namespace, choose: ChooseRows) -> Iterator[Excerpt]:
+    """Convert the chosen rows of a source that is not TFRecords, for as long as the `with` block lasts."""
+    from .._writing.convert import checked_select  # A look at TFRecords should not wait for these imports.
+    from .._writing.excerpts import excerpt_of
+
+    context = SourceContext(
+        args.storage_options, thread_count(None), None, checked_select(args.select), args.split
+    )
+    with excerpt_of(source_of(args), context, choose) as found:
+        yield found
+
+
 def _named_arrays(sources: list[str]) -> dict[str, Any]:
-    """Folders such as `year=2024` are common, so whatever exists is a path."""
+    """Give the arguments of the form NAME=PATH.
+
+    Folders such as `year=2024` are common, so whatever exists is a path.
+    """
     named = [s for s in sources if "=" in s[1:] and not (is_url(s) or os.path.exists(s) or glob.glob(s))]
     if named and len(named) < len(sources):
         raise UsageError(f"{named[0]} is not a path. If it is NAME=PATH, give every other source a name too.")
@@ -111,7 +147,7 @@ def _named_arrays(sources: list[str]) -> dict[str, Any]:
     for name, _, path in (source.partition("=") for source in named):
         paths.setdefault(name, []).append(path)
     several = [path for group in paths.values() for path in group if len(paths) < len(named)]
-    # They would be taken for an array of strings.
+    # Any other list of paths would be taken for an array of strings.
     if not all(path.lower().endswith(".npy") for path in several):
         raise UsageError("To give one NAME several times, every PATH must end in .npy.")
     return {name: group[0] if len(group) == 1 else group for name, group in paths.items()}

@@ -13,25 +13,25 @@ from .._inspection.text import aligned, plain
 
 
 def safe_lines(text: str) -> str:
-    """`plain`, for a message whose line breaks are our own."""
+    """Escape a message as `plain` does, but keep its line breaks, which are our own."""
     return "\n".join(map(plain, text.split("\n")))
 
 
 def table(rows: Sequence[Sequence[str]], right: Collection[int] = ()) -> str:
-    """With its first row as the header."""
+    """Lay out rows in columns, with the first as the header. The columns numbered in `right` are aligned right."""
     header, *lines = aligned(rows, right)
     return "\n".join([bold(header), *lines])
 
 
 def tell(message: str) -> None:
-    """A line on standard error, which the caller has made safe. Nobody listening is no reason to fail."""
+    """Print a line, which the caller has made safe, on standard error. Nobody listening is no reason to fail."""
     if sys.stderr is not None:
         with contextlib.suppress(OSError):
             print(message, file=sys.stderr, flush=True)
 
 
 def _styled(code: int, text: str, stream: TextIO | None = None) -> str:
-    """It has effect only if `stream` (by default, standard output) is a terminal."""
+    """Give text in an ANSI style, but only if `stream` (by default, standard output) is a terminal."""
     stream = stream or sys.stdout
     wanted = not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
     return f"\x1b[{code}m{text}\x1b[0m" if wanted and stream is not None and stream.isatty() else text

@@ -1,4 +1,4 @@
-"""`shardfeed verify`."""
+"""`shardfeed verify`: reading every byte again, and listing every fault."""
 
 from __future__ import annotations
 
@@ -37,7 +37,8 @@ def run(args: argparse.Namespace) -> int:
     discovery = find_data(args)
     indexes = Opener.of("raise", args.index_dir, args.storage_options).indexes
     size = sum(found.file.size for found in discovery.files if found.file is not None)
-    records, faults = 0, list(discovery.gaps)
+    records = 0
+    faults = list(discovery.gaps)
     try:
         with Progress("Verifying", size, "bytes") as bar:
             for checked in verify(discovery.files, indexes, executor_for(args.engine, args.threads), bar):
@@ -51,15 +52,17 @@ def run(args: argparse.Namespace) -> int:
     if not faults and not undecoded:
         print(f"{green('OK')}: {counted(records, 'record')} in {files}.")
         return 0
-    count, intact = red(counted(len(faults) or undecoded, "fault")), counted(records, "intact record")
+    count = red(counted(len(faults) or undecoded, "fault"))
+    intact = counted(records, "intact record")
     print(f"{count}{':' if faults else ' in decoding'} {intact} in {files}.", flush=True)
     tell(_DAMAGE_ADVICE if faults else _DECODING_ADVICE)
     return 1
 
 
 def _decode(args: argparse.Namespace, damaged: bool) -> int:
-    """Prints each fault, and gives their number."""
-    args.message, args.on_damage = None, "skip" if damaged else "raise"
+    """Decode every picture and sound, print each fault, and give their number."""
+    args.message = None
+    args.on_damage = "skip" if damaged else "raise"
     # Damaged records have just been listed.
     with warnings.catch_warnings(action="ignore", category=ShardfeedWarning):
         rows = records_of(open_data(args))

@@ -28,21 +28,23 @@ from .._schema.specs import Image
 from .features import with_item
 from .pixels import as_pixels
 
-_PIECE_BYTES = 4 * MiB
-_SAMPLE_PIECES = 8
-# An image takes long enough that a whole piece of them could overrun the time allowed.
+_READ_BYTES = 4 * MiB
+_SAMPLE_READS = 8
+# An image takes long enough that a whole read of them could overrun the time allowed.
 _IMAGES_IN_A_JOB = 8
 # A loader this far below what its stages allow is spending its time between them.
 _BATCHING_SHARE = 0.3
+_BATCH_SIZE, _BATCH_SIZE_OF_SMALL_RECORDS, _SMALL_RECORD_BYTES = 64, 1024, 4096
 
-Pieces = list[tuple[Array, Sliceable]]  # Positions, and the records there.
+Reads = list[tuple[Array, Sliceable]]  # Positions, and the records there.
 
 
 def decoding_images(records: Rows, size: tuple[int, int] | None) -> Rows:
-    """Training has to decode images, whether or not the schema knows them for that."""
+    """Give the rows with specs that decode their images, as training must, even if the schema has them as bytes."""
     if not len(records):
         raise SourceError(f"{records.name} has no records to measure.")
-    schema, first = {}, records.parsed(np.array([0]))
+    first = records.parsed(np.array([0]))
+    schema = {}
     for name, spec in records.schema.items() if isinstance(records, Records) else ():
         if (as_images := with_item(spec, Image())) and as_pixels(first[name], spec) is not None:
             spec = as_images
@@ -57,10 +59,15 @@ def measure(
 ) -> dict[str, Any]:
     """The figures of `shardfeed bench --json`. Rates are in records a second."""
     media = [name for name, spec in records.schema.items() if codec_of(spec).item.media]
-    batch_size = batch_size or (1024 if records.footprint.row_bytes < 4096 and not media else 64)
-    share, source = seconds / (4 + bool(media)), "network" if records.footprint.cost.metered else "disk"
+    is_small = records.footprint.row_bytes < _SMALL_RECORD_BYTES and not media
+    batch_size = batch_size or (_BATCH_SIZE_OF_SMALL_RECORDS if is_small else _BATCH_SIZE)
+    share = seconds / (
+        5 if media else 4
+    )  # Each stage gets one share of the time, and the whole loader gets two.
+    source = "network" if records.footprint.cost.metered else "disk"
     # With a fixed order, each measurement would find its records in the page cache from the one before.
-    seed, sample = time.time_ns() % 2**32, Pieces()
+    seed = time.time_ns() % 2**32
+    sample = Reads()
     read_once = is_read_once(records, buffer_bytes)
     order = Order(len(records), choose_layout(records, buffer_bytes, 1), seed + 1, 0)
     readers = WAITING_THREADS if records.footprint.cost.waits else threads
@@ -88,20 +95,21 @@ def measure(
 
 
 def limiting_stage(stages: dict[str, float], loader_rate: float) -> str:
+    """Name the slowest stage, or "batching" if the loader is far slower than all its stages in a row."""
     together = 1 / sum(1 / rate for rate in stages.values())
     return "batching" if loader_rate < _BATCHING_SHARE * together else min(stages, key=stages.__getitem__)
 
 
-def _reading(records: Rows, order: Order, read_once: bool, sample: Pieces) -> Iterator[Callable[[], int]]:
-    """The reads of one epoch, as a second would only measure the page cache. The first ones fill `sample`."""
+def _reading(records: Rows, order: Order, read_once: bool, sample: Reads) -> Iterator[Callable[[], int]]:
+    """Give jobs for the reads of one epoch, as a second would only measure the page cache. The first fill `sample`."""
 
     def read(positions: Array) -> int:
         frames = records.fetch(positions)
-        if len(sample) < _SAMPLE_PIECES:
+        if len(sample) < _SAMPLE_READS:
             sample.append((positions, frames))
         return len(frames)
 
-    step = max(_PIECE_BYTES // records.footprint.row_bytes, 1)
+    step = max(_READ_BYTES // records.footprint.row_bytes, 1)
     if order.layout == EXACT and not read_once:
         for start in range(0, len(records), step):
             yield functools.partial(read, order.rows(np.arange(start, min(start + step, len(records)))))
@@ -111,8 +119,8 @@ def _reading(records: Rows, order: Order, read_once: bool, sample: Pieces) -> It
         yield from (functools.partial(read, rows[at : at + step]) for at in range(0, len(rows), step))
 
 
-def _parsing(records: Rows, sample: Pieces, decode: bool) -> Iterator[Callable[[], int]]:
-    """Endless jobs that turn the sample into features."""
+def _parsing(records: Rows, sample: Reads, decode: bool) -> Iterator[Callable[[], int]]:
+    """Give endless jobs that turn the sample into features."""
 
     def parse(positions: Array, frames: Sliceable) -> int:
         with records.explaining(positions):
@@ -121,7 +129,7 @@ def _parsing(records: Rows, sample: Pieces, decode: bool) -> Iterator[Callable[[
                 records.decode(parsed)
         return len(frames)
 
-    step = _IMAGES_IN_A_JOB if decode else _PIECE_BYTES
+    step = _IMAGES_IN_A_JOB if decode else _READ_BYTES
     return itertools.cycle(
         functools.partial(parse, positions[start:], frames.slice(start, min(start + step, len(frames))))
         for positions, frames in sample
@@ -130,8 +138,9 @@ def _parsing(records: Rows, sample: Pieces, decode: bool) -> Iterator[Callable[[
 
 
 def _rate(jobs: Iterator[Callable[[], int]], threads: int, seconds: float) -> float:
-    """Each job gives its count of records. The first runs however short the time."""
-    started, first = time.perf_counter(), next(jobs)
+    """Run jobs for so long, and give their records a second. The first runs however short the time."""
+    started = time.perf_counter()
+    first = next(jobs)
     in_time = itertools.takewhile(lambda _: time.perf_counter() - started < seconds, jobs)
     with Pool(threads) as pool:
         done = sum(pool.map(itertools.chain([first], in_time), ahead=threads))
@@ -139,8 +148,10 @@ def _rate(jobs: Iterator[Callable[[], int]], threads: int, seconds: float) -> fl
 
 
 def _time_loader(loader: Loader, seconds: float) -> tuple[float, float]:
-    """Batches a second after the first, and the wait for that one."""
-    begun, first, batches = time.perf_counter(), None, 0
+    """Give the batches a second after the first, and the wait for that one."""
+    begun = time.perf_counter()
+    first = None
+    batches = 0
     while True:
         with contextlib.closing(iter(loader)) as epoch:  # type: ignore[type-var]
             for _ in epoch:

@@ -35,8 +35,10 @@ def _axis(*labels: str) -> Markup:
 def columns(
     heights: Sequence[float], hints: Sequence[str], first: str, last: str, wide: bool = False
 ) -> Markup:
+    """Draw upright bars, each with a hint to show on hover, over an axis from `first` to `last`."""
     width, height = (2 * _WIDE, 70) if wide else (_NARROW, 80)
-    step, tallest = width / len(heights), max(heights) or 1
+    step = width / len(heights)
+    tallest = max(heights) or 1
     bars = []
     for place, (size, hint) in enumerate(zip(heights, hints, strict=True)):
         rise = max(height * size / tallest, 1.0) if size else 0.0  # Rare values must still show.
@@ -45,14 +47,14 @@ def columns(
 
 
 def histogram(values: Array, low: float, high: float) -> Markup:
-    """Of the finite values, which lie from `low` to `high`."""
+    """Draw a histogram of the finite values, which lie from `low` to `high`."""
     if isinstance(low, int):
         step = (high - low) // _BINS + 1
         above = values.astype(np.uint64) - np.uint64(low % 2**64)
         counts = np.bincount((above // np.uint64(step)).astype(int), minlength=int((high - low) // step + 1))
         starts = [low + place * step for place in range(len(counts))]
     else:
-        # Halves, as the whole range may not fit a float.
+        # Everything is halved, as the whole range may not fit a float.
         half = high / 2 - low / 2
         shares = (values[np.isfinite(values)].astype(float) / 2 - low / 2) / (half or 1)
         counts = np.bincount(
@@ -67,8 +69,9 @@ def histogram(values: Array, low: float, high: float) -> Markup:
 
 
 def bars(rows: Sequence[tuple[str, int]], total: int, colours: Sequence[str] | None = None) -> Markup:
-    """One named bar a line. With `colours` it also gives the counts, and serves as a legend."""
-    largest, cells = max(count for _, count in rows), []
+    """Draw one named bar on each line. With `colours` it also gives the counts, and serves as a legend."""
+    largest = max(count for _, count in rows)
+    cells = []
     for place, (name, count) in enumerate(rows):
         style = f"width:{100 * count / largest:.3g}%;background:{colours[place] if colours else COLOURS[0]}"
         share = percent(count / total)
@@ -82,12 +85,14 @@ def bars(rows: Sequence[tuple[str, int]], total: int, colours: Sequence[str] | N
 
 
 def bands(places: Array, codes: Array, names: Sequence[str], records: int, height: int) -> Markup:
-    """The share of each class in each stretch of the records. `places` count from 0 up to `records`."""
+    """Draw the share of each class along the records. `places` count from 0 up to `records`."""
+    # There are up to 100 bands of 20 labels or more. With few labels, each place gets its own, up to 20.
     count = max(min(len(codes) // 20, 100), min(len(np.unique(places)), 20))
-    grid = np.zeros((count, len(names)))
+    grid = np.zeros((count, len(names)))  # (bands, classes)
     np.add.at(grid, ((places / records * count + 1e-9).astype(int), codes), 1)
     shares = grid / np.maximum(grid.sum(axis=1, keepdims=True), 1)
-    tops, step = (shares.cumsum(axis=1) - shares) * height, _WIDE / count
+    tops = (shares.cumsum(axis=1) - shares) * height
+    step = _WIDE / count
     boxes = [
         _box(at * step, tops[at, code], step, shares[at, code] * height, COLOURS[code], names[code])
         for at, code in zip(*shares.nonzero(), strict=True)
@@ -96,7 +101,7 @@ def bands(places: Array, codes: Array, names: Sequence[str], records: int, heigh
 
 
 def dots(places: Array, codes: Array, lowest: str, highest: str, records: int, height: int) -> Markup:
-    """For labels with too many values to colour: each one's rank against its position."""
+    """Draw each label's rank against its position, for labels with too many values to colour."""
     picked = np.random.default_rng(0).permutation(len(codes))[:_MOST_DOTS]
     xs = 3 + places[picked] / max(records - 1, 1) * (_WIDE - 6)
     ys = height - 4 - codes[picked] / max(codes.max(), 1) * (height - 8)

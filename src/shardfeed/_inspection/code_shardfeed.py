@@ -13,12 +13,12 @@ from .uses import lists_by_length
 SIZE_REMARK = "  # Set the true size: this is the least that fits."
 _CROP_SIDE = 224
 _LONGEST_PACK = 8192
-# Integers that are worth packing: lists of this mean length, with this share of padding.
+# Integers are worth packing if they are lists of this mean length, with this share of padding.
 _FEWEST_TOKENS, _WASTEFUL = 16, 0.2
 
 
 def shardfeed_code(findings: Findings, paths: list[str], options: dict[str, Any]) -> str:
-    """`options` are further arguments of `sf.open`."""
+    """Write a program that opens `paths` and reads one batch. `options` are further arguments of `sf.open`."""
     records, features = findings.records, findings.features
     specs = [
         f"{feature.name!r}: {spec_code(feature.spec)},{remark(feature)}"
@@ -30,11 +30,12 @@ def shardfeed_code(findings: Findings, paths: list[str], options: dict[str, Any]
         off = "" if findings.sample.complete else "# "
         specs.append(f"{off}{name!r}: {spec_code(spec)},{SIZE_REMARK}")
     arguments = [f"{paths[0] if len(paths) == 1 else paths!r},"]
-    arguments += ["features={", *(f"    {line}" for line in specs), "},"] if specs else []
+    if specs:
+        arguments += ["features={", *(f"    {line}" for line in specs), "},"]
     arguments += [f"{name}={value!r}," for name, value in options.items() if value is not None]
     lines = ["import shardfeed as sf", "", "ds = sf.open(", *(f"    {line}" for line in arguments), ")"]
     unreadable = [feature.name for feature in features if feature.column is None]
-    if len(unreadable) == len(features) or len(findings.sample.strangers):
+    if len(unreadable) == len(features) or len(findings.sample.non_examples):
         lines += ["# Not all records have features to read, so these are their bytes."]
         return "\n".join([*lines, "for payload in ds.records():", "    print(payload[:100])", "    break"])
     if unreadable:
@@ -60,19 +61,22 @@ def _loading(findings: Findings) -> tuple[list[str], str, str]:
     if findings.episodes:
         view = f"steps = ds.steps({findings.episodes.along!r})"
         return [f"{view}  # A row for each step. windows= adds its neighbours."], "steps", ""
-    if recipe := _recipe(findings):
-        return ["recipe = [", *(f"    {step}," for step in recipe), "]"], "ds", ", transform=recipe"
+    if steps := _augmentations(findings):
+        return ["recipe = [", *(f"    {step}," for step in steps), "]"], "ds", ", transform=recipe"
     sparse = [key for name, spec in findings.sparse.items() for key in stored_keys(name, spec)]
     groups = lists_by_length([feature for feature in findings.features if feature.name not in sparse])
-    if not (tokens := [feature for group in groups for feature in group if _holds_tokens(feature)]):
+    tokens = [feature for group in groups for feature in group if _holds_tokens(feature)]
+    if not tokens:
         return [], "ds", ""
-    names, longest = [feature.name for feature in tokens], max(tokens, key=lambda f: f.stats["count"])
+    names = [feature.name for feature in tokens]
+    longest = max(tokens, key=lambda f: f.stats["count"])
     # Packing takes lists of one length, and leaves out all else. Names and numbers that are no labels may go.
     needed = {f.name for f in findings.features if f.shape} | {label.name for label in findings.labels}
     if len(groups) > 1 or needed - set(names):
         pad = f"pad = T.Pad({names!r}, mask=True)  # A batch holds records of about one length."
         return [pad], "ds", f", bucket_by={longest.name!r}, transform=pad"
-    length = min(1 << (longest.stats["max_length"] - 1).bit_length(), _LONGEST_PACK)
+    next_power_of_two = 1 << (longest.stats["max_length"] - 1).bit_length()
+    length = min(next_power_of_two, _LONGEST_PACK)
     fits = findings.sample.complete and longest.stats["max_length"] <= length
     view = f"packed = ds.pack({names!r}, {length}{'' if fits else ', split=True'})"
     return [f"{view}  # Several records in each row, and only these features."], "packed", ""
@@ -83,10 +87,11 @@ def _holds_tokens(feature: Feature) -> bool:
     return is_long and "int" in feature.dtype and (feature.padding_share or 0) >= _WASTEFUL
 
 
-def _recipe(findings: Findings) -> list[str]:
-    """For records of one picture, if all their masks and boxes can follow it."""
+def _augmentations(findings: Findings) -> list[str]:
+    """Suggest transforms for records of one picture, if all their masks and boxes can follow it."""
     pictures = [feature for feature in findings.features if feature.shows_pictures and not feature.is_mask]
-    masks, boxes = [feature for feature in findings.features if feature.is_mask], findings.boxes
+    masks = [feature for feature in findings.features if feature.is_mask]
+    boxes = findings.boxes
     if len(pictures) != 1 or (boxes and boxes.form == "sizes"):
         return []
     name, size = pictures[0].name, _own_size(pictures[0])
@@ -97,7 +102,8 @@ def _recipe(findings: Findings) -> list[str]:
     needs_crop = any(side is None or side > _CROP_SIDE for side in size)
     if boxes and boxes.form == "shares":  # No transform takes these, and only a stretch leaves them true.
         return [f"T.Resize({name!r}, {(_CROP_SIDE, _CROP_SIDE)}{followers})"] if needs_crop else []
-    followers += f", boxes={list(boxes.lists)!r}" if boxes else ""
+    if boxes:
+        followers += f", boxes={list(boxes.lists)!r}"
     flip = f"T.RandomFlip({name!r}{followers})"
     if needs_crop:
         return [f"T.RandomResizedCrop({name!r}, {_CROP_SIDE}{followers})", flip]
@@ -121,5 +127,5 @@ def remark(feature: Feature) -> str:
 
 
 def without_query(url: str) -> str:
-    """Some stores leave a signature in their paths. A `?` with no `name=` after it is a wildcard."""
+    """Remove a signature, which some stores leave in their paths. A `?` with no `name=` after it is a wildcard."""
     return re.sub(r"\?[\w.%&-]+=.*", "", url)

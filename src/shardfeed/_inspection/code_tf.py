@@ -44,12 +44,13 @@ _HELPERS = {
 
 
 def tensorflow_code(findings: Findings) -> str:
+    """Write a program that parses the records with `tf.data`, and prints the first."""
     reader = _ParsingCode(findings)
     opening = _opening([shard for shard in findings.shards if shard.records])
     imports = ["import glob", ""] if opening[0].startswith("files = sorted") else []
     lines = [*imports, "import tensorflow as tf", ""]
     lines += [f"# Left out, as TensorFlow alone cannot read it: {name!r}" for name in reader.left_out]
-    if not reader.outputs or len(findings.sample.strangers):
+    if not reader.outputs or len(findings.sample.non_examples):
         lines += ["# Not all records have features to read, so these are their bytes.", *opening]
         return "\n".join([*lines, "for payload in dataset.take(1):", "    print(payload.numpy()[:100])"])
     lines += _table("features", reader.features)
@@ -93,6 +94,7 @@ def _opening(shards: list[Shard]) -> list[str]:
 
 
 def _file_lines(shards: list[Shard]) -> list[str]:
+    """Give lines that list the shards in `files`: as a pattern, if there are many and one matches just these."""
     paths = [s.file.absolute if isinstance(s.file, LocalFile) else without_query(s.file.path) for s in shards]
     if len(paths) > _MOST_LISTED_FILES and all(map(_is_utf8, paths)):
         start, end = shared_start(paths), shared_start([path[::-1] for path in paths])[::-1]
@@ -129,6 +131,7 @@ class _ParsingCode:
                 self.outputs[name] = f"{self._sparse(spec)},{SIZE_REMARK}"
 
     def result(self) -> list[str]:
+        """Give the lines that end `parse`, by decoding what needs it."""
         changed = {name: code for name, code in self.outputs.items() if code != f"record[{name!r}],"}
         if not changed:
             return ["return record"]
@@ -157,23 +160,24 @@ class _ParsingCode:
         return f"record[{key!r}]"
 
     def _numbers(self, key: str, otherwise: Spec) -> str:
-        """A key that another feature needs, whether or not it is a feature itself."""
+        """Give the code for a key that another feature needs, whether or not it is a feature itself."""
         codec = codec_of(self._specs.get(key, otherwise))
         return codec.tensorflow_code(self._parsed(key, codec), None)
 
     def _shaped(self, values: str, codec: AnyCodec) -> str:
+        """Give the code that reshapes flat values, to their spec's shape or to the one that each record holds."""
         sizes = [-1 if size is None else size for size in codec.shape or (None,)]
         if not (keys := codec.shape_keys):
             return values if sizes == [-1] else f"tf.reshape({values}, {sizes})"
-        parts = [self._numbers(key, VarLen("int64")) for key in keys]
+        expressions = [self._numbers(key, VarLen("int64")) for key in keys]
         if all(self._specs.get(key) == Fixed("int64") for key in keys):
-            return f"tf.reshape({values}, [{', '.join(parts)}])"
+            return f"tf.reshape({values}, [{', '.join(expressions)}])"
         if len(keys) == 1 and codec_of(self._specs.get(keys[0], VarLen("int64"))).stored_shape is not None:
-            return f"tf.reshape({values}, {parts[0]})"
+            return f"tf.reshape({values}, {expressions[0]})"
         if len(keys) > 1 or keys[0] in self._specs:
-            parts = [f"tf.reshape(tf.cast({part}, tf.int64), [-1])" for part in parts]
+            expressions = [f"tf.reshape(tf.cast({expression}, tf.int64), [-1])" for expression in expressions]
         self.helpers.add("shaped")
-        stored = parts[0] if len(keys) == 1 else f"tf.concat([{', '.join(parts)}], 0)"
+        stored = expressions[0] if len(keys) == 1 else f"tf.concat([{', '.join(expressions)}], 0)"
         return f"shaped({values}, {stored}, {sizes})"
 
     def _sparse(self, spec: Sparse) -> str:
@@ -182,7 +186,9 @@ class _ParsingCode:
         return f"sparse({self._numbers(spec.index_key, VarLen('int64'))}, {values}, {spec.size})"
 
     def _each(self, feature: Feature, stored: str) -> str:
-        item, shape = _item(feature, "s"), feature.shape[1:]
+        """Give the code that decodes each item of a list."""
+        item = _item(feature, "s")
+        shape = feature.shape[1:]
         if item == "s" or feature.codec.kind != BYTES:
             return _item(feature, stored)
         dtype = tensorflow_type(feature.codec.dtype)
@@ -209,7 +215,8 @@ def _stays_encoded(feature: Feature) -> bool:
 def _remark(feature: Feature) -> str:
     if _stays_encoded(feature):
         return "  # Still encoded, as TensorFlow has no decoder for some of these images."
-    item, remarks = feature.codec.item.spec, []
+    item = feature.codec.item.spec
+    remarks = []
     if isinstance(item, ResizedBoxes) or (isinstance(item, Mask) and item.size):
         remarks.append("This is at its stored size. shardfeed resizes it with its picture.")
     if feature.images and is_upright(item):
@@ -238,8 +245,10 @@ def _default(codec: AnyCodec) -> str:
     values = default if isinstance(default, list) else [default] * math.prod(known_sizes(codec.shape or ()))
     if codec.kind == BYTES and not is_string(codec.dtype):
         return f", default_value={np.array(values, codec.dtype).tobytes()!r}"
-    codes = [
-        f"float('{v}')" if isinstance(v, float) else repr(int(v) if isinstance(v, bool) else v)
-        for v in values
-    ]
-    return f", default_value=[{', '.join(codes)}]"
+    return f", default_value=[{', '.join(map(_literal, values))}]"
+
+
+def _literal(value: object) -> str:
+    if isinstance(value, float):
+        return f"float('{value}')"  # NaN and infinity have no literal.
+    return repr(int(value) if isinstance(value, bool) else value)

@@ -15,7 +15,7 @@ LONGEST_LISTED_BYTES = 1 * KiB
 
 
 class Counts:
-    """Exact up to `MOST_DISTINCT` values. Past that it keeps the commonest, and counts are lower bounds.
+    """A count of each value, exact up to `MOST_DISTINCT` values. Past that it has lower bounds for the commonest.
 
     A string is known by its 64-bit hash. Its text is kept apart, and looked up only at the end.
     """
@@ -26,7 +26,7 @@ class Counts:
         self.overflowed = False
         self._texts: list[tuple[Array, BytesArray]] = []
         self._texts_held = 0
-        self._unlisted = False
+        self._unlisted = False  # Whether some string was too long to keep its text.
 
     @property
     def exact(self) -> bool:
@@ -58,6 +58,7 @@ class Counts:
         self.overflowed |= other.overflowed
 
     def _list(self, keys: Array, texts: BytesArray) -> None:
+        """Keep the texts of new keys, and now and then drop those whose keys have lost their place."""
         if len(keys):
             self._texts.append((keys, texts))
             self._texts_held += len(keys)
@@ -74,7 +75,7 @@ class Counts:
         return places, self.keys[np.minimum(places, len(self.keys) - 1)] == keys
 
     def _add(self, keys: Array, counts: Array) -> Array:
-        """Says which keys were new."""
+        """Add the counts of rising keys, and say which of them were new."""
         if not len(self.keys) and len(keys) <= MOST_DISTINCT:
             self.keys, self.counts = keys, counts
             return np.ones(len(keys), bool)
@@ -82,7 +83,8 @@ class Counts:
         places, known = self._find(keys)
         self.counts[places[known]] += counts[known]
         # Once the table is full, a value has to repeat within a batch to be worth a place.
-        new: Array = ~known & (counts > self.overflowed)
+        fewest = 2 if self.overflowed else 1
+        new: Array = ~known & (counts >= fewest)
         if new.any():
             self.keys = np.insert(self.keys, places[new], keys[new])
             self.counts = np.insert(self.counts, places[new], counts[new])
@@ -92,7 +94,7 @@ class Counts:
         return new
 
     def commonest(self, most: int | None) -> list[list[Any]]:
-        """[value, count] pairs, with ties in order of value. Bytes that are not UTF-8 become surrogates."""
+        """Give [value, count] pairs, with ties in order of value. Bytes that are not UTF-8 become surrogates."""
         if not (self._texts or self._unlisted):
             order = np.argsort(-self.counts, kind="stable")[:most]
             return list(map(list, zip(self.keys[order].tolist(), self.counts[order].tolist(), strict=True)))

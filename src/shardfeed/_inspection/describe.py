@@ -22,12 +22,13 @@ from .passes import summaries
 from .tally import Tally, flat_values, without_padding
 from .text import aligned, number, value_text
 
-# Decoded together. Where no header tells a file's decoded size, it is taken to grow so many times.
-_DECODED_BYTES, _MOST_DECODED, _GROWTH = 4 * MiB, 8, 8
+# At most so many bytes, and so many files, are decoded together.
+_DECODED_BYTES, _MOST_DECODED = 4 * MiB, 8
+_GROWTH = 8  # Where no header tells a file's decoded size, it is taken to grow so many times.
 
 
 class Description(dict[str, dict[str, Any]]):
-    """A dict that prints as a table."""
+    """The statistics of each feature, by its name: a dict that prints as a table."""
 
     def __repr__(self) -> str:
         keys = ("count", "missing", "nan", "min", "max", "mean", "std")
@@ -56,7 +57,8 @@ class Tallies:
     def __init__(
         self, rows: Rows, names: Sequence[str], levels: Sequence[float], counts_values: bool = True
     ) -> None:
-        self._rows, self._marks = rows, padding_marks(rows.schema)
+        self._rows = rows
+        self._marks = padding_marks(rows.schema)
         self._items = {name: codec_of(rows.schema[name]).item for name in names}
         self._new = functools.partial(Tally, levels, counts_values)
         self._totals = {name: self._new() for name in names}
@@ -82,10 +84,11 @@ class Tallies:
 
 
 def _add_decoded(tally: Tally, name: str, item: AnyCodec, column: Column) -> None:
-    """A few pictures or sounds at a time, however many a record holds."""
+    """Tally decoded pictures or sounds, a few at a time however many a record holds."""
     strings, counts, _ = flat_values(column)
     assert isinstance(strings, BytesArray)
-    sizes, weights = [np.zeros(0, np.int64)], np.diff(strings.offsets) * _GROWTH
+    sizes = [np.zeros(0, np.int64)]
+    weights = np.diff(strings.offsets) * _GROWTH
     if (pictures := item.pending(name, column)) is not None:
         weights = pictures.frame_sizes.prod(axis=1) * pictures.source.channels
     for run in runs_of_sizes(weights.clip(_DECODED_BYTES // _MOST_DECODED), _DECODED_BYTES):
@@ -97,4 +100,5 @@ def _add_decoded(tally: Tally, name: str, item: AnyCodec, column: Column) -> Non
             raise
         tally.add_values(values, width)
         sizes.append(lengths)
+    # `sizes` has the values in each file, and `counts` the files in each row. This gives the values in each row.
     tally.add_lengths(np.diff(offsets_of(np.concatenate(sizes))[offsets_of(counts)]))

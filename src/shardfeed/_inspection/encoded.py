@@ -28,6 +28,8 @@ _SOUND_NAMES = {"wav": "WAV", "flac": "FLAC", "ogg": "Ogg", "mp3": "MP3"}
 
 
 class Images(NamedTuple):
+    """What the headers of a feature's picture files show."""
+
     formats: tuple[str, ...]
     others: int  # Strings that are no image, or whose header is broken.
     mode: str | None  # None if they have more bits or bands than 8-bit colour.
@@ -37,13 +39,15 @@ class Images(NamedTuple):
 
     @property
     def may_be_ids(self) -> bool:
-        """PNG files of one band keep every value."""
+        """Whether the files could be masks: PNG files of one band, which keep every value."""
         return self.formats == ("PNG",) and self.bands <= {"P", "L", "1", "I", "I;16"}
 
 
 class Sounds(NamedTuple):
+    """What a feature's sound files show."""
+
     formats: tuple[str, ...]
-    # Of each that was looked at and is whole. Without the audio extra there are none.
+    # These have a value for each whole file that was looked at. Without the audio extra they are empty.
     seconds: Array
     rates: Array
     channels: Array
@@ -51,11 +55,12 @@ class Sounds(NamedTuple):
 
 
 def spread_rows(count: int, most: int = _MOST_LOOKED_AT) -> list[int]:
+    """Pick at most so many of `count` rows, evenly from the first to the last."""
     return list(np.linspace(0, count - 1, min(count, most)).astype(int).tolist())
 
 
 def common_shape(shapes: Iterable[Iterable[int]]) -> Shape:
-    """With None where they differ."""
+    """Give the shape that all of these share, with None where they differ."""
     return tuple(sizes[0] if len(set(sizes)) == 1 else None for sizes in zip(*shapes, strict=True))
 
 
@@ -68,7 +73,7 @@ def _heads(strings: BytesArray, size: int) -> list[bytes]:
 
 
 def find_images(strings: BytesArray) -> Images | None:
-    """From their headers alone. None unless most strings are images."""
+    """Describe picture files from their headers alone, or give None unless most strings are such."""
     from PIL import Image
 
     heads = _heads(strings, MAGIC_BYTES)
@@ -76,7 +81,9 @@ def find_images(strings: BytesArray) -> Images | None:
         return None
     formats = [format_of(head_of(strings, row, MAGIC_BYTES)) for row in range(len(strings))]
     formats = [name if name in PICTURES else None for name in formats]
-    modes, sizes, others, is_deep = set(), [], formats.count(None), False
+    others = formats.count(None)
+    modes, sizes = set(), []
+    is_deep = False
     for row in spread_rows(len(strings), _MOST_HEADERS):
         if (name := formats[row]) is not None:
             try:
@@ -90,8 +97,12 @@ def find_images(strings: BytesArray) -> Images | None:
                 sizes.append(image.size[::-1])
     if not sizes:
         return None
-    is_grey = all(mode[0] in "1LIF" for mode in modes)
-    mode = "RGBA" if modes & {"RGBA", "LA"} else "L" if is_grey else "RGB"
+    if modes & {"RGBA", "LA"}:
+        mode = "RGBA"
+    elif all(name[0] in "1LIF" for name in modes):  # Pillow's grey modes start so.
+        mode = "L"
+    else:
+        mode = "RGB"
     shape = (*common_shape(sizes), CHANNELS[mode])
     return Images(
         tuple(sorted(filter(None, set(formats)))),
@@ -104,7 +115,10 @@ def find_images(strings: BytesArray) -> Images | None:
 
 
 def find_sounds(strings: BytesArray) -> Sounds | None:
-    """None unless most strings are sounds. Their lengths come from decoding, as headers may not state them."""
+    """Describe sound files, or give None unless most strings are such.
+
+    They are decoded, as a header may lack a length.
+    """
     files = [strings[row] for row in spread_rows(len(strings))]
     formats = list(map(sound_format, files))
     if 2 * formats.count(None) >= len(files):
@@ -123,13 +137,13 @@ def find_sounds(strings: BytesArray) -> Sounds | None:
 
 
 def tensor_type(strings: BytesArray) -> str | None:
-    """A TensorProto opens with its type, and then its shape."""
+    """Give the type that all these serialized tensors share, or None. Each opens with its type, and then its shape."""
     head, *others = set(_heads(strings, 3))
     return TENSORFLOW_TYPES.get(head[1]) if not others and head[::2] == b"\x08\x12" else None
 
 
 def is_text(strings: BytesArray) -> bool:
-    """Mostly printable, and nothing but UTF-8. An array of small numbers is UTF-8 too."""
+    """Say whether the strings are UTF-8 and mostly printable. An array of small numbers is UTF-8 too."""
     heads = _heads(strings, _TEXT_BYTES)
     # The cut may fall inside a character.
     text = "".join(
@@ -140,5 +154,6 @@ def is_text(strings: BytesArray) -> bool:
 
 
 def file_type(strings: BytesArray) -> str | None:
+    """Name the kind of file that all the strings are, if it is a common one."""
     first, *others = {format_of(head) for head in _heads(strings, MAGIC_BYTES)}
     return None if others else _FILES.get(first or "")

@@ -27,7 +27,10 @@ _ID_TYPES = [np.dtype(code) for code in "?bBhHiIlL"]
 
 @dataclass
 class Feature:
-    """`column` is the sample as `spec` reads it, with images still encoded, or None if no spec fits."""
+    """One feature of a sample, and what was found out about it.
+
+    `column` is the sample as `spec` reads it, with images still encoded, or None if no spec fits.
+    """
 
     name: str
     spec: Spec
@@ -40,7 +43,7 @@ class Feature:
 
     @functools.cached_property
     def stats(self) -> dict[str, Any]:
-        """As `Dataset.describe` gives them."""
+        """Its statistics, as `Dataset.describe` gives them."""
         tally = Tally()
         if self.column is not None:
             tally.add(self.column)
@@ -56,7 +59,7 @@ class Feature:
 
     @functools.cached_property
     def values(self) -> Array | BytesArray:
-        """Flat."""
+        """The values of all records, in one flat array."""
         return np.empty(0) if self.column is None else flat_values(self.column)[0]
 
     @functools.cached_property
@@ -65,7 +68,7 @@ class Feature:
         return np.empty(0, np.int64) if self.column is None else flat_values(self.column)[1]
 
     def row_values(self, row: int) -> Array | BytesArray:
-        """Flat."""
+        """Give one record's values, in a flat array."""
         return np.empty(0) if self.column is None else flat_values(self.column[row : row + 1])[0]
 
     @functools.cached_property
@@ -84,13 +87,14 @@ class Feature:
         is_still = self.shows_pictures and not self.shows_frames
         if lengths is None or is_still or lengths.max(initial=0) < 2 or not np.ptp(lengths):
             return None
-        # The chance that each length, in rising order, is the longest of a batch.
+        # This is the chance that each length, in rising order, is the longest of a batch. All of a batch lie among
+        # the shortest k of n with a chance of (k / n) ** BATCH_SIZE.
         chances = np.diff(np.linspace(0, 1, len(lengths) + 1) ** BATCH_SIZE)
         return float(1 - lengths.mean() / (np.sort(lengths) @ chances))
 
     @functools.cached_property
     def shape(self) -> Shape:
-        """Of one record's value, with None where it varies."""
+        """The shape of one record's value, with None where it varies."""
         if self.column is None:
             return ()
         item = self.codec.item
@@ -101,7 +105,7 @@ class Feature:
 
     @property
     def shows_pictures(self) -> bool:
-        """Encoded images, or arrays with the shape of one. A list of vectors that varies in length is none."""
+        """Whether it holds encoded images, or arrays with the shape of one. A list of vectors that varies is none."""
         if self.images or self.is_mask:
             return True
         shape = self.shape[1:] if self.shows_frames else self.shape
@@ -110,7 +114,7 @@ class Feature:
 
     @property
     def shows_frames(self) -> bool:
-        """Whether a record has a list of them."""
+        """Whether a record has a list of pictures."""
         if self.images:
             return bool(self.lengths.max() > 1)
         return self.dtype == "uint8" and len(self.shape) == 4
@@ -129,7 +133,7 @@ def _shape(column: Column) -> Shape:
 
 
 def find_features(sample: Sample) -> list[Feature]:
-    """Those of the schema, and any that an inferred schema missed."""
+    """Examine the features of the schema, and any that an inferred schema missed."""
     records = sample.records
     with warnings.catch_warnings(action="ignore"):  # Opening has given these warnings already.
         seen = sample.survey.schema(loose=True)
@@ -154,7 +158,7 @@ def find_features(sample: Sample) -> list[Feature]:
 
 
 def _is_mask(feature: Feature, beside_pictures: bool) -> bool:
-    """By its spec or name, or by having few values where another feature holds the pictures."""
+    """Tell a mask by its spec or name, or by its few values where another feature holds the pictures."""
     named = is_named_as_mask(feature.name)
     if feature.codec.item.media == "mask":
         return feature.column is not None
@@ -171,7 +175,7 @@ def _is_mask(feature: Feature, beside_pictures: bool) -> bool:
 
 
 def _misfit(sample: Sample, name: str, spec: Spec, loose: Spec | None) -> Feature:
-    """A feature that its own spec does not read."""
+    """Describe a feature that its own spec does not read, by the `loose` spec if that does."""
     problem = sample.fault(name, spec)
     if loose is not None and (column := sample.try_read(name, loose)) is not None:
         return examine(Feature(name, loose, column, problem=problem), sample)
@@ -186,7 +190,7 @@ def _misfit(sample: Sample, name: str, spec: Spec, loose: Spec | None) -> Featur
 
 
 def examine(feature: Feature, sample: Sample | None = None) -> Feature:
-    """Says what its strings hold, and gives it the spec for that. Arrays can be tried only on a `sample`."""
+    """Find what a feature's strings hold, and give it the spec for that. Arrays can be tried only on a `sample`."""
     name, strings = feature.name, feature.values
     if not isinstance(strings, BytesArray) or not len(strings.data):
         return feature
@@ -223,14 +227,18 @@ def examine(feature: Feature, sample: Sample | None = None) -> Feature:
         feature.holds = "binary data"
         item = None if sample is None else guess_raw(sample, name, strings)
         return _reread(feature, sample, item, "likely raw arrays")
-    feature.spec = (item and with_item(feature.spec, item)) or feature.spec
+    if item is not None:
+        feature.spec = with_item(feature.spec, item) or feature.spec
     return feature
 
 
 def _reread(feature: Feature, sample: Sample | None, item: Spec | None, holds: str) -> Feature:
-    """With each of its strings read as `item`, if that fits them all."""
-    spec = item and with_item(feature.spec, item)
-    if sample is None or spec is None or (column := sample.try_read(feature.name, spec)) is None:
+    """Give the feature with each of its strings read as `item`, if that fits them all."""
+    spec = None if item is None else with_item(feature.spec, item)
+    if sample is None or spec is None:
+        return feature
+    column = sample.try_read(feature.name, spec)
+    if column is None:
         return feature
     return Feature(feature.name, spec, column, holds, problem=feature.problem)
 

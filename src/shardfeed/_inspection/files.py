@@ -15,7 +15,7 @@ _MOST_LISTED_RATES = 4
 
 
 def measures(feature: Feature) -> Iterator[tuple[str, str, Array]]:
-    """For each thing that is measured: its key, its words, and its value for each file that was looked at."""
+    """Give, for each thing that is measured, its key, its words, and its value for each file that was looked at."""
     if feature.images:
         yield "height", "height in pixels", feature.images.sizes[:, 0]
         yield "width", "width in pixels", feature.images.sizes[:, 1]
@@ -24,6 +24,7 @@ def measures(feature: Feature) -> Iterator[tuple[str, str, Array]]:
 
 
 def file_figures(feature: Feature) -> dict[str, Any]:
+    """Give the least, greatest and mean of each measure, and a sound's rates and channels, for JSON."""
     figures: dict[str, Any] = {}
     for key, _, values in measures(feature):
         figures |= {
@@ -40,6 +41,7 @@ def file_figures(feature: Feature) -> dict[str, Any]:
 
 
 def file_note(feature: Feature) -> str:
+    """Sum up a feature's files in a few words, such as "2 to 5 s at 16,000 Hz, 1 channel"."""
     figures = file_figures(feature)
     spans = {key: span(figures[f"min_{key}"], figures[f"max_{key}"]) for key, _, _ in measures(feature)}
     if "height" in spans:
@@ -52,4 +54,5 @@ def file_note(feature: Feature) -> str:
         if len(rates) <= _MOST_LISTED_RATES
         else span(rates[0], rates[-1])
     )
-    return f"{spans['seconds']} s at {listed} Hz, {span(channels[0], channels[-1])} channel{'s' * (channels[-1] > 1)}"
+    noun = "channels" if channels[-1] > 1 else "channel"
+    return f"{spans['seconds']} s at {listed} Hz, {span(channels[0], channels[-1])} {noun}"

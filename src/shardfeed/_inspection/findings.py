@@ -19,12 +19,17 @@ from .text import distinct_text, percent, plain, short_values, span
 from .uses import find_boxes, find_episodes, find_sparse
 
 COLUMNS = ("feature", "type", "shape", "missing", "range", "notes")
-_UNBALANCED = 10
+# Classes are unbalanced if one is so many times as common as another, which counts as having at least so many labels.
+_UNBALANCED, _FEWEST_LABELS = 10, 5
+_PAYLOADS_SHOWN, _PAYLOAD_BYTES_SHOWN = 3, 60
 _MANY_SHARDS = 100
 
 
 class Findings:
-    """If the `records` are an excerpt of a `source`, it speaks of that, and has no shards to speak of."""
+    """The features, labels and warnings of some records.
+
+    If those are an excerpt of a `source`, the findings are about that source, which has no shards.
+    """
 
     def __init__(
         self,
@@ -34,9 +39,8 @@ class Findings:
         source: Source | None = None,
     ) -> None:
         self.records, self.source = records, source
-        self.rows, self.shards = (
-            (len(records), records.shards.shards) if source is None else (source.rows, [])
-        )
+        self.rows = len(records) if source is None else source.rows
+        self.shards = records.shards.shards if source is None else []
         self.data_bytes = records.shards.data_bytes * self.rows // max(len(records), 1)
         self.sample = Sample(records, spread_positions(records, sample_size))
         self.sample.complete &= len(records) == self.rows
@@ -75,11 +79,13 @@ class Findings:
         return feature.stats["missing"] / len(self.sample) if known else None
 
     def first_payloads(self) -> list[str]:
-        payloads = self.sample.frames.slice(0, min(len(self.sample), 3)).payloads()
-        return [f"{payload[:60]!r}{'...' * (len(payload) > 60)}" for payload in payloads]
+        """Give the start of the first few payloads, as Python would print them."""
+        payloads = self.sample.frames.slice(0, min(len(self.sample), _PAYLOADS_SHOWN)).payloads()
+        most = _PAYLOAD_BYTES_SHOWN
+        return [f"{payload[:most]!r}..." if len(payload) > most else repr(payload) for payload in payloads]
 
     def cells(self, feature: Feature, example_width: int = 20) -> list[str]:
-        """One for each of `COLUMNS`."""
+        """Give a feature's line in the table of the schema, with a cell for each of `COLUMNS`."""
         stats, share = feature.stats, self.missing_share(feature)
         if feature.column is None:
             return [plain(feature.name), "?", "", "", "", "unreadable"]
@@ -106,14 +112,18 @@ class Findings:
         return [*cells, "" if share is None else percent(share), extent, "; ".join(filter(None, remarks))]
 
     def _is_step(self, feature: Feature) -> bool:
-        """The episodes' note gives the lengths of these, and `steps` needs no padding."""
+        """Say whether a feature holds an episode's steps.
+
+        The note on episodes gives their lengths, and they need no padding.
+        """
         return self.episodes is not None and feature.name in self.episodes.names
 
     def _length_note(self, feature: Feature) -> str:
         least, most = feature.stats["min_length"], feature.stats["max_length"]
         if self.boxes and feature.name in self.boxes.lists:
             width = 4 // len(self.boxes.lists)
-            return f"{span(least // width, most // width)} box{'es' * (most > width)} a record"
+            noun = "boxes" if most > width else "box"
+            return f"{span(least // width, most // width)} {noun} a record"
         varies = feature.codec.layout == "sparse" or (
             None in feature.shape and not feature.images and not feature.codec.item.media
         )
@@ -124,6 +134,9 @@ class Findings:
         return f"{percent(share)} padding" if share else ""
 
     def to_json(self) -> dict[str, Any]:
+        episodes = None
+        if self.episodes is not None:
+            episodes = {"along": self.episodes.along, "mean_steps": self.episodes.steps.mean()}
         return {
             "name": self.records.name,
             "records": self.rows,
@@ -134,8 +147,7 @@ class Findings:
             "sampled": not self.sample.complete,
             "sample_records": len(self.sample),
             "features": {feature.name: self._feature_json(feature) for feature in self.features},
-            "episodes": self.episodes
-            and {"along": self.episodes.along, "mean_steps": self.episodes.steps.mean()},
+            "episodes": episodes,
             "labels": {label.name: _label_json(label) for label in self.labels},
             "shards": list(map(_shard_json, self.shards)),
             "warnings": self.warnings,
@@ -160,10 +172,11 @@ class Findings:
     def _record_warnings(self) -> Iterator[str]:
         if not len(self.records):
             yield "There are no records."
-        if len(strangers := self.sample.strangers):
-            shard, record = self.records.shards.locate(int(self.records.selection.ids(strangers[:1])[0]))
+        non_examples = self.sample.non_examples
+        if len(non_examples):
+            shard, record = self.records.shards.locate(int(self.records.selection.ids(non_examples[:1])[0]))
             yield (
-                f"The figures leave out {counted(len(strangers), 'record')} that cannot be read as Examples. "
+                f"The figures leave out {counted(len(non_examples), 'record')} that cannot be read as Examples. "
                 f"The first is record {record} of {shard.file.path}."
             )
         if lost := sum(damage.lost for shard in self.shards for damage in shard.damage):
@@ -178,12 +191,12 @@ class Findings:
                     "of its values. Use loader(shuffle=True) and split(), or convert with --shuffle."
                 )
             counts = label.counts
-            if label.has_classes and counts.max() >= _UNBALANCED * max(counts.min(), 5):
+            if label.has_classes and counts.max() >= _UNBALANCED * max(counts.min(), _FEWEST_LABELS):
                 yield (
                     f"{label.name!r} is unbalanced: its classes have from {counts.min():,} to "
                     f"{counts.max():,} labels each. sf.mix(ds.groups(...)) evens that out."
                 )
-            if len(counts) == 1 < len(label.codes):
+            if len(counts) == 1 and len(label.codes) > 1:
                 yield f"{label.name!r} has only one value."
 
     def _feature_warnings(self) -> Iterator[str]:
@@ -202,7 +215,8 @@ class Findings:
 
     def _shard_warnings(self) -> Iterator[str]:
         shards = self.shards
-        if len(self.records) and (empty := [shard.file.name for shard in shards if not shard.records]):
+        empty = [shard.file.name for shard in shards if not shard.records]
+        if empty and len(self.records):
             yield f"{counted(len(empty), 'shard')} with no records: {listing(empty, 3)}."
         if len(shards) >= _MANY_SHARDS and self.file_bytes < len(shards) * MiB:
             yield "Many shards of under 1 MiB are slow to open. Convert them to fewer."

@@ -1,4 +1,4 @@
-"""What transforms are fitted from. Each reads a dataset once, for any number of features."""
+"""The figures that transforms are fitted from. Each function reads a dataset once, for any number of features."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ _GROUPED_TYPES = tuple(map(np.dtype, ("float32", "float64", "int32", "int64")))
 
 
 def _only(dataset: Dataset, names: Sequence[str]) -> Rows:
-    """These features, and those that mark their padding."""
+    """Select these features, and those that mark their padding."""
     if not isinstance(dataset, Dataset):
         raise UsageError(f"fit takes a Dataset, not a {type(dataset).__name__}.", "Get one from sf.open.")
     rows = rows_of(dataset)
@@ -82,6 +82,8 @@ def _scalar_facts(mean: float | None, std: float | None) -> dict[str, Any]:
 
 
 class Words(NamedTuple):
+    """What fitting a `Lookup` needs to know of one feature."""
+
     words: list[Any]  # The commonest first.
     longest_row: int
 
@@ -91,7 +93,8 @@ def commonest_words(
 ) -> tuple[Schema, dict[str, Words]]:
     """The specs that were read, and each feature's `top` commonest words, or all."""
     rows = _only(dataset, names)
-    marks, longest = padding_marks(rows.schema), dict.fromkeys(names, 0)
+    marks = padding_marks(rows.schema)
+    longest = dict.fromkeys(names, 0)
     are_integers = {name: _holds_integers(name, rows.schema) for name in names}
 
     def count(ids: Array, batch: Batch) -> dict[str, tuple[CountedWords, int]]:
@@ -121,7 +124,7 @@ def commonest_words(
 
 
 def _holds_integers(name: str, schema: Schema) -> bool:
-    """Otherwise it holds strings."""
+    """Say whether a feature holds integers rather than strings, and refuse one that holds neither."""
     codec = codec_of(schema[name]).item
     if codec.is_encoded or not (is_string(codec.dtype) or codec.dtype.kind in "iub"):
         found = "is encoded" if codec.is_encoded else f"holds {dtype_name(codec.dtype)}"

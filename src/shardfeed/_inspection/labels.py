@@ -18,16 +18,19 @@ from .tally import real_numbers
 from .text import PAGE_LABEL_WIDTH, class_name, plain, value_text
 
 _LABEL_NAME = re.compile(r"(?<![a-z])(labels?|class(es)?|targets?|category)(?![a-z])|^y$", re.IGNORECASE)
-# What stands beside a picture or an array of labels.
+# Features with such names only stand beside a picture or an array of labels.
 _HELPER_NAME = re.compile(r"[/_](shape|format|height|width)$", re.IGNORECASE)
 _MOST_LABELS = 3
 _MOST_CLASSES = 2000
 _FEW_CLASSES = 20
-_CHANCE = 1e-3
+_CHANCE = 1e-3  # An order that a shuffle would give less often than this is taken to be meant.
+_LONGEST_TEXT_BYTES, _MOST_LABELS_IN_A_ROW = 200, 64
 
 
 @dataclass
 class Label:
+    """One feature's labels in the sample, as codes into its different values."""
+
     name: str
     values: list[Any]  # The different ones, rising.
     names: list[str | None]
@@ -40,7 +43,7 @@ class Label:
 
     @property
     def has_classes(self) -> bool:
-        """Rather than being a quantity to predict."""
+        """Whether its values are classes, rather than a quantity to predict."""
         if len(self.values) <= _FEW_CLASSES or any(self.names):
             return True
         repeats = 2 * len(self.values) <= len(self.codes) and len(self.values) <= _MOST_CLASSES
@@ -50,7 +53,7 @@ class Label:
         return self.names[code] or value_text(self.values[code], PAGE_LABEL_WIDTH)
 
     def class_text(self, code: int, width: int = 24) -> str:
-        """The value as well as its name."""
+        """Give a class's value, followed by its name if it has one."""
         name = self.names[code]
         return value_text(self.values[code], width) + (f" {plain(name, width)}" if name else "")
 
@@ -64,19 +67,25 @@ class Label:
         """Either "sorted", or "grouped" if equal labels come in runs, where chance would not explain that."""
         if not np.diff(self.rows).all():  # A record has several.
             return None
-        counts, total, steps = self.counts, len(self.codes), np.diff(self.codes)
+        counts = self.counts
+        total = len(self.codes)
+        steps = np.diff(self.codes)
         if (steps >= 0).all() or (steps <= 0).all():
+            # A shuffle comes out sorted with a chance of c1! * c2! * ... / total!, of which this is the logarithm.
             chance = sum(math.lgamma(count + 1) for count in counts.tolist()) - math.lgamma(total + 1)
             if chance < math.log(_CHANCE):
                 return "sorted"
-        expected, changes = total - (counts.astype(float) ** 2).sum() / total, np.count_nonzero(steps)
+        # After a shuffle, the label would change about this often: 50 times for two classes of 50. Runs must
+        # halve that, and lie 2.5 deviations below it.
+        expected = total - (counts.astype(float) ** 2).sum() / total
+        changes = np.count_nonzero(steps)
         if expected - changes <= max(expected / 2, 2.5 * math.sqrt(expected)):
             return None
         return "sorted" if changes == len(counts) - 1 else "grouped"
 
 
 def find_labels(records: Records, features: list[Feature], wanted: str | None) -> list[Label]:
-    """The one wanted, or else those named like labels, or else any that the records are ordered by."""
+    """Give the label that is `wanted`, or else those named like labels, or else any that the records are ordered by."""
     by_name = {feature.name: feature for feature in features}
     if wanted is not None:
         if wanted not in by_name:
@@ -101,7 +110,7 @@ def find_labels(records: Records, features: list[Feature], wanted: str | None) -
 
 
 def _text_key(name: str) -> str | None:
-    """Where ImageNet's and the Object Detection API's records keep the name of a class."""
+    """Give the key under which ImageNet's and the Object Detection API's records keep the name of a class."""
     return name.removesuffix("label") + "text" if name.endswith("/label") else None
 
 
@@ -112,7 +121,8 @@ def _label(
         return None
     labels, rows = found
     unique, first, codes = np.unique(labels, return_index=True, return_inverse=True)
-    values, classes = unique.tolist(), class_names.get(feature.name, ())
+    values = unique.tolist()
+    classes = class_names.get(feature.name, ())
     names = [class_name(value, classes) for value in values]
     text = others.get(_text_key(feature.name) or feature.name)
     texts = _labels_in(text) if text and text is not feature and text.holds == "text" else None
@@ -122,13 +132,13 @@ def _label(
 
 
 def _labels_in(feature: Feature) -> tuple[Array, Array] | None:
-    """Each label, and its row."""
+    """Give each label and its row, or None if the feature's values cannot be labels."""
     column, stats = feature.column, feature.stats
     if column is None or isinstance(column, SparseArray) or len(feature.shape) > 1 or not stats["count"]:
         return None
     values, lengths = feature.values, feature.lengths
     if isinstance(values, BytesArray):
-        if feature.holds != "text" or stats["max_bytes"] > 200:
+        if feature.holds != "text" or stats["max_bytes"] > _LONGEST_TEXT_BYTES:
             return None
         strings = BytesArray(values.data, values.offsets).tolist()
         labels = np.array([string.decode(errors="surrogateescape") for string in strings], object)
@@ -140,7 +150,9 @@ def _labels_in(feature: Feature) -> tuple[Array, Array] | None:
         if stats["distinct"] == 2:  # One-hot, or several classes at once.
             rows, classes = (matrix == 1).nonzero()
             return classes, rows
-    if stats["max_length"] > 1 and (numbers.dtype.kind == "f" or stats["count"] > 64 * len(column)):
+    if stats["max_length"] > 1 and (
+        numbers.dtype.kind == "f" or stats["count"] > _MOST_LABELS_IN_A_ROW * len(column)
+    ):
         return None
     finite = np.isfinite(numbers)
     return (numbers[finite], np.repeat(np.arange(len(column)), lengths)[finite]) if finite.any() else None

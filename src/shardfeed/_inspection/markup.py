@@ -14,11 +14,14 @@ _SPACES_AND_JOINERS = re.compile("([\u00a0\u00ad\u2000-\u200d\u202f\u3000])")
 
 
 class Markup(str):
-    """Only this module, and constants of our own, make these."""
+    """Text that is safe to put into a page as it is. Only this module, and constants of our own, make these."""
 
 
 def tag(name: str, /, *children: Any, **attributes: Any) -> Markup:
-    """Children are text, markup, None, or iterables of those. `class_` is class, and `a_b` is a-b."""
+    """Build an element. Children are text, markup, None, or iterables of those.
+
+    The attribute `class_` becomes `class`, and `a_b` becomes `a-b`.
+    """
     settings = "".join(
         f' {key.rstrip("_").replace("_", "-")}="{_attribute(value)}"' for key, value in attributes.items()
     )
@@ -27,8 +30,8 @@ def tag(name: str, /, *children: Any, **attributes: Any) -> Markup:
 
 def paragraph(line: str) -> Markup:
     """A line of someone's writing. Its special spaces and joiners stay, since many scripts need them."""
-    parts = _SPACES_AND_JOINERS.split(line.expandtabs(4))
-    return tag("p", (Markup(part) if number % 2 else part for number, part in enumerate(parts)), dir="auto")
+    runs = _SPACES_AND_JOINERS.split(line.expandtabs(4))
+    return tag("p", (Markup(run) if number % 2 else run for number, run in enumerate(runs)), dir="auto")
 
 
 def _attribute(value: Any) -> str:

@@ -14,7 +14,10 @@ _EXACT_IN_FLOAT = 2.0**53
 
 
 class Moments:
-    """For each column: how many finite values, their mean less `origin`, and their deviation."""
+    """The count, mean and deviation of the finite values in each column. Each has the shape (columns,).
+
+    The mean is kept less `origin`, which is 0 except for huge integers.
+    """
 
     def __init__(self, first_row: Array) -> None:
         # Counting from the first row keeps the small differences between huge integers, such as times.
@@ -27,6 +30,7 @@ class Moments:
         return len(self.count)
 
     def add(self, rows: Array, all_finite: bool) -> None:
+        """Add rows of the shape (rows, columns)."""
         step = max(_BLOCK_VALUES // self.width, 16)
         for start in range(0, len(rows), step):
             block = _offsets(rows[start : start + step].T, self.origin[:, None])
@@ -34,10 +38,15 @@ class Moments:
             self._merge(*_of_block(block, weights, wide=rows.dtype == np.float64))
 
     def merge(self, other: Moments) -> None:
-        """Adds other rows of the same columns."""
+        """Add the moments of other rows of the same columns."""
         self._merge(other.count, other.mean + _offsets(other.origin, self.origin), other.std)
 
     def _merge(self, count: Any, mean: Array, std: Array) -> None:
+        """Add another group's moments. The variance of both is the mean of theirs, plus that of their means.
+
+        With the shares `old` and `new`, it is `old * a**2 + new * b**2 + old * new * gap**2`. For [0, 0] and [2, 2]
+        that is 0 + 0 + 4 / 4 = 1. `hypot`, and halving the gap, keep the squares from overflowing.
+        """
         if not self.count.any():
             self.count, self.mean, self.std = self.count + count, np.where(count, mean, 0.0), std
             return
@@ -51,7 +60,7 @@ class Moments:
         self.count = self.count + count
 
     def pooled(self) -> Moments:
-        """The same values as one column."""
+        """Give the moments of all the columns' values together, as one column."""
         if self.width == 1:
             return self
         shared = self.origin[:1] if self.origin.all() else np.zeros_like(self.origin[:1])
@@ -64,7 +73,7 @@ class Moments:
         return result
 
     def means(self) -> list[Any]:
-        """None for a column with no finite value."""
+        """Give each column's mean, or None for a column with no finite value."""
         return list(np.where(self.count > 0, (self.mean + self.origin).astype(object), None).tolist())  # type: ignore[call-overload]
 
     def stds(self) -> list[Any]:
@@ -92,7 +101,7 @@ def _of_block(block: Array, finite: Array | None, wide: bool) -> tuple[Any, Arra
     divisor = np.maximum(count, 1)
     mean = block.sum(axis=1) / divisor
     # Rounding leaves a constant column a little off its mean, which would give it a deviation.
-    for _ in range(1 + wide):
+    for _ in range(2 if wide else 1):
         centred = block - mean[:, None]
         if finite is not None:
             centred *= finite

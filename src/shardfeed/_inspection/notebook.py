@@ -25,6 +25,7 @@ _CELL_WIDTH = 40
 
 
 def notebook_view(rows: Rows) -> str:
+    """Give the HTML for `Dataset._repr_html_`."""
     size = f"{counted(rows.footprint.shards, 'shard')}, {format_bytes(rows.footprint.stored_bytes)}"
     title = tag("p", tag("b", f"Dataset {rows.name}"), f": {counted(len(rows), 'record')} (from {size})")
     shown = rows.select(list(rows.schema)[:_MOST_FEATURES])

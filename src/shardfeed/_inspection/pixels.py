@@ -21,14 +21,17 @@ _BLOCK_VALUES = 1 << 20
 
 
 def is_picture_shape(shape: Shape) -> bool:
-    """(height, width), or with the channels at either end."""
+    """Say whether a shape is (height, width), with or without channels at either end."""
     if len(shape) == 3:
-        shape = shape[:2] if shape[2] in _CHANNELS else shape[1:] if shape[0] in _CHANNELS else ()
+        if shape[2] in _CHANNELS:
+            shape = shape[:2]
+        elif shape[0] in _CHANNELS:
+            shape = shape[1:]
     return len(shape) == 2 and all(side is None or side >= _SMALLEST_SIDE for side in shape)
 
 
 def as_pixels(value: object, spec: Spec) -> Array | None:
-    """uint8 (height, width, channels), or None if a record's value is no picture. Of a list, the first."""
+    """Give a record's value as uint8 (height, width, channels), or None if it is no picture. A list gives its first."""
     while isinstance(value, BytesArray | RaggedArray) and len(value):
         value = value[0]
     if isinstance(value, bytes):
@@ -38,23 +41,25 @@ def as_pixels(value: object, spec: Spec) -> Array | None:
         return None
     if pixels is None:
         return None
-    if pixels.ndim == 2 or pixels.shape[2] not in _CHANNELS:
-        pixels = pixels[..., None] if pixels.ndim == 2 else pixels.transpose(1, 2, 0)
+    if pixels.ndim == 2:
+        pixels = pixels[..., None]
+    elif pixels.shape[2] not in _CHANNELS:
+        pixels = pixels.transpose(1, 2, 0)
     is_as_it_looks = pixels.dtype == np.uint8 and (isinstance(value, bytes) or pixels.max() > 1)
     return pixels if is_as_it_looks else _stretched(pixels)
 
 
 def _stretched(pixels: Array) -> Array:
-    """From black for the least to white for the greatest."""
+    """Scale values to uint8, from black for the least to white for the greatest."""
 
     def halves() -> Iterator[Array]:
-        """The span of the values themselves may overflow, and their float64 copy is made a part at a time."""
-        for part in np.array_split(pixels, min(len(pixels), 1 + pixels.size // _BLOCK_VALUES)):
-            yield np.nan_to_num(part.astype(np.float64) / 2, posinf=0, neginf=0)
+        """Give the values halved, since their span may overflow, and a block at a time, since float64 is large."""
+        for block in np.array_split(pixels, min(len(pixels), 1 + pixels.size // _BLOCK_VALUES)):
+            yield np.nan_to_num(block.astype(np.float64) / 2, posinf=0, neginf=0)
 
-    ends = np.array([(part.min(), part.max()) for part in halves()])
+    ends = np.array([(block.min(), block.max()) for block in halves()])
     return np.concatenate(
-        [((part - ends.min()) / (np.ptp(ends) or 1) * 255).astype(np.uint8) for part in halves()]
+        [((block - ends.min()) / (np.ptp(ends) or 1) * 255).astype(np.uint8) for block in halves()]
     )
 
 

@@ -1,4 +1,9 @@
-"""Guessing the type and shape of arrays that were stored by `tobytes()`, which records neither."""
+"""Guessing the type and shape of arrays that were stored by `tobytes()`, which records neither.
+
+The shape comes from other features that are named like one, such as `shape` or `height`, if their sizes fit the
+bytes. Failing that, strings of one length are a vector, or a square picture if they are uint8. The type is the first
+under which the numbers look sensible: integers that are not huge, and floats that are neither huge nor tiny.
+"""
 
 from __future__ import annotations
 
@@ -22,12 +27,14 @@ _SIDES = (r"height|rows|h", r"width|cols|columns|w", r"depth|channels?|c")
 
 
 def guess_raw(sample: Sample, name: str, strings: BytesArray) -> Raw | None:
+    """Guess the spec that reads a feature's strings as arrays, or give None if they do not look like any."""
     sizes = np.diff(strings.offsets)
-    pieces = (
+    heads = (
         np.frombuffer(head_of(strings, row, _LOOKED_AT_BYTES), np.uint8)
         for row in spread_rows(len(strings), 64)
     )
-    data = np.concatenate([piece[: len(piece) // 8 * 8] if len(piece) > 64 else piece for piece in pieces])
+    # Long strings are cut to a multiple of 8 bytes, so that the values of the next one stay aligned.
+    data = np.concatenate([head[: len(head) // 8 * 8] if len(head) > 64 else head for head in heads])
     uniform = bool((sizes == sizes[0]).all())
     if _SHAPE.search(name) and not (sizes % 4).any():
         wide = not (sizes % 8).any() and not data.view("<i4")[1::2].any()
@@ -42,7 +49,8 @@ def guess_raw(sample: Sample, name: str, strings: BytesArray) -> Raw | None:
     if dtype == "uint8" and (not uniform or sizes[0] < _FEWEST_PIXELS):
         return None
     count = int(sizes[0]) // np.dtype(dtype).itemsize
-    return Raw(dtype, (_square(count) if dtype == "uint8" else (count,)) if uniform else None)
+    shape = _square(count) if dtype == "uint8" else (count,)
+    return Raw(dtype, shape if uniform else None)
 
 
 def _shape_keys(sample: Sample, name: str) -> Iterator[str | tuple[str, ...]]:
@@ -64,7 +72,7 @@ def _shape_keys(sample: Sample, name: str) -> Iterator[str | tuple[str, ...]]:
 
 
 def _with_channels(sample: Sample, keys: tuple[str, ...], sizes: Array, data: Array) -> Raw | None:
-    """For colour images whose records give only a height and a width."""
+    """Guess the spec of colour images whose records give only a height and a width."""
     height, width = (sample.try_read(key, Fixed("int64")) for key in keys)
     if not isinstance(height, np.ndarray) or not isinstance(width, np.ndarray):
         return None
@@ -78,6 +86,7 @@ def _with_channels(sample: Sample, keys: tuple[str, ...], sizes: Array, data: Ar
 
 
 def _square(count: int) -> tuple[int, ...]:
+    """Give the shape of a square picture with so many values, grey or in colour, or else that of a vector."""
     for channels in ((), (3,)):
         side = math.isqrt(count // math.prod(channels))
         if side * side * math.prod(channels) == count:
@@ -86,32 +95,32 @@ def _square(count: int) -> tuple[int, ...]:
 
 
 def _is_two_bytes_wide(data: Array) -> bool:
-    """Then a value's two bytes are spread differently, and neighbouring values alike."""
+    """Say whether values have two bytes. Their high and low bytes are then spread differently, and neighbours alike."""
     words = data[: len(data) // 4 * 4].view("<u2")
     evens, odds = (half[half != 0] for half in (words[::2], words[1::2]))
     if min(len(evens), len(odds)) < _FEWEST_WORDS:
         return False
 
     def distance(one: Array, other: Array) -> float:
-        first, second = (np.bincount(part >> 3, minlength=32) / len(part) for part in (one, other))
+        first, second = (np.bincount(values >> 3, minlength=32) / len(values) for values in (one, other))
         return float(np.abs(first - second).sum() / 2)
 
     return distance(evens >> 8, odds >> 8) < 0.25 and distance(evens >> 8, evens & 255) > 0.4
 
 
 def _likely_type(data: Array, widths: list[int]) -> str | None:
-    """Bytes read as the wrong type give huge integers, and floats of absurd sizes."""
+    """Pick a type of one of these widths.
+
+    Bytes read as the wrong one give huge integers, and floats of absurd sizes.
+    """
     if 2 in widths and len(widths) > 1:
         # Two such values also make a sensible float32.
         widths = [2] if _is_two_bytes_wide(data) else [width for width in widths if width != 2]
     if widths == [2]:
         with np.errstate(all="ignore"):
             sizes = np.abs(data.view("float16")[data.view("<u2") != 0].astype(np.float64))
-        return (
-            "float16"
-            if len(sizes) and np.isfinite(sizes).all() and 1e-4 < np.median(sizes) < 1e4
-            else "int16"
-        )
+        is_sensible = len(sizes) and np.isfinite(sizes).all() and 1e-4 < np.median(sizes) < 1e4
+        return "float16" if is_sensible else "int16"
     # Whole numbers as float64 look like float32 values with zeros between them.
     doubles = 8 in widths and not data.view("<u4")[::2].any()
     for name in ("int64", "int32", "float64" if doubles else "float32", "float64"):
@@ -121,6 +130,7 @@ def _likely_type(data: Array, widths: list[int]) -> str | None:
             least, most = {"int64": (0, 2**31), "int32": (0, 2**24)}.get(name, (1e-12, 1e12))
             sizes = sizes[sizes != 0]
             sensible = (sizes > least) & (sizes < most)
-            if sensible.sum() >= (1 if name[0] == "i" else 0.95) * len(sizes):
+            share_needed = 1 if name.startswith("int") else 0.95
+            if sensible.sum() >= share_needed * len(sizes):
                 return name
     return "uint8" if 1 in widths else None

@@ -24,7 +24,7 @@ _MOST_LISTED = 64
 
 
 def record_cards(findings: Findings) -> Markup:
-    """The records are spread over the sample, from its first to its last."""
+    """Draw the cards of a few records, spread over the sample from its first to its last."""
     rows = spread_rows(len(findings.sample), _RECORDS)
     style = "records long" if len(findings.features) > _FEATURES_WITHOUT_SCROLLING else "records"
     return tag("div", (_card(findings, row) for row in rows), class_=style)
@@ -59,7 +59,7 @@ def _value(feature: Feature, row: int, classes: Sequence[str] | None) -> object:
 
 
 def _text(value: str | bytes) -> list[Markup]:
-    """As it was written: with its line breaks, and without quotes."""
+    """Show text as it was written: with its line breaks, and without quotes."""
     text = value if isinstance(value, str) else value.decode(errors="surrogateescape")
     lines = [paragraph(line) for line in text[:_MOST_CHARACTERS].splitlines()]
     if len(text) > _MOST_CHARACTERS:

@@ -38,6 +38,7 @@ _MOST_SHARD_BARS = 256
 
 
 def report_page(findings: Findings) -> str:
+    """Give the whole page, as HTML."""
     records = findings.records
     style = Markup(resources.files(__package__).joinpath("report.css").read_text("utf-8"))
     head = [
@@ -97,14 +98,19 @@ def _schema(findings: Findings) -> Markup:
 
 
 def _label(findings: Findings, label: Label) -> Markup:
-    figures, height, classes = [], 170, len(label.values)
+    """Draw a label's balance of classes, beside its values along the records."""
+    classes = len(label.values)
+    figures = []
+    height = 170
     coloured = classes <= len(charts.COLOURS)
     if label.has_classes:
         rows = label.class_rows(_MOST_CLASSES, PAGE_LABEL_WIDTH)
         colours = charts.COLOURS if coloured else [charts.COLOURS[0]] * len(rows)
-        chart, height = charts.bars(rows, len(label.codes), colours), min(max(21 * len(rows) - 22, 90), 400)
+        chart = charts.bars(rows, len(label.codes), colours)
+        height = min(max(21 * len(rows) - 22, 90), 400)  # The second chart is about as tall as these bars.
         shown = f"the commonest {len(rows)} of " if len(rows) < classes else ""
-        figures.append(_figure("Class balance", chart, f"{shown}{classes:,} class{'es' * (classes > 1)}"))
+        noun = "classes" if classes > 1 else "class"
+        figures.append(_figure("Class balance", chart, f"{shown}{classes:,} {noun}"))
     # An excerpt stands for all that it was spread over.
     records = findings.rows if findings.source and findings.source.seekable else len(findings.records)
     places = findings.sample.positions[label.rows] * records // len(findings.records)
@@ -123,7 +129,8 @@ def _pictures(findings: Findings) -> Iterator[Markup]:
     features = sorted((f for f in findings.features if f.shows_pictures), key=lambda f: f.is_mask)
     stills = [feature for feature in features if not feature.is_mask and not feature.shows_frames]
     for feature in features[:_MOST_PICTURE_FEATURES]:
-        if not len(present := np.flatnonzero(feature.lengths)):
+        present = np.flatnonzero(feature.lengths)
+        if not len(present):
             continue
         note = f"in {feature.name!r}"
         if feature.is_mask and stills:
@@ -137,7 +144,9 @@ def _pictures(findings: Findings) -> Iterator[Markup]:
 
 
 def _grid(findings: Findings, present: Array, feature: Feature, mask: Feature | None) -> Markup:
-    large, labels, figures = findings.boxes or mask, findings.labels, []
+    large = findings.boxes or mask
+    labels = findings.labels
+    figures = []
     for row in present[spread_rows(len(present), _PICTURES_WITH_BOXES if large else _PICTURES)].tolist():
         picture = thumbnail(feature, row, mask=mask, boxes=findings.boxes, labels=labels)
         codes = dict.fromkeys(labels[0].codes[labels[0].rows == row].tolist() if labels else ())
@@ -147,7 +156,7 @@ def _grid(findings: Findings, present: Array, feature: Feature, mask: Feature | 
 
 
 def _strip(findings: Findings, feature: Feature, row: int) -> Markup:
-    """One record from its first frame to its last."""
+    """Draw one record's frames, from its first to its last."""
     count = 0 if feature.first_axis is None else int(feature.first_axis[row])
     frames = (_framed(thumbnail(feature, row, at), tag("small", at)) for at in spread_rows(count, _FRAMES))
     title = f"#{findings.sample.positions[row]}"

@@ -26,13 +26,15 @@ _MOST_CELLS = 1_000_000  # Records times features.
 _LOCAL_BYTES, _REMOTE_BYTES = 64 * MiB, 16 * MiB
 # Each run of neighbours costs a read, which compression makes dearer, and a network dearer still.
 _PLAIN_RUNS, _COMPRESSED_RUNS, _REMOTE_RUNS = 4096, 512, 64
-_SOURCE_RUNS = 64  # A run of a table costs the reading of a whole piece.
+_SOURCE_RUNS = 64  # A run of a table costs the reading of a whole section.
 
 
 def spread_positions(records: Records, count: int | None = None) -> Array:
-    """Rising positions: one short run from each of many equal stretches, or all if there are few."""
+    """Pick rising positions: one short run from each of many equal stretches, or all if there are few."""
     compressed = any(shard.compression for shard in records.shards.shards)
-    runs = _REMOTE_RUNS if records.shards.cost.waits else _COMPRESSED_RUNS if compressed else _PLAIN_RUNS
+    runs = _COMPRESSED_RUNS if compressed else _PLAIN_RUNS
+    if records.shards.cost.waits:
+        runs = _REMOTE_RUNS
     if count is not None:
         return expand_ranges(*_spread(len(records), count, runs))
     budget = _REMOTE_BYTES if records.footprint.cost.metered else _LOCAL_BYTES
@@ -45,7 +47,7 @@ def spread_positions(records: Records, count: int | None = None) -> Array:
 
 
 def spread_spans(count: int | None, source: Source, record_bytes: float) -> list[range]:
-    """The same for a source. One that can only be read from its start gives its first rows."""
+    """Pick runs of a source's rows in the same way. One that can only be read from its start gives its first rows."""
     count = count or _affordable(_LOCAL_BYTES, record_bytes, source.schema)
     if not source.seekable:
         return [range(min(count, source.rows))]
@@ -58,7 +60,10 @@ def _affordable(budget: int, record_bytes: float, schema: Schema) -> int:
 
 
 def _spread(total: int, count: int, runs: int) -> tuple[Array, Array]:
-    """The starts and lengths of runs that hold `count` of `total` rows."""
+    """Give the starts and lengths of runs that hold `count` of `total` rows.
+
+    For 6 of 30 rows in 3 runs, each run has 2 rows, and lies at random within its own 10.
+    """
     if count >= total:
         return np.array([0]), np.array([total])
     runs = min(runs, count)
@@ -70,7 +75,7 @@ def _spread(total: int, count: int, runs: int) -> tuple[Array, Array]:
 
 
 def read_encoded(rows: Rows, ids: Array) -> Batch:
-    """As `rows.read`, but pictures, sound and JSON stay as they are stored."""
+    """Read as `rows.read` does, but leave pictures, sound and JSON as they are stored."""
     return _settled(rows.schema, rows.parsed(ids))
 
 
@@ -86,10 +91,14 @@ def _settled(schema: Schema, parsed: Batch) -> Batch:
 
 
 class Sample:
-    """`strangers` are the positions of any records among the Examples that are none. They are left out."""
+    """The records at some positions, fetched once.
+
+    `non_examples` has the positions of any that cannot be read as Examples though the others can. They are left out.
+    """
 
     def __init__(self, records: Records, positions: Array) -> None:
-        self.records, self.positions, self.strangers = records, positions, positions[:0]
+        self.records, self.positions = records, positions
+        self.non_examples = positions[:0]
         self.complete = len(positions) == len(records)
         self.frames = records.fetch(positions)
         with records.explaining(positions):
@@ -99,7 +108,7 @@ class Sample:
             odd = np.array(
                 [RecordSurvey.of(self.frames.slice(n, n + 1)).strangers > 0 for n in range(len(self))]
             )
-            self.positions, self.strangers = positions[~odd], positions[odd]
+            self.positions, self.non_examples = positions[~odd], positions[odd]
             self.frames = self.frames.take(np.flatnonzero(~odd))
             self.survey = RecordSurvey.of(self.frames)
 
@@ -107,7 +116,7 @@ class Sample:
         return len(self.positions)
 
     def fault(self, name: str, spec: Spec) -> str | None:
-        """Why a spec does not fit."""
+        """Say why a spec does not fit the sample, or give None if it does."""
         try:
             self._read({name: spec})
         except ROW_FAULTS as error:
@@ -119,12 +128,16 @@ class Sample:
         return _settled(schema, parser.parse(self.frames))
 
     def read_fitting(self, schema: Schema) -> Batch:
-        """The features whose specs fit. Reading each alone would walk a wide record once for each."""
+        """Read the features whose specs fit, by halving those that fail.
+
+        Reading each alone is slow for a wide record.
+        """
         try:
             return self._read(schema)
         except ROW_FAULTS:
-            if len(items := list(schema.items())) <= 1:
+            if len(schema) <= 1:
                 return {}
+        items = list(schema.items())
         return self.read_fitting(dict(items[::2])) | self.read_fitting(dict(items[1::2]))
 
     def try_read(self, name: str, spec: Spec) -> Column | None:

@@ -15,7 +15,7 @@ PAGE_LABEL_WIDTH = 300
 
 
 def plain(text: str, most: int | None = None) -> str:
-    """With escapes for whatever does not print, and then cut to `most` cells of a terminal."""
+    """Escape whatever does not print, and then cut the text to `most` cells of a terminal."""
     text = text if most is None else text[: 2 * most]  # An accent may take no cell.
     text = text if text.isprintable() else "".join(map(_character, text))
     if most is None or width(text) <= most:
@@ -32,10 +32,16 @@ def _character(character: str) -> str:
 
 
 def width(text: str) -> int:
-    """In a terminal's cells."""
+    """Count the cells that text takes in a terminal."""
     if text.isascii():
         return len(text)
-    return sum(0 if unicodedata.combining(c) else 1 + (unicodedata.east_asian_width(c) in "WF") for c in text)
+    return sum(map(_character_width, text))
+
+
+def _character_width(character: str) -> int:
+    if unicodedata.combining(character):
+        return 0
+    return 2 if unicodedata.east_asian_width(character) in "WF" else 1
 
 
 def aligned(rows: Sequence[Sequence[str]], right: Collection[int] = ()) -> list[str]:
@@ -63,6 +69,7 @@ def number(value: float | None) -> str:
 
 
 def span(low: Any, high: Any, text: Callable[[Any], str] = number) -> str:
+    """Give "3 to 5", or just "3" if both ends read the same."""
     return " to ".join(dict.fromkeys([text(low), text(high)]))
 
 
@@ -71,7 +78,7 @@ def distinct_text(stats: Mapping[str, Any]) -> str:
 
 
 def percent(share: float) -> str:
-    """Only none is 0%, and only all is 100%."""
+    """Give a share as a percentage. Only none is 0%, and only all is 100%."""
     if 0 < share < 0.001 or 0.999 < share < 1:
         return "<0.1%" if share < 0.5 else ">99.9%"
     return f"{share:.1%}".replace(".0%", "%")

@@ -24,11 +24,11 @@ _MOST_SIDE = 256
 # Up to here a picture is shown enlarged, where JPEG's losses would show.
 _LOSSLESS_SIDE = 96
 _MOST_OBJECTS = 100
-# Of a box's label, in hundredths of the picture's longer side.
+# These measure a box's label, in hundredths of the picture's longer side.
 _LETTER_WIDTH, _LINE_HEIGHT, _MARGIN = 3.2, 7.0, 1.5
-# For each id. 0 is the background, and is clear.
+# This has an RGBA colour for each id. 0 is the background, and is clear.
 _MASK_COLOURS = np.array(
-    [[*bytes.fromhex(COLOURS[n % len(COLOURS)][1:]), 255 * (n > 0)] for n in range(256)], "uint8"
+    [[*bytes.fromhex(COLOURS[n % len(COLOURS)][1:]), 255 if n else 0] for n in range(256)], "uint8"
 )
 
 
@@ -40,11 +40,12 @@ def thumbnail(
     boxes: BoxFeatures | None = None,
     labels: Sequence[Label] = (),
 ) -> Markup | None:
-    """SVG that fills its container. None if the row has no picture. Of a list, it shows one `frame`."""
+    """Draw one row's picture as SVG that fills its container, or give None. Of a list, it shows one `frame`."""
     value = None if feature.column is None else feature.column[row]
     if value is not None and feature.shows_frames:
         value = value[frame] if len(value) else None
-    if (pixels := _coloured(value) if feature.is_mask else as_pixels(value, feature.spec)) is None:
+    pixels = _coloured(value) if feature.is_mask else as_pixels(value, feature.spec)
+    if pixels is None:
         return None
     height, width = (100 * side / max(pixels.shape[:2]) for side in pixels.shape[:2])
     shapes = [_image(pixels if feature.is_mask else pixels[..., :3], width, height)]
@@ -59,7 +60,7 @@ def thumbnail(
 def _outlines(
     corners: Array, labels: Sequence[Label], row: int, width: float, height: float
 ) -> Iterator[Markup]:
-    """A label that has a value for each box names them, and gives each class its colour in the charts."""
+    """Draw the boxes. A label that has a value for each names them, and gives them its colours from the charts."""
     label = next((label for label in labels if (label.rows == row).sum() == len(corners)), None)
     codes = label.codes[label.rows == row].tolist() if label else [1] * len(corners)
     for box, code in zip(corners[:_MOST_OBJECTS].tolist(), codes, strict=False):
@@ -74,7 +75,7 @@ def _outlines(
 
 
 def _box_label(text: str, left: float, top: float, width: float, height: float) -> Markup:
-    """In the box's top left corner, but moved, and if need be narrowed, so that the picture holds all of it."""
+    """Put text in a box's top left corner, moved and if need be narrowed so that the picture holds all of it."""
     length = min(_LETTER_WIDTH * text_width(text), width - 2 * _MARGIN)
     x = min(max(left, 0) + _MARGIN, width - _MARGIN - length)
     y = min(max(top, 0) + _LINE_HEIGHT, height - _MARGIN)
@@ -82,7 +83,7 @@ def _box_label(text: str, left: float, top: float, width: float, height: float) 
 
 
 def _coloured(value: object) -> Array | None:
-    """RGBA: a colour for each id of a mask, or for each of a list of masks."""
+    """Give RGBA pixels with a colour for each id of a mask, or for each of a list of masks."""
     if isinstance(value, BytesArray) or (isinstance(value, np.ndarray) and value.shape[2:] > (1,)):
         ids = None
         for number, mask in enumerate(value[:_MOST_OBJECTS], 1):
@@ -99,9 +100,11 @@ def _ids(value: object) -> Array | None:
 
 
 def _image(pixels: Array, width: float, height: float) -> Markup:
-    picture, small = pillow_image(pixels), max(pixels.shape[:2]) <= _LOSSLESS_SIDE
+    picture = pillow_image(pixels)
+    small = max(pixels.shape[:2]) <= _LOSSLESS_SIDE
     picture.thumbnail((_MOST_SIDE, _MOST_SIDE))
-    kind, file = "png" if small or picture.mode == "RGBA" else "jpeg", io.BytesIO()
+    kind = "png" if small or picture.mode == "RGBA" else "jpeg"
+    file = io.BytesIO()
     picture.save(file, kind, quality=85)
     url = f"data:image/{kind};base64,{base64.b64encode(file.getvalue()).decode()}"
     rendering = f"image-rendering:{'pixelated' if small else 'auto'}"

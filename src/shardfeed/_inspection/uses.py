@@ -20,6 +20,7 @@ Form = Literal["sides", "shares", "corners", "sizes"]
 
 _SIDE_KEYS = [f"image/object/bbox/{side}" for side in ("xmin", "ymin", "xmax", "ymax")]
 _BOX_NAME = re.compile(r"(?<![a-z])b?box(es)?$", re.IGNORECASE)
+_LARGEST_FRACTION = 1.01  # A box may reach a little beyond its picture.
 _FORMS: dict[tuple[str, str], Form] = {
     ("xyxy", "pixels"): "corners",
     ("xywh", "pixels"): "sizes",
@@ -31,15 +32,20 @@ _VALUE_WORDS = ("values", "value", "vals", "val", "weights")
 
 
 class Episodes(NamedTuple):
+    """The features that hold each record's steps."""
+
     along: str | list[str]  # As `Dataset.steps` takes it.
     names: list[str]
-    steps: Array  # Of each record.
+    steps: Array  # How many each record has.
 
 
 class BoxFeatures(NamedTuple):
-    """`form` is "sides" for the Object Detection API's four lists, and otherwise says what one list holds.
+    """The features that hold boxes, and the `form` of their numbers.
 
-    That is TFDS's "shares" as (top, left, bottom, right), pixel "corners", or COCO's corner and "sizes".
+    "sides"      (left, top, right, bottom) as fractions, as in the Object Detection API's four lists
+    "shares"     (top, left, bottom, right) as fractions, as in TFDS
+    "corners"    (left, top, right, bottom) in pixels
+    "sizes"      (left, top, width, height) in pixels, as in COCO
     """
 
     lists: dict[str, Feature]
@@ -47,7 +53,7 @@ class BoxFeatures(NamedTuple):
     drawn_at: tuple[int, int] | None = None  # The size that pixels count in, if not the file's own.
 
     def corners(self, row: int, height: int, width: int) -> Array:
-        """(left, top, right, bottom) for each box of a record, as shares of its picture's size."""
+        """Give (left, top, right, bottom) for each box of a record, as fractions of its picture's size."""
         edges = np.array([feature.row_values(row) for feature in self.lists.values()], float).T.reshape(-1, 4)
         height, width = self.drawn_at or (height, width)
         if self.form == "shares":
@@ -58,7 +64,7 @@ class BoxFeatures(NamedTuple):
 
 
 def find_episodes(features: Sequence[Feature]) -> Episodes | None:
-    """RLDS's `steps`, or else a SequenceExample's feature lists, if they agree in length."""
+    """Find RLDS's `steps`, or else a SequenceExample's feature lists, if they agree in length."""
     steps = [feature for feature in features if feature.name.startswith("steps/")]
     members = steps or [feature for feature in features if feature.codec.form == "steps"]
     lengths = [feature.first_axis for feature in members if feature.first_axis is not None]
@@ -69,19 +75,20 @@ def find_episodes(features: Sequence[Feature]) -> Episodes | None:
 
 
 def find_boxes(features: Sequence[Feature]) -> BoxFeatures | None:
-    """The four lists, or a feature named like `boxes` with four numbers for each."""
+    """Find the four lists of sides, or a feature whose spec is `Boxes`, or one that is named so and has fours."""
     numbers = {f.name: f for f in features if len(f.values) and real_numbers(f.values) is not None}
     sides = {key: numbers[key] for key in _SIDE_KEYS if key in numbers}
     if len(sides) == 4 and not np.ptp([side.lengths for side in sides.values()], axis=0).any():
         return BoxFeatures(sides, "sides")
     for name, feature in numbers.items():
-        if isinstance(spec := follower_in(feature.spec), specs.Boxes) and (
-            form := _FORMS.get((spec.order or "xyxy", spec.units or "pixels"))
-        ):
+        spec = follower_in(feature.spec)
+        if not isinstance(spec, specs.Boxes):
+            continue
+        if form := _FORMS.get((spec.order or "xyxy", spec.units or "pixels")):
             return BoxFeatures({name: feature}, form, getattr(feature.spec, "size", spec.drawn_at))
     for name, feature in numbers.items():
         if _BOX_NAME.search(name) and not (feature.lengths % 4).any():
-            if (feature.stats["max"] or 0) <= 1.01:
+            if (feature.stats["max"] or 0) <= _LARGEST_FRACTION:
                 return BoxFeatures({name: feature}, "shares")
             edges = np.reshape(feature.values, (-1, 4))
             return BoxFeatures({name: feature}, "sizes" if (edges[:, 2:] < edges[:, :2]).any() else "corners")
@@ -98,7 +105,9 @@ def lists_by_length(features: Sequence[Feature]) -> list[list[Feature]]:
 
 
 def find_sparse(features: Sequence[Feature]) -> dict[str, Sparse]:
-    """Lists that pair up as indices and values, under a new name. The size is the least that fits."""
+    """Find lists that pair up as indices and values, and give each pair a name and a spec of the least size that
+    fits.
+    """
     lists = {
         feature.name: feature
         for feature in features

@@ -17,7 +17,7 @@ _MOST_CHARACTERS = 200
 
 
 def as_json(value: object) -> object:
-    """Whole, and in strict JSON: bytes that are not text become base64, and NaN becomes a string."""
+    """Give a whole value in strict JSON: bytes that are not text become base64, and NaN becomes a string."""
     if isinstance(value, SparseArray):
         return {"indices": as_json(value.indices), "values": as_json(value.values), "size": value.size}
     if isinstance(value, np.ndarray) and value.dtype.kind in "iub":
@@ -30,13 +30,16 @@ def as_json(value: object) -> object:
     if isinstance(value, np.floating):
         if math.isfinite(value):
             return float(str(value))  # A float32's own shortest digits: 0.1, not 0.10000000149.
-        return "NaN" if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"
+        if math.isnan(value):
+            return "NaN"
+        return "Infinity" if value > 0 else "-Infinity"
     if isinstance(value, np.generic) and value.dtype.kind in "iub":
         return value.item()
     return str(value)
 
 
 def as_cell(value: object, classes: Sequence[str] | None = None, most_listed: int = 6) -> str:
+    """Give a value as short text, with at most `most_listed` items of a list."""
     if (name := class_name(value, classes)) is not None:
         return f"{value} ({name})"
     if isinstance(value, SparseArray):
@@ -54,7 +57,7 @@ def as_cell(value: object, classes: Sequence[str] | None = None, most_listed: in
 
 
 def _listed(brackets: str, items: list[str], count: int) -> str:
-    """The count comes first, as a narrow column keeps only the start."""
+    """Put items in brackets. If some are left out, the count comes first, as a narrow column keeps only the start."""
     if count > len(items):
         return f"{count:,}: {brackets[0]}{', '.join(items)}, ...{brackets[1]}"
     return brackets[0] + ", ".join(items) + brackets[1]

@@ -28,7 +28,7 @@ _DEEPEST = 5  # The table itself goes by the upper half of a hash, which leaves 
 
 
 class CountedWords(NamedTuple):
-    """Each word is there once."""
+    """Some different words, and how often each came."""
 
     words: BytesArray
     counts: Array
@@ -54,8 +54,8 @@ class Spool(contextlib.ExitStack):
     _file: IO[bytes] | None = None
 
     def write(self, counted: CountedWords) -> int:
-        """Gives the place to `read` them from."""
-        parts = (
+        """Append counts to the file, and give the place to `read` them from."""
+        arrays = (
             np.array([len(counted.counts)], np.int64),
             counted.counts,
             counted.words.offsets,
@@ -64,7 +64,7 @@ class Spool(contextlib.ExitStack):
         try:
             self._file = self._file or self.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
             place = self._file.seek(0, os.SEEK_END)
-            self._file.writelines(as_bytes(part).data for part in parts)
+            self._file.writelines(as_bytes(array).data for array in arrays)
             self._file.flush()
         except OSError as error:
             raise SourceError(
@@ -88,7 +88,8 @@ class ExactCounts:
     """The counts of one feature. Its owner watches its `memory`, and tells it to `spill`."""
 
     def __init__(self, spool: Spool, depth: int = 0) -> None:
-        self._spool, self._depth, self._table = spool, depth, _core.WordTable()
+        self._spool, self._depth = spool, depth
+        self._table = _core.WordTable()
         self._spilled: dict[int, list[int]] = {}  # For each group, its places in the spool.
 
     @property
@@ -103,16 +104,18 @@ class ExactCounts:
         return CountedWords.in_table(table)
 
     def spill(self) -> None:
+        """Move all counts to the spool, in groups. Each depth takes the next `_GROUP_BITS` bits of a word's hash."""
         counted = self._emptied()
         hashes = _core.hash_strings(*word_parts(counted.words))
-        groups = (hashes >> _GROUP_BITS * self._depth).astype(np.uint8) % _GROUPS
-        order, starts = groups.argsort(kind="stable"), offsets_of(np.bincount(groups))
+        groups = (hashes >> (_GROUP_BITS * self._depth)).astype(np.uint8) % _GROUPS
+        order = groups.argsort(kind="stable")
+        starts = offsets_of(np.bincount(groups))
         for group in np.flatnonzero(np.diff(starts)).tolist():
             place = self._spool.write(counted.take(order[starts[group] : starts[group + 1]]))
             self._spilled.setdefault(group, []).append(place)
 
     def totals(self) -> Iterator[CountedWords]:
-        """Every word with its whole count, some at a time. It leaves no counts behind."""
+        """Give every word with its whole count, some at a time. No counts are left behind."""
         if not self._spilled:
             yield self._emptied()
             return
@@ -127,7 +130,7 @@ class ExactCounts:
 
 
 def commonest(counts: ExactCounts, top: int | None, are_integers: bool) -> list[bytes] | list[int]:
-    """The commonest first, and those that are as common in order of value."""
+    """Give the `top` commonest words, or all. Those that are equally common are in order of value."""
     kept: list[CountedWords] = []
     for counted in counts.totals():
         kept.append(counted)
@@ -138,9 +141,9 @@ def commonest(counts: ExactCounts, top: int | None, are_integers: bool) -> list[
     return list(words.data.view(np.int64).tolist()) if are_integers else words.tolist()
 
 
-def _joined(parts: list[CountedWords]) -> CountedWords:
+def _joined(groups: list[CountedWords]) -> CountedWords:
     return CountedWords(
-        join_columns([one.words for one in parts]), np.concatenate([one.counts for one in parts])
+        join_columns([one.words for one in groups]), np.concatenate([one.counts for one in groups])
     )
 
 

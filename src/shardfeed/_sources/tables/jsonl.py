@@ -141,7 +141,7 @@ class JsonLinesSource(TextSource):
             if sum(map(len, self._keys.values())) > _MOST_KEYS:
                 raise SchemaError(
                     f"{name} has over {_MOST_KEYS:,} different keys, and each would be a feature.",
-                    "Keep an object whose keys are data whole, with features={NAME: sf.JsonValue()} (--feature), or leave "
+                    "Keep an object whose keys are data whole, with features={NAME: sf.Json()} (--feature), or leave "
                     "it out with select=[...] (--select).",
                 )
         if not self.rows:

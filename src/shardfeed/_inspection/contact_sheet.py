@@ -26,13 +26,18 @@ _LABEL_NAMES = ("label", "image/class/text", "image/object/class/text", "class",
 def contact_sheet(
     rows: Rows, image: str | None, label: str | None, file_format: str
 ) -> tuple[bytes, str, str | None]:
-    """The file, and the features that it shows as pictures and as labels. Those not given are picked."""
+    """Draw the rows, and give the file and the names of the features shown as pictures and as labels.
+
+    Where `image` or `label` is None, a likely feature is picked.
+    """
     rows.known(filter(None, (image, label)))
-    records, schema = list(encoded_rows(rows)), rows.schema
+    schema = rows.schema
+    records = list(encoded_rows(rows))
     subject = f"{image!r} in {rows.name} holds no" if image else f"No feature in {rows.name} holds"
     candidates = [image] if image else sorted(schema, key=lambda name: "image" not in name.lower())
     drawable = (n for n in candidates if any(as_pixels(r[n], schema[n]) is not None for r in records))
-    if (image := next(drawable, None)) is None:
+    image = next(drawable, None)
+    if image is None:
         raise SchemaError(
             f"{subject} encoded images, or arrays shaped (height, width) or (height, width, channels).",
             "`shardfeed inspect` shows what is there.",
@@ -54,13 +59,14 @@ def _caption(value: object, classes: Sequence[str] | None) -> str:
 
 
 def _drawn(values: Sequence[object], spec: Spec, captions: Sequence[str], file_format: str) -> bytes:
-    """Each value is decoded only when its turn comes, as photographs are large."""
+    """Draw the sheet. Each value is decoded only when its turn comes, as photographs are large."""
     from PIL import Image as Pillow
     from PIL import ImageDraw, ImageFont
 
     columns = min(len(values), max(_MOST_COLUMNS, math.isqrt(len(values))))
     across, down = _CELL + _GAP, _CELL + _CAPTION + _GAP
-    sheet = Pillow.new("RGB", (_GAP + columns * across, _GAP + -(-len(values) // columns) * down), "white")
+    lines = math.ceil(len(values) / columns)
+    sheet = Pillow.new("RGB", (_GAP + columns * across, _GAP + lines * down), "white")
     draw = ImageDraw.Draw(sheet)
     font: ImageFont.FreeTypeFont | ImageFont.ImageFont
     try:

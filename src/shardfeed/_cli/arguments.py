@@ -101,7 +101,7 @@ def add_shared(group: argparse._ActionsContainer, *flags: str) -> None:
 
 
 def find_data(args: argparse.Namespace) -> Discovery:
-    """The files that the arguments `TO_FIND` name, without reading through any of them."""
+    """Give the files that the arguments `TO_FIND` name, without reading through any of them."""
     return discover(args.paths, args.split, args.storage_options)
 
 

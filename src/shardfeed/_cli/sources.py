@@ -87,7 +87,7 @@ _SOURCE_OPTIONS: dict[str, Callable[[argparse._ActionsContainer], None]] = {
 
 
 def given_options(args: argparse.Namespace, kind: str) -> dict[str, Any]:
-    """The options for one kind of source that were given."""
+    """Give the options for one kind of source that were given."""
     parser = argparse.ArgumentParser()  # It serves only to list their names.
     _SOURCE_OPTIONS[kind](parser)
     names = vars(parser.parse_args([]))
@@ -95,7 +95,7 @@ def given_options(args: argparse.Namespace, kind: str) -> dict[str, Any]:
 
 
 def source_of(args: argparse.Namespace) -> Any:
-    """The paths, with the options for their kind of source, as `convert` takes them."""
+    """Give the paths, with the options for their kind of source, as `convert` takes them."""
     given = {kind: options for kind in _SOURCE_OPTIONS if (options := given_options(args, kind))}
     uses = [f"--{next(iter(options)).replace('_', '-')} is for {kind}" for kind, options in given.items()]
     if arrays := _named_arrays(args.paths):

@@ -57,7 +57,7 @@ def decoding_images(records: Rows, size: tuple[int, int] | None) -> Rows:
 def measure(
     records: Rows, batch_size: int | None, threads: int, buffer_bytes: int, seconds: float
 ) -> dict[str, Any]:
-    """The figures of `shardfeed bench --json`. Rates are in records a second."""
+    """Give the figures of `shardfeed bench --json`. Rates are in records a second."""
     media = [name for name, spec in records.schema.items() if codec_of(spec).item.media]
     is_small = records.footprint.row_bytes < _SMALL_RECORD_BYTES and not media
     batch_size = batch_size or (_BATCH_SIZE_OF_SMALL_RECORDS if is_small else _BATCH_SIZE)

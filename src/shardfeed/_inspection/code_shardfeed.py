@@ -57,7 +57,7 @@ def shardfeed_code(findings: Findings, paths: list[str], options: dict[str, Any]
 
 
 def _loading(findings: Findings) -> tuple[list[str], str, str]:
-    """Lines for the view or the transforms that suit the data, what to load, and the loader's further arguments."""
+    """Give the lines for a view or transforms that suit the data, what to load, and the loader's other arguments."""
     if findings.episodes:
         view = f"steps = ds.steps({findings.episodes.along!r})"
         return [f"{view}  # A row for each step. windows= adds its neighbours."], "steps", ""
@@ -111,14 +111,14 @@ def _augmentations(findings: Findings) -> list[str]:
 
 
 def _own_size(feature: Feature) -> Shape | None:
-    """The height and width of its pictures, unless its spec resizes them or leaves them encoded."""
+    """Give the height and width of its pictures, unless its spec resizes them or leaves them encoded."""
     if feature.images:
         return feature.images.shape[:2] if feature.codec.item.layout == "open" else None
     return feature.shape[-2:] if feature.is_mask and feature.shape[2:] != (1,) else feature.shape[:2]
 
 
 def remark(feature: Feature) -> str:
-    """A comment for the line that reads a feature, where the user has something to check."""
+    """Give a comment for the line that reads a feature, where the user has something to check."""
     if feature.holds == "likely raw arrays":
         return "  # A guess: raw bytes do not record their type."
     if feature.images and feature.codec.item.layout == "open" and None in feature.shape[-3:]:

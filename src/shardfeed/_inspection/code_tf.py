@@ -81,7 +81,7 @@ def _table(variable: str, entries: dict[str, str]) -> list[str]:
 
 
 def _opening(shards: list[Shard]) -> list[str]:
-    """Lines that leave the payloads in `dataset`."""
+    """Give lines that leave the payloads in `dataset`."""
     lines: list[str] = []
     for compression, group in itertools.groupby(shards, lambda shard: shard.compression):
         option = f", compression_type={compression.upper()!r}" if compression else ""
@@ -225,7 +225,7 @@ def _remark(feature: Feature) -> str:
 
 
 def _item(feature: Feature, stored: str) -> str:
-    """Code for one item or step of a feature that is a list, and otherwise for all of it."""
+    """Give code for one item or step of a feature that is a list, and otherwise for all of it."""
     if _stays_encoded(feature):
         return stored
     if feature.images and feature.codec.item.media == "mask":

@@ -68,7 +68,7 @@ class Counts:
             self._texts_held = sum(len(keys) for keys, _ in self._texts)
 
     def _find(self, keys: Array) -> tuple[Array, Array]:
-        """Where each key belongs, and whether it is there."""
+        """Say where each key belongs, and whether it is there."""
         places = self.keys.searchsorted(keys)
         if not len(self.keys):
             return places, np.zeros(len(keys), bool)

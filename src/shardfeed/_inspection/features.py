@@ -244,7 +244,7 @@ def _reread(feature: Feature, sample: Sample | None, item: Spec | None, holds: s
 
 
 def with_item(spec: Spec, item: Spec) -> Spec | None:
-    """The spec that reads each string of a feature as `item`, if they are plain bytes so far."""
+    """Give the spec that reads each string of a feature as `item`, if they are plain bytes so far."""
     codec = codec_of(spec)
     if spec == Fixed(bytes):
         return item

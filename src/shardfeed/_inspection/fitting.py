@@ -41,7 +41,7 @@ def _only(dataset: Dataset, names: Sequence[str]) -> Rows:
 def number_facts(
     dataset: Dataset, names: Sequence[str], levels: Sequence[float]
 ) -> tuple[Schema, dict[str, dict[str, Any]]]:
-    """The specs that were read, and what `describe` gives for each feature, less the counts of its values.
+    """Give the specs that were read, and what `describe` gives for each feature, less the counts of its values.
 
     Without `levels`, a feature of one number has only the figures that `_scalar_facts` gives.
     """
@@ -91,7 +91,7 @@ class Words(NamedTuple):
 def commonest_words(
     dataset: Dataset, names: Sequence[str], top: int | None
 ) -> tuple[Schema, dict[str, Words]]:
-    """The specs that were read, and each feature's `top` commonest words, or all."""
+    """Give the specs that were read, and each feature's `top` commonest words, or all."""
     rows = _only(dataset, names)
     marks = padding_marks(rows.schema)
     longest = dict.fromkeys(names, 0)

@@ -58,7 +58,7 @@ class Label:
         return value_text(self.values[code], width) + (f" {plain(name, width)}" if name else "")
 
     def class_rows(self, most: int, width: int = 24) -> list[tuple[str, int]]:
-        """Each class with its count, or the commonest if there are too many."""
+        """Give each class with its count, or the commonest if there are too many."""
         rows = [(self.class_text(code, width), count) for code, count in enumerate(self.counts.tolist())]
         return rows if len(rows) <= most else sorted(rows, key=lambda row: -row[1])[:most]
 

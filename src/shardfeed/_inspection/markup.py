@@ -29,7 +29,7 @@ def tag(name: str, /, *children: Any, **attributes: Any) -> Markup:
 
 
 def paragraph(line: str) -> Markup:
-    """A line of someone's writing. Its special spaces and joiners stay, since many scripts need them."""
+    """Give a line of someone's writing. Its special spaces and joiners stay, since many scripts need them."""
     runs = _SPACES_AND_JOINERS.split(line.expandtabs(4))
     return tag("p", (Markup(run) if number % 2 else run for number, run in enumerate(runs)), dir="auto")
 

@@ -81,7 +81,7 @@ class Moments:
 
 
 def _offsets(values: Array, origin: Array) -> Array:
-    """A new float64 array of `values - origin`, rounded only once."""
+    """Give a new float64 array of `values - origin`, rounded only once."""
     if not origin.any():
         return values.astype(np.float64, order="C")
     above = (values - origin).astype(np.uint64).astype(np.float64)
@@ -90,7 +90,7 @@ def _offsets(values: Array, origin: Array) -> Array:
 
 
 def _of_block(block: Array, finite: Array | None, wide: bool) -> tuple[Any, Array, Array]:
-    """The count, mean and deviation of each line of `block`, which it overwrites."""
+    """Give the count, mean and deviation of each line of `block`, which it overwrites."""
     count = block.shape[1] if finite is None else finite.sum(axis=1)
     if finite is not None:
         block[~finite] = 0

@@ -30,7 +30,7 @@ _MOST_WAITING_THREADS = 8
 
 
 def summaries(rows: Rows, label: str, summarise: Callable[[Array, Batch], T]) -> Iterator[T]:
-    """What `summarise(ids, batch)` makes of each batch on the threads, in order. Pictures and sound come encoded.
+    """Give what `summarise(ids, batch)` makes of each batch on the threads, in order. Pictures and sound come encoded.
 
     The batches do not depend on the number of threads, so neither do the figures that are made from them.
     """

@@ -54,7 +54,7 @@ def guess_raw(sample: Sample, name: str, strings: BytesArray) -> Raw | None:
 
 
 def _shape_keys(sample: Sample, name: str) -> Iterator[str | tuple[str, ...]]:
-    """The features that may hold its shape, with those of a similar name first."""
+    """Give the features that may hold its shape, with those of a similar name first."""
     others = sorted(
         (key for key in sample.records.full_schema if key != name),
         key=lambda key: -len(shared_start([key, name])),

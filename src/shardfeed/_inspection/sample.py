@@ -30,7 +30,7 @@ _SOURCE_RUNS = 64  # A run of a table costs the reading of a whole section.
 
 
 def spread_positions(records: Records, count: int | None = None) -> Array:
-    """Pick rising positions: one short run from each of many equal stretches, or all if there are few."""
+    """Pick rising positions: one short run from each of many equal ranges, or all if there are few."""
     compressed = any(shard.compression for shard in records.shards.shards)
     runs = _COMPRESSED_RUNS if compressed else _PLAIN_RUNS
     if records.shards.cost.waits:

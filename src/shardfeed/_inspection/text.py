@@ -45,7 +45,7 @@ def _character_width(character: str) -> int:
 
 
 def aligned(rows: Sequence[Sequence[str]], right: Collection[int] = ()) -> list[str]:
-    """Lines of `plain` cells in columns. Those numbered in `right` are aligned to the right."""
+    """Give lines of `plain` cells in columns. Those numbered in `right` are aligned to the right."""
     cells = [list(map(plain, row)) for row in rows]
     widths = [max(map(width, column)) for column in zip(*cells, strict=True)]
     lines = []
@@ -89,13 +89,13 @@ def value_text(value: Any, most: int = 24) -> str:
 
 
 def short_values(stats: Mapping[str, Any], count: int, most: int) -> list[tuple[str, int]]:
-    """The commonest texts with their counts, or none if any of them is wider than `most`."""
+    """Give the commonest texts with their counts, or none if any of them is wider than `most`."""
     rows = [(value_text(value, most + 4), times) for value, times in stats["top"][:count]]
     return rows if all(width(text) <= most for text, _ in rows) else []
 
 
 def class_name(value: Any, classes: Sequence[str] | None) -> str | None:
-    """The name that a label stands for, if it has one."""
+    """Give the name that a label stands for, if it has one."""
     if classes and isinstance(value, Integral) and 0 <= int(value) < len(classes):
         return classes[int(value)]
     return None

@@ -96,7 +96,7 @@ def find_boxes(features: Sequence[Feature]) -> BoxFeatures | None:
 
 
 def lists_by_length(features: Sequence[Feature]) -> list[list[Feature]]:
-    """The lists that need padding, with those that have the same length in each record together."""
+    """Give the lists that need padding, with those that have the same length in each record together."""
     groups: dict[bytes, list[Feature]] = {}
     for feature in features:
         if feature.first_axis is not None and feature.padding_share:

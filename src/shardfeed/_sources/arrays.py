@@ -116,7 +116,7 @@ class _Sliced(ArraySegment):
 
 
 def _column(label: str, path: tuple[str, ...], values: Any) -> Column:
-    """One feature, from some rows of its array."""
+    """Give one feature, from some rows of its array."""
     try:
         column: Column = array_column(np.ascontiguousarray(_field(values, path)) if path else values)
     except BadValue as error:
@@ -295,7 +295,7 @@ class ArraySource(Source):
                 segment.check()
 
     def placed(self) -> list[PlacedArray] | None:
-        """Where each array's rows lie, if all can be read there. An array's segments must be stored alike."""
+        """Say where each array's rows lie, if all can be read there. An array's segments must be stored alike."""
         arrays = []
         for segments in self._segments.values():
             placed = [one for segment in segments if (one := segment.placed()) is not None]

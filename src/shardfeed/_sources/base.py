@@ -113,7 +113,7 @@ class Source(ABC):
         """Raise if the input was damaged. It is called once all rows are written, before the dataset is finished."""
 
     def record_bytes(self) -> float | None:
-        """The mean size of a record, if that is cheaper to estimate than by encoding some."""
+        """Give the mean size of a record, if that is cheaper to estimate than by encoding some."""
         return None
 
 
@@ -145,7 +145,7 @@ class ArraySegment(ABC):
         """Raise if the array was damaged. It is called once all rows are written."""
 
     def placed(self) -> PlacedArray | None:
-        """Where its rows lie, if they can be read there one by one."""
+        """Say where its rows lie, if they can be read there one by one."""
         return None
 
 
@@ -175,7 +175,7 @@ def row_spans(rows: Rows, start: int, stop: int) -> Iterator[Array]:
 
 
 def fingerprint_of(files: Iterable[File], *options: Any) -> str:
-    """A digest of the files' versions and of the options' `repr`s."""
+    """Give a digest of the files' versions and of the options' `repr`s."""
     digest = hashlib.sha256(repr(options).encode())
     for file in files:
         digest.update(file.identity.encode(errors="surrogateescape") + b"\0")

@@ -69,7 +69,7 @@ class Builder:
         )
 
     def untyped(self) -> list[str]:
-        """The features that have had no value."""
+        """Give the features that have had no value."""
         declared = self._declared.codecs
         return [name for name, kind in self._kinds.items() if kind.dtype is None and name not in declared]
 
@@ -264,7 +264,7 @@ def _least_bytes(data: Any) -> int:
 
 
 def copied(data: Any) -> Any:
-    """A value or a column that shares no memory with the caller's."""
+    """Give a value or a column that shares no memory with the caller's."""
     if isinstance(data, np.ndarray):
         return data.copy()
     return data[np.arange(len(data))] if isinstance(data, BytesArray | RaggedArray | SparseArray) else data

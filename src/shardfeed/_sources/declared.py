@@ -118,7 +118,7 @@ class Declared:
         return name in self._numbers or (name in self.codecs and self.codecs[name].item.is_encoded)
 
     def value(self, name: str, given: Any) -> Any:
-        """One record's value, with pictures and JSON encoded and class names numbered."""
+        """Give one record's value, with pictures and JSON encoded and class names numbered."""
         if given is None or not self.changes(name):
             return given
         if name in self.json_names:
@@ -265,7 +265,7 @@ def class_list(option: str, classes: Iterable[Any]) -> tuple[str, ...]:
 
 
 def json_texts(name: str, values: Iterable[Any]) -> BytesArray:
-    """Python's values, as the column that an `sf.Json` stores."""
+    """Give Python's values, as the column that an `sf.Json` stores."""
     try:
         return text_column(list(map(_json_text, values)), str)
     except BadValue as error:

@@ -86,7 +86,7 @@ class Kind(NamedTuple):
         return self._replace(shape=(0,) * len(self.shape)) if self.shape_varies else self
 
     def usual(self) -> Usual:
-        """The values that `admit` takes as they are, with no change to this kind."""
+        """Give the values that `admit` takes as they are, with no change to this kind."""
         shape = self.shape
         if self.shape_varies:
             shape = (-1,) * len(shape)
@@ -129,7 +129,7 @@ def _is_plain_array(given: Any) -> bool:
 
 
 def record_value(given: Any) -> tuple[Any, Kind]:
-    """One record's value as a scalar, an array or a sparse row, which may share the caller's memory."""
+    """Give one record's value as a scalar, an array or a sparse row, which may share the caller's memory."""
     if type(given) is float or (type(given) is int and -(2**63) <= given < 2**63):
         return given, _FLOAT if type(given) is float else _INT
     if _is_plain_array(given):
@@ -212,7 +212,7 @@ def cast_value(data: Any, dtype: DType) -> Any:
 
 
 def _exactly(data: Any, dtype: DType) -> Any:
-    """Numbers as another type of number, or None if that would change any."""
+    """Give numbers as another type of number, or None if that would change any."""
     if is_string(dtype) or dtype.kind not in "iufc":
         return None
     try:
@@ -250,7 +250,7 @@ class Values:
         self.data.append(data)
 
     def clear(self) -> None:
-        """The lists stay the same objects, since the core appends to them too."""
+        """Empty the lists in place, since the core appends to them too."""
         assert isinstance(self.rows, list)
         self.rows.clear()
         self.data.clear()

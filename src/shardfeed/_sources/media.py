@@ -38,7 +38,7 @@ def is_named_as_mask(name: str) -> bool:
 
 
 def find_masks(pictures: Files) -> list[str]:
-    """The features that hold ids for another picture, among some that nobody has given a role.
+    """Give the features that hold ids for another picture, among some that nobody has given a role.
 
     Their files have one band and lose no value. They have a palette and that picture's size, or a name that says so.
     """
@@ -54,7 +54,7 @@ def find_masks(pictures: Files) -> list[str]:
 
 
 def holds_ids(name: str, files: Collection[bytes], fewest: int = 1) -> bool:
-    """Whether blending these files' values might make new ids: by their name, their palette or their few values."""
+    """Say whether blending these files' values might make new ids: by their name, their palette or their few values."""
     if is_named_as_mask(name):
         return bool(files) and all(format_of(data) != "JPEG" for data in files)
     modes = _modes_of_ids(files)
@@ -170,7 +170,7 @@ class FileChecks:
 
 
 def _checked_rate(data: bytes, spec: Audio, first: int | None, row: int) -> int:
-    """The rate that the sounds after this one must have, unless the spec resamples them."""
+    """Give the rate that the sounds after this one must have, unless the spec resamples them."""
     found = read_sound(data).rate
     expected = spec.rate or first or found
     if found != expected and (spec.rate is None or spec.resample is False):

@@ -201,7 +201,7 @@ class NpyArray:
             )
 
     def extent(self) -> Extent | None:
-        """Where its rows lie, unless they are compressed or spread over the file."""
+        """Say where its rows lie, unless they are compressed or spread over the file."""
         if self._fortran or not isinstance(self._content, _PlainBytes):
             return None
         return self._content.extent(self._data_start, self.shape[0])

@@ -103,14 +103,14 @@ def is_plain(file: File) -> bool:
 
 
 def neighbours(file: File, offset: int, wanted: Callable[[str], bool]) -> Iterator[TarSample]:
-    """A record for each run of members with one key, from the header at `offset` on."""
+    """Give a record for each run of members with one key, from the header at `offset` on."""
     with _opened(file, offset) as archive:
         for _, members in itertools.groupby(_members(archive, file), lambda member: member.key):
             yield _sample(file, archive.fileobj, members, wanted)
 
 
 def scattered(file: File) -> list[list[TarMember]]:
-    """The members of each record, wherever they lie. `tar` packs a folder in no particular order."""
+    """Give the members of each record, wherever they lie. `tar` packs a folder in no particular order."""
     records = defaultdict(list)
     with _opened(file, 0) as archive:
         for member in _members(archive, file):

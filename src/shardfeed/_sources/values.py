@@ -105,7 +105,7 @@ def sparse_rows(matrix: Any) -> SparseArray:
 
 
 def as_numpy(value: Any) -> Any:
-    """A PyTorch tensor as an array, wherever it lies and whether or not NumPy has its type. Others stay."""
+    """Give a PyTorch tensor as an array, wherever it lies and whether or not NumPy has its type. Others stay."""
     torch = sys.modules.get("torch")
     if torch is None or not isinstance(value, torch.Tensor):
         return value
@@ -128,7 +128,7 @@ def as_record(item: Any) -> Any:
 
 
 def array_column(values: Any) -> Any:
-    """An array of numbers in native byte order, or one of strings as a `BytesArray`."""
+    """Give an array of numbers in native byte order, or one of strings as a `BytesArray`."""
     if "numpy.ma" in sys.modules and np.ma.is_masked(values):
         raise BadValue("it has masked values. Call .filled(), and store the mask as a feature of its own.")
     array = np.asarray(as_numpy(values))
@@ -169,7 +169,7 @@ def _fixed_width_strings(array: Array) -> BytesArray:
 
 
 def list_array(values: list[Any] | tuple[Any, ...]) -> tuple[Any, bool]:
-    """Nested lists as one array, and whether its numbers were Python's, which have no width of their own."""
+    """Give nested lists as one array, and whether its numbers were Python's, which have no width of their own."""
     try:
         kinds = set(map(type, values))
         if any(hasattr(kind, "detach") for kind in kinds):

@@ -156,7 +156,7 @@ def _is_computed(source: object) -> bool:
 
 
 def _classes_for_text(source: Source, base: Manifest) -> dict[str, tuple[str, ...]]:
-    """The classes of the labels that the dataset has as numbers, and the source as text."""
+    """Give the classes of the labels that the dataset has as numbers, and the source as text."""
     return {
         name: classes
         for name, classes in base.class_names.items()
@@ -228,7 +228,7 @@ class Conversion:
             print(*lines, sep="\n", file=sys.stderr)
 
     def left_out(self) -> list[str]:
-        """The summary's lines about what the source held beside its data."""
+        """Give the summary's lines about what the source held beside its data."""
         things = list(dict.fromkeys(self.context.left_out))
         lines = [f"Left out {thing}." for thing in things[:_MOST_LEFT_OUT_SHOWN]]
         if len(things) > len(lines):
@@ -318,7 +318,7 @@ class Conversion:
         return source
 
     def _stored_types(self, base: Manifest | None) -> dict[str, DType]:
-        """The types of the features that are stored as the source gives them, with no cast or numbering."""
+        """Give the types of the features that are stored as the source gives them, with no cast or numbering."""
         if base is None:
             return {}
         changed = {*self.declared.cast, *self.declared.class_names, *base.class_names}

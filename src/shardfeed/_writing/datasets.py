@@ -124,7 +124,7 @@ class DatasetSource(Source):
             raise self._records.explain(fault, self._stored(positions)) from None
 
     def _chosen_from(self, frames: _core.Frames) -> _core.Frames:
-        """The records, checked, and with no trace of the features that were left out."""
+        """Give the records, checked, and with no trace of the features that were left out."""
         if self._keys is None:
             frames.check()
             return frames

@@ -148,7 +148,7 @@ def _has_returned(frame: FrameType) -> bool:
 
 
 def _unwound_by_exit() -> set[FrameType]:
-    """The frames that the last `sys.exit` ended. One that caught it has gone on to another instruction."""
+    """Give the frames that the last `sys.exit` ended. One that caught it has gone on to another instruction."""
     return {frame for frame, place in _hooks.exit_places.items() if frame.f_lasti == place}
 
 

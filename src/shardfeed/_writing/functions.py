@@ -139,7 +139,7 @@ def _stand_in(value: Any, code: types.CodeType) -> Any:
 
 
 def _variable_names(code: types.CodeType) -> list[str]:
-    """The environment variables that the code may spell out. If it spells none, any of them may count."""
+    """Give the environment variables that the code may spell out. If it spells none, any of them may count."""
     spelled = [one for one in code.co_consts if isinstance(one, str) and one in os.environ]
     return spelled or sorted(os.environ)
 

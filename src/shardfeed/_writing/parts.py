@@ -137,7 +137,7 @@ class PartDestination:
             raise SourceError(problem, "If the part belongs there, run it again.")
 
     def _joined(self) -> JoinedParts | None:
-        """The parts that last changed the dataset, if they were as many as these."""
+        """Give the parts that last changed the dataset, if they were as many as these."""
         manifest = self._target.manifest()
         parts = manifest.parts if manifest else None
         return parts if parts and len(parts.digests) == self._count else None

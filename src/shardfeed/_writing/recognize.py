@@ -99,7 +99,10 @@ def recognize(given: Any, context: SourceContext, features: Schema | None = None
 
 
 def may_lie_in_place(given: Any, context: SourceContext) -> bool:
-    """Whether paths, or a mapping of them, name files of arrays. Unlike other sources, those are quickly surveyed."""
+    """Say whether paths, or a mapping of them, name files of arrays.
+
+    Unlike other sources, those are quickly surveyed.
+    """
     if not are_paths(given):
         return isinstance(given, Mapping)
     found = list_paths(given, context)[0]

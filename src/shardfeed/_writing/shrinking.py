@@ -121,7 +121,7 @@ def _file_specs(encoder: Encoder, schema: Schema) -> dict[str, Image | Mask]:
 
 
 def _as_lists(name: str, spec: Spec) -> Spec:
-    """The spec that gives each record's files in a list, however many it has."""
+    """Give the spec that gives each record's files in a list, however many it has."""
     codec = codec_of(spec)
     if codec.form != "steps":
         return VarLen(bytes)
@@ -156,7 +156,7 @@ def _scaled_spec(spec: Spec, size: tuple[int, int] | None) -> Spec:
 
 
 def _sides(schema: Schema, pictures: list[str]) -> dict[str, tuple[str, int]]:
-    """The `height` and `width` beside each picture, with that picture and their axis."""
+    """Give the `height` and `width` beside each picture, with that picture and their axis."""
     sides: dict[str, tuple[str, int]] = {}
     for picture in pictures:
         for axis, word in enumerate(("height", "width")):
@@ -168,7 +168,7 @@ def _sides(schema: Schema, pictures: list[str]) -> dict[str, tuple[str, int]]:
 
 
 def _unexplained_places(schema: Schema, explained: Collection[str], where: str) -> tuple[str, ...]:
-    """The numbers that are named as places on a picture, and whose spec does not say how they would follow it."""
+    """Give the numbers that are named as places on a picture, and whose spec does not say how they would follow it."""
     places = []
     for name, spec in schema.items():
         codec = codec_of(spec)

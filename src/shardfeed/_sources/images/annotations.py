@@ -29,7 +29,7 @@ _FILES_JUDGED = 20
 
 
 def leave_out(medium: str) -> str:
-    """The advice for annotations that cannot be read."""
+    """Give the advice for annotations that cannot be read."""
     return f"To leave that out, name the features to keep, as in select=[{medium!r}, 'path'] (--select)."
 
 

@@ -140,7 +140,7 @@ def _name_bytes(name: str) -> bytes:
 
 
 def texts(values: Iterable[str]) -> BytesArray:
-    """A column of text, even if there is none."""
+    """Give a column of text, even if there is none."""
     column = BytesArray.from_list(values)
     return BytesArray(column.data, column.offsets, str)
 

@@ -145,7 +145,7 @@ def _is_path(value: object) -> bool:
 
 
 def _holding(roots: list[ImageFiles], names: list[str]) -> ImageFiles:
-    """The first root that has any of these files, or else the first."""
+    """Give the first root that has any of these files, or else the first."""
     return next((root for root in roots if any(root.lookup(name)[1] for name in names)), roots[0])
 
 

@@ -129,7 +129,7 @@ class _Folder:
         jsons = [name for name in others if extension_of(name) == "json"] if takes_coco else []
         if cocos := [name for name in jsons if is_coco(found.file(name))]:
             return cocos
-        # Folders such as `fold1` and `fold2` may be parts and no classes, which a table then shows.
+        # Folders such as `fold1` and `fold2` may be mere divisions and no classes, which a table then shows.
         unnumbered = {re.sub(r"\d+$", "", name) or name for names in self._classes.values() for name in names}
         has_classes = self._has_classes and len(unnumbered) > 1
         only_metadata = (has_classes and options.labels is None) or options.labels is False
@@ -271,7 +271,7 @@ class _Folder:
         )
 
     def _sibling_tables(self, names: list[str], own: list[str]) -> list[MetadataTable]:
-        """The other splits' tables: those in this folder, and for `pets/val` the one in `pets/train`."""
+        """Give the other splits' tables: those in this folder, and for `pets/val` the one in `pets/train`."""
         from ..tables.siblings import quietly
         from .metadata import MetadataTable
 

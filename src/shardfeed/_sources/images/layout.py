@@ -77,7 +77,7 @@ class FolderLayout:
         return as_text(folder.partition("/")[0]) or None
 
     def root_of(self, marks: Collection[str] | None) -> str:
-        """The folder that the chosen files' paths start from: their split's, if there is one."""
+        """Give the folder that the chosen files' paths start from: their split's, if there is one."""
         folders = {self._folders.mark_of(mark) or "" for mark in marks or [""]}
         if self._class_is_outside or "" in folders:
             return ""
@@ -113,7 +113,7 @@ class FolderLayout:
 
 
 def choose_pictures(paths: list[str], split: str | None) -> list[str]:
-    """The chosen split of a bare list of pictures, as a shell makes of `pets/*/*/*.jpg`."""
+    """Give the chosen split of a bare list of pictures, as a shell makes of `pets/*/*/*.jpg`."""
     plain = [re.sub(r"://[^/]*@", "://", path) for path in paths]  # A message must not show credentials.
     root = shared_folder(plain)
     names = [path.removeprefix(root) for path in plain]
@@ -147,7 +147,7 @@ def _among_folders(classes: Collection[str], has_labels: bool, entries: Entries)
 
 
 def _is_one_subclass(marks: dict[str, str]) -> bool:
-    """Whether a single folder has a split's name, and lies deeper than the others: `rail/train` beside `road`."""
+    """Say whether a single folder has a split's name, and lies deeper than the others: `rail/train` beside `road`."""
     named = [mark for mark, name in marks.items() if split_words(name)]
     others = marks.keys() - named
     return len(named) == 1 and bool(others) and folder_of(named[0]) not in map(folder_of, others)

@@ -56,7 +56,7 @@ class MetadataTable:
         return _joined([job() for job in self.source.jobs(0, self.source.rows)])
 
     def cells(self, name: str, stop: int | None = None) -> list[str | None]:
-        """A column as text, with None for a cell that is missing or is neither text nor a whole number."""
+        """Give a column as text, with None for a cell that is missing or is neither text nor a whole number."""
         column = self.rows.columns[name][:stop]
         if isinstance(column, RaggedArray):
             return [label_text(row[0]) if len(row) == 1 else None for row in column.tolist()]
@@ -79,7 +79,7 @@ class MetadataTable:
         return max(self.source.schema, key=score)
 
     def names(self) -> list[str]:
-        """The file of each row."""
+        """Give the file of each row."""
         names = []
         for row, cell in enumerate(self.cells(self.key), 1):
             if cell is None:

@@ -96,7 +96,10 @@ class ImageSource(Source):
             self.schema |= self._columns.schema
             more_facts.append(self._columns.digest)
         self.fingerprint = fingerprint_of([], self._files.digest, labels, classes, settings, *more_facts)
+        self._estimate_sizes(options, channels)
 
+    def _estimate_sizes(self, options: ImageOptions, channels: int) -> None:
+        """Work out the mean size of a record, which plans the shards, and each row's load, which cuts the jobs."""
         sizes = self._files.sizes()
         if self._store == "original":
             stored = sizes

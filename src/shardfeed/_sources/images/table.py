@@ -35,7 +35,7 @@ class _TableLayout(NamedTuple):
 
     dialect: Dialect
     start: int
-    # Names hold spaces, so a space parts cells only if that finds an earlier row or a file.
+    # Names hold spaces, so a space separates cells only if that finds an earlier row or a file.
     score: tuple[int, bool]
     path_column: int
     heading: list[str]
@@ -127,7 +127,7 @@ def _layout(
 
 
 def _heading_row(rows: list[Row], table: list[list[str]], at: int) -> int | None:
-    """The last row above `at` with a usual heading, or else the first of the full rows just above it."""
+    """Give the last row above `at` with a usual heading, or else the first of the full rows just above it."""
     full = [n for n in range(at) if len(table[n]) >= min(len(table[at]), 2)]  # A title is shorter.
     if known := [n for n in full if any(map(_is_heading, table[n]))]:
         return known[-1]
@@ -138,7 +138,7 @@ def _heading_row(rows: list[Row], table: list[list[str]], at: int) -> int | None
 
 
 def _is_data(cells: list[str], column: int, below: list[list[str]], exists: Callable[[str], bool]) -> bool:
-    """Whether a row that names no image is one like those below, whose path is empty or wrong."""
+    """Say whether a row that names no image is one like those below, whose path is empty or wrong."""
     if any(map(_is_heading, cells)):
         return False
     path = cells[column] if column < len(cells) else ""

@@ -95,7 +95,7 @@ def open_table(value: object, context: SourceContext) -> Source:
 
 
 def open_split(found: SourceFiles, format: str, options: CsvOptions, context: SourceContext) -> Source:
-    """The chosen files as a table, with types that also hold the other splits of their folder."""
+    """Give the chosen files as a table, with types that also hold the other splits of their folder."""
     from .siblings import open_with_siblings
 
     if context.stored_types:  # An append takes the dataset's types instead.
@@ -146,7 +146,7 @@ def open_table_files(
 
 
 def arrow_rows(table: object) -> tuple[Schema, SourceRows]:
-    """One Arrow table's features."""
+    """Give one Arrow table's features."""
     from .features import Features
 
     features = Features(table)

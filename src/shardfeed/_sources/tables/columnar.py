@@ -26,14 +26,14 @@ _COLUMN_JOB_BYTES, _WIDEST_JOB_BYTES = 12 * KiB, 3 * JOB_BYTES
 
 
 def job_rows(names: Sequence[str], size: int, rows: int) -> int:
-    """How many rows make a job, where `rows` of these columns take `size` bytes."""
+    """Say how many rows make a job, where `rows` of these columns take `size` bytes."""
     keys = sum(map(len, names)) + FEATURE_OVERHEAD * len(names)
     job_bytes = min(max(JOB_BYTES, _COLUMN_JOB_BYTES * len(names)), _WIDEST_JOB_BYTES)
     return max(1, int(job_bytes / (1 + keys + size / max(rows, 1))))
 
 
 def cautious_rows(step: int) -> int:
-    """How many rows to decode at once where any might be far larger than those that gave `step`."""
+    """Say how many rows to decode at once where any might be far larger than those that gave `step`."""
     return min(step, max(PROBE_ROWS, step // 32), _MOST_CAUTIOUS_ROWS)
 
 
@@ -95,7 +95,7 @@ class Batches(ABC):
     def survey(
         self, names: list[str], nulls_in: Callable[[ArrowData], set[str]]
     ) -> tuple[list[int], set[str]]:
-        """Each section's length, and the features with nulls."""
+        """Give each section's length, and the features with nulls."""
         found = [(len(batch), nulls_in(batch)) for batch in self.read(0, names)]
         return [rows for rows, _ in found], set().union(*(nulls for _, nulls in found))
 
@@ -161,7 +161,10 @@ class ArrowSource(SectionedSource):
         return counts, nullable
 
     def _widened(self, schema: ArrowData) -> list[str]:
-        """The nested columns whose type other files have widened. A struct gains nulls for the fields that it lacks."""
+        """Give the nested columns whose type other files have widened.
+
+        A struct gains nulls for the fields that it lacks.
+        """
         if schema.equals(self._types):
             return []
         nested = {field.name: field.type for field in self._types if field.type.num_fields}

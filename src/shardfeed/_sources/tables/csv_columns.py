@@ -191,7 +191,7 @@ class CsvColumn:
         return self._odd_row(cells, before, numbers) if before and not self.candidates else None
 
     def _odd_row(self, cells: ArrowData, fits: frozenset[CellReading], numbers: int) -> int | None:
-        """The first cell that misfits a declared type, or else a stray word among numbers."""
+        """Give the first cell that misfits a declared type, or else a stray word among numbers."""
         if self.stored and (code := _first_code(cells, self.declared)) is not None:
             return code
         shapes = self.shapes(cells)
@@ -298,7 +298,7 @@ class CsvColumn:
 
 
 def _first_code(cells: ArrowData, dtype: DType | None) -> int | None:
-    """The row of the first cell that would lose something as a number, as 00123 would."""
+    """Give the row of the first cell that would lose something as a number, as 00123 would."""
     suspects = pc.match_substring_regex(cells, r"^([-+]?0\d|\+\d{7}|-?\d{16})\d*$")
     kind = "float64" if np.dtype(dtype).kind == "f" else None
     for row in pc.indices_nonzero(suspects).to_pylist():
@@ -308,7 +308,7 @@ def _first_code(cells: ArrowData, dtype: DType | None) -> int | None:
 
 
 def is_stray(words: ArrowData, numbers: int) -> bool:
-    """Whether some words among numbers may be slips or marks. Otherwise the column is text with some numbers."""
+    """Say whether some words among numbers may be typing errors or marks. If not, the column is simply text."""
     if numbers >= _NUMBERS_FOR_EACH_STRAY * len(words):
         return True
     # One word such as `unknown` may well fill most of a column of numbers.

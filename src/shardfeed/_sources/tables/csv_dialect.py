@@ -119,7 +119,7 @@ class Dialect:
         return np.array(found, np.int64), malformed
 
     def _all_at_edges(self, text: Array, marks: Array, step: int) -> bool:
-        """Whether each mark is doubled on that side, or has only padding between it and a cell's edge."""
+        """Say whether each mark is doubled on that side, or has only padding between it and a cell's edge."""
         beside = marks + step
         beside = beside[text[beside] != self.quote[0]]
         while len(beside):
@@ -202,7 +202,7 @@ class Dialect:
         )
 
     def evened(self, data: bytes, names: Sequence[str], needed: int) -> bytes:
-        """The rows at one length, if that takes only adding or dropping empty cells after the `needed` ones."""
+        """Give the rows at one length, if that takes only adding or dropping empty cells after the `needed` ones."""
         lines = [b""]
         for row in self.rows(data):
             count = len(row.cells)

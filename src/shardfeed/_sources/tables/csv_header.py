@@ -164,7 +164,7 @@ def _names(
 def _header_row(
     place: str, rows: list[Row], options: CsvOptions, expected: list[str] | None
 ) -> tuple[int, bool]:
-    """The row that starts the table, and whether it is a header. `expected` is an earlier file's."""
+    """Give the row that starts the table, and whether it is a header. `expected` is an earlier file's."""
     searched = rows[: MOST_TITLE_ROWS if options.skip_rows is None else 1]
     for at, row in enumerate(searched):
         if expected and sorted(filter(None, row.cells)) == sorted(filter(None, expected)):
@@ -225,7 +225,7 @@ def repeats(header: list[str] | None, row: Collection[object]) -> bool:
 
 
 def set_off_rows(rows: list[Row]) -> list[bool]:
-    """Whether a blank line stands above each row. In a file with one after every row, that means nothing."""
+    """Say whether a blank line stands above each row. In a file with one after every row, that means nothing."""
     after_blank = [row.start > above.end for above, row in itertools.pairwise(rows)]
     spaced_out = len(after_blank) > 1 and all(after_blank[-3:])
     return [False, *(blank and not spaced_out for blank in after_blank)]
@@ -251,7 +251,7 @@ class _FirstRows:
         return top
 
     def _is_title(self, above: int, at: int) -> bool:
-        """Whether the row `above` gives way to the row `at`, which must be fuller and not plainly data."""
+        """Say whether the row `above` gives way to the row `at`, which must be fuller and not plainly data."""
         if self._filled[at] <= self._filled[above] or self.verdict(at) is Verdict.DATA:
             return False
         # A header may be one cell short, as R writes it.
@@ -266,7 +266,7 @@ class _FirstRows:
         return self._set_off[at] or is_lone_cell or outranked
 
     def may_start_elsewhere(self, top: int, searched: int) -> bool:
-        """Whether a second header or table lies above the row `top`, or starts below it."""
+        """Say whether a second header or table lies above the row `top`, or starts below it."""
         titles = self._table[:top]
         table_above = sum(any(map(VALUE.fullmatch, row)) for row in titles) > 2
         header_above = (
@@ -346,7 +346,7 @@ def _is_heading(cell: str) -> bool:
 
 
 def _stands_out(cell: str, below: list[str]) -> bool:
-    """Whether the cell is plainer than all below it. Above phrases, a mere word may be one that is short."""
+    """Say whether the cell is plainer than all below it. Above phrases, a mere word may be one that is short."""
     if len(below) < 2 or _form(cell) >= min(map(_form, below)):
         return False
     is_code = cell.isidentifier() and not cell.isalpha()  # As `v1` or `raw_post`.

@@ -34,7 +34,7 @@ class CsvLayout(NamedTuple):
 def first_rows(
     text: TextFile, options: CsvOptions, known: Dialect | None = None
 ) -> tuple[Dialect, list[Row]]:
-    """A file's dialect, and the rows that its layout is judged by."""
+    """Give a file's dialect, and the rows that its layout is judged by."""
     line = options.skip_rows or 0
     delimiter = text.delimiter or options.delimiter
     head, whole = text.head(_SAMPLE_ROWS + line)
@@ -62,7 +62,7 @@ def first_rows(
 
 
 def sample_of(rows: Iterator[Row]) -> list[Row]:
-    """The first rows: fewer of them if they are wide."""
+    """Give the first rows: fewer of them if they are wide."""
     sample = list(itertools.islice(rows, _FEWEST_ROWS))
     width = max((len(row.cells) for row in sample), default=1)
     return [*sample, *itertools.islice(rows, min(_SAMPLE_ROWS - _FEWEST_ROWS, _SAMPLE_CELLS // width))]

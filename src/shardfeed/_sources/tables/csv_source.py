@@ -122,7 +122,7 @@ class CsvSource(TextSource):
                 yield offset, data[:end]
 
     def _footer_start(self, file: int, offset: int, data: bytes) -> int:
-        """Where the table ends in its last section, which starts at `offset`."""
+        """Say where the table ends in its last section, which starts at `offset`."""
         layout, text, count = self._layouts[file], self._texts[file], self._options.skip_footer
         if count == 0:
             return len(data)
@@ -141,7 +141,7 @@ class CsvSource(TextSource):
     def _columns_above(
         self, file: int, offsets: list[int], columns: list[int], row: int
     ) -> Iterator[list[ArrowData]]:
-        """Some columns' cells in all rows before the one at `offsets[row]`."""
+        """Give some columns' cells in all rows before the one at `offsets[row]`."""
         names = self._layouts[file].heading.names
         types = {names[at]: pa.string() for at in columns if at < len(names)}
         absent = [pa.nulls(0, pa.string())] * (len(columns) - len(types))  # The row is too long.
@@ -230,7 +230,7 @@ class CsvSource(TextSource):
 
 
 def _without_headers(layout: CsvLayout, data: bytes) -> bytes:
-    """The rows, with blank lines in place of any that repeat the header: `data` itself if none does."""
+    """Give the rows, with blank lines in place of any that repeat the header: `data` itself if none does."""
     if len(layout.heading.names) < 2 or not layout.header_text or layout.header_text not in data:
         return data
     kept, start = [], 0

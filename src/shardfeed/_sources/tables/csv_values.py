@@ -74,7 +74,7 @@ def _pattern(reading: CellReading, declared: bool) -> re.Pattern[str]:
 
 
 def readings_of(cell: str, declared: bool) -> frozenset[CellReading]:
-    """The readings that take a cell. Those that were not asked for must give its value exactly."""
+    """Give the readings that take a cell. Those that were not asked for must give its value exactly."""
     fits = (one for one in READINGS if _pattern(one, declared).fullmatch(cell))
     return frozenset(one for one in fits if declared or one == BOOL or _is_exact(cell, one))
 

@@ -199,7 +199,7 @@ class Features:
 
 
 def selected(names: Sequence[str], select: Sequence[str] | None, where: str) -> list[str]:
-    """The columns to read. A wrong name is refused here, where those left unread can still be listed."""
+    """Give the columns to read. A wrong name is refused here, where those left unread can still be listed."""
     known, wanted = SelectedColumns(names), SelectedColumns(select)
     for name in select or ():
         if name not in known:
@@ -301,7 +301,7 @@ def _plain(array: ArrowData) -> ArrowData:
 
 
 def _unwrapped(array: ArrowData) -> ArrowData:
-    """An extension's storage. Arrow's and Ray's tensors of one shape become fixed-size lists."""
+    """Give an extension's storage. Arrow's and Ray's tensors of one shape become fixed-size lists."""
     kind, storage = array.type, array.storage
     if kind.extension_name == "arrow.bool8":
         return storage.cast(pa.bool_())
@@ -334,7 +334,7 @@ def _is_dense(kind: ArrowData) -> bool:
 
 
 def _values(name: str, array: ArrowData) -> ArrowData:
-    """An array without nulls as a NumPy array or a `BytesArray`."""
+    """Give an array without nulls as a NumPy array or a `BytesArray`."""
     kind, types = array.type, pa.types
     if types.is_fixed_size_list(kind):
         items = _plain(array.flatten())
@@ -371,7 +371,7 @@ def owned_reader(data: bytes | Array) -> ArrowData:
 
 
 def string_buffers(array: ArrowData) -> tuple[Array, Array]:
-    """The bytes of an Arrow array of strings, and where in them each starts."""
+    """Give the bytes of an Arrow array of strings, and where in them each starts."""
     if not len(array):
         return np.empty(0, np.uint8), np.zeros(1, np.int64)
     _, offsets, data = array.buffers()

@@ -57,7 +57,7 @@ class ReadAbove(Protocol):
 def footer_rows(
     rows: list[Row], read_above: ReadAbove, place: Callable[[Row], str], left_out: list[str]
 ) -> int:
-    """How many of a table's last `rows` to leave out. Each gets a line in `left_out`."""
+    """Say how many of a table's last `rows` to leave out. Each gets a line in `left_out`."""
     notes = _notes(rows, place)
     last = len(rows) - notes - 1
     totals = 0
@@ -108,7 +108,7 @@ def refuse_subtotals(rows: Iterable[Row], place: Callable[[Row], str]) -> None:
 
 
 def _adds_up(row: Row, group: list[Row]) -> bool:
-    """Whether one of the row's numbers is the sum of its column in the group."""
+    """Say whether one of the row's numbers is the sum of its column in the group."""
     for (column, cell), decimal in itertools.product(enumerate(row.cells), ".,"):
         total = _amount(cell, decimal)
         addends = _amounts(group, column, decimal) if total else []
@@ -118,7 +118,7 @@ def _adds_up(row: Row, group: list[Row]) -> bool:
 
 
 def _label(cells: list[str]) -> tuple[int, str]:
-    """The first filled cell, and its place."""
+    """Give the first filled cell, and its place."""
     return next(((at, cell) for at, cell in enumerate(cells) if cell), (0, ""))
 
 
@@ -178,7 +178,7 @@ def _signs_of_totals(rows: list[Row], read_above: Callable[[list[int]], Iterable
 
 
 def _outweighs(total: float, rows: list[Row], column: int, decimal: str) -> bool:
-    """Whether a number is large enough to be the sum of a column that ends in these rows."""
+    """Say whether a number is large enough to be the sum of a column that ends in these rows."""
     addends = _amounts(rows, column, decimal)
     if len(addends) < _FEWEST_ADDENDS or max(map(abs, addends)) >= abs(total):
         return False
@@ -186,13 +186,13 @@ def _outweighs(total: float, rows: list[Row], column: int, decimal: str) -> bool
 
 
 def _amounts(rows: list[Row], column: int, decimal: str) -> list[float]:
-    """A column's numbers, but for zeros."""
+    """Give a column's numbers, but for zeros."""
     cells = (row.cells[column] for row in rows if column < len(row.cells))
     return [amount for cell in cells if (amount := _amount(cell, decimal))]
 
 
 def _amount(cell: str, decimal: str) -> float:
-    """A cell as a number, without its currency and its marks between thousands. All else counts as 0."""
+    """Give a cell as a number, without its currency and its marks between thousands. All else counts as 0."""
     try:
         number = float(cell.translate(_AS_PYTHON_WRITES[decimal]))
     except ValueError:

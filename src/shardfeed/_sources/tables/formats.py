@@ -27,7 +27,7 @@ _SENTENCE_END = re.compile(rb"[A-Za-z][.!?]\W*$")
 
 
 def name_suffix(file: File) -> str:
-    """The extension, in lower case, under that of any compression. A zip of one file goes by that file's."""
+    """Give the extension, in lower case, under that of any compression. A zip of one file goes by that file's."""
     name = file.name
     if name.lower().endswith(".zip"):
         with file.open() as stream, contextlib.suppress(zipfile.BadZipFile):
@@ -71,7 +71,7 @@ def table_format(file: File) -> str | None:
 
 
 def _rows_alike(lines: list[bytes], mark: bytes) -> list[list[bytes]]:
-    """The lines that `mark` cuts into the usual number of cells. There are none unless most lines are such."""
+    """Give the lines that `mark` cuts into the usual number of cells. There are none unless most lines are such."""
     cut = [line.split(mark) for line in lines if mark in line]
     width = statistics.mode(map(len, cut)) if cut else 0
     rows = [row for row in cut if len(row) == width]
@@ -81,7 +81,7 @@ def _rows_alike(lines: list[bytes], mark: bytes) -> list[list[bytes]]:
 
 
 def _is_punctuation(lines: list[bytes], mark: bytes) -> bool:
-    """Whether a mark that cuts most lines alike belongs to their sentences all the same."""
+    """Say whether a mark that cuts most lines alike belongs to their sentences all the same."""
     # Titles may stand above a table, and the last line may be cut.
     later = lines[len(lines) // 2 : -1]
     if any(mark not in line and mark in below for line, below in itertools.pairwise(later)):

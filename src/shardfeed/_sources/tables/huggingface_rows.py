@@ -53,7 +53,7 @@ class HuggingFaceRows(Batches):
         return np.asarray(indices.table.column(0)[start:stop].to_numpy(), np.int64)
 
     def _sections(self, names: list[str]) -> tuple[list[int], Array]:
-        """The row where each section starts and the last ends, and the bytes that are taken before each of those."""
+        """Give the row where each section starts and the last ends, and the bytes that are taken before each."""
         table, count = self._table(names), len(self._dataset)
         if not count:
             return [0], offsets_of([])
@@ -117,7 +117,7 @@ def _has_files(schema: ArrowData) -> bool:
 
 
 def _is_embedded(column: ArrowData) -> bool:
-    """Whether `datasets`, which goes through the rows in Python, would find no file to read and no path to shorten."""
+    """Say whether `datasets` would find no file to read and no path to shorten. It goes through the rows in Python."""
     if not pa.types.is_struct(column.type) or [field.name for field in column.type] != ["bytes", "path"]:
         return "bytes" not in str(column.type)
     data, paths = column.flatten()

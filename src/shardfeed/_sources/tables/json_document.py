@@ -132,7 +132,7 @@ def _rows_of_lists(document: dict[str, list[Any]], are_columns: _Judge) -> list[
 
 
 def _are_columns(lines: list[list[Any]], path: str, quietly: bool) -> bool:
-    """Whether these equally long lists are a table's columns, and not its rows. A column has one kind of value."""
+    """Say whether these equally long lists are a table's columns, and not its rows. A column has one kind of value."""
     as_columns, as_rows = all(map(_are_alike, lines)), all(map(_are_alike, zip(*lines, strict=True)))
     if as_columns != as_rows:
         return as_columns

@@ -165,7 +165,7 @@ class JsonLinesSource(TextSource):
         return text_bytes + (FEATURE_OVERHEAD - 4) * len(self.schema) if self._select is None else None
 
     def _settle(self, path: KeyPath, slots: int) -> ArrowData:
-        """The Arrow type of the values at `path`, of which there would be `slots` if none were null."""
+        """Give the Arrow type of the values at `path`, of which there would be `slots` if none were null."""
         found = self._firsts.get(path, {}).keys()
         nouns = [one for one in found if one in _NOUNS.values()]
         if len(nouns) > 1:

@@ -120,7 +120,7 @@ def _by_column(option: str, values: Any) -> dict[str | int, Any]:
 
 
 def is_column_type(dtype: DType) -> bool:
-    """Whether a cell of text can be read as this type."""
+    """Say whether a cell of text can be read as this type."""
     dates = [f"datetime64[{unit}]" for unit in ("D", "s", "ms", "us", "ns")]
     return is_string(dtype) or dtype.kind in "iufb" or dtype.name in dates
 

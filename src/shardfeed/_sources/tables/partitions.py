@@ -62,13 +62,13 @@ class Partitions:
         return {key for key, values in self._columns.items() if values.null_count}
 
     def columns(self, keys: list[str], counts: Sequence[int]) -> Batch:
-        """A value for each row of the files, which have these counts of rows."""
+        """Give a value for each row of the files, which have these counts of rows."""
         per_file = Features(pa.table({key: self._columns[key] for key in keys}), self.nullable).rows.columns
         files = np.arange(len(counts)).repeat(counts)
         return {key: column[files] for key, column in per_file.items()}
 
     def added(self, table: ArrowData, path: str) -> ArrowData:
-        """Some rows of the file at `path`, with its folders' values."""
+        """Give some rows of the file at `path`, with its folders' values."""
         for key, values in self._columns.items():
             table = table.append_column(key, pa.repeat(values[self._places[path]], len(table)))
         return table

@@ -125,7 +125,7 @@ class TextSource(SectionedSource):
         self._texts, self.fingerprint = texts, fingerprint_of(files)
 
     def _cut(self, file: int) -> Iterator[tuple[int, bytes]]:
-        """The offset and the bytes of each section of a file."""
+        """Give the offset and the bytes of each section of a file."""
         return self._texts[file].sections(self._texts[file].start, MiB // 2, last_line_end)
 
     def _survey(

@@ -49,7 +49,7 @@ def cells_of(values: Sequence[Any]) -> Cells:
 
 
 def common_dtype(kinds: Collection[ArrowData]) -> DType:
-    """The dtype that holds cells of all these types, which is `str` for unlike ones."""
+    """Give the dtype that holds cells of all these types, which is `str` for unlike ones."""
     return next((np.dtype(name) for held, name in _COLUMN_TYPES if held >= set(kinds)), str)
 
 

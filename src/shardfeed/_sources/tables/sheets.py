@@ -51,7 +51,7 @@ class Sheet:
         self._values, self._formulas, self._zero_may_be_unset = values, formulas, zero_may_be_unset
 
     def rows(self) -> Iterator[SheetRow]:
-        """The rows that hold something."""
+        """Give the rows that hold something."""
         with _reading(self.path):
             rows = self._saved_rows() if self._formulas is None else self._checked_rows()
             for line, values in enumerate(rows):
@@ -90,7 +90,7 @@ def _cleaned(value: Any) -> Any:
 
 
 def spelled(value: object) -> str:
-    """A cell as text."""
+    """Give a cell as text."""
     if isinstance(value, Uncalculated):
         return "0"
     if isinstance(value, datetime.datetime) and value.time() == datetime.time():
@@ -133,7 +133,7 @@ def _refuse_huge(file: File) -> None:
 
 
 def _holds(file: File, name_text: str, pattern: re.Pattern[bytes]) -> bool:
-    """Whether the pattern occurs in the members of the workbook whose names hold `name_text`."""
+    """Say whether the pattern occurs in the members of the workbook whose names hold `name_text`."""
     with file.open() as stream, zipfile.ZipFile(stream) as archive:
         for name in (name for name in archive.namelist() if name_text in name):
             with archive.open(name) as member:
@@ -155,7 +155,7 @@ def _reading(path: str) -> Iterator[None]:
 
 
 def chosen_sheets(sheets: list[Sheet], names: list[str] | None, advice: str) -> list[Sheet]:
-    """The sheets with these names, or the only one that shows anything. `advice` says how to choose."""
+    """Give the sheets with these names, or the only one that shows anything. `advice` says how to choose."""
     by_title = {sheet.title: sheet for sheet in sheets}
     if names is not None and (names != ["all"] or "all" in by_title):
         for name in names:

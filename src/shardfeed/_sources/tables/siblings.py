@@ -30,7 +30,7 @@ OpenTable = Callable[[list[File], SourceContext, Collection[str]], Source]
 def open_with_siblings(
     open_table: OpenTable, files: list[File], siblings: Mapping[str, list[File]], context: SourceContext
 ) -> Source:
-    """The table in `files`, with the types that it would have if its siblings' rows were in it."""
+    """Give the table in `files`, with the types that it would have if its siblings' rows were in it."""
     source = open_table(files, context, ())
     others = []
     for split, theirs in siblings.items():
@@ -93,7 +93,7 @@ def _dtype(spec: Spec) -> DType:
 
 
 def _is_plain(spec: Spec) -> bool:
-    """Whether it holds a number, a truth value or text for each row, or a list of those."""
+    """Say whether it holds a number, a truth value or text for each row, or a list of those."""
     codec = codec_of(spec)
     is_simple = codec.plain and (
         codec.dtype is str or (not is_string(codec.dtype) and codec.dtype.kind in "iufb")
@@ -102,7 +102,7 @@ def _is_plain(spec: Spec) -> bool:
 
 
 def _filled(table: Source, names: set[str]) -> set[str]:
-    """Those of the columns that have a value. The first rows usually show it."""
+    """Give those of the columns that have a value. The first rows usually show it."""
     present = {name for name in names & table.schema.keys() if _is_plain(table.schema[name])}
     empty = {name for name in present if codec_of(table.schema[name]).shape}
     with quietly():

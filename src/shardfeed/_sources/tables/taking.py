@@ -46,7 +46,7 @@ class BatchedTable:
         return (table.take(order[start:stop]) for start, stop in spans)
 
     def _in_stored_order(self, rows: Array) -> tuple[ArrowData, Array]:
-        """The rows as the batches give them, and where among those each of `rows` is."""
+        """Give the rows as the batches give them, and where among those each of `rows` is."""
         taken = []
         order = np.empty(len(rows), np.int64)
         count = 0
@@ -66,7 +66,7 @@ class BatchedTable:
         return np.searchsorted(self._first_rows, rows, "right") - 1
 
     def _by_batch(self, rows: Array) -> Iterator[tuple[ArrowData, Array, Array]]:
-        """Each batch that has some of the rows, their places in `rows`, and their numbers in that batch."""
+        """Give each batch that has some of the rows, their places in `rows`, and their numbers in that batch."""
         numbers = self._batch_numbers(rows)
         # NumPy sorts integers of up to 16 bits in linear time.
         places = np.argsort(numbers.astype(np.min_scalar_type(len(self._batches))), kind="stable")

@@ -134,7 +134,7 @@ class TextFile:
         return encoding
 
     def _lines_beyond_ascii(self) -> Iterator[bytes]:
-        """The lines that tell of the encoding, with long ones cut. In a large table they may be far apart."""
+        """Give the lines that tell of the encoding, with long ones cut. In a large table they may be far apart."""
         held = b""
         for block in self._inflated_blocks(64 * KiB):
             held += block
@@ -152,7 +152,7 @@ class TextFile:
         return f"Save it as UTF-8, or pass {option}." if self._nameable else "Save it as UTF-8."
 
     def head(self, lines: int) -> tuple[bytes, bool]:
-        """The first lines, as many as asked for if they are not huge, and whether they are all."""
+        """Give the first lines, as many as asked for if they are not huge, and whether they are all."""
         head, found = bytearray(), 0
         for block in self.blocks(64 * KiB):
             if found > lines or len(head) > (4 * MiB if found > 1 else LONGEST_ROW):

@@ -92,7 +92,7 @@ class ParquetFile(Batches):
         self._uneven = {at: leaf.path for at, leaf in enumerate(leaves) if _may_be_large(leaf)}
 
     def overflows_nanoseconds(self) -> bool:
-        """Whether it has Spark's timestamps beyond the years 1677 to 2262, which nanoseconds cannot hold."""
+        """Say whether it has Spark's timestamps beyond the years 1677 to 2262, which nanoseconds cannot hold."""
         if not self._int96:
             return False
         with _opened(self._file, partial(self._reader, coerce_int96_timestamp_unit="us")) as reader:
@@ -204,7 +204,7 @@ class ParquetFile(Batches):
 
 
 def _owners(path: str, names: set[str]) -> set[str]:
-    """Those of the names that a stored column may belong to. Its path has dots, and so may a name."""
+    """Give those of the names that a stored column may belong to. Its path has dots, and so may a name."""
     return names.intersection(
         itertools.accumulate(path.split("."), "{}.{}".format) if "." in path else [path]
     )

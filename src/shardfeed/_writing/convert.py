@@ -69,7 +69,7 @@ class SupportsToTable(Protocol):
 
 
 Convertible: TypeAlias = (
-    PathLike | Dataset | SourceOptions | Iterable[object] | SupportsIndexing | SupportsToTable
+    "PathLike | Dataset | SourceOptions | Iterable[object] | SupportsIndexing | SupportsToTable"
 )
 
 

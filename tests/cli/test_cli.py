@@ -121,6 +121,7 @@ def test_version_and_unknown_command(run):
         ("convert t.csv out --cast a", 2, "'='"),
         ("convert t.csv out --cast a=int8,a=int16", 2, "both"),
         ("convert t.csv out --cast a=fish", 2, "fish"),
+        ("convert t.csv out --seed 3", 2, "--shuffle"),
         ("convert t.csv out --feature a=3", 2, "which is none"),
         ("convert t.csv out --feature a=Image() --feature a=Mask()", 2, "both"),
         ("convert t.csv out --class-names a", 2, "'='"),
@@ -263,7 +264,9 @@ def test_head_shows_sparse_rows_and_other_payloads(run):
     assert "{1: 7}" in run("head", "data").out
     Path("text.tfrecord").write_bytes(framed(b"hello world"))
     result = run("head", "text.tfrecord", "--json")
-    assert result.lines() == [{"payload": "hello world"}] and "not Examples" in result.err
+    assert result.lines() == [{"payload": "hello world"}] and result.err.startswith(
+        "These records are not Examples"
+    )
 
 
 @pytest.mark.parametrize("columns", ["20", "200"])
@@ -380,7 +383,7 @@ def test_verify_trusts_no_cache(run, frames, monkeypatch):
 def test_repair_keeps_every_intact_record(run, frames, pack, name):
     Path("a.tfrecord").write_bytes(pack(damaged(frames, 50)))
     result = run("repair", "a.tfrecord", "-o", name)
-    assert "99 records" in result.out and "record 50" in result.err
+    assert "99 records" in result.out and "record 50" in result.err and "warning" not in result.err
     unpack = gzip.decompress if name.endswith(".gz") else bytes
     assert unpack(Path(name).read_bytes()) == b"".join(frames[:50] + frames[51:])
 

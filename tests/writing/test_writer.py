@@ -213,3 +213,12 @@ def test_a_list_of_dicts_is_never_stored_as_nothing(tmp_path):
 def test_a_sparse_row_with_an_index_outside_it_is_refused(tmp_path):
     with sf.Writer(tmp_path) as writer, pytest.raises(sf.SchemaError, match="index from 0 to 3"):
         writer.write({"a": sf.SparseArray(np.array([4]), np.ones(1), np.array([0, 1]), 4)})
+
+
+def test_a_cast_of_a_feature_that_no_record_had_is_named_and_loses_nothing(tmp_path):
+    with (
+        pytest.warns(sf.ShardfeedWarning, match="cast had no effect.*'lable'"),
+        sf.Writer(tmp_path, cast={"lable": "int8"}) as writer,
+    ):
+        writer.write({"label": 1})
+    assert len(sf.open(tmp_path)) == 1

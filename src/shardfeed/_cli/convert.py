@@ -127,7 +127,9 @@ def run(args: argparse.Namespace) -> int:
     started = time.monotonic()
     dest = _checked_destination(args)
     if args.seed is not None and not (args.shuffle or args.transform):
-        warn("--seed has no effect without --shuffle.")
+        raise UsageError(
+            "--seed has no effect without --shuffle or --transform.", "Add one, or leave --seed out."
+        )
     options = args.storage_options
     split = None if args.on_damage else args.split  # With --on-damage, `_source` opens the split itself.
     conversion = Conversion(

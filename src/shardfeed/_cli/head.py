@@ -7,7 +7,7 @@ import json
 import os
 import shutil
 
-from .._base.errors import SchemaError, UsageError, warn
+from .._base.errors import SchemaError, UsageError
 from .._base.units import counted
 from .._dataset.dataset import records_of
 from .._dataset.opening import first_records
@@ -94,9 +94,8 @@ def _show(records: Records, args: argparse.Namespace) -> None:
         tell(f"{plain(records.name)} has no records.")
         return
     if records.opaque and records.schema == PAYLOAD_SCHEMA:
-        warn(
-            f"These records are not Examples: they look like {records.opaque}. Each is shown as its payload."
-        )
+        kind = plain(records.opaque)
+        tell(f"These records are not Examples: they look like {kind}. Each is shown as its payload.")
     if args.json:
         for record in encoded_rows(records):
             print(json.dumps({name: as_json(value) for name, value in record.items()}))

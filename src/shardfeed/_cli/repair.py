@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import argparse
 
-from .._base.errors import warn
 from .._base.progress import Progress
 from .._base.units import counted
 from .._catalog.checking import repair
 from .._inspection.text import plain
 from .._storage.paths import store_for
 from .arguments import TO_FIND, add_shared, find_data
+from .terminal import tell
 
 SUMMARY = "Write all intact records to a new file."
 EXAMPLE = "shardfeed repair damaged.tfrecord -o repaired.tfrecord"
@@ -30,7 +30,7 @@ def run(args: argparse.Namespace) -> int:
     with Progress("Repairing", None) as bar:
         saved = repair(discovery, store, path, args.overwrite, bar)
     for fault in saved.faults:
-        warn(plain(fault))
+        tell(plain(fault))
     outcome = f"The input has {counted(len(saved.faults), 'fault')}." if saved.faults else "None was damaged."
     print(f"Wrote {counted(saved.records, 'record')} to {plain(path)}. {outcome}")
     return 0

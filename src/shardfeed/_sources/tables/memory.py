@@ -31,7 +31,7 @@ def open_in_memory(value: ArrowData, kind: str, context: SourceContext) -> Sourc
             write = partial(_write_stream, value.schema, value)
             return _spooled("the stream of record batches", write, context)
         case "pyarrow.dataset.Scanner":
-            write = partial(_write_stream, value.projected_schema, _within_limit(value.to_batches()))
+            write = partial(_write_stream, value.projected_schema, _within_limit(value))
             return _spooled("the Arrow scanner", write, context)
         case "pyarrow.dataset.Dataset":
             if fragments := parquet_fragments(value):
@@ -82,10 +82,10 @@ class _TableInMemory(Batches):
             yield table.slice(start, self._step)
 
 
-def _within_limit(batches: Iterable[ArrowData]) -> Iterator[ArrowData]:
-    """Stop a scanner that takes too much memory. It reads ahead as it sees fit, which may be whole files."""
-    before = pa.total_allocated_bytes()
-    for batch in batches:
+def _within_limit(scanner: ArrowData) -> Iterator[ArrowData]:
+    """Give a scanner's batches, unless it takes too much memory. It may read whole files ahead."""
+    before = pa.total_allocated_bytes()  # This comes first, since `to_batches` starts to read at once.
+    for batch in scanner.to_batches():
         if pa.total_allocated_bytes() - before > MOST_HELD_BYTES:
             problem = f"Arrow's scanner has read more than {format_bytes(MOST_HELD_BYTES)} ahead."
             raise SourceError(problem, "Pass the paths of its files to sf.convert.")

@@ -99,7 +99,10 @@ def photos():
 def test_help_has_an_example_and_a_mistake_is_bad_usage(run, command):
     assert f"example:\n  shardfeed {command}" in run(command, "--help").out
     assert command in run("--help").out
-    assert "required" in run(command, status=2).err
+    if command == "cache":  # It needs no argument.
+        assert "invalid choice" in run(command, "empty", status=2).err
+    else:
+        assert "required" in run(command, status=2).err
 
 
 def test_version_and_unknown_command(run):

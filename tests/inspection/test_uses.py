@@ -144,7 +144,8 @@ def test_a_class_has_one_colour_on_every_picture(look):
     ]
     page = look(rows)[1]
     outlines = set(re.findall(r'stroke="(#\w+)"></rect><text class="box"[^>]*>(\d)<', page))
-    assert outlines == set(re.findall(r'fill="(#\w+)"><title>(\d): ', page)) and len(outlines) == 3
+    legend = re.findall(r'<span>(\d)</span><span><i style="[^"]*background:(#\w+)"', page)
+    assert outlines == {(colour, name) for name, colour in legend} and len(outlines) == 3
     assert "1 to 3 boxes a record" in page
 
 

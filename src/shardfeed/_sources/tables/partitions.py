@@ -17,7 +17,10 @@ from .features import ArrowData, Features, selected
 
 
 class Partitions:
-    """A folder that the `given` paths spell out is only a place, unless the files lie in several such."""
+    """The values that each file's folders give to its rows.
+
+    A folder that the `given` paths spell out is only a place, unless the files lie in several such.
+    """
 
     def __init__(self, files: Sequence[File] = (), given: Sequence[str] = ()) -> None:
         paths = [file.path.split("/")[:-1] for file in files]
@@ -37,7 +40,10 @@ class Partitions:
             self._columns[unquote(key)] = values.cast(pa.int64()) if whole else values
 
     def choose(self, stored: list[str], select: Sequence[str] | None, where: str) -> list[str]:
-        """Keeps those that are selected and not stored. Returns the stored columns to read: one at least."""
+        """Keep the partitions that are selected and not stored.
+
+        Give the stored columns to read, of which there is one at least.
+        """
         keys = [key for key in self._columns if key not in stored]
         wanted = selected([*stored, *keys], select, where)
         self._columns = {key: self._columns[key] for key in keys if key in wanted}
@@ -56,13 +62,13 @@ class Partitions:
         return {key for key, values in self._columns.items() if values.null_count}
 
     def columns(self, keys: list[str], counts: Sequence[int]) -> Batch:
-        """A value for each row of the files, which have these counts of rows."""
+        """Give a value for each row of the files, which have these counts of rows."""
         per_file = Features(pa.table({key: self._columns[key] for key in keys}), self.nullable).rows.columns
         files = np.arange(len(counts)).repeat(counts)
         return {key: column[files] for key, column in per_file.items()}
 
     def added(self, table: ArrowData, path: str) -> ArrowData:
-        """Some rows of the file at `path`, with its folders' values."""
+        """Give some rows of the file at `path`, with its folders' values."""
         for key, values in self._columns.items():
             table = table.append_column(key, pa.repeat(values[self._places[path]], len(table)))
         return table

@@ -235,7 +235,32 @@ def test_padding_is_no_word_and_no_id_of_a_bag(tmp_path):
     (batch,) = ds.loader(3, bucket_by="tags", max_shapes=3, transform=[lookup, T.Pad("tags")])
     assert sorted(batch["tags"][:, 1].tolist()) == [1, 3, 3]
     assert T.apply([lookup, T.Pad("tags", 1, value=-1)], [{}])["tags"].tolist() == [[-1]]
-    assert T.apply([lookup, lambda batch, rng: batch, T.Pad("tags", 1)], [{}])["tags"].tolist() == [[0]]
+
+
+@pytest.mark.parametrize("between", [lambda batch, rng: batch, T.PerRecord(lambda record, rng: record)])
+def test_padding_does_not_guess_its_id_after_a_users_function(tmp_path, between):
+    ds = sf.convert({"tags": [["red"], ["red", "blue"]]}, tmp_path)
+    lookup = T.Lookup.fit(ds, "tags")
+    with pytest.raises(sf.ShardfeedError, match="cannot tell what to fill 'tags' with.*pass value=2"):
+        ds.loader(2, transform=[lookup, between, T.Pad("tags")])
+    (batch,) = ds.loader(2, transform=[lookup, between, T.Pad("tags", value=2)])
+    assert batch["tags"].tolist() == [[0, 2], [0, 1]]
+    (batch,) = ds.loader(2, transform=[lookup, between, T.Pad("tags", mask=True)])
+    assert batch["tags/mask"].tolist() == [[True, False], [True, True]]
+
+
+def test_a_function_with_other_parameters_is_refused_where_it_is_given(tmp_path):
+    ds = sf.convert({"x": [1, 2]}, tmp_path / "data")
+    for expected, found, call in [
+        ("batch, rng", "batch", lambda: ds.loader(2, transform=lambda batch: batch)),
+        ("batch, rng", "batch", lambda: sf.convert(ds, tmp_path / "copy", transform=lambda batch: batch)),
+        ("record, rng", "record", lambda: T.PerRecord(lambda record: record)),
+        ("batch", "batch, rng", lambda: ds.map(lambda batch, rng: batch)),
+        ("batch", "batch, rng", lambda: ds.filter(lambda batch, rng: batch["x"] > 1)),
+    ]:
+        with pytest.raises(sf.ShardfeedError, match=rf"of \({expected}\), but <lambda> takes \({found}\)"):
+            call()
+    assert len(ds.filter(lambda batch, least=1: batch["x"] > least)) == 1
 
 
 def test_lists_that_were_all_of_one_length_are_padded_with_no_word_either(tmp_path):

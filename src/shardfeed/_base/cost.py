@@ -57,6 +57,6 @@ LONE_RECORD_BYTES = 16 * KiB
 WIDEST_GAP_BYTES = 64 * KiB
 
 
-def dearest(costs: Iterable[ReadCost]) -> ReadCost:
+def slowest(costs: Iterable[ReadCost]) -> ReadCost:
     """Return the cost of the slowest store, which is the one to plan by when data lies in several."""
     return max(set(costs), key=lambda cost: (cost.block_bytes, cost.metered, -cost.cache_bytes), default=DISK)

@@ -141,6 +141,26 @@ def whole_number(name: str, value: Any, minimum: int) -> int:
     return int(value)
 
 
+def check_function(owner: str, function: object, *parameters: str) -> None:
+    """Check an argument that will be called with these parameters, so that it fails here and not on a thread."""
+    expected = f"{owner} takes a function of ({', '.join(parameters)})"
+    if not callable(function):
+        raise UsageError(f"{expected}, not {function!r:.80}.")
+    try:
+        # A decorator may supply parameters, so the wrapper's own signature is the one that counts.
+        signature = inspect.signature(function, follow_wrapped=False)
+    except (TypeError, ValueError):
+        return  # Compiled functions need not tell theirs.
+    try:
+        signature.bind(*parameters)
+    except TypeError:
+        name = getattr(function, "__name__", type(function).__name__)
+        raise UsageError(
+            f"{expected}, but {name} takes ({', '.join(signature.parameters)}).",
+            "Give it those parameters, and defaults for any others.",
+        ) from None
+
+
 def listing(items: Iterable[str], most: int = 20) -> str:
     """Join names for a message, without letting a wide table flood it."""
     names = [name if name.isprintable() else repr(name) for name in items]

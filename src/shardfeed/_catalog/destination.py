@@ -110,7 +110,7 @@ class Written(NamedTuple):
 
     entries: list[ShardEntry]
     skipped: list[str]
-    next_piece: int
+    next_planned: int
 
 
 class Destination:
@@ -266,14 +266,14 @@ class Destination:
         if self._plan is not None:
             for number, entry in enumerate(written.entries, first):
                 last = entry is written.entries[-1]
-                ending = {"skipped": written.skipped, "next": written.next_piece} if last else {"next": None}
+                ending = {"skipped": written.skipped, "next": written.next_planned} if last else {"next": None}
                 self._save(f"done-{number:05d}.json", {"number": number, "shard": vars(entry), **ending})
 
     def receipts(self) -> Written:
         """Return the first shards that an earlier run finished, as far as they are still as it left them."""
         entries: list[ShardEntry] = []
         skipped = []
-        kept = next_piece = 0
+        kept = next_planned = 0
         files = self.store.list(self.shard_folder.path) or {}
         while receipt := self._note(f"done-{len(entries):05d}.json"):
             entry = ShardEntry(**receipt["shard"])
@@ -286,8 +286,8 @@ class Destination:
             if receipt["next"] is not None:
                 skipped += receipt["skipped"]
                 kept = len(entries)
-                next_piece = receipt["next"]
-        return Written(entries[:kept], skipped, next_piece)
+                next_planned = receipt["next"]
+        return Written(entries[:kept], skipped, next_planned)
 
     def note_skipped(self, rows: list[str]) -> list[str]:
         """Save the rows that were skipped, and return all so far.

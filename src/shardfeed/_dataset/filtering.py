@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from .._arrays import Array, Batch
-from .._base.errors import SchemaError, UsageError
+from .._base.errors import SchemaError, UsageError, check_function
 from .._order.selection import mask_of
 from .._schema.rows import Rows
 from .remaking import candidates, kept
@@ -19,6 +19,7 @@ def filter_rows(rows: Rows, keep: Callable[[Batch], Any], names: Sequence[str]) 
     if not callable(keep):
         problem = f"filter takes a function of a batch, not {keep!r:.60}."
         raise UsageError(problem, "For a mask that you have, write ds[mask].")
+    check_function("filter", keep, "batch")
     judged = candidates(rows)
     if (result := kept(rows, mask_of(_verdicts(judged, keep, names)))) is None:
         raise SchemaError(

@@ -14,7 +14,7 @@ import numpy as np
 
 from .. import _core
 from .._arrays import Array, Batch, offsets_of, row_of
-from .._base.cost import LONE_RECORD_BYTES, WIDEST_GAP_BYTES, dearest
+from .._base.cost import LONE_RECORD_BYTES, WIDEST_GAP_BYTES, slowest
 from .._base.errors import ShardfeedError, SourceError
 from .._base.units import KiB, MiB
 from .._catalog.history import History, WrittenShard
@@ -44,7 +44,7 @@ class _ArrayReader:
         self._is_kept = is_kept
         self.starts = offsets_of([extent.rows for extent in array.extents])
         self.files = [extent.file for extent in array.extents]
-        self.cost = dearest(file.cost for file in self.files)
+        self.cost = slowest(file.cost for file in self.files)
         self._is_local = all(isinstance(file, LocalFile) for file in self.files)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -206,7 +206,7 @@ class InPlace(Stored):
     def footprint(self) -> Footprint:
         row_bytes = sum(reader.row_bytes for reader in self._readers)
         files = {file.identity: file for reader in self._readers for file in reader.files}
-        cost = dearest(reader.cost for reader in self._readers)
+        cost = slowest(reader.cost for reader in self._readers)
         return Footprint(
             max(row_bytes, 1),
             # A direct read only waits, so rows are fetched beside the threads that make batches.

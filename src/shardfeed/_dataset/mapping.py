@@ -13,7 +13,7 @@ import numpy as np
 
 from .._arrays import Batch, Column, column_bytes
 from .._arrays.checksum import column_checksum
-from .._base.errors import SchemaError, UsageError, listing
+from .._base.errors import SchemaError, UsageError, check_function, listing
 from .._order.selection import Span
 from .._schema.codec import codec_of
 from .._schema.computed import ComputedForm, computed_spec
@@ -190,8 +190,7 @@ def map_rows(rows: Rows, function: Function, names: Sequence[str]) -> Rows:
 
     A blend's datasets are mapped, and blended again, so that it goes on redrawing.
     """
-    if not callable(function):
-        raise UsageError(f"map takes a function of a batch, not {function!r:.60}.")
+    check_function("map", function, "batch")
     if not len(rows):
         raise SchemaError(
             f"{rows.name} has no records, so nothing shows what the function of map gives.",

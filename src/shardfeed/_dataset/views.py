@@ -10,7 +10,7 @@ from typing import Self
 import numpy as np
 
 from .._arrays import Array, Batch
-from .._base.cost import dearest
+from .._base.cost import slowest
 from .._base.errors import ShardfeedError, UsageError, listing
 from .._order.selection import Selection, within
 from .._schema.roles import renamed_schema
@@ -27,7 +27,7 @@ def combined_footprint(parts: Sequence[Rows], row_bytes: int) -> Footprint:
     all_share = all(one.shared_bytes for one in footprints)
     return Footprint(
         max(row_bytes, 1),
-        dearest(one.cost for one in footprints),
+        slowest(one.cost for one in footprints),
         sum(one.shards for one in footprints),
         sum(one.stored_bytes for one in footprints),
         stream_bytes=sum(one.stream_bytes for one in footprints),

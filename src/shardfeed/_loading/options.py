@@ -9,7 +9,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from .._arrays import Array, Batch
-from .._base.errors import UsageError, listing, whole_number
+from .._base.errors import UsageError, check_function, listing, whole_number
 from .._order.state import MOST_BATCH_SIZE
 from .._schema.rows import Rows
 
@@ -85,8 +85,6 @@ def transform_list(transform: Transform | Sequence[Transform] | None) -> tuple[T
     if transform is None:
         return ()
     transforms = tuple(transform) if isinstance(transform, Sequence) else (transform,)
-    if not all(map(callable, transforms)):
-        raise UsageError(
-            f"transform must be a function of (batch, rng), or a list of them, not {transform!r}."
-        )
+    for function in transforms:
+        check_function("transform", function, "batch", "rng")
     return transforms

@@ -79,7 +79,7 @@ class Reader:
         if is_large(rows) and not (plan.windowed or rows.footprint.cost.waits):
             chunk_bytes = min(chunk_bytes, _DIRECT_CHUNK_BYTES)
         sizer = _ChunkSizer(epochs, plan, finisher, chunk_bytes)
-        holds_all = plan.order is not None and plan.order.lone
+        holds_all = plan.order is not None and plan.order.is_one_window
         with contextlib.ExitStack() as stack:
             pool = stack.enter_context(Pool(threads, _PATIENCE_SECONDS))
             waiting = stack.enter_context(Pool(WAITING_THREADS)) if rows.footprint.cost.waits else None

@@ -183,12 +183,12 @@ class ListedOrder(BlockOrder):
         self._sequence = sequence
         self._first = first
         self._size = size
-        self.lone = window_rows is None
+        self.is_one_window = window_rows is None
         self._window_rows = window_rows or max(size, 1)
         self._tables = functools.lru_cache(3)(self._make_tables)
 
     def window_start(self, window: int) -> int:
-        if self.lone:
+        if self.is_one_window:
             return window * self._size
         return self._first + min(window * self._window_rows, len(self._sequence))
 
@@ -204,13 +204,13 @@ class ListedOrder(BlockOrder):
         return rows[rising], slots
 
     def blocks(self, window: int) -> tuple[Array, Array]:
-        if self.lone:
+        if self.is_one_window:
             return np.array([0]), np.array([self._size])
         rows = self._tables(window)[0].astype(np.int64)
         return rows, np.ones(len(rows), np.int64)
 
     def slots(self, window: int, positions: Array) -> Array:
-        if self.lone:
+        if self.is_one_window:
             return self.rows(positions)
         return np.asarray(self._tables(window)[1][positions - self.window_start(window)], np.int64)
 

@@ -85,7 +85,7 @@ class Ranges:
 class BlockOrder(ABC):
     """An order as its reader needs it: windows of positions, each of which is served from some blocks of rows."""
 
-    lone = False  # It has one window, of all the rows, which can be kept for the next epoch.
+    is_one_window = False  # A window of all the rows can be kept for the next epoch.
 
     @abstractmethod
     def window_start(self, window: int) -> int:
@@ -107,7 +107,7 @@ class BlockOrder(ABC):
 
     def rows(self, positions: Array) -> Array:
         """Return the rows that these rising positions serve."""
-        if self.lone:
+        if self.is_one_window:
             return self.slots(0, positions)
         if not len(positions):
             return positions
@@ -124,7 +124,7 @@ class Order(BlockOrder):
     def __init__(self, size: int, layout: Layout, seed: int, epoch: int) -> None:
         self.size = size
         self.layout = layout
-        self.lone = layout.windows == 1
+        self.is_one_window = layout.windows == 1
         self._key = derive_key(SHUFFLE, seed, epoch)
         self._window_size, self._longer_windows = divmod(size, layout.windows)
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from .. import _core
 from .._arrays import Array, offsets_of
-from .._base.cost import dearest
+from .._base.cost import slowest
 from .._base.errors import CorruptRecordError, ShardfeedError, SourceError, warn
 from .._base.threads import run_in_order
 from .._base.units import KiB, MiB, format_bytes
@@ -49,7 +49,7 @@ class ShardSet:
         self.first_ids = offsets_of([shard.records for shard in shards])
         self.records = int(self.first_ids[-1])
         self.data_bytes = sum(shard.data_bytes for shard in shards)
-        self.cost = dearest(shard.file.cost for shard in shards)
+        self.cost = slowest(shard.file.cost for shard in shards)
         self._open = _OpenShards()
 
     @classmethod
@@ -63,7 +63,7 @@ class ShardSet:
         whole.first_ids = offsets_of(np.concatenate([np.diff(one.first_ids) for one in sets]))
         whole.records = int(whole.first_ids[-1])
         whole.data_bytes = sum(one.data_bytes for one in sets)
-        whole.cost = dearest(one.cost for one in sets if one.shards)
+        whole.cost = slowest(one.cost for one in sets if one.shards)
         return whole
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -63,8 +63,18 @@ class Pad(BatchTransform):
 
     def bound_to(self, schema: Schema, recipe: Sequence[Any], place: int) -> Pad:
         """Return a copy that knows the ids for padding that the transforms before step `place` have set aside."""
-        ids = {name: _padding_id(name, recipe[:place]) for name in self.features if self.value is None}
-        ids = {name: found for name, found in ids.items() if found is not None}
+        ids = {}
+        for name in self.features if self.value is None else ():
+            if (found := _padding_id(name, recipe[:place])) is None:
+                continue
+            if not found.is_in_doubt:
+                ids[name] = found.value
+            elif not self.mask:
+                raise UsageError(
+                    f"Pad cannot tell what to fill {name!r} with. The id {found.value} was set aside for that, "
+                    "but a function that comes between may have changed the ids.",
+                    f"If it has not, pass value={found.value}. Otherwise pass another value, or mask=True.",
+                )
         return self._with(_padding_ids=ids) if ids or self._padding_ids else self
 
     def inputs(self, later: Inputs) -> Inputs:
@@ -143,19 +153,22 @@ class Pad(BatchTransform):
         return _core.cut_padded(np.ascontiguousarray(items), sizes, lengths.astype(np.int64, copy=False))
 
 
-def _padding_id(name: str, earlier: Sequence[Any]) -> int | None:
-    """Return the id for padding of the last transform that made this feature, if it has one.
+class _PaddingId(NamedTuple):
+    value: int
+    is_in_doubt: bool  # A user's function came after it was set aside, and may have changed the ids.
 
-    A user's function may have made any feature, so the search ends there.
-    """
+
+def _padding_id(name: str, earlier: Sequence[Any]) -> _PaddingId | None:
+    """Return the id for padding of the last built-in transform that made this feature, if it has one."""
+    is_in_doubt = False
     for step in reversed(earlier):
         if not is_built_in(step) or isinstance(step, PerRecord):
-            return None
-        if isinstance(step, Pad) and step.value is None:
+            is_in_doubt = True
+        elif isinstance(step, Pad) and step.value is None:
             continue
-        if name in getattr(step, "features", ()) or name == getattr(step, "into", None):
-            found: int | None = step.padding_of(name) if hasattr(step, "padding_of") else None
-            return found
+        elif name in getattr(step, "features", ()) or name == getattr(step, "into", None):
+            found = step.padding_of(name) if hasattr(step, "padding_of") else None
+            return None if found is None else _PaddingId(found, is_in_doubt)
     return None
 
 

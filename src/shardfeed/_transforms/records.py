@@ -11,7 +11,7 @@ import numpy as np
 from .._arrays import Array, BytesArray, Column, RaggedArray, as_lists, row_shapes
 from .._arrays.plain import as_column
 from .._base.draws import row_keys
-from .._base.errors import SchemaError, UsageError, listing
+from .._base.errors import SchemaError, UsageError, check_function, listing
 from .._media.pending import Draft, Pending, finished
 from .._schema.codec import AnyCodec, codec_of
 from .._schema.decode import decode_column
@@ -85,8 +85,7 @@ class PerRecord(BuiltInTransform):
     fn: Callable[[dict[str, Any], Rng], Mapping[str, Any]]
 
     def __post_init__(self) -> None:
-        if not callable(self.fn):
-            raise UsageError(f"PerRecord takes a function of (record, rng), not {self.fn!r:.80}.")
+        check_function("PerRecord", self.fn, "record", "rng")
 
     def draft(self, batch: Mapping[str, Column | Pending], rng: Rng) -> Draft:
         columns = {

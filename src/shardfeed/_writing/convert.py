@@ -431,22 +431,22 @@ class Conversion:
         self.resumed += len(done.entries)
         is_shuffling = self.shuffle and destination is final
         label = "Shuffling" if is_shuffling else self.prepare(int(record_bytes * source.rows))
-        rows = len(plan.rows_of(done.next_piece, plan.planned_shards))
+        rows = len(plan.rows_of(done.next_planned, plan.planned_shards))
         with Progress(label, rows, show=self.context.progress) as bar:
             if self.executor.local:
                 results = plan.write(done, self.context.threads, bar.advance)
             else:
                 results = plan.spread(done, self.executor, join(destination.work, "uneven"))
             entries, skipped = list(done.entries), list(done.skipped)
-            planned = done.next_piece
+            planned = done.next_planned
             with closing(results):
                 for written in results:
                     if not self.executor.local:  # A local plan moves the bar itself, after each job.
-                        bar.advance(len(plan.rows_of(planned, written.next_piece)))
+                        bar.advance(len(plan.rows_of(planned, written.next_planned)))
                     destination.save_receipts(len(entries), written)
                     entries += written.entries
                     skipped += written.skipped
-                    planned = written.next_piece
+                    planned = written.next_planned
         source.check()
         self.skipped = final.note_skipped(skipped or self.skipped)
         shuffled = self.shuffle or (isinstance(source, DatasetSource) and source.stays_shuffled)

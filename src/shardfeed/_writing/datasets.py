@@ -136,7 +136,7 @@ class DatasetSource(Source):
 
 def _loaded(records: Records, order: Order, number: int) -> LoadedWindow:
     """Load one window of the order. If its rows are far larger than the mean, it leaves them to the jobs."""
-    share = 1 if order.lone else _MOST_WINDOW_SHARE
+    share = 1 if order.is_one_window else _MOST_WINDOW_SHARE
     with Pool(thread_count(None)) as pool:
         window = LoadedWindow(records, order, number, None, pool.threads, _BUFFER_BYTES * share)
         window.load(pool)

@@ -75,7 +75,7 @@ class ShardPlan:
     ) -> Generator[Written, None, None]:
         """Write the shards that follow those that are `done`, on this machine. `advance` is told each count of rows."""
         with Pool(threads) as pool:
-            frame_spans = self._frame_spans(range(done.next_piece, self.planned_shards), pool, advance)
+            frame_spans = self._frame_spans(range(done.next_planned, self.planned_shards), pool, advance)
             if self.permute_seed is not None:
                 frame_spans = made_ahead(frame_spans)
             yield from self._into_shards(frame_spans, len(done.entries), pool)
@@ -89,7 +89,7 @@ class ShardPlan:
             (all_written,) = executor.run([functools.partial(self._write_rest, done)])
             yield from all_written
             return
-        planned, shard = done.next_piece, len(done.entries)
+        planned, shard = done.next_planned, len(done.entries)
         numbers = range(planned, self.planned_shards)
         tasks = [functools.partial(self._write_alone, n, self.folder, n - planned + shard) for n in numbers]
         with contextlib.closing(executor.run(tasks)) as results:
@@ -106,7 +106,7 @@ class ShardPlan:
         ]
         with Pool(1) as pool, contextlib.closing(executor.run(tasks)) as results:
             frame_spans = (
-                _FrameSpan(_read_back(aside, each), each.skipped, each.next_piece) for each in results
+                _FrameSpan(_read_back(aside, each), each.skipped, each.next_planned) for each in results
             )
             yield from self._into_shards(frame_spans, shard, pool)
 
@@ -115,7 +115,7 @@ class ShardPlan:
         if self.permute_seed is not None:  # How a shuffle's runs are cut never shows in the dataset.
             return True
         size = written.entries[0].data_bytes
-        if written.next_piece == self.planned_shards:
+        if written.next_planned == self.planned_shards:
             return 0 < size < self._shard_bytes.stop
         return size in self._shard_bytes
 

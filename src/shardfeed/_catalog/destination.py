@@ -266,7 +266,9 @@ class Destination:
         if self._plan is not None:
             for number, entry in enumerate(written.entries, first):
                 last = entry is written.entries[-1]
-                ending = {"skipped": written.skipped, "next": written.next_planned} if last else {"next": None}
+                ending = (
+                    {"skipped": written.skipped, "next": written.next_planned} if last else {"next": None}
+                )
                 self._save(f"done-{number:05d}.json", {"number": number, "shard": vars(entry), **ending})
 
     def receipts(self) -> Written:

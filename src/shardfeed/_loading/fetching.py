@@ -90,7 +90,9 @@ class LoadedWindow:
             self._places = np.cumsum(self._kept) - 1
         self._too_large = False
         pieces = 1
-        if not (order.is_one_window and fits_by_sharing(rows, most_bytes)):  # Pieces would each hold what they share.
+        if not (
+            order.is_one_window and fits_by_sharing(rows, most_bytes)
+        ):  # Pieces would each hold what they share.
             total_bytes = size * rows.footprint.row_bytes
             self._too_large = (self._real_bytes(size) if rows.footprint.uneven else total_bytes) > most_bytes
             pieces = -(-total_bytes // rows.footprint.cost.piece_bytes)
@@ -149,7 +151,9 @@ class WindowFetcher:
         self._eager = plan.rows.footprint.cost.metered
         self._pace = _DISK_PACE if waiting is None else _NETWORK_PACE
         self._most_bytes = buffer_bytes * (1 if plan.order.is_one_window else _MOST_WINDOW_SHARE)
-        self.current = held if held is not None and plan.order.is_one_window and held.rows is plan.rows else None
+        self.current = (
+            held if held is not None and plan.order.is_one_window and held.rows is plan.rows else None
+        )
         self._next: LoadedWindow | None = None
         cost = plan.rows.footprint.cost
         relayed = plan.run.steps.step > 1 and cost.metered and not cost.cache_bytes
@@ -161,7 +165,8 @@ class WindowFetcher:
         start, stop = order.window_start(number), order.window_start(number + 1)
         # An only window is kept for later epochs, which will want other rows of it.
         whole = (
-            order.is_one_window or self._run.count_between(start, stop) >= _NEARLY_ALL * order.blocks(number)[1].sum()
+            order.is_one_window
+            or self._run.count_between(start, stop) >= _NEARLY_ALL * order.blocks(number)[1].sum()
         )
         wanted = None if whole else self._run.positions_between(start, stop)
         return LoadedWindow(

@@ -241,7 +241,7 @@ def test_padding_is_no_word_and_no_id_of_a_bag(tmp_path):
 def test_padding_does_not_guess_its_id_after_a_users_function(tmp_path, between):
     ds = sf.convert({"tags": [["red"], ["red", "blue"]]}, tmp_path)
     lookup = T.Lookup.fit(ds, "tags")
-    with pytest.raises(sf.ShardfeedError, match="cannot tell what to fill 'tags' with.*pass value=2"):
+    with pytest.raises(sf.ShardfeedError, match=r"cannot tell what to fill 'tags' with.*pass value=2"):
         ds.loader(2, transform=[lookup, between, T.Pad("tags")])
     (batch,) = ds.loader(2, transform=[lookup, between, T.Pad("tags", value=2)])
     assert batch["tags"].tolist() == [[0, 2], [0, 1]]

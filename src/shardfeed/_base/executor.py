@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from .. import _core
 from .errors import ShardfeedError, ShardfeedWarning, warn
-from .threads import run_in_order
+from .threads import Pool, thread_count
 
 T = TypeVar("T")
 
@@ -25,9 +25,11 @@ class Executor:
     def run(self, tasks: Iterable[Callable[[], T]]) -> Generator[T, None, None]:
         """Yield each task's result, in order.
 
-        Only a few tasks are taken ahead, and closing the generator stops them.
+        Only a few tasks are taken ahead, and closing the generator stops them. That waits for those which have
+        started, so the caller may then remove what they wrote.
         """
-        return run_in_order(tasks, self._threads)
+        with Pool(thread_count(self._threads)) as pool:
+            yield from pool.map(tasks)
 
 
 class Outcome(NamedTuple):

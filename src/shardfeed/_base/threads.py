@@ -24,6 +24,9 @@ T = TypeVar("T")
 # Past this, the GIL and the consumer are the limit, and more threads only hold more memory.
 _MOST_DEFAULT_THREADS = 16
 _EXIT_PATIENCE_SECONDS = 2.0
+# How long an iterator that is left waits for its jobs. It cannot wait for good: a transform may be stuck, and the
+# garbage collector may close the iterator on any thread, even one that holds a lock which those jobs need.
+PATIENCE_SECONDS = 1.0
 _CGROUPS = "/sys/fs/cgroup"
 _OWN_CGROUPS = "/proc/self/cgroup"
 
@@ -105,11 +108,11 @@ class Pool:
     """Threads that start jobs in the order submitted, so a job may wait for any earlier one.
 
     Unlike `ThreadPoolExecutor`, it drops its queue at exit, so an abandoned loader does not hold that up.
-    With `patience`, closing waits only so many seconds: it is for jobs that run users' code and write nothing.
+    With `patience`, closing waits only so many seconds: it is for jobs that do no harm by outliving their pool.
     """
 
     def __init__(self, threads: int, patience: float | None = None) -> None:
-        self.threads, self._patience, self._process = threads, patience, os.getpid()
+        self.threads, self.patience, self._process = threads, patience, os.getpid()
         self.stopped = False
         self._queue: queue.SimpleQueue[Task[Any] | None] = queue.SimpleQueue()
         self._workers: list[threading.Thread] = []
@@ -142,7 +145,7 @@ class Pool:
     def close(self) -> None:
         """Drop the jobs that have not started, and wait for those that have."""
         self.stop()
-        self.wait(None if self._patience is None else time.monotonic() + self._patience)
+        self.wait(None if self.patience is None else time.monotonic() + self.patience)
 
     def stop(self) -> None:
         """Drop the jobs that have not started, without waiting for the others."""
@@ -213,6 +216,13 @@ def _close_pools() -> None:
 
 
 def run_in_order(jobs: Iterable[Callable[[], T]], threads: int | None = None) -> Generator[T, None, None]:
-    """Yield each job's result in order, from a pool that lasts as long as the generator."""
+    """Yield each job's result in order, from a pool that lasts as long as the generator.
+
+    If the generator is left before its end, a slow job may outlive it.
+    """
     with Pool(thread_count(threads)) as pool:
-        yield from pool.map(jobs)
+        try:
+            yield from pool.map(jobs)
+        except GeneratorExit:
+            pool.patience = PATIENCE_SECONDS
+            raise

@@ -15,7 +15,7 @@ import numpy as np
 
 from .. import _core
 from .._arrays import Array
-from .._base.threads import Pool, Stopped
+from .._base.threads import PATIENCE_SECONDS, Pool, Stopped
 from .._base.units import MiB
 from .._schema.budget import mean_bytes, runs_of_sizes, widening_bytes
 from .._schema.decode import has_media
@@ -39,7 +39,6 @@ _TRANSFORMED_CHUNK_BATCHES = 4
 _MOST_MEDIA_BATCHES = 8
 _CHUNK_SECONDS = 0.02
 WAITING_THREADS = 4
-_PATIENCE_SECONDS = 1.0  # For a transform that is stuck when its loop is left.
 _WAITING_AHEAD_BYTES = 64 * MiB
 
 
@@ -81,14 +80,18 @@ class Reader:
         sizer = _ChunkSizer(epochs, plan, finisher, chunk_bytes)
         holds_all = plan.order is not None and plan.order.is_one_window
         with contextlib.ExitStack() as stack:
-            pool = stack.enter_context(Pool(threads, _PATIENCE_SECONDS))
-            waiting = stack.enter_context(Pool(WAITING_THREADS)) if rows.footprint.cost.waits else None
+
+            def new_pool(threads: int) -> Pool:
+                return stack.enter_context(Pool(threads, PATIENCE_SECONDS))
+
+            pool = new_pool(threads)
+            waiting = new_pool(WAITING_THREADS) if rows.footprint.cost.waits else None
             fetcher: DirectFetcher | WindowFetcher = DirectFetcher(plan, waiting, epochs.world_size)
             early = 0  # How many more chunks are asked for ahead of the threads, to hide a network's delay.
             # A worker reads only its own batches' rows, which it can do only without holding all the others.
             if plan.windowed and not (holds_all and plan.run.steps.step > 1 and waiting is None):
                 # With threads of their own, reads fill the gaps where parsing waits for the GIL, and the reverse.
-                loading = pool if options.threads else stack.enter_context(Pool(threads, _PATIENCE_SECONDS))
+                loading = pool if options.threads else new_pool(threads)
                 fetcher = WindowFetcher(plan, loading, waiting, options.buffer_bytes, self._held)
             elif waiting is not None:
                 usual_bytes = sizer.most * epochs.batch_size * mean_bytes(rows)

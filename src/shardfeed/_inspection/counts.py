@@ -14,6 +14,17 @@ MOST_DISTINCT = 100_000
 LONGEST_LISTED_BYTES = 1 * KiB
 
 
+def _largest(counts: Array, most: int | None) -> Array:
+    """Mark the `most` largest counts. Of equal ones, the first win."""
+    if most is None or most >= len(counts):
+        return np.ones(len(counts), bool)
+    # Most counts are equal, which makes `np.partition` many times slower than this.
+    first_left_out = np.sort(counts)[-most - 1]
+    marked: Array = counts > first_left_out
+    marked[np.flatnonzero(counts == first_left_out)[: most - np.count_nonzero(marked)]] = True
+    return marked
+
+
 class Counts:
     """A count of each value, exact up to `MOST_DISTINCT` values. Past that it has lower bounds for the commonest.
 
@@ -86,17 +97,30 @@ class Counts:
         fewest = 2 if self.overflowed else 1
         new: Array = ~known & (counts >= fewest)
         if new.any():
-            self.keys = np.insert(self.keys, places[new], keys[new])
-            self.counts = np.insert(self.counts, places[new], counts[new])
+            self._insert(places[new], keys[new], counts[new])
         if len(self.keys) > MOST_DISTINCT:
-            kept = np.sort(np.argsort(-self.counts, kind="stable")[:MOST_DISTINCT])
+            kept = _largest(self.counts, MOST_DISTINCT)
             self.keys, self.counts, self.overflowed = self.keys[kept], self.counts[kept], True
         return new
+
+    def _insert(self, places: Array, keys: Array, counts: Array) -> None:
+        """Put keys and their counts before these rising places. `np.insert` would sort the places, twice."""
+        targets = places + np.arange(len(places))
+        is_old = np.ones(len(self.keys) + len(keys), bool)
+        is_old[targets] = False
+
+        def woven(old: Array, new: Array) -> Array:
+            both = np.empty(len(is_old), old.dtype)
+            both[is_old], both[targets] = old, new
+            return both
+
+        self.keys, self.counts = woven(self.keys, keys), woven(self.counts, counts)
 
     def commonest(self, most: int | None) -> list[list[Any]]:
         """Give [value, count] pairs, with ties in order of value. Bytes that are not UTF-8 become surrogates."""
         if not (self._texts or self._unlisted):
-            order = np.argsort(-self.counts, kind="stable")[:most]
+            places = np.flatnonzero(_largest(self.counts, most))
+            order = places[np.argsort(-self.counts[places], kind="stable")]
             return list(map(list, zip(self.keys[order].tolist(), self.counts[order].tolist(), strict=True)))
         least = 0
         if most and most < len(self.counts) and not self._unlisted:

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable, Sequence
+from collections import ChainMap
+from collections.abc import Callable, Iterable, Sequence
 from numbers import Real
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from .._arrays import Array, Batch, BytesArray, Column, offsets_of, row_of
 from .._base.errors import RowError, UsageError, whole_number
-from .._base.threads import raise_if_stopped
+from .._base.threads import raise_if_stopped, run_in_order, thread_count
 from .._base.units import MiB
 from .._schema.budget import runs_of_sizes
 from .._schema.codec import AnyCodec, codec_of
@@ -21,6 +22,8 @@ from .._schema.rows import Rows
 from .passes import summaries
 from .tally import Tally, flat_values, without_padding
 from .text import aligned, number, value_text
+
+T = TypeVar("T")
 
 # At most so many bytes, and so many files, are decoded together.
 _DECODED_BYTES, _MOST_DECODED = 4 * MiB, 8
@@ -76,11 +79,21 @@ class Tallies:
         return found
 
     def merge(self, found: dict[str, Tally]) -> None:
-        for name, tally in found.items():
-            self._totals[name].merge(tally)
+        self._for_each_feature(lambda name: self._totals[name].merge(found[name]))
 
     def results(self, top: int | None) -> dict[str, dict[str, Any]]:
-        return {name: tally.result(top) for name, tally in self._totals.items()}
+        return self._for_each_feature(lambda name: self._totals[name].result(top))
+
+    def _for_each_feature(self, work: Callable[[str], T]) -> dict[str, T]:
+        """Share the features among the cores. With many distinct values, merging takes longer than tallying."""
+        names = list(self._totals)
+        threads = min(thread_count(None), len(names))
+
+        def share(first: int) -> dict[str, T]:
+            return {name: work(name) for name in names[first::threads]}
+
+        done = ChainMap(*run_in_order(functools.partial(share, first) for first in range(threads)))
+        return {name: done[name] for name in names}
 
 
 def _add_decoded(tally: Tally, name: str, item: AnyCodec, column: Column) -> None:

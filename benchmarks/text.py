@@ -89,7 +89,7 @@ def planning(records: int) -> Callable[[], int]:
     """The lengths are made up, as the records would take 160 GB."""
     import shardfeed as sf
 
-    ds = sf.mix([dataset()], length=records)
+    ds = sf.concat([dataset()] * (records // DOCUMENTS))
 
     def known(*_: object) -> np.ndarray:
         whole = np.empty(records, np.uint16)

@@ -56,6 +56,45 @@ def loader_threads():
     return [thread for thread in threading.enumerate() if thread.name == "shardfeed"]
 
 
+@pytest.fixture(scope="module")
+def long(tmp_path_factory):
+    """Enough small batches for them to cross into tf.data in bundles."""
+    return sf.convert({"id": np.arange(2003)}, tmp_path_factory.mktemp("data") / "long")
+
+
+@pytest.mark.parametrize("transform", [None, lambda batch, rng: {"id": batch["id"][batch["id"] % 50 > 0]}])
+def test_small_batches_keep_their_rows_and_order_over_epochs(tf, long, transform):
+    plain, adapted = (long.loader(4, shuffle=True, transform=transform) for _ in range(2))
+    expected = [batch["id"].tolist() for _ in range(2) for batch in plain]
+    assert [batch["id"].numpy().tolist() for batch in adapted.tf().repeat(2)] == expected
+
+
+def test_the_state_among_small_batches_is_that_of_the_loop(tf, long):
+    loader, resumed = (long.loader(4, shuffle=True) for _ in range(2))
+    batches = iter(loader.tf())
+    for _ in range(301):
+        next(batches)
+    resumed.load_state_dict(loader.state_dict())
+    rest = ids(batches)
+    assert len(rest) == 2003 - 301 * 4 and ids(resumed.tf()) == rest
+
+
+def test_small_batches_before_an_error_all_arrive(tf, long):
+    armed = False
+
+    def failing(batch, rng):
+        if armed and 1204 in batch["id"]:
+            raise ValueError("a bad batch")
+        return batch
+
+    batches, seen = long.loader(4, shuffle=False, transform=failing).tf(), []
+    armed = True
+    with pytest.raises(tf.errors.OpError, match="a bad batch"):
+        for batch in batches:
+            seen += batch["id"].numpy().tolist()
+    assert seen == list(range(1204))
+
+
 def test_specs_cardinality_and_values(tf, ds):
     dataset = ds.loader(8).tf()
     assert dataset.cardinality() == len(dataset) == 5

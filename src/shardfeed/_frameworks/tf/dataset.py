@@ -14,10 +14,11 @@ from ..._arrays import Array
 from ..._base.errors import UsageError
 from ..._loading.caller import Caller
 from ..._loading.cursor import Pass
-from ..._loading.feed import Batches, Feed
+from ..._loading.feed import Feed
 from ..quirks import tensorflow as quirks
 from ..quirks.jobs import keras_distribution, keras_shards_tf_data
 from ..quirks.keras import caller_through_others
+from .bundles import LARGEST_BUNDLED_BYTES, bundled
 from .counting import Counters
 from .signature import Signature
 
@@ -25,7 +26,7 @@ from .signature import Signature
 def dataset(feed: Feed) -> Any:
     """Return the loader as a `tf.data.Dataset`.
 
-    It has a generator for the start and end of each epoch, and one bare call for each batch.
+    It has a generator for the start and end of each epoch, and one bare call for each batch or bundle.
 
     A generator for the batches too would check and convert each one again, in Python.
     """
@@ -39,7 +40,8 @@ def dataset(feed: Feed) -> Any:
         )
     signature = Signature(epochs, parts)
     counters = Counters(feed)
-    running: dict[int, Batches] = {}
+    in_bundles = signature.plain_bytes() <= LARGEST_BUNDLED_BYTES
+    running: dict[int, Iterator[list[Array]]] = {}
     numbers = itertools.count()
 
     def one_epoch() -> Iterator[tuple[int, int]]:
@@ -53,23 +55,26 @@ def dataset(feed: Feed) -> Any:
         number = next(numbers)
         counter = counters.for_reader_of(made(), countable=parts == 1)
         current, batches = counter.begin(_caller_of(made()), signature.take_apart, parts)
-        with contextlib.closing(batches) as running[number]:
+        count = _elements(current, parts)
+        with contextlib.closing(batches):
+            running[number] = bundled(itertools.islice(batches, count)) if in_bundles else batches
             try:
-                yield number, _elements(current, parts)
+                yield number, count
             finally:
                 del running[number]
 
     def next_parts(number: Any) -> list[Array]:
-        arrays: list[Array] = next(running[int(number)])
-        return arrays
+        return next(running[int(number)])
 
     @tf.autograph.experimental.do_not_convert  # type: ignore[untyped-decorator]
-    def next_batch(number: Any) -> Any:
-        return signature.put_together(tf.numpy_function(next_parts, [number], signature.dtypes))
+    def next_element(number: Any) -> Any:
+        tensors = tf.numpy_function(next_parts, [number], signature.dtypes)
+        return signature.put_together(tensors, in_bundles)
 
     @tf.autograph.experimental.do_not_convert  # type: ignore[untyped-decorator]
     def steps(number: Any, count: Any) -> Any:
-        return tf.data.Dataset.from_tensors(number).repeat(count)
+        elements = tf.data.Dataset.from_tensors(number).repeat().map(next_element)
+        return (elements.unbatch() if in_bundles else elements).take(count)
 
     scalar = tf.TensorSpec((), tf.int64)
     starts = tf.data.Dataset.from_generator(one_epoch, output_signature=(scalar, scalar))
@@ -81,7 +86,7 @@ def dataset(feed: Feed) -> Any:
     options.experimental_distribute.auto_shard_policy = (
         policies.OFF if epochs.world_size > 1 else policies.DATA
     )
-    result = _of_length(starts.flat_map(steps), epochs.steps * parts).map(next_batch).with_options(options)
+    result = _of_length(starts.flat_map(steps), epochs.steps * parts).with_options(options)
     made = weakref.ref(result)
     return result
 
@@ -113,10 +118,10 @@ def _elements(current: Pass, parts: int) -> int:
     return int(run.spans(run.steps)[1].clip(max=parts).sum())
 
 
-def _of_length(steps: Any, length: int) -> Any:
+def _of_length(batches: Any, length: int) -> Any:
     """Declare the cardinality. `assert_cardinality` would refuse the shorter rest of a resumed epoch.
 
     Repeating nothing for ever counts as infinite, yet ends at once, and `take` makes that a number.
     """
-    nothing = tf.data.Dataset.range(0).filter(tf.autograph.experimental.do_not_convert(lambda _: False))
-    return steps.concatenate(nothing.repeat()).take(length)
+    nothing = batches.take(0).filter(tf.autograph.experimental.do_not_convert(lambda *_: False))
+    return batches.concatenate(nothing.repeat()).take(length)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -45,9 +46,15 @@ class Signature:
     def take_apart(self, batch: Any) -> list[Array]:
         return [part for parts in map(_parts, self.forms, self.columns(batch)) for part in parts]
 
-    def put_together(self, parts: list[Any]) -> Any:
+    def plain_bytes(self) -> float:
+        """Return the size of a batch of dense numbers whose rows have fixed shapes. Any other has no bound."""
+        if any(form.kind != "dense" or form.dtype.hasobject or None in form.shape[1:] for form in self.forms):
+            return math.inf
+        return sum(part.nbytes for part in self.take_apart(self.sample))
+
+    def put_together(self, parts: list[Any], is_bundle: bool) -> Any:
         for part, (_, shape) in zip(parts, self._specs, strict=True):
-            part.set_shape(shape)
+            part.set_shape([None, *shape] if is_bundle else shape)
         remaining = iter(parts)
         return self._nest(
             _assemble(form, [next(remaining) for _ in _part_specs(form)]) for form in self.forms

@@ -62,8 +62,11 @@ def long(tmp_path_factory):
     return sf.convert({"id": np.arange(2003)}, tmp_path_factory.mktemp("data") / "long")
 
 
-@pytest.mark.parametrize("transform", [None, lambda batch, rng: {"id": batch["id"][batch["id"] % 50 > 0]}])
-def test_small_batches_keep_their_rows_and_order_over_epochs(tf, long, transform):
+@pytest.mark.parametrize("dropped", [0, 50, 1900], ids=["whole", "some are short", "most are empty"])
+def test_small_batches_keep_their_rows_and_order_over_epochs(tf, long, dropped):
+    def transform(batch, rng):
+        return {"id": batch["id"][batch["id"] >= dropped]}
+
     plain, adapted = (long.loader(4, shuffle=True, transform=transform) for _ in range(2))
     expected = [batch["id"].tolist() for _ in range(2) for batch in plain]
     assert [batch["id"].numpy().tolist() for batch in adapted.tf().repeat(2)] == expected

@@ -67,14 +67,16 @@ def dataset(feed: Feed) -> Any:
         return next(running[int(number)])
 
     @tf.autograph.experimental.do_not_convert  # type: ignore[untyped-decorator]
-    def next_element(number: Any) -> Any:
+    def fetch(number: Any) -> Any:
         tensors = tf.numpy_function(next_parts, [number], signature.dtypes)
-        return signature.put_together(tensors, in_bundles)
+        element = signature.put_together(tensors, in_bundles)
+        # `unbatch` would crash the process on a bundle of empty batches.
+        return tf.data.Dataset.from_tensor_slices(element) if in_bundles else element
 
     @tf.autograph.experimental.do_not_convert  # type: ignore[untyped-decorator]
     def steps(number: Any, count: Any) -> Any:
-        elements = tf.data.Dataset.from_tensors(number).repeat().map(next_element)
-        return (elements.unbatch() if in_bundles else elements).take(count)
+        calls = tf.data.Dataset.from_tensors(number).repeat()
+        return (calls.flat_map(fetch) if in_bundles else calls.map(fetch)).take(count)
 
     scalar = tf.TensorSpec((), tf.int64)
     starts = tf.data.Dataset.from_generator(one_epoch, output_signature=(scalar, scalar))

@@ -86,6 +86,8 @@ def ours(paths: list[str], batch_size: int, evicted: list[str] | None = None) ->
                 records += len(batch["y"])
                 if evicted and time.perf_counter() > end:
                     break
+            if evicted:
+                break
         return records
 
     if evicted:
@@ -110,6 +112,8 @@ def memmap(
                 records += len(batch[0])
                 if evicted and time.perf_counter() > end:
                     break
+            if evicted:
+                break
         return records
 
     def run() -> int:
@@ -151,7 +155,7 @@ def warm() -> dict[str, float]:
 
 
 def beyond_memory() -> dict[str, float]:
-    """Each round starts from an empty page cache, and ends before an epoch does, so nothing is read twice."""
+    """Each round starts from an empty page cache, and reads one epoch at most, so nothing is read twice."""
     for kind in ("32 floats", "256x256 floats"):
         paths, batch_size = write(kind, _COLD_BYTES), KINDS[kind].batch_size
         sf.convert(paths, FOLDER / "shards")

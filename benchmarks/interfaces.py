@@ -232,9 +232,10 @@ class _Indexed:
 
 
 def _keras() -> tuple[Callable[[Any], Iterable[Any]], Callable[[np.ndarray], Any]]:
-    import keras
+    """On JAX, whose trainer moves arrays this way. `convert_to_tensor` would compile for each new shape."""
+    import jax
 
-    return _Indexed, keras.ops.convert_to_tensor
+    return _Indexed, jax.device_put
 
 
 INTERFACES = {"torch()": _torch, "jax()": _jax, "tf()": _tf, "keras()": _keras}

@@ -2,9 +2,9 @@
 
 python -m benchmarks.training
 
-Each way of feeding runs in its own process, with Keras on TensorFlow. Where tf.data has several sensible
-pipelines, each gets a short trial in training, and the fastest is timed. The data is generated, and in the
-page cache. The models are small, since on a few cores a heavy one hides any loader.
+Each way of feeding runs in its own process, with Keras on TensorFlow, and they take turns. Where tf.data has
+several sensible pipelines, each gets a short trial in training, and the fastest is timed. The data is
+generated, and in the page cache. The models are small, since on a few cores a heavy one hides any loader.
 
 Epochs are timed in `fit`. That fetches inside its compiled step, where a wait cannot be seen, so the share
 spent waiting comes from a further epoch of the same training step in a plain loop, with a clock on each fetch.
@@ -14,24 +14,25 @@ from __future__ import annotations
 
 import argparse
 import importlib.util
-import multiprocessing
 import os
 import statistics
 import tempfile
 import time
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 import shardfeed as sf
 
+from .harness import Contender, in_turn
+
 SIZE, MEAN, IMAGE_BATCH = (150, 150), 116.779, 32
 COLUMNS, MOST_STRINGS, BUCKETS, WIDE_BATCH = [f"C{n}" for n in range(1, 200)], 3, 1000, 1024
 IMAGE_MODEL = "two strided convolutions of 8 and 16 filters, average pooling and one output"
 WIDE_MODEL = f"linear, with {BUCKETS:,} buckets for each of {len(COLUMNS)} columns"
+_EPOCHS_IN_A_ROUND = 2
 Pipelines = dict[str, Any]
 
 
@@ -196,27 +197,19 @@ def wide_by_shardfeed(folder: Path) -> Pipelines:
     return {"sf.Hashed": loader.keras()}
 
 
-class Result(NamedTuple):
-    pipeline: str
-    epoch_seconds: list[float]
-    wait_share: float
-
-
-def wait_share(step: Callable[[Any], Any], data: Any, epochs: int) -> float:
+def wait_share(step: Callable[[Any], Any], data: Any) -> float:
     step(next(iter(data)))  # Tracing is not timed.
     waited, start = 0.0, time.perf_counter()
-    for _ in range(epochs):
+    asked = start
+    for batch in data:
+        waited += time.perf_counter() - asked
+        float(step(batch)["loss"])
         asked = time.perf_counter()
-        for batch in data:
-            waited += time.perf_counter() - asked
-            float(step(batch)["loss"])
-            asked = time.perf_counter()
     return waited / (time.perf_counter() - start)
 
 
-def measure(
-    make: Callable[[Path], Pipelines], build: Callable[[], Any], folder: Path, steps: int, epochs: int
-) -> Result:
+def fed_by(way: str, build: str, folder: str, steps: int) -> Callable[[], dict[str, Any]]:
+    """A contender. `way` and `build` name functions of this module, which make its pipelines and its model."""
     import keras
     import tensorflow as tf
 
@@ -227,10 +220,10 @@ def measure(
         before = int(model.optimizer.iterations)
         model.fit(data, epochs=count + 1, shuffle=False, verbose=0, callbacks=[clock])
         if (taken := int(model.optimizer.iterations) - before) != steps * (count + 1):
-            raise RuntimeError(f"{make.__name__} took {taken} steps, not {steps * (count + 1)}.")
+            raise RuntimeError(f"{way} took {taken} steps, not {steps * (count + 1)}.")
         return np.diff(ends).tolist()
 
-    model, pipelines = build(), make(folder)
+    model, pipelines = globals()[build](), globals()[way](Path(folder))
     untuned = tf.data.Options()
     untuned.autotune.enabled = False  # Stopping the tuner can stall the end of an epoch.
     for name, data in list(pipelines.items()):
@@ -240,20 +233,33 @@ def measure(
     best = next(iter(pipelines))
     if len(pipelines) > 1:
         best = min(pipelines, key=lambda name: sum(epoch_seconds(pipelines[name], 3)))
-    seconds = epoch_seconds(pipelines[best], epochs)
     step = tf.function(model.train_step, reduce_retracing=True)
-    return Result(best, seconds, wait_share(step, pipelines[best], 1))
+    return lambda: {
+        "records": steps,
+        "pipeline": best,
+        "epochs": epoch_seconds(pipelines[best], _EPOCHS_IN_A_ROUND),
+        "waiting": wait_share(step, pipelines[best]),
+    }
 
 
-def table(ways: dict[str, Callable[[Path], Pipelines]], build: Callable[[], Any], *arguments: Any) -> None:
-    """`arguments` are the rest of `measure`'s. The first way is the one that the others are held against."""
-    _, steps, _ = arguments
+def table(
+    ways: dict[str, Callable[[Path], Pipelines]],
+    build: Callable[[], Any],
+    folder: Path,
+    steps: int,
+    rounds: int,
+) -> None:
+    """The first way is the one that the others are held against."""
+    contenders = {
+        name: Contender("training.fed_by", way=way.__name__, build=build.__name__, folder=folder, steps=steps)
+        for name, way in ways.items()
+    }
     print("| Fed by | Pipeline | Epoch, median (range) | Steps/s | Speed | Time saved | Waiting for data |")
     print("|---|---|--:|--:|--:|--:|--:|")
     first = None
-    for name, make in ways.items():
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-            pipeline, each, waiting = process.submit(measure, make, build, *arguments).result()
+    for name, measured in in_turn(contenders, rounds).items():
+        pipeline, each = measured[0]["pipeline"], [seconds for one in measured for seconds in one["epochs"]]
+        waiting = statistics.median(one["waiting"] for one in measured)
         median = statistics.median(each)
         first = first or median
         print(
@@ -267,10 +273,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--image-steps", type=int, default=64, help="batches in an epoch")
     parser.add_argument("--wide-steps", type=int, default=16, help="batches in an epoch")
-    parser.add_argument("--epochs", type=int, default=7, help="timed epochs")
+    parser.add_argument("--rounds", type=int, default=5, help="turns that each way of feeding takes")
     args = parser.parse_args()
-    if min(args.image_steps, args.wide_steps) < 2 or args.epochs < 1:
-        parser.error("It takes at least two steps and one epoch.")
+    if min(args.image_steps, args.wide_steps) < 2 or args.rounds < 1:
+        parser.error("It takes at least two steps and one round.")
     os.environ.update(KERAS_BACKEND="tensorflow", TF_CPP_MIN_LOG_LEVEL="3")
     with tempfile.TemporaryDirectory() as temporary:
         folder, images, rows = Path(temporary), args.image_steps * IMAGE_BATCH, args.wide_steps * WIDE_BATCH
@@ -283,11 +289,11 @@ def main() -> None:
             "shardfeed, JPEG": jpeg_by_shardfeed,
             "shardfeed, raw": raw_by_shardfeed,
         }
-        table(ways, image_model, folder, args.image_steps, args.epochs)
+        table(ways, image_model, folder, args.image_steps, args.rounds)
         make_table(folder, rows)
         print(f"\nWide table: {rows:,} generated rows, in batches of {WIDE_BATCH:,}.\nModel: {WIDE_MODEL}.\n")
         ways = {"TFRecords, tf.data": wide_by_tf, "shardfeed": wide_by_shardfeed}
-        table(ways, wide_model, folder, args.wide_steps, args.epochs)
+        table(ways, wide_model, folder, args.wide_steps, args.rounds)
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Self
 
@@ -81,6 +81,15 @@ def in_turn(contenders: Mapping[str, Contender], rounds: int = 5) -> dict[str, l
         for contender in contenders.values():
             contender.__exit__()
     return results
+
+
+def records_within(batches: Iterator[Any], batch_size: int, seconds: float) -> int:
+    """Take batches for so long, and count their records."""
+    end, records = time.perf_counter() + seconds, 0
+    while time.perf_counter() < end:
+        next(batches)
+        records += batch_size
+    return records
 
 
 def rate(rounds: list[Round]) -> float:

@@ -6,7 +6,6 @@ import csv
 import io
 import itertools
 import os
-import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -14,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from .harness import WORK, evict
+from .harness import WORK, evict, records_within
 from .workloads import IMAGE_SHAPE, SPARSE_WIDTH, WIDE_COLUMNS, dense_arrays, files_of, serialized
 
 ROUND_SECONDS = 1.5
@@ -22,20 +21,12 @@ TRIAL_SECONDS = 0.8
 _SHUFFLE_BUFFER = {"wide": 2_000, "raw": 1_000, "jpeg": 1_000}
 
 
-def _timed(batches: Iterator[Any], batch_size: int, seconds: float) -> int:
-    end, records = time.perf_counter() + seconds, 0
-    while time.perf_counter() < end:
-        next(batches)
-        records += batch_size
-    return records
-
-
 def _contender(batches: Iterator[Any], batch_size: int, **extra: Any) -> Callable[[], dict[str, Any]]:
     def run() -> dict[str, Any]:
-        return {"records": _timed(batches, batch_size, ROUND_SECONDS), **extra}
+        return {"records": records_within(batches, batch_size, ROUND_SECONDS), **extra}
 
     # Uses up what was read ahead while the other contenders ran.
-    run.prepare = lambda: _timed(batches, batch_size, 0.2)
+    run.prepare = lambda: records_within(batches, batch_size, 0.2)
     return run
 
 
@@ -115,7 +106,7 @@ def tf_data(workload: str, batch_size: int) -> Callable[[], dict[str, Any]]:
     def trial(name: str) -> int:
         batches = iter(pipelines[name])
         next(batches)
-        return _timed(batches, batch_size, TRIAL_SECONDS)
+        return records_within(batches, batch_size, TRIAL_SECONDS)
 
     best = max(sorted(pipelines, key=trial)[-2:], key=trial)
     return _contender(iter(pipelines[best]), batch_size, pipeline=best)

@@ -18,7 +18,17 @@ import numpy as np
 import shardfeed as sf
 from shardfeed import transforms as T
 
-from .harness import SUMMARY_HEADER, WORK, Contender, in_turn, print_header, print_row, rate, summary
+from .harness import (
+    SUMMARY_HEADER,
+    WORK,
+    Contender,
+    in_turn,
+    print_header,
+    print_row,
+    rate,
+    records_within,
+    summary,
+)
 from .workloads import WIDE_COLUMNS, files_of
 
 BUCKETS = 10_000
@@ -109,14 +119,6 @@ def _expect_same_values(table: str, theirs: dict[str, Any]) -> None:
     )
 
 
-def _timed(batches: Iterator[Any], batch_size: int, seconds: float) -> int:
-    end, records = time.perf_counter() + seconds, 0
-    while time.perf_counter() < end:
-        next(batches)
-        records += batch_size
-    return records
-
-
 def _fastest_pipeline(table: str, batch_size: int) -> Iterator[Any]:
     import tensorflow as tf
 
@@ -131,7 +133,7 @@ def _fastest_pipeline(table: str, batch_size: int) -> Iterator[Any]:
 
     def trial(pipeline: Any) -> int:
         next(batches := iter(pipeline))
-        return _timed(batches, batch_size, TRIAL_SECONDS)
+        return records_within(batches, batch_size, TRIAL_SECONDS)
 
     return iter(max(pipelines, key=trial))
 
@@ -145,10 +147,10 @@ def tf_data(table: str) -> Callable[[], dict[str, Any]]:
         """Uses up what was read ahead while the other contenders ran."""
         current[:] = next(turns)
         next(current[0])
-        _timed(*current, TRIAL_SECONDS)
+        records_within(*current, TRIAL_SECONDS)
 
     def run() -> dict[str, Any]:
-        return {"records": _timed(*current, 2 * ROUND_SECONDS)}
+        return {"records": records_within(*current, 2 * ROUND_SECONDS)}
 
     run.prepare = prepare
     return run

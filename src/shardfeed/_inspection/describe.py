@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-from collections import ChainMap
 from collections.abc import Callable, Iterable, Sequence
 from numbers import Real
 from typing import Any, TypeVar
@@ -12,7 +11,7 @@ import numpy as np
 
 from .._arrays import Array, Batch, BytesArray, Column, offsets_of, row_of
 from .._base.errors import RowError, UsageError, whole_number
-from .._base.threads import raise_if_stopped, run_in_order, thread_count
+from .._base.threads import raise_if_stopped, run_in_order
 from .._base.units import MiB
 from .._schema.budget import runs_of_sizes
 from .._schema.codec import AnyCodec, codec_of
@@ -86,14 +85,8 @@ class Tallies:
 
     def _for_each_feature(self, work: Callable[[str], T]) -> dict[str, T]:
         """Share the features among the cores. With many distinct values, merging takes longer than tallying."""
-        names = list(self._totals)
-        threads = min(thread_count(None), len(names))
-
-        def share(first: int) -> dict[str, T]:
-            return {name: work(name) for name in names[first::threads]}
-
-        done = ChainMap(*run_in_order(functools.partial(share, first) for first in range(threads)))
-        return {name: done[name] for name in names}
+        jobs = (functools.partial(work, name) for name in self._totals)
+        return dict(zip(self._totals, run_in_order(jobs), strict=True))
 
 
 def _add_decoded(tally: Tally, name: str, item: AnyCodec, column: Column) -> None:

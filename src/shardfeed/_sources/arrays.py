@@ -8,7 +8,6 @@ import itertools
 import math
 import mmap
 import operator
-import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Protocol, runtime_checkable
@@ -17,18 +16,16 @@ import numpy as np
 
 from .._arrays import BytesArray, Column, RaggedArray, SparseArray, column_bytes, offsets_of
 from .._base.errors import SchemaError, SourceError, listing, no_such_feature
-from .._base.magic import MAGIC_BYTES, format_of
 from .._base.units import KiB
 from .._schema.codec import codec_of
 from .._schema.dtypes import dtype_name, is_string
 from .._schema.specs import spec_for
-from .._storage.files import File
 from .._storage.placed import Extent, PlacedArray
-from .base import JOB_BYTES, ArraySegment, Source, SourceRows, fingerprint_of, job_spans
+from .base import JOB_BYTES, ArraySegment, Source, SourceRows, job_spans
 from .chunks import MOST_CHUNK_BYTES, ChunkReader, chunk_rows_of
 from .kinds import UNSEEN, Values, batch_column, value_bytes
-from .npy import NpyArray, open_npy, open_npz
-from .sparse import CsrRows, is_sparse_npz, sparse_from_npz
+from .npy import NpyArray
+from .sparse import CsrRows
 from .values import BadValue, array_column, as_numpy, is_frame_or_series, is_scipy_sparse
 
 # A row is reckoned at no less than this, if its size shows only once it is read.
@@ -370,62 +367,3 @@ def _side_by_side(readers: list[Callable[[], SourceRows]]) -> SourceRows:
         rows.columns |= some.columns
         rows.present |= some.present
     return rows
-
-
-def open_numpy_files(name: str, files: Sequence[File], select: Sequence[str] | None) -> ArraySource:
-    if format_of(files[0].read(0, MAGIC_BYTES)) == "npy":
-        arrays = _npy_features(files)
-        source = ArraySource(name, [(name, arrays)], select, bare=len(arrays) == 1)
-    else:
-        stem = _stem(files[0], len(files) > 1)
-        groups = []
-        for file in files:
-            members: Mapping[str, Any] = open_npz(file)
-            if is_sparse_npz(members):
-                members = {stem: sparse_from_npz(stem, file, members)}
-            groups.append((file.path, members))
-        source = ArraySource(name, groups, select)
-    source.fingerprint = fingerprint_of(files)
-    return source
-
-
-def _stem(file: File, numbered: bool) -> str:
-    """Name a feature after its file. Among `numbered` files, `x-003-of-010.npy` gives `x`."""
-    stem = file.name.rpartition(".")[0] or file.name
-    if numbered:
-        stem = re.sub(r"[-_. ]*\d+(-of-\d+)?", "", stem).strip("-_. ")
-    return stem or "data"
-
-
-def _file_numbers(file: File) -> list[int]:
-    return [int(number) for number in re.findall(r"\d+", file.name)]
-
-
-def _npy_features(files: Sequence[File]) -> dict[str, NpyFiles]:
-    """Group .npy files into features. Those whose names differ only in numbers are segments of one feature."""
-    groups: dict[str, list[File]] = defaultdict(list)
-    for file in files:
-        groups[_stem(file, len(files) > 1)].append(file)
-    with_several_files = [group for group in groups.values() if len(group) > 1]
-    for group in with_several_files[1:]:
-        for one, other in zip(with_several_files[0], group, strict=False):
-            if _file_numbers(one) != _file_numbers(other):
-                raise SourceError(
-                    f"{one.path} would pair up with {other.path}, whose number differs.",
-                    "Check that no part is missing, or give each feature its files: {'x': [...], 'y': [...]}, "
-                    "or x=PATTERN y=PATTERN.",
-                )
-    arrays = {name: NpyFiles(map(open_npy, group)) for name, group in groups.items()}
-    if len(arrays) > 1 and len({_row_type(segments[0]) for segments in arrays.values()}) == 1:
-        first, second, *_ = (group[0].path for group in groups.values())
-        raise SourceError(
-            f"{first} and {second} have one type and shape. They could be parts of one feature or different features.",
-            f"Say which: {{'x': [{first!r}, {second!r}]}} or {{'x': {first!r}, 'y': {second!r}}} in Python; "
-            "x=FIRST x=SECOND or x=FIRST y=SECOND on the command line.",
-        )
-    return arrays
-
-
-def _row_type(array: NpyArray) -> object:
-    """Give an array's type and row shape, for comparing. Strings of any width are one type, and so are byte orders."""
-    return array.dtype.kind if array.dtype.kind in "SU" else array.dtype.newbyteorder("="), array.shape[1:]

@@ -22,7 +22,7 @@ from .._dataset.dataset import Dataset, rows_of
 from .._dataset.opening import open_records, with_features
 from .._dataset.records import Records
 from .._schema.specs import Schema
-from .._sources.arrays import ArraySource, NpyFiles, open_numpy_files
+from .._sources.arrays import ArraySource, NpyFiles
 from .._sources.base import Source, SourceContext, SourceOptions, fingerprint_of
 from .._sources.declared import json_texts
 from .._sources.finding import chosen_files, list_paths, refuse_foreign_folder, source_files
@@ -31,6 +31,7 @@ from .._sources.images import ImageFolder
 from .._sources.images.coco import is_coco
 from .._sources.images.names import medium_of, named_as_image, named_as_sound
 from .._sources.npy import open_npy
+from .._sources.numpy_files import open_numpy_files
 from .._sources.tables import is_table, open_split, open_table, table_format
 from .._sources.tables.options import CsvOptions
 from .._sources.values import flattened, is_group, is_scipy_sparse

@@ -5,6 +5,7 @@ from __future__ import annotations
 import atexit
 import contextlib
 import functools
+import gc
 import itertools
 import math
 import os
@@ -15,6 +16,7 @@ import time
 import weakref
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
+from types import FrameType
 from typing import Any, Generic, Self, TypeVar
 
 from .errors import UsageError, whole_number
@@ -64,6 +66,20 @@ def _quota() -> float:
 def _text(path: str) -> str:
     with open(path) as file:
         return file.read()
+
+
+def top_frames() -> dict[int, FrameType]:
+    """Give the running frame of every thread.
+
+    In Python 3.11, a garbage collection meanwhile can deadlock the process.
+    """
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        return sys._current_frames()  # noqa: SLF001 (it is documented)
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 class Stopped(Exception):

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import atexit
 import dis
-import gc
 import inspect
 import os
 import sys
@@ -16,6 +15,8 @@ import threading
 from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any, NoReturn
+
+from .._base.threads import top_frames
 
 # multiprocessing runs its finalizers from the highest priority down. This may end the process, so it comes last.
 _LAST_PRIORITY = -1000
@@ -68,7 +69,7 @@ class ProgramWatch:
         self._last_error = getattr(sys, "last_value", None)
         self._failed_threads = _hooks.failed_threads
         self._seen = threading.local()
-        main = _top_frames().get(threading.main_thread().ident or 0)
+        main = top_frames().get(threading.main_thread().ident or 0)
         self._frames = set(list(_stack(main))[-1:])
         self._earlier_failure: str | None = None
         _hooks.install()
@@ -125,22 +126,8 @@ def _stack(frame: FrameType | None) -> Iterator[FrameType]:
         frame = frame.f_back
 
 
-def _top_frames() -> dict[int, FrameType]:
-    """Give the running frame of every thread.
-
-    In Python 3.11, a garbage collection meanwhile can deadlock the process.
-    """
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        return sys._current_frames()  # noqa: SLF001 (it is documented)
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
 def _running_frames() -> set[FrameType]:
-    return {frame for top in _top_frames().values() for frame in _stack(top)}
+    return {frame for top in top_frames().values() for frame in _stack(top)}
 
 
 def _has_returned(frame: FrameType) -> bool:

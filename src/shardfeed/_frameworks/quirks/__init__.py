@@ -10,6 +10,8 @@ from collections.abc import Iterable, Iterator
 from types import FrameType
 from typing import Any
 
+from ..._base.threads import top_frames
+
 # What lies between a trainer and a loader that it reads with no code of the user's.
 _GO_BETWEENS = ("shardfeed", "torch", "torchdata", "accelerate", "multiprocessing")
 
@@ -58,7 +60,7 @@ def frames_in(*packages: str, innermost: FrameType | None = None) -> Iterator[Fr
 
 def all_threads() -> Iterable[FrameType]:
     """Return the innermost call of each thread."""
-    return sys._current_frames().values()
+    return top_frames().values()
 
 
 def owner_of(frames: Iterable[FrameType], method: str) -> Any:

@@ -1,7 +1,12 @@
+import gc
 import os
+import threading
+import traceback
 
 import pytest
 from hypothesis import HealthCheck, settings
+
+from shardfeed._base.threads import top_frames
 
 pytest.register_assert_rewrite("trainer_properties")
 os.environ.update(
@@ -30,6 +35,26 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+collecting_threads = set()
+
+
+def note_collection(phase, info):
+    note = collecting_threads.add if phase == "start" else collecting_threads.discard
+    note(threading.get_ident())
+
+
+gc.callbacks.append(note_collection)
+
+
+@pytest.fixture(autouse=True)
+def show_a_stalled_collector(request):
+    """While one thread waits inside a finaliser, `gc.collect()` does nothing. A test that fails shows that thread."""
+    for thread in list(collecting_threads):
+        frame = top_frames().get(thread)
+        stack = "".join(traceback.format_stack(frame)) if frame else "Its thread has no Python frame."
+        request.node.add_report_section("setup", "garbage collection under way", stack)
 
 
 @pytest.fixture(autouse=True)

@@ -13,7 +13,7 @@ import numpy as np
 from ..._arrays import Array
 from ..._base.units import KiB
 
-# Bundling copies a batch twice. Above this size, that costs more than the call that it saves.
+# Bundling copies a batch twice. Large batches gain little from the call that it saves, so they go singly.
 LARGEST_BUNDLED_BYTES = 128 * KiB
 _MOST_BATCHES = 32
 # A slow loop gains nothing from bundles, and would wait for batches that it does not need yet.

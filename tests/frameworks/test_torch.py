@@ -53,6 +53,13 @@ def epoch(batches):
     return [batch.tolist() for batch in batches]
 
 
+@pytest.fixture(autouse=True)
+def collect_iterators():
+    """The collector waits 5 s for each worker of an iterator in a cycle. Left to pile up, they stall it for minutes."""
+    yield
+    gc.collect()
+
+
 def data_loader(torch, batches, workers, method="fork", **options):
     context = method if workers else None
     return torch.utils.data.DataLoader(
